@@ -1,0 +1,1 @@
+//! The threads and address spaces of the traced machine, versioned by time.

@@ -1,0 +1,1 @@
+//! hwtrace decoder for the Arm Statistical Profiling Extension.

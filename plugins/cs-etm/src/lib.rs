@@ -1,0 +1,1 @@
+//! hwtrace decoder for Arm CoreSight instruction trace.

@@ -1,0 +1,1 @@
+//! hwtrace decoder for HiSilicon PCIe Tune and Trace.

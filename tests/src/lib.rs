@@ -1,0 +1,1 @@
+//! Trace synthesiser, end-to-end tests and benchmarks for hwtrace.
