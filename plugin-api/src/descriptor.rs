@@ -1,0 +1,128 @@
+//! How a library announces its plugins.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+
+use abi_stable::StableAbi;
+use abi_stable::type_layout::TypeLayout;
+
+use crate::{API_VERSION, Slice, Str};
+
+/// The name of the one symbol that a plugin library exports.
+pub const ENTRY_SYMBOL: &str = "hwtrace_plugin";
+
+/// The type of [`hwtrace_plugin`].
+pub type Entry = extern "C" fn(index: usize) -> Option<&'static Descriptor>;
+
+/// The library's plugin number `index`, or null past the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn hwtrace_plugin(index: usize) -> Option<&'static Descriptor> {
+    registered().nth(index)
+}
+
+/// The plugins that are linked into this binary, in no fixed order.
+pub fn registered() -> impl Iterator<Item = &'static Descriptor> {
+    inventory::iter::<Descriptor>.into_iter()
+}
+
+/// A plugin. This layout is the same in every version of the API.
+#[repr(C)]
+pub struct Descriptor {
+    pub name: Str<'static>,
+    /// The plugin's own version, as `major.minor.patch`.
+    pub version: Str<'static>,
+    /// The API versions that it works with, as a Cargo requirement: `1.2` takes 1.2 and later 1.x.
+    pub api_requirement: Str<'static>,
+    pub interfaces: Slice<'static, Interface>,
+}
+
+inventory::collect!(Descriptor);
+
+impl Descriptor {
+    /// A plugin that works with any API of this major version: a host skips ids that it lacks.
+    pub const fn new(
+        name: &'static str,
+        version: &'static str,
+        interfaces: &'static [Interface],
+    ) -> Self {
+        let major = API_VERSION.split_at(env!("CARGO_PKG_VERSION_MAJOR").len()).0;
+        Self {
+            name: Str::new(name),
+            version: Str::new(version),
+            api_requirement: Str::new(major),
+            interfaces: Slice::new(interfaces),
+        }
+    }
+
+    /// The plugin's table of type `T`, if it has one.
+    pub fn table<T: InterfaceTable>(&self) -> Result<Option<&'static T>, LayoutMismatch> {
+        let Some(interface) = self.interfaces.iter().find(|interface| interface.id == T::ID) else {
+            return Ok(None);
+        };
+        // SAFETY: an interface's layout is null or is abi_stable's static description of its table.
+        if let Some(layout) = unsafe { interface.layout.cast::<TypeLayout>().as_ref() } {
+            abi_stable::abi_stability::check_layout_compatibility(T::LAYOUT, layout)
+                .into_result()
+                .map_err(|_| LayoutMismatch { id: T::ID })?;
+        }
+        // SAFETY: the id names the table's type, and libraries are never unloaded.
+        Ok(unsafe { interface.table.cast::<T>().as_ref() })
+    }
+}
+
+/// A plugin was built with another definition of an interface than the host's.
+#[derive(Debug)]
+pub struct LayoutMismatch {
+    pub id: &'static str,
+}
+
+/// A table of functions. A published one never changes; a minor version adds others.
+///
+/// # Safety
+/// `ID` must name this type and no other.
+pub unsafe trait InterfaceTable: StableAbi + Sync + 'static {
+    const ID: &'static str;
+}
+
+/// One thing that a plugin can do.
+#[repr(C)]
+pub struct Interface {
+    /// Such as `decoder/1`.
+    id: Str<'static>,
+    table: *const c_void,
+    /// abi_stable's description of the table. Null in a plugin that is not written in Rust.
+    layout: *const c_void,
+}
+
+// SAFETY: both pointers are to immutable statics.
+unsafe impl Sync for Interface {}
+
+impl Interface {
+    pub const fn new<T: InterfaceTable>(table: &'static T) -> Self {
+        Self {
+            id: Str::new(T::ID),
+            table: std::ptr::from_ref(table).cast(),
+            layout: std::ptr::from_ref(T::LAYOUT).cast(),
+        }
+    }
+
+    pub fn id(&self) -> Str<'static> {
+        self.id
+    }
+}
+
+/// Makes a plugin visible to the host, under the calling crate's version.
+///
+/// `register!("acme", Acme)` registers a [`Plugin`](crate::Plugin). Any further interfaces follow
+/// as tables: `register!("acme", Acme, ImporterTable::of::<AcmeDump>())`.
+#[macro_export]
+macro_rules! register {
+    ($name:expr, $plugin:ty $(, $table:expr)* $(,)?) => {
+        $crate::inventory::submit! {
+            $crate::Descriptor::new($name, env!("CARGO_PKG_VERSION"), &const { [
+                $crate::Interface::new(&const { $crate::DecoderTable::of::<$plugin>() }),
+                $($crate::Interface::new(&const { $table }),)*
+            ] })
+        }
+    };
+}

@@ -1,0 +1,47 @@
+//! The stable ABI between hwtrace and its decoder plugins, and a safe way to implement it.
+//!
+//! A plugin implements three traits and calls [`register!`]:
+//!
+//! | Trait | Lives | Job |
+//! |---|---|---|
+//! | [`Plugin`] | For the process | Says which PMUs it decodes, and parses their `AUXTRACE_INFO` |
+//! | [`Session`] | For one capture, shared by threads | Describes the trace and splits it into [`Unit`]s |
+//! | [`Decoder`] | On one thread | Decodes units into a [`Sink`] |
+//!
+//! Every `#[repr(C)]` type here is part of the ABI. No allocation crosses it: each side lends data
+//! for the length of a call, unless a type says that it lasts longer.
+
+#[macro_use]
+mod callbacks;
+
+mod decoder;
+mod descriptor;
+mod flow;
+mod importer;
+mod output;
+mod plugin;
+mod schema;
+mod slice;
+mod status;
+mod trace;
+mod unit;
+mod writer;
+
+pub use decoder::*;
+pub use descriptor::*;
+pub use flow::*;
+pub use importer::*;
+pub use output::*;
+pub use plugin::*;
+pub use schema::*;
+pub use slice::*;
+pub use status::*;
+pub use trace::*;
+pub use unit::*;
+pub use writer::*;
+
+#[doc(hidden)]
+pub use inventory;
+
+/// The version of this API. A plugin built against it loads in any host with a compatible one.
+pub const API_VERSION: &str = env!("CARGO_PKG_VERSION");

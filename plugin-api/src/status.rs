@@ -1,0 +1,67 @@
+//! How a failure, or a panic, crosses the ABI.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use abi_stable::StableAbi;
+
+use crate::Str;
+use crate::callbacks::State;
+
+/// Why a plugin cannot go on. The user reads it, so it should name the cause and the fix.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whether a call succeeded.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
+pub struct Status(pub i32);
+
+impl Status {
+    pub const OK: Status = Status(0);
+    pub const FAILED: Status = Status(1);
+}
+
+/// Takes the reason for a [`Status::FAILED`].
+#[repr(C)]
+#[derive(StableAbi)]
+pub struct Failure<'a> {
+    state: State<'a>,
+    explain: unsafe extern "C" fn(state: *mut c_void, reason: Str<'_>),
+}
+
+callbacks!(Failure<'a>: FailureTarget {
+    /// Says why the call failed.
+    fn explain(reason: Str<'_>);
+});
+
+impl FailureTarget<'_> for String {
+    fn explain(&mut self, reason: Str<'_>) {
+        self.push_str(&reason.text());
+    }
+}
+
+/// The plugin's side of a fallible call: no error or panic of `work` gets past it.
+pub(crate) fn guard(failure: &mut Failure<'_>, work: impl FnOnce() -> Result<()>) -> Status {
+    let reason = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => return Status::OK,
+        Ok(Err(error)) => error.to_string(),
+        Err(panic) => {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
+            format!("panicked: {}", message.unwrap_or("no message"))
+        }
+    };
+    failure.explain(reason.as_str().into());
+    Status::FAILED
+}
+
+/// The host's side of a fallible call.
+pub(crate) fn attempt(call: impl FnOnce(&mut Failure<'_>) -> Status) -> Result<(), String> {
+    let mut reason = String::new();
+    match call(&mut Failure::new(&mut reason)) {
+        Status::OK => Ok(()),
+        _ if reason.is_empty() => Err("failed, and gave no reason".to_owned()),
+        _ => Err(reason),
+    }
+}

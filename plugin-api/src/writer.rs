@@ -1,0 +1,98 @@
+//! Buffers that turn a decoder's records and packets into batches.
+
+use crate::{Packet, Packets, Request, Rows, Sink, Slice, Str, Values};
+
+/// One column's values, while a batch is built.
+#[derive(Default)]
+pub struct ColumnBuffer {
+    values: Vec<u64>,
+    present: Vec<u8>,
+}
+
+impl ColumnBuffer {
+    /// Sets the column to `field` of each record.
+    #[inline]
+    pub fn fill<R>(&mut self, records: &[R], field: impl Fn(&R) -> Option<u64>) {
+        self.values.resize(records.len(), 0);
+        self.present.resize(records.len(), 0);
+        for ((record, value), present) in
+            records.iter().zip(&mut self.values).zip(&mut self.present)
+        {
+            let field = field(record);
+            (*value, *present) = (field.unwrap_or(0), field.is_some().into());
+        }
+    }
+}
+
+/// Turns records into the columns that the host asked for, and computes no others.
+pub struct RowWriter<'a> {
+    wanted: &'a [u32],
+    buffers: Vec<ColumnBuffer>,
+}
+
+impl<'a> RowWriter<'a> {
+    pub fn new(request: &Request<'a>) -> Self {
+        let wanted = request.columns.as_slice();
+        Self { wanted, buffers: wanted.iter().map(|_| ColumnBuffer::default()).collect() }
+    }
+
+    /// Passes `len` rows of a chunk. `fill` gets each wanted column's index and its buffer.
+    pub fn write(
+        &mut self,
+        sink: &mut Sink<'_>,
+        chunk: usize,
+        len: usize,
+        mut fill: impl FnMut(usize, &mut ColumnBuffer),
+    ) {
+        if len == 0 {
+            return;
+        }
+        for (&column, buffer) in self.wanted.iter().zip(&mut self.buffers) {
+            fill(column as usize, buffer);
+        }
+        let columns: Vec<_> = (self.buffers.iter())
+            .map(|buffer| Values {
+                values: Slice::new(&buffer.values),
+                present: Slice::new(&buffer.present),
+            })
+            .collect();
+        sink.rows(&Rows { chunk: chunk as u64, len: len as u64, columns: Slice::new(&columns) });
+    }
+}
+
+/// Collects the lines of a packet listing.
+#[derive(Default)]
+pub struct PacketWriter {
+    packets: Vec<Packet>,
+    bytes: Vec<u8>,
+    text: String,
+}
+
+impl PacketWriter {
+    /// Adds the packet at `offset` in its chunk. `describe` appends its meaning, on one line.
+    #[inline]
+    pub fn push(&mut self, offset: usize, bytes: &[u8], describe: impl FnOnce(&mut String)) {
+        let start = self.text.len();
+        describe(&mut self.text);
+        self.bytes.extend_from_slice(bytes);
+        let (bytes_len, text_len) = (bytes.len() as u32, (self.text.len() - start) as u32);
+        self.packets.push(Packet { offset: offset as u64, bytes_len, text_len });
+    }
+
+    /// How many packets wait to be flushed.
+    pub fn pending(&self) -> usize {
+        self.packets.len()
+    }
+
+    /// Passes the waiting packets, which all come from `chunk`.
+    pub fn flush(&mut self, sink: &mut Sink<'_>, chunk: usize) {
+        if self.packets.is_empty() {
+            return;
+        }
+        let (packets, bytes) = (Slice::new(&self.packets), Slice::new(&self.bytes));
+        sink.packets(&Packets { chunk: chunk as u64, packets, bytes, text: Str::new(&self.text) });
+        self.packets.clear();
+        self.bytes.clear();
+        self.text.clear();
+    }
+}
