@@ -1,1 +1,4 @@
 //! hwtrace decoder for Arm CoreSight instruction trace.
+
+pub mod frames;
+pub mod isa;

@@ -1,0 +1,219 @@
+//! The CoreSight formatter's frames, which interleave the bytes of several trace IDs.
+//!
+//! A frame is 16 bytes. Each even byte is a new ID if its low bit is set, else data whose low bit
+//! is kept in byte 15. The odd bytes before 15 are always data.
+
+mod port;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub const FRAME_LEN: usize = 16;
+const PAYLOAD_LEN: usize = 15;
+const FSYNC: [u8; 4] = [0xff, 0xff, 0xff, 0x7f];
+/// Four FSYNCs, which Linux writes where a buffer lost trace.
+const BARRIER: Frame = Frame(0x7fff_ffff_7fff_ffff_7fff_ffff_7fff_ffff);
+/// The low bit of each even byte.
+const ID_FLAGS: u128 = 0x0001_0001_0001_0001_0001_0001_0001_0001;
+/// The positions of a frame that holds no ID.
+const ALL_DATA: u16 = (1 << PAYLOAD_LEN) - 1;
+/// The ID of padding. It also owns the bytes whose source is not known.
+const NULL_ID: u8 = 0;
+
+/// How frames lie in a buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Framing {
+    /// Back to back from the first byte, as an ETB, ETF or ETR writes them.
+    #[default]
+    Memory,
+    /// As a TPIU sends them: from the first FSYNC, with FSYNCs and HSYNCs as padding.
+    Port,
+    /// A port's bytes, in the 512-byte blocks of a DSTREAM probe.
+    Dstream,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Frame(u128);
+
+impl Frame {
+    #[inline]
+    fn has_ids(self) -> bool {
+        self.0 & ID_FLAGS != 0
+    }
+
+    /// The bytes, with the low bit of each even one restored.
+    #[inline]
+    fn data(self) -> [u8; FRAME_LEN] {
+        // Moves bit n of a nibble to bit 16 n.
+        let spread = |nibble: u64| u128::from((nibble * 0x2000_4000_8001) & ID_FLAGS as u64);
+        let low_bits = (self.0 >> 120) as u64;
+        (self.0 | spread(low_bits & 0xf) | spread(low_bits >> 4) << 64).to_le_bytes()
+    }
+
+    /// Calls `each` with every ID and its data positions, and returns the ID in force afterwards.
+    #[inline]
+    fn split(self, mut current: u8, mut each: impl FnMut(u8, u16)) -> u8 {
+        let bytes = self.0.to_le_bytes();
+        let (mut flags, mut left) = (self.0 & ID_FLAGS, ALL_DATA);
+        while flags != 0 {
+            let at = flags.trailing_zeros() / 8;
+            flags &= flags - 1;
+            left &= !(1 << at);
+            // The ID's bit in byte 15 says that the next byte still belongs to the old ID.
+            let delay = u32::from(bytes[PAYLOAD_LEN] >> (at / 2) & 1);
+            let before = left & ((2u32 << (at + delay)) - 1) as u16;
+            each(current, before);
+            left &= !before;
+            current = bytes[at as usize] >> 1;
+        }
+        each(current, left);
+        current
+    }
+}
+
+/// A buffer of frames. A range of it stands for the frames that start in that range.
+#[derive(Clone, Copy, Debug)]
+pub struct Frames<'a> {
+    data: &'a [u8],
+    framing: Framing,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(data: &'a [u8], framing: Framing) -> Self {
+        Self { data, framing }
+    }
+
+    /// Appends the bytes of `id` in `range` to `stream`. Ranges that adjoin give one stream.
+    pub fn extract(&self, id: u8, range: Range<usize>, stream: &mut Stream) {
+        stream.bytes.reserve(range.len().min(self.data.len()));
+        let mut current = self.id_at(range.start);
+        self.for_each(range, |offset, frame| {
+            if !frame.has_ids() {
+                if current == id {
+                    stream.push(offset, frame, ALL_DATA);
+                }
+            } else if frame == BARRIER {
+                current = NULL_ID;
+                stream.resets.push(stream.bytes.len());
+            } else {
+                let mut owned = 0;
+                current = frame.split(current, |owner, positions| {
+                    owned |= if owner == id { positions } else { 0 };
+                });
+                if owned != 0 {
+                    stream.push(offset, frame, owned);
+                }
+            }
+        });
+    }
+
+    /// How many bytes each ID has in `range`. ID 0 has the padding and the bytes of no known ID.
+    pub fn census(&self, range: Range<usize>) -> [u64; 128] {
+        let mut bytes = [0; 128];
+        let mut current = self.id_at(range.start);
+        self.for_each(range, |_, frame| {
+            current = match frame {
+                BARRIER => NULL_ID,
+                _ => frame.split(current, |id, positions| {
+                    bytes[usize::from(id)] += u64::from(positions.count_ones());
+                }),
+            };
+        });
+        bytes
+    }
+
+    /// The ID in force at the first frame that starts at or after `offset`.
+    fn id_at(&self, offset: usize) -> u8 {
+        let (mut end, mut reach) = (offset.min(self.data.len()), 16 * FRAME_LEN);
+        while end > 0 {
+            let start = end.saturating_sub(reach);
+            let mut last = None;
+            self.for_each(start..end, |_, frame| {
+                if frame.has_ids() {
+                    last = Some(frame);
+                }
+            });
+            match last {
+                Some(BARRIER) => break,
+                Some(frame) => return frame.split(NULL_ID, |_, _| {}),
+                None => (end, reach) = (start, reach * 2),
+            }
+        }
+        NULL_ID
+    }
+
+    #[inline]
+    fn for_each(&self, range: Range<usize>, mut each: impl FnMut(usize, Frame)) {
+        if self.framing != Framing::Memory {
+            return port::Port::new(self.data, self.framing).for_each(range, &mut each);
+        }
+        let frames = self.data.as_chunks::<FRAME_LEN>().0;
+        let indexes = frames.iter().enumerate().take(range.end.div_ceil(FRAME_LEN));
+        for (index, bytes) in indexes.skip(range.start.div_ceil(FRAME_LEN)) {
+            each(index * FRAME_LEN, Frame(u128::from_le_bytes(*bytes)));
+        }
+    }
+}
+
+/// The bytes of one trace ID, and where in the buffer they were.
+#[derive(Clone, Debug, Default)]
+pub struct Stream {
+    pub bytes: Vec<u8>,
+    /// Indexes into `bytes` before which trace was lost, so that a decoder must start afresh.
+    pub resets: Vec<usize>,
+    runs: Vec<Run>,
+    /// The offset of the frame that would extend the last run.
+    run_end: Option<usize>,
+}
+
+/// Some positions of one frame, then all the data of the frames that follow it.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    index: usize,
+    offset: usize,
+    positions: u16,
+}
+
+impl Stream {
+    /// Empties the stream but keeps its memory.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.resets.clear();
+        self.runs.clear();
+        self.run_end = None;
+    }
+
+    /// Where `bytes[index]` was in the buffer. Padding inside its own frame is not counted.
+    pub fn offset_of(&self, index: usize) -> usize {
+        let runs = &self.runs[..self.runs.partition_point(|run| run.index <= index)];
+        let Some(run) = runs.last() else { return 0 };
+        let nth = index - run.index;
+        match nth.checked_sub(run.positions.count_ones() as usize) {
+            Some(nth) => run.offset + (1 + nth / PAYLOAD_LEN) * FRAME_LEN + nth % PAYLOAD_LEN,
+            None => {
+                let rest = (0..nth).fold(run.positions, |rest, _| rest & (rest - 1));
+                run.offset + rest.trailing_zeros() as usize
+            }
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, offset: usize, frame: Frame, mut positions: u16) {
+        let index = self.bytes.len();
+        if positions != ALL_DATA || self.run_end != Some(offset) {
+            self.runs.push(Run { index, offset, positions });
+        }
+        self.run_end = Some(offset + FRAME_LEN);
+        // Copies of a fixed size, cut back afterwards, are single moves.
+        let data = u128::from_le_bytes(frame.data());
+        while positions != 0 {
+            let first = positions.trailing_zeros();
+            let len = (positions >> first).trailing_ones();
+            let end = self.bytes.len() + len as usize;
+            self.bytes.extend_from_slice(&(data >> (first * 8)).to_le_bytes());
+            self.bytes.truncate(end);
+            positions &= u16::MAX << (first + len);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Finding frames among the padding of a trace port.
+
+use std::ops::Range;
+
+use super::{FRAME_LEN, FSYNC, Frame, Framing};
+
+const HSYNC: [u8; 2] = [0xff, 0x7f];
+const DSTREAM_BLOCK: usize = 512;
+/// The rest of a block is the probe's own.
+const DSTREAM_PAYLOAD: usize = 504;
+
+/// A port's bytes. An index counts only those; an offset also counts a probe's footers.
+pub(super) struct Port<'a> {
+    data: &'a [u8],
+    has_footers: bool,
+}
+
+impl<'a> Port<'a> {
+    pub(super) fn new(data: &'a [u8], framing: Framing) -> Self {
+        Self { data, has_footers: framing == Framing::Dstream }
+    }
+
+    pub(super) fn for_each(&self, range: Range<usize>, each: &mut dyn FnMut(usize, Frame)) {
+        let [start, end] = [range.start, range.end].map(|at| self.index(at.min(self.data.len())));
+        let is_fsync = |index: &usize| self.read(*index) == Some(FSYNC);
+        let Some(mut index) = (0..start).rfind(is_fsync).or_else(|| (start..end).find(is_fsync))
+        else {
+            return;
+        };
+        let (mut frame, mut filled, mut first) = ([0; FRAME_LEN], 0, index);
+        while let Some(pair) = self.read::<2>(index) {
+            if filled == 0 {
+                first = index;
+            }
+            if first >= end {
+                return;
+            }
+            // An FSYNC out of place means that the capture dropped bytes of this frame.
+            if let Some(fsync) = (index..index + 2).find(is_fsync) {
+                (index, filled) = (fsync + FSYNC.len(), 0);
+                continue;
+            }
+            index += pair.len();
+            if pair != HSYNC {
+                frame[filled..][..2].copy_from_slice(&pair);
+                filled = (filled + 2) % FRAME_LEN;
+                if filled == 0 && first >= start {
+                    each(self.offset(first), Frame(u128::from_le_bytes(frame)));
+                }
+            }
+        }
+    }
+
+    fn read<const N: usize>(&self, index: usize) -> Option<[u8; N]> {
+        self.data.get(self.offset(index + N - 1))?;
+        Some(std::array::from_fn(|n| self.data[self.offset(index + n)]))
+    }
+
+    fn offset(&self, index: usize) -> usize {
+        match self.has_footers {
+            true => index / DSTREAM_PAYLOAD * DSTREAM_BLOCK + index % DSTREAM_PAYLOAD,
+            false => index,
+        }
+    }
+
+    fn index(&self, offset: usize) -> usize {
+        let (block, within) = (offset / DSTREAM_BLOCK, offset % DSTREAM_BLOCK);
+        match self.has_footers {
+            true => block * DSTREAM_PAYLOAD + within.min(DSTREAM_PAYLOAD),
+            false => offset,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+use super::*;
+
+/// ID 0x10, then 0x11 after one more byte, then 0x10 again from the next frame.
+const MIXED: [u8; 16] = [0x21, 1, 2, 3, 0x23, 5, 6, 7, 8, 9, 10, 11, 12, 13, 0x21, 0b0000_0110];
+const PLAIN: [u8; 16] = [20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 0b1000_0001];
+const PLAIN_DATA: [u8; 15] = [21, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 35];
+
+fn extract(data: &[u8], framing: Framing, id: u8, piece: usize) -> Stream {
+    let mut stream = Stream::default();
+    for start in (0..data.len()).step_by(piece) {
+        Frames::new(data, framing).extract(id, start..start + piece, &mut stream);
+    }
+    stream
+}
+
+#[test]
+fn delayed_id_leaves_one_byte_with_the_old_source() {
+    let data = [MIXED, PLAIN, PLAIN].concat();
+    let stream = extract(&data, Framing::Memory, 0x10, 48);
+    assert_eq!(stream.bytes, [&[1, 3, 3, 5][..], &PLAIN_DATA, &PLAIN_DATA].concat());
+    assert_eq!([0, 3, 4, 18, 19].map(|index| stream.offset_of(index)), [1, 5, 16, 30, 32]);
+    assert_eq!(extract(&data, Framing::Memory, 0x11, 48).bytes, [6, 7, 8, 9, 10, 11, 12, 13]);
+    assert_eq!(Frames::new(&data, Framing::Memory).census(0..48)[0x10..0x12], [34, 8]);
+}
+
+#[test]
+fn barrier_resets_the_stream_and_forgets_the_id() {
+    let data = [MIXED, BARRIER.0.to_le_bytes(), PLAIN, MIXED].concat();
+    for piece in [16, 64] {
+        let stream = extract(&data, Framing::Memory, 0x10, piece);
+        assert_eq!((stream.bytes, stream.resets), (vec![1, 3, 3, 5, 1, 3, 3, 5], vec![4]));
+    }
+}
+
+#[test]
+fn every_framing_gives_the_same_bytes_however_it_is_split() {
+    let memory = [MIXED.to_vec(), PLAIN.repeat(70), MIXED.to_vec()].concat();
+    let mut port = vec![0x21, 0x55, 0x55];
+    for (index, frame) in memory.chunks(16).enumerate() {
+        port.extend(FSYNC.repeat(usize::from(index % 9 == 0)));
+        port.extend([&frame[..6], &[0xff, 0x7f].repeat(index % 3), &frame[6..]].concat());
+    }
+    let dstream: Vec<u8> = port.chunks(504).collect::<Vec<_>>().join(&[0x23; 8][..]);
+    let expected = [&[1, 3, 3, 5][..], &PLAIN_DATA.repeat(70), &[1, 3, 3, 5]].concat();
+    for (data, framing) in
+        [(memory, Framing::Memory), (port, Framing::Port), (dstream, Framing::Dstream)]
+    {
+        for piece in [1, 7, 16, 100, 4096] {
+            assert_eq!(extract(&data, framing, 0x10, piece).bytes, expected, "{framing:?} {piece}");
+        }
+    }
+}
