@@ -1,1 +1,13 @@
 //! Trace synthesiser, end-to-end tests and benchmarks for hwtrace.
+//!
+//! Nothing here uses the host or a plugin as a library: what is encoded, and what the right answer
+//! is, are worked out apart from the code under test.
+
+pub mod assembler;
+pub mod bytes;
+mod elf;
+mod harness;
+pub mod perf;
+
+pub use elf::{Elf, Symbol};
+pub use harness::*;

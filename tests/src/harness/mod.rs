@@ -1,0 +1,11 @@
+//! Runs `hwtrace` and the reference tools from tests.
+
+mod build;
+mod case;
+mod optional;
+mod run;
+
+pub use build::{binary, plugin_dir, workspace_root};
+pub use case::Case;
+pub use optional::{captures, corpus, folder_from_env, skipped, tool};
+pub use run::{Args, Run, every_path, hwtrace};
