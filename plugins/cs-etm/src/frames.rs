@@ -33,6 +33,17 @@ pub enum Framing {
     Dstream,
 }
 
+impl Framing {
+    /// Tells a port's frames from memory's, where an FSYNC can only be part of a barrier.
+    pub fn detect(data: &[u8]) -> Self {
+        const SAMPLE_LEN: usize = 1 << 20;
+        let frames = data[..data.len().min(SAMPLE_LEN)].as_chunks::<FRAME_LEN>().0;
+        let mut fsyncs = memchr::memmem::find_iter(frames.as_flattened(), &FSYNC);
+        let stray = fsyncs.any(|at| frames[at / FRAME_LEN] != BARRIER.0.to_le_bytes());
+        if stray { Framing::Port } else { Framing::Memory }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Frame(u128);
 

@@ -13,7 +13,7 @@ use hwtrace_plugin_api::{BLOCK_CONDITIONAL, BLOCK_INDIRECT, Branch, Isa};
 /// Branches and `ISB` always are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Waypoints {
-    /// `DMB` and `DSB`: PTM with ETMCR bit 24.
+    /// `DMB` and `DSB`: PTM with ETMCCER bit 24.
     pub data_barriers: bool,
     /// `WFI`, `WFE`, `WFIT` and `WFET`: ETMv4.3 and ETE with TRCIDR2.WFXMODE.
     pub waits: bool,

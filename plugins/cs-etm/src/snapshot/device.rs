@@ -1,0 +1,48 @@
+//! The device files of a snapshot: cores and trace sources.
+
+use std::path::PathBuf;
+
+use super::ini::{self, File, Result};
+
+pub struct Device {
+    pub name: String,
+    /// The `type`, such as `ETM4.2`, `STM` or `Cortex-A53`.
+    pub model: String,
+    pub(super) class: String,
+    pub(super) file: File,
+}
+
+impl Device {
+    pub(super) fn read(path: PathBuf) -> Result<Self> {
+        let file = File::read(path)?;
+        let device = file.section("device")?;
+        let [class, model] = ["class", "type"].map(|key| device.get(key).unwrap_or_default());
+        let (name, class) = (device.text("name")?.to_owned(), class.to_ascii_lowercase());
+        Ok(Self { name, model: model.to_owned(), class, file })
+    }
+
+    /// The value of a register that the file must have.
+    pub fn register(&self, name: &str) -> Result<u32> {
+        let missing = || self.file.error(format_args!("[regs] has no {name}"));
+        self.optional_register(name)?.ok_or_else(missing)
+    }
+
+    pub fn optional_register(&self, name: &str) -> Result<Option<u32>> {
+        // In `NAME(id:0x4)=1`, the key ends at the colon.
+        let is_named = |key: &str| {
+            key.split('(').next().is_some_and(|key| key.trim().eq_ignore_ascii_case(name))
+        };
+        let Some((_, value)) = self.file.entries("regs").find(|(key, _)| is_named(key)) else {
+            return Ok(None);
+        };
+        let text = value.rsplit('=').next().unwrap_or(value).trim();
+        let bad =
+            || self.file.error(format_args!("[regs] {name} is `{text}`, not a 32-bit number"));
+        ini::number(text).and_then(|value| value.try_into().ok()).map(Some).ok_or_else(bad)
+    }
+
+    /// Whether a core is a microcontroller, such as `Cortex-M55` or `ARMv8.1-M`.
+    pub(super) fn is_m_profile(&self) -> bool {
+        self.model.to_ascii_uppercase().contains("-M")
+    }
+}

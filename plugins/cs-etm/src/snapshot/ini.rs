@@ -1,0 +1,129 @@
+//! A snapshot's `.ini` files, read so that every error names its file, section and key.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use ini::{Ini, ParseOption, Properties};
+
+/// A snapshot that cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    cause: String,
+}
+
+pub(super) type Result<T> = std::result::Result<T, Error>;
+
+/// Far more than the register dump of any device.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub(super) struct File {
+    path: PathBuf,
+    ini: Ini,
+}
+
+impl File {
+    pub(super) fn read(path: PathBuf) -> Result<Self> {
+        match parse(&path) {
+            Ok(ini) => Ok(Self { path, ini }),
+            Err(cause) => Err(Error { path, cause: cause.to_string() }),
+        }
+    }
+
+    pub(super) fn error(&self, cause: impl Display) -> Error {
+        Error { path: self.path.clone(), cause: cause.to_string() }
+    }
+
+    pub(super) fn sections(&self) -> impl Iterator<Item = Section<'_>> {
+        (self.ini.iter()).filter_map(|(name, keys)| Some(Section { file: self, name: name?, keys }))
+    }
+
+    pub(super) fn section(&self, name: &str) -> Result<Section<'_>> {
+        let found = self.sections().find(|section| section.name.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| self.error(format_args!("there is no [{name}] section")))
+    }
+
+    /// The entries of a section that may be absent. A key may repeat.
+    pub(super) fn entries(&self, name: &str) -> impl Iterator<Item = (&str, &str)> {
+        let named = self.sections().filter(move |section| section.name.eq_ignore_ascii_case(name));
+        named.flat_map(|section| section.keys.iter())
+    }
+
+    /// A file that this one names, perhaps as Windows spells it.
+    pub(super) fn neighbour(&self, name: &str) -> PathBuf {
+        self.path.with_file_name("").join(name.replace('\\', "/"))
+    }
+}
+
+fn parse(path: &Path) -> hwtrace_plugin_api::Result<Ini> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return Err(format!("not a file of at most {} MiB", MAX_FILE_BYTES >> 20).into());
+    }
+    let bytes = std::fs::read(path)?;
+    let text = String::from_utf8_lossy(&bytes);
+    if text.contains('\0') {
+        return Err("not UTF-8 text; save it as UTF-8".into());
+    }
+    let mut bare = String::new();
+    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+        let line = without_comment(line).trim();
+        // The library would join such a line to the next key.
+        if !(line.is_empty() || line.starts_with('[') || line.contains('=')) {
+            return Err(format!("line {} is neither [section] nor key=value", index + 1).into());
+        }
+        bare.extend([line, "\n"]);
+    }
+    Ok(Ini::load_from_str_opt(&bare, ParseOption { enabled_escape: false, ..Default::default() })?)
+}
+
+fn without_comment(line: &str) -> &str {
+    let starts_word = |at: &usize| !line[..*at].ends_with(|before: char| !before.is_whitespace());
+    let comment = line.match_indices([';', '#']).map(|(at, _)| at).find(starts_word);
+    &line[..comment.unwrap_or(line.len())]
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Section<'a> {
+    pub(super) name: &'a str,
+    file: &'a File,
+    keys: &'a Properties,
+}
+
+impl<'a> Section<'a> {
+    pub(super) fn error(&self, cause: impl Display) -> Error {
+        self.file.error(format_args!("[{}] {cause}", self.name))
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&'a str> {
+        let found = self.keys.iter().find(|(name, _)| name.eq_ignore_ascii_case(key));
+        found.map(|(_, value)| value).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn text(&self, key: &str) -> Result<&'a str> {
+        self.get(key).ok_or_else(|| self.error(format_args!("has no `{key}`")))
+    }
+
+    pub(super) fn number(&self, key: &str) -> Result<u64> {
+        let text = self.text(key)?;
+        number(text).ok_or_else(|| self.error(format_args!("`{key}` is `{text}`, not a number")))
+    }
+
+    pub(super) fn number_or(&self, key: &str, default: u64) -> Result<u64> {
+        self.get(key).map_or(Ok(default), |_| self.number(key))
+    }
+}
+
+/// Decimal, or hexadecimal after `0x`.
+pub(super) fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// The items of a comma-separated value.
+pub(super) fn list(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

@@ -1,0 +1,124 @@
+//! A core's memory dumps, and the pseudo-threads that hold them.
+
+use std::path::PathBuf;
+
+use hwtrace_plugin_api::{FileRange, Import, Str};
+
+use super::ini::{File, Result, Section};
+
+/// An address space of a core. EL0 shares that of EL1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    El1Secure,
+    El1NonSecure,
+    El2NonSecure,
+    El3,
+    El2Secure,
+    El1Realm,
+    El2Realm,
+    Root,
+}
+
+const SPACES: usize = Space::Root as usize + 1;
+
+/// The thread whose code a core sees in each [`Space`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Threads([u32; SPACES]);
+
+impl Threads {
+    pub fn tid(&self, space: Space) -> u32 {
+        self.0[space as usize]
+    }
+}
+
+struct Dump {
+    path: PathBuf,
+    address: u64,
+    offset: u64,
+    len: u64,
+    /// `None` if it holds in every space.
+    spaces: Option<&'static [Space]>,
+}
+
+impl Dump {
+    fn read(file: &File, section: Section<'_>) -> Result<Self> {
+        use Space::*;
+        let space = section.get("space").unwrap_or("ANY");
+        let spaces: Option<&[Space]> = match space.to_ascii_uppercase().as_str() {
+            "ANY" | "P" => None,
+            "S" | "SP" => Some(&[El1Secure, El2Secure, El3]),
+            "N" | "NP" => Some(&[El1NonSecure, El2NonSecure]),
+            "R" => Some(&[El1Realm, El2Realm]),
+            "EL1S" => Some(&[El1Secure]),
+            "EL1N" => Some(&[El1NonSecure]),
+            "EL1R" => Some(&[El1Realm]),
+            "EL2" | "EL2N" | "H" => Some(&[El2NonSecure]),
+            "EL2S" => Some(&[El2Secure]),
+            "EL2R" => Some(&[El2Realm]),
+            "EL3" => Some(&[El3]),
+            "ROOT" => Some(&[Root]),
+            _ => return Err(section.error(format_args!("has the unknown space `{space}`"))),
+        };
+        Ok(Self {
+            path: file.neighbour(section.text("file")?),
+            address: section.number("address")?,
+            offset: section.number_or("offset", 0)?,
+            len: section.number_or("length", u64::MAX)?,
+            spaces,
+        })
+    }
+
+    fn is_in(&self, space: usize) -> bool {
+        self.spaces.is_none_or(|spaces| spaces.iter().any(|&own| own as usize == space))
+    }
+}
+
+/// What one core can see.
+pub(super) struct Memory {
+    name: String,
+    dumps: Vec<Dump>,
+    first_tid: u32,
+}
+
+impl Memory {
+    /// The memory of core number `cpu`, before any dump is added.
+    pub(super) fn new(name: &str, cpu: u32) -> Self {
+        Self { name: name.to_owned(), dumps: Vec::new(), first_tid: 1 + cpu * SPACES as u32 }
+    }
+
+    /// Adds the dumps of a device file, and notes those that are not there.
+    pub(super) fn add_dumps(&mut self, file: &File, notes: &mut Vec<String>) -> Result<()> {
+        let is_dump = |section: &Section| section.name.to_ascii_lowercase().starts_with("dump");
+        for section in file.sections().filter(is_dump) {
+            let dump = Dump::read(file, section)?;
+            if dump.path.is_file() {
+                self.dumps.push(dump);
+            } else {
+                notes.push(format!("the memory file {} is missing", dump.path.display()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Spaces that see the same dumps share a thread.
+    pub(super) fn threads(&self) -> Threads {
+        Threads(std::array::from_fn(|space| {
+            let same = |&other: &usize| self.dumps.iter().all(|d| d.is_in(other) == d.is_in(space));
+            self.first_tid + (0..space).find(same).unwrap_or(space) as u32
+        }))
+    }
+
+    pub(super) fn import(&self, import: &mut Import<'_>) {
+        let threads = self.threads().0.into_iter().enumerate();
+        for (space, tid) in threads.filter(|&(space, tid)| tid == self.first_tid + space as u32) {
+            import.thread(tid, Str::new(&self.name));
+            for dump in self.dumps.iter().filter(|dump| dump.is_in(space)) {
+                import.memory(
+                    tid,
+                    dump.address,
+                    &FileRange::new(&dump.path, dump.offset, dump.len),
+                );
+            }
+        }
+    }
+}

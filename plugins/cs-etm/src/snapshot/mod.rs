@@ -1,0 +1,167 @@
+//! Arm's snapshot folders: trace buffers, memory dumps, and `.ini` files that tie them together.
+
+mod buffer;
+mod device;
+mod ini;
+mod memory;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use hwtrace_plugin_api::{FileRange, Import, Importer, NO_ID, Slice};
+
+pub use buffer::Buffer;
+pub use device::Device;
+pub use ini::Error;
+use ini::{File, Result};
+use memory::Memory;
+pub use memory::{Space, Threads};
+
+const INDEX_FILE: &str = "snapshot.ini";
+/// Starts the info of an imported trace. The path of the index file follows.
+const INFO_MAGIC: &[u8] = b"snapshot\0";
+
+pub struct Snapshot {
+    /// Buffer `n` is queue `n` of the imported trace.
+    pub buffers: Vec<Buffer>,
+    /// In the order of their buffers.
+    pub sources: Vec<Source>,
+    /// What the folder lacks, though the rest can be decoded.
+    pub notes: Vec<String>,
+    devices: Vec<Device>,
+    memories: Vec<Memory>,
+}
+
+/// A trace source in one buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    pub buffer: usize,
+    device: usize,
+    /// `None` if the snapshot does not say which core the source traces.
+    pub core: Option<Core>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Core {
+    /// Its place among the cores of the device list.
+    pub cpu: u32,
+    pub m_profile: bool,
+    pub threads: Threads,
+}
+
+impl Snapshot {
+    /// The snapshot that a trace's `info` stands for; `None` if the trace is from perf.
+    pub fn of_info(info: &[u8]) -> Option<Result<Self>> {
+        Some(Self::read(OsStr::from_bytes(info.strip_prefix(INFO_MAGIC)?).into()))
+    }
+
+    pub fn device(&self, source: &Source) -> &Device {
+        &self.devices[source.device]
+    }
+
+    fn read(index: PathBuf) -> Result<Self> {
+        let index = File::read(index)?;
+        let version = index.section("snapshot")?.get("version").unwrap_or("1.0");
+        if version.split('.').next() != Some("1") {
+            return Err(index.error(format_args!("version {version} is not supported, only 1.x")));
+        }
+        let metadata = File::read(index.neighbour(index.section("trace")?.text("metadata")?))?;
+        let devices = index.entries("device_list").map(|(_, file)| index.neighbour(file));
+        let mut snapshot = Self {
+            buffers: Buffer::read_all(&metadata)?,
+            devices: devices.map(Device::read).collect::<Result<_>>()?,
+            sources: Vec::new(),
+            notes: Vec::new(),
+            memories: Vec::new(),
+        };
+        let cores = snapshot.read_cores()?;
+        snapshot.link_sources(&metadata, &cores)?;
+        snapshot.notes.sort();
+        snapshot.notes.dedup();
+        Ok(snapshot)
+    }
+
+    fn of_class(&self, class: &str) -> impl Iterator<Item = usize> {
+        (0..self.devices.len()).filter(move |&index| self.devices[index].class == class)
+    }
+
+    /// Each core, by its name.
+    fn read_cores(&mut self) -> Result<Vec<(String, Core)>> {
+        let mut cores = Vec::new();
+        for (cpu, index) in (0..).zip(self.of_class("core").collect::<Vec<_>>()) {
+            let device = &self.devices[index];
+            let mut memory = Memory::new(&device.name, cpu);
+            memory.add_dumps(&device.file, &mut self.notes)?;
+            let core = Core { cpu, m_profile: device.is_m_profile(), threads: memory.threads() };
+            cores.push((device.name.clone(), core));
+            self.memories.push(memory);
+        }
+        Ok(cores)
+    }
+
+    fn link_sources(&mut self, metadata: &File, cores: &[(String, Core)]) -> Result<()> {
+        let mut links: Vec<(&str, &str)> = (metadata.entries("source_buffers"))
+            .flat_map(|(source, buffers)| ini::list(buffers).map(move |buffer| (source, buffer)))
+            .collect();
+        // With one buffer, the section is optional.
+        if let ([], [only]) = (&links[..], &self.buffers[..]) {
+            let sources = self.of_class("trace_source");
+            links.extend(sources.map(|index| (&*self.devices[index].name, &*only.name)));
+        }
+        let mut undefined = Vec::new();
+        for (name, buffer) in links {
+            let Some(buffer) = self.buffers.iter().position(|known| known.name == buffer) else {
+                self.notes.push(format!("{name} writes to {buffer}, which the snapshot lacks"));
+                continue;
+            };
+            let Some(device) = self.devices.iter().position(|device| device.name == name) else {
+                undefined.push(name);
+                continue;
+            };
+            let core = (metadata.entries("core_trace_sources"))
+                .filter(|&(_, source)| source == name)
+                .find_map(|(core, _)| cores.iter().find(|(known, _)| known == core))
+                .map(|&(_, core)| core);
+            self.sources.push(Source { buffer, device, core });
+        }
+        if !undefined.is_empty() {
+            let (names, fix) = (undefined.join(", "), "add their files to [device_list]");
+            self.notes.push(format!("no device file defines the trace sources {names}: {fix}"));
+        }
+        if self.sources.is_empty() {
+            let causes: String = self.notes.iter().flat_map(|note| ["; ", note]).collect();
+            return Err(metadata.error(format_args!("no trace source has a buffer{causes}")));
+        }
+        self.sources.sort_by_key(|source| (source.buffer, source.device));
+        self.sources.dedup_by_key(|source| (source.buffer, source.device));
+        Ok(())
+    }
+}
+
+/// Users name the folder, or the index file in it.
+fn index_of(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(INDEX_FILE) } else { path.to_owned() }
+}
+
+impl Importer for Snapshot {
+    const FORMAT: &'static str = "snapshot";
+
+    fn recognises(path: &Path) -> bool {
+        let index = index_of(path);
+        index.ends_with(INDEX_FILE) && index.is_file()
+    }
+
+    fn import(path: &Path, import: &mut Import<'_>) -> hwtrace_plugin_api::Result<()> {
+        let index = index_of(path);
+        import.info(Slice::new(&[INFO_MAGIC, index.as_os_str().as_bytes()].concat()));
+        let snapshot = Self::read(index)?;
+        for buffer in &snapshot.buffers {
+            import.queue(&FileRange::whole(&buffer.path), NO_ID);
+        }
+        for memory in &snapshot.memories {
+            memory.import(import);
+        }
+        Ok(())
+    }
+}
