@@ -1,5 +1,23 @@
 //! The programs that ran: their bytes, symbols and source lines.
 
 mod build_id;
+mod bytes;
+mod demangle;
+mod elf_symbols;
+mod image;
+mod library;
+mod missing;
+mod search;
+mod symbol_list;
+mod symbols;
 
 pub use build_id::BuildId;
+pub use image::{Image, Segment};
+pub use library::Library;
+pub use missing::{Cause, Missing};
+pub use search::CodePaths;
+pub use symbols::{Symbol, SymbolKind};
+
+pub(crate) use library::Binary;
+pub(crate) use search::{Role, Wanted};
+pub(crate) use symbol_list::SymbolList;

@@ -1,0 +1,54 @@
+//! Shared bytes, and the only place where a path from a capture is opened.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The most that is read of a symbol list.
+const MAX_TEXT: u64 = 1 << 30;
+
+/// The contents of a file, or bytes made from them. Clones share the memory.
+#[derive(Clone)]
+pub(super) struct Bytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
+
+impl Bytes {
+    #[allow(unsafe_code)]
+    pub fn map(path: &Path) -> io::Result<Self> {
+        let file = open_regular(path)?;
+        // SAFETY: the map is read-only, and linkers and installers replace a program by renaming
+        // or unlinking it, which leaves mapped pages as they were.
+        Ok(Self(Arc::new(unsafe { memmap2::Mmap::map(&file) }?)))
+    }
+
+    /// For text, which may come from procfs or still be growing.
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut text = Vec::new();
+        open_regular(path)?.take(MAX_TEXT).read_to_end(&mut text)?;
+        Ok(text.into())
+    }
+}
+
+/// Opening a FIFO blocks and opening a device can act on it, so neither is opened.
+fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(bytes))
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        (*self.0).as_ref()
+    }
+}

@@ -1,0 +1,138 @@
+//! Reads an ELF file's symbols, keeping and naming them as perf does.
+
+use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
+use object::{Architecture, Object, ObjectSection, SymbolIndex, elf};
+
+use super::Image;
+use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+
+/// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym`.
+pub(super) fn read(image: &Image) -> SymbolTable {
+    let has_symtab = |image: &&Image| image.elf().is_some_and(|elf| elf.symbols().next().is_some());
+    let source = Some(image)
+        .filter(has_symtab)
+        .or_else(|| image.debug_file().filter(has_symtab))
+        .unwrap_or(image);
+    let mut entries = match source.elf() {
+        Some(object::File::Elf32(file)) => defined(&file, source),
+        Some(object::File::Elf64(file)) => defined(&file, source),
+        _ => Vec::new(),
+    };
+    let mut stubs = Stubs::default();
+    match image.elf() {
+        Some(object::File::Elf32(file)) => stubs.read(&file),
+        Some(object::File::Elf64(file)) => stubs.read(&file),
+        _ => None,
+    };
+    entries.append(&mut stubs.entries);
+    SymbolTable::new(entries, source.bytes.clone(), stubs.names.into())
+}
+
+fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry> {
+    let (endian, sections) = (file.endian(), file.elf_section_table());
+    let table = match file.elf_symbol_table() {
+        symtab if symtab.len() > 1 => symtab,
+        _ => file.elf_dynamic_symbol_table(),
+    };
+    let Ok(strings) = sections.section(table.string_section()) else { return Vec::new() };
+    let strings: u64 = strings.sh_offset(endian).into();
+    let entry = |(index, symbol): (SymbolIndex, &Elf::Sym)| {
+        let section_index = table.symbol_section(endian, symbol, index).ok()??;
+        let section = sections.section(section_index).ok()?;
+        if symbol.st_name(endian) == 0 || !section.sh_flags(endian).contains(elf::SHF_ALLOC) {
+            return None;
+        }
+        let name = usize::try_from(strings.checked_add(symbol.st_name(endian).into())?).ok()?;
+        let kind = match symbol.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
+            elf::STT_OBJECT => SymbolKind::Object,
+            elf::STT_NOTYPE
+                if !is_mapping_symbol(file.data().get(name..)?)
+                    && !matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL)
+                    && holds_labels(sections.section_name(endian, section).ok()?) =>
+            {
+                SymbolKind::Label
+            }
+            _ => return None,
+        };
+        let mut start: u64 = symbol.st_value(endian).into();
+        if kind == SymbolKind::Function && image.architecture() == Architecture::Arm {
+            start &= !1; // The bit marks Thumb code.
+        }
+        let binding = match symbol.st_bind() {
+            elf::STB_WEAK => Binding::Weak,
+            elf::STB_GLOBAL => Binding::Global,
+            _ => Binding::Local,
+        };
+        let end = start.saturating_add(symbol.st_size(endian).into());
+        Some(Entry { start, end, name, kind, binding })
+    };
+    table.enumerate().filter_map(entry).collect()
+}
+
+/// Whether `name` starts with one of the marks that assemblers put between code and data.
+fn is_mapping_symbol(name: &[u8]) -> bool {
+    matches!(name, [b'$', b'a' | b'd' | b't' | b'x', 0 | b'.', ..])
+}
+
+fn holds_labels(section_name: &[u8]) -> bool {
+    section_name.windows(4).any(|word| word == b"text" || word == b"data")
+}
+
+/// Names for the entries of `.plt`, which follow the order of its relocations.
+#[derive(Default)]
+struct Stubs {
+    entries: Vec<Entry>,
+    names: Vec<u8>,
+}
+
+impl Stubs {
+    fn read<Elf: FileHeader>(&mut self, file: &ElfFile<'_, Elf>) -> Option<()> {
+        let plt = file.section_by_name(".plt")?;
+        let targets = stub_targets(file).unwrap_or_default();
+        let (mut header, size) = match file.architecture() {
+            Architecture::Arm => (20, 12),
+            Architecture::X86_64 | Architecture::I386 => (16, 16),
+            _ => (32, 16),
+        };
+        if targets.len() as u64 * size == plt.size() {
+            header = 0;
+        } else {
+            self.push(plt.address(), header, &[b".plt"]);
+        }
+        for (target, at) in targets.into_iter().zip((header..plt.size()).step_by(size as usize)) {
+            let offset = plt.file_range()?.0.wrapping_add(at);
+            let unnamed = format!("offset_{offset:#x}");
+            let target = if target.is_empty() { unnamed.as_bytes() } else { target };
+            self.push(plt.address().wrapping_add(at), size, &[target, b"@plt"]);
+        }
+        Some(())
+    }
+
+    fn push(&mut self, start: u64, size: u64, name: &[&[u8]]) {
+        self.entries.push(Entry {
+            start,
+            end: start.saturating_add(size),
+            name: self.names.len(),
+            kind: SymbolKind::Stub,
+            binding: Binding::Global,
+        });
+        name.iter().for_each(|part| self.names.extend_from_slice(part));
+        self.names.push(0);
+    }
+}
+
+fn stub_targets<'a, Elf: FileHeader>(file: &ElfFile<'a, Elf>) -> Option<Vec<&'a [u8]>> {
+    use object::read::elf::{Rel, Rela};
+
+    let (endian, data) = (file.endian(), file.data());
+    let section = file.section_by_name(".rela.plt").or_else(|| file.section_by_name(".rel.plt"))?;
+    let section = section.elf_section_header();
+    let indexes: Vec<u32> = match section.rela(endian, data).ok()? {
+        Some((relocations, _)) => relocations.iter().map(|r| r.r_sym(endian, false)).collect(),
+        None => section.rel(endian, data).ok()??.0.iter().map(|r| r.r_sym(endian)).collect(),
+    };
+    let table = file.elf_dynamic_symbol_table();
+    let name = |index| table.symbol_name(endian, table.symbol(SymbolIndex(index as usize))?);
+    Some(indexes.into_iter().map(|index| name(index).unwrap_or_default()).collect())
+}

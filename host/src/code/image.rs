@@ -1,0 +1,159 @@
+//! One opened program, library, kernel or memory dump.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::{fmt, io};
+
+use object::{Architecture, Object, ObjectKind, ObjectSegment};
+
+use super::bytes::Bytes;
+use super::search::Wanted;
+use super::symbols::SymbolTable;
+use super::{BuildId, Symbol, elf_symbols};
+
+/// Addresses here are link addresses: the virtual addresses in the ELF file.
+pub struct Image {
+    path: PathBuf,
+    pub(super) bytes: Bytes,
+    build_id: Option<BuildId>,
+    kind: ObjectKind,
+    architecture: Architecture,
+    segments: Vec<Segment>,
+    /// What it was found for, which says where its debug file may be.
+    wanted: Option<Wanted>,
+    debug_file: OnceLock<Option<Box<Image>>>,
+    symbols: OnceLock<SymbolTable>,
+}
+
+/// A `PT_LOAD` segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub address: u64,
+    pub memory_size: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    pub align: u64,
+    pub executable: bool,
+}
+
+impl Image {
+    /// Bytes with no structure.
+    pub(super) fn open_raw(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            bytes: Bytes::map(path)?,
+            build_id: None,
+            kind: ObjectKind::Unknown,
+            architecture: Architecture::Unknown,
+            segments: Vec::new(),
+            wanted: None,
+            debug_file: OnceLock::new(),
+            symbols: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn open_elf(path: &Path, wanted: Option<&Wanted>) -> io::Result<Self> {
+        let raw = Self::open_raw(path)?;
+        let bytes = raw.bytes.clone();
+        let file = object::File::parse(&*bytes)
+            .map_err(|cause| io::Error::other(format!("not a sound ELF file ({cause})")))?;
+        let segments = file.segments().map(|segment| Segment {
+            address: segment.address(),
+            memory_size: segment.size(),
+            offset: segment.file_range().0,
+            file_size: segment.file_range().1,
+            align: segment.align(),
+            executable: segment.permissions().executable(),
+        });
+        Ok(Self {
+            build_id: file.build_id().ok().flatten().and_then(BuildId::new),
+            kind: file.kind(),
+            architecture: file.architecture(),
+            segments: segments.collect(),
+            wanted: wanted.cloned(),
+            ..raw
+        })
+    }
+
+    /// Where it was read from on this machine.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.build_id
+    }
+
+    /// The ELF type; `Unknown` for a raw memory image.
+    pub fn kind(&self) -> ObjectKind {
+        self.kind
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The parsed file, unless it is a raw memory image.
+    pub fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.bytes()).ok().filter(|_| self.kind != ObjectKind::Unknown)
+    }
+
+    /// The segment whose bytes in the file hold `address`.
+    pub fn segment_at(&self, address: u64) -> Option<&Segment> {
+        let holds = |segment: &&Segment| address.wrapping_sub(segment.address) < segment.file_size;
+        self.segments.iter().find(holds)
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+        let segment = self.segment_at(address)?;
+        let bytes = self.file_range(segment.offset, segment.file_size);
+        bytes.get(usize::try_from(address.wrapping_sub(segment.address)).ok()?..)
+    }
+
+    /// As much of a range of the file as there is.
+    pub(crate) fn file_range(&self, offset: u64, len: u64) -> &[u8] {
+        let clamp = |offset: u64| offset.min(self.bytes.len() as u64) as usize;
+        &self.bytes[clamp(offset)..clamp(offset.saturating_add(len))]
+    }
+
+    /// The separate file with its symbols and debug information, if there is one.
+    pub fn debug_file(&self) -> Option<&Image> {
+        let find = || self.wanted.as_ref()?.find_debug_file(self).map(Box::new);
+        self.debug_file.get_or_init(find).as_deref()
+    }
+
+    /// The symbol that perf would show for `address`.
+    pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
+        self.symbol_table().at(address)
+    }
+
+    /// Every symbol, aliases included, in order of address.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.symbol_table().iter()
+    }
+
+    /// The address of the symbol with this raw name.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.symbol_table().address_of(name)
+    }
+
+    fn symbol_table(&self) -> &SymbolTable {
+        self.symbols.get_or_init(|| elf_symbols::read(self))
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Image").field(&self.path).finish()
+    }
+}

@@ -1,0 +1,52 @@
+//! The cache of opened images.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::{CodePaths, Image, Missing, Role, Wanted};
+
+/// Opens each binary once, however many processes and captures map it.
+#[derive(Default)]
+pub struct Library {
+    binaries: Mutex<FxHashMap<Wanted, Arc<Binary>>>,
+}
+
+impl Library {
+    /// Opens the ELF file at `path` on this machine. `paths` serve to find its debug file.
+    pub fn open(&self, path: &Path, paths: &CodePaths) -> Result<Arc<Image>, Missing> {
+        let binary = self.binary(Wanted {
+            role: Role::LocalElf,
+            path: path.into(),
+            build_id: None,
+            architecture: None,
+            paths: Arc::new(paths.clone()),
+        });
+        binary.found().clone()
+    }
+
+    /// Touches no file.
+    pub(crate) fn binary(&self, wanted: Wanted) -> Arc<Binary> {
+        let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
+        let new =
+            |wanted: &Wanted| Binary { wanted: wanted.clone(), found: OnceLock::new() }.into();
+        binaries.entry(wanted).or_insert_with_key(new).clone()
+    }
+}
+
+/// An image that is searched for on first use.
+pub(crate) struct Binary {
+    wanted: Wanted,
+    found: OnceLock<Result<Arc<Image>, Missing>>,
+}
+
+impl Binary {
+    pub fn image(&self) -> Result<&Image, &Missing> {
+        self.found().as_deref()
+    }
+
+    fn found(&self) -> &Result<Arc<Image>, Missing> {
+        self.found.get_or_init(|| self.wanted.find().map(Arc::new))
+    }
+}

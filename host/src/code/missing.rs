@@ -1,0 +1,59 @@
+//! Why there is no code for a mapping, and what to do about it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use object::Architecture;
+
+use super::BuildId;
+
+/// Its `Display` gives the cause and the fix in one line, to follow the binary's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    pub cause: Cause,
+    /// The build ID that the capture gives.
+    pub wanted: Option<BuildId>,
+    pub fix: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    NotFound,
+    /// Memory that no file backs, such as a JIT compiler's.
+    NoFile,
+    OtherBuild {
+        path: PathBuf,
+        found: Option<BuildId>,
+    },
+    OtherArchitecture {
+        path: PathBuf,
+        found: Architecture,
+    },
+    Unusable {
+        path: PathBuf,
+        reason: String,
+    },
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cause {
+            Cause::NotFound => write!(f, "not found"),
+            Cause::NoFile => write!(f, "no file holds this code"),
+            Cause::OtherBuild { path, found: Some(found) } => {
+                write!(f, "{path:?} has another build ID, {found}")
+            }
+            Cause::OtherBuild { path, found: None } => write!(f, "{path:?} has no build ID"),
+            Cause::OtherArchitecture { path, found } => {
+                write!(f, "{path:?} is for another architecture, {found:?}")
+            }
+            Cause::Unusable { path, reason } => write!(f, "cannot use {path:?}: {reason}"),
+        }?;
+        if let Some(wanted) = self.wanted {
+            write!(f, " (the capture has build ID {wanted})")?;
+        }
+        write!(f, "; {}", self.fix)
+    }
+}
+
+impl std::error::Error for Missing {}

@@ -1,0 +1,224 @@
+//! Where a binary of the traced machine may be on this one, and whether a file is the right one.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use object::{Architecture, Object, ObjectSection};
+
+use super::{BuildId, Cause, Image, Missing};
+
+/// Where the user says that code and symbols are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CodePaths {
+    pub symfs: Option<PathBuf>,
+    /// `None` stands for perf's `~/.debug`.
+    pub buildid_dir: Option<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+}
+
+impl CodePaths {
+    /// The build-ID cache's entry for `id`: a folder, or in old caches the binary itself.
+    pub(crate) fn cache_entry(&self, id: BuildId) -> Option<PathBuf> {
+        let cache = self.buildid_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        Some(cache?.join(build_id_path(id)))
+    }
+
+    /// The places of the traced machine's file `recorded`. With a symfs, the same path on this
+    /// machine is another system's file, so it counts only if a build ID will check it.
+    pub(crate) fn places(&self, recorded: &Path, will_check: bool) -> Vec<PathBuf> {
+        let mut places = Vec::new();
+        if let Some(symfs) = &self.symfs {
+            places.push(beneath(symfs, recorded));
+            places.extend(recorded.file_name().map(|name| symfs.join(name)));
+        }
+        if recorded.is_absolute() && (will_check || self.symfs.is_none()) {
+            places.push(recorded.into());
+        }
+        places
+    }
+}
+
+/// `path` with `root` as its root folder, which `..` cannot leave.
+fn beneath(root: &Path, path: &Path) -> PathBuf {
+    let mut inside = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => inside.push(name),
+            Component::ParentDir => _ = inside.pop(),
+            _ => {}
+        }
+    }
+    root.join(inside)
+}
+
+fn build_id_path(id: BuildId) -> String {
+    let hex = id.to_string();
+    format!(".build-id/{}/{}", &hex[..2], &hex[2..])
+}
+
+/// What a binary is to the capture, which decides where to look for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    Program,
+    Vdso,
+    Kernel,
+    Module,
+    /// Memory with no file.
+    Anonymous,
+    /// An ELF file at a path on this machine.
+    LocalElf,
+    /// A raw memory image at a path on this machine.
+    LocalRaw,
+}
+
+impl Role {
+    fn fix(self) -> &'static str {
+        match self {
+            Role::Program => "give the traced machine's copy with --symfs or --buildid-dir",
+            Role::Vdso => "give the traced machine's build-ID cache with --buildid-dir",
+            Role::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
+            Role::Module => "give the uncompressed module with --symfs, or record with --kcore",
+            Role::Anonymous => {
+                "use perf inject --jit for a JIT's code, or record with --kcore for the kernel's"
+            }
+            Role::LocalElf | Role::LocalRaw => "check the path",
+        }
+    }
+}
+
+/// A binary that a capture needs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Wanted {
+    pub role: Role,
+    /// As recorded.
+    pub path: PathBuf,
+    pub build_id: Option<BuildId>,
+    pub architecture: Option<Architecture>,
+    pub paths: Arc<CodePaths>,
+}
+
+impl Wanted {
+    /// The first file that fits. If none does, the fault of the first that exists.
+    pub(super) fn find(&self) -> Result<Image, Missing> {
+        let mut cause = if self.role == Role::Anonymous { Cause::NoFile } else { Cause::NotFound };
+        for path in self.candidates() {
+            match self.open(path) {
+                Ok(image) => return Ok(image),
+                Err(fault) if cause == Cause::NotFound => cause = fault,
+                Err(_) => {}
+            }
+        }
+        Err(Missing { cause, wanted: self.build_id, fix: self.role.fix() })
+    }
+
+    fn candidates(&self) -> Vec<PathBuf> {
+        let recorded = |path: &Path| self.paths.places(path, self.build_id.is_some());
+        match self.role {
+            Role::Anonymous => Vec::new(),
+            Role::LocalElf | Role::LocalRaw => vec![self.path.clone()],
+            Role::Vdso => self.cached("vdso"),
+            Role::Program | Role::Module => [self.cached("elf"), recorded(self.file())].concat(),
+            Role::Kernel => match (&self.paths.vmlinux, &self.paths.symfs) {
+                (Some(vmlinux), _) => vec![vmlinux.clone()],
+                (None, None) => self.cached("elf"),
+                (None, Some(symfs)) => {
+                    let usual = ["vmlinux", "boot/vmlinux"].map(|name| symfs.join(name));
+                    [self.cached("elf"), usual.into()].concat()
+                }
+            },
+        }
+    }
+
+    fn cached(&self, name: &str) -> Vec<PathBuf> {
+        let entry = self.build_id.and_then(|id| self.paths.cache_entry(id));
+        Vec::from_iter(entry.map(|entry| if entry.is_file() { entry } else { entry.join(name) }))
+    }
+
+    /// The recorded path, without the mark of a file that was unlinked while it ran, and with a
+    /// compressed module's uncompressed name.
+    fn file(&self) -> &Path {
+        let path = self.path.as_os_str().as_bytes();
+        let suffixes: &[&str] =
+            if self.role == Role::Module { &[".xz", ".gz", ".zst"] } else { &[" (deleted)"] };
+        let plain = suffixes.iter().find_map(|suffix| path.strip_suffix(suffix.as_bytes()));
+        Path::new(OsStr::from_bytes(plain.unwrap_or(path)))
+    }
+
+    fn open(&self, path: PathBuf) -> Result<Image, Cause> {
+        let opened = match self.role {
+            Role::LocalRaw => Image::open_raw(&path),
+            _ => Image::open_elf(&path, Some(self)),
+        };
+        let image = match opened {
+            Ok(image) => image,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                return Err(Cause::NotFound);
+            }
+            Err(error) => return Err(Cause::Unusable { path, reason: error.to_string() }),
+        };
+        if self.role == Role::LocalRaw {
+            Ok(image)
+        } else if self.architecture.is_some_and(|machine| !runs_on(image.architecture(), machine)) {
+            Err(Cause::OtherArchitecture { path, found: image.architecture() })
+        } else if self.build_id.is_some() && image.build_id() != self.build_id {
+            Err(Cause::OtherBuild { path, found: image.build_id() })
+        } else if self.role != Role::LocalElf && lacks_code(&image) {
+            Err(Cause::Unusable { path, reason: "it holds only debug information".into() })
+        } else {
+            Ok(image)
+        }
+    }
+
+    /// The file with the symbols that `image` was stripped of, by build ID or `.gnu_debuglink`.
+    pub(super) fn find_debug_file(&self, image: &Image) -> Option<Image> {
+        let debug_root = Path::new("/usr/lib/debug");
+        let places = |recorded: PathBuf| self.paths.places(&recorded, true);
+        let mut candidates = Vec::new();
+        if let Some(id) = image.build_id() {
+            candidates.extend(self.paths.cache_entry(id).map(|entry| entry.join("debug")));
+            candidates.extend(places(debug_root.join(build_id_path(id) + ".debug")));
+            candidates
+                .extend(places(beneath(debug_root, self.file()).with_added_extension("debug")));
+            candidates.extend(places(beneath(debug_root, self.file())));
+        }
+        let link = image.elf()?.gnu_debuglink().ok().flatten();
+        if let Some(name) =
+            link.and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name())
+        {
+            let beside =
+                |file: &Path| [file.with_file_name(name), file.with_file_name(".debug").join(name)];
+            candidates.extend(beside(image.path()));
+            candidates.extend(beside(self.file()).into_iter().flat_map(places));
+            candidates.extend(places(beneath(debug_root, self.file()).with_file_name(name)));
+        }
+        let fits = |debug: &Image| match image.build_id() {
+            Some(id) => debug.build_id() == Some(id) && debug.bytes().len() != image.bytes().len(),
+            None => link.is_some_and(|(_, crc)| crc == crc32fast::hash(debug.bytes())),
+        };
+        candidates.iter().filter_map(|path| Image::open_elf(path, None).ok()).find(fits)
+    }
+}
+
+fn runs_on(program: Architecture, machine: Architecture) -> bool {
+    use Architecture::{Aarch64, Aarch64_Ilp32, Arm, I386, Unknown, X86_64, X86_64_X32};
+    let family = |architecture| match architecture {
+        Arm | Aarch64_Ilp32 => Aarch64,
+        I386 | X86_64_X32 => X86_64,
+        other => other,
+    };
+    machine == Unknown || family(program) == family(machine)
+}
+
+/// A separate debug file has the build ID and the headers of its program, but none of its code.
+fn lacks_code(image: &Image) -> bool {
+    let has_no_bytes = |file: object::File<'_>| {
+        file.section_by_name(".text").is_some_and(|text| text.file_range().is_none())
+    };
+    image.elf().is_some_and(has_no_bytes)
+}

@@ -1,0 +1,89 @@
+//! Symbols from text files, at run-time addresses: kallsyms, and the maps that JIT compilers write.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use super::Symbol;
+use super::bytes::Bytes;
+use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+
+/// Reads one line. The entry's name is an offset in that line.
+type LineReader = fn(&[u8]) -> Option<Entry>;
+
+/// A list that is read on first use, from the first of some paths that can be read.
+pub(crate) struct SymbolList {
+    paths: Vec<PathBuf>,
+    read_line: LineReader,
+    table: OnceLock<Option<SymbolTable>>,
+}
+
+impl SymbolList {
+    pub fn kallsyms(paths: Vec<PathBuf>) -> Self {
+        Self { paths, read_line: kallsyms_line, table: OnceLock::new() }
+    }
+
+    pub fn jit(paths: Vec<PathBuf>) -> Self {
+        Self { paths, read_line: jit_line, table: OnceLock::new() }
+    }
+
+    pub fn at(&self, address: u64) -> Option<Symbol<'_>> {
+        self.table()?.at(address)
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        self.table()?.address_of(name)
+    }
+
+    fn table(&self) -> Option<&SymbolTable> {
+        let read = || {
+            let text = self.paths.iter().find_map(|path| Bytes::read(path).ok())?;
+            let mut entries = Vec::new();
+            let mut offset = 0;
+            for line in text.split_inclusive(|&byte| byte == b'\n') {
+                let entry = (self.read_line)(line);
+                entries.extend(entry.map(|entry| Entry { name: offset + entry.name, ..entry }));
+                offset += line.len();
+            }
+            Some(SymbolTable::new(entries, text, Vec::new().into()))
+        };
+        self.table.get_or_init(read).as_ref()
+    }
+}
+
+/// `ADDRESS TYPE NAME`, and a tab before the module. Addresses that were hidden read as 0.
+fn kallsyms_line(line: &[u8]) -> Option<Entry> {
+    let (start, rest) = hex_field(line).filter(|&(address, _)| address != 0)?;
+    let &[letter, b' ', first, ..] = rest else { return None };
+    let kind = match letter.to_ascii_uppercase() {
+        _ if first == b'$' => return None,
+        b'T' | b'W' => SymbolKind::Function,
+        b'D' | b'B' => SymbolKind::Object,
+        _ => return None,
+    };
+    let binding = match letter {
+        b'W' => Binding::Weak,
+        b'A'..=b'Z' => Binding::Global,
+        _ => Binding::Local,
+    };
+    Some(Entry { start, end: start, name: line.len() - rest.len() + 2, kind, binding })
+}
+
+/// `START SIZE NAME`.
+fn jit_line(line: &[u8]) -> Option<Entry> {
+    let (start, rest) = hex_field(line)?;
+    let (size, name) = hex_field(rest).filter(|&(size, _)| size != 0)?;
+    Some(Entry {
+        start,
+        end: start.saturating_add(size),
+        name: line.len() - name.len(),
+        kind: SymbolKind::Function,
+        binding: Binding::Global,
+    })
+}
+
+/// The number that `text` starts with, and what follows the space after it.
+fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
+    let space = memchr::memchr(b' ', text)?;
+    let digits = str::from_utf8(&text[..space]).ok()?.trim_start_matches("0x");
+    Some((u64::from_str_radix(digits, 16).ok()?, &text[space + 1..]))
+}
