@@ -1,0 +1,85 @@
+//! Lets units decode in parallel, though time and matching depend on all that came before.
+//!
+//! A unit takes the nearest saved state, and catches up to its own start without making rows.
+//! Units start in order, so that costs at most one pass over the trace, and none on one thread.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hwtrace_plugin_api::{Position, Unit};
+
+use crate::Tlp;
+use crate::stream::{Item, Stream};
+
+/// How many states to keep. A unit that finds none replays its stream from the start.
+const KEPT: usize = 32;
+const CATCH_UP_BATCH: usize = 512;
+
+/// State that follows a stream.
+pub trait Follower: Clone {
+    fn skip(&mut self, tlps: &[Tlp]);
+    /// TLPs are missing.
+    fn skip_gap(&mut self);
+}
+
+struct Checkpoint<F> {
+    source: u32,
+    position: Position,
+    state: F,
+}
+
+pub struct Checkpoints<F> {
+    initial: F,
+    /// Oldest first.
+    saved: Mutex<VecDeque<Checkpoint<F>>>,
+}
+
+impl<F: Follower> Checkpoints<F> {
+    pub fn new(initial: F) -> Self {
+        Self { initial, saved: Mutex::default() }
+    }
+
+    /// The state at the start of `unit`.
+    pub fn resume(&self, stream: &Stream<'_>, unit: &Unit) -> F {
+        // Holding the lock makes other threads build on this work instead of repeating it.
+        let mut saved = self.lock();
+        let nearest = (saved.iter())
+            .filter(|saved| saved.source == unit.source && saved.position <= unit.start)
+            .max_by_key(|saved| saved.position);
+        let (start, mut state) = match nearest {
+            Some(nearest) => (nearest.position, nearest.state.clone()),
+            None => {
+                let queue = stream.chunks[unit.start.chunk as usize].queue;
+                let first = stream.chunks.partition_point(|chunk| chunk.queue < queue);
+                (Position { chunk: first as u64, offset: 0 }, self.initial.clone())
+            }
+        };
+        let mut tlps = Vec::new();
+        stream.walk(&Unit { start, end: unit.start, ..*unit }, CATCH_UP_BATCH, |item, span| {
+            if let Item::Entries = item {
+                stream.format.read(span.bytes, &mut tlps);
+                state.skip(&tlps);
+            } else {
+                state.skip_gap();
+            }
+        });
+        keep(&mut saved, unit.source, unit.start, state.clone());
+        state
+    }
+
+    /// Saves the state at the end of `unit`.
+    pub fn finish(&self, unit: &Unit, state: F) {
+        keep(&mut self.lock(), unit.source, unit.end, state);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Checkpoint<F>>> {
+        self.saved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn keep<F>(saved: &mut VecDeque<Checkpoint<F>>, source: u32, position: Position, state: F) {
+    if saved.len() == KEPT {
+        saved.pop_front();
+    }
+    saved.push_back(Checkpoint { source, position, state });
+}

@@ -1,0 +1,231 @@
+//! Matches requests with their completions, by requester and tag.
+
+use rustc_hash::FxHashMap;
+
+use crate::Tlp;
+use crate::checkpoints::Follower;
+use crate::clock::Clock;
+use crate::names::SUCCESSFUL;
+use crate::settings::Answered;
+
+/// The most requests that can be open at once: every tag of 16 functions.
+const MAX_OPEN: usize = 16 * 1024;
+
+labelled! {
+    /// How a transaction ended.
+    pub enum Outcome {
+        Completed = "completed",
+        /// A completion ended it with another status than success.
+        Failed = "failed",
+        /// The requester gave up on it, and used its tag again.
+        TagReused = "tag_reused",
+        StillOpen = "still_open",
+        /// Its completion may be in trace that was lost.
+        TraceLost = "trace_lost",
+        /// The capture's direction leaves out its completion.
+        NotTraced = "not_traced",
+        /// It came while `MAX_OPEN` others were open, and was not followed.
+        TooMany = "too_many",
+        /// A completion that no traced request was waiting for.
+        NoRequest = "no_request",
+    }
+}
+
+/// A request and its completions.
+#[derive(Clone, Copy)]
+pub struct Transaction {
+    /// The request; or for [`Outcome::NoRequest`], the completion.
+    pub first: Tlp,
+    pub outcome: Outcome,
+    pub started: u64,
+    /// Ticks from the request to whatever ended it.
+    pub elapsed: u64,
+    /// Whether time was in doubt anywhere in between.
+    pub doubtful: bool,
+    /// How many requests were open once it was sent, if its completion is one that is traced.
+    pub outstanding: Option<Outstanding>,
+    pub reply: Option<Reply>,
+    /// The request's place in the stream.
+    sequence: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Outstanding {
+    pub all: u16,
+    /// Those of the same requester.
+    pub own: u16,
+}
+
+/// The completions so far.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub first_latency: u64,
+    pub completions: u32,
+    pub payload_bytes: u32,
+    pub completer: u16,
+    pub status: u8,
+}
+
+#[derive(Clone)]
+pub struct Matcher {
+    answered: Answered,
+    clock: Clock,
+    sequence: u64,
+    /// The place of the last TLP whose time was in doubt.
+    last_doubt: u64,
+    /// By requester and tag.
+    open: FxHashMap<u32, Transaction>,
+    outstanding: u16,
+    outstanding_by_requester: FxHashMap<Option<u32>, u16>,
+}
+
+impl Matcher {
+    pub fn new(answered: Answered) -> Self {
+        Self {
+            answered,
+            clock: Clock::default(),
+            sequence: 0,
+            last_doubt: 0,
+            open: FxHashMap::default(),
+            outstanding: 0,
+            outstanding_by_requester: FxHashMap::default(),
+        }
+    }
+
+    /// Follows `tlps`, and passes on each transaction that they end.
+    pub fn follow(&mut self, tlps: &[Tlp], mut ended: impl FnMut(Transaction)) {
+        for tlp in tlps {
+            self.sequence += 1;
+            if self.clock.advance(tlp).doubt.is_some() {
+                self.last_doubt = self.sequence;
+            }
+            let (Some(requester), Some(tag)) = (tlp.requester(), tlp.tag()) else { continue };
+            let key = requester << 10 | tag;
+            if tlp.kind.is_completion() {
+                self.complete(key, tlp, &mut ended);
+            } else if tlp.kind.is_non_posted() {
+                self.request(key, tlp, &mut ended);
+            }
+        }
+    }
+
+    /// Ends every open transaction, oldest first, because the trace stops.
+    pub fn interrupt(&mut self, outcome: Outcome, mut ended: impl FnMut(Transaction)) {
+        let mut open: Vec<_> = self.open.drain().map(|(_, transaction)| transaction).collect();
+        open.sort_unstable_by_key(|transaction| transaction.sequence);
+        for transaction in open {
+            ended(self.abandon(transaction, outcome));
+        }
+        self.clock.skip_gap();
+    }
+
+    fn request(&mut self, key: u32, tlp: &Tlp, ended: &mut impl FnMut(Transaction)) {
+        if let Some(earlier) = self.open.remove(&key) {
+            ended(self.abandon(earlier, Outcome::TagReused));
+        }
+        if self.open.len() == MAX_OPEN {
+            return ended(self.begin(tlp, Outcome::TooMany));
+        }
+        let mut transaction = self.begin(tlp, Outcome::StillOpen);
+        if self.completion_is_traced(tlp) {
+            let own = self.outstanding_by_requester.entry(tlp.requester()).or_default();
+            *own += 1;
+            self.outstanding += 1;
+            transaction.outstanding = Some(Outstanding { all: self.outstanding, own: *own });
+        }
+        self.open.insert(key, transaction);
+    }
+
+    fn complete(&mut self, key: u32, completion: &Tlp, ended: &mut impl FnMut(Transaction)) {
+        let now = self.clock.now();
+        let Some(transaction) = self.open.get_mut(&key) else {
+            let mut stray = self.begin(completion, Outcome::NoRequest);
+            stray.add(completion, now);
+            return ended(stray);
+        };
+        transaction.add(completion, now);
+        let outcome = if completion.status() != Some(SUCCESSFUL) {
+            Outcome::Failed
+        } else if transaction.first.kind.is_memory_read() && more_follow(completion) {
+            return;
+        } else {
+            Outcome::Completed
+        };
+        if let Some(transaction) = self.open.remove(&key) {
+            ended(self.end(transaction, outcome));
+        }
+    }
+
+    /// Entries do not say which way they went, so the host's requests are known by what they are.
+    fn completion_is_traced(&self, request: &Tlp) -> bool {
+        let Answered::Devices { root_bus } = self.answered else { return true };
+        request.kind.is_memory() && request.requester().is_some_and(|id| id >> 8 != root_bus.into())
+    }
+
+    fn begin(&self, first: &Tlp, outcome: Outcome) -> Transaction {
+        Transaction {
+            first: *first,
+            outcome,
+            started: self.clock.now(),
+            elapsed: 0,
+            doubtful: false,
+            outstanding: None,
+            reply: None,
+            sequence: self.sequence,
+        }
+    }
+
+    fn abandon(&mut self, transaction: Transaction, outcome: Outcome) -> Transaction {
+        let traced = transaction.outstanding.is_some();
+        self.end(transaction, if traced { outcome } else { Outcome::NotTraced })
+    }
+
+    #[inline]
+    fn end(&mut self, transaction: Transaction, outcome: Outcome) -> Transaction {
+        if transaction.outstanding.is_some() {
+            self.outstanding -= 1;
+            let requester = transaction.first.requester();
+            self.outstanding_by_requester.entry(requester).and_modify(|own| *own -= 1);
+        }
+        let elapsed = self.clock.now().wrapping_sub(transaction.started);
+        let doubtful = self.last_doubt > transaction.sequence;
+        Transaction { outcome, elapsed, doubtful, ..transaction }
+    }
+}
+
+impl Transaction {
+    fn add(&mut self, completion: &Tlp, now: u64) {
+        let reply = self.reply.get_or_insert(Reply {
+            first_latency: now.wrapping_sub(self.started),
+            completions: 0,
+            payload_bytes: 0,
+            completer: completion.completer().unwrap_or(0) as u16,
+            status: 0,
+        });
+        let bytes = completion.payload_bytes().unwrap_or(0);
+        reply.completions = reply.completions.saturating_add(1);
+        reply.payload_bytes = reply.payload_bytes.saturating_add(bytes);
+        reply.status = completion.status().unwrap_or(0) as u8;
+    }
+}
+
+/// Whether a successful completion of a memory read leaves bytes for another.
+fn more_follow(completion: &Tlp) -> bool {
+    let (Some(size), Some(due), Some(address)) =
+        (completion.payload_size(), completion.byte_count(), completion.lower_address())
+    else {
+        return false;
+    };
+    // A PCI-X bridge may count only its first completion's own bytes, and says so with BCM.
+    due > size - address % 4 || completion.byte_count_modified() == Some(true)
+}
+
+impl Follower for Matcher {
+    fn skip(&mut self, tlps: &[Tlp]) {
+        self.follow(tlps, drop);
+    }
+
+    fn skip_gap(&mut self) {
+        self.interrupt(Outcome::TraceLost, drop);
+    }
+}

@@ -1,0 +1,196 @@
+//! The `records` table: one row for each TLP.
+
+use hwtrace_plugin_api::{
+    Aggregate, Column, ColumnBuffer, ColumnType as Type, Decoder, Description, Measure, Request,
+    Result, Role, RowWriter, Sink, Slice, Table, Unit, View,
+};
+
+use crate::checkpoints::{Checkpoints, Follower};
+use crate::clock::{Clock, Doubt, Time};
+use crate::names::{ADDRESS_TYPES, FLAGS, Fault, HINTS, MESSAGES, ROUTINGS, STATUSES};
+use crate::stream::{Item, Stream};
+use crate::{Kind, Tlp};
+
+pub const TICKS: Column<'_> =
+    Column::new("ticks", Type::UNSIGNED, "Unwrapped time").role(Role::TICKS).listed();
+pub const TYPE: Column<'_> =
+    Column::new("type", Type::ENUM, "The TLP's type").labels(Kind::LABELS).listed();
+pub const REQUESTER: Column<'_> =
+    Column::new("requester", Type::PCI_ID, "The function that made the request").listed();
+pub const COMPLETER: Column<'_> =
+    Column::new("completer", Type::PCI_ID, "The function that answers").listed();
+pub const TAG: Column<'_> = Column::new("tag", Type::UNSIGNED, "The 10-bit tag").listed();
+pub const ADDRESS: Column<'_> = Column::new("address", Type::HEX, "The bus address").listed();
+pub const PAGE: Column<'_> = Column::new("page", Type::HEX, "A memory request's 4 KiB page");
+pub const REGISTER: Column<'_> =
+    Column::new("register", Type::HEX, "The byte offset in configuration space").listed();
+pub const LENGTH: Column<'_> =
+    Column::new("length", Type::UNSIGNED, "Words carried or asked for").listed();
+pub const STATUS: Column<'_> =
+    Column::new("status", Type::ENUM, "The completion status").labels(STATUSES).listed();
+pub const PAYLOAD_BYTES: Column<'_> =
+    Column::new("payload_bytes", Type::UNSIGNED, "Bytes of data carried").role(Role::BYTES);
+
+/// These come first. Only they depend on earlier TLPs.
+const TIME_COLUMNS: [Column<'_>; 2] = [
+    TICKS,
+    Column::new("time_ambiguous", Type::ENUM, "Why the time since the last TLP may be wrong")
+        .labels(Doubt::LABELS)
+        .listed(),
+];
+
+columns!(Tlp {
+    TYPE => |tlp| Some(tlp.kind),
+    REQUESTER => Tlp::requester,
+    COMPLETER => Tlp::completer,
+    TAG => Tlp::tag,
+    ADDRESS => Tlp::address,
+    PAGE => Tlp::page,
+    REGISTER => Tlp::register,
+    LENGTH => Tlp::length,
+    PAYLOAD_BYTES => Tlp::payload_bytes,
+    Column::new("payload_size", Type::UNSIGNED, "As payload_bytes, but absent where that is 0")
+        .internal() => Tlp::payload_size,
+    Column::new("first_be", Type::HEX, "The first word's byte enables").listed()
+        => Tlp::first_byte_enables,
+    Column::new("last_be", Type::HEX, "The last word's byte enables").listed()
+        => Tlp::last_byte_enables,
+    STATUS => Tlp::status,
+    Column::new("byte_count", Type::UNSIGNED, "Bytes still due, with this completion's").listed()
+        => Tlp::byte_count,
+    Column::new("lower_address", Type::HEX, "Address bits 6:0 of a completion's data").listed()
+        => Tlp::lower_address,
+    Column::new("bcm", Type::BOOL, "Byte count modified") => Tlp::byte_count_modified,
+    Column::new("message", Type::ENUM, "The message code").labels(MESSAGES).listed()
+        => Tlp::message,
+    Column::new("routing", Type::ENUM, "How a message is routed").labels(ROUTINGS).listed()
+        => Tlp::routing,
+    Column::new("destination", Type::PCI_ID, "Where a message routed by ID goes").listed()
+        => Tlp::destination,
+    Column::new("vendor", Type::HEX, "A vendor-defined message's vendor ID").listed()
+        => Tlp::vendor,
+    Column::new("tc", Type::UNSIGNED, "The traffic class").listed() => Tlp::traffic_class,
+    Column::new("no_snoop", Type::BOOL, "The No Snoop attribute") => Tlp::no_snoop,
+    Column::new("relaxed_ordering", Type::BOOL, "The Relaxed Ordering attribute")
+        => Tlp::relaxed_ordering,
+    Column::new("id_ordering", Type::BOOL, "The ID-Based Ordering attribute") => Tlp::id_ordering,
+    Column::new("address_type", Type::ENUM, "The AT field").labels(ADDRESS_TYPES)
+        => Tlp::address_type,
+    Column::new("poisoned", Type::BOOL, "The EP bit") => Tlp::poisoned,
+    Column::new("digest", Type::BOOL, "The TD bit: an ECRC follows") => Tlp::digest,
+    Column::new("hint", Type::ENUM, "The processing hint").labels(HINTS).listed()
+        => Tlp::processing_hint,
+    Column::new("steering_tag", Type::HEX, "The hint's steering tag").listed()
+        => Tlp::steering_tag,
+    Column::new("pasid", Type::UNSIGNED, "The process address space ID").listed() => Tlp::pasid,
+    Column::new("execute", Type::BOOL, "The PASID prefix asks to execute") => Tlp::execute,
+    Column::new("privileged", Type::BOOL, "The PASID prefix asks for privilege")
+        => Tlp::privileged,
+    Column::new("so", Type::BOOL, "The SO bit of a 4DW entry") => Tlp::so,
+    Column::new("flags", Type::FLAGS, "The one-bit fields that are set")
+        .labels(FLAGS).listed().internal() => Tlp::flags,
+    Column::new("error", Type::ENUM, "The failure that it reports, or else its poison")
+        .labels(Fault::LABELS).listed() => Tlp::fault,
+    Column::new("stamp", Type::UNSIGNED, "The entry's time field") => |tlp| Some(tlp.stamp),
+    Column::new("prefix", Type::HEX, "The prefix word") => Tlp::prefix,
+    Column::new("dw0", Type::HEX, "Header word 0, as captured") => |tlp| Some(tlp.words[0]),
+    Column::new("dw1", Type::HEX, "Header word 1") => |tlp| Some(tlp.words[1]),
+    Column::new("dw2", Type::HEX, "Header word 2") => |tlp| Some(tlp.words[2]),
+    Column::new("dw3", Type::HEX, "Header word 3") => |tlp| Some(tlp.words[3]),
+    Column::new("dw0_dw1", Type::HEX, "Words 0 and 1 of an unknown type").listed().internal()
+        => |tlp| unknown_words(tlp, 0),
+    Column::new("dw2_dw3", Type::HEX, "Words 2 and 3 of an unknown type").listed().internal()
+        => |tlp| unknown_words(tlp, 2),
+});
+
+fn unknown_words(tlp: &Tlp, first: usize) -> Option<u64> {
+    let pair = u64::from(tlp.words[first]) << 32 | u64::from(tlp.words[first + 1]);
+    (!tlp.kind.is_known()).then_some(pair)
+}
+
+const MEASURES: &[Measure<'_>] = &[
+    Measure::count("tlps"),
+    Measure::new("payload_bytes", Aggregate::SUM, "payload_bytes"),
+    Measure::count("errors").filter("present(error)"),
+];
+
+const VIEWS: &[View<'_>] = &[
+    View::new("Traffic by type", "type"),
+    View::new("Traffic by requester", "requester,type").limit(20),
+    View::new("Payload sizes", "payload_size").filter("present(payload_size)").limit(12),
+    View::new("Hottest pages", "page").filter("present(page)").limit(10),
+    View::new("Errors", "error,requester,completer")
+        .filter("present(error)")
+        .measures("tlps")
+        .limit(20),
+];
+
+pub fn describe(description: &mut Description<'_>) {
+    description.table(&Table {
+        name: "records".into(),
+        columns: Slice::new(&[&TIME_COLUMNS, COLUMNS].concat()),
+        measures: MEASURES.into(),
+        views: VIEWS.into(),
+        samples: Slice::EMPTY,
+    });
+}
+
+pub struct RecordDecoder<'a> {
+    stream: Stream<'a>,
+    /// `None` if no time column is wanted.
+    clocks: Option<&'a Checkpoints<Clock>>,
+    batch_len: usize,
+    writer: RowWriter<'a>,
+    tlps: Vec<Tlp>,
+    times: Vec<Time>,
+}
+
+impl<'a> RecordDecoder<'a> {
+    pub fn new(stream: Stream<'a>, clocks: &'a Checkpoints<Clock>, request: &Request<'a>) -> Self {
+        let wants_time = request.columns.iter().any(|&column| column < TIME_COLUMNS.len() as u32);
+        Self {
+            stream,
+            clocks: wants_time.then_some(clocks),
+            batch_len: request.batch_len as usize,
+            writer: RowWriter::new(request),
+            tlps: Vec::new(),
+            times: Vec::new(),
+        }
+    }
+}
+
+impl Decoder for RecordDecoder<'_> {
+    fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
+        let Self { stream, clocks, batch_len, writer, tlps, times } = self;
+        let mut clock = clocks.map(|clocks| clocks.resume(stream, unit));
+        stream.walk(unit, *batch_len, |item, span| match item {
+            Item::Entries => {
+                stream.format.read(span.bytes, tlps);
+                if let Some(clock) = &mut clock {
+                    times.clear();
+                    times.extend(tlps.iter().map(|tlp| clock.advance(tlp)));
+                }
+                writer.write(sink, span.chunk, tlps.len(), |column, buffer| {
+                    fill(column, tlps, times, buffer);
+                });
+            }
+            Item::Gap(problem) => {
+                sink.problem(&problem);
+                clock.iter_mut().for_each(Clock::skip_gap);
+            }
+            Item::End => {}
+        });
+        if let Some((clocks, clock)) = clocks.zip(clock) {
+            clocks.finish(unit, clock);
+        }
+        Ok(())
+    }
+}
+
+fn fill(column: usize, tlps: &[Tlp], times: &[Time], buffer: &mut ColumnBuffer) {
+    match column {
+        0 => buffer.fill(times, |time| Some(time.ticks)),
+        1 => buffer.fill(times, |time| time.doubt.map(u64::from)),
+        _ => FILL[column - TIME_COLUMNS.len()](tlps, buffer),
+    }
+}

@@ -1,0 +1,87 @@
+//! The plugin: describes a trace, and picks the decoder for a request.
+
+use hwtrace_plugin_api::{
+    Decoder, Description, Host, Matcher as PmuMatcher, NO_ID, OFFERS_PACKETS, OptionSpec, Plan,
+    Plugin, Product, Request, Result, Session, Source, Str, Trace, Unit, queues,
+};
+
+use crate::checkpoints::Checkpoints;
+use crate::clock::Clock;
+use crate::listing::ListingDecoder;
+use crate::matching::Matcher;
+use crate::raw::{self, RawDecoder};
+use crate::records::{self, RecordDecoder};
+use crate::settings::{self, Settings};
+use crate::stream::Stream;
+use crate::transactions::{self, TransactionDecoder};
+
+const PERF_AUXTRACE_HISI_PTT: u32 = 6;
+
+pub struct HisiPtt;
+
+impl Plugin for HisiPtt {
+    const MATCHER: PmuMatcher<'static> =
+        PmuMatcher::new(&[Str::new("hisi_ptt*")], &[PERF_AUXTRACE_HISI_PTT]);
+    const OPTIONS: &'static [OptionSpec<'static>] = settings::OPTIONS;
+
+    fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
+        let settings = Settings::new(trace)?;
+        let answered = settings.matching().ok().filter(|_| settings.unknown_version.is_none());
+        Ok(Box::new(PttSession {
+            stream: Stream { chunks: trace.chunks.as_slice(), format: settings.format },
+            settings,
+            clocks: Checkpoints::new(Clock::default()),
+            matchers: answered.map(Matcher::new).map(Checkpoints::new),
+        }))
+    }
+}
+
+struct PttSession<'a> {
+    stream: Stream<'a>,
+    settings: Settings,
+    clocks: Checkpoints<Clock>,
+    /// `None` if requests cannot be matched with completions.
+    matchers: Option<Checkpoints<Matcher>>,
+}
+
+impl Session for PttSession<'_> {
+    fn describe(&self, description: &mut Description<'_>) {
+        for queue in queues(self.stream.chunks) {
+            let cpu = self.stream.chunks[queue.start].cpu;
+            description.source(&Source { name: "PTT".into(), cpu, trace_id: NO_ID });
+        }
+        description.offer(OFFERS_PACKETS);
+        self.settings.describe(description);
+        match self.settings.unknown_version {
+            None => records::describe(description),
+            Some(_) => raw::describe(description),
+        }
+        if self.matchers.is_some() {
+            transactions::describe(description);
+        }
+    }
+
+    fn plan(&self, request: &Request<'_>, plan: &mut Plan<'_>) -> Result<()> {
+        for (source, queue) in (0..).zip(queues(self.stream.chunks)) {
+            for unit in Unit::split(self.stream.chunks, queue, source, request.unit_bytes) {
+                plan.unit(&unit);
+            }
+        }
+        Ok(())
+    }
+
+    fn decoder<'a>(&'a self, request: Request<'a>, _: Host<'a>) -> Result<Box<dyn Decoder + 'a>> {
+        let (stream, known) = (self.stream, self.settings.unknown_version.is_none());
+        Ok(match (request.product, request.table, &self.matchers) {
+            (Product::PACKETS, ..) => Box::new(ListingDecoder::new(stream, known, &request)),
+            (Product::RECORDS, 0, _) if known => {
+                Box::new(RecordDecoder::new(stream, &self.clocks, &request))
+            }
+            (Product::RECORDS, 0, _) => Box::new(RawDecoder::new(stream, &request)),
+            (Product::RECORDS, 1, Some(matchers)) => {
+                Box::new(TransactionDecoder::new(stream, matchers, &request))
+            }
+            _ => return Err("a PTT trace decodes only to packets and to its tables".into()),
+        })
+    }
+}

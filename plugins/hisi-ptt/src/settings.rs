@@ -1,0 +1,191 @@
+//! What was traced: the event's terms, the user's options, and what follows from them.
+
+use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Trace};
+
+use crate::Format;
+use crate::entry::bits;
+
+pub const OPTIONS: &[OptionSpec<'_>] = &[
+    OptionSpec::new("format", OptionType::TEXT, "4dw or 8dw, if the entries do not show which"),
+    OptionSpec::new("direction", OptionType::INTEGER, "The direction term of a raw buffer, 0 to 3"),
+    OptionSpec::new(
+        "root_bus",
+        OptionType::INTEGER,
+        "The bus of the traced root ports (default 0)",
+    ),
+];
+
+const TYPES: [&str; 3] = ["posted", "non-posted", "completion"];
+const NON_POSTED_AND_COMPLETION: u32 = 0b110;
+
+/// The terms of a `hisi_ptt` event, from its attr's `config`.
+#[derive(Clone, Copy)]
+struct Terms {
+    filter: u32,
+    direction: u32,
+    types: u32,
+    format: Format,
+}
+
+impl Terms {
+    fn new(config: u64) -> Self {
+        let (low, high) = (config as u32, (config >> 32) as u32);
+        Self {
+            filter: bits(low, 19, 0),
+            direction: bits(low, 23, 20),
+            types: bits(low, 31, 24),
+            format: if bits(high, 3, 0) == 1 { Format::EightDw } else { Format::FourDw },
+        }
+    }
+
+    fn describe_filter(self) -> String {
+        let value = bits(self.filter, 15, 0);
+        let meaning = if bits(self.filter, 19, 19) == 1 {
+            format!("root ports {}", list((0..16).filter(|port| value >> port & 1 == 1)))
+        } else {
+            format!("requester {:02x}:{:02x}.{}", value >> 8, bits(value, 7, 3), value & 7)
+        };
+        format!("{:#07x} ({meaning})", self.filter)
+    }
+
+    fn describe_types(self) -> String {
+        let traced = TYPES.iter().enumerate().filter(|(bit, _)| self.types >> bit & 1 == 1);
+        format!("{} ({})", self.types, list(traced.map(|(_, name)| name)))
+    }
+}
+
+fn list(items: impl Iterator<Item = impl ToString>) -> String {
+    items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Which requests have their completions in a trace of both directions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answered {
+    /// Those from devices. The host's own are traced too, but their completions are not.
+    Devices { root_bus: u8 },
+    /// Those from the host. Devices' requests are not traced, though their completions are.
+    Host,
+}
+
+pub struct Settings {
+    pub format: Format,
+    /// The version word of `AUXTRACE_INFO`. No released perf writes one, so none is known.
+    pub unknown_version: Option<u64>,
+    terms: Option<Terms>,
+    direction: Option<u32>,
+    root_bus: u8,
+}
+
+impl Settings {
+    pub fn new(trace: &Trace<'_>) -> Result<Self> {
+        let terms = trace.config(0).map(Terms::new);
+        let format = match trace.option("format").map(|name| name.text().to_lowercase()) {
+            Some(name) if name == "4dw" => Format::FourDw,
+            Some(name) if name == "8dw" => Format::EightDw,
+            Some(name) => return Err(format!("option format is {name:?}; use 4dw or 8dw").into()),
+            // 4DW is the default term and has no marker, so any sign of 8DW outweighs it.
+            None if terms.is_some_and(|terms| terms.format == Format::EightDw) => Format::EightDw,
+            None => (trace.chunks.iter().find_map(|chunk| Format::detect(&chunk.data)))
+                .unwrap_or(Format::FourDw),
+        };
+        let direction = small_option(trace, "direction", 3)?.map(u32::from);
+        Ok(Self {
+            format,
+            unknown_version: trace.info_words().get(1).copied(),
+            terms,
+            direction: direction.or(terms.map(|terms| terms.direction)),
+            root_bus: small_option(trace, "root_bus", u8::MAX)?.unwrap_or(0),
+        })
+    }
+
+    /// Which requests can be matched with completions, or why none can.
+    pub fn matching(&self) -> Result<Answered, &'static str> {
+        let types = self.terms.map_or(NON_POSTED_AND_COMPLETION, |terms| terms.types);
+        match (self.format, self.direction) {
+            (Format::EightDw, _) => {
+                Err("8DW captures one direction. Record with format=0 and direction=2 or 3")
+            }
+            (_, None) => Err("a raw buffer does not say its direction. Set the direction option"),
+            (_, Some(0 | 1 | 4..)) => {
+                Err("one direction was captured. Record with direction=2 or 3")
+            }
+            _ if types & NON_POSTED_AND_COMPLETION != NON_POSTED_AND_COMPLETION => {
+                Err("the type term leaves one of them out. Record with type=6 or 7")
+            }
+            (_, Some(2)) => Ok(Answered::Devices { root_bus: self.root_bus }),
+            (_, Some(3)) => Ok(Answered::Host),
+        }
+    }
+
+    pub fn describe(&self, description: &mut Description<'_>) {
+        let mut fact = |name: &str, value: String| description.fact(name.into(), (*value).into());
+        if let Some(terms) = self.terms {
+            fact("filter", terms.describe_filter());
+            fact("type", terms.describe_types());
+        }
+        fact("direction", self.describe_direction());
+        match self.terms.map(|terms| terms.format).filter(|&format| format != self.format) {
+            Some(other) => fact("format", format!("{} (the event says {other})", self.format)),
+            None => fact("format", self.format.to_string()),
+        }
+        if let Some(version) = self.unknown_version {
+            fact("version", format!("{version} (unknown)"));
+        }
+        for note in self.notes() {
+            description.note((*note).into());
+        }
+    }
+
+    fn describe_direction(&self) -> String {
+        let Some(direction) = self.direction else { return "unknown".to_owned() };
+        let meaning = match (self.format, direction) {
+            (Format::FourDw, 0) => "inbound",
+            (_, 1) => "outbound",
+            (Format::FourDw, 2) => "outbound, and inbound requests and class B completions",
+            (Format::FourDw, 3) => "outbound, and inbound class A completions",
+            (Format::EightDw, 2) => "inbound requests and class B completions",
+            (Format::EightDw, 3) => "inbound class A completions",
+            _ => "reserved",
+        };
+        format!("{direction} ({meaning})")
+    }
+
+    fn notes(&self) -> Vec<String> {
+        if let Some(version) = self.unknown_version {
+            return vec![format!(
+                "This capture is version {version} of the PTT format, which hwtrace does not \
+                 know. Entries are kept as raw words."
+            )];
+        }
+        let matching = match self.matching() {
+            Err(reason) => {
+                format!("Matching requests with completions is not possible: {reason}.")
+            }
+            Ok(Answered::Devices { root_bus }) => format!(
+                "direction=2 leaves out the completions of the host's own requests (bus \
+                 {root_bus:02x}, configuration and I/O), so those are not counted as unanswered."
+            ),
+            Ok(Answered::Host) => {
+                "direction=3 leaves out devices' requests, so only the host's are matched.".into()
+            }
+        };
+        let mut notes = vec![matching];
+        if self.format == Format::FourDw {
+            notes.push(
+                "4DW time wraps every 2048 ticks, so it is ambiguous wherever the link was idle \
+                 for that long: times and latencies are lower bounds."
+                    .into(),
+            );
+            notes.push("4DW does not carry poison, traffic class, attributes or PASID.".into());
+        }
+        notes
+    }
+}
+
+fn small_option(trace: &Trace<'_>, name: &str, max: u8) -> Result<Option<u8>> {
+    let Some(value) = trace.option(name) else { return Ok(None) };
+    match value.text().parse() {
+        Ok(number) if number <= max => Ok(Some(number)),
+        _ => Err(format!("option {name} is {value}; use 0 to {max}").into()),
+    }
+}

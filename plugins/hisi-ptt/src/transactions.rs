@@ -1,0 +1,136 @@
+//! The `transactions` table: one row for each request that needs a completion, as it ends.
+
+use hwtrace_plugin_api::{
+    Aggregate, Column, ColumnType as Type, Decoder, Description, Measure, Request, Result, Role,
+    RowWriter, Sink, Slice, Table, Unit, View,
+};
+
+use crate::Tlp;
+use crate::checkpoints::Checkpoints;
+use crate::matching::{Matcher, Outcome, Transaction};
+use crate::records::{
+    ADDRESS, COMPLETER, LENGTH, PAGE, PAYLOAD_BYTES, REGISTER, REQUESTER, STATUS, TAG, TICKS, TYPE,
+};
+use crate::stream::{Item, Stream};
+
+columns!(Transaction {
+    TICKS => |row| Some(row.started),
+    TYPE => |row| Some(row.first.kind),
+    REQUESTER => |row| row.first.requester(),
+    COMPLETER => |row| row.reply.map(|reply| reply.completer.into()).or(row.first.completer()),
+    TAG => |row| row.first.tag(),
+    ADDRESS => |row| row.first.address(),
+    PAGE => |row| row.first.page(),
+    REGISTER => |row| row.first.register(),
+    LENGTH => |row| row.first.length(),
+    Column::new("outcome", Type::ENUM, "How it ended").labels(Outcome::LABELS).listed()
+        => |row| Some(row.outcome),
+    Column::new("unanswered", Type::BOOL, "Its tag was reused, or the capture ended, first")
+        => |row| Some(is_unanswered(row)),
+    STATUS => |row| row.reply.map(|reply| reply.status),
+    Column::new("completions", Type::UNSIGNED, "How many completions came").listed()
+        => |row| Some(row.reply.map_or(0, |reply| reply.completions)),
+    PAYLOAD_BYTES => |row| Some(row.reply.map_or(0, |reply| reply.payload_bytes)),
+    Column::new("latency", Type::UNSIGNED, "Ticks to the last completion")
+        .role(Role::LATENCY).listed()
+        => |row| matches!(row.outcome, Outcome::Completed | Outcome::Failed).then_some(row.elapsed),
+    Column::new("first_latency", Type::UNSIGNED, "Ticks to the first completion")
+        => |row| row.reply.filter(|_| row.outcome != Outcome::NoRequest)
+            .map(|reply| reply.first_latency),
+    Column::new("waited", Type::UNSIGNED, "Ticks that an unanswered request was seen open").listed()
+        => |row| is_unanswered(row).then_some(row.elapsed),
+    Column::new("time_ambiguous", Type::BOOL, "Set if a TLP's time was ambiguous meanwhile")
+        .listed() => |row| row.doubtful.then_some(true),
+    Column::new("outstanding", Type::UNSIGNED, "Open requests when it was sent, with itself")
+        .listed() => |row| row.outstanding.map(|open| open.all),
+    Column::new("own_outstanding", Type::UNSIGNED, "Those of them from the same requester")
+        => |row| row.outstanding.map(|open| open.own),
+});
+
+fn is_unanswered(row: &Transaction) -> bool {
+    matches!(row.outcome, Outcome::TagReused | Outcome::StillOpen)
+}
+
+const REQUESTS: &str = "outcome != no_request";
+
+const MEASURES: &[Measure<'_>] = &[
+    Measure::count("transactions"),
+    Measure::count("failed").filter("outcome == failed"),
+    Measure::count("unanswered").filter("unanswered"),
+    Measure::new("latency_p50", Aggregate::P50, "latency"),
+    Measure::new("latency_p90", Aggregate::P90, "latency"),
+    Measure::new("latency_p99", Aggregate::P99, "latency"),
+    Measure::new("latency_max", Aggregate::MAX, "latency"),
+    Measure::new("outstanding_max", Aggregate::MAX, "outstanding"),
+    Measure::new("own_outstanding_max", Aggregate::MAX, "own_outstanding"),
+    Measure::new("waited_max", Aggregate::MAX, "waited"),
+];
+
+const VIEWS: &[View<'_>] = &[
+    View::new("Latency by requester, in ticks", "requester,type")
+        .filter(REQUESTS)
+        .measures(
+            "transactions,latency_p50,latency_p90,latency_p99,latency_max,own_outstanding_max",
+        )
+        .limit(20),
+    View::new("Transactions that did not complete", "outcome,requester")
+        .filter("outcome != completed")
+        .measures("transactions,waited_max")
+        .limit(20),
+];
+
+pub fn describe(description: &mut Description<'_>) {
+    description.table(&Table {
+        name: "transactions".into(),
+        columns: COLUMNS.into(),
+        measures: MEASURES.into(),
+        views: VIEWS.into(),
+        samples: Slice::EMPTY,
+    });
+}
+
+pub struct TransactionDecoder<'a> {
+    stream: Stream<'a>,
+    matchers: &'a Checkpoints<Matcher>,
+    batch_len: usize,
+    writer: RowWriter<'a>,
+    tlps: Vec<Tlp>,
+    ended: Vec<Transaction>,
+}
+
+impl<'a> TransactionDecoder<'a> {
+    pub fn new(
+        stream: Stream<'a>,
+        matchers: &'a Checkpoints<Matcher>,
+        request: &Request<'a>,
+    ) -> Self {
+        let (batch_len, writer) = (request.batch_len as usize, RowWriter::new(request));
+        Self { stream, matchers, batch_len, writer, tlps: Vec::new(), ended: Vec::new() }
+    }
+}
+
+impl Decoder for TransactionDecoder<'_> {
+    fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
+        let Self { stream, matchers, batch_len, writer, tlps, ended } = self;
+        let mut matcher = matchers.resume(stream, unit);
+        stream.walk(unit, *batch_len, |item, span| {
+            ended.clear();
+            match item {
+                Item::Entries => {
+                    stream.format.read(span.bytes, tlps);
+                    matcher.follow(tlps, |row| ended.push(row));
+                }
+                Item::Gap(problem) => {
+                    sink.problem(&problem);
+                    matcher.interrupt(Outcome::TraceLost, |row| ended.push(row));
+                }
+                Item::End => matcher.interrupt(Outcome::StillOpen, |row| ended.push(row)),
+            }
+            writer.write(sink, span.chunk, ended.len(), |column, buffer| {
+                FILL[column](ended, buffer);
+            });
+        });
+        matchers.finish(unit, matcher);
+        Ok(())
+    }
+}
