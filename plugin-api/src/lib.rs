@@ -14,6 +14,7 @@
 #[macro_use]
 mod callbacks;
 
+mod data_source;
 mod decoder;
 mod descriptor;
 mod flow;
@@ -27,6 +28,7 @@ mod trace;
 mod unit;
 mod writer;
 
+pub use data_source::*;
 pub use decoder::*;
 pub use descriptor::*;
 pub use flow::*;

@@ -22,6 +22,11 @@ impl ColumnBuffer {
             (*value, *present) = (field.unwrap_or(0), field.is_some().into());
         }
     }
+
+    /// Gives the value 0 to the rows that have none.
+    pub fn default_to_zero(&mut self) {
+        self.present.fill(1);
+    }
 }
 
 /// Turns records into the columns that the host asked for, and computes no others.

@@ -1,0 +1,149 @@
+//! Decoding units to rows or to a listing.
+
+use std::ops::{Range, RangeInclusive};
+
+use hwtrace_plugin_api::{
+    AUX_COLLISION, AUX_OVERWRITE, AUX_TRUNCATED, Chunk, Decoder, Problem, ProblemKind, Product,
+    Request, Result, RowWriter, Sink, Trace, Unit,
+};
+
+use crate::columns::{Batch, Definition};
+use crate::cpu::{Cpus, cpu_of};
+use crate::listing::Lister;
+use crate::scan::{Loss, Row, Scanner};
+use crate::split::Splitter;
+use crate::tables::{self, Part};
+
+/// At most this many rows are found before they are read, so that their bytes are still in cache.
+const MAX_BATCH_LEN: u64 = 1024;
+
+pub struct SpeDecoder<'a> {
+    trace: &'a Trace<'a>,
+    cpus: &'a Cpus,
+    splitter: Splitter,
+    output: Output<'a>,
+}
+
+enum Output<'a> {
+    Rows(Box<RowReader<'a>>),
+    Packets(Lister),
+}
+
+impl<'a> SpeDecoder<'a> {
+    pub fn new(trace: &'a Trace<'a>, cpus: &'a Cpus, request: &Request<'a>) -> Result<Self> {
+        let batch_len = request.batch_len.clamp(1, MAX_BATCH_LEN) as usize;
+        let output = match request.product {
+            Product::RECORDS => Output::Rows(Box::new(RowReader::new(request, batch_len))),
+            Product::PACKETS => Output::Packets(Lister::new(batch_len)),
+            _ => return Err("SPE holds sampled operations, not instruction flow".into()),
+        };
+        Ok(Self { trace, cpus, splitter: Splitter::default(), output })
+    }
+}
+
+impl Decoder for SpeDecoder<'_> {
+    fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
+        let pieces = unit.pieces(&self.trace.chunks).filter(|(_, bounds)| !bounds.is_empty());
+        for (index, bounds) in pieces {
+            let chunk = &self.trace.chunks[index];
+            let range = self.splitter.records(index, &chunk.data, bounds.clone());
+            match &mut self.output {
+                Output::Rows(reader) => reader.read(sink, self.trace, self.cpus, index, range),
+                Output::Packets(lister) => {
+                    lister.list(sink, index, &chunk.data, range, &self.cpus.kind_of(chunk).model);
+                }
+            }
+            if bounds.end == chunk.data.len() {
+                report_dropped_samples(sink, chunk);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct RowReader<'a> {
+    part: Option<&'static Part>,
+    columns: Vec<Definition>,
+    window: RangeInclusive<u64>,
+    batch_len: usize,
+    scanner: Scanner,
+    rows: Vec<Row>,
+    writer: RowWriter<'a>,
+}
+
+impl<'a> RowReader<'a> {
+    fn new(request: &Request<'a>, batch_len: usize) -> Self {
+        let part = tables::part(request.table);
+        Self {
+            part,
+            columns: tables::definitions(part),
+            window: request.from..=request.until,
+            batch_len,
+            scanner: Scanner::new(),
+            rows: Vec::new(),
+            writer: RowWriter::new(request),
+        }
+    }
+
+    fn read(
+        &mut self,
+        sink: &mut Sink<'_>,
+        trace: &Trace<'_>,
+        cpus: &Cpus,
+        index: usize,
+        mut range: Range<usize>,
+    ) {
+        let chunk = &trace.chunks[index];
+        let (data, clock) = (chunk.data.as_slice(), trace.clock);
+        let (cpu, kind) = (cpu_of(chunk), cpus.kind_of(chunk));
+        while !range.is_empty() {
+            let loss = self.scanner.scan(data, &mut range, self.batch_len, &mut self.rows);
+            let (scanner, rows) = (&self.scanner, &mut self.rows);
+            // Timestamps can go backwards by any amount, so each one is looked at.
+            if self.window != (0..=u64::MAX) {
+                let time = |row| scanner.record(data, row).time(&clock);
+                rows.retain(|&row| time(row).is_none_or(|time| self.window.contains(&time)));
+            }
+            if let Some(part) = self.part {
+                rows.retain(|&row| {
+                    part.classes.contains(&scanner.record(data, row).operation().class)
+                });
+            }
+            let batch = Batch { scanner, data, rows, cpu, kind, clock };
+            self.writer.write(sink, index, rows.len(), |column, buffer| {
+                let Definition { column, fill } = &self.columns[column];
+                fill(&batch, buffer);
+                if self.part.is_some() && tables::defaults_to_zero(column) {
+                    buffer.default_to_zero();
+                }
+            });
+            if let Some(loss) = loss {
+                sink.problem(&problem(chunk, &loss));
+            }
+        }
+    }
+}
+
+fn problem(chunk: &Chunk<'_>, loss: &Loss) -> Problem<'static> {
+    let (kind, detail) = if loss.cut {
+        (ProblemKind::UNSYNCHRONISED, "the trace ends inside a record")
+    } else if loss.bytes.start == 0 && chunk.flags & AUX_OVERWRITE != 0 {
+        (ProblemKind::UNSYNCHRONISED, "a snapshot starts inside a record")
+    } else {
+        (ProblemKind::BAD_PACKET, "a record has a bad packet")
+    };
+    let offset = chunk.file_offset + loss.bytes.start as u64;
+    let problem = Problem::new(kind, detail, offset, loss.bytes.len() as u64);
+    Problem { count: u32::from(!loss.continued), ..problem }
+}
+
+fn report_dropped_samples(sink: &mut Sink<'_>, chunk: &Chunk<'_>) {
+    let causes = [
+        (AUX_TRUNCATED, "the buffer filled up, so records were dropped"),
+        (AUX_COLLISION, "samples collided and were dropped; record with a longer period"),
+    ];
+    let end = chunk.file_offset + chunk.data.len() as u64;
+    for (_, detail) in causes.into_iter().filter(|(flag, _)| chunk.flags & flag != 0) {
+        sink.problem(&Problem::new(ProblemKind::OVERFLOW, detail, end, 0));
+    }
+}

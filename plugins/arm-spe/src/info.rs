@@ -1,0 +1,66 @@
+//! The private words of `PERF_RECORD_AUXTRACE_INFO`.
+
+use hwtrace_plugin_api::Result;
+
+/// Version 1 has no version word, and is known by this size.
+const VERSION_1_WORDS: usize = 2;
+/// Version, header size, PMU type and number of CPUs.
+const HEADER_WORDS: usize = 4;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Info {
+    /// None for a raw buffer.
+    pub version: Option<u64>,
+    pub cpus: Vec<CpuInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuInfo {
+    pub cpu: u64,
+    pub midr: u64,
+    /// The events that the CPU can filter on, and so can report.
+    pub events: u64,
+}
+
+impl Info {
+    pub fn parse(words: &[u64]) -> Result<Self> {
+        let (version, header_words, count) = match *words {
+            [] => return Ok(Self::default()),
+            _ if words.len() == VERSION_1_WORDS => {
+                return Ok(Self { version: Some(1), cpus: Vec::new() });
+            }
+            [version, header_words, _pmu_type, count, ..] => (version, header_words, count),
+            _ => return Err("the SPE info record is cut short in its header".into()),
+        };
+        if version != 2 {
+            return Err(format!("SPE info version {version} is unknown: update hwtrace").into());
+        }
+        let mut rest = (words.get(header_words as usize..))
+            .filter(|_| header_words >= HEADER_WORDS as u64)
+            .ok_or_else(|| {
+                format!("the SPE info record's header size, {header_words}, is wrong")
+            })?;
+        let mut cpus = Vec::new();
+        for block in 0..count {
+            let cpu = CpuInfo::take(&mut rest);
+            cpus.push(cpu.ok_or_else(|| {
+                format!("the SPE info record is cut short after {block} of its {count} CPUs")
+            })?);
+        }
+        Ok(Self { version: Some(version), cpus })
+    }
+}
+
+impl CpuInfo {
+    fn take(words: &mut &[u64]) -> Option<Self> {
+        let (&[_magic, cpu, count], rest) = words.split_first_chunk()?;
+        let (parameters, rest) = rest.split_at_checked(count as usize)?;
+        *words = rest;
+        // MIDR, PMU type, minimum interval and, from later versions of perf, the event filter.
+        Some(Self {
+            cpu,
+            midr: *parameters.first()?,
+            events: parameters.get(3).map_or(0, |&mask| mask),
+        })
+    }
+}

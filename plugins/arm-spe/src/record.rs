@@ -1,0 +1,108 @@
+//! One record, read in place.
+
+use std::hint::select_unpredictable;
+
+use hwtrace_plugin_api::{Clock, Mode};
+
+use crate::event;
+use crate::layout::{Field, Layout};
+use crate::operation::{Class, Link, Operation, flag};
+use crate::packet::{Address, word};
+
+/// perf's `PERF_IP_FLAG_*`.
+mod ip_flag {
+    pub const BRANCH: u64 = 1 << 0;
+    pub const CALL: u64 = 1 << 1;
+    pub const RETURN: u64 = 1 << 2;
+    pub const CONDITIONAL: u64 = 1 << 3;
+    pub const IN_TX: u64 = 1 << 10;
+    pub const BRANCH_MISS: u64 = 1 << 15;
+    pub const NOT_TAKEN: u64 = 1 << 16;
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    data: &'a [u8],
+    start: usize,
+    layout: &'a Layout,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn new(data: &'a [u8], start: usize, layout: &'a Layout) -> Self {
+        Self { data, start, layout }
+    }
+
+    /// A field's payload; 0 if the record lacks it.
+    #[inline]
+    pub fn bits(self, field: Field) -> u64 {
+        let slot = self.layout.slot(field);
+        word(self.data, self.start + slot.offset as usize) & slot.mask
+    }
+
+    #[inline]
+    pub fn has(self, field: Field) -> bool {
+        self.layout.has(field)
+    }
+
+    #[inline]
+    pub fn get(self, field: Field) -> Option<u64> {
+        select_unpredictable(self.has(field), Some(self.bits(field)), None)
+    }
+
+    /// Some part of an address field.
+    #[inline]
+    pub fn address<T: Into<u64>>(self, field: Field, part: impl Fn(Address) -> T) -> Option<u64> {
+        let part = part(Address(self.bits(field))).into();
+        select_unpredictable(self.has(field), Some(part), None)
+    }
+
+    /// The index in the header of an address or a counter.
+    pub fn index(self, field: Field) -> Option<u64> {
+        self.has(field).then_some(self.layout.slot(field).index.into())
+    }
+
+    /// A record with no operation packet reads as a plain one of class "other".
+    #[inline]
+    pub fn operation(self) -> &'static Operation {
+        Operation::of(self.bits(Field::Operation))
+    }
+
+    /// A kernel at EL2 keeps its thread id there, and leaves EL1's register to its guests.
+    #[inline]
+    pub fn context(self) -> Option<u64> {
+        self.get(if self.has(Field::ContextEl2) { Field::ContextEl2 } else { Field::ContextEl1 })
+    }
+
+    /// The time on perf's clock. Some systems write timestamps that are always 0.
+    #[inline]
+    pub fn time(self, clock: &Clock) -> Option<u64> {
+        let counter = self.bits(Field::Timestamp);
+        clock.to_perf_time(counter).filter(|_| counter != 0)
+    }
+
+    #[inline]
+    pub fn mode(self) -> Option<u64> {
+        self.address(Field::Pc, |pc| {
+            if pc.exception_level() == 0 { Mode::USER.0 } else { Mode::KERNEL.0 }
+        })
+    }
+
+    #[inline]
+    pub fn branch_flags(self) -> Option<u64> {
+        let (operation, events) = (self.operation(), self.bits(Field::Events));
+        let when = |condition: bool, flag: u64| u64::from(condition) * flag;
+        let call = operation.link == Some(Link::Call);
+        // As in perf, an indirect branch that is not known to be a call counts as a return.
+        let returns =
+            (operation.link == Some(Link::Return)) | operation.has(flag::INDIRECT) & !call;
+        let flags = ip_flag::BRANCH
+            | when(call, ip_flag::CALL)
+            | when(returns, ip_flag::RETURN)
+            | when(operation.has(flag::CONDITIONAL), ip_flag::CONDITIONAL)
+            | when(events & event::TRANSACTIONAL != 0, ip_flag::IN_TX)
+            | when(events & event::MISPREDICTED != 0, ip_flag::BRANCH_MISS)
+            | when(events & event::NOT_TAKEN != 0, ip_flag::NOT_TAKEN);
+        select_unpredictable(operation.class == Class::Branch, Some(flags), None)
+    }
+}

@@ -1,0 +1,71 @@
+//! Finding where records start in the middle of a chunk.
+//!
+//! SPE has no sync packet, and a payload can look like any header. So we follow every way to frame
+//! the bytes before a bound until they all agree, which proves where a packet starts.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::packet::{MAX_LEN, Packet, packets};
+
+/// How far before a bound to start. Real traces agree within a record or two.
+const LOOK_BACK: usize = 512;
+
+#[derive(Default)]
+pub struct Splitter {
+    /// For each chunk, a packet's start. It keeps data that never agrees from taking square time.
+    known: HashMap<usize, usize>,
+}
+
+impl Splitter {
+    /// The bytes of the records that start within `bounds`, each with the padding before it.
+    pub fn records(&mut self, chunk: usize, data: &[u8], bounds: Range<usize>) -> Range<usize> {
+        match self.first_record(chunk, data, bounds.clone()) {
+            Some(start) => {
+                start..self.first_record(chunk, data, bounds.end..data.len()).unwrap_or(data.len())
+            }
+            None => 0..0,
+        }
+    }
+
+    fn first_record(&mut self, chunk: usize, data: &[u8], within: Range<usize>) -> Option<usize> {
+        if within.is_empty() {
+            return None;
+        }
+        if within.start == 0 {
+            return Some(0);
+        }
+        let known = self.known.entry(chunk).or_default();
+        let fallback = if *known < within.start { *known } else { 0 };
+        for (at, packet) in packets(data, agreed_start(data, within.start).unwrap_or(fallback)) {
+            let end = at + packet.len;
+            if at < within.start {
+                *known = at;
+            }
+            if end >= within.end {
+                break;
+            }
+            if end >= within.start && packet.ends_record() {
+                return Some(end);
+            }
+        }
+        None
+    }
+}
+
+/// An offset shortly before `bound` at which a packet starts, however earlier bytes are framed.
+fn agreed_start(data: &[u8], bound: usize) -> Option<usize> {
+    let Some(from) = bound.checked_sub(LOOK_BACK) else { return Some(0) };
+    // Bit n: some framing has its next packet n bytes on.
+    let mut starts: u32 = (1 << MAX_LEN) - 1;
+    for at in from..bound {
+        if starts == 1 {
+            return Some(at);
+        }
+        if starts & 1 == 1 {
+            starts |= 1 << Packet::at(data, at).len;
+        }
+        starts >>= 1;
+    }
+    None
+}
