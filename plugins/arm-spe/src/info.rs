@@ -64,3 +64,38 @@ impl CpuInfo {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAGIC: u64 = 0x1010_1010_1010_1010;
+
+    #[test]
+    fn version_1_is_known_by_its_size() {
+        assert_eq!(Info::parse(&[2, 1]).unwrap(), Info { version: Some(1), cpus: Vec::new() });
+    }
+
+    #[test]
+    fn version_2_has_sparse_cpus_and_blocks_of_any_length() {
+        let header = [2, 5, 9, 2, 0];
+        let old = [MAGIC, 3, 3, 0xaa, 9, 256];
+        let new = [MAGIC, 70, 5, 0xbb, 9, 256, 0xf0, 0];
+        let cpus = Info::parse(&[&header[..], &old, &new].concat()).unwrap().cpus;
+        let expected = [
+            CpuInfo { cpu: 3, midr: 0xaa, events: 0 },
+            CpuInfo { cpu: 70, midr: 0xbb, events: 0xf0 },
+        ];
+        assert_eq!(cpus, expected);
+    }
+
+    #[test]
+    fn bad_sizes_and_versions_are_named() {
+        let error = |words: &[u64]| Info::parse(words).unwrap_err().to_string();
+        assert!(error(&[2, 4, 9]).contains("header"));
+        assert!(error(&[3, 4, 9, 0]).contains("version 3"));
+        assert!(error(&[2, u64::MAX, 9, 0]).contains("header size"));
+        assert!(error(&[2, 4, 9, u64::MAX, MAGIC, 0, 1, 0xaa]).contains("after 1 of"));
+        assert!(error(&[2, 4, 9, 1, MAGIC, 0, u64::MAX]).contains("after 0 of"));
+    }
+}

@@ -15,6 +15,8 @@ mod listing;
 mod models;
 mod operation;
 mod packet;
+#[cfg(test)]
+mod properties;
 mod raw;
 mod record;
 mod scan;
