@@ -1,0 +1,87 @@
+//! Finds the bytes behind the path that the user gave.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use super::spill::Spill;
+use crate::perf::{Mapping, PerfFile};
+use crate::{Error, Result};
+
+const STDIN: &str = "-";
+/// The two entries of a folder from `perf record --kcore`.
+const DATA: &str = "data";
+const KCORE_DIR: &str = "kcore_dir";
+
+/// What messages call the input.
+pub fn name(path: &Path) -> String {
+    if path == STDIN { "standard input".into() } else { path.display().to_string() }
+}
+
+pub fn is_perf_data(path: &Path) -> bool {
+    let has_magic = |path: &Path| {
+        path.is_file()
+            && File::open(path).and_then(read_magic).is_ok_and(|start| PerfFile::has_magic(&start))
+    };
+    path == STDIN
+        || fs::metadata(path).is_ok_and(|metadata| metadata.file_type().is_fifo())
+        || has_magic(path)
+        || has_magic(&path.join(DATA))
+}
+
+pub fn map_perf_data(path: &Path) -> Result<Mapping> {
+    let unreadable = || Error::io(format!("cannot read {}", name(path)));
+    let refuse = |reason| Err(Error::Input(format!("{} {reason}", name(path))));
+    if path == STDIN {
+        return match io::stdin().is_terminal() {
+            true => {
+                refuse("is a terminal; pipe `perf record -o -` into it, or name a file with -i")
+            }
+            false => spool(io::stdin().lock(), unreadable()),
+        };
+    }
+    let kind = fs::metadata(path).map_err(unreadable())?.file_type();
+    if kind.is_fifo() {
+        spool(File::open(path).map_err(unreadable())?, unreadable())
+    } else if !kind.is_dir() {
+        map_file(path)
+    } else if path.join(DATA).is_file() {
+        map_file(&path.join(DATA))
+    } else {
+        refuse("is a folder with no capture in it; name a perf.data file with -i")
+    }
+}
+
+/// Maps a regular file. Opening anything else could wait for ever.
+pub fn map_file(path: &Path) -> Result<Mapping> {
+    let map = || match fs::metadata(path)?.is_file() {
+        true => Mapping::new(&File::open(path)?),
+        false => Err(io::Error::other("not a regular file")),
+    };
+    map().map_err(Error::io(format_args!("cannot read {}", path.display())))
+}
+
+/// The copy of the kernel in a `--kcore` folder, given the folder or its `data`.
+pub fn kcore_dir(path: &Path) -> Option<PathBuf> {
+    let is_data = path.ends_with(DATA) && path.is_file();
+    let folder = if is_data { path.parent()? } else { path };
+    Some(folder.join(KCORE_DIR)).filter(|kcore_dir| path != STDIN && kcore_dir.is_dir())
+}
+
+fn read_magic(input: impl Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(8);
+    input.take(8).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+/// Copies a pipe to disk, because the maps that a trace needs can come after it.
+fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<Mapping> {
+    let start = read_magic(&mut pipe).map_err(unreadable)?;
+    // Anything else is about to be refused, and might never end.
+    let limit = if PerfFile::has_magic(&start) { u64::MAX } else { 0 };
+    let mut spill = Spill::default();
+    spill.append(start.as_slice())?;
+    spill.append(pipe.take(limit))?;
+    spill.into_mapping()
+}

@@ -1,0 +1,250 @@
+//! Sorts the records about trace bytes by the trace and the AUX buffer that they belong to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hwtrace_plugin_api::{AUX_OVERWRITE, HardwareId, NO_ID};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::pmus::{Info, MAX_TRACES, Pmus};
+use super::ring::{Buffer, Cutter, Ring, Span};
+use super::scan::Origin;
+use super::spill::Spill;
+use super::{AuxTrace, Extent, Owner, Piece, Queue, Source};
+use crate::Result;
+use crate::perf::{Attrs, Body, Mapping, PerfFile, Record, Sample};
+
+/// Where a perf.data's copies are: the first and only of the capture's other files.
+pub const COPIES: Source = Source::File(0);
+
+/// Who wrote a record. Which buffer that means is known only once all records are read.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Writer {
+    attr: usize,
+    id: u64,
+    cpu: u32,
+    tid: u32,
+}
+
+/// What `ID_INDEX` says of a sample id.
+#[derive(Clone, Copy)]
+struct Binding {
+    idx: u32,
+    owner: Owner,
+}
+
+#[derive(Default)]
+pub struct AuxRecords {
+    infos: Vec<Info>,
+    /// The attrs that have shown themselves to be tracing events.
+    tracing: BTreeSet<usize>,
+    bindings: FxHashMap<u64, Binding>,
+    hardware_ids: Vec<(usize, HardwareId)>,
+    /// In file order, each with the index of its writer.
+    spans: Vec<(u32, Span)>,
+    writers: FxHashMap<Writer, u32>,
+    buffers: Vec<(Binding, Buffer)>,
+    samples: Vec<(Writer, Piece)>,
+    copies: Spill,
+}
+
+pub struct Traces {
+    pub traces: Vec<AuxTrace>,
+    /// The file that [`COPIES`] stands for.
+    pub copies: Option<Mapping>,
+    /// Trace that was announced and is not there.
+    pub missing_bytes: u64,
+}
+
+impl Writer {
+    fn new(attr: usize, origin: Origin) -> Self {
+        Self { attr, id: origin.id, cpu: origin.cpu, tid: origin.task.tid }
+    }
+}
+
+impl AuxRecords {
+    /// Takes in a record, if it is about trace bytes.
+    #[inline]
+    pub fn add(&mut self, record: &Record<'_>, body: Body<'_>, origin: Origin, attrs: &Attrs) {
+        match body {
+            Body::Aux(aux) => {
+                let writer = Writer::new(attrs.index_of(record), origin);
+                let next = self.writers.len() as u32;
+                let writer = *self.writers.entry(writer).or_insert(next);
+                self.spans.push((writer, Span::new(aux, origin)));
+            }
+            Body::Auxtrace(header) => {
+                let owner = Owner::new(header.cpu.get(), header.tid.get());
+                let start = record.offset as usize + record.bytes.len();
+                let buffer = Buffer {
+                    position: header.offset.get(),
+                    bytes: Extent::new(Source::PerfData, start, record.payload.len()),
+                    spans_before: self.spans.len(),
+                };
+                if !record.payload.is_empty() {
+                    self.buffers.push((Binding { idx: header.idx.get(), owner }, buffer));
+                }
+            }
+            Body::AuxtraceInfo { kind, private } => {
+                let info = Info { kind, private: private.into() };
+                if self.infos.len() < MAX_TRACES && !self.infos.contains(&info) {
+                    self.infos.push(info);
+                }
+            }
+            Body::AuxOutputHwId(id) => {
+                let hardware_id = HardwareId { id, cpu: origin.cpu, tid: origin.task.tid };
+                self.hardware_ids.push((attrs.index_of(record), hardware_id));
+            }
+            Body::ItraceStart(_) => drop(self.tracing.insert(attrs.index_of(record))),
+            Body::IdIndex(entries) => self.bindings.extend(entries.iter().map(|entry| {
+                let owner = Owner::new(entry.cpu.get() as u32, entry.tid.get() as u32);
+                (entry.id.get(), Binding { idx: entry.idx.get() as u32, owner })
+            })),
+            _ => {}
+        }
+    }
+
+    /// Takes in the trace that a sample carries.
+    pub fn add_sample(
+        &mut self,
+        record: &Record<'_>,
+        sample: &Sample<'_>,
+        attr: usize,
+    ) -> Result<()> {
+        let Some(data) = sample.aux.filter(|data| !data.is_empty()) else { return Ok(()) };
+        let bytes = if record.was_compressed {
+            let copy = Extent::new(COPIES, self.copies.position(), data.len());
+            self.copies.append(data)?;
+            Extent { file_offset: record.offset, ..copy }
+        } else {
+            let within_record = data.as_ptr().addr() - record.bytes.as_ptr().addr();
+            Extent::new(Source::PerfData, record.offset as usize + within_record, data.len())
+        };
+        let origin = Origin::from(sample.origin);
+        let flags = AUX_OVERWRITE as u32;
+        let piece = Piece { bytes, time: origin.time, flags, closing_cpu: origin.cpu };
+        self.samples.push((Writer::new(attr, origin), piece));
+        Ok(())
+    }
+
+    /// `lacks_records` says that some AUX records may be missing.
+    pub fn into_traces(mut self, perf: &PerfFile, lacks_records: bool) -> Result<Traces> {
+        if self.infos.is_empty() && self.buffers.is_empty() && self.samples.is_empty() {
+            return Ok(Traces { traces: Vec::new(), copies: None, missing_bytes: 0 });
+        }
+        self.tracing.extend(self.writers.keys().map(|writer| writer.attr));
+        self.tracing.extend(self.hardware_ids.iter().map(|&(attr, _)| attr));
+        let mut pmus = Pmus::new(perf, std::mem::take(&mut self.infos), &self.tracing);
+
+        let mut queues = self.rings(&pmus, perf.attrs());
+        let mut cutter = Cutter::new(perf.bytes(), &mut self.copies, lacks_records);
+        queues.sort_by_key(|(_, ring)| ring.idx);
+        for ((trace, owner), ring) in queues {
+            let pieces = cutter.cut(ring)?;
+            if !pieces.is_empty() {
+                pmus.traces[trace].queues.push(Queue { owner, pieces });
+            }
+        }
+        let missing_bytes = cutter.missing_bytes;
+
+        for ((trace, owner), pieces) in self.sampled_queues(&pmus) {
+            pmus.traces[trace].queues.push(Queue { owner, pieces });
+        }
+        for &(attr, id) in &self.hardware_ids {
+            let trace = pmus.trace_of(attr);
+            pmus.traces[trace].hardware_ids.push(id);
+        }
+        let copies =
+            (self.copies.position() > 0).then(|| self.copies.into_mapping()).transpose()?;
+        Ok(Traces { traces: pmus.traces, copies, missing_bytes })
+    }
+
+    fn sampled_queues(&self, pmus: &Pmus) -> BTreeMap<RingKey, Vec<Piece>> {
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for &(writer, piece) in &self.samples {
+            let bound = self.bindings.get(&writer.id).map(|binding| binding.owner);
+            let owner = bound.unwrap_or(Owner::new(writer.cpu, writer.tid));
+            queues.entry((pmus.trace_of(writer.attr), owner)).or_default().push(piece);
+        }
+        queues
+    }
+
+    /// Brings together the AUX records and the AUXTRACE buffers of each ring.
+    fn rings(&mut self, pmus: &Pmus, attrs: &Attrs) -> Vec<(RingKey, Ring)> {
+        let owners: FxHashSet<Owner> = self.buffers.iter().map(|(to, _)| to.owner).collect();
+        let mut keys = vec![(0, Owner::Cpu(0)); self.writers.len()];
+        for (writer, &index) in &self.writers {
+            keys[index as usize] = (pmus.trace_of(writer.attr), self.owner_of(writer, &owners));
+        }
+        let traces = self.traces_of_buffers(pmus, attrs, &keys);
+
+        let mut rings = BTreeMap::<RingKey, Ring>::new();
+        let mut buffers = std::mem::take(&mut self.buffers).into_iter().zip(traces).peekable();
+        let mut spans = std::mem::take(&mut self.spans).into_iter();
+        for seen in 0.. {
+            while let Some(((to, buffer), trace)) =
+                buffers.next_if(|((_, buffer), _)| buffer.spans_before == seen)
+            {
+                let ring = rings.entry((trace, to.owner)).or_default();
+                ring.idx = to.idx;
+                ring.buffers.push(Buffer { spans_before: ring.spans.len(), ..buffer });
+            }
+            let Some((writer, span)) = spans.next() else { break };
+            rings.entry(keys[writer as usize]).or_default().spans.push(span);
+        }
+        rings.into_iter().collect()
+    }
+
+    /// Which of the buffers' `owners` a writer's records are about. A per-thread record may name
+    /// a CPU too, and an uncore PMU may write from another CPU than the one its buffer is bound to.
+    fn owner_of(&self, writer: &Writer, owners: &FxHashSet<Owner>) -> Owner {
+        let bound = self.bindings.get(&writer.id).map(|binding| binding.owner);
+        let named = bound.into_iter().chain([Owner::Cpu(writer.cpu), Owner::Thread(writer.tid)]);
+        let is_not_ruled_out = |owner: &Owner| match *owner {
+            Owner::Cpu(_) => writer.cpu == NO_ID,
+            Owner::Thread(tid) => writer.tid == NO_ID || tid == NO_ID,
+        };
+        let only = owners.iter().next().copied().filter(|_| owners.len() == 1);
+        (named.into_iter().find(|owner| owners.contains(owner)))
+            .or(only.filter(is_not_ruled_out))
+            .unwrap_or(Owner::new(writer.cpu, writer.tid))
+    }
+
+    /// The trace of each buffer. An AUXTRACE record has no sample id, so where a capture has
+    /// several traces this goes by `ID_INDEX`, or else by the AUX record that the buffer starts with.
+    fn traces_of_buffers(&self, pmus: &Pmus, attrs: &Attrs, keys: &[RingKey]) -> Vec<usize> {
+        if pmus.traces.len() == 1 {
+            return vec![0; self.buffers.len()];
+        }
+        // `None` where traces share an index.
+        let mut indexed = FxHashMap::<(u32, Owner), Option<usize>>::default();
+        for &attr in self.tracing.iter().filter(|&&attr| attr < attrs.len()) {
+            let trace = Some(pmus.trace_of(attr));
+            for to in attrs[attr].ids.iter().filter_map(|id| self.bindings.get(id)) {
+                let known = indexed.entry((to.idx, to.owner)).or_insert(trace);
+                *known = known.filter(|_| *known == trace);
+            }
+        }
+        let mut announced = BTreeMap::new();
+        for (order, (writer, span)) in self.spans.iter().enumerate() {
+            let (trace, owner) = keys[*writer as usize];
+            if span.start < span.end {
+                announced.insert((owner, span.start, order), trace);
+            }
+        }
+        let mut latest: FxHashMap<Owner, usize> =
+            keys.iter().map(|&(trace, owner)| (owner, trace)).collect();
+        let trace_of = |(to, buffer): &(Binding, Buffer)| {
+            let key = |order| (to.owner, buffer.position, order);
+            let first_unclaimed = announced.range(key(0)..key(usize::MAX)).next().map(|(k, _)| *k);
+            let claimed = first_unclaimed.and_then(|key| announced.remove(&key));
+            let latest = latest.entry(to.owner).or_default();
+            let indexed = indexed.get(&(to.idx, to.owner)).copied().flatten();
+            *latest = indexed.or(claimed).unwrap_or(*latest);
+            *latest
+        };
+        self.buffers.iter().map(trace_of).collect()
+    }
+}
+
+/// A ring is known by its trace and its owner.
+type RingKey = (usize, Owner);

@@ -1,0 +1,238 @@
+//! Cuts what was copied out of one AUX ring buffer into the stretches that the hardware wrote.
+//!
+//! The kernel counts the bytes that pass through a ring. An AUX record gives the positions of one
+//! stretch, and an AUXTRACE record holds the bytes from some position on.
+
+use hwtrace_plugin_api::{
+    AUX_COLLISION, AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED, NO_ID, NO_TIME,
+};
+
+use super::queues::COPIES;
+use super::scan::Origin;
+use super::spill::Spill;
+use super::{Extent, Piece};
+use crate::Result;
+use crate::perf::{Mapping, layout};
+
+/// The recorder pads a buffer with fewer zeros than this.
+const ALIGNMENT: u64 = 8;
+/// The flags that hold for a whole ring: its mode, and the PMU's format.
+const RING_FLAGS: u32 = AUX_OVERWRITE as u32 | 0xff00;
+
+/// An AUX record.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+    time: u64,
+    flags: u32,
+    cpu: u32,
+}
+
+impl Span {
+    pub fn new(aux: &layout::Aux, origin: Origin) -> Self {
+        let (offset, size, flags) = (aux.aux_offset.get(), aux.aux_size.get(), aux.flags.get());
+        let (start, end) = match flags & AUX_OVERWRITE {
+            0 => (offset, offset.saturating_add(size)),
+            _ => (offset.saturating_sub(size), offset),
+        };
+        Self { start, end, time: origin.time, flags: flags as u32, cpu: origin.cpu }
+    }
+
+    fn is_snapshot(&self) -> bool {
+        self.flags & AUX_OVERWRITE as u32 != 0
+    }
+
+    fn piece(&self, bytes: Extent) -> Piece {
+        Piece { bytes, time: self.time, flags: self.flags, closing_cpu: self.cpu }
+    }
+}
+
+/// An AUXTRACE record.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub position: u64,
+    pub bytes: Extent,
+    /// How many AUX records come before it in the file.
+    pub spans_before: usize,
+}
+
+impl Buffer {
+    fn end(&self) -> u64 {
+        self.position.saturating_add(self.bytes.len as u64)
+    }
+
+    /// The bytes that the buffer has between two positions.
+    fn between(&self, start: u64, end: u64) -> Self {
+        let position = start.clamp(self.position, self.end());
+        let len = end.clamp(position, self.end()) - position;
+        let bytes = self.bytes.part((position - self.position) as usize, len as usize);
+        Self { position, bytes, ..*self }
+    }
+}
+
+/// One ring's records, in file order.
+#[derive(Default)]
+pub struct Ring {
+    pub idx: u32,
+    pub spans: Vec<Span>,
+    pub buffers: Vec<Buffer>,
+}
+
+impl Ring {
+    /// Whether positions only rise. In snapshot mode some PMUs start again at each lap instead.
+    fn counts_upwards(&self) -> bool {
+        let snapshots =
+            self.spans.iter().filter(|span| span.is_snapshot() && span.start < span.end);
+        !self.spans.is_empty() && snapshots.is_sorted_by_key(|span| span.end)
+    }
+
+    /// A piece for bytes that no AUX record describes.
+    fn undescribed(&self, bytes: Extent, time: u64) -> Piece {
+        let flags = self.spans.last().map_or(0, |span| span.flags & RING_FLAGS);
+        Piece { bytes, time, flags, closing_cpu: NO_ID }
+    }
+}
+
+pub struct Cutter<'a> {
+    file: &'a Mapping,
+    copies: &'a mut Spill,
+    /// Whether bytes between AUX records are trace whose record is lost, rather than padding.
+    keeps_gaps: bool,
+    pub missing_bytes: u64,
+}
+
+impl<'a> Cutter<'a> {
+    pub fn new(file: &'a Mapping, copies: &'a mut Spill, keeps_gaps: bool) -> Self {
+        Self { file, copies, keeps_gaps, missing_bytes: 0 }
+    }
+
+    pub fn cut(&mut self, mut ring: Ring) -> Result<Vec<Piece>> {
+        if !ring.counts_upwards() {
+            return Ok(self.cut_at_buffers(&ring));
+        }
+        ring.spans.sort_by_key(|span| span.start);
+        ring.buffers.sort_by_key(|buffer| buffer.position);
+        let buffers = without_repeats(&ring.buffers, |_, _| true);
+
+        let mut pieces = Vec::<Piece>::with_capacity(ring.spans.len());
+        let mut done = 0;
+        for span in &ring.spans {
+            let start = span.start.max(done);
+            if start < span.end {
+                let gaps = self.gaps(&buffers, done, start);
+                pieces.extend(gaps.map(|bytes| ring.undescribed(bytes, span.time)));
+                self.cut_span(&Span { start, ..*span }, &buffers, &mut pieces)?;
+                done = span.end;
+            } else if let Some(last) = pieces.last_mut() {
+                // An empty record can still say that trace was lost.
+                last.flags |= span.flags & (AUX_TRUNCATED | AUX_COLLISION) as u32;
+            }
+        }
+        let gaps = self.gaps(&buffers, done, u64::MAX);
+        pieces.extend(gaps.map(|bytes| ring.undescribed(bytes, NO_TIME)));
+        Ok(pieces)
+    }
+
+    /// The trace between two AUX records.
+    fn gaps(&self, buffers: &[Buffer], start: u64, end: u64) -> impl Iterator<Item = Extent> {
+        let buffers = if start < end { overlapping(buffers, start, end) } else { &[] };
+        buffers.iter().filter_map(move |buffer| {
+            let gap = buffer.between(start, end).bytes;
+            (gap == buffer.bytes || self.keeps_gaps && gap.len as u64 >= ALIGNMENT).then_some(gap)
+        })
+    }
+
+    /// Adds the bytes of one AUX record: one piece, unless some in the middle are gone.
+    fn cut_span(&mut self, span: &Span, buffers: &[Buffer], pieces: &mut Vec<Piece>) -> Result<()> {
+        let mut missing = span.end - span.start;
+        let buffers = overlapping(buffers, span.start, span.end);
+        for run in buffers.chunk_by(|first, second| first.end() == second.position) {
+            let mut piece = span.piece(self.join(run, span)?);
+            if run[0].position > span.start {
+                piece.flags |= AUX_OVERWRITE as u32;
+            }
+            if run[run.len() - 1].end() < span.end {
+                piece.flags |= AUX_PARTIAL as u32;
+            }
+            missing -= piece.bytes.len as u64;
+            pieces.push(piece);
+        }
+        // A snapshot keeps only the latest bytes, by design.
+        if !span.is_snapshot() {
+            self.missing_bytes = self.missing_bytes.saturating_add(missing);
+        }
+        Ok(())
+    }
+
+    /// What `run`, buffers that follow each other without a gap, holds of `span`.
+    fn join(&mut self, run: &[Buffer], span: &Span) -> Result<Extent> {
+        let part = |buffer: &Buffer| buffer.between(span.start, span.end).bytes;
+        if let [only] = run {
+            return Ok(part(only));
+        }
+        let start = self.copies.position();
+        for step in run.iter().flat_map(|buffer| part(buffer).of(self.file).chunks(STEP)) {
+            self.copies.append(step)?;
+            self.file.release(step);
+        }
+        let copy = Extent::new(COPIES, start, self.copies.position() - start);
+        Ok(Extent { file_offset: part(&run[0]).file_offset, ..copy })
+    }
+
+    /// One piece for each buffer, where positions cannot place the AUX records. They cannot prove
+    /// that a buffer repeats the one before, either, so the bytes have to.
+    fn cut_at_buffers(&self, ring: &Ring) -> Vec<Piece> {
+        let is_repeat = |old: Extent, new: Extent| {
+            let steps = old.of(self.file).chunks(STEP).zip(new.of(self.file).chunks(STEP));
+            steps.into_iter().all(|(old, new)| {
+                let is_same = old == new;
+                self.file.release(old);
+                self.file.release(new);
+                is_same
+            })
+        };
+        let piece = |buffer: &Buffer| {
+            let latest = ring.spans[..buffer.spans_before].last();
+            ring.undescribed(buffer.bytes, latest.map_or(NO_TIME, |span| span.time))
+        };
+        without_repeats(&ring.buffers, is_repeat).iter().map(piece).collect()
+    }
+}
+
+/// How many trace bytes are in memory at a time, in the rare cases where they must be read.
+const STEP: usize = 4 << 20;
+
+/// The buffers that have bytes between two positions. They must be sorted and apart.
+fn overlapping(buffers: &[Buffer], start: u64, end: u64) -> &[Buffer] {
+    let buffers = &buffers[buffers.partition_point(|buffer| buffer.end() <= start)..];
+    &buffers[..buffers.iter().take_while(|buffer| buffer.position < end).count()]
+}
+
+/// Trims each buffer's padding, and the start that it shares with the end of the buffer before.
+fn without_repeats(buffers: &[Buffer], is_repeat: impl Fn(Extent, Extent) -> bool) -> Vec<Buffer> {
+    let mut kept = Vec::<Buffer>::with_capacity(buffers.len());
+    let mut previous: Option<Buffer> = None;
+    for &buffer in buffers {
+        let mut fresh = buffer;
+        if let Some((previous, last)) = previous.zip(kept.last_mut())
+            && buffer.position < previous.end()
+        {
+            // The last bytes of the previous buffer may be padding, so they are taken from this one.
+            let sure_end = previous.end().saturating_sub(ALIGNMENT - 1).max(last.position);
+            let seam = sure_end.max(buffer.position);
+            let old = previous.between(buffer.position, seam).bytes;
+            if is_repeat(old, buffer.between(buffer.position, seam).bytes) {
+                if buffer.end() <= previous.end() {
+                    continue;
+                }
+                *last = last.between(last.position, seam);
+                fresh = buffer.between(seam, buffer.end());
+            }
+        }
+        kept.push(fresh);
+        previous = Some(buffer);
+    }
+    kept.retain(|buffer| buffer.position < buffer.end());
+    kept
+}

@@ -1,0 +1,105 @@
+//! Walks the records of a file.
+
+use super::cursor::{Cursor, Malformed, Parsed};
+use super::inflate::Inflater;
+use super::layout::record;
+use super::{Mapping, Record};
+
+/// How far the walk goes before it gives back the pages behind it.
+const RELEASE_STEP: u64 = 16 << 20;
+
+/// The records in file order. A compressed record is followed by those that it holds.
+///
+/// This is no `Iterator`, because a decompressed record lasts only until the next is read.
+pub struct Records<'a> {
+    file: &'a Mapping,
+    data: Cursor<'a>,
+    released: u64,
+    inflation: Inflation<'a>,
+    /// What to report once the record in hand has been used.
+    pending: Option<Malformed>,
+}
+
+enum Inflation<'a> {
+    NotNeededYet,
+    Running(Box<Inflater<'a>>),
+    /// The stream is damaged or over.
+    Stopped,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(file: &'a Mapping, data: Cursor<'a>) -> Self {
+        let released = data.offset;
+        Self { file, data, released, inflation: Inflation::NotNeededYet, pending: None }
+    }
+
+    /// The next record, or the damage in its place. After damage, whatever can still be read
+    /// follows: a broken zstd stream, for one, does not take the plain records with it.
+    #[inline]
+    pub fn next_record(&mut self) -> Option<Result<Record<'_>, Malformed>> {
+        if let Some(damage) = self.pending.take() {
+            return Some(Err(damage));
+        }
+        match self.has_inflated_record() {
+            Err(damage) => Some(Err(damage)),
+            Ok(true) => match &mut self.inflation {
+                Inflation::Running(inflater) => Some(inflater.take_record()),
+                _ => None,
+            },
+            Ok(false) => {
+                let record = self.next_stored()?;
+                if let Ok(record) = &record
+                    && matches!(record.kind, record::COMPRESSED | record::COMPRESSED2)
+                    && let Err(damage) = self.inflate(record)
+                {
+                    (self.inflation, self.pending) = (Inflation::Stopped, Some(damage));
+                }
+                Some(record)
+            }
+        }
+    }
+
+    /// The next record as it is stored, without looking into compressed ones.
+    #[inline]
+    pub(super) fn next_stored(&mut self) -> Option<Parsed<Record<'a>>> {
+        if self.data.rest.is_empty() {
+            return None;
+        }
+        if self.data.offset - self.released >= RELEASE_STEP {
+            self.file.release(&self.file[self.released as usize..self.data.offset as usize]);
+            self.released = self.data.offset;
+        }
+        Some(self.read_stored().inspect_err(|_| self.data.rest = &[]))
+    }
+
+    #[inline]
+    fn read_stored(&mut self) -> Parsed<Record<'a>> {
+        let record = Record::read(&mut self.data)?;
+        let payload = self.data.bytes(record.payload_size()?, "a record's payload");
+        let payload = payload.unwrap_or_else(|damage| {
+            self.pending = Some(damage);
+            std::mem::take(&mut self.data.rest)
+        });
+        Ok(Record { payload, ..record })
+    }
+
+    #[inline]
+    fn has_inflated_record(&mut self) -> Parsed<bool> {
+        let Inflation::Running(inflater) = &mut self.inflation else { return Ok(false) };
+        let ready = match inflater.has_record() {
+            Ok(false) if self.data.rest.is_empty() => inflater.finish().map(|()| false),
+            ready => ready,
+        };
+        ready.inspect_err(|_| self.inflation = Inflation::Stopped)
+    }
+
+    fn inflate(&mut self, container: &Record<'a>) -> Parsed<()> {
+        if let Inflation::NotNeededYet = self.inflation {
+            self.inflation = Inflation::Running(Box::new(Inflater::new(container.offset)?));
+        }
+        match &mut self.inflation {
+            Inflation::Running(inflater) => inflater.feed(container),
+            _ => Ok(()),
+        }
+    }
+}
