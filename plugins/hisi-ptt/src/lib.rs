@@ -17,6 +17,8 @@ mod records;
 mod session;
 mod settings;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tlp;
 mod transactions;
 
