@@ -5,9 +5,14 @@
 
 pub mod assembler;
 pub mod bytes;
+pub mod coresight;
 mod elf;
 mod harness;
 pub mod perf;
+pub mod ptt;
+mod random;
+pub mod spe;
 
 pub use elf::{Elf, Symbol};
 pub use harness::*;
+pub use random::Random;

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::{Args, Run, binary, plugin_dir};
 use crate::Elf;
-use crate::perf::Mapping;
+use crate::perf::{Mapping, PerfData};
 
 /// Whether the plugins are loaded from files, and the other options of each way to run.
 const PATHS: [(bool, &str); 4] = [
@@ -69,6 +69,13 @@ impl Case {
     pub fn install(&self, path: &str, elf: &Elf) -> Mapping {
         self.write(format!("symfs{path}"), elf.to_bytes());
         elf.mapping(path)
+    }
+
+    /// Finishes a capture in which `prog` runs `/prog` from time 1 and leaves one AUX record.
+    pub fn capture(&self, mut perf: PerfData, program: &Elf, aux: &[u8], flags: u64) {
+        perf.time(1).exec("prog").mmap(&self.install("/prog", program)).itrace_start();
+        perf.time(1_000_000).trace(aux, flags);
+        perf.finish().expect("cannot write the capture");
     }
 
     /// Any program, set to run here with none of the user's settings.

@@ -49,7 +49,7 @@ pub struct PerfData {
 impl PerfData {
     pub(super) fn create(header: Header, path: &Path) -> io::Result<Self> {
         let mut perf = Self {
-            stamp: Stamp { pid: 1000, tid: 1000, cpu: 0, time: 1000 },
+            stamp: Stamp { pid: 1000, tid: 1000, cpu: 0, time: 1 },
             header,
             aux_event: 0,
             rings: HashMap::new(),

@@ -1,0 +1,80 @@
+//! Modelled PCIe traffic: endpoints write to memory and read from it, and each read is completed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{Format, Tlp};
+use crate::Random;
+
+const REQUESTERS: [u16; 3] = [0x0100, 0x0101, 0x8200];
+const LENGTHS: [u16; 5] = [1, 4, 16, 32, 64];
+const OUTSTANDING_READS: usize = 24;
+/// The driver hands over the trace in buffers of 4 MiB.
+const ENTRIES_PER_BUFFER: usize = (4 << 20) / 32;
+
+/// What the model has sent, counted apart from the encoding.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TrafficTruth {
+    pub tlps: u64,
+    pub payload_bytes: u64,
+    pub types: BTreeMap<&'static str, u64>,
+}
+
+/// An endless, seeded stream of TLPs.
+pub struct Traffic {
+    pub truth: TrafficTruth,
+    random: Random,
+    reads: VecDeque<Tlp>,
+    next_tag: u8,
+    time: u32,
+}
+
+impl Traffic {
+    pub fn new(seed: u64) -> Self {
+        let (truth, reads) = Default::default();
+        Self { truth, random: Random::new(seed), reads, next_tag: 0, time: 0 }
+    }
+
+    /// Writes a capture of the next `count` TLPs.
+    pub fn record(&mut self, format: Format, count: usize, path: &Path) -> io::Result<()> {
+        let mut perf = format.create(path)?;
+        for done in (0..count).step_by(ENTRIES_PER_BUFFER) {
+            let tlps: Vec<Tlp> = self.take(ENTRIES_PER_BUFFER.min(count - done)).collect();
+            perf.time(1000 + u64::from(self.time)).trace(&format.encode(&tlps), 0).finished_round();
+        }
+        perf.finish()
+    }
+
+    fn choose(&mut self) -> (&'static str, Tlp) {
+        let answer = self.reads.len() == OUTSTANDING_READS || self.random.one_in(3);
+        if let Some(read) = self.reads.pop_front_if(|_| answer) {
+            return ("CplD", read.completion(0));
+        }
+        let (requester, length) = (*self.random.pick(&REQUESTERS), *self.random.pick(&LENGTHS));
+        let base = if self.random.one_in(8) { 0x8000_0000 } else { 0x20_0000_0000 };
+        let address = base + 256 * self.random.below(1 << 18);
+        if self.random.one_in(2) {
+            return ("MWr", Tlp::write(requester, address, length));
+        }
+        self.next_tag = self.next_tag.wrapping_add(1);
+        let read = Tlp::read(requester, self.next_tag.into(), address, length);
+        self.reads.push_back(read);
+        ("MRd", read)
+    }
+}
+
+impl Iterator for Traffic {
+    type Item = Tlp;
+
+    fn next(&mut self) -> Option<Tlp> {
+        let (name, tlp) = self.choose();
+        self.time = self.time.wrapping_add(1 + self.random.below(32) as u32);
+        self.truth.tlps += 1;
+        self.truth.payload_bytes += if name == "MRd" { 0 } else { 4 * u64::from(tlp.length) };
+        *self.truth.types.entry(name).or_default() += 1;
+        Some(tlp.at(self.time))
+    }
+}
