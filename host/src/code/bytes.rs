@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -28,6 +28,19 @@ impl Bytes {
         let mut text = Vec::new();
         open_regular(path)?.take(MAX_TEXT).read_to_end(&mut text)?;
         Ok(text.into())
+    }
+
+    /// The range must lie within the bytes.
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        Self(Arc::new(Part(self.clone(), offset..offset + len)))
+    }
+}
+
+struct Part(Bytes, Range<usize>);
+
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[self.1.clone()]
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads an ELF file's symbols, keeping and naming them as perf does.
 
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
-use object::{Architecture, Object, ObjectSection, SymbolIndex, elf};
+use object::{Architecture, Object, ObjectKind, ObjectSection, SymbolIndex, elf};
 
 use super::Image;
 use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
@@ -58,6 +58,9 @@ fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry
         let mut start: u64 = symbol.st_value(endian).into();
         if kind == SymbolKind::Function && image.architecture() == Architecture::Arm {
             start &= !1; // The bit marks Thumb code.
+        }
+        if image.kind() == ObjectKind::Relocatable {
+            start = start.wrapping_add(image.section_address(section_index)?);
         }
         let binding = match symbol.st_bind() {
             elf::STB_WEAK => Binding::Weak,

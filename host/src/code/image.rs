@@ -4,14 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fmt, io};
 
-use object::{Architecture, Object, ObjectKind, ObjectSegment};
+use addr2line::gimli;
+use object::{Architecture, Object, ObjectKind, ObjectSegment, SectionIndex};
 
 use super::bytes::Bytes;
+use super::dwarf::DebugInfo;
 use super::search::Wanted;
 use super::symbols::SymbolTable;
-use super::{BuildId, Symbol, elf_symbols};
+use super::{BuildId, DwarfReader, Frame, Imports, Symbol, elf_symbols, module};
 
-/// Addresses here are link addresses: the virtual addresses in the ELF file.
+/// Addresses here are link addresses: the virtual addresses in the ELF file, or for a kernel module,
+/// offsets from the start of its code.
 pub struct Image {
     path: PathBuf,
     pub(super) bytes: Bytes,
@@ -19,13 +22,16 @@ pub struct Image {
     kind: ObjectKind,
     architecture: Architecture,
     segments: Vec<Segment>,
+    /// For a module, the section that each segment is.
+    sections: Vec<SectionIndex>,
     /// What it was found for, which says where its debug file may be.
     wanted: Option<Wanted>,
     debug_file: OnceLock<Option<Box<Image>>>,
     symbols: OnceLock<SymbolTable>,
+    debug_info: OnceLock<Option<DebugInfo>>,
 }
 
-/// A `PT_LOAD` segment.
+/// A `PT_LOAD` segment, or a section of a module's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub address: u64,
@@ -46,9 +52,11 @@ impl Image {
             kind: ObjectKind::Unknown,
             architecture: Architecture::Unknown,
             segments: Vec::new(),
+            sections: Vec::new(),
             wanted: None,
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
+            debug_info: OnceLock::new(),
         })
     }
 
@@ -65,11 +73,16 @@ impl Image {
             align: segment.align(),
             executable: segment.permissions().executable(),
         });
+        let (sections, segments) = match file.kind() {
+            ObjectKind::Relocatable => module::lay_out(&file).into_iter().unzip(),
+            _ => (Vec::new(), segments.collect()),
+        };
         Ok(Self {
             build_id: file.build_id().ok().flatten().and_then(BuildId::new),
             kind: file.kind(),
             architecture: file.architecture(),
-            segments: segments.collect(),
+            segments,
+            sections,
             wanted: wanted.cloned(),
             ..raw
         })
@@ -145,6 +158,35 @@ impl Image {
     /// The address of the symbol with this raw name.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.symbol_table().address_of(name)
+    }
+
+    /// The source of the instruction at `address`: innermost inlined function first.
+    pub fn frames(&self, address: u64) -> Vec<Frame> {
+        self.debug_info().and_then(|info| info.frames(address)).unwrap_or_default()
+    }
+
+    /// Its DWARF or its debug file's, decompressed and relocated.
+    pub fn dwarf(&self) -> Option<gimli::Dwarf<DwarfReader<'_>>> {
+        self.debug_info().map(DebugInfo::dwarf)
+    }
+
+    pub(crate) fn resolve(&self, imports: &mut Imports<'_>, bias: u64) {
+        self.symbol_table().resolve(imports, bias);
+    }
+
+    /// Where a section of a module is, if it has a known place.
+    pub(super) fn section_address(&self, section: SectionIndex) -> Option<u64> {
+        let index = self.sections.binary_search_by_key(&section.0, |section| section.0).ok()?;
+        Some(self.segments[index].address)
+    }
+
+    /// The file with the rest of the DWARF in `source`, which is this image or its debug file.
+    pub(super) fn supplement(&self, source: &Image) -> Option<Image> {
+        self.wanted.as_ref()?.find_supplement(source)
+    }
+
+    fn debug_info(&self) -> Option<&DebugInfo> {
+        self.debug_info.get_or_init(|| DebugInfo::read(self)).as_ref()
     }
 
     fn symbol_table(&self) -> &SymbolTable {

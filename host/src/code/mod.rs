@@ -3,15 +3,18 @@
 mod build_id;
 mod bytes;
 mod demangle;
+mod dwarf;
 mod elf_symbols;
 mod image;
 mod library;
 mod missing;
+mod module;
 mod search;
 mod symbol_list;
 mod symbols;
 
 pub use build_id::BuildId;
+pub use dwarf::{DwarfReader, Frame};
 pub use image::{Image, Segment};
 pub use library::Library;
 pub use missing::{Cause, Missing};
@@ -19,5 +22,6 @@ pub use search::CodePaths;
 pub use symbols::{Symbol, SymbolKind};
 
 pub(crate) use library::Binary;
+pub(crate) use module::{Imports, link as link_module};
 pub(crate) use search::{Role, Wanted};
 pub(crate) use symbol_list::SymbolList;

@@ -6,9 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use object::{Architecture, Object, ObjectSection};
+use object::{Architecture, Object, ObjectKind, ObjectSection};
 
 use super::{BuildId, Cause, Image, Missing};
+
+/// Where distributions install debug files.
+const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// Where the user says that code and symbols are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -120,7 +123,7 @@ impl Wanted {
         match self.role {
             Role::Anonymous => Vec::new(),
             Role::LocalElf | Role::LocalRaw => vec![self.path.clone()],
-            Role::Vdso => self.cached("vdso"),
+            Role::Vdso => [self.cached("vdso"), recorded(&self.path)].concat(),
             Role::Program | Role::Module => [self.cached("elf"), recorded(self.file())].concat(),
             Role::Kernel => match (&self.paths.vmlinux, &self.paths.symfs) {
                 (Some(vmlinux), _) => vec![vmlinux.clone()],
@@ -170,6 +173,8 @@ impl Wanted {
             Err(Cause::OtherBuild { path, found: image.build_id() })
         } else if self.role != Role::LocalElf && lacks_code(&image) {
             Err(Cause::Unusable { path, reason: "it holds only debug information".into() })
+        } else if self.role == Role::Module && !is_linkable(&image) {
+            Err(Cause::Unusable { path, reason: "it is not an AArch64 kernel module".into() })
         } else {
             Ok(image)
         }
@@ -177,7 +182,7 @@ impl Wanted {
 
     /// The file with the symbols that `image` was stripped of, by build ID or `.gnu_debuglink`.
     pub(super) fn find_debug_file(&self, image: &Image) -> Option<Image> {
-        let debug_root = Path::new("/usr/lib/debug");
+        let debug_root = Path::new(DEBUG_ROOT);
         let places = |recorded: PathBuf| self.paths.places(&recorded, true);
         let mut candidates = Vec::new();
         if let Some(id) = image.build_id() {
@@ -203,6 +208,17 @@ impl Wanted {
         };
         candidates.iter().filter_map(|path| Image::open_elf(path, None).ok()).find(fits)
     }
+
+    /// The file that the `.gnu_debugaltlink` of `source` names.
+    pub(super) fn find_supplement(&self, source: &Image) -> Option<Image> {
+        let (name, id) = source.elf()?.gnu_debugaltlink().ok()??;
+        let (name, id) = (Path::new(OsStr::from_bytes(name)), BuildId::new(id)?);
+        let installed = Path::new(DEBUG_ROOT).join(build_id_path(id) + ".debug");
+        let mut candidates = [name, &installed].map(|path| self.paths.places(path, true)).concat();
+        candidates.push(source.path().with_file_name(name));
+        let mut images = candidates.iter().filter_map(|path| Image::open_elf(path, None).ok());
+        images.find(|image| image.build_id() == Some(id))
+    }
 }
 
 fn runs_on(program: Architecture, machine: Architecture) -> bool {
@@ -213,6 +229,10 @@ fn runs_on(program: Architecture, machine: Architecture) -> bool {
         other => other,
     };
     machine == Unknown || family(program) == family(machine)
+}
+
+fn is_linkable(module: &Image) -> bool {
+    module.kind() == ObjectKind::Relocatable && module.architecture() == Architecture::Aarch64
 }
 
 /// A separate debug file has the build ID and the headers of its program, but none of its code.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use super::Symbol;
 use super::bytes::Bytes;
 use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+use super::{Imports, Symbol};
 
 /// Reads one line. The entry's name is an offset in that line.
 type LineReader = fn(&[u8]) -> Option<Entry>;
@@ -32,6 +32,12 @@ impl SymbolList {
 
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.table()?.address_of(name)
+    }
+
+    pub fn resolve(&self, imports: &mut Imports<'_>) {
+        if let Some(table) = self.table() {
+            table.resolve(imports, 0);
+        }
     }
 
     fn table(&self) -> Option<&SymbolTable> {

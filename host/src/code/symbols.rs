@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::OnceLock;
 
+use super::Imports;
 use super::bytes::Bytes;
 use super::demangle::demangle;
 
@@ -108,6 +109,15 @@ impl SymbolTable {
     pub fn address_of(&self, name: &str) -> Option<u64> {
         let named = |entry: &&Entry| self.raw_name(entry) == name.as_bytes();
         self.entries.iter().find(named).map(|entry| entry.start)
+    }
+
+    /// Gives each of `imports` that this table exports its address, plus `bias`.
+    pub fn resolve(&self, imports: &mut Imports<'_>, bias: u64) {
+        for entry in self.entries.iter().filter(|entry| entry.binding != Binding::Local) {
+            if let Some(address) = imports.get_mut(self.raw_name(entry)) {
+                address.get_or_insert(entry.start.wrapping_add(bias));
+            }
+        }
     }
 
     /// Orders the aliases of one address the way perf chooses among them.

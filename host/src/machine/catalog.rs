@@ -1,111 +1,208 @@
 //! Turns map records into mappings: what each one is, and what perf calls it.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use hwtrace_plugin_api::{Mode, NO_ID};
 use rustc_hash::FxHashMap;
 
+use super::kernel::Kernel;
 use super::mapping::{Mapping, Origin};
-use crate::capture::{Map, MapKind, Sideband};
-use crate::code::{BuildId, CodePaths, Library, Role, SymbolList, Wanted};
+use crate::capture::{Change, Map, MapKind, Sideband, Task};
+use crate::code::{Binary, BuildId, CodePaths, Library, Role, SymbolList, Wanted};
 
-/// How the kernel and perf name memory that has no file.
+/// The kernel's name. In its map record, the name of a reference symbol follows.
+const KERNEL: &str = "[kernel.kallsyms]";
+
+/// How the kernel names memory that has no file.
 const ANONYMOUS: [&str; 7] =
     ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[stack", "[heap]", "[anon"];
 
-/// What makes two records one mapping. The last field is the pid, for memory that is its own.
-type Identity<'a> = (&'a Path, [u64; 3], Option<BuildId>, Option<u32>);
+/// What makes two records one mapping.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity<'a> {
+    path: &'a [u8],
+    start: u64,
+    len: u64,
+    offset: u64,
+    build_id: Option<BuildId>,
+    is_data: bool,
+    /// The process, for memory that is its own.
+    owner: Option<u32>,
+}
 
 pub(super) struct Catalog<'a> {
     pub mappings: Vec<Mapping>,
     ids: FxHashMap<Identity<'a>, u32>,
-    build_ids: FxHashMap<&'a Path, BuildId>,
     jit_maps: FxHashMap<u32, Arc<SymbolList>>,
-    sideband: &'a Sideband,
-    paths: Arc<CodePaths>,
-    library: &'a Library,
+    kernel: Arc<Kernel>,
+    binaries: Binaries<'a>,
 }
 
 impl<'a> Catalog<'a> {
     pub fn new(sideband: &'a Sideband, paths: &CodePaths, library: &'a Library) -> Self {
+        let build_ids = sideband.build_ids.iter().map(|(path, id)| (path.as_path(), *id)).collect();
+        let binaries = Binaries { sideband, build_ids, paths: Arc::new(paths.clone()), library };
         Self {
             mappings: Vec::new(),
             ids: FxHashMap::default(),
-            build_ids: sideband.build_ids.iter().map(|(path, id)| (path.as_path(), *id)).collect(),
             jit_maps: FxHashMap::default(),
-            sideband,
-            paths: Arc::new(paths.clone()),
-            library,
+            kernel: Arc::new(binaries.kernel()),
+            binaries,
         }
     }
 
     pub fn add(&mut self, map: &'a Map) -> &Mapping {
         let role = role(map);
-        let owner = (role == Role::Anonymous).then_some(map.task.pid);
-        let identity = (map.path.as_path(), [map.start, map.len, map.offset], map.build_id, owner);
+        let identity = Identity {
+            path: map.path.as_os_str().as_bytes(),
+            start: map.start,
+            len: map.len,
+            offset: map.offset,
+            build_id: map.build_id,
+            is_data: map.kind == MapKind::Data,
+            owner: (role == Role::Anonymous).then_some(map.task.pid),
+        };
         let next = self.mappings.len() as u32;
-        let id = *self.ids.entry(identity).or_insert(next);
-        if id == next {
-            let mapping = self.describe(map, role);
-            self.mappings.push(mapping);
+        match *self.ids.entry(identity).or_insert(next) {
+            id if id == next => self.push(map, role),
+            id => &self.mappings[id as usize],
         }
-        &self.mappings[id as usize]
     }
 
-    fn describe(&mut self, map: &Map, role: Role) -> Mapping {
-        let (name, origin) = match role {
-            Role::Anonymous if map.kind == MapKind::Code => {
-                (format!("[JIT] tid {}", map.task.pid), Origin::Jit(self.jit_map(map.task.pid)))
-            }
-            _ => (base_name(&map.path), Origin::File),
+    /// Adds code that the kernel made, which is a dso of its own with one symbol.
+    pub fn add_generated(&mut self, name: &str, start: u64, len: u64) -> &Mapping {
+        let map = Map {
+            task: Task { pid: NO_ID, tid: NO_ID },
+            mode: Mode::KERNEL,
+            start,
+            len,
+            offset: 0,
+            path: name.into(),
+            build_id: None,
+            kind: MapKind::Code,
         };
-        let build_id = map.build_id.or_else(|| self.build_ids.get(map.path.as_path()).copied());
-        let binary = self.library.binary(Wanted {
-            role,
-            path: map.path.clone(),
-            build_id,
-            architecture: self.sideband.architecture,
-            paths: self.paths.clone(),
-        });
-        Mapping {
-            id: self.mappings.len() as u32,
+        self.push(&map, Role::Anonymous)
+    }
+
+    fn push(&mut self, map: &Map, role: Role) -> &Mapping {
+        let file_name = map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy();
+        let kernel = self.kernel.clone();
+        let (name, origin) = match role {
+            Role::Kernel => (KERNEL.into(), Origin::Kernel(kernel)),
+            Role::Module => {
+                (module_name(&file_name).into(), Origin::Module(kernel, OnceLock::new()))
+            }
+            Role::Anonymous if map.mode == Mode::KERNEL => (file_name, Origin::Generated(kernel)),
+            Role::Anonymous if map.kind == MapKind::Code => {
+                let pid = map.task.pid;
+                (format!("[JIT] tid {pid}").into(), Origin::Jit(self.jit_map(pid)))
+            }
+            _ => (file_name, Origin::File),
+        };
+        let build_id = self.binaries.build_id(map);
+        let id = self.mappings.len();
+        self.mappings.push(Mapping {
+            id: id as u32,
             path: map.path.clone(),
             name: name.into(),
             start: map.start,
             end: map.start.saturating_add(map.len),
-            offset: map.offset,
+            offset: if role == Role::Vdso { 0 } else { map.offset },
             build_id,
             mode: map.mode,
             kind: map.kind,
-            binary,
+            binary: match role {
+                Role::Kernel => self.kernel.vmlinux.clone(),
+                _ => self.binaries.get(role, &map.path, build_id),
+            },
             origin,
             bias: OnceLock::new(),
-        }
+        });
+        &self.mappings[id]
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
-        let places = || self.paths.places(&PathBuf::from(format!("/tmp/perf-{pid}.map")), false);
-        self.jit_maps.entry(pid).or_insert_with(|| SymbolList::jit(places()).into()).clone()
+        let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
+        let list = || SymbolList::jit(self.binaries.paths.places(&path, false)).into();
+        self.jit_maps.entry(pid).or_insert_with(list).clone()
+    }
+}
+
+/// Asks the library for one capture's binaries.
+struct Binaries<'a> {
+    sideband: &'a Sideband,
+    build_ids: FxHashMap<&'a Path, BuildId>,
+    paths: Arc<CodePaths>,
+    library: &'a Library,
+}
+
+impl Binaries<'_> {
+    fn get(&self, role: Role, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
+        let (architecture, paths) = (self.sideband.architecture, self.paths.clone());
+        self.library.binary(Wanted { role, path: path.into(), build_id, architecture, paths })
+    }
+
+    fn build_id(&self, map: &Map) -> Option<BuildId> {
+        // perf lists the kernel under the path of its vmlinux, if it found one.
+        let names_kernel = |path: &Path| {
+            path == KERNEL
+                || path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"vmlinux"))
+        };
+        map.build_id.or_else(|| match role(map) {
+            Role::Kernel => self
+                .sideband
+                .build_ids
+                .iter()
+                .find(|(path, _)| names_kernel(path))
+                .map(|(_, id)| *id),
+            _ => self.build_ids.get(map.path.as_path()).copied(),
+        })
+    }
+
+    fn kernel(&self) -> Kernel {
+        let map = self.sideband.changes.iter().find_map(|timed| match &timed.change {
+            Change::Map(map) if role(map) == Role::Kernel => Some(map),
+            _ => None,
+        });
+        let build_id = map.and_then(|map| self.build_id(map));
+        // The offset is 0 if the recorder was not allowed to see kernel addresses.
+        let reference = map.filter(|map| map.offset != 0).and_then(|map| {
+            let symbol = map.path.to_str()?.strip_prefix(KERNEL).filter(|name| !name.is_empty())?;
+            Some((symbol.to_owned(), map.offset))
+        });
+        let saved = |name| self.sideband.kcore_dir.as_ref().map(|folder| folder.join(name));
+        let cached = build_id.filter(|_| self.paths.vmlinux.is_none());
+        let cached = cached.and_then(|id| Some(self.paths.cache_entry(id)?.join("kallsyms")));
+        let kallsyms = self.paths.kallsyms.clone().or_else(|| saved("kallsyms")).or(cached);
+        Kernel {
+            vmlinux: self.get(Role::Kernel, Path::new(KERNEL), build_id),
+            kcore: saved("kcore").map(|path| self.get(Role::LocalElf, &path, None)),
+            kallsyms: SymbolList::kallsyms(Vec::from_iter(kallsyms)),
+            reference,
+            kallsyms_slide: OnceLock::new(),
+        }
     }
 }
 
 fn role(map: &Map) -> Role {
-    let path = map.path.to_string_lossy();
-    if map.kind == MapKind::Raw {
-        Role::LocalRaw
-    } else if path.starts_with("[kernel.kallsyms]") {
-        Role::Kernel
-    } else if map.mode == hwtrace_plugin_api::Mode::KERNEL {
-        Role::Module
-    } else if path == "[vdso]" {
-        Role::Vdso
-    } else if ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)) {
-        Role::Anonymous
-    } else {
-        Role::Program
+    let starts_with =
+        |prefix: &&str| map.path.as_os_str().as_bytes().starts_with(prefix.as_bytes());
+    match map.mode {
+        _ if map.kind == MapKind::Raw => Role::LocalRaw,
+        Mode::KERNEL if starts_with(&KERNEL) => Role::Kernel,
+        Mode::KERNEL => Role::Module,
+        _ if starts_with(&"[vdso") => Role::Vdso,
+        _ if ANONYMOUS.iter().any(starts_with) => Role::Anonymous,
+        _ => Role::Program,
     }
 }
 
-fn base_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+/// `[nvme_core]` for `nvme-core.ko.xz`.
+fn module_name(file_name: &str) -> String {
+    match file_name.rsplit_once(".ko") {
+        Some((stem, _)) if !stem.starts_with('[') => format!("[{}]", stem.replace('-', "_")),
+        _ => file_name.into(),
+    }
 }

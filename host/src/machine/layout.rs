@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
+use super::Mapping;
 use super::timeline::Timeline;
 
 /// One change to an address space.
@@ -13,6 +14,12 @@ use super::timeline::Timeline;
 pub(super) enum Edit {
     Map { mapping: u32, addresses: Range<u64> },
     Exec,
+}
+
+impl Edit {
+    pub fn map(mapping: &Mapping) -> Self {
+        Self::Map { mapping: mapping.id, addresses: mapping.start..mapping.end }
+    }
 }
 
 /// What is left of a mapping, and the versions that have it.
@@ -38,6 +45,13 @@ impl Piece {
 pub(super) struct Extent {
     pub mapping: Option<u32>,
     pub addresses: RangeInclusive<u64>,
+}
+
+impl Extent {
+    pub fn narrow(&mut self, to: RangeInclusive<u64>) {
+        self.addresses =
+            *self.addresses.start().max(to.start())..=*self.addresses.end().min(to.end());
+    }
 }
 
 pub(super) struct Layout {
@@ -94,10 +108,16 @@ impl Layout {
         Extent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last }
     }
 
-    /// The mappings of `version` that start at or below `address`, nearest first.
-    pub fn below(&self, version: u32, address: u64) -> impl Iterator<Item = u32> {
-        let pieces = self.pieces[..self.started_by(address)].iter().rev();
-        pieces.filter(move |piece| piece.versions.contains(&version)).map(|piece| piece.mapping)
+    /// The `wanted` mappings of `version` that start next at or below `address`, and next above.
+    pub fn neighbours(
+        &self,
+        version: u32,
+        address: u64,
+        wanted: impl Fn(u32) -> bool,
+    ) -> [Option<u32>; 2] {
+        let (below, above) = self.pieces.split_at(self.started_by(address));
+        let counts = |piece: &&Piece| piece.versions.contains(&version) && wanted(piece.mapping);
+        [below.iter().rfind(counts), above.iter().find(counts)].map(|piece| Some(piece?.mapping))
     }
 
     fn started_by(&self, address: u64) -> usize {
@@ -115,7 +135,7 @@ struct Builder {
 impl Builder {
     fn map(&mut self, time: u64, mapping: u32, addresses: Range<u64>) {
         let repeats = |piece: &Piece| piece.mapping == mapping && piece.addresses == addresses;
-        if !self.live.get(&addresses.start).is_some_and(repeats) {
+        if !addresses.is_empty() && !self.live.get(&addresses.start).is_some_and(repeats) {
             self.clear(time, &addresses);
             self.insert(mapping, addresses);
         }

@@ -6,8 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use hwtrace_plugin_api::Mode;
 
+use super::kernel::Kernel;
 use crate::capture::MapKind;
-use crate::code::{Binary, BuildId, Image, Missing, Segment, Symbol, SymbolList};
+use crate::code::{
+    Binary, BuildId, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList, link_module,
+};
 
 /// Processes that map the same file in the same place share one. Addresses are run-time addresses.
 pub struct Mapping {
@@ -35,22 +38,58 @@ pub(super) enum Origin {
     File,
     /// Memory that a JIT compiler may have written to, and its map.
     Jit(Arc<SymbolList>),
+    /// The kernel itself.
+    Kernel(Arc<Kernel>),
+    /// A module, and its code once linked.
+    Module(Arc<Kernel>, OnceLock<Vec<u8>>),
+    /// Code that the kernel made, such as a BPF program.
+    Generated(Arc<Kernel>),
 }
 
 impl Mapping {
-    /// The file behind it, searched for on first use.
+    /// The file behind it, searched for on first use. For kernel code with no file, kcore.
     pub fn image(&self) -> Result<&Image, &Missing> {
-        self.binary.image()
+        self.binary.image().or_else(|missing| self.kcore().ok_or(missing))
     }
 
+    /// The symbol that perf would show for `address`.
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
+        let in_image = || {
+            let symbol = self.binary.image().ok()?.symbol(self.link_address(address)?)?;
+            Some(symbol.moved_by(self.bias()?))
+        };
         match &self.origin {
+            Origin::File => in_image(),
             Origin::Jit(map) => map.at(address),
-            Origin::File => {
-                let symbol = self.image().ok()?.symbol(self.link_address(address)?)?;
-                Some(symbol.moved_by(self.bias()?))
+            Origin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
+            Origin::Module(kernel, _) => {
+                // Modules move apart from the kernel, so another boot's kallsyms is no use.
+                let is_ours =
+                    |symbol: &Symbol| kernel.kallsyms_slide() == 0 && symbol.start >= self.start;
+                kernel.listed_symbol(address).filter(is_ours).or_else(in_image)
             }
+            Origin::Generated(_) => (self.start..self.end).contains(&address).then(|| Symbol {
+                name: &self.name,
+                raw_name: &self.name,
+                start: self.start,
+                end: self.end,
+                kind: SymbolKind::Function,
+            }),
         }
+    }
+
+    /// The source of the instruction at `address`: innermost inlined function first.
+    pub fn frames(&self, address: u64) -> Vec<Frame> {
+        let place = self.binary.image().ok().zip(self.link_address(address));
+        place.map(|(image, address)| image.frames(address)).unwrap_or_default()
+    }
+
+    /// The code from `address` on, for as far as it is in one piece. The kernel's is from kcore if
+    /// there is one, and without the pokes that [`Machine::region`](super::Machine::region) applies.
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        self.code().into_iter().find_map(|(start, bytes)| {
+            bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())
+        })
     }
 
     /// The virtual address that the image has for `address`.
@@ -66,9 +105,16 @@ impl Mapping {
     /// A run-time address less its link address.
     pub fn bias(&self) -> Option<u64> {
         *self.bias.get_or_init(|| {
-            let segment = self.segment(self.image().ok()?)?;
-            let file_start = self.start.wrapping_sub(self.offset);
-            Some(file_start.wrapping_add(segment.offset).wrapping_sub(segment.address))
+            let Ok(image) = self.binary.image() else { return self.kcore().map(|_| 0) };
+            match &self.origin {
+                Origin::Kernel(kernel) => kernel.vmlinux_slide(),
+                Origin::Module(..) => Some(self.start),
+                _ => {
+                    let segment = self.segment(image)?;
+                    let file_start = self.start.wrapping_sub(self.offset);
+                    Some(file_start.wrapping_add(segment.offset).wrapping_sub(segment.address))
+                }
+            }
         })
     }
 
@@ -85,9 +131,43 @@ impl Mapping {
 
     /// The stretches of code that there are for this mapping, each with its address.
     pub(super) fn code(&self) -> Vec<(u64, &[u8])> {
-        let bytes = self.image().map(|image| image.file_range(self.offset, self.end - self.start));
-        Vec::from_iter(bytes.ok().map(|bytes| (self.start, bytes)))
+        if let Some(kcore) = self.kcore() {
+            return loaded_segments(kcore, 0);
+        }
+        let Ok(image) = self.binary.image() else { return Vec::new() };
+        match &self.origin {
+            Origin::Kernel(_) => {
+                self.bias().map(|slide| loaded_segments(image, slide)).unwrap_or_default()
+            }
+            Origin::Module(kernel, linked) => {
+                let link = || link_module(image, self.start, |imports| kernel.resolve(imports));
+                vec![(self.start, linked.get_or_init(link))]
+            }
+            _ => vec![(self.start, image.file_range(self.offset, self.end - self.start))],
+        }
     }
+
+    pub(super) fn is_generated(&self) -> bool {
+        matches!(self.origin, Origin::Generated(_))
+    }
+
+    fn kcore(&self) -> Option<&Image> {
+        match &self.origin {
+            Origin::File | Origin::Jit(_) => None,
+            Origin::Kernel(kernel) | Origin::Module(kernel, _) | Origin::Generated(kernel) => {
+                kernel.kcore_with(self.start..self.end)
+            }
+        }
+    }
+}
+
+fn loaded_segments(image: &Image, bias: u64) -> Vec<(u64, &[u8])> {
+    let bytes = |segment: &Segment| image.file_range(segment.offset, segment.file_size);
+    image
+        .segments()
+        .iter()
+        .map(|segment| (segment.address.wrapping_add(bias), bytes(segment)))
+        .collect()
 }
 
 impl fmt::Debug for Mapping {

@@ -1,60 +1,42 @@
 //! The traced machine: who ran when, and what each address held.
 
 mod catalog;
+mod context;
 mod interner;
+mod kernel;
 mod layout;
 mod mapping;
+mod pokes;
+mod regions;
 mod tasks;
 mod timeline;
 
 use std::sync::Arc;
 
-use hwtrace_plugin_api::{ContextId, Mode, NO_ID, NO_TIME, Region, Residence, Whereabouts};
+use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Region, Residence, Whereabouts};
 
+pub use context::Context;
 pub use mapping::Mapping;
 
-use crate::capture::{Change, MapKind, Sideband, Task, TimedChange};
-use crate::code::{CodePaths, Library, Symbol};
+use crate::capture::{Change, MapKind, Sideband, TimedChange};
+use crate::code::{CodePaths, Library, Symbol, SymbolKind};
 use catalog::Catalog;
-use interner::Interner;
+use context::{Contexts, View};
 use layout::{Edit, Extent, Layout};
-use tasks::{ProcessId, Tasks, Thread};
+use pokes::Pokes;
+use regions::Regions;
+use tasks::Tasks;
 use timeline::ALWAYS;
-
-/// A thread on a CPU, in one mode, with one version of its name and maps.
-#[derive(Debug)]
-pub struct Context {
-    /// This and the next two are `NO_ID` if unknown.
-    pub pid: u32,
-    pub tid: u32,
-    pub cpu: u32,
-    pub mode: Mode,
-    /// As perf shows it.
-    pub comm: Arc<str>,
-    /// Contexts with the same `space` see the same code at every address.
-    pub space: u32,
-    /// What its data addresses can refer to.
-    memory: View,
-    /// What it can run.
-    code: View,
-}
-
-/// The version of each address space that is in sight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct View {
-    process: Option<(ProcessId, u32)>,
-    kernel: Option<u32>,
-}
 
 pub struct Machine {
     tasks: Tasks,
     kernel: Layout,
+    pokes: Pokes,
     mappings: Vec<Mapping>,
-    /// Raw memory images stand for all memory, whatever the mode.
+    /// Raw memory images stand for all of a thread's memory, whatever the mode.
     has_raw_memory: bool,
-    contexts: Interner<(Thread, u32, Mode, View), Context>,
-    spaces: Interner<View, ()>,
-    regions: Interner<Extent, Option<u32>>,
+    contexts: Contexts,
+    regions: Regions,
 }
 
 impl Machine {
@@ -63,6 +45,7 @@ impl Machine {
         let mut catalog = Catalog::new(sideband, paths, &library);
         let mut tasks = Tasks::default();
         let mut kernel = Vec::new();
+        let mut pokes = Pokes::new();
         for &TimedChange { time, cpu, ref change } in &sideband.changes {
             match change {
                 Change::Comm { task, name, exec } => tasks.name(time, *task, name, *exec),
@@ -70,33 +53,28 @@ impl Machine {
                     tasks.fork(time, *task, *parent, *inherits_maps);
                 }
                 Change::Runs { task } => tasks.run(time, cpu, *task),
-                Change::Map(map) if map.len > 0 && !is_guest(map.mode) => {
-                    let mapping = catalog.add(map);
-                    let edit =
-                        Edit::Map { mapping: mapping.id, addresses: mapping.start..mapping.end };
-                    if map.mode == Mode::KERNEL && map.kind != MapKind::Raw {
-                        kernel.push((time, edit));
-                    } else {
-                        tasks.meet(time, map.task);
-                        tasks.edit(time, map.task.pid, edit);
-                    }
+                Change::Map(map) if map.len == 0 || is_guest(map.mode) => {}
+                Change::Map(map) if map.mode == Mode::KERNEL && map.kind != MapKind::Raw => {
+                    kernel.push((time, Edit::map(catalog.add(map))));
                 }
-                // A thread is still traced on its way out, and a fork announces a reused id.
-                _ => {}
+                Change::Map(map) => tasks.map(time, map.task, Edit::map(catalog.add(map))),
+                Change::KernelSymbol { address, len, name, removed: false } => {
+                    kernel.push((time, Edit::map(catalog.add_generated(name, *address, *len))));
+                }
+                Change::TextPoke { address, old, new } => pokes.add(time, *address, old, new),
+                // Trace can be dated later than it ran, so what has ended stays until it is replaced.
+                Change::Exit { .. } | Change::KernelSymbol { removed: true, .. } => {}
             }
         }
-        let machine = Self {
+        Self {
             tasks,
             kernel: Layout::new(kernel.iter().map(|(time, edit)| (*time, edit))),
+            pokes,
             has_raw_memory: catalog.mappings.iter().any(|mapping| mapping.kind == MapKind::Raw),
             mappings: catalog.mappings,
-            contexts: Interner::new(),
-            spaces: Interner::new(),
-            regions: Interner::new(),
-        };
-        let nobody = Thread { task: Task { pid: NO_ID, tid: NO_ID }, process: None, comm: None };
-        machine.intern_context(nobody, NO_ID, Mode::UNKNOWN, View::default());
-        machine
+            contexts: Contexts::new(),
+            regions: Regions::new(),
+        }
     }
 
     /// Finds the context that is running. Trace with no time is taken to be from the end.
@@ -104,93 +82,57 @@ impl Machine {
         let &Whereabouts { time, cpu, tid, mode } = whereabouts;
         let at = if time == NO_TIME { u64::MAX } else { time };
         let mut span = ALWAYS;
-        let thread = self.tasks.thread(tid, cpu, at, &mut span);
+        let mut thread = self.tasks.thread(tid, cpu, at, &mut span);
+        let sees_as = if self.has_raw_memory { Mode::UNKNOWN } else { mode };
         let mut memory = View::default();
-        if self.has_raw_memory || !is_guest(mode) {
-            let version = |process| *self.tasks.layout(process).versions.at(at, &mut span);
-            memory.process = thread.process.zip(thread.process.map(version));
+        if is_guest(sees_as) {
+            thread.comm = Some(format!("[guest/{}]", thread.task.pid.cast_signed()).into());
+        } else if let Some(process) = thread.process {
+            memory.process =
+                Some((process, *self.tasks.layout(process).versions.at(at, &mut span)));
         }
-        if mode != Mode::USER && !is_guest(mode) {
+        if !is_guest(sees_as) && sees_as != Mode::USER {
             memory.kernel = Some(*self.kernel.versions.at(at, &mut span));
+            memory.pokes = *self.pokes.made.at(at, &mut span);
         }
+        // The kernel runs in one space for all processes, so that decoders share its blocks.
+        let privileged = sees_as == Mode::KERNEL || sees_as == Mode::HYPERVISOR;
+        let code = if privileged { View { process: None, ..memory } } else { memory };
         if span != ALWAYS {
             span = if time == NO_TIME { 0..1 } else { span.start.max(1)..span.end };
         }
-        let (context, space) = self.intern_context(thread, cpu, mode, memory);
+        let (context, &Context { space, .. }) =
+            self.contexts.intern(thread, cpu, mode, memory, code);
         Residence { context, space, from: span.start, until: span.end }
-    }
-
-    fn intern_context(
-        &self,
-        thread: Thread,
-        cpu: u32,
-        mode: Mode,
-        memory: View,
-    ) -> (ContextId, u32) {
-        let (id, context) = self.contexts.intern((thread, cpu, mode, memory), |(thread, ..)| {
-            // All processes share the kernel's space, so that decoders share its blocks.
-            let privileged = [Mode::KERNEL, Mode::HYPERVISOR].contains(&mode);
-            let process = memory.process.filter(|_| self.has_raw_memory || !privileged);
-            let code = View { process, ..memory };
-            let Task { pid, tid } = thread.task;
-            let comm = match &thread.comm {
-                _ if is_guest(mode) && !self.has_raw_memory => {
-                    format!("[guest/{}]", pid.cast_signed()).into()
-                }
-                Some(comm) => comm.clone(),
-                None if tid == 0 => "swapper".into(),
-                None => format!(":{}", tid.cast_signed()).into(),
-            };
-            Context {
-                pid,
-                tid,
-                cpu,
-                mode,
-                comm,
-                space: self.spaces.intern(code, |_| ()).0,
-                memory,
-                code,
-            }
-        });
-        (ContextId(id), context.space)
     }
 
     /// `ContextId(0)` is the context of which nothing is known.
     pub fn context(&self, id: ContextId) -> Option<&Context> {
-        self.contexts.get(id.0)
+        self.contexts.get(id)
     }
 
     /// The widest range around `address` that has one stretch of code, or none.
     pub fn region(&self, context: ContextId, address: u64) -> Region<'_> {
-        let view = self.context(context).map(|context| context.code).unwrap_or_default();
-        let Extent { mapping, addresses } = self.find(view, address);
-        let (mut start, mut last) = addresses.into_inner();
-        let mut code: &[u8] = &[];
-        for (at, bytes) in mapping.map(|id| self.mappings[id as usize].code()).unwrap_or_default() {
-            let end = at.saturating_add(bytes.len() as u64);
-            if address < at {
-                last = last.min(at - 1);
-            } else if address >= end {
-                start = start.max(end);
-            } else {
-                (start, last) = (start.max(at), last.min(end - 1));
-                code = &bytes[(start - at) as usize..=(last - at) as usize];
-                break;
-            }
+        let view = self.contexts.code(context);
+        let mut extent = self.find(view, address);
+        let mapping = extent.mapping.map(|id| self.mapping(id));
+        let mut patch = None;
+        if mapping.is_some_and(|mapping| mapping.mode == Mode::KERNEL) {
+            let addresses;
+            (addresses, patch) = self.pokes.around(address, view.pokes);
+            extent.narrow(addresses);
         }
-        let (id, _) = self.regions.intern(Extent { mapping, addresses: start..=last }, |_| mapping);
-        Region { id, start, last, code: code.into() }
+        self.regions.lend(extent, mapping, patch, address)
     }
 
     /// The mapping of a code or data address. Opens no file.
     pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
-        let id = self.find(self.context(context)?.memory, address).mapping?;
-        self.mappings.get(id as usize)
+        Some(self.mapping(self.find(self.context(context)?.memory, address).mapping?))
     }
 
     /// The mapping that a [`Region`] is part of.
     pub fn mapping_of(&self, region: u32) -> Option<&Mapping> {
-        self.mappings.get((*self.regions.get(region)?)? as usize)
+        Some(self.mapping(self.regions.mapping_of(region)?))
     }
 
     /// Every mapping, in order of id.
@@ -199,12 +141,17 @@ impl Machine {
     }
 
     /// The variable at `address`. Captures seldom have data mappings, and none names the file of
-    /// a `.bss`, so this asks the binary whose code is next below.
+    /// a `.bss`, so this asks the binaries whose code is next below and next above.
     pub fn data_symbol(&self, context: ContextId, address: u64) -> Option<Symbol<'_>> {
-        self.layouts(self.context(context)?.memory).find_map(|(layout, version)| {
-            let mut below = layout.below(version, address).map(|id| &self.mappings[id as usize]);
-            below.find(|mapping| mapping.kind == MapKind::Code)?.symbol(address)
-        })
+        let is_code = |id| self.mapping(id).kind == MapKind::Code;
+        self.layouts(self.context(context)?.memory)
+            .flat_map(|(layout, version)| layout.neighbours(version, address, is_code))
+            .filter_map(|id| self.mapping(id?).symbol(address))
+            .find(|symbol| symbol.kind != SymbolKind::Label)
+    }
+
+    fn mapping(&self, id: u32) -> &Mapping {
+        &self.mappings[id as usize]
     }
 
     fn layouts(&self, view: View) -> impl Iterator<Item = (&Layout, u32)> {
@@ -216,9 +163,8 @@ impl Machine {
         let mut found = Extent { mapping: None, addresses: 0..=u64::MAX };
         for (layout, version) in self.layouts(view) {
             let Extent { mapping, addresses } = layout.find(version, address);
-            let start = *addresses.start().max(found.addresses.start());
-            let last = *addresses.end().min(found.addresses.end());
-            found = Extent { mapping, addresses: start..=last };
+            found.narrow(addresses);
+            found.mapping = mapping;
             if mapping.is_some() {
                 break;
             }

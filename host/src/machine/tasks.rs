@@ -46,7 +46,13 @@ impl Tasks {
         if exec {
             self.edit(time, thread.task.pid, Edit::Exec);
         }
-        self.update(time, thread);
+        // A thread's first name also holds for the time before it, unless it came with an exec.
+        match self.threads.get_mut(&task.tid).map(Timeline::latest_mut) {
+            Some(unnamed) if !exec && unnamed.comm.is_none() && unnamed.task == task => {
+                *unnamed = thread
+            }
+            _ => self.update(time, thread),
+        }
     }
 
     pub fn fork(&mut self, time: u64, task: Task, parent: Task, inherits_maps: bool) {
@@ -64,8 +70,13 @@ impl Tasks {
         self.update(time, Thread { task, process, comm });
     }
 
+    pub fn map(&mut self, time: u64, task: Task, edit: Edit) {
+        self.meet(time, task);
+        self.edit(time, task.pid, edit);
+    }
+
     /// Notes that `task` exists.
-    pub fn meet(&mut self, time: u64, task: Task) {
+    fn meet(&mut self, time: u64, task: Task) {
         let thread = self.latest(task);
         self.update(time, thread);
     }
@@ -75,7 +86,7 @@ impl Tasks {
         self.running.entry(cpu).or_insert_with(|| Timeline::new(task.tid)).set(time, task.tid);
     }
 
-    pub fn edit(&mut self, time: u64, pid: u32, edit: Edit) {
+    fn edit(&mut self, time: u64, pid: u32, edit: Edit) {
         let Some(process) = self.process(pid) else { return };
         let process = &mut self.processes[process];
         if matches!(edit, Edit::Exec) {

@@ -5,7 +5,6 @@ use std::ops::Range;
 pub(super) const ALWAYS: Range<u64> = 0..u64::MAX;
 
 /// The first value also holds before its time, since a record can come after the trace it is for.
-#[derive(Clone)]
 pub(super) struct Timeline<T>(Vec<(u64, T)>);
 
 impl<T: PartialEq> Timeline<T> {
@@ -22,6 +21,11 @@ impl<T: PartialEq> Timeline<T> {
 
     pub fn latest(&self) -> &T {
         &self.0[self.0.len() - 1].1
+    }
+
+    pub fn latest_mut(&mut self) -> &mut T {
+        let last = self.0.len() - 1;
+        &mut self.0[last].1
     }
 
     /// The value at `time`. Narrows `span` to when that value holds.
