@@ -1,0 +1,143 @@
+//! Shares the CPUs among the processes. In each round every CPU runs one process for one chunk.
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::sinks::{Chunk, Sinks};
+use super::truth::Tally;
+use super::{Observation, Pmu, Recorder, Truth, Unit};
+use crate::perf::{PerfData, Stamp};
+use crate::programs::{Event, Events, Exception, Program};
+
+const START_TIME: u64 = 1_000_000_000;
+/// The time that the kernel takes for an exception or a context switch.
+const KERNEL_TIME: u64 = 500;
+/// How many more processes than CPUs are alive at once. Each may be a running emulator.
+const WAITING_PROCESSES: usize = 3;
+
+struct Process {
+    pid: u32,
+    events: Events,
+    tally: Tally,
+    instructions_left: u64,
+}
+
+pub(super) struct Scheduler<'a> {
+    recorder: &'a Recorder,
+    symfs: &'a Path,
+    perf: PerfData,
+    sinks: Sinks<'a>,
+    truth: Truth,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(recorder: &'a Recorder, perf: PerfData, symfs: &'a Path) -> Self {
+        Self { recorder, symfs, perf, sinks: Sinks::new(recorder), truth: Truth::default() }
+    }
+
+    pub fn run(mut self, programs: &[&dyn Program]) -> Result<Truth> {
+        let mut units = self.recorder.units();
+        let mut last_pids = vec![None; units.len()];
+        let mut unstarted = programs.iter().zip(Recorder::FIRST_PID..);
+        let mut ready = VecDeque::new();
+        let mut now = START_TIME;
+        loop {
+            let room = units.len() + WAITING_PROCESSES - ready.len();
+            for (program, pid) in unstarted.by_ref().take(room) {
+                ready.push_back(self.spawn(*program, pid, now)?);
+            }
+            if ready.is_empty() {
+                break;
+            }
+            let running: Vec<Process> = ready.drain(..ready.len().min(units.len())).collect();
+            let (mut chunks, mut ended) = (Vec::new(), Vec::new());
+            let start = now + KERNEL_TIME;
+            for ((mut process, (cpu, unit)), last_pid) in
+                running.into_iter().zip(&mut units).zip(&mut last_pids)
+            {
+                self.perf.cpu(*cpu).time(start);
+                self.switch(last_pid.replace(process.pid), process.pid);
+                let end = self.run_chunk(&mut process, unit.as_mut())?;
+                now = now.max(end);
+                chunks.push(Chunk {
+                    stamp: Stamp { time: end, ..self.perf.stamp },
+                    bytes: unit.take(),
+                });
+                if process.instructions_left > 0 {
+                    ready.push_back(process);
+                } else {
+                    ended.push(process);
+                }
+            }
+            self.sinks.write(&mut self.perf, chunks);
+            now += KERNEL_TIME;
+            for process in ended {
+                self.perf.process(process.pid).time(now).exit();
+                process.tally.add_to(&mut self.truth, self.symfs)?;
+            }
+            self.perf.finished_round();
+        }
+        self.sinks.finish(&mut self.perf);
+        self.perf.finish().context("cannot write the capture")?;
+        Ok(self.truth)
+    }
+
+    fn spawn(&mut self, program: &dyn Program, pid: u32, time: u64) -> Result<Process> {
+        let accesses = matches!(self.recorder.pmu, Pmu::Spe(_));
+        self.perf.process(pid).time(time).exec(program.name());
+        Ok(Process {
+            pid,
+            events: program.start(self.symfs, accesses)?,
+            tally: Tally::default(),
+            instructions_left: self.recorder.instruction_limit,
+        })
+    }
+
+    fn switch(&mut self, from: Option<u32>, to: u32) {
+        if from != Some(to) {
+            const IDLE: u32 = 0;
+            self.perf.process(from.unwrap_or(IDLE)).switch_to(to, to).itrace_start();
+        }
+        self.perf.process(to);
+    }
+
+    /// Runs the current process until the unit is full or the process ends, and returns the time.
+    fn run_chunk(&mut self, process: &mut Process, unit: &mut dyn Unit) -> Result<u64> {
+        let Stamp { tid, cpu, mut time, .. } = self.perf.stamp;
+        let mut accesses = Vec::new();
+        time += KERNEL_TIME;
+        for event in &mut process.events {
+            let mut step = match event? {
+                Event::Ran(step) => step,
+                Event::Accessed(access) => {
+                    accesses.push(access);
+                    continue;
+                }
+                Event::Mapped(mapping) => {
+                    self.perf.mmap(&mapping);
+                    process.tally.mappings.push(mapping);
+                    continue;
+                }
+            };
+            process.instructions_left =
+                process.instructions_left.saturating_sub(step.instructions());
+            let last = process.instructions_left == 0 || unit.size() >= self.recorder.chunk_bytes;
+            step.exception = step.exception.or(last.then_some(Exception::Interrupt));
+
+            unit.observe(&Observation { step, accesses: &accesses, tid, time }, &mut self.truth);
+            process.tally.count(&step);
+            if self.recorder.keep_ranges {
+                self.truth.extend_ranges(&self.recorder.pmu, cpu, tid, &step);
+            }
+            accesses.clear();
+            time += step.instructions() + step.exception.map_or(0, |_| KERNEL_TIME);
+            if last {
+                return Ok(time);
+            }
+        }
+        process.instructions_left = 0;
+        Ok(time)
+    }
+}

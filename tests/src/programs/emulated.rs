@@ -1,0 +1,198 @@
+//! Follows a real program under qemu-user.
+//!
+//! Our QEMU plugin sends 64-bit words. The first of each message is a value above a tag byte:
+//!
+//! | Tag | Value | Then |
+//! |---|---|---|
+//! | `RUN` | A block's number | |
+//! | `LOAD`, `STORE` | The PC | The address |
+//! | `DEFINE` | The next block's instruction count | Its address, QEMU's address for it, its last opcode |
+//! | `MAPS` | | QEMU's `/proc/self/maps` and a NUL |
+
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::NamedTempFile;
+
+use super::files::GuestFiles;
+use super::{Access, Ending, Event, Events, Program, Step};
+use crate::{Args, Case, tool};
+
+const QEMU: &str = "qemu-aarch64";
+const PLUGIN_SOURCE: &str = include_str!("qemu_plugin.c");
+
+const RUN: u8 = 0;
+const LOAD: u8 = 1;
+const STORE: u8 = 2;
+const DEFINE: u8 = 3;
+const MAPS: u8 = 4;
+
+/// A static or dynamic program. Its output is dropped, and its child processes are not traced.
+///
+/// A signal must arrive during a system call, as one from `raise` or `kill` does.
+#[derive(Clone, Debug)]
+pub struct Emulated {
+    pub path: PathBuf,
+    pub arguments: Vec<String>,
+    /// Its absolute path on the traced machine.
+    pub recorded_as: String,
+    /// Where its interpreter and libraries are.
+    pub sysroot: PathBuf,
+}
+
+impl Emulated {
+    /// Where Debian's cross compiler keeps the C library.
+    pub const SYSROOT: &str = "/usr/aarch64-linux-gnu";
+
+    /// The program at `path`, recorded as `/NAME`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        let recorded_as = format!("/{}", path.file_name().unwrap_or_default().display());
+        Self { path, arguments: Vec::new(), recorded_as, sysroot: Self::SYSROOT.into() }
+    }
+}
+
+/// Writes `source` to `file` (`NAME.c`, or `NAME.cpp` for C++) and builds `NAME` beside it with GCC.
+/// `None` if the compiler or QEMU is missing, in which case the test is skipped.
+#[track_caller]
+pub fn cross_compile(case: &Case, file: &str, source: &str, flags: &str) -> Option<Emulated> {
+    let driver = if file.ends_with(".c") { "gcc" } else { "g++" };
+    let compiler = tool(&format!("aarch64-linux-gnu-{driver}"))?;
+    tool(QEMU)?;
+    let program = case.write(file, source).with_extension("");
+    let files = crate::args![file, "-Wl,--build-id", "-o", program];
+    case.run_tool(compiler, [files.into_args(), flags.into_args()].concat()).success();
+    Some(Emulated::new(program))
+}
+
+impl Program for Emulated {
+    fn name(&self) -> &str {
+        self.recorded_as.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn start(&self, symfs: &Path, accesses: bool) -> Result<Events> {
+        let files = GuestFiles::new(self, symfs)?;
+        let plugin = NamedTempFile::new()?;
+        fs::write(&plugin, compiled_plugin()?)?;
+        let (stream, writer) = io::pipe()?;
+        let option = if accesses { ",accesses=on" } else { "" };
+        // The guest gets no environment, and so runs the same for everyone.
+        let qemu = Command::new(QEMU)
+            .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| name == "PATH"))
+            .args(["-U", "PATH", "-seed", "1", "-0", &self.recorded_as, "-L"])
+            .arg(&self.sysroot)
+            .args(["-plugin", &format!("{}{option}", plugin.path().display())])
+            .arg(&self.path)
+            .args(&self.arguments)
+            .stdin(writer)
+            .stdout(Stdio::null())
+            .spawn()
+            .with_context(|| format!("cannot run {QEMU}"))?;
+        let mut stream = BufReader::with_capacity(1 << 16, stream);
+        // The plugin's file must last until QEMU has loaded it.
+        stream.fill_buf()?;
+        let mut follower = Follower { qemu, stream, files, blocks: Vec::new(), running: None };
+        Ok(Box::new(std::iter::from_fn(move || follower.next_event().transpose())))
+    }
+}
+
+fn compiled_plugin() -> Result<&'static [u8]> {
+    static LIBRARY: OnceLock<Vec<u8>> = OnceLock::new();
+    if let Some(library) = LIBRARY.get() {
+        return Ok(library);
+    }
+    let folder = Case::new();
+    let banner = folder.command(QEMU).arg("--version").output();
+    let banner = String::from_utf8(banner.with_context(|| format!("cannot run {QEMU}"))?.stdout)?;
+    let major = banner.split([' ', '.']).find_map(|word| word.parse::<u32>().ok());
+    let version = if major.context("QEMU gave no version")? < 9 { 1 } else { 2 };
+
+    folder.write("plugin.c", PLUGIN_SOURCE);
+    let line = format!("-O2 -shared -fPIC -DPLUGIN_VERSION={version} plugin.c -o plugin.so");
+    let built = folder.command("cc").args(line.into_args()).output().context("cannot run cc")?;
+    ensure!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    let library = fs::read(folder.path("plugin.so"))?;
+    Ok(LIBRARY.get_or_init(|| library))
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    start: u64,
+    end: u64,
+    ending: Ending,
+}
+
+impl Block {
+    fn followed_by(self, address: u64) -> Result<Event> {
+        let step = Step::new(self.start, self.end, self.ending, address).map(Event::Ran);
+        step.with_context(|| format!("cannot follow a fault or signal near {:#x}", self.start))
+    }
+}
+
+struct Follower {
+    qemu: Child,
+    stream: BufReader<PipeReader>,
+    files: GuestFiles,
+    blocks: Vec<Block>,
+    /// How a block ended shows only when the next one starts.
+    running: Option<Block>,
+}
+
+impl Follower {
+    fn next_event(&mut self) -> Result<Option<Event>> {
+        while !self.stream.fill_buf()?.is_empty() {
+            if let Some(event) = self.message()? {
+                return Ok(Some(event));
+            }
+        }
+        let status = self.qemu.wait()?;
+        ensure!(status.success(), "the traced program ended with {status}");
+        self.running.take().map(|last| last.followed_by(last.end)).transpose()
+    }
+
+    fn message(&mut self) -> Result<Option<Event>> {
+        let head = self.word()?;
+        let value = head >> 8;
+        match head as u8 {
+            RUN => {
+                let block = self.blocks[value as usize];
+                self.running.replace(block).map(|done| done.followed_by(block.start)).transpose()
+            }
+            tag @ (LOAD | STORE) => {
+                let access = Access { pc: value, address: self.word()?, store: tag == STORE };
+                Ok(Some(Event::Accessed(access)))
+            }
+            DEFINE => {
+                let (start, host_address, opcode) = (self.word()?, self.word()?, self.word()?);
+                let end = start + 4 * value;
+                self.blocks.push(Block { start, end, ending: Ending::of(opcode as u32, end - 4) });
+                Ok(self.files.discover(start, host_address, end - start)?.map(Event::Mapped))
+            }
+            MAPS => {
+                let mut text = Vec::new();
+                self.stream.read_until(0, &mut text)?;
+                self.files.host_maps = String::from_utf8_lossy(&text).into();
+                Ok(None)
+            }
+            tag => bail!("the QEMU plugin sent the unknown tag {tag}"),
+        }
+    }
+
+    fn word(&mut self) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.stream.read_exact(&mut bytes)?;
+        Ok(u64::from_ne_bytes(bytes))
+    }
+}
+
+impl Drop for Follower {
+    /// A recording can stop before the program does.
+    fn drop(&mut self) {
+        let _ = self.qemu.kill().and_then(|()| self.qemu.wait());
+    }
+}
