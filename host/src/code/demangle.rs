@@ -16,9 +16,27 @@ fn rust(raw: &str) -> Option<String> {
     rustc_demangle::try_demangle(raw).ok().map(|name| format!("{name:#}"))
 }
 
+/// cpp_demangle has its own notation for thunks and tables; perf's users know GNU's.
 fn cpp(raw: &str) -> Option<String> {
+    for (prefix, offsets, words) in [("_ZTh", 1, "non-virtual"), ("_ZTv", 2, "virtual")] {
+        if let Some(rest) = raw.strip_prefix(prefix) {
+            let target = cpp_name(&format!("_Z{}", rest.splitn(offsets + 1, '_').last()?))?;
+            return Some(format!("{words} thunk to {target}"));
+        }
+    }
+    let name = cpp_name(raw)?;
+    let table =
+        [("{vtable(", "vtable"), ("{vtt(", "VTT")].into_iter().find_map(|(prefix, word)| {
+            Some(format!("{word} for {}", name.strip_prefix(prefix)?.strip_suffix(")}")?))
+        });
+    Some(table.unwrap_or(name))
+}
+
+fn cpp_name(raw: &str) -> Option<String> {
     let options = DemangleOptions::new().no_params().no_return_type();
     // The tail is a symbol version, such as `@@GLIBCXX_3.4`.
     let (symbol, _) = cpp_demangle::BorrowedSymbol::with_tail(raw.as_bytes()).ok()?;
-    symbol.demangle_with_options(&options).ok()
+    let name = symbol.demangle_with_options(&options).ok()?;
+    // A method's reference qualifier goes with its parameters.
+    Some(name.trim_end_matches(" &&").trim_end_matches(" &").into())
 }

@@ -113,6 +113,8 @@ fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
 
 impl Index<'_> {
     fn frames(&mut self, address: u64) -> Option<Vec<Frame>> {
+        // addr2line searches the range up to the next address, so there has to be one.
+        address.checked_add(1)?;
         let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
         let ranges = self.discriminators.entry(unit.header.offset());
         let ranges = ranges.or_insert_with(|| line_discriminators(unit));

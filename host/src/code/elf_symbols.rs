@@ -93,14 +93,11 @@ impl Stubs {
     fn read<Elf: FileHeader>(&mut self, file: &ElfFile<'_, Elf>) -> Option<()> {
         let plt = file.section_by_name(".plt")?;
         let targets = stub_targets(file).unwrap_or_default();
-        let (mut header, size) = match file.architecture() {
-            Architecture::Arm => (20, 12),
-            Architecture::X86_64 | Architecture::I386 => (16, 16),
-            _ => (32, 16),
-        };
-        if targets.len() as u64 * size == plt.size() {
-            header = 0;
-        } else {
+        let shapes = plt_shapes(file.architecture());
+        let fits =
+            |&&(header, size): &&(u64, u64)| header + size * targets.len() as u64 == plt.size();
+        let (header, size) = *shapes.iter().find(fits).unwrap_or(&shapes[0]);
+        if header > 0 {
             self.push(plt.address(), header, &[b".plt"]);
         }
         for (target, at) in targets.into_iter().zip((header..plt.size()).step_by(size as usize)) {
@@ -122,6 +119,16 @@ impl Stubs {
         });
         name.iter().for_each(|part| self.names.extend_from_slice(part));
         self.names.push(0);
+    }
+}
+
+/// The sizes that linkers give the header and the entries of `.plt`, the usual ones first. Entries
+/// grow with branch protection, and a static program has no header.
+fn plt_shapes(architecture: Architecture) -> &'static [(u64, u64)] {
+    match architecture {
+        Architecture::Arm => &[(20, 12), (32, 16), (0, 12)],
+        Architecture::X86_64 | Architecture::I386 => &[(16, 16), (0, 16)],
+        _ => &[(32, 16), (0, 16), (32, 24), (0, 24)],
     }
 }
 

@@ -63,6 +63,10 @@ fn build_id_path(id: BuildId) -> String {
     format!(".build-id/{}/{}", &hex[..2], &hex[2..])
 }
 
+fn installed_debug_file(id: BuildId) -> PathBuf {
+    Path::new(DEBUG_ROOT).join(build_id_path(id) + ".debug")
+}
+
 /// What a binary is to the capture, which decides where to look for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
@@ -125,14 +129,17 @@ impl Wanted {
             Role::LocalElf | Role::LocalRaw => vec![self.path.clone()],
             Role::Vdso => [self.cached("vdso"), recorded(&self.path)].concat(),
             Role::Program | Role::Module => [self.cached("elf"), recorded(self.file())].concat(),
-            Role::Kernel => match (&self.paths.vmlinux, &self.paths.symfs) {
-                (Some(vmlinux), _) => vec![vmlinux.clone()],
-                (None, None) => self.cached("elf"),
-                (None, Some(symfs)) => {
-                    let usual = ["vmlinux", "boot/vmlinux"].map(|name| symfs.join(name));
-                    [self.cached("elf"), usual.into()].concat()
-                }
-            },
+            Role::Kernel if self.paths.vmlinux.is_some() => {
+                Vec::from_iter(self.paths.vmlinux.clone())
+            }
+            Role::Kernel => {
+                let symfs = self.paths.symfs.iter();
+                let usual =
+                    symfs.flat_map(|symfs| [symfs.join("vmlinux"), symfs.join("boot/vmlinux")]);
+                // A distribution's debug file for the kernel is a whole vmlinux.
+                let installed = self.build_id.map(|id| recorded(&installed_debug_file(id)));
+                [self.cached("elf"), usual.collect(), installed.unwrap_or_default()].concat()
+            }
         }
     }
 
@@ -187,7 +194,7 @@ impl Wanted {
         let mut candidates = Vec::new();
         if let Some(id) = image.build_id() {
             candidates.extend(self.paths.cache_entry(id).map(|entry| entry.join("debug")));
-            candidates.extend(places(debug_root.join(build_id_path(id) + ".debug")));
+            candidates.extend(places(installed_debug_file(id)));
             candidates
                 .extend(places(beneath(debug_root, self.file()).with_added_extension("debug")));
             candidates.extend(places(beneath(debug_root, self.file())));
@@ -202,6 +209,7 @@ impl Wanted {
             candidates.extend(beside(self.file()).into_iter().flat_map(places));
             candidates.extend(places(beneath(debug_root, self.file()).with_file_name(name)));
         }
+        // A file of the same build and size is only another copy of the image.
         let fits = |debug: &Image| match image.build_id() {
             Some(id) => debug.build_id() == Some(id) && debug.bytes().len() != image.bytes().len(),
             None => link.is_some_and(|(_, crc)| crc == crc32fast::hash(debug.bytes())),
@@ -213,7 +221,7 @@ impl Wanted {
     pub(super) fn find_supplement(&self, source: &Image) -> Option<Image> {
         let (name, id) = source.elf()?.gnu_debugaltlink().ok()??;
         let (name, id) = (Path::new(OsStr::from_bytes(name)), BuildId::new(id)?);
-        let installed = Path::new(DEBUG_ROOT).join(build_id_path(id) + ".debug");
+        let installed = installed_debug_file(id);
         let mut candidates = [name, &installed].map(|path| self.paths.places(path, true)).concat();
         candidates.push(source.path().with_file_name(name));
         let mut images = candidates.iter().filter_map(|path| Image::open_elf(path, None).ok());

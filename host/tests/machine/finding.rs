@@ -1,0 +1,118 @@
+//! Where binaries are looked for, and which files are refused.
+
+use hwtrace::code::{BuildId, Cause, Library, Missing};
+use hwtrace_tests::Elf;
+
+use super::*;
+
+fn program(byte: u8) -> Elf {
+    Elf::new(0x40_1000, vec![byte; 16]).symbol("main", 0x40_1000, 16)
+}
+
+fn id(elf: &Elf) -> Option<BuildId> {
+    BuildId::new(&elf.build_id)
+}
+
+/// Where the build-ID cache keeps the file `name` of `elf`.
+fn cached(elf: &Elf, name: &str) -> String {
+    let hex = id(elf).unwrap().to_string();
+    format!("cache/.build-id/{}/{}/{name}", &hex[..2], &hex[2..])
+}
+
+/// The file that is used for `recorded`, within the folder of `case`.
+fn find(case: &Case, recorded: impl AsRef<Path>, id: Option<BuildId>) -> Result<String, Missing> {
+    let mut sideband = sideband([(1, Change::Map(map(PID, 0x1000, 0x1000, &recorded)))]);
+    sideband.build_ids.extend(id.map(|id| (recorded.as_ref().into(), id)));
+    let machine = machine(&sideband, &paths(case));
+    let image = machine.mappings().next().unwrap().image().map_err(Missing::clone)?;
+    Ok(image.path().strip_prefix(case.path("")).unwrap().display().to_string())
+}
+
+#[test]
+fn places_are_tried_in_order() {
+    let (case, elf) = (Case::new(), program(1));
+    let recorded = case.path("own/app");
+    let nested = format!("symfs{}", recorded.display());
+    for place in ["own/app", "symfs/app", &nested, &cached(&elf, "elf")] {
+        case.write(place, elf.to_bytes());
+        assert_eq!(find(&case, &recorded, id(&elf)).as_deref(), Ok(place));
+    }
+}
+
+#[test]
+fn with_a_symfs_an_unchecked_local_file_is_not_used() {
+    let case = Case::new();
+    let recorded = case.write("own/app", program(1).to_bytes());
+    assert_eq!(find(&case, recorded, None).unwrap_err().cause, Cause::NotFound);
+}
+
+#[test]
+fn another_build_is_refused_with_both_ids_and_the_search_goes_on() {
+    let (case, traced, other) = (Case::new(), program(1), program(2));
+    case.install("/opt/app", &other);
+    let message = find(&case, "/opt/app", id(&traced)).unwrap_err().to_string();
+    for part in
+        [id(&traced).unwrap().to_string(), id(&other).unwrap().to_string(), "--symfs".into()]
+    {
+        assert!(message.contains(&part), "{message}");
+    }
+    case.write("symfs/app", traced.to_bytes());
+    assert_eq!(find(&case, "/opt/app", id(&traced)).as_deref(), Ok("symfs/app"));
+}
+
+#[test]
+fn another_architecture_is_refused() {
+    let case = Case::new();
+    case.install("/app", &program(1));
+    let mut sideband = sideband([(1, Change::Map(map(PID, 0x1000, 0x1000, "/app")))]);
+    sideband.architecture = Some(object::Architecture::X86_64);
+    let machine = machine(&sideband, &paths(&case));
+    let missing = machine.mappings().next().unwrap().image().unwrap_err();
+    assert!(matches!(missing.cause, Cause::OtherArchitecture { .. }), "{missing}");
+}
+
+#[test]
+fn a_deleted_file_is_looked_for_under_its_name() {
+    let case = Case::new();
+    case.install("/app", &program(1));
+    assert_eq!(find(&case, "/app (deleted)", None).as_deref(), Ok("symfs/app"));
+}
+
+#[test]
+fn a_path_cannot_climb_out_of_the_symfs() {
+    let case = Case::new();
+    case.install("/lib/other", &program(2));
+    case.write("outside", program(1).to_bytes());
+    for recorded in ["/../outside", "../outside", "/lib/../../outside"] {
+        assert_eq!(find(&case, recorded, None).unwrap_err().cause, Cause::NotFound);
+    }
+}
+
+#[test]
+fn a_fifo_is_refused_without_waiting() {
+    let case = Case::new();
+    let Some(()) = build(&case, "mkfifo", "symfs/pipe") else { return };
+    let message = find(&case, "/pipe", None).unwrap_err().to_string();
+    assert!(message.contains("not a regular file"), "{message}");
+}
+
+#[test]
+fn the_vdso_comes_from_the_cache() {
+    let (case, elf) = (Case::new(), program(1));
+    assert!(find(&case, "[vdso]", id(&elf)).unwrap_err().to_string().contains("--buildid-dir"));
+    case.write(cached(&elf, "vdso"), elf.to_bytes());
+    assert_eq!(find(&case, "[vdso]", id(&elf)), Ok(cached(&elf, "vdso")));
+}
+
+#[test]
+fn captures_share_a_library_s_images() {
+    let (case, library) = (Case::new(), Arc::new(Library::default()));
+    case.install("/app", &program(1));
+    let machines = [0x1000, 0x5000].map(|start| {
+        let sideband = sideband([(1, Change::Map(map(PID, start, 0x1000, "/app")))]);
+        Machine::new(&sideband, &paths(&case), library.clone())
+    });
+    let [first, second] =
+        machines.each_ref().map(|m| m.mappings().next().unwrap().image().unwrap());
+    assert!(std::ptr::eq(first, second));
+}

@@ -1,0 +1,146 @@
+//! The kernel's code and symbols.
+
+use hwtrace::code::BuildId;
+use hwtrace_tests::Elf;
+
+use super::*;
+
+const LINKED: u64 = 0xffff_8000_8000_0000;
+/// Where KASLR put it.
+const TEXT: u64 = LINKED + 0x120_0000;
+const MODULE: u64 = TEXT - 0x10_0000;
+
+fn vmlinux() -> Elf {
+    let elf = Elf::new(LINKED, vec![0x11; 0x3000]);
+    elf.symbol("_text", LINKED, 0).symbol("schedule", LINKED + 0x100, 0x40)
+}
+
+fn kernel_map(start: u64, len: u64, path: &str) -> Map {
+    Map { mode: Mode::KERNEL, ..map(NO_ID, start, len, path) }
+}
+
+/// A sideband that starts with the kernel's map.
+fn booted(changes: impl IntoIterator<Item = (u64, Change)>) -> Sideband {
+    let kernel = Map { offset: TEXT, ..kernel_map(TEXT, 0x3000, "[kernel.kallsyms]_text") };
+    sideband([(0, Change::Map(kernel))].into_iter().chain(changes))
+}
+
+fn with_vmlinux(case: &Case) -> CodePaths {
+    CodePaths { vmlinux: Some(case.write("vmlinux", vmlinux().to_bytes())), ..paths(case) }
+}
+
+fn kernel(machine: &Machine, time: u64) -> ContextId {
+    machine.locate(&at(PID, time, Mode::KERNEL)).context
+}
+
+fn word(machine: &Machine, time: u64, address: u64) -> Option<u32> {
+    let region = machine.region(kernel(machine, time), address);
+    let bytes = region.code.get((address - region.start) as usize..)?;
+    Some(u32::from_le_bytes(*bytes.first_chunk()?))
+}
+
+#[test]
+fn vmlinux_is_moved_by_kaslr_and_shared_by_all_processes() {
+    let case = Case::new();
+    let processes = [PID, 8].map(|pid| (1, Change::Map(map(pid, 0x1000, 0x1000, "/a"))));
+    let machine = machine(&booted(processes), &with_vmlinux(&case));
+    let [ours, theirs] = [PID, 8].map(|tid| machine.locate(&at(tid, 1, Mode::KERNEL)));
+    assert_eq!(ours.space, theirs.space);
+    assert_eq!(dso(&machine, ours.context, TEXT), Some("[kernel.kallsyms]"));
+    assert_eq!(dso(&machine, ours.context, 0x1000), Some("a"));
+    assert_eq!(symbol(&machine, ours.context, TEXT + 0x104), Some("schedule"));
+    assert_eq!(word(&machine, 1, TEXT + 0x2ffc), Some(0x1111_1111));
+}
+
+#[test]
+fn vmlinux_of_another_build_is_refused() {
+    let (case, mut sideband) = (Case::new(), booted([]));
+    sideband.build_ids.push(("[kernel.kallsyms]".into(), BuildId::new(&[1; 20]).unwrap()));
+    let machine = machine(&sideband, &with_vmlinux(&case));
+    assert_eq!(word(&machine, 1, TEXT), None);
+    let message = machine.mappings().next().unwrap().image().unwrap_err().to_string();
+    assert!(message.contains("another build ID") && message.contains("-k"), "{message}");
+}
+
+#[test]
+fn kallsyms_of_another_boot_names_the_kernel_but_not_modules() {
+    let case = Case::new();
+    let module = || (0, Change::Map(kernel_map(MODULE, 0x1000, "/lib/modules/nvme-core.ko.xz")));
+    for (text, in_module) in [(TEXT, Some("nvme_irq")), (LINKED, None)] {
+        let list = format!(
+            "{text:x} T _text\n{:x} t idle\n{:x} t $x\n{MODULE:x} t nvme_irq\t[nvme_core]\n",
+            text + 0x20,
+            text + 0x24
+        );
+        let paths = CodePaths { kallsyms: Some(case.write("kallsyms", list)), ..paths(&case) };
+        let machine = machine(&booted([module()]), &paths);
+        let context = kernel(&machine, 1);
+        assert_eq!(symbol(&machine, context, TEXT + 0x24), Some("idle"));
+        assert_eq!(dso(&machine, context, MODULE), Some("[nvme_core]"));
+        assert_eq!(symbol(&machine, context, MODULE + 4), in_module);
+    }
+}
+
+#[test]
+fn code_comes_from_kcore_while_vmlinux_gives_the_rest() {
+    let (case, mut sideband) = (Case::new(), booted([]));
+    case.write("kcore_dir/kcore", Elf::new(TEXT, vec![0x22; 0x3000]).to_bytes());
+    sideband.kcore_dir = Some(case.path("kcore_dir"));
+    for (paths, link_address) in [(with_vmlinux(&case), LINKED), (paths(&case), TEXT)] {
+        let machine = machine(&sideband, &paths);
+        assert_eq!(word(&machine, 1, TEXT), Some(0x2222_2222));
+        let mapping = machine.mappings().next().unwrap();
+        assert_eq!(mapping.link_address(TEXT), Some(link_address));
+        assert!(mapping.image().is_ok());
+    }
+}
+
+#[test]
+fn pokes_change_their_own_pages_from_their_time_on() {
+    let case = Case::new();
+    let poke =
+        |old, new| Change::TextPoke { address: TEXT + 0xffe, old: vec![old; 4], new: vec![new; 4] };
+    // The image has neither the old bytes nor the new.
+    let machine = machine(&booted([(10, poke(1, 2)), (20, poke(2, 3))]), &with_vmlinux(&case));
+    let words = |address| [9, 10, 20].map(|time| word(&machine, time, address).unwrap());
+    assert_eq!(words(TEXT + 0xffc), [0x0101_1111, 0x0202_1111, 0x0303_1111]);
+    assert_eq!(words(TEXT + 0x1000), [0x1111_0101, 0x1111_0202, 0x1111_0303]);
+    let id = |time, address| machine.region(kernel(&machine, time), address).id;
+    assert_ne!(id(9, TEXT), id(10, TEXT));
+    assert_eq!(id(9, TEXT + 0x2000), id(20, TEXT + 0x2000));
+}
+
+#[test]
+fn a_trampoline_has_its_name_and_the_code_that_was_poked() {
+    let name = "ftrace_trampoline";
+    let symbol_record =
+        |removed| Change::KernelSymbol { address: MODULE, len: 8, name: name.into(), removed };
+    let poke = Change::TextPoke { address: MODULE, old: Vec::new(), new: vec![5; 8] };
+    let changes = [(1, symbol_record(false)), (2, poke), (3, symbol_record(true))];
+    let machine = machine(&booted(changes), &paths(&Case::new()));
+    assert_eq!(symbol(&machine, kernel(&machine, 4), MODULE + 4), Some(name));
+    assert_eq!(word(&machine, 4, MODULE + 4), Some(0x0505_0505));
+}
+
+#[test]
+fn a_module_is_laid_out_and_its_calls_are_linked() {
+    let case = Case::new();
+    case.write(
+        "demo.s",
+        "work: bl schedule; bl unknown; cbz x0, cold; b setup
+         .section .init.text, \"ax\"; setup: ret
+         .section .text.unlikely, \"ax\"; .balign 32; cold: b work",
+    );
+    let Some(()) = build(&case, "aarch64-linux-gnu-gcc", "-g -c demo.s -o symfs/demo.ko") else {
+        return;
+    };
+    let module = Change::Map(kernel_map(MODULE, 0x1000, "/lib/modules/demo.ko.zst"));
+    let machine = machine(&booted([(0, module)]), &with_vmlinux(&case));
+    let words = [0, 4, 8, 12, 32].map(|offset| word(&machine, 1, MODULE + offset).unwrap());
+    assert_eq!(words, [0x9404_0040, 0, 0xb400_00c0, 0, 0x17ff_fff8]);
+    let mapping = machine.mapping_at(kernel(&machine, 1), MODULE).unwrap();
+    for (offset, name, line) in [(4, "work", 1), (32, "cold", 3)] {
+        assert_eq!(mapping.symbol(MODULE + offset).unwrap().name, name);
+        assert_eq!(mapping.frames(MODULE + offset)[0].line, line);
+    }
+}
