@@ -1,0 +1,100 @@
+//! The set of plugins in use, and the choice of one for a trace.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+// A built-in plugin is linked only if something names its crate.
+use hwtrace_arm_spe as _;
+use hwtrace_cs_etm as _;
+use hwtrace_hisi_ptt as _;
+
+use super::{Origin, Plugin};
+use crate::capture::AuxTrace;
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Registry {
+    /// Sorted by name.
+    plugins: Vec<Plugin>,
+    /// One line for each file that was passed over.
+    pub skipped: Vec<String>,
+}
+
+impl Registry {
+    /// Loads every `.so` in `folders`. Of two plugins with one name, the first found is kept, and
+    /// the built-in ones are found last.
+    pub fn load(folders: &[PathBuf], built_in: bool) -> Result<Self> {
+        let mut registry = Self::default();
+        for folder in folders {
+            for path in libraries(folder)? {
+                match Plugin::load(&path) {
+                    Ok(plugins) => plugins.into_iter().for_each(|plugin| registry.add(plugin)),
+                    Err(reason) => registry.skip(&Origin::File(path), &reason),
+                }
+            }
+        }
+        for descriptor in hwtrace_plugin_api::registered().filter(|_| built_in) {
+            match Plugin::new(descriptor, Origin::BuiltIn) {
+                Ok(plugin) => registry.add(plugin),
+                Err(reason) => registry.skip(&Origin::BuiltIn, &reason),
+            }
+        }
+        Ok(registry)
+    }
+
+    pub fn add(&mut self, plugin: Plugin) {
+        match self.plugins.binary_search_by(|other| other.name.cmp(&plugin.name)) {
+            Err(place) => self.plugins.insert(place, plugin),
+            Ok(_) if plugin.origin == Origin::BuiltIn => {}
+            Ok(place) if self.plugins[place].origin == plugin.origin => {}
+            Ok(place) => {
+                let reason = format!(
+                    "{} is already loaded from {}",
+                    plugin.name, self.plugins[place].origin
+                );
+                self.skip(&plugin.origin, &reason);
+            }
+        }
+    }
+
+    fn skip(&mut self, origin: &Origin, reason: &str) {
+        self.skipped.push(format!("skipped {origin}: {reason}"));
+    }
+
+    pub fn plugins(&self) -> &[Plugin] {
+        &self.plugins
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Plugin> {
+        self.plugins.iter().find(|plugin| plugin.name == name)
+    }
+
+    /// The plugins that claim a trace, best first: the closest pattern, then a loaded plugin before
+    /// a built-in one, then by name. The info type counts only if the capture has no PMU name.
+    pub fn claimants(&self, trace: &AuxTrace) -> Vec<&Plugin> {
+        let closeness = |plugin: &Plugin| match (&trace.importer, trace.pmu.as_str()) {
+            (Some(importer), _) => (*importer == plugin.name).then_some(0),
+            (None, "") => {
+                plugin.decoder.matcher().info_types.contains(&trace.info_type?).then_some(0)
+            }
+            (None, pmu) => plugin.claim(pmu),
+        };
+        let mut claimants: Vec<_> =
+            self.plugins.iter().filter(|plugin| closeness(plugin).is_some()).collect();
+        claimants
+            .sort_by_key(|plugin| (Reverse(closeness(plugin)), plugin.origin == Origin::BuiltIn));
+        claimants
+    }
+}
+
+fn libraries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let list = || folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>();
+    let mut paths: Vec<PathBuf> = list().map_err(|cause| {
+        Error::Usage(format!("cannot read the plugin folder {}: {cause}", folder.display()))
+    })?;
+    paths.retain(|path| {
+        path.extension().is_some_and(|extension| extension == "so") && path.is_file()
+    });
+    paths.sort();
+    Ok(paths)
+}
