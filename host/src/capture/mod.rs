@@ -185,10 +185,10 @@ impl Capture {
         }
     }
 
-    /// Gives back the memory of trace bytes that have been decoded. They can still be read.
-    pub fn release(&self, bytes: &[u8]) {
+    /// Gives back the memory of the trace bytes that have been read. They can still be read.
+    pub fn release_all(&self) {
         for file in self.perf().map(PerfFile::bytes).into_iter().chain(&self.files) {
-            file.release(bytes);
+            file.release(file);
         }
     }
 

@@ -1,0 +1,146 @@
+//! Decoded trace, checked and owned by the host.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step};
+
+/// Consecutive items of one source. Only the field for the requested stream holds any.
+#[derive(Default)]
+pub struct Batch {
+    /// An index into the schema's sources.
+    pub source: usize,
+    pub flow: Flow,
+    pub rows: Rows,
+    pub listing: Listing,
+}
+
+impl Batch {
+    /// How many flow items, rows or packets it holds.
+    pub fn len(&self) -> usize {
+        self.flow.items.len() + self.rows.len + self.listing.packets.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The time of an item, if times were asked for.
+    #[inline]
+    pub fn time(&self, item: usize) -> u64 {
+        match self.flow.items.get(item) {
+            Some(item) => item.time,
+            None => self.rows.times.get(item).copied().unwrap_or(NO_TIME),
+        }
+    }
+}
+
+/// What ran. Filters mark items rather than drop them, since stacks and branches need them all.
+#[derive(Default)]
+pub struct Flow {
+    pub items: Vec<Item>,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Flow {
+    /// The steps of a [`What::Steps`]. Their ids are all in [`Blocks`](super::Blocks).
+    #[inline]
+    pub fn steps(&self, range: &Range<usize>) -> &[Step] {
+        &self.steps[range.clone()]
+    }
+}
+
+pub struct Item {
+    /// The last time that the trace gave, or `NO_TIME`.
+    pub time: u64,
+    pub context: ContextId,
+    /// Whether the time and context pass the user's filters. Code filters are up to the analysis.
+    pub selected: bool,
+    pub what: What,
+}
+
+pub enum What {
+    /// Never empty. Where one run ends and the next begins has no meaning.
+    Steps(Range<usize>),
+    /// Any event but a context or a time, which every item carries.
+    Event(Event),
+    Problem(Problem),
+}
+
+/// The start of a stretch that did not decode.
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub detail: Arc<str>,
+    pub file_offset: u64,
+    pub address: u64,
+}
+
+/// The rows that pass the user's filters.
+#[derive(Default)]
+pub struct Rows {
+    pub len: usize,
+    /// One for each column of the table; empty unless asked for.
+    pub columns: Vec<Cells>,
+    /// Each row's own time or else its chunk's; empty unless asked for.
+    pub times: Vec<u64>,
+    /// Empty unless asked for.
+    pub contexts: Vec<ContextId>,
+}
+
+impl Rows {
+    /// A row's value in a column that the table may lack, such as the one for a role.
+    #[inline]
+    pub fn get(&self, column: Option<usize>, row: usize) -> Option<u64> {
+        self.columns[column?].get(row)
+    }
+
+    /// Keeps the rows for which `keep` is set.
+    pub(super) fn retain(&mut self, keep: &[bool]) {
+        fn retain<T>(items: &mut Vec<T>, keep: &[bool]) {
+            let mut keep = keep.iter();
+            items.retain(|_| keep.next() == Some(&true));
+        }
+        for cells in &mut self.columns {
+            retain(&mut cells.values, keep);
+            retain(&mut cells.present, keep);
+        }
+        retain(&mut self.times, keep);
+        retain(&mut self.contexts, keep);
+        self.len = keep.iter().filter(|&&kept| kept).count();
+    }
+}
+
+/// One column of [`Rows`].
+#[derive(Default)]
+pub struct Cells {
+    /// Has no meaning where a value is not present.
+    pub values: Vec<u64>,
+    pub present: Vec<bool>,
+}
+
+impl Cells {
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<u64> {
+        self.present[row].then(|| self.values[row])
+    }
+}
+
+/// Packets from one chunk.
+#[derive(Default)]
+pub struct Listing {
+    /// An index into the trace's chunks.
+    pub chunk: usize,
+    pub(super) packets: Vec<Packet>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) text: Vec<u8>,
+}
+
+impl Listing {
+    /// Each packet's offset in the chunk, its bytes, and its meaning as the plugin wrote it.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, &[u8], &[u8])> {
+        self.packets.iter().scan((&self.bytes[..], &self.text[..]), |(bytes, text), packet| {
+            let own_bytes = bytes.split_off(..packet.bytes_len as usize)?;
+            Some((packet.offset, own_bytes, text.split_off(..packet.text_len as usize)?))
+        })
+    }
+}

@@ -1,0 +1,260 @@
+//! Checks what a decoder returns, and turns it into batches.
+
+use hwtrace_plugin_api::{
+    self as api, ContextId, Event, EventKind, Mode, NO_ID, NO_TIME, Residence, Role, SinkTarget,
+    Slice, Step, Whereabouts,
+};
+
+use super::health::Tally;
+use super::pass::Pass;
+use super::{Batch, Item, Problem, Rows, Stream, What};
+use crate::plugin::Table;
+
+/// A flow batch closes at this many steps or items, so that it stays in the cache.
+const FLOW_STEPS: usize = 1 << 14;
+const FLOW_ITEMS: usize = 1 << 11;
+/// The most steps, events, rows or packets that one byte of trace can honestly give.
+const MAX_ITEMS_PER_BYTE: u64 = 1 << 12;
+
+/// The sink for one unit.
+pub(super) struct Collector<'c, 'a> {
+    pass: &'c Pass<'a>,
+    tally: &'c mut Tally<'a>,
+    batch: &'c mut Batch,
+    /// Takes each full batch. It may leave the buffers, for reuse.
+    deliver: &'c mut dyn FnMut(&mut Batch),
+    source: usize,
+    time: u64,
+    context: Option<ContextId>,
+    context_selected: bool,
+    items_left: u64,
+    /// The first way in which the plugin broke the ABI's rules.
+    fault: Option<String>,
+}
+
+impl<'c, 'a> Collector<'c, 'a> {
+    pub fn new(
+        pass: &'c Pass<'a>,
+        source: usize,
+        tally: &'c mut Tally<'a>,
+        batch: &'c mut Batch,
+        deliver: &'c mut dyn FnMut(&mut Batch),
+    ) -> Self {
+        Self {
+            pass,
+            tally,
+            batch,
+            deliver,
+            source,
+            time: NO_TIME,
+            context: None,
+            context_selected: false,
+            // A unit may read past its bounds, so only the whole trace limits it.
+            items_left: (pass.trace_bytes + 1).saturating_mul(MAX_ITEMS_PER_BYTE),
+            fault: None,
+        }
+    }
+
+    pub fn finish(mut self) -> Result<(), String> {
+        self.flush();
+        self.fault.map_or(Ok(()), Err)
+    }
+
+    fn flush(&mut self) {
+        if !self.batch.is_empty() {
+            self.batch.source = self.source;
+            (self.deliver)(self.batch);
+        }
+        self.batch.flow.items.clear();
+        self.batch.flow.steps.clear();
+        self.batch.rows.len = 0;
+        self.batch.listing.packets.clear();
+    }
+
+    /// Runs `take` on `len` items, unless the plugin has already broken a rule.
+    fn accept(&mut self, len: usize, take: impl FnOnce(&mut Self) -> Result<(), &'static str>) {
+        if self.fault.is_some() || len == 0 {
+            return;
+        }
+        let outcome = match self.items_left.checked_sub(len as u64) {
+            Some(left) => {
+                self.items_left = left;
+                take(self)
+            }
+            None => Err("more output than its trace can hold, so it makes no progress"),
+        };
+        self.fault = outcome.err().map(|what| format!("it returned {what}"));
+    }
+
+    fn expect_flow(&self) -> Result<(), &'static str> {
+        (self.pass.needs.stream == Stream::Flow).then_some(()).ok_or("flow that was not asked for")
+    }
+
+    fn push(&mut self, what: What) {
+        let selected = self.context_selected && self.pass.input.selection.admits_time(self.time);
+        let context = self.context.unwrap_or_default();
+        self.batch.flow.items.push(Item { time: self.time, context, selected, what });
+        if self.batch.flow.steps.len() >= FLOW_STEPS || self.batch.flow.items.len() >= FLOW_ITEMS {
+            self.flush();
+        }
+    }
+
+    fn take_steps(&mut self, steps: &[Step]) -> Result<(), &'static str> {
+        self.expect_flow()?;
+        self.context.ok_or("steps before any context")?;
+        let limit = u32::try_from(2 * self.pass.input.blocks.count()).unwrap_or(u32::MAX);
+        // No early exit, so that this vectorises.
+        if steps.iter().fold(false, |bad, step| bad | (step.0 >= limit)) {
+            return Err("a step of a block that it never defined");
+        }
+        self.tally.decoded_any = true;
+        let start = self.batch.flow.steps.len();
+        self.batch.flow.steps.extend_from_slice(steps);
+        self.push(What::Steps(start..start + steps.len()));
+        Ok(())
+    }
+
+    fn take_event(&mut self, event: &Event) -> Result<(), &'static str> {
+        self.expect_flow()?;
+        match event.kind {
+            EventKind::TIME => self.time = event.value,
+            EventKind::CONTEXT => {
+                let id = ContextId(u32::try_from(event.value).unwrap_or(NO_ID));
+                let context = self.pass.input.machine.context(id).ok_or("an unknown context")?;
+                self.context = Some(id);
+                self.context_selected = self.pass.input.selection.admits_context(context);
+            }
+            _ => self.push(What::Event(*event)),
+        }
+        Ok(())
+    }
+
+    fn take_rows(&mut self, given: &api::Rows<'_>) -> Result<(), &'static str> {
+        let pass = self.pass;
+        let table = pass.table().ok_or("rows that were not asked for")?;
+        let chunk =
+            pass.trace.chunks.get(given.chunk as usize).ok_or("rows of an unknown chunk")?;
+        if given.columns.len() != pass.columns.len() {
+            return Err("rows with another number of columns than was asked for");
+        }
+        let rows = &mut self.batch.rows;
+        let len = given.len as usize;
+        rows.columns.resize_with(table.columns.len(), Default::default);
+        for (&column, given) in pass.columns.iter().zip(given.columns.iter()) {
+            if given.values.len() != len || ![0, len].contains(&given.present.len()) {
+                return Err("a column of another length than its rows");
+            }
+            let cells = &mut rows.columns[column as usize];
+            given.values.as_slice().clone_into(&mut cells.values);
+            cells.present.clear();
+            cells.present.extend(given.present.iter().map(|&present| present != 0));
+            cells.present.resize(len, true);
+        }
+        rows.len = len;
+        self.tally.decoded_any = true;
+        place_rows(pass, table, self.source, chunk, rows);
+        if let Some(keep) = pass.input.selection.admitted_rows(
+            &pass.input.machine,
+            table,
+            pass.filter.as_ref(),
+            rows,
+        ) {
+            rows.retain(&keep);
+        }
+        self.flush();
+        Ok(())
+    }
+
+    fn take_packets(&mut self, given: &api::Packets<'_>) -> Result<(), &'static str> {
+        if self.pass.needs.stream != Stream::Packets {
+            return Err("packets that were not asked for");
+        }
+        self.pass.trace.chunks.get(given.chunk as usize).ok_or("packets of an unknown chunk")?;
+        let lens = given.packets.iter().fold((0, 0), |(bytes, text), packet| {
+            (bytes + packet.bytes_len as usize, text + packet.text_len as usize)
+        });
+        if lens != (given.bytes.len(), given.text.0.len()) {
+            return Err("packets whose lengths do not add up to their bytes and text");
+        }
+        let listing = &mut self.batch.listing;
+        listing.chunk = given.chunk as usize;
+        given.packets.as_slice().clone_into(&mut listing.packets);
+        given.bytes.as_slice().clone_into(&mut listing.bytes);
+        given.text.0.as_slice().clone_into(&mut listing.text);
+        self.tally.decoded_any = true;
+        self.flush();
+        Ok(())
+    }
+
+    fn take_problem(&mut self, problem: &api::Problem<'_>) {
+        let detail =
+            self.tally.add(&self.pass.input.machine, self.context.unwrap_or_default(), problem);
+        if problem.count > 0 && self.pass.needs.stream == Stream::Flow {
+            let api::Problem { kind, file_offset, address, .. } = *problem;
+            self.push(What::Problem(Problem { kind, detail, file_offset, address }));
+        }
+    }
+}
+
+/// Gives each row its time and context, where those were asked for.
+fn place_rows(
+    pass: &Pass<'_>,
+    table: &Table,
+    source: usize,
+    chunk: &api::Chunk<'_>,
+    rows: &mut Rows,
+) {
+    let (mut times, mut contexts) =
+        (std::mem::take(&mut rows.times), std::mem::take(&mut rows.contexts));
+    let [time, thread, mode] = [Role::TIME, Role::THREAD, Role::MODE].map(|role| table.role(role));
+    times.clear();
+    contexts.clear();
+    if pass.needs.time {
+        times.extend((0..rows.len).map(|row| rows.get(time, row).unwrap_or(chunk.time)));
+    }
+    if pass.needs.contexts {
+        let chunk_cpu = if chunk.cpu == NO_ID { chunk.closing_cpu } else { chunk.cpu };
+        let cpu = pass.trace.schema.sources[source].cpu.unwrap_or(chunk_cpu);
+        let mut last: Option<((u32, Mode), Residence)> = None;
+        contexts.extend(times.iter().enumerate().map(|(row, &time)| {
+            let tid = rows.get(thread, row).map_or(chunk.tid, |tid| tid as u32);
+            let mode = rows.get(mode, row).map_or(Mode::UNKNOWN, |mode| Mode(mode as u32));
+            let still_holds = |(who, found): &(_, Residence)| {
+                *who == (tid, mode) && (found.from..found.until).contains(&time)
+            };
+            let (_, found) = last.filter(still_holds).unwrap_or_else(|| {
+                *last.insert((
+                    (tid, mode),
+                    pass.input.machine.locate(&Whereabouts { time, cpu, tid, mode }),
+                ))
+            });
+            found.context
+        }));
+    }
+    (rows.times, rows.contexts) = (times, contexts);
+}
+
+impl SinkTarget<'_> for Collector<'_, '_> {
+    fn steps(&mut self, steps: Slice<'_, Step>) {
+        self.accept(steps.len(), |this| this.take_steps(&steps));
+    }
+
+    fn event(&mut self, event: &Event) {
+        self.accept(1, |this| this.take_event(event));
+    }
+
+    fn rows(&mut self, rows: &api::Rows<'_>) {
+        self.accept(rows.len as usize, |this| this.take_rows(rows));
+    }
+
+    fn packets(&mut self, packets: &api::Packets<'_>) {
+        self.accept(packets.packets.len(), |this| this.take_packets(packets));
+    }
+
+    fn problem(&mut self, problem: &api::Problem<'_>) {
+        self.accept(1, |this| {
+            this.take_problem(problem);
+            Ok(())
+        });
+    }
+}

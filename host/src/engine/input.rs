@@ -1,0 +1,123 @@
+//! A capture that is ready to decode.
+
+use std::sync::Mutex;
+
+use hwtrace_plugin_api::{Chunk, Description, OFFERS_FLOW, SessionHandle, Trace};
+
+use super::Blocks;
+use crate::capture::Capture;
+use crate::machine::Machine;
+use crate::plugin::{Plugin, Schema};
+use crate::query::{Selection, check_table};
+use crate::text::unknown_name;
+use crate::{Error, Result};
+
+/// How a decode is carried out. No result depends on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub threads: usize,
+    /// `None` suits the size to the work.
+    pub unit_bytes: Option<u64>,
+    pub batch_len: u64,
+    pub show_progress: bool,
+}
+
+/// Everything that analyses share.
+pub struct Input<'a> {
+    pub capture: &'a Capture,
+    /// Never empty.
+    pub traces: Vec<OpenTrace<'a>>,
+    pub machine: Machine,
+    pub blocks: Blocks,
+    pub selection: Selection,
+    pub tuning: Tuning,
+    pub(crate) notes: Mutex<Vec<String>>,
+}
+
+impl Input<'_> {
+    /// The index of the first trace that holds instruction flow.
+    pub fn flow_trace(&self, wanted_by: &str) -> Result<usize> {
+        self.traces.iter().position(OpenTrace::has_flow).ok_or_else(|| {
+            let (path, pmu) = (self.capture.path.display(), self.traces[0].name());
+            Error::Input(format!(
+                "{wanted_by} needs an instruction trace, and {path} holds {pmu} records"
+            ))
+        })
+    }
+
+    /// The error for a result that would be empty.
+    pub fn nothing_selected(&self) -> Error {
+        let path = self.capture.path.display();
+        Error::Input(match self.selection.filters_anything() {
+            true => format!("nothing in {path} passes the filters"),
+            false => format!("the trace in {path} holds no instructions or records"),
+        })
+    }
+
+    /// Tells the user something on stderr, once, when the job ends.
+    pub fn note(&self, note: impl Into<String>) {
+        let (mut notes, note) =
+            (self.notes.lock().expect("nothing panics under this lock"), note.into());
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+}
+
+/// One PMU's trace, opened by its plugin.
+pub struct OpenTrace<'a> {
+    pub plugin: &'a Plugin,
+    pub schema: Schema,
+    pub chunks: &'a [Chunk<'a>],
+    pmu: String,
+    pub(super) session: SessionHandle<'a>,
+}
+
+impl<'a> OpenTrace<'a> {
+    pub fn open(plugin: &'a Plugin, trace: &'a Trace<'a>) -> Result<Self> {
+        let blame = |reason| plugin.error(reason);
+        let session = plugin.decoder.open(trace).map_err(blame)?;
+        let mut schema = Schema::default();
+        session.describe(&mut Description::new(&mut schema)).map_err(blame)?;
+        for table in &schema.tables {
+            check_table(table)
+                .map_err(|fault| blame(format!("table `{}`: {fault}", table.name)))?;
+        }
+        Ok(Self {
+            plugin,
+            schema,
+            chunks: trace.chunks.as_slice(),
+            pmu: trace.pmu.to_string(),
+            session,
+        })
+    }
+
+    /// The PMU's name, or else the plugin's.
+    pub fn name(&self) -> &str {
+        if self.pmu.is_empty() { &self.plugin.name } else { &self.pmu }
+    }
+
+    pub fn has_flow(&self) -> bool {
+        self.schema.offers(OFFERS_FLOW)
+    }
+
+    /// The index of the table called `name`, or of the plugin's main one.
+    pub fn table(&self, name: Option<&str>) -> Result<usize> {
+        let mut names = self.schema.tables.iter().map(|table| table.name.as_str());
+        match name {
+            Some(name) => {
+                let unknown = Error::Usage(unknown_name("table", name, names.clone()));
+                names.position(|known| known == name).ok_or(unknown)
+            }
+            None if self.schema.tables.is_empty() => {
+                let advice = "`hwtrace info` says what it holds";
+                Err(Error::Input(format!("the {} trace has no records; {advice}", self.name())))
+            }
+            None => Ok(0),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.chunks.iter().map(|chunk| chunk.data.len() as u64).sum()
+    }
+}
