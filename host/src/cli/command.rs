@@ -1,0 +1,102 @@
+//! A subcommand, as its own file registers it.
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValue;
+use clap::{Arg, ArgMatches, Args, value_parser};
+
+use super::Globals;
+use crate::job::{Formatter, JobOptions, Outcome, OutputSpec};
+use crate::{Error, Result};
+
+/// Submit it to `inventory`, and it is on the command line.
+pub struct Command {
+    pub name: &'static str,
+    /// Its place in `--help`.
+    pub rank: u32,
+    pub about: &'static str,
+    /// Command lines for `--help`, one to a line.
+    pub examples: &'static str,
+    /// Adds its own flags: `Args::augment_args`.
+    pub flags: fn(clap::Command) -> clap::Command,
+    pub action: Action,
+}
+
+pub enum Action {
+    /// Decodes a capture into one of the [`Formatter`]s that name this command.
+    Decode {
+        /// `None` if the user must choose, by `--format` or by the output's extension.
+        default_format: Option<&'static str>,
+    },
+    Run(fn(&Globals, &ArgMatches) -> Result<Outcome>),
+}
+
+inventory::collect!(Command);
+
+impl Command {
+    pub fn all() -> Vec<&'static Self> {
+        let mut commands: Vec<_> = inventory::iter::<Self>().collect();
+        commands.sort_by_key(|command| (command.rank, command.name));
+        commands
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        inventory::iter::<Self>().find(|command| command.name == name)
+    }
+
+    pub fn definition(&self) -> clap::Command {
+        let command = clap::Command::new(self.name);
+        let command = match self.action {
+            Action::Run(_) => (self.flags)(command),
+            Action::Decode { .. } => JobOptions::augment_args(self.output_flags(command)),
+        };
+        let examples: String = self.examples.lines().flat_map(|line| ["\n  ", line]).collect();
+        command.about(self.about).long_about(None).after_help(format!("Examples:{examples}"))
+    }
+
+    /// Adds the flags that belong to one output of a decoding command, rather than to its job.
+    pub fn output_flags(&self, command: clap::Command) -> clap::Command {
+        let formatters = Formatter::of(self.name);
+        let formats = formatters
+            .iter()
+            .map(|formatter| PossibleValue::new(formatter.format).help(formatter.about));
+        let default =
+            self.default_format().map(|format| format!(", or else {format}")).unwrap_or_default();
+        let format = Arg::new("format")
+            .long("format")
+            .value_name("FORMAT")
+            .help(format!("The output's format [default: that of the file's extension{default}]"))
+            .hide(formatters.len() == 1)
+            .value_parser(formats.collect::<Vec<_>>());
+        let output = Arg::new("output")
+            .short('o')
+            .long("output")
+            .value_name("PATH")
+            .help("Write here instead of to stdout")
+            .value_parser(value_parser!(PathBuf));
+        let command = (self.flags)(command.args([format, output]));
+        formatters.iter().fold(command, |command, formatter| (formatter.flags)(command))
+    }
+
+    fn default_format(&self) -> Option<&'static str> {
+        if let Action::Decode { default_format } = self.action { default_format } else { None }
+    }
+
+    /// The output that the flags of [`output_flags`](Self::output_flags) ask for.
+    pub fn output(&self, flags: &ArgMatches) -> Result<OutputSpec> {
+        let path = flags.get_one::<PathBuf>("output").filter(|path| *path != "-").cloned();
+        let formatters = Formatter::of(self.name);
+        let wishes = [
+            flags.get_one::<String>("format").map(String::as_str),
+            path.as_ref().and_then(|path| path.extension()?.to_str()),
+            self.default_format(),
+        ];
+        let named =
+            |format| formatters.iter().copied().find(|formatter| formatter.format == format);
+        let formatter = wishes.into_iter().flatten().find_map(named).ok_or_else(|| {
+            let formats: Vec<_> = formatters.iter().map(|formatter| formatter.format).collect();
+            Error::Usage(format!("{} needs --format: one of {}", self.name, formats.join(", ")))
+        })?;
+        Ok(OutputSpec { formatter, settings: flags.clone(), path })
+    }
+}

@@ -1,0 +1,5 @@
+//! The subcommands. Each registers itself and its formats, so nothing else lists them.
+
+pub mod plugins;
+pub mod report;
+pub mod summary;

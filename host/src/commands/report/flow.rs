@@ -1,0 +1,100 @@
+//! The report of an instruction trace.
+
+use rustc_hash::FxHashMap;
+
+use super::Settings;
+use crate::Result;
+use crate::commands::summary::Summarise;
+use crate::engine::{AnyAnalysis, Health, Input};
+use crate::query::{BlockCounts, BlockRuns, Place, PlaceKey, instruction_addresses};
+use crate::table::{Section, Summary, Value};
+
+const DEFAULT_KEYS: [PlaceKey; 3] = [PlaceKey::Comm, PlaceKey::Dso, PlaceKey::Symbol];
+const MEASURES: [&str; 2] = ["instructions", "taken_branches"];
+
+/// Instructions, and taken branches.
+type Counts = [u64; 2];
+
+pub struct FlowReport<'a> {
+    input: &'a Input<'a>,
+    keys: Vec<PlaceKey>,
+    counts: BlockCounts<'a>,
+}
+
+impl<'a> FlowReport<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize, settings: &Settings) -> Result<Self> {
+        let keys = match settings.sort.as_slice() {
+            [] => DEFAULT_KEYS.to_vec(),
+            names => {
+                names.iter().map(|name| PlaceKey::parse(name.trim())).collect::<Result<_>>()?
+            }
+        };
+        Ok(Self { input, counts: BlockCounts::new(input, trace, &keys), keys })
+    }
+
+    /// The counts for each set of keys. Names are resolved once for each site: a function's start
+    /// where the keys allow, else an instruction.
+    fn by_keys(&self) -> FxHashMap<Vec<Value>, Counts> {
+        let machine = &self.input.machine;
+        let by_instruction = self.keys.iter().any(|key| key.is_finer_than_symbol());
+        let mut sites: FxHashMap<_, Counts> = FxHashMap::default();
+        for BlockRuns { context, block, runs, taken } in self.counts.runs() {
+            let mut count = |address, counts| {
+                add(sites.entry((context, block.region, address)).or_default(), counts)
+            };
+            let symbol = || machine.mapping_of(block.region)?.symbol(block.start);
+            match (!by_instruction).then(symbol).flatten().filter(|symbol| block.end <= symbol.end)
+            {
+                Some(symbol) => count(symbol.start, [runs * u64::from(block.instructions), taken]),
+                None => {
+                    instruction_addresses(machine, block)
+                        .for_each(|address| count(address, [runs, 0]));
+                    count(block.last_address(), [0, taken]);
+                }
+            }
+        }
+        let mut rows: FxHashMap<_, Counts> = FxHashMap::default();
+        for ((context, region, address), counts) in sites {
+            let mapping = machine.mapping_of(region);
+            let place =
+                Place { mapping, address: Some(address), ..Place::new(machine, context, None) };
+            if self.input.selection.admits_code(mapping, address) {
+                add(
+                    rows.entry(self.keys.iter().map(|key| key.value(place)).collect()).or_default(),
+                    counts,
+                );
+            }
+        }
+        rows
+    }
+}
+
+fn add(sum: &mut Counts, counts: Counts) {
+    *sum = [sum[0] + counts[0], sum[1] + counts[1]];
+}
+
+impl<'a> Summarise<'a> for FlowReport<'a> {
+    fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
+        vec![&mut self.counts]
+    }
+
+    fn summarise(self: Box<Self>, _: &Health) -> Result<Summary> {
+        let mut total = Counts::default();
+        let row = |(mut row, counts): (Vec<Value>, Counts)| {
+            add(&mut total, counts);
+            row.extend(counts.map(Value::Unsigned));
+            row
+        };
+        let rows = self.by_keys().into_iter().map(row).collect();
+        let section = Section::ranked("", self.keys.iter().map(|key| key.name()), MEASURES, rows);
+        Ok(Summary {
+            totals: MEASURES
+                .map(String::from)
+                .into_iter()
+                .zip(total.map(Value::Unsigned))
+                .collect(),
+            sections: vec![Section { primary: true, ..section }],
+            notes: Vec::new(),
+        })
+    }
+}

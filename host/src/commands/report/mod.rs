@@ -1,0 +1,97 @@
+//! `hwtrace report`: where the instructions, latency or traffic went.
+
+mod flow;
+mod records;
+
+use clap::Args;
+
+use super::summary::{Summarise, SummaryCommand, summary_formats};
+use crate::Result;
+use crate::cli::{Action, Command};
+use crate::engine::{AnyAnalysis, Health, Input};
+use crate::job::Start;
+use crate::table::Summary;
+
+inventory::submit!(Command {
+    name: Report::NAME,
+    rank: 10,
+    about: "Show where the instructions, latency or traffic went, counted exactly",
+    examples: "hwtrace report -i perf.data --symfs ./sysroot\n\
+               hwtrace report --sort dso,srcline --format json -o hot.json",
+    flags: Settings::augment_args,
+    action: Action::Decode { default_format: Some("text") },
+});
+
+summary_formats!(Report<'_>);
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct Settings {
+    /// Group by these: comm, pid, tid, cpu, mode, dso, symbol, srcfile, srcline, ip, or any column
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
+    pub sort: Vec<String>,
+    /// Report on this table of records, instead of the plugin's main one
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+    /// Show at most this many rows of each table in text
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Accepted as in perf; the report is always plain
+    #[arg(long)]
+    pub stdio: bool,
+}
+
+/// The reports of all the traces in a capture.
+pub struct Report<'a> {
+    input: &'a Input<'a>,
+    parts: Vec<Box<dyn Summarise<'a> + 'a>>,
+    limit: Option<usize>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(input: &'a Input<'a>, settings: &Settings) -> Result<Self> {
+        let part = |trace: usize| -> Result<Box<dyn Summarise<'a> + 'a>> {
+            if input.traces[trace].has_flow() && settings.table.is_none() {
+                Ok(Box::new(flow::FlowReport::new(input, trace, settings)?))
+            } else {
+                Ok(Box::new(records::RecordsReport::new(input, trace, settings)?))
+            }
+        };
+        let parts = (0..input.traces.len()).map(part).collect::<Result<_>>()?;
+        Ok(Self { input, parts, limit: settings.limit })
+    }
+}
+
+impl SummaryCommand for Report<'_> {
+    const NAME: &'static str = "report";
+
+    fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
+        Ok(Box::new(Report::new(start.input, &start.settings()?)?))
+    }
+}
+
+impl<'a> Summarise<'a> for Report<'a> {
+    fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
+        self.parts.iter_mut().flat_map(|part| part.analyses()).collect()
+    }
+
+    fn summarise(self: Box<Self>, health: &Health) -> Result<Summary> {
+        let mut whole = Summary::default();
+        for (part, trace) in self.parts.into_iter().zip(&self.input.traces) {
+            let Summary { totals, sections, notes } = part.summarise(health)?;
+            for (name, value) in totals {
+                let is_taken = whole.totals.iter().any(|(taken, _)| *taken == name);
+                whole.totals.push((
+                    if is_taken { format!("{}.{name}", trace.name()) } else { name },
+                    value,
+                ));
+            }
+            whole.sections.extend(sections);
+            whole.notes.extend(notes.into_iter().chain(trace.schema.notes.iter().cloned()));
+        }
+        if whole.sections.iter().all(|section| section.rows.is_empty()) {
+            return Err(self.input.nothing_selected());
+        }
+        whole.sections.iter_mut().for_each(|section| section.limit = self.limit.or(section.limit));
+        Ok(whole)
+    }
+}

@@ -1,0 +1,82 @@
+//! The report of a plugin's records, from the measures and views that it declares.
+
+use hwtrace_plugin_api::{ColumnType, Role};
+
+use super::Settings;
+use crate::Result;
+use crate::commands::summary::Summarise;
+use crate::engine::{AnyAnalysis, Health, Input};
+use crate::plugin::{Table, View};
+use crate::query::Grouping;
+use crate::table::{Section, Summary};
+
+pub struct RecordsReport<'a> {
+    /// The first gives the totals and the main rows.
+    views: Vec<(View, Grouping<'a>)>,
+}
+
+impl<'a> RecordsReport<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize, settings: &Settings) -> Result<Self> {
+        let tables = &input.traces[trace].schema.tables;
+        let main = input.traces[trace].table(settings.table.as_deref())?;
+        let mut first = main_view(&tables[main]);
+        let mut others = Vec::new();
+        if settings.sort.is_empty() {
+            // `--where` names the columns of one table, so it leaves out the others.
+            let whole_trace = settings.table.is_none() && !input.selection.filters_rows();
+            for (index, table) in
+                tables.iter().enumerate().filter(|(index, _)| whole_trace || *index == main)
+            {
+                let views =
+                    table.views.iter().skip(usize::from(index == main && has_main_view(table)));
+                others.extend(views.map(|view| (index, view.clone())));
+            }
+        } else {
+            let sort = settings.sort.iter().map(|key| key.trim().to_owned()).collect();
+            first = View { sort, measures: first.measures, ..View::default() };
+        }
+        let with_all_measures = View { measures: Vec::new(), ..first.clone() };
+        let mut views = vec![(first, Grouping::new(input, trace, main, &with_all_measures)?)];
+        for (table, view) in others {
+            let grouping = Grouping::new(input, trace, table, &view)?;
+            views.push((view, grouping));
+        }
+        Ok(Self { views })
+    }
+}
+
+/// The main view covers every row, since the totals come from it.
+fn has_main_view(table: &Table) -> bool {
+    table.views.first().is_some_and(|view| view.filter.is_empty())
+}
+
+fn main_view(table: &Table) -> View {
+    if has_main_view(table) {
+        return table.views[0].clone();
+    }
+    let first_enum =
+        table.columns.iter().find(|column| column.kind == ColumnType::ENUM && !column.internal);
+    let sort = match table.role(Role::CODE_ADDRESS) {
+        Some(_) => ["comm", "dso", "symbol"].map(String::from).into(),
+        None => vec![first_enum.map_or("cpu", |column| &column.name).to_owned()],
+    };
+    View { sort, ..View::default() }
+}
+
+impl<'a> Summarise<'a> for RecordsReport<'a> {
+    fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
+        self.views.iter_mut().map(|(_, grouping)| grouping as _).collect()
+    }
+
+    fn summarise(self: Box<Self>, _: &Health) -> Result<Summary> {
+        let totals = self.views[0].1.totals();
+        let section = |(place, (view, grouping)): (usize, (View, Grouping<'_>))| Section {
+            primary: place == 0,
+            shown: view.measures,
+            limit: view.limit,
+            ..grouping.into_section(&view.title)
+        };
+        let sections = self.views.into_iter().enumerate().map(section).collect();
+        Ok(Summary { totals, sections, notes: Vec::new() })
+    }
+}

@@ -1,0 +1,37 @@
+//! The bundled capture behind `--demo`.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::code::CodePaths;
+use crate::{Error, Result};
+
+const FILES: [(&str, &[u8]); 2] = [
+    ("demo.data", include_bytes!("../../demo/demo.data")),
+    ("demo", include_bytes!("../../demo/demo")),
+];
+
+/// The capture and its program, on disk for as long as this lives.
+pub struct Demo(TempDir);
+
+pub fn unpack() -> Result<Demo> {
+    let unpack = || {
+        let folder = tempfile::tempdir()?;
+        FILES
+            .iter()
+            .try_for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes))?;
+        Ok(Demo(folder))
+    };
+    unpack().map_err(Error::io("cannot unpack the demo"))
+}
+
+impl Demo {
+    pub fn capture(&self) -> PathBuf {
+        self.0.path().join(FILES[0].0)
+    }
+
+    pub fn code_paths(&self) -> CodePaths {
+        CodePaths { symfs: Some(self.0.path().to_owned()), ..CodePaths::default() }
+    }
+}

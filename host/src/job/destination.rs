@@ -1,0 +1,81 @@
+//! Where a result goes: stdout, or a file that appears whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use crate::{Error, Result};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Dropping it without [`commit`](Self::commit) leaves no file, and any older one untouched.
+pub struct Destination {
+    writer: BufWriter<File>,
+    /// The file being written, and the name that it gets when it is whole.
+    pending: Option<(TempPath, PathBuf)>,
+}
+
+impl Destination {
+    /// Opens `path`, or stdout for `None` and `-`. It must not be the job's `input`.
+    pub fn open(path: Option<&Path>, input: &Path) -> Result<Self> {
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+            // Not `Stdout`, which scans all that it writes for line ends.
+            return Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), None));
+        };
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        if identity(path).is_some_and(|output| Some(output) == identity(input)) {
+            return Err(Error::Usage(format!(
+                "{} is the input; choose another output",
+                path.display()
+            )));
+        }
+        Self::create(path).map_err(Error::io(format_args!("cannot write {}", path.display())))
+    }
+
+    fn create(path: &Path) -> io::Result<Self> {
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            // A device or a pipe cannot be replaced.
+            return Ok(Self::new(File::options().write(true).open(path)?, None));
+        }
+        // Through a link, it is the target that gets replaced.
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let permissions =
+            existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".hwtrace-").suffix(".partial").permissions(permissions);
+        let (file, partial) = builder.tempfile_in(path.parent().unwrap_or(&path))?.into_parts();
+        Ok(Self::new(file, Some((partial, path))))
+    }
+
+    fn new(file: File, pending: Option<(TempPath, PathBuf)>) -> Self {
+        Self { writer: BufWriter::with_capacity(BUFFER_BYTES, file), pending }
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        self.writer.flush()?;
+        let Some((partial, path)) = self.pending else { return Ok(()) };
+        let renamed = partial.persist(&path).map_err(|failure| failure.error);
+        renamed.map_err(Error::io(format_args!("cannot write {}", path.display())))
+    }
+}
+
+impl Write for Destination {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes)
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.writer.write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}

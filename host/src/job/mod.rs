@@ -1,0 +1,216 @@
+//! One capture, decoded for any number of outputs.
+
+mod demo;
+mod destination;
+mod options;
+mod output;
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::sync::Arc;
+
+use hwtrace_plugin_api::{Setting, Str};
+
+pub use destination::Destination;
+pub use options::JobOptions;
+pub use output::{Formatter, Output, OutputSpec, Start, when_done};
+
+use crate::capture::{AuxTrace, Capture};
+use crate::code::{CodePaths, Library};
+use crate::engine::{self, Blocks, Health, Input, OpenTrace, Tuning};
+use crate::machine::Machine;
+use crate::plugin::{Plugin, Registry};
+use crate::query::Selection;
+use crate::text::unknown_name;
+use crate::{Error, Result};
+
+/// How many causes of loss the summary on stderr lists.
+const CAUSES_SHOWN: usize = 5;
+
+/// What flags and configs both resolve to.
+pub struct Job {
+    pub options: JobOptions,
+    pub outputs: Vec<OutputSpec>,
+    pub tuning: Tuning,
+}
+
+/// How a command that wrote its results went.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Lines for stderr.
+    pub notes: Vec<String>,
+    /// Whether an input was cut short or damaged, or a part of the work failed.
+    pub incomplete: bool,
+}
+
+impl Job {
+    pub fn run(&self, registry: &Registry, library: &Arc<Library>) -> Result<Outcome> {
+        let demo = self.options.demo.then(demo::unpack).transpose()?;
+        let (path, code) = match &demo {
+            Some(demo) => (demo.capture(), demo.code_paths()),
+            None => (self.options.input(), self.options.code_paths()),
+        };
+        let capture = self.open(&path, registry)?;
+        let mut outcome =
+            self.decode(&capture, &code, registry, library).map_err(|error| match error {
+                Error::Input(message) if !capture.damage.is_empty() => {
+                    Error::Input(format!("{message} ({})", capture.damage.join("; ")))
+                }
+                other => other,
+            })?;
+        outcome.notes.splice(0..0, capture.damage.iter().chain(&capture.notes).cloned());
+        outcome.incomplete |= !capture.damage.is_empty();
+        Ok(outcome)
+    }
+
+    fn open(&self, path: &Path, registry: &Registry) -> Result<Capture> {
+        let mut importers =
+            registry.plugins().iter().filter_map(|plugin| Some((plugin, plugin.importer?)));
+        let chosen = match &self.options.input_format {
+            Some(format) => {
+                let known: Vec<_> =
+                    importers.clone().map(|(_, importer)| importer.format().text()).collect();
+                let unknown = || {
+                    Error::Usage(unknown_name(
+                        "input format",
+                        format,
+                        known.iter().map(AsRef::as_ref),
+                    ))
+                };
+                Some(
+                    importers
+                        .find(|(_, importer)| importer.format() == format.as_str())
+                        .ok_or_else(unknown)?,
+                )
+            }
+            None if Capture::is_perf_data(path) => None,
+            None => importers.find(|(_, importer)| importer.recognises(path)),
+        };
+        match chosen {
+            Some((plugin, importer)) => Capture::import(path, &plugin.name, importer),
+            None => Capture::open(path),
+        }
+    }
+
+    fn decode(
+        &self,
+        capture: &Capture,
+        code: &CodePaths,
+        registry: &Registry,
+        library: &Arc<Library>,
+    ) -> Result<Outcome> {
+        let mut notes = Vec::new();
+        let claimed = self.claim(capture, registry, &mut notes)?;
+        let chunks: Vec<_> = claimed.iter().map(|(trace, _)| capture.chunks(trace)).collect();
+        if chunks.iter().flatten().all(|chunk| chunk.data.is_empty()) {
+            let path = capture.path.display();
+            return Err(Error::Input(format!(
+                "{path} holds no trace data; check that the trace had a sink and that the traced code ran"
+            )));
+        }
+        let values = self.options.plugin_values(registry)?;
+        let settings_of = |plugin: &Plugin| -> Vec<_> {
+            let own = values.iter().filter(|value| value.plugin == plugin.name);
+            own.map(|own| Setting { name: Str::new(&own.name), value: Str::new(&own.value) })
+                .collect()
+        };
+        let settings: Vec<_> = claimed.iter().map(|(_, plugin)| settings_of(plugin)).collect();
+        let parts = claimed.iter().zip(&chunks).zip(&settings);
+        let lent: Vec<_> = parts
+            .map(|(((trace, _), chunks), settings)| capture.trace(trace, chunks, settings))
+            .collect();
+        let traces =
+            claimed.iter().zip(&lent).map(|((_, plugin), trace)| OpenTrace::open(plugin, trace));
+        let streams_to_terminal = std::io::stdout().is_terminal()
+            && self.outputs.iter().any(OutputSpec::streams_to_stdout);
+        let input = Input {
+            capture,
+            traces: traces.collect::<Result<_>>()?,
+            machine: Machine::new(&capture.sideband, code, Arc::clone(library)),
+            blocks: Blocks::default(),
+            selection: Selection::new(self.options.filters.clone()),
+            tuning: Tuning {
+                show_progress: self.tuning.show_progress && !streams_to_terminal,
+                ..self.tuning
+            },
+            notes: notes.into(),
+        };
+        let health = self.write_outputs(&input)?;
+        let mut notes =
+            std::mem::take(&mut *input.notes.lock().expect("nothing panics under this lock"));
+        notes.extend(loss_summary(&input, &health));
+        Ok(Outcome { notes, incomplete: false })
+    }
+
+    /// The traces to decode, each with its plugin.
+    fn claim<'c>(
+        &self,
+        capture: &'c Capture,
+        registry: &'c Registry,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<(&'c AuxTrace, &'c Plugin)>> {
+        let path = capture.path.display();
+        let (mut claimed, mut unclaimed) = (Vec::new(), Vec::new());
+        for trace in capture.traces.iter().filter(|trace| self.options.wants_pmu(&trace.pmu)) {
+            let pmu = match (trace.pmu.as_str(), trace.info_type) {
+                ("", Some(number)) => format!("AUX trace of type {number}"),
+                ("", None) => "AUX trace".to_owned(),
+                (name, _) => format!("{name} trace"),
+            };
+            let claimants = registry.claimants(trace);
+            let Some((chosen, others)) = claimants.split_first() else {
+                unclaimed.push(format!(
+                    "no plugin decodes the {pmu} in {path}; load one with --plugin-dir"
+                ));
+                continue;
+            };
+            notes.extend(others.iter().map(|other| {
+                format!("{} decodes the {pmu}, which {} also claims", chosen.name, other.name)
+            }));
+            claimed.push((trace, *chosen));
+        }
+        if !claimed.is_empty() {
+            notes.append(&mut unclaimed);
+            return Ok(claimed);
+        }
+        Err(Error::Input(unclaimed.pop().unwrap_or_else(|| match &self.options.pmu {
+            Some(pmu) if !capture.traces.is_empty() => {
+                unknown_name("PMU", pmu, capture.traces.iter().map(|trace| trace.pmu.as_str()))
+            }
+            _ => format!("{path} holds no AUX trace; record one with `hwtrace record`, or read its samples with perf"),
+        })))
+    }
+
+    fn write_outputs<'a>(&self, input: &'a Input<'a>) -> Result<Health> {
+        let start = |spec: &OutputSpec| spec.start(input, &self.options);
+        let mut outputs: Vec<_> = self.outputs.iter().map(start).collect::<Result<_>>()?;
+        let health =
+            engine::run(input, outputs.iter_mut().flat_map(|output| output.analyses()).collect())?;
+        if health.decoded_nothing() && outputs.iter().any(|output| output.needs_decoded_trace()) {
+            return Err(why_nothing_decoded(input, &health));
+        }
+        outputs.into_iter().try_for_each(|output| output.finish(&health))?;
+        Ok(health)
+    }
+}
+
+fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
+    let path = input.capture.path.display();
+    match health.losses().next() {
+        Some(loss) => Error::Input(format!("nothing in {path} could be decoded: {}", loss.reason)),
+        None => input.nothing_selected(),
+    }
+}
+
+fn loss_summary(input: &Input<'_>, health: &Health) -> Vec<String> {
+    let mut lines = Vec::new();
+    for trace in health.traces.iter().filter(|trace| !trace.losses.is_empty()) {
+        let name = input.traces[trace.trace].name();
+        lines.push(format!("{:.2}% of the {name} trace did not decode:", trace.lost_percent()));
+        lines.extend(trace.losses.iter().take(CAUSES_SHOWN).map(|loss| format!("  {loss}")));
+        if trace.losses.len() > CAUSES_SHOWN {
+            lines.push(format!("  `hwtrace info` lists all {} causes", trace.losses.len()));
+        }
+    }
+    lines
+}

@@ -1,0 +1,115 @@
+//! What to decode, and how: the options that all of a job's outputs share.
+
+use std::path::PathBuf;
+
+use hwtrace_plugin_api::{OptionSpec, OptionType};
+
+use crate::code::CodePaths;
+use crate::plugin::Registry;
+use crate::query::Filters;
+use crate::text::unknown_name;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Input")]
+pub struct JobOptions {
+    /// The capture: a perf.data, - for a pipe, or a folder [default: perf.data]
+    #[arg(short, long, value_name = "PATH")]
+    pub input: Option<PathBuf>,
+    /// Read the bundled capture of an emulated program
+    #[arg(long, conflicts_with = "input")]
+    pub demo: bool,
+    /// Read the input with a plugin's importer; `hwtrace plugins` lists them
+    #[arg(long, value_name = "FORMAT")]
+    pub input_format: Option<String>,
+    /// Decode only the trace of this PMU; * stands for any text
+    #[arg(long, value_name = "NAME")]
+    pub pmu: Option<String>,
+    /// Set one of a plugin's own options
+    #[arg(long, value_name = "PLUGIN.NAME=VALUE", value_parser = PluginValue::parse)]
+    pub plugin_option: Vec<PluginValue>,
+    /// Look for the traced binaries under this folder
+    #[arg(long, value_name = "DIR")]
+    pub symfs: Option<PathBuf>,
+    /// perf's build-ID cache [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    pub buildid_dir: Option<PathBuf>,
+    /// The traced kernel's image
+    #[arg(short = 'k', long, value_name = "FILE")]
+    pub vmlinux: Option<PathBuf>,
+    /// The traced kernel's symbols
+    #[arg(long, value_name = "FILE")]
+    pub kallsyms: Option<PathBuf>,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+impl JobOptions {
+    pub fn input(&self) -> PathBuf {
+        self.input.clone().unwrap_or_else(|| "perf.data".into())
+    }
+
+    pub fn code_paths(&self) -> CodePaths {
+        let Self { symfs, buildid_dir, vmlinux, kallsyms, .. } = self.clone();
+        CodePaths { symfs, buildid_dir, vmlinux, kallsyms }
+    }
+
+    pub(super) fn wants_pmu(&self, name: &str) -> bool {
+        let matches = |pattern: &String| {
+            glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
+        };
+        name.is_empty() || self.pmu.as_ref().is_none_or(matches)
+    }
+
+    /// The plugins' options, checked against what the plugins declare.
+    pub(super) fn plugin_values(&self, registry: &Registry) -> Result<&[PluginValue]> {
+        self.plugin_option
+            .iter()
+            .try_for_each(|value| value.check(registry))
+            .map_err(Error::Usage)?;
+        Ok(&self.plugin_option)
+    }
+}
+
+/// The user's value for one of a plugin's options.
+#[derive(Clone, Debug)]
+pub struct PluginValue {
+    pub plugin: String,
+    pub name: String,
+    pub value: String,
+}
+
+impl PluginValue {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let parts =
+            text.split_once('=').and_then(|(key, value)| Some((key.rsplit_once('.')?, value)));
+        let ((plugin, name), value) = parts.ok_or("expected PLUGIN.NAME=VALUE")?;
+        Ok(Self { plugin: plugin.to_owned(), name: name.to_owned(), value: value.to_owned() })
+    }
+
+    /// The plugin's declaration of the option.
+    pub fn spec(&self, registry: &Registry) -> Result<&'static OptionSpec<'static>, String> {
+        let plugins = registry.plugins().iter().map(|plugin| plugin.name.as_str());
+        let plugin = registry
+            .named(&self.plugin)
+            .ok_or_else(|| unknown_name("plugin", &self.plugin, plugins))?;
+        let specs = plugin.decoder.options();
+        specs.iter().find(|spec| spec.name == self.name.as_str()).ok_or_else(|| {
+            let names: Vec<_> = specs.iter().map(|spec| spec.name.text()).collect();
+            unknown_name(
+                &format!("{} option", self.plugin),
+                &self.name,
+                names.iter().map(AsRef::as_ref),
+            )
+        })
+    }
+
+    pub fn check(&self, registry: &Registry) -> Result<(), String> {
+        let wanted = match self.spec(registry)?.kind {
+            OptionType::BOOL if self.value.parse::<bool>().is_err() => "true or false",
+            OptionType::INTEGER if self.value.parse::<i128>().is_err() => "a decimal integer",
+            _ => return Ok(()),
+        };
+        Err(format!("{}.{} takes {wanted}, not `{}`", self.plugin, self.name, self.value))
+    }
+}

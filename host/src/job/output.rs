@@ -1,0 +1,131 @@
+//! Formatters, and the outputs that they start.
+
+use std::path::PathBuf;
+
+use clap::{ArgMatches, FromArgMatches};
+
+use super::{Destination, JobOptions};
+use crate::Result;
+use crate::engine::{Analysis, AnyAnalysis, Health, Input};
+
+pub type StartFn = for<'a> fn(Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>>;
+
+/// One format of one command. Submit it to `inventory`, and flags and configs can both choose it.
+pub struct Formatter {
+    pub command: &'static str,
+    pub format: &'static str,
+    pub about: &'static str,
+    /// Adds the flags that only this format has.
+    pub flags: fn(clap::Command) -> clap::Command,
+    /// Whether it writes while the decode runs.
+    pub streams: bool,
+    start: StartFn,
+}
+
+inventory::collect!(Formatter);
+
+impl Formatter {
+    pub const fn new(
+        command: &'static str,
+        format: &'static str,
+        about: &'static str,
+        start: StartFn,
+    ) -> Self {
+        Self { command, format, about, flags: |command| command, streams: false, start }
+    }
+
+    #[must_use]
+    pub const fn with_flags<Flags: clap::Args>(self) -> Self {
+        Self { flags: Flags::augment_args, ..self }
+    }
+
+    #[must_use]
+    pub const fn streaming(self) -> Self {
+        Self { streams: true, ..self }
+    }
+
+    /// The formats of a command, by name.
+    pub fn of(command: &str) -> Vec<&'static Self> {
+        let mut formats: Vec<_> =
+            inventory::iter::<Self>().filter(|format| format.command == command).collect();
+        formats.sort_by_key(|formatter| formatter.format);
+        formats
+    }
+}
+
+/// An output that a job is asked for.
+pub struct OutputSpec {
+    pub formatter: &'static Formatter,
+    /// The command's own flags, from the command line or a config.
+    pub settings: ArgMatches,
+    /// `None` for stdout.
+    pub path: Option<PathBuf>,
+}
+
+impl OutputSpec {
+    pub(super) fn streams_to_stdout(&self) -> bool {
+        self.formatter.streams && self.path.is_none()
+    }
+
+    pub(super) fn start<'a>(
+        &self,
+        input: &'a Input<'a>,
+        options: &JobOptions,
+    ) -> Result<Box<dyn Output<'a> + 'a>> {
+        (self.formatter.start)(Start { input, options, spec: self })
+    }
+}
+
+/// What a formatter gets to start an output.
+#[derive(Clone, Copy)]
+pub struct Start<'a, 's> {
+    pub input: &'a Input<'a>,
+    pub options: &'s JobOptions,
+    pub spec: &'s OutputSpec,
+}
+
+impl Start<'_, '_> {
+    /// The command's flags, or the format's.
+    pub fn settings<Flags: FromArgMatches>(&self) -> Result<Flags> {
+        crate::cli::parsed(&self.spec.settings)
+    }
+
+    /// Opens the output's file, or stdout.
+    pub fn destination(&self) -> Result<Destination> {
+        Destination::open(self.spec.path.as_deref(), &self.input.capture.path)
+    }
+}
+
+/// An output in the making.
+pub trait Output<'a> {
+    /// The analyses to feed. Those of all outputs share a decode where their needs allow.
+    fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>>;
+
+    /// Whether a trace of which nothing decodes is an error, rather than something to describe.
+    fn needs_decoded_trace(&self) -> bool {
+        true
+    }
+
+    /// Writes what is left, and commits the destination.
+    fn finish(self: Box<Self>, health: &Health) -> Result<()>;
+}
+
+/// An output that runs some analyses of one type, and then hands them to `finish`.
+pub fn when_done<'a, A: Analysis<'a> + 'a>(
+    analyses: Vec<A>,
+    finish: impl FnOnce(Vec<A>, &Health) -> Result<()> + 'a,
+) -> Box<dyn Output<'a> + 'a> {
+    struct WhenDone<A, F>(Vec<A>, F);
+
+    impl<'a, A: Analysis<'a>, F: FnOnce(Vec<A>, &Health) -> Result<()>> Output<'a> for WhenDone<A, F> {
+        fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
+            self.0.iter_mut().map(|analysis| analysis as _).collect()
+        }
+
+        fn finish(self: Box<Self>, health: &Health) -> Result<()> {
+            (self.1)(self.0, health)
+        }
+    }
+
+    Box::new(WhenDone(analyses, finish))
+}

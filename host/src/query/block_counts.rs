@@ -1,0 +1,152 @@
+//! Counts how often each block ran.
+
+use hwtrace_plugin_api::{Block, Branch, ContextId, Isa, Step};
+use rustc_hash::FxHashMap;
+
+use super::{Place, PlaceKey};
+use crate::engine::{Analysis, Batch, Input, Needs, Order, Stream, What, Worker};
+use crate::machine::Machine;
+use crate::table::Value;
+
+/// The runs of one block in one class of contexts.
+pub struct BlockRuns<'a> {
+    /// One of the class's contexts.
+    pub context: ContextId,
+    pub block: &'a Block,
+    pub runs: u64,
+    /// How many of the runs ended in a taken branch.
+    pub taken: u64,
+}
+
+/// The analysis that counts the steps which pass the context and time filters.
+pub struct BlockCounts<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    keys: Vec<PlaceKey>,
+    counted: Vec<FxHashMap<(ContextId, Step), u64>>,
+}
+
+impl<'a> BlockCounts<'a> {
+    /// Keeps apart only the contexts that differ in one of `keys`.
+    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[PlaceKey]) -> Self {
+        let keys = keys.iter().copied().filter(|key| !key.reads_code()).collect();
+        Self { input, trace, keys, counted: Vec::new() }
+    }
+
+    /// The counts, in no order. A block may come several times: add them up.
+    pub fn runs(&self) -> impl Iterator<Item = BlockRuns<'a>> {
+        self.counted.iter().flatten().map(|(&(context, step), &runs)| {
+            let block = &self.input.blocks[step];
+            let taken = if step.taken() && block.branch != Branch::NONE { runs } else { 0 };
+            BlockRuns { context, block, runs, taken }
+        })
+    }
+}
+
+impl<'a> Analysis<'a> for BlockCounts<'a> {
+    type Worker = Counter<'a>;
+
+    fn needs(&self) -> Needs {
+        Needs::new(self.trace, Stream::Flow, Order::Any)
+    }
+
+    fn worker(&self) -> Counter<'a> {
+        Counter {
+            input: self.input,
+            keys: self.keys.clone(),
+            classes: FxHashMap::default(),
+            class_of: FxHashMap::default(),
+            class: ContextId::default(),
+            counts: Vec::new(),
+            touched: Vec::new(),
+            pending: 0,
+            counted: FxHashMap::default(),
+        }
+    }
+
+    fn merge(&mut self, mut worker: Counter<'a>) {
+        worker.settle();
+        self.counted.push(worker.counted);
+    }
+}
+
+/// Counts the current class in a flat array, and settles what it touched when the class changes.
+pub struct Counter<'a> {
+    input: &'a Input<'a>,
+    keys: Vec<PlaceKey>,
+    classes: FxHashMap<Vec<Value>, ContextId>,
+    class_of: FxHashMap<ContextId, ContextId>,
+    class: ContextId,
+    /// By step. Narrow, to stay in the cache; `pending` guards against overflow.
+    counts: Vec<u32>,
+    touched: Vec<Step>,
+    pending: usize,
+    counted: FxHashMap<(ContextId, Step), u64>,
+}
+
+impl Counter<'_> {
+    fn settle(&mut self) {
+        for step in self.touched.drain(..) {
+            let count = std::mem::take(&mut self.counts[step.0 as usize]);
+            *self.counted.entry((self.class, step)).or_default() += u64::from(count);
+        }
+        self.pending = 0;
+    }
+
+    fn count(&mut self, context: ContextId, steps: &[Step]) {
+        let class = *self.class_of.entry(context).or_insert_with(|| {
+            let place = Place::new(&self.input.machine, context, None);
+            *self
+                .classes
+                .entry(self.keys.iter().map(|key| key.value(place)).collect())
+                .or_insert(context)
+        });
+        if class != self.class || self.pending + steps.len() > u32::MAX as usize {
+            self.settle();
+            self.class = class;
+        }
+        self.pending += steps.len();
+        let counts = self.counts.as_mut_slice();
+        for &step in steps {
+            let count = &mut counts[step.0 as usize];
+            *count += 1;
+            if *count == 1 {
+                touch(&mut self.touched, step);
+            }
+        }
+    }
+}
+
+#[cold]
+fn touch(touched: &mut Vec<Step>, step: Step) {
+    touched.push(step);
+}
+
+impl Worker for Counter<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        self.counts.resize(2 * self.input.blocks.count(), 0);
+        for item in &batch.flow.items {
+            if let (What::Steps(range), true) = (&item.what, item.selected) {
+                self.count(item.context, batch.flow.steps(range));
+            }
+        }
+    }
+}
+
+/// The address of each instruction in a block.
+pub fn instruction_addresses<'m>(
+    machine: &'m Machine,
+    block: &Block,
+) -> impl Iterator<Item = u64> + use<'m> {
+    let Block { start, end, isa, instructions, region, .. } = *block;
+    let even_size = (end - start) / u64::from(instructions);
+    let code = (isa == Isa::T32).then(|| machine.mapping_of(region)?.code_at(start)).flatten();
+    let size_at = move |address: u64| {
+        let high_byte = code.and_then(|code| code.get((address - start) as usize + 1).copied());
+        high_byte.map_or(even_size, |byte| if byte >= 0xe8 { 4 } else { 2 })
+    };
+    std::iter::successors(Some(start), move |&address| address.checked_add(size_at(address)))
+        .take(instructions as usize)
+}

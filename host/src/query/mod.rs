@@ -1,0 +1,15 @@
+//! Choosing, grouping and summing up what was decoded.
+
+mod block_counts;
+mod filter;
+mod grouping;
+mod key;
+mod measure;
+mod selection;
+mod syntax;
+
+pub use block_counts::{BlockCounts, BlockRuns, instruction_addresses};
+pub use filter::Filter;
+pub use grouping::{Grouping, check_table};
+pub use key::{Key, Place, PlaceKey};
+pub use selection::{Filters, Selection};

@@ -1,0 +1,69 @@
+//! Results as tables, and the formats that any such result can be written in.
+
+mod csv;
+mod json;
+mod text;
+mod value;
+
+use std::cmp::Reverse;
+
+pub use csv::write_csv;
+pub use json::{problems_json, write_json};
+pub use text::write_text;
+pub use value::Value;
+
+/// What a command that sums up a capture found.
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub totals: Vec<(String, Value)>,
+    pub sections: Vec<Section>,
+    /// Sentences that the reader needs.
+    pub notes: Vec<String>,
+}
+
+/// One table. Each row holds its keys, then its measures.
+#[derive(Debug, Default)]
+pub struct Section {
+    pub title: String,
+    pub keys: Vec<String>,
+    pub measures: Vec<String>,
+    pub rows: Vec<Vec<Value>>,
+    /// Whether these are the `rows` of JSON, and the table of CSV.
+    pub primary: bool,
+    /// The measures that text shows; empty for all.
+    pub shown: Vec<String>,
+    /// How many rows text shows.
+    pub limit: Option<usize>,
+}
+
+impl Section {
+    /// Sorts the rows by their first measure, highest first, and then by their keys.
+    pub fn ranked<'n>(
+        title: &str,
+        keys: impl IntoIterator<Item = &'n str>,
+        measures: impl IntoIterator<Item = &'n str>,
+        mut rows: Vec<Vec<Value>>,
+    ) -> Self {
+        let keys: Vec<_> = keys.into_iter().map(String::from).collect();
+        let first = keys.len();
+        rows.sort_unstable_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
+        let measures = measures.into_iter().map(String::from).collect();
+        Self { title: title.to_owned(), keys, measures, rows, ..Self::default() }
+    }
+
+    /// The name of each value in a row.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().chain(&self.measures).map(String::as_str)
+    }
+
+    /// Each row's share of the first measure, if that is a count.
+    pub fn shares(&self) -> Option<Vec<Value>> {
+        let count = |row: &Vec<Value>| match row.get(self.keys.len())? {
+            Value::Unsigned(count) => Some(*count as f64),
+            _ => None,
+        };
+        let counts: Vec<f64> = self.rows.iter().map(count).collect::<Option<_>>()?;
+        let total = counts.iter().sum::<f64>().max(1.0);
+        Some(counts.into_iter().map(|count| Value::percent(count / total)).collect())
+    }
+}
