@@ -12,15 +12,11 @@ const MAX_TEXT: u64 = 1 << 30;
 
 /// The contents of a file, or bytes made from them. Clones share the memory.
 #[derive(Clone)]
-pub(super) struct Bytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
+pub(super) struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>);
 
 impl Bytes {
-    #[allow(unsafe_code)]
     pub fn map(path: &Path) -> io::Result<Self> {
-        let file = open_regular(path)?;
-        // SAFETY: the map is read-only, and linkers and installers replace a program by renaming
-        // or unlinking it, which leaves mapped pages as they were.
-        Ok(Self(Arc::new(unsafe { memmap2::Mmap::map(&file) }?)))
+        Ok(Self(Arc::new(crate::perf::Mapping::new(&open_regular(path)?)?)))
     }
 
     /// For text, which may come from procfs or still be growing.
@@ -38,8 +34,10 @@ impl Bytes {
 
 struct Part(Bytes, Range<usize>);
 
-impl AsRef<[u8]> for Part {
-    fn as_ref(&self) -> &[u8] {
+impl Deref for Part {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
         &self.0[self.1.clone()]
     }
 }
@@ -62,6 +60,6 @@ impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        (*self.0).as_ref()
+        &self.0
     }
 }

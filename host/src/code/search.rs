@@ -9,6 +9,7 @@ use std::sync::Arc;
 use object::{Architecture, Object, ObjectKind, ObjectSection};
 
 use super::{BuildId, Cause, Image, Missing};
+use crate::{Error, Result};
 
 /// Where distributions install debug files.
 const DEBUG_ROOT: &str = "/usr/lib/debug";
@@ -24,6 +25,23 @@ pub struct CodePaths {
 }
 
 impl CodePaths {
+    /// Refuses a mistyped path, which would otherwise only show as missing code or symbols.
+    pub fn check(&self) -> Result<()> {
+        let options = [
+            ("--symfs", &self.symfs),
+            ("--buildid-dir", &self.buildid_dir),
+            ("-k", &self.vmlinux),
+            ("--kallsyms", &self.kallsyms),
+        ];
+        for (option, path) in options {
+            if let Some(path) = path {
+                path.metadata()
+                    .map_err(Error::io(format!("cannot read {option} {}", path.display())))?;
+            }
+        }
+        Ok(())
+    }
+
     /// The build-ID cache's entry for `id`: a folder, or in old caches the binary itself.
     pub(crate) fn cache_entry(&self, id: BuildId) -> Option<PathBuf> {
         let cache = self.buildid_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".debug")));

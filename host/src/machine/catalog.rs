@@ -1,5 +1,6 @@
 //! Turns map records into mappings: what each one is, and what perf calls it.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -32,10 +33,20 @@ struct Identity<'a> {
     owner: Option<u32>,
 }
 
+/// What all mappings of one file have in common.
+#[derive(Clone)]
+struct File {
+    name: Arc<str>,
+    build_id: Option<BuildId>,
+    binary: Arc<Binary>,
+}
+
 pub(super) struct Catalog<'a> {
     pub mappings: Vec<Mapping>,
     ids: FxHashMap<Identity<'a>, u32>,
     jit_maps: FxHashMap<u32, Arc<SymbolList>>,
+    /// Many processes map the same file, and asking the library costs more than this table.
+    files: FxHashMap<(OsString, Role, Option<BuildId>), File>,
     kernel: Arc<Kernel>,
     binaries: Binaries<'a>,
 }
@@ -48,6 +59,7 @@ impl<'a> Catalog<'a> {
             mappings: Vec::new(),
             ids: FxHashMap::default(),
             jit_maps: FxHashMap::default(),
+            files: FxHashMap::default(),
             kernel: Arc::new(binaries.kernel()),
             binaries,
         }
@@ -87,40 +99,47 @@ impl<'a> Catalog<'a> {
     }
 
     fn push(&mut self, map: &Map, role: Role) -> &Mapping {
-        let file_name = map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy();
-        let kernel = self.kernel.clone();
-        let (name, origin) = match role {
-            Role::Kernel => (KERNEL.into(), Origin::Kernel(kernel)),
-            Role::Module => {
-                (module_name(&file_name).into(), Origin::Module(kernel, OnceLock::new()))
-            }
-            Role::Anonymous if map.mode == Mode::KERNEL => (file_name, Origin::Generated(kernel)),
+        let File { mut name, build_id, binary } = self.file(map, role);
+        let origin = match role {
+            Role::Kernel => Origin::Kernel(self.kernel.clone()),
+            Role::Module => Origin::Module(self.kernel.clone(), OnceLock::new()),
+            Role::Anonymous if map.mode == Mode::KERNEL => Origin::Generated(self.kernel.clone()),
             Role::Anonymous if map.kind == MapKind::Code => {
-                let pid = map.task.pid;
-                (format!("[JIT] tid {pid}").into(), Origin::Jit(self.jit_map(pid)))
+                name = format!("[JIT] tid {}", map.task.pid).into();
+                Origin::Jit(self.jit_map(map.task.pid))
             }
-            _ => (file_name, Origin::File),
+            _ => Origin::File,
         };
-        let build_id = self.binaries.build_id(map);
         let id = self.mappings.len();
         self.mappings.push(Mapping {
             id: id as u32,
             path: map.path.clone(),
-            name: name.into(),
+            name,
             start: map.start,
             end: map.start.saturating_add(map.len),
             offset: if role == Role::Vdso { 0 } else { map.offset },
             build_id,
             mode: map.mode,
             kind: map.kind,
-            binary: match role {
-                Role::Kernel => self.kernel.vmlinux.clone(),
-                _ => self.binaries.get(role, &map.path, build_id),
-            },
+            binary,
             origin,
             bias: OnceLock::new(),
         });
         &self.mappings[id]
+    }
+
+    fn file(&mut self, map: &Map, role: Role) -> File {
+        let new = || {
+            let file_name = map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy();
+            let (name, path) = match role {
+                Role::Kernel => (KERNEL.into(), Path::new(KERNEL)),
+                Role::Module => (module_name(&file_name).into(), &*map.path),
+                _ => (file_name.into(), &*map.path),
+            };
+            let build_id = self.binaries.build_id(map);
+            File { name, build_id, binary: self.binaries.get(role, path, build_id) }
+        };
+        self.files.entry((map.path.clone().into(), role, map.build_id)).or_insert_with(new).clone()
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {

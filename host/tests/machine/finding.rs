@@ -116,3 +116,12 @@ fn captures_share_a_library_s_images() {
         machines.each_ref().map(|m| m.mappings().next().unwrap().image().unwrap());
     assert!(std::ptr::eq(first, second));
 }
+
+#[test]
+fn a_mistyped_path_is_refused_by_its_option() {
+    let case = Case::new();
+    let sound = CodePaths { vmlinux: Some(case.write("vmlinux", "")), ..CodePaths::default() };
+    sound.check().unwrap();
+    let error = CodePaths { kallsyms: Some(case.path("absent")), ..sound }.check().unwrap_err();
+    assert!(error.to_string().starts_with("cannot read --kallsyms "), "{error}");
+}
