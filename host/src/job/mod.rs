@@ -50,6 +50,7 @@ impl Job {
             Some(demo) => (demo.capture(), demo.code_paths()),
             None => (self.options.input(), self.options.code_paths()),
         };
+        code.check()?;
         let capture = self.open(&path, registry)?;
         let mut outcome =
             self.decode(&capture, &code, registry, library).map_err(|error| match error {
