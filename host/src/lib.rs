@@ -9,6 +9,8 @@ pub mod code;
 pub mod commands;
 pub mod engine;
 pub mod error;
+pub mod flow;
+pub mod itrace;
 pub mod job;
 pub mod machine;
 pub mod perf;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use hwtrace_plugin_api::{OptionSpec, OptionType};
 
 use crate::code::CodePaths;
+use crate::itrace::Itrace;
 use crate::plugin::Registry;
 use crate::query::Filters;
 use crate::text::unknown_name;
@@ -40,6 +41,9 @@ pub struct JobOptions {
     /// The traced kernel's symbols
     #[arg(long, value_name = "FILE")]
     pub kallsyms: Option<PathBuf>,
+    /// Synthesise perf's samples, such as b for branches or i1000i for every 1000th instruction
+    #[arg(long, value_name = "LETTERS", num_args = 0..=1, default_missing_value = "")]
+    pub itrace: Option<Itrace>,
     #[command(flatten)]
     pub filters: Filters,
 }
