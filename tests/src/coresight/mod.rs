@@ -14,6 +14,7 @@
 mod frames;
 mod packets;
 mod setup;
+mod snapshot;
 
 pub use frames::{frames, interleave};
 pub use packets::{AddressForm, Context, Packets, exception};

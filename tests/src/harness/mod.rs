@@ -3,9 +3,11 @@
 mod build;
 mod case;
 mod optional;
+mod ranges;
 mod run;
 
 pub use build::{binary, plugin_dir, workspace_root};
 pub use case::Case;
 pub use optional::{captures, corpus, folder_from_env, skipped, tool};
+pub use ranges::Ranges;
 pub use run::{Args, Run, every_path, hwtrace};

@@ -96,11 +96,12 @@ impl<'a> EtmUnit<'a> {
             Exception::SystemCall => exception::CALL,
             Exception::Interrupt => exception::IRQ,
         };
-        if target_unknown {
-            self.packets.exception_at_target(kind, step.next);
-        } else {
-            self.packets.exception(kind, step.next);
-        }
+        match (target_unknown, self.setup.return_stack) {
+            (false, _) => self.packets.exception(kind, step.next),
+            (true, false) => self.packets.exception_at_target(kind, step.next),
+            // Given the shorter form, OpenCSD pops the return stack, and could not check the model.
+            (true, true) => self.packets.address(step.next).exception(kind, step.next),
+        };
         self.speculation.element();
         self.speculation.commit_all(&mut self.packets);
         self.paused = true;

@@ -81,6 +81,7 @@ impl<'a> Scheduler<'a> {
         }
         self.sinks.finish(&mut self.perf);
         self.perf.finish().context("cannot write the capture")?;
+        self.truth.merge_blocks();
         Ok(self.truth)
     }
 

@@ -7,12 +7,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Pmu;
 use crate::perf::Mapping;
 use crate::programs::{Exception, Step};
 use crate::spe::{Operation, Record, event};
+use crate::{Ranges, coresight};
 
 /// The right answers for a recording, summed over its processes.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -24,7 +26,7 @@ pub struct Truth {
     pub files: BTreeMap<String, Counts>,
     /// How often a call instruction went to each function, by its mangled name and every alias.
     pub calls: BTreeMap<String, u64>,
-    /// Each process has its own entries, and they can overlap.
+    /// In order of file and address. Two overlap where a branch leads into the middle of one.
     pub blocks: Vec<BlockTruth>,
     pub spe: SpeTruth,
     /// In order of time on each CPU, if [`Recorder::keep_ranges`](super::Recorder) is set.
@@ -35,13 +37,13 @@ pub struct Truth {
     range_is_open: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub instructions: u64,
     pub taken_branches: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct BlockTruth {
     /// The base name.
     pub file: String,
@@ -74,6 +76,37 @@ pub struct Range {
 }
 
 impl Truth {
+    /// Asserts that `report --format json --sort dso` of an instruction trace is right.
+    #[track_caller]
+    pub fn assert_report(&self, report: &Value) {
+        let counts = |value| Counts::deserialize(value).expect("instructions and taken branches");
+        let Self { instructions, taken_branches, .. } = *self;
+        assert_eq!(counts(&report["totals"]), Counts { instructions, taken_branches });
+        let rows = report["rows"].as_array().expect("a list of rows").iter();
+        let files = rows.map(|row| (row["dso"].as_str().unwrap_or_default().into(), counts(row)));
+        assert_eq!(BTreeMap::from_iter(files), self.files);
+        assert_eq!(report["problems"], Value::Array(Vec::new()));
+    }
+
+    /// The kept ranges, as a decoder of `setup`'s trace should find them.
+    pub fn ranges_by_trace_id(&self, setup: &coresight::Setup) -> Ranges {
+        self.ranges.iter().map(|it| (setup.trace_id(it.cpu), it.start, it.last.end)).collect()
+    }
+
+    /// Joins the entries that different processes made for the same block.
+    pub(super) fn merge_blocks(&mut self) {
+        self.blocks.sort();
+        self.blocks.dedup_by(|next, kept| {
+            let same = (&next.file, next.address, next.instructions)
+                == (&kept.file, kept.address, kept.instructions);
+            if same {
+                kept.runs += next.runs;
+                kept.taken += next.taken;
+            }
+            same
+        });
+    }
+
     pub(super) fn extend_ranges(&mut self, pmu: &Pmu, cpu: u32, tid: u32, step: &Step) {
         match self.ranges.last_mut().filter(|_| self.range_is_open) {
             Some(range) => range.last = *step,
@@ -136,7 +169,7 @@ impl Tally {
     fn add_blocks(&self, truth: &mut Truth, mapping: &Mapping, bias: u64) {
         let file = mapping.path.rsplit('/').next().unwrap_or_default();
         let blocks = self.blocks.iter().filter(|((start, _), _)| mapping.contains(*start));
-        for (&(start, end), &(runs, taken)) in BTreeMap::from_iter(blocks) {
+        for (&(start, end), &(runs, taken)) in blocks {
             let (address, instructions) = (start.wrapping_sub(bias), (end - start) / 4);
             truth.blocks.push(BlockTruth { file: file.into(), address, instructions, runs, taken });
             let counts = truth.files.entry(file.into()).or_default();

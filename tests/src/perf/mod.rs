@@ -18,12 +18,14 @@ mod attr;
 mod aux_records;
 mod file;
 mod header;
+mod read;
 mod sideband;
 
 pub use attr::{Attr, Sample, attr_flag, sample_type};
 pub use aux_records::{Auxtrace, TimeConv, aux_flag};
 pub use file::{PerfData, Stamp};
 pub use header::{Header, feature};
+pub use read::aux_bytes;
 pub use sideband::Mapping;
 
 /// The type number of the first AUX PMU in a [`Header`]. Later ones count up from it.

@@ -1,0 +1,53 @@
+//! perf reads what the perf.data and ELF writers write.
+
+use hwtrace_tests::perf::{Attr, Header, Sample, sample_type};
+use hwtrace_tests::ptt::{Format, Tlp};
+use hwtrace_tests::{Case, Elf, tool};
+
+fn write_every_record(case: &Case, pipe: bool) {
+    let program = Elf::assemble(0x40_0100, "main: bl leaf; ret; leaf: nop; ret");
+    let mut cycles = Attr::cycles(10);
+    cycles.sample_type |= sample_type::ADDR;
+    let header = Header::new(vec![cycles, Attr::tracking()]).cpus(4).numa(&["0-1", "2-3"]);
+    let mut perf = Header { pipe, ..header }.create(case.data()).unwrap();
+
+    perf.process(40).cpu(3).exec("parent").mmap(&case.install("/prog", &program));
+    perf.time(2000).fork(41, 41).switch_to(41, 41).comm("child");
+    perf.text_poke(0xffff_8000_0000_1000, &[1; 4], &[2; 4]);
+    let sample = Sample { ip: program.address_of("leaf"), period: 10, ..Sample::default() };
+    perf.time(3000).sample(0, &sample).time(4000).exit();
+    perf.finish().unwrap();
+}
+
+#[test]
+fn perf_reads_the_sideband_from_a_file_and_a_pipe() {
+    let Some(perf) = tool("perf") else { return };
+    for pipe in [false, true] {
+        let case = Case::new();
+        write_every_record(&case, pipe);
+        let shown = "--show-task-events --show-switch-events --show-text-poke-events";
+        let fields = "-F comm,tid,cpu,period,ip,sym,dso";
+        let run =
+            case.run_tool(&perf, format!("script --symfs symfs --header -I {shown} {fields}"));
+        let text = Vec::from_iter(run.success().stdout.split_whitespace()).join(" ");
+        for expected in [
+            "node1 cpu list : 2-3",
+            "COMM exec: parent:40/40",
+            "FORK(41:41):(40:40)",
+            "SWITCH_CPU_WIDE IN prev pid/tid: 40/40",
+            "TEXT_POKE ffff800000001000 old len 4 new len 4",
+            "child 41 [003] 10 400108 leaf (/prog)",
+            "EXIT(41:41)",
+        ] {
+            assert!(text.contains(expected), "no {expected:?} in {text}");
+        }
+    }
+}
+
+#[test]
+fn perf_reads_ptt_entries() {
+    let Some(perf) = tool("perf") else { return };
+    let case = Case::new();
+    Format::Dw8.capture(&case, &[Tlp::write(0x0100, 0x4_0000_1000, 16).at(0x77)]);
+    case.run_tool(perf, "report -D").success().prints("HISI PTT data: size 32 bytes");
+}
