@@ -50,6 +50,9 @@ pub fn tell(line: &str) {
 
 fn run(matches: &ArgMatches) -> Result<Outcome> {
     let (name, flags) = matches.subcommand().expect("a subcommand is required");
+    // perf spells `dump` as a flag of other commands.
+    let dumps = matches!(flags.try_get_one("dump_raw_trace"), Ok(Some(true)));
+    let name = if dumps { crate::commands::dump::NAME } else { name };
     let command = Command::named(name).expect("subcommands come from the registered commands");
     let globals: Globals = parsed(flags)?;
     match command.action {

@@ -1,5 +1,8 @@
 //! The subcommands. Each registers itself and its formats, so nothing else lists them.
 
+pub mod dump;
+pub mod export;
+pub mod info;
 pub mod plugins;
 pub mod report;
 pub mod summary;

@@ -94,6 +94,24 @@ impl Rows {
         self.columns[column?].get(row)
     }
 
+    /// Empties the rows, to [`push`](Self::push) ones that have this many columns.
+    pub fn reset(&mut self, columns: usize) {
+        self.len = 0;
+        self.contexts.clear();
+        self.columns.resize_with(columns, Cells::default);
+        for cells in &mut self.columns {
+            cells.values.clear();
+            cells.present.clear();
+        }
+    }
+
+    #[inline]
+    pub fn push<const N: usize>(&mut self, context: ContextId, row: [Option<u64>; N]) {
+        self.len += 1;
+        self.contexts.push(context);
+        self.columns.iter_mut().zip(row).for_each(|(cells, value)| cells.push(value));
+    }
+
     /// Keeps the rows for which `keep` is set.
     pub(super) fn retain(&mut self, keep: &[bool]) {
         fn retain<T>(items: &mut Vec<T>, keep: &[bool]) {
@@ -120,6 +138,12 @@ pub struct Cells {
 
 impl Cells {
     #[inline]
+    pub fn push(&mut self, value: Option<u64>) {
+        self.values.push(value.unwrap_or(0));
+        self.present.push(value.is_some());
+    }
+
+    #[inline]
     pub fn get(&self, row: usize) -> Option<u64> {
         self.present[row].then(|| self.values[row])
     }
@@ -136,6 +160,12 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Whether all the meanings are printable ASCII.
+    pub fn is_plain_text(&self) -> bool {
+        // No early exit, so that this vectorises.
+        self.text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+    }
+
     /// Each packet's offset in the chunk, its bytes, and its meaning as the plugin wrote it.
     pub fn lines(&self) -> impl Iterator<Item = (u64, &[u8], &[u8])> {
         self.packets.iter().scan((&self.bytes[..], &self.text[..]), |(bytes, text), packet| {

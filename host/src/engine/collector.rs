@@ -213,8 +213,7 @@ fn place_rows(
         times.extend((0..rows.len).map(|row| rows.get(time, row).unwrap_or(chunk.time)));
     }
     if pass.needs.contexts {
-        let chunk_cpu = if chunk.cpu == NO_ID { chunk.closing_cpu } else { chunk.cpu };
-        let cpu = pass.trace.schema.sources[source].cpu.unwrap_or(chunk_cpu);
+        let cpu = pass.trace.cpu_of(source, chunk);
         let mut last: Option<((u32, Mode), Residence)> = None;
         contexts.extend(times.iter().enumerate().map(|(row, &time)| {
             let tid = rows.get(thread, row).map_or(chunk.tid, |tid| tid as u32);

@@ -2,7 +2,9 @@
 
 use std::sync::Mutex;
 
-use hwtrace_plugin_api::{Chunk, Description, OFFERS_FLOW, SessionHandle, Trace};
+use hwtrace_plugin_api::{
+    Chunk, Description, NO_ID, OFFERS_FLOW, OFFERS_TIME, Role, SessionHandle, Step, Trace,
+};
 
 use super::Blocks;
 use crate::capture::Capture;
@@ -54,6 +56,18 @@ impl Input<'_> {
         })
     }
 
+    /// The error for a `--time` that nothing in the capture can be compared with.
+    pub fn lacks_times(&self) -> Error {
+        let path = self.capture.path.display();
+        Error::Input(format!("{path} has no times for --time to select; record with timestamps"))
+    }
+
+    /// Whether a step's block starts in code that passes `--dsos` and `--symbols`.
+    pub fn admits(&self, step: Step) -> bool {
+        let block = &self.blocks[step];
+        self.selection.admits_code(self.machine.mapping_of(block.region), block.start)
+    }
+
     /// Tells the user something on stderr, once, when the job ends.
     pub fn note(&self, note: impl Into<String>) {
         let (mut notes, note) =
@@ -101,6 +115,12 @@ impl<'a> OpenTrace<'a> {
         self.schema.offers(OFFERS_FLOW)
     }
 
+    /// Whether items have times finer than those of their chunks.
+    pub fn has_own_times(&self) -> bool {
+        self.schema.offers(OFFERS_TIME)
+            || self.schema.tables.iter().any(|table| table.role(Role::TIME).is_some())
+    }
+
     /// The index of the table called `name`, or of the plugin's main one.
     pub fn table(&self, name: Option<&str>) -> Result<usize> {
         let mut names = self.schema.tables.iter().map(|table| table.name.as_str());
@@ -115,6 +135,12 @@ impl<'a> OpenTrace<'a> {
             }
             None => Ok(0),
         }
+    }
+
+    /// The CPU that a source's part of `chunk` ran on, or `NO_ID`.
+    pub fn cpu_of(&self, source: usize, chunk: &Chunk<'_>) -> u32 {
+        let chunk_cpu = if chunk.cpu == NO_ID { chunk.closing_cpu } else { chunk.cpu };
+        self.schema.sources[source].cpu.unwrap_or(chunk_cpu)
     }
 
     pub fn bytes(&self) -> u64 {

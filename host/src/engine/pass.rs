@@ -50,6 +50,15 @@ impl<'a> Pass<'a> {
         let (trace, selection) = (&input.traces[needs.trace], &input.selection);
         let mut filter = None;
         needs.time |= selection.filters_time();
+        if selection.filters_time() && !trace.has_own_times() {
+            if trace.chunks.iter().all(|chunk| chunk.time == NO_TIME) {
+                return Err(input.lacks_times());
+            }
+            input.note(format!(
+                "the {} trace has no timestamps, so --time picks whole AUX records",
+                trace.name()
+            ));
+        }
         match needs.stream {
             Stream::Table(index) => {
                 let table = &trace.schema.tables[index];

@@ -1,10 +1,12 @@
 //! Where a result goes: stdout, or a file that appears whole or not at all.
 
+use std::cell::RefCell;
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use tempfile::TempPath;
 
@@ -54,6 +56,11 @@ impl Destination {
 
     fn new(file: File, pending: Option<(TempPath, PathBuf)>) -> Self {
         Self { writer: BufWriter::with_capacity(BUFFER_BYTES, file), pending }
+    }
+
+    /// Commits a destination that several analyses wrote to in turn, once they are dropped.
+    pub fn commit_shared(shared: Rc<RefCell<Self>>) -> Result<()> {
+        Rc::into_inner(shared).expect("the analyses are dropped").into_inner().commit()
     }
 
     pub fn commit(mut self) -> Result<()> {

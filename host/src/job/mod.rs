@@ -6,6 +6,7 @@ mod options;
 mod output;
 
 use std::io::IsTerminal;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::code::{CodePaths, Library};
 use crate::engine::{self, Blocks, Health, Input, OpenTrace, Tuning};
 use crate::machine::Machine;
 use crate::plugin::{Plugin, Registry};
-use crate::query::Selection;
+use crate::query::{Findings, Selection, Survey};
 use crate::text::unknown_name;
 use crate::{Error, Result};
 
@@ -124,18 +125,19 @@ impl Job {
             claimed.iter().zip(&lent).map(|((_, plugin), trace)| OpenTrace::open(plugin, trace));
         let streams_to_terminal = std::io::stdout().is_terminal()
             && self.outputs.iter().any(OutputSpec::streams_to_stdout);
-        let input = Input {
+        let mut input = Input {
             capture,
             traces: traces.collect::<Result<_>>()?,
             machine: Machine::new(&capture.sideband, code, Arc::clone(library)),
             blocks: Blocks::default(),
-            selection: Selection::new(self.options.filters.clone()),
+            selection: Selection::default(),
             tuning: Tuning {
                 show_progress: self.tuning.show_progress && !streams_to_terminal,
                 ..self.tuning
             },
             notes: notes.into(),
         };
+        input.selection = Selection::new(&self.options.filters, || span_of(&input))?;
         let health = self.write_outputs(&input)?;
         let mut notes =
             std::mem::take(&mut *input.notes.lock().expect("nothing panics under this lock"));
@@ -193,6 +195,16 @@ impl Job {
         outputs.into_iter().try_for_each(|output| output.finish(&health))?;
         Ok(health)
     }
+}
+
+/// The first and last time in the traces. It takes a decode to know.
+fn span_of(input: &Input<'_>) -> Result<RangeInclusive<u64>> {
+    let mut surveys: Vec<_> =
+        (0..input.traces.len()).map(|trace| Survey::new(input, trace)).collect();
+    engine::run(input, surveys.iter_mut().map(|survey| survey as _).collect())?;
+    let mut whole = Findings::default();
+    surveys.iter().for_each(|survey| whole.add(&survey.total()));
+    whole.span.ok_or_else(|| input.lacks_times())
 }
 
 fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {

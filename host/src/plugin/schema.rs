@@ -54,6 +54,13 @@ impl Table {
         self.columns.iter().position(|column| column.role == role)
     }
 
+    /// What the plugin calls the number of rows.
+    pub fn count_name(&self) -> &str {
+        let counts_all =
+            |measure: &&Measure| measure.aggregate == Aggregate::COUNT && measure.filter.is_empty();
+        self.measures.iter().find(counts_all).map_or("records", |measure| &measure.name)
+    }
+
     /// Says what is wrong with the columns, if anything is.
     pub fn check_columns(&self) -> Result<(), String> {
         for (index, column) in self.columns.iter().enumerate() {
@@ -160,15 +167,7 @@ impl DescriptionTarget<'_> for Schema {
     }
 
     fn table(&mut self, table: &api::Table<'_>) {
-        let count = [api::Measure::count("records")];
-        let measures = if table.measures.is_empty() { &count[..] } else { &table.measures };
-        self.tables.push(Table {
-            name: table.name.to_string(),
-            columns: table.columns.iter().map(Column::from).collect(),
-            measures: measures.iter().map(Measure::from).collect(),
-            views: table.views.iter().map(View::from).collect(),
-            samples: table.samples.iter().map(Sample::from).collect(),
-        });
+        self.tables.push(table.into());
     }
 
     fn fact(&mut self, name: Str<'_>, value: Str<'_>) {
@@ -177,6 +176,20 @@ impl DescriptionTarget<'_> for Schema {
 
     fn note(&mut self, note: Str<'_>) {
         self.notes.push(note.to_string());
+    }
+}
+
+impl From<&api::Table<'_>> for Table {
+    fn from(table: &api::Table<'_>) -> Self {
+        let count = [api::Measure::count("records")];
+        let measures = if table.measures.is_empty() { &count[..] } else { &table.measures };
+        Self {
+            name: table.name.to_string(),
+            columns: table.columns.iter().map(Column::from).collect(),
+            measures: measures.iter().map(Measure::from).collect(),
+            views: table.views.iter().map(View::from).collect(),
+            samples: table.samples.iter().map(Sample::from).collect(),
+        }
     }
 }
 

@@ -58,13 +58,11 @@ impl<'a> Plan<'a> {
     }
 
     fn place_keys(&self) -> impl Iterator<Item = PlaceKey> {
-        self.keys.iter().filter_map(|key| if let Key::Place(key) = key { Some(*key) } else { None })
+        self.keys.iter().filter_map(Key::place)
     }
 
     fn column_keys(&self) -> impl Iterator<Item = usize> {
-        self.keys
-            .iter()
-            .filter_map(|key| if let Key::Column(column) = key { Some(*column) } else { None })
+        self.keys.iter().filter_map(Key::column)
     }
 
     fn code_column(&self) -> Option<usize> {

@@ -150,6 +150,14 @@ impl Key {
         })
     }
 
+    pub fn place(&self) -> Option<PlaceKey> {
+        if let Self::Place(key) = *self { Some(key) } else { None }
+    }
+
+    pub fn column(&self) -> Option<usize> {
+        if let Self::Column(column) = *self { Some(column) } else { None }
+    }
+
     pub fn name(self, table: &Table) -> &str {
         match self {
             Self::Place(key) => key.name(),

@@ -6,10 +6,13 @@ mod grouping;
 mod key;
 mod measure;
 mod selection;
+mod survey;
 mod syntax;
+mod window;
 
 pub use block_counts::{BlockCounts, BlockRuns, instruction_addresses};
 pub use filter::Filter;
 pub use grouping::{Grouping, check_table};
 pub use key::{Key, Place, PlaceKey};
 pub use selection::{Filters, Selection};
+pub use survey::{Findings, Survey};

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use hwtrace_plugin_api::Role;
 
 use super::Filter;
+use super::window::Windows;
 use crate::Result;
 use crate::engine::Rows;
 use crate::machine::{Context, Machine, Mapping};
@@ -31,9 +32,9 @@ pub struct Filters {
     /// Only code in these functions
     #[arg(short = 'S', long, value_name = "LIST", value_delimiter = ',')]
     pub symbols: Vec<String>,
-    /// Only this window, in seconds on perf's clock; either end may be left out. Separate several with spaces
-    #[arg(long, value_name = "START,END", value_delimiter = ' ', value_parser = time_window)]
-    pub time: Vec<RangeInclusive<u64>>,
+    /// Only this window: seconds on perf's clock with either end open, or a part such as 10%/2 or 0%-25%
+    #[arg(long, value_name = "START,END", value_delimiter = ' ')]
+    pub time: Vec<Windows>,
     /// Only records that pass a condition, such as 'latency > 200 && op == load'
     #[arg(long, value_name = "CONDITION")]
     pub r#where: Option<String>,
@@ -47,31 +48,27 @@ fn cpu_range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     }
 }
 
-fn time_window(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
-    let bound = |text: &str, open| if text.is_empty() { Some(open) } else { nanoseconds(text) };
-    let (start, end) = text.split_once(',').unwrap_or((text, ""));
-    let window = bound(start, 0).zip(bound(end, u64::MAX)).map(|(start, end)| start..=end);
-    let window = window.ok_or("expected seconds with at most nine decimals, such as 12.5,12.75")?;
-    if window.is_empty() { Err("it ends before it starts") } else { Ok(window) }
-}
-
-/// Decimal seconds, read exactly: a float loses nanoseconds after a hundred days of uptime.
-fn nanoseconds(seconds: &str) -> Option<u64> {
-    let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
-    (fraction.len() <= 9).then(|| format!("{whole}{fraction:0<9}").parse().ok())?
-}
-
 /// Answers whether something passes the [`Filters`]. An empty list passes everything.
 #[derive(Debug, Default)]
-pub struct Selection(Filters);
+pub struct Selection {
+    filters: Filters,
+    windows: Vec<RangeInclusive<u64>>,
+}
 
 fn admits<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(matches)
 }
 
 impl Selection {
-    pub fn new(filters: Filters) -> Self {
-        Self(filters)
+    /// `span` is the time that the capture covers. Only a window given as a share asks for it.
+    pub fn new(
+        filters: &Filters,
+        span: impl FnOnce() -> Result<RangeInclusive<u64>>,
+    ) -> Result<Self> {
+        let span =
+            if filters.time.iter().any(Windows::needs_span) { span()? } else { 0..=u64::MAX };
+        let windows = filters.time.iter().flat_map(|windows| windows.within(&span)).collect();
+        Ok(Self { filters: filters.clone(), windows })
     }
 
     pub fn filters_anything(&self) -> bool {
@@ -79,25 +76,25 @@ impl Selection {
     }
 
     pub fn filters_time(&self) -> bool {
-        !self.0.time.is_empty()
+        !self.windows.is_empty()
     }
 
     pub fn filters_context(&self) -> bool {
-        let Filters { cpu, pid, tid, comms, .. } = &self.0;
+        let Filters { cpu, pid, tid, comms, .. } = &self.filters;
         !(cpu.is_empty() && pid.is_empty() && tid.is_empty() && comms.is_empty())
     }
 
     pub fn filters_code(&self) -> bool {
-        !(self.0.dsos.is_empty() && self.0.symbols.is_empty())
+        !(self.filters.dsos.is_empty() && self.filters.symbols.is_empty())
     }
 
     pub fn filters_rows(&self) -> bool {
-        self.0.r#where.is_some()
+        self.filters.r#where.is_some()
     }
 
     /// The first and last time that can pass.
     pub fn time_bounds(&self) -> Option<(u64, u64)> {
-        let windows = self.0.time.iter();
+        let windows = self.windows.iter();
         windows
             .clone()
             .map(|window| *window.start())
@@ -107,18 +104,27 @@ impl Selection {
 
     #[inline]
     pub fn admits_time(&self, time: u64) -> bool {
-        admits(&self.0.time, |window| window.contains(&time))
+        admits(&self.windows, |window| window.contains(&time))
+    }
+
+    /// Whether any time in `span` passes.
+    pub fn admits_span(&self, span: RangeInclusive<u64>) -> bool {
+        admits(&self.windows, |window| window.start() <= span.end() && span.start() <= window.end())
+    }
+
+    pub fn admits_thread(&self, tid: u32) -> bool {
+        admits(&self.filters.tid, |&wanted| wanted == tid)
     }
 
     pub fn admits_cpu(&self, cpu: u32) -> bool {
-        admits(&self.0.cpu, |range| range.contains(&cpu))
+        admits(&self.filters.cpu, |range| range.contains(&cpu))
     }
 
     pub fn admits_context(&self, context: &Context) -> bool {
         self.admits_cpu(context.cpu)
-            && admits(&self.0.pid, |&pid| pid == context.pid)
-            && admits(&self.0.tid, |&tid| tid == context.tid)
-            && admits(&self.0.comms, |comm| *comm == *context.comm)
+            && admits(&self.filters.pid, |&pid| pid == context.pid)
+            && self.admits_thread(context.tid)
+            && admits(&self.filters.comms, |comm| *comm == *context.comm)
     }
 
     pub fn admits_code(&self, mapping: Option<&Mapping>, address: u64) -> bool {
@@ -126,13 +132,15 @@ impl Selection {
             mapping.is_some_and(|mapping| *dso == *mapping.name || mapping.path == *dso)
         };
         let symbol = || mapping?.symbol(address);
-        admits(&self.0.dsos, is_in)
-            && admits(&self.0.symbols, |name| symbol().is_some_and(|symbol| symbol.name == name))
+        admits(&self.filters.dsos, is_in)
+            && admits(&self.filters.symbols, |name| {
+                symbol().is_some_and(|symbol| symbol.name == name)
+            })
     }
 
     /// `--where`, for the columns of `table`.
     pub fn row_filter(&self, table: &Table) -> Result<Option<Filter>> {
-        self.0.r#where.as_ref().map(|text| Filter::parse(text, table)).transpose()
+        self.filters.r#where.as_ref().map(|text| Filter::parse(text, table)).transpose()
     }
 
     /// Whether each row passes, or `None` if there is no filter.
@@ -164,18 +172,5 @@ impl Selection {
                 && (!self.filters_code() || admits_code(row, context));
         }
         Some(keep)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn time_windows_are_exact_and_may_be_open() {
-        assert_eq!(time_window("17280000.000000001,"), Ok(17_280_000_000_000_001..=u64::MAX));
-        assert_eq!(time_window(",1.5"), Ok(0..=1_500_000_000));
-        assert!(time_window("2,1").is_err());
-        assert!(time_window("1.0000000001,2").is_err());
     }
 }

@@ -31,3 +31,13 @@ pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     writer.flush()?;
     out.write_all(writer.get_ref())
 }
+
+/// `text` as one cell, quoted if it needs to be.
+pub fn csv_cell(text: &str) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(64).from_writer(Vec::new());
+    let written =
+        writer.write_record([&*inert_cell(text)]).ok().and_then(|()| writer.into_inner().ok());
+    let mut cell = written.expect("writing to memory does not fail");
+    cell.pop();
+    cell
+}

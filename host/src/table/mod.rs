@@ -7,7 +7,7 @@ mod value;
 
 use std::cmp::Reverse;
 
-pub use csv::write_csv;
+pub use csv::{csv_cell, write_csv};
 pub use json::{problems_json, write_json};
 pub use text::write_text;
 pub use value::Value;

@@ -35,6 +35,9 @@ pub struct Settings {
     /// Show at most this many rows of each table in text
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
+    /// List the packets instead, as `dump` does
+    #[arg(short = 'D', long)]
+    pub dump_raw_trace: bool,
     /// Accepted as in perf; the report is always plain
     #[arg(long)]
     pub stdio: bool,

@@ -1,0 +1,137 @@
+//! The tables that the host makes from instruction flow.
+
+use std::sync::LazyLock;
+
+use hwtrace_plugin_api::{
+    self as api, Column, ColumnType, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
+};
+
+use crate::engine::{Batch, Input, PerBlock, Rows, What};
+use crate::flow::{Transfer, TransferKind, Visitor};
+use crate::plugin::Table;
+
+const TRACE_ID: Column =
+    Column::new("trace_id", ColumnType::UNSIGNED, "The id of the source in the trace");
+const TIME: Column =
+    Column::new("time", ColumnType::UNSIGNED, "The last timestamp, in nanoseconds")
+        .role(Role::TIME);
+
+fn table(name: &str, columns: &[Column<'_>]) -> Table {
+    Table::from(&api::Table {
+        name: Str::new(name),
+        columns: Slice::new(columns),
+        ..Default::default()
+    })
+}
+
+/// Each block that ran.
+pub static RANGES: LazyLock<Table> = LazyLock::new(|| {
+    table(
+        "ranges",
+        &[
+            TRACE_ID,
+            Column::new("start", ColumnType::HEX, "The first instruction").role(Role::CODE_ADDRESS),
+            Column::new("end", ColumnType::HEX, "The address after the last instruction"),
+            Column::new("instructions", ColumnType::UNSIGNED, "How many ran"),
+            TIME.internal(),
+        ],
+    )
+});
+
+/// Each taken branch instruction: what `report` counts as `taken_branches`.
+pub static BRANCHES: LazyLock<Table> = LazyLock::new(|| table("branches", TRANSFER_COLUMNS));
+/// The branches, with the exceptions and the starts and ends of trace among them.
+pub static TRANSFERS: LazyLock<Table> = LazyLock::new(|| table("transfers", TRANSFER_COLUMNS));
+
+const TRANSFER_COLUMNS: &[Column] = &[
+    TRACE_ID,
+    Column::new("from", ColumnType::HEX, "The last instruction before").role(Role::CODE_ADDRESS),
+    Column::new("to", ColumnType::HEX, "The first instruction after"),
+    Column::new("kind", ColumnType::ENUM, "What moved control").labels(KINDS),
+    TIME.internal(),
+];
+
+const KINDS: &[Label] = &[
+    Label::new(TransferKind::Jump as u64, "jump"),
+    Label::new(TransferKind::Call as u64, "call"),
+    Label::new(TransferKind::Return as u64, "return"),
+    Label::new(TransferKind::ExceptionReturn as u64, "exception_return"),
+    Label::new(TransferKind::SystemCall as u64, "syscall"),
+    Label::new(TransferKind::Interrupt as u64, "interrupt"),
+    Label::new(TransferKind::Fault as u64, "fault"),
+    Label::new(TransferKind::TraceStart as u64, "trace_start"),
+    Label::new(TransferKind::TraceEnd as u64, "trace_end"),
+];
+
+fn unless(unknown: u64, value: u64) -> Option<u64> {
+    (value != unknown).then_some(value)
+}
+
+/// Makes the rows of one of the tables above.
+pub struct FlowRows<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    branches_only: bool,
+    trace_id: Option<u64>,
+    /// The start, end and instructions of each block that passes the code filters.
+    admitted: PerBlock<Option<[u64; 3]>>,
+    pub rows: Rows,
+}
+
+impl<'a> FlowRows<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize, table: &Table) -> Self {
+        let (branches_only, (admitted, rows)) = (table.name == BRANCHES.name, Default::default());
+        Self { input, trace, branches_only, trace_id: None, admitted, rows }
+    }
+
+    /// Starts afresh, for rows from `source`.
+    pub fn reset(&mut self, source: usize) -> &mut Self {
+        let source = self.input.traces[self.trace].schema.sources.get(source);
+        self.trace_id = source.and_then(|source| source.trace_id).map(u64::from);
+        self.rows.reset(TRANSFER_COLUMNS.len());
+        self
+    }
+
+    pub fn add_ranges(&mut self, batch: &Batch) {
+        for item in &batch.flow.items {
+            let (What::Steps(range), true) = (&item.what, item.selected) else { continue };
+            for &step in batch.flow.steps(range) {
+                if let Some(block) = self.admitted(step) {
+                    let [start, end, instructions] = block.map(Some);
+                    self.rows.push(
+                        item.context,
+                        [self.trace_id, start, end, instructions, unless(NO_TIME, item.time)],
+                    );
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn admitted(&mut self, step: api::Step) -> Option<[u64; 3]> {
+        *self.admitted.get_or_insert_with(step, || {
+            let block = &self.input.blocks[step];
+            self.input.admits(step).then_some([block.start, block.end, block.instructions.into()])
+        })
+    }
+}
+
+impl Visitor for FlowRows<'_> {
+    #[inline]
+    fn transfer(&mut self, transfer: &Transfer) {
+        let &Transfer { kind, from, to, before, .. } = transfer;
+        let wanted =
+            !self.branches_only || kind.is_branch() || kind == TransferKind::ExceptionReturn;
+        let in_chosen_code = match transfer.left.or(transfer.entered) {
+            Some(step) => self.admitted(step).is_some(),
+            None => !self.input.selection.filters_code(),
+        };
+        if wanted && before.selected && in_chosen_code {
+            let [from, to] = [from, to].map(|address| unless(NO_ADDRESS, address));
+            self.rows.push(
+                before.context,
+                [self.trace_id, from, to, Some(kind as u64), unless(NO_TIME, before.time)],
+            );
+        }
+    }
+}

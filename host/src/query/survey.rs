@@ -1,0 +1,117 @@
+//! How much each source holds, and over what time.
+
+use std::ops::RangeInclusive;
+
+use hwtrace_plugin_api::{EventKind, NO_TIME};
+
+use crate::engine::{Analysis, Batch, Input, Needs, Order, PerBlock, Stream, What, Worker};
+
+/// What one source decoded to, within the context and time filters.
+#[derive(Clone, Default)]
+pub struct Findings {
+    /// Instructions, records or packets.
+    pub items: u64,
+    pub exceptions: u64,
+    /// Instructions that the trace counts without giving their path.
+    pub untraced: u64,
+    pub span: Option<RangeInclusive<u64>>,
+}
+
+impl Findings {
+    pub fn add(&mut self, other: &Self) {
+        self.items += other.items;
+        self.exceptions += other.exceptions;
+        self.untraced = self.untraced.saturating_add(other.untraced);
+        other
+            .span
+            .iter()
+            .flat_map(|span| [*span.start(), *span.end()])
+            .for_each(|time| self.cover(time));
+    }
+
+    fn cover(&mut self, time: u64) {
+        if time != NO_TIME {
+            let (first, last) = self.span.take().map_or((time, time), RangeInclusive::into_inner);
+            self.span = Some(first.min(time)..=last.max(time));
+        }
+    }
+}
+
+/// The analysis that decodes a trace's main stream only to size it up. It is its own worker.
+pub struct Survey<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    pub sources: Vec<Findings>,
+    /// How many of each block's instructions pass the code filters.
+    instructions: PerBlock<u32>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
+        let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
+        Self { input, trace, sources, instructions: PerBlock::default() }
+    }
+
+    pub fn stream(&self) -> Stream {
+        match &self.input.traces[self.trace] {
+            trace if trace.has_flow() => Stream::Flow,
+            trace if trace.schema.tables.is_empty() => Stream::Packets,
+            _ => Stream::Table(0),
+        }
+    }
+
+    pub fn total(&self) -> Findings {
+        let mut total = Findings::default();
+        self.sources.iter().for_each(|source| total.add(source));
+        total
+    }
+}
+
+impl<'a> Analysis<'a> for Survey<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        Needs { time: true, ..Needs::new(self.trace, self.stream(), Order::Any) }
+    }
+
+    fn worker(&self) -> Self {
+        Self::new(self.input, self.trace)
+    }
+
+    fn merge(&mut self, worker: Self) {
+        self.sources.iter_mut().zip(&worker.sources).for_each(|(own, other)| own.add(other));
+    }
+}
+
+impl Worker for Survey<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        let (input, found) = (self.input, &mut self.sources[batch.source]);
+        found.items += (batch.len() - batch.flow.items.len()) as u64;
+        batch.rows.times.iter().for_each(|&time| found.cover(time));
+        for item in batch.flow.items.iter().filter(|item| item.selected) {
+            found.cover(item.time);
+            match &item.what {
+                What::Steps(range) => {
+                    for &step in batch.flow.steps(range) {
+                        let admitted =
+                            || if input.admits(step) { input.blocks[step].instructions } else { 0 };
+                        found.items +=
+                            u64::from(*self.instructions.get_or_insert_with(step, admitted));
+                    }
+                }
+                What::Event(event) => match event.kind {
+                    EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
+                        found.exceptions += 1
+                    }
+                    EventKind::UNTRACED => {
+                        found.untraced = found.untraced.saturating_add(event.value)
+                    }
+                    _ => {}
+                },
+                What::Problem(_) => {}
+            }
+        }
+    }
+}
