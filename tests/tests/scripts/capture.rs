@@ -72,6 +72,11 @@ impl Writer<'_> {
                 self.perf.mmap(mapping.context("no such program")?);
             }
             ["remove", path] => fs::remove_file(self.case.path(format!("symfs{path}")))?,
+            ["poke", address, old, new] => {
+                let opcode = |word| value(word).map(|opcode| (opcode as u32).to_le_bytes());
+                self.perf.text_poke(value(address)?, &opcode(old)?, &opcode(new)?);
+            }
+            ["snapshot", copies] => self.snapshot(copies.parse()?),
             ["piece"] => self.piece(),
             ["aux"] => self.aux(0),
             ["aux", flag] => self.aux(flag_named(flag)?),
@@ -86,6 +91,18 @@ impl Writer<'_> {
     fn piece(&mut self) {
         let trace = std::mem::take(&mut self.packets).take();
         self.pieces.push(self.script.setup.sink_bytes(self.perf.stamp.cpu, &trace));
+    }
+
+    /// An AUX record that gives the end of its data, which perf copies out `copies` times.
+    fn snapshot(&mut self, copies: usize) {
+        self.piece();
+        let data = std::mem::take(&mut self.pieces).concat();
+        let (size, flags) = (data.len() as u64, self.script.setup.aux_flags());
+        let place = self.perf.reserve(size);
+        self.perf.aux(place.offset + size, size, flags | aux_flag::OVERWRITE);
+        for _ in 0..copies {
+            self.perf.auxtrace(place, &data);
+        }
     }
 
     fn aux(&mut self, flags: u64) {

@@ -60,12 +60,13 @@ pub fn send(packets: &mut Packets, words: &[&str], script: &Script, tid: u32) ->
     Ok(())
 }
 
-/// EL0 in the current thread, changed by fields such as `el=2`, `tid=7`, `vmid=7` or `context_id=7`.
+/// EL0 in the current thread, changed by fields such as `el=2`, `bits=32`, `tid=7`, `vmid=7` or `context_id=7`.
 fn context(fields: &[&str], script: &Script, tid: u32) -> Result<Context> {
     let mut context = script.setup.context(0, tid);
     for field in fields {
         match field.split_once('=') {
             Some(("el", level)) => context.el = level.parse()?,
+            Some(("bits", bits)) => context.aarch64 = bits == "64",
             Some(("tid", tid)) => context = script.setup.context(context.el, tid.parse()?),
             Some(("vmid", id)) => context.vmid = Some(id.parse()?),
             Some(("context_id", id)) => context.context_id = Some(id.parse()?),
