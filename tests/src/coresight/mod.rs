@@ -11,6 +11,7 @@
 //! Setup::ete().capture(&case, &program, trace.bytes());
 //! ```
 
+mod atoms;
 mod frames;
 mod packets;
 mod setup;

@@ -1,5 +1,7 @@
 //! ETMv4 and ETE packets, compressed as a trace unit compresses them.
 
+use super::atoms::Atoms;
+
 /// Exception types.
 pub mod exception {
     pub const RESET: u8 = 0;
@@ -53,9 +55,6 @@ pub enum AddressForm {
     Long64,
 }
 
-/// The most atoms that one packet holds.
-const ATOMS_PER_PACKET: u32 = 24;
-
 /// A stream of packets. Bit 0 of an address selects T32, as in an interworking branch.
 #[derive(Clone, Debug, Default)]
 pub struct Packets {
@@ -63,9 +62,7 @@ pub struct Packets {
     addresses: [u64; 3],
     timestamp: u64,
     cycle_threshold: u32,
-    /// Atoms that wait to share a packet, the oldest in bit 0.
-    atoms: u32,
-    atom_count: u32,
+    atoms: Atoms,
 }
 
 impl Packets {
@@ -88,9 +85,7 @@ impl Packets {
     }
 
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
-        while self.atom_count > 0 {
-            self.atom_packet();
-        }
+        self.bytes.extend(std::iter::from_fn(|| self.atoms.packet()));
         self.bytes.extend_from_slice(bytes);
         self
     }
@@ -146,11 +141,7 @@ impl Packets {
     }
 
     pub fn atom(&mut self, executed: bool) -> &mut Self {
-        self.atoms |= u32::from(executed) << self.atom_count;
-        self.atom_count += 1;
-        if self.atom_count == ATOMS_PER_PACKET {
-            self.atom_packet();
-        }
+        self.bytes.extend(self.atoms.push(executed));
         self
     }
 
@@ -248,14 +239,14 @@ impl Packets {
     /// Cancels `cancelled` elements, then turns over the newest atom that is left. Atoms that wait
     /// go into the same packet where they fit.
     pub fn mispredict(&mut self, cancelled: u32) -> &mut Self {
-        let carried = match (self.atom_count, self.atoms, cancelled) {
+        let carried = match (self.atoms.count, self.atoms.bits, cancelled) {
             (1, 0b1, 0..=5) => 1,
             (2, 0b11, 0..=1) => 2,
             (1, 0b0, 0..=1) => 3,
             _ => 0,
         };
         if carried != 0 {
-            (self.atoms, self.atom_count) = (0, 0);
+            self.atoms = Atoms::default();
         }
         match cancelled {
             0 => self.raw(&[0x30 | carried]),
@@ -376,29 +367,6 @@ impl Packets {
             self.number(value);
         }
         self
-    }
-
-    /// Sends as many of the oldest atoms as one packet can hold.
-    fn atom_packet(&mut self) {
-        let (atoms, waiting) = (self.atoms, self.atom_count);
-        let run = atoms.trailing_ones().min(waiting - 1);
-        let (header, sent) = match (waiting, atoms & 0x1f, atoms & 0xf) {
-            _ if run >= 3 => (0xc0 | (!atoms >> run & 1) << 5 | (run - 3), run + 1),
-            (5.., 0b00000, _) => (0xd5, 5),
-            (5.., 0b01010, _) => (0xd6, 5),
-            (5.., 0b10101, _) => (0xd7, 5),
-            (5.., 0b11110, _) => (0xf5, 5),
-            (4.., _, 0b1110) => (0xdc, 4),
-            (4.., _, 0b0000) => (0xdd, 4),
-            (4.., _, 0b1010) => (0xde, 4),
-            (4.., _, 0b0101) => (0xdf, 4),
-            (3.., ..) => (0xf8 | atoms & 0b111, 3),
-            (2, ..) => (0xd8 | atoms, 2),
-            _ => (0xf6 | atoms, 1),
-        };
-        self.bytes.push(header as u8);
-        self.atoms >>= sent;
-        self.atom_count -= sent;
     }
 }
 
