@@ -114,11 +114,16 @@ const MEASURES: &[Measure<'_>] = &[
     Measure::count("errors").filter("present(error)"),
 ];
 
+const TRAFFIC: &str = "tlps,payload_bytes";
+
 const VIEWS: &[View<'_>] = &[
     View::new("Traffic by type", "type"),
-    View::new("Traffic by requester", "requester,type").limit(20),
-    View::new("Payload sizes", "payload_size").filter("present(payload_size)").limit(12),
-    View::new("Hottest pages", "page").filter("present(page)").limit(10),
+    View::new("Traffic by requester", "requester,type").measures(TRAFFIC).limit(20),
+    View::new("Payload sizes", "payload_size")
+        .filter("present(payload_size)")
+        .measures(TRAFFIC)
+        .limit(12),
+    View::new("Hottest pages", "page").filter("present(page)").measures(TRAFFIC).limit(10),
     View::new("Errors", "error,requester,completer")
         .filter("present(error)")
         .measures("tlps")
