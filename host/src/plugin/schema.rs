@@ -124,6 +124,17 @@ impl Column {
             _ => Value::Unsigned(raw),
         }
     }
+
+    /// One of the raw values that read as `raw` does; the same one for all of them.
+    pub fn canonical(&self, raw: u64) -> u64 {
+        match (self.kind, self.label(raw)) {
+            (ColumnType::BOOL, _) => raw.min(1),
+            (ColumnType::ENUM, Some(name)) => {
+                self.labels.iter().find(|(_, other)| other == name).map_or(raw, |label| label.0)
+            }
+            _ => raw,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::measure::{Meter, Readings};
 use super::{Filter, Key, Place, PlaceKey};
-use crate::engine::{Analysis, Batch, Input, Needs, Order, Rows, Stream, Worker};
+use crate::engine::{Analysis, Batch, Cells, Input, Needs, Order, Rows, Stream, Worker};
 use crate::machine::Machine;
 use crate::plugin::{Measure, Table, View};
 use crate::table::{Section, Value};
@@ -72,10 +72,6 @@ impl<'a> Plan<'a> {
     fn meters(&self) -> impl Iterator<Item = &Meter> {
         self.measures.iter().map(|(_, meter)| meter)
     }
-
-    fn new_readings(&self) -> Vec<Readings> {
-        self.meters().map(|_| Readings::default()).collect()
-    }
 }
 
 /// Numbers distinct items in the order they come.
@@ -98,6 +94,12 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
         }
     }
 
+    /// Numbers the items of another numbering, whose placeholder comes first.
+    fn absorb(&mut self, items: impl ExactSizeIterator<Item = T>) -> Vec<u32> {
+        self.numbers.reserve(items.len().saturating_sub(self.items.len()));
+        [LEFT_OUT].into_iter().chain(items.skip(1).map(|item| self.number(item))).collect()
+    }
+
     #[cold]
     fn add(&mut self, item: T) -> u32 {
         let number = self.items.len() as u32;
@@ -107,13 +109,77 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
     }
 }
 
+/// One value of a column, within the group that the keys before it give.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Subgroup {
+    outer: u32,
+    present: bool,
+    /// 0 if the value is absent.
+    raw: u64,
+}
+
+/// Groups and their readings. A group is numbered one key at a time: first its place, then a
+/// [`Subgroup`] for each column. So a row costs a lookup of two words for each key, and names are
+/// resolved once, at the end.
+struct Groups {
+    places: Numbering<Vec<Value>>,
+    levels: Vec<(usize, Numbering<Subgroup>)>,
+    readings: Vec<Readings>,
+}
+
+impl Groups {
+    fn new(plan: &Plan<'_>) -> Self {
+        let level = |column| (column, Numbering::new(Subgroup::default()));
+        Self {
+            places: Numbering::new(Vec::new()),
+            levels: plan.column_keys().map(level).collect(),
+            readings: plan.meters().map(|_| Readings::default()).collect(),
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.levels.last().map_or(self.places.items.len(), |(_, level)| level.items.len())
+    }
+
+    fn merge(&mut self, other: Groups, plan: &Plan<'_>) {
+        let mut numbers = self.places.absorb(other.places.items.into_iter());
+        for ((column, own), (_, level)) in self.levels.iter_mut().zip(other.levels) {
+            let column = &plan.table.columns[*column];
+            numbers = own.absorb(level.items.into_iter().map(|item| Subgroup {
+                outer: numbers[item.outer as usize],
+                raw: column.canonical(item.raw),
+                ..item
+            }));
+        }
+        let count = self.count();
+        for ((meter, own), other) in plan.meters().zip(&mut self.readings).zip(&other.readings) {
+            meter.merge(own, other, &numbers, count);
+        }
+    }
+
+    /// A group's keys, with room for its measures.
+    fn keys_of(&self, mut group: usize, plan: &Plan<'_>) -> Vec<Value> {
+        let mut row = Vec::with_capacity(plan.keys.len() + plan.measures.len());
+        for (column, level) in self.levels.iter().rev() {
+            let Subgroup { outer, present, raw } = level.items[group];
+            row.push(if present { plan.table.columns[*column].value(raw) } else { Value::Absent });
+            group = outer as usize;
+        }
+        row.reverse();
+        let places = plan.keys.iter().enumerate().filter(|(_, key)| matches!(key, Key::Place(_)));
+        for ((index, _), value) in places.zip(&self.places.items[group]) {
+            row.insert(index, value.clone());
+        }
+        row
+    }
+}
+
 /// The analysis that gives one view of a table.
 pub struct Grouping<'a> {
     machine: &'a Machine,
     needs: Needs,
     plan: Plan<'a>,
-    groups: Numbering<Vec<Value>>,
-    readings: Vec<Readings>,
+    groups: Groups,
 }
 
 impl<'a> Grouping<'a> {
@@ -125,30 +191,29 @@ impl<'a> Grouping<'a> {
             .columns
             .extend(plan.column_keys().chain(plan.code_column()).chain(plan.filter.columns()));
         needs.columns.extend(plan.meters().flat_map(Meter::columns));
-        let (groups, readings) = (Numbering::new(Vec::new()), plan.new_readings());
-        Ok(Self { machine: &input.machine, needs, plan, groups, readings })
+        Ok(Self { machine: &input.machine, needs, groups: Groups::new(&plan), plan })
     }
 
     /// Each measure over all the rows that pass the view's filter.
     pub fn totals(&self) -> Vec<(String, Value)> {
         let into_one: Vec<_> =
-            (0..self.groups.items.len() as u32).map(|group| u32::from(group != LEFT_OUT)).collect();
+            (0..self.groups.count() as u32).map(|group| u32::from(group != LEFT_OUT)).collect();
         let total = |((name, meter), readings): (&(String, Meter), _)| {
             let mut whole = Readings::default();
             meter.merge(&mut whole, readings, &into_one, 2);
             (name.clone(), meter.values(&whole).swap_remove(1))
         };
-        self.plan.measures.iter().zip(&self.readings).map(total).collect()
+        self.plan.measures.iter().zip(&self.groups.readings).map(total).collect()
     }
 
     /// The groups, ranked by their first measure.
     pub fn into_section(self, title: &str) -> Section {
-        let Self { plan, groups, readings, .. } = self;
-        let mut rows = groups.items;
-        for (meter, readings) in plan.meters().zip(&readings) {
-            rows.iter_mut().zip(meter.values(readings)).for_each(|(row, value)| row.push(value));
+        let Self { plan, groups, .. } = self;
+        let mut rows: Vec<_> = (1..groups.count()).map(|at| groups.keys_of(at, &plan)).collect();
+        for (meter, readings) in plan.meters().zip(&groups.readings) {
+            let values = meter.values(readings).into_iter().skip(1);
+            rows.iter_mut().zip(values).for_each(|(row, value)| row.push(value));
         }
-        rows.swap_remove(LEFT_OUT as usize);
         let keys = plan.keys.iter().map(|key| key.name(plan.table));
         Section::ranked(title, keys, plan.measures.iter().map(|(name, _)| name.as_str()), rows)
     }
@@ -162,80 +227,37 @@ impl<'a> Analysis<'a> for Grouping<'a> {
     }
 
     fn worker(&self) -> Grouper<'a> {
-        Grouper {
-            machine: self.machine,
-            sites: FxHashMap::default(),
-            places: Numbering::new(Vec::new()),
-            levels: self
-                .plan
-                .column_keys()
-                .map(|column| (column, Numbering::new((LEFT_OUT, None))))
-                .collect(),
-            readings: self.plan.new_readings(),
-            plan: self.plan.clone(),
-        }
+        let (plan, groups) = (self.plan.clone(), Groups::new(&self.plan));
+        Grouper { machine: self.machine, plan, sites: FxHashMap::default(), groups }
     }
 
     fn merge(&mut self, worker: Grouper<'a>) {
-        let renumber = |group| {
-            if group == LEFT_OUT { LEFT_OUT } else { self.groups.number(worker.keys_of(group)) }
-        };
-        let groups: Vec<_> = (0..worker.group_count() as u32).map(renumber).collect();
-        for ((meter, own), other) in
-            self.plan.meters().zip(&mut self.readings).zip(&worker.readings)
-        {
-            meter.merge(own, other, &groups, self.groups.items.len());
-        }
+        self.groups.merge(worker.groups, &self.plan);
     }
 }
 
-/// Numbers a row's group one key at a time: first its place, then (group so far, value) for each
-/// column. So a row costs a lookup of two words for each key, and names are resolved once.
 pub struct Grouper<'a> {
     machine: &'a Machine,
     plan: Plan<'a>,
     sites: FxHashMap<(ContextId, Option<u64>), u32>,
-    places: Numbering<Vec<Value>>,
-    levels: Vec<(usize, Level)>,
-    readings: Vec<Readings>,
+    groups: Groups,
 }
 
-type Level = Numbering<(u32, Option<u64>)>;
-
 impl Grouper<'_> {
-    fn group_count(&self) -> usize {
-        self.levels.last().map_or(self.places.items.len(), |(_, level)| level.items.len())
-    }
-
-    fn group_by_place(&mut self, rows: &Rows) -> Vec<u32> {
-        let Self { machine, plan, sites, places, .. } = self;
-        let passes = plan.filter.evaluate(rows).into_iter();
+    fn group_by_place(&mut self, rows: &Rows, passing: &[usize], groups: &mut [u32]) {
+        let Self { machine, plan, sites, groups: Groups { places, .. } } = self;
         if plan.place_keys().next().is_none() {
-            let everyone = passes.as_slice().contains(&true).then(|| places.number(Vec::new()));
-            return passes.map(|passes| everyone.filter(|_| passes).unwrap_or(LEFT_OUT)).collect();
+            let everyone = places.number(Vec::new());
+            return passing.iter().for_each(|&row| groups[row] = everyone);
         }
         let code = plan.code_column();
-        let mut group = |row: usize| {
+        for &row in passing {
             let (context, address) = (rows.contexts[row], rows.get(code, row));
-            *sites.entry((context, address)).or_insert_with(|| {
+            groups[row] = *sites.entry((context, address)).or_insert_with(|| {
                 let place = Place::new(machine, context, address);
                 places.number(plan.place_keys().map(|key| key.value(place)).collect())
-            })
-        };
-        passes.enumerate().map(|(row, passes)| if passes { group(row) } else { LEFT_OUT }).collect()
-    }
-
-    fn keys_of(&self, mut group: u32) -> Vec<Value> {
-        let mut cells = Vec::new();
-        for (column, level) in self.levels.iter().rev() {
-            let (outer, raw) = level.items[group as usize];
-            cells
-                .push(raw.map_or(Value::Absent, |raw| self.plan.table.columns[*column].value(raw)));
-            group = outer;
+            });
         }
-        let mut places = self.places.items[group as usize].iter().cloned();
-        let value = |key: &Key| if let Key::Place(_) = key { places.next() } else { cells.pop() };
-        self.plan.keys.iter().filter_map(value).collect()
     }
 }
 
@@ -244,18 +266,23 @@ impl Worker for Grouper<'_> {
 
     fn process(&mut self, batch: &Batch) {
         let rows = &batch.rows;
-        let mut groups = self.group_by_place(rows);
-        for (column, level) in &mut self.levels {
-            let cells = &rows.columns[*column];
-            for (row, group) in
-                groups.iter_mut().enumerate().filter(|(_, group)| **group != LEFT_OUT)
-            {
-                *group = level.number((*group, cells.get(row)));
+        let passing = self.plan.filter.passing(rows);
+        if passing.is_empty() {
+            return;
+        }
+        let mut groups = vec![LEFT_OUT; rows.len];
+        self.group_by_place(rows, &passing, &mut groups);
+        for (column, level) in &mut self.groups.levels {
+            let Cells { values, present } = &rows.columns[*column];
+            for &row in &passing {
+                let (outer, present) = (groups[row], present[row]);
+                let raw = values[row] * u64::from(present);
+                groups[row] = level.number(Subgroup { outer, present, raw });
             }
         }
-        let group_count = self.group_count();
-        for (meter, readings) in self.plan.meters().zip(&mut self.readings) {
-            meter.add(readings, rows, &groups, group_count);
+        let count = self.groups.count();
+        for (meter, readings) in self.plan.meters().zip(&mut self.groups.readings) {
+            meter.add(readings, rows, &groups, count);
         }
     }
 }

@@ -26,6 +26,7 @@ enum Kind {
 /// One meter's sums, by group.
 #[derive(Default)]
 pub struct Readings {
+    /// How many rows were measured. A sum does not need it.
     counts: Vec<u64>,
     /// A sum or a maximum.
     totals: Vec<i128>,
@@ -76,8 +77,15 @@ impl Meter {
                 .zip(&rows.columns[column].present)
                 .for_each(|(passes, present)| *passes &= present);
         }
+        if !passes.iter().fold(false, |any, passes| any | passes) {
+            return;
+        }
+        // As slices, their bounds stay in registers.
+        let (counts, totals) = (counts.as_mut_slice(), totals.as_mut_slice());
         let rows_in = groups.iter().map(|&group| group as usize).zip(passes.iter().copied());
-        rows_in.clone().for_each(|(group, passes)| counts[group] += u64::from(passes));
+        if !matches!(self.kind, Kind::Of { aggregate: Aggregate::SUM, .. }) {
+            rows_in.clone().for_each(|(group, passes)| counts[group] += u64::from(passes));
+        }
         match self.kind {
             Kind::Count => {}
             Kind::Percent(ref filter) => {

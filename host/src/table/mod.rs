@@ -46,7 +46,13 @@ impl Section {
     ) -> Self {
         let keys: Vec<_> = keys.into_iter().map(String::from).collect();
         let first = keys.len();
-        rows.sort_unstable_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
+        // Comparing rows chases pointers. Most come into order by two numbers, which is quicker.
+        let number = |value: Option<&Value>| match value {
+            Some(Value::Unsigned(number) | Value::Hex(number)) => *number,
+            _ => 0,
+        };
+        rows.sort_by_cached_key(|row| (Reverse(number(row.get(first))), number(row.first())));
+        rows.sort_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
         let measures = measures.into_iter().map(String::from).collect();
         Self { title: title.to_owned(), keys, measures, rows, ..Self::default() }
     }
