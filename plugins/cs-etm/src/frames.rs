@@ -9,7 +9,9 @@ mod tests;
 
 use std::ops::Range;
 
-pub const FRAME_LEN: usize = 16;
+/// How many trace IDs there are.
+pub const IDS: usize = 128;
+const FRAME_LEN: usize = 16;
 const PAYLOAD_LEN: usize = 15;
 const FSYNC: [u8; 4] = [0xff, 0xff, 0xff, 0x7f];
 /// Four FSYNCs, which Linux writes where a buffer lost trace.
@@ -95,43 +97,29 @@ impl<'a> Frames<'a> {
         Self { data, framing }
     }
 
-    /// Appends the bytes of `id` in `range` to `stream`. Ranges that adjoin give one stream.
-    pub fn extract(&self, id: u8, range: Range<usize>, stream: &mut Stream) {
-        stream.bytes.reserve(range.len().min(self.data.len()));
-        let mut current = self.id_at(range.start);
+    /// Appends the bytes in `range` to the stream of their ID. Ranges that adjoin give one stream.
+    ///
+    /// Calls `done` with the IDs that got bytes: at each barrier, with `true`, and at the end.
+    pub fn scatter(
+        &self,
+        range: Range<usize>,
+        streams: &mut [Stream],
+        mut done: impl FnMut(&[Stream], Ids, bool),
+    ) {
+        let (mut current, mut ids) = (self.id_at(range.start), Ids(0));
         self.for_each(range, |offset, frame| {
-            if !frame.has_ids() {
-                if current == id {
-                    stream.push(offset, frame, ALL_DATA);
-                }
-            } else if frame == BARRIER {
+            if frame == BARRIER {
                 current = NULL_ID;
-                stream.resets.push(stream.bytes.len());
-            } else {
-                let mut owned = 0;
-                current = frame.split(current, |owner, positions| {
-                    owned |= if owner == id { positions } else { 0 };
-                });
-                if owned != 0 {
-                    stream.push(offset, frame, owned);
-                }
+                return done(streams, std::mem::take(&mut ids), true);
             }
+            current = frame.split(current, |id, positions| {
+                if id != NULL_ID && positions != 0 {
+                    ids.0 |= 1 << id;
+                    streams[usize::from(id)].push(offset, frame, positions);
+                }
+            });
         });
-    }
-
-    /// How many bytes each ID has in `range`. ID 0 has the padding and the bytes of no known ID.
-    pub fn census(&self, range: Range<usize>) -> [u64; 128] {
-        let mut bytes = [0; 128];
-        let mut current = self.id_at(range.start);
-        self.for_each(range, |_, frame| {
-            current = match frame {
-                BARRIER => NULL_ID,
-                _ => frame.split(current, |id, positions| {
-                    bytes[usize::from(id)] += u64::from(positions.count_ones());
-                }),
-            };
-        });
-        bytes
+        done(streams, ids, false);
     }
 
     /// The ID in force at the first frame that starts at or after `offset`.
@@ -167,12 +155,24 @@ impl<'a> Frames<'a> {
     }
 }
 
+/// A set of trace IDs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ids(pub u128);
+
+impl Iterator for Ids {
+    type Item = u8;
+
+    fn next(&mut self) -> Option<u8> {
+        let id = (self.0 != 0).then(|| self.0.trailing_zeros() as u8)?;
+        self.0 &= self.0 - 1;
+        Some(id)
+    }
+}
+
 /// The bytes of one trace ID, and where in the buffer they were.
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
     pub bytes: Vec<u8>,
-    /// Indexes into `bytes` before which trace was lost, so that a decoder must start afresh.
-    pub resets: Vec<usize>,
     runs: Vec<Run>,
     /// The offset of the frame that would extend the last run.
     run_end: Option<usize>,
@@ -187,14 +187,6 @@ struct Run {
 }
 
 impl Stream {
-    /// Empties the stream but keeps its memory.
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.resets.clear();
-        self.runs.clear();
-        self.run_end = None;
-    }
-
     /// Where `bytes[index]` was in the buffer. Padding inside its own frame is not counted.
     pub fn offset_of(&self, index: usize) -> usize {
         let runs = &self.runs[..self.runs.partition_point(|run| run.index <= index)];

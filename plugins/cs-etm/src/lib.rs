@@ -1,5 +1,42 @@
 //! hwtrace decoder for Arm CoreSight instruction trace.
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `topology`, `snapshot` | Which trace unit wrote which bytes, and with what registers |
+//! | `frames`, `stream` | One source's bytes, cut at its sync points |
+//! | `protocol`, `etm4` | Packets, and what they say once speculation is resolved |
+//! | `isa`, `flow` | The walk through the program's code |
+//! | `follower`, `listing` | The two products: flow and packets |
 
+mod describe;
+mod etm4;
+mod flow;
+mod follower;
 pub mod frames;
 pub mod isa;
+mod listing;
+mod protocol;
+mod session;
 pub mod snapshot;
+mod stream;
+mod topology;
+
+use hwtrace_plugin_api::{Matcher, Plugin, Result, Session, Str, Trace, register};
+
+use session::CoreSight;
+use topology::Topology;
+
+/// `PERF_AUXTRACE_CS_ETM`.
+const INFO_TYPE: u32 = 3;
+
+pub struct CsEtm;
+
+impl Plugin for CsEtm {
+    const MATCHER: Matcher<'static> = Matcher::new(&[Str::new("cs_etm")], &[INFO_TYPE]);
+
+    fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
+        Ok(Box::new(CoreSight::new(Topology::of_perf(trace)?, trace.chunks.as_slice())))
+    }
+}
+
+register!("cs-etm", CsEtm);

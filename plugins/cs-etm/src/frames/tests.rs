@@ -5,12 +5,20 @@ const MIXED: [u8; 16] = [0x21, 1, 2, 3, 0x23, 5, 6, 7, 8, 9, 10, 11, 12, 13, 0x2
 const PLAIN: [u8; 16] = [20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 0b1000_0001];
 const PLAIN_DATA: [u8; 15] = [21, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 35];
 
-fn extract(data: &[u8], framing: Framing, id: u8, piece: usize) -> Stream {
-    let mut stream = Stream::default();
+/// The stream of `id`, and its length at each barrier.
+fn scatter(data: &[u8], framing: Framing, id: u8, piece: usize) -> (Stream, Vec<usize>) {
+    let (mut streams, mut barriers) = (vec![Stream::default(); IDS], Vec::new());
     for start in (0..data.len()).step_by(piece) {
-        Frames::new(data, framing).extract(id, start..start + piece, &mut stream);
+        let frames = Frames::new(data, framing);
+        frames.scatter(start..start + piece, &mut streams, |streams, _, at_barrier| {
+            barriers.extend(at_barrier.then_some(streams[usize::from(id)].bytes.len()));
+        });
     }
-    stream
+    (streams.swap_remove(id.into()), barriers)
+}
+
+fn extract(data: &[u8], framing: Framing, id: u8, piece: usize) -> Stream {
+    scatter(data, framing, id, piece).0
 }
 
 #[test]
@@ -20,15 +28,14 @@ fn delayed_id_leaves_one_byte_with_the_old_source() {
     assert_eq!(stream.bytes, [&[1, 3, 3, 5][..], &PLAIN_DATA, &PLAIN_DATA].concat());
     assert_eq!([0, 3, 4, 18, 19].map(|index| stream.offset_of(index)), [1, 5, 16, 30, 32]);
     assert_eq!(extract(&data, Framing::Memory, 0x11, 48).bytes, [6, 7, 8, 9, 10, 11, 12, 13]);
-    assert_eq!(Frames::new(&data, Framing::Memory).census(0..48)[0x10..0x12], [34, 8]);
 }
 
 #[test]
 fn barrier_resets_the_stream_and_forgets_the_id() {
     let data = [MIXED, BARRIER.0.to_le_bytes(), PLAIN, MIXED].concat();
     for piece in [16, 64] {
-        let stream = extract(&data, Framing::Memory, 0x10, piece);
-        assert_eq!((stream.bytes, stream.resets), (vec![1, 3, 3, 5, 1, 3, 3, 5], vec![4]));
+        let (stream, barriers) = scatter(&data, Framing::Memory, 0x10, piece);
+        assert_eq!((stream.bytes, barriers), (vec![1, 3, 3, 5, 1, 3, 3, 5], vec![4]));
     }
 }
 

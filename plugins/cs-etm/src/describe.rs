@@ -1,0 +1,80 @@
+//! The trace's configuration, in words.
+
+use std::collections::BTreeSet;
+
+use hwtrace_plugin_api::{
+    Description, NO_ID, OFFERS_CYCLES, OFFERS_FLOW, OFFERS_PACKETS, OFFERS_TIME, Source,
+};
+
+use crate::protocol::Config;
+use crate::topology::{Threads, Timebase, Topology, TraceUnit};
+
+pub fn describe(topology: &Topology, description: &mut Description<'_>) {
+    for source in &topology.sources {
+        let unit = &topology.units[source.unit];
+        let (cpu, trace_id) = match source.migrates {
+            true => (NO_ID, NO_ID),
+            false => (unit.cpu, unit.trace_id.into()),
+        };
+        description.source(&Source { name: unit.config.name().as_str().into(), cpu, trace_id });
+    }
+    let used = topology.sources.iter().map(|source| &topology.units[source.unit]);
+    let decoded: Vec<_> =
+        used.clone().filter(|unit| !matches!(unit.config, Config::Undecoded { .. })).collect();
+    description
+        .offer(decoded.iter().fold(OFFERS_FLOW | OFFERS_PACKETS, |all, unit| all | offers(unit)));
+
+    let mut fact = |name: &str, values: BTreeSet<String>| {
+        if !values.is_empty() {
+            description.fact(name.into(), Vec::from_iter(values).join("; ").as_str().into());
+        }
+    };
+    let framings = topology.buffers.iter().map(|buffer| match buffer.framing {
+        Some(_) => "formatter frames".to_owned(),
+        None => "raw".to_owned(),
+    });
+    fact("protocol", used.map(|unit| unit.config.name()).collect());
+    fact("buffer format", framings.collect());
+    fact("thread IDs", decoded.iter().map(|unit| threads(unit).to_owned()).collect());
+    fact("timestamps", decoded.iter().map(|unit| timestamps(unit).to_owned()).collect());
+    fact("options", decoded.iter().map(|unit| options(unit)).collect());
+    for note in &topology.notes {
+        description.note(note.as_str().into());
+    }
+}
+
+fn offers(unit: &TraceUnit) -> u32 {
+    let features = unit.config.features();
+    let has_time = features.timestamps && unit.timebase != Timebase::Foreign;
+    (u32::from(has_time) * OFFERS_TIME) | (u32::from(features.cycle_counts) * OFFERS_CYCLES)
+}
+
+fn threads(unit: &TraceUnit) -> &'static str {
+    match unit.threads {
+        Threads::Untraced => "not traced",
+        Threads::ContextId => "in CONTEXTIDR_EL1",
+        Threads::Vmid => "in CONTEXTIDR_EL2 (the kernel runs at EL2)",
+        Threads::BySpace(_) => "none: each address space stands for a thread",
+    }
+}
+
+fn timestamps(unit: &TraceUnit) -> &'static str {
+    match unit.timebase {
+        _ if !unit.config.features().timestamps => "off",
+        Timebase::Perf(_) => "on, converted to perf's clock",
+        Timebase::Foreign => "on, but not on perf's clock: the AUX records' times stand in",
+        Timebase::Ticks => "on, in ticks",
+    }
+}
+
+fn options(unit: &TraceUnit) -> String {
+    let features = unit.config.features();
+    let options = [
+        (features.cycle_counts, "cycle counts"),
+        (features.return_stack, "return stack"),
+        (features.branch_broadcast, "branch broadcast"),
+        (features.speculation, "speculation"),
+    ];
+    let on: Vec<_> = options.into_iter().filter_map(|(on, name)| on.then_some(name)).collect();
+    if on.is_empty() { "none".to_owned() } else { on.join(", ") }
+}

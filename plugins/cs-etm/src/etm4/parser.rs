@@ -1,0 +1,282 @@
+//! From bytes to packets.
+
+use super::address::{Address, Form, History};
+use super::packet::{ContextUpdate, Packet};
+use super::{Config, atoms};
+use crate::flow::{Atoms, Security};
+
+/// An A-sync is this many zeros, then 0x80.
+pub const SYNC_ZEROS: usize = 11;
+pub const IGNORE: u8 = 0x70;
+/// The high nibble of a Target Address header.
+pub const TARGET_ADDRESS: u8 = 0x9;
+
+const RESET_EXCEPTION: u16 = 0;
+const TRANSACTION_FAILURE_EXCEPTION: u16 = 0x18;
+
+/// The bytes of a packet. Each method gives `None` if they run out.
+struct Reader<'b> {
+    bytes: &'b [u8],
+    is_malformed: bool,
+}
+
+impl Reader<'_> {
+    fn byte(&mut self) -> Option<u8> {
+        self.bytes.split_off_first().copied()
+    }
+
+    /// The next 8 bytes, with zeros past the end.
+    fn peek(&self) -> u64 {
+        match self.bytes.first_chunk() {
+            Some(word) => u64::from_le_bytes(*word),
+            None => self.bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        }
+    }
+
+    fn fixed(&mut self, len: usize) -> Option<u64> {
+        let value = self.peek() & !u64::MAX.unbounded_shl(8 * len as u32);
+        self.bytes.split_off(..len).map(|_| value)
+    }
+
+    /// A number in groups of 7 bits, each but the last with bit 7 set.
+    fn continued(&mut self) -> Option<u32> {
+        let mut value = 0;
+        for shift in (0..42).step_by(7) {
+            let byte = self.byte()?;
+            value |= u32::from(byte & 0x7f).unbounded_shl(shift);
+            if byte & 0x80 == 0 {
+                return Some(value);
+            }
+        }
+        self.is_malformed = true;
+        Some(value)
+    }
+
+    fn continued_if(&mut self, is_present: bool) -> Option<Option<u32>> {
+        if is_present { self.continued().map(Some) } else { Some(None) }
+    }
+}
+
+/// What packets leave behind for later ones to refer to.
+#[derive(Clone, Copy)]
+pub struct Parser {
+    config: Config,
+    pub history: History,
+    pub aarch64: bool,
+    ticks: u64,
+    threshold: u32,
+}
+
+impl Parser {
+    pub fn new(config: Config) -> Self {
+        Self { config, history: History::default(), aarch64: true, ticks: 0, threshold: 0 }
+    }
+
+    /// The packet at the start of `bytes`, and its length. If it is cut short, nothing changes.
+    #[inline]
+    pub fn parse(&mut self, bytes: &[u8]) -> Option<(Packet, usize)> {
+        let mut reader = Reader { bytes, is_malformed: false };
+        let packet = self.packet(&mut reader)?;
+        let packet = if reader.is_malformed { Packet::Malformed } else { packet };
+        Some((packet, bytes.len() - reader.bytes.len()))
+    }
+
+    #[inline]
+    fn packet(&mut self, reader: &mut Reader<'_>) -> Option<Packet> {
+        let (header, config) = (reader.byte()?, self.config);
+        let nibble = header & 0xf;
+        Some(match header {
+            atoms::FIRST_HEADER.. => Packet::Atoms(atoms::BY_HEADER[usize::from(header)]),
+            0x00 => extension(reader)?,
+            0x01 => self.trace_info(reader)?,
+            0x02 | 0x03 => self.timestamp(header & 1 == 1, reader)?,
+            0x04 => Packet::TraceOn,
+            0x05 if config.m_profile => Packet::FunctionReturn,
+            0x06 => self.exception(reader)?,
+            0x07 if !config.is_ete() => Packet::ExceptionReturn,
+            0x09 if config.version() >= (5, 3) => {
+                Packet::Instrumentation { exception_level: reader.byte()?, value: reader.fixed(8)? }
+            }
+            0x0a if config.is_ete() => Packet::TransactionStart,
+            0x0b if config.is_ete() => Packet::TransactionCommit,
+            0x0c..=0x1f => self.cycle_count(header, reader)?,
+            0x20..=0x2c if config.traces_loads_or_stores() => Packet::Data,
+            0x2d => Packet::Commit(reader.continued()?),
+            0x2e..=0x3f => cancel(header, reader)?,
+            0x40..=0x6f if config.traces_conditionals() => conditional(header, reader)?,
+            IGNORE => Packet::Ignore,
+            0x71..=0x7f => Packet::Events(nibble),
+            0x80 => Packet::Place { address: None, context: None },
+            0x81 => self.with_context(None, reader)?,
+            0x82 | 0x83 => self.with_context(Some(Form::Long32 { is1: header == 0x83 }), reader)?,
+            0x85 | 0x86 => self.with_context(Some(Form::Long64 { is1: header == 0x86 }), reader)?,
+            0x88 if config.version() >= (4, 6) => Packet::TimestampMarker,
+            0x90..=0x9f if let Some(form) = Form::of_target(nibble) => {
+                let address = self.address(form, reader)?;
+                Packet::Place { address: Some(self.remember(address)), context: None }
+            }
+            0xa0..=0xaf if config.has_q_elements() => self.q(nibble, reader)?,
+            0xb0..=0xbf if let Some(form) = Form::of_source(nibble).filter(|_| config.is_ete()) => {
+                let address = self.address(form, reader)?;
+                Packet::SourceAddress(self.remember(address))
+            }
+            _ => Packet::Reserved,
+        })
+    }
+
+    #[inline]
+    fn address(&self, form: Form, reader: &mut Reader<'_>) -> Option<Address> {
+        let (address, len) = self.history.expand(form, reader.peek(), self.aarch64);
+        reader.bytes.split_off(..len).map(|_| address)
+    }
+
+    fn remember(&mut self, address: Address) -> Address {
+        self.history.push(address);
+        address
+    }
+
+    fn with_context(&mut self, form: Option<Form>, reader: &mut Reader<'_>) -> Option<Packet> {
+        let address = match form {
+            Some(form) => Some(self.address(form, reader)?),
+            None => None,
+        };
+        let info = reader.byte()?;
+        let bit = |bit: u8| info >> bit & 1 == 1;
+        let mut id = |is_present, len| match is_present && len != 0 {
+            true => reader.fixed(len).map(|id| Some(id as u32)),
+            false => Some(None),
+        };
+        let context = ContextUpdate {
+            exception_level: info & 3,
+            security: match (bit(3), bit(5)) {
+                (false, false) => Security::Secure,
+                (false, true) => Security::NonSecure,
+                (true, false) => Security::Root,
+                (true, true) => Security::Realm,
+            },
+            aarch64: bit(4),
+            vmid: id(bit(6), self.config.vmid_bytes())?,
+            context_id: id(bit(7), self.config.context_id_bytes())?,
+        };
+        self.aarch64 = context.aarch64;
+        let width = if context.aarch64 { u64::MAX } else { u32::MAX.into() };
+        let address = address.map(|address| self.remember(address) & width);
+        Some(Packet::Place { address, context: Some(context) })
+    }
+
+    fn q(&mut self, nibble: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+        let address = match Form::of_target(nibble) {
+            None if nibble == 0xc || nibble == 0xf => None,
+            None | Some(Form::Long64 { .. }) => return Some(Packet::Reserved),
+            Some(form) => Some(self.address(form, reader)?),
+        };
+        let count = reader.continued_if(nibble != 0xf)?;
+        Some(Packet::Q { count, address: address.map(|address| self.remember(address)) })
+    }
+
+    fn trace_info(&mut self, reader: &mut Reader<'_>) -> Option<Packet> {
+        let present = reader.continued()?;
+        let mut sections = [0; 5];
+        for (index, section) in sections.iter_mut().enumerate() {
+            *section = reader.continued_if(present >> index & 1 == 1)?.unwrap_or(0);
+        }
+        let [info, _key, speculation, threshold, _commit_window] = sections;
+        (self.history, self.ticks, self.threshold) = (History::default(), 0, threshold);
+        Some(Packet::TraceInfo { info, speculation, threshold })
+    }
+
+    fn timestamp(&mut self, has_cycles: bool, reader: &mut Reader<'_>) -> Option<Packet> {
+        let mut ticks = self.ticks;
+        for shift in (0..=56).step_by(7) {
+            // The ninth byte has no continuation bit.
+            let (byte, mask) = (u64::from(reader.byte()?), if shift == 56 { 0xff } else { 0x7f });
+            ticks = ticks & !(mask << shift) | (byte & mask) << shift;
+            if byte & 0x80 == 0 {
+                break;
+            }
+        }
+        let cycles = reader.continued_if(has_cycles)?;
+        self.ticks = ticks;
+        Some(Packet::Timestamp { ticks, cycles })
+    }
+
+    fn exception(&mut self, reader: &mut Reader<'_>) -> Option<Packet> {
+        let info = reader.byte()?;
+        let mut number = u16::from(info >> 1 & 0x1f);
+        if info & 0x80 != 0 {
+            number |= u16::from(reader.byte()? & 0x1f) << 5;
+        }
+        let special = match number {
+            RESET_EXCEPTION if self.config.is_ete() => Packet::Reset,
+            TRANSACTION_FAILURE_EXCEPTION if self.config.is_ete() => Packet::TransactionFailure,
+            _ => return Some(Packet::Exception { number, is_at_target: info & 0x41 == 0x40 }),
+        };
+        // These have no return address, and a byte that says so.
+        reader.byte()?;
+        self.remember(0);
+        Some(special)
+    }
+
+    fn cycle_count(&self, header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+        let (commits, flag) = (self.config.cycle_counts_commit(), header & 1 == 1);
+        let (commit, excess) = match header {
+            0x0c | 0x0d => {
+                let byte = u32::from(reader.byte()?);
+                let commit = match flag {
+                    true => {
+                        self.config.max_speculation().saturating_add(byte >> 4).saturating_sub(15)
+                    }
+                    false => (byte >> 4) + 1,
+                };
+                (Some(commit), Some(byte & 0xf))
+            }
+            0x0e | 0x0f => (reader.continued_if(commits)?, reader.continued_if(!flag)?),
+            _ => (Some(u32::from(header >> 2 & 3) + 1), Some(u32::from(header & 3))),
+        };
+        let cycles = excess.map(|excess| excess.saturating_add(self.threshold));
+        Some(Packet::CycleCount { cycles, commit: commit.filter(|_| commits) })
+    }
+}
+
+fn extension(reader: &mut Reader<'_>) -> Option<Packet> {
+    Some(match reader.byte()? {
+        0x03 => Packet::Discard,
+        0x05 => Packet::Overflow,
+        0x00 => {
+            // It starts like an A-sync, but those never get here.
+            for _ in 2..=SYNC_ZEROS {
+                if reader.byte()? != 0 {
+                    break;
+                }
+            }
+            Packet::Malformed
+        }
+        _ => Packet::Malformed,
+    })
+}
+
+fn cancel(header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+    const FIRST: [Atoms; 4] = [Atoms::NONE, Atoms::one(true), Atoms::new(3, 2), Atoms::one(false)];
+    let (atoms, count) = match header {
+        0x2e | 0x2f => (Atoms::NONE, reader.continued()?),
+        0x30..=0x37 => (FIRST[usize::from(header & 3)], u32::from(header >> 2 & 1)),
+        _ => (FIRST[usize::from(header & 1)], u32::from(header >> 1 & 3) + 2),
+    };
+    Some(Packet::Cancel { atoms, count, mispredict: header != 0x2e })
+}
+
+/// Skips a packet about a conditional instruction, or its result.
+fn conditional(header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+    let (bytes, numbers) = match header {
+        0x47 | 0x4b | 0x4f | 0x60..=0x67 => return Some(Packet::Reserved),
+        0x50..=0x5f | 0x6d => (1, 0),
+        0x68..=0x6b => (0, 2),
+        0x6c | 0x6e | 0x6f => (0, 1),
+        _ => (0, 0),
+    };
+    reader.fixed(bytes)?;
+    for _ in 0..numbers {
+        reader.continued()?;
+    }
+    Some(Packet::Data)
+}

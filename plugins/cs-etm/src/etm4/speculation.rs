@@ -1,0 +1,96 @@
+//! Elements that wait to be committed or cancelled.
+
+use std::collections::VecDeque;
+
+use super::Config;
+use super::element::Element;
+use crate::flow::Cause;
+
+/// Far more than any trace unit holds back.
+const MAX_WAITING: usize = 1 << 14;
+
+const TOO_MANY: Cause = Cause::bad_packet("speculation is never resolved");
+const TOO_FEW: Cause = Cause::bad_packet("a commit or cancel of more than was traced");
+const NO_ATOM: Cause = Cause::bad_packet("a mispredict with no atom");
+
+#[derive(Default)]
+pub struct Speculation {
+    /// Oldest first, each with whether it is a P0 element.
+    waiting: VecDeque<(Element, bool)>,
+    /// P0 elements from before the point where decoding started. They are older than all others.
+    unseen: u32,
+    /// All P0 elements that wait, seen or not.
+    depth: u32,
+    /// How many of the oldest P0 elements that wait are committed.
+    committed: u32,
+}
+
+impl Speculation {
+    pub fn starting_with(unseen: u32) -> Self {
+        Self { unseen, depth: unseen, ..Self::default() }
+    }
+
+    pub fn push(&mut self, element: Element, config: &Config) -> Result<(), Cause> {
+        if self.waiting.len() == MAX_WAITING {
+            return Err(TOO_MANY);
+        }
+        let is_p0 = element.is_p0(config);
+        self.waiting.push_back((element, is_p0));
+        self.depth = self.depth.saturating_add(is_p0.into());
+        // What exceeds the greatest depth is committed without a word.
+        self.commit(self.depth.saturating_sub(config.max_speculation()))
+    }
+
+    pub fn commit(&mut self, count: u32) -> Result<(), Cause> {
+        self.depth = self.depth.checked_sub(count).ok_or(TOO_FEW)?;
+        let unseen = count.min(self.unseen);
+        self.unseen -= unseen;
+        self.committed += count - unseen;
+        Ok(())
+    }
+
+    /// The oldest element, if nothing can cancel it any more.
+    pub fn pop(&mut self) -> Option<Element> {
+        let &(element, is_p0) = self.waiting.front().filter(|_| self.unseen == 0)?;
+        self.committed = self.committed.checked_sub(is_p0.into())?;
+        self.waiting.pop_front();
+        Some(element)
+    }
+
+    /// Drops the newest `count` P0 elements, and what depends on them.
+    pub fn cancel(&mut self, count: u32) -> Result<(), Cause> {
+        self.depth = self.depth.checked_sub(count).ok_or(TOO_FEW)?;
+        let (mut left, mut index) = (count, self.waiting.len());
+        while left > 0 && index > 0 {
+            index -= 1;
+            let (element, is_p0) = self.waiting[index];
+            left -= u32::from(is_p0);
+            if !element.survives_cancel() {
+                self.waiting.remove(index);
+            }
+        }
+        self.unseen -= left;
+        Ok(())
+    }
+
+    /// Drops all that is not committed.
+    pub fn discard(&mut self) {
+        self.waiting.retain(|(element, _)| element.survives_cancel());
+        (self.unseen, self.depth) = (0, 0);
+    }
+
+    /// Turns the newest atom round. The addresses after it were for the other way.
+    pub fn mispredict(&mut self) -> Result<(), Cause> {
+        for index in (0..self.waiting.len()).rev() {
+            match &mut self.waiting[index].0 {
+                Element::Atom { taken } => {
+                    *taken = !*taken;
+                    return Ok(());
+                }
+                Element::Target(_) => drop(self.waiting.remove(index)),
+                _ => {}
+            }
+        }
+        if self.unseen == 0 { Err(NO_ATOM) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,201 @@
+//! Packets in words, under the names that OpenCSD gives them.
+
+use std::fmt::Write;
+
+use super::address::{Address, Form};
+use super::packet::{ContextUpdate, Packet};
+use super::{Config, atoms};
+use crate::flow::{Atoms, Security};
+use crate::listing::push_hex;
+
+/// Appends the name of `packet`, which starts with `header`, and its fields.
+#[inline]
+pub fn describe(packet: &Packet, header: u8, config: &Config, line: &mut String) {
+    push_name(packet, header, line);
+    match *packet {
+        Packet::Atoms(atoms) => push_atoms(atoms, line),
+        Packet::Place { address, context } => {
+            address.inspect(|&address| push_address(address, line));
+            context.inspect(|context| push_context(context, line));
+        }
+        Packet::SourceAddress(address) => push_address(address, line),
+        Packet::Q { count, address } => {
+            push_count("instructions", count, line);
+            address.inspect(|&address| push_address(address, line));
+        }
+        Packet::Exception { number, is_at_target } => {
+            push_field(" number=", number.into(), line);
+            line.push_str(exception_name(number, config.m_profile));
+            line.push_str(if is_at_target { ", at a branch target" } else { "" });
+        }
+        Packet::TraceInfo { info, speculation, threshold } => {
+            push_field(" info=", info.into(), line);
+            push_count("speculation", Some(speculation).filter(|&depth| depth != 0), line);
+            push_count("threshold", Some(threshold).filter(|&cycles| cycles != 0), line);
+        }
+        Packet::Timestamp { ticks, cycles } => {
+            push_field(" ", ticks, line);
+            push_count("cycles", cycles, line);
+        }
+        Packet::CycleCount { cycles, commit } => {
+            push_count("cycles", cycles, line);
+            push_count("commit", commit, line);
+        }
+        Packet::Commit(count) => push_count("commit", Some(count), line),
+        Packet::Cancel { atoms, count, mispredict } => {
+            push_atoms(atoms, line);
+            push_count("cancel", Some(count).filter(|&count| count != 0), line);
+            line.push_str(if mispredict { " mispredict" } else { "" });
+        }
+        Packet::Events(fired) => push_field(" events=", fired.into(), line),
+        Packet::Instrumentation { exception_level, value } => {
+            push_count("el", Some(exception_level.into()), line);
+            push_field(" value=", value, line);
+        }
+        _ => {}
+    }
+}
+
+#[inline]
+fn push_name(packet: &Packet, header: u8, line: &mut String) {
+    let name = match packet {
+        Packet::Atoms(_) => {
+            line.push_str("I_ATOM_F");
+            return line.push(char::from(b'0' + atoms::decode(header).0));
+        }
+        Packet::Place { address: None, .. } => "I_CTXT",
+        Packet::Place { context: None, .. } => {
+            return push_form("I_ADDR_", Form::of_target(header & 0xf), line);
+        }
+        Packet::Place { .. } => match header {
+            0x82 => "I_ADDR_CTXT_L_32IS0",
+            0x83 => "I_ADDR_CTXT_L_32IS1",
+            0x85 => "I_ADDR_CTXT_L_64IS0",
+            _ => "I_ADDR_CTXT_L_64IS1",
+        },
+        Packet::SourceAddress(_) => {
+            return push_form("I_SRC_ADDR_", Form::of_source(header & 0xf), line);
+        }
+        Packet::Q { .. } => "I_Q",
+        Packet::Exception { .. } => "I_EXCEPT",
+        Packet::ExceptionReturn => "I_EXCEPT_RTN",
+        Packet::FunctionReturn => "I_FUNC_RET",
+        Packet::Reset => "I_PE_RESET",
+        Packet::TraceInfo { .. } => "I_TRACE_INFO",
+        Packet::TraceOn => "I_TRACE_ON",
+        Packet::Timestamp { .. } => "I_TIMESTAMP",
+        Packet::TimestampMarker => "I_TS_MARKER",
+        Packet::CycleCount { .. } => match header {
+            0x0e | 0x0f => "I_CCNT_F1",
+            0x0c | 0x0d => "I_CCNT_F2",
+            _ => "I_CCNT_F3",
+        },
+        Packet::Commit(_) => "I_COMMIT",
+        Packet::Cancel { .. } => match header {
+            0x2e => "I_CANCEL_F1",
+            0x2f => "I_CANCEL_F1_MISPRED",
+            0x30..=0x33 => "I_MISPREDICT",
+            0x34..=0x37 => "I_CANCEL_F2",
+            _ => "I_CANCEL_F3",
+        },
+        Packet::Discard => "I_DISCARD",
+        Packet::Overflow => "I_OVERFLOW",
+        Packet::Events(_) => "I_EVENT",
+        Packet::Instrumentation { .. } => "I_ITE",
+        Packet::TransactionStart => "I_TRANS_ST",
+        Packet::TransactionCommit => "I_TRANS_COMMIT",
+        Packet::TransactionFailure => "I_TRANS_FAIL",
+        Packet::Ignore => "I_IGNORE",
+        Packet::Data => match header {
+            0x20..=0x27 => "I_NUM_DS_MKR",
+            0x28..=0x2c => "I_UNNUM_DS_MKR",
+            0x6c => "I_COND_I_F1",
+            0x40..=0x42 => "I_COND_I_F2",
+            0x6d => "I_COND_I_F3",
+            0x43 => "I_COND_FLUSH",
+            0x48..=0x4e => "I_COND_RES_F2",
+            0x50..=0x5f => "I_COND_RES_F3",
+            0x44..=0x46 => "I_COND_RES_F4",
+            _ => "I_COND_RES_F1",
+        },
+        Packet::Reserved => "I_RESERVED",
+        Packet::Malformed => "I_BAD_SEQUENCE",
+    };
+    line.push_str(name);
+}
+
+fn push_form(prefix: &str, form: Option<Form>, line: &mut String) {
+    line.push_str(prefix);
+    let (size, is1) = match form {
+        Some(Form::Short { is1 }) => ("S_IS", is1),
+        Some(Form::Long32 { is1 }) => ("L_32IS", is1),
+        Some(Form::Long64 { is1 }) => ("L_64IS", is1),
+        _ => return line.push_str("MATCH"),
+    };
+    line.push_str(size);
+    line.push(if is1 { '1' } else { '0' });
+}
+
+fn push_atoms(atoms: Atoms, line: &mut String) {
+    if !atoms.is_empty() {
+        line.push(' ');
+        line.extend(atoms.iter().map(|taken| if taken { 'E' } else { 'N' }));
+    }
+}
+
+fn push_address(address: Address, line: &mut String) {
+    push_field(" ", address & !1, line);
+}
+
+fn push_field(label: &str, value: u64, line: &mut String) {
+    line.push_str(label);
+    push_hex(line, value, 1);
+}
+
+fn push_count(name: &str, count: Option<u32>, line: &mut String) {
+    if let Some(count) = count {
+        // Writing to a string cannot fail.
+        let _ = write!(line, " {name}={count}");
+    }
+}
+
+fn push_context(context: &ContextUpdate, line: &mut String) {
+    line.push_str(if context.aarch64 { " AArch64 EL" } else { " AArch32 EL" });
+    line.push(char::from(b'0' + context.exception_level));
+    line.push_str(match context.security {
+        Security::Secure => " Secure",
+        Security::NonSecure => " Non-secure",
+        Security::Realm => " Realm",
+        Security::Root => " Root",
+    });
+    context.context_id.inspect(|&id| push_field(" cid=", id.into(), line));
+    context.vmid.inspect(|&id| push_field(" vmid=", id.into(), line));
+}
+
+fn exception_name(number: u16, m_profile: bool) -> &'static str {
+    match (m_profile, number) {
+        (false, 0) | (true, 1) => " reset",
+        (false, 1) | (true, 24) => " debug halt",
+        (false, 2) | (true, 11) => " call",
+        (false, 3) => " trap",
+        (false, 4) => " system error",
+        (false, 6) => " instruction debug",
+        (false, 7) => " data debug",
+        (false, 10) => " alignment",
+        (false, 11) => " instruction fault",
+        (false, 12) => " data fault",
+        (false, 14) | (true, 16..=23 | 0x208..) => " IRQ",
+        (false, 15) => " FIQ",
+        (true, 2) => " NMI",
+        (true, 3) => " HardFault",
+        (true, 4) => " MemManage",
+        (true, 5) => " BusFault",
+        (true, 6) => " UsageFault",
+        (true, 12) => " DebugMonitor",
+        (true, 14) => " PendSV",
+        (true, 15) => " SysTick",
+        (true, 25) => " lazy FP push",
+        (true, 26) => " lockup",
+        _ => "",
+    }
+}

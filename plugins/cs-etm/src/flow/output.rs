@@ -1,0 +1,164 @@
+//! Steps, events and problems on their way to the host.
+
+use hwtrace_plugin_api::{Event, NO_ADDRESS, Problem, ProblemKind, Sink, Slice, Step};
+
+use crate::stream::Trail;
+
+const SLOTS: usize = 4096;
+/// Room for the atoms of one packet, after the batch has been found not to be full.
+const SLACK: usize = 32;
+
+/// The steps that wait to be passed on.
+pub struct Steps {
+    slots: Box<[Step; SLOTS]>,
+    len: usize,
+    batch_len: usize,
+}
+
+impl Steps {
+    pub fn new(batch_len: u64) -> Self {
+        let batch_len = batch_len.clamp(1, (SLOTS - SLACK) as u64) as usize;
+        Self { slots: Box::new([Step(0); SLOTS]), len: 0, batch_len }
+    }
+
+    #[inline(always)]
+    pub fn lend(&mut self) -> StepSlots<'_> {
+        StepSlots { slots: &mut self.slots, len: self.len, batch_len: self.batch_len }
+    }
+
+    /// Takes in what was pushed to [`Self::lend`]'s slots.
+    #[inline(always)]
+    pub fn set_len(&mut self, len: usize) {
+        self.len = len;
+    }
+}
+
+/// [`Steps`], with a length of its own that can stay in a register.
+pub struct StepSlots<'s> {
+    slots: &'s mut [Step; SLOTS],
+    pub len: usize,
+    batch_len: usize,
+}
+
+impl StepSlots<'_> {
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.len >= self.batch_len
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, step: Step) {
+        self.slots[self.len % SLOTS] = step;
+        self.len += 1;
+    }
+}
+
+/// Why trace is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub kind: ProblemKind,
+    pub detail: &'static str,
+    /// The code at fault, or [`NO_ADDRESS`].
+    pub address: u64,
+}
+
+impl Cause {
+    pub const fn new(kind: ProblemKind, detail: &'static str) -> Self {
+        Self { kind, detail, address: NO_ADDRESS }
+    }
+
+    pub const fn bad_packet(detail: &'static str) -> Self {
+        Self::new(ProblemKind::BAD_PACKET, detail)
+    }
+
+    pub const fn wrong_code(detail: &'static str, address: u64) -> Self {
+        Self { kind: ProblemKind::WRONG_CODE, detail, address }
+    }
+
+    pub const fn no_code(address: u64) -> Self {
+        Self { kind: ProblemKind::NO_CODE, detail: "no code", address }
+    }
+}
+
+/// A stretch of lost trace whose end is not yet known.
+struct Loss {
+    cause: Cause,
+    /// 0 once a part of it has been reported.
+    count: u32,
+    position: u64,
+    file_offset: u64,
+}
+
+pub struct Output<'w, 's> {
+    sink: &'w mut Sink<'s>,
+    pub steps: &'w mut Steps,
+    pub trail: Trail<'w>,
+    /// Of the current packet, in the stream.
+    pub position: u64,
+    /// During warm-up, another unit owns the output.
+    pub muted: bool,
+    loss: Option<Loss>,
+}
+
+impl<'w, 's> Output<'w, 's> {
+    pub fn new(sink: &'w mut Sink<'s>, steps: &'w mut Steps) -> Self {
+        Self { sink, steps, trail: Trail::default(), position: 0, muted: true, loss: None }
+    }
+
+    pub fn flush(&mut self) {
+        let len = std::mem::take(&mut self.steps.len);
+        if len != 0 && !self.muted {
+            self.sink.steps(Slice::new(&self.steps.slots[..len]));
+        }
+    }
+
+    /// Passes the batch on if it is full, and says so.
+    pub fn make_room(&mut self) -> bool {
+        let full = self.steps.lend().is_full();
+        if full {
+            self.flush();
+        }
+        full
+    }
+
+    pub fn step(&mut self, step: Step) {
+        self.make_room();
+        self.steps.lend().push(step);
+        self.steps.len += 1;
+    }
+
+    pub fn event(&mut self, event: Event) {
+        self.flush();
+        if !self.muted {
+            self.sink.event(&event);
+        }
+    }
+
+    pub fn is_losing(&self) -> bool {
+        self.loss.is_some()
+    }
+
+    /// Charges the trace from the current packet on to `cause`. `count` is [`Problem::count`].
+    pub fn start_loss(&mut self, cause: Cause, count: u32) {
+        self.end_loss();
+        let (position, file_offset) = (self.position, self.trail.file_offset(self.position));
+        self.loss = Some(Loss { cause, count, position, file_offset });
+    }
+
+    /// Reports the loss so far, and lets it go on.
+    pub fn split_loss(&mut self) {
+        if let Some(cause) = self.loss.as_ref().map(|loss| loss.cause) {
+            self.start_loss(cause, 0);
+        }
+    }
+
+    pub fn end_loss(&mut self) {
+        let Some(Loss { cause, count, position, file_offset }) = self.loss.take() else { return };
+        let bytes = self.position - position;
+        if !self.muted && (count != 0 || bytes != 0) {
+            self.flush();
+            let problem = Problem::new(cause.kind, cause.detail, file_offset, bytes);
+            self.sink.problem(&Problem { count, address: cause.address, ..problem });
+        }
+    }
+}

@@ -1,0 +1,438 @@
+//! Turns what a trace says (atoms, addresses, contexts, times) into steps, events and problems.
+
+use std::ops::RangeInclusive;
+
+use hwtrace_plugin_api::{
+    Branch, Chunk, Event, EventKind, Host, NO_ADDRESS, NO_TIME, ProblemKind, Residence, Sink,
+};
+
+use super::blocks::{Blocks, Exit, Link, Node};
+use super::context::{Residences, holds_at};
+use super::output::Output;
+use super::returns::ReturnStack;
+use super::{Atoms, Cause, Context, Cursor, Pc, Workspace};
+use crate::stream::Trail;
+use crate::topology::TraceUnit;
+
+const NO_START: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "branches before any address");
+const NO_RETURN_ADDRESS: Cause =
+    Cause::new(ProblemKind::UNSYNCHRONISED, "a return whose call was not decoded");
+
+/// Where the program is while the walk is outside the graph.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Aside {
+    Unknown,
+    /// The trace gave this address.
+    Given(Pc),
+    /// The code led here.
+    Reached(Pc),
+    /// An exception will return here, and flow goes on here unless the trace says otherwise.
+    Interrupted(Pc),
+}
+
+/// Follows one source through one chunk.
+pub struct Walker<'w, 'a, 's> {
+    pub(super) host: &'w mut Host<'a>,
+    pub(super) blocks: &'w mut Blocks<'a>,
+    pub(super) out: Output<'w, 's>,
+    residences: &'w mut Residences,
+    unit: &'w TraceUnit,
+    chunk: &'w Chunk<'w>,
+    wants_time: bool,
+
+    pub(super) at: Link,
+    /// Holds when `at` is [`Link::NONE`].
+    pub(super) aside: Aside,
+    /// The block that the latest address led to.
+    landed: Link,
+    /// The addresses around a loss that have no code either.
+    missing: Option<RangeInclusive<u64>>,
+
+    pub(super) stack: ReturnStack,
+    has_return_stack: bool,
+    /// What made us forget entries that the trace unit may still have.
+    stack_lost_to: Option<Cause>,
+    /// The trace unit's return stack stays empty until the next address.
+    restarting: bool,
+
+    context: Option<Context>,
+    /// Holds once there is a `context`.
+    pub(super) home: Residence,
+    time: u64,
+    /// The stream position of the bytes that the protocol was last given.
+    base: u64,
+}
+
+impl<'w, 'a, 's> Walker<'w, 'a, 's> {
+    pub fn new(
+        workspace: &'w mut Workspace<'a>,
+        sink: &'w mut Sink<'s>,
+        unit: &'w TraceUnit,
+        chunk: &'w Chunk<'w>,
+    ) -> Self {
+        let Workspace { host, blocks, residences, steps, wants_time } = workspace;
+        let waypoints = unit.config.waypoints();
+        let index = blocks.iter().position(|(known, _)| *known == waypoints).unwrap_or_else(|| {
+            blocks.push((waypoints, Blocks::new(waypoints)));
+            blocks.len() - 1
+        });
+        Self {
+            host,
+            blocks: &mut blocks[index].1,
+            out: Output::new(sink, steps),
+            residences,
+            unit,
+            chunk,
+            wants_time: *wants_time,
+            at: Link::NONE,
+            aside: Aside::Unknown,
+            landed: Link::NONE,
+            missing: None,
+            stack: ReturnStack::default(),
+            has_return_stack: unit.config.features().return_stack,
+            stack_lost_to: None,
+            restarting: false,
+            context: None,
+            home: Residence::default(),
+            time: chunk.time,
+            base: 0,
+        }
+    }
+}
+
+/// What a protocol calls.
+impl Walker<'_, '_, '_> {
+    /// Says where the current packet starts in the bytes being followed, for problems to point to.
+    #[inline]
+    pub fn seek(&mut self, index: usize) {
+        self.out.position = self.base + index as u64;
+    }
+
+    /// Lends the state of the walk to a hot loop.
+    #[inline(always)]
+    pub fn with_cursor<R>(&mut self, run: impl FnOnce(&mut Cursor<'_>) -> R) -> R {
+        let mut cursor = Cursor {
+            edges: &self.blocks.edges,
+            returns: &self.blocks.returns,
+            targets: &self.blocks.targets,
+            stack: &mut self.stack,
+            steps: self.out.steps.lend(),
+            space: self.home.space,
+            at: self.at,
+            landed: self.landed,
+        };
+        let result = run(&mut cursor);
+        let len = cursor.steps.len;
+        (self.at, self.landed) = (cursor.at, cursor.landed);
+        self.out.steps.set_len(len);
+        result
+    }
+
+    /// Whether a cursor can take atoms and addresses now.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.at != Link::NONE && !self.restarting
+    }
+
+    /// Runs to one waypoint for each atom.
+    pub fn atoms(&mut self, mut atoms: Atoms) {
+        while !atoms.is_empty() {
+            self.out.make_room();
+            let Some(link) = self.enter() else { return };
+            if self.blocks.edges[link.edge(atoms.first())].next == Link::NONE {
+                atoms = if self.leave(link, atoms.first()) { atoms.rest() } else { atoms };
+            } else if self.has_return_stack {
+                atoms = self.with_cursor(|cursor| cursor.atoms::<true>(atoms));
+            } else {
+                atoms = self.with_cursor(|cursor| cursor.atoms::<false>(atoms));
+            }
+        }
+    }
+
+    /// The next instruction is at `pc`.
+    pub fn jump(&mut self, pc: Pc) {
+        if self.reached().is_some_and(|reached| reached.address() != pc.address()) {
+            self.lose(Cause::wrong_code("the trace goes where the code does not", self.heading()));
+        }
+        if std::mem::take(&mut self.restarting) {
+            self.empty_return_stack();
+        }
+        if !self.missing.as_ref().is_some_and(|missing| missing.contains(&pc.address())) {
+            self.out.end_loss();
+            self.missing = None;
+            self.stand(Aside::Given(pc));
+        }
+    }
+
+    /// The address that the trace just gave is in this execution state.
+    pub fn execution_state(&mut self, aarch64: bool) {
+        self.step_aside();
+        if let Aside::Given(pc) = &mut self.aside {
+            *pc = pc.in_state(aarch64);
+        }
+    }
+
+    /// What follows runs in `context`. Nothing is decoded before the first.
+    pub fn context(&mut self, context: Context) {
+        let is_first = self.context.replace(context).is_none();
+        self.relocate(is_first);
+    }
+
+    /// The trace unit's counter read `ticks`.
+    pub fn timestamp(&mut self, ticks: u64) {
+        let Some(time) = self.unit.timebase.time(ticks) else { return };
+        self.time = time;
+        self.announce_time();
+        if !holds_at(&self.home, time) {
+            self.relocate(false);
+        }
+    }
+
+    pub fn cycles(&mut self, cycles: u64) {
+        if self.wants_time {
+            self.event(Event::new(EventKind::CYCLES, cycles));
+        }
+    }
+
+    pub fn event(&mut self, event: Event) {
+        // The host expects a context first, and there is no one to charge the event to.
+        if self.context.is_some() {
+            self.out.event(event);
+        }
+    }
+
+    /// The trace unit has emptied its return stack, and pushes nothing until the next address.
+    pub fn restart(&mut self) {
+        if self.at.awaits_target() {
+            self.stack.clear();
+        }
+        self.restarting = true;
+    }
+
+    /// Flow breaks off with no trace lost, as at Trace On.
+    pub fn gap(&mut self) {
+        if self.at != Link::NONE || self.aside != Aside::Unknown {
+            self.take_return();
+            self.event(Event::new(EventKind::GAP, 0).at(self.heading()));
+        }
+        self.stand(Aside::Unknown);
+        self.missing = None;
+        self.empty_return_stack();
+    }
+
+    /// Flow breaks off, and `cause` costs the trace from the current packet to the next address.
+    pub fn lose(&mut self, cause: Cause) {
+        self.lose_counted(cause, 1);
+    }
+}
+
+/// What the reader of a stream calls.
+impl<'w> Walker<'w, '_, '_> {
+    pub fn trail(&mut self) -> &mut Trail<'w> {
+        &mut self.out.trail
+    }
+
+    /// The bytes that the protocol gets next start at this stream position.
+    pub fn rebase(&mut self, position: u64) {
+        (self.base, self.out.position) = (position, position);
+    }
+
+    /// Brings the output up to a sync point, where another unit may take over.
+    pub fn checkpoint(&mut self, ends_loss: bool) {
+        self.out.flush();
+        if ends_loss { self.out.end_loss() } else { self.out.split_loss() }
+    }
+
+    /// Bounds the memory that blocks take.
+    pub fn trim(&mut self) {
+        if !self.at.awaits_target() {
+            self.step_aside();
+            self.landed = Link::NONE;
+            self.blocks.trim();
+        }
+    }
+
+    /// Takes `ticks` for the time until the trace gives one.
+    pub fn assume_timestamp(&mut self, ticks: Option<u64>) {
+        self.time = ticks.and_then(|ticks| self.unit.timebase.time(ticks)).unwrap_or(self.time);
+    }
+
+    /// Ends the warm-up.
+    pub fn unmute(&mut self) {
+        self.out.muted = false;
+    }
+
+    /// Says what a unit must say first.
+    pub fn announce(&mut self) {
+        self.announce_time();
+        self.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
+    }
+
+    /// The stream ends.
+    pub fn finish(&mut self) {
+        self.gap();
+        self.out.end_loss();
+        self.out.flush();
+    }
+}
+
+impl Walker<'_, '_, '_> {
+    fn announce_time(&mut self) {
+        if self.wants_time && self.time != NO_TIME {
+            self.out.event(Event::new(EventKind::TIME, self.time));
+        }
+    }
+
+    fn relocate(&mut self, is_first: bool) {
+        let Some(context) = self.context else { return };
+        let question = context.whereabouts(self.unit, self.chunk.tid, self.time);
+        let home = self.residences.locate(self.host, &question);
+        if is_first || home.context != self.home.context {
+            self.step_aside();
+            self.out.split_loss();
+            self.missing = None;
+            self.out.event(Event::new(EventKind::CONTEXT, home.context.0.into()));
+        }
+        self.home = home;
+    }
+
+    pub(super) fn stand(&mut self, aside: Aside) {
+        (self.at, self.aside) = (Link::NONE, aside);
+    }
+
+    /// Trades the current block for its address, which holds in any context.
+    fn step_aside(&mut self) {
+        if self.at.is_block() {
+            let given = Aside::Given(self.blocks.node(self.at).start);
+            self.stand(self.reached().map_or(given, Aside::Reached));
+        }
+    }
+
+    /// Where the code has led since the last address, if anywhere.
+    pub(super) fn reached(&self) -> Option<Pc> {
+        match (self.at, self.aside) {
+            (Link::NONE, Aside::Reached(pc)) => Some(pc),
+            (at, _) if at.is_block() && at != self.landed => Some(self.blocks.node(at).start),
+            _ => None,
+        }
+    }
+
+    fn heading(&self) -> u64 {
+        match (self.at, self.aside) {
+            (Link::NONE, Aside::Given(pc) | Aside::Reached(pc)) => pc.address(),
+            (at, _) if at.is_block() => self.blocks.node(at).start.address(),
+            _ => NO_ADDRESS,
+        }
+    }
+
+    fn empty_return_stack(&mut self) {
+        self.stack.clear();
+        self.stack_lost_to = None;
+    }
+
+    /// An indirect branch that got no address went to the top of the return stack.
+    pub(super) fn take_return(&mut self) {
+        if self.at.awaits_target()
+            && let Some(pc) = self.stack.pop()
+        {
+            self.stand(Aside::Given(pc));
+        }
+    }
+
+    /// Whether [`Self::enter`] has an address to go by.
+    pub(super) fn is_placed(&self) -> bool {
+        let aside = self.at == Link::NONE && self.aside != Aside::Unknown;
+        self.context.is_some() && (aside || self.at.is_block())
+    }
+
+    /// The block that runs next. If that is not known, trace is being lost.
+    pub(super) fn enter(&mut self) -> Option<Link> {
+        self.take_return();
+        if !self.is_placed() {
+            if !self.out.is_losing() {
+                self.lose_for_want_of_address();
+            }
+            return None;
+        }
+        if let (Link::NONE, Aside::Given(pc) | Aside::Reached(pc) | Aside::Interrupted(pc)) =
+            (self.at, self.aside)
+        {
+            self.at = self.blocks.find(self.host, &self.home, pc);
+            self.landed = if self.aside == Aside::Reached(pc) { Link::NONE } else { self.at };
+        }
+        Some(self.at)
+    }
+
+    fn lose_for_want_of_address(&mut self) {
+        match self.stack_lost_to {
+            _ if !self.at.awaits_target() || self.restarting => self.lose(NO_START),
+            Some(cause) => self.lose_counted(cause, 0),
+            None if self.has_return_stack => self.lose(NO_RETURN_ADDRESS),
+            None => {
+                let branch = self.blocks.node(self.at).block.last_address();
+                self.lose(Cause::wrong_code("an indirect branch got no target", branch));
+            }
+        }
+    }
+
+    fn lose_counted(&mut self, cause: Cause, count: u32) {
+        self.out.end_loss();
+        self.out.event(Event::new(EventKind::GAP, 0).at(self.heading()));
+        self.out.start_loss(cause, count);
+        self.stand(Aside::Unknown);
+        self.missing = None;
+        self.stack.clear();
+        self.stack_lost_to = self.has_return_stack.then_some(cause);
+    }
+
+    /// Gives up on a node that has no instruction, or an impossible one.
+    pub(super) fn lose_at(&mut self, node: &Node) {
+        if node.exit == Exit::Invalid {
+            return self.lose(Cause::wrong_code("an invalid opcode", node.block.end));
+        }
+        self.lose(Cause::no_code(node.block.start));
+        let region = self.blocks.region(self.host, &self.home, node.block.start);
+        self.missing = region.code.is_empty().then_some(region.start..=region.last);
+    }
+
+    /// Leaves the block at `link` by an edge that has no end yet. Says if that took the atom.
+    pub(super) fn leave(&mut self, link: Link, taken: bool) -> bool {
+        let node = *self.blocks.node(link);
+        match node.exit {
+            Exit::Invalid | Exit::NoCode => self.lose_at(&node),
+            Exit::Region => {
+                self.out.step(self.blocks.edges[link.edge(false)].step);
+                self.stand(Aside::Reached(node.end()));
+                return false;
+            }
+            Exit::Waypoint { may_fall_through: false } if !taken => {
+                let branch = node.block.last_address();
+                self.lose(Cause::wrong_code("an unconditional branch was not taken", branch));
+            }
+            Exit::Waypoint { .. } => {
+                self.out.step(self.blocks.edges[link.edge(taken)].step);
+                self.cross(link, taken);
+            }
+        }
+        true
+    }
+
+    /// Moves past the waypoint of the block at `link`, and links the edge if it always leads there.
+    pub(super) fn cross(&mut self, link: Link, taken: bool) {
+        let (node, edge) = (*self.blocks.node(link), link.edge(taken));
+        if self.has_return_stack {
+            self.stack.push(self.blocks.returns[edge]);
+        }
+        let branches = taken && node.block.branch != Branch::NONE;
+        let Some(next) = (if branches { node.target } else { Some(node.end()) }) else {
+            self.at = link.after_indirect();
+            self.blocks.edges[edge].next = self.at;
+            return;
+        };
+        self.at = self.blocks.find(self.host, &self.home, next);
+        // Another process can have the same region here, and a different one there.
+        if self.blocks.node(self.at).block.region == node.block.region {
+            self.blocks.edges[edge].next = self.at;
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Plays a run as instruction flow, and picks it up again after damage.
+
+use hwtrace_plugin_api::ProblemKind;
+
+use crate::flow::{Cause, Walker};
+use crate::protocol::{Derailed, Protocol};
+use crate::stream::{Player, Trail};
+
+const BEFORE_SYNC: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "before the first sync point");
+const CUT_SHORT: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "a packet is cut short");
+
+enum State {
+    Synced,
+    /// Waits for an A-sync. The cause is held back while the bytes could be mere padding.
+    Skipping(Option<Cause>),
+}
+
+pub struct Follower<'w, 'a, 's> {
+    protocol: Box<dyn Protocol>,
+    walker: Walker<'w, 'a, 's>,
+    state: State,
+    /// No A-sync has passed yet.
+    is_cold: bool,
+    must_announce: bool,
+}
+
+impl<'w, 'a, 's> Follower<'w, 'a, 's> {
+    pub fn new(protocol: Box<dyn Protocol>, walker: Walker<'w, 'a, 's>) -> Self {
+        let state = State::Skipping(Some(BEFORE_SYNC));
+        Self { protocol, walker, state, is_cold: true, must_announce: false }
+    }
+
+    fn skip(&mut self, position: u64, bytes: &[u8]) {
+        let State::Skipping(held @ Some(_)) = &mut self.state else { return };
+        let padding = self.protocol.alignment().padding;
+        if let Some(index) = bytes.iter().position(|byte| !padding.contains(byte))
+            && let Some(cause) = held.take()
+        {
+            self.walker.rebase(position + index as u64);
+            self.walker.lose(cause);
+            self.protocol.reset();
+        }
+    }
+}
+
+impl<'w> Player<'w> for Follower<'w, '_, '_> {
+    fn trail(&mut self) -> &mut Trail<'w> {
+        self.walker.trail()
+    }
+
+    fn play(&mut self, position: u64, bytes: &[u8], end: bool) -> usize {
+        let mut followed = 0;
+        if let State::Synced = self.state {
+            self.walker.trim();
+            self.walker.rebase(position);
+            let Derailed { index, cause } = match self.protocol.follow(bytes, &mut self.walker) {
+                Ok(len) if len == bytes.len() || !end => return len,
+                Ok(index) => Derailed { index, cause: CUT_SHORT },
+                Err(derailed) => derailed,
+            };
+            (followed, self.state) = (index, State::Skipping(Some(cause)));
+        }
+        self.skip(position + followed as u64, &bytes[followed..]);
+        bytes.len()
+    }
+
+    fn checkpoint(&mut self, position: u64) {
+        self.walker.rebase(position);
+        self.walker.checkpoint(matches!(self.state, State::Skipping(None)));
+    }
+
+    fn sync(&mut self, _: u64, _: &[u8], ahead: &[u8]) {
+        if std::mem::take(&mut self.is_cold) {
+            self.walker.assume_timestamp(self.protocol.first_timestamp(ahead));
+        }
+        if std::mem::take(&mut self.must_announce) {
+            self.walker.announce();
+        }
+        self.state = State::Synced;
+        self.protocol.sync();
+    }
+
+    fn unmute(&mut self) {
+        self.walker.unmute();
+        // The time may have to come from the bytes after the next A-sync.
+        self.must_announce = true;
+    }
+
+    fn finish(&mut self, position: u64) {
+        self.walker.rebase(position);
+        self.walker.finish();
+    }
+}

@@ -1,0 +1,135 @@
+//! A source's bytes as a chain of pieces, which can be followed both ways across windows.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::window::{Cut, Grid, Window, Windows};
+
+/// One source's share of a buffer.
+#[derive(Clone, Copy)]
+pub struct Lane<'a> {
+    pub windows: &'a Windows,
+    pub grid: Grid<'a>,
+    pub lane: u8,
+}
+
+impl<'a> Lane<'a> {
+    /// The pieces in one window. They are never empty.
+    pub fn pieces(self, index: u32) -> impl DoubleEndedIterator<Item = Piece<'a>> {
+        let window = self.windows.get(&self.grid, index);
+        let cuts = 0..window.cuts[usize::from(self.lane)].len();
+        cuts.map(move |cut| Piece { lane: self, window: Arc::clone(&window), index, cut })
+    }
+
+    /// The pieces of the first of `windows` that has any, unless the run ends before that.
+    fn nearest(
+        self,
+        windows: impl Iterator<Item = u32>,
+    ) -> Option<impl DoubleEndedIterator<Item = Piece<'a>>> {
+        for index in windows {
+            let outline = self.windows.outline(&self.grid, index);
+            let outline = outline.unwrap_or_else(|| self.windows.get(&self.grid, index).outline);
+            if outline.lanes >> self.lane & 1 == 1 {
+                return Some(self.pieces(index));
+            }
+            if outline.last_run != 0 {
+                break;
+            }
+        }
+        None
+    }
+}
+
+/// The part of a run that lies in one window. A run ends with its chunk, or at a barrier.
+#[derive(Clone)]
+pub struct Piece<'a> {
+    lane: Lane<'a>,
+    window: Arc<Window>,
+    /// The window's.
+    pub index: u32,
+    cut: usize,
+}
+
+impl Piece<'_> {
+    fn cut(&self) -> &Cut {
+        &self.window.cuts[usize::from(self.lane.lane)][self.cut]
+    }
+
+    pub fn chunk(&self) -> usize {
+        self.cut().chunk
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        let cut = self.cut();
+        match cut.id {
+            Some(id) => &self.window.streams[usize::from(id)].bytes[cut.range.clone()],
+            None => &self.lane.grid.chunks[cut.chunk].data[cut.range.clone()],
+        }
+    }
+
+    /// Where `bytes()[index]` is in the chunk.
+    fn offset_of(&self, index: usize) -> usize {
+        let index = self.cut().range.start + index;
+        self.cut().id.map_or(index, |id| self.window.streams[usize::from(id)].offset_of(index))
+    }
+
+    pub fn file_offset(&self, index: usize) -> u64 {
+        self.lane.grid.chunks[self.chunk()].file_offset + self.offset_of(index) as u64
+    }
+
+    fn continues_earlier(&self) -> bool {
+        self.cut().run == 0
+    }
+
+    fn continues_later(&self) -> bool {
+        self.cut().run == self.window.outline.last_run
+    }
+
+    /// The piece before this one in its run.
+    pub fn previous(&self) -> Option<Self> {
+        let windows = self.continues_earlier().then_some(0..self.index)?;
+        self.lane.nearest(windows.rev())?.next_back().filter(Self::continues_later)
+    }
+
+    /// The piece after this one in its run.
+    pub fn next(&self) -> Option<Self> {
+        let windows = self.continues_later().then(|| self.index + 1..self.lane.grid.windows())?;
+        self.lane.nearest(windows)?.next().filter(Self::continues_earlier)
+    }
+}
+
+/// The way back from a position in a stream to the capture, for the bytes being decoded.
+#[derive(Default)]
+pub struct Trail<'a> {
+    /// Each with the position of its first byte.
+    pieces: VecDeque<(u64, Piece<'a>)>,
+}
+
+impl<'a> Trail<'a> {
+    pub(super) fn push(&mut self, position: u64, piece: Piece<'a>) {
+        self.pieces.push_back((position, piece));
+    }
+
+    pub(super) fn forget_before(&mut self, position: u64) {
+        while self.pieces.get(1).is_some_and(|&(start, _)| start <= position) {
+            self.pieces.pop_front();
+        }
+    }
+
+    /// The piece that holds `position`, and where. The end of the stream stands for its last byte.
+    fn locate(&self, position: u64) -> (&Piece<'a>, usize) {
+        let after = self.pieces.partition_point(|&(start, _)| start <= position);
+        let (start, piece) = &self.pieces[after.saturating_sub(1)];
+        (piece, (position.saturating_sub(*start) as usize).min(piece.cut().range.len() - 1))
+    }
+
+    pub fn chunk_offset(&self, position: u64) -> usize {
+        let (piece, index) = self.locate(position);
+        piece.offset_of(index)
+    }
+
+    pub fn file_offset(&self, position: u64) -> u64 {
+        let (piece, index) = self.locate(position);
+        piece.file_offset(index)
+    }
+}
