@@ -83,5 +83,5 @@ fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Re
     let mut spill = Spill::default();
     spill.append(start.as_slice())?;
     spill.append(pipe.take(limit))?;
-    spill.into_mapping()
+    spill.map()
 }

@@ -9,6 +9,7 @@ mod ring;
 mod scan;
 mod sideband;
 mod spill;
+mod store;
 
 use std::path::{Path, PathBuf};
 

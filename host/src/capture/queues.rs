@@ -8,13 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::pmus::{Info, MAX_TRACES, Pmus};
 use super::ring::{Buffer, Cutter, Ring, Span};
 use super::scan::Origin;
-use super::spill::Spill;
-use super::{AuxTrace, Extent, Owner, Piece, Queue, Source};
+use super::{AuxTrace, Extent, Owner, Piece, Queue};
 use crate::Result;
-use crate::perf::{Attrs, Body, Mapping, PerfFile, Record, Sample};
+use crate::perf::{Attrs, Body, PerfFile, Record, layout};
 
-/// Where a perf.data's copies are: the first and only of the capture's other files.
-pub const COPIES: Source = Source::File(0);
+/// A ring is known by its trace and its owner.
+type RingKey = (usize, Owner);
 
 /// Who wrote a record. Which buffer that means is known only once all records are read.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,15 +43,6 @@ pub struct AuxRecords {
     writers: FxHashMap<Writer, u32>,
     buffers: Vec<(Binding, Buffer)>,
     samples: Vec<(Writer, Piece)>,
-    copies: Spill,
-}
-
-pub struct Traces {
-    pub traces: Vec<AuxTrace>,
-    /// The file that [`COPIES`] stands for.
-    pub copies: Option<Mapping>,
-    /// Trace that was announced and is not there.
-    pub missing_bytes: u64,
 }
 
 impl Writer {
@@ -72,18 +62,7 @@ impl AuxRecords {
                 let writer = *self.writers.entry(writer).or_insert(next);
                 self.spans.push((writer, Span::new(aux, origin)));
             }
-            Body::Auxtrace(header) => {
-                let owner = Owner::new(header.cpu.get(), header.tid.get());
-                let start = record.offset as usize + record.bytes.len();
-                let buffer = Buffer {
-                    position: header.offset.get(),
-                    bytes: Extent::new(Source::PerfData, start, record.payload.len()),
-                    spans_before: self.spans.len(),
-                };
-                if !record.payload.is_empty() {
-                    self.buffers.push((Binding { idx: header.idx.get(), owner }, buffer));
-                }
-            }
+
             Body::AuxtraceInfo { kind, private } => {
                 let info = Info { kind, private: private.into() };
                 if self.infos.len() < MAX_TRACES && !self.infos.contains(&info) {
@@ -103,40 +82,37 @@ impl AuxRecords {
         }
     }
 
+    /// Takes in an AUXTRACE record and its payload.
+    pub fn add_buffer(&mut self, header: &layout::Auxtrace, bytes: Extent) {
+        let owner = Owner::new(header.cpu.get(), header.tid.get());
+        let buffer =
+            Buffer { position: header.offset.get(), bytes, spans_before: self.spans.len() };
+        if bytes.len > 0 {
+            self.buffers.push((Binding { idx: header.idx.get(), owner }, buffer));
+        }
+    }
+
     /// Takes in the trace that a sample carries.
-    pub fn add_sample(
-        &mut self,
-        record: &Record<'_>,
-        sample: &Sample<'_>,
-        attr: usize,
-    ) -> Result<()> {
-        let Some(data) = sample.aux.filter(|data| !data.is_empty()) else { return Ok(()) };
-        let bytes = if record.was_compressed {
-            let copy = Extent::new(COPIES, self.copies.position(), data.len());
-            self.copies.append(data)?;
-            Extent { file_offset: record.offset, ..copy }
-        } else {
-            let within_record = data.as_ptr().addr() - record.bytes.as_ptr().addr();
-            Extent::new(Source::PerfData, record.offset as usize + within_record, data.len())
-        };
-        let origin = Origin::from(sample.origin);
+    pub fn add_sample(&mut self, attr: usize, origin: Origin, bytes: Extent) {
         let flags = AUX_OVERWRITE as u32;
         let piece = Piece { bytes, time: origin.time, flags, closing_cpu: origin.cpu };
         self.samples.push((Writer::new(attr, origin), piece));
-        Ok(())
     }
 
-    /// `lacks_records` says that some AUX records may be missing.
-    pub fn into_traces(mut self, perf: &PerfFile, lacks_records: bool) -> Result<Traces> {
+    pub fn into_traces(
+        mut self,
+        perf: &PerfFile,
+        cutter: &mut Cutter<'_>,
+    ) -> Result<Vec<AuxTrace>> {
         if self.infos.is_empty() && self.buffers.is_empty() && self.samples.is_empty() {
-            return Ok(Traces { traces: Vec::new(), copies: None, missing_bytes: 0 });
+            return Ok(Vec::new());
         }
         self.tracing.extend(self.writers.keys().map(|writer| writer.attr));
         self.tracing.extend(self.hardware_ids.iter().map(|&(attr, _)| attr));
         let mut pmus = Pmus::new(perf, std::mem::take(&mut self.infos), &self.tracing);
 
         let mut queues = self.rings(&pmus, perf.attrs());
-        let mut cutter = Cutter::new(perf.bytes(), &mut self.copies, lacks_records);
+
         queues.sort_by_key(|(_, ring)| ring.idx);
         for ((trace, owner), ring) in queues {
             let pieces = cutter.cut(ring)?;
@@ -144,7 +120,6 @@ impl AuxRecords {
                 pmus.traces[trace].queues.push(Queue { owner, pieces });
             }
         }
-        let missing_bytes = cutter.missing_bytes;
 
         for ((trace, owner), pieces) in self.sampled_queues(&pmus) {
             pmus.traces[trace].queues.push(Queue { owner, pieces });
@@ -153,9 +128,7 @@ impl AuxRecords {
             let trace = pmus.trace_of(attr);
             pmus.traces[trace].hardware_ids.push(id);
         }
-        let copies =
-            (self.copies.position() > 0).then(|| self.copies.into_mapping()).transpose()?;
-        Ok(Traces { traces: pmus.traces, copies, missing_bytes })
+        Ok(pmus.traces)
     }
 
     fn sampled_queues(&self, pmus: &Pmus) -> BTreeMap<RingKey, Vec<Piece>> {
@@ -245,6 +218,3 @@ impl AuxRecords {
         self.buffers.iter().map(trace_of).collect()
     }
 }
-
-/// A ring is known by its trace and its owner.
-type RingKey = (usize, Owner);

@@ -7,12 +7,11 @@ use hwtrace_plugin_api::{
     AUX_COLLISION, AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED, NO_ID, NO_TIME,
 };
 
-use super::queues::COPIES;
 use super::scan::Origin;
-use super::spill::Spill;
+use super::store::Store;
 use super::{Extent, Piece};
 use crate::Result;
-use crate::perf::{Mapping, layout};
+use crate::perf::layout;
 
 /// The recorder pads a buffer with fewer zeros than this.
 const ALIGNMENT: u64 = 8;
@@ -95,25 +94,32 @@ impl Ring {
 }
 
 pub struct Cutter<'a> {
-    file: &'a Mapping,
-    copies: &'a mut Spill,
+    pub store: Store<'a>,
     /// Whether bytes between AUX records are trace whose record is lost, rather than padding.
     keeps_gaps: bool,
+    /// Trace that was announced and is not there.
     pub missing_bytes: u64,
 }
 
 impl<'a> Cutter<'a> {
-    pub fn new(file: &'a Mapping, copies: &'a mut Spill, keeps_gaps: bool) -> Self {
-        Self { file, copies, keeps_gaps, missing_bytes: 0 }
+    pub fn new(store: Store<'a>, keeps_gaps: bool) -> Self {
+        Self { store, keeps_gaps, missing_bytes: 0 }
     }
 
     pub fn cut(&mut self, mut ring: Ring) -> Result<Vec<Piece>> {
         if !ring.counts_upwards() {
-            return Ok(self.cut_at_buffers(&ring));
+            return self.cut_at_buffers(ring);
         }
         ring.spans.sort_by_key(|span| span.start);
         ring.buffers.sort_by_key(|buffer| buffer.position);
-        let buffers = without_repeats(&ring.buffers, |_, _| true);
+        let is_snapshot = ring.spans.iter().any(Span::is_snapshot);
+        let buffers = without_repeats(&ring.buffers, |old, new| {
+            // Only snapshots overlap. Other buffers that do, and differ, have a damaged position.
+            if !is_snapshot && !self.store.are_equal(old, new)? {
+                self.missing_bytes = self.missing_bytes.saturating_add(new.len as u64);
+            }
+            Ok(true)
+        })?;
 
         let mut pieces = Vec::<Piece>::with_capacity(ring.spans.len());
         let mut done = 0;
@@ -148,7 +154,8 @@ impl<'a> Cutter<'a> {
         let mut missing = span.end - span.start;
         let buffers = overlapping(buffers, span.start, span.end);
         for run in buffers.chunk_by(|first, second| first.end() == second.position) {
-            let mut piece = span.piece(self.join(run, span)?);
+            let parts = run.iter().map(|buffer| buffer.between(span.start, span.end).bytes);
+            let mut piece = span.piece(self.store.join(parts)?);
             if run[0].position > span.start {
                 piece.flags |= AUX_OVERWRITE as u32;
             }
@@ -165,43 +172,25 @@ impl<'a> Cutter<'a> {
         Ok(())
     }
 
-    /// What `run`, buffers that follow each other without a gap, holds of `span`.
-    fn join(&mut self, run: &[Buffer], span: &Span) -> Result<Extent> {
-        let part = |buffer: &Buffer| buffer.between(span.start, span.end).bytes;
-        if let [only] = run {
-            return Ok(part(only));
-        }
-        let start = self.copies.position();
-        for step in run.iter().flat_map(|buffer| part(buffer).of(self.file).chunks(STEP)) {
-            self.copies.append(step)?;
-            self.file.release(step);
-        }
-        let copy = Extent::new(COPIES, start, self.copies.position() - start);
-        Ok(Extent { file_offset: part(&run[0]).file_offset, ..copy })
-    }
-
     /// One piece for each buffer, where positions cannot place the AUX records. They cannot prove
     /// that a buffer repeats the one before, either, so the bytes have to.
-    fn cut_at_buffers(&self, ring: &Ring) -> Vec<Piece> {
-        let is_repeat = |old: Extent, new: Extent| {
-            let steps = old.of(self.file).chunks(STEP).zip(new.of(self.file).chunks(STEP));
-            steps.into_iter().all(|(old, new)| {
-                let is_same = old == new;
-                self.file.release(old);
-                self.file.release(new);
-                is_same
-            })
-        };
+    fn cut_at_buffers(&mut self, mut ring: Ring) -> Result<Vec<Piece>> {
+        // Once a ring has wrapped, each snapshot is all of it, so its size is that of a lap.
+        let mut previous = 0;
+        for buffer in &mut ring.buffers {
+            let lap = buffer.bytes.len as u64;
+            let laps = u64::saturating_sub(previous, buffer.position).div_ceil(lap);
+            buffer.position = buffer.position.saturating_add(laps.saturating_mul(lap));
+            previous = buffer.position;
+        }
+        let buffers = without_repeats(&ring.buffers, |old, new| self.store.are_equal(old, new))?;
         let piece = |buffer: &Buffer| {
             let latest = ring.spans[..buffer.spans_before].last();
             ring.undescribed(buffer.bytes, latest.map_or(NO_TIME, |span| span.time))
         };
-        without_repeats(&ring.buffers, is_repeat).iter().map(piece).collect()
+        Ok(buffers.iter().map(piece).collect())
     }
 }
-
-/// How many trace bytes are in memory at a time, in the rare cases where they must be read.
-const STEP: usize = 4 << 20;
 
 /// The buffers that have bytes between two positions. They must be sorted and apart.
 fn overlapping(buffers: &[Buffer], start: u64, end: u64) -> &[Buffer] {
@@ -210,7 +199,10 @@ fn overlapping(buffers: &[Buffer], start: u64, end: u64) -> &[Buffer] {
 }
 
 /// Trims each buffer's padding, and the start that it shares with the end of the buffer before.
-fn without_repeats(buffers: &[Buffer], is_repeat: impl Fn(Extent, Extent) -> bool) -> Vec<Buffer> {
+fn without_repeats(
+    buffers: &[Buffer],
+    mut is_repeat: impl FnMut(Extent, Extent) -> Result<bool>,
+) -> Result<Vec<Buffer>> {
     let mut kept = Vec::<Buffer>::with_capacity(buffers.len());
     let mut previous: Option<Buffer> = None;
     for &buffer in buffers {
@@ -218,12 +210,13 @@ fn without_repeats(buffers: &[Buffer], is_repeat: impl Fn(Extent, Extent) -> boo
         if let Some((previous, last)) = previous.zip(kept.last_mut())
             && buffer.position < previous.end()
         {
-            // The last bytes of the previous buffer may be padding, so they are taken from this one.
+            let adds_nothing = buffer.end() <= previous.end();
+            // The previous buffer may end in padding, so its last bytes are taken from this one.
             let sure_end = previous.end().saturating_sub(ALIGNMENT - 1).max(last.position);
-            let seam = sure_end.max(buffer.position);
-            let old = previous.between(buffer.position, seam).bytes;
-            if is_repeat(old, buffer.between(buffer.position, seam).bytes) {
-                if buffer.end() <= previous.end() {
+            let seam = if adds_nothing { buffer.end() } else { sure_end.max(buffer.position) };
+            let shared = |of: Buffer| of.between(buffer.position, seam).bytes;
+            if is_repeat(shared(previous), shared(buffer))? {
+                if adds_nothing {
                     continue;
                 }
                 *last = last.between(last.position, seam);
@@ -234,5 +227,5 @@ fn without_repeats(buffers: &[Buffer], is_repeat: impl Fn(Extent, Extent) -> boo
         previous = Some(buffer);
     }
     kept.retain(|buffer| buffer.position < buffer.end());
-    kept
+    Ok(kept)
 }

@@ -4,10 +4,12 @@ use hwtrace_plugin_api::{Clock, NO_ID, NO_TIME};
 
 use super::changes::SidebandBuilder;
 use super::queues::AuxRecords;
+use super::ring::Cutter;
+use super::store::Store;
 use super::{Capture, Task};
 use crate::Result;
 use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
-use crate::perf::{Attrs, Body, Ending, Malformed, PerfFile, Record, SampleId};
+use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, Sample, SampleId};
 
 /// A record's sample id, with the usual stand-ins for what it lacks.
 #[derive(Clone, Copy)]
@@ -31,96 +33,120 @@ impl From<SampleId> for Origin {
 }
 
 pub fn read(perf: PerfFile) -> Result<Capture> {
-    let mut scan = Scan::default();
-    let mut records = perf.records();
-    while let Some(record) = records.next_record() {
-        match record {
-            Ok(record) => scan.add(&record, perf.attrs())?,
-            // The ending already explains why the last record is not whole.
-            Err(damage) if damage.is_cut_short() && ends_in_records(&perf) => {}
-            Err(damage) => scan.breaks.push(damage),
-        }
-    }
-    drop(records);
-
-    let (mut damage, notes) = (scan.damage(&perf), scan.notes(&perf));
-    let lacks_records = scan.lost > 0 || ends_in_records(&perf) || scan.has_damaged_records();
-    let aux = scan.aux.into_traces(&perf, lacks_records)?;
-    if aux.missing_bytes > 0 {
-        damage.push(format!(
-            "the capture lacks {} bytes of trace that its AUX records announce",
-            aux.missing_bytes
-        ));
-    }
-    Ok(Capture {
-        traces: aux.traces,
-        sideband: scan.sideband.finish(&perf),
-        damage,
-        notes,
-        files: aux.copies.into_iter().collect(),
-        clock: scan.clock,
-        perf: Some(perf),
-        ..Capture::default()
-    })
+    let mut scan = Scan::new(&perf);
+    scan.add_all(perf.initial_records())?;
+    scan.add_all(perf.records())?;
+    let capture = scan.finish()?;
+    Ok(Capture { perf: Some(perf), ..capture })
 }
 
-fn ends_in_records(perf: &PerfFile) -> bool {
-    matches!(perf.ending(), Ending::Unfinished | Ending::CutInRecords)
-}
-
-#[derive(Default)]
-struct Scan {
+struct Scan<'a> {
+    perf: &'a PerfFile,
     sideband: SidebandBuilder,
     aux: AuxRecords,
+    store: Store<'a>,
     clock: Clock,
+    /// Whether compressed records have been met, so that payloads may be compressed too.
+    is_compressed: bool,
     /// How many records the kernel dropped.
     lost: u64,
-    /// Places past which records cannot be found.
-    breaks: Vec<Malformed>,
-    /// The first record whose body is damaged, and how many are.
-    skipped: Option<(Malformed, u64)>,
+    /// The first damage among the records, and in how many places there is some.
+    damaged: Option<(Malformed, u64)>,
 }
 
-impl Scan {
-    #[inline]
-    fn add(&mut self, record: &Record<'_>, attrs: &Attrs) -> Result<()> {
-        if record.kind == record::SAMPLE {
-            return self.add_sample(record, attrs);
+impl<'a> Scan<'a> {
+    fn new(perf: &'a PerfFile) -> Self {
+        Self {
+            perf,
+            sideband: SidebandBuilder::default(),
+            aux: AuxRecords::default(),
+            store: Store::new(perf.bytes()),
+            clock: Clock::default(),
+            is_compressed: false,
+            lost: 0,
+            damaged: None,
         }
-        match record.parse(attrs) {
-            Ok((Body::TimeConv(conversion, short), _)) => self.clock = clock(conversion, short),
-            Ok((Body::Lost(count), _)) => self.lost = self.lost.saturating_add(count),
-            Ok((body, sample_id)) => {
-                self.aux.add(record, body, sample_id.into(), attrs);
-                self.sideband.add(record, body, sample_id.into());
+    }
+
+    fn ends_in_records(&self) -> bool {
+        matches!(self.perf.ending(), Ending::Unfinished | Ending::CutInRecords)
+    }
+
+    fn add_all(&mut self, mut records: Records<'_>) -> Result<()> {
+        while let Some(record) = records.next_record() {
+            match record {
+                Ok(record) if record.kind == record::SAMPLE => self.add_sample(&record)?,
+                Ok(record) => self.add(&record)?,
+                // The ending already explains why the last record is not whole.
+                Err(damage) if damage.is_cut_short() && self.ends_in_records() => {}
+                Err(damage) => self.count(damage),
             }
-            Err(damage) => self.skip(damage),
         }
         Ok(())
     }
 
-    fn add_sample(&mut self, record: &Record<'_>, attrs: &Attrs) -> Result<()> {
+    #[inline]
+    fn add(&mut self, record: &Record<'_>) -> Result<()> {
+        self.is_compressed |= record.was_compressed;
+        match record.parse(self.perf.attrs()) {
+            Ok((Body::TimeConv(conversion, short), _)) => self.clock = clock(conversion, short),
+            Ok((Body::Lost(count), _)) => self.lost = self.lost.saturating_add(count),
+            Ok((Body::Auxtrace(header), _)) => {
+                let (bytes, damage) = self.store.payload(record, self.is_compressed)?;
+                self.aux.add_buffer(header, bytes);
+                damage.into_iter().for_each(|damage| self.count(damage));
+            }
+            Ok((body, sample_id)) => {
+                self.aux.add(record, body, sample_id.into(), self.perf.attrs());
+                self.sideband.add(record, body, sample_id.into());
+            }
+            Err(damage) => self.count(damage),
+        }
+        Ok(())
+    }
+
+    fn add_sample(&mut self, record: &Record<'_>) -> Result<()> {
+        let attrs = self.perf.attrs();
         let attr = attrs.index_of(record);
         if attrs.get(attr).is_some_and(|attr| attr.sample_type() & sample::AUX != 0) {
             match record.sample(attrs) {
-                Ok(sample) => self.aux.add_sample(record, &sample, attr)?,
-                Err(damage) => self.skip(damage),
+                Ok(Sample { aux: Some(trace @ [_, ..]), origin, .. }) => {
+                    self.aux.add_sample(attr, origin.into(), self.store.keep(record, trace)?);
+                }
+                Ok(_) => {}
+                Err(damage) => self.count(damage),
             }
         }
         Ok(())
     }
 
-    fn skip(&mut self, damage: Malformed) {
-        self.skipped.get_or_insert((damage, 0)).1 += 1;
+    fn count(&mut self, damage: Malformed) {
+        self.damaged.get_or_insert((damage, 0)).1 += 1;
     }
 
-    fn has_damaged_records(&self) -> bool {
-        self.skipped.is_some() || !self.breaks.is_empty()
+    fn finish(self) -> Result<Capture> {
+        let (mut damage, notes) = (self.damage(), self.notes());
+        let lacks_records = self.lost > 0 || self.ends_in_records() || self.damaged.is_some();
+        let mut cutter = Cutter::new(self.store, lacks_records);
+        let traces = self.aux.into_traces(self.perf, &mut cutter)?;
+        if let missing @ 1.. = cutter.missing_bytes {
+            damage
+                .push(format!("the capture lacks {missing} bytes of the trace that it announces"));
+        }
+        Ok(Capture {
+            traces,
+            sideband: self.sideband.finish(self.perf),
+            damage,
+            notes,
+            files: cutter.store.into_files()?,
+            clock: self.clock,
+            ..Capture::default()
+        })
     }
 
-    fn damage(&self, perf: &PerfFile) -> Vec<String> {
-        let len = perf.bytes().len();
-        let ending = match perf.ending() {
+    fn damage(&self) -> Vec<String> {
+        let len = self.perf.bytes().len();
+        let ending = match self.perf.ending() {
             Ending::Whole => None,
             Ending::Unfinished => Some(
                 "the recorder did not finish the capture (was it killed?), so its last records, \
@@ -136,19 +162,19 @@ impl Scan {
                  names may be missing"
             )),
         };
-        let breaks = self.breaks.iter().map(|damage| format!("records are missing: {damage}"));
-        let skipped = self.skipped.map(|(first, count)| {
-            format!("damaged records were skipped ({count} in all): {first}")
+        let records = self.damaged.map(|(first, places)| match places {
+            1 => format!("some of the capture's records are lost: {first}"),
+            _ => format!("the capture's records are damaged in {places} places; first, {first}"),
         });
-        ending.into_iter().chain(breaks).chain(skipped).collect()
+        ending.into_iter().chain(records).collect()
     }
 
-    fn notes(&self, perf: &PerfFile) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         let lost = (self.lost > 0).then(|| {
             let count = self.lost;
             format!("the kernel had no room for {count} of its records; record with a larger -m")
         });
-        let ignored = (perf.ignored_features().iter())
+        let ignored = (self.perf.ignored_features().iter())
             .map(|(number, damage)| format!("feature section {number} was ignored: {damage}"));
         lost.into_iter().chain(ignored).collect()
     }

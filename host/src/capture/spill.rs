@@ -1,7 +1,7 @@
 //! Keeps bytes on disk that would otherwise fill memory.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read};
+use std::io::{self, BufWriter, Read, Write};
 
 use crate::perf::Mapping;
 use crate::{Error, Result};
@@ -25,9 +25,10 @@ impl Spill {
         Ok(())
     }
 
-    pub fn into_mapping(mut self) -> Result<Mapping> {
+    /// A map of what has been appended so far.
+    pub fn map(&mut self) -> Result<Mapping> {
         let map = |file: &mut BufWriter<File>| {
-            io::Write::flush(file)?;
+            file.flush()?;
             Mapping::new(file.get_ref())
         };
         self.file().and_then(map).map_err(failed)

@@ -53,9 +53,15 @@ impl<'a> Cursor<'a> {
         if len > self.rest.len() as u64 {
             return Err(Malformed::cut_short(field, self.offset));
         }
-        let (bytes, rest) = self.rest.split_at(len as usize);
-        *self = Self::new(rest, self.offset + len);
-        Ok(bytes)
+        Ok(self.skip(len))
+    }
+
+    /// The next `len` bytes, or as many as there are.
+    #[inline]
+    pub fn skip(&mut self, len: u64) -> &'a [u8] {
+        let (bytes, rest) = self.rest.split_at(len.min(self.rest.len() as u64) as usize);
+        *self = Self::new(rest, self.offset + bytes.len() as u64);
+        bytes
     }
 
     /// The next `len` bytes, to be read on their own.

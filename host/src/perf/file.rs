@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use zerocopy::FromBytes;
+
 use super::cursor::{Cursor, Malformed, Parsed};
 use super::layout::{self, FileHeader, FileSection, feature, record};
 use super::{Attr, Attrs, BuildIdEntry, Features, Mapping, Record, Records};
@@ -117,7 +119,16 @@ impl PerfFile {
     }
 
     pub fn records(&self) -> Records<'_> {
-        Records::new(&self.bytes, part(&self.bytes, &self.header.data))
+        // perf puts a count before the entries of its index, and simpleperf does not.
+        let index = self.feature_section(feature::AUXTRACE).unwrap_or_default();
+        let landmarks = <[FileSection]>::ref_from_suffix(index).map_or(&[][..], |(_, all)| all);
+        Records::new(&self.bytes, part(&self.bytes, &self.header.data), landmarks)
+    }
+
+    /// The records that come before all others in time, but that the file keeps apart.
+    pub fn initial_records(&self) -> Records<'_> {
+        let section = self.header.sections.get(&feature::SIMPLEPERF_INIT_MAP);
+        Records::new(&self.bytes, part(&self.bytes, section.unwrap_or(&(0..0))), &[])
     }
 
     /// Reads every record, to count them by kind.
@@ -191,7 +202,7 @@ impl Header {
 
     fn of_pipe(file: &Mapping) -> Parsed<Self> {
         let data = layout::PIPE_HEADER_SIZE..u64::MAX;
-        let mut records = Records::new(file, part(file, &data));
+        let mut records = Records::new(file, part(file, &data), &[]);
         let mut header = Self { is_pipe: true, data, ..Self::default() };
         // Damage among the records is for whoever reads them to report.
         while let Some(Ok(record)) = records.next_stored() {

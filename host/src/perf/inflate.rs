@@ -1,4 +1,6 @@
-//! The zstd stream that runs through a file's compressed records.
+//! Decompresses records and payloads, within a limit and in flat memory.
+
+use std::io::Read;
 
 use zstd::stream::raw::{Decoder, Operation};
 
@@ -6,11 +8,62 @@ use super::Record;
 use super::cursor::{Cursor, Malformed, Parsed};
 use super::layout::record;
 
-/// The stream may grow to `FREE_BYTES` plus `MAX_RATIO` times its compressed size.
-const FREE_BYTES: u64 = 16 << 20;
-const MAX_RATIO: u64 = 1024;
 /// Holds the largest record that the kernel writes, several times over.
 const BUFFER_SIZE: usize = 256 << 10;
+const NOT_ZSTD: &str = "is not valid zstd";
+
+/// How many more bytes may be decompressed: 16 MiB, plus 1024 times what was read.
+#[derive(Debug)]
+pub struct Allowance(u64);
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(16 << 20)
+    }
+}
+
+impl Allowance {
+    fn earn(&mut self, compressed: &[u8]) {
+        self.0 += 1024 * compressed.len() as u64;
+    }
+
+    fn spend(&mut self, len: usize, offset: u64) -> Parsed<()> {
+        let left = self.0.checked_sub(len as u64);
+        self.0 = left.unwrap_or(0);
+        left.map(drop).ok_or(fault(offset, "expands past the limit of 1024 times its size"))
+    }
+}
+
+/// Decompresses the payload of an `AUXTRACE` record from `simpleperf record -z`.
+pub struct PayloadInflater<'a> {
+    decoder: zstd::Decoder<'static, &'a [u8]>,
+    offset: u64,
+    allowance: &'a mut Allowance,
+    buffer: Box<[u8]>,
+}
+
+impl<'a> PayloadInflater<'a> {
+    /// `None` unless the payload is a zstd frame.
+    pub fn new(record: &Record<'a>, allowance: &'a mut Allowance) -> Option<Self> {
+        let magic = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
+        let frame = Some(record.payload).filter(|payload| payload.starts_with(&magic))?;
+        allowance.earn(frame);
+        let decoder = zstd::Decoder::with_buffer(frame).ok()?.single_frame();
+        Some(Self {
+            decoder,
+            offset: record.offset,
+            allowance,
+            buffer: vec![0; BUFFER_SIZE].into(),
+        })
+    }
+
+    /// The next bytes; none at the end.
+    pub fn next_bytes(&mut self) -> Parsed<&[u8]> {
+        let len = self.decoder.read(&mut self.buffer).map_err(|_| fault(self.offset, NOT_ZSTD))?;
+        self.allowance.spend(len, self.offset)?;
+        Ok(&self.buffer[..len])
+    }
+}
 
 /// Turns compressed records into the records that they hold, a buffer at a time.
 pub(super) struct Inflater<'a> {
@@ -22,7 +75,7 @@ pub(super) struct Inflater<'a> {
     buffer: Box<[u8]>,
     start: usize,
     end: usize,
-    allowance: u64,
+    allowance: Allowance,
 }
 
 impl<'a> Inflater<'a> {
@@ -34,7 +87,7 @@ impl<'a> Inflater<'a> {
             buffer: vec![0; BUFFER_SIZE].into(),
             start: 0,
             end: 0,
-            allowance: FREE_BYTES,
+            allowance: Allowance::default(),
         })
     }
 
@@ -46,7 +99,7 @@ impl<'a> Inflater<'a> {
             body = body.part(size, "compressed2.data")?;
         }
         (self.input, self.offset) = (body.rest, container.offset);
-        self.allowance += MAX_RATIO * self.input.len() as u64;
+        self.allowance.earn(self.input);
         Ok(())
     }
 
@@ -88,11 +141,10 @@ impl<'a> Inflater<'a> {
             return Err(fault(self.offset, "holds a record over the limit of 256 KiB"));
         }
         let status = (self.decoder.run_on_buffers(self.input, &mut self.buffer[self.end..]))
-            .map_err(|_| fault(self.offset, "is not valid zstd"))?;
+            .map_err(|_| fault(self.offset, NOT_ZSTD))?;
         self.input = &self.input[status.bytes_read..];
         self.end += status.bytes_written;
-        self.allowance = (self.allowance.checked_sub(status.bytes_written as u64))
-            .ok_or(fault(self.offset, "expands past the limit of 1024 times its size"))?;
+        self.allowance.spend(status.bytes_written, self.offset)?;
         Ok(status.bytes_read + status.bytes_written > 0)
     }
 }

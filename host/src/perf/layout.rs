@@ -94,8 +94,10 @@ pub mod record {
 
     /// Records from here on come from the recorder, not the kernel, and have no sample id.
     pub const USER_TYPE_START: u32 = 64;
-    /// Records from here on are simpleperf's, and hold the top of their size in `misc`.
-    pub const SIMPLEPERF_TYPE_START: u32 = 32768;
+    /// The kinds that Linux and perf have, with room for those they may add.
+    pub const PERF_TYPES: std::ops::Range<u32> = 0..256;
+    /// simpleperf's own records, which hold the top of their size in `misc`.
+    pub const SIMPLEPERF_TYPES: std::ops::Range<u32> = 32768..33024;
 }
 
 /// `PERF_RECORD_MISC_*`.
@@ -167,6 +169,8 @@ pub mod feature {
     pub const AUXTRACE: u8 = 18;
     pub const MEM_TOPOLOGY: u8 = 22;
     pub const COMPRESSED: u8 = 27;
+    /// Records of the threads and maps that a system-wide simpleperf recording began with.
+    pub const SIMPLEPERF_INIT_MAP: u8 = 134;
 }
 
 /// The `sample_id_all` bit of [`EventAttr::flags`].

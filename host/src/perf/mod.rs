@@ -18,6 +18,7 @@ pub use attr::{Attr, Attrs};
 pub use cursor::Malformed;
 pub use features::{BuildIdEntry, Features, MemoryNode, MemoryTopology, NumaNode};
 pub use file::{Ending, PerfFile, Unreadable};
+pub use inflate::{Allowance, PayloadInflater};
 pub use mapping::Mapping;
 pub use record::{Body, Record, record_name};
 pub use records::Records;

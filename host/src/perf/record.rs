@@ -81,8 +81,10 @@ impl<'a> Record<'a> {
         let header: &EventHeader = { *cursor }.read("a record's header")?;
         let (kind, mut misc) = (header.kind.get(), header.misc.get());
         let mut size = u64::from(header.size.get());
-        if kind >= record::SIMPLEPERF_TYPE_START {
+        if record::SIMPLEPERF_TYPES.contains(&kind) {
             size |= u64::from(std::mem::take(&mut misc)) << 16;
+        } else if !record::PERF_TYPES.contains(&kind) {
+            return Err(Malformed::impossible("a record's type", offset));
         }
         if size < HEADER_SIZE as u64 {
             return Err(Malformed::impossible("a record's size", offset));

@@ -2,11 +2,13 @@
 
 use super::cursor::{Cursor, Malformed, Parsed};
 use super::inflate::Inflater;
-use super::layout::record;
+use super::layout::{FileSection, record};
 use super::{Mapping, Record};
 
 /// How far the walk goes before it gives back the pages behind it.
 const RELEASE_STEP: u64 = 16 << 20;
+/// How perf's own messages start. `perf record -o - &> file` leaves them among the records.
+const PERF_MESSAGE: &[u8] = b"[ perf record: ";
 
 /// The records in file order. A compressed record is followed by those that it holds.
 ///
@@ -14,6 +16,8 @@ const RELEASE_STEP: u64 = 16 << 20;
 pub struct Records<'a> {
     file: &'a Mapping,
     data: Cursor<'a>,
+    /// Records whose offsets are known, in file order: where the walk can resume after damage.
+    landmarks: &'a [FileSection],
     released: u64,
     inflation: Inflation<'a>,
     /// What to report once the record in hand has been used.
@@ -28,9 +32,9 @@ enum Inflation<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(file: &'a Mapping, data: Cursor<'a>) -> Self {
+    pub(super) fn new(file: &'a Mapping, data: Cursor<'a>, landmarks: &'a [FileSection]) -> Self {
         let released = data.offset;
-        Self { file, data, released, inflation: Inflation::NotNeededYet, pending: None }
+        Self { file, data, landmarks, released, inflation: Inflation::NotNeededYet, pending: None }
     }
 
     /// The next record, or the damage in its place. After damage, whatever can still be read
@@ -62,6 +66,10 @@ impl<'a> Records<'a> {
     /// The next record as it is stored, without looking into compressed ones.
     #[inline]
     pub(super) fn next_stored(&mut self) -> Option<Parsed<Record<'a>>> {
+        while self.data.rest.starts_with(PERF_MESSAGE) {
+            let line = self.data.rest.split_inclusive(|&byte| byte == b'\n').next()?;
+            self.data.skip(line.len() as u64);
+        }
         if self.data.rest.is_empty() {
             return None;
         }
@@ -69,7 +77,15 @@ impl<'a> Records<'a> {
             self.file.release(&self.file[self.released as usize..self.data.offset as usize]);
             self.released = self.data.offset;
         }
-        Some(self.read_stored().inspect_err(|_| self.data.rest = &[]))
+        Some(self.read_stored().inspect_err(|_| _ = self.skip_to_landmark()))
+    }
+
+    /// Gives the bytes that it skipped, which are all that were left if there is no landmark.
+    fn skip_to_landmark(&mut self) -> &'a [u8] {
+        let here = self.data.offset;
+        let passed = self.landmarks.iter().take_while(|next| next.offset.get() <= here).count();
+        self.landmarks = &self.landmarks[passed..];
+        self.data.skip(self.landmarks.first().map_or(u64::MAX, |next| next.offset.get() - here))
     }
 
     #[inline]
@@ -78,7 +94,7 @@ impl<'a> Records<'a> {
         let payload = self.data.bytes(record.payload_size()?, "a record's payload");
         let payload = payload.unwrap_or_else(|damage| {
             self.pending = Some(damage);
-            std::mem::take(&mut self.data.rest)
+            self.skip_to_landmark()
         });
         Ok(Record { payload, ..record })
     }
