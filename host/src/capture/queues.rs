@@ -41,6 +41,7 @@ pub struct AuxRecords {
     /// In file order, each with the index of its writer.
     spans: Vec<(u32, Span)>,
     writers: FxHashMap<Writer, u32>,
+    latest_time: u64,
     buffers: Vec<(Binding, Buffer)>,
     samples: Vec<(Writer, Piece)>,
 }
@@ -61,6 +62,7 @@ impl AuxRecords {
                 let next = self.writers.len() as u32;
                 let writer = *self.writers.entry(writer).or_insert(next);
                 self.spans.push((writer, Span::new(aux, origin)));
+                self.latest_time = self.latest_time.max(origin.time);
             }
 
             Body::AuxtraceInfo { kind, private } => {
@@ -85,8 +87,7 @@ impl AuxRecords {
     /// Takes in an AUXTRACE record and its payload.
     pub fn add_buffer(&mut self, header: &layout::Auxtrace, bytes: Extent) {
         let owner = Owner::new(header.cpu.get(), header.tid.get());
-        let buffer =
-            Buffer { position: header.offset.get(), bytes, spans_before: self.spans.len() };
+        let buffer = Buffer { position: header.offset.get(), bytes, time: self.latest_time };
         if bytes.len > 0 {
             self.buffers.push((Binding { idx: header.idx.get(), owner }, buffer));
         }
@@ -151,18 +152,13 @@ impl AuxRecords {
         let traces = self.traces_of_buffers(pmus, attrs, &keys);
 
         let mut rings = BTreeMap::<RingKey, Ring>::new();
-        let mut buffers = std::mem::take(&mut self.buffers).into_iter().zip(traces).peekable();
-        let mut spans = std::mem::take(&mut self.spans).into_iter();
-        for seen in 0.. {
-            while let Some(((to, buffer), trace)) =
-                buffers.next_if(|((_, buffer), _)| buffer.spans_before == seen)
-            {
-                let ring = rings.entry((trace, to.owner)).or_default();
-                ring.idx = to.idx;
-                ring.buffers.push(Buffer { spans_before: ring.spans.len(), ..buffer });
-            }
-            let Some((writer, span)) = spans.next() else { break };
+        for (writer, span) in std::mem::take(&mut self.spans) {
             rings.entry(keys[writer as usize]).or_default().spans.push(span);
+        }
+        for ((to, buffer), trace) in std::mem::take(&mut self.buffers).into_iter().zip(traces) {
+            let ring = rings.entry((trace, to.owner)).or_default();
+            ring.idx = to.idx;
+            ring.buffers.push(buffer);
         }
         rings.into_iter().collect()
     }

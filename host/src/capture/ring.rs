@@ -13,8 +13,8 @@ use super::{Extent, Piece};
 use crate::Result;
 use crate::perf::layout;
 
-/// The recorder pads a buffer with fewer zeros than this.
-const ALIGNMENT: u64 = 8;
+/// The recorder pads a buffer with zeros, to whole words.
+const MAX_PADDING: u64 = 7;
 /// The flags that hold for a whole ring: its mode, and the PMU's format.
 const RING_FLAGS: u32 = AUX_OVERWRITE as u32 | 0xff00;
 
@@ -52,8 +52,8 @@ impl Span {
 pub struct Buffer {
     pub position: u64,
     pub bytes: Extent,
-    /// How many AUX records come before it in the file.
-    pub spans_before: usize,
+    /// The latest time of the AUX records before it in the file.
+    pub time: u64,
 }
 
 impl Buffer {
@@ -93,6 +93,17 @@ impl Ring {
     }
 }
 
+/// What it means for two buffers to claim the same positions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Overlap {
+    /// They are snapshots, and the first had the bytes before the hardware could write over them.
+    Repeats,
+    /// They may be from different laps of the ring.
+    MayRepeat,
+    /// If their bytes differ, a position is damaged and the later bytes are lost.
+    MustRepeat,
+}
+
 pub struct Cutter<'a> {
     pub store: Store<'a>,
     /// Whether bytes between AUX records are trace whose record is lost, rather than padding.
@@ -113,13 +124,8 @@ impl<'a> Cutter<'a> {
         ring.spans.sort_by_key(|span| span.start);
         ring.buffers.sort_by_key(|buffer| buffer.position);
         let is_snapshot = ring.spans.iter().any(Span::is_snapshot);
-        let buffers = without_repeats(&ring.buffers, |old, new| {
-            // Only snapshots overlap. Other buffers that do, and differ, have a damaged position.
-            if !is_snapshot && !self.store.are_equal(old, new)? {
-                self.missing_bytes = self.missing_bytes.saturating_add(new.len as u64);
-            }
-            Ok(true)
-        })?;
+        let overlap = if is_snapshot { Overlap::Repeats } else { Overlap::MustRepeat };
+        let buffers = self.without_repeats(&ring.buffers, overlap)?;
 
         let mut pieces = Vec::<Piece>::with_capacity(ring.spans.len());
         let mut done = 0;
@@ -145,7 +151,7 @@ impl<'a> Cutter<'a> {
         let buffers = if start < end { overlapping(buffers, start, end) } else { &[] };
         buffers.iter().filter_map(move |buffer| {
             let gap = buffer.between(start, end).bytes;
-            (gap == buffer.bytes || self.keeps_gaps && gap.len as u64 >= ALIGNMENT).then_some(gap)
+            (gap == buffer.bytes || self.keeps_gaps && gap.len as u64 > MAX_PADDING).then_some(gap)
         })
     }
 
@@ -183,12 +189,53 @@ impl<'a> Cutter<'a> {
             buffer.position = buffer.position.saturating_add(laps.saturating_mul(lap));
             previous = buffer.position;
         }
-        let buffers = without_repeats(&ring.buffers, |old, new| self.store.are_equal(old, new))?;
-        let piece = |buffer: &Buffer| {
-            let latest = ring.spans[..buffer.spans_before].last();
-            ring.undescribed(buffer.bytes, latest.map_or(NO_TIME, |span| span.time))
-        };
-        Ok(buffers.iter().map(piece).collect())
+        let buffers = self.without_repeats(&ring.buffers, Overlap::MayRepeat)?;
+        Ok(buffers.iter().map(|buffer| ring.undescribed(buffer.bytes, buffer.time)).collect())
+    }
+
+    /// Trims each buffer's padding, and the start that it shares with the end of the one before.
+    fn without_repeats(&mut self, buffers: &[Buffer], overlap: Overlap) -> Result<Vec<Buffer>> {
+        let mut kept = Vec::<Buffer>::with_capacity(buffers.len());
+        let mut previous: Option<Buffer> = None;
+        for &buffer in buffers {
+            let mut fresh = buffer;
+            if let Some((previous, last)) = previous.zip(kept.last_mut())
+                && buffer.position < previous.end()
+            {
+                let seam = self.seam(previous, buffer)?.max(last.position).min(buffer.end());
+                let shared = |of: Buffer| of.between(buffer.position, seam).bytes;
+                if self.is_repeat(shared(previous), shared(buffer), overlap)? {
+                    if seam == buffer.end() {
+                        continue;
+                    }
+                    *last = last.between(last.position, seam);
+                    fresh = buffer.between(seam, buffer.end());
+                }
+            }
+            kept.push(fresh);
+            previous = Some(buffer);
+        }
+        kept.retain(|buffer| buffer.position < buffer.end());
+        Ok(kept)
+    }
+
+    /// Where `next` takes over from a buffer that it overlaps: at what may be that one's padding.
+    fn seam(&mut self, previous: Buffer, next: Buffer) -> Result<u64> {
+        let padding = previous.between(previous.end().saturating_sub(MAX_PADDING), previous.end());
+        if next.position >= padding.position {
+            return Ok(next.position);
+        }
+        Ok(previous.end() - self.store.trailing_zeros(padding.bytes)?)
+    }
+
+    fn is_repeat(&mut self, old: Extent, new: Extent, overlap: Overlap) -> Result<bool> {
+        if overlap == Overlap::Repeats || self.store.are_equal(old, new)? {
+            return Ok(true);
+        }
+        if overlap == Overlap::MustRepeat {
+            self.missing_bytes = self.missing_bytes.saturating_add(new.len as u64);
+        }
+        Ok(overlap == Overlap::MustRepeat)
     }
 }
 
@@ -196,36 +243,4 @@ impl<'a> Cutter<'a> {
 fn overlapping(buffers: &[Buffer], start: u64, end: u64) -> &[Buffer] {
     let buffers = &buffers[buffers.partition_point(|buffer| buffer.end() <= start)..];
     &buffers[..buffers.iter().take_while(|buffer| buffer.position < end).count()]
-}
-
-/// Trims each buffer's padding, and the start that it shares with the end of the buffer before.
-fn without_repeats(
-    buffers: &[Buffer],
-    mut is_repeat: impl FnMut(Extent, Extent) -> Result<bool>,
-) -> Result<Vec<Buffer>> {
-    let mut kept = Vec::<Buffer>::with_capacity(buffers.len());
-    let mut previous: Option<Buffer> = None;
-    for &buffer in buffers {
-        let mut fresh = buffer;
-        if let Some((previous, last)) = previous.zip(kept.last_mut())
-            && buffer.position < previous.end()
-        {
-            let adds_nothing = buffer.end() <= previous.end();
-            // The previous buffer may end in padding, so its last bytes are taken from this one.
-            let sure_end = previous.end().saturating_sub(ALIGNMENT - 1).max(last.position);
-            let seam = if adds_nothing { buffer.end() } else { sure_end.max(buffer.position) };
-            let shared = |of: Buffer| of.between(buffer.position, seam).bytes;
-            if is_repeat(shared(previous), shared(buffer))? {
-                if adds_nothing {
-                    continue;
-                }
-                *last = last.between(last.position, seam);
-                fresh = buffer.between(seam, buffer.end());
-            }
-        }
-        kept.push(fresh);
-        previous = Some(buffer);
-    }
-    kept.retain(|buffer| buffer.position < buffer.end());
-    Ok(kept)
 }

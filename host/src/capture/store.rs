@@ -28,8 +28,8 @@ impl<'a> Store<'a> {
             self.copies.append(bytes)?;
             return Ok(self.copied_since(start, record.offset));
         }
-        let start = bytes.first().and_then(|first| self.perf_data.element_offset(first));
-        Ok(Extent::new(Source::PerfData, start.unwrap_or(0), bytes.len()))
+        let start = self.perf_data.offset_of(bytes).unwrap_or(0);
+        Ok(Extent::new(Source::PerfData, start, bytes.len()))
     }
 
     /// Keeps the trace of an AUXTRACE record, as far as it can be read.
@@ -84,6 +84,14 @@ impl<'a> Store<'a> {
             files[1].release(right);
             are_equal
         }))
+    }
+
+    pub fn trailing_zeros(&mut self, extent: Extent) -> Result<u64> {
+        let copies = self.map_for(extent)?;
+        let file = copies.as_ref().unwrap_or(self.perf_data);
+        let zeros = extent.of(file).iter().rev().take_while(|&&byte| byte == 0).count();
+        file.release(extent.of(file));
+        Ok(zeros as u64)
     }
 
     /// What the capture has to keep besides the perf.data.

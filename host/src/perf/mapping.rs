@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Deref;
 
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::{Advice, Mmap, UncheckedAdvice};
 
 /// A read-only map of a whole file, whose pages can be given back once they have been read.
 #[derive(Debug)]
@@ -21,13 +21,24 @@ impl Mapping {
     /// Takes the pages of `bytes` out of this process's memory, if they are part of the map.
     /// They can still be read.
     pub fn release(&self, bytes: &[u8]) {
-        let start = bytes.as_ptr().addr().wrapping_sub(self.as_ptr().addr());
-        if start < self.len() && !bytes.is_empty() {
-            let len = bytes.len().min(self.len() - start);
+        if let Some(start) = self.offset_of(bytes) {
+            let advice = UncheckedAdvice::DontNeed;
             // SAFETY: the map is shared and read-only, so a dropped page comes back the same.
             // If the advice fails, the pages only stay.
-            let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, start, len) };
+            let _ = unsafe { self.0.unchecked_advise_range(advice, start, bytes.len()) };
         }
+    }
+
+    /// Starts to read `bytes`, and nothing around them, from the disk.
+    pub fn prefetch(&self, bytes: &[u8]) {
+        if let Some(start) = self.offset_of(bytes) {
+            let _ = self.0.advise_range(Advice::WillNeed, start, bytes.len());
+        }
+    }
+
+    /// Where `bytes` start in the file, unless they are empty or not part of the map.
+    pub fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
+        self.element_offset(bytes.first()?)
     }
 }
 

@@ -7,6 +7,11 @@ use super::{Mapping, Record};
 
 /// How far the walk goes before it gives back the pages behind it.
 const RELEASE_STEP: u64 = 16 << 20;
+/// How far behind a page fault the kernel may map pages too.
+const FAULT_REACH: u64 = 2 << 20;
+/// How much is read ahead after a larger payload. Left alone, the kernel would read the megabytes
+/// of trace around the next record, and a file larger than memory would be read twice.
+const READ_AHEAD: usize = 64 << 10;
 /// How perf's own messages start. `perf record -o - &> file` leaves them among the records.
 const PERF_MESSAGE: &[u8] = b"[ perf record: ";
 
@@ -75,7 +80,7 @@ impl<'a> Records<'a> {
         }
         if self.data.offset - self.released >= RELEASE_STEP {
             self.file.release(&self.file[self.released as usize..self.data.offset as usize]);
-            self.released = self.data.offset;
+            self.released = self.data.offset - FAULT_REACH;
         }
         Some(self.read_stored().inspect_err(|_| _ = self.skip_to_landmark()))
     }
@@ -96,6 +101,9 @@ impl<'a> Records<'a> {
             self.pending = Some(damage);
             self.skip_to_landmark()
         });
+        if payload.len() > READ_AHEAD {
+            self.file.prefetch({ self.data }.skip(READ_AHEAD as u64));
+        }
         Ok(Record { payload, ..record })
     }
 
