@@ -17,6 +17,7 @@ pub mod machine;
 pub mod perf;
 pub mod plugin;
 pub mod query;
+pub mod stacks;
 pub mod table;
 pub mod text;
 

@@ -1,0 +1,87 @@
+//! One thread's frames, and how to watch them change.
+
+use hwtrace_plugin_api::NO_ADDRESS;
+
+use super::{FunctionId, Functions};
+use crate::flow::Moment;
+
+/// A stack that would grow past this many frames starts afresh.
+pub const MAX_DEPTH: usize = 1 << 14;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Frame {
+    pub function: FunctionId,
+    /// Where the frame below goes on, or `NO_ADDRESS` if the trace did not show it.
+    pub returns_to: u64,
+    /// Whether an exception, a signal or untraced code started it, rather than a call.
+    pub is_handler: bool,
+    /// Whether it runs in a kernel or a hypervisor.
+    pub privileged: bool,
+    /// Where its last `setjmp` returned to.
+    pub(super) saved_place: u64,
+}
+
+/// How a frame came to be on top.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Call,
+    /// A jump to the start of a function. It took the place of the frame that just left.
+    TailCall,
+    /// As a tail call, but into the middle of a function.
+    Jump,
+    /// An exception, a signal, or a call from untraced code.
+    Handler,
+    /// The trace started or resumed here. The stack was empty, and the callers are not known.
+    Start,
+    /// The outermost frame returned here, so this function had called all since the last `Start`.
+    Caller,
+}
+
+impl Entry {
+    /// Whether it counts as a call of the function.
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::TailCall | Self::Handler)
+    }
+}
+
+#[derive(Debug)]
+pub struct Stack {
+    /// Threads are numbered from 0, in the order of the flow.
+    pub thread: usize,
+    /// The outermost first. The last is the function that is running.
+    pub frames: Vec<Frame>,
+    /// That of the thread's latest step or exception.
+    pub moment: Moment,
+}
+
+impl Stack {
+    /// The known return addresses, the innermost first.
+    pub fn return_addresses(&self) -> impl Iterator<Item = u64> {
+        let addresses = self.frames.iter().rev().map(|frame| frame.returns_to);
+        addresses.filter(|&address| address != NO_ADDRESS)
+    }
+
+    /// The innermost frame. A stack that a visitor is given always has one.
+    #[inline]
+    pub fn top(&self) -> &Frame {
+        self.frames.last().expect("a frame is running")
+    }
+}
+
+/// Takes each change to a stack, in the order that it happened. The depth is `stack.frames.len()`.
+pub trait StackVisitor {
+    /// The top frame is new.
+    #[inline]
+    fn enter(&mut self, _stack: &Stack, _functions: &Functions<'_>, _entry: Entry) {}
+
+    /// The top frame is about to go. Frames that are open when the trace ends never leave.
+    #[inline]
+    fn leave(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
+
+    /// Instructions ran in the top frame. Where one count ends and the next begins has no meaning.
+    #[inline]
+    fn ran(&mut self, _stack: &Stack, _functions: &Functions<'_>, _instructions: u64) {}
+}
+
+/// For those who only look at the stack between steps.
+impl StackVisitor for () {}
