@@ -2,6 +2,7 @@
 
 mod command;
 mod globals;
+mod shrink;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,7 @@ pub fn definition() -> clap::Command {
 
 /// Runs the process's command line, and tells stderr how it went.
 pub fn main() -> ExitCode {
+    shrink::exit_if_an_input_shrinks();
     match run(&definition().get_matches()) {
         Ok(Outcome { notes, incomplete }) => {
             notes.iter().for_each(|note| tell(note));

@@ -1,0 +1,41 @@
+//! Inputs that only a whole process can meet: standard input, and a file that changes.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::Stdio;
+
+use hwtrace_tests::Case;
+use hwtrace_tests::perf::{Header, PMU_TYPE};
+
+/// A capture of `count` PCIe completions.
+fn completions(count: usize, form: impl FnOnce(Header) -> Header) -> Case {
+    const COMPLETION: u128 = 0x9420_8000;
+    let case = Case::new();
+    let mut perf = form(Header::aux("hisi_ptt0_2", 0)).create(case.data()).unwrap();
+    perf.auxtrace_info(6, &[PMU_TYPE.into()]).trace(&COMPLETION.to_le_bytes().repeat(count), 0);
+    perf.finish().unwrap();
+    case
+}
+
+#[test]
+fn a_dash_reads_standard_input() {
+    let case = completions(7, Header::pipe);
+    let mut report = case.hwtrace(["report", "-i", "-", "--format", "json"]);
+    let output = report.stdin(File::open(case.data()).unwrap()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["totals"]["tlps"], 7);
+}
+
+#[test]
+fn a_file_that_shrinks_while_it_is_read_ends_with_a_message() {
+    let case = completions(4 << 20, |header| header);
+    let mut dump = case.hwtrace(["dump", "-j", "1"]);
+    let mut dump = dump.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // The dump has begun, and the full pipe keeps it from finishing.
+    dump.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    File::create(case.data()).unwrap();
+    let output = dump.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("an input shrank"));
+}
