@@ -37,6 +37,7 @@ impl<'w, 'a, 's> Follower<'w, 'a, 's> {
             && let Some(cause) = held.take()
         {
             self.walker.rebase(position + index as u64);
+            self.protocol.settle(&mut self.walker);
             self.walker.lose(cause);
             self.protocol.reset();
         }
@@ -88,6 +89,7 @@ impl<'w> Player<'w> for Follower<'w, '_, '_> {
 
     fn finish(&mut self, position: u64) {
         self.walker.rebase(position);
+        self.protocol.settle(&mut self.walker);
         self.walker.finish();
     }
 }

@@ -4,10 +4,11 @@
 //! |---|---|
 //! | `topology`, `snapshot` | Which trace unit wrote which bytes, and with what registers |
 //! | `frames`, `stream` | One source's bytes, cut at its sync points |
-//! | `protocol`, `etm4` | Packets, and what they say once speculation is resolved |
+//! | `protocol`, `etm4`, `armv7` | Packets, and what they say once speculation is resolved |
 //! | `isa`, `flow` | The walk through the program's code |
 //! | `follower`, `listing` | The two products: flow and packets |
 
+mod armv7;
 mod describe;
 mod etm4;
 mod flow;
@@ -21,9 +22,10 @@ pub mod snapshot;
 mod stream;
 mod topology;
 
-use hwtrace_plugin_api::{Matcher, Plugin, Result, Session, Str, Trace, register};
+use hwtrace_plugin_api::{ImporterTable, Matcher, Plugin, Result, Session, Str, Trace, register};
 
 use session::CoreSight;
+use snapshot::Snapshot;
 use topology::Topology;
 
 /// `PERF_AUXTRACE_CS_ETM`.
@@ -35,8 +37,13 @@ impl Plugin for CsEtm {
     const MATCHER: Matcher<'static> = Matcher::new(&[Str::new("cs_etm")], &[INFO_TYPE]);
 
     fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
-        Ok(Box::new(CoreSight::new(Topology::of_perf(trace)?, trace.chunks.as_slice())))
+        let chunks = trace.chunks.as_slice();
+        let topology = match Snapshot::of_info(&trace.info) {
+            Some(snapshot) => Topology::of_snapshot(&snapshot?, chunks)?,
+            None => Topology::of_perf(trace)?,
+        };
+        Ok(Box::new(CoreSight::new(topology, chunks)))
     }
 }
 
-register!("cs-etm", CsEtm);
+register!("cs-etm", CsEtm, ImporterTable::of::<Snapshot>());

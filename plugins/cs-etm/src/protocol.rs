@@ -1,14 +1,15 @@
 //! What the rest of the plugin needs from a trace protocol.
 
-use crate::etm4;
 use crate::flow::{Cause, Walker};
 use crate::isa::Waypoints;
 use crate::listing::Listing;
+use crate::{armv7, etm4};
 
 /// A trace unit's protocol, and the registers that shape it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Config {
     Etm4(etm4::Config),
+    Armv7(armv7::Config),
     /// A source whose bytes are only counted.
     Undecoded {
         name: String,
@@ -31,6 +32,7 @@ impl Config {
     pub fn name(&self) -> String {
         match self {
             Self::Etm4(config) => config.name(),
+            Self::Armv7(config) => config.name(),
             Self::Undecoded { name, .. } => name.clone(),
         }
     }
@@ -38,6 +40,7 @@ impl Config {
     pub fn features(&self) -> Features {
         match self {
             Self::Etm4(config) => config.features(),
+            Self::Armv7(config) => config.features(),
             Self::Undecoded { .. } => Features::default(),
         }
     }
@@ -45,6 +48,7 @@ impl Config {
     pub fn waypoints(&self) -> Waypoints {
         match self {
             Self::Etm4(config) => config.waypoints(),
+            Self::Armv7(config) => config.waypoints(),
             Self::Undecoded { .. } => Waypoints::default(),
         }
     }
@@ -53,6 +57,7 @@ impl Config {
     pub fn decoder(&self) -> Result<Box<dyn Protocol>, &str> {
         match self {
             Self::Etm4(config) => Ok(Box::new(etm4::Decoder::new(*config))),
+            Self::Armv7(config) => Ok(Box::new(armv7::Decoder::new(*config))),
             Self::Undecoded { reason, .. } => Err(reason),
         }
     }
@@ -95,6 +100,9 @@ pub trait Protocol {
     fn reset(&mut self);
 
     fn follow(&mut self, bytes: &[u8], walker: &mut Walker) -> Result<usize, Derailed>;
+
+    /// No more packets follow on: gives the walker whatever was held back for them.
+    fn settle(&mut self, _: &mut Walker) {}
 
     fn list(&mut self, bytes: &[u8], listing: &mut Listing) -> usize;
 }

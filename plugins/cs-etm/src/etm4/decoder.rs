@@ -12,7 +12,6 @@ use crate::flow::{Atoms, Cause, Context, Cursor, Pc, Walker};
 use crate::listing::Listing;
 use crate::protocol::{Alignment, Derailed, Protocol};
 
-const OVERFLOW: Cause = Cause::new(ProblemKind::OVERFLOW, "the trace unit overflowed");
 const LOADS_AND_STORES: Cause =
     Cause::new(ProblemKind::UNSUPPORTED, "atoms for loads and stores, as in data trace");
 const NO_TRACE_INFO: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "before a Trace Info packet");
@@ -262,7 +261,7 @@ impl Decoder {
     }
 
     fn overflow(&mut self, walker: &mut Walker) {
-        walker.lose(OVERFLOW);
+        walker.lose(Cause::OVERFLOW);
         // The lost packets may have changed the history, unless a Trace Info has just reset it.
         if self.parser.history != History::default() {
             self.expecting = Expecting::TraceInfo { is_reported: true };

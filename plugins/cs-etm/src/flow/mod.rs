@@ -2,6 +2,7 @@
 //!
 //! A protocol turns packets into calls on a [`Walker`]. The rest of this module is its state.
 
+mod armv7;
 mod blocks;
 mod context;
 mod cursor;
@@ -14,6 +15,7 @@ mod walker;
 use hwtrace_plugin_api::{Host, Request};
 
 use crate::isa::Waypoints;
+pub use armv7::Progress;
 use blocks::Blocks;
 use context::Residences;
 pub use context::{Context, Security};

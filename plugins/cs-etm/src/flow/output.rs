@@ -63,6 +63,8 @@ pub struct Cause {
 }
 
 impl Cause {
+    pub const OVERFLOW: Self = Self::new(ProblemKind::OVERFLOW, "the trace unit overflowed");
+
     pub const fn new(kind: ProblemKind, detail: &'static str) -> Self {
         Self { kind, detail, address: NO_ADDRESS }
     }

@@ -1,7 +1,7 @@
 //! The private words of `PERF_RECORD_AUXTRACE_INFO`, as perf and simpleperf write them.
 
-use crate::etm4;
 use crate::protocol::Config;
+use crate::{armv7, etm4};
 
 use super::Threads;
 
@@ -90,9 +90,12 @@ fn etm4(cpu: u32, registers: &[u64], has_devarch: bool) -> Result<Cpu, Error> {
 }
 
 fn armv7(cpu: u32, registers: &[u64]) -> Result<Cpu, Error> {
-    let &[_etmcr, traceidr, _etmccer, _etmidr] =
+    let &[etmcr, traceidr, etmccer, etmidr] =
         registers.first_chunk().ok_or(Error::CutShort("a CPU's registers"))?;
-    let config = Config::Undecoded { name: "ETMv3".into(), reason: "ETMv3 trace".into() };
+    let [etmcr, etmccer, etmidr] = [etmcr, etmccer, etmidr].map(|word| word as u32);
+    let config = armv7::Config { etmcr, etmccer, etmidr, m_profile: false };
+    let threads =
+        if config.context_id_bytes() == 4 { Threads::ContextId } else { Threads::Untraced };
     let trace_id = traceidr as u8 & 0x7f;
-    Ok(Cpu { cpu, config, trace_id, threads: Threads::Untraced, has_virtual_timestamps: false })
+    Ok(Cpu { cpu, config: Config::Armv7(config), trace_id, threads, has_virtual_timestamps: false })
 }

@@ -2,6 +2,7 @@
 
 mod info;
 mod perf;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,6 @@ use rustc_hash::FxHashMap;
 
 use crate::frames::Framing;
 use crate::protocol::Config;
-use crate::snapshot;
 
 /// The lane of a chunk's own CPU: all of a raw chunk. Any other lane is a trace ID.
 pub const OWN_LANE: u8 = 0;
@@ -27,7 +27,7 @@ pub enum Threads {
     /// In CONTEXTIDR_EL2, traced as the VMID. The host kernel is then at EL2.
     Vmid,
     /// A snapshot has a thread for each address space.
-    BySpace(snapshot::Threads),
+    BySpace(crate::snapshot::Threads),
 }
 
 /// What a trace's timestamps count.

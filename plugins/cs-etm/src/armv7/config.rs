@@ -1,0 +1,91 @@
+//! The registers that say how an ETMv3 or PTM encodes its trace.
+
+use crate::isa::Waypoints;
+use crate::protocol::Features;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    pub etmcr: u32,
+    pub etmccer: u32,
+    pub etmidr: u32,
+    pub m_profile: bool,
+}
+
+const fn bit(register: u32, bit: u32) -> bool {
+    register >> bit & 1 == 1
+}
+
+impl Config {
+    /// perf records both in the same way, so only the architecture number tells them apart.
+    pub(super) fn is_ptm(&self) -> bool {
+        const PFT_ARCHITECTURE: u32 = 3;
+        self.etmidr >> 8 & 0xf == PFT_ARCHITECTURE
+    }
+
+    fn minor_version(&self) -> u32 {
+        self.etmidr >> 4 & 0xf
+    }
+
+    /// Such as `ETMv3.5`.
+    pub fn name(&self) -> String {
+        let major = if self.is_ptm() { "PTMv1" } else { "ETMv3" };
+        format!("{major}.{}", self.minor_version())
+    }
+
+    pub fn features(&self) -> Features {
+        Features {
+            timestamps: bit(self.etmcr, 28),
+            cycle_counts: self.cycle_accurate(),
+            return_stack: self.is_ptm() && bit(self.etmcr, 29),
+            branch_broadcast: bit(self.etmcr, 8),
+            speculation: false,
+        }
+    }
+
+    pub fn waypoints(&self) -> Waypoints {
+        Waypoints { data_barriers: self.is_ptm() && bit(self.etmccer, 24), ..Waypoints::default() }
+    }
+
+    pub(super) fn cycle_accurate(&self) -> bool {
+        bit(self.etmcr, 12)
+    }
+
+    /// Whether a 32-bit Thumb instruction gets an atom for each half, as before Armv7.
+    pub(super) fn splits_wide_thumb(&self) -> bool {
+        !bit(self.etmidr, 18)
+    }
+
+    pub fn context_id_bytes(&self) -> usize {
+        [0, 1, 2, 4][(self.etmcr >> 14 & 3) as usize]
+    }
+
+    pub(super) fn traces_instructions(&self) -> bool {
+        self.is_ptm() || !bit(self.etmcr, 20)
+    }
+
+    /// Of loads and stores, or of coprocessor transfers.
+    pub(super) fn traces_data(&self) -> bool {
+        self.etmcr & 0b1110 != 0
+    }
+
+    pub(super) fn traces_data_addresses(&self) -> bool {
+        bit(self.etmcr, 3)
+    }
+
+    /// Whether a short branch address can carry an exception.
+    pub(super) fn alternative_branches(&self) -> bool {
+        self.is_ptm() || (bit(self.etmidr, 20) && self.minor_version() >= 4)
+    }
+
+    pub(super) fn has_hyp(&self) -> bool {
+        bit(self.etmccer, 26)
+    }
+
+    pub(super) fn gray_timestamps(&self) -> bool {
+        !bit(self.etmccer, 28)
+    }
+
+    pub(super) fn timestamp_bits(&self) -> u32 {
+        if bit(self.etmccer, 29) { 64 } else { 48 }
+    }
+}

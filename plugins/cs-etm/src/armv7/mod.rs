@@ -1,0 +1,13 @@
+//! ETMv3 and PTM, the trace protocols of Armv7.
+//!
+//! They share most packets. ETMv3 has an atom for every instruction, and PTM for every waypoint.
+
+mod config;
+mod decoder;
+mod etm3;
+mod packet;
+mod parser;
+mod ptm;
+
+pub use config::Config;
+pub use decoder::Decoder;

@@ -1,0 +1,75 @@
+//! The topology of a snapshot folder.
+
+use hwtrace_plugin_api::{Chunk, NO_ID, Result};
+
+use super::{Threads, Timebase, Topology, TraceUnit};
+use crate::protocol::Config;
+use crate::snapshot::{Device, Snapshot, Source};
+use crate::{armv7, etm4};
+
+impl Topology {
+    pub fn of_snapshot(snapshot: &Snapshot, chunks: &[Chunk<'_>]) -> Result<Self> {
+        let mut topology = Self { notes: snapshot.notes.clone(), ..Self::default() };
+        for sources in snapshot.sources.chunk_by(|a, b| a.buffer == b.buffer) {
+            let (queue, buffer) = (sources[0].buffer, &snapshot.buffers[sources[0].buffer]);
+            let index = chunks.iter().position(|chunk| chunk.queue as usize == queue);
+            let framing = buffer.framing(index.map_or(&[], |index| chunks[index].data.as_slice()));
+            if framing.is_none() && sources.len() > 1 {
+                let (name, fix) = (&buffer.name, "give it one in [source_buffers]");
+                return Err(
+                    format!("the unformatted buffer {name} has several sources: {fix}").into()
+                );
+            }
+            topology.add_buffer(chunks, index, framing);
+            for source in sources {
+                let unit = topology.add_unit(trace_unit(snapshot.device(source), source)?);
+                topology.add_source(unit);
+            }
+        }
+        Ok(topology)
+    }
+}
+
+fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
+    let m_profile = source.core.is_some_and(|core| core.m_profile);
+    let undecoded = |name: &str| {
+        let reason = format!("{name} trace is not decoded");
+        Config::Undecoded { name: name.to_owned(), reason }
+    };
+    let optional = |name| device.optional_register(name).map(Option::unwrap_or_default);
+    let model = device.model.to_ascii_uppercase().replace("ETMV", "ETM");
+    let is_any = |families: &[&str]| families.iter().any(|family| model.starts_with(family));
+    let (config, trace_id) = if is_any(&["ETM4", "ETE"]) {
+        let config = etm4::Config {
+            configr: device.register("TRCCONFIGR")?,
+            idr0: device.register("TRCIDR0")?,
+            idr1: device.register("TRCIDR1")?,
+            idr2: device.register("TRCIDR2")?,
+            idr8: optional("TRCIDR8")?,
+            devarch: optional("TRCDEVARCH")?,
+            m_profile,
+        };
+        (Config::Etm4(config), device.register("TRCTRACEIDR")?)
+    } else if is_any(&["ETM3", "PTM", "PFT"]) {
+        let config = armv7::Config {
+            etmcr: device.register("ETMCR")?,
+            etmccer: device.register("ETMCCER")?,
+            etmidr: device.register("ETMIDR")?,
+            m_profile,
+        };
+        (Config::Armv7(config), device.register("ETMTRACEIDR")?)
+    } else if is_any(&["STM"]) {
+        (undecoded("STM"), optional("STMTCSR")? >> 16)
+    } else if is_any(&["ITM"]) {
+        (undecoded("ITM"), optional("ITMTCR")? >> 16)
+    } else {
+        (undecoded(&device.model), 0)
+    };
+    Ok(TraceUnit {
+        config,
+        cpu: source.core.map_or(NO_ID, |core| core.cpu),
+        trace_id: trace_id as u8 & 0x7f,
+        threads: source.core.map_or(Threads::Untraced, |core| Threads::BySpace(core.threads)),
+        timebase: Timebase::Ticks,
+    })
+}

@@ -1,0 +1,147 @@
+//! Snapshot folders as users have them.
+
+use hwtrace_tests::{Case, Run};
+
+pub const RANGES: &str = "export --table ranges --format csv -i .";
+pub const ASYNC: &[u8] = &[0, 0, 0, 0, 0, 0x80];
+pub const PTM_1_1: u32 = 0x411c_f312;
+
+/// A32 code at 0x8000.
+const PROGRAM: [u32; 6] = [
+    0xe1a0_0000, // 8000 nop
+    0xeb00_0001, // 8004 bl 8010
+    0x1aff_fffc, // 8008 bne 8000
+    0xeaff_fffe, // 800c b 800c
+    0xe1a0_0000, // 8010 nop
+    0xe12f_ff1e, // 8014 bx lr
+];
+
+/// A snapshot of one core that runs [`PROGRAM`], with one source in an unformatted buffer.
+pub fn folder(etmidr: u32, etmcr: u32, trace: &[&[u8]]) -> Case {
+    let case = Case::new();
+    let devices = "[device_list]\ndevice0=core.ini\ndevice1=source.ini\n";
+    case.write(
+        "snapshot.ini",
+        format!("[snapshot]\nversion=1.0\n{devices}[trace]\nmetadata=trace.ini\n"),
+    );
+    case.write(
+        "trace.ini",
+        "[trace_buffers]\nbuffers=b\n[b]\nname=ETB\nfile=trace.bin\nformat=source_data\n\
+         [source_buffers]\nsource=ETB\n[core_trace_sources]\ncore=source\n",
+    );
+    case.write(
+        "core.ini",
+        "[device]\nname=core\nclass=core\ntype=Cortex-A15\n[dump]\nfile=code.bin\naddress=0x8000\n",
+    );
+    let model = if etmidr == PTM_1_1 { "PTM1.1" } else { "ETM3.5" };
+    case.write(
+        "source.ini",
+        format!(
+            "[device]\nname=source\nclass=trace_source\ntype={model}\n[regs]\nETMCR(0x0)={etmcr:#x}\n\
+             ETMIDR(id:0x79)={etmidr:#x}\nETMCCER=0x34c00000\nETMTRACEIDR=0x10\n"
+        ),
+    );
+    case.write("code.bin", PROGRAM.map(u32::to_le_bytes).concat());
+    case.write("trace.bin", trace.concat());
+    case
+}
+
+/// The exported ranges, as `start-end` in hex.
+pub fn ranges(run: &Run) -> String {
+    let mut rows = run.stdout.lines().map(|row| row.split(',').collect::<Vec<_>>());
+    let header = rows.next().unwrap_or_default();
+    let column = |name| header.iter().position(|&column| column == name).unwrap();
+    let range =
+        |row: Vec<&str>| format!("{}-{}", &row[column("start")][2..], &row[column("end")][2..]);
+    rows.map(range).collect::<Vec<_>>().join(" ")
+}
+
+/// Trace on at 0x8000 in secure state, the call, and the return.
+const CALL: &[u8] = &[0x08, 0x00, 0x80, 0, 0, 0x21, 0x84, 0x05];
+const CALL_RANGES: &str = "8000-8008 8010-8018";
+
+fn call() -> Case {
+    folder(PTM_1_1, 0, &[ASYNC, CALL])
+}
+
+fn edit(case: &Case, file: &str, from: &str, to: &str) {
+    let text = case.read(file);
+    assert!(text.contains(from));
+    case.write(file, text.replace(from, to));
+}
+
+#[test]
+fn files_saved_on_windows_read_the_same() {
+    let case = call();
+    case.write("code dumps/a.bin", std::fs::read(case.path("code.bin")).unwrap());
+    edit(&case, "core.ini", "file=code.bin", "  File = code dumps\\a.bin ; the kernel");
+    for file in ["snapshot.ini", "trace.ini", "core.ini", "source.ini"] {
+        case.write(file, format!("\u{feff}; saved\r\n{}", case.read(file).replace('\n', "\r\n")));
+    }
+    assert_eq!(ranges(&case.run(RANGES).success()), CALL_RANGES);
+}
+
+#[test]
+fn the_index_file_stands_for_its_folder() {
+    let run = call().run(RANGES.replace(" .", " snapshot.ini")).success();
+    assert_eq!(ranges(&run), CALL_RANGES);
+}
+
+#[test]
+fn a_block_runs_across_two_dumps_of_one_file() {
+    let case = call();
+    let second = "length=4\n[dump2]\nfile=code.bin\noffset=4\naddress=0x8004\n";
+    case.write("core.ini", case.read("core.ini") + second);
+    assert_eq!(ranges(&case.run(RANGES).success()), "8000-8004 8004-8008 8010-8018");
+}
+
+#[test]
+fn each_security_state_sees_its_own_dumps() {
+    let non_secure = [0x08, 0x00, 0x80, 0, 0, 0x29, 0x84];
+    let case = folder(PTM_1_1, 0, &[ASYNC, CALL, &non_secure]);
+    let other = "space=S\n[dump2]\nfile=code.bin\noffset=12\naddress=0x8000\nspace=N\n";
+    case.write("core.ini", case.read("core.ini") + other);
+    assert_eq!(ranges(&case.run(RANGES).success()), format!("{CALL_RANGES} 8000-8004"));
+}
+
+#[test]
+fn frames_from_a_trace_port_are_recognised() {
+    let case = call();
+    edit(&case, "trace.ini", "source_data", "coresight");
+    let (fsync, hsync) = ([0xff, 0xff, 0xff, 0x7f], [0xff, 0x7f]);
+    let frame = [0x21, 0, 0, 0, 0, 0, 0x80, 0x08, 0x00, 0x80, 0, 0, 0x20, 0x84, 0x04, 0xc0];
+    case.write("trace.bin", [&[0x33, 0x44][..], &fsync, &frame[..8], &hsync, &frame[8..]].concat());
+    assert_eq!(ranges(&case.every_path(RANGES).success()), CALL_RANGES);
+}
+
+#[test]
+fn a_missing_memory_file_is_named_and_leaves_the_packets() {
+    let case = call();
+    edit(&case, "core.ini", "code.bin", "gone.bin");
+    case.run(RANGES).exits(1).says("gone.bin is missing");
+    case.run("dump -i .").success().prints("I-sync 0x00008000");
+}
+
+#[test]
+fn an_undefined_source_is_named_and_the_rest_decode() {
+    let case = call();
+    edit(&case, "trace.ini", "source=ETB", "source=ETB\nETM_9=ETB");
+    let run = case.run(RANGES).success().says("no device file defines the trace sources ETM_9");
+    assert_eq!(ranges(&run), CALL_RANGES);
+}
+
+#[test]
+fn a_bad_file_is_refused_with_the_place_and_the_cause() {
+    for (file, from, to, message) in [
+        ("core.ini", "0x8000", "8000h", "core.ini: [dump] `address` is `8000h`, not a number"),
+        ("core.ini", "[dump]", "dump", "core.ini: line 5 is neither"),
+        ("source.ini", "ETMCR", "ETMCX", "source.ini: [regs] has no ETMCR"),
+        ("trace.ini", "source_data", "zip", "trace.ini: [b] has the format `zip`"),
+        ("trace.ini", "trace.bin", "lost.bin", "`lost.bin`, which is missing"),
+        ("snapshot.ini", "1.0", "2.0", "version 2.0 is not supported"),
+    ] {
+        let case = call();
+        edit(&case, file, from, to);
+        case.run(RANGES).exits(1).says(message);
+    }
+}

@@ -1,0 +1,6 @@
+//! Arm snapshot folders, and the protocols that reach us mostly through them.
+
+mod armv7;
+mod corpus;
+mod folder;
+mod opencsd;
