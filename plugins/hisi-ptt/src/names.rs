@@ -68,36 +68,42 @@ impl Kind {
         }
     }
 
+    /// Tests one bit. `matches!` compiles to branches, which mixed traffic defeats.
+    #[inline]
+    pub(crate) fn is_any<const N: usize>(self, kinds: [Kind; N]) -> bool {
+        kinds.iter().fold(0_u32, |set, &kind| set | 1 << kind as u32) >> self as u32 & 1 == 1
+    }
+
     pub fn is_known(self) -> bool {
         self != Kind::Unknown
     }
 
     pub fn is_memory_read(self) -> bool {
-        matches!(self, Kind::MRd | Kind::MRdLk)
+        self.is_any([Kind::MRd, Kind::MRdLk])
     }
 
     pub fn is_atomic(self) -> bool {
-        matches!(self, Kind::FetchAdd | Kind::Swap | Kind::Cas)
+        self.is_any([Kind::FetchAdd, Kind::Swap, Kind::Cas])
     }
 
     pub fn is_memory(self) -> bool {
-        self.is_memory_read() | matches!(self, Kind::MWr | Kind::DMWr) | self.is_atomic()
+        self.is_memory_read() | self.is_any([Kind::MWr, Kind::DMWr]) | self.is_atomic()
     }
 
     pub fn is_io(self) -> bool {
-        matches!(self, Kind::IoRd | Kind::IoWr)
+        self.is_any([Kind::IoRd, Kind::IoWr])
     }
 
     pub fn is_configuration(self) -> bool {
-        matches!(self, Kind::CfgRd0 | Kind::CfgWr0 | Kind::CfgRd1 | Kind::CfgWr1)
+        self.is_any([Kind::CfgRd0, Kind::CfgWr0, Kind::CfgRd1, Kind::CfgWr1])
     }
 
     pub fn is_message(self) -> bool {
-        matches!(self, Kind::Msg | Kind::MsgD)
+        self.is_any([Kind::Msg, Kind::MsgD])
     }
 
     pub fn is_completion(self) -> bool {
-        matches!(self, Kind::Cpl | Kind::CplD | Kind::CplLk | Kind::CplDLk)
+        self.is_any([Kind::Cpl, Kind::CplD, Kind::CplLk, Kind::CplDLk])
     }
 
     /// Whether it is a request that a completion must answer.

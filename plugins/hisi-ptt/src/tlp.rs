@@ -38,7 +38,7 @@ impl Tlp {
 
     /// The word that holds the requester and the tag.
     fn transaction_id(&self) -> u32 {
-        select(self.kind.is_completion(), self.words[2], self.words[1])
+        self.words[1 + usize::from(self.kind.is_completion())]
     }
 
     pub fn requester(&self) -> Option<u32> {
@@ -54,7 +54,7 @@ impl Tlp {
 
     /// The words carried or asked for, from 1 to 1024.
     pub fn length(&self) -> Option<u32> {
-        let reserved = matches!(self.kind, Kind::Msg | Kind::Cpl | Kind::CplLk | Kind::Unknown);
+        let reserved = self.kind.is_any([Kind::Msg, Kind::Cpl, Kind::CplLk, Kind::Unknown]);
         (!reserved).then_some(self.length_words())
     }
 
@@ -207,7 +207,7 @@ impl Tlp {
 impl Tlp {
     /// The function that sent a completion, or that a configuration request is for.
     pub fn completer(&self) -> Option<u32> {
-        let word = select(self.kind.is_completion(), self.words[1], self.words[2]);
+        let word = self.words[2 - usize::from(self.kind.is_completion())];
         (self.kind.is_completion() | self.kind.is_configuration()).then_some(bits(word, 31, 16))
     }
 
