@@ -1,6 +1,6 @@
 //! Writes numbers and column values as text, without the cost of `core::fmt`.
 
-use hwtrace_plugin_api::ColumnType;
+use hwtrace_plugin_api::{ColumnType, hex_digits};
 use rustc_hash::FxHashMap;
 
 use crate::table::Value;
@@ -44,20 +44,6 @@ impl Encode for Vec<u8> {
         self.extend_from_slice(&hex_digits(number << (4 * (16 - digits))));
         self.truncate(end);
     }
-}
-
-/// All 16 digits of `number`.
-#[inline]
-pub const fn hex_digits(number: u64) -> [u8; 16] {
-    /// Spreads 32 bits into eight bytes, and makes a digit of each at once.
-    const fn eight_digits(half: u64) -> u128 {
-        let spread = (half << 16 | half) & 0x0000_ffff_0000_ffff;
-        let spread = (spread << 8 | spread) & 0x00ff_00ff_00ff_00ff;
-        let nibbles = (spread << 4 | spread) & 0x0f0f_0f0f_0f0f_0f0f;
-        let letters = (nibbles + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
-        (nibbles + 0x3030_3030_3030_3030 + letters * (b'a' - b'9' - 1) as u64) as u128
-    }
-    (eight_digits(number >> 32) << 64 | eight_digits(number & 0xffff_ffff)).to_be_bytes()
 }
 
 /// Makes text safe for one kind of output.

@@ -101,3 +101,17 @@ impl PacketWriter {
         self.text.clear();
     }
 }
+
+/// All 16 hexadecimal digits of `number`, for listings too long to make with `write!`.
+#[inline]
+pub const fn hex_digits(number: u64) -> [u8; 16] {
+    /// Spreads 32 bits into eight bytes, and makes a digit of each at once.
+    const fn eight_digits(half: u64) -> u128 {
+        let spread = (half << 16 | half) & 0x0000_ffff_0000_ffff;
+        let spread = (spread << 8 | spread) & 0x00ff_00ff_00ff_00ff;
+        let nibbles = (spread << 4 | spread) & 0x0f0f_0f0f_0f0f_0f0f;
+        let letters = (nibbles + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
+        (nibbles + 0x3030_3030_3030_3030 + letters * (b'a' - b'9' - 1) as u64) as u128
+    }
+    (eight_digits(number >> 32) << 64 | eight_digits(number & 0xffff_ffff)).to_be_bytes()
+}

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::ops::Range;
 use std::rc::Rc;
 
-use hwtrace_plugin_api::{NO_ID, NO_TIME};
+use hwtrace_plugin_api::{NO_ID, NO_TIME, hex_digits};
 
 use crate::cli::{Action, Command};
-use crate::encode::{Encode, hex_digits};
+use crate::encode::Encode;
 use crate::engine::{Analysis, Batch, Input, Needs, OpenTrace, Order, Stream, Worker};
 use crate::job::{Destination, Formatter, Output, Start, when_done};
 use crate::text::printable;

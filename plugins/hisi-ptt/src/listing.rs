@@ -1,6 +1,6 @@
 //! The packet listing: each entry's words, then their fields.
 
-use hwtrace_plugin_api::{Decoder, Label, PacketWriter, Request, Result, Sink, Unit};
+use hwtrace_plugin_api::{Decoder, Label, PacketWriter, Request, Result, Sink, Unit, hex_digits};
 
 use crate::entry::{bits, words};
 use crate::names::{FLAGS, HINTS, MESSAGES, ROUTINGS, STATUSES};
@@ -105,7 +105,7 @@ impl Line {
     #[inline]
     fn words(&mut self, words: impl IntoIterator<Item = u32>) {
         for word in words {
-            self.0.extend_from_slice(&hex_digits(word));
+            self.0.extend_from_slice(&hex_digits(word.into())[8..]);
             self.0.push(b' ');
         }
         self.0.push(b' ');
@@ -131,15 +131,14 @@ impl Line {
         // Writing every digit and cutting back avoids a copy of variable length.
         let aligned = value << (4 * zeros);
         self.text("0x");
-        self.0.extend_from_slice(&hex_digits((aligned >> 32) as u32));
-        self.0.extend_from_slice(&hex_digits(aligned as u32));
+        self.0.extend_from_slice(&hex_digits(aligned));
         self.0.truncate(self.0.len() - zeros as usize);
     }
 
     #[inline]
     fn pci_id(&mut self, id: u32) {
         let fields = bits(id, 15, 8) << 12 | bits(id, 7, 3) << 4 | bits(id, 2, 0);
-        let [.., bus1, bus0, device1, device0, function] = hex_digits(fields);
+        let [.., bus1, bus0, device1, device0, function] = hex_digits(fields.into());
         self.0.extend_from_slice(&[bus1, bus0, b':', device1, device0, b'.', function]);
     }
 
@@ -158,16 +157,4 @@ impl Line {
         }
         self.0.pop();
     }
-}
-
-#[inline]
-fn hex_digits(word: u32) -> [u8; 8] {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    // Spread the nibbles over eight bytes, and turn them all into digits at once.
-    let word = u64::from(word);
-    let word = (word | word << 16) & 0x0000_ffff_0000_ffff;
-    let word = (word | word << 8) & 0x00ff_00ff_00ff_00ff;
-    let nibbles = (word | word << 4) & (0xf * ONES);
-    let letters = (nibbles + 6 * ONES) >> 4 & ONES;
-    (nibbles + u64::from(b'0') * ONES + letters * u64::from(b'a' - b'0' - 10)).to_be_bytes()
 }
