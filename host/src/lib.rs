@@ -7,6 +7,7 @@ pub mod capture;
 pub mod cli;
 pub mod code;
 pub mod commands;
+pub mod config;
 pub mod encode;
 pub mod engine;
 pub mod error;

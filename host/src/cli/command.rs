@@ -6,6 +6,7 @@ use clap::builder::PossibleValue;
 use clap::{Arg, ArgMatches, Args, value_parser};
 
 use super::Globals;
+use crate::config::Flags;
 use crate::job::{Formatter, JobOptions, Outcome, OutputSpec};
 use crate::{Error, Result};
 
@@ -48,14 +49,18 @@ impl Command {
         let command = clap::Command::new(self.name);
         let command = match self.action {
             Action::Run(_) => (self.flags)(command),
-            Action::Decode { .. } => JobOptions::augment_args(self.output_flags(command)),
+            Action::Decode { .. } => JobOptions::augment_args(self.add_output_flags(command)),
         };
         let examples: String = self.examples.lines().flat_map(|line| ["\n  ", line]).collect();
         command.about(self.about).long_about(None).after_help(format!("Examples:{examples}"))
     }
 
-    /// Adds the flags that belong to one output of a decoding command, rather than to its job.
-    pub fn output_flags(&self, command: clap::Command) -> clap::Command {
+    /// The flags that belong to one output of a decoding command, rather than to its job.
+    pub fn output_flags(&self) -> Flags {
+        Flags::new(|command| self.add_output_flags(command))
+    }
+
+    fn add_output_flags(&self, command: clap::Command) -> clap::Command {
         let formatters = Formatter::of(self.name);
         let formats = formatters
             .iter()
@@ -75,16 +80,23 @@ impl Command {
             .help("Write here instead of to stdout")
             .value_parser(value_parser!(PathBuf));
         let command = (self.flags)(command.args([format, output]));
-        formatters.iter().fold(command, |command, formatter| (formatter.flags)(command))
+        // Formats may share flags.
+        let own = formatters.iter().map(|formatter| (formatter.flags)(clap::Command::new("")));
+        let mut args: Vec<Arg> =
+            own.flat_map(|own| own.get_arguments().cloned().collect::<Vec<_>>()).collect();
+        args.sort_by(|a, b| a.get_id().cmp(b.get_id()));
+        args.dedup();
+        command.args(args)
     }
 
     fn default_format(&self) -> Option<&'static str> {
         if let Action::Decode { default_format } = self.action { default_format } else { None }
     }
 
-    /// The output that the flags of [`output_flags`](Self::output_flags) ask for.
-    pub fn output(&self, flags: &ArgMatches) -> Result<OutputSpec> {
-        let path = flags.get_one::<PathBuf>("output").filter(|path| *path != "-").cloned();
+    /// The output that the flags of [`output_flags`](Self::output_flags) ask for. It goes to
+    /// `path` unless they name another.
+    pub fn output(&self, flags: ArgMatches, path: Option<PathBuf>) -> Result<OutputSpec> {
+        let path = flags.get_one("output").cloned().or(path).filter(|path| *path != *"-");
         let formatters = Formatter::of(self.name);
         let wishes = [
             flags.get_one::<String>("format").map(String::as_str),
@@ -97,6 +109,6 @@ impl Command {
             let formats: Vec<_> = formatters.iter().map(|formatter| formatter.format).collect();
             Error::Usage(format!("{} needs --format: one of {}", self.name, formats.join(", ")))
         })?;
-        Ok(OutputSpec { formatter, settings: flags.clone(), path })
+        Ok(OutputSpec { formatter, settings: flags, path })
     }
 }

@@ -1,6 +1,7 @@
 //! The command line: builds it from the registered commands, and resolves it to work.
 
 mod command;
+mod decode;
 mod globals;
 mod shrink;
 
@@ -11,7 +12,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 pub use command::{Action, Command};
 pub use globals::Globals;
 
-use crate::job::{Job, JobOptions, Outcome};
+use crate::job::Outcome;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -24,14 +25,21 @@ pub fn definition() -> clap::Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands(Command::all().into_iter().map(Command::definition));
-    Globals::augment_args(root).about(env!("CARGO_PKG_DESCRIPTION")).after_help(AFTER_HELP)
+    with_globals(root).about(env!("CARGO_PKG_DESCRIPTION")).after_help(AFTER_HELP)
+}
+
+/// Gives the global options to a command and all below it. clap's own globals would let a
+/// `--plugin-dir` after the command hide one before it.
+fn with_globals(command: clap::Command) -> clap::Command {
+    let globals = Globals::augment_args(clap::Command::new(""));
+    command.args(globals.get_arguments()).mut_subcommands(with_globals)
 }
 
 /// Runs the process's command line, and tells stderr how it went.
 pub fn main() -> ExitCode {
     shrink::exit_if_an_input_shrinks();
     match run(&definition().get_matches()) {
-        Ok(Outcome { notes, incomplete }) => {
+        Ok(Outcome { notes, incomplete, .. }) => {
             notes.iter().for_each(|note| tell(note));
             ExitCode::from(if incomplete { 3 } else { 0 })
         }
@@ -56,15 +64,10 @@ fn run(matches: &ArgMatches) -> Result<Outcome> {
     let dumps = matches!(flags.try_get_one("dump_raw_trace"), Ok(Some(true)));
     let name = if dumps { crate::commands::dump::NAME } else { name };
     let command = Command::named(name).expect("subcommands come from the registered commands");
-    let globals: Globals = parsed(flags)?;
+    let globals = Globals::resolve(matches)?;
     match command.action {
         Action::Run(run) => run(&globals, flags),
-        Action::Decode { .. } => {
-            let options: JobOptions = parsed(flags)?;
-            let job =
-                Job { options, outputs: vec![command.output(flags)?], tuning: globals.tuning() };
-            job.run(&globals.registry()?, &Default::default())
-        }
+        Action::Decode { .. } => decode::run(command, &globals, flags),
     }
 }
 

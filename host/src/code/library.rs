@@ -1,6 +1,6 @@
 //! The cache of opened images.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -44,6 +44,10 @@ pub(crate) struct Binary {
 impl Binary {
     pub fn image(&self) -> Result<&Image, &Missing> {
         self.found().as_deref()
+    }
+
+    pub fn searched_places(&self) -> Vec<PathBuf> {
+        self.found.get().map(|_| self.wanted.candidates()).unwrap_or_default()
     }
 
     fn found(&self) -> &Result<Arc<Image>, Missing> {

@@ -136,7 +136,7 @@ impl Wanted {
         Err(Missing { cause, wanted: self.build_id, fix: self.role.fix() })
     }
 
-    fn candidates(&self) -> Vec<PathBuf> {
+    pub(super) fn candidates(&self) -> Vec<PathBuf> {
         let recorded = |path: &Path| self.paths.places(path, self.build_id.is_some());
         match self.role {
             Role::Anonymous => Vec::new(),

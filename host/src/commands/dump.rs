@@ -125,7 +125,9 @@ impl Worker for Lister<'_> {
             out.text(".  ");
             out.hex_padded(offset, 8);
             out.text(": ");
-            write_bytes(&mut out, bytes);
+            if !bytes.is_empty() {
+                write_bytes(&mut out, bytes);
+            }
             out.push(b' ');
             match is_plain {
                 true => out.extend_from_slice(meaning),

@@ -1,5 +1,6 @@
 //! The subcommands. Each registers itself and its formats, so nothing else lists them.
 
+pub mod batch;
 pub mod dump;
 pub mod export;
 pub mod info;

@@ -4,15 +4,52 @@ use std::cell::RefCell;
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::TempPath;
 
+use super::OutputSpec;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
+const PARTIAL_SUFFIX: &str = ".partial";
+
+/// How the name of a file on its way to `path` starts. A hash keeps it short enough.
+fn partial_prefix(path: &Path) -> String {
+    format!(".hwtrace-{:08x}-", crc32fast::hash(path.file_name().unwrap_or_default().as_bytes()))
+}
+
+/// Removes what a killed run left of these outputs.
+pub fn remove_partial_files<'p>(outputs: impl Iterator<Item = &'p Path>) {
+    let mut prefixes: FxHashMap<PathBuf, FxHashSet<String>> = FxHashMap::default();
+    for output in outputs {
+        let folder = Path::new(".").join(output).with_file_name("");
+        prefixes.entry(folder).or_default().insert(partial_prefix(output));
+    }
+    for (folder, prefixes) in prefixes {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let stem = name.to_str().and_then(|name| name.strip_suffix(PARTIAL_SUFFIX));
+            if stem.is_some_and(|stem| prefixes.contains(stem.trim_end_matches(|c| c != '-'))) {
+                // One that cannot be removed is only litter.
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
+/// Makes the folders that a config's outputs go into.
+pub fn create_folders(outputs: &[OutputSpec]) -> Result<()> {
+    let mut folders = outputs.iter().filter_map(|output| output.path.as_ref()?.parent());
+    folders.try_for_each(|folder| {
+        std::fs::create_dir_all(folder)
+            .map_err(Error::io(format_args!("cannot create {}", folder.display())))
+    })
+}
 
 /// Dropping it without [`commit`](Self::commit) leaves no file, and any older one untouched.
 pub struct Destination {
@@ -48,8 +85,9 @@ impl Destination {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let permissions =
             existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+        let prefix = partial_prefix(&path);
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".hwtrace-").suffix(".partial").permissions(permissions);
+        builder.prefix(&prefix).suffix(PARTIAL_SUFFIX).permissions(permissions);
         let (file, partial) = builder.tempfile_in(path.parent().unwrap_or(&path))?.into_parts();
         Ok(Self::new(file, Some((partial, path))))
     }

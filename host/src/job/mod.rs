@@ -7,14 +7,16 @@ mod output;
 
 use std::io::IsTerminal;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hwtrace_plugin_api::{Setting, Str};
 
-pub use destination::Destination;
-pub use options::JobOptions;
+pub use destination::{Destination, create_folders, remove_partial_files};
+pub use options::{JobOptions, PluginValue};
 pub use output::{Formatter, Output, OutputSpec, Start, when_done};
+
+use demo::Demo;
 
 use crate::capture::{AuxTrace, Capture};
 use crate::code::{CodePaths, Library};
@@ -29,8 +31,11 @@ use crate::{Error, Result};
 const CAUSES_SHOWN: usize = 5;
 
 /// What flags and configs both resolve to.
+#[derive(Clone)]
 pub struct Job {
     pub options: JobOptions,
+    /// The options that take their place for a capture whose PMU matches. The first match counts.
+    pub per_pmu: Vec<(glob::Pattern, JobOptions)>,
     pub outputs: Vec<OutputSpec>,
     pub tuning: Tuning,
 }
@@ -42,19 +47,20 @@ pub struct Outcome {
     pub notes: Vec<String>,
     /// Whether an input was cut short or damaged, or a part of the work failed.
     pub incomplete: bool,
+    /// The files besides the capture that the result depends on, whether or not they exist.
+    pub consulted: Vec<PathBuf>,
 }
 
 impl Job {
     pub fn run(&self, registry: &Registry, library: &Arc<Library>) -> Result<Outcome> {
         let demo = self.options.demo.then(demo::unpack).transpose()?;
-        let (path, code) = match &demo {
-            Some(demo) => (demo.capture(), demo.code_paths()),
-            None => (self.options.input(), self.options.code_paths()),
-        };
-        code.check()?;
+        let path = demo.as_ref().map_or_else(|| self.options.input(), Demo::capture);
         let capture = self.open(&path, registry)?;
+        let job = Self { options: self.options_for(&capture)?.clone(), ..self.clone() };
+        let code = demo.as_ref().map_or_else(|| job.options.code_paths(), Demo::code_paths);
+        code.check()?;
         let mut outcome =
-            self.decode(&capture, &code, registry, library).map_err(|error| match error {
+            job.decode(&capture, &code, registry, library).map_err(|error| match error {
                 Error::Input(message) if !capture.damage.is_empty() => {
                     Error::Input(format!("{message} ({})", capture.damage.join("; ")))
                 }
@@ -63,6 +69,22 @@ impl Job {
         outcome.notes.splice(0..0, capture.damage.iter().chain(&capture.notes).cloned());
         outcome.incomplete |= !capture.damage.is_empty();
         Ok(outcome)
+    }
+
+    fn options_for(&self, capture: &Capture) -> Result<&JobOptions> {
+        let wanted = capture.traces.iter().filter(|trace| self.options.wants_pmu(&trace.pmu));
+        let mut choices: Vec<_> = wanted
+            .map(|trace| self.per_pmu.iter().position(|(pmu, _)| pmu.matches(&trace.pmu)))
+            .collect();
+        choices.dedup();
+        match choices[..] {
+            [] | [None] => Ok(&self.options),
+            [Some(choice)] => Ok(&self.per_pmu[choice].1),
+            _ => Err(Error::Usage(format!(
+                "the config gives the PMUs of {} different options; choose one with --pmu",
+                capture.path.display()
+            ))),
+        }
     }
 
     fn open(&self, path: &Path, registry: &Registry) -> Result<Capture> {
@@ -142,7 +164,17 @@ impl Job {
         let mut notes =
             std::mem::take(&mut *input.notes.lock().expect("nothing panics under this lock"));
         notes.extend(loss_summary(&input, &health));
-        Ok(Outcome { notes, incomplete: false })
+        let searched = input.machine.mappings().flat_map(|mapping| mapping.searched_places());
+        let mut consulted: Vec<_> = searched.chain(code.kallsyms.clone()).collect();
+        consulted.extend(
+            values
+                .iter()
+                .filter(|value| value.is_path(registry))
+                .map(|value| value.value.clone().into()),
+        );
+        consulted.sort();
+        consulted.dedup();
+        Ok(Outcome { notes, incomplete: false, consulted })
     }
 
     /// The traces to decode, each with its plugin.
@@ -153,6 +185,11 @@ impl Job {
         notes: &mut Vec<String>,
     ) -> Result<Vec<(&'c AuxTrace, &'c Plugin)>> {
         let path = capture.path.display();
+        self.options
+            .plugin
+            .iter()
+            .try_for_each(|name| registry.named(name).map(drop))
+            .map_err(Error::Usage)?;
         let (mut claimed, mut unclaimed) = (Vec::new(), Vec::new());
         for trace in capture.traces.iter().filter(|trace| self.options.wants_pmu(&trace.pmu)) {
             let pmu = match (trace.pmu.as_str(), trace.info_type) {
@@ -160,7 +197,13 @@ impl Job {
                 ("", None) => "AUX trace".to_owned(),
                 (name, _) => format!("{name} trace"),
             };
-            let claimants = registry.claimants(trace);
+            let mut claimants = registry.claimants(trace);
+            // The user's choice settles a dispute, and leaves the other PMUs to their plugins.
+            if let Some(chosen) =
+                claimants.iter().find(|plugin| Some(&plugin.name) == self.options.plugin.as_ref())
+            {
+                claimants = vec![chosen];
+            }
             let Some((chosen, others)) = claimants.split_first() else {
                 unclaimed.push(format!(
                     "no plugin decodes the {pmu} in {path}; load one with --plugin-dir"
@@ -168,7 +211,10 @@ impl Job {
                 continue;
             };
             notes.extend(others.iter().map(|other| {
-                format!("{} decodes the {pmu}, which {} also claims", chosen.name, other.name)
+                format!(
+                    "{} decodes the {pmu}, which {} also claims; choose with --plugin",
+                    chosen.name, other.name
+                )
             }));
             claimed.push((trace, *chosen));
         }

@@ -26,6 +26,9 @@ pub struct JobOptions {
     /// Decode only the trace of this PMU; * stands for any text
     #[arg(long, value_name = "NAME")]
     pub pmu: Option<String>,
+    /// Prefer this plugin where several claim a PMU
+    #[arg(long, value_name = "NAME")]
+    pub plugin: Option<String>,
     /// Set one of a plugin's own options
     #[arg(long, value_name = "PLUGIN.NAME=VALUE", value_parser = PluginValue::parse)]
     pub plugin_option: Vec<PluginValue>,
@@ -93,11 +96,7 @@ impl PluginValue {
 
     /// The plugin's declaration of the option.
     pub fn spec(&self, registry: &Registry) -> Result<&'static OptionSpec<'static>, String> {
-        let plugins = registry.plugins().iter().map(|plugin| plugin.name.as_str());
-        let plugin = registry
-            .named(&self.plugin)
-            .ok_or_else(|| unknown_name("plugin", &self.plugin, plugins))?;
-        let specs = plugin.decoder.options();
+        let specs = registry.named(&self.plugin)?.decoder.options();
         specs.iter().find(|spec| spec.name == self.name.as_str()).ok_or_else(|| {
             let names: Vec<_> = specs.iter().map(|spec| spec.name.text()).collect();
             unknown_name(
@@ -108,7 +107,11 @@ impl PluginValue {
         })
     }
 
-    pub fn check(&self, registry: &Registry) -> Result<(), String> {
+    pub(super) fn is_path(&self, registry: &Registry) -> bool {
+        self.spec(registry).is_ok_and(|spec| spec.kind == OptionType::PATH)
+    }
+
+    fn check(&self, registry: &Registry) -> Result<(), String> {
         let wanted = match self.spec(registry)?.kind {
             OptionType::BOOL if self.value.parse::<bool>().is_err() => "true or false",
             OptionType::INTEGER if self.value.parse::<i128>().is_err() => "a decimal integer",

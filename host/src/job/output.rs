@@ -54,6 +54,7 @@ impl Formatter {
 }
 
 /// An output that a job is asked for.
+#[derive(Clone)]
 pub struct OutputSpec {
     pub formatter: &'static Formatter,
     /// The command's own flags, from the command line or a config.

@@ -52,6 +52,11 @@ impl Mapping {
         self.binary.image().or_else(|missing| self.kcore().ok_or(missing))
     }
 
+    /// Where its file was looked for, if anything has needed it.
+    pub fn searched_places(&self) -> Vec<PathBuf> {
+        self.binary.searched_places()
+    }
+
     /// The symbol that perf would show for `address`.
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
         let in_image = || {

@@ -10,6 +10,7 @@ use hwtrace_hisi_ptt as _;
 
 use super::{Origin, Plugin};
 use crate::capture::AuxTrace;
+use crate::text::unknown_name;
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -65,8 +66,12 @@ impl Registry {
         &self.plugins
     }
 
-    pub fn named(&self, name: &str) -> Option<&Plugin> {
-        self.plugins.iter().find(|plugin| plugin.name == name)
+    pub fn named(&self, name: &str) -> Result<&Plugin, String> {
+        let known = self.plugins.iter().map(|plugin| plugin.name.as_str());
+        self.plugins
+            .iter()
+            .find(|plugin| plugin.name == name)
+            .ok_or_else(|| unknown_name("plugin", name, known))
     }
 
     /// The plugins that claim a trace, best first: the closest pattern, then a loaded plugin before

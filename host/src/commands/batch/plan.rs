@@ -1,0 +1,138 @@
+//! The jobs of a config, one for each capture, checked before any runs.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+
+use rustc_hash::FxHashMap;
+
+use crate::cli::Globals;
+use crate::config::{Found, Layer};
+use crate::job::Job;
+use crate::plugin::Registry;
+use crate::{Error, Result};
+
+pub struct Task {
+    pub input: Found,
+    /// Each of its outputs has a path.
+    pub job: Job,
+    /// For each output, all the settings that decide what it holds.
+    pub recipes: Vec<String>,
+}
+
+impl Task {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.job.outputs.iter().filter_map(|output| output.path.as_deref())
+    }
+}
+
+pub fn tasks(globals: &Globals, registry: &Registry) -> Result<Vec<Task>> {
+    let (config, no_flags) = (&globals.settings, Layer::default());
+    let plugin_values = config.plugin_values(registry)?;
+    let mut tasks = Vec::new();
+    for configured in
+        if config.jobs.is_empty() { std::slice::from_ref(&config.main) } else { &config.jobs }
+    {
+        let (inputs, job) = (
+            configured.find_inputs()?,
+            configured.job(&no_flags, &plugin_values, globals.tuning())?,
+        );
+        if inputs.is_empty() || configured.outputs.is_empty() {
+            return Err(Error::Usage(
+                "each job of a batch needs an `input` and an [[output]]".to_owned(),
+            ));
+        }
+        let shared = format!("{:?} {:?}", job.options, job.per_pmu);
+        let (mut specs, mut recipes) = (Vec::new(), Vec::new());
+        for output in &configured.outputs {
+            let spec = output.spec(&no_flags, &inputs[0])?;
+            if spec.path.is_none() {
+                return Err(output.location.error("an output of a batch needs a `path`"));
+            }
+            let settings: Vec<_> = output.settings_under(&no_flags).words().collect();
+            recipes.push(format!(
+                "{} {} {settings:?} {shared}",
+                output.command, spec.formatter.format
+            ));
+            specs.push(spec);
+        }
+        tasks.extend(inputs.into_iter().map(|input| {
+            let mut job = Job { outputs: specs.clone(), ..job.clone() };
+            job.options.input = Some(input.path.clone());
+            for (spec, output) in job.outputs.iter_mut().zip(&configured.outputs) {
+                spec.path = output.path(&input);
+            }
+            let recipes =
+                recipes.iter().map(|recipe| format!("{:?} {recipe}", input.path)).collect();
+            Task { input, job, recipes }
+        }));
+    }
+    check_paths(&tasks)?;
+    Ok(tasks)
+}
+
+/// Refuses two outputs with one path, and an output that is an input.
+fn check_paths(tasks: &[Task]) -> Result<()> {
+    let inputs: FxHashMap<_, _> =
+        tasks.iter().map(|task| (identity(&task.input.path), task)).collect();
+    let mut writers = FxHashMap::default();
+    for (task, path) in tasks.iter().flat_map(|task| task.paths().map(move |path| (task, path))) {
+        let (place, input, path) = (identity(path), task.input.path.display(), path.display());
+        if inputs.contains_key(&place) {
+            return Err(Error::Usage(format!("{path} is both an input and an output")));
+        }
+        if let Some(other) = writers.insert(place, task) {
+            return Err(Error::Usage(match std::ptr::eq(other, task) {
+                true => format!("two outputs of {input} would both write {path}"),
+                false => format!(
+                    "the jobs for {} and {input} would both write {path}; add {{stem}} or {{subdir}} to the path",
+                    other.input.path.display()
+                ),
+            }));
+        }
+    }
+    Ok(())
+}
+
+/// One spelling for each file, whether or not it exists yet.
+fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| {
+        let parent = || {
+            identity(
+                path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")),
+            )
+        };
+        match path.components().next_back() {
+            Some(Component::Normal(name)) => parent().join(name),
+            Some(Component::ParentDir) => parent().parent().map(Path::to_owned).unwrap_or_default(),
+            _ => path.to_owned(),
+        }
+    })
+}
+
+/// One part of the captures. A capture stays in its part when others come and go.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    part: u32,
+    parts: u32,
+}
+
+impl Shard {
+    pub fn takes(self, task: &Task) -> bool {
+        // A CRC's low bits follow patterns in the names; the multiplication mixes them all in.
+        let hash =
+            crc32fast::hash(task.input.relative.as_os_str().as_bytes()).wrapping_mul(0x9e37_79b1);
+        (u64::from(hash) * u64::from(self.parts)) >> 32 == u64::from(self.part - 1)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(part, parts)| (part.parse(), parts.parse())) {
+            Some((Ok(part), Ok(parts))) if (1..=parts).contains(&part) => Ok(Self { part, parts }),
+            _ => Err("expected K/N with K from 1 to N, such as 3/16"),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The record of how an output was made, which tells a rerun whether to make it again.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::plugin::{Origin, Registry};
+use crate::{Error, Result};
+
+/// Beside the outputs. Deleting it only makes them stale.
+const FOLDER: &str = ".hwtrace";
+
+/// A file's size and time of change, or `None` if it does not exist.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileState(OsString, Option<(u64, i64, i64)>);
+
+impl FileState {
+    fn now(path: &Path) -> Self {
+        Self(
+            path.into(),
+            path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())),
+        )
+    }
+}
+
+/// The state of a file, or of a folder and what it directly holds.
+pub fn states(path: &Path) -> Vec<FileState> {
+    let inside = path.read_dir().into_iter().flatten().flatten();
+    std::iter::once(path.to_owned())
+        .chain(inside.map(|entry| entry.path()))
+        .map(|path| FileState::now(&path))
+        .collect()
+}
+
+/// What identifies this build of hwtrace and its plugins.
+pub fn program(registry: &Registry) -> String {
+    let libraries = registry.plugins().iter().filter_map(|plugin| match &plugin.origin {
+        Origin::File(path) => Some(path.clone()),
+        Origin::BuiltIn => None,
+    });
+    let files: Vec<_> = std::env::current_exe()
+        .into_iter()
+        .chain(libraries)
+        .map(|path| FileState::now(&path).1)
+        .collect();
+    format!("{} {files:?}", env!("CARGO_PKG_VERSION"))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stamp {
+    program: String,
+    recipe: String,
+    /// The input, each place where a binary was looked for, and the output itself.
+    files: Vec<FileState>,
+    /// What was said about an input that is cut short or damaged.
+    pub damage: Option<Vec<String>>,
+}
+
+impl Stamp {
+    fn path(output: &Path) -> PathBuf {
+        output
+            .with_file_name(FOLDER)
+            .join(output.file_name().unwrap_or_default())
+            .with_added_extension("stamp")
+    }
+
+    /// `None` for a stamp that is missing, cut short or from another version: the output is stale.
+    pub fn read(output: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(Self::path(output)).ok()?).ok()
+    }
+
+    pub fn holds(&self, program: &str, recipe: &str) -> bool {
+        let unchanged = |state: &FileState| FileState::now(Path::new(&state.0)) == *state;
+        self.program == program && self.recipe == recipe && self.files.iter().all(unchanged)
+    }
+
+    pub fn write(
+        output: &Path,
+        program: &str,
+        recipe: &str,
+        sources: &[FileState],
+        damage: Option<Vec<String>>,
+    ) -> Result<()> {
+        let files = [sources, &states(output)].concat();
+        let (stamp, path) = (
+            Self { program: program.to_owned(), recipe: recipe.to_owned(), files, damage },
+            Self::path(output),
+        );
+        let write = || {
+            std::fs::create_dir_all(output.with_file_name(FOLDER))?;
+            std::fs::write(&path, serde_json::to_vec(&stamp)?)
+        };
+        write().map_err(Error::io(format_args!("cannot write {}", path.display())))
+    }
+}

@@ -1,0 +1,72 @@
+//! TOML configs, and how they and the flags resolve to jobs.
+
+mod document;
+mod itrace;
+mod job;
+mod layer;
+mod paths;
+mod plugins;
+
+use std::path::Path;
+
+pub use job::{JobConfig, OutputConfig};
+pub use layer::{Flags, Layer};
+pub use paths::Found;
+
+use crate::cli::Globals;
+use crate::job::PluginValue;
+use crate::plugin::Registry;
+use crate::{Error, Result};
+use document::{Document, Entry};
+use plugins::PluginSettings;
+
+/// The keys that only the top level has, besides the global flags.
+const OWN_KEYS: [&str; 2] = ["job", "plugins"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub globals: Layer,
+    /// What the top level says of jobs.
+    pub main: JobConfig,
+    /// Each `[[job]]`, with the top level under it.
+    pub jobs: Vec<JobConfig>,
+    plugins: PluginSettings,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|cause| {
+            Error::Usage(format!("cannot read the config {}: {cause}", path.display()))
+        })?;
+        Self::parse(path, &text)
+    }
+
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        let document = Document { path, text };
+        let root = document.parse()?;
+        let (mut config, globals) = (Self::default(), Flags::of::<Globals>());
+        let other_keys: Vec<_> =
+            OWN_KEYS.map(String::from).into_iter().chain(globals.keys()).collect();
+        let mut jobs: Vec<Entry<'_, '_>> = Vec::new();
+        for entry in document.entries(&root) {
+            match (entry.key, globals.arg(entry.key)) {
+                ("config", _) => return Err(entry.error("a config cannot name another")),
+                ("job", _) => jobs = entry.items(),
+                ("plugins", _) => config.plugins.read(&entry)?,
+                (_, Some(arg)) => config.globals.set(arg, &entry)?,
+                (_, None) => config.main.read(&entry, &other_keys)?,
+            }
+        }
+        for table in jobs {
+            let mut job = JobConfig::default();
+            table.table()?.iter().try_for_each(|entry| job.read(entry, &[]))?;
+            config.jobs.push(job.over(&config.main));
+        }
+        Ok(config)
+    }
+
+    /// The plugins' options. It is an error if `registry` does not have what the config pins.
+    pub fn plugin_values(&self, registry: &Registry) -> Result<Vec<PluginValue>> {
+        self.plugins.values(registry)
+    }
+}

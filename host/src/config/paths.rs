@@ -1,0 +1,131 @@
+//! The captures that a config names, and the paths of their outputs.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::document::{Entry, Location};
+use crate::Result;
+use crate::text::unknown_name;
+
+/// A capture's path, or a glob of them.
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    /// The part before the first folder with a wildcard.
+    root: PathBuf,
+    pattern: PathBuf,
+    location: Location,
+}
+
+/// One capture.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Found {
+    pub path: PathBuf,
+    /// Its path from where the glob's wildcards begin, which is the same on any machine.
+    pub relative: PathBuf,
+}
+
+impl Found {
+    pub fn at(path: PathBuf) -> Self {
+        Self { relative: path.file_name().unwrap_or_default().into(), path }
+    }
+}
+
+impl Inputs {
+    pub(super) fn new(entry: &Entry<'_, '_>) -> Result<Self> {
+        let (base, text) = entry.anchored_path()?;
+        let fixed = &text[..text.find(['*', '?', '[']).unwrap_or(text.len())];
+        let (root, pattern) = text.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+        glob::Pattern::new(pattern)
+            .map_err(|error| entry.error(format_args!("bad input `{text}`: {}", error.msg)))?;
+        Ok(Self { root: base.join(root), pattern: pattern.into(), location: entry.location() })
+    }
+
+    /// The captures, in order of name. It is an error if there is none.
+    pub fn find(&self) -> Result<Vec<Found>> {
+        let whole = self.root.join(&self.pattern);
+        if whole.exists() {
+            return Ok(vec![Found::at(whole)]);
+        }
+        let root = self
+            .root
+            .to_str()
+            .ok_or_else(|| self.location.error("a glob's folder must be named in UTF-8"))?;
+        let pattern = Path::new(&glob::Pattern::escape(root)).join(&self.pattern);
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let paths = glob::glob_with(&pattern.to_string_lossy(), options)
+            .map_err(|error| self.location.error(error))?;
+        // glob drops a leading `./`.
+        let root = self.root.strip_prefix(".").unwrap_or(&self.root);
+        let found = |path: PathBuf| Found {
+            relative: path.strip_prefix(root).unwrap_or(&path).into(),
+            path,
+        };
+        let found: Vec<_> = paths
+            .map(|path| path.map(found))
+            .collect::<Result<_, _>>()
+            .map_err(|error| self.location.error(error))?;
+        if found.is_empty() {
+            return Err(self
+                .location
+                .error(format_args!("no capture matches {}", whole.display())));
+        }
+        Ok(found)
+    }
+}
+
+type Fill = fn(&Found) -> Option<&OsStr>;
+
+const PLACEHOLDERS: [(&str, Fill); 5] = [
+    ("name", |input| input.path.file_name()),
+    ("stem", |input| input.path.file_stem()),
+    ("parent", |input| input.path.parent()?.file_name()),
+    ("subdir", |input| Some(input.relative.parent()?.as_os_str())),
+    ("dir", |input| Some(input.path.parent()?.as_os_str())),
+];
+
+/// An output's path, with placeholders for parts of the input's.
+#[derive(Clone, Debug)]
+pub struct Template {
+    base: PathBuf,
+    /// Each stretch of text, and the placeholder after it.
+    parts: Vec<(String, Option<Fill>)>,
+}
+
+impl Template {
+    pub(super) fn new(entry: &Entry<'_, '_>) -> Result<Self> {
+        let (base, mut rest) = entry.anchored_path()?;
+        // The input's folder already starts from the config's.
+        let base = if rest.starts_with("{dir}") { PathBuf::new() } else { base };
+        let mut parts = Vec::new();
+        while let Some((text, after)) = rest.split_once('{') {
+            let (name, after) =
+                after.split_once('}').ok_or_else(|| entry.error("a `{` is not closed"))?;
+            let Some((_, fill)) = PLACEHOLDERS.into_iter().find(|(known, _)| *known == name) else {
+                return Err(entry.error(unknown_name(
+                    "placeholder",
+                    name,
+                    PLACEHOLDERS.map(|(name, _)| name),
+                )));
+            };
+            parts.push((text.to_owned(), Some(fill)));
+            rest = after;
+        }
+        parts.push((rest.to_owned(), None));
+        Ok(Self { base, parts })
+    }
+
+    pub fn fill(&self, input: &Found) -> PathBuf {
+        let mut path = OsString::new();
+        for (place, (text, fill)) in self.parts.iter().enumerate() {
+            // After an empty placeholder, a slash must not make the path absolute.
+            path.push(if path.is_empty() && place > 0 {
+                text.trim_start_matches('/')
+            } else {
+                text
+            });
+            path.extend(fill.and_then(|fill| fill(input)));
+        }
+        self.base.join(path).components().collect()
+    }
+}
