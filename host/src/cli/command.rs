@@ -103,8 +103,12 @@ impl Command {
             path.as_ref().and_then(|path| path.extension()?.to_str()),
             self.default_format(),
         ];
-        let named =
-            |format| formatters.iter().copied().find(|formatter| formatter.format == format);
+        let named = |format| {
+            formatters
+                .iter()
+                .copied()
+                .find(|formatter| [formatter.format, formatter.extension].contains(&format))
+        };
         let formatter = wishes.into_iter().flatten().find_map(named).ok_or_else(|| {
             let formats: Vec<_> = formatters.iter().map(|formatter| formatter.format).collect();
             Error::Usage(format!("{} needs --format: one of {}", self.name, formats.join(", ")))

@@ -5,5 +5,7 @@ pub mod dump;
 pub mod export;
 pub mod info;
 pub mod plugins;
+pub mod profile;
 pub mod report;
 pub mod summary;
+pub mod timeline;

@@ -1,12 +1,13 @@
 //! Formatters, and the outputs that they start.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::{ArgMatches, FromArgMatches};
 
 use super::{Destination, JobOptions};
-use crate::Result;
 use crate::engine::{Analysis, AnyAnalysis, Health, Input};
+use crate::{Error, Result};
 
 pub type StartFn = for<'a> fn(Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>>;
 
@@ -14,6 +15,8 @@ pub type StartFn = for<'a> fn(Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>>
 pub struct Formatter {
     pub command: &'static str,
     pub format: &'static str,
+    /// An output file with this extension chooses the format.
+    pub extension: &'static str,
     pub about: &'static str,
     /// Adds the flags that only this format has.
     pub flags: fn(clap::Command) -> clap::Command,
@@ -31,12 +34,25 @@ impl Formatter {
         about: &'static str,
         start: StartFn,
     ) -> Self {
-        Self { command, format, about, flags: |command| command, streams: false, start }
+        Self {
+            command,
+            format,
+            extension: format,
+            about,
+            flags: |command| command,
+            streams: false,
+            start,
+        }
     }
 
     #[must_use]
     pub const fn with_flags<Flags: clap::Args>(self) -> Self {
         Self { flags: Flags::augment_args, ..self }
+    }
+
+    #[must_use]
+    pub const fn with_extension(self, extension: &'static str) -> Self {
+        Self { extension, ..self }
     }
 
     #[must_use]
@@ -89,6 +105,15 @@ impl Start<'_, '_> {
     /// The command's flags, or the format's.
     pub fn settings<Flags: FromArgMatches>(&self) -> Result<Flags> {
         crate::cli::parsed(&self.spec.settings)
+    }
+
+    /// As [`destination`](Self::destination), for a format that would garble a terminal.
+    pub fn binary_destination(&self) -> Result<Destination> {
+        if self.spec.path.is_none() && std::io::stdout().is_terminal() {
+            let format = self.spec.formatter.format;
+            return Err(Error::Usage(format!("{format} is a binary format; name a file with -o")));
+        }
+        self.destination()
     }
 
     /// Opens the output's file, or stdout.

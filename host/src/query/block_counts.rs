@@ -3,10 +3,9 @@
 use hwtrace_plugin_api::{Block, Branch, ContextId, Isa, Step};
 use rustc_hash::FxHashMap;
 
-use super::{Place, PlaceKey};
+use super::{Classes, PlaceKey};
 use crate::engine::{Analysis, Batch, Input, Needs, Order, Stream, What, Worker};
 use crate::machine::Machine;
-use crate::table::Value;
 
 /// The runs of one block in one class of contexts.
 pub struct BlockRuns<'a> {
@@ -22,15 +21,14 @@ pub struct BlockRuns<'a> {
 pub struct BlockCounts<'a> {
     input: &'a Input<'a>,
     trace: usize,
-    keys: Vec<PlaceKey>,
+    classes: Classes<'a>,
     counted: Vec<FxHashMap<(ContextId, Step), u64>>,
 }
 
 impl<'a> BlockCounts<'a> {
     /// Keeps apart only the contexts that differ in one of `keys`.
     pub fn new(input: &'a Input<'a>, trace: usize, keys: &[PlaceKey]) -> Self {
-        let keys = keys.iter().copied().filter(|key| !key.reads_code()).collect();
-        Self { input, trace, keys, counted: Vec::new() }
+        Self { input, trace, classes: Classes::new(&input.machine, keys), counted: Vec::new() }
     }
 
     /// The counts, in no order. A block may come several times: add them up.
@@ -53,9 +51,7 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
     fn worker(&self) -> Counter<'a> {
         Counter {
             input: self.input,
-            keys: self.keys.clone(),
-            classes: FxHashMap::default(),
-            class_of: FxHashMap::default(),
+            classes: self.classes.clone(),
             class: ContextId::default(),
             counts: Vec::new(),
             touched: Vec::new(),
@@ -73,9 +69,7 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
 /// Counts the current class in a flat array, and settles what it touched when the class changes.
 pub struct Counter<'a> {
     input: &'a Input<'a>,
-    keys: Vec<PlaceKey>,
-    classes: FxHashMap<Vec<Value>, ContextId>,
-    class_of: FxHashMap<ContextId, ContextId>,
+    classes: Classes<'a>,
     class: ContextId,
     /// By step. Narrow, to stay in the cache; `pending` guards against overflow.
     counts: Vec<u32>,
@@ -94,13 +88,7 @@ impl Counter<'_> {
     }
 
     fn count(&mut self, context: ContextId, steps: &[Step]) {
-        let class = *self.class_of.entry(context).or_insert_with(|| {
-            let place = Place::new(&self.input.machine, context, None);
-            *self
-                .classes
-                .entry(self.keys.iter().map(|key| key.value(place)).collect())
-                .or_insert(context)
-        });
+        let class = self.classes.of(context);
         if class != self.class || self.pending + steps.len() > u32::MAX as usize {
             self.settle();
             self.class = class;

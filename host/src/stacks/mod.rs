@@ -1,15 +1,25 @@
 //! Each thread's call stack, worked out from the flow.
 //!
 //! [`Stacks`] follows the flow in time order and tells a [`StackVisitor`] of each frame that comes
-//! and goes.
+//! and goes. [`StackSums`] adds instructions up by stack, and a [`CallTree`] is one such result.
 
+mod flame;
 mod functions;
 mod landing_pads;
+mod paths;
+mod records;
 mod shapes;
 mod stack;
+mod sums;
 mod thread;
 mod tracker;
+mod tree;
+mod trie;
 
 pub use functions::{Function, FunctionId, Functions};
+pub use paths::CallPaths;
+pub use records::RecordWeights;
 pub use stack::{Entry, Frame, MAX_DEPTH, Stack, StackVisitor};
+pub use sums::{Ledger, StackSums};
 pub use tracker::Stacks;
+pub use tree::{CallNode, CallTree, Weight};

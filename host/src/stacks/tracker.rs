@@ -57,6 +57,10 @@ impl<'a> Stacks<'a> {
         &self.code.functions
     }
 
+    pub fn into_functions(self) -> Functions<'a> {
+        self.code.functions
+    }
+
     /// The stack during the last instruction that `source` ran, before that instruction's branch.
     pub fn on(&self, source: usize) -> Option<&Stack> {
         Some(&self.threads[self.running[source]?.thread].stack)

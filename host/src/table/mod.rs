@@ -34,6 +34,8 @@ pub struct Section {
     pub shown: Vec<String>,
     /// How many rows text shows.
     pub limit: Option<usize>,
+    /// What shares are of, if the rows overlap and so do not add up to it.
+    pub whole: Option<u64>,
 }
 
 impl Section {
@@ -69,7 +71,7 @@ impl Section {
             _ => None,
         };
         let counts: Vec<f64> = self.rows.iter().map(count).collect::<Option<_>>()?;
-        let total = counts.iter().sum::<f64>().max(1.0);
+        let total = self.whole.map_or_else(|| counts.iter().sum(), |whole| whole as f64).max(1.0);
         Some(counts.into_iter().map(|count| Value::percent(count / total)).collect())
     }
 }

@@ -17,7 +17,7 @@ type Counts = [u64; 2];
 
 pub struct FlowReport<'a> {
     input: &'a Input<'a>,
-    keys: Vec<PlaceKey>,
+    pub(super) keys: Vec<PlaceKey>,
     counts: BlockCounts<'a>,
 }
 

@@ -1,5 +1,6 @@
 //! `hwtrace report`: where the instructions, latency or traffic went.
 
+mod children;
 mod flow;
 mod records;
 
@@ -29,6 +30,9 @@ pub struct Settings {
     /// Group by these: comm, pid, tid, cpu, mode, dso, symbol, srcfile, srcline, ip, or any column
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     pub sort: Vec<String>,
+    /// Add each function's instructions with those of all that it calls, and its calls
+    #[arg(long, conflicts_with = "table")]
+    pub children: bool,
     /// Report on this table of records, instead of the plugin's main one
     #[arg(long, value_name = "NAME")]
     pub table: Option<String>,
@@ -52,8 +56,13 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(input: &'a Input<'a>, settings: &Settings) -> Result<Self> {
+        if settings.children {
+            input.flow_trace("--children")?;
+        }
         let part = |trace: usize| -> Result<Box<dyn Summarise<'a> + 'a>> {
-            if input.traces[trace].has_flow() && settings.table.is_none() {
+            if input.traces[trace].has_flow() && settings.children {
+                Ok(Box::new(children::ChildrenReport::new(input, trace, settings)?))
+            } else if input.traces[trace].has_flow() && settings.table.is_none() {
                 Ok(Box::new(flow::FlowReport::new(input, trace, settings)?))
             } else {
                 Ok(Box::new(records::RecordsReport::new(input, trace, settings)?))

@@ -1,0 +1,15 @@
+//! `hwtrace profile`: what ran, in the formats that other tools read.
+
+mod pprof;
+mod stacks;
+
+use crate::cli::{Action, Command};
+
+inventory::submit!(Command {
+    name: "profile",
+    rank: 50,
+    about: "Write a profile for a compiler, a coverage tool or a viewer",
+    examples: "hwtrace profile --format flamegraph -o flame.svg",
+    flags: |command| command,
+    action: Action::Decode { default_format: None },
+});

@@ -1,0 +1,84 @@
+//! The formats that show a [`CallTree`].
+
+use clap::Args;
+
+use super::pprof;
+use crate::engine::Input;
+use crate::job::{Destination, Formatter, Output, Start, when_done};
+use crate::stacks::{CallPaths, CallTree, RecordWeights};
+use crate::{Error, Result};
+
+inventory::submit!(weighted(Formatter::new(
+    "profile",
+    "folded",
+    "One line for each call stack, with its weight",
+    |start| output(start, start.destination()?, |tree, _, out| Ok(tree.write_folded(out)?)),
+)));
+
+inventory::submit!(weighted(
+    Formatter::new("profile", "flamegraph", "A flame graph in SVG", |start| {
+        output(start, start.destination()?, |tree, input, out| {
+            let title = input.capture.path.file_name().unwrap_or_default().to_string_lossy();
+            Ok(tree.write_flame_graph(&mut tree.flame_graph_options(&title), out)?)
+        })
+    })
+    .with_extension("svg")
+));
+
+inventory::submit!(weighted(Formatter::new(
+    "profile",
+    "pprof",
+    "Call stacks for pprof, as a gzipped protocol buffer",
+    |start| output(start, start.binary_destination()?, |tree, _, out| Ok(pprof::write(tree, out)?)),
+)));
+
+#[derive(Args)]
+struct Settings {
+    /// What a stack weighs, in folded, flamegraph and pprof
+    #[arg(long, value_enum, default_value_t = Weight::Count)]
+    weight: Weight,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Weight {
+    /// Its instructions, or its records
+    Count,
+    /// The sum of its records' latencies
+    Latency,
+}
+
+/// Gives a format the flags that all three share.
+const fn weighted(mut formatter: Formatter) -> Formatter {
+    formatter.flags = |command| {
+        let has_them = command.get_arguments().any(|flag| flag.get_id() == "weight");
+        if has_them { command } else { Settings::augment_args(command) }
+    };
+    formatter
+}
+
+fn output<'a>(
+    start: Start<'a, '_>,
+    mut out: Destination,
+    write: fn(&CallTree, &Input<'_>, &mut Destination) -> Result<()>,
+) -> Result<Box<dyn Output<'a> + 'a>> {
+    let input = start.input;
+    let by_latency = start.settings::<Settings>()?.weight == Weight::Latency;
+    let finish = move |tree: CallTree| {
+        if tree.nodes.is_empty() {
+            return Err(input.nothing_selected());
+        }
+        write(&tree, input, &mut out)?;
+        out.commit()
+    };
+    if let Some(trace) = input.traces.iter().position(|trace| trace.has_flow() && !by_latency) {
+        let paths = vec![CallPaths::of(input, trace)];
+        return Ok(when_done(paths, move |mut paths, _| finish(paths.remove(0).into_tree(input))));
+    }
+    let weights = (0..input.traces.len()).find_map(|at| RecordWeights::new(input, at, by_latency));
+    let weights = vec![weights.ok_or_else(|| {
+        let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
+        let lack = if by_latency { "latencies of code addresses" } else { "code addresses" };
+        Error::Input(format!("the {pmu} trace in {path} has no {lack} to profile"))
+    })?];
+    Ok(when_done(weights, move |mut weights, _| finish(weights.remove(0).into_tree(input))))
+}

@@ -1,0 +1,176 @@
+//! `report --children`: the flow report, with what ran under each row and how often it was called.
+
+use hwtrace_plugin_api::ContextId;
+use rustc_hash::FxHashMap;
+
+use super::Settings;
+use super::flow::FlowReport;
+use crate::commands::summary::Summarise;
+use crate::engine::{AnyAnalysis, Health, Input};
+use crate::query::{Place, PlaceKey};
+use crate::stacks::{Function, FunctionId, Functions, Ledger, StackSums};
+use crate::table::{Section, Summary, Value};
+use crate::{Error, Result};
+
+pub struct ChildrenReport<'a> {
+    own: Box<FlowReport<'a>>,
+    totals: StackSums<'a, Totals<'a>>,
+}
+
+impl<'a> ChildrenReport<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize, settings: &Settings) -> Result<Self> {
+        let own = Box::new(FlowReport::new(input, trace, settings)?);
+        if let Some(key) = own.keys.iter().find(|key| key.is_finer_than_symbol()) {
+            let name = key.name();
+            return Err(Error::Usage(format!("--children counts by function, not by {name}")));
+        }
+        let (groups, group_of, sums) = Default::default();
+        let totals = Totals { input, keys: own.keys.clone(), groups, group_of, sums };
+        Ok(Self { totals: StackSums::new(input, trace, &own.keys, totals), own })
+    }
+}
+
+impl<'a> Summarise<'a> for ChildrenReport<'a> {
+    fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
+        let mut analyses = self.own.analyses();
+        analyses.push(&mut self.totals);
+        analyses
+    }
+
+    fn summarise(self: Box<Self>, health: &Health) -> Result<Summary> {
+        let mut summary = self.own.summarise(health)?;
+        let Section { keys, measures, rows, .. } = summary.sections.remove(0);
+        let split = |mut row: Vec<Value>| {
+            let measures = row.split_off(keys.len());
+            (row, measures)
+        };
+        let mut own: FxHashMap<_, _> = rows.into_iter().map(split).collect();
+        let (totals, functions) = self.totals.finish();
+        let (mut rows, mut whole) = (Vec::new(), 0);
+        for (&(class, group), sum) in &totals.sums {
+            whole += sum.own;
+            let Some(group) = group.filter(|_| sum.total > 0) else { continue };
+            let mut row = totals.keys_of(class, &functions[group]);
+            let own = own.remove(&row).unwrap_or_else(|| vec![Value::Unsigned(0); measures.len()]);
+            row.extend([sum.total.into()].into_iter().chain(own).chain([sum.calls.into()]));
+            rows.push(row);
+        }
+        let measures = measures.iter().map(String::as_str);
+        let measures = ["total_instructions"].into_iter().chain(measures).chain(["calls"]);
+        let shown = ["total_instructions", "instructions", "calls"].map(String::from).into();
+        let section = Section::ranked("", keys.iter().map(String::as_str), measures, rows);
+        summary.sections.push(Section { primary: true, shown, whole: Some(whole), ..section });
+        Ok(summary)
+    }
+}
+
+/// The first function that was seen with the same keys, or `None` if the filters leave it out.
+type Group = Option<FunctionId>;
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    total: u64,
+    own: u64,
+    calls: u64,
+}
+
+/// Counts the instructions during which a group has any frame, so recursion counts once.
+struct Totals<'a> {
+    input: &'a Input<'a>,
+    keys: Vec<PlaceKey>,
+    groups: FxHashMap<Vec<Value>, FunctionId>,
+    /// By function.
+    group_of: Vec<Group>,
+    sums: FxHashMap<(ContextId, Group), Sum>,
+}
+
+#[derive(Default)]
+struct Page {
+    instructions: u64,
+    accounts: Vec<Account>,
+    places: FxHashMap<Group, usize>,
+    /// The account of each frame.
+    path: Vec<usize>,
+}
+
+#[derive(Default)]
+struct Account {
+    sum: Sum,
+    frames: u32,
+    /// The page's instructions when the outermost of the frames came.
+    since: u64,
+}
+
+impl Totals<'_> {
+    fn keys_of(&self, context: ContextId, function: &Function<'_>) -> Vec<Value> {
+        let Function { mapping, address, .. } = *function;
+        let context = Place::new(&self.input.machine, context, None).context;
+        let place = Place { context, mapping, address: Some(address) };
+        self.keys.iter().map(|key| key.value(place)).collect()
+    }
+
+    #[cold]
+    fn group_new_functions(&mut self, all: &Functions<'_>) {
+        for (id, function) in all.iter().enumerate().skip(self.group_of.len()) {
+            let keys = self.keys_of(ContextId::default(), function);
+            let is_admitted = self.input.selection.admits_code(function.mapping, function.address);
+            let group = || *self.groups.entry(keys).or_insert(FunctionId(id as u32));
+            self.group_of.push(is_admitted.then(group));
+        }
+    }
+}
+
+impl Ledger for Totals<'_> {
+    type Page = Page;
+
+    #[inline]
+    fn enter(&mut self, page: &mut Page, callee: FunctionId, all: &Functions<'_>, calls: u64) {
+        if callee.0 as usize >= self.group_of.len() {
+            self.group_new_functions(all);
+        }
+        let place = *page.places.entry(self.group_of[callee.0 as usize]).or_insert_with(|| {
+            page.accounts.push(Account::default());
+            page.accounts.len() - 1
+        });
+        let account = &mut page.accounts[place];
+        if account.frames == 0 {
+            account.since = page.instructions;
+        }
+        account.frames += 1;
+        account.sum.calls += calls;
+        page.path.push(place);
+    }
+
+    #[inline]
+    fn leave(&mut self, page: &mut Page) {
+        let Some(place) = page.path.pop() else { return };
+        let account = &mut page.accounts[place];
+        account.frames -= 1;
+        if account.frames == 0 {
+            account.sum.total += page.instructions - account.since;
+        }
+    }
+
+    #[inline]
+    fn ran(&mut self, page: &mut Page, instructions: u64) {
+        page.instructions += instructions;
+        page.accounts[page.path[page.path.len() - 1]].sum.own += instructions;
+    }
+
+    fn adopt(&mut self, page: &mut Page, caller: FunctionId, all: &Functions<'_>) {
+        self.enter(page, caller, all, 0);
+        let account = &mut page.accounts[page.path[0]];
+        (account.sum.total, account.since) = (0, 0);
+    }
+
+    fn close(&mut self, mut page: Page, class: ContextId) {
+        while !page.path.is_empty() {
+            self.leave(&mut page);
+        }
+        for (group, place) in page.places {
+            let Sum { total, own, calls } = page.accounts[place].sum;
+            let sum = self.sums.entry((class, group)).or_default();
+            *sum = Sum { total: sum.total + total, own: sum.own + own, calls: sum.calls + calls };
+        }
+    }
+}

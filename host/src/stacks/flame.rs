@@ -1,0 +1,69 @@
+//! A [`CallTree`] as folded stacks, and as a flame graph.
+
+use std::io::{self, Write};
+
+use inferno::flamegraph;
+
+use super::{CallTree, Weight};
+use crate::text::printable;
+
+/// A narrower frame is not drawn.
+const MIN_WIDTH_PERCENT: f64 = 0.01;
+
+impl CallTree {
+    /// One line for each stack: `thread;outermost;...;innermost weight`.
+    pub fn write_folded(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (mut line, mut starts) = (String::new(), Vec::new());
+        for node in &self.nodes {
+            line.truncate(starts.get(node.depth).copied().unwrap_or(line.len()));
+            starts.truncate(node.depth);
+            starts.push(line.len());
+            line.extend((node.depth > 0).then_some(';'));
+            line.push_str(&frame_name(&node.name));
+            if node.own > 0 {
+                writeln!(out, "{line} {}", node.own)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The settings of [`write_flame_graph`](Self::write_flame_graph), to use or to change.
+    pub fn flame_graph_options(&self, title: &str) -> flamegraph::Options<'static> {
+        let mut options = flamegraph::Options::default();
+        options.title = frame_name(title);
+        options.count_name = match self.weight {
+            Weight::Latency => "of latency".to_owned(),
+            weight => weight.name().to_owned(),
+        };
+        options.deterministic = true;
+        options.min_width = MIN_WIDTH_PERCENT;
+        options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
+        options
+    }
+
+    /// A whole SVG document, with zoom and search. The tree must not be empty.
+    pub fn write_flame_graph(
+        &self,
+        options: &mut flamegraph::Options<'_>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let least = self.total() as f64 * options.min_width / 100.0;
+        let mut folded = Vec::new();
+        self.without_less_than(least as u64).write_folded(&mut folded)?;
+        flamegraph::from_lines(options, String::from_utf8_lossy(&folded).lines(), out)
+    }
+}
+
+/// `name` with nothing that a reader of folded stacks, or of XML, would take for syntax.
+fn frame_name(name: &str) -> String {
+    let mut name = printable(name.trim()).replace(';', ":").replace(['\u{fffe}', '\u{ffff}'], "?");
+    let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
+    // A last word that is a number would be a count, and `# ` starts a comment.
+    if let Some(space) = name.rfind(' ').filter(|&space| is_number(&name[space + 1..])) {
+        name.replace_range(space..=space, "_");
+    }
+    if name.is_empty() || name.starts_with('#') {
+        name.insert(0, '_');
+    }
+    name
+}
