@@ -177,7 +177,7 @@ fn reason(kind: ProblemKind, detail: &str, mapping: Option<&Mapping>) -> String 
     };
     let path = mapping.path.display();
     match (kind, mapping.image()) {
-        (ProblemKind::NO_CODE, Err(missing)) => missing.to_string(),
+        (ProblemKind::NO_CODE, Err(missing)) => format!("{path}: {missing}"),
         (ProblemKind::NO_CODE, Ok(_)) => format!("{path} has no code at an address that ran"),
         (ProblemKind::WRONG_CODE, _) => {
             format!("{path} is not the code that ran ({detail}); supply the traced build")
