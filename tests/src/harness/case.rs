@@ -66,9 +66,15 @@ impl Case {
     }
 
     /// Puts a program at the absolute `path` of the traced machine, and returns its mapping.
+    /// `/vmlinux` is mapped as the kernel, and must start with the symbol `_text`.
     pub fn install(&self, path: &str, elf: &Elf) -> Mapping {
         self.write(format!("symfs{path}"), elf.to_bytes());
-        elf.mapping(path)
+        match path {
+            "/vmlinux" => {
+                Mapping { file_offset: elf.address, ..elf.mapping("[kernel.kallsyms]_text") }
+            }
+            _ => elf.mapping(path),
+        }
     }
 
     /// Finishes a capture in which `prog` runs `/prog` from time 1 and leaves one AUX record.

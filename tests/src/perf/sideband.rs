@@ -57,7 +57,7 @@ impl PerfData {
     /// [`ANY`](super::ANY).
     pub fn mmap(&mut self, mapping: &Mapping) -> &mut Self {
         if !mapping.build_id.is_empty() {
-            self.build_id(&mapping.path, &mapping.build_id);
+            self.build_id(&mapping.path.replace("]_text", "]"), &mapping.build_id);
         }
         self.mmap2(mapping, 0, &[0; 24])
     }
