@@ -1,0 +1,165 @@
+//! `hwtrace batch`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use hwtrace_tests::{Case, Run, workspace_root};
+
+const REPORT: &str = "[[output]]\ncommand = 'report'\npath = 'out/{subdir}/{stem}.json'\n";
+const RANGES: &str = "[[output]]\ncommand = 'export'\npath = 'out/{subdir}/{stem}.csv'\n";
+
+fn demo(name: &str) -> Vec<u8> {
+    fs::read(workspace_root().join("host/demo").join(name)).unwrap()
+}
+
+fn case_with(captures: &[&str], config: &str) -> Case {
+    let case = Case::new();
+    captures.iter().for_each(|name| drop(case.write(format!("in/{name}"), demo("demo.data"))));
+    case.write("root/demo", demo("demo"));
+    configure(&case, config);
+    case
+}
+
+fn configure(case: &Case, config: &str) {
+    case.write("batch.toml", format!("input = 'in/**/*.data'\nsymfs = 'root'\n{config}"));
+}
+
+fn batch(case: &Case, flags: &str) -> Run {
+    case.run(format!("batch batch.toml {flags}"))
+}
+
+/// How many jobs were written, up to date, damaged and failed.
+fn verdicts(run: &Run) -> Vec<u32> {
+    run.stdout
+        .lines()
+        .take(4)
+        .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        .collect()
+}
+
+/// A rewritten file has a new inode.
+fn inode(case: &Case, name: &str) -> u64 {
+    case.path(name).metadata().unwrap().ino()
+}
+
+#[test]
+fn each_capture_gets_what_the_commands_give() {
+    let case = case_with(&["a.data", "x/a.data"], &[REPORT, RANGES].concat());
+    assert_eq!(verdicts(&batch(&case, "").success()), [2, 0, 0, 0]);
+    for stem in ["out/a", "out/x/a"] {
+        assert_eq!(
+            case.read(format!("{stem}.json")),
+            case.run("report --demo --format json").stdout
+        );
+        assert!(case.read(format!("{stem}.csv")) == case.run("export --demo").stdout);
+    }
+}
+
+#[test]
+fn jobs_inherit_from_the_top_level() {
+    let jobs = "[[job]]\n[[job]]\nsymbols = 'main'\n[[job.output]]\ncommand = 'report'\npath = '{dir}/{name}.txt'";
+    let case = case_with(&["a.data"], &[REPORT, jobs].concat());
+    assert_eq!(verdicts(&batch(&case, "").success()), [2, 0, 0, 0]);
+    assert_eq!(case.read("in/a.data.txt"), case.run("report --demo --symbols main").stdout);
+    assert!(case.read("out/a.json").contains("crc_byte"));
+}
+
+#[test]
+fn a_bad_file_fails_alone_and_leaves_no_output() {
+    let case = case_with(&["a.data", "c.data"], &[REPORT, RANGES].concat());
+    case.write("in/b.data", "not a capture");
+    let run = batch(&case, "").exits(3).prints("failed  in/b.data").says("1 of 3 jobs failed");
+    assert_eq!(verdicts(&run), [2, 0, 0, 1]);
+    let names: BTreeSet<_> =
+        fs::read_dir(case.path("out")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(Vec::from_iter(names), [".hwtrace", "a.csv", "a.json", "c.csv", "c.json"]);
+}
+
+#[test]
+fn a_cut_file_is_still_called_damaged_on_a_rerun() {
+    let case = case_with(&[], REPORT);
+    let whole = demo("demo.data");
+    case.write("in/cut.data", &whole[..whole.len() / 2]);
+    assert_eq!(verdicts(&batch(&case, "").exits(3)), [0, 0, 1, 0]);
+    let first = inode(&case, "out/cut.json");
+    assert_eq!(verdicts(&batch(&case, "").exits(3)), [0, 0, 1, 0]);
+    assert_eq!(inode(&case, "out/cut.json"), first);
+}
+
+#[test]
+fn a_rerun_redoes_only_what_is_missing_or_stale() {
+    let case = case_with(&["a.data", "b.data"], &[REPORT, RANGES].concat());
+    batch(&case, "").success();
+    let rerun = |expected: [u32; 4]| assert_eq!(verdicts(&batch(&case, "").success()), expected);
+    rerun([0, 2, 0, 0]);
+
+    let kept = inode(&case, "out/a.csv");
+    fs::remove_file(case.path("out/a.json")).unwrap();
+    rerun([1, 1, 0, 0]);
+    assert_eq!(inode(&case, "out/a.csv"), kept);
+
+    case.write("in/b.data", demo("demo.data"));
+    rerun([1, 1, 0, 0]);
+    configure(&case, &["# only a comment\n", REPORT, RANGES].concat());
+    rerun([0, 2, 0, 0]);
+    configure(&case, &[REPORT, "sort = 'dso'\n", RANGES].concat());
+    rerun([2, 0, 0, 0]);
+    case.write("root/demo", demo("demo"));
+    rerun([2, 0, 0, 0]);
+    assert_eq!(verdicts(&batch(&case, "--force").success()), [2, 0, 0, 0]);
+}
+
+#[test]
+fn clashing_paths_are_refused_before_any_work() {
+    let clashes = [
+        ("out/{stem}.json", "the jobs for in/a.data and in/x/a.data would both write out/a.json"),
+        ("out/../in/{subdir}/{name}", "is both an input and an output"),
+    ];
+    for (path, fault) in clashes {
+        let case = case_with(
+            &["a.data", "x/a.data"],
+            &format!("{RANGES}[[output]]\ncommand = 'report'\npath = '{path}'"),
+        );
+        batch(&case, "").exits(2).says(fault);
+        assert!(!case.path("out").exists());
+    }
+}
+
+#[test]
+fn a_dry_run_shows_the_plan_and_writes_nothing() {
+    let case = case_with(&["a.data"], REPORT);
+    assert_eq!(
+        batch(&case, "--dry-run").success().stdout,
+        "in/a.data\n  write out/a.json (report json)\n"
+    );
+    assert!(!case.path("out").exists());
+}
+
+#[test]
+fn shards_split_the_captures_evenly_and_keep_them_as_more_come() {
+    let case = case_with(&[], REPORT);
+    let shards = |count: usize| -> Vec<BTreeSet<String>> {
+        (0..count).for_each(|number| drop(case.write(format!("in/{number}.data"), "")));
+        let inputs = |run: Run| {
+            run.stdout.lines().filter(|line| line.starts_with("in/")).map(String::from).collect()
+        };
+        (1..=4)
+            .map(|part| inputs(batch(&case, &format!("--dry-run --shard {part}/4")).success()))
+            .collect()
+    };
+    let (few, many) = (shards(100), shards(200));
+    assert_eq!(many.iter().map(BTreeSet::len).sum::<usize>(), 200);
+    assert_eq!(many.iter().flatten().collect::<BTreeSet<_>>().len(), 200);
+    for (few, many) in few.iter().zip(&many) {
+        assert!(few.is_subset(many) && (35..=65).contains(&many.len()), "{}", many.len());
+    }
+    batch(&case, "--shard 0/4").exits(2);
+}
+
+#[test]
+fn a_glob_that_matches_nothing_is_an_error() {
+    batch(&case_with(&[], REPORT), "")
+        .exits(2)
+        .says("batch.toml:1: no capture matches in/**/*.data");
+}

@@ -1,0 +1,169 @@
+//! `export`, `dump` and `info`, and the filters that all commands share.
+
+use hwtrace_tests::spe::{Record, Setup, encode, event};
+use hwtrace_tests::{Case, Elf, Run, args, every_path, hwtrace, skipped, tool};
+use serde_json::{Value, json};
+
+fn column<'r>(run: &'r Run, name: &str) -> Vec<&'r str> {
+    let mut lines = run.stdout.lines().map(|line| line.split(','));
+    let place = lines.next().unwrap().position(|heading| heading == name).unwrap();
+    lines.map(|mut cells| cells.nth(place).unwrap()).collect()
+}
+
+fn demo_total(flags: &str, name: &str) -> u64 {
+    hwtrace(format!("report --demo --format json {flags}")).success().json()["totals"][name]
+        .as_u64()
+        .unwrap()
+}
+
+fn instructions(ranges: &Run) -> u64 {
+    column(ranges, "instructions").iter().map(|count| count.parse::<u64>().unwrap()).sum()
+}
+
+/// A load that missed and a store, in a function whose name a spreadsheet would run.
+fn two_records() -> Case {
+    let mut program = Elf::assemble(0x40_0000, "main: ldr; str; ret");
+    program.symbols[0].name = "=cmd(\"a,b\")".to_owned();
+    let miss = Record { total_latency: Some(90), ..Record::load(0x40_0000, 0xffff_ffff_0000_1000) };
+    let case = Case::new();
+    Setup::default().capture(
+        &case,
+        &program,
+        &encode(&[miss.with(event::L1D_REFILL), Record::store(0x40_0004, 0x1008)]),
+    );
+    case
+}
+
+#[test]
+fn ranges_and_branches_add_up_to_the_report() {
+    for filter in ["", "--symbols crc_byte", "--time 25%/2"] {
+        let ranges = every_path(format!("export --demo --table ranges {filter}")).success();
+        assert!(ranges.stdout.starts_with("trace_id,start,end,instructions\n"));
+        assert_eq!(instructions(&ranges), demo_total(filter, "instructions"), "{filter}");
+        let branches = every_path(format!("export --demo --table branches {filter}")).success();
+        assert_eq!(
+            column(&branches, "kind").len() as u64,
+            demo_total(filter, "taken_branches"),
+            "{filter}"
+        );
+    }
+}
+
+#[test]
+fn transfers_begin_and_end_with_the_trace() {
+    let transfers = hwtrace("export --demo --table transfers").success();
+    let kinds = column(&transfers, "kind");
+    assert_eq!((kinds[0], kinds[kinds.len() - 1]), ("trace_start", "syscall"));
+}
+
+#[test]
+fn shares_of_time_split_the_trace_without_loss() {
+    let parts = (1..=4).map(|part| demo_total(&format!("--time 25%/{part}"), "instructions"));
+    assert!(parts.clone().all(|part| part > 50_000));
+    assert_eq!(parts.sum::<u64>(), demo_total("", "instructions"));
+}
+
+#[test]
+fn filters_that_leave_nothing_are_an_error_with_no_output() {
+    for command in ["report", "export", "dump"] {
+        let run = hwtrace(format!("{command} --demo --cpu 7")).exits(1).says("passes the filters");
+        assert_eq!(run.stdout, "");
+    }
+}
+
+#[test]
+fn csv_has_the_chosen_columns_and_keeps_names_inert() {
+    let run = two_records().every_path("export --columns op,total_lat,vaddr,symbol").success();
+    let expected = "op,total_lat,vaddr,symbol\n\
+                    load,90,0xffffffff00001000,\"'=cmd(\"\"a,b\"\")\"\n\
+                    store,,0x1008,\"'=cmd(\"\"a,b\"\")\"\n";
+    assert_eq!(run.stdout, expected);
+}
+
+#[test]
+fn json_lines_leave_out_absent_values() {
+    let run = two_records()
+        .every_path("export --columns total_lat,vaddr,excl,symbol --format jsonl")
+        .success();
+    let rows: Vec<Value> = run.stdout.lines().map(|line| line.parse().unwrap()).collect();
+    let symbol = "=cmd(\"a,b\")";
+    assert_eq!(
+        rows,
+        [
+            json!({"total_lat": 90, "vaddr": "0xffffffff00001000", "excl": false, "symbol": symbol}),
+            json!({"vaddr": "0x1008", "excl": false, "symbol": symbol}),
+        ]
+    );
+}
+
+#[test]
+fn pyarrow_and_duckdb_read_the_parquet() {
+    let case = two_records();
+    case.every_path("export --columns op,total_lat,vaddr,excl -o records.parquet").success();
+    hwtrace(args!["export", "--demo", "--columns", "+symbol", "-o", case.path("ranges.parquet")])
+        .success();
+    let Some(python) = tool("python3") else { return };
+    let run = |script: &str| {
+        Run::of(std::process::Command::new(&python).current_dir(case.path("")).args(["-c", script]))
+    };
+    if run("import pyarrow, duckdb").code != Some(0) {
+        return skipped("python3 lacks pyarrow or duckdb");
+    }
+    let read = "import pyarrow.parquet as pq, json; print(json.dumps(pq.read_table('records.parquet').to_pydict()))";
+    let expected = json!({
+        "op": ["load", "store"],
+        "total_lat": [90, null],
+        "vaddr": [0xffff_ffff_0000_1000_u64, 0x1008],
+        "excl": [false, false],
+    });
+    assert_eq!(run(read).success().json(), expected);
+    let sum = "import duckdb; print(duckdb.sql(\"select sum(instructions) from 'ranges.parquet' where symbol = 'crc_byte'\").fetchall()[0][0])";
+    assert_eq!(run(sum).success().json(), demo_total("--symbols crc_byte", "instructions"));
+}
+
+#[test]
+fn where_picks_rows_and_names_its_mistakes() {
+    let case = two_records();
+    let run = case.every_path(["export", "--where", "total_lat > 50 && op == load"]).success();
+    assert_eq!(column(&run, "op"), ["load"]);
+    case.run(["report", "--where", "totl_lat > 50"]).exits(2).says("did you mean `total_lat`?");
+    hwtrace("report --demo --where x").exits(2).says("--where filters records");
+}
+
+#[test]
+fn dump_is_report_with_capital_d() {
+    let case = two_records();
+    let dump = case
+        .every_path("dump")
+        .success()
+        .prints(".  00000000:  b0 00 00 40 00 00 00 00 80 ")
+        .prints("PC 0x400000");
+    assert_eq!(case.run("report -D").success().stdout, dump.stdout);
+}
+
+#[test]
+fn info_describes_a_trace_that_does_not_decode_and_says_how_to_fix_it() {
+    let case = Case::new();
+    case.write(
+        "perf.data",
+        std::fs::read(hwtrace_tests::workspace_root().join("host/demo/demo.data")).unwrap(),
+    );
+    case.run("report").exits(1).says("/demo").says("--symfs");
+    let info = case.run("info --format json").success().json();
+    assert_eq!(
+        (&info["totals"]["instructions"], &info["problems"][0]["file"]),
+        (&json!(0), &json!("/demo"))
+    );
+    assert!(info["totals"]["decoded"].as_f64().unwrap() < 10.0);
+    assert_eq!(hwtrace("info --demo --format json").json()["totals"]["decoded"], 100.0);
+}
+
+#[test]
+fn an_output_never_replaces_the_input_or_survives_a_failure() {
+    let case = two_records();
+    case.run("export -o perf.data").exits(2).says("is the input");
+    case.write("old.csv", "old");
+    case.run("export -o old.csv --cpu 9").exits(1);
+    assert_eq!(case.read("old.csv"), "old");
+    case.run("export -o /dev/full").exits(1).says("No space left");
+}
