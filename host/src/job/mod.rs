@@ -255,10 +255,11 @@ fn span_of(input: &Input<'_>) -> Result<RangeInclusive<u64>> {
 
 fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
     let path = input.capture.path.display();
-    match health.losses().next() {
-        Some(loss) => Error::Input(format!("nothing in {path} could be decoded: {}", loss.reason)),
-        None => input.nothing_selected(),
-    }
+    let Some(loss) = health.losses().next() else { return input.nothing_selected() };
+    let from_plugins = input.traces.iter().flat_map(|trace| &trace.schema.notes);
+    let notes: String =
+        input.capture.notes.iter().chain(from_plugins).flat_map(|note| ["; ", note]).collect();
+    Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
 }
 
 fn loss_summary(input: &Input<'_>, health: &Health) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Every snapshot in the corpus, against OpenCSD's listing of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::path::PathBuf;
 
@@ -29,6 +29,15 @@ const SOFTWARE_TRACE: [&str; 6] = [
     "stm_only-2",
     "stm_only-juno",
 ];
+/// ETMCCER says that its timestamps are in Gray code, which OpenCSD prints as if it were binary.
+const GRAY_TIMESTAMPS: &str = "Snowball";
+/// A return is taken and an exception follows, with no address between them. OpenCSD goes on after
+/// the return, through every branch and table up to the exception's address, with no atom for any.
+const INVENTED: (&str, Range) =
+    ("ete_ip", Range { start: 0x1a_a948, end: 0x1b_37f4, instructions: 9131 });
+/// The lines of our listing that are no whole packet.
+const NOT_PACKETS: [&str; 4] =
+    ["I_NOT_SYNC", "I_INCOMPLETE_EOT", "Before the first A-sync", "Cut short"];
 const RANGES: &str = "export --table ranges --format csv";
 
 struct Snapshot {
@@ -97,24 +106,29 @@ fn dumped_packets(dump: &str) -> Packets<'_> {
                 bytes.push(hex(byte));
                 meaning = &meaning[3..];
             }
-            packets.entry(id).or_default().push(Packet { bytes, meaning: meaning.trim() });
+            if !NOT_PACKETS.contains(&meaning.trim()) {
+                packets.entry(id).or_default().push(Packet { bytes, meaning: meaning.trim() });
+            }
         }
     }
     packets
 }
 
-fn same_packet(ours: &Packet, theirs: &Packet) -> bool {
+fn same_packet(snapshot: &str, ours: &Packet, theirs: &Packet) -> bool {
     let words = || ours.meaning.split(|letter: char| !letter.is_ascii_alphanumeric());
-    let has_address = |address| words().any(|word| word.starts_with("0x") && hex(word) == address);
+    let numbers = || words().filter(|word| word.starts_with("0x")).map(hex);
+    let as_traced = |time: u64| if snapshot == GRAY_TIMESTAMPS { time ^ time >> 1 } else { time };
     ours.bytes == theirs.bytes
-        && theirs.address().is_none_or(has_address)
+        && theirs.address().is_none_or(|address| numbers().any(|ours| ours == address))
+        && theirs.timestamp().is_none_or(|time| numbers().any(|ours| as_traced(ours) == time))
+        && theirs.cycles().is_none_or(|cycles| words().any(|word| word == cycles))
         && theirs.atoms().is_none_or(|atoms| words().any(|word| word == atoms))
 }
 
 /// The first difference of each trace ID.
 fn differences<T: Debug>(
     name: &str,
-    [ours, theirs]: [&std::collections::BTreeMap<u64, Vec<T>>; 2],
+    [ours, theirs]: [&BTreeMap<u64, Vec<T>>; 2],
     same: impl Fn(&T, &T) -> bool,
 ) -> Vec<String> {
     let ids: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
@@ -135,7 +149,7 @@ fn assert_none(differences: impl Iterator<Item = String>) {
 }
 
 fn range_differences(snapshot: &Snapshot) -> Vec<String> {
-    let expected = snapshot.expected().flow();
+    let expected = snapshot.expected().flow((snapshot.name == INVENTED.0).then_some(INVENTED.1));
     assert!(!expected.0.is_empty(), "OpenCSD has no ranges for {}", snapshot.name);
     differences(&snapshot.name, [&snapshot.flow().0, &expected.0], Range::eq)
 }
@@ -156,7 +170,8 @@ fn the_large_snapshot_gives_opencsd_ranges() {
 fn packets_equal_opencsd_packets() {
     assert_none(snapshots(is_small_instruction_trace).iter().flat_map(|snapshot| {
         let (dump, listing) = (snapshot.run("dump").success().stdout, snapshot.expected());
-        differences(&snapshot.name, [&dumped_packets(&dump), &listing.packets()], same_packet)
+        let same = |ours: &_, theirs: &_| same_packet(&snapshot.name, ours, theirs);
+        differences(&snapshot.name, [&dumped_packets(&dump), &listing.packets()], same)
     }));
 }
 
@@ -173,9 +188,18 @@ fn tiny_units_change_nothing() {
 }
 
 #[test]
+fn a_wrong_image_is_reported_and_not_walked() {
+    for snapshot in snapshots(|name| WRONG_IMAGE.contains(&name)) {
+        snapshot.run(RANGES).success().says("kernel_dump.bin is not the code that ran");
+        let (ours, walked) = (snapshot.flow(), snapshot.expected().flow(None));
+        assert!((1..walked.instructions() / 2).contains(&ours.instructions()), "{}", snapshot.name);
+    }
+}
+
+#[test]
 fn snapshots_without_code_give_no_ranges() {
     for snapshot in snapshots(|name| NO_IMAGE.contains(&name)) {
-        assert!(snapshot.expected().flow().0.is_empty(), "{}", snapshot.name);
+        assert!(snapshot.expected().flow(None).0.is_empty(), "{}", snapshot.name);
         snapshot.run(RANGES).exits(1);
     }
 }

@@ -126,8 +126,18 @@ fn a_missing_memory_file_is_named_and_leaves_the_packets() {
 fn an_undefined_source_is_named_and_the_rest_decode() {
     let case = call();
     edit(&case, "trace.ini", "source=ETB", "source=ETB\nETM_9=ETB");
-    let run = case.run(RANGES).success().says("no device file defines the trace sources ETM_9");
-    assert_eq!(ranges(&run), CALL_RANGES);
+    case.run("report -i .").success().prints("no device file defines the trace sources ETM_9");
+    assert_eq!(ranges(&case.run(RANGES).success()), CALL_RANGES);
+}
+
+#[test]
+fn a_source_needs_its_core_named_only_among_several() {
+    let case = call();
+    edit(&case, "trace.ini", "core=source", "");
+    assert_eq!(ranges(&case.run(RANGES).success()), CALL_RANGES);
+    case.write("other.ini", "[device]\nname=other\nclass=core\n");
+    edit(&case, "snapshot.ini", "device1", "device2=other.ini\ndevice1");
+    case.run(RANGES).exits(1).says("source has no core");
 }
 
 #[test]
@@ -137,7 +147,8 @@ fn a_bad_file_is_refused_with_the_place_and_the_cause() {
         ("core.ini", "[dump]", "dump", "core.ini: line 5 is neither"),
         ("source.ini", "ETMCR", "ETMCX", "source.ini: [regs] has no ETMCR"),
         ("trace.ini", "source_data", "zip", "trace.ini: [b] has the format `zip`"),
-        ("trace.ini", "trace.bin", "lost.bin", "`lost.bin`, which is missing"),
+        ("trace.ini", "trace.bin", "lost.bin", "lost.bin"),
+        ("trace.ini", "trace.bin", "a.bin, b.bin", "names several files"),
         ("snapshot.ini", "1.0", "2.0", "version 2.0 is not supported"),
     ] {
         let case = call();

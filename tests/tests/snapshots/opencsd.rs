@@ -20,6 +20,10 @@ pub struct Range {
 pub struct Flow(pub BTreeMap<u64, Vec<Range>>);
 
 impl Flow {
+    pub fn instructions(&self) -> u64 {
+        self.0.values().flatten().map(|range| range.instructions).sum()
+    }
+
     pub fn push(&mut self, trace_id: u64, range: Range) {
         let ranges = self.0.entry(trace_id).or_default();
         match ranges.last_mut() {
@@ -56,7 +60,21 @@ pub struct Packet<'a> {
 impl Packet<'_> {
     /// The address in one of OpenCSD's packets.
     pub fn address(&self) -> Option<u64> {
-        between(self.meaning, "Addr=0x", ';')?.split([' ', ',']).next().map(hex)
+        let digits = between(self.meaning, "Addr=0x", ';')?.split([' ', ',']).next()?;
+        // It shows the zeros that a Trace Info packet leaves as unknown.
+        Some(hex(&digits.replace('?', "0")))
+    }
+
+    /// The time in one of OpenCSD's packets.
+    pub fn timestamp(&self) -> Option<u64> {
+        let text =
+            ["TS=0x", "Updated val = 0x"].iter().find_map(|key| between(self.meaning, key, ';'));
+        text?.split(' ').next().map(hex)
+    }
+
+    /// The cycle count in one of OpenCSD's ETMv3 and PTM packets.
+    pub fn cycles(&self) -> Option<&str> {
+        between(self.meaning, "Cycles=", ';').map(str::trim)
     }
 
     /// The atoms in one of OpenCSD's packets, without ETMv3's waits.
@@ -76,7 +94,8 @@ impl Listing {
         Self(read_to_string(GzDecoder::new(File::open(path).unwrap())).unwrap())
     }
 
-    pub fn flow(&self) -> Flow {
+    /// Every range but `faulty`, which must occur once.
+    pub fn flow(&self, mut faulty: Option<Range>) -> Flow {
         let range = |text: &str| {
             let text = text.strip_prefix("OCSD_GEN_TRC_ELEM_INSTR_RANGE(exec range=")?;
             let (start, text) = text.split_once(':')?;
@@ -86,10 +105,13 @@ impl Listing {
         };
         let mut flow = Flow::default();
         for (id, text) in lines(&self.0) {
-            if let Some(range) = range(text) {
+            if let Some(range) = range(text)
+                && faulty.take_if(|faulty| *faulty == range).is_none()
+            {
                 flow.push(id, range);
             }
         }
+        assert_eq!(faulty, None, "OpenCSD does not have this range");
         flow
     }
 

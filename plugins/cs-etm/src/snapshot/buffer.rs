@@ -38,9 +38,8 @@ impl Buffer {
         };
         let file = section.text("file")?;
         let path = metadata.neighbour(file);
-        if !path.is_file() {
-            let hint = if file.contains(',') { "; join a buffer's files into one" } else { "" };
-            return Err(section.error(format_args!("names `{file}`, which is missing{hint}")));
+        if file.contains(',') && !path.is_file() {
+            return Err(section.error("names several files: join them into one"));
         }
         Ok(Self { name: section.text("name")?.to_owned(), path, format })
     }

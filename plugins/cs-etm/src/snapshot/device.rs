@@ -41,6 +41,17 @@ impl Device {
         ini::number(text).and_then(|value| value.try_into().ok()).map(Some).ok_or_else(bad)
     }
 
+    /// Whether a trace source gives instructions, not what software writes to it.
+    pub(super) fn traces_a_core(&self) -> bool {
+        !self.is_any(&["STM", "ITM"])
+    }
+
+    /// Whether the `type` starts with one of `families`, which are in upper case.
+    pub fn is_any(&self, families: &[&str]) -> bool {
+        let model = self.model.to_ascii_uppercase().replace("ETMV", "ETM");
+        families.iter().any(|family| model.starts_with(family))
+    }
+
     /// Whether a core is a microcontroller, such as `Cortex-M55` or `ARMv8.1-M`.
     pub(super) fn is_m_profile(&self) -> bool {
         self.model.to_ascii_uppercase().contains("-M")

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use hwtrace_plugin_api::{FileRange, Import, Str};
 
+use super::Device;
 use super::ini::{File, Result, Section};
 
 /// An address space of a core. EL0 shares that of EL1.
@@ -81,23 +82,12 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    /// The memory of core number `cpu`, before any dump is added.
-    pub(super) fn new(name: &str, cpu: u32) -> Self {
-        Self { name: name.to_owned(), dumps: Vec::new(), first_tid: 1 + cpu * SPACES as u32 }
-    }
-
-    /// Adds the dumps of a device file, and notes those that are not there.
-    pub(super) fn add_dumps(&mut self, file: &File, notes: &mut Vec<String>) -> Result<()> {
+    /// The dumps of `core`, which is number `cpu`.
+    pub(super) fn read(core: &Device, cpu: u32) -> Result<Self> {
         let is_dump = |section: &Section| section.name.to_ascii_lowercase().starts_with("dump");
-        for section in file.sections().filter(is_dump) {
-            let dump = Dump::read(file, section)?;
-            if dump.path.is_file() {
-                self.dumps.push(dump);
-            } else {
-                notes.push(format!("the memory file {} is missing", dump.path.display()));
-            }
-        }
-        Ok(())
+        let dumps = core.file.sections().filter(is_dump).map(|dump| Dump::read(&core.file, dump));
+        let (name, first_tid) = (core.name.clone(), 1 + cpu * SPACES as u32);
+        Ok(Self { name, dumps: dumps.collect::<Result<_>>()?, first_tid })
     }
 
     /// Spaces that see the same dumps share a thread.

@@ -77,8 +77,6 @@ impl Snapshot {
         };
         let cores = snapshot.read_cores()?;
         snapshot.link_sources(&metadata, &cores)?;
-        snapshot.notes.sort();
-        snapshot.notes.dedup();
         Ok(snapshot)
     }
 
@@ -91,8 +89,7 @@ impl Snapshot {
         let mut cores = Vec::new();
         for (cpu, index) in (0..).zip(self.of_class("core").collect::<Vec<_>>()) {
             let device = &self.devices[index];
-            let mut memory = Memory::new(&device.name, cpu);
-            memory.add_dumps(&device.file, &mut self.notes)?;
+            let memory = Memory::read(device, cpu)?;
             let core = Core { cpu, m_profile: device.is_m_profile(), threads: memory.threads() };
             cores.push((device.name.clone(), core));
             self.memories.push(memory);
@@ -119,10 +116,16 @@ impl Snapshot {
                 undefined.push(name);
                 continue;
             };
+            let needs_core = self.devices[device].traces_a_core();
             let core = (metadata.entries("core_trace_sources"))
                 .filter(|&(_, source)| source == name)
                 .find_map(|(core, _)| cores.iter().find(|(known, _)| known == core))
+                .or(cores.first().filter(|_| cores.len() == 1 && needs_core))
                 .map(|&(_, core)| core);
+            if core.is_none() && needs_core {
+                let fix = "name it in [core_trace_sources]";
+                self.notes.push(format!("{name} has no core, and so no memory: {fix}"));
+            }
             self.sources.push(Source { buffer, device, core });
         }
         if !undefined.is_empty() {

@@ -37,9 +37,7 @@ fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
         Config::Undecoded { name: name.to_owned(), reason }
     };
     let optional = |name| device.optional_register(name).map(Option::unwrap_or_default);
-    let model = device.model.to_ascii_uppercase().replace("ETMV", "ETM");
-    let is_any = |families: &[&str]| families.iter().any(|family| model.starts_with(family));
-    let (config, trace_id) = if is_any(&["ETM4", "ETE"]) {
+    let (config, trace_id) = if device.is_any(&["ETM4", "ETE"]) {
         let config = etm4::Config {
             configr: device.register("TRCCONFIGR")?,
             idr0: device.register("TRCIDR0")?,
@@ -50,7 +48,7 @@ fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
             m_profile,
         };
         (Config::Etm4(config), device.register("TRCTRACEIDR")?)
-    } else if is_any(&["ETM3", "PTM", "PFT"]) {
+    } else if device.is_any(&["ETM3", "PTM", "PFT"]) {
         let config = armv7::Config {
             etmcr: device.register("ETMCR")?,
             etmccer: device.register("ETMCCER")?,
@@ -58,9 +56,9 @@ fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
             m_profile,
         };
         (Config::Armv7(config), device.register("ETMTRACEIDR")?)
-    } else if is_any(&["STM"]) {
+    } else if device.is_any(&["STM"]) {
         (undecoded("STM"), optional("STMTCSR")? >> 16)
-    } else if is_any(&["ITM"]) {
+    } else if device.is_any(&["ITM"]) {
         (undecoded("ITM"), optional("ITMTCR")? >> 16)
     } else {
         (undecoded(&device.model), 0)
