@@ -58,11 +58,10 @@ pub struct Packet<'a> {
 }
 
 impl Packet<'_> {
-    /// The address in one of OpenCSD's packets.
+    /// The address in one of OpenCSD's packets, if all of it is known.
     pub fn address(&self) -> Option<u64> {
         let digits = between(self.meaning, "Addr=0x", ';')?.split([' ', ',']).next()?;
-        // It shows the zeros that a Trace Info packet leaves as unknown.
-        Some(hex(&digits.replace('?', "0")))
+        (!digits.contains('?')).then(|| hex(digits))
     }
 
     /// The time in one of OpenCSD's packets.

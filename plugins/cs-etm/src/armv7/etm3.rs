@@ -59,7 +59,8 @@ fn isync(fields: &mut Fields<'_>) -> Result<Body> {
         let word = fields.little_endian(4)?;
         fields.isync_address(word, info);
         if bit(info, 4) {
-            fields.state.address = Address { value: word, set: InstructionSet::Jazelle };
+            fields.state.address =
+                Address { value: word, set: InstructionSet::Jazelle, is_known: true };
         }
         // That address was of a load or store in progress, and the current one follows.
         if bit(info, 7) {

@@ -56,6 +56,8 @@ impl InstructionSet {
 pub struct Address {
     pub value: u32,
     pub set: InstructionSet,
+    /// The trace has given a whole address since decoding began.
+    pub is_known: bool,
 }
 
 /// As much of the processor's mode as these protocols give.
@@ -105,7 +107,10 @@ pub(super) mod exception {
 
 impl Display for Address {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#010x} {:?}", self.value, self.set)
+        match self.is_known {
+            true => write!(f, "{:#010x} {:?}", self.value, self.set),
+            false => f.write_str("relative to an unknown address"),
+        }
     }
 }
 

@@ -121,7 +121,8 @@ impl Fields<'_> {
     /// Takes in an I-sync's address, whose low bit says Thumb.
     pub(super) fn isync_address(&mut self, word: u32, info: u8) -> Address {
         let set = if word & 1 == 1 { InstructionSet::Thumb } else { InstructionSet::Arm };
-        self.state.address = Address { value: word & !1, set: set.with_alternative(bit(info, 2)) };
+        let set = set.with_alternative(bit(info, 2));
+        self.state.address = Address { value: word & !1, set, is_known: true };
         self.state.address
     }
 
@@ -163,7 +164,8 @@ impl Fields<'_> {
         };
         // The cast drops the fifth byte's instruction-set bits.
         let high = u64::from(self.state.address.value) >> (given + alignment) << given;
-        self.state.address = Address { value: ((high | low) << alignment) as u32, set };
+        let is_known = self.state.address.is_known || given >= u32::BITS;
+        self.state.address = Address { value: ((high | low) << alignment) as u32, set, is_known };
         Ok(end)
     }
 
