@@ -1,6 +1,6 @@
 //! Plays a run as instruction flow, and picks it up again after damage.
 
-use hwtrace_plugin_api::ProblemKind;
+use hwtrace_plugin_api::{AUX_TRUNCATED, Chunk, ProblemKind};
 
 use crate::flow::{Cause, Walker};
 use crate::protocol::{Derailed, Protocol};
@@ -8,6 +8,7 @@ use crate::stream::{Player, Trail};
 
 const BEFORE_SYNC: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "before the first sync point");
 const CUT_SHORT: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "a packet is cut short");
+const BUFFER_FULL: Cause = Cause::new(ProblemKind::OVERFLOW, "the AUX buffer was full");
 
 enum State {
     Synced,
@@ -19,15 +20,17 @@ pub struct Follower<'w, 'a, 's> {
     protocol: Box<dyn Protocol>,
     walker: Walker<'w, 'a, 's>,
     state: State,
-    /// No A-sync has passed yet.
+    /// No A-sync has passed yet, so the time is not known.
     is_cold: bool,
-    must_announce: bool,
+    /// The kernel stopped the trace after this chunk, for want of room.
+    is_truncated: bool,
 }
 
 impl<'w, 'a, 's> Follower<'w, 'a, 's> {
-    pub fn new(protocol: Box<dyn Protocol>, walker: Walker<'w, 'a, 's>) -> Self {
-        let state = State::Skipping(Some(BEFORE_SYNC));
-        Self { protocol, walker, state, is_cold: true, must_announce: false }
+    pub fn new(protocol: Box<dyn Protocol>, walker: Walker<'w, 'a, 's>, chunk: &Chunk<'_>) -> Self {
+        let (state, is_truncated) =
+            (State::Skipping(Some(BEFORE_SYNC)), chunk.flags & AUX_TRUNCATED != 0);
+        Self { protocol, walker, state, is_cold: true, is_truncated }
     }
 
     fn skip(&mut self, position: u64, bytes: &[u8]) {
@@ -37,6 +40,9 @@ impl<'w, 'a, 's> Follower<'w, 'a, 's> {
             && let Some(cause) = held.take()
         {
             self.walker.rebase(position + index as u64);
+            if self.is_cold {
+                return self.walker.lose_before_start(cause);
+            }
             self.protocol.settle(&mut self.walker);
             self.walker.lose(cause);
             self.protocol.reset();
@@ -65,31 +71,38 @@ impl<'w> Player<'w> for Follower<'w, '_, '_> {
         bytes.len()
     }
 
-    fn checkpoint(&mut self, position: u64) {
-        self.walker.rebase(position);
-        self.walker.checkpoint(matches!(self.state, State::Skipping(None)));
+    fn start(&mut self, ahead: &[u8]) {
+        self.is_cold = false;
+        self.walker.begin(self.protocol.first_timestamp(ahead));
     }
 
-    fn sync(&mut self, _: u64, _: &[u8], ahead: &[u8]) {
-        if std::mem::take(&mut self.is_cold) {
-            self.walker.assume_timestamp(self.protocol.first_timestamp(ahead));
-        }
-        if std::mem::take(&mut self.must_announce) {
-            self.walker.announce();
-        }
+    fn checkpoint(&mut self, position: u64) -> bool {
+        self.walker.rebase(position);
+        self.walker.checkpoint(matches!(self.state, State::Skipping(None)));
+        !self.walker.is_past_the_request()
+    }
+
+    fn sync(&mut self, _: u64, _: &[u8]) {
         self.state = State::Synced;
         self.protocol.sync();
     }
 
     fn unmute(&mut self) {
         self.walker.unmute();
-        // The time may have to come from the bytes after the next A-sync.
-        self.must_announce = true;
+        if !self.is_cold {
+            self.walker.announce();
+        }
     }
 
     fn finish(&mut self, position: u64) {
+        if self.is_cold {
+            self.walker.begin(None);
+        }
         self.walker.rebase(position);
         self.protocol.settle(&mut self.walker);
+        if self.is_truncated {
+            self.walker.lose(BUFFER_FULL);
+        }
         self.walker.finish();
     }
 }

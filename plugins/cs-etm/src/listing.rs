@@ -82,11 +82,14 @@ impl<'w> Player<'w> for Lister<'w, '_> {
         bytes.len()
     }
 
-    fn checkpoint(&mut self, _: u64) {
+    fn start(&mut self, _: &[u8]) {}
+
+    fn checkpoint(&mut self, _: u64) -> bool {
         self.listing.flush();
+        true
     }
 
-    fn sync(&mut self, position: u64, packet: &[u8], _: &[u8]) {
+    fn sync(&mut self, position: u64, packet: &[u8]) {
         self.listing.base = position;
         self.listing.push(0, packet, |text| *text += self.protocol.alignment().sync_text);
         self.is_synced = true;

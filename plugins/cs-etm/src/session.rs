@@ -105,7 +105,7 @@ impl Decoder for UnitDecoder<'_> {
         if buffer.framing.is_some() && unit.source == buffer.sources.start {
             let sources = &topology.sources[unit.source as usize..buffer.sources.end as usize];
             let known = sources.iter().fold(0, |lanes, source| lanes | 1 << source.lane);
-            let strays = Ids(windows.get(&grid, unit.tag).outline.lanes & !known);
+            let strays = Ids(windows.outline(&grid, unit.tag).lanes & !known);
             for id in strays.filter(|&id| id < FIRST_RESERVED_ID) {
                 let reason = format!("trace ID {id:#x} belongs to no known source");
                 for piece in (Lane { lane: id, ..lane }).pieces(unit.tag) {
@@ -132,7 +132,7 @@ impl<'a> UnitDecoder<'a> {
         match &mut self.maker {
             Maker::Flow(workspace) => {
                 let walker = Walker::new(workspace, sink, unit, chunk);
-                self.reel.play(piece, zeros, &mut Follower::new(protocol, walker));
+                self.reel.play(piece, zeros, &mut Follower::new(protocol, walker, chunk));
             }
             Maker::Packets(writer) => {
                 let batch_len = self.request.batch_len as usize;

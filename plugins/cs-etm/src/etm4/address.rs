@@ -53,14 +53,14 @@ impl History {
     /// The address that `payload`, the next 8 bytes, gives in `form`, and how many bytes it takes.
     #[inline(always)]
     pub fn expand(&self, form: Form, payload: u64, aarch64: bool) -> (Address, usize) {
-        let [newest, second, third] = self.0;
+        let newest = self.0[0];
         let (low, high) = (payload & 0x7f, payload >> 8 & 0xff);
         let long = |is1| match is1 {
             false => payload & !0xffff | (high & 0x7f) << 9 | low << 2,
             true => payload & !0xff | low << 1 | 1,
         };
         match form {
-            Form::Match(index) => ([newest, second, third][usize::from(index)], 0),
+            Form::Match(index) => (self.0[usize::from(index)], 0),
             Form::Short { is1 } => {
                 let (shift, more) = (2 - u64::from(is1), payload >> 7 & 1);
                 let changed = (1 << (7 + 8 * more + shift)) - 1;

@@ -2,13 +2,14 @@
 
 use hwtrace_plugin_api::{Event, EventKind, ProblemKind};
 
-use super::address::{Address, Form, History};
+use super::address::{Address, History};
 use super::element::Element;
+use super::hot::common_packets;
 use super::packet::{ContextUpdate, Packet};
-use super::parser::{IGNORE, Parser, SYNC_ZEROS, TARGET_ADDRESS};
+use super::parser::{IGNORE, Parser, SYNC_ZEROS};
 use super::speculation::Speculation;
-use super::{Config, atoms, text};
-use crate::flow::{Atoms, Cause, Context, Cursor, Pc, Walker};
+use super::{Config, text};
+use crate::flow::{Atoms, Cause, Context, Pc, Walker};
 use crate::listing::Listing;
 use crate::protocol::{Alignment, Derailed, Protocol};
 
@@ -77,9 +78,11 @@ impl Protocol for Decoder {
         loop {
             if walker.is_running() && !features.speculation && self.expecting == Expecting::Anything
             {
-                index = match features.return_stack {
-                    true => self.sprint::<true>(bytes, index, walker),
-                    false => self.sprint::<false>(bytes, index, walker),
+                index = match (features.return_stack, self.parser.aarch64) {
+                    (false, true) => self.sprint::<false, true>(bytes, index, walker),
+                    (true, true) => self.sprint::<true, true>(bytes, index, walker),
+                    (false, false) => self.sprint::<false, false>(bytes, index, walker),
+                    (true, false) => self.sprint::<true, false>(bytes, index, walker),
                 };
             }
             let Some((packet, len)) = self.parser.parse(&bytes[index..]) else { return Ok(index) };
@@ -113,18 +116,16 @@ impl Decoder {
 
     /// Follows atoms and target addresses from `index`, and says where other packets start.
     #[inline(never)]
-    fn sprint<const RETURN_STACK: bool>(
+    fn sprint<const RETURN_STACK: bool, const AARCH64: bool>(
         &mut self,
         bytes: &[u8],
         index: usize,
         walker: &mut Walker,
     ) -> usize {
-        let (mut rest, mut history, aarch64) =
-            (&bytes[index..], self.parser.history, self.parser.aarch64);
-        let left_over = walker.with_cursor(|cursor| {
-            common_packets::<RETURN_STACK>(&mut rest, &mut history, aarch64, cursor)
+        let (history, bytes_left) = (&mut self.parser.history, &bytes[index..]);
+        let (rest, left_over) = walker.with_cursor(|cursor| {
+            common_packets::<RETURN_STACK, AARCH64>(bytes_left, history, cursor)
         });
-        self.parser.history = history;
         let index = bytes.len() - rest.len();
         if !left_over.is_empty() {
             walker.seek(index - 1);
@@ -316,33 +317,4 @@ impl Decoder {
             element.apply(&self.config, &mut self.context, walker);
         }
     }
-}
-
-/// The hot loop. It stops before a packet that `cursor` cannot take, or gives the rest of its atoms.
-#[inline(always)]
-fn common_packets<const RETURN_STACK: bool>(
-    bytes: &mut &[u8],
-    history: &mut History,
-    aarch64: bool,
-    cursor: &mut Cursor<'_>,
-) -> Atoms {
-    while let Some(&[header, ref payload @ ..]) = bytes.first_chunk::<9>() {
-        if header >= atoms::FIRST_HEADER {
-            *bytes = &bytes[1..];
-            let left_over = cursor.atoms::<RETURN_STACK>(atoms::BY_HEADER[usize::from(header)]);
-            if !left_over.is_empty() {
-                return left_over;
-            }
-        } else if header >> 4 == TARGET_ADDRESS
-            && let Some(form) = Form::of_target(header & 0xf)
-            && let (address, len) = history.expand(form, u64::from_le_bytes(*payload), aarch64)
-            && cursor.jump(Pc::interworking(address, aarch64))
-        {
-            history.push(address);
-            *bytes = &bytes[1 + len..];
-        } else {
-            break;
-        }
-    }
-    Atoms::NONE
 }

@@ -5,6 +5,7 @@ mod atoms;
 mod config;
 mod decoder;
 mod element;
+mod hot;
 mod packet;
 mod parser;
 mod speculation;

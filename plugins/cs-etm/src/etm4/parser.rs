@@ -8,8 +8,6 @@ use crate::flow::{Atoms, Security};
 /// An A-sync is this many zeros, then 0x80.
 pub const SYNC_ZEROS: usize = 11;
 pub const IGNORE: u8 = 0x70;
-/// The high nibble of a Target Address header.
-pub const TARGET_ADDRESS: u8 = 0x9;
 
 const RESET_EXCEPTION: u16 = 0;
 const TRANSACTION_FAILURE_EXCEPTION: u16 = 0x18;

@@ -137,11 +137,13 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// Starts afresh if the graph is too large. Every [`Link`] is then void.
-    pub fn trim(&mut self) {
-        if self.nodes.len() + self.irregular.len() > MAX_BLOCKS {
-            *self = Self::new(self.waypoints);
-        }
+    pub fn is_overgrown(&self) -> bool {
+        self.nodes.len() + self.irregular.len() > MAX_BLOCKS
+    }
+
+    /// Makes every [`Link`] void.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.waypoints);
     }
 
     /// The block that `link` stands before, or whose indirect branch it stands after.

@@ -33,6 +33,7 @@ pub struct Workspace<'a> {
     residences: Residences,
     steps: Steps,
     wants_time: bool,
+    until: u64,
 }
 
 impl<'a> Workspace<'a> {
@@ -43,6 +44,7 @@ impl<'a> Workspace<'a> {
             residences: Residences::default(),
             steps: Steps::new(request.batch_len),
             wants_time: request.wants_time != 0,
+            until: request.until,
         }
     }
 }

@@ -154,6 +154,13 @@ impl<'w, 's> Output<'w, 's> {
         }
     }
 
+    /// The missing code has moved on. A unit that started later would know only this address.
+    pub fn move_loss(&mut self, address: u64) {
+        if let Some(loss) = self.loss.as_mut().filter(|loss| loss.count == 0) {
+            loss.cause.address = address;
+        }
+    }
+
     pub fn end_loss(&mut self) {
         let Some(Loss { cause, count, position, file_offset }) = self.loss.take() else { return };
         let bytes = self.position - position;

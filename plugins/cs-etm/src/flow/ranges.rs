@@ -14,6 +14,9 @@ impl Walker<'_, '_, '_> {
     pub fn exception(&mut self, kind: EventKind, number: u64, resume: Option<Pc>) {
         self.take_return();
         if let Some(resume) = resume {
+            if self.at.awaits_target() {
+                self.lose_for_want_of_address();
+            }
             self.run_to(resume.address());
         }
         let was_followed = self.at != Link::NONE || self.aside != Aside::Unknown;

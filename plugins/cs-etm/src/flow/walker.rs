@@ -39,6 +39,7 @@ pub struct Walker<'w, 'a, 's> {
     unit: &'w TraceUnit,
     chunk: &'w Chunk<'w>,
     wants_time: bool,
+    until: u64,
 
     pub(super) at: Link,
     /// Holds when `at` is [`Link::NONE`].
@@ -70,7 +71,7 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
         unit: &'w TraceUnit,
         chunk: &'w Chunk<'w>,
     ) -> Self {
-        let Workspace { host, blocks, residences, steps, wants_time } = workspace;
+        let Workspace { host, blocks, residences, steps, wants_time, until } = workspace;
         let waypoints = unit.config.waypoints();
         let index = blocks.iter().position(|(known, _)| *known == waypoints).unwrap_or_else(|| {
             blocks.push((waypoints, Blocks::new(waypoints)));
@@ -84,6 +85,7 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
             unit,
             chunk,
             wants_time: *wants_time,
+            until: *until,
             at: Link::NONE,
             aside: Aside::Unknown,
             landed: Link::NONE,
@@ -157,11 +159,12 @@ impl Walker<'_, '_, '_> {
         if std::mem::take(&mut self.restarting) {
             self.empty_return_stack();
         }
-        if !self.missing.as_ref().is_some_and(|missing| missing.contains(&pc.address())) {
-            self.out.end_loss();
-            self.missing = None;
-            self.stand(Aside::Given(pc));
+        if self.missing.as_ref().is_some_and(|missing| missing.contains(&pc.address())) {
+            return self.out.move_loss(pc.address());
         }
+        self.out.end_loss();
+        self.missing = None;
+        self.stand(Aside::Given(pc));
     }
 
     /// The address that the trace just gave is in this execution state.
@@ -175,7 +178,7 @@ impl Walker<'_, '_, '_> {
     /// What follows runs in `context`. Nothing is decoded before the first.
     pub fn context(&mut self, context: Context) {
         let is_first = self.context.replace(context).is_none();
-        self.relocate(is_first);
+        self.relocate(context, is_first);
     }
 
     /// The trace unit's counter read `ticks`.
@@ -183,8 +186,8 @@ impl Walker<'_, '_, '_> {
         let Some(time) = self.unit.timebase.time(ticks) else { return };
         self.time = time;
         self.announce_time();
-        if !holds_at(&self.home, time) {
-            self.relocate(false);
+        if let Some(context) = self.context.filter(|_| !holds_at(&self.home, time)) {
+            self.relocate(context, false);
         }
     }
 
@@ -203,16 +206,14 @@ impl Walker<'_, '_, '_> {
 
     /// The trace unit has emptied its return stack, and pushes nothing until the next address.
     pub fn restart(&mut self) {
-        if self.at.awaits_target() {
-            self.stack.clear();
-        }
+        self.take_return();
+        self.stack.clear();
         self.restarting = true;
     }
 
     /// Flow breaks off with no trace lost, as at Trace On.
     pub fn gap(&mut self) {
         if self.at != Link::NONE || self.aside != Aside::Unknown {
-            self.take_return();
             self.event(Event::new(EventKind::GAP, 0).at(self.heading()));
         }
         self.stand(Aside::Unknown);
@@ -245,16 +246,32 @@ impl<'w> Walker<'w, '_, '_> {
 
     /// Bounds the memory that blocks take.
     pub fn trim(&mut self) {
-        if !self.at.awaits_target() {
+        if self.blocks.is_overgrown() && !self.at.awaits_target() {
             self.step_aside();
             self.landed = Link::NONE;
-            self.blocks.trim();
+            self.blocks.clear();
         }
     }
 
-    /// Takes `ticks` for the time until the trace gives one.
-    pub fn assume_timestamp(&mut self, ticks: Option<u64>) {
+    /// Charges the trace from the current packet on to `cause`, before [`Self::begin`].
+    pub fn lose_before_start(&mut self, cause: Cause) {
+        self.out.start_loss(cause, 1);
+    }
+
+    /// Starts the output. `ticks` is the time until the trace gives one.
+    pub fn begin(&mut self, ticks: Option<u64>) {
         self.time = ticks.and_then(|ticks| self.unit.timebase.time(ticks)).unwrap_or(self.time);
+        self.announce_time();
+        if self.out.is_losing() {
+            self.locate(Context::default());
+            self.out.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
+            self.out.event(Event::new(EventKind::GAP, 0));
+        }
+    }
+
+    /// Whether the trace's own time has passed all that the host asked for.
+    pub fn is_past_the_request(&self) -> bool {
+        self.time > self.until && self.time != self.chunk.time
     }
 
     /// Ends the warm-up.
@@ -283,17 +300,20 @@ impl Walker<'_, '_, '_> {
         }
     }
 
-    fn relocate(&mut self, is_first: bool) {
-        let Some(context) = self.context else { return };
-        let question = context.whereabouts(self.unit, self.chunk.tid, self.time);
-        let home = self.residences.locate(self.host, &question);
-        if is_first || home.context != self.home.context {
+    fn relocate(&mut self, context: Context, is_first: bool) {
+        let before = self.home.context;
+        self.locate(context);
+        if is_first || self.home.context != before {
             self.step_aside();
             self.out.split_loss();
             self.missing = None;
-            self.out.event(Event::new(EventKind::CONTEXT, home.context.0.into()));
+            self.out.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
         }
-        self.home = home;
+    }
+
+    fn locate(&mut self, context: Context) {
+        let question = context.whereabouts(self.unit, self.chunk.tid, self.time);
+        self.home = self.residences.locate(self.host, &question);
     }
 
     pub(super) fn stand(&mut self, aside: Aside) {
@@ -363,7 +383,7 @@ impl Walker<'_, '_, '_> {
         Some(self.at)
     }
 
-    fn lose_for_want_of_address(&mut self) {
+    pub(super) fn lose_for_want_of_address(&mut self) {
         match self.stack_lost_to {
             _ if !self.at.awaits_target() || self.restarting => self.lose(NO_START),
             Some(cause) => self.lose_counted(cause, 0),

@@ -1,9 +1,9 @@
 //! A source's bytes as a chain of pieces, which can be followed both ways across windows.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use super::window::{Cut, Grid, Window, Windows};
+use super::Windows;
+use super::window::{Cut, Grid};
 
 /// One source's share of a buffer.
 #[derive(Clone, Copy)]
@@ -16,9 +16,12 @@ pub struct Lane<'a> {
 impl<'a> Lane<'a> {
     /// The pieces in one window. They are never empty.
     pub fn pieces(self, index: u32) -> impl DoubleEndedIterator<Item = Piece<'a>> {
-        let window = self.windows.get(&self.grid, index);
-        let cuts = 0..window.cuts[usize::from(self.lane)].len();
-        cuts.map(move |cut| Piece { lane: self, window: Arc::clone(&window), index, cut })
+        let (window, lane) =
+            (self.windows.get(&self.grid, index, self.lane), usize::from(self.lane));
+        (0..window.cuts[lane].len()).map(move |nth| {
+            let cut = window.cuts[lane][nth].clone();
+            Piece { lane: self, index, continues_later: cut.run == window.outline.last_run, cut }
+        })
     }
 
     /// The pieces of the first of `windows` that has any, unless the run ends before that.
@@ -28,7 +31,6 @@ impl<'a> Lane<'a> {
     ) -> Option<impl DoubleEndedIterator<Item = Piece<'a>>> {
         for index in windows {
             let outline = self.windows.outline(&self.grid, index);
-            let outline = outline.unwrap_or_else(|| self.windows.get(&self.grid, index).outline);
             if outline.lanes >> self.lane & 1 == 1 {
                 return Some(self.pieces(index));
             }
@@ -44,33 +46,28 @@ impl<'a> Lane<'a> {
 #[derive(Clone)]
 pub struct Piece<'a> {
     lane: Lane<'a>,
-    window: Arc<Window>,
     /// The window's.
     pub index: u32,
-    cut: usize,
+    cut: Cut,
+    continues_later: bool,
 }
 
 impl Piece<'_> {
-    fn cut(&self) -> &Cut {
-        &self.window.cuts[usize::from(self.lane.lane)][self.cut]
-    }
-
     pub fn chunk(&self) -> usize {
-        self.cut().chunk
+        self.cut.chunk
     }
 
     pub fn bytes(&self) -> &[u8] {
-        let cut = self.cut();
-        match cut.id {
-            Some(id) => &self.window.streams[usize::from(id)].bytes[cut.range.clone()],
-            None => &self.lane.grid.chunks[cut.chunk].data[cut.range.clone()],
+        match &self.cut.stream {
+            Some(stream) => &stream.bytes[self.cut.range.clone()],
+            None => &self.lane.grid.chunks[self.cut.chunk].data[self.cut.range.clone()],
         }
     }
 
     /// Where `bytes()[index]` is in the chunk.
     fn offset_of(&self, index: usize) -> usize {
-        let index = self.cut().range.start + index;
-        self.cut().id.map_or(index, |id| self.window.streams[usize::from(id)].offset_of(index))
+        let index = self.cut.range.start + index;
+        self.cut.stream.as_ref().map_or(index, |stream| stream.offset_of(index))
     }
 
     pub fn file_offset(&self, index: usize) -> u64 {
@@ -78,22 +75,18 @@ impl Piece<'_> {
     }
 
     fn continues_earlier(&self) -> bool {
-        self.cut().run == 0
-    }
-
-    fn continues_later(&self) -> bool {
-        self.cut().run == self.window.outline.last_run
+        self.cut.run == 0
     }
 
     /// The piece before this one in its run.
     pub fn previous(&self) -> Option<Self> {
         let windows = self.continues_earlier().then_some(0..self.index)?;
-        self.lane.nearest(windows.rev())?.next_back().filter(Self::continues_later)
+        self.lane.nearest(windows.rev())?.next_back().filter(|piece| piece.continues_later)
     }
 
     /// The piece after this one in its run.
     pub fn next(&self) -> Option<Self> {
-        let windows = self.continues_later().then(|| self.index + 1..self.lane.grid.windows())?;
+        let windows = self.continues_later.then(|| self.index + 1..self.lane.grid.windows())?;
         self.lane.nearest(windows)?.next().filter(Self::continues_earlier)
     }
 }
@@ -120,7 +113,7 @@ impl<'a> Trail<'a> {
     fn locate(&self, position: u64) -> (&Piece<'a>, usize) {
         let after = self.pieces.partition_point(|&(start, _)| start <= position);
         let (start, piece) = &self.pieces[after.saturating_sub(1)];
-        (piece, (position.saturating_sub(*start) as usize).min(piece.cut().range.len() - 1))
+        (piece, (position.saturating_sub(*start) as usize).min(piece.cut.range.len() - 1))
     }
 
     pub fn chunk_offset(&self, position: u64) -> usize {

@@ -8,9 +8,9 @@ use super::sync::SyncFinder;
 use super::{Piece, Trail};
 
 /// A unit starts at the last A-sync that is at least this far before its own first one.
-const WARM_UP_BYTES: usize = 2048;
-/// How much [`Player::sync`] can see ahead.
-const LOOKAHEAD_BYTES: usize = 2048;
+const WARM_UP_BYTES: usize = 1024;
+/// How much [`Player::start`] can see ahead.
+const LOOKAHEAD_BYTES: usize = 1024;
 /// How much is copied at a time: little enough to stay in the first-level cache.
 const REFILL_BYTES: usize = 16 << 10;
 
@@ -21,11 +21,13 @@ pub trait Player<'a> {
     /// Takes what it can of `bytes`, and says how much. It must take all if they `end` a stretch.
     fn play(&mut self, position: u64, bytes: &[u8], end: bool) -> usize;
 
-    /// Passes on all that came before `position`, where an A-sync starts.
-    fn checkpoint(&mut self, position: u64);
+    /// The bytes `ahead` follow the first A-sync.
+    fn start(&mut self, ahead: &[u8]);
 
-    /// An A-sync; the bytes `ahead` follow it.
-    fn sync(&mut self, position: u64, packet: &[u8], ahead: &[u8]);
+    /// Passes on all that came before `position`, where an A-sync starts. Says whether to go on.
+    fn checkpoint(&mut self, position: u64) -> bool;
+
+    fn sync(&mut self, position: u64, packet: &[u8]);
 
     /// The unit owns what comes next.
     fn unmute(&mut self);
@@ -61,11 +63,12 @@ impl<'a> Supply<'a> {
         }
     }
 
-    fn refill(&mut self, bytes: &mut Vec<u8>, trail: &mut Trail<'a>) {
-        let goal = bytes.len() + REFILL_BYTES;
+    /// Adds at least `least` bytes. It enters no window that it need not.
+    fn refill(&mut self, bytes: &mut Vec<u8>, least: usize, trail: &mut Trail<'a>) {
+        let goal = bytes.len() + least;
         while bytes.len() < goal && !self.is_dry {
             let rest = &self.piece.bytes()[self.taken..];
-            let len = rest.len().min(goal - bytes.len());
+            let len = rest.len().min(REFILL_BYTES);
             bytes.extend_from_slice(&rest[..len]);
             self.taken += len;
             if len != 0 {
@@ -113,32 +116,36 @@ impl Reel {
             player.unmute();
         }
 
+        let mut is_cold = true;
         loop {
-            supply.refill(bytes, player.trail());
-            let reserve = if supply.is_dry { 0 } else { LOOKAHEAD_BYTES };
-            let (ready, mut at) = (bytes.len() - reserve, 0);
-            while let Some(len) = finder.find(&bytes[at..ready]) {
+            supply.refill(bytes, 1, player.trail());
+            let mut at = 0;
+            while let Some(len) = finder.find(&bytes[at..]) {
                 player.play(base + at as u64, &bytes[at..at + len], true);
                 let position = base + (at + len) as u64;
-                player.checkpoint(position);
+                at += len + sync_len;
+                if std::mem::take(&mut is_cold) {
+                    let missing = (at + LOOKAHEAD_BYTES).saturating_sub(bytes.len());
+                    supply.refill(bytes, missing, player.trail());
+                    player.start(&bytes[at..bytes.len().min(at + LOOKAHEAD_BYTES)]);
+                }
                 let last_byte = position + zeros as u64;
-                if last_byte >= supply.own.end {
+                if !player.checkpoint(position) || last_byte >= supply.own.end {
                     return;
                 }
                 if is_muted && last_byte >= supply.own.start {
                     is_muted = false;
                     player.unmute();
                 }
-                at += len + sync_len;
-                let ahead = &bytes[at..bytes.len().min(at + LOOKAHEAD_BYTES)];
-                player.sync(position, finder.packet(), ahead);
+                player.sync(position, finder.packet());
             }
             if supply.is_dry {
                 player.play(base + at as u64, &bytes[at..], true);
                 return player.finish(base + bytes.len() as u64);
             }
             // The last bytes may be the start of an A-sync.
-            at += player.play(base + at as u64, &bytes[at..(ready - zeros).max(at)], false);
+            let ready = bytes.len().saturating_sub(zeros).max(at);
+            at += player.play(base + at as u64, &bytes[at..ready], false);
             bytes.drain(..at);
             base += at as u64;
             player.trail().forget_before(base);
