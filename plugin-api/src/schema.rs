@@ -120,6 +120,8 @@ impl Role {
     pub const DATA_SOURCE: Role = Role(12);
     /// How much data the row moved.
     pub const BYTES: Role = Role(13);
+    /// Not 0 for an access that both reads and writes, whichever its data source says.
+    pub const ATOMIC: Role = Role(14);
 }
 
 /// [`Column::flags`]: shown in the row's `script` line.

@@ -91,7 +91,9 @@ impl SymbolTable {
         for _ in 0..MAX_NESTED {
             let start = self.entries[..end].last()?.start;
             let first = self.entries[..end].partition_point(|entry| entry.start < start);
-            let best = (first..end).min_by_key(|&index| Reverse(self.merit(index)))?;
+            let better =
+                |best, index| if self.merit(index) > self.merit(best) { index } else { best };
+            let best = (first..end).reduce(better)?;
             if address < self.entries[best].end {
                 return Some(self.symbol(best));
             }

@@ -1,9 +1,12 @@
 //! The subcommands. Each registers itself and its formats, so nothing else lists them.
 
+mod accesses;
 pub mod batch;
+mod c2c;
 pub mod dump;
 pub mod export;
 pub mod info;
+mod mem;
 pub mod plugins;
 pub mod profile;
 pub mod report;

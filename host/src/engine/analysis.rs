@@ -60,7 +60,7 @@ impl Needs {
     }
 
     /// Widens these needs to cover `other`'s too, unless one decode cannot serve both.
-    pub(super) fn absorb(&mut self, other: &Self) -> bool {
+    pub(crate) fn absorb(&mut self, other: &Self) -> bool {
         let orders_clash =
             self.order != other.order && self.order.min(other.order) >= Order::BySource;
         if (self.trace, self.stream) != (other.trace, other.stream) || orders_clash {

@@ -112,19 +112,29 @@ impl Rows {
         self.columns.iter_mut().zip(row).for_each(|(cells, value)| cells.push(value));
     }
 
-    /// Keeps the rows for which `keep` is set.
-    pub(super) fn retain(&mut self, keep: &[bool]) {
-        fn retain<T>(items: &mut Vec<T>, keep: &[bool]) {
-            let mut keep = keep.iter();
-            items.retain(|_| keep.next() == Some(&true));
+    /// The rows for which `keep` is set, with only these `columns`.
+    pub fn pick(&self, keep: &[bool], columns: &[usize]) -> Self {
+        /// What was not asked for stays empty.
+        fn pick<T: Copy>(items: &[T], rows: &[u32]) -> Vec<T> {
+            let rows = if items.is_empty() { &[] } else { rows };
+            rows.iter().map(|&row| items[row as usize]).collect()
         }
-        for cells in &mut self.columns {
-            retain(&mut cells.values, keep);
-            retain(&mut cells.present, keep);
+        // Which rows are kept is unpredictable, so each is written and only those are counted.
+        let (mut rows, mut len) = (vec![0; keep.len()], 0);
+        for (row, &keep) in (0..).zip(keep) {
+            rows[len] = row;
+            len += usize::from(keep);
         }
-        retain(&mut self.times, keep);
-        retain(&mut self.contexts, keep);
-        self.len = keep.iter().filter(|&&kept| kept).count();
+        let cells = |(column, cells): (usize, &Cells)| {
+            let rows = if columns.contains(&column) { &rows[..len] } else { &[] };
+            Cells { values: pick(&cells.values, rows), present: pick(&cells.present, rows) }
+        };
+        Self {
+            len,
+            columns: self.columns.iter().enumerate().map(cells).collect(),
+            times: pick(&self.times, &rows[..len]),
+            contexts: pick(&self.contexts, &rows[..len]),
+        }
     }
 }
 
@@ -137,6 +147,14 @@ pub struct Cells {
 }
 
 impl Cells {
+    /// Each row's value, or else `absent`.
+    pub fn or(&self, absent: u64) -> Vec<u64> {
+        if self.present.iter().fold(true, |all, present| all & present) {
+            return self.values.clone();
+        }
+        (0..self.values.len()).map(|row| self.get(row).unwrap_or(absent)).collect()
+    }
+
     #[inline]
     pub fn push(&mut self, value: Option<u64>) {
         self.values.push(value.unwrap_or(0));

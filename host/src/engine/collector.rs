@@ -159,7 +159,7 @@ impl<'c, 'a> Collector<'c, 'a> {
             pass.filter.as_ref(),
             rows,
         ) {
-            rows.retain(&keep);
+            *rows = rows.pick(&keep, &pass.needs.columns);
         }
         self.flush();
         Ok(())
@@ -204,33 +204,40 @@ fn place_rows(
     chunk: &api::Chunk<'_>,
     rows: &mut Rows,
 ) {
-    let (mut times, mut contexts) =
-        (std::mem::take(&mut rows.times), std::mem::take(&mut rows.contexts));
-    let [time, thread, mode] = [Role::TIME, Role::THREAD, Role::MODE].map(|role| table.role(role));
-    times.clear();
-    contexts.clear();
+    let cells = |role| table.role(role).map(|column| &rows.columns[column]);
+    let fill = |role, absent: u64| match cells(role) {
+        Some(cells) => cells.or(absent),
+        None => vec![absent; rows.len],
+    };
     if pass.needs.time {
-        times.extend((0..rows.len).map(|row| rows.get(time, row).unwrap_or(chunk.time)));
+        rows.times = fill(Role::TIME, chunk.time);
     }
-    if pass.needs.contexts {
-        let cpu = pass.trace.cpu_of(source, chunk);
-        let mut last: Option<((u32, Mode), Residence)> = None;
-        contexts.extend(times.iter().enumerate().map(|(row, &time)| {
-            let tid = rows.get(thread, row).map_or(chunk.tid, |tid| tid as u32);
-            let mode = rows.get(mode, row).map_or(Mode::UNKNOWN, |mode| Mode(mode as u32));
-            let still_holds = |(who, found): &(_, Residence)| {
-                *who == (tid, mode) && (found.from..found.until).contains(&time)
-            };
-            let (_, found) = last.filter(still_holds).unwrap_or_else(|| {
-                *last.insert((
-                    (tid, mode),
-                    pass.input.machine.locate(&Whereabouts { time, cpu, tid, mode }),
-                ))
+    if !pass.needs.contexts {
+        return;
+    }
+    let cpu = pass.trace.cpu_of(source, chunk);
+    let (threads, modes) =
+        (fill(Role::THREAD, chunk.tid.into()), fill(Role::MODE, Mode::UNKNOWN.0.into()));
+    // A thread goes back and forth between user and kernel mode, so each mode keeps its answer.
+    let mut known: [Option<((u64, u64), Residence)>; 2] = [None; 2];
+    rows.contexts.clear();
+    while rows.contexts.len() < rows.len {
+        let row = rows.contexts.len();
+        let (who @ (tid, mode), time) = ((threads[row], modes[row]), rows.times[row]);
+        let holds = |found: Residence, time| (found.from <= time) & (time < found.until);
+        let known = &mut known[mode as usize % 2];
+        let (_, found) = known
+            .filter(|&(other, found)| other == who && holds(found, time))
+            .unwrap_or_else(|| {
+                let whereabouts =
+                    Whereabouts { time, cpu, tid: tid as u32, mode: Mode(mode as u32) };
+                *known.insert((who, pass.input.machine.locate(&whereabouts)))
             });
-            found.context
-        }));
+        let later = threads[row + 1..].iter().zip(&modes[row + 1..]).zip(&rows.times[row + 1..]);
+        let run =
+            later.take_while(|&((&tid, &mode), &time)| (tid, mode) == who && holds(found, time));
+        rows.contexts.resize(row + 1 + run.count(), found.context);
     }
-    (rows.times, rows.contexts) = (times, contexts);
 }
 
 impl SinkTarget<'_> for Collector<'_, '_> {

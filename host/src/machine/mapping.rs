@@ -1,6 +1,7 @@
 //! A binary at an address.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -94,6 +95,19 @@ impl Mapping {
     pub fn code_at(&self, address: u64) -> Option<&[u8]> {
         self.code().into_iter().find_map(|(start, bytes)| {
             bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())
+        })
+    }
+
+    /// False if `addresses` are outside all that its file loads, so that no symbol covers them.
+    pub(super) fn may_name(&self, addresses: &RangeInclusive<u64>) -> bool {
+        if !matches!(self.origin, Origin::File) {
+            return true;
+        }
+        let Some((image, bias)) = self.image().ok().zip(self.bias()) else { return false };
+        image.segments().iter().any(|segment| {
+            let start = segment.address.wrapping_add(bias);
+            start <= *addresses.end()
+                && *addresses.start() < start.saturating_add(segment.memory_size)
         })
     }
 

@@ -11,6 +11,7 @@ mod regions;
 mod tasks;
 mod timeline;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Region, Residence, Whereabouts};
@@ -143,11 +144,22 @@ impl Machine {
     /// The variable at `address`. Captures seldom have data mappings, and none names the file of
     /// a `.bss`, so this asks the binaries whose code is next below and next above.
     pub fn data_symbol(&self, context: ContextId, address: u64) -> Option<Symbol<'_>> {
-        let is_code = |id| self.mapping(id).kind == MapKind::Code;
-        self.layouts(self.context(context)?.memory)
-            .flat_map(|(layout, version)| layout.neighbours(version, address, is_code))
-            .filter_map(|id| self.mapping(id?).symbol(address))
+        self.binaries_around(context, address)
+            .filter_map(|mapping| mapping.symbol(address))
             .find(|symbol| symbol.kind != SymbolKind::Label)
+    }
+
+    /// Whether any of a page's `addresses` is in a binary that [`Machine::data_symbol`] would ask.
+    pub fn has_variables(&self, context: ContextId, addresses: RangeInclusive<u64>) -> bool {
+        self.binaries_around(context, *addresses.start())
+            .any(|mapping| mapping.may_name(&addresses))
+    }
+
+    fn binaries_around(&self, context: ContextId, address: u64) -> impl Iterator<Item = &Mapping> {
+        let is_code = move |id| self.mapping(id).kind == MapKind::Code;
+        self.layouts(self.context(context).map(|context| context.memory).unwrap_or_default())
+            .flat_map(move |(layout, version)| layout.neighbours(version, address, is_code))
+            .filter_map(|id| Some(self.mapping(id?)))
     }
 
     fn mapping(&self, id: u32) -> &Mapping {

@@ -116,7 +116,7 @@ impl Column {
             ColumnType::ENUM => Value::Text(name(raw)),
             ColumnType::FLAGS => {
                 let set: Vec<_> = (0..64).filter(|bit| raw >> bit & 1 == 1).map(name).collect();
-                set.join("|").as_str().into()
+                set.join(":").as_str().into()
             }
             ColumnType::PCI_ID => {
                 format!("{:02x}:{:02x}.{}", raw >> 8, raw >> 3 & 0x1f, raw & 7).as_str().into()

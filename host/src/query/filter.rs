@@ -68,25 +68,6 @@ impl Filter {
         }
     }
 
-    /// The numbers of the rows that pass.
-    pub fn passing(&self, rows: &Rows) -> Vec<usize> {
-        let passes = self.evaluate(rows);
-        match passes.iter().map(|&passes| u32::from(passes)).sum::<u32>() as usize {
-            0 => Vec::new(),
-            count if count == rows.len => (0..count).collect(),
-            count => {
-                // Which rows pass is unpredictable, so each is written and only those are kept.
-                let (mut numbers, mut next) = (vec![0; count + 1], 0);
-                for (row, passes) in passes.into_iter().enumerate() {
-                    numbers[next] = row;
-                    next += usize::from(passes);
-                }
-                numbers.truncate(count);
-                numbers
-            }
-        }
-    }
-
     fn combine(parts: &[Self], rows: &Rows, operator: impl Fn(bool, bool) -> bool) -> Vec<bool> {
         let combined = parts.iter().map(|part| part.evaluate(rows)).reduce(|mut so_far, next| {
             so_far

@@ -80,6 +80,10 @@ impl PlaceKey {
         !matches!(self, Self::Comm | Self::Pid | Self::Tid | Self::Cpu | Self::Mode)
     }
 
+    fn applies_to(self, table: &Table) -> bool {
+        !self.reads_code() || table.role(Role::CODE_ADDRESS).is_some()
+    }
+
     /// Whether it can change from one instruction to the next within a function.
     pub fn is_finer_than_symbol(self) -> bool {
         matches!(self, Self::Srcfile | Self::Srcline | Self::Address)
@@ -131,23 +135,23 @@ pub enum Key {
 }
 
 impl Key {
-    /// A column hides a host key of the same name.
     pub fn parse(name: &str, table: &Table) -> Result<Self> {
-        let has_code = table.role(Role::CODE_ADDRESS).is_some();
-        let applies = |key: &PlaceKey| has_code || !key.reads_code();
-        let columns = table.columns.iter().map(|column| column.name.as_str());
-        let public = columns
-            .zip(&table.columns)
-            .filter(|(_, column)| !column.internal)
-            .map(|(name, _)| name);
+        let unknown = || Error::Usage(unknown_name("sort key", name, Self::names(table)));
+        Self::find(name, table).ok_or_else(unknown)
+    }
+
+    /// A column hides a host key of the same name.
+    pub(super) fn find(name: &str, table: &Table) -> Option<Self> {
         let column = table.columns.iter().position(|column| column.name == name);
-        let place = PlaceKey::named(name).filter(applies);
+        let place = PlaceKey::named(name).filter(|key| key.applies_to(table));
         let hidden = column.filter(|&column| !table.columns[column].internal || place.is_none());
-        hidden.map(Self::Column).or(place.map(Self::Place)).ok_or_else(|| {
-            let own = PlaceKey::names()
-                .filter(|name| PlaceKey::named(name).as_ref().is_some_and(applies));
-            Error::Usage(unknown_name("sort key", name, own.chain(public)))
-        })
+        hidden.map(Self::Column).or(place.map(Self::Place))
+    }
+
+    pub(super) fn names(table: &Table) -> impl Iterator<Item = &str> {
+        let places = PlaceKey::NAMES.into_iter().filter(|(_, key)| key.applies_to(table));
+        let columns = table.columns.iter().filter(|column| !column.internal);
+        places.map(|(name, _)| name).chain(columns.map(|column| column.name.as_str()))
     }
 
     pub fn place(&self) -> Option<PlaceKey> {

@@ -1,128 +1,188 @@
 //! Works out a plugin's measures for groups of rows.
+//!
+//! Measures share their work: each distinct filter is evaluated once, and each distinct count, sum
+//! or histogram is kept once.
 
 use hwtrace_plugin_api::{Aggregate, ColumnType};
 use rustc_hash::FxHashMap;
 
 use super::Filter;
+use super::counters::Counters;
+use super::filter::Test;
 use crate::engine::Rows;
 use crate::plugin::{Measure, Table};
 use crate::table::Value;
 use crate::{Error, Result};
 
-/// A [`Measure`], resolved against its table.
-#[derive(Clone)]
-pub struct Meter {
-    filter: Filter,
-    kind: Kind,
+/// [`Measure`]s, resolved against their table.
+#[derive(Clone, Default)]
+pub struct Meters {
+    filters: Vec<Filter>,
+    /// What rows are counted by: each is some of the filters, which must all pass.
+    conditions: Vec<Vec<usize>>,
+    totals: Vec<(Total, Sampled)>,
+    histograms: Vec<Sampled>,
+    /// Each measure, with the condition that its rows meet.
+    measures: Vec<(Formula, usize)>,
 }
 
-#[derive(Clone)]
-enum Kind {
+/// A column's values, in the rows that meet a condition.
+#[derive(Clone, Copy, PartialEq)]
+struct Sampled {
+    column: usize,
+    signed: bool,
+    condition: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Total {
+    Sum,
+    Max,
+}
+
+/// How a measure follows from the readings. Each number is an index into them.
+#[derive(Clone, Copy)]
+enum Formula {
     Count,
-    Percent(Filter),
-    Of { aggregate: Aggregate, column: usize, signed: bool },
+    Percent { hits: usize },
+    Sum { total: usize },
+    Mean { total: usize },
+    Max { total: usize },
+    Percentile { histogram: usize, percent: u64 },
 }
 
-/// One meter's sums, by group.
-#[derive(Default)]
+/// What [`Meters`] have seen, by group.
 pub struct Readings {
-    /// How many rows were measured. A sum does not need it.
-    counts: Vec<u64>,
-    /// A sum or a maximum.
-    totals: Vec<i128>,
-    /// How often each group had each value. Only percentiles need it.
-    histogram: FxHashMap<(u32, u64), u64>,
+    counts: Counters,
+    totals: Vec<Vec<i128>>,
+    /// How often each group had each value.
+    histograms: Vec<FxHashMap<(u32, u64), u64>>,
 }
 
-impl Meter {
-    pub fn new(measure: &Measure, table: &Table) -> Result<Self> {
-        let kind = match measure.aggregate {
-            Aggregate::COUNT => Kind::Count,
-            Aggregate::PERCENT => Kind::Percent(Filter::parse(&measure.argument, table)?),
-            aggregate if aggregate.0 <= Aggregate::P99.0 => {
-                let column = table.column(&measure.argument)?;
-                Kind::Of {
-                    aggregate,
-                    column,
-                    signed: table.columns[column].kind == ColumnType::SIGNED,
-                }
-            }
-            _ => {
-                return Err(Error::Usage(format!(
-                    "measure `{}` has an unknown aggregate",
-                    measure.name
-                )));
-            }
-        };
-        Ok(Self { filter: Filter::parse(&measure.filter, table)?, kind })
+/// The index of `item`, which is added if it is new.
+fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+impl Meters {
+    pub fn new<'m>(measures: impl IntoIterator<Item = &'m Measure>, table: &Table) -> Result<Self> {
+        let mut meters = Self::default();
+        measures.into_iter().try_for_each(|measure| meters.push(measure, table))?;
+        Ok(meters)
     }
 
-    pub fn columns(&self) -> Vec<usize> {
-        let own = match &self.kind {
-            Kind::Count => Vec::new(),
-            Kind::Percent(filter) => filter.columns(),
-            Kind::Of { column, .. } => vec![*column],
+    fn push(&mut self, measure: &Measure, table: &Table) -> Result<()> {
+        let filter = Filter::parse(&measure.filter, table)?;
+        let resolved = match measure.aggregate {
+            Aggregate::COUNT => (Formula::Count, self.condition([filter])),
+            Aggregate::PERCENT => {
+                let part = Filter::parse(&measure.argument, table)?;
+                let hits = self.condition([filter.clone(), part]);
+                (Formula::Percent { hits }, self.condition([filter]))
+            }
+            aggregate if aggregate.0 <= Aggregate::P99.0 => {
+                let column = table.column(&measure.argument)?;
+                let condition = self.condition([filter, Filter::Test(column, Test::Present)]);
+                let signed = table.columns[column].kind == ColumnType::SIGNED;
+                (self.formula(aggregate, Sampled { column, signed, condition }), condition)
+            }
+            _ => {
+                let name = &measure.name;
+                return Err(Error::Usage(format!("measure `{name}` has an unknown aggregate")));
+            }
         };
-        [own, self.filter.columns()].concat()
+        self.measures.push(resolved);
+        Ok(())
+    }
+
+    fn condition(&mut self, filters: impl IntoIterator<Item = Filter>) -> usize {
+        let filters = filters.into_iter().filter(|filter| !filter.passes_all());
+        let parts = filters.map(|filter| intern(&mut self.filters, filter)).collect();
+        intern(&mut self.conditions, parts)
+    }
+
+    fn formula(&mut self, aggregate: Aggregate, sampled: Sampled) -> Formula {
+        let mut total = |total| intern(&mut self.totals, (total, sampled));
+        let mut percentile = |percent| Formula::Percentile {
+            histogram: intern(&mut self.histograms, sampled),
+            percent,
+        };
+        match aggregate {
+            Aggregate::SUM => Formula::Sum { total: total(Total::Sum) },
+            Aggregate::MEAN => Formula::Mean { total: total(Total::Sum) },
+            Aggregate::MAX => Formula::Max { total: total(Total::Max) },
+            Aggregate::P50 => percentile(50),
+            Aggregate::P90 => percentile(90),
+            _ => percentile(99),
+        }
+    }
+
+    /// The columns that they read.
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.filters.iter().flat_map(Filter::columns)
+    }
+
+    pub fn readings(&self) -> Readings {
+        Readings {
+            counts: Counters::new(self.conditions.len()),
+            totals: vec![Vec::new(); self.totals.len()],
+            histograms: vec![FxHashMap::default(); self.histograms.len()],
+        }
     }
 
     /// Adds each row to its group, which is below `group_count`.
     pub fn add(&self, readings: &mut Readings, rows: &Rows, groups: &[u32], group_count: usize) {
         self.make_room(readings, group_count);
-        let Readings { counts, totals, histogram } = readings;
-        let mut passes = self.filter.evaluate(rows);
-        if let Kind::Of { column, .. } = self.kind {
-            passes
-                .iter_mut()
-                .zip(&rows.columns[column].present)
-                .for_each(|(passes, present)| *passes &= present);
-        }
-        if !passes.iter().fold(false, |any, passes| any | passes) {
-            return;
-        }
-        // As slices, their bounds stay in registers.
-        let (counts, totals) = (counts.as_mut_slice(), totals.as_mut_slice());
-        let rows_in = groups.iter().map(|&group| group as usize).zip(passes.iter().copied());
-        if !matches!(self.kind, Kind::Of { aggregate: Aggregate::SUM, .. }) {
-            rows_in.clone().for_each(|(group, passes)| counts[group] += u64::from(passes));
-        }
-        match self.kind {
-            Kind::Count => {}
-            Kind::Percent(ref filter) => {
-                for ((group, passes), hit) in rows_in.zip(filter.evaluate(rows)) {
-                    totals[group] += i128::from(passes & hit);
+        let passes: Vec<_> = self.filters.iter().map(|filter| filter.evaluate(rows)).collect();
+        let meets = |parts: &Vec<usize>| {
+            let mut meets = vec![true; rows.len];
+            for &part in parts {
+                meets.iter_mut().zip(&passes[part]).for_each(|(meets, passes)| *meets &= passes);
+            }
+            meets
+        };
+        let met: Vec<_> = self.conditions.iter().map(meets).collect();
+        readings.counts.add(groups, &met);
+
+        let cells = |sampled: &Sampled| {
+            groups.iter().zip(&rows.columns[sampled.column].values).zip(&met[sampled.condition])
+        };
+        for ((total, sampled), totals) in self.totals.iter().zip(&mut readings.totals) {
+            if self.histogram_of(sampled).is_some() {
+                continue;
+            }
+            for ((&group, &raw), &met) in cells(sampled) {
+                let own = &mut totals[group as usize];
+                match total {
+                    Total::Sum => *own += sampled.widen(raw * u64::from(met)),
+                    Total::Max if met && sampled.widen(raw) > *own => *own = sampled.widen(raw),
+                    Total::Max => {}
                 }
             }
-            Kind::Of { aggregate, column, signed } => {
-                let cells = rows_in.zip(&rows.columns[column].values);
-                let passing = cells
-                    .clone()
-                    .filter(|((_, passes), _)| *passes)
-                    .map(|((group, _), &raw)| (group, raw));
-                match aggregate {
-                    Aggregate::SUM | Aggregate::MEAN => {
-                        cells.for_each(|((group, passes), &raw)| {
-                            totals[group] += widen(raw * u64::from(passes), signed);
-                        })
-                    }
-                    Aggregate::MAX => passing.for_each(|(group, raw)| {
-                        totals[group] = totals[group].max(widen(raw, signed))
-                    }),
-                    _ => passing.for_each(|(group, raw)| {
-                        *histogram.entry((group as u32, raw)).or_default() += 1
-                    }),
+        }
+        for (sampled, histogram) in self.histograms.iter().zip(&mut readings.histograms) {
+            for ((&group, &raw), _) in cells(sampled).filter(|(_, met)| **met) {
+                match histogram.get_mut(&(group, raw)) {
+                    Some(count) => *count += 1,
+                    None => histogram.extend([((group, raw), 1)]),
                 }
             }
         }
     }
 
-    fn is_max(&self) -> bool {
-        matches!(self.kind, Kind::Of { aggregate: Aggregate::MAX, .. })
+    /// A histogram gives the sum and the maximum of its values too.
+    fn histogram_of(&self, sampled: &Sampled) -> Option<usize> {
+        self.histograms.iter().position(|other| other == sampled)
     }
 
     fn make_room(&self, readings: &mut Readings, group_count: usize) {
-        readings.counts.resize(group_count, 0);
-        readings.totals.resize(group_count, if self.is_max() { i128::MIN } else { 0 });
+        readings.counts.make_room(group_count);
+        for ((total, _), totals) in self.totals.iter().zip(&mut readings.totals) {
+            totals.resize(group_count, if *total == Total::Max { i128::MIN } else { 0 });
+        }
     }
 
     /// Adds `other`, whose group `g` is group `groups[g]` of `readings`.
@@ -134,66 +194,90 @@ impl Meter {
         group_count: usize,
     ) {
         self.make_room(readings, group_count);
-        for ((&group, &count), &total) in groups.iter().zip(&other.counts).zip(&other.totals) {
-            let own = &mut readings.totals[group as usize];
-            *own = if self.is_max() { total.max(*own) } else { total + *own };
-            readings.counts[group as usize] += count;
+        readings.counts.merge(&other.counts, groups);
+        for (((total, _), own), other) in
+            self.totals.iter().zip(&mut readings.totals).zip(&other.totals)
+        {
+            for (&group, &other) in groups.iter().zip(other) {
+                let own = &mut own[group as usize];
+                *own = if *total == Total::Max { other.max(*own) } else { other + *own };
+            }
         }
-        for (&(group, raw), count) in &other.histogram {
-            *readings.histogram.entry((groups[group as usize], raw)).or_default() += count;
+        for (own, other) in readings.histograms.iter_mut().zip(&other.histograms) {
+            for (&(group, raw), count) in other {
+                *own.entry((groups[group as usize], raw)).or_default() += count;
+            }
         }
     }
 
-    /// The measure of each group.
-    pub fn values(&self, readings: &Readings) -> Vec<Value> {
-        let groups = readings.counts.iter().copied().zip(readings.totals.iter().copied());
-        let where_any = |value: fn(f64, i128) -> Value| {
-            groups
-                .clone()
-                .map(
-                    |(count, total)| {
-                        if count == 0 { Value::Absent } else { value(count as f64, total) }
-                    },
-                )
-                .collect()
-        };
-        match self.kind {
-            Kind::Count => groups.map(|(count, _)| Value::Unsigned(count)).collect(),
-            Kind::Percent(_) => where_any(|count, hits| Value::percent(hits as f64 / count)),
-            Kind::Of { aggregate, signed, .. } => match aggregate {
-                Aggregate::SUM => groups.map(|(_, sum)| sum.into()).collect(),
-                Aggregate::MEAN => where_any(|count, sum| Value::real(sum as f64 / count)),
-                Aggregate::MAX => where_any(|_, max| max.into()),
-                Aggregate::P50 => percentiles(readings, 50, signed),
-                Aggregate::P90 => percentiles(readings, 90, signed),
-                _ => percentiles(readings, 99, signed),
-            },
+    /// Appends its measures to each group's row.
+    pub fn append_values(&self, readings: &Readings, rows: &mut [Vec<Value>]) {
+        let distributions: Vec<_> = (self.histograms.iter().zip(&readings.histograms))
+            .map(|(sampled, histogram)| Distributions::new(sampled, histogram))
+            .collect();
+        for (group, row) in rows.iter_mut().enumerate() {
+            let total = |index: usize| {
+                let (total, sampled) = &self.totals[index];
+                let from_bins =
+                    |histogram: usize| distributions[histogram].total(group as u32, *total);
+                self.histogram_of(sampled).map_or(readings.totals[index][group], from_bins)
+            };
+            row.extend(self.measures.iter().map(|&(formula, condition)| {
+                let count = readings.counts.get(group, condition);
+                match formula {
+                    Formula::Count => count.into(),
+                    Formula::Sum { total: sum } => total(sum).into(),
+                    _ if count == 0 => Value::Absent,
+                    Formula::Percent { hits } => {
+                        Value::percent(readings.counts.get(group, hits) as f64 / count as f64)
+                    }
+                    Formula::Mean { total: sum } => Value::real(total(sum) as f64 / count as f64),
+                    Formula::Max { total: max } => total(max).into(),
+                    Formula::Percentile { histogram, percent } => distributions[histogram]
+                        .ranked(group as u32, (count * percent).div_ceil(100)),
+                }
+            }));
         }
     }
 }
 
-#[inline]
-fn widen(raw: u64, signed: bool) -> i128 {
-    if signed { raw.cast_signed().into() } else { raw.into() }
+impl Sampled {
+    #[inline]
+    fn widen(&self, raw: u64) -> i128 {
+        if self.signed { raw.cast_signed().into() } else { raw.into() }
+    }
 }
 
-/// Each group's least value that `percent` of its rows do not exceed.
-fn percentiles(readings: &Readings, percent: u64, signed: bool) -> Vec<Value> {
-    let mut bins: Vec<_> = readings
-        .histogram
-        .iter()
-        .map(|(&(group, raw), &count)| (group as usize, widen(raw, signed), count))
-        .collect();
-    bins.sort_unstable();
-    let mut values = vec![Value::Absent; readings.counts.len()];
-    for bins in bins.chunk_by(|a, b| a.0 == b.0) {
-        let (group, mut seen) = (bins[0].0, 0);
-        let rank = (readings.counts[group] * percent).div_ceil(100);
-        let reached = bins.iter().find(|(.., count)| {
+/// Each group's values in rising order, with how often it had them.
+struct Distributions(Vec<(u32, i128, u64)>);
+
+impl Distributions {
+    fn new(sampled: &Sampled, histogram: &FxHashMap<(u32, u64), u64>) -> Self {
+        let bin = |(&(group, raw), &count)| (group, sampled.widen(raw), count);
+        let mut bins: Vec<_> = histogram.iter().map(bin).collect();
+        bins.sort_unstable();
+        Self(bins)
+    }
+
+    fn bins(&self, group: u32) -> impl Iterator<Item = (i128, u64)> {
+        let from = &self.0[self.0.partition_point(|bin| bin.0 < group)..];
+        from.iter().take_while(move |bin| bin.0 == group).map(|&(_, value, count)| (value, count))
+    }
+
+    fn total(&self, group: u32, total: Total) -> i128 {
+        match total {
+            Total::Sum => self.bins(group).map(|(value, count)| value * i128::from(count)).sum(),
+            Total::Max => self.bins(group).last().map_or(0, |(value, _)| value),
+        }
+    }
+
+    /// The value of the group's row that has this rank, counted from 1.
+    fn ranked(&self, group: u32, rank: u64) -> Value {
+        let mut seen = 0;
+        let reached = self.bins(group).find(|(_, count)| {
             seen += count;
             seen >= rank
         });
-        values[group] = reached.map_or(Value::Absent, |&(_, value, _)| value.into());
+        reached.map_or(Value::Absent, |(value, _)| value.into())
     }
-    values
 }

@@ -2,11 +2,16 @@
 
 mod block_counts;
 mod classes;
+mod counters;
 mod filter;
+mod grouper;
 mod grouping;
+mod groups;
 mod key;
 mod measure;
+mod memory_key;
 mod selection;
+mod subset;
 mod survey;
 mod syntax;
 mod window;
@@ -16,5 +21,7 @@ pub use classes::Classes;
 pub use filter::Filter;
 pub use grouping::{Grouping, check_table};
 pub use key::{Key, Place, PlaceKey};
+pub use memory_key::data_name;
 pub use selection::{Filters, Selection};
+pub use subset::Subset;
 pub use survey::{Findings, Survey};

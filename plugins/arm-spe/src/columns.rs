@@ -113,7 +113,8 @@ pub const RECORDS: &[Definition] = &[
 
     define!(named("subclass", "The kind of load, store or data processing"),
         |r| r.operation().subclass.map(|subclass| subclass as u64)),
-    flag!("atomic", ATOMIC, "An atomic access"),
+    define!(boolean("atomic", "An atomic access").role(Role::ATOMIC),
+        |r| Some(r.operation().has(flag::ATOMIC).into())),
     flag!("excl", EXCLUSIVE, "An exclusive access"),
     flag!("ar", ACQUIRE_RELEASE, "An access that acquires or releases"),
     define!(number("sve_evl", "SVE's effective vector length or SME's tile size, in bits"),

@@ -127,44 +127,53 @@ impl Address {
     const TOP_BYTE: u64 = 0xff << 56;
 
     /// Bits 55:0, which are all that the packet has of the address.
+    #[inline]
     pub fn low_bits(self) -> u64 {
         self.0 & !Self::TOP_BYTE
     }
 
+    #[inline]
     pub fn non_secure(self) -> bool {
         self.0 >> 63 == 1
     }
 
     /// Of a code address.
+    #[inline]
     pub fn exception_level(self) -> u64 {
         self.0 >> 61 & 3
     }
 
     /// As a code address: the kernel's are in the upper half.
+    #[inline]
     pub fn code(self) -> u64 {
         self.restored(self.non_secure() & matches!(self.exception_level(), 1 | 2))
     }
 
     /// As a virtual data address. With 64 KiB pages only bits 55:52 tell the kernel's apart.
+    #[inline]
     pub fn data(self) -> u64 {
         self.restored(self.0 >> 52 & 0xf == 0xf)
     }
 
     /// Of a virtual data address.
+    #[inline]
     pub fn tag(self) -> u64 {
         self.0 >> 56
     }
 
     /// Of a physical address: whether the access was checked against its allocation tag.
+    #[inline]
     pub fn checked(self) -> bool {
         self.0 >> 62 & 1 == 1
     }
 
     /// Of a physical address.
+    #[inline]
     pub fn physical_tag(self) -> u64 {
         self.0 >> 56 & 0xf
     }
 
+    #[inline]
     fn restored(self, upper_half: bool) -> u64 {
         self.low_bits() | if upper_half { Self::TOP_BYTE } else { 0 }
     }

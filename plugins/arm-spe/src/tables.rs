@@ -58,8 +58,7 @@ const MEASURES: &[Measure<'_>] = &[
     rate("mispredict_rate", "event has MISPRED", "op == branch"),
 ];
 
-const BY_SYMBOL: View<'_> = View::new("Sampled operations", "comm,dso,symbol");
-const VIEWS: &[View<'_>] = &[BY_SYMBOL
+const VIEWS: &[View<'_>] = &[View::new("Sampled operations", "comm,dso,symbol")
     .measures("records,mean_latency,l1d_miss_rate,llc_miss_rate,tlb_miss_rate,mispredict_rate")];
 
 /// In the order in which perf makes them from one record.
@@ -117,7 +116,7 @@ pub fn describe(cpus: &Cpus, description: &mut Description<'_>) {
         let columns: Vec<_> = definitions(part).into_iter().map(labelled).collect();
         let (name, measures, views, samples): (_, &[_], &[_], &[_]) = match part {
             None => ("records", MEASURES, VIEWS, SAMPLES),
-            Some(part) => (part.name, &[COUNT, LATENCY, MEAN_LATENCY], &[BY_SYMBOL], &[]),
+            Some(part) => (part.name, &[COUNT, LATENCY, MEAN_LATENCY], &[], &[]),
         };
         description.table(&Table {
             name: name.into(),

@@ -1,0 +1,185 @@
+//! The tables of contended lines and of their offsets, and each line's verdict.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use hwtrace_plugin_api::NO_ID;
+
+use super::access::{Counts, Line};
+use super::users::{Census, Usage, User};
+use crate::machine::Machine;
+use crate::query::{Place, PlaceKey, data_name};
+use crate::table::{Section, Summary, Value};
+
+const COUNTS: [&str; 7] =
+    ["hits", "peer_hits", "modified_hits", "remote_hits", "records", "loads", "stores"];
+const PARTIES: [&str; 5] = ["mean_latency", "threads", "readers", "writers", "cpus"];
+const CODE_KEYS: [PlaceKey; 3] = [PlaceKey::Dso, PlaceKey::Symbol, PlaceKey::Srcline];
+
+fn count_values(counts: Counts) -> [Value; 7] {
+    let Counts { hits, peer, modified, remote, records, loads, stores } = counts;
+    [hits, peer, modified, remote, records, loads, stores].map(Value::from)
+}
+
+/// A [`User`] with its place, and what it did.
+struct Party<'a> {
+    user: User,
+    usage: Usage,
+    place: Place<'a>,
+}
+
+impl Party<'_> {
+    /// Its thread; or its CPU, if the trace does not tell threads apart.
+    fn identity(&self) -> (u32, u32) {
+        let context = self.place.context;
+        (context.tid, if [0, NO_ID].contains(&context.tid) { context.cpu } else { NO_ID })
+    }
+}
+
+pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usize) -> Summary {
+    let party = |(user, usage): (User, Usage)| Party {
+        user,
+        usage,
+        place: Place::new(machine, user.context, user.code),
+    };
+    let mut parties: Vec<_> = census.users.into_iter().map(party).collect();
+    parties.sort_unstable_by_key(|party| (party.user.line, party.user.offset));
+    let mut lines: Vec<_> = parties.chunk_by(|a, b| a.user.line == b.user.line).collect();
+    lines.sort_by_cached_key(|line| {
+        Reverse(line.iter().map(|party| party.usage.counts.hits).sum::<u64>())
+    });
+
+    let section = |title: &str, keys: &[&str], own: &[&str]| Section {
+        title: title.to_owned(),
+        keys: keys.iter().map(|&key| key.to_owned()).collect(),
+        measures: COUNTS.iter().chain(&PARTIES).chain(own).map(|&name| name.to_owned()).collect(),
+        ..Section::default()
+    };
+    let shown = |names: &str| names.split(' ').map(String::from).collect();
+    let line_table = Section {
+        rows: lines.iter().map(|line| line_row(machine, line)).collect(),
+        primary: true,
+        shown: shown(
+            "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict",
+        ),
+        limit: Some(limit),
+        ..section(
+            "Contended lines",
+            &["cacheline", "pid", "data_symbol"],
+            &["true_hits", "false_hits", "verdict"],
+        )
+    };
+    let offsets: Vec<_> = lines.iter().map(|line| offset_rows(machine, line)).collect();
+    let offset_table = Section {
+        shown: shown("hits loads stores mean_latency readers writers cpus"),
+        limit: Some(offsets.iter().take(limit).map(Vec::len).sum()),
+        rows: offsets.into_iter().flatten().collect(),
+        ..section(
+            "Their offsets",
+            &["cacheline", "pid", "offset", "data_symbol", "dso", "symbol", "srcline"],
+            &[],
+        )
+    };
+
+    let mut totals: Vec<_> =
+        COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
+    totals.push(("lines".to_owned(), (lines.len() as u64).into()));
+    let notes =
+        (counts.hits == 0).then(|| "No sampled load was served by another CPU's cache.".to_owned());
+    Summary { totals, sections: vec![line_table, offset_table], notes: Vec::from_iter(notes) }
+}
+
+fn line_keys(Line { pid, address }: Line) -> [Value; 2] {
+    [Value::Hex(address), if pid == NO_ID { Value::Absent } else { u64::from(pid).into() }]
+}
+
+/// The variable that the first of `parties` in the line's own process touches.
+fn variable<'p>(machine: &Machine, mut parties: impl Iterator<Item = &'p Party<'p>>) -> Value {
+    let owner =
+        parties.find(|party| [NO_ID, party.place.context.pid].contains(&party.user.line.pid));
+    owner.map_or(Value::Absent, |Party { user, .. }| {
+        data_name(machine, user.context, user.line.address + user.offset).into()
+    })
+}
+
+fn line_row(machine: &Machine, line: &[Party<'_>]) -> Vec<Value> {
+    let mut row = Vec::from(line_keys(line[0].user.line));
+    row.push(variable(machine, line.iter()));
+    row.extend(measures(line.iter()));
+    let (true_hits, false_hits) = judge(line);
+    let verdict = match (true_hits, false_hits) {
+        (0, 0) => "unknown",
+        _ if true_hits >= false_hits => "true sharing",
+        _ => "false sharing",
+    };
+    row.extend([true_hits.into(), false_hits.into(), verdict.into()]);
+    row
+}
+
+/// One row for each offset and source line.
+fn offset_rows(machine: &Machine, line: &[Party<'_>]) -> Vec<Vec<Value>> {
+    let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for party in line {
+        let code = CODE_KEYS.map(|key| key.value(party.place));
+        sites.entry((party.user.offset, code)).or_default().push(party);
+    }
+    let row = |((offset, code), parties): ((u64, [Value; 3]), Vec<&Party<'_>>)| {
+        let mut row = Vec::from(line_keys(line[0].user.line));
+        row.extend([Value::Hex(offset), variable(machine, parties.iter().copied())]);
+        row.extend(code.into_iter().chain(measures(parties.into_iter())));
+        row
+    };
+    sites.into_iter().map(row).collect()
+}
+
+/// The values of [`COUNTS`] and [`PARTIES`].
+fn measures<'p>(parties: impl Iterator<Item = &'p Party<'p>>) -> impl Iterator<Item = Value> {
+    let mut whole = Usage::default();
+    let [mut readers, mut writers, mut cpus] = [const { BTreeSet::new() }; 3];
+    for Party { usage, place, .. } in parties {
+        whole.add(*usage);
+        readers.extend((usage.counts.loads > 0).then_some(place.context.tid));
+        writers.extend(usage.writes.then_some(place.context.tid));
+        cpus.insert(place.context.cpu);
+    }
+    let mean_latency = match whole.counts.hits {
+        0 => Value::Absent,
+        hits => Value::real(whole.latency as f64 / hits as f64),
+    };
+    let threads = readers.union(&writers).filter(|&&tid| tid != NO_ID).count() as u64;
+    let parties = [mean_latency, threads.into(), id_list(readers), id_list(writers), id_list(cpus)];
+    count_values(whole.counts).into_iter().chain(parties)
+}
+
+/// Such as `0,4-7`.
+fn id_list(ids: BTreeSet<u32>) -> Value {
+    let ids: Vec<_> = ids.into_iter().filter(|&id| id != NO_ID).collect();
+    let run = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<_> = ids.chunk_by(|a, b| a + 1 == *b).map(run).collect();
+    if runs.is_empty() { Value::Absent } else { runs.join(",").as_str().into() }
+}
+
+/// Counts the hits at an offset that another thread writes, and those on a line that other threads
+/// write only elsewhere. A hit with no other writer in the samples is neither.
+fn judge(line: &[Party<'_>]) -> (u64, u64) {
+    let writers = |parties: &[Party<'_>]| -> BTreeSet<_> {
+        parties.iter().filter(|party| party.usage.writes).map(Party::identity).collect()
+    };
+    let (anywhere, mut true_hits, mut false_hits) = (writers(line), 0, 0);
+    for offset in line.chunk_by(|a, b| a.user.offset == b.user.offset) {
+        let here = writers(offset);
+        for party in offset {
+            let another =
+                |writers: &BTreeSet<_>| writers.iter().any(|&writer| writer != party.identity());
+            if another(&here) {
+                true_hits += party.usage.counts.hits;
+            } else if another(&anywhere) {
+                false_hits += party.usage.counts.hits;
+            }
+        }
+    }
+    (true_hits, false_hits)
+}

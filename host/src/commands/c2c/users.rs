@@ -1,0 +1,95 @@
+//! The second decode: who touches the contended lines, and where.
+
+use std::sync::Arc;
+
+use hwtrace_plugin_api::{ContextId, Role};
+use rustc_hash::FxHashMap;
+
+use super::access::{Counts, Line, Reader};
+use super::lines::Lines;
+use crate::engine::{Analysis, Batch, Needs, Worker};
+
+/// One instruction of one thread, at one offset of a line.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct User {
+    pub line: Line,
+    pub offset: u64,
+    pub context: ContextId,
+    pub code: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub counts: Counts,
+    /// The total latency of the hits.
+    pub latency: u64,
+    /// It stored, or did an atomic operation.
+    pub writes: bool,
+}
+
+impl Usage {
+    pub fn add(&mut self, other: Self) {
+        self.counts += other.counts;
+        self.latency = self.latency.saturating_add(other.latency);
+        self.writes |= other.writes;
+    }
+}
+
+const ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::LATENCY, Role::ATOMIC];
+
+pub struct Census<'a> {
+    reader: Reader<'a>,
+    lines: Arc<Lines>,
+    pub users: FxHashMap<User, Usage>,
+}
+
+impl<'a> Census<'a> {
+    pub fn new(reader: Reader<'a>, lines: Lines) -> Self {
+        Self { reader, lines: lines.into(), users: FxHashMap::default() }
+    }
+}
+
+impl<'a> Analysis<'a> for Census<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        self.reader.needs(&ROLES)
+    }
+
+    fn worker(&self) -> Self {
+        Self { reader: self.reader, lines: self.lines.clone(), users: FxHashMap::default() }
+    }
+
+    fn merge(&mut self, worker: Self) {
+        for (user, usage) in worker.users {
+            self.users.entry(user).or_default().add(usage);
+        }
+    }
+}
+
+impl Worker for Census<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, Batch { rows, .. }: &Batch) {
+        let [code, latency, atomic] = ROLES.map(|role| self.reader.accesses.table.role(role));
+        for (row, source) in
+            self.reader.sources(rows).enumerate().filter(|(_, source)| source.0 != 0)
+        {
+            let Some(target) = self.reader.target(rows, row) else { continue };
+            let Some(line) = self.lines.find(target) else { continue };
+            let user = User {
+                line,
+                offset: target.offset,
+                context: rows.contexts[row],
+                code: rows.get(code, row),
+            };
+            let counts = Counts::of(source);
+            self.users.entry(user).or_default().add(Usage {
+                counts,
+                latency: counts.hits * rows.get(latency, row).unwrap_or(0),
+                writes: counts.stores > 0
+                    || rows.get(atomic, row).is_some_and(|atomic| atomic != 0),
+            });
+        }
+    }
+}

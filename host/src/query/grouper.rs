@@ -1,0 +1,147 @@
+//! One thread's share of a [`Grouping`](super::Grouping): it puts each row in its group.
+
+use hwtrace_plugin_api::ContextId;
+use rustc_hash::FxHashMap;
+
+use super::Place;
+use super::grouping::Plan;
+use super::groups::{Groups, Level, Numbering, Pair};
+use super::memory_key::{MemoryKey, PAGE, data_name};
+use crate::engine::{Batch, Input, Rows, Worker};
+use crate::machine::Machine;
+use crate::table::Value;
+
+/// How many data addresses keep their names. A trace can have any number.
+const MAX_NAMED_ADDRESSES: usize = 1 << 16;
+
+pub struct Grouper<'a> {
+    input: &'a Input<'a>,
+    plan: Plan<'a>,
+    /// The place of each context and code address.
+    sites: FxHashMap<Pair, u32>,
+    data_names: DataNames,
+    pub(super) groups: Groups,
+}
+
+impl<'a> Grouper<'a> {
+    pub(super) fn new(input: &'a Input<'a>, plan: Plan<'a>) -> Self {
+        let (sites, data_names) = Default::default();
+        Self { input, sites, data_names, groups: Groups::new(&plan), plan }
+    }
+
+    fn group_by_place(&mut self, rows: &Rows) -> Vec<u32> {
+        if self.plan.place_keys().next().is_none() {
+            return vec![self.groups.places.number(Vec::new()); rows.len];
+        }
+        let contexts = rows.contexts.iter().map(|context| context.0);
+        match self.plan.code_column().map(|column| &rows.columns[column]) {
+            Some(code) => (contexts.zip(code.values.iter().zip(&code.present)))
+                .map(|(context, (&address, &present))| {
+                    self.place(Pair::new(context, address, present))
+                })
+                .collect(),
+            None => contexts.map(|context| self.place(Pair::new(context, 0, false))).collect(),
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, site: Pair) -> u32 {
+        self.sites.get(&site).copied().unwrap_or_else(|| self.add_site(site))
+    }
+
+    #[cold]
+    fn add_site(&mut self, site: Pair) -> u32 {
+        let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
+        let number =
+            self.groups.places.number(self.plan.place_keys().map(|key| key.value(place)).collect());
+        self.sites.insert(site, number);
+        number
+    }
+
+    fn add(&mut self, rows: &Rows) {
+        let (input, mut groups) = (self.input, self.group_by_place(rows));
+        for level in &mut self.groups.levels {
+            match level.memory_key {
+                None => split(level, rows, &mut groups, |_, value| Some(value)),
+                Some(MemoryKey::DataSymbol) => split(level, rows, &mut groups, |row, address| {
+                    let names = &mut self.groups.names;
+                    Some(
+                        self.data_names
+                            .number(&input.machine, names, rows.contexts[row], address)
+                            .into(),
+                    )
+                }),
+                Some(MemoryKey::Node) => {
+                    let topology =
+                        input.capture.perf().map(|perf| &perf.features().memory_topology);
+                    split(level, rows, &mut groups, |_, address| topology?.node_of(address));
+                }
+                Some(key) => split(level, rows, &mut groups, |_, value| Some(key.coarsen(value))),
+            }
+        }
+        let count = self.groups.count();
+        self.plan.meters.add(&mut self.groups.readings, rows, &groups, count);
+    }
+}
+
+/// Splits each row's group by `key`, which gets the row and its value in the level's column.
+#[inline]
+fn split(
+    level: &mut Level,
+    rows: &Rows,
+    groups: &mut [u32],
+    mut key: impl FnMut(usize, u64) -> Option<u64>,
+) {
+    let cells = &rows.columns[level.column];
+    let cells = cells.values.iter().zip(&cells.present);
+    for (row, (group, (&value, &present))) in groups.iter_mut().zip(cells).enumerate() {
+        let key = key(row, value);
+        *group = level.groups.number(Pair::new(*group, key.unwrap_or(0), present & key.is_some()));
+    }
+}
+
+/// Remembers the numbers of data addresses' names.
+#[derive(Default)]
+struct DataNames {
+    /// Most pages are heap or stack, with one name for every address. The others have none here.
+    by_page: FxHashMap<(ContextId, u64), Option<u32>>,
+    by_address: FxHashMap<(ContextId, u64), u32>,
+}
+
+impl DataNames {
+    #[inline]
+    fn number(
+        &mut self,
+        machine: &Machine,
+        names: &mut Numbering<Value>,
+        context: ContextId,
+        address: u64,
+    ) -> u32 {
+        if self.by_page.len() + self.by_address.len() > MAX_NAMED_ADDRESSES {
+            self.by_page.clear();
+            self.by_address.clear();
+        }
+        let mut name = |address| names.number(data_name(machine, context, address).into());
+        let page = address & !(PAGE - 1);
+        let of_page = *(self.by_page.entry((context, page))).or_insert_with(|| {
+            (!machine.has_variables(context, page..=page + (PAGE - 1))).then(|| name(page))
+        });
+        of_page.unwrap_or_else(|| {
+            *self.by_address.entry((context, address)).or_insert_with(|| name(address))
+        })
+    }
+}
+
+impl Worker for Grouper<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        let Plan { filter, columns, .. } = &self.plan;
+        let picked =
+            (!filter.passes_all()).then(|| batch.rows.pick(&filter.evaluate(&batch.rows), columns));
+        let rows = picked.as_ref().unwrap_or(&batch.rows);
+        if rows.len > 0 {
+            self.add(rows);
+        }
+    }
+}
