@@ -171,14 +171,14 @@ fn info_version_1_takes_the_cpu_from_the_header() {
 fn a_users_table_names_the_sources_of_a_new_cpu() {
     let setup = Setup { midrs: vec![UNKNOWN_CPU], ..Setup::default() };
     let case = capture_on(&setup, &loads_from(&[4, 5]));
-    case.write("job.toml", "[plugins.arm-spe]\nmodels = 'acme.toml'\n");
+    let option = "--plugin-option arm-spe.models=acme.toml";
     let family =
         "[[family]]\nmidr = { Acme = 0x460f0030 }\nsources.4 = { name = 'HBM', level = 'ram' }";
     case.write("acme.toml", family);
-    assert_eq!(export(&case, "--config job.toml", "data_source"), ["HBM", "5"]);
+    assert_eq!(export(&case, option, "data_source"), ["HBM", "5"]);
 
     case.write("acme.toml", family.replace("ram", "tape"));
-    case.run("report --config job.toml").exits(1).says("acme.toml").says("tape");
+    case.run(format!("report {option}")).exits(1).says("acme.toml").says("tape");
 }
 
 #[test]

@@ -10,13 +10,16 @@ use super::memory_key::MemoryKey;
 use crate::table::Value;
 
 /// Numbers distinct items in the order they come.
-#[derive(Default)]
 pub(super) struct Numbering<T> {
     numbers: FxHashMap<T, u32>,
     items: Vec<T>,
 }
 
 impl<T: Clone + Eq + Hash> Numbering<T> {
+    fn new() -> Self {
+        Self { numbers: FxHashMap::default(), items: Vec::new() }
+    }
+
     #[inline]
     pub fn number(&mut self, item: T) -> u32 {
         match self.numbers.get(&item) {
@@ -40,7 +43,7 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
 }
 
 /// A cell within a group or a context, in two words that hash and compare without a branch.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Pair {
     outer_and_presence: u64,
     value: u64,
@@ -81,12 +84,11 @@ pub(super) struct Groups {
 
 impl Groups {
     pub fn new(plan: &Plan<'_>) -> Self {
-        let level =
-            |(column, memory_key)| Level { column, memory_key, groups: Numbering::default() };
+        let level = |(column, memory_key)| Level { column, memory_key, groups: Numbering::new() };
         Self {
-            places: Numbering::default(),
+            places: Numbering::new(),
             levels: plan.cell_keys().map(level).collect(),
-            names: Numbering::default(),
+            names: Numbering::new(),
             readings: plan.meters.readings(),
         }
     }

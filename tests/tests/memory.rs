@@ -1,0 +1,258 @@
+//! `mem` and `c2c`, on accesses whose answers are known.
+
+use hwtrace_tests::perf::{Header, Mapping};
+use hwtrace_tests::spe::{Operation, Record, Setup, encode, event};
+use hwtrace_tests::{Case, Elf, Random, tool};
+use serde_json::{Value, json};
+
+const READER: u64 = 0x40_0000;
+const WRITER: u64 = 0x40_0100;
+/// Two neighbouring variables in one cache line.
+const COUNTERS: u64 = 0x40_1000;
+const LOCK: u64 = 0x40_1040;
+const HEAP: u64 = 0x1000_0000;
+
+/// Neoverse data sources.
+const L1: u16 = 0;
+const L2: u16 = 8;
+const PEER: u16 = 9;
+const REMOTE: u16 = 13;
+const DRAM: u16 = 14;
+
+/// The process and thread on each CPU.
+const THREADS: [(u32, u32); 4] = [(1000, 1000), (1000, 1001), (1000, 1002), (2000, 2000)];
+
+fn load(address: u64, source: u16, latency: u16) -> Record {
+    Record {
+        data_source: Some(source),
+        total_latency: Some(latency),
+        ..Record::load(READER, address)
+    }
+}
+
+fn store(address: u64) -> Record {
+    Record { total_latency: Some(5), ..Record::store(WRITER, address) }
+}
+
+/// Two NUMA nodes, of 1 GiB each.
+fn two_nodes(header: Header) -> Header {
+    const MEM_TOPOLOGY: u32 = 22;
+    let words: [u64; 11] = [1, 1 << 30, 2, 0, 2, 2, 0b01, 1, 2, 2, 0b10];
+    header.numa(&["0-1", "2-3"]).feature(MEM_TOPOLOGY, words.map(u64::to_le_bytes).as_flattened())
+}
+
+/// A capture of `records`, each with the CPU that ran it.
+fn capture(records: &[(usize, Record)]) -> Case {
+    let program = Elf::new(READER, vec![0; 0x2000])
+        .symbol("reader", READER, 0x100)
+        .symbol("writer", WRITER, 0x100)
+        .symbol("left", COUNTERS, 8)
+        .symbol("right", COUNTERS + 8, 8)
+        .symbol("lock", LOCK, 8);
+    let (case, setup) = (Case::new(), Setup::cpus(THREADS.len()));
+    let mut perf = two_nodes(setup.header()).create(case.data()).unwrap();
+    setup.preamble(&mut perf);
+    for pid in [1000, 2000] {
+        perf.time(1).process(pid).exec("prog").mmap(&case.install("/prog", &program));
+        perf.mmap(&Mapping::data("[heap]", HEAP, 1 << 24));
+    }
+    perf.process(1000).fork(1000, 1001).fork(1000, 1002);
+    for (cpu, (pid, tid)) in THREADS.into_iter().enumerate() {
+        let own = (10..).zip(records).filter(|(_, (other, _))| *other == cpu);
+        let own = own.map(|(time, (_, record))| Record { context: Some(tid), ..record.at(time) });
+        perf.time(1_000_000)
+            .cpu(cpu as u32)
+            .thread(pid, tid)
+            .trace(&encode(&Vec::from_iter(own)), 0);
+    }
+    perf.finish().unwrap();
+    case
+}
+
+/// The space-separated `names` of each row.
+fn pick(rows: &Value, names: &str) -> Value {
+    let row = |row: &Value| names.split(' ').map(|name| row[name].clone()).collect::<Value>();
+    rows.as_array().expect("rows").iter().map(row).collect()
+}
+
+fn section<'r>(report: &'r Value, title: &str) -> &'r Value {
+    let sections = report["sections"].as_array().unwrap();
+    &sections.iter().find(|section| section["title"] == title).expect(title)["rows"]
+}
+
+#[test]
+fn mem_sums_up_by_every_key() {
+    let at = |physical, record| Record { physical_address: Some(physical), ..record };
+    let mut records: Vec<_> = (1..=100).map(|cycles| at(64, load(COUNTERS, L1, cycles))).collect();
+    records.extend([at(1 << 30, load(HEAP + 8, DRAM, 400).with(event::TLB_WALK)); 2]);
+    records.extend([load(HEAP + 4096, REMOTE, 600), store(LOCK), Record::other(READER)]);
+    let case = capture(&Vec::from_iter(records.into_iter().map(|record| (0, record))));
+    let report = case.every_path("mem --format json").success().json();
+
+    let totals = json!([report["totals"]]);
+    assert_eq!(
+        pick(&totals, "records loads stores latency max"),
+        json!([[104, 103, 1, 6455, 600]])
+    );
+    assert_eq!(
+        pick(&report["rows"], "access level records p50 p90 p99"),
+        json!([
+            ["load", "L1 hit", 100, 50, 90, 99],
+            ["load", "RAM hit", 2, 400, 400, 400],
+            ["load", "remote peer", 1, 600, 600, 600],
+            ["store", "[unknown]", 1, 5, 5, 5],
+        ])
+    );
+    let by = |title, key: &str| pick(section(&report, title), &format!("{key} records"));
+    assert_eq!(by("By TLB outcome", "tlb"), json!([["hit", 102], ["miss", 2]]));
+    assert_eq!(by("By code symbol", "symbol"), json!([["reader", 103], ["writer", 1]]));
+    assert_eq!(
+        by("By data symbol", "data_symbol"),
+        json!([["left", 100], ["[heap]", 3], ["lock", 1]])
+    );
+    assert_eq!(
+        by("By page", "page"),
+        json!([["0x401000", 101], ["0x10000000", 2], ["0x10001000", 1]])
+    );
+    assert_eq!(by("By NUMA node", "node"), json!([[0, 100], [1, 2], [null, 2]]));
+    assert_eq!(
+        by("Latency histogram", "latency_from"),
+        json!([[1, 1], [2, 2], [4, 5], [8, 8], [16, 16], [32, 32], [64, 37], [256, 2], [512, 1]])
+    );
+    case.every_path("mem").success().prints("By source line");
+}
+
+#[test]
+fn mem_takes_other_keys_and_filters() {
+    let case = capture(&[(0, load(LOCK, L2, 20)), (1, load(LOCK, PEER, 90)), (1, store(LOCK))]);
+    let line = ["mem", "--sort", "tid,mem,snoop", "--where", "total_lat > 10", "--format", "csv"];
+    let run = case.every_path(line).success();
+    run.prints("\n1001,peer L2 hit,peer,90,1,").prints("\n1000,L2 hit,none,20,1,");
+    case.run("mem --sort levl").exits(2).says("did you mean `level`?");
+}
+
+#[test]
+fn a_remote_access_is_a_flag_on_its_level() {
+    let case = capture(&[(0, load(LOCK, DRAM, 500).with(event::REMOTE_ACCESS))]);
+    case.run("mem --format csv").success().prints("\nload,remote RAM hit,500,");
+}
+
+#[test]
+fn a_trace_with_no_access_is_an_error() {
+    let case = capture(&[(0, Record::other(READER))]);
+    for command in ["mem", "c2c"] {
+        case.run(command).exits(1).says("holds no loads or stores");
+        case.run([command, "--demo"]).exits(1).says("needs sampled memory accesses");
+    }
+}
+
+/// False sharing in `COUNTERS` and true sharing in `LOCK`, among accesses that contend for nothing.
+fn sharing_among_noise() -> Case {
+    let (mut random, mut records) = (Random::new(2), Vec::new());
+    for round in 0..20 {
+        for cpu in 0..2 {
+            let own = COUNTERS + 8 * cpu as u64;
+            records
+                .extend([load(own, PEER, 100), load(own, L1, 4), store(own)].map(|it| (cpu, it)));
+        }
+        if round < 10 {
+            records.extend([
+                (0, store(LOCK)),
+                (1, load(LOCK, PEER, 80)),
+                (2, load(LOCK, REMOTE, 300)),
+            ]);
+        }
+        // Another process has a line of its own at the same address.
+        records.push((3, store(COUNTERS)));
+        for _ in 0..30 {
+            let address = HEAP + 8 * random.below(2000);
+            let access =
+                *random.pick(&[load(address, L1, 4), load(address, DRAM, 300), store(address)]);
+            records.push((random.below(4) as usize, access));
+        }
+    }
+    capture(&records)
+}
+
+#[test]
+fn c2c_tells_planted_false_sharing_from_true() {
+    let case = sharing_among_noise();
+    let report = case.every_path("c2c --format json").success().json();
+    assert_eq!(
+        pick(
+            &report["rows"],
+            "cacheline hits remote_hits loads stores readers writers cpus verdict"
+        ),
+        json!([
+            ["0x401000", 40, 0, 80, 40, "1000-1001", "1000-1001", "0-1", "false sharing"],
+            ["0x401040", 20, 10, 20, 10, "1001-1002", "1000", "0-2", "true sharing"],
+        ])
+    );
+    assert_eq!(
+        pick(
+            section(&report, "Their offsets"),
+            "offset data_symbol symbol hits records mean_latency"
+        ),
+        json!([
+            ["0x0", "left", "reader", 20, 40, 100.0],
+            ["0x0", "left", "writer", 0, 20, null],
+            ["0x8", "right", "reader", 20, 40, 100.0],
+            ["0x8", "right", "writer", 0, 20, null],
+            ["0x0", "lock", "reader", 20, 20, 190.0],
+            ["0x0", "lock", "writer", 0, 10, null],
+        ])
+    );
+    case.every_path("c2c").success().prints("false sharing");
+    let wide = case.run("c2c --line-size 128 --format json").success().json();
+    assert_eq!(pick(&wide["rows"], "hits true_hits false_hits"), json!([[60, 20, 40]]));
+}
+
+#[test]
+fn c2c_counts_lines_as_perf_does() {
+    let Some(perf) = tool("perf") else { return };
+    let case = sharing_among_noise();
+    let theirs = case.run_tool(perf, "c2c report --stdio -d peer").success().stdout;
+    let table = theirs.split("Shared Data Cache Line Table").nth(1).unwrap().split("Pareto").next();
+    let line = |line: &str| {
+        // Index, address, node, pages, share; then peer total, local, remote, records, loads, stores.
+        let words: Vec<_> = line.split_whitespace().collect();
+        let count = |place: usize| words[place].parse::<u64>().unwrap();
+        words
+            .get(1)?
+            .starts_with("0x")
+            .then(|| json!([words[1], count(5), count(7), count(8), count(9), count(10)]))
+    };
+    let ours = case.run("c2c --format json").success().json();
+    assert_eq!(
+        pick(&ours["rows"], "cacheline peer_hits remote_hits records loads stores"),
+        table.unwrap().lines().filter_map(line).collect::<Value>()
+    );
+}
+
+fn verdicts(records: &[(usize, Record)]) -> Value {
+    let report = capture(records).every_path("c2c --format json").success().json();
+    pick(&report["rows"], "hits modified_hits threads verdict")
+}
+
+#[test]
+fn an_atomic_load_is_a_write() {
+    let add = Record { operation: Operation::Memory(0x06), ..load(LOCK, PEER, 90) };
+    assert_eq!(verdicts(&[(0, add), (1, add)]), json!([[2, 0, 2, "true sharing"]]));
+}
+
+#[test]
+fn hits_with_no_sampled_writer_get_no_verdict() {
+    let modified = Record::load(READER, LOCK).with(event::SNOOPED | event::MODIFIED);
+    assert_eq!(
+        verdicts(&[(0, modified), (1, load(LOCK, PEER, 90))]),
+        json!([[2, 1, 2, "unknown"]])
+    );
+    assert_eq!(verdicts(&[(0, load(LOCK, L1, 4)), (1, store(LOCK))]), json!([]));
+}
+
+#[test]
+fn processes_share_a_line_by_its_physical_address() {
+    let shared = |offset: u64, record| Record { physical_address: Some(0x8000 + offset), ..record };
+    let records = [(0, shared(0, load(HEAP, PEER, 90))), (3, shared(16, store(HEAP + 0x5010)))];
+    assert_eq!(verdicts(&records), json!([[1, 0, 2, "false sharing"]]));
+}
