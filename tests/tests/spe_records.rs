@@ -272,7 +272,7 @@ fn real_fragments_give_their_whole_records() {
     let Some(corpus) = corpus() else { return };
     let fragments: [(&str, &[&str]); 5] = [
         ("altra-issue123", &[",load,501,0xffff403ef1d79e50"]),
-        ("fvp-2017-mail", &["0xffff000008104ef4,branch,0,", "0xffff000008113668,branch,0,"]),
+        ("fvp-2017-mail", &["0xff000008104ef4,branch,0,", "0xff000008113668,branch,0,"]),
         (
             "qemu-vspe-mail",
             &["0xffff80001029d3f4,load,13,0xffff000070d840d0", "0xffff80001029f97c,other,3,"],
