@@ -11,13 +11,9 @@ use super::{Args, Run, binary, plugin_dir};
 use crate::Elf;
 use crate::perf::{Mapping, PerfData};
 
-/// Whether the plugins are loaded from files, and the other options of each way to run.
-const PATHS: [(bool, &str); 4] = [
-    (false, "-j 1"),
-    (true, "-j 4"),
-    (false, "-j 4 --unit-bytes 16 --batch-len 3"),
-    (true, "-j 1 --unit-bytes 500 --batch-len 1"),
-];
+/// Tiny work units have this size, or cut a larger capture into about this many, to keep tests quick.
+const TINY_UNIT_BYTES: u64 = 16;
+const TINY_UNITS: u64 = 150;
 
 /// A temporary folder that is the working directory and the home of what runs in it.
 ///
@@ -127,7 +123,7 @@ impl Case {
     #[track_caller]
     pub fn every_path(&self, args: impl Args) -> Run {
         let args = args.into_args();
-        let mut results = PATHS.iter().map(|&(loaded, options)| {
+        let mut results = self.paths().into_iter().map(|(loaded, options)| {
             let line = [options.into_args(), args.clone()].concat();
             let run = if loaded { self.run_loaded(line) } else { self.run(line) };
             (run, self.output_file(&args))
@@ -145,6 +141,18 @@ impl Case {
             assert!(first_file == file, "the output files differ:{both}");
         }
         first
+    }
+
+    /// Whether the plugins are loaded from files, and the other options of each way to run.
+    fn paths(&self) -> [(bool, String); 4] {
+        let size = fs::metadata(self.data()).map_or(0, |file| file.len());
+        let tiny = TINY_UNIT_BYTES.max(size / TINY_UNITS);
+        [
+            (false, "-j 1".into()),
+            (true, "-j 4".into()),
+            (false, format!("-j 4 --unit-bytes {tiny} --batch-len 3")),
+            (true, format!("-j 1 --unit-bytes {} --batch-len 1", 30 * tiny + 1)),
+        ]
     }
 
     fn output_file(&self, args: &[OsString]) -> Option<Vec<u8>> {
