@@ -13,6 +13,10 @@ pub trait Encode {
     fn hex(&mut self, number: u64);
     /// At least `width` digits, of 16 at most, with leading zeros.
     fn hex_padded(&mut self, number: u64, width: usize);
+    /// What `write` appends, after as many spaces as it takes to fill `width` bytes.
+    fn right_aligned(&mut self, width: usize, write: impl FnOnce(&mut Self));
+    /// The same, with the spaces after it.
+    fn left_aligned(&mut self, width: usize, write: impl FnOnce(&mut Self));
 }
 
 impl Encode for Vec<u8> {
@@ -43,6 +47,25 @@ impl Encode for Vec<u8> {
         // A copy of fixed size, cut back, is quicker than one of the right size.
         self.extend_from_slice(&hex_digits(number << (4 * (16 - digits))));
         self.truncate(end);
+    }
+
+    #[inline]
+    fn right_aligned(&mut self, width: usize, write: impl FnOnce(&mut Self)) {
+        let start = self.len();
+        write(self);
+        let end = self.len();
+        if let Some(spaces @ 1..) = width.checked_sub(end - start) {
+            self.resize(start + width, b' ');
+            self.copy_within(start..end, start + spaces);
+            self[start..start + spaces].fill(b' ');
+        }
+    }
+
+    #[inline]
+    fn left_aligned(&mut self, width: usize, write: impl FnOnce(&mut Self)) {
+        let end = self.len() + width;
+        write(self);
+        self.resize(self.len().max(end), b' ');
     }
 }
 

@@ -84,16 +84,12 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// The flags that perf gives it. Like perf, they call an indirect jump a return.
+    /// The flags that perf gives it.
     #[inline]
     pub fn flags(&self, blocks: &Blocks) -> BranchFlags {
         use BranchFlags as F;
         let kind = match self.kind {
-            TransferKind::Jump => match self.left.map_or(0, |step| blocks[step].flags) {
-                flags if flags & BLOCK_INDIRECT != 0 => F::RETURN,
-                flags if flags & BLOCK_CONDITIONAL != 0 => F::CONDITIONAL,
-                _ => F::NONE,
-            },
+            TransferKind::Jump => self.left.map_or(F::NONE, |step| F::of_branch(&blocks[step])),
             TransferKind::Call => F::CALL,
             TransferKind::Return => F::RETURN,
             TransferKind::ExceptionReturn => F::RETURN | F::INTERRUPT,
@@ -127,6 +123,21 @@ impl BranchFlags {
     pub const IN_TRANSACTION: Self = Self(1 << 10);
     pub const MISPREDICTED: Self = Self(1 << 15);
     pub const NOT_TAKEN: Self = Self(1 << 16);
+
+    /// Those of a block's last instruction, taken or not. perf calls an indirect jump a return.
+    #[inline]
+    pub fn of_branch(block: &Block) -> Self {
+        match block.branch {
+            Branch::JUMP if block.flags & BLOCK_INDIRECT != 0 => Self::BRANCH | Self::RETURN,
+            Branch::JUMP if block.flags & BLOCK_CONDITIONAL != 0 => {
+                Self::BRANCH | Self::CONDITIONAL
+            }
+            Branch::JUMP => Self::BRANCH,
+            Branch::CALL => Self::BRANCH | Self::CALL,
+            Branch::RETURN | Branch::EXCEPTION_RETURN => Self::BRANCH | Self::RETURN,
+            _ => Self::NONE,
+        }
+    }
 
     #[inline]
     pub fn intersects(self, other: Self) -> bool {

@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 const LETTERS: &str = "iybcrxwpoIedfmMtagGlLsqAZT";
-const DEFAULT_PERIOD: Period = Period::Nanoseconds(100_000);
 const DEFAULT_CALL_CHAIN: usize = 16;
 const DEFAULT_BRANCH_STACK: usize = 64;
 const MAX_HISTORY: u64 = 1024;
@@ -29,7 +28,7 @@ impl Period {
 pub struct Itrace {
     /// The letters given, once each. Empty for a bare `--itrace`, which means a command's default.
     pub letters: String,
-    pub period: Period,
+    pub period: Option<Period>,
     /// The most frames in a call chain, for `g` and `G`.
     pub call_chain: usize,
     /// The most entries in a branch stack, for `l` and `L`.
@@ -44,7 +43,7 @@ impl Default for Itrace {
     fn default() -> Self {
         Self {
             letters: String::new(),
-            period: DEFAULT_PERIOD,
+            period: None,
             call_chain: DEFAULT_CALL_CHAIN,
             branch_stack: DEFAULT_BRANCH_STACK,
             skip: 0,
@@ -57,6 +56,10 @@ impl Itrace {
     pub fn has(&self, letter: char) -> bool {
         self.letters.contains(letter)
     }
+
+    pub fn has_any(&self, letters: &str) -> bool {
+        letters.chars().any(|letter| self.has(letter))
+    }
 }
 
 impl FromStr for Itrace {
@@ -66,7 +69,7 @@ impl FromStr for Itrace {
         let (mut itrace, mut rest) = (Self::default(), Rest(text));
         while let Some(letter) = rest.letter() {
             match letter {
-                'i' | 'y' => itrace.period = rest.period()?.unwrap_or(itrace.period),
+                'i' | 'y' => itrace.period = rest.period()?.or(itrace.period),
                 'g' | 'G' => itrace.call_chain = rest.size(letter, DEFAULT_CALL_CHAIN)?,
                 'l' | 'L' => itrace.branch_stack = rest.size(letter, DEFAULT_BRANCH_STACK)?,
                 's' => itrace.skip = rest.number()?.ok_or("`s` needs a count, such as s1000")?,
@@ -155,11 +158,11 @@ mod tests {
     fn the_letter_after_a_period_is_its_unit() {
         let itrace = parse("i100000il32");
         assert_eq!((itrace.letters.as_str(), itrace.branch_stack), ("il", 32));
-        assert_eq!(itrace.period, Period::Instructions(100_000));
+        assert_eq!(itrace.period, Some(Period::Instructions(100_000)));
         assert_eq!(parse("i5t").letters, "i");
-        assert_eq!(parse("i2ms").period, Period::Nanoseconds(2_000_000));
+        assert_eq!(parse("i2ms").period, Some(Period::Nanoseconds(2_000_000)));
         assert_eq!(parse("i0nss1000").skip, 1000);
-        assert_eq!(parse("i 7").period, Period::Nanoseconds(7));
+        assert_eq!(parse("i 7").period, Some(Period::Nanoseconds(7)));
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -99,6 +99,21 @@ impl Destination {
     /// Commits a destination that several analyses wrote to in turn, once they are dropped.
     pub fn commit_shared(shared: Rc<RefCell<Self>>) -> Result<()> {
         Rc::into_inner(shared).expect("the analyses are dropped").into_inner().commit()
+    }
+
+    /// Whether it is a file of its own, and so can [`rewrite_start`](Self::rewrite_start).
+    pub fn is_file(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.writer.get_ref().is_terminal()
+    }
+
+    /// Replaces the first bytes, for a header that says how long the rest is.
+    pub fn rewrite_start(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.writer.flush()?;
+        self.writer.get_ref().write_all_at(bytes, 0)
     }
 
     pub fn commit(mut self) -> Result<()> {

@@ -4,6 +4,7 @@ mod demo;
 mod destination;
 mod options;
 mod output;
+mod spool;
 
 use std::io::IsTerminal;
 use std::ops::RangeInclusive;
@@ -15,6 +16,7 @@ use hwtrace_plugin_api::{Setting, Str};
 pub use destination::{Destination, create_folders, remove_partial_files};
 pub use options::{JobOptions, PluginValue};
 pub use output::{Formatter, Output, OutputSpec, Start, when_done};
+pub use spool::Spool;
 
 use demo::Demo;
 

@@ -155,6 +155,7 @@ pub mod read_format {
 
 /// `HEADER_*`: the numbers of feature sections.
 pub mod feature {
+    pub const TRACING_DATA: u8 = 1;
     pub const BUILD_ID: u8 = 2;
     pub const HOSTNAME: u8 = 3;
     pub const OSRELEASE: u8 = 4;
@@ -165,9 +166,12 @@ pub mod feature {
     pub const CMDLINE: u8 = 11;
     pub const EVENT_DESC: u8 = 12;
     pub const NUMA_TOPOLOGY: u8 = 14;
+    pub const BRANCH_STACK: u8 = 15;
     pub const PMU_MAPPINGS: u8 = 16;
+    pub const GROUP_DESC: u8 = 17;
     pub const AUXTRACE: u8 = 18;
     pub const MEM_TOPOLOGY: u8 = 22;
+    pub const DIR_FORMAT: u8 = 24;
     pub const COMPRESSED: u8 = 27;
     /// Records of the threads and maps that a system-wide simpleperf recording began with.
     pub const SIMPLEPERF_INIT_MAP: u8 = 134;
@@ -182,3 +186,23 @@ pub const FIRST_DYNAMIC_PMU: u32 = 6;
 /// `PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER`.
 pub const KSYMBOL_UNREGISTER: u16 = 1;
 pub const PROT_EXEC: u32 = 4;
+
+/// The bits of [`EventAttr::flags`] that say where an event does not count.
+pub mod exclude {
+    pub const USER: u64 = 1 << 4;
+    pub const KERNEL: u64 = 1 << 5;
+    pub const HYPERVISOR: u64 = 1 << 6;
+    pub const HOST: u64 = 1 << 19;
+    pub const GUEST: u64 = 1 << 20;
+    pub const ALL: u64 = USER | KERNEL | HYPERVISOR | HOST | GUEST;
+}
+
+/// `PERF_CONTEXT_*`: the marks in a call chain that say whose addresses follow.
+pub mod chain {
+    pub const HYPERVISOR: u64 = -32_i64 as u64;
+    pub const KERNEL: u64 = -128_i64 as u64;
+    pub const USER: u64 = -512_i64 as u64;
+    pub const GUEST_KERNEL: u64 = -2176_i64 as u64;
+    pub const GUEST_USER: u64 = -2560_i64 as u64;
+    pub const FIRST_MARK: u64 = -4095_i64 as u64;
+}

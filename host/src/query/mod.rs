@@ -20,7 +20,7 @@ pub use block_counts::{BlockCounts, BlockRuns, instruction_addresses};
 pub use classes::Classes;
 pub use filter::Filter;
 pub use grouping::{Grouping, check_table};
-pub use key::{Key, Place, PlaceKey};
+pub use key::{Key, Place, PlaceKey, UNKNOWN};
 pub use memory_key::data_name;
 pub use selection::{Filters, Selection};
 pub use subset::Subset;

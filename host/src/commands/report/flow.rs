@@ -9,7 +9,6 @@ use crate::engine::{AnyAnalysis, Health, Input};
 use crate::query::{BlockCounts, BlockRuns, Place, PlaceKey, instruction_addresses};
 use crate::table::{Section, Summary, Value};
 
-const DEFAULT_KEYS: [PlaceKey; 3] = [PlaceKey::Comm, PlaceKey::Dso, PlaceKey::Symbol];
 const MEASURES: [&str; 2] = ["instructions", "taken_branches"];
 
 /// Instructions, and taken branches.
@@ -23,12 +22,7 @@ pub struct FlowReport<'a> {
 
 impl<'a> FlowReport<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize, settings: &Settings) -> Result<Self> {
-        let keys = match settings.sort.as_slice() {
-            [] => DEFAULT_KEYS.to_vec(),
-            names => {
-                names.iter().map(|name| PlaceKey::parse(name.trim())).collect::<Result<_>>()?
-            }
-        };
+        let keys = settings.place_keys()?;
         Ok(Self { input, counts: BlockCounts::new(input, trace, &keys), keys })
     }
 
@@ -69,7 +63,7 @@ impl<'a> FlowReport<'a> {
     }
 }
 
-fn add(sum: &mut Counts, counts: Counts) {
+pub(super) fn add(sum: &mut Counts, counts: Counts) {
     *sum = [sum[0] + counts[0], sum[1] + counts[1]];
 }
 

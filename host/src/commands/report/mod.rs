@@ -3,6 +3,7 @@
 mod children;
 mod flow;
 mod records;
+mod samples;
 
 use clap::Args;
 
@@ -11,6 +12,7 @@ use crate::Result;
 use crate::cli::{Action, Command};
 use crate::engine::{AnyAnalysis, Health, Input};
 use crate::job::Start;
+use crate::query::PlaceKey;
 use crate::table::Summary;
 
 inventory::submit!(Command {
@@ -47,6 +49,16 @@ pub struct Settings {
     pub stdio: bool,
 }
 
+impl Settings {
+    /// The keys of a report on code.
+    fn place_keys(&self) -> Result<Vec<PlaceKey>> {
+        match self.sort.as_slice() {
+            [] => Ok(vec![PlaceKey::Comm, PlaceKey::Dso, PlaceKey::Symbol]),
+            names => names.iter().map(|name| PlaceKey::parse(name.trim())).collect(),
+        }
+    }
+}
+
 /// The reports of all the traces in a capture.
 pub struct Report<'a> {
     input: &'a Input<'a>,
@@ -77,7 +89,11 @@ impl SummaryCommand for Report<'_> {
     const NAME: &'static str = "report";
 
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
-        Ok(Box::new(Report::new(start.input, &start.settings()?)?))
+        let settings = start.settings()?;
+        Ok(match &start.options.itrace {
+            Some(itrace) => Box::new(samples::SampleReport::new(start.input, itrace, &settings)?),
+            None => Box::new(Report::new(start.input, &settings)?),
+        })
     }
 }
 

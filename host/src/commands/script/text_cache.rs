@@ -1,0 +1,43 @@
+//! Text that is costly to make and comes again and again.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+/// A cache starts afresh beyond this much text, or this many keys, so that memory stays flat.
+const MAX_BYTES: usize = 32 << 20;
+const MAX_KEYS: usize = 400_000;
+
+pub struct TextCache<K> {
+    spans: FxHashMap<K, (u32, u32)>,
+    text: Vec<u8>,
+}
+
+impl<K> Default for TextCache<K> {
+    fn default() -> Self {
+        Self { spans: FxHashMap::default(), text: Vec::new() }
+    }
+}
+
+impl<K: Hash + Eq> TextCache<K> {
+    /// Appends the text for `key`, which `make` appends the first time.
+    #[inline]
+    pub fn write(&mut self, out: &mut Vec<u8>, key: K, make: impl FnOnce(&mut Vec<u8>)) {
+        match self.spans.get(&key) {
+            Some(&(start, end)) => out.extend_from_slice(&self.text[start as usize..end as usize]),
+            None => self.add(out, key, make),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, out: &mut Vec<u8>, key: K, make: impl FnOnce(&mut Vec<u8>)) {
+        if self.text.len() > MAX_BYTES || self.spans.len() > MAX_KEYS {
+            self.text.clear();
+            self.spans.clear();
+        }
+        let start = self.text.len();
+        make(&mut self.text);
+        out.extend_from_slice(&self.text[start..]);
+        self.spans.insert(key, (start as u32, self.text.len() as u32));
+    }
+}

@@ -1,0 +1,110 @@
+//! The last checks on a sample, on its way to the sink.
+
+use std::collections::VecDeque;
+
+use hwtrace_plugin_api::{ContextId, NO_TIME};
+use rustc_hash::FxHashMap;
+
+use super::{BranchRecord, Location, Plan, Recorded, Sample, Sink};
+use crate::engine::Input;
+use crate::flow::BranchFlags;
+
+pub(super) struct Outlet<'a, S> {
+    pub sink: S,
+    input: &'a Input<'a>,
+    /// A branch needs one of these flags, if `c` or `r` narrows them.
+    wanted_branches: Option<BranchFlags>,
+    to_skip: u64,
+    /// The answers of `--dsos` and `--symbols`, if there are any.
+    admitted_code: Option<FxHashMap<Location, bool>>,
+    recorded: VecDeque<Recorded<'a>>,
+    /// Whether anything has reached the sink.
+    pub passed_any: bool,
+}
+
+impl<'a, S: Sink> Outlet<'a, S> {
+    /// Keeps memory flat where there is no end of threads and addresses.
+    const MAX_ANSWERS: usize = 1 << 19;
+
+    pub fn new(plan: &Plan<'a>, sink: S) -> Self {
+        let Plan { input, itrace, .. } = plan;
+        let flag = |letter, flag| if itrace.has(letter) { flag } else { BranchFlags::NONE };
+        let wanted = flag('c', BranchFlags::CALL) | flag('r', BranchFlags::RETURN);
+        let ends = BranchFlags::TRACE_BEGIN | BranchFlags::TRACE_END;
+        Self {
+            input,
+            wanted_branches: itrace.has_any("cr").then_some(wanted | ends),
+            to_skip: itrace.skip,
+            admitted_code: input.selection.filters_code().then(FxHashMap::default),
+            recorded: Recorded::all(input, |kind| sink.wants(kind)).into(),
+            sink,
+            passed_any: false,
+        }
+    }
+
+    #[inline]
+    pub fn wants_branch(&self, flags: BranchFlags) -> bool {
+        self.wanted_branches.is_none_or(|wanted| flags.intersects(wanted))
+    }
+
+    /// Takes a sample whose time and context pass the filters.
+    #[inline]
+    pub fn sample(&mut self, sample: &Sample<'_>) {
+        if self.admitted_code.is_some() && !self.admits_code(sample.ip) {
+            return;
+        }
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+            return;
+        }
+        self.passed_any = true;
+        self.sink.sample(sample);
+    }
+
+    fn admits_code(&mut self, ip: Location) -> bool {
+        let Some(answers) = &mut self.admitted_code else { return true };
+        if answers.len() == Self::MAX_ANSWERS {
+            answers.clear();
+        }
+        *answers.entry(ip).or_insert_with(|| {
+            let mapping = self.input.machine.mapping_at(ip.context, ip.address);
+            self.input.selection.admits_code(mapping, ip.address)
+        })
+    }
+
+    pub fn has_recorded_samples(&self) -> bool {
+        self.recorded.iter().any(Recorded::is_sample)
+    }
+
+    /// The next of the capture's records that goes before trace of this time.
+    #[inline]
+    pub fn due(&mut self, time: u64) -> Option<Recorded<'a>> {
+        // A thread's maps hold from their time on, while a sample follows the trace of its time.
+        let is_due = |next: &mut Recorded<'_>| {
+            time == NO_TIME || next.time < time || next.time == time && !next.is_sample()
+        };
+        self.recorded.pop_front_if(is_due)
+    }
+
+    pub fn recorded(
+        &mut self,
+        record: &Recorded<'_>,
+        stack: &[BranchRecord],
+        callers: &[Location],
+    ) {
+        if record.is_sample() {
+            if !(self.admits(record.time, record.ip.context) && self.admits_code(record.ip)) {
+                return;
+            }
+            self.passed_any = true;
+        }
+        self.sink.recorded(record, stack, callers);
+    }
+
+    /// Whether a time and a context pass the filters.
+    pub fn admits(&self, time: u64, context: ContextId) -> bool {
+        let Input { selection, machine, .. } = self.input;
+        let context = machine.context(context);
+        selection.admits_time(time) && context.is_some_and(|it| selection.admits_context(it))
+    }
+}
