@@ -1,0 +1,354 @@
+//! HiSilicon PTT traces, end to end. All traffic here is modelled, except the corpus's entries.
+
+use hwtrace_tests::perf::{Header, PMU_TYPE, aux_flag};
+use hwtrace_tests::ptt::{Format, Tlp};
+use hwtrace_tests::{Case, args, captures, corpus};
+use serde_json::{Value, json};
+
+const HOST: u16 = 0x0080;
+const DISK: u16 = 0x0100;
+const NIC: u16 = 0x8209;
+
+/// The `config` of an event that traces root port 0.
+fn terms(format: u64, direction: u64, types: u64) -> u64 {
+    format << 32 | types << 24 | direction << 20 | 0x8_0001
+}
+
+/// A capture with one AUX record for each buffer and its flags.
+fn capture_of(config: u64, info: &[u64], buffers: &[(Vec<u8>, u64)]) -> Case {
+    let case = Case::new();
+    let mut perf = Header::aux("hisi_ptt0_2", config).create(case.data()).unwrap();
+    perf.auxtrace_info(6, info);
+    for (buffer, flags) in buffers {
+        perf.trace(buffer, *flags);
+    }
+    perf.finish().unwrap();
+    case
+}
+
+fn buffers(config: u64, buffers: &[(Vec<u8>, u64)]) -> Case {
+    capture_of(config, &[PMU_TYPE.into()], buffers)
+}
+
+fn capture(format: Format, tlps: &[Tlp]) -> Case {
+    let case = Case::new();
+    format.capture(&case, tlps);
+    case
+}
+
+/// For each row of a table, the values of `columns` between spaces, with `-` for an absent one.
+#[track_caller]
+fn rows(case: &Case, table: &str, columns: &str) -> Vec<String> {
+    let run = case.every_path(format!("export --table {table} --format jsonl")).success();
+    let cells = |line| {
+        let row: Value = serde_json::from_str(line).unwrap();
+        let cells = columns.split(' ').map(|column| match &row[column] {
+            Value::Null => "-".to_owned(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        });
+        cells.collect::<Vec<_>>().join(" ")
+    };
+    run.stdout.lines().map(cells).collect()
+}
+
+/// Any header, from its first byte and later words.
+fn header(fmt_and_type: u8, length: u16, words: [u32; 3]) -> Tlp {
+    Tlp { fmt: fmt_and_type >> 5, kind: fmt_and_type & 0x1f, length, words, ..Tlp::default() }
+}
+
+fn message(routing: u8, code: u32, dw2: u32) -> Tlp {
+    header(0x30 | routing, 0, [u32::from(DISK) << 16 | code, dw2, 0])
+}
+
+/// A completion that carries `length` words of the `due` bytes still owed to `read`.
+fn part(read: &Tlp, length: u16, due: u32, lower_address: u32) -> Tlp {
+    let whole = read.completion(0);
+    Tlp { length, words: [due, whole.words[1] & !0x7f | lower_address, 0], ..whole }
+}
+
+fn refusal(request: &Tlp, status: u32) -> Tlp {
+    let whole = request.completion(0);
+    Tlp { fmt: 0, length: 0, words: [whole.words[0] | status << 13, whole.words[1], 0], ..whole }
+}
+
+#[test]
+fn standard_captures_equal_their_truth() {
+    let Some(folder) = captures() else { return };
+    for name in ["ptt-4dw.data", "ptt-8dw.data"] {
+        let truth = std::fs::read(folder.join(format!("{name}.truth.json"))).unwrap();
+        let truth: Value = serde_json::from_slice(&truth).unwrap();
+        let line = args!["report", "--sort", "type", "--format", "json", "-i", folder.join(name)];
+        let report = Case::new().run_loaded(line).success().json();
+        assert_eq!(report["totals"]["tlps"], truth["entries"]);
+        assert_eq!(report["totals"]["payload_bytes"], truth["payload_bytes"]);
+        let rows = report["rows"].as_array().unwrap();
+        assert_eq!(rows.len(), 3);
+        for row in rows {
+            assert_eq!(row["tlps"], truth[row["type"].as_str().unwrap()]);
+        }
+    }
+}
+
+#[test]
+fn real_entries_decode_from_raw_buffers() {
+    let Some(corpus) = corpus() else { return };
+    let dump = |name| {
+        let path = corpus.join("ptt").join(name);
+        Case::new().every_path(args!["dump", "--input-format", "ptt", "-i", path]).success()
+    };
+    dump("4dw-cpld.bin").prints(
+        "94208768 00000040 51010040 00000000  CplD requester=51:00.1 completer=00:00.0 tag=0 \
+         length=16 status=SC byte_count=64 lower_address=0x40 flags=so stamp=1896",
+    );
+    dump("8dw-tail.bin").prints(
+        "00000000 60008001 01001e0f 000000c6 60010040 00d194c5  MWr requester=01:00.0 tag=30 \
+         address=0xc660010040 length=1 first_be=0xf last_be=0x0 tc=0 flags=digest stamp=13735109",
+    );
+}
+
+#[test]
+fn report_groups_by_type_whatever_the_address_width() {
+    let read = Tlp::read(DISK, 1, 0x1000, 8);
+    let writes = [Tlp::write(DISK, 0x2000, 4), Tlp::write(NIC, 1 << 40, 1024)];
+    for format in [Format::Dw4, Format::Dw8] {
+        let case = capture(format, &[read, writes[0], writes[1], read.completion(0)]);
+        let report = case.every_path("report --format json").success().json();
+        assert_eq!(report["totals"]["tlps"], 4);
+        assert_eq!(report["totals"]["payload_bytes"], 16 + 4096 + 32);
+        let first = json!({"type": "MWr", "tlps": 2, "payload_bytes": 16 + 4096, "errors": 0});
+        assert_eq!(report["rows"][0], first);
+
+        let line = ["report", "--format", "json", "--sort", "page", "--where"];
+        let filtered = case.run([&line[..], &["requester == 82:01.1"]].concat()).success().json();
+        assert_eq!(filtered["totals"]["tlps"], 1);
+        assert_eq!(filtered["rows"][0]["page"], "0x10000000000");
+    }
+}
+
+#[test]
+fn the_hottest_pages_keep_their_share_of_all_pages() {
+    let pages = (1..=16).chain([9, 9, 9, 4]);
+    let writes: Vec<_> = pages.map(|page| Tlp::write(DISK, page << 12, 1)).collect();
+    let case = capture(Format::Dw8, &writes);
+    case.every_path("report --limit 1")
+        .prints("20.00%     4             16  0x9000\n# and 15 more");
+    let report = case.run("report --limit 1 --sort page --format json").json();
+    assert_eq!(report["rows"].as_array().unwrap().len(), 16);
+}
+
+#[test]
+fn dump_names_the_fields_of_each_type() {
+    let hinted = Tlp { hints: true, prefix: 0x9180_002a, ..Tlp::read(NIC, 0x2a5, 0x1002, 2) };
+    let lines = [
+        (
+            hinted,
+            "MRd requester=82:01.1 tag=677 address=0x1000 length=2 tc=0 hint=target \
+             steering_tag=0xff pasid=42 flags=privileged",
+        ),
+        (
+            header(0x44, 1, [0x0080_030f, 0x8209_0104, 0]),
+            "CfgWr0 requester=00:10.0 completer=82:01.1 tag=3 register=0x104 length=1 \
+             first_be=0xf last_be=0x0",
+        ),
+        (header(0x4e, 4, [0x0100_0400, 0x40, 0]), "CAS requester=01:00.0 tag=4 address=0x40"),
+        (message(4, 0x20, 0), "Msg requester=01:00.0 tag=0 message=Assert_INTA routing=local"),
+        (
+            message(2, 0x7f, 0x8209_19e5),
+            "message=Vendor_Defined_1 routing=by_id destination=82:01.1 vendor=0x19e5",
+        ),
+    ];
+    let case = capture(Format::Dw8, &lines.map(|(tlp, _)| tlp));
+    lines.iter().fold(case.every_path("dump").success(), |run, (_, line)| run.prints(line));
+}
+
+#[test]
+fn fields_that_4dw_drops_are_absent() {
+    let (write, columns) = ([Tlp::write(DISK, 0x1000, 1)], "tc poisoned no_snoop so");
+    assert_eq!(rows(&capture(Format::Dw4, &write), "records", columns), ["- - - false"]);
+    assert_eq!(rows(&capture(Format::Dw8, &write), "records", columns), ["0 false false -"]);
+}
+
+#[test]
+fn an_unknown_type_keeps_its_words() {
+    let case = capture(Format::Dw8, &[header(0x1f, 1, [0xa, 0xb, 0xc])]);
+    let found = rows(&case, "records", "type requester dw0 dw1 dw2 dw3");
+    assert_eq!(found, ["unknown - 0x1f000001 0xa 0xb 0xc"]);
+}
+
+#[test]
+fn errors_are_named_and_a_retry_is_none() {
+    let read = Tlp::read(DISK, 1, 0x1000, 1);
+    let mut buffer = Format::Dw8.encode(&[
+        Tlp::write(DISK, 0x1000, 1),
+        refusal(&read, 1),
+        refusal(&read, 2),
+        refusal(&read, 4),
+        message(0, 0x33, 0),
+    ]);
+    buffer[9] |= 0x40; // EP, in the first header
+    let case = buffers(terms(1, 2, 7), &[(buffer, 0)]);
+    let errors = ["poisoned", "unsupported_request", "-", "completer_abort", "ERR_FATAL"];
+    assert_eq!(rows(&case, "records", "error"), errors);
+    case.every_path("report").success().prints("Errors").prints("completer_abort");
+}
+
+#[test]
+fn a_zero_tail_is_not_traffic() {
+    for (term, format) in [(0, Format::Dw4), (1, Format::Dw8)] {
+        let buffer = [format.encode(&[Tlp::write(DISK, 0x1000, 1)]), vec![0; 200]].concat();
+        let case =
+            buffers(terms(term, 1, 1), &[(vec![0; 64], 0), (buffer.clone(), 0), (buffer, 0)]);
+        let report = case.every_path("report --format json").success().json();
+        assert_eq!((&report["totals"]["tlps"], &report["problems"]), (&json!(2), &json!([])));
+    }
+}
+
+#[test]
+fn damaged_entries_are_reported_and_the_rest_decode() {
+    let mut buffer = Format::Dw8.encode(&[1, 2, 3, 4].map(|n| Tlp::write(DISK, 0x1000, n)));
+    buffer[32 + 3] = 0;
+    buffer.truncate(3 * 32 + 16);
+    let case = buffers(terms(1, 1, 1), &[(buffer, 0)]);
+    assert_eq!(rows(&case, "records", "length time_ambiguous"), ["1 -", "3 lost_trace"]);
+    case.run("report").success().says("lacks its marker").says("ends inside an entry");
+}
+
+#[test]
+fn time_unwraps_across_buffers_and_marks_long_steps() {
+    let at = |format: Format, times: [u32; 2]| {
+        (format.encode(&times.map(|time| Tlp::write(DISK, 0x1000, 1).at(time))), 0)
+    };
+    let case = buffers(terms(0, 0, 1), &[at(Format::Dw4, [2000, 2040]), at(Format::Dw4, [8, 7])]);
+    let found = rows(&case, "records", "ticks stamp time_ambiguous");
+    assert_eq!(found, ["2000 2000 -", "2040 2040 -", "2056 8 -", "4103 7 long_step"]);
+    case.run("report").success().prints("wraps every 2048 ticks");
+
+    let case = buffers(terms(1, 1, 1), &[at(Format::Dw8, [u32::MAX, 4])]);
+    assert_eq!(rows(&case, "records", "ticks time_ambiguous"), ["4294967295 -", "4294967300 -"]);
+}
+
+#[test]
+fn split_completions_match_across_buffers_and_wraps() {
+    let long = Tlp::read(DISK, 0x105, 0x1000, 32).at(2000);
+    let short = Tlp::read(DISK, 0x005, 0x2000, 1).at(2010);
+    let other = Tlp::read(NIC, 0x105, 0x3000, 1).at(2020);
+    let first = [long, short, other, part(&long, 16, 128, 0).at(2040)];
+    let second = [short.completion(0).at(12), part(&long, 16, 64, 0x40).at(52)];
+    let case =
+        buffers(terms(0, 2, 7), &[&first[..], &second].map(|it| (Format::Dw4.encode(it), 0)));
+    let columns = "tag outcome completions payload_bytes first_latency latency waited outstanding \
+                   own_outstanding";
+    let expected = [
+        "5 completed 1 4 50 50 - 2 2",
+        "261 completed 2 128 40 100 - 1 1",
+        "261 still_open 0 0 - - 80 3 1",
+    ];
+    assert_eq!(rows(&case, "transactions", columns), expected);
+
+    let report = case.every_path("report --table transactions --format json").success().json();
+    let totals = ["unanswered", "latency_max", "outstanding_max"].map(|it| &report["totals"][it]);
+    assert_eq!(totals, [1, 100, 3]);
+    case.run("report").success().prints("latency_p99").prints("still_open");
+}
+
+#[test]
+fn an_unaligned_read_ends_with_its_last_byte() {
+    let read = Tlp::read(DISK, 1, 0x103c, 2);
+    let case = capture(Format::Dw4, &[read, part(&read, 1, 4, 0x3e), part(&read, 1, 2, 0x40)]);
+    assert_eq!(rows(&case, "transactions", "outcome completions"), ["completed 2"]);
+}
+
+#[test]
+fn each_way_that_a_transaction_ends_is_told_apart() {
+    let read = |tag| Tlp::read(DISK, tag, 0x1000, 1);
+    let before = [read(1), refusal(&read(1), 1), read(2), Tlp::write(DISK, 0x1000, 1), read(2)];
+    let after = [read(2).completion(0), read(3)];
+    let encoded = [(&before[..], aux_flag::TRUNCATED), (&after, 0)];
+    let case = buffers(terms(0, 2, 7), &encoded.map(|(it, flags)| (Format::Dw4.encode(it), flags)));
+    let expected = [
+        "1 failed UR false",
+        "2 tag_reused - true",
+        "2 trace_lost - false",
+        "2 no_request SC false",
+        "3 still_open - true",
+    ];
+    assert_eq!(rows(&case, "transactions", "tag outcome status unanswered"), expected);
+    case.run("report").success().says("the AUX buffer was full");
+}
+
+#[test]
+fn requests_whose_completions_are_not_traced_are_not_unanswered() {
+    let configuration = header(0x04, 1, [0x8000_010f, 0x8209_0000, 0]);
+    let buffer = Format::Dw4.encode(&[Tlp::read(HOST, 1, 0x1000, 1), configuration]);
+    for (direction, outcome) in [(2, "not_traced"), (3, "still_open")] {
+        let case = buffers(terms(0, direction, 7), &[(buffer.clone(), 0)]);
+        assert_eq!(rows(&case, "transactions", "outcome"), [outcome; 2]);
+    }
+}
+
+#[test]
+fn requests_past_the_limit_are_not_followed() {
+    let reads = (0..=16 * 1024).map(|n| Tlp::read(DISK + n / 1024, n % 1024, 0x1000, 1));
+    let case = capture(Format::Dw4, &reads.collect::<Vec<_>>());
+    let report = case.run("report --table transactions --sort outcome --format json").json();
+    assert_eq!(report["totals"]["unanswered"], 16 * 1024);
+    assert_eq!(report["rows"][1]["outcome"], "too_many");
+}
+
+#[test]
+fn one_direction_cannot_be_matched() {
+    let read = Tlp::read(DISK, 1, 0x1000, 1);
+    let cases = [
+        (Format::Dw4, terms(0, 0, 7), "one direction was captured"),
+        (Format::Dw4, terms(0, 2, 2), "the type term"),
+        (Format::Dw8, terms(1, 2, 7), "8DW captures one direction"),
+    ];
+    for (format, config, reason) in cases {
+        let case = buffers(config, &[(format.encode(&[read, read.completion(0)]), 0)]);
+        case.run("report").success().prints("is not possible").prints(reason);
+        assert_ne!(case.run("export --table transactions").code, Some(0));
+    }
+}
+
+#[test]
+fn an_unknown_version_is_not_interpreted() {
+    let buffer = Format::Dw4.encode(&[Tlp::write(DISK, 0x1000, 1)]);
+    let case = capture_of(terms(0, 2, 7), &[PMU_TYPE.into(), 2], &[(buffer, 0)]);
+    let found = rows(&case, "records", "type requester word1 word2 word4");
+    assert_eq!(found, ["unknown - 0x100000f 0x1000 -"]);
+    case.run("report").success().prints("version 2");
+    case.run("dump").success().prints("80000800 0100000f 00001000 00000000  uninterpreted");
+}
+
+#[test]
+fn info_explains_the_terms() {
+    let write = [Tlp::write(DISK, 0x1000, 1)];
+    let case = buffers(3 << 24 | 3 << 20 | 0x8209, &[(Format::Dw4.encode(&write), 0)]);
+    let facts = ["requester 82:01.1", "3 (posted, non-posted)", "outbound, and inbound class A"];
+    facts.iter().fold(case.run("info").success(), |run, fact| run.prints(fact));
+
+    let case = buffers(terms(0, 3, 4) | 0x4, &[(Format::Dw8.encode(&write), 0)]);
+    let facts = ["root ports 0, 2", "3 (inbound class A completions)", "8DW (the event says 4DW)"];
+    facts.iter().fold(case.run("info").success(), |run, fact| run.prints(fact));
+}
+
+#[test]
+fn a_raw_buffer_takes_its_direction_from_an_option() {
+    let (case, read) = (Case::new(), Tlp::read(DISK, 1, 0x1000, 1));
+    let tlps = [read.at(5), read.completion(0).at(47)];
+    case.write("wide.bin", Format::Dw8.encode(&tlps));
+    case.run("report -i wide.bin").success().prints("CplD");
+
+    case.write("narrow.bin", Format::Dw4.encode(&tlps));
+    case.run("report -i narrow.bin").exits(1);
+    let raw = "-i narrow.bin --input-format ptt";
+    case.run(format!("report {raw}")).success().prints("does not say its direction");
+    let export = |option| {
+        case.run(format!(
+            "export --table transactions --format jsonl {raw} --plugin-option {option}"
+        ))
+    };
+    export("hisi-ptt.direction=2").success().prints(r#""latency":42"#);
+    export("hisi-ptt.direction=9").says("use 0 to 3");
+}
