@@ -4,7 +4,7 @@ use hwtrace_plugin_api::Role;
 
 use super::grouper::Grouper;
 use super::groups::Groups;
-use super::measure::Meters;
+use super::measure::{Meters, Readings};
 use super::memory_key::MemoryKey;
 use super::{Filter, Key, PlaceKey};
 use crate::engine::{Analysis, Input, Needs, Order, Stream};
@@ -164,9 +164,40 @@ impl<'a> Grouping<'a> {
 
     /// The groups, ranked by their first measure.
     pub fn into_section(self, title: &str) -> Section {
-        let Self { plan, groups, .. } = self;
-        let mut rows: Vec<_> = (0..groups.count()).map(|at| groups.keys_of(at, &plan)).collect();
-        plan.meters.append_values(&groups.readings, &mut rows);
+        self.section(title, 0..self.groups.count(), &self.groups.readings)
+    }
+
+    /// As [`Grouping::into_section`], but may leave out groups that rank below the first `limit`.
+    /// With many groups, making their rows costs more than counting them did.
+    pub fn into_leaders(self, title: &str, limit: usize) -> Section {
+        let (meters, count) = (&self.plan.meters, self.groups.count());
+        let counts = meters.first_counts(&self.groups.readings, count);
+        let Some(counts) = counts.filter(|_| limit < count) else {
+            return self.into_section(title);
+        };
+        let least = *counts.clone().select_nth_unstable(count - 1 - limit).1;
+        let leaders: Vec<_> = (0..count).filter(|&group| counts[group] >= least).collect();
+        let mut numbers = vec![leaders.len() as u32; count];
+        (0..).zip(&leaders).for_each(|(number, &group)| numbers[group] = number);
+        let mut readings = meters.readings();
+        meters.merge(&mut readings, &self.groups.readings, &numbers, leaders.len() + 1);
+        Section {
+            omitted_rows: count - leaders.len(),
+            whole: Some(counts.iter().sum()),
+            ..self.section(title, leaders.into_iter(), &readings)
+        }
+    }
+
+    /// `readings` are those of `groups`, in order.
+    fn section(
+        &self,
+        title: &str,
+        groups: impl Iterator<Item = usize>,
+        readings: &Readings,
+    ) -> Section {
+        let plan = &self.plan;
+        let mut rows: Vec<_> = groups.map(|group| self.groups.keys_of(group, plan)).collect();
+        plan.meters.append_values(readings, &mut rows);
         let keys = plan.keys.iter().map(|key| key.name(plan.table));
         Section::ranked(title, keys, plan.measure_names.iter().map(String::as_str), rows)
     }

@@ -210,6 +210,12 @@ impl Meters {
         }
     }
 
+    /// Each group's first measure, if that is a count.
+    pub fn first_counts(&self, readings: &Readings, group_count: usize) -> Option<Vec<u64>> {
+        let &(Formula::Count, condition) = self.measures.first()? else { return None };
+        Some((0..group_count).map(|group| readings.counts.get(group, condition)).collect())
+    }
+
     /// Appends its measures to each group's row.
     pub fn append_values(&self, readings: &Readings, rows: &mut [Vec<Value>]) {
         let distributions: Vec<_> = (self.histograms.iter().zip(&readings.histograms))

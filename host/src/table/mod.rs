@@ -34,6 +34,8 @@ pub struct Section {
     pub shown: Vec<String>,
     /// How many rows text shows.
     pub limit: Option<usize>,
+    /// How many rows past the limit were never made.
+    pub omitted_rows: usize,
     /// What shares are of, if the rows overlap and so do not add up to it.
     pub whole: Option<u64>,
 }

@@ -43,7 +43,7 @@ fn write_section(section: &Section, out: &mut dyn Write) -> io::Result<()> {
         columns.push(Column::new(name, rows.iter().map(|row| key(&row[place])), false));
     }
     write_rows(&columns, 0, out)?;
-    match section.rows.len() - rows.len() {
+    match section.rows.len() + section.omitted_rows - rows.len() {
         0 => Ok(()),
         hidden => writeln!(out, "# and {} more", grouped(hidden as u64)),
     }

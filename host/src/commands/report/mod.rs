@@ -47,6 +47,9 @@ pub struct Settings {
     /// Accepted as in perf; the report is always plain
     #[arg(long)]
     pub stdio: bool,
+    /// Whether the format drops the rows past a limit.
+    #[arg(skip)]
+    pub cuts_rows: bool,
 }
 
 impl Settings {
@@ -89,7 +92,8 @@ impl SummaryCommand for Report<'_> {
     const NAME: &'static str = "report";
 
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
-        let settings = start.settings()?;
+        let cuts_rows = start.spec.formatter.format == "text";
+        let settings = Settings { cuts_rows, ..start.settings()? };
         Ok(match &start.options.itrace {
             Some(itrace) => Box::new(samples::SampleReport::new(start.input, itrace, &settings)?),
             None => Box::new(Report::new(start.input, &settings)?),

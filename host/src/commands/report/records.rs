@@ -13,6 +13,7 @@ use crate::table::{Section, Summary};
 pub struct RecordsReport<'a> {
     /// The first gives the totals and the main rows.
     views: Vec<(View, Grouping<'a>)>,
+    cuts_rows: bool,
 }
 
 impl<'a> RecordsReport<'a> {
@@ -41,7 +42,8 @@ impl<'a> RecordsReport<'a> {
             let grouping = Grouping::new(input, trace, table, &view)?;
             views.push((view, grouping));
         }
-        Ok(Self { views })
+        views.iter_mut().for_each(|(view, _)| view.limit = settings.limit.or(view.limit));
+        Ok(Self { views, cuts_rows: settings.cuts_rows })
     }
 }
 
@@ -74,7 +76,10 @@ impl<'a> Summarise<'a> for RecordsReport<'a> {
             primary: place == 0,
             shown: view.measures,
             limit: view.limit,
-            ..grouping.into_section(&view.title)
+            ..match view.limit.filter(|_| self.cuts_rows) {
+                Some(limit) => grouping.into_leaders(&view.title, limit),
+                None => grouping.into_section(&view.title),
+            }
         };
         let sections = self.views.into_iter().enumerate().map(section).collect();
         Ok(Summary { totals, sections, notes: Vec::new() })
