@@ -138,7 +138,7 @@ fn the_hottest_pages_keep_their_share_of_all_pages() {
 }
 
 #[test]
-fn dump_names_the_fields_of_each_type() {
+fn script_and_dump_name_the_same_fields() {
     let hinted = Tlp { hints: true, prefix: 0x9180_002a, ..Tlp::read(NIC, 0x2a5, 0x1002, 2) };
     let lines = [
         (
@@ -159,7 +159,10 @@ fn dump_names_the_fields_of_each_type() {
         ),
     ];
     let case = capture(Format::Dw8, &lines.map(|(tlp, _)| tlp));
-    lines.iter().fold(case.every_path("dump").success(), |run, (_, line)| run.prints(line));
+    for command in ["script", "dump"] {
+        let run = case.every_path(command).success();
+        lines.iter().fold(run, |run, (_, line)| run.prints(line));
+    }
 }
 
 #[test]
@@ -174,6 +177,7 @@ fn an_unknown_type_keeps_its_words() {
     let case = capture(Format::Dw8, &[header(0x1f, 1, [0xa, 0xb, 0xc])]);
     let found = rows(&case, "records", "type requester dw0 dw1 dw2 dw3");
     assert_eq!(found, ["unknown - 0x1f000001 0xa 0xb 0xc"]);
+    case.run("script").success().prints("dw0_dw1=0x1f0000010000000a dw2_dw3=0xb0000000c");
 }
 
 #[test]
