@@ -178,7 +178,8 @@ fn corpus_file(name: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/ptt").join(name);
     if !path.exists() {
         // The test runner would hide `eprintln!`.
-        writeln!(std::io::stderr(), "skipped {name}: there is no ../shared/corpus").unwrap();
+        let line = format!("skipped {name}: there is no ../shared/corpus\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     path.exists().then_some(path)
 }
