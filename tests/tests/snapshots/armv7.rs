@@ -1,6 +1,10 @@
 //! ETMv3 and PTM, in the cases that the corpus lacks.
 
-use crate::folder::{ASYNC, PTM_1_1, RANGES, folder, ranges};
+use hwtrace_tests::coresight::frames;
+use hwtrace_tests::perf::Header;
+use hwtrace_tests::{Case, Elf};
+
+use crate::folder::{ASYNC, PROGRAM, PTM_1_1, RANGES, folder, ranges};
 
 const ETM_3_5: u32 = 0x410c_f250;
 const RETURN_STACK: u32 = 1 << 29;
@@ -104,6 +108,35 @@ fn etm3_sync_that_does_not_join_shows_wrong_code() {
     let (first, second) = (etm3_isync(0, TRACE_ON), etm3_isync(8, PERIODIC));
     let trace: &[&[u8]] = &[&first, &etm3_atoms("EE"), ASYNC, &second, &etm3_atoms("E")];
     check(ETM_3_5, 0, trace, "8000-8008 8008-800c", "where the code does not");
+}
+
+#[test]
+fn perf_data_finds_the_thread_above_the_asid() {
+    const CONTEXT_IDS: u64 = 3 << 14;
+    const CS_ETM_INFO: u32 = 3;
+    let context_id = (1000 << 8 | 0x2a_u32).to_le_bytes();
+    let (ptm, etm3) = (ptm_isync(0, TRACE_ON), etm3_isync(0, TRACE_ON));
+    for (etmidr, trace) in [
+        (PTM_1_1, [ASYNC, &ptm, &context_id, &ptm_atoms("E")].concat()),
+        (ETM_3_5, [ASYNC, &etm3[..1], &context_id, &etm3[1..], &etm3_atoms("EE")].concat()),
+    ] {
+        let case = Case::new();
+        let mut perf = Header::aux("cs_etm", CONTEXT_IDS).create(case.data()).unwrap();
+        let cpu = [0x3030_3030_3030_3030, 0, 4, CONTEXT_IDS, 0x10, 0, etmidr.into()];
+        perf.auxtrace_info(CS_ETM_INFO, &[&[1, 1, 0][..], &cpu].concat());
+        let program = Elf::new(0x8000, PROGRAM.map(u32::to_le_bytes).concat());
+        case.capture(perf, &program, &frames(&[(0x10, &trace)]), 0);
+        assert_eq!(case.ranges().0[&0x10], [(0x8000, 0x8008)]);
+    }
+}
+
+#[test]
+fn an_interrupt_follows_the_last_instruction_that_completed() {
+    let (isync, atoms) = (etm3_isync(0, TRACE_ON), etm3_atoms("EE"));
+    let case = folder(ETM_3_5, 0, &[ASYNC, &isync, &atoms, &interrupt(true), &etm3_atoms("E")]);
+    case.run("export --table transfers --format csv -i .")
+        .success()
+        .prints("0x8000,0x8010,interrupt");
 }
 
 #[test]

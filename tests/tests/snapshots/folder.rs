@@ -7,7 +7,7 @@ pub const ASYNC: &[u8] = &[0, 0, 0, 0, 0, 0x80];
 pub const PTM_1_1: u32 = 0x411c_f312;
 
 /// A32 code at 0x8000.
-const PROGRAM: [u32; 6] = [
+pub const PROGRAM: [u32; 6] = [
     0xe1a0_0000, // 8000 nop
     0xeb00_0001, // 8004 bl 8010
     0x1aff_fffc, // 8008 bne 8000
@@ -75,6 +75,7 @@ fn files_saved_on_windows_read_the_same() {
     let case = call();
     case.write("code dumps/a.bin", std::fs::read(case.path("code.bin")).unwrap());
     edit(&case, "core.ini", "file=code.bin", "  File = code dumps\\a.bin ; the kernel");
+    edit(&case, "trace.ini", "source=ETB", "SOURCE=ETB");
     for file in ["snapshot.ini", "trace.ini", "core.ini", "source.ini"] {
         case.write(file, format!("\u{feff}; saved\r\n{}", case.read(file).replace('\n', "\r\n")));
     }
@@ -143,7 +144,9 @@ fn a_source_needs_its_core_named_only_among_several() {
 #[test]
 fn a_bad_file_is_refused_with_the_place_and_the_cause() {
     for (file, from, to, message) in [
-        ("core.ini", "0x8000", "8000h", "core.ini: [dump] `address` is `8000h`, not a number"),
+        ("core.ini", "0x8000", "8000h", "core.ini: [dump] `address` is `8000h`, not decimal"),
+        ("core.ini", "0x8000", "00008000", "without leading zeros"),
+        ("trace.ini", "source_data", "dstream_coresight", "has no frame sync"),
         ("core.ini", "[dump]", "dump", "core.ini: line 5 is neither"),
         ("source.ini", "ETMCR", "ETMCX", "source.ini: [regs] has no ETMCR"),
         ("trace.ini", "source_data", "zip", "trace.ini: [b] has the format `zip`"),

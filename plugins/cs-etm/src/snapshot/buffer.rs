@@ -45,11 +45,15 @@ impl Buffer {
     }
 
     /// How `data`, the buffer's bytes, are framed; `None` if they are one source's own.
-    pub fn framing(&self, data: &[u8]) -> Option<Framing> {
+    pub fn framing(&self, data: &[u8]) -> hwtrace_plugin_api::Result<Option<Framing>> {
         match self.format {
-            Format::SourceData => None,
-            Format::CoreSight => Some(Framing::detect(data)),
-            Format::Dstream => Some(Framing::Dstream),
+            Format::SourceData => Ok(None),
+            Format::CoreSight => Ok(Some(Framing::detect(data))),
+            Format::Dstream if !data.is_empty() && Framing::detect(data) != Framing::Port => {
+                let path = self.path.display();
+                Err(format!("{path} has no frame sync in its first MiB: check its format").into())
+            }
+            Format::Dstream => Ok(Some(Framing::Dstream)),
         }
     }
 }

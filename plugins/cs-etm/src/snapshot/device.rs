@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::ini::{self, File, Result};
+use super::ini::{self, File, NUMBER, Result};
 
 pub struct Device {
     pub name: String,
@@ -37,7 +37,7 @@ impl Device {
         };
         let text = value.rsplit('=').next().unwrap_or(value).trim();
         let bad =
-            || self.file.error(format_args!("[regs] {name} is `{text}`, not a 32-bit number"));
+            || self.file.error(format_args!("[regs] {name} is `{text}`, not 32 bits in {NUMBER}"));
         ini::number(text).and_then(|value| value.try_into().ok()).map(Some).ok_or_else(bad)
     }
 

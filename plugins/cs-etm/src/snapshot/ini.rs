@@ -107,7 +107,7 @@ impl<'a> Section<'a> {
 
     pub(super) fn number(&self, key: &str) -> Result<u64> {
         let text = self.text(key)?;
-        number(text).ok_or_else(|| self.error(format_args!("`{key}` is `{text}`, not a number")))
+        number(text).ok_or_else(|| self.error(format_args!("`{key}` is `{text}`, not {NUMBER}")))
     }
 
     pub(super) fn number_or(&self, key: &str, default: u64) -> Result<u64> {
@@ -115,10 +115,14 @@ impl<'a> Section<'a> {
     }
 }
 
-/// Decimal, or hexadecimal after `0x`.
+/// What [`number`] takes.
+pub(super) const NUMBER: &str = "decimal without leading zeros, or hexadecimal after 0x";
+
 pub(super) fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        // Other readers take this for octal, and its writer may have meant hexadecimal.
+        None if text.starts_with('0') => text.parse().ok().filter(|&value| value < 8),
         None => text.parse().ok(),
     }
 }

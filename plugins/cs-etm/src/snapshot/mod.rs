@@ -106,20 +106,23 @@ impl Snapshot {
             let sources = self.of_class("trace_source");
             links.extend(sources.map(|index| (&*self.devices[index].name, &*only.name)));
         }
+        let same = str::eq_ignore_ascii_case;
         let mut undefined = Vec::new();
         for (name, buffer) in links {
-            let Some(buffer) = self.buffers.iter().position(|known| known.name == buffer) else {
+            let Some(buffer) = self.buffers.iter().position(|known| same(&known.name, buffer))
+            else {
                 self.notes.push(format!("{name} writes to {buffer}, which the snapshot lacks"));
                 continue;
             };
-            let Some(device) = self.devices.iter().position(|device| device.name == name) else {
+            let Some(device) = self.devices.iter().position(|device| same(&device.name, name))
+            else {
                 undefined.push(name);
                 continue;
             };
             let needs_core = self.devices[device].traces_a_core();
             let core = (metadata.entries("core_trace_sources"))
-                .filter(|&(_, source)| source == name)
-                .find_map(|(core, _)| cores.iter().find(|(known, _)| known == core))
+                .filter(|&(_, source)| same(source, name))
+                .find_map(|(core, _)| cores.iter().find(|(known, _)| same(known, core)))
                 .or(cores.first().filter(|_| cores.len() == 1 && needs_core))
                 .map(|&(_, core)| core);
             if core.is_none() && needs_core {

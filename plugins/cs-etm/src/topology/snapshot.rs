@@ -13,7 +13,8 @@ impl Topology {
         for sources in snapshot.sources.chunk_by(|a, b| a.buffer == b.buffer) {
             let (queue, buffer) = (sources[0].buffer, &snapshot.buffers[sources[0].buffer]);
             let index = chunks.iter().position(|chunk| chunk.queue as usize == queue);
-            let framing = buffer.framing(index.map_or(&[], |index| chunks[index].data.as_slice()));
+            let framing =
+                buffer.framing(index.map_or(&[], |index| chunks[index].data.as_slice()))?;
             if framing.is_none() && sources.len() > 1 {
                 let (name, fix) = (&buffer.name, "give it one in [source_buffers]");
                 return Err(
