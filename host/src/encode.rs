@@ -73,6 +73,7 @@ impl Encode for Vec<u8> {
 pub type Escape = fn(&str) -> Vec<u8>;
 
 /// Writes the cells of one column. A value that has a name is spelled and escaped once.
+#[derive(Clone)]
 pub struct CellWriter {
     kind: ColumnType,
     escape: Escape,

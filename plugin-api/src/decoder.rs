@@ -43,6 +43,10 @@ impl OptionType {
     pub const PATH: OptionType = OptionType(3);
 }
 
+/// The boolean option that `--itrace=T` sets in a plugin that declares it: the trace's timestamps
+/// are on perf's clock, though the capture does not say so.
+pub const OPTION_TRUST_TIMESTAMPS: &str = "trust_timestamps";
+
 /// An option that the user can set for a plugin.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]

@@ -77,6 +77,7 @@ impl<'a, S: Sink> FlowSampler<'a, S> {
         let wishes = Wishes {
             instructions,
             branches,
+            branch_flags: plan.wanted_branches(),
             period: event.map_or(u64::MAX, |event| event.period),
             history: if stacks_branches || adds_branches { itrace.branch_stack } else { 0 },
             stacks_branches,

@@ -7,13 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::{BranchRecord, Location, Plan, Recorded, Sample, Sink};
 use crate::engine::Input;
-use crate::flow::BranchFlags;
 
 pub(super) struct Outlet<'a, S> {
     pub sink: S,
     input: &'a Input<'a>,
-    /// A branch needs one of these flags, if `c` or `r` narrows them.
-    wanted_branches: Option<BranchFlags>,
     to_skip: u64,
     /// The answers of `--dsos` and `--symbols`, if there are any.
     admitted_code: Option<FxHashMap<Location, bool>>,
@@ -28,23 +25,14 @@ impl<'a, S: Sink> Outlet<'a, S> {
 
     pub fn new(plan: &Plan<'a>, sink: S) -> Self {
         let Plan { input, itrace, .. } = plan;
-        let flag = |letter, flag| if itrace.has(letter) { flag } else { BranchFlags::NONE };
-        let wanted = flag('c', BranchFlags::CALL) | flag('r', BranchFlags::RETURN);
-        let ends = BranchFlags::TRACE_BEGIN | BranchFlags::TRACE_END;
         Self {
             input,
-            wanted_branches: itrace.has_any("cr").then_some(wanted | ends),
             to_skip: itrace.skip,
             admitted_code: input.selection.filters_code().then(FxHashMap::default),
             recorded: Recorded::all(input, |kind| sink.wants(kind)).into(),
             sink,
             passed_any: false,
         }
-    }
-
-    #[inline]
-    pub fn wants_branch(&self, flags: BranchFlags) -> bool {
-        self.wanted_branches.is_none_or(|wanted| flags.intersects(wanted))
     }
 
     /// Takes a sample whose time and context pass the filters.
@@ -59,6 +47,17 @@ impl<'a, S: Sink> Outlet<'a, S> {
         }
         self.passed_any = true;
         self.sink.sample(sample);
+    }
+
+    /// Takes what a renderer made of samples that pass all the filters.
+    #[inline]
+    pub fn rendered(&mut self, bytes: &[u8]) {
+        self.passed_any |= !bytes.is_empty();
+        self.sink.rendered(bytes);
+    }
+
+    pub fn has_recorded(&self) -> bool {
+        !self.recorded.is_empty()
     }
 
     fn admits_code(&mut self, ip: Location) -> bool {

@@ -1,9 +1,10 @@
 //! Which events the letters of `--itrace` make of a capture's traces.
 
-use hwtrace_plugin_api::{OFFERS_TIME, Role};
+use hwtrace_plugin_api::{NO_ID, NO_TIME, OFFERS_TIME, Role};
 
 use super::{Itrace, Period};
 use crate::engine::{Input, OpenTrace};
+use crate::flow::BranchFlags;
 use crate::perf::Attr;
 use crate::perf::layout::exclude;
 use crate::plugin::Table;
@@ -45,15 +46,17 @@ pub struct Event<'a> {
 
 pub struct Plan<'a> {
     pub input: &'a Input<'a>,
-    /// With the default letters filled in.
+    /// With flow's default letters filled in.
     pub itrace: Itrace,
     pub events: Vec<Event<'a>>,
+    /// Whether the user named no event.
+    pub(super) by_default: bool,
     /// Whether branch samples need their [`depth`](super::Sample::depth).
     pub wants_depth: bool,
     /// Whether the sink reads more of a row's sample than its thread, time and `ip`.
     pub wants_details: bool,
-    /// Whether the sink reads the listed columns of [rows](super::Sample::row).
-    pub wants_listed: bool,
+    /// By event, the columns that the sink reads from [rows](super::Sample::row) itself.
+    pub wanted_columns: Vec<Vec<usize>>,
 }
 
 impl<'a> Plan<'a> {
@@ -64,25 +67,26 @@ impl<'a> Plan<'a> {
         flow_default: &str,
         table: Option<&str>,
     ) -> Result<Self> {
-        let mut itrace = itrace.cloned().unwrap_or_default();
+        let itrace = itrace.cloned().unwrap_or_default();
         let asked = itrace.letters.clone();
         let by_default = asked.chars().all(|letter| MODIFIERS.contains(letter));
-        if by_default {
-            itrace.letters += flow_default;
-        }
         let mut plan = Self {
             input,
             itrace,
             events: Vec::new(),
+            by_default,
             wants_depth: false,
             wants_details: false,
-            wants_listed: false,
+            wanted_columns: Vec::new(),
         };
         let mut served = String::from(MODIFIERS);
+        if by_default && table.is_none() && input.traces.iter().any(OpenTrace::has_flow) {
+            plan.itrace.letters += flow_default;
+        }
         for (index, trace) in input.traces.iter().enumerate() {
             served += &match trace.has_flow() && table.is_none() {
                 true => plan.add_flow(index),
-                false => plan.add_rows(index, trace.table(table)?, by_default)?,
+                false => plan.add_rows(index, trace.table(table)?)?,
             };
         }
         plan.check(&asked, &served)?;
@@ -111,12 +115,28 @@ impl<'a> Plan<'a> {
 
     /// The trace whose history `L` and `G` add to the capture's own samples.
     pub fn history_trace(&self) -> Option<usize> {
-        let serves = |trace: &OpenTrace<'_>| trace.has_flow() && self.is_timed(trace);
+        let serves = |trace: &OpenTrace<'_>| trace.has_flow() && self.has_timestamps(trace);
         self.input.traces.iter().position(serves).filter(|_| self.itrace.has_any("LG"))
     }
 
-    pub(super) fn is_timed(&self, flow: &OpenTrace<'_>) -> bool {
+    fn has_timestamps(&self, flow: &OpenTrace<'_>) -> bool {
         flow.schema.offers(OFFERS_TIME) && !self.itrace.has('Z')
+    }
+
+    /// As in perf, the times of each CPU's chunks stand in for timestamps on another clock.
+    pub(super) fn is_timed(&self, flow: &OpenTrace<'_>) -> bool {
+        let dates_cpus =
+            flow.chunks.iter().any(|chunk| chunk.cpu != NO_ID && chunk.time != NO_TIME);
+        self.has_timestamps(flow) || dates_cpus && !self.itrace.has('Z')
+    }
+
+    /// The flags of which a branch needs one, if `c` or `r` narrows the branches.
+    pub(super) fn wanted_branches(&self) -> Option<BranchFlags> {
+        let flag = |letter, flag| if self.itrace.has(letter) { flag } else { BranchFlags::NONE };
+        let wanted = flag('c', BranchFlags::CALL) | flag('r', BranchFlags::RETURN);
+        self.itrace
+            .has_any("cr")
+            .then_some(wanted | BranchFlags::TRACE_BEGIN | BranchFlags::TRACE_END)
     }
 
     pub fn table(&self, event: &Event<'_>) -> Option<&'a Table> {
@@ -163,10 +183,10 @@ impl<'a> Plan<'a> {
             });
             served += "lg";
         }
-        served + if timed { "LG" } else { "" }
+        served + if self.has_timestamps(&self.input.traces[trace]) { "LG" } else { "" }
     }
 
-    fn add_rows(&mut self, trace: usize, index: usize, by_default: bool) -> Result<String> {
+    fn add_rows(&mut self, trace: usize, index: usize) -> Result<String> {
         let table = &self.input.traces[trace].schema.tables[index];
         let period = self.itrace.period.map_or(1, Period::count);
         if period > 1 && !matches!(self.itrace.period, Some(Period::Instructions(_))) {
@@ -188,23 +208,20 @@ impl<'a> Plan<'a> {
                 && matches!(letter, Some('i' | 'b')),
             has_call_chain: false,
         };
-        if table.samples.is_empty() && by_default {
+        if table.samples.is_empty() && self.by_default {
             self.events.push(event(&table.name, None, Filter::parse("", table)?));
         }
         let mut served = String::new();
         for sample in &table.samples {
             let letters =
                 if sample.letter == 'b' { "bcr".into() } else { sample.letter.to_string() };
-            if by_default || self.itrace.has_any(&letters) {
+            if self.by_default || self.itrace.has_any(&letters) {
                 let filter = Filter::parse(&sample.filter, table)?;
                 let event = event(&sample.name, Some(sample.letter), filter);
                 served += if event.has_branch_stack { "l" } else { "" };
                 self.events.push(event);
             }
             served += &letters;
-        }
-        if by_default && !self.input.traces.iter().any(OpenTrace::has_flow) {
-            self.itrace.letters.retain(|letter| MODIFIERS.contains(letter));
         }
         Ok(served)
     }
@@ -218,7 +235,9 @@ impl<'a> Plan<'a> {
                 format!("--itrace={letter} adds to instruction samples; add i")
             }
             'L' | 'G' if has_flow => {
-                format!("--itrace={letter} needs timestamps in the trace; record it with them")
+                format!(
+                    "--itrace={letter} needs timestamps on perf's clock; record with them, or add T if they are"
+                )
             }
             'l' if served.contains('b') => "--itrace=l adds to other samples; add i or b".into(),
             _ => format!("--itrace={letter} gives nothing from the {} trace", names.join(" or ")),

@@ -103,9 +103,32 @@ impl BranchRecord {
     }
 }
 
+/// Turns samples into bytes.
+pub trait Render: Send {
+    fn render(&mut self, out: &mut Vec<u8>, sample: &Sample<'_>);
+}
+
+/// For a sink that has no renderer.
+impl Render for () {
+    fn render(&mut self, _: &mut Vec<u8>, _: &Sample<'_>) {}
+}
+
 /// Takes the samples of a [`Synthesis`](super::Synthesis), in order and on one thread.
 pub trait Sink {
+    type Renderer: Render;
+
     fn sample(&mut self, sample: &Sample<'_>);
+
+    /// Makes the bytes of records' samples on a decoding thread, if those depend on no other sample.
+    ///
+    /// Flow's samples never go this way: they are so many times the size of their trace that they
+    /// are best made in a buffer that stays in the cache.
+    fn renderer(&self) -> Option<Self::Renderer> {
+        None
+    }
+
+    /// What a renderer made of the next samples.
+    fn rendered(&mut self, _bytes: &[u8]) {}
 
     /// Trace that did not decode, if `e` asks for it.
     fn error(&mut self, _problem: &Problem, _moment: Moment) {}

@@ -23,7 +23,7 @@ pub struct Synthesis<'a, S> {
     may_be_empty: bool,
 }
 
-impl<'a, S: Sink> Synthesis<'a, S> {
+impl<'a, S: Sink + 'a> Synthesis<'a, S> {
     pub fn new(plan: &Plan<'a>, sink: S) -> Result<Self> {
         let (input, outlet) = (plan.input, Outlet::new(plan, sink));
         if plan.history_trace().is_some() && !outlet.has_recorded_samples() {
@@ -56,10 +56,7 @@ impl<'a, S: Sink> Synthesis<'a, S> {
     }
 
     /// An output that hands the sink to `finish` when all the samples have reached it.
-    pub fn into_output(self, finish: fn(S) -> Result<()>) -> Box<dyn Output<'a> + 'a>
-    where
-        S: 'a,
-    {
+    pub fn into_output(self, finish: fn(S) -> Result<()>) -> Box<dyn Output<'a> + 'a> {
         Box::new(SampleOutput(self, finish))
     }
 
@@ -86,7 +83,7 @@ impl<'a, S: Sink> Synthesis<'a, S> {
 
 struct SampleOutput<'a, S>(Synthesis<'a, S>, fn(S) -> Result<()>);
 
-impl<'a, S: Sink> Output<'a> for SampleOutput<'a, S> {
+impl<'a, S: Sink + 'a> Output<'a> for SampleOutput<'a, S> {
     fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
         self.0.analyses()
     }

@@ -16,6 +16,8 @@ pub(super) struct Wishes {
     /// The plan's index for each event that it has.
     pub instructions: Option<usize>,
     pub branches: Option<usize>,
+    /// The flags of which a branch needs one.
+    pub branch_flags: Option<BranchFlags>,
     pub period: u64,
     /// How many branches to remember.
     pub history: usize,
@@ -177,9 +179,15 @@ impl<S: Sink> Visitor for Walk<'_, '_, S> {
     #[inline(always)]
     fn transfer(&mut self, transfer: &Transfer) {
         let Transfer { kind, before, after, ends_trace, .. } = *transfer;
-        let flags = match kind == TransferKind::ExceptionReturn && self.ends_system_call(transfer) {
-            true => BranchFlags::BRANCH | BranchFlags::RETURN | BranchFlags::SYSTEM,
-            false => transfer.flags(&self.input.blocks),
+        let flags = transfer.flags(&self.input.blocks);
+        let flags = match (kind, transfer.left) {
+            (TransferKind::ExceptionReturn, _) if self.ends_system_call(transfer) => {
+                BranchFlags::BRANCH | BranchFlags::RETURN | BranchFlags::SYSTEM
+            }
+            (TransferKind::TraceEnd, Some(step)) => {
+                flags | BranchFlags::of_branch(&self.input.blocks[step])
+            }
+            _ => flags,
         };
         self.progress.flags = flags;
         let known = |address| if address == NO_ADDRESS { 0 } else { address };
@@ -192,7 +200,7 @@ impl<S: Sink> Visitor for Walk<'_, '_, S> {
             self.sample_last_instruction();
         }
         if let Some(event) = self.wishes.branches
-            && self.outlet.wants_branch(flags)
+            && self.wishes.branch_flags.is_none_or(|wanted| flags.intersects(wanted))
             && self.admits(before)
         {
             let depth = if self.wishes.depth { self.depth(transfer, flags) } else { 0 };

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use hwtrace_plugin_api::{OptionSpec, OptionType};
+use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType};
 
 use crate::code::CodePaths;
 use crate::itrace::Itrace;
-use crate::plugin::Registry;
+use crate::plugin::{Plugin, Registry};
 use crate::query::Filters;
 use crate::text::unknown_name;
 use crate::{Error, Result};
@@ -69,12 +69,20 @@ impl JobOptions {
     }
 
     /// The plugins' options, checked against what the plugins declare.
-    pub(super) fn plugin_values(&self, registry: &Registry) -> Result<&[PluginValue]> {
+    pub(super) fn plugin_values(&self, registry: &Registry) -> Result<Vec<PluginValue>> {
         self.plugin_option
             .iter()
             .try_for_each(|value| value.check(registry))
             .map_err(Error::Usage)?;
-        Ok(&self.plugin_option)
+        let trust = |plugin: &Plugin| PluginValue {
+            plugin: plugin.name.clone(),
+            name: OPTION_TRUST_TIMESTAMPS.to_owned(),
+            value: true.to_string(),
+        };
+        let trusts = self.itrace.as_ref().is_some_and(|itrace| itrace.has('T'));
+        let implied =
+            registry.plugins().iter().map(trust).filter(|it| trusts && it.check(registry).is_ok());
+        Ok(implied.chain(self.plugin_option.iter().cloned()).collect())
     }
 }
 

@@ -22,7 +22,10 @@ pub mod snapshot;
 mod stream;
 mod topology;
 
-use hwtrace_plugin_api::{ImporterTable, Matcher, Plugin, Result, Session, Str, Trace, register};
+use hwtrace_plugin_api::{
+    ImporterTable, Matcher, OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType, Plugin, Result,
+    Session, Str, Trace, register,
+};
 
 use session::CoreSight;
 use snapshot::Snapshot;
@@ -35,6 +38,11 @@ pub struct CsEtm;
 
 impl Plugin for CsEtm {
     const MATCHER: Matcher<'static> = Matcher::new(&[Str::new("cs_etm")], &[INFO_TYPE]);
+    const OPTIONS: &'static [OptionSpec<'static>] = &[OptionSpec::new(
+        OPTION_TRUST_TIMESTAMPS,
+        OptionType::BOOL,
+        "Take timestamps to be on perf's clock, as --itrace=T does",
+    )];
 
     fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
         let chunks = trace.chunks.as_slice();

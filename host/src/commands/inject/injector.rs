@@ -47,6 +47,8 @@ impl<'a> Injector<'a> {
 }
 
 impl Sink for Injector<'_> {
+    type Renderer = ();
+
     #[inline]
     fn sample(&mut self, sample: &Sample<'_>) {
         // perf sorts by time, and a sample with none would go before the maps that it needs.

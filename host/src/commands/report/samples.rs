@@ -20,6 +20,8 @@ type Counts = [u64; 2];
 struct Tally(Vec<FxHashMap<Location, Counts>>);
 
 impl Sink for Tally {
+    type Renderer = ();
+
     #[inline]
     fn sample(&mut self, sample: &Sample<'_>) {
         add(self.0[sample.event].entry(sample.ip).or_default(), [sample.period, 1]);

@@ -11,6 +11,7 @@ use crate::perf::layout::sample;
 use crate::plugin::Column;
 use crate::text::printable;
 
+#[derive(Clone)]
 pub struct Layout<'a> {
     pub fields: Fields,
     /// Padded, so that all events' names end in one column.
@@ -22,6 +23,7 @@ pub struct Layout<'a> {
 }
 
 /// A column that its plugin wants in the line.
+#[derive(Clone)]
 pub struct Listed<'a> {
     pub index: usize,
     pub column: &'a Column,
@@ -83,20 +85,29 @@ impl<'a> Layout<'a> {
         let Some(table) = plan.table(event) else { return layout };
         if table.role(Role::CODE_ADDRESS).is_none() {
             let sources = &plan.input.traces[event.trace].schema.sources;
+            let has_several_cpus = sources.windows(2).any(|pair| pair[0].cpu != pair[1].cpu);
             layout.fields = Fields::EVENT
+                .only_if(plan.events.len() > 1 || !table.samples.is_empty())
                 | (Fields::COMM | Fields::TID).only_if(table.role(Role::THREAD).is_some())
-                | Fields::CPU.only_if(sources.iter().any(|source| source.cpu.is_some()))
+                | Fields::CPU.only_if(has_several_cpus)
                 | Fields::TIME.only_if(event.timed);
         }
         layout.fields = layout.fields | Fields::SYNTH;
+        // A table that lists no columns, and has no code to show, shows all that it has.
+        let shows_all = !layout.fields.has(Fields::IP) && !table.columns.iter().any(|it| it.listed);
         let listed = |(index, column): (usize, &'a Column)| Listed {
             index,
             column,
             label: format!(" {}=", column.name),
             writer: CellWriter::new(column.kind, |text| printable(text).as_bytes().to_vec()),
         };
-        layout.listed =
-            table.columns.iter().enumerate().filter(|(_, it)| it.listed).map(listed).collect();
+        layout.listed = table
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.listed || shows_all && !it.internal)
+            .map(listed)
+            .collect();
         layout
     }
 }

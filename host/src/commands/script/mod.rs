@@ -5,6 +5,7 @@ mod fields;
 mod flags;
 mod heads;
 mod layout;
+mod lines;
 mod places;
 mod printer;
 mod sideband;
@@ -120,6 +121,6 @@ fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
     let printer = Printer::new(&plan, settings, start.destination()?);
     plan.wants_depth = printer.prints(Fields::CALLINDENT);
     plan.wants_details = printer.prints(Fields::DETAILS);
-    plan.wants_listed = printer.prints(Fields::SYNTH);
+    plan.wanted_columns = printer.listed_columns();
     Ok(Synthesis::new(&plan, printer)?.into_output(Printer::finish))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hwtrace_plugin_api::{Chunk, NO_ID, Result, Trace};
+use hwtrace_plugin_api::{Chunk, NO_ID, OPTION_TRUST_TIMESTAMPS, Result, Trace};
 
 use super::{OWN_LANE, Threads, Timebase, Topology, TraceUnit, cpu_of, info};
 use crate::frames::Framing;
@@ -49,8 +49,10 @@ impl Topology {
             routes.entry(record.cpu).or_insert(Route::parse(record.id)?);
         }
         let mut topology = Self::default();
+        let is_trusted = trace.option(OPTION_TRUST_TIMESTAMPS).is_some_and(|value| value == "true");
         for cpu in info::parse(&trace.info_words())? {
-            let is_on_clock = cpu.has_virtual_timestamps && trace.clock.time_mult != 0;
+            let is_on_clock =
+                (cpu.has_virtual_timestamps || is_trusted) && trace.clock.time_mult != 0;
             topology.add_unit(TraceUnit {
                 config: cpu.config,
                 cpu: cpu.cpu,
