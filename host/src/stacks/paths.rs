@@ -69,12 +69,14 @@ pub struct Page {
     path: Vec<u32>,
     /// The earlier bases, the innermost first. Only these come before their parents.
     callers: Vec<u32>,
+    /// The node that was last entered or left, and 1 if it was left.
+    last: (u32, usize),
 }
 
 impl Default for Page {
     fn default() -> Self {
         let mut trie = Trie::default();
-        Self { path: vec![trie.child(ROOT, BASE)], trie, callers: Vec::new() }
+        Self { path: vec![trie.child(ROOT, BASE)], trie, callers: Vec::new(), last: (0, 0) }
     }
 }
 
@@ -99,15 +101,23 @@ impl Ledger for Paths {
 
     #[inline]
     fn enter(&mut self, page: &mut Page, callee: FunctionId, _: &Functions<'_>, calls: u64) {
-        let known = page.trie.find(page.path[page.path.len() - 1], callee.0);
-        let node = known.unwrap_or_else(|| self.add_path(page, callee.0));
+        // Programs repeat themselves, so what followed last time mostly saves the lookup.
+        let (parent, (last, how)) = (page.path[page.path.len() - 1], page.last);
+        let mut node = page.trie.nodes[last as usize].followers[how];
+        let guess = &page.trie.nodes[node as usize];
+        if (guess.parent, guess.label) != (parent, callee.0) {
+            let known = page.trie.find(parent, callee.0);
+            node = known.unwrap_or_else(|| self.add_path(page, callee.0));
+            page.trie.nodes[last as usize].followers[how] = node;
+        }
         page.trie.nodes[node as usize].calls += calls;
         page.path.push(node);
+        page.last = (node, 0);
     }
 
     #[inline]
     fn leave(&mut self, page: &mut Page) {
-        page.path.pop();
+        page.last = (page.path.pop().unwrap_or_default(), 1);
     }
 
     #[inline]
@@ -126,7 +136,7 @@ impl Ledger for Paths {
         self.open_nodes += 1;
     }
 
-    fn close(&mut self, Page { trie, path, callers }: Page, class: ContextId) {
+    fn close(&mut self, Page { trie, path, callers, .. }: Page, class: ContextId) {
         self.open_nodes -= trie.nodes.len() - 1;
         let mut places = vec![ROOT; trie.nodes.len()];
         places[path[0] as usize] = self.closed.child(ROOT, class.0);

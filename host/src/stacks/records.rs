@@ -35,7 +35,7 @@ impl RecordWeights {
             let id = functions.at(place.mapping, address.unwrap_or_default());
             let label = *label_of.entry(id).or_insert_with(|| labels.function(&functions[id]));
             let parent = trie.child(ROOT, labels.plain(&place.context.comm));
-            trie.add(Node { parent, label, own, calls: 0 });
+            trie.add(Node::new(parent, label, own));
         }
         CallTree::new(&trie, &labels, self.latency.map_or(Weight::Records, |_| Weight::Latency))
     }

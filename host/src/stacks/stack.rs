@@ -39,6 +39,7 @@ pub enum Entry {
 
 impl Entry {
     /// Whether it counts as a call of the function.
+    #[inline]
     pub fn is_call(self) -> bool {
         matches!(self, Self::Call | Self::TailCall | Self::Handler)
     }

@@ -72,7 +72,7 @@ pub(super) struct Thread<'t, 'a, V> {
 
 impl<V: StackVisitor> Thread<'_, '_, V> {
     /// Afterwards the top frame is that of `site`.
-    #[inline]
+    #[inline(always)]
     pub fn arrive(&mut self, leaving: Leaving, site: Site) {
         match (leaving.exit, self.stack.frames.last()) {
             (Exit::Return | Exit::IndirectJump, Some(top)) if top.returns_to == site.address => {

@@ -160,6 +160,10 @@ impl<'a> Stacks<'a> {
         let (before, Leaving { exit, next, .. }) = (function(stack), *leaving);
         let next = match exit {
             Exit::Exception | Exit::Away | Exit::Lost => next,
+            // The untraced code that started a handler has no frame to return to.
+            Exit::Return if stack.frames.last().is_some_and(|top| top.is_handler) => {
+                self.complete(running, NO_ADDRESS, visitor)
+            }
             Exit::ExceptionReturn => self.complete(running, NO_ADDRESS, visitor),
             _ => self.complete(running, heading, visitor),
         };
@@ -189,9 +193,7 @@ impl<'a> Stacks<'a> {
             None => running.privileged,
         };
         let mut thread = Thread { stack, code: &mut self.code, visitor, privileged };
-        // A handler returns to a trampoline, whose code a capture seldom has.
-        let ends_handler = leaving.exit == Exit::Return && thread.stack.top().is_handler;
-        if address == NO_ADDRESS || ends_handler && mapping.is_none() {
+        if address == NO_ADDRESS {
             return thread.depart(*leaving);
         }
         let site = thread.code.functions.site(mapping, address);

@@ -11,6 +11,14 @@ pub(super) struct Node {
     pub label: u32,
     pub own: u64,
     pub calls: u64,
+    /// The node that was entered next, the last time that this one was entered and was left.
+    pub followers: [u32; 2],
+}
+
+impl Node {
+    pub fn new(parent: u32, label: u32, own: u64) -> Self {
+        Self { parent, label, own, calls: 0, followers: [0; 2] }
+    }
 }
 
 #[derive(Default)]
@@ -21,7 +29,6 @@ pub(super) struct Trie {
 }
 
 impl Trie {
-    #[inline]
     pub fn find(&self, parent: u32, label: u32) -> Option<u32> {
         self.children.get(&(parent, label)).copied()
     }
@@ -29,13 +36,13 @@ impl Trie {
     /// Finds or adds a child.
     pub fn child(&mut self, parent: u32, label: u32) -> u32 {
         *self.children.entry((parent, label)).or_insert_with(|| {
-            self.nodes.push(Node { parent, label, own: 0, calls: 0 });
+            self.nodes.push(Node::new(parent, label, 0));
             self.nodes.len() as u32 - 1
         })
     }
 
     /// Adds counts to a child, and returns it.
-    pub fn add(&mut self, Node { parent, label, own, calls }: Node) -> u32 {
+    pub fn add(&mut self, Node { parent, label, own, calls, .. }: Node) -> u32 {
         let child = self.child(parent, label);
         let node = &mut self.nodes[child as usize];
         (node.own, node.calls) = (node.own.saturating_add(own), node.calls + calls);

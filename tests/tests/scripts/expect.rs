@@ -17,6 +17,10 @@ pub fn check(section: &Section, script: &Script, case: &Case) -> Result<()> {
             let found = Vec::from_iter(run.stdout.lines().map(words));
             assert_eq!(found, Vec::from_iter(section.lines.iter().map(|line| words(line))));
         }
+        "folded" => {
+            let run = case.every_path(format!("profile --format folded {}", section.arguments));
+            assert_eq!(Vec::from_iter(run.success().stdout.lines()), section.lines);
+        }
         "fails" => {
             let run = case.every_path("report").exits(1);
             section.lines.iter().fold(run, |run, line| run.says(line));

@@ -83,6 +83,9 @@ impl<'a> Calls<'a> {
                 thread.stamp(item.time, out);
             }
         }
+        if !self.early.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed) {
+            self.write_notes();
+        }
         self.stacks.follow(batch, place..place + 1, &mut self.threads);
         let after = self.stacks.on(source).map(|stack| stack.thread);
         if let Some((left, _)) =
@@ -95,9 +98,6 @@ impl<'a> Calls<'a> {
             What::Steps(_) => {}
             What::Event(event) => self.event(event.kind, after),
             What::Problem(problem) => self.problem(problem, item, after),
-        }
-        if !self.early.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed) {
-            self.write_notes();
         }
     }
 
