@@ -45,6 +45,8 @@ pub struct Needs {
     pub time: bool,
     /// Whether it reads the contexts of rows. Flow always has them.
     pub contexts: bool,
+    /// Whether it reads the flow on CPUs that are not selected, and before the selected time.
+    pub history: bool,
 }
 
 impl Needs {
@@ -56,6 +58,7 @@ impl Needs {
             columns: Vec::new(),
             time: order == Order::ByTime,
             contexts: false,
+            history: false,
         }
     }
 
@@ -70,6 +73,7 @@ impl Needs {
         self.columns.extend(&other.columns);
         self.time |= other.time;
         self.contexts |= other.contexts;
+        self.history |= other.history;
         true
     }
 }

@@ -110,7 +110,7 @@ impl<'a> Pass<'a> {
             columns: Slice::new(&self.columns),
             unit_bytes: self.input.tuning.unit_bytes.unwrap_or_else(|| self.suitable_unit_bytes()),
             batch_len: self.input.tuning.batch_len,
-            from,
+            from: if self.needs.history { NO_TIME } else { from },
             until,
             wants_time: self.needs.time.into(),
         }
@@ -152,7 +152,8 @@ impl<'a> Pass<'a> {
             return Err(trace.plugin.error("it planned a unit outside its sources or chunks"));
         }
         units.retain(|unit| {
-            sources[unit.source as usize].cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu))
+            let cpu = sources[unit.source as usize].cpu;
+            self.needs.history || cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu))
         });
         if self.needs.order == Order::BySource {
             units.sort_by_key(|unit| unit.source);

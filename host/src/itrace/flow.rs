@@ -100,7 +100,11 @@ impl<'a, S: Sink> FlowSampler<'a, S> {
         Some(Self {
             input,
             outlet: Rc::clone(outlet),
-            needs: Needs { time: true, ..Needs::new(trace, Stream::Flow, order) },
+            needs: Needs {
+                time: true,
+                history: follows_calls,
+                ..Needs::new(trace, Stream::Flow, order)
+            },
             errors_but: itrace.has('e').then(|| hidden.collect()),
             skims: wishes.period >= SKIM_PERIOD && branches.is_none() && !adds_history,
             leads,

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::ContextId;
 
 use super::{Entry, FunctionId, Functions, Stack, StackVisitor, Stacks};
 use crate::Result;
-use crate::engine::{Analysis, Batch, Input, Needs, Order, Stream};
+use crate::engine::{Analysis, Batch, Input, Needs};
 use crate::query::{Classes, PlaceKey};
 
 /// Keeps sums by stack. Each thread writes on a page of its own, which starts with no frames and
@@ -51,7 +51,7 @@ impl<'a, L: Ledger> Analysis<'a> for StackSums<'a, L> {
     type Worker = ();
 
     fn needs(&self) -> Needs {
-        Needs::new(self.trace, Stream::Flow, Order::ByTime)
+        Stacks::needs(self.trace)
     }
 
     fn worker(&self) {}

@@ -9,7 +9,7 @@ use super::shapes::Shapes;
 use super::thread::{Code, Exit, Leaving, Thread};
 use super::{Functions, Stack, StackVisitor};
 use crate::capture::MapKind;
-use crate::engine::{Batch, Input, What};
+use crate::engine::{Batch, Input, Needs, Order, Stream, What};
 use crate::flow::Moment;
 
 struct State {
@@ -27,8 +27,7 @@ struct Running {
     privileged: bool,
 }
 
-/// The stacks of all the threads in one trace. Give it the flow in
-/// [`Order::ByTime`](crate::engine::Order::ByTime), so that it can follow a thread between CPUs.
+/// The stacks of all the threads in one trace.
 pub struct Stacks<'a> {
     input: &'a Input<'a>,
     code: Code<'a>,
@@ -41,6 +40,11 @@ pub struct Stacks<'a> {
 }
 
 impl<'a> Stacks<'a> {
+    /// All the flow, in time order: a thread's stack depends on all that it did on any CPU.
+    pub fn needs(trace: usize) -> Needs {
+        Needs { history: true, ..Needs::new(trace, Stream::Flow, Order::ByTime) }
+    }
+
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let (functions, landing_pads) = Default::default();
         Self {

@@ -129,8 +129,9 @@ fn times_between_timestamps_follow_the_instructions() {
         [("main;long;short", 2050, 2070), ("main;long", 2010, 2110), ("main", 2000, 2200)];
     assert_eq!(all.on("prog"), expected);
     let window = Timeline::of(&case, "--time 0.000002070,").unwrap();
-    let expected = [("main;long;short", 2070, 2070), ("main;long", 2070, 2110), ("main", 2070, 2200)];
-assert_eq!(window.on("prog"), expected);
+    let expected =
+        [("main;long;short", 2070, 2070), ("main;long", 2070, 2110), ("main", 2070, 2200)];
+    assert_eq!(window.on("prog"), expected);
 }
 
 #[test]

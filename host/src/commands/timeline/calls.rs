@@ -9,7 +9,7 @@ use super::perfetto::{Event, Name, Track, TrackKind, Writer};
 use super::threads::Threads;
 use crate::Result;
 use crate::cli::tell;
-use crate::engine::{Analysis, Batch, Input, Item, Needs, Order, Problem, Stream, What, kind_name};
+use crate::engine::{Analysis, Batch, Input, Item, Needs, Problem, What, kind_name};
 use crate::stacks::Stacks;
 use crate::text::grouped;
 
@@ -139,7 +139,7 @@ impl<'a> Analysis<'a> for Calls<'a> {
     type Worker = ();
 
     fn needs(&self) -> Needs {
-        Needs::new(self.trace, Stream::Flow, Order::ByTime)
+        Stacks::needs(self.trace)
     }
 
     fn worker(&self) {}
