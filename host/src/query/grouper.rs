@@ -5,28 +5,27 @@ use rustc_hash::FxHashMap;
 
 use super::Place;
 use super::grouping::Plan;
-use super::groups::{Groups, Level, Numbering, Pair};
+use super::groups::{Groups, Level};
 use super::memory_key::{MemoryKey, PAGE, data_name};
+use super::numbering::{Numbering, Pair, Recent};
 use crate::engine::{Batch, Input, Rows, Worker};
 use crate::machine::Machine;
 use crate::table::Value;
-
-/// How many data addresses keep their names. A trace can have any number.
-const MAX_NAMED_ADDRESSES: usize = 1 << 16;
 
 pub struct Grouper<'a> {
     input: &'a Input<'a>,
     plan: Plan<'a>,
     /// The place of each context and code address.
     sites: FxHashMap<Pair, u32>,
+    recent_sites: Recent,
     data_names: DataNames,
     pub(super) groups: Groups,
 }
 
 impl<'a> Grouper<'a> {
     pub(super) fn new(input: &'a Input<'a>, plan: Plan<'a>) -> Self {
-        let (sites, data_names) = Default::default();
-        Self { input, sites, data_names, groups: Groups::new(&plan), plan }
+        let (sites, recent_sites, data_names) = Default::default();
+        Self { input, sites, recent_sites, data_names, groups: Groups::new(&plan), plan }
     }
 
     fn group_by_place(&mut self, rows: &Rows) -> Vec<u32> {
@@ -46,16 +45,14 @@ impl<'a> Grouper<'a> {
 
     #[inline]
     fn place(&mut self, site: Pair) -> u32 {
-        self.sites.get(&site).copied().unwrap_or_else(|| self.add_site(site))
-    }
-
-    #[cold]
-    fn add_site(&mut self, site: Pair) -> u32 {
-        let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
-        let number =
-            self.groups.places.number(self.plan.place_keys().map(|key| key.value(place)).collect());
-        self.sites.insert(site, number);
-        number
+        self.recent_sites.get_or(site, || {
+            *self.sites.entry(site).or_insert_with(|| {
+                let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
+                self.groups
+                    .places
+                    .number(self.plan.place_keys().map(|key| key.value(place)).collect())
+            })
+        })
     }
 
     fn add(&mut self, rows: &Rows) {
@@ -100,15 +97,17 @@ fn split(
     }
 }
 
-/// Remembers the numbers of data addresses' names.
+/// The numbers of recent data addresses' names. A trace can have too many to keep them all.
 #[derive(Default)]
 struct DataNames {
-    /// Most pages are heap or stack, with one name for every address. The others have none here.
-    by_page: FxHashMap<(ContextId, u64), Option<u32>>,
-    by_address: FxHashMap<(ContextId, u64), u32>,
+    /// Most pages are heap or stack, with one name for every address.
+    by_page: Recent,
+    by_address: Recent,
 }
 
 impl DataNames {
+    const MANY_NAMES: u32 = u32::MAX;
+
     #[inline]
     fn number(
         &mut self,
@@ -117,18 +116,21 @@ impl DataNames {
         context: ContextId,
         address: u64,
     ) -> u32 {
-        if self.by_page.len() + self.by_address.len() > MAX_NAMED_ADDRESSES {
-            self.by_page.clear();
-            self.by_address.clear();
-        }
         let mut name = |address| names.number(data_name(machine, context, address).into());
         let page = address & !(PAGE - 1);
-        let of_page = *(self.by_page.entry((context, page))).or_insert_with(|| {
-            (!machine.has_variables(context, page..=page + (PAGE - 1))).then(|| name(page))
+        let of_page = self.by_page.get_or(Pair::new(context.0, page, true), || {
+            if machine.has_variables(context, page..=page + (PAGE - 1)) {
+                Self::MANY_NAMES
+            } else {
+                name(page)
+            }
         });
-        of_page.unwrap_or_else(|| {
-            *self.by_address.entry((context, address)).or_insert_with(|| name(address))
-        })
+        match of_page {
+            Self::MANY_NAMES => {
+                self.by_address.get_or(Pair::new(context.0, address, true), || name(address))
+            }
+            number => number,
+        }
     }
 }
 

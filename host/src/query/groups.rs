@@ -1,75 +1,16 @@
 //! Groups of rows, numbered by their keys, and what was measured of each.
 
-use std::hash::Hash;
-
-use rustc_hash::FxHashMap;
-
 use super::grouping::{GroupKey, Plan};
 use super::measure::Readings;
 use super::memory_key::MemoryKey;
+use super::numbering::{Numbering, Pair, PairNumbering};
 use crate::table::Value;
-
-/// Numbers distinct items in the order they come.
-pub(super) struct Numbering<T> {
-    numbers: FxHashMap<T, u32>,
-    items: Vec<T>,
-}
-
-impl<T: Clone + Eq + Hash> Numbering<T> {
-    fn new() -> Self {
-        Self { numbers: FxHashMap::default(), items: Vec::new() }
-    }
-
-    #[inline]
-    pub fn number(&mut self, item: T) -> u32 {
-        match self.numbers.get(&item) {
-            Some(&number) => number,
-            None => self.add(item),
-        }
-    }
-
-    fn absorb(&mut self, items: impl ExactSizeIterator<Item = T>) -> Vec<u32> {
-        self.numbers.reserve(items.len().saturating_sub(self.items.len()));
-        items.map(|item| self.number(item)).collect()
-    }
-
-    #[cold]
-    fn add(&mut self, item: T) -> u32 {
-        let number = self.items.len() as u32;
-        self.items.push(item.clone());
-        self.numbers.insert(item, number);
-        number
-    }
-}
-
-/// A cell within a group or a context, in two words that hash and compare without a branch.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Pair {
-    outer_and_presence: u64,
-    value: u64,
-}
-
-impl Pair {
-    #[inline]
-    pub fn new(outer: u32, value: u64, present: bool) -> Self {
-        let present = u64::from(present);
-        Self { outer_and_presence: u64::from(outer) << 1 | present, value: value * present }
-    }
-
-    pub fn outer(self) -> u32 {
-        (self.outer_and_presence >> 1) as u32
-    }
-
-    pub fn cell(self) -> Option<u64> {
-        (self.outer_and_presence & 1 == 1).then_some(self.value)
-    }
-}
 
 /// How one key splits the groups that the keys before it give.
 pub(super) struct Level {
     pub column: usize,
     pub memory_key: Option<MemoryKey>,
-    pub groups: Numbering<Pair>,
+    pub groups: PairNumbering,
 }
 
 /// A group is numbered one key at a time: first its place, then a [`Pair`] for each other key. So
@@ -84,22 +25,23 @@ pub(super) struct Groups {
 
 impl Groups {
     pub fn new(plan: &Plan<'_>) -> Self {
-        let level = |(column, memory_key)| Level { column, memory_key, groups: Numbering::new() };
+        let level =
+            |(column, memory_key)| Level { column, memory_key, groups: PairNumbering::default() };
         Self {
-            places: Numbering::new(),
+            places: Numbering::default(),
             levels: plan.cell_keys().map(level).collect(),
-            names: Numbering::new(),
+            names: Numbering::default(),
             readings: plan.meters.readings(),
         }
     }
 
     pub fn count(&self) -> usize {
-        self.levels.last().map_or(self.places.items.len(), |level| level.groups.items.len())
+        self.levels.last().map_or(self.places.items.len(), |level| level.groups.all.items.len())
     }
 
     /// Adds one thread's groups. Cells that read alike become one.
     pub fn merge(&mut self, other: Self, plan: &Plan<'_>) {
-        let mut numbers = self.places.absorb(other.places.items.into_iter());
+        let mut numbers = self.places.number_all(other.places.items.into_iter());
         for (own, level) in self.levels.iter_mut().zip(other.levels) {
             let mut canonical = |cell: u64| match level.memory_key {
                 None => plan.table.columns[level.column].canonical(cell),
@@ -108,7 +50,7 @@ impl Groups {
                 }
                 Some(key) => self.names.number(key.value(cell)).into(),
             };
-            numbers = own.groups.absorb(level.groups.items.into_iter().map(|pair| {
+            numbers = own.groups.all.number_all(level.groups.all.items.into_iter().map(|pair| {
                 let cell = pair.cell().map(&mut canonical);
                 Pair::new(numbers[pair.outer() as usize], cell.unwrap_or(0), cell.is_some())
             }));
@@ -121,7 +63,7 @@ impl Groups {
     pub fn keys_of(&self, mut group: usize, plan: &Plan<'_>) -> Vec<Value> {
         let mut row = Vec::with_capacity(plan.keys.len() + plan.measure_names.len());
         for level in self.levels.iter().rev() {
-            let pair = level.groups.items[group];
+            let pair = level.groups.all.items[group];
             row.push(pair.cell().map_or(Value::Absent, |cell| match level.memory_key {
                 None => plan.table.columns[level.column].value(cell),
                 Some(_) => self.names.items[cell as usize].clone(),

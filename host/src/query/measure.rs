@@ -4,11 +4,11 @@
 //! or histogram is kept once.
 
 use hwtrace_plugin_api::{Aggregate, ColumnType};
-use rustc_hash::FxHashMap;
 
 use super::Filter;
 use super::counters::Counters;
 use super::filter::Test;
+use super::numbering::{Pair, PairNumbering};
 use crate::engine::Rows;
 use crate::plugin::{Measure, Table};
 use crate::table::Value;
@@ -55,8 +55,30 @@ enum Formula {
 pub struct Readings {
     counts: Counters,
     totals: Vec<Vec<i128>>,
-    /// How often each group had each value.
-    histograms: Vec<FxHashMap<(u32, u64), u64>>,
+    histograms: Vec<Histogram>,
+}
+
+/// How often each group had each value.
+#[derive(Default)]
+struct Histogram {
+    bins: PairNumbering,
+    counts: Vec<u64>,
+}
+
+impl Histogram {
+    #[inline]
+    fn add(&mut self, group: u32, raw: u64, count: u64) {
+        match self.counts.get_mut(self.bins.number(Pair::new(group, raw, true)) as usize) {
+            Some(own) => *own += count,
+            None => self.counts.push(count),
+        }
+    }
+
+    /// Each bin's group, value and count.
+    fn iter(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+        let bins = self.bins.all.items.iter().zip(&self.counts);
+        bins.filter_map(|(bin, &count)| Some((bin.outer(), bin.cell()?, count)))
+    }
 }
 
 /// The index of `item`, which is added if it is new.
@@ -129,7 +151,7 @@ impl Meters {
         Readings {
             counts: Counters::new(self.conditions.len()),
             totals: vec![Vec::new(); self.totals.len()],
-            histograms: vec![FxHashMap::default(); self.histograms.len()],
+            histograms: self.histograms.iter().map(|_| Histogram::default()).collect(),
         }
     }
 
@@ -165,10 +187,7 @@ impl Meters {
         }
         for (sampled, histogram) in self.histograms.iter().zip(&mut readings.histograms) {
             for ((&group, &raw), _) in cells(sampled).filter(|(_, met)| **met) {
-                match histogram.get_mut(&(group, raw)) {
-                    Some(count) => *count += 1,
-                    None => histogram.extend([((group, raw), 1)]),
-                }
+                histogram.add(group, raw, 1);
             }
         }
     }
@@ -204,9 +223,9 @@ impl Meters {
             }
         }
         for (own, other) in readings.histograms.iter_mut().zip(&other.histograms) {
-            for (&(group, raw), count) in other {
-                *own.entry((groups[group as usize], raw)).or_default() += count;
-            }
+            other
+                .iter()
+                .for_each(|(group, raw, count)| own.add(groups[group as usize], raw, count));
         }
     }
 
@@ -258,8 +277,8 @@ impl Sampled {
 struct Distributions(Vec<(u32, i128, u64)>);
 
 impl Distributions {
-    fn new(sampled: &Sampled, histogram: &FxHashMap<(u32, u64), u64>) -> Self {
-        let bin = |(&(group, raw), &count)| (group, sampled.widen(raw), count);
+    fn new(sampled: &Sampled, histogram: &Histogram) -> Self {
+        let bin = |(group, raw, count)| (group, sampled.widen(raw), count);
         let mut bins: Vec<_> = histogram.iter().map(bin).collect();
         bins.sort_unstable();
         Self(bins)

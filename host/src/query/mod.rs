@@ -10,6 +10,7 @@ mod groups;
 mod key;
 mod measure;
 mod memory_key;
+mod numbering;
 mod selection;
 mod subset;
 mod survey;
