@@ -69,7 +69,7 @@ impl SummaryCommand for Mem<'_> {
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
         let (input, accesses) = (start.input, Accesses::find(start.input, Self::NAME)?);
         let Accesses { trace, index, table, source } = accesses;
-        let (views, measures) = (views(accesses, &start.settings()?), measures(accesses));
+        let (views, measures) = (views(input, accesses, &start.settings()?), measures(accesses));
         let grouping = |view| Grouping::measuring(input, trace, index, view, &measures);
         let groupings = Subset {
             filter: Filter::parse(&format!("present({})", table.columns[source].name), table)?,
@@ -79,7 +79,7 @@ impl SummaryCommand for Mem<'_> {
     }
 }
 
-fn views(accesses: Accesses<'_>, settings: &Settings) -> Vec<View> {
+fn views(input: &Input<'_>, accesses: Accesses<'_>, settings: &Settings) -> Vec<View> {
     if !settings.sort.is_empty() {
         let sort = settings.sort.iter().map(|key| key.trim().to_owned()).collect();
         return vec![View { sort, limit: settings.limit, ..View::default() }];
@@ -92,11 +92,12 @@ fn views(accesses: Accesses<'_>, settings: &Settings) -> Vec<View> {
             _ => View { limit: settings.limit.or(Some(DEFAULT_LIMIT)), ..view },
         }
     };
-    SECTIONS
-        .into_iter()
-        .filter(|(.., role)| accesses.table.role(*role).is_some())
-        .map(view)
-        .collect()
+    let knows_nodes =
+        input.capture.perf().is_some_and(|perf| !perf.features().memory_topology.nodes.is_empty());
+    let applies = |role| {
+        accesses.table.role(role).is_some() && (role != Role::PHYSICAL_ADDRESS || knows_nodes)
+    };
+    SECTIONS.into_iter().filter(|&(.., role)| applies(role)).map(view).collect()
 }
 
 /// Total latency comes first where there is one, so it ranks the rows, as in perf.
@@ -150,17 +151,7 @@ impl<'a> Summarise<'a> for Mem<'a> {
             return Err(Accesses::none_found(self.input));
         }
         sections[0].primary = true;
-        let mut notes = self.input.traces[self.trace].schema.notes.clone();
-        sections.retain(|section| {
-            let last_key = section.keys.len() - 1;
-            let known =
-                section.primary || section.rows.iter().any(|row| row[last_key] != Value::Absent);
-            if !known {
-                notes
-                    .push(format!("{}: left out, since the capture does not tell.", section.title));
-            }
-            known
-        });
+        let notes = self.input.traces[self.trace].schema.notes.clone();
         Ok(Summary { totals, sections, notes })
     }
 }

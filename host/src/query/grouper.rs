@@ -3,11 +3,11 @@
 use hwtrace_plugin_api::ContextId;
 use rustc_hash::FxHashMap;
 
-use super::Place;
 use super::grouping::Plan;
 use super::groups::{Groups, Level};
 use super::memory_key::{MemoryKey, PAGE, data_name};
 use super::numbering::{Numbering, Pair, Recent};
+use super::{Classes, Place};
 use crate::engine::{Batch, Input, Rows, Worker};
 use crate::machine::Machine;
 use crate::table::Value;
@@ -15,7 +15,9 @@ use crate::table::Value;
 pub struct Grouper<'a> {
     input: &'a Input<'a>,
     plan: Plan<'a>,
-    /// The place of each context and code address.
+    /// A thread has a context for each CPU, and a process many threads. They can share their sites.
+    classes: Classes<'a>,
+    /// The place of each class of context and code address.
     sites: FxHashMap<Pair, u32>,
     recent_sites: Recent,
     data_names: DataNames,
@@ -25,22 +27,29 @@ pub struct Grouper<'a> {
 impl<'a> Grouper<'a> {
     pub(super) fn new(input: &'a Input<'a>, plan: Plan<'a>) -> Self {
         let (sites, recent_sites, data_names) = Default::default();
-        Self { input, sites, recent_sites, data_names, groups: Groups::new(&plan), plan }
+        let classes = Classes::seeing_same_code(&input.machine, &Vec::from_iter(plan.place_keys()));
+        Self { input, classes, sites, recent_sites, data_names, groups: Groups::new(&plan), plan }
     }
 
     fn group_by_place(&mut self, rows: &Rows) -> Vec<u32> {
         if self.plan.place_keys().next().is_none() {
             return vec![self.groups.places.number(Vec::new()); rows.len];
         }
-        let contexts = rows.contexts.iter().map(|context| context.0);
-        match self.plan.code_column().map(|column| &rows.columns[column]) {
-            Some(code) => (contexts.zip(code.values.iter().zip(&code.present)))
-                .map(|(context, (&address, &present))| {
-                    self.place(Pair::new(context, address, present))
-                })
-                .collect(),
-            None => contexts.map(|context| self.place(Pair::new(context, 0, false))).collect(),
+        let code = self.plan.code_column().map(|column| &rows.columns[column]);
+        let mut groups = Vec::with_capacity(rows.len);
+        for run in rows.contexts.chunk_by(|a, b| a == b) {
+            let (class, run) = (self.classes.of(run[0]).0, groups.len()..groups.len() + run.len());
+            match code {
+                Some(code) => {
+                    let cells = code.values[run.clone()].iter().zip(&code.present[run]);
+                    groups.extend(cells.map(|(&address, &present)| {
+                        self.place(Pair::new(class, address, present))
+                    }));
+                }
+                None => groups.resize(run.end, self.place(Pair::new(class, 0, false))),
+            }
         }
+        groups
     }
 
     #[inline]

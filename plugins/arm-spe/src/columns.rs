@@ -1,31 +1,13 @@
 //! Every column, and how to read it from a record.
 
-use hwtrace_plugin_api::{Clock, Column, ColumnBuffer, ColumnType, Label, Role};
+use hwtrace_plugin_api::{Column, ColumnBuffer, ColumnType, Label, Mode, Role};
 
-use crate::cpu::CpuKind;
+use crate::batch::Batch;
 use crate::data_source::DataSources;
 use crate::layout::Field;
-use crate::operation::{Class, Link, flag};
+use crate::operation::{Class, Link, Operation, flag};
 use crate::packet::Address;
-use crate::record::Record;
-use crate::scan::{Row, Scanner};
-
-/// Records of one chunk, and what it takes to read them.
-pub struct Batch<'a> {
-    pub scanner: &'a Scanner,
-    pub data: &'a [u8],
-    pub rows: &'a [Row],
-    pub cpu: Option<u64>,
-    pub kind: &'a CpuKind,
-    pub clock: Clock,
-}
-
-impl Batch<'_> {
-    #[inline]
-    fn fill(&self, buffer: &mut ColumnBuffer, read: impl Fn(Record<'_>) -> Option<u64>) {
-        buffer.fill(self.rows, |&row| read(self.scanner.record(self.data, row)));
-    }
-}
+use crate::record::perf_time;
 
 #[derive(Clone, Copy)]
 pub struct Definition {
@@ -33,27 +15,45 @@ pub struct Definition {
     pub fill: fn(&Batch<'_>, &mut ColumnBuffer),
 }
 
-/// A [`Definition`] whose loop is compiled for its one expression.
+/// A column that is a field, or an expression of one. Its loop is compiled for that alone.
 macro_rules! define {
-    ($column:expr, |$record:pat_param| $value:expr) => {
-        define!($column, |$record, _| $value)
+    ($column:expr, $field:ident) => {
+        define!($column, $field, Some)
     };
-    ($column:expr, |$record:pat_param, $batch:pat_param| $value:expr) => {
+    ($column:expr, $field:ident, $convert:expr) => {
         Definition {
             column: $column,
-            fill: |batch, buffer| {
-                let $batch = batch;
-                batch.fill(buffer, |$record| $value)
-            },
+            fill: |batch, out| batch.convert(out, Field::$field, $convert),
         }
+    };
+}
+
+/// A column that is a part of an address.
+macro_rules! address {
+    ($column:expr, $field:ident.$part:ident) => {
+        define!($column, $field, |bits| Some(Address(bits).$part().into()))
+    };
+}
+
+/// A column that follows from the operation.
+macro_rules! operation {
+    ($column:expr, |$operation:ident| $value:expr) => {
+        define!($column, Operation, |bits| {
+            let $operation = Operation::of(bits);
+            $value
+        })
     };
 }
 
 /// A column for one of the operation's flags.
 macro_rules! flag {
-    ($name:literal, $flag:ident, $help:literal) => {
-        define!(boolean($name, $help), |r| Some(r.operation().has(flag::$flag).into()))
+    ($column:expr, $flag:ident) => {
+        operation!($column, |op| Some(op.has(flag::$flag).into()))
     };
+}
+
+const fn custom(column: Column<'static>, fill: fn(&Batch<'_>, &mut ColumnBuffer)) -> Definition {
+    Definition { column, fill }
 }
 
 const fn number(name: &'static str, help: &'static str) -> Column<'static> {
@@ -90,102 +90,123 @@ const LINKS: &[Label<'_>] = &[
 ];
 
 /// The columns of the table `records`. The session labels `event`, `subclass` and `data_source`.
-#[rustfmt::skip]
 pub const RECORDS: &[Definition] = &[
-    define!(number("cpu", "The CPU"), |_, batch| batch.cpu),
-    define!(number("time", "Nanoseconds on perf's clock").role(Role::TIME),
-        |r, batch| r.time(&batch.clock)),
-    define!(named("op", "The kind of operation").labels(CLASSES),
-        |r| Some(r.operation().class as u64)),
-    define!(hex("pc", "The instruction's address").role(Role::CODE_ADDRESS),
-        |r| r.address(Field::Pc, Address::code)),
-    define!(number("el", "The exception level"),
-        |r| r.address(Field::Pc, Address::exception_level)),
-    define!(boolean("ns", "Ran in a non-secure state"),
-        |r| r.address(Field::Pc, Address::non_secure)),
-    define!(Column::new("event", ColumnType::FLAGS, "What happened to the operation"),
-        |r| r.get(Field::Events)),
-    define!(number("issue_lat", "Cycles from dispatch to issue"), |r| r.get(Field::IssueLatency)),
-    define!(number("total_lat", "Cycles from dispatch to completion").role(Role::LATENCY),
-        |r| r.get(Field::TotalLatency)),
-    define!(number("xlat_lat", "Cycles to translate the data address"),
-        |r| r.get(Field::TranslationLatency)),
-
-    define!(named("subclass", "The kind of load, store or data processing"),
-        |r| r.operation().subclass.map(|subclass| subclass as u64)),
-    define!(boolean("atomic", "An atomic access").role(Role::ATOMIC),
-        |r| Some(r.operation().has(flag::ATOMIC).into())),
-    flag!("excl", EXCLUSIVE, "An exclusive access"),
-    flag!("ar", ACQUIRE_RELEASE, "An access that acquires or releases"),
-    define!(number("sve_evl", "SVE's effective vector length or SME's tile size, in bits"),
-        |r| Some(r.operation().vector_bits.into()).filter(|&bits| bits != 0)),
-    flag!("sve_pred", PREDICATED, "A predicated SVE operation"),
-    flag!("sve_sg", GATHER_SCATTER, "An SVE gather or scatter"),
-    define!(boolean("sve_fp", "An SVE or SME floating-point operation"), |r| {
-        let operation = r.operation();
-        Some((operation.has(flag::FLOATING_POINT) & (operation.vector_bits != 0)).into())
+    custom(number("cpu", "The CPU"), |batch, out| out.fill(batch.rows, |_| batch.cpu)),
+    custom(number("time", "Nanoseconds on perf's clock").role(Role::TIME), fill_time),
+    operation!(named("op", "The kind of operation").labels(CLASSES), |op| Some(op.class as u64)),
+    address!(hex("pc", "The instruction's address").role(Role::CODE_ADDRESS), Pc.code),
+    address!(number("el", "The exception level"), Pc.exception_level),
+    address!(boolean("ns", "Ran in a non-secure state"), Pc.non_secure),
+    define!(Column::new("event", ColumnType::FLAGS, "What happened to the operation"), Events),
+    define!(number("issue_lat", "Cycles from dispatch to issue"), IssueLatency),
+    define!(
+        number("total_lat", "Cycles from dispatch to completion").role(Role::LATENCY),
+        TotalLatency
+    ),
+    define!(number("xlat_lat", "Cycles to translate the data address"), TranslationLatency),
+    // The operation's details.
+    operation!(named("subclass", "The kind of load, store or data processing"), |op| op
+        .subclass
+        .map(|it| it as u64)),
+    flag!(boolean("atomic", "An atomic access").role(Role::ATOMIC), ATOMIC),
+    flag!(boolean("excl", "An exclusive access"), EXCLUSIVE),
+    flag!(boolean("ar", "An access that acquires or releases"), ACQUIRE_RELEASE),
+    operation!(
+        number("sve_evl", "SVE's effective vector length or SME's tile size, in bits"),
+        |op| { (op.vector_bits != 0).then_some(op.vector_bits.into()) }
+    ),
+    flag!(boolean("sve_pred", "A predicated SVE operation"), PREDICATED),
+    flag!(boolean("sve_sg", "An SVE gather or scatter"), GATHER_SCATTER),
+    operation!(boolean("sve_fp", "An SVE or SME floating-point operation"), |op| {
+        Some((op.has(flag::FLOATING_POINT) & (op.vector_bits != 0)).into())
     }),
-    flag!("fp", FLOATING_POINT, "Floating-point data processing"),
-    flag!("ase", ADVANCED_SIMD, "Advanced SIMD data processing"),
-    flag!("condition", CONDITIONAL, "A conditional branch or select"),
-    flag!("indirect", INDIRECT, "An indirect branch"),
-    define!(named("link", "Whether a branch calls or returns").labels(LINKS),
-        |r| r.operation().link.map(|link| link as u64)),
-    flag!("gcs", GUARDED, "A branch that used the guarded control stack"),
-    flag!("gcs_common", COMMON, "A common access to the guarded control stack"),
-
-    define!(hex("vaddr", "The data's virtual address, without its tag").role(Role::DATA_ADDRESS),
-        |r| r.address(Field::Virtual, Address::data)),
-    define!(hex("vaddr_tag", "The top byte of the data's virtual address"),
-        |r| r.address(Field::Virtual, Address::tag)),
-    define!(hex("paddr", "The data's physical address").role(Role::PHYSICAL_ADDRESS),
-        |r| r.address(Field::Physical, Address::low_bits)),
-    define!(boolean("paddr_ns", "The physical address is non-secure"),
-        |r| r.address(Field::Physical, Address::non_secure)),
-    define!(boolean("paddr_checked", "The access was checked against its memory tag"),
-        |r| r.address(Field::Physical, Address::checked)),
-    define!(hex("paddr_tag", "The physical address's memory tag"),
-        |r| r.address(Field::Physical, Address::physical_tag)),
-    define!(named("data_source", "What served a load; the raw code on an unknown CPU"),
-        |r, batch| r.get(Field::DataSource).map(|code| batch.kind.source_value(code))),
-    define!(number("data_source_code", "The raw code of the data source"),
-        |r| r.get(Field::DataSource)),
-
-    define!(hex("br_tgt", "Where the branch went").role(Role::BRANCH_TARGET),
-        |r| r.address(Field::Target, Address::code)),
-    define!(number("br_tgt_lvl", "The exception level at the branch's target"),
-        |r| r.address(Field::Target, Address::exception_level)),
-    define!(hex("pbt", "Where the last taken branch went").role(Role::PREVIOUS_TARGET),
-        |r| r.address(Field::PreviousTarget, Address::code)),
-    define!(number("pbt_lvl", "The exception level at the last taken branch's target"),
-        |r| r.address(Field::PreviousTarget, Address::exception_level)),
-
-    define!(hex("context", "CONTEXTIDR_EL2, or else CONTEXTIDR_EL1").role(Role::THREAD),
-        |r| r.context()),
-    define!(hex("context_el1", "CONTEXTIDR_EL1"), |r| r.get(Field::ContextEl1)),
-    define!(hex("context_el2", "CONTEXTIDR_EL2"), |r| r.get(Field::ContextEl2)),
-    define!(number("ts", "The timestamp, in counter ticks").role(Role::TICKS),
-        |r| r.get(Field::Timestamp)),
-    define!(hex("extra_addr", "The first address of an unknown index"),
-        |r| r.get(Field::ExtraAddress)),
-    define!(number("extra_addr_index", "The index of extra_addr"),
-        |r| r.index(Field::ExtraAddress)),
-    define!(number("extra_counter", "The first counter of an unknown index"),
-        |r| r.get(Field::ExtraCounter)),
-    define!(number("extra_counter_index", "The index of extra_counter"),
-        |r| r.index(Field::ExtraCounter)),
-
-    define!(number("mode", "User or kernel").role(Role::MODE).internal(), |r| r.mode()),
-    define!(hex("branch_flags", "perf's branch flags").role(Role::BRANCH_FLAGS).internal(),
-        |r| r.branch_flags()),
-    Definition {
-        column: hex("data_src", "perf's data source").role(Role::DATA_SOURCE).internal(),
-        fill: |batch, buffer| {
-            let sources = DataSources::new(batch.kind);
-            batch.fill(buffer, |record| sources.of(record));
+    flag!(boolean("fp", "Floating-point data processing"), FLOATING_POINT),
+    flag!(boolean("ase", "Advanced SIMD data processing"), ADVANCED_SIMD),
+    flag!(boolean("condition", "A conditional branch or select"), CONDITIONAL),
+    flag!(boolean("indirect", "An indirect branch"), INDIRECT),
+    operation!(named("link", "Whether a branch calls or returns").labels(LINKS), |op| {
+        op.link.map(|link| link as u64)
+    }),
+    flag!(boolean("gcs", "A branch that used the guarded control stack"), GUARDED),
+    flag!(boolean("gcs_common", "A common access to the guarded control stack"), COMMON),
+    // Loads and stores.
+    address!(
+        hex("vaddr", "The data's virtual address, without its tag").role(Role::DATA_ADDRESS),
+        Virtual.data
+    ),
+    address!(hex("vaddr_tag", "The top byte of the data's virtual address"), Virtual.tag),
+    address!(
+        hex("paddr", "The data's physical address").role(Role::PHYSICAL_ADDRESS),
+        Physical.low_bits
+    ),
+    address!(boolean("paddr_ns", "The physical address is non-secure"), Physical.non_secure),
+    address!(boolean("paddr_checked", "Checked against its memory tag"), Physical.checked),
+    address!(hex("paddr_tag", "The physical address's memory tag"), Physical.physical_tag),
+    custom(
+        named("data_source", "What served a load; the raw code on an unknown CPU"),
+        |batch, out| {
+            batch.convert(out, Field::DataSource, |code| Some(batch.kind.source_value(code)));
         },
-    },
+    ),
+    define!(number("data_source_code", "The raw code of the data source"), DataSource),
+    // Branches.
+    address!(hex("br_tgt", "Where the branch went").role(Role::BRANCH_TARGET), Target.code),
+    address!(number("br_tgt_lvl", "The exception level at br_tgt"), Target.exception_level),
+    address!(
+        hex("pbt", "Where the last taken branch went").role(Role::PREVIOUS_TARGET),
+        PreviousTarget.code
+    ),
+    address!(number("pbt_lvl", "The exception level at pbt"), PreviousTarget.exception_level),
+    // The rest of the packets.
+    custom(
+        hex("context", "CONTEXTIDR_EL2, or else CONTEXTIDR_EL1").role(Role::THREAD),
+        fill_context,
+    ),
+    define!(hex("context_el1", "CONTEXTIDR_EL1"), ContextEl1),
+    define!(hex("context_el2", "CONTEXTIDR_EL2"), ContextEl2),
+    define!(number("ts", "The timestamp, in counter ticks").role(Role::TICKS), Timestamp),
+    define!(hex("extra_addr", "The first address of an unknown index"), ExtraAddress),
+    custom(number("extra_addr_index", "The index of extra_addr"), |batch, out| {
+        batch.fill(out, |record| record.index(Field::ExtraAddress));
+    }),
+    define!(number("extra_counter", "The first counter of an unknown index"), ExtraCounter),
+    custom(number("extra_counter_index", "The index of extra_counter"), |batch, out| {
+        batch.fill(out, |record| record.index(Field::ExtraCounter));
+    }),
+    // perf's view of the record.
+    define!(number("mode", "User or kernel").role(Role::MODE).internal(), Pc, |bits| {
+        let mode = if Address(bits).exception_level() == 0 { Mode::USER } else { Mode::KERNEL };
+        Some(mode.0.into())
+    }),
+    custom(
+        hex("branch_flags", "perf's branch flags").role(Role::BRANCH_FLAGS).internal(),
+        |batch, out| {
+            batch.fill(out, |record| record.branch_flags());
+        },
+    ),
+    custom(
+        hex("data_src", "perf's data source").role(Role::DATA_SOURCE).internal(),
+        |batch, out| {
+            let sources = DataSources::new(batch.kind);
+            batch.fill(out, |record| sources.of(record));
+        },
+    ),
 ];
+
+fn fill_time(batch: &Batch<'_>, out: &mut ColumnBuffer) {
+    let clock = batch.clock;
+    batch.convert(out, Field::Timestamp, |counter| perf_time(&clock, counter));
+}
+
+/// A kernel at EL2 keeps its thread id there, and leaves EL1's register to its guests.
+fn fill_context(batch: &Batch<'_>, out: &mut ColumnBuffer) {
+    match batch.scanner.shared_slot(Field::ContextEl2) {
+        Some(slot) if slot.mask == 0 => batch.convert(out, Field::ContextEl1, Some),
+        Some(_) => batch.convert(out, Field::ContextEl2, Some),
+        None => batch
+            .fill(out, |record| record.get(Field::ContextEl2).or(record.get(Field::ContextEl1))),
+    }
+}
 
 /// `op` as Arm's spe-parser spells it.
 pub fn with_short_labels(op: Definition) -> Definition {

@@ -7,9 +7,12 @@ use hwtrace_plugin_api::{
     Request, Result, RowWriter, Sink, Trace, Unit,
 };
 
-use crate::columns::{Batch, Definition};
+use crate::batch::Batch;
+use crate::columns::Definition;
 use crate::cpu::{Cpus, cpu_of};
+use crate::layout::Field;
 use crate::listing::Lister;
+use crate::record::perf_time;
 use crate::scan::{Loss, Row, Scanner};
 use crate::split::Splitter;
 use crate::tables::{self, Part};
@@ -101,7 +104,8 @@ impl<'a> RowReader<'a> {
             let (scanner, rows) = (&self.scanner, &mut self.rows);
             // Timestamps can go backwards by any amount, so each one is looked at.
             if self.window != (0..=u64::MAX) {
-                let time = |row| scanner.record(data, row).time(&clock);
+                let time =
+                    |row| perf_time(&clock, scanner.record(data, row).bits(Field::Timestamp));
                 rows.retain(|&row| time(row).is_none_or(|time| self.window.contains(&time)));
             }
             if let Some(part) = self.part {

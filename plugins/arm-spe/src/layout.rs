@@ -3,7 +3,7 @@
 //! A CPU writes records in a few shapes. Each is parsed once, packet by packet, into a layout; any
 //! record with the same header bytes in the same places has its fields there too.
 
-use crate::packet::{Kind, Packet, address, counter, packets};
+use crate::packet::{Kind, Packet, address, counter, packets, word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -55,13 +55,21 @@ impl Field {
 }
 
 /// Where one field is.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slot {
     /// Which bits of the word at `offset` are the field's; 0 if the record lacks it.
     pub mask: u64,
     pub offset: u32,
     /// The index of an address or a counter.
     pub index: u8,
+}
+
+impl Slot {
+    /// The field of the record at `start`.
+    #[inline]
+    pub fn read(self, data: &[u8], start: usize) -> u64 {
+        word(data, start + self.offset as usize) & self.mask
+    }
 }
 
 /// The bytes that [`Layout::differs`] compares at a time. Most CPUs pad records to this size.

@@ -4,6 +4,7 @@
 //! `layout`, so `scan` finds most of them with one comparison, and `columns` reads only the fields
 //! that the host asked for.
 
+mod batch;
 mod columns;
 mod cpu;
 mod data_source;

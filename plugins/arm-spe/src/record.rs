@@ -2,12 +2,11 @@
 
 use std::hint::select_unpredictable;
 
-use hwtrace_plugin_api::{Clock, Mode};
+use hwtrace_plugin_api::Clock;
 
 use crate::event;
 use crate::layout::{Field, Layout};
 use crate::operation::{Class, Link, Operation, flag};
-use crate::packet::{Address, word};
 
 /// perf's `PERF_IP_FLAG_*`.
 mod ip_flag {
@@ -36,8 +35,7 @@ impl<'a> Record<'a> {
     /// A field's payload; 0 if the record lacks it.
     #[inline]
     pub fn bits(self, field: Field) -> u64 {
-        let slot = self.layout.slot(field);
-        word(self.data, self.start + slot.offset as usize) & slot.mask
+        self.layout.slot(field).read(self.data, self.start)
     }
 
     #[inline]
@@ -50,13 +48,6 @@ impl<'a> Record<'a> {
         select_unpredictable(self.has(field), Some(self.bits(field)), None)
     }
 
-    /// Some part of an address field.
-    #[inline]
-    pub fn address<T: Into<u64>>(self, field: Field, part: impl Fn(Address) -> T) -> Option<u64> {
-        let part = part(Address(self.bits(field))).into();
-        select_unpredictable(self.has(field), Some(part), None)
-    }
-
     /// The index in the header of an address or a counter.
     pub fn index(self, field: Field) -> Option<u64> {
         self.has(field).then_some(self.layout.slot(field).index.into())
@@ -66,26 +57,6 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn operation(self) -> &'static Operation {
         Operation::of(self.bits(Field::Operation))
-    }
-
-    /// A kernel at EL2 keeps its thread id there, and leaves EL1's register to its guests.
-    #[inline]
-    pub fn context(self) -> Option<u64> {
-        self.get(if self.has(Field::ContextEl2) { Field::ContextEl2 } else { Field::ContextEl1 })
-    }
-
-    /// The time on perf's clock. Some systems write timestamps that are always 0.
-    #[inline]
-    pub fn time(self, clock: &Clock) -> Option<u64> {
-        let counter = self.bits(Field::Timestamp);
-        clock.to_perf_time(counter).filter(|_| counter != 0)
-    }
-
-    #[inline]
-    pub fn mode(self) -> Option<u64> {
-        self.address(Field::Pc, |pc| {
-            if pc.exception_level() == 0 { Mode::USER.0 } else { Mode::KERNEL.0 }
-        })
     }
 
     #[inline]
@@ -105,4 +76,10 @@ impl<'a> Record<'a> {
             | when(events & event::NOT_TAKEN != 0, ip_flag::NOT_TAKEN);
         select_unpredictable(operation.class == Class::Branch, Some(flags), None)
     }
+}
+
+/// A timestamp on perf's clock. Some systems write timestamps that are always 0.
+#[inline]
+pub fn perf_time(clock: &Clock, counter: u64) -> Option<u64> {
+    clock.to_perf_time(counter).filter(|_| counter != 0)
 }

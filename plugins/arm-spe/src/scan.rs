@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 
-use crate::layout::{Field, Layout, Parsed, WINDOW};
+use crate::layout::{Field, Layout, Parsed, Slot, WINDOW};
 use crate::packet::{Kind, packets};
 use crate::record::Record;
 
 /// How many layouts are kept. A batch ends early when it needs more.
 const MAX_LAYOUTS: usize = 64;
 
+/// How far ahead to fetch. A CPU's own prefetcher stops at each page.
+const PREFETCH_BYTES: usize = 4096;
+
 /// A record that was found, but not read.
 #[derive(Clone, Copy)]
 pub struct Row {
-    start: usize,
+    pub start: usize,
     layout: u8,
 }
 
@@ -94,6 +97,7 @@ impl Scanner {
                 | (layout.len ^ self.stride)
                 == 0
         {
+            prefetch(data, start + PREFETCH_BYTES);
             rows.push(Row { start, layout: index });
             start += self.stride;
         }
@@ -130,10 +134,34 @@ impl Scanner {
         Ok(index as u8)
     }
 
+    /// Where `field` is, if that is the same in every row of the last scan.
+    pub fn shared_slot(&self, field: Field) -> Option<Slot> {
+        let slot = self.layouts.first()?.slot(field);
+        self.layouts.iter().all(|layout| layout.slot(field) == slot).then_some(slot)
+    }
+
     /// Reads a row of the last scan.
     #[inline]
     pub fn record<'a>(&'a self, data: &'a [u8], row: Row) -> Record<'a> {
         Record::new(data, row.start, &self.layouts[usize::from(row.layout)])
+    }
+}
+
+/// Starts to bring `data[at]` into the cache. `at` may be past the end.
+#[inline]
+#[allow(unsafe_code, unused_variables)]
+fn prefetch(data: &[u8], at: usize) {
+    let address = data.as_ptr().wrapping_add(at);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes nothing.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 
