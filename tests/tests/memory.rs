@@ -162,8 +162,6 @@ fn sharing_among_noise() -> Case {
                 (2, load(LOCK, REMOTE, 300)),
             ]);
         }
-        // Another process has a line of its own at the same address.
-        records.push((3, store(COUNTERS)));
         for _ in 0..30 {
             let address = HEAP + 8 * random.below(2000);
             let access =
@@ -255,4 +253,10 @@ fn processes_share_a_line_by_its_physical_address() {
     let shared = |offset: u64, record| Record { physical_address: Some(0x8000 + offset), ..record };
     let records = [(0, shared(0, load(HEAP, PEER, 90))), (3, shared(16, store(HEAP + 0x5010)))];
     assert_eq!(verdicts(&records), json!([[1, 0, 2, "false sharing"]]));
+}
+
+#[test]
+fn the_same_address_in_another_process_is_another_line() {
+    let records = [(0, load(HEAP, PEER, 90)), (3, store(HEAP))];
+    assert_eq!(verdicts(&records), json!([[1, 0, 1, "unknown"]]));
 }

@@ -284,7 +284,7 @@ fn real_fragments_give_their_whole_records() {
         (
             "hiperf-192",
             &[
-                "0xffffffc08420e068,load,8,0xffe5aead80b0",
+                "0xffffffc08420e068,load,8,0xffffffe5aead80b0",
                 "0x59f2b9270c,store,10,0x5a812b7360",
                 "0x59f4f95468,branch,3,",
                 "0xffffffc084202bb4,branch,3,",

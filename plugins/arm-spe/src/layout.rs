@@ -77,7 +77,8 @@ const BLOCK: usize = 64;
 /// A longer record is parsed every time.
 pub const WINDOW: usize = 2 * BLOCK;
 
-#[derive(Clone)]
+/// Aligned, so that a comparison reads whole cache lines.
+#[repr(C, align(64))]
 pub struct Layout {
     /// 0xff for each byte of a header or of padding.
     mask: [u8; WINDOW],
