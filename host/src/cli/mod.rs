@@ -3,7 +3,6 @@
 mod command;
 mod decode;
 mod globals;
-mod shrink;
 
 use std::process::ExitCode;
 
@@ -37,7 +36,7 @@ fn with_globals(command: clap::Command) -> clap::Command {
 
 /// Runs the process's command line, and tells stderr how it went.
 pub fn main() -> ExitCode {
-    shrink::exit_if_an_input_shrinks();
+    crate::job::handle_signals();
     match run(&definition().get_matches()) {
         Ok(Outcome { notes, incomplete, .. }) => {
             notes.iter().for_each(|note| tell(note));

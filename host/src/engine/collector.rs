@@ -2,19 +2,24 @@
 
 use hwtrace_plugin_api::{
     self as api, ContextId, Event, EventKind, Mode, NO_ID, NO_TIME, Residence, Role, SinkTarget,
-    Slice, Step, Whereabouts,
+    Slice, Step, Unit, Whereabouts,
 };
 
 use super::health::Tally;
 use super::pass::Pass;
 use super::{Batch, Item, Problem, Rows, Stream, What};
+use crate::job::abort;
 use crate::plugin::Table;
+use crate::text::printable;
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
 const FLOW_ITEMS: usize = 1 << 11;
-/// The most steps, events, rows or packets that one byte of trace can honestly give.
-const MAX_ITEMS_PER_BYTE: u64 = 1 << 12;
+/// Far more steps and events, and rows or packets, than one byte of trace can honestly give.
+const MAX_FLOW_PER_BYTE: u64 = 1 << 12;
+const MAX_ROWS_PER_BYTE: u64 = 1 << 6;
+/// A unit may read past its bounds, to the ends of its chunks and this much further.
+const READ_AHEAD_BYTES: u64 = 4 << 10;
 
 /// The sink for one unit.
 pub(super) struct Collector<'c, 'a> {
@@ -35,22 +40,28 @@ pub(super) struct Collector<'c, 'a> {
 impl<'c, 'a> Collector<'c, 'a> {
     pub fn new(
         pass: &'c Pass<'a>,
-        source: usize,
+        unit: &Unit,
         tally: &'c mut Tally<'a>,
         batch: &'c mut Batch,
         deliver: &'c mut dyn FnMut(&mut Batch),
     ) -> Self {
+        let chunks = unit.pieces(pass.trace.chunks).map(|(chunk, _)| &pass.trace.chunks[chunk]);
+        let bytes = READ_AHEAD_BYTES + chunks.map(|chunk| chunk.data.len() as u64).sum::<u64>();
+        let is_flow = pass.needs.stream == Stream::Flow;
         Self {
             pass,
             tally,
             batch,
             deliver,
-            source,
+            source: unit.source as usize,
             time: NO_TIME,
             context: None,
             context_selected: false,
-            // A unit may read past its bounds, so only the whole trace limits it.
-            items_left: (pass.trace_bytes + 1).saturating_mul(MAX_ITEMS_PER_BYTE),
+            items_left: bytes.saturating_mul(if is_flow {
+                MAX_FLOW_PER_BYTE
+            } else {
+                MAX_ROWS_PER_BYTE
+            }),
             fault: None,
         }
     }
@@ -73,17 +84,17 @@ impl<'c, 'a> Collector<'c, 'a> {
 
     /// Runs `take` on `len` items, unless the plugin has already broken a rule.
     fn accept(&mut self, len: usize, take: impl FnOnce(&mut Self) -> Result<(), &'static str>) {
-        if self.fault.is_some() || len == 0 {
-            return;
-        }
-        let outcome = match self.items_left.checked_sub(len as u64) {
-            Some(left) => {
-                self.items_left = left;
-                take(self)
-            }
-            None => Err("more output than its trace can hold, so it makes no progress"),
+        // Counts empty calls too, and lets one absurd length be reported as what it is.
+        let Some(left) = self.items_left.checked_sub((len as u64).clamp(1, 1 << 16)) else {
+            // The decoder will never return, and nothing can unwind through it.
+            let error =
+                self.pass.trace.plugin.error("it keeps returning output and makes no progress");
+            abort(&format!("hwtrace: {}\n", printable(&error.to_string())));
         };
-        self.fault = outcome.err().map(|what| format!("it returned {what}"));
+        self.items_left = left;
+        if self.fault.is_none() && len > 0 {
+            self.fault = take(self).err().map(|what| format!("it returned {what}"));
+        }
     }
 
     fn expect_flow(&self) -> Result<(), &'static str> {
@@ -136,6 +147,9 @@ impl<'c, 'a> Collector<'c, 'a> {
             pass.trace.chunks.get(given.chunk as usize).ok_or("rows of an unknown chunk")?;
         if given.columns.len() != pass.columns.len() {
             return Err("rows with another number of columns than was asked for");
+        }
+        if given.len > MAX_ROWS_PER_BYTE * (chunk.data.len() as u64 + READ_AHEAD_BYTES) {
+            return Err("more rows than their chunk can hold");
         }
         let rows = &mut self.batch.rows;
         let len = given.len as usize;

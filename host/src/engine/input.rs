@@ -33,10 +33,25 @@ pub struct Input<'a> {
     pub blocks: Blocks,
     pub selection: Selection,
     pub tuning: Tuning,
-    pub(crate) notes: Mutex<Vec<String>>,
+    notes: Mutex<Vec<String>>,
 }
 
-impl Input<'_> {
+impl<'a> Input<'a> {
+    /// An input with no filters.
+    pub fn new(
+        capture: &'a Capture,
+        traces: Vec<OpenTrace<'a>>,
+        machine: Machine,
+        tuning: Tuning,
+    ) -> Self {
+        let (blocks, selection, notes) = Default::default();
+        Self { capture, traces, machine, blocks, selection, tuning, notes }
+    }
+
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.notes.lock().expect("nothing panics under this lock"))
+    }
+
     /// The index of the first trace that holds instruction flow.
     pub fn flow_trace(&self, wanted_by: &str) -> Result<usize> {
         self.traces.iter().position(OpenTrace::has_flow).ok_or_else(|| {

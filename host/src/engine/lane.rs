@@ -54,9 +54,8 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
                 kept.push(Processed { batch: std::mem::take(batch), prepared });
             }
         };
-        let source = unit.source as usize;
         let mut collector =
-            Collector::new(self.pass, source, &mut self.tally, &mut self.batch, &mut deliver);
+            Collector::new(self.pass, unit, &mut self.tally, &mut self.batch, &mut deliver);
         let decoded = self.decoder.decode(unit, &mut Sink::new(&mut collector));
         let collected = collector.finish();
         let blocks_sound = self.bad_block.get().map_or(Ok(()), |block| {

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::TempPath;
 
 use super::OutputSpec;
+use super::abort::RemovedOnAbort;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -54,8 +55,14 @@ pub fn create_folders(outputs: &[OutputSpec]) -> Result<()> {
 /// Dropping it without [`commit`](Self::commit) leaves no file, and any older one untouched.
 pub struct Destination {
     writer: BufWriter<File>,
-    /// The file being written, and the name that it gets when it is whole.
-    pending: Option<(TempPath, PathBuf)>,
+    pending: Option<Pending>,
+}
+
+/// The file being written, and the name that it gets when it is whole.
+struct Pending {
+    partial: TempPath,
+    path: PathBuf,
+    _watch: RemovedOnAbort,
 }
 
 impl Destination {
@@ -89,10 +96,10 @@ impl Destination {
         let mut builder = tempfile::Builder::new();
         builder.prefix(&prefix).suffix(PARTIAL_SUFFIX).permissions(permissions);
         let (file, partial) = builder.tempfile_in(path.parent().unwrap_or(&path))?.into_parts();
-        Ok(Self::new(file, Some((partial, path))))
+        Ok(Self::new(file, Some(Pending { _watch: RemovedOnAbort::new(&partial), partial, path })))
     }
 
-    fn new(file: File, pending: Option<(TempPath, PathBuf)>) -> Self {
+    fn new(file: File, pending: Option<Pending>) -> Self {
         Self { writer: BufWriter::with_capacity(BUFFER_BYTES, file), pending }
     }
 
@@ -118,7 +125,7 @@ impl Destination {
 
     pub fn commit(mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some((partial, path)) = self.pending else { return Ok(()) };
+        let Some(Pending { partial, path, _watch }) = self.pending else { return Ok(()) };
         let renamed = partial.persist(&path).map_err(|failure| failure.error);
         renamed.map_err(Error::io(format_args!("cannot write {}", path.display())))
     }

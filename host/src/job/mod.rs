@@ -1,5 +1,6 @@
 //! One capture, decoded for any number of outputs.
 
+mod abort;
 mod demo;
 mod destination;
 mod options;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use hwtrace_plugin_api::{Setting, Str};
 
+pub use abort::{abort, handle_signals};
 pub use destination::{Destination, create_folders, remove_partial_files};
 pub use options::{JobOptions, PluginValue};
 pub use output::{Formatter, Output, OutputSpec, Start, when_done};
@@ -22,7 +24,7 @@ use demo::Demo;
 
 use crate::capture::{AuxTrace, Capture};
 use crate::code::{CodePaths, Library};
-use crate::engine::{self, Blocks, Health, Input, OpenTrace, Tuning};
+use crate::engine::{self, Health, Input, OpenTrace, Tuning};
 use crate::machine::Machine;
 use crate::plugin::{Plugin, Registry};
 use crate::query::{Findings, Selection, Survey};
@@ -57,7 +59,7 @@ impl Job {
     pub fn run(&self, registry: &Registry, library: &Arc<Library>) -> Result<Outcome> {
         let demo = self.options.demo.then(demo::unpack).transpose()?;
         let path = demo.as_ref().map_or_else(|| self.options.input(), Demo::capture);
-        let capture = self.open(&path, registry)?;
+        let capture = open_capture(&path, self.options.input_format.as_deref(), registry)?;
         let job = Self { options: self.options_for(&capture)?.clone(), ..self.clone() };
         let code = demo.as_ref().map_or_else(|| job.options.code_paths(), Demo::code_paths);
         code.check()?;
@@ -86,35 +88,6 @@ impl Job {
                 "the config gives the PMUs of {} different options; choose one with --pmu",
                 capture.path.display()
             ))),
-        }
-    }
-
-    fn open(&self, path: &Path, registry: &Registry) -> Result<Capture> {
-        let mut importers =
-            registry.plugins().iter().filter_map(|plugin| Some((plugin, plugin.importer?)));
-        let chosen = match &self.options.input_format {
-            Some(format) => {
-                let known: Vec<_> =
-                    importers.clone().map(|(_, importer)| importer.format().text()).collect();
-                let unknown = || {
-                    Error::Usage(unknown_name(
-                        "input format",
-                        format,
-                        known.iter().map(AsRef::as_ref),
-                    ))
-                };
-                Some(
-                    importers
-                        .find(|(_, importer)| importer.format() == format.as_str())
-                        .ok_or_else(unknown)?,
-                )
-            }
-            None if Capture::is_perf_data(path) => None,
-            None => importers.find(|(_, importer)| importer.recognises(path)),
-        };
-        match chosen {
-            Some((plugin, importer)) => Capture::import(path, &plugin.name, importer),
-            None => Capture::open(path),
         }
     }
 
@@ -149,22 +122,14 @@ impl Job {
             claimed.iter().zip(&lent).map(|((_, plugin), trace)| OpenTrace::open(plugin, trace));
         let streams_to_terminal = std::io::stdout().is_terminal()
             && self.outputs.iter().any(OutputSpec::streams_to_stdout);
-        let mut input = Input {
-            capture,
-            traces: traces.collect::<Result<_>>()?,
-            machine: Machine::new(&capture.sideband, code, Arc::clone(library)),
-            blocks: Blocks::default(),
-            selection: Selection::default(),
-            tuning: Tuning {
-                show_progress: self.tuning.show_progress && !streams_to_terminal,
-                ..self.tuning
-            },
-            notes: notes.into(),
-        };
+        let show_progress = self.tuning.show_progress && !streams_to_terminal;
+        let machine = Machine::new(&capture.sideband, code, Arc::clone(library));
+        let tuning = Tuning { show_progress, ..self.tuning };
+        let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
+        notes.into_iter().for_each(|note| input.note(note));
         input.selection = Selection::new(&self.options.filters, || span_of(&input))?;
         let health = self.write_outputs(&input)?;
-        let mut notes =
-            std::mem::take(&mut *input.notes.lock().expect("nothing panics under this lock"));
+        let mut notes = input.take_notes();
         notes.extend(loss_summary(&input, &health));
         let searched = input.machine.mappings().flat_map(|mapping| mapping.searched_places());
         let mut consulted: Vec<_> = searched.chain(code.kallsyms.clone()).collect();
@@ -242,6 +207,27 @@ impl Job {
         }
         outputs.into_iter().try_for_each(|output| output.finish(&health))?;
         Ok(health)
+    }
+}
+
+/// Opens a perf.data, or else whatever the importer of `format`, or any that knows it, reads.
+pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> Result<Capture> {
+    let mut importers =
+        registry.plugins().iter().filter_map(|plugin| Some((plugin, plugin.importer?)));
+    let chosen = match format {
+        Some(format) => {
+            let known: Vec<_> =
+                importers.clone().map(|(_, importer)| importer.format().text()).collect();
+            let unknown = unknown_name("input format", format, known.iter().map(AsRef::as_ref));
+            let named = importers.find(|(_, importer)| importer.format() == format);
+            Some(named.ok_or(Error::Usage(unknown))?)
+        }
+        None if Capture::is_perf_data(path) => None,
+        None => importers.find(|(_, importer)| importer.recognises(path)),
+    };
+    match chosen {
+        Some((plugin, importer)) => Capture::import(path, &plugin.name, importer),
+        None => Capture::open(path),
     }
 }
 

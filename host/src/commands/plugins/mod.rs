@@ -1,12 +1,15 @@
 //! `hwtrace plugins`: what is loaded, and from where.
 
+mod check;
+mod digest;
+
 use std::io::Write;
 
-use clap::ArgMatches;
+use clap::{ArgMatches, Args};
 use hwtrace_plugin_api::API_VERSION;
 
 use crate::Result;
-use crate::cli::{Action, Command, Globals};
+use crate::cli::{Action, Command, Globals, parsed};
 use crate::job::Outcome;
 use crate::plugin::Plugin;
 use crate::text::printable;
@@ -15,12 +18,26 @@ inventory::submit!(Command {
     name: "plugins",
     rank: 90,
     about: "List the plugins in use: version, matchers and origin",
-    examples: "hwtrace --plugin-dir ./plugins plugins",
-    flags: |command| command,
-    action: Action::Run(list),
+    examples: "hwtrace --plugin-dir ./plugins plugins\n\
+               hwtrace plugins check libacme_dma.so -i dma.data",
+    flags: |command| command.subcommand(check_command()),
+    action: Action::Run(run),
 });
 
-fn list(globals: &Globals, _: &ArgMatches) -> Result<Outcome> {
+fn check_command() -> clap::Command {
+    check::Settings::augment_args(clap::Command::new("check"))
+        .about("Test a plugin library: versions, layout, schema, and empty, cut and damaged input")
+        .after_help("Examples:\n  hwtrace plugins check libacme_dma.so -i dma.data")
+}
+
+fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
+    match matches.subcommand() {
+        Some((_, matches)) => check::run(parsed(matches)?),
+        None => list(globals),
+    }
+}
+
+fn list(globals: &Globals) -> Result<Outcome> {
     let registry = globals.registry()?;
     let mut out = std::io::stdout().lock();
     writeln!(out, "plugin API {API_VERSION}")?;
