@@ -3,6 +3,7 @@
 mod build_id;
 mod bytes;
 mod demangle;
+mod disassembly;
 mod dwarf;
 mod elf_symbols;
 mod image;
@@ -14,6 +15,7 @@ mod symbol_list;
 mod symbols;
 
 pub use build_id::BuildId;
+pub use disassembly::{Instruction, disassemble};
 pub use dwarf::{DwarfReader, Frame};
 pub use image::{Image, Segment};
 pub use library::Library;

@@ -1,0 +1,169 @@
+//! Instructions as text. Nothing that is counted depends on it.
+
+use std::fmt;
+
+use capstone::arch::arm::{ArmCC, ArmOperandType};
+use capstone::arch::arm64::{Arm64CC, Arm64OperandType};
+use capstone::arch::{ArchDetail, DetailsArchInsn};
+use capstone::{Arch, Capstone, ExtraMode, Insn, InsnGroupType, Mode, NO_EXTRA_MODE};
+use hwtrace_plugin_api::Isa;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub address: u64,
+    pub size: u8,
+    /// `.inst` for an encoding that capstone does not know, with the raw word as its operand.
+    pub mnemonic: String,
+    pub operands: String,
+    /// Where a direct branch goes.
+    pub target: Option<u64>,
+    /// A branch that can fall through.
+    pub conditional: bool,
+}
+
+impl fmt::Display for Instruction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let space = if self.operands.is_empty() { "" } else { " " };
+        write!(f, "{}{space}{}", self.mnemonic, self.operands)
+    }
+}
+
+thread_local! {
+    static A64: Option<Capstone> = engine(Arch::ARM64, Mode::Arm);
+    static A32: Option<Capstone> = engine(Arch::ARM, Mode::Arm);
+    static T32: Option<Capstone> = engine(Arch::ARM, Mode::Thumb);
+}
+
+fn engine(arch: Arch, mode: Mode) -> Option<Capstone> {
+    let mut engine = Capstone::new_raw(arch, mode, NO_EXTRA_MODE, None).ok()?;
+    if arch == Arch::ARM {
+        engine.set_extra_mode([ExtraMode::V8].into_iter()).ok()?;
+    }
+    engine.set_detail(true).ok()?;
+    Some(engine)
+}
+
+/// The first `limit` whole instructions of `code`, which is loaded at `address`.
+pub fn disassemble(isa: Isa, mut code: &[u8], mut address: u64, limit: usize) -> Vec<Instruction> {
+    // capstone's details take two kilobytes an instruction.
+    const AT_ONCE: usize = 1024;
+    let mut all = Vec::new();
+    while all.len() < limit {
+        let mut run = known(isa, code, address, AT_ONCE.min(limit - all.len()));
+        if run.is_empty() {
+            let Some(word) = raw_word(isa, code, address) else { break };
+            run.push(word);
+        }
+        let size: usize = run.iter().map(|instruction| usize::from(instruction.size)).sum();
+        (code, address) = (&code[size..], address.wrapping_add(size as u64));
+        all.append(&mut run);
+    }
+    all
+}
+
+/// Stops at the first instruction that capstone does not know.
+fn known(isa: Isa, code: &[u8], address: u64, limit: usize) -> Vec<Instruction> {
+    let engine = match isa {
+        Isa::A64 => &A64,
+        Isa::A32 => &A32,
+        Isa::T32 => &T32,
+        _ => return Vec::new(),
+    };
+    let run: Option<Vec<_>> = engine.with(|engine| {
+        let engine = engine.as_ref()?;
+        let run = engine.disasm_count(code, address, limit).ok()?;
+        run.iter().map(|instruction| describe(engine, instruction)).collect()
+    });
+    run.unwrap_or_default()
+}
+
+fn describe(engine: &Capstone, instruction: &Insn<'_>) -> Option<Instruction> {
+    let detail = engine.insn_detail(instruction).ok()?;
+    let in_group = |wanted| detail.groups().iter().any(|group| u32::from(group.0) == wanted);
+    let direct = in_group(InsnGroupType::CS_GRP_BRANCH_RELATIVE);
+    let branches = direct || in_group(InsnGroupType::CS_GRP_JUMP);
+    let mnemonic = instruction.mnemonic()?;
+    let (has_condition, last_number) = match detail.arch_detail() {
+        ArchDetail::Arm64Detail(detail) => (
+            !matches!(detail.cc(), Arm64CC::ARM64_CC_INVALID | Arm64CC::ARM64_CC_AL),
+            branches.then(|| match detail.operands().last()?.op_type {
+                Arm64OperandType::Imm(number) => Some(number as u64),
+                _ => None,
+            }),
+        ),
+        ArchDetail::ArmDetail(detail) => (
+            !matches!(detail.cc(), ArmCC::ARM_CC_INVALID | ArmCC::ARM_CC_AL),
+            branches.then(|| match detail.operands().last()?.op_type {
+                ArmOperandType::Imm(number) => Some(u64::from(number as u32)),
+                _ => None,
+            }),
+        ),
+    };
+    let compares = ["cbz", "cbnz", "tbz", "tbnz"].contains(&mnemonic);
+    Some(Instruction {
+        address: instruction.address(),
+        size: instruction.len() as u8,
+        mnemonic: mnemonic.to_owned(),
+        operands: instruction.op_str()?.to_owned(),
+        target: last_number.flatten().filter(|_| direct),
+        conditional: branches && (has_condition || compares),
+    })
+}
+
+fn raw_word(isa: Isa, code: &[u8], address: u64) -> Option<Instruction> {
+    let first = u16::from_le_bytes(*code.first_chunk()?);
+    let (size, word) = match isa {
+        Isa::T32 if first < 0xe800 => (2, first.into()),
+        Isa::T32 => (4, u32::from_le_bytes(*code.first_chunk()?).rotate_left(16)),
+        _ => (4, u32::from_le_bytes(*code.first_chunk()?)),
+    };
+    Some(Instruction {
+        address,
+        size,
+        mnemonic: ".inst".to_owned(),
+        operands: format!("0x{word:0digits$x}", digits = usize::from(size) * 2),
+        target: None,
+        conditional: false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of_words(isa: Isa, words: &[u32]) -> Vec<Instruction> {
+        let code: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        disassemble(isa, &code, 0x1000, usize::MAX)
+    }
+
+    fn texts(instructions: &[Instruction]) -> Vec<String> {
+        instructions.iter().map(Instruction::to_string).collect()
+    }
+
+    #[test]
+    fn sve_and_neon_follow_an_unknown_word() {
+        let run = of_words(Isa::A64, &[0xffff_ffff, 0x04a2_0020, 0x4ea2_8420]);
+        assert_eq!(
+            texts(&run),
+            [".inst 0xffffffff", "add z0.s, z1.s, z2.s", "add v0.4s, v1.4s, v2.4s"]
+        );
+    }
+
+    #[test]
+    fn branches_have_their_targets_and_conditions() {
+        // b.ne, tbz, bl, ret and csel
+        let words = [0x5400_0041, 0x3608_0040, 0x9400_0002, 0xd65f_03c0, 0x9a81_1000];
+        let facts: Vec<_> =
+            of_words(Isa::A64, &words).iter().map(|one| (one.target, one.conditional)).collect();
+        let direct = [(Some(0x1008), true), (Some(0x100c), true), (Some(0x1010), false)];
+        assert_eq!(facts, [&direct[..], &[(None, false); 2]].concat());
+        let bne = &of_words(Isa::A32, &[0x1a00_0000])[0];
+        assert_eq!((bne.target, bne.conditional), (Some(0x1008), true));
+    }
+
+    #[test]
+    fn thumb_mixes_sizes_and_drops_half_an_instruction() {
+        let run = disassemble(Isa::T32, &[0x70, 0x47, 0x00, 0xf0, 0x00, 0xf8, 0x00, 0xf0], 0, 9);
+        assert_eq!(texts(&run), ["bx lr", "bl #6"]);
+    }
+}
