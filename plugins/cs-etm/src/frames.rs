@@ -188,9 +188,18 @@ struct Run {
 
 impl Stream {
     /// Where `bytes[index]` was in the buffer. Padding inside its own frame is not counted.
-    pub fn offset_of(&self, index: usize) -> usize {
-        let runs = &self.runs[..self.runs.partition_point(|run| run.index <= index)];
-        let Some(run) = runs.last() else { return 0 };
+    ///
+    /// `hint` is the caller's to keep: it makes a walk through the bytes cheap.
+    #[inline]
+    pub fn offset_of(&self, index: usize, hint: &mut usize) -> usize {
+        let starts_by = |nth: usize| self.runs.get(nth).is_some_and(|run| run.index <= index);
+        if !starts_by(*hint) || starts_by(*hint + 8) {
+            *hint = self.runs.partition_point(|run| run.index <= index).saturating_sub(1);
+        }
+        while starts_by(*hint + 1) {
+            *hint += 1;
+        }
+        let Some(run) = self.runs.get(*hint) else { return 0 };
         let nth = index - run.index;
         match nth.checked_sub(run.positions.count_ones() as usize) {
             Some(nth) => run.offset + (1 + nth / PAYLOAD_LEN) * FRAME_LEN + nth % PAYLOAD_LEN,

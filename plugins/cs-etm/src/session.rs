@@ -107,9 +107,8 @@ impl Decoder for UnitDecoder<'_> {
             let known = sources.iter().fold(0, |lanes, source| lanes | 1 << source.lane);
             let strays = Ids(windows.outline(&grid, unit.tag).lanes & !known);
             for id in strays.filter(|&id| id < FIRST_RESERVED_ID) {
-                let reason = format!("trace ID {id:#x} belongs to no known source");
                 for piece in (Lane { lane: id, ..lane }).pieces(unit.tag) {
-                    report_undecoded(&piece, &reason, sink);
+                    report_undecoded(&piece, "trace IDs of no known source", sink);
                 }
             }
         }
@@ -144,7 +143,7 @@ impl<'a> UnitDecoder<'a> {
 }
 
 fn report_undecoded(piece: &Piece<'_>, reason: &str, sink: &mut Sink<'_>) {
-    let (file_offset, bytes) = (piece.file_offset(0), piece.bytes().len() as u64);
+    let (file_offset, bytes) = (piece.file_offset(), piece.bytes().len() as u64);
     let problem = Problem::new(ProblemKind::UNSUPPORTED, reason, file_offset, bytes);
     sink.problem(&Problem { count: piece.previous().is_none().into(), ..problem });
 }

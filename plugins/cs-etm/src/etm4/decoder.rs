@@ -73,12 +73,12 @@ impl Protocol for Decoder {
     }
 
     fn follow(&mut self, bytes: &[u8], walker: &mut Walker) -> Result<usize, Derailed> {
-        let features = self.config.features();
-        let mut index = 0;
+        let (features, mut index) = (self.config.features(), 0);
         loop {
-            if walker.is_running() && !features.speculation && self.expecting == Expecting::Anything
-            {
+            if !features.speculation && self.expecting == Expecting::Anything {
                 index = match (features.return_stack, self.parser.aarch64) {
+                    (_, true) if !walker.is_running() => self.drift::<true>(bytes, index, walker),
+                    (_, false) if !walker.is_running() => self.drift::<false>(bytes, index, walker),
                     (false, true) => self.sprint::<false, true>(bytes, index, walker),
                     (true, true) => self.sprint::<true, true>(bytes, index, walker),
                     (false, false) => self.sprint::<false, false>(bytes, index, walker),
@@ -123,8 +123,8 @@ impl Decoder {
         walker: &mut Walker,
     ) -> usize {
         let (history, bytes_left) = (&mut self.parser.history, &bytes[index..]);
-        let (rest, left_over) = walker.with_cursor(|cursor| {
-            common_packets::<RETURN_STACK, AARCH64>(bytes_left, history, cursor)
+        let (rest, left_over) = walker.with_cursor::<RETURN_STACK, _>(|cursor| {
+            common_packets::<AARCH64>(bytes_left, history, cursor)
         });
         let index = bytes.len() - rest.len();
         if !left_over.is_empty() {
@@ -132,6 +132,20 @@ impl Decoder {
             walker.atoms(left_over);
         }
         index
+    }
+
+    /// Like [`Self::sprint`], through trace that is being lost.
+    #[inline(never)]
+    fn drift<const AARCH64: bool>(
+        &mut self,
+        bytes: &[u8],
+        index: usize,
+        walker: &mut Walker,
+    ) -> usize {
+        let history = &mut self.parser.history;
+        let rest =
+            walker.with_drift(|drift| common_packets::<AARCH64>(&bytes[index..], history, drift).0);
+        rest.map_or(index, |rest| bytes.len() - rest.len())
     }
 
     fn take(&mut self, packet: Packet, walker: &mut Walker) -> Result<(), Cause> {

@@ -2,21 +2,21 @@
 
 use super::address::{Form, History};
 use super::atoms;
-use crate::flow::{Atoms, Cursor, Pc};
+use crate::flow::{Atoms, Pc, Track};
 
-/// Follows atoms and target addresses for as long as `cursor` can take them.
+/// Follows atoms and target addresses for as long as `track` can take them.
 ///
 /// Gives back the rest of the bytes, and any atoms that are left of the last packet.
 #[inline(always)]
-pub fn common_packets<'b, const RETURN_STACK: bool, const AARCH64: bool>(
+pub fn common_packets<'b, const AARCH64: bool>(
     mut bytes: &'b [u8],
     history: &mut History,
-    cursor: &mut Cursor<'_>,
+    track: &mut impl Track,
 ) -> (&'b [u8], Atoms) {
     while let Some(&[header, ref payload @ ..]) = bytes.first_chunk::<9>() {
         if header >= atoms::FIRST_HEADER {
             bytes = &bytes[1..];
-            let left_over = cursor.atoms::<RETURN_STACK>(atoms::BY_HEADER[usize::from(header)]);
+            let left_over = track.atoms(atoms::BY_HEADER[usize::from(header)]);
             if !left_over.is_empty() {
                 return (bytes, left_over);
             }
@@ -37,7 +37,7 @@ pub fn common_packets<'b, const RETURN_STACK: bool, const AARCH64: bool>(
             _ => None,
         };
         match target {
-            Some((address, len)) if cursor.jump(Pc::interworking(address, AARCH64)) => {
+            Some((address, len)) if track.jump(Pc::interworking(address, AARCH64)) => {
                 history.push(address);
                 bytes = &bytes[1 + len..];
             }

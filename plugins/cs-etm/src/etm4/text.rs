@@ -139,7 +139,7 @@ fn push_form(prefix: &str, form: Option<Form>, line: &mut String) {
 fn push_atoms(atoms: Atoms, line: &mut String) {
     if !atoms.is_empty() {
         line.push(' ');
-        line.extend(atoms.iter().map(|taken| if taken { 'E' } else { 'N' }));
+        atoms.iter().for_each(|taken| line.push(if taken { 'E' } else { 'N' }));
     }
 }
 

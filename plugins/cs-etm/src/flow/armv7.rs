@@ -2,9 +2,8 @@
 
 use hwtrace_plugin_api::Branch;
 
-use super::blocks::{Exit, Link, code_from};
-use super::walker::Aside;
-use super::{Atoms, Pc, Walker};
+use super::blocks::{Exit, code_from};
+use super::{Atoms, Walker};
 use crate::isa;
 
 /// How many instructions of the current block have run, though no step says so yet.
@@ -35,16 +34,6 @@ impl Walker<'_, '_, '_> {
             Some(at + u64::from(isa::decode(code_from(&region, at), at, start.isa())?.size))
         });
         end.inspect(|&end| self.run_to(end));
-    }
-
-    /// The start of the block that runs next, if that is known.
-    pub fn next_pc(&self) -> Option<Pc> {
-        match (self.at, self.aside) {
-            (Link::NONE, Aside::Given(pc) | Aside::Reached(pc) | Aside::Interrupted(pc)) => {
-                Some(pc)
-            }
-            (at, _) => at.is_block().then(|| self.blocks.node(at).start),
-        }
     }
 
     /// Sends an indirect branch to the top of the return stack as it was before the branch linked.

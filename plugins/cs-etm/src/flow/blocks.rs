@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 
 use super::Pc;
 use super::returns::NO_RETURN;
+use super::targets::Targets;
 use crate::isa::{self, End, Instruction, Scan, Waypoints};
 
 /// Past this many blocks the graph starts afresh, so that random addresses cannot fill memory.
 const MAX_BLOCKS: usize = 1 << 20;
-const RECENT_TARGETS: usize = 1 << 14;
 const RECENT_REGIONS: usize = 16;
 
 /// Where a walk stands. Before a block, it is the index of the block's first [`Edge`].
@@ -78,36 +78,6 @@ impl Node {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Target {
-    pc: Pc,
-    space: u32,
-    link: Link,
-}
-
-/// A direct-mapped cache of the blocks that addresses led to.
-pub struct Targets(Box<[Target; RECENT_TARGETS]>);
-
-impl Targets {
-    fn new() -> Self {
-        let empty = vec![Target { pc: Pc(0), space: 0, link: Link::NONE }; RECENT_TARGETS];
-        Self(empty.try_into().unwrap_or_else(|_| unreachable!("the length is the array's")))
-    }
-
-    #[inline(always)]
-    fn slot(pc: Pc, space: u32) -> usize {
-        let key = (pc.0 as u32 ^ space).wrapping_mul(0x9e37_79b1);
-        (key >> (u32::BITS - RECENT_TARGETS.ilog2())) as usize
-    }
-
-    #[inline(always)]
-    pub fn get(&self, pc: Pc, space: u32) -> Option<Link> {
-        let target = &self.0[Self::slot(pc, space)];
-        (target.pc == pc && target.space == space && target.link != Link::NONE)
-            .then_some(target.link)
-    }
-}
-
 /// The blocks met so far. Processes that map the same region share them.
 pub struct Blocks<'a> {
     waypoints: Waypoints,
@@ -168,7 +138,7 @@ impl<'a> Blocks<'a> {
 
     /// The block that starts at `pc`.
     pub fn find(&mut self, host: &mut Host<'a>, home: &Residence, pc: Pc) -> Link {
-        if let Some(link) = self.targets.get(pc, home.space) {
+        if let Some(link) = self.targets.view().get(pc, home.space) {
             return link;
         }
         let region = self.region(host, home, pc.address());
@@ -176,7 +146,7 @@ impl<'a> Blocks<'a> {
             Some(&link) => link,
             None => self.read(host, &region, pc),
         };
-        self.targets.0[Targets::slot(pc, home.space)] = Target { pc, space: home.space, link };
+        self.targets.insert(pc, home.space, link);
         link
     }
 

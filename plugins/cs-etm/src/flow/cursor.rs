@@ -1,9 +1,12 @@
 //! The inner loop: atoms and addresses that stay on links already made.
 
+use std::ops::RangeInclusive;
+
 use super::Pc;
-use super::blocks::{Edge, Link, Targets};
+use super::blocks::{Edge, Link};
 use super::output::StepSlots;
 use super::returns::ReturnStack;
+use super::targets::TargetsView;
 
 /// Up to 31 branch outcomes, oldest in bit 0, under a 1 that marks their end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,21 +48,50 @@ impl Atoms {
 /// The part of a [`Walker`](super::Walker) that a hot loop keeps in registers.
 ///
 /// It does only what needs no call. What it declines, the walker takes.
-pub struct Cursor<'c> {
+pub trait Track {
+    /// Follows `atoms`, and gives back those that it cannot.
+    fn atoms(&mut self, atoms: Atoms) -> Atoms;
+
+    /// Goes to `pc`, or declines to.
+    fn jump(&mut self, pc: Pc) -> bool;
+}
+
+/// Passes over lost trace, up to an address that may have code.
+pub struct Drift {
+    pub(super) missing: Option<RangeInclusive<u64>>,
+    pub(super) latest: Option<u64>,
+}
+
+impl Track for Drift {
+    #[inline(always)]
+    fn atoms(&mut self, _: Atoms) -> Atoms {
+        Atoms::NONE
+    }
+
+    #[inline(always)]
+    fn jump(&mut self, pc: Pc) -> bool {
+        let is_missing = self.missing.as_ref().is_some_and(|range| range.contains(&pc.address()));
+        if is_missing {
+            self.latest = Some(pc.address());
+        }
+        is_missing
+    }
+}
+
+/// Follows the links that are already made.
+pub struct Cursor<'c, const RETURN_STACK: bool> {
     pub(super) edges: &'c [Edge],
     pub(super) returns: &'c [Pc],
-    pub(super) targets: &'c Targets,
+    pub(super) targets: TargetsView<'c>,
     pub(super) stack: &'c mut ReturnStack,
     pub(super) steps: StepSlots<'c>,
     pub(super) space: u32,
     pub(super) at: Link,
-    pub(super) landed: Link,
 }
 
-impl Cursor<'_> {
-    /// Follows `atoms`, and gives back those that it cannot.
+impl<const RETURN_STACK: bool> Track for Cursor<'_, RETURN_STACK> {
     #[inline(always)]
-    pub fn atoms<const RETURN_STACK: bool>(&mut self, mut atoms: Atoms) -> Atoms {
+    fn atoms(&mut self, mut atoms: Atoms) -> Atoms {
         if self.steps.is_full() {
             return atoms;
         }
@@ -84,24 +116,25 @@ impl Cursor<'_> {
     }
 
     #[inline(always)]
-    fn take_return(&mut self) -> bool {
-        let Some(pc) = self.stack.pop() else { return false };
-        let landed = self.jump(pc);
-        if !landed {
-            self.stack.push(pc);
-        }
-        landed
-    }
-
-    /// Goes to `pc` if it is known, and expected.
-    #[inline(always)]
-    pub fn jump(&mut self, pc: Pc) -> bool {
+    fn jump(&mut self, pc: Pc) -> bool {
         match self.targets.get(pc, self.space) {
             Some(link) if self.at.awaits_target() || self.at == link => {
-                (self.at, self.landed) = (link, link);
+                self.at = link;
+                self.steps.fill.mark();
                 true
             }
             _ => false,
         }
+    }
+}
+
+impl<const RETURN_STACK: bool> Cursor<'_, RETURN_STACK> {
+    #[inline(always)]
+    fn take_return(&mut self) -> bool {
+        let landed = self.stack.top().is_some_and(|pc| self.jump(pc));
+        if landed {
+            self.stack.pop();
+        }
+        landed
     }
 }

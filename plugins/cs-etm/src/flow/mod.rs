@@ -10,6 +10,7 @@ mod output;
 mod pc;
 mod ranges;
 mod returns;
+mod targets;
 mod walker;
 
 use hwtrace_plugin_api::{Host, Request};
@@ -19,7 +20,7 @@ pub use armv7::Progress;
 use blocks::Blocks;
 use context::Residences;
 pub use context::{Context, Security};
-pub use cursor::{Atoms, Cursor};
+pub use cursor::{Atoms, Cursor, Drift, Track};
 pub use output::Cause;
 use output::Steps;
 pub use pc::Pc;

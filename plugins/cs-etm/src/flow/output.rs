@@ -7,49 +7,70 @@ use crate::stream::Trail;
 const SLOTS: usize = 4096;
 /// Room for the atoms of one packet, after the batch has been found not to be full.
 const SLACK: usize = 32;
+const PASSED_ON: usize = usize::MAX;
+
+/// How many steps wait, and how many did when the trace last gave an address.
+#[derive(Clone, Copy, Default)]
+pub struct Fill {
+    len: usize,
+    /// [`PASSED_ON`] once those steps are gone.
+    mark: usize,
+}
+
+impl Fill {
+    #[inline(always)]
+    pub fn mark(&mut self) {
+        self.mark = self.len;
+    }
+
+    pub fn is_past_mark(self) -> bool {
+        self.mark != self.len
+    }
+}
 
 /// The steps that wait to be passed on.
 pub struct Steps {
     slots: Box<[Step; SLOTS]>,
-    len: usize,
+    pub fill: Fill,
     batch_len: usize,
 }
 
 impl Steps {
     pub fn new(batch_len: u64) -> Self {
         let batch_len = batch_len.clamp(1, (SLOTS - SLACK) as u64) as usize;
-        Self { slots: Box::new([Step(0); SLOTS]), len: 0, batch_len }
+        Self { slots: Box::new([Step(0); SLOTS]), fill: Fill::default(), batch_len }
     }
 
+    /// The borrower copies its `fill` back.
     #[inline(always)]
     pub fn lend(&mut self) -> StepSlots<'_> {
-        StepSlots { slots: &mut self.slots, len: self.len, batch_len: self.batch_len }
+        StepSlots { slots: &mut self.slots, fill: self.fill, batch_len: self.batch_len }
     }
 
-    /// Takes in what was pushed to [`Self::lend`]'s slots.
-    #[inline(always)]
-    pub fn set_len(&mut self, len: usize) {
-        self.len = len;
+    fn take(&mut self) -> &[Step] {
+        let fill = self.fill;
+        self.fill = Fill { len: 0, mark: if fill.is_past_mark() { PASSED_ON } else { 0 } };
+        &self.slots[..fill.len]
     }
 }
 
-/// [`Steps`], with a length of its own that can stay in a register.
+/// [`Steps`], with a fill of its own that can stay in registers.
 pub struct StepSlots<'s> {
     slots: &'s mut [Step; SLOTS],
-    pub len: usize,
+    pub fill: Fill,
     batch_len: usize,
 }
 
 impl StepSlots<'_> {
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.len >= self.batch_len
+        self.fill.len >= self.batch_len
     }
 
     #[inline(always)]
     pub fn push(&mut self, step: Step) {
-        self.slots[self.len % SLOTS] = step;
-        self.len += 1;
+        self.slots[self.fill.len % SLOTS] = step;
+        self.fill.len += 1;
     }
 }
 
@@ -108,25 +129,24 @@ impl<'w, 's> Output<'w, 's> {
     }
 
     pub fn flush(&mut self) {
-        let len = std::mem::take(&mut self.steps.len);
-        if len != 0 && !self.muted {
-            self.sink.steps(Slice::new(&self.steps.slots[..len]));
+        let steps = self.steps.take();
+        if !steps.is_empty() && !self.muted {
+            self.sink.steps(Slice::new(steps));
         }
     }
 
-    /// Passes the batch on if it is full, and says so.
-    pub fn make_room(&mut self) -> bool {
-        let full = self.steps.lend().is_full();
-        if full {
+    /// Passes the batch on if it is full.
+    pub fn make_room(&mut self) {
+        if self.steps.lend().is_full() {
             self.flush();
         }
-        full
     }
 
     pub fn step(&mut self, step: Step) {
         self.make_room();
-        self.steps.lend().push(step);
-        self.steps.len += 1;
+        let mut slots = self.steps.lend();
+        slots.push(step);
+        self.steps.fill = slots.fill;
     }
 
     pub fn event(&mut self, event: Event) {

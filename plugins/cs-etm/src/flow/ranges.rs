@@ -22,7 +22,7 @@ impl Walker<'_, '_, '_> {
         let was_followed = self.at != Link::NONE || self.aside != Aside::Unknown;
         self.event(Event::new(kind, number).at(resume.map_or(NO_ADDRESS, Pc::address)));
         match resume {
-            Some(resume) if was_followed => self.stand(Aside::Interrupted(resume)),
+            Some(resume) if was_followed => self.land(Aside::Interrupted(resume)),
             _ => self.gap(),
         }
     }
@@ -44,7 +44,7 @@ impl Walker<'_, '_, '_> {
             match node.exit {
                 Exit::Region => {
                     self.run(&node.block, false);
-                    self.stand(Aside::Reached(node.end()));
+                    self.stand(Aside::At(node.end()));
                     if node.block.end >= end {
                         return;
                     }
@@ -131,7 +131,7 @@ impl Walker<'_, '_, '_> {
 
     /// Falls through the end of `block`, and gives it back if it can grow further.
     fn pass(&mut self, block: Block) -> Option<Block> {
-        self.stand(Aside::Reached(Pc::new(block.end, block.isa)));
+        self.stand(Aside::At(Pc::new(block.end, block.isa)));
         if self.blocks.region(self.host, &self.home, block.end).id == block.region {
             return Some(block);
         }

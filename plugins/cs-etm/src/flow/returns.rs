@@ -26,9 +26,13 @@ impl ReturnStack {
     }
 
     #[inline(always)]
+    pub fn top(&self) -> Option<Pc> {
+        Some(self.entries[self.len.checked_sub(1)? % DEPTH])
+    }
+
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Pc> {
-        self.len = self.len.checked_sub(1)?;
-        Some(self.entries[self.len % DEPTH])
+        self.top().inspect(|_| self.len -= 1)
     }
 
     pub fn clear(&mut self) {

@@ -10,7 +10,7 @@ use super::blocks::{Blocks, Exit, Link, Node};
 use super::context::{Residences, holds_at};
 use super::output::Output;
 use super::returns::ReturnStack;
-use super::{Atoms, Cause, Context, Cursor, Pc, Workspace};
+use super::{Atoms, Cause, Context, Cursor, Drift, Pc, Track, Workspace};
 use crate::stream::Trail;
 use crate::topology::TraceUnit;
 
@@ -22,10 +22,7 @@ const NO_RETURN_ADDRESS: Cause =
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Aside {
     Unknown,
-    /// The trace gave this address.
-    Given(Pc),
-    /// The code led here.
-    Reached(Pc),
+    At(Pc),
     /// An exception will return here, and flow goes on here unless the trace says otherwise.
     Interrupted(Pc),
 }
@@ -44,8 +41,6 @@ pub struct Walker<'w, 'a, 's> {
     pub(super) at: Link,
     /// Holds when `at` is [`Link::NONE`].
     pub(super) aside: Aside,
-    /// The block that the latest address led to.
-    landed: Link,
     /// The addresses around a loss that have no code either.
     missing: Option<RangeInclusive<u64>>,
 
@@ -88,7 +83,6 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
             until: *until,
             at: Link::NONE,
             aside: Aside::Unknown,
-            landed: Link::NONE,
             missing: None,
             stack: ReturnStack::default(),
             has_return_stack: unit.config.features().return_stack,
@@ -112,22 +106,36 @@ impl Walker<'_, '_, '_> {
 
     /// Lends the state of the walk to a hot loop.
     #[inline(always)]
-    pub fn with_cursor<R>(&mut self, run: impl FnOnce(&mut Cursor<'_>) -> R) -> R {
+    pub fn with_cursor<const RETURN_STACK: bool, R>(
+        &mut self,
+        run: impl FnOnce(&mut Cursor<'_, RETURN_STACK>) -> R,
+    ) -> R {
         let mut cursor = Cursor {
             edges: &self.blocks.edges,
             returns: &self.blocks.returns,
-            targets: &self.blocks.targets,
+            targets: self.blocks.targets.view(),
             stack: &mut self.stack,
             steps: self.out.steps.lend(),
             space: self.home.space,
             at: self.at,
-            landed: self.landed,
         };
         let result = run(&mut cursor);
-        let len = cursor.steps.len;
-        (self.at, self.landed) = (cursor.at, cursor.landed);
-        self.out.steps.set_len(len);
+        let fill = cursor.steps.fill;
+        self.at = cursor.at;
+        self.out.steps.fill = fill;
         result
+    }
+
+    /// Lends a hot loop a way through trace that is being lost, if some is.
+    #[inline(always)]
+    pub fn with_drift<R>(&mut self, run: impl FnOnce(&mut Drift) -> R) -> Option<R> {
+        if !self.out.is_losing() || self.restarting {
+            return None;
+        }
+        let mut drift = Drift { missing: self.missing.clone(), latest: None };
+        let result = run(&mut drift);
+        drift.latest.inspect(|&address| self.out.move_loss(address));
+        Some(result)
     }
 
     /// Whether a cursor can take atoms and addresses now.
@@ -144,9 +152,9 @@ impl Walker<'_, '_, '_> {
             if self.blocks.edges[link.edge(atoms.first())].next == Link::NONE {
                 atoms = if self.leave(link, atoms.first()) { atoms.rest() } else { atoms };
             } else if self.has_return_stack {
-                atoms = self.with_cursor(|cursor| cursor.atoms::<true>(atoms));
+                atoms = self.with_cursor::<true, _>(|cursor| cursor.atoms(atoms));
             } else {
-                atoms = self.with_cursor(|cursor| cursor.atoms::<false>(atoms));
+                atoms = self.with_cursor::<false, _>(|cursor| cursor.atoms(atoms));
             }
         }
     }
@@ -164,13 +172,15 @@ impl Walker<'_, '_, '_> {
         }
         self.out.end_loss();
         self.missing = None;
-        self.stand(Aside::Given(pc));
+        self.land(Aside::At(pc));
     }
 
     /// The address that the trace just gave is in this execution state.
     pub fn execution_state(&mut self, aarch64: bool) {
         self.step_aside();
-        if let Aside::Given(pc) = &mut self.aside {
+        if self.reached().is_none()
+            && let Aside::At(pc) = &mut self.aside
+        {
             *pc = pc.in_state(aarch64);
         }
     }
@@ -248,7 +258,6 @@ impl<'w> Walker<'w, '_, '_> {
     pub fn trim(&mut self) {
         if self.blocks.is_overgrown() && !self.at.awaits_target() {
             self.step_aside();
-            self.landed = Link::NONE;
             self.blocks.clear();
         }
     }
@@ -320,28 +329,36 @@ impl Walker<'_, '_, '_> {
         (self.at, self.aside) = (Link::NONE, aside);
     }
 
+    /// Stands where the trace says, rather than where the code has led.
+    pub(super) fn land(&mut self, aside: Aside) {
+        self.stand(aside);
+        self.out.steps.fill.mark();
+    }
+
     /// Trades the current block for its address, which holds in any context.
     fn step_aside(&mut self) {
         if self.at.is_block() {
-            let given = Aside::Given(self.blocks.node(self.at).start);
-            self.stand(self.reached().map_or(given, Aside::Reached));
+            self.stand(Aside::At(self.blocks.node(self.at).start));
+        }
+    }
+
+    /// The start of the block that runs next, if that is known.
+    pub fn next_pc(&self) -> Option<Pc> {
+        match (self.at, self.aside) {
+            (Link::NONE, Aside::At(pc) | Aside::Interrupted(pc)) => Some(pc),
+            (at, _) => at.is_block().then(|| self.blocks.node(at).start),
         }
     }
 
     /// Where the code has led since the last address, if anywhere.
     pub(super) fn reached(&self) -> Option<Pc> {
-        match (self.at, self.aside) {
-            (Link::NONE, Aside::Reached(pc)) => Some(pc),
-            (at, _) if at.is_block() && at != self.landed => Some(self.blocks.node(at).start),
-            _ => None,
-        }
+        self.next_pc().filter(|_| self.out.steps.fill.is_past_mark())
     }
 
     fn heading(&self) -> u64 {
         match (self.at, self.aside) {
-            (Link::NONE, Aside::Given(pc) | Aside::Reached(pc)) => pc.address(),
-            (at, _) if at.is_block() => self.blocks.node(at).start.address(),
-            _ => NO_ADDRESS,
+            (Link::NONE, Aside::Interrupted(_)) => NO_ADDRESS,
+            _ => self.next_pc().map_or(NO_ADDRESS, Pc::address),
         }
     }
 
@@ -355,14 +372,13 @@ impl Walker<'_, '_, '_> {
         if self.at.awaits_target()
             && let Some(pc) = self.stack.pop()
         {
-            self.stand(Aside::Given(pc));
+            self.land(Aside::At(pc));
         }
     }
 
     /// Whether [`Self::enter`] has an address to go by.
     pub(super) fn is_placed(&self) -> bool {
-        let aside = self.at == Link::NONE && self.aside != Aside::Unknown;
-        self.context.is_some() && (aside || self.at.is_block())
+        self.context.is_some() && self.next_pc().is_some()
     }
 
     /// The block that runs next. If that is not known, trace is being lost.
@@ -374,11 +390,8 @@ impl Walker<'_, '_, '_> {
             }
             return None;
         }
-        if let (Link::NONE, Aside::Given(pc) | Aside::Reached(pc) | Aside::Interrupted(pc)) =
-            (self.at, self.aside)
-        {
+        if let (Link::NONE, Some(pc)) = (self.at, self.next_pc()) {
             self.at = self.blocks.find(self.host, &self.home, pc);
-            self.landed = if self.aside == Aside::Reached(pc) { Link::NONE } else { self.at };
         }
         Some(self.at)
     }
@@ -422,7 +435,7 @@ impl Walker<'_, '_, '_> {
             Exit::Invalid | Exit::NoCode => self.lose_at(&node),
             Exit::Region => {
                 self.out.step(self.blocks.edges[link.edge(false)].step);
-                self.stand(Aside::Reached(node.end()));
+                self.stand(Aside::At(node.end()));
                 return false;
             }
             Exit::Waypoint { may_fall_through: false } if !taken => {

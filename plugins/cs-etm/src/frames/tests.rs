@@ -26,7 +26,7 @@ fn delayed_id_leaves_one_byte_with_the_old_source() {
     let data = [MIXED, PLAIN, PLAIN].concat();
     let stream = extract(&data, Framing::Memory, 0x10, 48);
     assert_eq!(stream.bytes, [&[1, 3, 3, 5][..], &PLAIN_DATA, &PLAIN_DATA].concat());
-    assert_eq!([0, 3, 4, 18, 19].map(|index| stream.offset_of(index)), [1, 5, 16, 30, 32]);
+    assert_eq!([0, 3, 4, 18, 19].map(|index| stream.offset_of(index, &mut 0)), [1, 5, 16, 30, 32]);
     assert_eq!(extract(&data, Framing::Memory, 0x11, 48).bytes, [6, 7, 8, 9, 10, 11, 12, 13]);
 }
 

@@ -65,13 +65,17 @@ impl Piece<'_> {
     }
 
     /// Where `bytes()[index]` is in the chunk.
-    fn offset_of(&self, index: usize) -> usize {
+    fn offset_of(&self, index: usize, hint: &mut usize) -> usize {
         let index = self.cut.range.start + index;
-        self.cut.stream.as_ref().map_or(index, |stream| stream.offset_of(index))
+        self.cut.stream.as_ref().map_or(index, |stream| stream.offset_of(index, hint))
     }
 
-    pub fn file_offset(&self, index: usize) -> u64 {
-        self.lane.grid.chunks[self.chunk()].file_offset + self.offset_of(index) as u64
+    fn chunk_start(&self) -> u64 {
+        self.lane.grid.chunks[self.chunk()].file_offset
+    }
+
+    pub fn file_offset(&self) -> u64 {
+        self.chunk_start() + self.offset_of(0, &mut 0) as u64
     }
 
     fn continues_earlier(&self) -> bool {
@@ -96,6 +100,7 @@ impl Piece<'_> {
 pub struct Trail<'a> {
     /// Each with the position of its first byte.
     pieces: VecDeque<(u64, Piece<'a>)>,
+    hint: usize,
 }
 
 impl<'a> Trail<'a> {
@@ -109,20 +114,19 @@ impl<'a> Trail<'a> {
         }
     }
 
-    /// The piece that holds `position`, and where. The end of the stream stands for its last byte.
-    fn locate(&self, position: u64) -> (&Piece<'a>, usize) {
-        let after = self.pieces.partition_point(|&(start, _)| start <= position);
-        let (start, piece) = &self.pieces[after.saturating_sub(1)];
-        (piece, (position.saturating_sub(*start) as usize).min(piece.cut.range.len() - 1))
+    /// Where the byte at `position` is in its chunk. The stream's end stands for its last byte.
+    #[inline]
+    pub fn chunk_offset(&mut self, position: u64) -> usize {
+        let after = match self.pieces.len() {
+            1 => 1,
+            _ => self.pieces.partition_point(|&(start, _)| start <= position).max(1),
+        };
+        let (start, piece) = &self.pieces[after - 1];
+        let index = (position.saturating_sub(*start) as usize).min(piece.cut.range.len() - 1);
+        piece.offset_of(index, &mut self.hint)
     }
 
-    pub fn chunk_offset(&self, position: u64) -> usize {
-        let (piece, index) = self.locate(position);
-        piece.offset_of(index)
-    }
-
-    pub fn file_offset(&self, position: u64) -> u64 {
-        let (piece, index) = self.locate(position);
-        piece.file_offset(index)
+    pub fn file_offset(&mut self, position: u64) -> u64 {
+        self.pieces[0].1.chunk_start() + self.chunk_offset(position) as u64
     }
 }
