@@ -95,6 +95,7 @@ pub struct Setup {
     pub unit_bytes: u64,
     pub batch_len: u64,
     pub until: u64,
+    pub skipped_units: usize,
 }
 
 pub const RAW: Setup = Setup {
@@ -105,6 +106,7 @@ pub const RAW: Setup = Setup {
     unit_bytes: u64::MAX,
     batch_len: 4096,
     until: u64::MAX,
+    skipped_units: 0,
 };
 pub const TRACE_ID: u8 = 0x10;
 pub const CHUNK_TIME: u64 = 1 << 40;
@@ -137,8 +139,8 @@ impl Setup {
         let session = table.open(&trace).unwrap();
         let (mut machine, mut log) = (Machine { code }, Log::default());
         let mut decoder = session.decoder(request, Host::new(&mut machine)).unwrap();
-        for unit in session.plan(&request).unwrap() {
-            decoder.decode(&unit, &mut Sink::new(&mut log)).unwrap();
+        for unit in &session.plan(&request).unwrap()[self.skipped_units..] {
+            decoder.decode(unit, &mut Sink::new(&mut log)).unwrap();
         }
         log.items
     }

@@ -145,15 +145,18 @@ fn padding_is_no_problem() {
 
 #[test]
 fn a_chunk_above_2_gib_decodes_to_its_end() {
-    const START: usize = (1 << 31) + 1;
-    let tail = [&sync(0x1000)[..], &[E]].concat();
-    // The zeros in between are never written, so they take no memory.
-    let mut data = vec![0; START + tail.len()];
-    data[0] = E;
-    data[START..].copy_from_slice(&tail);
-    let items = RAW.decode(&code(), &data);
-    assert_eq!(problems(&items), [(ProblemKind::UNSYNCHRONISED, START as u64, NO_ADDRESS)]);
-    assert!(items.contains(&step(0x1000, 0x1008, true)));
+    const TWO_GIB: usize = 1 << 31;
+    let tail = [&sync(0x1000)[..], &[0x70; 4072], &sync(0x101c), &[E, E]].concat();
+    // The zeros before it are never touched, so they take no memory.
+    let mut data = vec![0; TWO_GIB - 4096 + tail.len()];
+    data[TWO_GIB - 4096..].copy_from_slice(&tail);
+    let last_unit = Setup { unit_bytes: TWO_GIB as u64, skipped_units: 1, ..RAW };
+    let items = last_unit.decode(&code(), &data);
+    assert!(items.contains(&step(0x101c, 0x1020, true)));
+    let last_byte = data.len() as u64 - 1;
+    assert!(
+        matches!(items.last(), Some(Item::Problem { file_offset, .. }) if *file_offset == last_byte)
+    );
 }
 
 /// Frames that each start with an ID, with a frame of padding after every third.
