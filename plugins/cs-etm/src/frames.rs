@@ -172,7 +172,9 @@ impl Iterator for Ids {
 /// The bytes of one trace ID, and where in the buffer they were.
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
-    pub bytes: Vec<u8>,
+    /// The bytes, then room for a frame's to be written whole.
+    room: Vec<u8>,
+    len: usize,
     runs: Vec<Run>,
     /// The offset of the frame that would extend the last run.
     run_end: Option<usize>,
@@ -187,7 +189,18 @@ struct Run {
 }
 
 impl Stream {
-    /// Where `bytes[index]` was in the buffer. Padding inside its own frame is not counted.
+    pub fn bytes(&self) -> &[u8] {
+        &self.room[..self.len]
+    }
+
+    /// Gives back the memory that only further bytes would need.
+    pub fn shrink(&mut self) {
+        self.room.truncate(self.len);
+        self.room.shrink_to_fit();
+        self.runs.shrink_to_fit();
+    }
+
+    /// Where `bytes()[index]` was in the buffer. Padding inside its own frame is not counted.
     ///
     /// `hint` is the caller's to keep: it makes a walk through the bytes cheap.
     #[inline]
@@ -210,21 +223,25 @@ impl Stream {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, offset: usize, frame: Frame, mut positions: u16) {
-        let index = self.bytes.len();
+        let index = self.len;
         if positions != ALL_DATA || self.run_end != Some(offset) {
             self.runs.push(Run { index, offset, positions });
         }
         self.run_end = Some(offset + FRAME_LEN);
-        // Copies of a fixed size, cut back afterwards, are single moves.
+        if self.room.len() < self.len + 2 * FRAME_LEN {
+            self.room.resize(self.len + self.len / 2 + 4 * FRAME_LEN, 0);
+        }
+        // Copies of a fixed size are single moves. The next one overwrites the excess.
         let data = u128::from_le_bytes(frame.data());
         while positions != 0 {
             let first = positions.trailing_zeros();
             let len = (positions >> first).trailing_ones();
-            let end = self.bytes.len() + len as usize;
-            self.bytes.extend_from_slice(&(data >> (first * 8)).to_le_bytes());
-            self.bytes.truncate(end);
+            if let Some(slot) = self.room[self.len..].first_chunk_mut() {
+                *slot = (data >> (first * 8)).to_le_bytes();
+            }
+            self.len += len as usize;
             positions &= u16::MAX << (first + len);
         }
     }

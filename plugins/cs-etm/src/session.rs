@@ -55,12 +55,12 @@ impl Session for CoreSight<'_> {
         request: Request<'a>,
         host: Host<'a>,
     ) -> Result<Box<dyn Decoder + 'a>> {
-        let product = match request.product {
+        let maker = match request.product {
             Product::FLOW => Maker::Flow(Workspace::new(&request, host)),
             Product::PACKETS => Maker::Packets(PacketWriter::default()),
             _ => return Err("a CoreSight trace has instruction flow, not records".into()),
         };
-        Ok(Box::new(UnitDecoder { session: self, request, reel: Reel::default(), maker: product }))
+        Ok(Box::new(UnitDecoder { session: self, request, reel: Reel::default(), maker }))
     }
 }
 
@@ -103,14 +103,7 @@ impl Decoder for UnitDecoder<'_> {
             self.play(source, &piece, sink);
         }
         if buffer.framing.is_some() && unit.source == buffer.sources.start {
-            let sources = &topology.sources[unit.source as usize..buffer.sources.end as usize];
-            let known = sources.iter().fold(0, |lanes, source| lanes | 1 << source.lane);
-            let strays = Ids(windows.outline(&grid, unit.tag).lanes & !known);
-            for id in strays.filter(|&id| id < FIRST_RESERVED_ID) {
-                for piece in (Lane { lane: id, ..lane }).pieces(unit.tag) {
-                    report_undecoded(&piece, "trace IDs of no known source", sink);
-                }
-            }
+            report_strays(topology, lane, unit.tag, sink);
         }
         Ok(())
     }
@@ -138,6 +131,24 @@ impl<'a> UnitDecoder<'a> {
                 let listing = Listing::new(writer, sink, piece.chunk(), batch_len);
                 self.reel.play(piece, zeros, &mut Lister::new(protocol, listing));
             }
+        }
+    }
+}
+
+/// Reports the bytes in a window of frames that belong to none of the buffer's sources.
+fn report_strays(topology: &Topology, first: Lane<'_>, window: u32, sink: &mut Sink<'_>) {
+    let sources = &first.grid.buffer.sources;
+    let sources = &topology.sources[sources.start as usize..sources.end as usize];
+    let known = sources.iter().fold(0, |lanes, source| lanes | 1 << source.lane);
+    // Where no source decodes, that is what the user needs to hear.
+    let reason = match sources {
+        [only] if let Err(reason) = topology.units[only.unit].config.decoder() => reason,
+        _ => "trace IDs of no known source",
+    };
+    let strays = Ids(first.windows.outline(&first.grid, window).lanes & !known);
+    for lane in strays.filter(|&id| id < FIRST_RESERVED_ID) {
+        for piece in (Lane { lane, ..first }).pieces(window) {
+            report_undecoded(&piece, reason, sink);
         }
     }
 }

@@ -7,7 +7,7 @@ use super::element::Element;
 use crate::flow::Cause;
 
 /// Far more than any trace unit holds back.
-const MAX_WAITING: usize = 1 << 14;
+const MAX_WAITING: usize = 1 << 12;
 
 const TOO_MANY: Cause = Cause::bad_packet("speculation is never resolved");
 const TOO_FEW: Cause = Cause::bad_packet("a commit or cancel of more than was traced");

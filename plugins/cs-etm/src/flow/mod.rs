@@ -4,10 +4,12 @@
 
 mod armv7;
 mod blocks;
+mod breaks;
 mod context;
 mod cursor;
 mod output;
 mod pc;
+mod playback;
 mod ranges;
 mod returns;
 mod targets;

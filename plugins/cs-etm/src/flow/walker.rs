@@ -2,21 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use hwtrace_plugin_api::{
-    Branch, Chunk, Event, EventKind, Host, NO_ADDRESS, NO_TIME, ProblemKind, Residence, Sink,
-};
+use hwtrace_plugin_api::{Branch, Chunk, Event, EventKind, Host, NO_TIME, Residence, Sink};
 
-use super::blocks::{Blocks, Exit, Link, Node};
+use super::blocks::{Blocks, Exit, Link};
 use super::context::{Residences, holds_at};
 use super::output::Output;
 use super::returns::ReturnStack;
 use super::{Atoms, Cause, Context, Cursor, Drift, Pc, Track, Workspace};
-use crate::stream::Trail;
 use crate::topology::TraceUnit;
-
-const NO_START: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "branches before any address");
-const NO_RETURN_ADDRESS: Cause =
-    Cause::new(ProblemKind::UNSYNCHRONISED, "a return whose call was not decoded");
 
 /// Where the program is while the walk is outside the graph.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,30 +26,30 @@ pub struct Walker<'w, 'a, 's> {
     pub(super) blocks: &'w mut Blocks<'a>,
     pub(super) out: Output<'w, 's>,
     residences: &'w mut Residences,
-    unit: &'w TraceUnit,
-    chunk: &'w Chunk<'w>,
+    pub(super) unit: &'w TraceUnit,
+    pub(super) chunk: &'w Chunk<'w>,
     wants_time: bool,
-    until: u64,
+    pub(super) until: u64,
 
     pub(super) at: Link,
     /// Holds when `at` is [`Link::NONE`].
     pub(super) aside: Aside,
     /// The addresses around a loss that have no code either.
-    missing: Option<RangeInclusive<u64>>,
+    pub(super) missing: Option<RangeInclusive<u64>>,
 
     pub(super) stack: ReturnStack,
-    has_return_stack: bool,
+    pub(super) has_return_stack: bool,
     /// What made us forget entries that the trace unit may still have.
-    stack_lost_to: Option<Cause>,
+    pub(super) stack_lost_to: Option<Cause>,
     /// The trace unit's return stack stays empty until the next address.
-    restarting: bool,
+    pub(super) restarting: bool,
 
-    context: Option<Context>,
+    pub(super) context: Option<Context>,
     /// Holds once there is a `context`.
     pub(super) home: Residence,
-    time: u64,
+    pub(super) time: u64,
     /// The stream position of the bytes that the protocol was last given.
-    base: u64,
+    pub(super) base: u64,
 }
 
 impl<'w, 'a, 's> Walker<'w, 'a, 's> {
@@ -208,10 +201,12 @@ impl Walker<'_, '_, '_> {
     }
 
     pub fn event(&mut self, event: Event) {
-        // The host expects a context first, and there is no one to charge the event to.
-        if self.context.is_some() {
-            self.out.event(event);
+        // An event before the trace's first context must not fall to the previous chunk's.
+        if self.context.is_none() {
+            self.locate(Context::default());
+            self.announce_context();
         }
+        self.out.event(event);
     }
 
     /// The trace unit has emptied its return stack, and pushes nothing until the next address.
@@ -220,93 +215,17 @@ impl Walker<'_, '_, '_> {
         self.stack.clear();
         self.restarting = true;
     }
-
-    /// Flow breaks off with no trace lost, as at Trace On.
-    pub fn gap(&mut self) {
-        if self.at != Link::NONE || self.aside != Aside::Unknown {
-            self.event(Event::new(EventKind::GAP, 0).at(self.heading()));
-        }
-        self.stand(Aside::Unknown);
-        self.missing = None;
-        self.empty_return_stack();
-    }
-
-    /// Flow breaks off, and `cause` costs the trace from the current packet to the next address.
-    pub fn lose(&mut self, cause: Cause) {
-        self.lose_counted(cause, 1);
-    }
-}
-
-/// What the reader of a stream calls.
-impl<'w> Walker<'w, '_, '_> {
-    pub fn trail(&mut self) -> &mut Trail<'w> {
-        &mut self.out.trail
-    }
-
-    /// The bytes that the protocol gets next start at this stream position.
-    pub fn rebase(&mut self, position: u64) {
-        (self.base, self.out.position) = (position, position);
-    }
-
-    /// Brings the output up to a sync point, where another unit may take over.
-    pub fn checkpoint(&mut self, ends_loss: bool) {
-        self.out.flush();
-        if ends_loss { self.out.end_loss() } else { self.out.split_loss() }
-    }
-
-    /// Bounds the memory that blocks take.
-    pub fn trim(&mut self) {
-        if self.blocks.is_overgrown() && !self.at.awaits_target() {
-            self.step_aside();
-            self.blocks.clear();
-        }
-    }
-
-    /// Charges the trace from the current packet on to `cause`, before [`Self::begin`].
-    pub fn lose_before_start(&mut self, cause: Cause) {
-        self.out.start_loss(cause, 1);
-    }
-
-    /// Starts the output. `ticks` is the time until the trace gives one.
-    pub fn begin(&mut self, ticks: Option<u64>) {
-        self.time = ticks.and_then(|ticks| self.unit.timebase.time(ticks)).unwrap_or(self.time);
-        self.announce_time();
-        if self.out.is_losing() {
-            self.locate(Context::default());
-            self.out.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
-            self.out.event(Event::new(EventKind::GAP, 0));
-        }
-    }
-
-    /// Whether the trace's own time has passed all that the host asked for.
-    pub fn is_past_the_request(&self) -> bool {
-        self.time > self.until && self.time != self.chunk.time
-    }
-
-    /// Ends the warm-up.
-    pub fn unmute(&mut self) {
-        self.out.muted = false;
-    }
-
-    /// Says what a unit must say first.
-    pub fn announce(&mut self) {
-        self.announce_time();
-        self.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
-    }
-
-    /// The stream ends.
-    pub fn finish(&mut self) {
-        self.gap();
-        self.out.end_loss();
-        self.out.flush();
-    }
 }
 
 impl Walker<'_, '_, '_> {
-    fn announce_time(&mut self) {
+    pub(super) fn announce_time(&mut self) {
         if self.wants_time && self.time != NO_TIME {
             self.out.event(Event::new(EventKind::TIME, self.time));
         }
+    }
+
+    pub(super) fn announce_context(&mut self) {
+        self.out.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
     }
 
     fn relocate(&mut self, context: Context, is_first: bool) {
@@ -316,7 +235,7 @@ impl Walker<'_, '_, '_> {
             self.step_aside();
             self.out.split_loss();
             self.missing = None;
-            self.out.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
+            self.announce_context();
         }
     }
 
@@ -336,7 +255,7 @@ impl Walker<'_, '_, '_> {
     }
 
     /// Trades the current block for its address, which holds in any context.
-    fn step_aside(&mut self) {
+    pub(super) fn step_aside(&mut self) {
         if self.at.is_block() {
             self.stand(Aside::At(self.blocks.node(self.at).start));
         }
@@ -355,14 +274,7 @@ impl Walker<'_, '_, '_> {
         self.next_pc().filter(|_| self.out.steps.fill.is_past_mark())
     }
 
-    fn heading(&self) -> u64 {
-        match (self.at, self.aside) {
-            (Link::NONE, Aside::Interrupted(_)) => NO_ADDRESS,
-            _ => self.next_pc().map_or(NO_ADDRESS, Pc::address),
-        }
-    }
-
-    fn empty_return_stack(&mut self) {
+    pub(super) fn empty_return_stack(&mut self) {
         self.stack.clear();
         self.stack_lost_to = None;
     }
@@ -394,38 +306,6 @@ impl Walker<'_, '_, '_> {
             self.at = self.blocks.find(self.host, &self.home, pc);
         }
         Some(self.at)
-    }
-
-    pub(super) fn lose_for_want_of_address(&mut self) {
-        match self.stack_lost_to {
-            _ if !self.at.awaits_target() || self.restarting => self.lose(NO_START),
-            Some(cause) => self.lose_counted(cause, 0),
-            None if self.has_return_stack => self.lose(NO_RETURN_ADDRESS),
-            None => {
-                let branch = self.blocks.node(self.at).block.last_address();
-                self.lose(Cause::wrong_code("an indirect branch got no target", branch));
-            }
-        }
-    }
-
-    fn lose_counted(&mut self, cause: Cause, count: u32) {
-        self.out.end_loss();
-        self.out.event(Event::new(EventKind::GAP, 0).at(self.heading()));
-        self.out.start_loss(cause, count);
-        self.stand(Aside::Unknown);
-        self.missing = None;
-        self.stack.clear();
-        self.stack_lost_to = self.has_return_stack.then_some(cause);
-    }
-
-    /// Gives up on a node that has no instruction, or an impossible one.
-    pub(super) fn lose_at(&mut self, node: &Node) {
-        if node.exit == Exit::Invalid {
-            return self.lose(Cause::wrong_code("an invalid opcode", node.block.end));
-        }
-        self.lose(Cause::no_code(node.block.start));
-        let region = self.blocks.region(self.host, &self.home, node.block.start);
-        self.missing = region.code.is_empty().then_some(region.start..=region.last);
     }
 
     /// Leaves the block at `link` by an edge that has no end yet. Says if that took the atom.

@@ -11,7 +11,7 @@ fn scatter(data: &[u8], framing: Framing, id: u8, piece: usize) -> (Stream, Vec<
     for start in (0..data.len()).step_by(piece) {
         let frames = Frames::new(data, framing);
         frames.scatter(start..start + piece, &mut streams, |streams, _, at_barrier| {
-            barriers.extend(at_barrier.then_some(streams[usize::from(id)].bytes.len()));
+            barriers.extend(at_barrier.then_some(streams[usize::from(id)].bytes().len()));
         });
     }
     (streams.swap_remove(id.into()), barriers)
@@ -25,9 +25,9 @@ fn extract(data: &[u8], framing: Framing, id: u8, piece: usize) -> Stream {
 fn delayed_id_leaves_one_byte_with_the_old_source() {
     let data = [MIXED, PLAIN, PLAIN].concat();
     let stream = extract(&data, Framing::Memory, 0x10, 48);
-    assert_eq!(stream.bytes, [&[1, 3, 3, 5][..], &PLAIN_DATA, &PLAIN_DATA].concat());
+    assert_eq!(stream.bytes(), [&[1, 3, 3, 5][..], &PLAIN_DATA, &PLAIN_DATA].concat());
     assert_eq!([0, 3, 4, 18, 19].map(|index| stream.offset_of(index, &mut 0)), [1, 5, 16, 30, 32]);
-    assert_eq!(extract(&data, Framing::Memory, 0x11, 48).bytes, [6, 7, 8, 9, 10, 11, 12, 13]);
+    assert_eq!(extract(&data, Framing::Memory, 0x11, 48).bytes(), [6, 7, 8, 9, 10, 11, 12, 13]);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn barrier_resets_the_stream_and_forgets_the_id() {
     let data = [MIXED, BARRIER.0.to_le_bytes(), PLAIN, MIXED].concat();
     for piece in [16, 64] {
         let (stream, barriers) = scatter(&data, Framing::Memory, 0x10, piece);
-        assert_eq!((stream.bytes, barriers), (vec![1, 3, 3, 5, 1, 3, 3, 5], vec![4]));
+        assert_eq!((stream.bytes(), barriers), (&[1, 3, 3, 5, 1, 3, 3, 5][..], vec![4]));
     }
 }
 
@@ -53,7 +53,11 @@ fn every_framing_gives_the_same_bytes_however_it_is_split() {
         [(memory, Framing::Memory), (port, Framing::Port), (dstream, Framing::Dstream)]
     {
         for piece in [1, 7, 16, 100, 4096] {
-            assert_eq!(extract(&data, framing, 0x10, piece).bytes, expected, "{framing:?} {piece}");
+            assert_eq!(
+                extract(&data, framing, 0x10, piece).bytes(),
+                expected,
+                "{framing:?} {piece}"
+            );
         }
     }
 }

@@ -13,7 +13,7 @@ const MAX_WHOLE: u64 = 256;
 /// A source with less than this in a window has its sync points many windows apart.
 const THIN_LANE_BYTES: usize = 4 << 10;
 /// About how much memory the thin lanes of older windows take.
-const THIN_BYTES: usize = 32 << 20;
+const THIN_BYTES: usize = 16 << 20;
 
 /// The buffer's first source, the size of its windows, and the window.
 type Key = (u32, u64, u32);
@@ -85,7 +85,7 @@ impl Shelves {
         let found = self.whole.iter().position(|(known, _)| *known == key);
         let slot = found.and_then(|at| self.whole.remove(at)).unwrap_or_default().1;
         self.whole.push_front((key, Arc::clone(&slot)));
-        self.whole.truncate((WHOLE_BYTES / grid.window_bytes).min(MAX_WHOLE) as usize);
+        self.whole.truncate((WHOLE_BYTES / grid.window_bytes).clamp(2, MAX_WHOLE) as usize);
         (slot, found.is_none())
     }
 
@@ -109,8 +109,8 @@ fn thin_lanes(window: &Window) -> Option<(Window, usize)> {
     let thin =
         |cuts: &Vec<Cut>| if len(cuts) < THIN_LANE_BYTES { cuts.clone() } else { Vec::new() };
     let cuts: Vec<_> = window.cuts.iter().map(thin).collect();
-    // A stream has spare room, and offsets as well as bytes.
-    let size: usize = cuts.iter().map(|cuts| 4 * len(cuts) + size_of_val(&cuts[..])).sum();
+    // A stream has offsets as well as bytes.
+    let size: usize = cuts.iter().map(|cuts| 3 * len(cuts) + size_of_val(&cuts[..])).sum();
     let overhead = size_of_val(&cuts[..]);
     (size != 0).then_some((Window { outline: window.outline, cuts }, size + overhead))
 }

@@ -59,7 +59,7 @@ impl Piece<'_> {
 
     pub fn bytes(&self) -> &[u8] {
         match &self.cut.stream {
-            Some(stream) => &stream.bytes[self.cut.range.clone()],
+            Some(stream) => &stream.bytes()[self.cut.range.clone()],
             None => &self.lane.grid.chunks[self.cut.chunk].data[self.cut.range.clone()],
         }
     }

@@ -10,6 +10,8 @@ use crate::topology::{Buffer, OWN_LANE};
 
 /// Bounds the memory that one thread needs for frames.
 const MAX_FRAMED_WINDOW: u64 = 2 << 20;
+/// Each window costs a table of all trace IDs.
+const MIN_FRAMED_WINDOW: u64 = 64;
 
 /// How a buffer is cut into windows. A unit is one source's part of one window.
 #[derive(Clone, Copy)]
@@ -23,12 +25,12 @@ impl<'a> Grid<'a> {
     pub fn new(buffer: &'a Buffer, chunks: &'a [Chunk<'a>], unit_bytes: u64) -> Self {
         let wanted = match buffer.framing {
             // Each source has only a share of the window, and pays for its own warm-up.
-            Some(_) => unit_bytes.saturating_mul(buffer.sources.len().div_ceil(8) as u64),
-            None => unit_bytes,
+            Some(_) => (unit_bytes.saturating_mul(buffer.sources.len().div_ceil(8) as u64))
+                .clamp(MIN_FRAMED_WINDOW, MAX_FRAMED_WINDOW),
+            None => unit_bytes.min(buffer.len()),
         };
-        let most = if buffer.framing.is_some() { MAX_FRAMED_WINDOW } else { buffer.len() };
         let least = buffer.len() / u64::from(u32::MAX) + 1;
-        Self { buffer, chunks, window_bytes: wanted.min(most).max(least) }
+        Self { buffer, chunks, window_bytes: wanted.max(least) }
     }
 
     pub fn windows(&self) -> u32 {
@@ -82,7 +84,7 @@ impl Window {
                 let frames = Frames::new(data, framing);
                 frames.scatter(range.clone(), &mut streams, |streams, ids, at_barrier| {
                     for id in ids {
-                        let end = streams[usize::from(id)].bytes.len();
+                        let end = streams[usize::from(id)].bytes().len();
                         let range = std::mem::replace(&mut taken[usize::from(id)], end)..end;
                         let lane = if Some(id) == own_id { OWN_LANE } else { id };
                         found.push((lane, id, Cut { chunk, stream: None, range, run }));
@@ -95,7 +97,10 @@ impl Window {
             last_run = run + u32::from(range.end == data.len());
         }
 
-        let share = |stream: Stream| (!stream.bytes.is_empty()).then(|| Arc::new(stream));
+        let share = |mut stream: Stream| {
+            stream.shrink();
+            (!stream.bytes().is_empty()).then(|| Arc::new(stream))
+        };
         let streams: Vec<_> = streams.into_iter().map(share).collect();
         let (mut cuts, mut lanes) = (vec![Vec::new(); ids.max(1)], 0);
         for (lane, id, cut) in found {
