@@ -4,6 +4,7 @@ use hwtrace_tests::spe::{Operation, Packets, Record, Setup, branch, encode};
 use hwtrace_tests::{Case, Elf, Random, tool};
 
 const PC: u64 = 0x40_0000;
+const TRANSACTIONAL: u64 = 1 << 16;
 /// Neoverse N1, AmpereOne, HiSilicon HIP12, and a CPU with no table.
 const MIDRS: [u64; 4] = [0x413f_d0c1, 0xc00f_ac40, 0x480f_d060, 0x460f_0030];
 
@@ -63,7 +64,8 @@ fn samples_of_random_records_are_perfs_on_every_cpu() {
         };
         let is_load = record.operation == Operation::Memory(0);
         Record {
-            events: random.below(1 << 26) & random.below(1 << 26),
+            // perf 7.3 shows the flag for a transaction as `()`.
+            events: random.below(1 << 26) & random.below(1 << 26) & !TRANSACTIONAL,
             context: Some(1000),
             total_latency: Some(random.below(500) as u16),
             data_source: is_load.then(|| random.below(20) as u16),

@@ -92,6 +92,10 @@ impl Test {
         }
         match self {
             Self::Present => cells.present.clone(),
+            // A shift vectorises where a comparison of whole words does not.
+            Self::Has(bit) if bit.is_power_of_two() => {
+                each(cells, |cell| (cell >> bit.trailing_zeros()) as u8 & 1 != 0)
+            }
             Self::Has(bits) => each(cells, |cell| cell & bits == bits),
             Self::Compare { comparison, value, signed } => {
                 // Flipping the sign bit makes unsigned order agree with signed order.

@@ -9,9 +9,6 @@ use crate::record::Record;
 /// How many layouts are kept. A batch ends early when it needs more.
 const MAX_LAYOUTS: usize = 64;
 
-/// How far ahead to fetch. A CPU's own prefetcher stops at each page.
-const PREFETCH_BYTES: usize = 4096;
-
 /// A record that was found, but not read.
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -97,7 +94,6 @@ impl Scanner {
                 | (layout.len ^ self.stride)
                 == 0
         {
-            prefetch(data, start + PREFETCH_BYTES);
             rows.push(Row { start, layout: index });
             start += self.stride;
         }
@@ -144,24 +140,6 @@ impl Scanner {
     #[inline]
     pub fn record<'a>(&'a self, data: &'a [u8], row: Row) -> Record<'a> {
         Record::new(data, row.start, &self.layouts[usize::from(row.layout)])
-    }
-}
-
-/// Starts to bring `data[at]` into the cache. `at` may be past the end.
-#[inline]
-#[allow(unsafe_code, unused_variables)]
-fn prefetch(data: &[u8], at: usize) {
-    let address = data.as_ptr().wrapping_add(at);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 has SSE.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults, and changes nothing.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 
