@@ -20,6 +20,12 @@
 // Stands for a code address that is not known.
 #define Hwtrace_NO_ADDRESS 18446744073709551615ull
 
+// The user wants the kernel traced as well as user code.
+#define Hwtrace_RECORD_KERNEL 1
+
+// The user named running processes to follow.
+#define Hwtrace_RECORD_PROCESSES 2
+
 // The trace decodes to instruction flow.
 #define Hwtrace_OFFERS_FLOW 1
 
@@ -718,6 +724,71 @@ typedef struct Hwtrace_ImporterTable {
                            struct Hwtrace_Import *import,
                            struct Hwtrace_Failure *failure);
 } Hwtrace_ImporterTable;
+
+// A usual way to record.
+typedef struct Hwtrace_Preset {
+  Hwtrace_Str name;
+  Hwtrace_Str help;
+} Hwtrace_Preset;
+
+// A borrowed array. `items` may be null when `len` is 0.
+typedef struct Hwtrace_Slice_Preset {
+  const struct Hwtrace_Preset *items;
+  size_t len;
+} Hwtrace_Slice_Preset;
+
+// A PMU of the running machine.
+typedef struct Hwtrace_Pmu {
+  Hwtrace_Str name;
+  // The path of its folder in `bus/event_source/devices`.
+  struct Hwtrace_Slice_u8 folder;
+} Hwtrace_Pmu;
+
+// Collects what there is to know about a PMU.
+typedef struct Hwtrace_PmuFacts {
+  Hwtrace_State state;
+  void (*fact)(void *state, Hwtrace_Str name, Hwtrace_Str value);
+} Hwtrace_PmuFacts;
+
+// A borrowed array. `items` may be null when `len` is 0.
+typedef struct Hwtrace_Slice_Pmu {
+  const struct Hwtrace_Pmu *items;
+  size_t len;
+} Hwtrace_Slice_Pmu;
+
+// What the user asked to record.
+typedef struct Hwtrace_RecordRequest {
+  // One of the plugin's presets.
+  Hwtrace_Str preset;
+  // The PMUs that the plugin claims and the user allows, sorted by name. There is at least one.
+  struct Hwtrace_Slice_Pmu pmus;
+  // The user's values for the recorder's options, already checked against their types.
+  struct Hwtrace_Slice_Setting options;
+  // `RECORD_*` bits.
+  uint64_t flags;
+} Hwtrace_RecordRequest;
+
+// Collects the plugin's part of perf's command line.
+typedef struct Hwtrace_Recording {
+  Hwtrace_State state;
+  void (*event)(void *state, Hwtrace_Str event);
+  void (*argument)(void *state, Hwtrace_Str argument);
+  void (*needs_whole_cpus)(void *state);
+  void (*needs_kernel_access)(void *state);
+  void (*note)(void *state, Hwtrace_Str note);
+} Hwtrace_Recording;
+
+// The table of `recorder/1`.
+typedef struct Hwtrace_RecorderTable {
+  struct Hwtrace_Slice_Preset presets;
+  struct Hwtrace_Slice_OptionSpec options;
+  Hwtrace_Status (*describe)(const struct Hwtrace_Pmu *pmu,
+                             struct Hwtrace_PmuFacts *facts,
+                             struct Hwtrace_Failure *failure);
+  Hwtrace_Status (*build)(const struct Hwtrace_RecordRequest *request,
+                          struct Hwtrace_Recording *recording,
+                          struct Hwtrace_Failure *failure);
+} Hwtrace_RecorderTable;
 
 
 

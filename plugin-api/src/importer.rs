@@ -46,7 +46,7 @@ impl<'a> FileRange<'a> {
     }
 }
 
-fn as_path(bytes: Slice<'_, u8>) -> &Path {
+pub(crate) fn as_path(bytes: Slice<'_, u8>) -> &Path {
     Path::new(OsStr::from_bytes(bytes.as_slice()))
 }
 

@@ -44,7 +44,7 @@ impl<'a> Trace<'a> {
 
     /// The value of an option, if the user set it.
     pub fn option(&self, name: &str) -> Option<Str<'a>> {
-        self.options.iter().rfind(|setting| setting.name == name).map(|setting| setting.value)
+        Setting::last(&self.options, name)
     }
 }
 
@@ -93,6 +93,12 @@ pub struct HardwareId {
 pub struct Setting<'a> {
     pub name: Str<'a>,
     pub value: Str<'a>,
+}
+
+impl<'a> Setting<'a> {
+    pub(crate) fn last(settings: &[Self], name: &str) -> Option<Str<'a>> {
+        settings.iter().rfind(|setting| setting.name == name).map(|setting| setting.value)
+    }
 }
 
 /// `PERF_RECORD_TIME_CONV`: how the hardware counter relates to perf's clock.

@@ -20,13 +20,15 @@ mod packet;
 mod properties;
 mod raw;
 mod record;
+mod recorder;
 mod scan;
 mod session;
 mod split;
 mod tables;
 
 use hwtrace_plugin_api::{
-    ImporterTable, Matcher, OptionSpec, OptionType, Plugin, Result, Session, Str, Trace, register,
+    ImporterTable, Matcher, OptionSpec, OptionType, Plugin, RecorderTable, Result, Session, Str,
+    Trace, register,
 };
 
 pub use raw::RawBuffer;
@@ -48,4 +50,4 @@ impl Plugin for ArmSpe {
     }
 }
 
-register!("arm-spe", ArmSpe, ImporterTable::of::<RawBuffer>());
+register!("arm-spe", ArmSpe, ImporterTable::of::<RawBuffer>(), RecorderTable::of::<ArmSpe>());

@@ -17,14 +17,15 @@ pub mod frames;
 pub mod isa;
 mod listing;
 mod protocol;
+mod recorder;
 mod session;
 pub mod snapshot;
 mod stream;
 mod topology;
 
 use hwtrace_plugin_api::{
-    ImporterTable, Matcher, OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType, Plugin, Result,
-    Session, Str, Trace, register,
+    ImporterTable, Matcher, OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType, Plugin, RecorderTable,
+    Result, Session, Str, Trace, register,
 };
 
 use session::CoreSight;
@@ -54,4 +55,4 @@ impl Plugin for CsEtm {
     }
 }
 
-register!("cs-etm", CsEtm, ImporterTable::of::<Snapshot>());
+register!("cs-etm", CsEtm, ImporterTable::of::<Snapshot>(), RecorderTable::of::<CsEtm>());

@@ -13,6 +13,7 @@ mod listing;
 mod matching;
 mod names;
 mod raw;
+mod recorder;
 mod records;
 mod session;
 mod settings;
@@ -30,5 +31,6 @@ pub use tlp::Tlp;
 hwtrace_plugin_api::register!(
     "hisi-ptt",
     HisiPtt,
-    hwtrace_plugin_api::ImporterTable::of::<import::RawBuffer>()
+    hwtrace_plugin_api::ImporterTable::of::<import::RawBuffer>(),
+    hwtrace_plugin_api::RecorderTable::of::<HisiPtt>()
 );

@@ -1,6 +1,6 @@
 //! What was traced: the event's terms, the user's options, and what follows from them.
 
-use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Trace};
+use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Str, Trace};
 
 use crate::Format;
 use crate::entry::bits;
@@ -15,8 +15,18 @@ pub const OPTIONS: &[OptionSpec<'_>] = &[
     ),
 ];
 
-const TYPES: [&str; 3] = ["posted", "non-posted", "completion"];
+pub const TYPES: [&str; 3] = ["posted", "non-posted", "completion"];
 const NON_POSTED_AND_COMPLETION: u32 = 0b110;
+
+impl Format {
+    pub(crate) fn from_option(name: Str<'_>) -> Result<Self> {
+        match &*name.text().to_lowercase() {
+            "4dw" => Ok(Self::FourDw),
+            "8dw" => Ok(Self::EightDw),
+            name => Err(format!("option format is {name:?}; use 4dw or 8dw").into()),
+        }
+    }
+}
 
 /// The terms of a `hisi_ptt` event, from its attr's `config`.
 #[derive(Clone, Copy)]
@@ -79,10 +89,8 @@ pub struct Settings {
 impl Settings {
     pub fn new(trace: &Trace<'_>) -> Result<Self> {
         let terms = trace.config(0).map(Terms::new);
-        let format = match trace.option("format").map(|name| name.text().to_lowercase()) {
-            Some(name) if name == "4dw" => Format::FourDw,
-            Some(name) if name == "8dw" => Format::EightDw,
-            Some(name) => return Err(format!("option format is {name:?}; use 4dw or 8dw").into()),
+        let format = match trace.option("format") {
+            Some(name) => Format::from_option(name)?,
             // 4DW is the default term and has no marker, so any sign of 8DW outweighs it.
             None if terms.is_some_and(|terms| terms.format == Format::EightDw) => Format::EightDw,
             None => (trace.chunks.iter().find_map(|chunk| Format::detect(&chunk.data)))

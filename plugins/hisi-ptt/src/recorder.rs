@@ -1,0 +1,149 @@
+//! The recording preset, for the kernel's `hisi_ptt` driver.
+
+use hwtrace_plugin_api::{
+    OptionSpec, OptionType, Pmu, PmuFacts, Preset, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest,
+    Recorder, Recording, Result,
+};
+
+use crate::settings::TYPES;
+use crate::{Format, HisiPtt};
+
+/// The groups in which the driver has a file for each device, with its value of the `filter` term.
+const ROOT_PORTS: &str = "root_port_filters";
+const REQUESTERS: &str = "requester_filters";
+const OUTBOUND: u64 = 1;
+
+impl Recorder for HisiPtt {
+    const PRESETS: &'static [Preset<'static>] =
+        &[Preset::new("ptt", "Trace the PCIe packets of some root ports, or of one requester")];
+    const OPTIONS: &'static [OptionSpec<'static>] = &[
+        OptionSpec::new(
+            "device",
+            OptionType::TEXT,
+            "Root ports or one requester, such as 0000:00:10.0 (default: all of a PMU's root ports)",
+        ),
+        OptionSpec::new("type", OptionType::TEXT, "Any of posted,non-posted,completion (default)"),
+        OptionSpec::new(
+            "direction",
+            OptionType::TEXT,
+            "inbound (default), outbound, both, or the driver's 0 to 3",
+        ),
+        OptionSpec::new("format", OptionType::TEXT, "4dw (default), or 8dw for whole headers"),
+    ];
+
+    fn describe(pmu: Pmu<'_>, facts: &mut PmuFacts<'_>) -> Result<()> {
+        facts.fact("CPUs".into(), (*pmu.read("cpumask")?).into());
+        for (name, group) in [("root ports", ROOT_PORTS), ("requesters", REQUESTERS)] {
+            let addresses: Vec<_> = Filter::all(pmu, group).map(|filter| filter.address).collect();
+            facts.fact(name.into(), (*addresses.join(", ")).into());
+        }
+        Ok(())
+    }
+
+    fn build(request: &RecordRequest<'_>, recording: &mut Recording<'_>) -> Result<()> {
+        if request.flags & (RECORD_PROCESSES | RECORD_KERNEL) != 0 {
+            return Err("PTT traces a link, not code; leave out -p and --kernel".into());
+        }
+        let format = request.option("format").map_or(Ok(Format::FourDw), Format::from_option)?;
+        let direction = direction(request, format)?;
+        let types = types(request)?;
+        if direction == OUTBOUND && !types.is_power_of_two() {
+            let names = TYPES.join(", ");
+            return Err(format!("outbound trace takes a single type: one of {names}").into());
+        }
+        if (format, direction) == (Format::EightDw, 2) {
+            recording.note("8DW inbound trace leaves out class A completions".into());
+        }
+        let (pmu, filter) = filter(request)?;
+        let is_wide = u64::from(format == Format::EightDw);
+        let mut terms =
+            pmu.terms(&[("type", types), ("direction", direction), ("format", is_wide)])?;
+        terms.insert(0, format!("filter={filter:#07x}"));
+        // The driver takes no modifiers, and an event without them does not exclude the kernel.
+        recording.event((*pmu.event(&terms, "")).into());
+        recording.needs_whole_cpus();
+        recording.needs_kernel_access();
+        Ok(())
+    }
+}
+
+fn direction(request: &RecordRequest<'_>, format: Format) -> Result<u64> {
+    let name = request.option("direction").map_or("inbound".into(), |name| name.text());
+    match (&*name, format) {
+        ("inbound" | "0", Format::FourDw) => Ok(0),
+        ("outbound" | "1", _) => Ok(OUTBOUND),
+        ("both", Format::FourDw) | ("inbound", Format::EightDw) | ("2", _) => Ok(2),
+        ("3", _) => Ok(3),
+        ("0", Format::EightDw) => Err("direction 0 is reserved in 8DW; use inbound".into()),
+        ("both", Format::EightDw) => Err("8DW traces one direction; use format=4dw".into()),
+        _ => {
+            Err(format!("unknown direction `{name}`; use inbound, outbound, both or 0 to 3").into())
+        }
+    }
+}
+
+fn types(request: &RecordRequest<'_>) -> Result<u64> {
+    let Some(names) = request.option("type") else { return Ok((1 << TYPES.len()) - 1) };
+    names.text().split(',').try_fold(0, |types, name| {
+        let unknown = || format!("unknown type `{name}`; choose from {}", TYPES.join(", "));
+        Ok(types | 1 << TYPES.iter().position(|known| *known == name).ok_or_else(unknown)?)
+    })
+}
+
+/// The one PMU that sees the user's devices, and the value of the term that selects them.
+fn filter<'a>(request: &RecordRequest<'a>) -> Result<(Pmu<'a>, u64)> {
+    let pmus = request.pmus.as_slice();
+    let filters: Vec<_> = match (request.option("device"), pmus) {
+        (Some(devices), _) => {
+            devices.text().split(',').map(|it| Filter::find(pmus, it)).collect::<Result<_>>()?
+        }
+        (None, &[pmu]) => Filter::all(pmu, ROOT_PORTS).collect(),
+        (None, _) => {
+            return Err("perf records one PTT at a time; choose with --set device=ADDRESS or \
+                        --pmu, from those that --list shows"
+                .into());
+        }
+    };
+    let (first, others) = filters.split_first().ok_or("the driver lists no root port to trace")?;
+    for other in others.iter().filter(|other| other.address != first.address) {
+        let both = format!("{} and {}", first.address, other.address);
+        if other.pmu.name.text() != first.pmu.name.text() {
+            return Err(format!("{both} are on different PTTs; record them one at a time").into());
+        }
+        if [first.group, other.group].contains(&REQUESTERS) {
+            return Err(format!("cannot trace {both}: a requester must be the only device").into());
+        }
+    }
+    let value = filters.iter().try_fold(0, |mask, filter| filter.value().map(|it| mask | it))?;
+    Ok((first.pmu, value))
+}
+
+/// A device that a PMU can trace.
+struct Filter<'a> {
+    pmu: Pmu<'a>,
+    group: &'static str,
+    /// As `0000:01:00.1`.
+    address: String,
+}
+
+impl<'a> Filter<'a> {
+    fn all(pmu: Pmu<'a>, group: &'static str) -> impl Iterator<Item = Self> {
+        let addresses = pmu.entries(group).into_iter().filter(|name| name != "multiselect");
+        addresses.map(move |address| Self { pmu, group, address })
+    }
+
+    /// As in lspci, an address with no domain is in domain 0.
+    fn find(pmus: &[Pmu<'a>], device: &str) -> Result<Self> {
+        let domain = if device.matches(':').count() == 1 { "0000:" } else { "" };
+        let address = format!("{domain}{}", device.to_lowercase());
+        pmus.iter()
+            .flat_map(|&pmu| Self::all(pmu, ROOT_PORTS).chain(Self::all(pmu, REQUESTERS)))
+            .find(|filter| filter.address == address)
+            .ok_or_else(|| format!("no PTT traces `{device}`; --list shows the devices").into())
+    }
+
+    fn value(&self) -> Result<u64> {
+        let value = self.pmu.read_hex(&format!("{}/{}", self.group, self.address));
+        value.map_err(|error| format!("{error}; the driver shows filters only to root").into())
+    }
+}
