@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::outlet::Outlet;
 use super::rows::{Matches, Recipe};
@@ -55,15 +56,15 @@ impl<'a, S: Sink + 'a> Analysis<'a> for RowSampler<'a, S> {
 
     fn worker(&self) -> Self::Worker {
         let renderer = self.takes_every_row.then(|| self.outlet.borrow().sink.renderer()).flatten();
-        Preparer { recipe: self.recipe.clone(), renderer, row_bytes: 0 }
+        Preparer { recipe: self.recipe.clone(), renderer, buffers: Vec::new() }
     }
 
     #[inline]
     fn in_order(&mut self, batch: &Batch, rows: Range<usize>, prepared: &Prepared) -> Result<()> {
         let outlet = &mut *self.outlet.borrow_mut();
         let interleaves = self.leads && outlet.has_recorded();
-        if let (Prepared::Rendered { bytes, starts }, false) = (prepared, interleaves) {
-            outlet.rendered(&bytes[starts[rows.start]..starts[rows.end]]);
+        if let (Prepared::Rendered(rendered), false) = (prepared, interleaves) {
+            outlet.rendered(rendered.of(rows));
             return outlet.sink.status();
         }
         for row in rows {
@@ -73,9 +74,7 @@ impl<'a, S: Sink + 'a> Analysis<'a> for RowSampler<'a, S> {
                 outlet.recorded(&record, &[], &[]);
             }
             match prepared {
-                Prepared::Rendered { bytes, starts } => {
-                    outlet.rendered(&bytes[starts[row]..starts[row + 1]])
-                }
+                Prepared::Rendered(rendered) => outlet.rendered(rendered.of(row..row + 1)),
                 Prepared::Matched(matches) => {
                     let passed = &mut self.passed[batch.source];
                     *passed += 1;
@@ -92,34 +91,48 @@ impl<'a, S: Sink + 'a> Analysis<'a> for RowSampler<'a, S> {
 
 pub(super) enum Prepared {
     Matched(Matches),
-    /// The bytes of all the rows' samples, with where each row's start and the last's end.
-    Rendered {
-        bytes: Vec<u8>,
-        starts: Vec<usize>,
-    },
+    Rendered(Arc<Rendered>),
+}
+
+/// The bytes of a batch's samples.
+#[derive(Clone, Default)]
+pub(super) struct Rendered {
+    bytes: Vec<u8>,
+    /// Where each row's start, and where the last row's end.
+    starts: Vec<usize>,
+}
+
+impl Rendered {
+    #[inline]
+    fn of(&self, rows: Range<usize>) -> &[u8] {
+        &self.bytes[self.starts[rows.start]..self.starts[rows.end]]
+    }
 }
 
 pub(super) struct Preparer<R> {
     recipe: Recipe,
     renderer: Option<R>,
-    /// A little more than a row of the last batch took.
-    row_bytes: usize,
+    /// Each is used again once it has been written, since fresh pages cost more than their text.
+    buffers: Vec<Arc<Rendered>>,
 }
 
 impl<R: Render> Worker for Preparer<R> {
     type Prepared = Prepared;
 
     fn process(&mut self, batch: &Batch) -> Prepared {
-        let (matches, len) = (self.recipe.matches(&batch.rows), batch.rows.len);
+        let matches = self.recipe.matches(&batch.rows);
         let Some(renderer) = &mut self.renderer else { return Prepared::Matched(matches) };
-        let (mut bytes, mut starts) =
-            (Vec::with_capacity(len * self.row_bytes), Vec::with_capacity(len + 1));
+        let free = self.buffers.iter().rposition(|buffer| Arc::strong_count(buffer) == 1);
+        let mut buffer = free.map(|index| self.buffers.remove(index)).unwrap_or_default();
+        let Rendered { bytes, starts } = Arc::make_mut(&mut buffer);
+        bytes.clear();
+        starts.clear();
         starts.push(0);
-        for row in 0..len {
-            self.recipe.samples(batch, row, &matches, |sample| renderer.render(&mut bytes, sample));
+        for row in 0..batch.rows.len {
+            self.recipe.samples(batch, row, &matches, |sample| renderer.render(bytes, sample));
             starts.push(bytes.len());
         }
-        self.row_bytes = (bytes.len() + bytes.len() / 4) / len.max(1);
-        Prepared::Rendered { bytes, starts }
+        self.buffers.push(Arc::clone(&buffer));
+        Prepared::Rendered(buffer)
     }
 }

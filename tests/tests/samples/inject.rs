@@ -1,0 +1,42 @@
+//! The files that `inject` writes, as perf reads them.
+
+use hwtrace_tests::{Case, spe, tool};
+
+use crate::{record, two_timed_cpus, words};
+
+/// Checks that perf prints from a file, and from a pipe's format, what `script` prints directly.
+fn assert_perf_reads(case: &Case, itrace: &str, fields: &str) {
+    case.every_path(format!("inject --itrace={itrace} --strip -o file.data")).success();
+    case.write("pipe.data", case.run(format!("inject --itrace={itrace}")).success().stdout_bytes);
+    let Some(perf) = tool("perf") else { return };
+    let ours = case.run(format!("script --itrace={itrace} --ns -F {fields}")).success().stdout;
+    assert!(ours.lines().count() > 20);
+    for file in ["file.data", "pipe.data"] {
+        let theirs =
+            case.run_tool(&perf, format!("script --symfs symfs -i {file} --ns -F {fields}"));
+        assert_eq!(words(&theirs.success().stdout), words(&ours), "{itrace} in {file}");
+    }
+}
+
+#[test]
+fn perf_reads_samples_of_flow() {
+    let (case, _) = record(two_timed_cpus(), 3, 2000, 1);
+    assert_perf_reads(&case, "i1000il", "comm,tid,cpu,time,period,event,ip,sym,dso,brstack");
+    assert_perf_reads(&case, "b", "tid,time,event,ip,sym,addr");
+    assert_perf_reads(&case, "i1000ig", "tid,time,ip,sym");
+}
+
+#[test]
+fn perf_reads_samples_of_records() {
+    let (case, _) = record(spe::Setup::cpus(2), 2, 2000, 2);
+    assert_perf_reads(&case, "i1ifM", "comm,cpu,time,event,ip,sym,addr,weight,data_src,phys_addr");
+    assert_perf_reads(&case, "bl", "time,ip,brstack");
+}
+
+#[test]
+fn no_samples_leave_no_file() {
+    let (case, _) = record(two_timed_cpus(), 1, 2000, 3);
+    case.run("inject --itrace=b --tid 5 -o out.data").exits(1).says("passes the filters");
+    case.run("inject --itrace=e -o out.data").exits(1).says("add i or b");
+    assert!(!case.path("out.data").exists());
+}
