@@ -129,7 +129,7 @@ fn e_prints_what_did_not_decode() {
 fn names_from_the_capture_stay_text() {
     let case = Case::new();
     let branch_to_itself = 0x1400_0000_u32.to_le_bytes().to_vec();
-    let program = Elf::new(0x40_0000, branch_to_itself).symbol("evil\x1b[2J\nname", 0x40_0000, 4);
+    let program = Elf::new(0x40_0000, branch_to_itself).symbol("evil\x1b[2J\rname", 0x40_0000, 4);
     let mut packets = Packets::new();
     packets.start(0x40_0000, Context::user(1000)).atoms("E");
     let (setup, mapping) = (Setup::ete(), case.install("/a\x07b", &program));
@@ -139,5 +139,5 @@ fn names_from_the_capture_stay_text() {
     perf.finish().unwrap();
     let run = case.run("script --itrace=i1i --show-mmap-events --show-task-events").success();
     assert_eq!(run.stdout.lines().count(), 3);
-    assert!(!run.prints("evil\\u{1b}[2J\\nname").stdout.contains(['\x1b', '\x07']));
+    assert!(!run.prints("evil\\u{1b}[2J\\rname").stdout.contains(['\x1b', '\x07']));
 }

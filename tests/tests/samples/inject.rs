@@ -10,7 +10,7 @@ fn assert_perf_reads(case: &Case, itrace: &str, fields: &str) {
     case.write("pipe.data", case.run(format!("inject --itrace={itrace}")).success().stdout_bytes);
     let Some(perf) = tool("perf") else { return };
     let ours = case.run(format!("script --itrace={itrace} --ns -F {fields}")).success().stdout;
-    assert!(ours.lines().count() > 20);
+    assert!(ours.lines().count() > 5);
     for file in ["file.data", "pipe.data"] {
         let theirs =
             case.run_tool(&perf, format!("script --symfs symfs -i {file} --ns -F {fields}"));

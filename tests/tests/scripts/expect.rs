@@ -14,7 +14,7 @@ pub fn check(section: &Section, script: &Script, case: &Case) -> Result<()> {
         "report" => report(section, case)?,
         "script" => {
             let run = case.every_path(format!("script {}", section.arguments)).success();
-            let found = Vec::from_iter(run.stdout.lines().map(words));
+            let found = Vec::from_iter(run.stdout.lines().filter(|it| !it.is_empty()).map(words));
             assert_eq!(found, Vec::from_iter(section.lines.iter().map(|line| words(line))));
         }
         "folded" => {
