@@ -1,7 +1,7 @@
 //! Samples of emulated programs, against what ran.
 
 use hwtrace_tests::coresight::{Context, Packets, Setup};
-use hwtrace_tests::{Case, Elf, assembler, spe};
+use hwtrace_tests::{Case, Elf, hwtrace, spe};
 
 use crate::{record, two_timed_cpus, words};
 
@@ -113,7 +113,7 @@ fn letters_that_give_nothing_are_named() {
 fn e_prints_what_did_not_decode() {
     let (case, _) = record(Setup::ete(), 1, 200, 10);
     assert_eq!(case.run("script --itrace=e").success().stdout, "");
-    let program = assembler::assemble(0x40_0000, "main: nop; b main").unwrap().elf;
+    let program = Elf::assemble(0x40_0000, "main: nop; b main");
     let mut packets = Packets::new();
     let user = Context::user(1000);
     packets.start(0x40_0000, user).atoms("E").overflow().start(0x40_0000, user).atoms("E");
@@ -140,4 +140,25 @@ fn names_from_the_capture_stay_text() {
     let run = case.run("script --itrace=i1i --show-mmap-events --show-task-events").success();
     assert_eq!(run.stdout.lines().count(), 3);
     assert!(!run.prints("evil\\u{1b}[2J\\rname").stdout.contains(['\x1b', '\x07']));
+}
+
+#[test]
+fn the_demo_shows_its_instructions_with_their_source_lines() {
+    let run =
+        hwtrace("script --demo --insn-trace=disasm -F ip,sym,srcline,disasm -S main").success();
+    let lines = words(&run.stdout);
+    assert!(lines.chunks(2).all(|pair| pair[0][1] == "main" && pair[1][0].starts_with("demo.c:")));
+    assert!(lines.iter().any(|line| line.get(1) == Some(&"bl")));
+}
+
+#[test]
+fn call_trace_indents_by_depth() {
+    let case = Case::new();
+    let program = Elf::assemble(0x40_0000, "main: bl outer\nouter: bl inner; bl inner\ninner: ret");
+    let mut packets = Packets::new();
+    packets.start(0x40_0000, Context::user(1000)).atoms("EEE").address(0x40_0008).atoms("EE");
+    Setup::ete().capture(&case, &program, packets.bytes());
+    let run = case.every_path("script --call-trace -F callindent").success();
+    let lines = Vec::from_iter(run.stdout.lines().map(str::trim_end));
+    assert_eq!(lines[..4], ["main", "    outer", "        inner", "        inner"]);
 }

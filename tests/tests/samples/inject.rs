@@ -30,7 +30,7 @@ fn perf_reads_samples_of_flow() {
 fn perf_reads_samples_of_records() {
     let (case, _) = record(spe::Setup::cpus(2), 2, 2000, 2);
     assert_perf_reads(&case, "i1ifM", "comm,cpu,time,event,ip,sym,addr,weight,data_src,phys_addr");
-    assert_perf_reads(&case, "bl", "time,ip,brstack");
+    assert_perf_reads(&case, "bl", "time,ip,sym,brstack");
 }
 
 #[test]

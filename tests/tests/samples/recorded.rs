@@ -1,9 +1,8 @@
 //! `L` and `G`: history on the samples that the capture has of its own.
 
-use hwtrace_tests::assembler::assemble;
 use hwtrace_tests::coresight::{Context, Packets, Setup};
 use hwtrace_tests::perf::{Attr, Sample};
-use hwtrace_tests::{Case, tool};
+use hwtrace_tests::{Case, Elf, tool};
 
 use crate::words;
 
@@ -13,7 +12,7 @@ const BUILD_ID: [u8; 20] = [0xab; 20];
 /// Two samples fall between the timestamps at 1000 and 2000, and one after them.
 fn capture() -> Case {
     let (case, setup) = (Case::new(), Setup { timestamps: true, ..Setup::ete() });
-    let program = assemble(0x40_0000, PROGRAM).unwrap().elf;
+    let program = Elf::assemble(0x40_0000, PROGRAM);
     let mut perf = setup.header().event(Attr::cycles(100)).create(case.data()).unwrap();
     setup.preamble(&mut perf);
     perf.build_id("/other", &BUILD_ID);

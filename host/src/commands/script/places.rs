@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use hwtrace_plugin_api::{Isa, Mode};
+use object::Architecture;
 
 use super::Settings;
 use super::fields::Fields;
+use crate::code::{Instruction, disassemble};
 use crate::encode::Encode;
 use crate::itrace::Location;
 use crate::machine::{Machine, Mapping};
@@ -137,24 +139,36 @@ impl<'a> Places<'a> {
         if !fields.has(Fields::INSTRUCTION) {
             return;
         }
-        let bytes = self.instruction(place, isa).unwrap_or_default();
+        let (instruction, bytes) = self.instruction(place, isa).unzip();
         if fields.has(Fields::INSNLEN) {
             out.text(" ilen: ");
-            out.decimal(bytes.len());
+            out.decimal(bytes.map_or(0, <[u8]>::len));
         }
-        if fields.has(Fields::INSN) && !bytes.is_empty() {
+        if let Some(bytes) = bytes.filter(|_| fields.has(Fields::INSN)) {
             out.text(" insn:");
             for &byte in bytes {
                 out.push(b' ');
                 out.hex_padded(byte.into(), 2);
             }
         }
+        if let Some(instruction) = instruction.filter(|_| fields.has(Fields::DISASM)) {
+            out.text(&format!("\t\t{instruction}"));
+        }
     }
 
-    fn instruction(&self, place: Location, isa: Isa) -> Option<&'a [u8]> {
+    fn instruction(&self, place: Location, isa: Isa) -> Option<(Instruction, &'a [u8])> {
+        // A record does not give its instruction set, but an AArch64 binary has only one.
+        let isa = match isa {
+            Isa::OTHER => {
+                let architecture = self.mapping(place)?.image().ok()?.architecture();
+                (architecture == Architecture::Aarch64).then_some(Isa::A64)?
+            }
+            known => known,
+        };
         let region = self.machine.region(place.context, place.address);
         let code = region.code.as_slice().get((place.address - region.start) as usize..)?;
-        let is_short = isa == Isa::T32 && *code.get(1)? < 0xe8;
-        code.get(..if is_short { 2 } else { 4 }).filter(|_| isa != Isa::OTHER)
+        let instruction = disassemble(isa, code, place.address, 1).pop()?;
+        let bytes = &code[..instruction.size.into()];
+        Some((instruction, bytes))
     }
 }
