@@ -8,6 +8,8 @@ pub mod cli;
 pub mod code;
 pub mod commands;
 pub mod config;
+pub mod counts;
+pub mod coverage;
 pub mod encode;
 pub mod engine;
 pub mod error;

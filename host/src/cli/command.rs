@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::PossibleValue;
-use clap::{Arg, ArgMatches, Args, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, value_parser};
 
 use super::Globals;
 use crate::config::Flags;
@@ -49,7 +49,7 @@ impl Command {
         let command = clap::Command::new(self.name);
         let command = match self.action {
             Action::Run(_) => (self.flags)(command),
-            Action::Decode { .. } => JobOptions::augment_args(self.add_output_flags(command)),
+            Action::Decode { .. } => self.add_job_flags(self.add_output_flags(command)),
         };
         let examples: String = self.examples.lines().flat_map(|line| ["\n  ", line]).collect();
         command.about(self.about).long_about(None).after_help(format!("Examples:{examples}"))
@@ -58,6 +58,25 @@ impl Command {
     /// The flags that belong to one output of a decoding command, rather than to its job.
     pub fn output_flags(&self) -> Flags {
         Flags::new(|command| self.add_output_flags(command))
+    }
+
+    /// Whether some of its formats can merge many inputs.
+    pub(super) fn merges(&self) -> bool {
+        Formatter::of(self.name).iter().any(|formatter| formatter.from_counts.is_some())
+    }
+
+    fn add_job_flags(&self, command: clap::Command) -> clap::Command {
+        if !self.merges() {
+            return JobOptions::augment_args(command);
+        }
+        let more = Arg::new("inputs")
+            .value_name("INPUT")
+            .help("Captures and counts files to merge, as with several -i")
+            .action(ArgAction::Append)
+            .conflicts_with("demo")
+            .value_parser(value_parser!(PathBuf));
+        JobOptions::augment_args(command.arg(more))
+            .mut_arg("input", |arg| arg.action(ArgAction::Append))
     }
 
     fn add_output_flags(&self, command: clap::Command) -> clap::Command {

@@ -1,5 +1,7 @@
 //! A decoding command: its flags, over the config, as a job.
 
+use std::path::PathBuf;
+
 use clap::ArgMatches;
 
 use super::{Command, Globals};
@@ -8,12 +10,20 @@ use crate::job::{Job, JobOptions, Outcome, OutputSpec, create_folders};
 use crate::plugin::Registry;
 use crate::{Error, Result};
 
+/// What stands for the input's name in a config's paths, when there are many.
+const MERGED: &str = "./merged";
+
 pub(super) fn run(command: &Command, globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let registry = globals.registry()?;
-    let mut job = globals.job(matches, &registry)?;
-    let input = Found::at(job.options.input());
-    job.outputs = outputs(command, globals, matches, &input)?;
-    let mut outcome = job.run(&registry, &Default::default())?;
+    let (mut job, inputs) = globals.job_and_inputs(matches, &registry)?;
+    let mut outcome = if inputs.len() > 1 && command.merges() {
+        job.outputs = outputs(command, globals, matches, &Found::at(MERGED.into()))?;
+        job.run_merged(&inputs, &registry, &Default::default())?
+    } else {
+        job.options.input = only(inputs)?;
+        job.outputs = outputs(command, globals, matches, &Found::at(job.options.input()))?;
+        job.run(&registry, &Default::default())?
+    };
     let config = &globals.settings;
     if !config.jobs.is_empty()
         || config.main.outputs.iter().any(|output| output.command != command.name)
@@ -27,19 +37,35 @@ impl Globals {
     /// The job that the config's top level and the [`JobOptions`] in `matches` ask for, as yet
     /// without outputs.
     pub fn job(&self, matches: &ArgMatches, registry: &Registry) -> Result<Job> {
-        let (config, flags) = (&self.settings, Layer::typed(&Flags::of::<JobOptions>(), matches));
-        let mut job = config.main.job(&flags, &config.plugin_values(registry)?, self.tuning())?;
-        if job.options.input.is_none() && !job.options.demo {
-            let mut found = config.main.find_inputs()?;
-            if found.len() > 1 {
-                let count = found.len();
-                return Err(Error::Usage(format!(
-                    "the config names {count} captures; choose one with -i, or use `hwtrace batch`"
-                )));
-            }
-            job.options.input = found.pop().map(|found| found.path);
-        }
+        let (mut job, inputs) = self.job_and_inputs(matches, registry)?;
+        job.options.input = only(inputs)?;
         Ok(job)
+    }
+
+    /// The job without an input, and the inputs that the user typed, or else the config's.
+    fn job_and_inputs(
+        &self,
+        matches: &ArgMatches,
+        registry: &Registry,
+    ) -> Result<(Job, Vec<PathBuf>)> {
+        let (config, flags) = (&self.settings, Layer::typed(&Flags::of::<JobOptions>(), matches));
+        let flags = flags.without("input");
+        let job = config.main.job(&flags, &config.plugin_values(registry)?, self.tuning())?;
+        let typed = ["input", "inputs"].map(|id| matches.try_get_many(id).ok().flatten());
+        let mut inputs: Vec<PathBuf> = typed.into_iter().flatten().flatten().cloned().collect();
+        if inputs.is_empty() && !job.options.demo {
+            inputs.extend(config.main.find_inputs()?.into_iter().map(|found| found.path));
+        }
+        Ok((job, inputs))
+    }
+}
+
+fn only(mut inputs: Vec<PathBuf>) -> Result<Option<PathBuf>> {
+    match inputs.len() {
+        0 | 1 => Ok(inputs.pop()),
+        count => Err(Error::Usage(format!(
+            "the config names {count} captures; choose one with -i, or use `hwtrace batch`"
+        ))),
     }
 }
 

@@ -46,6 +46,10 @@ impl Binary {
         self.found().as_deref()
     }
 
+    pub fn role(&self) -> Role {
+        self.wanted.role
+    }
+
     pub fn searched_places(&self) -> Vec<PathBuf> {
         self.found.get().map(|_| self.wanted.candidates()).unwrap_or_default()
     }

@@ -82,7 +82,7 @@ fn installed_debug_file(id: BuildId) -> PathBuf {
 }
 
 /// What a binary is to the capture, which decides where to look for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Role {
     Program,
     Vdso,

@@ -81,6 +81,12 @@ impl Layer {
         self
     }
 
+    #[must_use]
+    pub fn without(mut self, long: &str) -> Self {
+        self.0.remove(long);
+        self
+    }
+
     pub fn sets(&self, long: &str) -> bool {
         self.0.contains_key(long)
     }

@@ -68,12 +68,18 @@ struct Pending {
 impl Destination {
     /// Opens `path`, or stdout for `None` and `-`. It must not be the job's `input`.
     pub fn open(path: Option<&Path>, input: &Path) -> Result<Self> {
+        Self::open_apart_from(path, &[input])
+    }
+
+    /// As [`open`](Self::open), for a job with any number of inputs.
+    pub fn open_apart_from(path: Option<&Path>, inputs: &[impl AsRef<Path>]) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             // Not `Stdout`, which scans all that it writes for line ends.
             return Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), None));
         };
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        if identity(path).is_some_and(|output| Some(output) == identity(input)) {
+        let is_input = |output| inputs.iter().any(|input| identity(input.as_ref()) == Some(output));
+        if identity(path).is_some_and(is_input) {
             return Err(Error::Usage(format!(
                 "{} is the input; choose another output",
                 path.display()

@@ -3,9 +3,11 @@
 mod abort;
 mod demo;
 mod destination;
+mod merge;
 mod options;
 mod output;
 mod spool;
+mod spread;
 
 use std::io::IsTerminal;
 use std::ops::RangeInclusive;
@@ -16,14 +18,17 @@ use hwtrace_plugin_api::{Setting, Str};
 
 pub use abort::{abort, handle_signals};
 pub use destination::{Destination, create_folders, remove_partial_files};
+pub use merge::{Counted, WriteCounts};
 pub use options::{JobOptions, PluginValue};
 pub use output::{Formatter, Output, OutputSpec, Start, when_done};
 pub use spool::Spool;
+pub use spread::for_each_input;
 
 use demo::Demo;
 
 use crate::capture::{AuxTrace, Capture};
 use crate::code::{CodePaths, Library};
+use crate::counts::stored::is_counts_file;
 use crate::engine::{self, Health, Input, OpenTrace, Tuning};
 use crate::machine::Machine;
 use crate::plugin::{Plugin, Registry};
@@ -57,6 +62,20 @@ pub struct Outcome {
 
 impl Job {
     pub fn run(&self, registry: &Registry, library: &Arc<Library>) -> Result<Outcome> {
+        let path = self.options.input();
+        if !self.options.demo && is_counts_file(&path) {
+            return self.run_merged(&[path], registry, library);
+        }
+        self.with_input(registry, library, Self::write_outputs)
+    }
+
+    /// Opens the capture, and lends it to `work` with the job that its PMU calls for.
+    fn with_input(
+        &self,
+        registry: &Registry,
+        library: &Arc<Library>,
+        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<Health>,
+    ) -> Result<Outcome> {
         let demo = self.options.demo.then(demo::unpack).transpose()?;
         let path = demo.as_ref().map_or_else(|| self.options.input(), Demo::capture);
         let capture = open_capture(&path, self.options.input_format.as_deref(), registry)?;
@@ -64,7 +83,7 @@ impl Job {
         let code = demo.as_ref().map_or_else(|| job.options.code_paths(), Demo::code_paths);
         code.check()?;
         let mut outcome =
-            job.decode(&capture, &code, registry, library).map_err(|error| match error {
+            job.decode(&capture, &code, registry, library, work).map_err(|error| match error {
                 Error::Input(message) if !capture.damage.is_empty() => {
                     Error::Input(format!("{message} ({})", capture.damage.join("; ")))
                 }
@@ -97,6 +116,7 @@ impl Job {
         code: &CodePaths,
         registry: &Registry,
         library: &Arc<Library>,
+        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<Health>,
     ) -> Result<Outcome> {
         let mut notes = Vec::new();
         let claimed = self.claim(capture, registry, &mut notes)?;
@@ -128,7 +148,7 @@ impl Job {
         let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
         notes.into_iter().for_each(|note| input.note(note));
         input.selection = Selection::new(&self.options.filters, || span_of(&input))?;
-        let health = self.write_outputs(&input)?;
+        let health = work(self, &input)?;
         let mut notes = input.take_notes();
         notes.extend(loss_summary(&input, &health));
         let searched = input.machine.mappings().flat_map(|mapping| mapping.searched_places());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{ArgMatches, FromArgMatches};
 
-use super::{Destination, JobOptions};
+use super::{Destination, JobOptions, WriteCounts};
 use crate::engine::{Analysis, AnyAnalysis, Health, Input};
 use crate::{Error, Result};
 
@@ -22,6 +22,8 @@ pub struct Formatter {
     pub flags: fn(clap::Command) -> clap::Command,
     /// Whether it writes while the decode runs.
     pub streams: bool,
+    /// Set if it is made from counts alone, and so can merge many inputs.
+    pub from_counts: Option<WriteCounts>,
     start: StartFn,
 }
 
@@ -41,6 +43,7 @@ impl Formatter {
             about,
             flags: |command| command,
             streams: false,
+            from_counts: None,
             start,
         }
     }
@@ -58,6 +61,11 @@ impl Formatter {
     #[must_use]
     pub const fn streaming(self) -> Self {
         Self { streams: true, ..self }
+    }
+
+    #[must_use]
+    pub const fn merging(self, write: WriteCounts) -> Self {
+        Self { from_counts: Some(write), ..self }
     }
 
     /// The formats of a command, by name.

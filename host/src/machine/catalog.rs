@@ -219,7 +219,7 @@ fn role(map: &Map) -> Role {
 }
 
 /// `[nvme_core]` for `nvme-core.ko.xz`.
-fn module_name(file_name: &str) -> String {
+pub(crate) fn module_name(file_name: &str) -> String {
     match file_name.rsplit_once(".ko") {
         Some((stem, _)) if !stem.starts_with('[') => format!("[{}]", stem.replace('-', "_")),
         _ => file_name.into(),

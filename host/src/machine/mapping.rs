@@ -53,6 +53,11 @@ impl Mapping {
         self.binary.image().or_else(|missing| self.kcore().ok_or(missing))
     }
 
+    /// Its own file, never kcore. It can outlast the capture.
+    pub(crate) fn binary(&self) -> &Arc<Binary> {
+        &self.binary
+    }
+
     /// Where its file was looked for, if anything has needed it.
     pub fn searched_places(&self) -> Vec<PathBuf> {
         self.binary.searched_places()

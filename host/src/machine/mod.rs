@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Region, Residence, Whereabouts};
 
+pub(crate) use catalog::module_name;
 pub use context::Context;
 pub use mapping::Mapping;
 

@@ -40,6 +40,13 @@ pub struct Filters {
     pub r#where: Option<String>,
 }
 
+impl Filters {
+    pub fn are_set(&self) -> bool {
+        let untimed = Selection { filters: self.clone(), windows: Vec::new() };
+        untimed.filters_anything() || !self.time.is_empty()
+    }
+}
+
 fn cpu_range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {

@@ -21,6 +21,7 @@ pub fn check(section: &Section, script: &Script, case: &Case) -> Result<()> {
             let run = case.every_path(format!("profile --format folded {}", section.arguments));
             assert_eq!(Vec::from_iter(run.success().stdout.lines()), section.lines);
         }
+        "bolt" => bolt(section, script, case)?,
         "fails" => {
             let run = case.every_path("report").exits(1);
             section.lines.iter().fold(run, |run, line| run.says(line));
@@ -43,6 +44,21 @@ pub fn ranges(section: &Section, script: &Script) -> Result<Ranges> {
         }
     }
     Ok(ranges.into_iter().collect())
+}
+
+/// The lines of a BOLT profile, in any order, with labels for addresses.
+fn bolt(section: &Section, script: &Script, case: &Case) -> Result<()> {
+    let mut expected = BTreeSet::new();
+    for statement in section.statements() {
+        let [kind, from, to, ref counts @ ..] = statement[..] else {
+            bail!("{statement:?} lacks an address")
+        };
+        let (from, to) = (script.labels.resolve(from)?, script.labels.resolve(to)?);
+        expected.insert(format!("{kind} {from:x} {to:x} {}", counts.join(" ")));
+    }
+    let run = case.every_path(format!("profile --format bolt {}", section.arguments)).success();
+    assert_eq!(BTreeSet::from_iter(run.stdout.lines().map(String::from)), expected);
+    Ok(())
 }
 
 /// `totals` and `row` statements list `key=value` pairs. The rows, if any are given, and the kinds

@@ -8,13 +8,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{ArgMatches, Args};
-use indicatif::{ProgressBar, ProgressFinish};
-use rayon::prelude::*;
 
 use crate::cli::{Action, Command, Globals, parsed};
 use crate::code::Library;
 use crate::engine::Tuning;
-use crate::job::{Job, Outcome, create_folders, remove_partial_files};
+use crate::job::{Job, Outcome, create_folders, for_each_input, remove_partial_files};
 use crate::plugin::Registry;
 use crate::table::{Section, Summary, Value, write_text};
 use crate::text::printable;
@@ -30,9 +28,6 @@ inventory::submit!(Command {
     flags: Settings::augment_args,
     action: Action::Run(run),
 });
-
-/// A capture this large has work for every thread, so it runs alone.
-const LARGE_BYTES: u64 = 8 << 20;
 
 #[derive(Args)]
 struct Settings {
@@ -159,24 +154,10 @@ impl Batch {
     }
 
     fn run_all(&self, tasks: &[Task], tuning: Tuning) -> Result<Vec<Verdict>> {
-        let bar = ProgressBar::new(tasks.len() as u64).with_finish(ProgressFinish::AndClear);
-        let run = |&place: &usize, threads| {
-            let verdict =
-                self.run_one(&tasks[place], Tuning { threads, show_progress: false, ..tuning });
-            bar.inc(1);
-            (place, verdict.unwrap_or_else(Verdict::Failed))
-        };
-        let is_large = |&place: &usize| {
-            tasks[place].input.path.metadata().is_ok_and(|file| file.len() >= LARGE_BYTES)
-        };
-        let (large, small): (Vec<_>, Vec<_>) = (0..tasks.len()).partition(is_large);
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(tuning.threads).build();
-        let pool = pool.map_err(io::Error::other).map_err(Error::io("cannot start threads"))?;
-        let mut verdicts: Vec<_> =
-            pool.install(|| small.par_iter().map(|place| run(place, 1)).collect());
-        verdicts.extend(large.iter().map(|place| run(place, tuning.threads)));
-        verdicts.sort_by_key(|(place, _)| *place);
-        Ok(verdicts.into_iter().map(|(_, verdict)| verdict).collect())
+        let inputs: Vec<_> = tasks.iter().map(|task| task.input.path.as_path()).collect();
+        for_each_input(&inputs, tuning, |place, tuning| {
+            self.run_one(&tasks[place], tuning).unwrap_or_else(Verdict::Failed)
+        })
     }
 
     fn run_one(&self, task: &Task, tuning: Tuning) -> Result<Verdict> {

@@ -1,0 +1,135 @@
+//! Which builds a profile is for, and which file each goes to.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::code::BuildId;
+use crate::counts::{BuildCounts, Counts};
+use crate::job::Counted;
+use crate::text::unknown_name;
+use crate::{Error, Result};
+
+/// The fewest digits that stand for a build ID.
+const MIN_DIGITS: usize = 8;
+/// The most of a binary's name that goes into a file's.
+const MAX_NAME: usize = 128;
+
+/// What one file of a format can hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holds {
+    OneBuild,
+    /// Several binaries, but it cannot keep two builds of one apart.
+    OneBuildOfEach,
+    AnyBuilds,
+}
+
+/// The builds that `--binary` picks. Never empty.
+pub(super) fn builds<'c>(counts: &'c Counts, wish: Option<&str>) -> Result<Vec<&'c BuildCounts>> {
+    let is_wanted = |build: &&BuildCounts| {
+        let id = build.identity.to_string();
+        wish.is_none_or(|wish| {
+            is_id(wish, &id) || build.paths.iter().any(|path| is_name(wish, path))
+        })
+    };
+    let mut builds: Vec<_> = counts.builds.values().filter(is_wanted).collect();
+    builds.sort_by_key(|build| build.name());
+    match wish {
+        _ if !builds.is_empty() => Ok(builds),
+        Some(wish) => Err(Error::Input(why_absent(counts, wish))),
+        None => Err(Error::Input("the inputs hold no counts".to_owned())),
+    }
+}
+
+fn is_id(wish: &str, id: &str) -> bool {
+    let digits = wish.trim_start_matches("0x").to_lowercase();
+    digits.len() >= MIN_DIGITS && format!("{id:0<40}").starts_with(&digits)
+}
+
+/// The path, its base name, or what perf calls the kernel or a module.
+fn is_name(wish: &str, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_kernel = name == "vmlinux" && wish == "[kernel.kallsyms]";
+    path == wish || name == wish || is_kernel || crate::machine::module_name(&name) == wish
+}
+
+fn why_absent(counts: &Counts, wish: &str) -> String {
+    let has_id = |id: &Option<BuildId>| id.is_some_and(|id| is_id(wish, &id.to_string()));
+    let mapped = counts.mapped.iter().find(|((path, id), _)| is_name(wish, path) || has_id(id));
+    match mapped.map(|(_, file)| file.image()) {
+        Some(Ok(_)) => format!("{wish} was mapped, but none of its code is in the selected trace"),
+        Some(Err(missing)) => format!("{wish} has no counts: {missing}"),
+        None if is_id(wish, wish.trim_start_matches("0x"))
+            && wish.chars().all(|c| c == 'x' || c.is_ascii_hexdigit()) =>
+        {
+            format!(
+                "build ID {wish} is not in the input, which has {}",
+                listed(counts.builds.values())
+            )
+        }
+        None => unknown_name("binary", wish, counts.builds.values().map(BuildCounts::name)),
+    }
+}
+
+fn listed<'b>(builds: impl IntoIterator<Item = &'b BuildCounts>) -> String {
+    let each = builds.into_iter().map(|build| format!("{} ({})", build.name(), build.identity));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+/// A file to write, or `None` for stdout, and the builds that go into it.
+pub(super) type File<'c> = (Option<PathBuf>, Vec<&'c BuildCounts>);
+
+/// Makes the output's folder, if it is one. `picked` says whether the user named a binary.
+pub(super) fn files<'c>(
+    counted: Counted<'_>,
+    builds: Vec<&'c BuildCounts>,
+    holds: Holds,
+    picked: bool,
+) -> Result<Vec<File<'c>>> {
+    let path = counted.spec.path.as_ref();
+    let is_folder = |path: &&PathBuf| {
+        let is_special = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+        let is_plainly = path.is_dir() || path.as_os_str().as_bytes().ends_with(b"/");
+        is_plainly || (holds == Holds::OneBuild && !picked && !is_special)
+    };
+    if let Some(folder) = path.filter(is_folder) {
+        let action = format!("cannot make the folder {} for each binary's file", folder.display());
+        std::fs::create_dir_all(folder).map_err(Error::io(action))?;
+        let paths = file_stems(&builds).into_iter();
+        let paths = paths
+            .map(|stem| folder.join(stem).with_added_extension(counted.spec.formatter.extension));
+        return Ok(paths.zip(builds).map(|(path, build)| (Some(path), vec![build])).collect());
+    }
+    let clash = match holds {
+        Holds::OneBuild => Some(&builds[..]).filter(|builds| builds.len() > 1),
+        Holds::OneBuildOfEach => {
+            builds.chunk_by(|a, b| a.name() == b.name()).find(|it| it.len() > 1)
+        }
+        Holds::AnyBuilds => None,
+    };
+    match clash {
+        None => Ok(vec![(path.cloned(), builds)]),
+        Some(clash) => Err(Error::Input(format!(
+            "one profile cannot mix {}; pick one with --binary and its build ID, or write a file for each with -o FOLDER/",
+            listed(clash.iter().copied())
+        ))),
+    }
+}
+
+/// A name for each build's file: harmless in a folder and a shell, and unlike the others.
+fn file_stems(builds: &[&BuildCounts]) -> Vec<String> {
+    let harmless = |(place, c): (usize, char)| {
+        if c.is_ascii_alphanumeric() || (place > 0 && ".+-".contains(c)) { c } else { '_' }
+    };
+    let stems: Vec<String> = (builds.iter())
+        .map(|build| build.name().chars().take(MAX_NAME).enumerate().map(harmless).collect())
+        .collect();
+    let is_shared =
+        |stem: &str| stems.iter().filter(|it| it.eq_ignore_ascii_case(stem)).count() > 1;
+    (stems.iter().zip(builds))
+        .map(
+            |(stem, build)| {
+                if is_shared(stem) { format!("{stem}@{}", build.identity) } else { stem.clone() }
+            },
+        )
+        .collect()
+}

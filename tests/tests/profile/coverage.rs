@@ -1,0 +1,171 @@
+//! lcov tracefiles of real programs.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use hwtrace_tests::coresight::{Context, Packets, Setup};
+use hwtrace_tests::model::Recorder;
+use hwtrace_tests::perf::Mapping;
+use hwtrace_tests::programs::cross_compile;
+use hwtrace_tests::{Case, tool};
+use object::{Object, ObjectSegment, ObjectSymbol};
+
+const PROGRAM: &str = "\
+volatile int sink;
+static inline __attribute__((always_inline)) void note(int x) {
+    sink = x;
+}
+__attribute__((noinline)) void never(int x) {
+    if (x > 3)
+        sink = 9;
+}
+void discarded(void) { sink = 1; }
+__attribute__((noinline)) void spin(void) {
+    do sink--;
+    while (sink > 0);
+}
+int main(int count, char **words) {
+    for (int i = 0; i < 10; i++) {
+        note(i);
+        if (sink % 5 == 0)
+            note(4);
+    }
+    if (count > 7)
+        never(count);
+    spin();
+    return 0;
+}
+";
+
+fn traced(flags: &str) -> Option<Case> {
+    let case = Case::new();
+    let flags = format!("{flags} -ffunction-sections -Wl,--gc-sections");
+    Recorder::new(Setup::ete())
+        .capture(&case, &[&cross_compile(&case, "prog.c", PROGRAM, &flags)?]);
+    Some(case)
+}
+
+#[track_caller]
+fn assert_has(tracefile: &str, lines: &str) {
+    for line in lines.split_whitespace() {
+        assert!(tracefile.lines().any(|found| found == line), "no {line} in\n{tracefile}");
+    }
+}
+
+#[test]
+fn lines_functions_and_branches_have_their_true_counts() {
+    let Some(case) = traced("-g -O0") else { return };
+    let run = case.every_path("profile --format lcov --binary prog").success();
+    assert_has(
+        &run.stdout,
+        "DA:3,12 DA:6,0 DA:7,0 DA:11,9 DA:15,11 DA:16,10 DA:18,2 DA:21,0 DA:22,1",
+    );
+    assert_has(
+        &run.stdout,
+        "FN:2,note FNDA:12,note FN:5,never FNDA:0,never FNDA:1,spin FNF:4 FNH:3",
+    );
+    assert_has(&run.stdout, "BRDA:6,0,0,- BRDA:12,0,0,8 BRDA:12,0,1,1 BRDA:20,0,0,1 BRDA:20,0,1,0");
+    assert!(!run.stdout.contains("discarded") && !run.stdout.contains("DA:9,"));
+    assert!(!run.stdout.contains("lower bound") && run.stderr.is_empty(), "{}", run.stderr);
+}
+
+#[test]
+fn optimised_code_keeps_its_calls_in_either_dwarf_version() {
+    for flags in ["-O2 -gdwarf-4 -no-pie", "-O2 -gdwarf-5 -flto -fno-ipa-cp"] {
+        let Some(case) = traced(flags) else { return };
+        let run = case.run("profile --format lcov").success().says("libc.so.6 has no coverage");
+        assert_has(
+            &run.stdout,
+            "DA:3,12 DA:7,0 DA:11,9 FN:2,note FNDA:0,never FNDA:1,spin FNDA:1,main",
+        );
+        assert_has(
+            &run.stdout,
+            &format!("SF:{}", case.path("prog.c").canonicalize().unwrap().display()),
+        );
+    }
+}
+
+#[test]
+fn stored_counts_need_the_traced_build_and_remember_gaps() {
+    let Some(case) = traced("-g -O0") else { return };
+    fs::remove_file(case.path("symfs/lib/libc.so.6")).unwrap();
+    let direct = case.run("profile --format lcov --binary prog").success().says("lower bound");
+    case.run("profile -o all.counts").success();
+    let stored =
+        case.run("profile all.counts --format lcov --binary prog").success().says("lower bound");
+    assert_eq!(stored.prints("# the trace has gaps").stdout, direct.stdout);
+
+    let other = cross_compile(&case, "prog.c", PROGRAM, "-g -O1").unwrap();
+    fs::copy(other.path, case.path("symfs/prog")).unwrap();
+    case.run("profile all.counts --format lcov --binary prog").exits(1).says("another build ID");
+}
+
+#[test]
+fn a_binary_without_dwarf_is_an_error() {
+    let Some(case) = traced("-O0") else { return };
+    case.run("profile --binary prog -o prog.info").exits(1).says("build with -g");
+    assert!(!case.path("prog.info").exists());
+}
+
+#[test]
+fn genhtml_renders_it() {
+    let (Some(genhtml), Some(case)) = (tool("genhtml"), traced("-g -O0")) else { return };
+    case.run("profile -o prog.info").success();
+    let run = case.run_tool(genhtml, "--branch-coverage prog.info -o html").success();
+    run.prints("3 of 4 functions").prints("7 of 10 branches");
+    assert!(case.read("html/index.html").contains("Branches"));
+}
+
+/// Only the first instruction runs. Each line that must have a branch says so.
+#[test]
+fn conditional_branches_that_never_ran_are_found_in_a32_and_t32() {
+    const SOURCE: &str = "\
+        .syntax unified; .global _start; .arm
+        _start: b _start
+        bne _start @ conditional
+        bxeq lr @ conditional
+        popgt {r4, pc} @ conditional
+        addeq r0, r0, r1
+        bx lr
+        .word 0x1afffffe
+        .thumb
+        1: beq 1b @ conditional
+        bne.w 1b @ conditional
+        movw r0, #0xd000
+        cbz r0, 2f @ conditional
+        itt eq
+        moveq r0, r1
+        popeq {r4, pc} @ conditional
+        2: pop {r4, pc}
+        dmb ish
+        svc 1
+        b.w 1b
+        ";
+    let Some(clang) = tool("ld.lld-22").and(tool("clang-22")) else { return };
+    let case = Case::new();
+    case.write("symfs/prog.s", SOURCE);
+    let flags = "--target=armv7a-linux-gnueabi -g -nostdlib -static -fuse-ld=lld";
+    case.run_tool(clang, format!("{flags} symfs/prog.s -o symfs/prog")).success();
+    let bytes = fs::read(case.path("symfs/prog")).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let start = file.symbol_by_name("_start").unwrap().address();
+    let code = file.segments().find(|segment| segment.address() == start).unwrap();
+
+    let setup = Setup::etm4();
+    let mut perf = setup.create(case.data()).unwrap();
+    let mapping =
+        Mapping { file_offset: code.file_range().0, ..Mapping::code("/prog", start, code.size()) };
+    perf.time(1).exec("prog").mmap(&mapping).itrace_start().time(1000);
+    let mut packets = Packets::new();
+    packets.start(start, Context { aarch64: false, ..Context::user(1000) }).atoms("E");
+    setup.write(&mut perf, packets.bytes(), 0);
+    perf.finish().unwrap();
+
+    let tracefile = case.run("profile --format lcov").success().stdout;
+    let found = tracefile.lines().filter_map(|line| line.strip_prefix("BRDA:")?.split(',').next());
+    let marked = (1..).zip(SOURCE.lines()).filter(|(_, line)| line.ends_with("conditional"));
+    assert_eq!(
+        BTreeSet::from_iter(found.map(|line| line.parse().unwrap())),
+        BTreeSet::<u32>::from_iter(marked.map(|(number, _)| number))
+    );
+}
