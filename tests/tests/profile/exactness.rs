@@ -31,7 +31,7 @@ fn ranges_and_branches_of_interrupted_processes_equal_the_truth() {
         for block in &truth.blocks {
             let addresses = (0..block.instructions).map(|place| block.address - BASE + 4 * place);
             addresses.clone().for_each(|address| *runs.entry(address).or_insert(0) += block.runs);
-            *taken.entry(addresses.last().unwrap()).or_insert(0) += block.taken;
+            *taken.entry(addresses.max().unwrap()).or_insert(0) += block.taken;
         }
         for ((first, last), count) in rows(&profile, "-") {
             (first..=last).step_by(4).for_each(|address| *runs.get_mut(&address).unwrap() -= count);
