@@ -169,7 +169,7 @@ impl Iterator for Ids {
     }
 }
 
-/// The bytes of one trace ID, and where in the buffer they were.
+/// The bytes of one trace ID, and where in the buffer they were. It holds less than 4 GiB.
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
     /// The bytes, then room for a frame's to be written whole.
@@ -183,7 +183,7 @@ pub struct Stream {
 /// Some positions of one frame, then all the data of the frames that follow it.
 #[derive(Clone, Copy, Debug)]
 struct Run {
-    index: usize,
+    index: u32,
     offset: usize,
     positions: u16,
 }
@@ -205,15 +205,16 @@ impl Stream {
     /// `hint` is the caller's to keep: it makes a walk through the bytes cheap.
     #[inline]
     pub fn offset_of(&self, index: usize, hint: &mut usize) -> usize {
-        let starts_by = |nth: usize| self.runs.get(nth).is_some_and(|run| run.index <= index);
+        let starts_by =
+            |nth: usize| self.runs.get(nth).is_some_and(|run| run.index as usize <= index);
         if !starts_by(*hint) || starts_by(*hint + 8) {
-            *hint = self.runs.partition_point(|run| run.index <= index).saturating_sub(1);
+            *hint = self.runs.partition_point(|run| run.index as usize <= index).saturating_sub(1);
         }
         while starts_by(*hint + 1) {
             *hint += 1;
         }
         let Some(run) = self.runs.get(*hint) else { return 0 };
-        let nth = index - run.index;
+        let nth = index - run.index as usize;
         match nth.checked_sub(run.positions.count_ones() as usize) {
             Some(nth) => run.offset + (1 + nth / PAYLOAD_LEN) * FRAME_LEN + nth % PAYLOAD_LEN,
             None => {
@@ -225,7 +226,7 @@ impl Stream {
 
     #[inline(always)]
     fn push(&mut self, offset: usize, frame: Frame, mut positions: u16) {
-        let index = self.len;
+        let index = self.len as u32;
         if positions != ALL_DATA || self.run_end != Some(offset) {
             self.runs.push(Run { index, offset, positions });
         }

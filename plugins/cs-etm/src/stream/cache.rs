@@ -10,8 +10,10 @@ use super::window::{Cut, Grid, Outline, Window};
 /// About how many trace bytes the whole windows in the cache hold.
 const WHOLE_BYTES: u64 = 16 << 20;
 const MAX_WHOLE: u64 = 256;
-/// A source with less than this in a window has its sync points many windows apart.
-const THIN_LANE_BYTES: usize = 4 << 10;
+/// A source with less than this share of the bytes has its sync points further apart than the
+/// whole windows reach.
+const THIN_LANE_SHARE: u64 = 512;
+const MIN_THIN_LANE_BYTES: usize = 64;
 /// About how much memory the thin lanes of older windows take.
 const THIN_BYTES: usize = 16 << 20;
 
@@ -67,7 +69,7 @@ impl Windows {
     fn fill(&self, slot: &Slot, grid: &Grid<'_>, index: u32) -> Arc<Window> {
         Arc::clone(slot.get_or_init(|| {
             let window = Window::read(grid, index);
-            let thin = thin_lanes(&window);
+            let thin = thin_lanes(&window, grid);
             let mut shelves = self.lock();
             shelves.outlines.insert(key(grid, index), window.outline);
             if let Some((thin, size)) = thin {
@@ -104,10 +106,10 @@ impl Shelves {
 }
 
 /// A copy of `window` with only its thin lanes, if it has any, and about the memory that it takes.
-fn thin_lanes(window: &Window) -> Option<(Window, usize)> {
+fn thin_lanes(window: &Window, grid: &Grid<'_>) -> Option<(Window, usize)> {
+    let most = MIN_THIN_LANE_BYTES.max((grid.window_bytes / THIN_LANE_SHARE) as usize);
     let len = |cuts: &[Cut]| cuts.iter().map(|cut| cut.range.len()).sum::<usize>();
-    let thin =
-        |cuts: &Vec<Cut>| if len(cuts) < THIN_LANE_BYTES { cuts.clone() } else { Vec::new() };
+    let thin = |cuts: &Vec<Cut>| if len(cuts) < most { cuts.clone() } else { Vec::new() };
     let cuts: Vec<_> = window.cuts.iter().map(thin).collect();
     // A stream has offsets as well as bytes.
     let size: usize = cuts.iter().map(|cuts| 3 * len(cuts) + size_of_val(&cuts[..])).sum();
