@@ -138,6 +138,11 @@ pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
         let r#type = tables.string(name);
         tables.profile.sample_type.push(ValueType { r#type, unit });
     }
+    // pprof names the profile after the first mapping.
+    if let Some(dso) = tree.nodes.iter().max_by_key(|node| node.own).and_then(|it| it.dso.as_ref())
+    {
+        tables.mapping(dso);
+    }
     // Messages that follow one another are one message, so samples need not wait in memory.
     let mut out = GzEncoder::new(out, Compression::fast());
     let (mut comm, mut path) = (0, Vec::new());
