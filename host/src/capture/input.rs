@@ -11,8 +11,8 @@ use crate::{Error, Result};
 
 const STDIN: &str = "-";
 /// The two entries of a folder from `perf record --kcore`.
-const DATA: &str = "data";
-const KCORE_DIR: &str = "kcore_dir";
+pub const DATA: &str = "data";
+pub const KCORE_DIR: &str = "kcore_dir";
 
 /// What messages call the input.
 pub fn name(path: &Path) -> String {
@@ -62,11 +62,15 @@ pub fn map_file(path: &Path) -> Result<Mapping> {
     map().map_err(Error::io(format_args!("cannot read {}", path.display())))
 }
 
-/// The copy of the kernel in a `--kcore` folder, given the folder or its `data`.
-pub fn kcore_dir(path: &Path) -> Option<PathBuf> {
+/// The folder that a capture is, given the folder or its `data`.
+pub fn folder_of(path: &Path) -> Option<&Path> {
     let is_data = path.ends_with(DATA) && path.is_file();
-    let folder = if is_data { path.parent()? } else { path };
-    Some(folder.join(KCORE_DIR)).filter(|kcore_dir| path != STDIN && kcore_dir.is_dir())
+    if is_data { path.parent() } else { Some(path).filter(|path| *path != STDIN) }
+}
+
+/// The copy of the kernel in a `--kcore` folder.
+pub fn kcore_dir(path: &Path) -> Option<PathBuf> {
+    Some(folder_of(path)?.join(KCORE_DIR)).filter(|kcore_dir| kcore_dir.is_dir())
 }
 
 fn read_magic(input: impl Read) -> io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::{CodePaths, Image, Missing, Role, Wanted};
+use super::{Bundle, CodePaths, Image, Missing, Role, Wanted};
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
@@ -48,6 +48,12 @@ impl Binary {
 
     pub fn role(&self) -> Role {
         self.wanted.role
+    }
+
+    pub fn add_to(&self, bundle: &mut Bundle) {
+        if let Ok(image) = self.image() {
+            bundle.add_image(&self.wanted, image);
+        }
     }
 
     pub fn searched_places(&self) -> Vec<PathBuf> {

@@ -1,6 +1,7 @@
 //! The programs that ran: their bytes, symbols and source lines.
 
 mod build_id;
+mod bundle;
 mod bytes;
 mod demangle;
 mod disassembly;
@@ -15,6 +16,7 @@ mod symbol_list;
 mod symbols;
 
 pub use build_id::BuildId;
+pub use bundle::Bundle;
 pub use disassembly::{Instruction, disassemble};
 pub use dwarf::{DwarfReader, Frame};
 pub use image::{Image, Segment};

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use object::{Architecture, Object, ObjectKind, ObjectSection};
 
-use super::{BuildId, Cause, Image, Missing};
+use super::bundle::{BUILD_IDS, KALLSYMS, SYMFS};
+use super::{BuildId, Bundle, Cause, Image, Missing};
+use crate::capture::folder_of;
 use crate::{Error, Result};
 
 /// Where distributions install debug files.
@@ -22,6 +24,8 @@ pub struct CodePaths {
     pub buildid_dir: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
+    /// The unpacked archive that the capture is in.
+    pub bundle: Option<PathBuf>,
 }
 
 impl CodePaths {
@@ -38,21 +42,38 @@ impl CodePaths {
         Ok(())
     }
 
-    /// The build-ID cache's entry for `id`: a folder, or in old caches the binary itself.
-    pub(crate) fn cache_entry(&self, id: BuildId) -> Option<PathBuf> {
-        let cache = self.buildid_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".debug")));
-        Some(cache?.join(build_id_path(id)))
+    /// The same, after the code that is bundled with `capture` if that is an unpacked archive.
+    #[must_use]
+    pub fn with_bundle_of(self, capture: &Path) -> Self {
+        let bundle = folder_of(capture).filter(|folder| folder.join(Bundle::MANIFEST).is_file());
+        Self { bundle: bundle.map(Path::to_owned), ..self }
     }
 
-    /// The places of the traced machine's file `recorded`. With a symfs, the same path on this
-    /// machine is another system's file, so it counts only if a build ID will check it.
+    fn bundled(&self, name: &str) -> Option<PathBuf> {
+        Some(self.bundle.as_ref()?.join(name))
+    }
+
+    /// The kernel's symbols that the user or the bundle gives.
+    pub(crate) fn given_kallsyms(&self) -> Option<PathBuf> {
+        self.kallsyms.clone().or_else(|| self.bundled(KALLSYMS).filter(|path| path.is_file()))
+    }
+
+    /// The build-ID caches' entries for `id`: a folder, or in old caches the binary itself.
+    pub(crate) fn cache_entries(&self, id: BuildId) -> impl Iterator<Item = PathBuf> {
+        let cache = self.buildid_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        let caches = self.bundled(BUILD_IDS).into_iter().chain(cache);
+        caches.map(move |cache| cache.join(build_id_path(id)))
+    }
+
+    /// The places of the traced machine's file `recorded`. With a symfs or a bundle, the same path
+    /// on this machine is another system's file, so it counts only if a build ID will check it.
     pub(crate) fn places(&self, recorded: &Path, will_check: bool) -> Vec<PathBuf> {
-        let mut places = Vec::new();
+        let mut places = Vec::from_iter(self.bundled(SYMFS).map(|root| beneath(&root, recorded)));
         if let Some(symfs) = &self.symfs {
             places.push(beneath(symfs, recorded));
             places.extend(recorded.file_name().map(|name| symfs.join(name)));
         }
-        if recorded.is_absolute() && (will_check || self.symfs.is_none()) {
+        if recorded.is_absolute() && (will_check || places.is_empty()) {
             places.push(recorded.into());
         }
         places
@@ -60,7 +81,7 @@ impl CodePaths {
 }
 
 /// `path` with `root` as its root folder, which `..` cannot leave.
-fn beneath(root: &Path, path: &Path) -> PathBuf {
+pub(super) fn beneath(root: &Path, path: &Path) -> PathBuf {
     let mut inside = PathBuf::new();
     for component in path.components() {
         match component {
@@ -72,13 +93,19 @@ fn beneath(root: &Path, path: &Path) -> PathBuf {
     root.join(inside)
 }
 
-fn build_id_path(id: BuildId) -> String {
+pub(super) fn build_id_path(id: BuildId) -> String {
     let hex = id.to_string();
     format!(".build-id/{}/{}", &hex[..2], &hex[2..])
 }
 
-fn installed_debug_file(id: BuildId) -> PathBuf {
+pub(super) fn installed_debug_file(id: BuildId) -> PathBuf {
     Path::new(DEBUG_ROOT).join(build_id_path(id) + ".debug")
+}
+
+/// The file name and the checksum in an image's `.gnu_debuglink`.
+pub(super) fn debug_link(image: &Image) -> Option<(&OsStr, u32)> {
+    let (name, crc) = image.elf()?.gnu_debuglink().ok()??;
+    Some((Path::new(OsStr::from_bytes(name)).file_name()?, crc))
 }
 
 /// What a binary is to the capture, which decides where to look for it.
@@ -97,6 +124,11 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    /// What the binary is called in its entry of a build-ID cache.
+    pub(super) fn name_in_cache(self) -> &'static str {
+        if self == Role::Vdso { "vdso" } else { "elf" }
+    }
+
     fn fix(self) -> &'static str {
         match self {
             Role::Program => "give the traced machine's copy with --symfs or --buildid-dir",
@@ -141,30 +173,31 @@ impl Wanted {
         match self.role {
             Role::Anonymous => Vec::new(),
             Role::LocalElf | Role::LocalRaw => vec![self.path.clone()],
-            Role::Vdso => [self.cached("vdso"), recorded(&self.path)].concat(),
-            Role::Program | Role::Module => [self.cached("elf"), recorded(self.file())].concat(),
+            Role::Vdso => [self.cached(), recorded(&self.path)].concat(),
+            Role::Program | Role::Module => [self.cached(), recorded(self.file())].concat(),
             Role::Kernel if self.paths.vmlinux.is_some() => {
                 Vec::from_iter(self.paths.vmlinux.clone())
             }
             Role::Kernel => {
-                let symfs = self.paths.symfs.iter();
+                let symfs = self.paths.bundled(SYMFS).into_iter().chain(self.paths.symfs.clone());
                 let usual =
                     symfs.flat_map(|symfs| [symfs.join("vmlinux"), symfs.join("boot/vmlinux")]);
                 // A distribution's debug file for the kernel is a whole vmlinux.
                 let installed = self.build_id.map(|id| recorded(&installed_debug_file(id)));
-                [self.cached("elf"), usual.collect(), installed.unwrap_or_default()].concat()
+                [self.cached(), usual.collect(), installed.unwrap_or_default()].concat()
             }
         }
     }
 
-    fn cached(&self, name: &str) -> Vec<PathBuf> {
-        let entry = self.build_id.and_then(|id| self.paths.cache_entry(id));
-        Vec::from_iter(entry.map(|entry| if entry.is_file() { entry } else { entry.join(name) }))
+    fn cached(&self) -> Vec<PathBuf> {
+        let entries = self.build_id.into_iter().flat_map(|id| self.paths.cache_entries(id));
+        let name = self.role.name_in_cache();
+        entries.map(|entry| if entry.is_file() { entry } else { entry.join(name) }).collect()
     }
 
     /// The recorded path, without the mark of a file that was unlinked while it ran, and with a
     /// compressed module's uncompressed name.
-    fn file(&self) -> &Path {
+    pub(super) fn file(&self) -> &Path {
         let path = self.path.as_os_str().as_bytes();
         let suffixes: &[&str] =
             if self.role == Role::Module { &[".xz", ".gz", ".zst"] } else { &[" (deleted)"] };
@@ -207,16 +240,14 @@ impl Wanted {
         let places = |recorded: PathBuf| self.paths.places(&recorded, true);
         let mut candidates = Vec::new();
         if let Some(id) = image.build_id() {
-            candidates.extend(self.paths.cache_entry(id).map(|entry| entry.join("debug")));
+            candidates.extend(self.paths.cache_entries(id).map(|entry| entry.join("debug")));
             candidates.extend(places(installed_debug_file(id)));
             candidates
                 .extend(places(beneath(debug_root, self.file()).with_added_extension("debug")));
             candidates.extend(places(beneath(debug_root, self.file())));
         }
-        let link = image.elf()?.gnu_debuglink().ok().flatten();
-        if let Some(name) =
-            link.and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name())
-        {
+        let link = debug_link(image);
+        if let Some((name, _)) = link {
             let beside =
                 |file: &Path| [file.with_file_name(name), file.with_file_name(".debug").join(name)];
             candidates.extend(beside(image.path()));

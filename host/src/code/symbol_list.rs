@@ -40,12 +40,24 @@ impl SymbolList {
         }
     }
 
+    /// The list's lines that name a symbol, if it has any. A JIT's map is in a folder where anyone
+    /// can leave a link to another file, of which nothing should be passed on.
+    pub(super) fn symbol_lines(&self) -> Option<Vec<u8>> {
+        let text = self.text()?;
+        let symbols = lines(&text).filter(|line| (self.read_line)(line).is_some());
+        Some(symbols.collect::<Vec<_>>().concat()).filter(|lines| !lines.is_empty())
+    }
+
+    fn text(&self) -> Option<Bytes> {
+        self.paths.iter().find_map(|path| Bytes::read(path).ok())
+    }
+
     fn table(&self) -> Option<&SymbolTable> {
         let read = || {
-            let text = self.paths.iter().find_map(|path| Bytes::read(path).ok())?;
+            let text = self.text()?;
             let mut entries = Vec::new();
             let mut offset = 0;
-            for line in text.split_inclusive(|&byte| byte == b'\n') {
+            for line in lines(&text) {
                 let entry = (self.read_line)(line);
                 entries.extend(entry.map(|entry| Entry { name: offset + entry.name, ..entry }));
                 offset += line.len();
@@ -54,6 +66,10 @@ impl SymbolList {
         };
         self.table.get_or_init(read).as_ref()
     }
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n')
 }
 
 /// `ADDRESS TYPE NAME`, and a tab before the module. Addresses that were hidden read as 0.

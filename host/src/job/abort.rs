@@ -42,9 +42,12 @@ pub fn handle_signals() {
             }
         }
     }
-    // SAFETY: ignoring a signal runs no code. A write past the size limit then fails as any other.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    // SAFETY: the handler does nothing. A write past the size limit then fails as any other.
+    unsafe { libc::signal(libc::SIGXFSZ, ignore as extern "C" fn(c_int) as libc::sighandler_t) };
 }
+
+/// `SIG_IGN` would pass on to the program that `record` runs.
+extern "C" fn ignore(_signal: c_int) {}
 
 extern "C" fn on_signal(signal: c_int) {
     if signal == libc::SIGBUS {

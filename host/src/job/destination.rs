@@ -73,6 +73,15 @@ impl Destination {
 
     /// As [`open`](Self::open), for a job with any number of inputs.
     pub fn open_apart_from(path: Option<&Path>, inputs: &[impl AsRef<Path>]) -> Result<Self> {
+        Self::open_with_mode(path, inputs, 0o666)
+    }
+
+    /// As [`open`](Self::open), but a new file is for its owner alone, as perf's own are.
+    pub fn open_private(path: Option<&Path>, input: &Path) -> Result<Self> {
+        Self::open_with_mode(path, &[input], 0o600)
+    }
+
+    fn open_with_mode(path: Option<&Path>, inputs: &[impl AsRef<Path>], mode: u32) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             // Not `Stdout`, which scans all that it writes for line ends.
             return Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), None));
@@ -85,10 +94,10 @@ impl Destination {
                 path.display()
             )));
         }
-        Self::create(path).map_err(Error::io(format_args!("cannot write {}", path.display())))
+        Self::create(path, mode).map_err(Error::io(format_args!("cannot write {}", path.display())))
     }
 
-    fn create(path: &Path) -> io::Result<Self> {
+    fn create(path: &Path, mode: u32) -> io::Result<Self> {
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             // A device or a pipe cannot be replaced.
@@ -97,7 +106,7 @@ impl Destination {
         // Through a link, it is the target that gets replaced.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let permissions =
-            existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+            existing.map_or(Permissions::from_mode(mode), |existing| existing.permissions());
         let prefix = partial_prefix(&path);
         let mut builder = tempfile::Builder::new();
         builder.prefix(&prefix).suffix(PARTIAL_SUFFIX).permissions(permissions);

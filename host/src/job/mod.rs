@@ -82,6 +82,7 @@ impl Job {
         let job = Self { options: self.options_for(&capture)?.clone(), ..self.clone() };
         let code = demo.as_ref().map_or_else(|| job.options.code_paths(), Demo::code_paths);
         code.check()?;
+        let code = code.with_bundle_of(&path);
         let mut outcome =
             job.decode(&capture, &code, registry, library, work).map_err(|error| match error {
                 Error::Input(message) if !capture.damage.is_empty() => {

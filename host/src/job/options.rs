@@ -58,7 +58,7 @@ impl JobOptions {
 
     pub fn code_paths(&self) -> CodePaths {
         let Self { symfs, buildid_dir, vmlinux, kallsyms, .. } = self.clone();
-        CodePaths { symfs, buildid_dir, vmlinux, kallsyms }
+        CodePaths { symfs, buildid_dir, vmlinux, kallsyms, bundle: None }
     }
 
     pub(super) fn wants_pmu(&self, name: &str) -> bool {
@@ -104,7 +104,10 @@ impl PluginValue {
 
     /// The plugin's declaration of the option.
     pub fn spec(&self, registry: &Registry) -> Result<&'static OptionSpec<'static>, String> {
-        let specs = registry.named(&self.plugin)?.decoder.options();
+        self.spec_among(registry.named(&self.plugin)?.decoder.options())
+    }
+
+    fn spec_among<'s>(&self, specs: &'s [OptionSpec<'s>]) -> Result<&'s OptionSpec<'s>, String> {
         specs.iter().find(|spec| spec.name == self.name.as_str()).ok_or_else(|| {
             let names: Vec<_> = specs.iter().map(|spec| spec.name.text()).collect();
             unknown_name(
@@ -120,7 +123,12 @@ impl PluginValue {
     }
 
     fn check(&self, registry: &Registry) -> Result<(), String> {
-        let wanted = match self.spec(registry)?.kind {
+        self.check_among(registry.named(&self.plugin)?.decoder.options())
+    }
+
+    /// Checks that it is one of `specs`, and has that one's type.
+    pub fn check_among(&self, specs: &[OptionSpec<'_>]) -> Result<(), String> {
+        let wanted = match self.spec_among(specs)?.kind {
             OptionType::BOOL if self.value.parse::<bool>().is_err() => "true or false",
             OptionType::INTEGER if self.value.parse::<i128>().is_err() => "a decimal integer",
             _ => return Ok(()),

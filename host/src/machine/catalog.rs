@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use hwtrace_plugin_api::{Mode, NO_ID};
 use rustc_hash::FxHashMap;
 
 use super::kernel::Kernel;
-use super::mapping::{Mapping, Origin};
+use super::mapping::{Mapping, Origin, jit_map_path};
 use crate::capture::{Change, Map, MapKind, Sideband, Task};
 use crate::code::{Binary, BuildId, CodePaths, Library, Role, SymbolList, Wanted};
 
@@ -106,7 +106,7 @@ impl<'a> Catalog<'a> {
             Role::Anonymous if map.mode == Mode::KERNEL => Origin::Generated(self.kernel.clone()),
             Role::Anonymous if map.kind == MapKind::Code => {
                 name = format!("[JIT] tid {}", map.task.pid).into();
-                Origin::Jit(self.jit_map(map.task.pid))
+                Origin::Jit(self.jit_map(map.task.pid), map.task.pid)
             }
             _ => Origin::File,
         };
@@ -143,7 +143,7 @@ impl<'a> Catalog<'a> {
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
-        let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
+        let path = jit_map_path(pid);
         let list = || SymbolList::jit(self.binaries.paths.places(&path, false)).into();
         self.jit_maps.entry(pid).or_insert_with(list).clone()
     }
@@ -193,8 +193,9 @@ impl Binaries<'_> {
         });
         let saved = |name| self.sideband.kcore_dir.as_ref().map(|folder| folder.join(name));
         let cached = build_id.filter(|_| self.paths.vmlinux.is_none());
-        let cached = cached.and_then(|id| Some(self.paths.cache_entry(id)?.join("kallsyms")));
-        let kallsyms = self.paths.kallsyms.clone().or_else(|| saved("kallsyms")).or(cached);
+        let cached =
+            cached.and_then(|id| Some(self.paths.cache_entries(id).last()?.join("kallsyms")));
+        let kallsyms = self.paths.given_kallsyms().or_else(|| saved("kallsyms")).or(cached);
         Kernel {
             vmlinux: self.get(Role::Kernel, Path::new(KERNEL), build_id),
             kcore: saved("kcore").map(|path| self.get(Role::LocalElf, &path, None)),

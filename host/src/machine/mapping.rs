@@ -10,7 +10,8 @@ use hwtrace_plugin_api::Mode;
 use super::kernel::Kernel;
 use crate::capture::MapKind;
 use crate::code::{
-    Binary, BuildId, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList, link_module,
+    Binary, BuildId, Bundle, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList,
+    link_module,
 };
 
 /// Processes that map the same file in the same place share one. Addresses are run-time addresses.
@@ -37,8 +38,8 @@ pub struct Mapping {
 pub(super) enum Origin {
     /// A range of a file.
     File,
-    /// Memory that a JIT compiler may have written to, and its map.
-    Jit(Arc<SymbolList>),
+    /// Memory that a JIT compiler may have written to, its map, and its process.
+    Jit(Arc<SymbolList>, u32),
     /// The kernel itself.
     Kernel(Arc<Kernel>),
     /// A module, and its code once linked.
@@ -63,6 +64,18 @@ impl Mapping {
         self.binary.searched_places()
     }
 
+    /// Adds the files that give its code, symbols and lines, apart from kcore.
+    pub fn add_to(&self, bundle: &mut Bundle) {
+        self.binary.add_to(bundle);
+        match &self.origin {
+            Origin::Jit(map, pid) => bundle.add_jit_map(&jit_map_path(*pid), map),
+            Origin::Kernel(kernel) | Origin::Module(kernel, _) => {
+                bundle.add_kallsyms(&kernel.kallsyms)
+            }
+            Origin::File | Origin::Generated(_) => {}
+        }
+    }
+
     /// The symbol that perf would show for `address`.
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
         let in_image = || {
@@ -71,7 +84,7 @@ impl Mapping {
         };
         match &self.origin {
             Origin::File => in_image(),
-            Origin::Jit(map) => map.at(address),
+            Origin::Jit(map, _) => map.at(address),
             Origin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
             Origin::Module(kernel, _) => {
                 // Modules move apart from the kernel, so another boot's kallsyms is no use.
@@ -177,12 +190,17 @@ impl Mapping {
 
     fn kcore(&self) -> Option<&Image> {
         match &self.origin {
-            Origin::File | Origin::Jit(_) => None,
+            Origin::File | Origin::Jit(..) => None,
             Origin::Kernel(kernel) | Origin::Module(kernel, _) | Origin::Generated(kernel) => {
                 kernel.kcore_with(self.start..self.end)
             }
         }
     }
+}
+
+/// Where a process's JIT compiler names its code.
+pub(super) fn jit_map_path(pid: u32) -> PathBuf {
+    format!("/tmp/perf-{pid}.map").into()
 }
 
 fn loaded_segments(image: &Image, bias: u64) -> Vec<(u64, &[u8])> {

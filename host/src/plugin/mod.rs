@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use hwtrace_plugin_api::{
     API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, Entry, ImporterTable, InterfaceTable,
+    RecorderTable,
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use semver::{Version, VersionReq};
@@ -43,6 +44,7 @@ pub struct Plugin {
     pub descriptor: &'static Descriptor,
     pub decoder: &'static DecoderTable,
     pub importer: Option<&'static ImporterTable>,
+    pub recorder: Option<&'static RecorderTable>,
 }
 
 impl Plugin {
@@ -84,7 +86,8 @@ impl Plugin {
             .map_err(|error| format!("{name} has the version `{}`: {error}", descriptor.version))?;
         let decoder = interface::<DecoderTable>(descriptor)?
             .ok_or_else(|| format!("{name} has no {} interface", DecoderTable::ID))?;
-        Ok(Self { name, version, origin, descriptor, decoder, importer: interface(descriptor)? })
+        let (importer, recorder) = (interface(descriptor)?, interface(descriptor)?);
+        Ok(Self { name, version, origin, descriptor, decoder, importer, recorder })
     }
 
     /// The PMU name patterns that the plugin claims.

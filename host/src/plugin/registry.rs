@@ -77,13 +77,17 @@ impl Registry {
     /// The plugins that claim a trace, best first: the closest pattern, then a loaded plugin before
     /// a built-in one, then by name. The info type counts only if the capture has no PMU name.
     pub fn claimants(&self, trace: &AuxTrace) -> Vec<&Plugin> {
-        let closeness = |plugin: &Plugin| match (&trace.importer, trace.pmu.as_str()) {
+        self.ranked(|plugin| match (&trace.importer, trace.pmu.as_str()) {
             (Some(importer), _) => (*importer == plugin.name).then_some(0),
             (None, "") => {
                 plugin.decoder.matcher().info_types.contains(&trace.info_type?).then_some(0)
             }
             (None, pmu) => plugin.claim(pmu),
-        };
+        })
+    }
+
+    /// The plugins that have any `closeness`, in the order of [`claimants`](Self::claimants).
+    pub fn ranked(&self, closeness: impl Fn(&Plugin) -> Option<usize>) -> Vec<&Plugin> {
         let mut claimants: Vec<_> =
             self.plugins.iter().filter(|plugin| closeness(plugin).is_some()).collect();
         claimants

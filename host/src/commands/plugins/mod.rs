@@ -57,6 +57,10 @@ fn describe(plugin: &Plugin) -> Vec<String> {
         format!("  info types  {}", info_types.join(", ")),
     ];
     lines.extend(plugin.importer.map(|importer| format!("  imports     {}", importer.format())));
+    lines.extend(plugin.recorder.map(|recorder| {
+        let presets: Vec<_> = recorder.presets().iter().map(|preset| preset.name.text()).collect();
+        format!("  presets     {}", presets.join(", "))
+    }));
     let options = plugin.decoder.options().iter();
     lines.extend(options.map(|option| format!("  option      {}: {}", option.name, option.help)));
     lines

@@ -1,0 +1,86 @@
+//! A capture's code, laid out in a folder where the search finds it again on any machine.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::bytes::Bytes;
+use super::search::{beneath, build_id_path, debug_link, installed_debug_file};
+use super::{Image, Role, SymbolList, Wanted};
+use crate::capture::KCORE_DIR;
+use crate::{Error, Result};
+
+/// A build-ID cache, for what has a build ID: one path can hold several builds in turn.
+pub(super) const BUILD_IDS: &str = "buildid";
+/// The traced machine's root, for what has none.
+pub(super) const SYMFS: &str = "symfs";
+pub(super) const KALLSYMS: &str = "kallsyms";
+
+/// Files by their paths in the folder, all of which are relative and have no `..`.
+#[derive(Default)]
+pub struct Bundle(BTreeMap<PathBuf, Bytes>);
+
+impl Bundle {
+    /// The file that marks a folder as a bundle.
+    pub const MANIFEST: &str = "hwtrace-archive.txt";
+
+    pub fn files(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        self.0.iter().map(|(path, bytes)| (path.as_path(), &**bytes))
+    }
+
+    /// Adds what `perf record --kcore` saved.
+    pub fn add_kcore_dir(&mut self, kcore_dir: &Path) -> Result<()> {
+        for name in ["kcore", "kallsyms", "modules"] {
+            let path = kcore_dir.join(name);
+            match Bytes::map(&path) {
+                Ok(bytes) => _ = self.0.insert(Path::new(KCORE_DIR).join(name), bytes),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => {
+                    return Err(Error::io(format!("cannot read {}", path.display()))(cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_kallsyms(&mut self, list: &SymbolList) {
+        self.add_list(KALLSYMS.into(), list);
+    }
+
+    pub(crate) fn add_jit_map(&mut self, recorded: &Path, list: &SymbolList) {
+        self.add_list(in_symfs(recorded), list);
+    }
+
+    fn add_list(&mut self, place: PathBuf, list: &SymbolList) {
+        if !self.0.contains_key(&place) {
+            self.0.extend(list.symbol_lines().map(|lines| (place, lines.into())));
+        }
+    }
+
+    /// Adds the `image` that was found for `wanted`, and the files with its debug information.
+    pub(super) fn add_image(&mut self, wanted: &Wanted, image: &Image) {
+        let cached = |id, name| Path::new(BUILD_IDS).join(build_id_path(id)).join(name);
+        let place = match (wanted.build_id, wanted.role) {
+            (Some(id), _) => cached(id, wanted.role.name_in_cache()),
+            (None, Role::Kernel) => in_symfs("vmlinux".as_ref()),
+            (None, _) => in_symfs(wanted.file()),
+        };
+        if self.0.insert(place.clone(), image.bytes.clone()).is_some() {
+            return;
+        }
+        if let Some(debug) = image.debug_file() {
+            let linked = || Some(place.with_file_name(".debug").join(debug_link(image)?.0));
+            let place = image.build_id().map(|id| cached(id, "debug")).or_else(linked);
+            self.0.extend(place.map(|place| (place, debug.bytes.clone())));
+        }
+        let sources = [image].into_iter().chain(image.debug_file());
+        for supplement in sources.filter_map(|source| image.supplement(source)) {
+            let place = supplement.build_id().map(|id| in_symfs(&installed_debug_file(id)));
+            self.0.extend(place.map(|place| (place, supplement.bytes)));
+        }
+    }
+}
+
+fn in_symfs(recorded: &Path) -> PathBuf {
+    beneath(SYMFS.as_ref(), recorded)
+}

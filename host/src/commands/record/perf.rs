@@ -1,0 +1,60 @@
+//! perf's command line, to print or to run.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::Settings;
+use super::preset::Events;
+use crate::{Error, Result};
+
+pub struct PerfRecord(Command);
+
+impl PerfRecord {
+    pub fn new(settings: &Settings, events: &Events) -> Self {
+        let mut perf = Command::new(&settings.perf);
+        perf.arg("record").args(&events.arguments);
+        if settings.all_cpus || (events.needs_whole_cpus && settings.cpu.is_none()) {
+            perf.arg("-a");
+        }
+        if let Some(cpus) = &settings.cpu {
+            perf.args(["-C", cpus]);
+        }
+        if !settings.pid.is_empty() {
+            let pids: Vec<_> = settings.pid.iter().map(u32::to_string).collect();
+            perf.args(["-p", &pids.join(",")]);
+        }
+        if settings.saves_kcore() {
+            perf.arg("--kcore");
+        }
+        perf.arg("-o").arg(&settings.output).args(&settings.perf_arg);
+        if !settings.command.is_empty() {
+            perf.arg("--").args(&settings.command);
+        }
+        Self(perf)
+    }
+
+    /// Prints one command for a POSIX shell.
+    pub fn print(&self) -> Result<()> {
+        let words = [self.0.get_program()].into_iter().chain(self.0.get_args());
+        let line = shlex::bytes::try_join(words.map(OsStrExt::as_bytes))
+            .map_err(|cause| Error::Input(format!("cannot quote perf's arguments: {cause}")))?;
+        Ok(io::stdout().write_all(&[&line[..], b"\n"].concat())?)
+    }
+
+    /// Returns only if perf cannot start. With no process in between, Ctrl-C and every other signal
+    /// reach perf alone, and the shell waits while it finishes its file.
+    pub fn replace_this_process(mut self) -> Error {
+        let cause = self.0.exec();
+        cannot_run(self.0.get_program().as_ref(), &cause)
+    }
+}
+
+pub fn cannot_run(perf: &Path, cause: &io::Error) -> Error {
+    Error::Input(format!(
+        "cannot run {}: {cause}; install perf (linux-perf or linux-tools), or name it with --perf",
+        perf.display()
+    ))
+}

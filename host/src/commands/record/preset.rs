@@ -1,0 +1,117 @@
+//! The choice of a preset, and the events that its plugin makes of it.
+
+use hwtrace_plugin_api::{
+    RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording, RecordingTarget, Setting, Str,
+};
+
+use super::Settings;
+use super::sysfs::{Family, no_pmu};
+use crate::job::PluginValue;
+use crate::text::{printable, unknown_name};
+use crate::{Error, Result};
+
+/// A plugin's part of a recording.
+#[derive(Default)]
+pub struct Events {
+    /// For `perf record`.
+    pub arguments: Vec<String>,
+    pub needs_whole_cpus: bool,
+    pub needs_kernel_access: bool,
+    pub notes: Vec<String>,
+    has_event: bool,
+}
+
+impl RecordingTarget<'_> for Events {
+    fn event(&mut self, event: Str<'_>) {
+        self.arguments.extend(["-e".to_owned(), event.to_string()]);
+        self.has_event = true;
+    }
+
+    fn argument(&mut self, argument: Str<'_>) {
+        self.arguments.push(argument.to_string());
+    }
+
+    fn needs_whole_cpus(&mut self) {
+        self.needs_whole_cpus = true;
+    }
+
+    fn needs_kernel_access(&mut self) {
+        self.needs_kernel_access = true;
+    }
+
+    fn note(&mut self, note: Str<'_>) {
+        self.notes.push(note.to_string());
+    }
+}
+
+impl Events {
+    pub fn build(families: &[Family<'_>], settings: &Settings) -> Result<Self> {
+        let (family, preset) = match &settings.preset {
+            Some(name) => named(families, name)?,
+            None => default(families)?,
+        };
+        let Family { plugin, recorder, .. } = family;
+        let mut options = Vec::new();
+        for (name, value) in &settings.set {
+            PluginValue { plugin: plugin.name.clone(), name: name.clone(), value: value.clone() }
+                .check_among(recorder.options())
+                .map_err(Error::Usage)?;
+            options.push(Setting { name: Str::new(name), value: Str::new(value) });
+        }
+        let pmus: Vec<_> = family.pmus().collect();
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let request = RecordRequest {
+            preset,
+            pmus: pmus.as_slice().into(),
+            options: options.as_slice().into(),
+            flags: flag(settings.kernel, RECORD_KERNEL)
+                | flag(!settings.pid.is_empty(), RECORD_PROCESSES),
+        };
+        let mut events = Self::default();
+        let refusal = |reason| Error::Input(format!("cannot record {preset}: {reason}"));
+        recorder.build(&request, &mut Recording::new(&mut events)).map_err(refusal)?;
+        if !events.has_event {
+            // perf would quietly record its default event instead.
+            return Err(plugin.error(format!("the preset {preset} gave no event")));
+        }
+        // Quotes keep text from a shell, but not from the terminal that shows it.
+        match events.arguments.iter().find(|argument| printable(argument) != **argument) {
+            Some(argument) => Err(refusal(format!("`{argument}` has a control character"))),
+            None => Ok(events),
+        }
+    }
+}
+
+type Choice<'f> = (&'f Family<'f>, Str<'static>);
+
+fn presets<'f>(family: &'f Family<'f>) -> impl Iterator<Item = Choice<'f>> {
+    family.recorder.presets().iter().map(move |preset| (family, preset.name))
+}
+
+fn named<'f>(families: &'f [Family<'f>], name: &str) -> Result<Choice<'f>> {
+    let all = || families.iter().flat_map(presets);
+    let offers = all().filter(|(_, preset)| *preset == name);
+    match offers.min_by_key(|(family, _)| !family.is_present()) {
+        Some(choice @ (family, _)) if family.is_present() => Ok(choice),
+        Some((family, _)) => Err(no_pmu([family])),
+        None => {
+            let known: Vec<_> = all().map(|(_, preset)| preset.text()).collect();
+            Err(Error::Usage(unknown_name("preset", name, known.iter().map(AsRef::as_ref))))
+        }
+    }
+}
+
+fn default<'f>(families: &'f [Family<'f>]) -> Result<Choice<'f>> {
+    let present = || families.iter().filter(|family| family.is_present());
+    match present().filter_map(|family| presets(family).next()).collect::<Vec<_>>()[..] {
+        [] => Err(no_pmu(families)),
+        [only] => Ok(only),
+        _ => {
+            let names: Vec<_> = present().flat_map(presets).map(|(_, name)| name.text()).collect();
+            Err(Error::Usage(format!(
+                "this machine has several kinds of trace; choose a --preset from {}",
+                names.join(", ")
+            )))
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! This machine's trace PMUs, and the plugin that records each.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use hwtrace_plugin_api::{Pmu, RecorderTable};
+
+use crate::Error;
+use crate::plugin::{Plugin, Registry};
+
+/// A plugin that can record, and its PMUs on this machine.
+pub struct Family<'r> {
+    pub plugin: &'r Plugin,
+    pub recorder: &'static RecorderTable,
+    /// Names and folders, sorted. There may be none.
+    found: Vec<(String, PathBuf)>,
+}
+
+impl Family<'_> {
+    pub fn is_present(&self) -> bool {
+        !self.found.is_empty()
+    }
+
+    pub fn pmus(&self) -> impl Iterator<Item = Pmu<'_>> {
+        self.found.iter().map(|(name, folder)| Pmu {
+            name: name.as_str().into(),
+            folder: folder.as_os_str().as_bytes().into(),
+        })
+    }
+}
+
+/// Where a kernel file system is. perf reads the same variables.
+pub fn mount_point(variable: &str, usual: &str) -> PathBuf {
+    std::env::var_os(variable).map_or_else(|| usual.into(), PathBuf::from)
+}
+
+fn devices() -> PathBuf {
+    mount_point("SYSFS_PATH", "/sys").join("bus/event_source/devices")
+}
+
+/// Every plugin that can record. A PMU goes to the best of those that claim it.
+pub fn families<'r>(registry: &'r Registry, wanted: Option<&glob::Pattern>) -> Vec<Family<'r>> {
+    let entries = devices().read_dir().into_iter().flatten().flatten();
+    let mut pmus: Vec<_> = entries
+        .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+        .filter(|(name, _)| wanted.is_none_or(|wanted| wanted.matches(name)))
+        .collect();
+    pmus.sort();
+    let family = |plugin: &'r Plugin| {
+        let is_its_own = |(name, _): &&(String, PathBuf)| {
+            let claimants = registry.ranked(|plugin| plugin.recorder.and(plugin.claim(name)));
+            claimants.first().is_some_and(|best| best.name == plugin.name)
+        };
+        let found = pmus.iter().filter(is_its_own).cloned().collect();
+        Some(Family { plugin, recorder: plugin.recorder?, found })
+    };
+    registry.plugins().iter().filter_map(family).collect()
+}
+
+/// Says that none of these families has a PMU here.
+pub fn no_pmu<'f>(families: impl IntoIterator<Item = &'f Family<'f>>) -> Error {
+    let patterns: Vec<_> = families.into_iter().flat_map(|it| it.plugin.patterns()).collect();
+    Error::Input(if patterns.is_empty() {
+        "none of the plugins in use can record; load one with --plugin-dir".to_owned()
+    } else {
+        format!(
+            "found no trace PMU ({}) in {}; check any --pmu, that the hardware has one, that its \
+             driver is loaded, and that no firmware or hypervisor hides it",
+            patterns.join(", "),
+            devices().display()
+        )
+    })
+}

@@ -1,0 +1,191 @@
+//! An unpacked archive decodes as its capture did, with none of the original files.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use hwtrace_tests::model::Recorder;
+use hwtrace_tests::perf::{Mapping, PerfData};
+use hwtrace_tests::programs::cross_compile;
+use hwtrace_tests::spe::{Record, Setup, encode};
+use hwtrace_tests::{Case, Elf, Run, args, coresight, tool};
+
+const KERNEL: u64 = 0xffff_8000_8000_0000;
+const REPORT: &str = "report --sort dso,symbol,srcline --format csv";
+
+/// Archives with `flags`, and returns the report and a new folder with only the unpacked `run`.
+fn moved(case: Case, flags: &str) -> Option<(String, Run, Case)> {
+    let tar = tool("tar")?;
+    let before = case.run(format!("{REPORT} {flags}")).success().stdout;
+    let archiving = case.run(format!("archive -o run.tar {flags}")).success();
+    let elsewhere = Case::new();
+    let unpacking = elsewhere.run_tool(tar, args!["xf", case.path("run.tar")]).success();
+    assert_eq!(unpacking.stderr, "");
+    assert_eq!(elsewhere.path("").read_dir().unwrap().count(), 1);
+    drop(case);
+    for input in ["run", "run/data"] {
+        assert_eq!(elsewhere.run(format!("{REPORT} -i {input}")).success().stdout, before);
+    }
+    Some((before, archiving, elsewhere))
+}
+
+fn program(address: u64, function: &str, build: Option<u8>) -> Elf {
+    let elf = Elf::new(address, vec![0; 0x100]).symbol(function, address, 0x100);
+    Elf { build_id: build.map(|build| vec![build; 20]).unwrap_or_default(), ..elf }
+}
+
+/// A capture of a process that runs each of `pcs`, in the memory that `map` gives it.
+fn sampled(pcs: &[u64], map: impl FnOnce(&Case, &mut PerfData)) -> Case {
+    let case = Case::new();
+    let mut perf = Setup::cpus(1).create(case.data()).unwrap();
+    map(&case, perf.time(1).exec("prog"));
+    let record = |&pc: &u64| Record { el: u8::from(pc >= KERNEL), ..Record::other(pc) };
+    perf.itrace_start().time(1_000_000).trace(&encode(&Vec::from_iter(pcs.iter().map(record))), 0);
+    perf.finish().unwrap();
+    case
+}
+
+fn one_program() -> Case {
+    sampled(&[0x1000], |case, perf| {
+        perf.mmap(&case.install("/prog", &program(0x1000, "main", None)));
+    })
+}
+
+fn cache(case: &Case, build: u8, name: &str, content: impl AsRef<[u8]>) {
+    let digits = format!("{build:02x}");
+    case.write(format!(".debug/.build-id/{digits}/{}/{name}", digits.repeat(19)), content);
+}
+
+#[track_caller]
+fn assert_has(report: &str, names: &[&str]) {
+    names.iter().for_each(|name| assert!(report.contains(name), "no {name} in\n{report}"));
+}
+
+#[test]
+fn a_stripped_dynamic_program_keeps_its_libraries_symbols_and_lines() {
+    let Some(objcopy) = tool("aarch64-linux-gnu-objcopy") else { return };
+    for build_id in ["sha1", "none"] {
+        let case = Case::new();
+        let source = "static int hidden(void) { return 0; }\nint main(void) { return hidden(); }";
+        let flags = format!("-g -O0 -Wl,--build-id={build_id}");
+        let Some(program) = cross_compile(&case, "prog.c", source, &flags) else { return };
+        Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
+        let file = format!("symfs{}", program.recorded_as);
+        case.run_tool(&objcopy, format!("--only-keep-debug {file} {file}.dbg")).success();
+        case.run_tool(&objcopy, format!("-S --add-gnu-debuglink={file}.dbg {file}")).success();
+        let Some((report, ..)) = moved(case, "") else { return };
+        assert_has(&report, &["hidden", "prog.c:1", "libc.so.6"]);
+    }
+}
+
+#[test]
+fn the_vdso_a_jit_map_and_two_builds_of_one_path_are_kept() {
+    let case = sampled(&[0x1000, 0x2000, 0x3000, 0x9000], |case, perf| {
+        for (build, function, path, name) in [
+            (1, "old", "/lib.so", "elf"),
+            (2, "new", "/lib.so", "elf"),
+            (3, "clock", "[vdso]", "vdso"),
+        ] {
+            let elf = program(0x1000 * u64::from(build), function, Some(build));
+            cache(case, build, name, elf.to_bytes());
+            perf.mmap_with_build_id(&elf.mapping(path));
+        }
+        perf.mmap(&Mapping::code("//anon", 0x9000, 0x1000));
+        case.write("symfs/tmp/perf-1000.map", "9000 10 jitted\n");
+    });
+    let Some((report, archiving, _)) = moved(case, "") else { return };
+    assert_has(&report, &["old", "new", "[vdso]", "jitted"]);
+    assert!(!archiving.stderr.contains("not archived"), "{}", archiving.stderr);
+}
+
+fn in_the_kernel() -> Case {
+    sampled(&[KERNEL + 0x10], |case, perf| {
+        perf.mmap(&case.install("/vmlinux", &program(KERNEL, "_text", None)));
+        fs::rename(case.path("symfs/vmlinux"), case.path("kernel")).unwrap();
+        case.write("list", format!("{KERNEL:x} T _text\n{:x} T listed\n", KERNEL + 0x10));
+    })
+}
+
+#[test]
+fn the_kernel_of_flags_is_kept() {
+    for (flags, symbol) in [("-k kernel", "_text"), ("--kallsyms list", "listed")] {
+        let Some((report, ..)) = moved(in_the_kernel(), flags) else { return };
+        assert_has(&report, &[symbol]);
+    }
+}
+
+#[test]
+fn a_kcore_folder_is_kept() {
+    let case = in_the_kernel();
+    let files =
+        [("perf.data", "data"), ("kernel", "kcore_dir/kcore"), ("list", "kcore_dir/kallsyms")];
+    for (from, to) in files {
+        case.write(format!("folder/{to}"), fs::read(case.path(from)).unwrap());
+    }
+    let Some((report, archiving, elsewhere)) = moved(case, "-i folder") else { return };
+    assert_has(&report, &["listed"]);
+    assert!(elsewhere.path("run/kcore_dir/kcore").is_file());
+    assert!(!archiving.stderr.contains("not archived"), "{}", archiving.stderr);
+}
+
+#[test]
+fn a_missing_binary_is_named_and_can_be_given_later() {
+    let library = program(0x2000, "late", None);
+    let case = sampled(&[0x1000, 0x2000], |case, perf| {
+        perf.mmap(&case.install("/prog", &program(0x1000, "main", None)));
+        perf.mmap(&library.mapping("/lib/gone.so"));
+    });
+    let Some((_, archiving, elsewhere)) = moved(case, "") else { return };
+    archiving.says("not archived: /lib/gone.so: not found");
+    assert!(elsewhere.read("run/hwtrace-archive.txt").contains("/lib/gone.so"));
+    elsewhere.install("/lib/gone.so", &library);
+    elsewhere.run(format!("{REPORT} -i run")).success().prints("main").prints("late");
+}
+
+#[test]
+fn paths_stay_in_the_folder_and_only_code_and_symbols_are_taken() {
+    let case = sampled(&[0x1000, 0x9000], |case, perf| {
+        let (elf, deep) = (program(0x1000, "main", None), "long/".repeat(40));
+        case.install(&format!("/{deep}prog"), &elf);
+        perf.mmap(&elf.mapping(&format!("/../../{deep}prog")));
+        perf.mmap(&Mapping::code("/notes", 0x2000, 0x1000));
+        perf.mmap(&Mapping::code("//anon", 0x9000, 0x1000));
+        fs::create_dir(case.path("symfs/tmp")).unwrap();
+        let notes = case.write("symfs/notes", "private words\n");
+        symlink(notes, case.path("symfs/tmp/perf-1000.map")).unwrap();
+    });
+    assert!(!case.run("archive -o -").success().stdout.contains("private words"));
+    let Some((report, ..)) = moved(case, "") else { return };
+    assert_has(&report, &["main"]);
+}
+
+#[test]
+fn the_default_archive_is_private_and_the_same_each_time() {
+    let case = one_program();
+    case.run("archive").success().says("hwtrace report -i perf.data.hwtrace");
+    let path = case.path("perf.data.hwtrace.tar");
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+    assert!(case.run("archive -o -").success().stdout_bytes == fs::read(path).unwrap());
+}
+
+#[test]
+fn a_failure_leaves_an_older_archive_as_it_was() {
+    let case = one_program();
+    case.write("run.tar", "older");
+    for name in ["run.tar.gz", "...tar", "perf.data"] {
+        case.run(["archive", "-o", name]).exits(2).says("is not NAME.tar");
+    }
+    case.run("archive -o run.tar -i run.tar").exits(1).says("not a perf.data");
+    let limited = "ulimit -f 2; exec \"$0\" archive --symfs symfs -o run.tar";
+    case.run_tool("sh", args!["-c", limited, hwtrace_tests::binary()]).exits(1);
+    assert_eq!(case.read("run.tar"), "older");
+    assert_eq!(case.path("").read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn a_cut_capture_is_archived_with_exit_3() {
+    let case = one_program();
+    let bytes = fs::read(case.data()).unwrap();
+    case.write("perf.data", &bytes[..bytes.len() - 20]);
+    case.run("archive -o run.tar").exits(3);
+    assert!(case.path("run.tar").is_file());
+}
