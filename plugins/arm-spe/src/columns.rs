@@ -113,7 +113,7 @@ pub const RECORDS: &[Definition] = &[
     flag!(boolean("ar", "An access that acquires or releases"), ACQUIRE_RELEASE),
     operation!(
         number("sve_evl", "SVE's effective vector length or SME's tile size, in bits"),
-        |op| { (op.vector_bits != 0).then_some(op.vector_bits.into()) }
+        |op| (op.vector_bits != 0).then_some(op.vector_bits.into())
     ),
     flag!(boolean("sve_pred", "A predicated SVE operation"), PREDICATED),
     flag!(boolean("sve_sg", "An SVE gather or scatter"), GATHER_SCATTER),
