@@ -11,6 +11,9 @@ use super::{EventKind, Plan, Render, Sink};
 use crate::Result;
 use crate::engine::{Analysis, Batch, Needs, Order, Stream, Worker};
 
+/// How many rows a renderer hears of at once.
+const LOOK_AHEAD: usize = 128;
+
 pub(super) struct RowSampler<'a, S> {
     outlet: Rc<RefCell<Outlet<'a, S>>>,
     needs: Needs,
@@ -129,6 +132,11 @@ impl<R: Render> Worker for Preparer<R> {
         starts.clear();
         starts.push(0);
         for row in 0..batch.rows.len {
+            if row % LOOK_AHEAD == 0 {
+                renderer.expect(
+                    self.recipe.ips(&batch.rows, row..batch.rows.len.min(row + LOOK_AHEAD)),
+                );
+            }
             self.recipe.samples(batch, row, &matches, |sample| renderer.render(bytes, sample));
             starts.push(bytes.len());
         }

@@ -1,5 +1,7 @@
 //! The samples of one row, by the roles of its table's columns.
 
+use std::ops::Range;
+
 use hwtrace_plugin_api::Role;
 
 use super::{BranchRecord, EventKind, Location, Plan, Sample};
@@ -75,6 +77,13 @@ impl Recipe {
 
     pub fn matches(&self, rows: &Rows) -> Matches {
         self.events.iter().map(|event| event.filter.evaluate(rows)).collect()
+    }
+
+    /// The code addresses of some rows.
+    pub fn ips(&self, rows: &Rows, range: Range<usize>) -> impl Iterator<Item = Location> {
+        let addresses = self.roles.code.map(|column| &rows.columns[column].values[range.clone()]);
+        let places = addresses.unwrap_or_default().iter().zip(&rows.contexts[range]);
+        places.map(|(&address, &context)| Location { context, address })
     }
 
     #[inline]

@@ -105,6 +105,10 @@ impl BranchRecord {
 
 /// Turns samples into bytes.
 pub trait Render: Send {
+    /// Learns the `ip`s of the next samples. Sampled code is scattered, so looking up many at once
+    /// lets their cache misses overlap.
+    fn expect(&mut self, _ips: impl Iterator<Item = Location>) {}
+
     fn render(&mut self, out: &mut Vec<u8>, sample: &Sample<'_>);
 }
 

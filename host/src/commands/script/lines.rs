@@ -37,6 +37,10 @@ pub struct Lines<'a> {
 }
 
 impl Render for Lines<'_> {
+    fn expect(&mut self, ips: impl Iterator<Item = Location>) {
+        self.code.warm(ips.map(|ip| self.places.id(ip)));
+    }
+
     #[inline]
     fn render(&mut self, out: &mut Vec<u8>, sample: &Sample<'_>) {
         let layout = &self.layouts[sample.event];

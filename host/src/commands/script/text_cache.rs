@@ -29,6 +29,17 @@ impl<K: Hash + Eq> TextCache<K> {
         }
     }
 
+    /// Brings the text of `keys` into the processor's cache.
+    #[inline]
+    pub fn warm(&self, keys: impl Iterator<Item = K>) {
+        let ends = |&(start, end): &(u32, u32)| {
+            let text = &self.text[start as usize..end as usize];
+            Some(text.first()? ^ text.last()?)
+        };
+        let read = keys.filter_map(|key| self.spans.get(&key).and_then(ends));
+        std::hint::black_box(read.fold(0, |all, bytes| all ^ bytes));
+    }
+
     #[cold]
     fn add(&mut self, out: &mut Vec<u8>, key: K, make: impl FnOnce(&mut Vec<u8>)) {
         if self.text.len() > MAX_BYTES || self.spans.len() > MAX_KEYS {
