@@ -1,6 +1,7 @@
 //! The files that `inject` writes, as perf reads them.
 
-use hwtrace_tests::{Case, spe, tool};
+use hwtrace_tests::coresight::{Context, Packets, Setup};
+use hwtrace_tests::{Case, Elf, spe, tool};
 
 use crate::{record, two_timed_cpus, words};
 
@@ -39,4 +40,17 @@ fn no_samples_leave_no_file() {
     case.run("inject --itrace=b --tid 5 -o out.data").exits(1).says("passes the filters");
     case.run("inject --itrace=e -o out.data").exits(1).says("add i or b");
     assert!(!case.path("out.data").exists());
+}
+
+#[test]
+fn trace_dated_after_its_thread_exits_keeps_its_symbols() {
+    let (case, setup) = (Case::new(), Setup::ete());
+    let mapping = case.install("/prog", &Elf::assemble(0x40_0000, "main: nop; b main"));
+    let mut packets = Packets::new();
+    packets.start(0x40_0000, Context::user(1000)).atoms("EEEEEE");
+    let mut perf = setup.create(case.data()).unwrap();
+    perf.time(1).exec("prog").mmap(&mapping).itrace_start().time(8).exit().time(9);
+    perf.trace(&setup.sink_bytes(0, packets.bytes()), setup.aux_flags());
+    perf.finish().unwrap();
+    assert_perf_reads(&case, "i1i", "comm,ip,sym,dso");
 }

@@ -63,7 +63,8 @@ impl Sink for Injector<'_> {
         use record::*;
         match kind {
             SAMPLE => self.events.iter().any(|event| event.original.is_some()),
-            MMAP | MMAP2 | COMM | FORK | EXIT | KSYMBOL | TEXT_POKE | BUILD_ID => true,
+            // Not `EXIT`: perf forgets a thread there, and its last trace is often dated later.
+            MMAP | MMAP2 | COMM | FORK | KSYMBOL | TEXT_POKE | BUILD_ID => true,
             SWITCH | SWITCH_CPU_WIDE | NAMESPACES | CGROUP | BPF_EVENT | TIME_CONV => !self.strip,
             _ => false,
         }
