@@ -86,7 +86,7 @@ impl<'a> Analysis<'a> for FlowCounts<'a> {
     type Worker = Counter<'a>;
 
     fn needs(&self) -> Needs {
-        Needs::new(self.trace, Stream::Flow, Order::WithinSource)
+        Needs::new(self.trace, Stream::Flow, Order::Seams)
     }
 
     fn worker(&self) -> Counter<'a> {
@@ -159,7 +159,13 @@ impl<'a> Counter<'a> {
                 open[kept % STRIDE] = pair(left, entered);
                 kept += (*cell & OPEN) as usize;
             }
-            open[..kept].iter().for_each(|&pair| *self.entered.entry(pair).or_default() += 1);
+            for &pair in &open[..kept] {
+                // `entry` is a call, and costs twice as much.
+                match self.entered.get_mut(&pair) {
+                    Some(count) => *count += 1,
+                    None => _ = self.entered.insert(pair, 1),
+                }
+            }
         }
         cells[steps[steps.len() - 1].0 as usize] += ONE_RUN;
     }

@@ -58,7 +58,8 @@ impl<'a> Counting<'a> {
         self.records.into_iter().for_each(|records| records.gather(&mut gathered));
 
         let mut counts = Counts { has_gaps: gathered.has_gaps, ..Counts::default() };
-        for build in gathered.builds.into_iter().filter(|it| it.tables != Tables::default()) {
+        // Being the target of a branch is not enough: a filter may have kept the binary untraced.
+        for build in gathered.builds.into_iter().filter(|it| it.tables.ranges.rows().len() > 0) {
             counts.add_build(BuildCounts { sampled, ..build });
         }
         for mapping in input.machine.mappings().filter(|it| it.kind == MapKind::Code) {

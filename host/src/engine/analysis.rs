@@ -24,6 +24,9 @@ pub enum Stream {
 pub enum Order {
     /// It is not called.
     Any,
+    /// As the next, but a batch of flow may lack all between its first step and its last. That is
+    /// enough to join the batches, and far less to keep.
+    Seams,
     /// Each source's in trace order, with the sources interleaved in no fixed way.
     WithinSource,
     /// All of the first source's, then all of the next's.

@@ -48,8 +48,22 @@ impl Flow {
     pub fn steps(&self, range: &Range<usize>) -> &[Step] {
         &self.steps[range.clone()]
     }
+
+    /// Its first and last step, with the items before the one and after the other.
+    pub(super) fn seams(&self) -> Self {
+        let is_run = |item: &Item| matches!(item.what, What::Steps(_));
+        let (first, last) =
+            (self.items.iter().position(is_run), self.items.iter().rposition(is_run));
+        let Some((first, last)) = first.zip(last) else {
+            return Self { items: self.items.clone(), steps: Vec::new() };
+        };
+        let mut items = [&self.items[..=first], &self.items[last..]].concat();
+        (items[first].what, items[first + 1].what) = (What::Steps(0..1), What::Steps(1..2));
+        Self { items, steps: vec![self.steps[0], self.steps[self.steps.len() - 1]] }
+    }
 }
 
+#[derive(Clone)]
 pub struct Item {
     /// The last time that the trace gave, or `NO_TIME`.
     pub time: u64,
@@ -59,6 +73,7 @@ pub struct Item {
     pub what: What,
 }
 
+#[derive(Clone)]
 pub enum What {
     /// Never empty. Where one run ends and the next begins has no meaning.
     Steps(Range<usize>),
@@ -68,6 +83,7 @@ pub enum What {
 }
 
 /// The start of a stretch that did not decode.
+#[derive(Clone)]
 pub struct Problem {
     pub kind: ProblemKind,
     pub detail: Arc<str>,

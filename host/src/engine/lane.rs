@@ -10,7 +10,7 @@ use super::analysis::{Prepared, Process};
 use super::collector::Collector;
 use super::health::Tally;
 use super::pass::Pass;
-use super::{Batch, Input, Order};
+use super::{Batch, Input, Order, Stream};
 use crate::Result;
 
 /// A batch, with what each analysis's worker made of it.
@@ -50,9 +50,14 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
         let mut kept = Vec::new();
         let mut deliver = |batch: &mut Batch| {
             let prepared = self.processes.iter_mut().map(|process| process(batch)).collect();
-            if self.pass.needs.order != Order::Any {
-                kept.push(Processed { batch: std::mem::take(batch), prepared });
-            }
+            let batch = match (self.pass.needs.order, self.pass.needs.stream) {
+                (Order::Any, _) => return,
+                (Order::Seams, Stream::Flow) => {
+                    Batch { source: batch.source, flow: batch.flow.seams(), ..Batch::default() }
+                }
+                _ => std::mem::take(batch),
+            };
+            kept.push(Processed { batch, prepared });
         };
         let mut collector =
             Collector::new(self.pass, unit, &mut self.tally, &mut self.batch, &mut deliver);

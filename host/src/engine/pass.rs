@@ -120,7 +120,8 @@ impl<'a> Pass<'a> {
     fn suitable_unit_bytes(&self) -> u64 {
         let sources = self.trace.schema.sources.len().max(1) as u64;
         match self.needs.order {
-            Order::Any => (self.trace_bytes / (16 * self.input.tuning.threads as u64))
+            Order::Any | Order::Seams => (self.trace_bytes
+                / (16 * self.input.tuning.threads as u64))
                 .clamp(128 * KIB, 1024 * KIB),
             Order::WithinSource => 256 * KIB,
             Order::BySource => 128 * KIB,

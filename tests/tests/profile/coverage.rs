@@ -86,6 +86,26 @@ fn optimised_code_keeps_its_calls_in_either_dwarf_version() {
 }
 
 #[test]
+fn each_instance_of_a_template_is_a_function_and_adds_to_its_lines() {
+    const SOURCE: &str = "\
+        volatile int sink;
+        struct Box { template <class T> static void put(T x); };
+        template <class T> void Box::put(T x) {
+            sink = x;
+        }
+        int main() { Box::put(1); Box::put(2); Box::put('3'); }
+        ";
+    let case = Case::new();
+    let Some(program) = cross_compile(&case, "prog.cpp", SOURCE, "-g") else { return };
+    Recorder::new(Setup::ete()).capture(&case, &[&program]);
+    let run = case.run("profile --format lcov --binary prog").success();
+    assert_has(
+        &run.stdout,
+        "DA:4,3 FN:3,_ZN3Box3putIiEEvT_ FNDA:2,_ZN3Box3putIiEEvT_ FNDA:1,_ZN3Box3putIcEEvT_",
+    );
+}
+
+#[test]
 fn stored_counts_need_the_traced_build_and_remember_gaps() {
     let Some(case) = traced("-g -O0") else { return };
     fs::remove_file(case.path("symfs/lib/libc.so.6")).unwrap();

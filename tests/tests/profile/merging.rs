@@ -129,6 +129,9 @@ fn what_counts_cannot_give_is_refused() {
         .exits(2)
         .says("filters apply to captures");
     case.run("profile a.data b.data --format folded").exits(2).says("reads one capture");
+    case.run("profile b.data --format llvm -o a.counts")
+        .exits(2)
+        .says("is a file; pick its binary");
     case.run("report -i a.counts").exits(2).says("holds only counts");
 }
 

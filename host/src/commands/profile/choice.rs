@@ -40,8 +40,13 @@ pub(super) fn builds<'c>(counts: &'c Counts, wish: Option<&str>) -> Result<Vec<&
     }
 }
 
+fn digits(wish: &str) -> String {
+    wish.trim_start_matches("0x").to_lowercase()
+}
+
+/// Other tools pad a short ID with zeros.
 fn is_id(wish: &str, id: &str) -> bool {
-    let digits = wish.trim_start_matches("0x").to_lowercase();
+    let digits = digits(wish);
     digits.len() >= MIN_DIGITS && format!("{id:0<40}").starts_with(&digits)
 }
 
@@ -58,9 +63,7 @@ fn why_absent(counts: &Counts, wish: &str) -> String {
     match mapped.map(|(_, file)| file.image()) {
         Some(Ok(_)) => format!("{wish} was mapped, but none of its code is in the selected trace"),
         Some(Err(missing)) => format!("{wish} has no counts: {missing}"),
-        None if is_id(wish, wish.trim_start_matches("0x"))
-            && wish.chars().all(|c| c == 'x' || c.is_ascii_hexdigit()) =>
-        {
+        None if wish.len() >= MIN_DIGITS && digits(wish).chars().all(|c| c.is_ascii_hexdigit()) => {
             format!(
                 "build ID {wish} is not in the input, which has {}",
                 listed(counts.builds.values())
@@ -92,7 +95,13 @@ pub(super) fn files<'c>(
         is_plainly || (holds == Holds::OneBuild && !picked && !is_special)
     };
     if let Some(folder) = path.filter(is_folder) {
-        let action = format!("cannot make the folder {} for each binary's file", folder.display());
+        if folder.is_file() {
+            return Err(Error::Usage(format!(
+                "{} is a file; pick its binary with --binary, or name a folder for a file each",
+                folder.display()
+            )));
+        }
+        let action = format!("cannot create {}", folder.display());
         std::fs::create_dir_all(folder).map_err(Error::io(action))?;
         let paths = file_stems(&builds).into_iter();
         let paths = paths
