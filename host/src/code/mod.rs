@@ -12,6 +12,7 @@ mod library;
 mod missing;
 mod module;
 mod search;
+mod source;
 mod symbol_list;
 mod symbols;
 
@@ -23,6 +24,7 @@ pub use image::{Image, Segment};
 pub use library::Library;
 pub use missing::{Cause, Missing};
 pub use search::CodePaths;
+pub use source::{SourceFile, SourcePaths};
 pub use symbols::{Symbol, SymbolKind};
 
 pub(crate) use library::Binary;

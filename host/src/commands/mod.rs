@@ -1,6 +1,7 @@
 //! The subcommands. Each registers itself and its formats, so nothing else lists them.
 
 mod accesses;
+mod annotate;
 mod archive;
 pub mod batch;
 mod c2c;

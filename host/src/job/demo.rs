@@ -7,12 +7,13 @@ use tempfile::TempDir;
 use crate::code::CodePaths;
 use crate::{Error, Result};
 
-const FILES: [(&str, &[u8]); 2] = [
+const FILES: [(&str, &[u8]); 3] = [
     ("demo.data", include_bytes!("../../demo/demo.data")),
     ("demo", include_bytes!("../../demo/demo")),
+    ("demo.c", include_bytes!("../../demo/demo.c")),
 ];
 
-/// The capture and its program, on disk for as long as this lives.
+/// The capture, its program and the source, on disk for as long as this lives.
 pub struct Demo(TempDir);
 
 pub fn unpack() -> Result<Demo> {

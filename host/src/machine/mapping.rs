@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use hwtrace_plugin_api::Mode;
+use hwtrace_plugin_api::{Isa, Mode};
+use object::Architecture;
 
 use super::kernel::Kernel;
 use crate::capture::MapKind;
@@ -114,6 +115,11 @@ impl Mapping {
         self.code().into_iter().find_map(|(start, bytes)| {
             bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())
         })
+    }
+
+    /// The instruction set of all its code, for records, which do not give theirs.
+    pub fn only_isa(&self) -> Option<Isa> {
+        (self.image().ok()?.architecture() == Architecture::Aarch64).then_some(Isa::A64)
     }
 
     /// False if `addresses` are outside all that its file loads, so that no symbol covers them.

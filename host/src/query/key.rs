@@ -35,6 +35,9 @@ pub enum PlaceKey {
     Cpu,
     Mode,
     Dso,
+    DsoPath,
+    BuildId,
+    DsoOffset,
     Symbol,
     Srcfile,
     Srcline,
@@ -42,13 +45,16 @@ pub enum PlaceKey {
 }
 
 impl PlaceKey {
-    const NAMES: [(&str, Self); 11] = [
+    const NAMES: [(&str, Self); 14] = [
         ("comm", Self::Comm),
         ("pid", Self::Pid),
         ("tid", Self::Tid),
         ("cpu", Self::Cpu),
         ("mode", Self::Mode),
         ("dso", Self::Dso),
+        ("dso_path", Self::DsoPath),
+        ("build_id", Self::BuildId),
+        ("dsoff", Self::DsoOffset),
         ("symbol", Self::Symbol),
         ("sym", Self::Symbol),
         ("srcfile", Self::Srcfile),
@@ -86,7 +92,7 @@ impl PlaceKey {
 
     /// Whether it can change from one instruction to the next within a function.
     pub fn is_finer_than_symbol(self) -> bool {
-        matches!(self, Self::Srcfile | Self::Srcline | Self::Address)
+        matches!(self, Self::Srcfile | Self::Srcline | Self::Address | Self::DsoOffset)
     }
 
     pub fn value(self, place: Place<'_>) -> Value {
@@ -105,6 +111,9 @@ impl PlaceKey {
             Self::Cpu => Some(id(context.cpu)),
             Self::Mode => mode_name(context.mode).map(Value::from),
             Self::Dso => mapping.map(|mapping| Value::Text(mapping.name.clone())),
+            Self::DsoPath => mapping.map(|mapping| Value::from(&*mapping.path.to_string_lossy())),
+            Self::BuildId => mapping.and_then(|it| Some(Value::from(&*it.build_id?.to_string()))),
+            Self::DsoOffset => code.map(|(mapping, at)| Value::Hex(mapping.file_offset(at))),
             Self::Symbol => {
                 code.and_then(|(mapping, address)| Some(mapping.symbol(address)?.name.into()))
             }

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 
 pub use csv::{csv_cell, write_csv};
 pub use json::{problems_json, write_json};
-pub use text::write_text;
+pub use text::{measure_text, write_text};
 pub use value::Value;
 
 /// What a command that sums up a capture found.

@@ -12,7 +12,11 @@ pub fn write_text(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let known = summary.totals.iter().filter(|(_, value)| *value != Value::Absent);
     let names =
         Column::new("#", known.clone().map(|(name, _)| format!("# {}", printable(name))), false);
-    write_rows(&[names, Column::new("", known.map(|(_, value)| measure(value)), true)], 1, out)?;
+    write_rows(
+        &[names, Column::new("", known.map(|(_, value)| measure_text(value)), true)],
+        1,
+        out,
+    )?;
     for note in &summary.notes {
         writeln!(out, "# {}", printable(note))?;
     }
@@ -30,13 +34,13 @@ fn write_section(section: &Section, out: &mut dyn Write) -> io::Result<()> {
     let rows = &section.rows[..section.rows.len().min(section.limit.unwrap_or(usize::MAX))];
     let shares = section
         .shares()
-        .map(|shares| Column::new("share", shares[..rows.len()].iter().map(measure), true));
+        .map(|shares| Column::new("share", shares[..rows.len()].iter().map(measure_text), true));
     let mut columns = Vec::from_iter(shares);
     for (place, name) in section.measures.iter().enumerate() {
         if section.shown.is_empty() || section.shown.contains(name) {
             let cells = rows.iter().map(|row| &row[section.keys.len() + place]);
             let is_text = cells.clone().any(|cell| matches!(cell, Value::Text(_)));
-            columns.push(Column::new(name, cells.map(measure), !is_text));
+            columns.push(Column::new(name, cells.map(measure_text), !is_text));
         }
     }
     for (place, name) in section.keys.iter().enumerate() {
@@ -58,7 +62,8 @@ fn key(value: &Value) -> String {
     }
 }
 
-fn measure(value: &Value) -> String {
+/// A measure as a person reads it.
+pub fn measure_text(value: &Value) -> String {
     if let Value::Unsigned(count) = value { grouped(*count) } else { key(value) }
 }
 

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use hwtrace_plugin_api::{Isa, Mode};
-use object::Architecture;
 
 use super::Settings;
 use super::fields::Fields;
@@ -157,14 +156,7 @@ impl<'a> Places<'a> {
     }
 
     fn instruction(&self, place: Location, isa: Isa) -> Option<(Instruction, &'a [u8])> {
-        // A record does not give its instruction set, but an AArch64 binary has only one.
-        let isa = match isa {
-            Isa::OTHER => {
-                let architecture = self.mapping(place)?.image().ok()?.architecture();
-                (architecture == Architecture::Aarch64).then_some(Isa::A64)?
-            }
-            known => known,
-        };
+        let isa = if isa == Isa::OTHER { self.mapping(place)?.only_isa()? } else { isa };
         let region = self.machine.region(place.context, place.address);
         let code = region.code.as_slice().get((place.address - region.start) as usize..)?;
         let instruction = disassemble(isa, code, place.address, 1).pop()?;
