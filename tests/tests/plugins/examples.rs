@@ -226,3 +226,13 @@ fn the_bundled_plugins_pass_their_own_check() {
             .success();
     }
 }
+
+#[test]
+fn a_vendors_records_get_a_web_page() {
+    let case = super::edited_example(&[]);
+    case.run("--plugin-dir plugins report -o report.html").success();
+    let Some(mut page) = hwtrace_tests::Browser::open(&case, "report.html") else { return };
+    assert_eq!(page.texts(".chart h2"), ["Traffic over time"]);
+    assert!(page.texts(".table td").iter().any(|cell| cell == "write"));
+    assert!(page.faults().is_empty(), "{:?}", page.faults());
+}

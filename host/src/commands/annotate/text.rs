@@ -26,7 +26,7 @@ pub fn write(listings: &[Listing<'_>], in_full: bool, out: &mut dyn Write) -> io
             let hidden = stretch.len() - 2 * END_OF_STRETCH;
             printer.write_lines(&stretch[..END_OF_STRETCH])?;
             let count = grouped(hidden as u64);
-            printer.write_row(&[], &format!("... {count} instructions that the trace lacks"))?;
+            printer.write_row(&[], &format!("... {count} instructions not in the trace"))?;
             printer.write_lines(&stretch[END_OF_STRETCH + hidden..])?;
         }
     }

@@ -2,6 +2,7 @@
 
 mod children;
 mod flow;
+mod html;
 mod records;
 mod samples;
 
@@ -20,7 +21,8 @@ inventory::submit!(Command {
     rank: 10,
     about: "Show where the instructions, latency or traffic went, counted exactly",
     examples: "hwtrace report -i perf.data --symfs ./sysroot\n\
-               hwtrace report --sort dso,srcline --format json -o hot.json",
+               hwtrace report --sort dso,srcline --format json -o hot.json\n\
+               hwtrace report --demo -o report.html",
     flags: Settings::augment_args,
     action: Action::Decode { default_format: Some("text") },
 });
@@ -38,7 +40,7 @@ pub struct Settings {
     /// Report on this table of records, instead of the plugin's main one
     #[arg(long, value_name = "NAME")]
     pub table: Option<String>,
-    /// Show at most this many rows of each table in text
+    /// Show at most this many rows of each table in text and HTML
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     /// List the packets instead, as `dump` does

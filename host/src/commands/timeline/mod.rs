@@ -12,9 +12,9 @@ use clap::Args;
 use crate::cli::{Action, Command};
 use crate::engine::{AnyAnalysis, Health, Input};
 use crate::job::{Formatter, Output, Start};
+use crate::query::OverTime;
 use crate::{Error, Result};
 use calls::Calls;
-use counters::Counter;
 use perfetto::Writer;
 
 inventory::submit!(Command {
@@ -49,7 +49,7 @@ struct Timeline<'a> {
     input: &'a Input<'a>,
     /// Calls are written as they end, so their analysis holds the writer if there is one.
     pen: Pen<'a>,
-    counters: Vec<Counter>,
+    counters: Vec<OverTime>,
 }
 
 enum Pen<'a> {
@@ -64,7 +64,8 @@ fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
         Some(trace) => Pen::Calls(Box::new(Calls::new(input, trace, out, min_duration))),
         None => Pen::Idle(out),
     };
-    let counters = (0..input.traces.len()).flat_map(|trace| Counter::all(input, trace)).collect();
+    let counters =
+        (0..input.traces.len()).flat_map(|trace| OverTime::all(input, trace, 0)).collect();
     Ok(Box::new(Timeline { input, pen, counters }))
 }
 
@@ -86,7 +87,7 @@ impl<'a> Output<'a> for Timeline<'a> {
             }
             Pen::Idle(out) => (out, "selected record with a time, and a latency or a byte count"),
         };
-        self.counters.iter().for_each(|counter| counter.write(self.input, &mut out));
+        self.counters.iter().for_each(|counter| counters::write(counter, self.input, &mut out));
         if out.drawn == 0 {
             let path = self.input.capture.path.display();
             return Err(Error::Input(format!("{path} has no {lack}")));

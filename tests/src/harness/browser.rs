@@ -1,0 +1,127 @@
+//! Headless Chromium, driven over its DevTools pipe.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Case, tool};
+
+const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+                     --disable-background-networking --disable-component-update \
+                     --remote-debugging-pipe --user-data-dir=chromium";
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A browser with one page open.
+pub struct Browser {
+    process: Child,
+    messages: Receiver<Value>,
+    session: Option<Value>,
+    events: Vec<Value>,
+}
+
+impl Browser {
+    /// Loads a file of the case. `None` if Chromium is missing, in which case the test is skipped.
+    pub fn open(case: &Case, file: &str) -> Option<Self> {
+        let mut command = case.command("sh");
+        // Chromium reads its commands from descriptor 3, and answers on 4.
+        command.args(["-c", r#"exec "$@" 3<&0 4>&1 >&2"#, "sh"]).arg(tool("chromium")?);
+        let is_root = case.path("").metadata().is_ok_and(|own| own.uid() == 0);
+        command.args(FLAGS.split_whitespace()).args(is_root.then_some("--no-sandbox"));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut process = command.spawn().expect("sh should start");
+        let answers = BufReader::new(process.stdout.take()?).split(0).map_while(Result::ok);
+        let (sender, messages) = mpsc::channel();
+        std::thread::spawn(move || {
+            answers
+                .flat_map(|text| serde_json::from_slice(&text))
+                .try_for_each(|it| sender.send(it))
+        });
+        let mut browser = Self { process, messages, session: None, events: Vec::new() };
+        let mut page = browser.call("Target.createTarget", json!({ "url": "about:blank" }));
+        page["flatten"] = true.into();
+        browser.session = Some(browser.call("Target.attachToTarget", page)["sessionId"].take());
+        for domain in ["Page", "Runtime", "Log", "Network"] {
+            browser.call(&format!("{domain}.enable"), json!({}));
+        }
+        browser.visit(case, file);
+        Some(browser)
+    }
+
+    /// Loads another file.
+    pub fn visit(&mut self, case: &Case, file: &str) {
+        let url = format!("file://{}", case.path(file).display());
+        self.call("Page.navigate", json!({ "url": url }));
+        self.evaluate(
+            "new Promise(done => document.readyState == 'complete' ? done() : onload = () => done())",
+        );
+    }
+
+    /// The value of a JavaScript expression in the page.
+    #[track_caller]
+    pub fn evaluate(&mut self, script: &str) -> Value {
+        let request = json!({ "expression": script, "returnByValue": true, "awaitPromise": true });
+        let mut answer = self.call("Runtime.evaluate", request);
+        assert!(answer["exceptionDetails"].is_null(), "{script} threw {answer}");
+        answer["result"]["value"].take()
+    }
+
+    /// The text of each element that a CSS selector finds.
+    #[track_caller]
+    pub fn texts(&mut self, selector: &str) -> Vec<String> {
+        let all = format!("[...document.querySelectorAll({selector:?})].map(it => it.textContent)");
+        serde_json::from_value(self.evaluate(&all)).expect("texts are strings")
+    }
+
+    #[track_caller]
+    pub fn click(&mut self, selector: &str) {
+        self.evaluate(&format!("document.querySelector({selector:?}).click()"));
+    }
+
+    /// Types over what an input holds.
+    #[track_caller]
+    pub fn fill(&mut self, selector: &str, text: &str) {
+        self.evaluate(&format!("document.querySelector({selector:?}).select()"));
+        self.call("Input.insertText", json!({ "text": text }));
+    }
+
+    /// Errors, breaches of the security policy, and requests for anything but a page.
+    pub fn faults(&self) -> Vec<&Value> {
+        let is_fault = |event: &&Value| match event["method"].as_str() {
+            Some("Network.requestWillBeSent") => event["params"]["type"] != "Document",
+            method => matches!(method, Some("Runtime.exceptionThrown" | "Log.entryAdded")),
+        };
+        self.events.iter().filter(is_fault).collect()
+    }
+
+    /// Any DevTools command.
+    pub fn call(&mut self, method: &str, parameters: Value) -> Value {
+        let mut request = json!({ "id": 1, "method": method, "params": parameters });
+        if let Some(session) = &self.session {
+            request["sessionId"] = session.clone();
+        }
+        let pipe = self.process.stdin.as_mut().expect("stdin is a pipe");
+        pipe.write_all(format!("{request}\0").as_bytes()).expect("Chromium should be running");
+        loop {
+            let mut message = self.messages.recv_timeout(PATIENCE).expect("Chromium should answer");
+            if message["id"] == 1 {
+                assert!(message["error"].is_null(), "{method} failed: {message}");
+                return message["result"].take();
+            }
+            self.events.push(message);
+        }
+    }
+}
+
+/// Chromium ends when its pipe closes, and waiting closes it.
+impl Drop for Browser {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            _ = self.process.kill();
+        }
+        _ = self.process.wait();
+    }
+}
