@@ -116,7 +116,7 @@ static inline __attribute__((always_inline)) void put(int n) {
     sink = n; /* \x1b[2J */
 }
 int main(void) {
-    for (int i = 0; i < 7; i++) put(i);
+    for (int i = 0; i < 99; i++) put(i);
 }";
 
 #[test]
@@ -126,7 +126,10 @@ fn inlined_code_has_its_frames_and_its_source_is_never_a_fifo() {
     Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
     let annotation = case.run("annotate main --format json").success().json();
     let rows = fields(&annotation, &["line", "inlined", "executions"]);
-    assert!(rows.as_array().unwrap().contains(&json!([3, "put inlined at prog.c:6", 7])), "{rows}");
+    assert!(
+        rows.as_array().unwrap().contains(&json!([3, "put inlined at prog.c:6", 99])),
+        "{rows}"
+    );
     let source = r"prog.c:3  sink = n; /* \u{1b}[2J */";
     case.run("annotate main").success().prints("[put inlined at prog.c:6]").prints(source);
 
@@ -144,7 +147,7 @@ fn the_kernels_code_is_from_kcore_and_its_lines_from_vmlinux() {
     let flags = "-g -O1 -nostdlib -static -fno-pie -Wl,-e,_text,-Ttext=0xffff800080000000";
     let source = "void _text(void) {\n    asm(\"nop\");\n}";
     let Some(_) = cross_compile(&case, "vmlinux.c", source, flags) else { return };
-    let patched = Elf::assemble(MOVED, "_text: ldr; ret");
+    let patched = Elf { build_id: Vec::new(), ..Elf::assemble(MOVED, "_text: ldr; ret") };
     case.write("capture/kcore_dir/kcore", patched.to_bytes());
     let mut perf = setup.create(case.path("capture/data")).unwrap();
     let kernel = Mapping { file_offset: MOVED, ..patched.mapping("[kernel.kallsyms]_text") };
@@ -155,5 +158,19 @@ fn the_kernels_code_is_from_kcore_and_its_lines_from_vmlinux() {
     assert_eq!(
         fields(&run.json(), &["address", "instruction", "source", "executions"])[0],
         json!(["0xffff800080000000", "ldr x0, [x1]", "asm(\"nop\");", 1])
+    );
+}
+
+#[test]
+fn data_among_thumb_instructions_hides_none_that_ran() {
+    // The halfword that the branch skips looks like the start of a 32-bit instruction.
+    let program = Elf::assemble(MAIN, "main: word 0xf000e000; word 0xbf004770");
+    let (case, mut trace) = (Case::new(), Packets::new());
+    trace.start(MAIN + 1, Context { aarch64: false, ..Context::user(1000) }).atoms("EE");
+    coresight::Setup::etm4().capture(&case, &program, trace.bytes());
+    let annotation = case.run("annotate main --format json").success().json();
+    assert_eq!(
+        fields(&annotation, &["offset", "instruction", "executions"]),
+        json!([["0x0", "b #0x400004", 1], ["0x4", "bx lr", 1], ["0x6", "nop", 0]])
     );
 }

@@ -1,5 +1,6 @@
 //! `report --format html`, as a browser shows it.
 
+use hwtrace_tests::coresight::{self, Context, Packets};
 use hwtrace_tests::ptt::{Format, Tlp};
 use hwtrace_tests::spe::{Record, Setup, encode};
 use hwtrace_tests::{Browser, Case, Elf};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 const MAIN: u64 = 0x40_0000;
 const HOSTILE: [&str; 3] =
     ["</script><img src=x onerror=alert(1)>", "<!--<script>", "\"'&amp;{data}\\u003c"];
-const SYMBOLS: &str = ".table td:last-child";
+const SYMBOLS: &str = "td.text:not(:has(+ .text))";
 
 /// What the page's script is given.
 fn data(page: &str) -> Value {
@@ -49,7 +50,7 @@ fn the_demos_flame_graph_zooms_and_searches_in_light_and_dark() {
     page.fill(".flame input", "CRC_BYTE");
     assert_eq!(
         page.texts(".flame footer"),
-        [format!("Matches: {} instructions, {}", row[1], row[0])]
+        [format!("Matches: {} instructions, {}", row[4], row[0])]
     );
     let frame = ".frames [title^=crc_byte]";
     page.click(frame);
@@ -71,12 +72,12 @@ fn thirty_thousand_rows_sort_search_and_turn_pages() {
     case.run("report --sort symbol -o report.html").success();
     let Some(mut page) = Browser::open(&case, "report.html") else { return };
     assert_eq!(page.texts(".table [role=status]"), ["1–15 of 30,000"]);
-    assert_eq!(page.texts(".table th")[2], "mean latency");
-    page.click(".table th:nth-child(3) button");
+    assert_eq!(page.texts(".table th")[3], "mean latency");
+    page.click(".table th:nth-child(4) button");
     assert_eq!(page.texts(SYMBOLS)[..2], ["f29999", "f29998"]);
     page.click(".table footer button:last-child");
     assert_eq!(page.texts(SYMBOLS)[0], "f29984");
-    page.click(".table th:nth-child(3) button");
+    page.click(".table th:nth-child(4) button");
     assert_eq!(page.texts(SYMBOLS)[..3], ["f0", "f1", "f2"]);
     page.fill(".table input", "9999");
     assert_eq!(page.texts(SYMBOLS), ["f9999", "f19999", "f29999"]);
@@ -129,4 +130,15 @@ fn traffic_over_time_adds_up_and_has_its_pause() {
     assert_eq!(page.texts(".bars > div").len(), 96);
     assert_eq!(page.texts(".totals dd")[..2], ["160", "10,240"]);
     assert!(page.faults().is_empty(), "{:?}", page.faults());
+}
+
+#[test]
+fn lost_trace_shows_with_its_cause() {
+    let (case, mut trace) = (Case::new(), Packets::new());
+    trace.start(MAIN, Context::user(1000)).atoms("E").address(0x9000).atoms("EEEEEEEE");
+    coresight::Setup::ete().capture(&case, &Elf::assemble(MAIN, "main: br"), trace.bytes());
+    case.every_path("report -o report.html").success();
+    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    assert_eq!(page.texts(".lossy b"), ["cs_etm"]);
+    assert!(page.texts(".problems li")[0].contains("the capture has no map for"));
 }

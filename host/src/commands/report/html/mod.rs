@@ -59,13 +59,14 @@ impl<'a> Output<'a> for Html<'a> {
             "Filters were applied, so the counts cover only part of the trace.".to_owned(),
         );
         let capture = input.capture;
+        let notes = capture.damage.iter().chain(&capture.notes);
         let data = json!({
             "title": capture.path.file_name().unwrap_or(capture.path.as_os_str()).to_string_lossy(),
             "version": env!("CARGO_PKG_VERSION"),
             "totals": tables::totals(&report.totals),
             "traces": Vec::from_iter(traces),
             "problems": problems_json(health),
-            "notes": Vec::from_iter(capture.damage.iter().chain(&filtered).chain(&report.notes)),
+            "notes": Vec::from_iter(notes.chain(&filtered).chain(&report.notes)),
             "flames": Vec::from_iter(flames.into_iter().flatten()),
             "charts": charts.concat(),
             "tables": Vec::from_iter(report.sections.iter().map(|it| tables::table(it, limit))),

@@ -24,6 +24,8 @@
  */
 
 const PAGE_ROWS = 15;
+const NARROW_COLUMNS = 5;
+const LONG_NAME = 32;
 const FRAME_HEIGHT = 22;
 const MIN_FRAME_PERCENT = 0.1;
 
@@ -95,7 +97,7 @@ function compare(a, b, kind, direction) {
  * @param {Table} table
  */
 function tableCard({ title, columns, rows, omitted }) {
-  if (rows.length === 0) return card("table", title, [make("p", {}, "None")]);
+  if (rows.length + omitted === 0) return card("table wide", title, [make("p", {}, "None")]);
   const isName = columns.map(({ kind }) => kind === "text" || kind === "id");
   const all = rows.map((cells) => ({
     cells,
@@ -115,6 +117,7 @@ function tableCard({ title, columns, rows, omitted }) {
   function row(cells) {
     const made = columns.map(({ kind }, at) => {
       const cell = make("td", { className: kind }, cellText(cells[at], kind));
+      cell.classList.toggle("long", String(cells[at]).length > LONG_NAME);
       if (kind === "share") cell.style.setProperty("--share", `${cells[at]}%`);
       return cell;
     });
@@ -152,7 +155,8 @@ function tableCard({ title, columns, rows, omitted }) {
   show(0);
   const grid = make("table", {}, make("thead", {}, make("tr", {}, ...headings)), body);
   const pager = make("footer", { hidden: rows.length <= PAGE_ROWS && omitted === 0 }, status, previous, next);
-  return card("table", title, [search], make("div", { className: "scroll" }, grid), pager);
+  const className = columns.length > NARROW_COLUMNS ? "table wide" : "table";
+  return card(className, title, [search], make("div", { className: "scroll" }, grid), pager);
 }
 
 /**
@@ -273,8 +277,8 @@ function draw(report) {
       ...healthCards(report),
       make("div", { className: "grid" }, ...report.charts.map(chartCard)),
       ...report.flames.map(flameCard),
-      ...[...report.tables, ...report.sources].map(tableCard),
-      make("div", { className: "grid" }, ...facts),
+      make("div", { className: "grid" }, ...report.tables.map(tableCard)),
+      make("div", { className: "grid" }, ...facts, ...report.sources.map(tableCard)),
     ),
     make("footer", {}, make("p", {}, `Made by hwtrace ${report.version}`)),
   );
