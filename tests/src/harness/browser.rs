@@ -33,7 +33,8 @@ impl Browser {
         command.args(FLAGS.split_whitespace()).args(is_root.then_some("--no-sandbox"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut process = command.spawn().expect("sh should start");
-        let answers = BufReader::new(process.stdout.take()?).split(0).map_while(Result::ok);
+        let pipe = process.stdout.take().expect("stdout is a pipe");
+        let answers = BufReader::new(pipe).split(0).map_while(Result::ok);
         let (sender, messages) = mpsc::channel();
         std::thread::spawn(move || {
             answers
