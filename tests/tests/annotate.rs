@@ -174,3 +174,9 @@ fn data_among_thumb_instructions_hides_none_that_ran() {
         json!([["0x0", "b #0x400004", 1], ["0x4", "bx lr", 1], ["0x6", "nop", 0]])
     );
 }
+
+#[test]
+fn the_keys_that_it_groups_by_can_be_exported() {
+    let run = looping().run("export --table ranges --columns dso_path,dsoff --format csv");
+    run.success().prints("dso_path,dsoff\n/prog,0x1000\n/prog,0x1088\n");
+}

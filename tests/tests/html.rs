@@ -114,8 +114,6 @@ fn the_histogram_has_every_power_of_two_between_its_ends() {
     let page = data(&case.every_path("report --format html").success().stdout);
     assert_eq!(bars(&page, "Latency histogram"), [2.0, 1.0, 0.0, 2.0]);
     assert_eq!(page["charts"][0]["bars"][3]["range"], "16 to 31");
-    let page = data(&case.run("report --format html --table ldst --where total_lat>3").stdout);
-    assert_eq!(bars(&page, "Latency histogram"), [1.0, 0.0, 2.0]);
 }
 
 #[test]
@@ -141,4 +139,13 @@ fn lost_trace_shows_with_its_cause() {
     let Some(mut page) = Browser::open(&case, "report.html") else { return };
     assert_eq!(page.texts(".lossy b"), ["cs_etm"]);
     assert!(page.texts(".problems li")[0].contains("the capture has no map for"));
+}
+
+#[test]
+fn a_condition_may_name_the_columns_of_another_table() {
+    let (case, reads) = (Case::new(), [1, 2].map(|tag| Tlp::read(0x100, tag, 0x1000, 1)));
+    let answers = [reads[0].completion(0).at(5), reads[1].completion(0).at(300)];
+    Format::Dw4.capture(&case, &[reads, answers].concat());
+    let run = case.run("report --format html --table transactions --where latency>100").success();
+    assert_eq!(bars(&data(&run.stdout), "Latency histogram"), [1.0]);
 }

@@ -42,6 +42,13 @@ impl<'a> Info<'a> {
             surveys: (0..input.traces.len()).map(|trace| Survey::new(input, trace)).collect(),
         }
     }
+
+    /// Counts these tables, one for each trace, instead of the plugins' main ones.
+    #[must_use]
+    pub fn counting(mut self, tables: &[usize]) -> Self {
+        self.surveys.iter_mut().zip(tables).for_each(|(survey, &table)| survey.table = table);
+        self
+    }
 }
 
 impl SummaryCommand for Info<'_> {

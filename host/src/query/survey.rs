@@ -41,6 +41,8 @@ impl Findings {
 pub struct Survey<'a> {
     input: &'a Input<'a>,
     trace: usize,
+    /// The one to size up, if the trace is records.
+    pub table: usize,
     pub sources: Vec<Findings>,
     /// How many of each block's instructions pass the code filters.
     instructions: PerBlock<u32>,
@@ -49,14 +51,14 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
-        Self { input, trace, sources, instructions: PerBlock::default() }
+        Self { input, trace, table: 0, sources, instructions: PerBlock::default() }
     }
 
     pub fn stream(&self) -> Stream {
         match &self.input.traces[self.trace] {
             trace if trace.has_flow() => Stream::Flow,
             trace if trace.schema.tables.is_empty() => Stream::Packets,
-            _ => Stream::Table(0),
+            _ => Stream::Table(self.table),
         }
     }
 
@@ -75,7 +77,7 @@ impl<'a> Analysis<'a> for Survey<'a> {
     }
 
     fn worker(&self) -> Self {
-        Self::new(self.input, self.trace)
+        Self { table: self.table, ..Self::new(self.input, self.trace) }
     }
 
     fn merge(&mut self, worker: Self) {

@@ -165,7 +165,20 @@ fn why_none(input: &Input<'_>, profiles: &[Profile<'_>], name: Option<&str>) -> 
              if it was inlined, annotate its caller",
             printable(&mapping.name)
         ),
-        None => format!("{path} has no function `{shown}`{passing}; {}", suggestion(name, &ran)),
+        None => format!(
+            "the trace in {path} has no function `{shown}`{passing}{}; {}",
+            unnamed_share(profiles).unwrap_or_default(),
+            suggestion(name, &ran)
+        ),
+    })
+}
+
+/// The function may be in a binary that is missing or stripped.
+fn unnamed_share(profiles: &[Profile<'_>]) -> Option<String> {
+    profiles.iter().find_map(|Profile { count, functions, .. }| {
+        let named: f64 = functions.iter().map(|function| function.count as f64).sum();
+        let share = 1.0 - named / *count as f64;
+        (share >= 0.01).then(|| format!(" ({}% of it has no symbols)", Value::percent(share)))
     })
 }
 

@@ -61,7 +61,7 @@ impl<'a> Framer<'a> {
         let kind = |key| match key {
             Key::Column(column) => self.table.columns[column].kind,
             Key::Place(PlaceKey::Pid | PlaceKey::Tid | PlaceKey::Cpu) => ColumnType::UNSIGNED,
-            Key::Place(PlaceKey::Address) => ColumnType::HEX,
+            Key::Place(PlaceKey::Address | PlaceKey::DsoOffset) => ColumnType::HEX,
             Key::Place(_) => ColumnType::ENUM,
         };
         self.keys

@@ -42,10 +42,9 @@ enum Flame<'a> {
 }
 
 impl<'a> Charts<'a> {
-    /// `table` is the one that the report is on, if the user named one.
-    pub fn new(input: &'a Input<'a>, trace: usize, table: Option<&str>) -> Result<Self> {
+    /// `main` is the table that the report is on.
+    pub fn new(input: &'a Input<'a>, trace: usize, main: usize) -> Result<Self> {
         let open = &input.traces[trace];
-        let main = if table.is_some() { open.table(table)? } else { 0 };
         let flame = match main {
             0 if open.has_flow() => Some(Flame::Flow(Box::new(CallPaths::of(input, trace)))),
             0 => RecordWeights::new(input, trace, false).map(Flame::Records),

@@ -10,7 +10,7 @@ use super::{Report, Settings};
 use crate::Result;
 use crate::commands::info::Info;
 use crate::commands::summary::{Summarise, SummaryCommand};
-use crate::engine::{AnyAnalysis, Health, Input};
+use crate::engine::{AnyAnalysis, Health, Input, OpenTrace};
 use crate::job::{Destination, Formatter, Output, Start};
 use crate::table::{Value, problems_json};
 use charts::Charts;
@@ -34,9 +34,11 @@ struct Html<'a> {
 fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
     let (input, Settings { table, limit, .. }) = (start.input, start.settings()?);
     let report = Report::start(start)?;
-    let charts = (0..input.traces.len()).map(|trace| Charts::new(input, trace, table.as_deref()));
+    let named = |trace: &OpenTrace<'_>| table.as_deref().map_or(Ok(0), |it| trace.table(Some(it)));
+    let tables: Vec<_> = input.traces.iter().map(named).collect::<Result<_>>()?;
+    let charts = tables.iter().enumerate().map(|(trace, &main)| Charts::new(input, trace, main));
     let charts = charts.collect::<Result<_>>()?;
-    let info = Box::new(Info::new(input, Default::default()));
+    let info = Box::new(Info::new(input, Default::default()).counting(&tables));
     Ok(Box::new(Html { input, limit, report, info, charts, out: start.destination()? }))
 }
 
