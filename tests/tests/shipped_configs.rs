@@ -24,14 +24,48 @@ fn add_ptt(case: &Case) {
 }
 
 /// A config, its captures, its command, and a text that each output holds. `-` is stdout.
-type Use = (&'static str, &'static [fn(&Case)], &'static str, &'static [(&'static str, &'static str)]);
+type Use =
+    (&'static str, &'static [fn(&Case)], &'static str, &'static [(&'static str, &'static str)]);
 
 const USES: [Use; 6] = [
-    ("autofdo", &[add_flow], "batch", &[("profiles/flow.llvm/demo.llvm", "->"), ("profiles/flow.bolt/demo.bolt", "B ")]),
-    ("memory", &[add_spe], "batch", &[("memory/spe.report.txt", "main"), ("memory/spe.mem.txt", "90"), ("memory/spe.slow-loads.parquet", "total_lat")]),
-    ("nightly", &[add_flow, add_spe, add_ptt], "batch", &[("nightly/flow.html", "crc_byte"), ("nightly/ptt.html", "MWr"), ("nightly/spe.health.json", "\"records\":1")]),
-    ("pcie", &[add_ptt], "batch", &[("pcie/ptt.txt", "CplD"), ("pcie/ptt.tlps.parquet", "requester")]),
-    ("report", &[add_flow], "report -i captures/flow.data --config", &[("-", "crc_byte"), ("captures/flow.lines.json", "demo.c:")]),
+    (
+        "autofdo",
+        &[add_flow],
+        "batch",
+        &[("profiles/flow.llvm/demo.llvm", "->"), ("profiles/flow.bolt/demo.bolt", "B ")],
+    ),
+    (
+        "memory",
+        &[add_spe],
+        "batch",
+        &[
+            ("memory/spe.report.txt", "main"),
+            ("memory/spe.mem.txt", "90"),
+            ("memory/spe.slow-loads.parquet", "total_lat"),
+        ],
+    ),
+    (
+        "nightly",
+        &[add_flow, add_spe, add_ptt],
+        "batch",
+        &[
+            ("nightly/flow.html", "crc_byte"),
+            ("nightly/ptt.html", "MWr"),
+            ("nightly/spe.health.json", "\"records\":1"),
+        ],
+    ),
+    (
+        "pcie",
+        &[add_ptt],
+        "batch",
+        &[("pcie/ptt.txt", "CplD"), ("pcie/ptt.tlps.parquet", "requester")],
+    ),
+    (
+        "report",
+        &[add_flow],
+        "report -i captures/flow.data --config",
+        &[("-", "crc_byte"), ("captures/flow.lines.json", "demo.c:")],
+    ),
     ("samples", &[add_flow], "script -i captures/flow.data --config", &[("-", "crc_byte 0x")]),
 ];
 
@@ -45,9 +79,14 @@ fn each_shipped_config_writes_its_outputs() {
         fs::create_dir_all(case.symfs()).unwrap();
         let config = fs::read_to_string(folder.join(name).with_extension("toml")).unwrap();
         case.write("job.toml", format!("symfs = 'symfs'\n{config}"));
-        let run = hwtrace_tests::Run::of(&mut case.hwtrace(format!("{command} job.toml"))).success();
+        let run =
+            hwtrace_tests::Run::of(&mut case.hwtrace(format!("{command} job.toml"))).success();
         for &(path, text) in outputs {
-            let bytes = if path == "-" { run.stdout_bytes.clone() } else { fs::read(case.path(path)).expect(path) };
+            let bytes = if path == "-" {
+                run.stdout_bytes.clone()
+            } else {
+                fs::read(case.path(path)).expect(path)
+            };
             assert!(String::from_utf8_lossy(&bytes).contains(text), "{name}: {path} lacks {text}");
         }
     }
