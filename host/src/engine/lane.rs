@@ -47,7 +47,18 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
 
     /// Decodes and processes a unit. Returns its batches only if the pass has an order.
     pub fn decode(&mut self, unit: &Unit) -> Result<Vec<Processed>> {
-        let mut kept = Vec::new();
+        self.decode_in_parts(unit, usize::MAX, &mut drop)
+    }
+
+    /// As [`decode`](Self::decode), but hands on the batches so far whenever they reach `part_len`
+    /// steps and items.
+    pub fn decode_in_parts(
+        &mut self,
+        unit: &Unit,
+        part_len: usize,
+        hand_on: &mut dyn FnMut(Vec<Processed>),
+    ) -> Result<Vec<Processed>> {
+        let (mut kept, mut len) = (Vec::new(), 0);
         let mut deliver = |batch: &mut Batch| {
             let prepared = self.processes.iter_mut().map(|process| process(batch)).collect();
             let batch = match (self.pass.needs.order, self.pass.needs.stream) {
@@ -57,7 +68,12 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
                 }
                 _ => std::mem::take(batch),
             };
+            len += batch.len() + batch.flow.steps.len();
             kept.push(Processed { batch, prepared });
+            if len >= part_len {
+                hand_on(std::mem::take(&mut kept));
+                len = 0;
+            }
         };
         let mut collector =
             Collector::new(self.pass, unit, &mut self.tally, &mut self.batch, &mut deliver);

@@ -19,6 +19,10 @@ use crate::Result;
 
 /// How many units each thread may decode ahead of the consumer. This is what bounds memory.
 const UNITS_AHEAD: usize = 3;
+/// A tight loop packs many times the usual steps into a unit. So a unit goes to the consumer in
+/// parts of this many steps and items, and its thread waits once a few are unread.
+const PART_LEN: usize = 1 << 18;
+const PARTS_AHEAD: usize = 3;
 
 pub(super) fn decode<'a>(
     pass: &Pass<'a>,
@@ -37,17 +41,22 @@ pub(super) fn decode<'a>(
     }
     let queues = queues(pass, units);
     if threads == 1 {
-        let tally = Lane::run(pass, lanes.remove(0), |lane| {
-            merge(queues, 1, &mut Inline(lane), &mut consumers)
+        let tally = Lane::run(pass, lanes.remove(0), |lane| match &queues[..] {
+            [only] => only.iter().try_for_each(|unit| feed(lane, unit, &mut consumers)),
+            _ => merge(queues, 1, &mut Inline(lane), &mut consumers),
         });
         return Ok(vec![tally?]);
     }
+    // With several queues, all threads could be waiting while the consumer needs another unit.
+    let part_len = if queues.len() == 1 { PART_LEN } else { usize::MAX };
     let (tasks, pending) = mpsc::channel::<Task<'_>>();
     let pending = Mutex::new(pending);
     let serve = |lane: &mut Lane<'_, '_, '_>| {
         while let Some((unit, reply)) = next_task(&pending) {
             // The consumer has gone only if it failed, and then it has the error to give.
-            let _ = reply.send(lane.decode(unit));
+            let send = |part| _ = reply.send(part);
+            let mut hand_on = |batches| send(Ok(Part { batches, is_last: false }));
+            send(lane.decode_in_parts(unit, part_len, &mut hand_on).map(Part::last));
         }
         Ok(())
     };
@@ -64,6 +73,28 @@ pub(super) fn decode<'a>(
         let merged = merge(queues, ahead, &mut Pool(tasks), &mut consumers);
         join(handles).and_then(|tallies| merged.map(|()| tallies))
     })
+}
+
+/// Decodes a unit straight into the consumers.
+fn feed(lane: &mut Lane<'_, '_, '_>, unit: &Unit, consumers: &mut [Consume<'_>]) -> Result<()> {
+    let mut status = Ok(());
+    let mut take = |part: Vec<Processed>| {
+        if status.is_ok() {
+            status = part.iter().try_for_each(|it| hand_over(it, 0..it.batch.len(), consumers));
+        }
+    };
+    let last = lane.decode_in_parts(unit, PART_LEN, &mut take)?;
+    take(last);
+    status
+}
+
+fn hand_over(
+    Processed { batch, prepared }: &Processed,
+    items: Range<usize>,
+    consumers: &mut [Consume<'_>],
+) -> Result<()> {
+    let mut pairs = consumers.iter_mut().zip(prepared);
+    pairs.try_for_each(|(consume, prepared)| consume(batch, items.clone(), prepared))
 }
 
 fn in_any_order<'a>(
@@ -108,12 +139,24 @@ fn queues<'u>(pass: &Pass<'_>, units: &'u [Unit]) -> Vec<VecDeque<&'u Unit>> {
     queues
 }
 
+/// The next batches of a unit.
+struct Part {
+    batches: Vec<Processed>,
+    is_last: bool,
+}
+
+impl Part {
+    fn last(batches: Vec<Processed>) -> Self {
+        Self { batches, is_last: true }
+    }
+}
+
 /// A way to get units decoded.
 trait Supplier<'u> {
     type Ticket;
 
     fn order(&mut self, unit: &'u Unit) -> Self::Ticket;
-    fn collect(&mut self, ticket: Self::Ticket) -> Result<Vec<Processed>>;
+    fn collect(&mut self, ticket: &Self::Ticket) -> Result<Part>;
 }
 
 /// Decodes on the consumer's thread, when a unit is due.
@@ -126,12 +169,12 @@ impl<'u> Supplier<'u> for Inline<'_, '_, '_, '_> {
         unit
     }
 
-    fn collect(&mut self, unit: &'u Unit) -> Result<Vec<Processed>> {
-        self.0.decode(unit)
+    fn collect(&mut self, unit: &&'u Unit) -> Result<Part> {
+        self.0.decode(unit).map(Part::last)
     }
 }
 
-type Task<'u> = (&'u Unit, mpsc::SyncSender<Result<Vec<Processed>>>);
+type Task<'u> = (&'u Unit, mpsc::SyncSender<Result<Part>>);
 
 fn next_task<'u>(pending: &Mutex<mpsc::Receiver<Task<'u>>>) -> Option<Task<'u>> {
     pending.lock().ok()?.recv().ok()
@@ -141,15 +184,15 @@ fn next_task<'u>(pending: &Mutex<mpsc::Receiver<Task<'u>>>) -> Option<Task<'u>> 
 struct Pool<'u>(mpsc::Sender<Task<'u>>);
 
 impl<'u> Supplier<'u> for Pool<'u> {
-    type Ticket = mpsc::Receiver<Result<Vec<Processed>>>;
+    type Ticket = mpsc::Receiver<Result<Part>>;
 
     fn order(&mut self, unit: &'u Unit) -> Self::Ticket {
-        let (reply, ticket) = mpsc::sync_channel(1);
+        let (reply, ticket) = mpsc::sync_channel(PARTS_AHEAD);
         self.0.send((unit, reply)).expect("the queue outlives the pool");
         ticket
     }
 
-    fn collect(&mut self, ticket: Self::Ticket) -> Result<Vec<Processed>> {
+    fn collect(&mut self, ticket: &Self::Ticket) -> Result<Part> {
         // The lane's own error comes first, when the threads are joined.
         ticket
             .recv()
@@ -180,7 +223,11 @@ impl<'u, Ticket> Cursor<'u, Ticket> {
         while self.batches.is_empty() {
             let Some(ticket) = self.ordered.pop_front() else { return Ok(None) };
             self.order_ahead(ahead, supplier);
-            self.batches = supplier.collect(ticket)?.into();
+            let part = supplier.collect(&ticket)?;
+            if !part.is_last {
+                self.ordered.push_front(ticket);
+            }
+            self.batches = part.batches.into();
         }
         Ok(Some(self.batches[0].batch.time(self.item)))
     }
@@ -191,14 +238,11 @@ impl<'u, Ticket> Cursor<'u, Ticket> {
         is_due: Option<impl Fn(u64) -> bool>,
         consumers: &mut [Consume<'_>],
     ) -> Result<()> {
-        let Processed { batch, prepared } = &self.batches[0];
+        let batch = &self.batches[0].batch;
         let len = batch.len();
         let not_due =
             is_due.and_then(|is_due| (self.item + 1..len).find(|&item| !is_due(batch.time(item))));
-        let items: Range<usize> = self.item..not_due.unwrap_or(len);
-        for (consume, prepared) in consumers.iter_mut().zip(prepared) {
-            consume(batch, items.clone(), prepared)?;
-        }
+        hand_over(&self.batches[0], self.item..not_due.unwrap_or(len), consumers)?;
         self.item = not_due.unwrap_or(0);
         if not_due.is_none() {
             self.batches.pop_front();
