@@ -1,8 +1,12 @@
 //! Symbol names as perf shows them.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use cpp_demangle::DemangleOptions;
+
+/// A name that would be longer stays mangled. Back-references let one double with each few bytes.
+const MAX_CPP_NAME: usize = 64 << 10;
 
 /// A Rust name without its hash, a C++ name without its parameters, or any other as it is.
 pub(super) fn demangle(raw: &str) -> Cow<'_, str> {
@@ -36,7 +40,17 @@ fn cpp_name(raw: &str) -> Option<String> {
     let options = DemangleOptions::new().no_params().no_return_type();
     // The tail is a symbol version, such as `@@GLIBCXX_3.4`.
     let (symbol, _) = cpp_demangle::BorrowedSymbol::with_tail(raw.as_bytes()).ok()?;
-    let name = symbol.demangle_with_options(&options).ok()?;
+    let mut name = Bounded(String::new());
+    symbol.structured_demangle(&mut name, &options).ok()?;
     // A method's reference qualifier goes with its parameters.
-    Some(name.trim_end_matches(" &&").trim_end_matches(" &").into())
+    Some(name.0.trim_end_matches(" &&").trim_end_matches(" &").into())
+}
+
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() <= MAX_CPP_NAME { Ok(()) } else { Err(fmt::Error) }
+    }
 }

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::bytes::Bytes;
 use super::demangle::demangle;
 use super::{Image, module};
+use crate::perf::Allowance;
 
 /// The most that a compressed section may grow to.
 const MAX_SECTION: u64 = 1 << 32;
@@ -100,8 +101,9 @@ fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
     let read = |name: &str| {
         let section = file.section_by_name(name)?;
         let stored = section.compressed_data().ok()?;
-        let data =
-            (stored.uncompressed_size <= MAX_SECTION).then(|| stored.decompress().ok())??;
+        let size = stored.uncompressed_size;
+        let is_sane = size <= MAX_SECTION && Allowance::covers(stored.data, size);
+        let data = is_sane.then(|| stored.decompress().ok())??;
         Some(match module::relocate_debug_section(image, &file, &section, data) {
             Cow::Owned(data) => data.into(),
             Cow::Borrowed(data) => image.bytes.part(section.file_range()?.0 as usize, data.len()),

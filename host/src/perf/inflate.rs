@@ -23,6 +23,13 @@ impl Default for Allowance {
 }
 
 impl Allowance {
+    /// Whether `compressed`, on its own, may grow to `size` bytes.
+    pub fn covers(compressed: &[u8], size: u64) -> bool {
+        let mut allowance = Self::default();
+        allowance.earn(compressed);
+        size <= allowance.0
+    }
+
     fn earn(&mut self, compressed: &[u8]) {
         self.0 += 1024 * compressed.len() as u64;
     }
