@@ -1,11 +1,15 @@
 //! Text for people: names from captures made harmless, and help with mistyped ones.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
+
+/// Whether a terminal would act on `c`, or it would reorder or break a line.
+fn acts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 /// `text` with no character that a terminal would act on, or that would reorder or break a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
         return text.into();
     }
@@ -20,6 +24,25 @@ pub fn inert_cell(text: &str) -> Cow<'_, str> {
         format!("'{text}").into()
     } else {
         text
+    }
+}
+
+/// Makes JSON that is as harmless as [`printable`] text. JSON itself escapes only ASCII's controls.
+pub struct InertJson;
+
+impl serde_json::ser::Formatter for InertJson {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        fragment: &str,
+    ) -> io::Result<()> {
+        if !fragment.contains(acts) {
+            return out.write_all(fragment.as_bytes());
+        }
+        fragment.chars().try_for_each(|c| match acts(c) {
+            true => write!(out, "\\u{:04x}", u32::from(c)),
+            false => write!(out, "{c}"),
+        })
     }
 }
 

@@ -7,12 +7,13 @@ use serde_json::json;
 
 use super::{Section, Summary, Value};
 use crate::engine::{Health, Loss, kind_name};
+use crate::text::InertJson;
 
 /// Writes one object: `totals`, the primary `rows`, the other `sections`, `problems` and `notes`.
 pub fn write_json(summary: &Summary, health: &Health, out: &mut dyn Write) -> io::Result<()> {
     let (primary, others): (Vec<_>, Vec<_>) =
         summary.sections.iter().partition(|section| section.primary);
-    let mut serializer = serde_json::Serializer::new(&mut *out);
+    let mut serializer = serde_json::Serializer::with_formatter(&mut *out, InertJson);
     let mut object = serializer.serialize_map(None)?;
     object.serialize_entry("totals", &Totals(&summary.totals))?;
     object.serialize_entry("rows", &primary.into_iter().flat_map(rows).collect::<Vec<_>>())?;

@@ -2,11 +2,14 @@
 
 use std::io::Write;
 
+use serde::Serializer;
+
 use super::{Field, Format, Frame, NAME, start};
 use crate::Result;
 use crate::encode::{CellWriter, Escape};
 use crate::job::{Destination, Formatter};
 use crate::table::csv_cell;
+use crate::text::InertJson;
 
 inventory::submit!(
     Formatter::new(NAME, "csv", "A header, then a line for each row", start::<Lines<false>>)
@@ -34,7 +37,9 @@ impl<const JSON: bool> Lines<JSON> {
 }
 
 fn json_string(text: &str) -> Vec<u8> {
-    serde_json::Value::from(text).to_string().into_bytes()
+    let mut json = serde_json::Serializer::with_formatter(Vec::new(), InertJson);
+    json.serialize_str(text).expect("writing to memory does not fail");
+    json.into_inner()
 }
 
 impl<const JSON: bool> Format for Lines<JSON> {
