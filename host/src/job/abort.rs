@@ -4,6 +4,7 @@
 use std::ffi::{CString, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 const SHRANK: &str =
@@ -12,6 +13,7 @@ const SHRANK: &str =
 const LOCK_TRIES: usize = 1 << 20;
 
 static PARTIAL_FILES: Mutex<Vec<CString>> = Mutex::new(Vec::new());
+static IS_ABORTING: AtomicBool = AtomicBool::new(false);
 
 /// While this lives, its file is removed if the process ends early.
 pub(super) struct RemovedOnAbort(CString);
@@ -63,6 +65,10 @@ extern "C" fn on_signal(signal: c_int) {
 
 /// Writes `message` to stderr and exits with 1. A signal handler may call it.
 pub fn abort(message: &str) -> ! {
+    // Each thread that reads a shrunken file gets here, and the first ends the process.
+    while IS_ABORTING.swap(true, Ordering::Relaxed) {
+        std::hint::spin_loop();
+    }
     remove_partial_files();
     // SAFETY: both calls are async-signal-safe, and the length is the message's own.
     unsafe {
