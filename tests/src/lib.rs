@@ -6,6 +6,7 @@
 pub mod assembler;
 pub mod bytes;
 pub mod coresight;
+pub mod damage;
 mod elf;
 mod harness;
 pub mod model;
