@@ -55,14 +55,28 @@ fn a_closed_pipe_is_a_quiet_success() {
     }
 }
 
-/// 32 MiB of the densest trace: 800 million branches, which no test waits for.
-fn long_capture() -> Case {
+/// The densest trace, in stretches of 4 KiB and nearly 100,000 branches.
+fn dense_capture(stretches: usize) -> Case {
     let (case, program) = (Case::new(), Elf::assemble(0x40_0000, "main: nop; b main"));
     let mut stretch = Packets::new();
     stretch.start(program.address, Context::user(1000));
     stretch.raw(&Packets::new().atoms(&"E".repeat(24)).take().repeat(4064));
-    Setup::ete().capture(&case, &program, &stretch.take().repeat(8192));
+    Setup::ete().capture(&case, &program, &stretch.take().repeat(stretches));
     case
+}
+
+/// One that no test waits for the end of.
+fn long_capture() -> Case {
+    dense_capture(8192)
+}
+
+#[test]
+fn a_dense_unit_loses_nothing_by_coming_in_parts() {
+    let case = dense_capture(24);
+    for options in ["-j 1", "-j 2 --unit-bytes 60000"] {
+        let run = case.run(format!("script --itrace=i{}i -F ip {options}", 2 * 4064)).success();
+        assert_eq!(run.stdout.lines().count(), 24 * 24, "{options}");
+    }
 }
 
 /// Starts `command` with a file as its output, and waits until that is being written.
