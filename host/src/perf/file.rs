@@ -178,13 +178,20 @@ impl Header {
     fn find_sections(&mut self, file: &[u8], bitmap: &[u8; 32]) {
         let is_set = |number: &u8| bitmap[usize::from(number / 8)] >> (number % 8) & 1 != 0;
         let mut table = Cursor::at(file, self.data.end);
+        // Sections do not overlap, so together they fit in the file.
+        let mut room = file.len();
         for number in (0..=u8::MAX).filter(is_set) {
+            let overlaps = Malformed::impossible("its size", table.offset);
             let Ok(section) = table.read::<FileSection>("feature table") else {
                 self.ending = Ending::CutInFeatures;
                 break;
             };
-            match section.within(file, "its content") {
-                Ok(_) => drop(self.sections.insert(number, section.range())),
+            let content = section.within(file, "its content");
+            match content.and_then(|content| room.checked_sub(content.rest.len()).ok_or(overlaps)) {
+                Ok(left) => {
+                    room = left;
+                    self.sections.insert(number, section.range());
+                }
                 Err(damage) => self.ignored.push((number, damage)),
             }
         }

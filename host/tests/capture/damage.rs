@@ -109,6 +109,17 @@ fn a_feature_entry_that_points_nowhere_is_not_a_cut() {
 }
 
 #[test]
+fn feature_sections_cannot_hold_more_than_the_file() {
+    let mut bytes = file(header(), |perf| _ = perf.trace(b"last one", 0));
+    let (table, len) = (find(&bytes, b"last one") + 8, bytes.len());
+    let whole_file = [0, len as u64].map(u64::to_le_bytes).concat();
+    bytes[table..][..64].copy_from_slice(&whole_file.repeat(4));
+    let capture = open(&bytes).unwrap();
+    let sections = capture.perf().unwrap().feature_sections();
+    assert!(sections.map(|(_, content)| content.len()).sum::<usize>() <= len);
+}
+
+#[test]
 fn a_broken_zstd_stream_spares_the_plain_records() {
     let capture = capture(header(), |perf| {
         perf.record(COMPRESSED, 0, b"not zstd")
