@@ -2,6 +2,7 @@
 //! gives them seeded mutations.
 
 mod armv7;
+mod files;
 mod job;
 mod text;
 mod traces;
@@ -17,7 +18,7 @@ pub struct Target {
     run: fn(&Case, Choice, &[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 14] = [
+pub const TARGETS: [Target; 15] = [
     traces::PERF_DATA,
     traces::INFO,
     traces::FRAMES,
@@ -26,8 +27,9 @@ pub const TARGETS: [Target; 14] = [
     armv7::PTM,
     traces::SPE,
     traces::PTT,
-    traces::ELF,
-    traces::COUNTS,
+    files::ELF,
+    files::DWARF,
+    files::COUNTS,
     text::SNAPSHOT,
     text::ITRACE,
     text::FILTERS,

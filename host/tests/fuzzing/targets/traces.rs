@@ -1,4 +1,4 @@
-//! Targets for perf.data, what it holds, and the other binary files.
+//! Targets for perf.data, and for what it holds.
 
 use std::fs;
 use std::sync::LazyLock;
@@ -8,11 +8,13 @@ use hwtrace_tests::coresight::{Context, Packets, exception};
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::perf::{Header, Mapping, PMU_TYPE, Sample, TimeConv, aux_bytes, aux_flag};
 use hwtrace_tests::ptt::{Format, Traffic};
-use hwtrace_tests::{Case, Elf, spe, workspace_root};
+use hwtrace_tests::{Case, Elf, spe};
 
 use super::{Choice, Target, take_u32};
 
 static PROGRAM: LazyLock<Elf> = LazyLock::new(Specimen::program);
+static KERNEL: LazyLock<Elf> =
+    LazyLock::new(|| Elf::assemble(0xffff_8000_0000_0000, "_text: nop 2; b _text"));
 /// In the order of [`Specimen::ALL`].
 static FILES: LazyLock<[Vec<u8>; 4]> =
     LazyLock::new(|| Specimen::ALL.map(|it| fs::read(it.case().data()).expect("it was written")));
@@ -34,6 +36,7 @@ pub const PERF_DATA: Target = Target {
     run: |case, choice, file| {
         case.write("perf.data", file);
         case.install("/prog", &PROGRAM);
+        case.install("/vmlinux", &KERNEL);
         let mut commands = Specimen::ALL.map(Specimen::commands).concat();
         commands.sort_unstable();
         commands.dedup();
@@ -48,7 +51,7 @@ fn rarer_records(pipe: bool) -> Vec<u8> {
     let mut perf = header.create(case.data()).expect("cannot create the capture");
     setup.preamble(&mut perf);
     perf.auxtrace_info(4, &[(PMU_TYPE + 1).into(), 1]);
-    let kernel = Mapping::code("[kernel.kallsyms]_text", 0xffff_8000_0000_0000, 0x1000);
+    let kernel = case.install("/vmlinux", &KERNEL);
     perf.mmap(&kernel).text_poke(kernel.start, b"old!", b"new!");
     perf.exec("prog").mmap_with_build_id(&PROGRAM.mapping("/prog"));
     perf.mmap(&Mapping::data("//anon", 0x1000, 0x1000)).fork(1001, 1001).itrace_start();
@@ -57,6 +60,9 @@ fn rarer_records(pipe: bool) -> Vec<u8> {
     let (trace, place) = (trace_of(Specimen::Ete), perf.reserve(256));
     perf.aux(256, 256, aux_flag::RAW | aux_flag::OVERWRITE);
     perf.auxtrace(place, &trace[..192]).auxtrace(place, &trace[..256]);
+    let mut in_kernel = Packets::new();
+    in_kernel.start(KERNEL.address, setup.context(1, 1000)).atoms("EEE").commit(3);
+    setup.write(&mut perf, in_kernel.bytes(), 0);
     perf.aux_event(2).cpu(1).trace(&trace_of(Specimen::Spe)[..128], 0);
     perf.finish().expect("cannot write the capture");
     fs::read(case.data()).expect("it was written")
@@ -163,31 +169,5 @@ pub const PTT: Target = Target {
         perf.trace(entries, 0);
         perf.finish().expect("cannot write the capture");
         choice.decode(case, Specimen::Ptt)
-    },
-};
-
-/// The program that a sound capture traced.
-pub const ELF: Target = Target {
-    name: "elf",
-    seeds: || vec![PROGRAM.to_bytes()],
-    run: |case, choice, program| {
-        case.write("perf.data", &FILES[Specimen::Ete as usize]);
-        case.write("symfs/prog", program);
-        choice.decode(case, Specimen::Ete)
-    },
-};
-
-/// A counts file without its checksum, which no mutation would get past.
-pub const COUNTS: Target = Target {
-    name: "counts",
-    seeds: || {
-        let file = fs::read(workspace_root().join("tests/fixtures/version-1.counts"));
-        let file = file.expect("the fixture is there");
-        vec![file[..file.len() - 4].to_vec()]
-    },
-    run: |case, choice, body| {
-        case.write("stored", body.to_vec().u32(crc32fast::hash(body)));
-        let format = choice.pick(&["counts", "llvm", "autofdo", "bolt", "lcov"]);
-        choice.run(case, "stored", ["profile", "--format", format])
     },
 };
