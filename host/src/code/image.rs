@@ -150,6 +150,11 @@ impl Image {
         self.symbol_table().at(address)
     }
 
+    /// How far it is from `address` to the start of the next symbol.
+    pub fn distance_to_next_symbol(&self, address: u64) -> Option<u64> {
+        self.symbol_table().distance_to_next(address)
+    }
+
     /// Every symbol, aliases included, in order of address.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.symbol_table().iter()

@@ -30,6 +30,10 @@ impl SymbolList {
         self.table()?.at(address)
     }
 
+    pub fn distance_to_next(&self, address: u64) -> Option<u64> {
+        self.table()?.distance_to_next(address)
+    }
+
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.table()?.address_of(name)
     }

@@ -61,6 +61,8 @@ pub(super) struct Entry {
 
 pub(super) struct SymbolTable {
     entries: Vec<Entry>,
+    /// Beside each entry, the furthest end so far. Most of a stripped binary is beyond it.
+    reach: Vec<u64>,
     /// Beside each entry, its name for display if that is not the raw one.
     shown: Vec<OnceLock<Option<Box<str>>>>,
     names: Bytes,
@@ -82,15 +84,22 @@ impl SymbolTable {
             next = entry.start;
         }
         let shown = entries.iter().map(|_| OnceLock::new()).collect();
-        Self { entries, shown, names, stub_names }
+        let furthest = |reach: &mut u64, entry: &Entry| {
+            *reach = entry.end.max(*reach);
+            Some(*reach)
+        };
+        let reach = entries.iter().scan(0, furthest).collect();
+        Self { entries, reach, shown, names, stub_names }
     }
 
     /// The innermost symbol that covers `address`.
     pub fn at(&self, address: u64) -> Option<Symbol<'_>> {
         let mut end = self.entries.partition_point(|entry| entry.start <= address);
         for _ in 0..MAX_NESTED {
-            let start = self.entries[..end].last()?.start;
-            let first = self.entries[..end].partition_point(|entry| entry.start < start);
+            self.reach[..end].last().filter(|&&reach| address < reach)?;
+            let start = self.entries[end - 1].start;
+            let first = end
+                - self.entries[..end].iter().rev().take_while(|entry| entry.start == start).count();
             let better =
                 |best, index| if self.merit(index) > self.merit(best) { index } else { best };
             let best = (first..end).reduce(better)?;
@@ -100,6 +109,12 @@ impl SymbolTable {
             end = first;
         }
         None
+    }
+
+    /// How far it is from `address` to the start of the next symbol.
+    pub fn distance_to_next(&self, address: u64) -> Option<u64> {
+        let next = self.entries.partition_point(|entry| entry.start <= address);
+        Some(self.entries.get(next)?.start - address)
     }
 
     /// Every symbol, aliases included, in order of address.

@@ -124,6 +124,8 @@ impl<'a> Pass<'a> {
                 / (16 * self.input.tuning.threads as u64))
                 .clamp(128 * KIB, 1024 * KIB),
             Order::WithinSource => 256 * KIB,
+            // A byte of flow or packets can become hundreds of bytes of text.
+            Order::BySource if self.table().is_none() => 32 * KIB,
             Order::BySource => 128 * KIB,
             Order::ByTime => (2048 * KIB / sources).clamp(16 * KIB, 128 * KIB),
         }

@@ -49,6 +49,10 @@ impl Kernel {
         Some(self.kallsyms.at(address.wrapping_sub(slide))?.moved_by(slide))
     }
 
+    pub fn distance_to_next_listed(&self, address: u64) -> Option<u64> {
+        self.kallsyms.distance_to_next(address.wrapping_sub(self.kallsyms_slide()))
+    }
+
     /// Finds what a module imports.
     pub fn resolve(&self, imports: &mut Imports<'_>) {
         if let Some((vmlinux, slide)) = self.vmlinux.image().ok().zip(self.vmlinux_slide()) {

@@ -103,6 +103,20 @@ impl Mapping {
         }
     }
 
+    /// Whether a symbol starts within `len` bytes of `address`, other than at `address` itself.
+    pub fn has_symbol_ahead(&self, address: u64, len: u64) -> bool {
+        let in_image =
+            || self.binary.image().ok()?.distance_to_next_symbol(self.link_address(address)?);
+        let listed = match &self.origin {
+            Origin::Jit(map, _) => map.distance_to_next(address),
+            Origin::Kernel(kernel) | Origin::Module(kernel, _) => {
+                kernel.distance_to_next_listed(address)
+            }
+            Origin::File | Origin::Generated(_) => None,
+        };
+        listed.into_iter().chain(in_image()).any(|distance| distance < len)
+    }
+
     /// The source of the instruction at `address`: innermost inlined function first.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
         let place = self.binary.image().ok().zip(self.link_address(address));

@@ -11,6 +11,7 @@ use crate::machine::Machine;
 pub struct BlockRuns<'a> {
     /// One of the class's contexts.
     pub context: ContextId,
+    pub step: Step,
     pub block: &'a Block,
     pub runs: u64,
     /// How many of the runs ended in a taken branch.
@@ -36,7 +37,7 @@ impl<'a> BlockCounts<'a> {
         self.counted.iter().flatten().map(|(&(context, step), &runs)| {
             let block = &self.input.blocks[step];
             let taken = if step.taken() && block.branch != Branch::NONE { runs } else { 0 };
-            BlockRuns { context, block, runs, taken }
+            BlockRuns { context, step, block, runs, taken }
         })
     }
 }

@@ -26,7 +26,7 @@ inventory::submit!(Formatter::new(
 ));
 
 /// A row group waits in memory until it has this many cells.
-const GROUP_CELLS: usize = 1 << 22;
+const GROUP_CELLS: usize = 1 << 21;
 
 struct Parquet {
     writer: SerializedFileWriter<Destination>,

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Settings;
 use crate::Result;
 use crate::commands::summary::Summarise;
-use crate::engine::{AnyAnalysis, Health, Input};
+use crate::engine::{AnyAnalysis, Health, Input, PerBlock};
 use crate::query::{BlockCounts, BlockRuns, Place, PlaceKey, instruction_addresses};
 use crate::table::{Section, Summary, Value};
 
@@ -26,20 +26,27 @@ impl<'a> FlowReport<'a> {
         Ok(Self { input, counts: BlockCounts::new(input, trace, &keys), keys })
     }
 
-    /// The counts for each set of keys. Names are resolved once for each site: a function's start
-    /// where the keys allow, else an instruction.
+    /// The counts for each set of keys. Names are resolved once for each site: an address that
+    /// stands for a whole function where the keys allow, else an instruction.
     fn by_keys(&self) -> FxHashMap<Vec<Value>, Counts> {
         let machine = &self.input.machine;
         let by_instruction = self.keys.iter().any(|key| key.is_finer_than_symbol());
+        let (mut function_sites, mut site_of) = (FxHashMap::default(), PerBlock::default());
         let mut sites: FxHashMap<_, Counts> = FxHashMap::default();
-        for BlockRuns { context, block, runs, taken } in self.counts.runs() {
+        for BlockRuns { context, step, block, runs, taken } in self.counts.runs() {
             let mut count = |address, counts| {
                 add(sites.entry((context, block.region, address)).or_default(), counts)
             };
-            let symbol = || machine.mapping_of(block.region)?.symbol(block.start);
-            match (!by_instruction).then(symbol).flatten().filter(|symbol| block.end <= symbol.end)
-            {
-                Some(symbol) => count(symbol.start, [runs * u64::from(block.instructions), taken]),
+            let shared_site = site_of.get_or_insert_with(step, || {
+                let mapping = machine.mapping_of(block.region).filter(|_| !by_instruction)?;
+                let symbol = mapping.symbol(block.start);
+                let is_in_one = symbol.is_none_or(|symbol| block.end <= symbol.end)
+                    && !mapping.has_symbol_ahead(block.start, block.end - block.start);
+                let function = (block.region, symbol.map(|symbol| symbol.start));
+                is_in_one.then(|| *function_sites.entry(function).or_insert(block.start))
+            });
+            match *shared_site {
+                Some(address) => count(address, [runs * u64::from(block.instructions), taken]),
                 None => {
                     instruction_addresses(machine, block)
                         .for_each(|address| count(address, [runs, 0]));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use hwtrace_tests::{binary, workspace_root};
+use hwtrace_tests::workspace_root;
 
 use crate::path_from_env;
 
@@ -126,15 +126,8 @@ fn at_hand() -> Result<Vec<Input>> {
 }
 
 fn synthesise(input: &Input, programs: &str, options: &str, folder: &Path) -> Result<()> {
-    let mut synth = Command::new(env!("CARGO"));
-    let profile = binary().parent().and_then(Path::file_name).filter(|name| *name != "debug");
-    synth.args("run --quiet -p hwtrace-tests --bin hwtrace-synth --profile".split(' '));
-    synth
-        .arg(profile.unwrap_or("dev".as_ref()))
-        .arg("--")
-        .args(options.split(' '))
-        .arg("-o")
-        .arg(&input.path);
+    let mut synth = Command::new(std::env::current_exe()?.with_file_name("hwtrace-synth"));
+    synth.args(options.split(' ')).arg("-o").arg(&input.path);
     for program in programs.split_whitespace() {
         // More rounds than the instruction limit allows.
         synth.arg("--run").arg(format!("{} 1000000", compiled(program, folder)?.display()));
