@@ -32,7 +32,7 @@ const USES: [Use; 6] = [
         "autofdo",
         &[add_flow],
         "batch",
-        &[("profiles/flow.llvm/demo.llvm", "->"), ("profiles/flow.bolt/demo.bolt", "B ")],
+        &[("profiles/llvm/flow/demo.llvm", "->"), ("profiles/bolt/flow/demo.bolt", "B ")],
     ),
     (
         "memory",

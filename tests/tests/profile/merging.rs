@@ -179,3 +179,12 @@ fn format_version_1_still_opens() {
         formats.map(|format| case.run(format!("profile --format {format}")).success().stdout);
     assert_eq!(profiles.concat(), fs::read_to_string(fixtures.join("version-1.txt")).unwrap());
 }
+
+#[test]
+fn an_output_that_is_named_as_a_file_never_becomes_a_folder() {
+    let case = three_captures();
+    case.run("profile a.data -o prog.llvm").success();
+    assert_eq!(case.read("prog.llvm"), case.run("profile a.data --format llvm").stdout);
+    case.run("profile a.data c.data -o both.llvm").exits(1).says("pick one with --binary");
+    assert!(!case.path("both.llvm").exists());
+}

@@ -92,7 +92,10 @@ pub(super) fn files<'c>(
     let is_folder = |path: &&PathBuf| {
         let is_special = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
         let is_plainly = path.is_dir() || path.as_os_str().as_bytes().ends_with(b"/");
-        is_plainly || (holds == Holds::OneBuild && !picked && !is_special)
+        let extensions = [counted.spec.formatter.extension, "txt"];
+        let is_named_as_file =
+            path.extension().is_some_and(|own| extensions.iter().any(|it| own == *it));
+        is_plainly || (holds == Holds::OneBuild && !picked && !is_special && !is_named_as_file)
     };
     if let Some(folder) = path.filter(is_folder) {
         if folder.is_file() {
@@ -118,7 +121,7 @@ pub(super) fn files<'c>(
     match clash {
         None => Ok(vec![(path.cloned(), builds)]),
         Some(clash) => Err(Error::Input(format!(
-            "one profile cannot mix {}; pick one with --binary and its build ID, or write a file for each with -o FOLDER/",
+            "one profile cannot mix {}; pick one with --binary and its name or build ID, or write a file for each with -o FOLDER/",
             listed(clash.iter().copied())
         ))),
     }
