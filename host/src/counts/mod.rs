@@ -59,7 +59,7 @@ pub enum Identity {
 }
 
 impl Identity {
-    fn of(image: &Image) -> Self {
+    pub fn of(image: &Image) -> Self {
         let checksum = || {
             let bytes = image.bytes();
             Self::Checksum((bytes.len() as u64) << 32 | u64::from(crc32fast::hash(bytes)))

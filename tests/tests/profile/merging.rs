@@ -188,3 +188,11 @@ fn an_output_that_is_named_as_a_file_never_becomes_a_folder() {
     case.run("profile a.data c.data -o both.llvm").exits(1).says("pick one with --binary");
     assert!(!case.path("both.llvm").exists());
 }
+
+#[test]
+fn a_file_on_this_machine_picks_its_own_build() {
+    let case = three_captures();
+    let run = |rest: &str| case.run(format!("profile --format llvm {rest}"));
+    assert_eq!(run("a.data c.data --binary ./symfs/prog").success().stdout, run("a.data").stdout);
+    run("a.data --binary symfs/other").exits(1).says("is not a build in the input");
+}

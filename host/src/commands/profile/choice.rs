@@ -3,8 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::code::BuildId;
-use crate::counts::{BuildCounts, Counts};
+use crate::code::{BuildId, CodePaths, Library};
+use crate::counts::{BuildCounts, Counts, Identity};
 use crate::job::Counted;
 use crate::text::unknown_name;
 use crate::{Error, Result};
@@ -32,12 +32,20 @@ pub(super) fn builds<'c>(counts: &'c Counts, wish: Option<&str>) -> Result<Vec<&
         })
     };
     let mut builds: Vec<_> = counts.builds.values().filter(is_wanted).collect();
+    let on_disk = wish.filter(|_| builds.is_empty()).and_then(identity_of_file);
+    builds.extend(on_disk.and_then(|identity| counts.builds.get(&identity)));
     builds.sort_by_key(|build| build.name());
     match wish {
         _ if !builds.is_empty() => Ok(builds),
         Some(wish) => Err(Error::Input(why_absent(counts, wish))),
         None => Err(Error::Input("the inputs hold no counts".to_owned())),
     }
+}
+
+/// The build of the ELF file at `path` on this machine.
+fn identity_of_file(path: &str) -> Option<Identity> {
+    let image = Library::default().open(path.as_ref(), &CodePaths::default()).ok()?;
+    Some(Identity::of(&image))
 }
 
 fn digits(wish: &str) -> String {
@@ -58,11 +66,18 @@ fn is_name(wish: &str, path: &Path) -> bool {
 }
 
 fn why_absent(counts: &Counts, wish: &str) -> String {
-    let has_id = |id: &Option<BuildId>| id.is_some_and(|id| is_id(wish, &id.to_string()));
+    let on_disk = identity_of_file(wish);
+    let is_on_disk = |id| on_disk == Some(Identity::BuildId(id));
+    let has_id =
+        |id: &Option<BuildId>| id.is_some_and(|id| is_on_disk(id) || is_id(wish, &id.to_string()));
     let mapped = counts.mapped.iter().find(|((path, id), _)| is_name(wish, path) || has_id(id));
     match mapped.map(|(_, file)| file.image()) {
         Some(Ok(_)) => format!("{wish} was mapped, but none of its code is in the selected trace"),
         Some(Err(missing)) => format!("{wish} has no counts: {missing}"),
+        None if let Some(identity) = on_disk => format!(
+            "{wish} ({identity}) is not a build in the input, which has {}",
+            listed(counts.builds.values())
+        ),
         None if wish.len() >= MIN_DIGITS && digits(wish).chars().all(|c| c.is_ascii_hexdigit()) => {
             format!(
                 "build ID {wish} is not in the input, which has {}",
