@@ -28,12 +28,15 @@ pub struct Counts {
     pub has_gaps: bool,
     /// Every file that the captures mapped, to say why one has no counts. It is not stored.
     pub(crate) mapped: BTreeMap<(PathBuf, Option<BuildId>), Arc<Binary>>,
+    /// The builds that have both exact and sampled counts, whose sum means nothing.
+    pub mixed: BTreeSet<Identity>,
 }
 
 impl Counts {
     pub fn add(&mut self, other: Self) {
         self.has_gaps |= other.has_gaps;
         self.mapped.extend(other.mapped);
+        self.mixed.extend(other.mixed);
         other.builds.into_values().for_each(|build| self.add_build(build));
     }
 
@@ -45,7 +48,10 @@ impl Counts {
     fn add_build(&mut self, build: BuildCounts) {
         match self.builds.entry(build.identity) {
             Entry::Vacant(entry) => _ = entry.insert(build),
-            Entry::Occupied(entry) => entry.into_mut().add(build),
+            Entry::Occupied(entry) => {
+                self.mixed.extend((entry.get().sampled != build.sampled).then_some(build.identity));
+                entry.into_mut().add(build);
+            }
         }
     }
 }

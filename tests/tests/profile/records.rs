@@ -3,15 +3,19 @@
 use hwtrace_tests::spe::{Packets, Record, Setup, branch, event};
 use hwtrace_tests::{Case, Elf};
 
+use crate::record_walk;
+
 const MAIN: u64 = 0x40_0000;
 const LEAF: u64 = MAIN + 0x18;
 
+fn program() -> Elf {
+    Elf::assemble(MAIN, "main: nop 2; b.ne main; nop; bl leaf; b main\nleaf: nop; ret")
+}
+
 fn capture(records: &[Record]) -> Case {
-    let program =
-        Elf::assemble(MAIN, "main: nop 2; b.ne main; nop; bl leaf; b main\nleaf: nop; ret");
     let (case, mut packets) = (Case::new(), Packets::default());
     records.iter().zip(1..).for_each(|(record, time)| record.at(time).encode(&mut packets));
-    Setup::default().capture(&case, &program, &packets.0);
+    Setup::default().capture(&case, &program(), &packets.0);
     case
 }
 
@@ -61,4 +65,13 @@ fn an_empty_profile_says_why() {
     let case = capture(&[untaken()]);
     std::fs::remove_file(case.path("symfs/prog")).unwrap();
     case.run("profile --format llvm").exits(1).says("prog is left out: not found");
+}
+
+#[test]
+fn samples_do_not_add_to_an_instruction_trace() {
+    let case = capture(&[untaken()]);
+    record_walk(&case, "flow.data", "prog", &program(), 1);
+    for inputs in ["perf.data flow.data", "flow.data perf.data perf.data"] {
+        case.run(format!("profile {inputs} -o sum.counts")).exits(1).says("do not add up");
+    }
 }

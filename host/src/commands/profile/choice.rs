@@ -35,6 +35,13 @@ pub(super) fn builds<'c>(counts: &'c Counts, wish: Option<&str>) -> Result<Vec<&
     let on_disk = wish.filter(|_| builds.is_empty()).and_then(identity_of_file);
     builds.extend(on_disk.and_then(|identity| counts.builds.get(&identity)));
     builds.sort_by_key(|build| build.name());
+    if let Some(build) = builds.iter().find(|build| counts.mixed.contains(&build.identity)) {
+        return Err(Error::Input(format!(
+            "{} has counts from both an instruction trace and samples, which do not add up; \
+             make a profile of each kind",
+            build.name()
+        )));
+    }
     match wish {
         _ if !builds.is_empty() => Ok(builds),
         Some(wish) => Err(Error::Input(why_absent(counts, wish))),
