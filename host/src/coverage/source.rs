@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use addr2line::gimli::{self, AttributeValue, UnitRef};
 use object::ObjectKind;
@@ -228,5 +228,22 @@ fn path(unit: Unit<'_, '_>, index: u64) -> Option<String> {
     let folder = file.directory(header).filter(|_| file.directory_index() != 0);
     path.extend(folder.and_then(|folder| text(unit, folder)));
     path.push(text(unit, file.path_name())?);
-    Some(PathBuf::from_iter(path.components()).to_string_lossy().into_owned())
+    Some(shortened(&path).to_string_lossy().into_owned())
+}
+
+/// Without `.` and `..`, so that a header has one name whichever folder includes it.
+fn shortened(path: &Path) -> PathBuf {
+    let mut short = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir && short.file_name().is_some() {
+            short.pop();
+        } else {
+            short.push(component);
+        }
+    }
+    // Through a symbolic link, `..` leads elsewhere.
+    match path.canonicalize() {
+        Ok(real) if short.canonicalize().ok().as_ref() != Some(&real) => real,
+        _ => short,
+    }
 }

@@ -189,3 +189,17 @@ fn conditional_branches_that_never_ran_are_found_in_a32_and_t32() {
         BTreeSet::<u32>::from_iter(marked.map(|(number, _)| number))
     );
 }
+
+#[test]
+fn a_header_is_one_file_whichever_folder_includes_it() {
+    let case = Case::new();
+    let includes = |path| format!("#include \"{path}\"\n");
+    case.write("half.h", "static int half(int x) { return x / 2; }");
+    case.write("lib/lib.c", includes("../half.h") + "int lib(void) { return half(1); }");
+    let main = includes("half.h") + "int lib(void); int main(void) { return half(lib()); }";
+    let Some(program) = cross_compile(&case, "prog.c", &main, "-g lib/lib.c") else { return };
+    Recorder::new(Setup::ete()).capture(&case, &[&program]);
+    let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
+    assert_eq!(tracefile.matches("half.h").count(), 1, "{tracefile}");
+    assert_has(&tracefile, "FNDA:2,half");
+}
