@@ -76,6 +76,12 @@ impl Build {
         assert_eq!(output(program), output("prog"));
     }
 
+    fn assert_rebuilds_with(&self, profile: &str) {
+        let flags = format!("-fprofile-sample-use={profile} -Rpass-analysis=sample-profile");
+        self.program(&format!("{flags} -o fast")).says("samples from profile");
+        self.assert_runs_the_same("fast");
+    }
+
     /// LLVM's text profile of a binary, from the `llvm` file in `out`.
     fn llvm_profile(&self, profgen: &PathBuf, binary: &str) -> String {
         let files = format!("--binary {binary} --unsymbolized-profile out/{binary}.llvm");
@@ -107,10 +113,7 @@ fn llvm_profgen_finds_the_true_calls_and_clang_rebuilds() {
         assert!(profile.contains("common:600 rare:100"), "{profile}");
         assert_eq!(head_count(&build.llvm_profile(&profgen, "libscramble.so"), "scramble"), 700);
 
-        let rebuilt =
-            build.program("-fprofile-sample-use=prog.prof -Rpass-analysis=sample-profile -o fast");
-        rebuilt.says("samples from profile");
-        build.assert_runs_the_same("fast");
+        build.assert_rebuilds_with("prog.prof");
     }
 }
 
@@ -143,7 +146,7 @@ fn perf2bolt_finds_the_true_calls_and_bolt_rewrites() {
 
 /// Debian's is version 0.19, and counts only the calls from inside the binary.
 #[test]
-fn create_llvm_prof_finds_the_true_calls() {
+fn create_llvm_prof_finds_the_true_calls_and_clang_rebuilds() {
     let Some(converter) = tool("create_llvm_prof") else { return };
     for link in LINKS {
         let Some(build) = Build::new(link) else { return };
@@ -156,6 +159,9 @@ fn create_llvm_prof_finds_the_true_calls() {
         for function in ["rare", "common"] {
             assert_eq!(head_count(&profile, function), truth.calls[function], "{function}, {link}");
         }
+        // The converter's default format is binary.
+        build.case.run_tool(&converter, format!("--profiler=text {files}")).success();
+        build.assert_rebuilds_with("prog.prof");
     }
 }
 
