@@ -149,3 +149,19 @@ fn a_condition_may_name_the_columns_of_another_table() {
     let run = case.run("report --format html --table transactions --where latency>100").success();
     assert_eq!(bars(&data(&run.stdout), "Latency histogram"), [1.0]);
 }
+
+#[test]
+fn steady_traffic_does_not_drop_in_the_last_bar() {
+    let case = Case::new();
+    let write = |time| Tlp::write(0x100, 0x1000, 16).at(time);
+    Format::Dw8.capture(&case, &Vec::from_iter((0..952).map(write)));
+    case.run("report -o report.html").success();
+    assert_eq!(bars(&data(&case.read("report.html")), "Traffic over time")[94..], [640.0, 128.0]);
+    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let [whole, last] = ["first", "last"].map(|bar| {
+        let style = format!("document.querySelector('.bars > :{bar}-child').style");
+        [".getPropertyValue('--height')", ".flexGrow"]
+            .map(|it| page.evaluate(&(style.clone() + it)))
+    });
+    assert_eq!(last, [whole[0].clone(), "0.2".into()]);
+}

@@ -109,12 +109,16 @@ fn flame(tree: &CallTree, suffix: &str) -> Json {
 struct Chart {
     title: String,
     caption: String,
+    /// Whether values are sums, and so drawn as areas rather than heights.
+    sums: bool,
     bars: Vec<Bar>,
 }
 
 #[derive(serde::Serialize)]
 struct Bar {
     value: Value,
+    /// The part of a whole bar's range that it covers.
+    width: f64,
     /// What it covers.
     range: String,
     /// What the axis says at its left edge.
@@ -141,6 +145,7 @@ fn histogram(grouping: Grouping<'_>, table: &Table, column: usize) -> Chart {
             .unwrap_or(("", 0));
         Bar {
             value: counts.get(&bits).cloned().unwrap_or(Value::Unsigned(0)),
+            width: 1.0,
             range: format!("{} to {}", grouped(from), grouped(last)),
             label: Some(format!("{}{prefix}", from >> scale)),
         }
@@ -148,6 +153,7 @@ fn histogram(grouping: Grouping<'_>, table: &Table, column: usize) -> Chart {
     Chart {
         title: "Latency histogram".to_owned(),
         caption: format!("{} by {name}: {spread}", table.count_name()),
+        sums: true,
         bars: ends.into_iter().flat_map(|(&first, &last)| first..=last).map(bar).collect(),
     }
 }
@@ -158,34 +164,37 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
     else {
         return Vec::new();
     };
-    let per_bar = (last - first + 1).div_ceil(MAX_BARS);
+    let intervals = last - first + 1;
+    let per_bar = intervals.div_ceil(MAX_BARS);
     let mut bars = vec![Sum::default(); ((last - first) / per_bar + 1) as usize];
     for (interval, _, sum) in sums.intervals() {
         bars[((interval - first) / per_bar) as usize].add(sum);
     }
-    let time = |bar: u64| match (bar * per_bar).saturating_mul(sums.interval_len()) {
+    let start = |bar: u64| (bar * per_bar).min(intervals);
+    let time = |bar: u64| match start(bar).saturating_mul(sums.interval_len()) {
         0 => "0".to_owned(),
         ticks if sums.is_by_ticks() => format!("{} ticks", grouped(ticks)),
         nanoseconds => format!("{:.1?}", Duration::from_nanos(nanoseconds)),
     };
     let label_every = (bars.len() as u64).div_ceil(TIME_LABELS);
-    let chart = |title: &str, what: &str, value: fn(&Sum) -> Value| {
+    let chart = |title: &str, what: &str, sums, value: fn(&Sum) -> Value| {
         let bar = |(place, sum): (u64, &Sum)| Bar {
             value: value(sum),
+            width: (start(place + 1) - start(place)) as f64 / per_bar as f64,
             range: format!("{} to {}", time(place), time(place + 1)),
             label: (place % label_every == 0).then(|| time(place)),
         };
         let (title, caption) = (title.to_owned(), format!("{what} in each {}", time(1)));
-        Chart { title, caption, bars: (0..).zip(&bars).map(bar).collect() }
+        Chart { title, caption, sums, bars: (0..).zip(&bars).map(bar).collect() }
     };
     let table = &input.traces[sums.trace].schema.tables[sums.table];
     let column = &table.columns[sums.column].name;
     if sums.role == Role::BYTES {
-        return vec![chart("Traffic over time", column, |sum| (sum.total as i128).into())];
+        return vec![chart("Traffic over time", column, true, |sum| (sum.total as i128).into())];
     }
     let mean = |sum: &Sum| Value::real(sum.total as f64 / sum.count.max(1) as f64);
     vec![
-        chart("Latency over time", &format!("mean {column}"), mean),
-        chart("Activity over time", table.count_name(), |sum| sum.count.into()),
+        chart("Latency over time", &format!("mean {column}"), false, mean),
+        chart("Activity over time", table.count_name(), true, |sum| sum.count.into()),
     ]
 }

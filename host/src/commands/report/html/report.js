@@ -6,8 +6,8 @@
  * @typedef {{title: string, columns: {name: string, kind: Kind}[], rows: Cell[][], omitted: number}} Table
  * @typedef {[depth: number, total: number, name: string, dso: string | null]} Frame
  * @typedef {{title: string, unit: string, nodes: Frame[]}} Flame Each frame is just before its callees.
- * @typedef {{value: number, range: string, label: string | null}} Bar
- * @typedef {{title: string, caption: string, bars: Bar[]}} Chart
+ * @typedef {{value: number, width: number, range: string, label: string | null}} Bar
+ * @typedef {{title: string, caption: string, sums: boolean, bars: Bar[]}} Chart
  * @typedef {{title: string, rows: [string, string][]}} Facts
  * @typedef {object} Page
  * @property {string} title
@@ -224,13 +224,16 @@ function flameCard({ title, unit, nodes }) {
 }
 
 /** @param {Chart} chart */
-function chartCard({ title, caption, bars }) {
-  const highest = Math.max(...bars.map(({ value }) => value)) || 1;
+function chartCard({ title, caption, sums, bars }) {
+  // The last bar may cover less time. Drawn narrower and not lower, its sum does not look like a drop.
+  const heights = bars.map(({ value, width }) => (sums ? value / width : value));
+  const highest = Math.max(...heights) || 1;
   const step = 10 ** Math.floor(Math.log10(highest)) / 2.5;
   const top = Math.ceil(highest / step) * step;
-  const columns = bars.map(({ value, range, label }) => {
+  const columns = bars.map(({ value, width, range, label }, at) => {
     const column = make("div", { title: `${range}: ${whole(value)}` }, make("span", {}, label ?? ""));
-    column.style.setProperty("--height", value > 0 ? `max(1px, ${(100 * value) / top}%)` : "0px");
+    column.style.setProperty("--height", value > 0 ? `max(1px, ${(100 * heights[at]) / top}%)` : "0px");
+    column.style.flexGrow = String(width);
     return column;
   });
   const scale = make("div", { className: "scale" }, ...[top, top / 2, 0].map((at) => make("span", {}, short(at))));
