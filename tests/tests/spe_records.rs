@@ -299,3 +299,18 @@ fn real_fragments_give_their_whole_records() {
     every_path(args!["dump", "-i", unfinished])
         .prints("EV RETIRED L1D-ACCESS TLB-ACCESS IMPDEF:12");
 }
+
+#[test]
+fn a_measure_in_sort_ranks_the_rows() {
+    let load = |(pc, latency)| Record { total_latency: Some(latency), ..Record::load(pc, 64) };
+    let case = capture(&encode(&[(PC, 5), (PC, 5), (PC + 4, 90)].map(load)));
+    let first = |sort: &str| {
+        let report =
+            case.every_path(format!("report --format json --sort {sort}")).success().json();
+        report["rows"][0]["latency"].clone()
+    };
+    assert_eq!(["pc", "latency,pc", "pc,mean_latency", "latency"].map(first), [10, 90, 90, 100]);
+    case.run("report --sort latency,pc").success().prints("90.00%       90");
+    let by_highest = case.run("mem --sort pc,max").success().prints("\n 90  ").stdout;
+    assert!(!by_highest.contains("share"), "{by_highest}");
+}

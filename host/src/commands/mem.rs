@@ -10,7 +10,7 @@ use crate::cli::{Action, Command};
 use crate::engine::{AnyAnalysis, Health, Input};
 use crate::job::Start;
 use crate::plugin::{Measure, View};
-use crate::query::{Filter, Grouping, Subset};
+use crate::query::{Filter, Grouping, Sort, Subset};
 use crate::table::{Section, Summary, Value};
 
 inventory::submit!(Command {
@@ -28,7 +28,7 @@ summary_formats!(Mem<'_>);
 #[derive(Clone, Debug, Args)]
 struct Settings {
     /// Group by these alone: access, level, snoop, tlb, data_symbol, page, cacheline, node,
-    /// latency_from, or any key of `report`
+    /// latency_from, or any key of `report`; a measure, such as p99, ranks the rows
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<String>,
     /// Show at most this many rows of each table in text [default: 20, or all with --sort]
@@ -69,7 +69,8 @@ impl SummaryCommand for Mem<'_> {
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
         let (input, accesses) = (start.input, Accesses::find(start.input, Self::NAME)?);
         let Accesses { trace, index, table, source } = accesses;
-        let (views, measures) = (views(input, accesses, &start.settings()?), measures(accesses));
+        let measures = measures(accesses);
+        let views = views(input, accesses, &measures, &start.settings()?);
         let grouping = |view| Grouping::measuring(input, trace, index, view, &measures);
         let groupings = Subset {
             filter: Filter::parse(&format!("present({})", table.columns[source].name), table)?,
@@ -79,17 +80,26 @@ impl SummaryCommand for Mem<'_> {
     }
 }
 
-fn views(input: &Input<'_>, accesses: Accesses<'_>, settings: &Settings) -> Vec<View> {
-    if !settings.sort.is_empty() {
-        let sort = settings.sort.iter().map(|key| key.trim().to_owned()).collect();
-        return vec![View { sort, limit: settings.limit, ..View::default() }];
+fn views(
+    input: &Input<'_>,
+    accesses: Accesses<'_>,
+    measures: &[Measure],
+    settings: &Settings,
+) -> Vec<View> {
+    let Sort { keys, measures, .. } = Sort::new(&settings.sort, accesses.table, measures);
+    if !keys.is_empty() {
+        return vec![View { sort: keys, measures, limit: settings.limit, ..View::default() }];
     }
     let view = |(title, keys, _): (&str, &[&str], Role)| {
         let sort = keys.iter().map(|&key| key.to_owned()).collect();
         let view = View { title: title.to_owned(), sort, ..View::default() };
         match title {
             HISTOGRAM => View { measures: vec!["records".to_owned()], ..view },
-            _ => View { limit: settings.limit.or(Some(DEFAULT_LIMIT)), ..view },
+            _ => View {
+                measures: measures.clone(),
+                limit: settings.limit.or(Some(DEFAULT_LIMIT)),
+                ..view
+            },
         }
     };
     let knows_nodes =

@@ -1,6 +1,6 @@
 //! Groups the rows of a table by keys, and measures each group.
 
-use hwtrace_plugin_api::Role;
+use hwtrace_plugin_api::{Aggregate, Role};
 
 use super::grouper::Grouper;
 use super::groups::Groups;
@@ -67,6 +67,7 @@ pub(super) struct Plan<'a> {
     pub filter: Filter,
     pub meters: Meters,
     pub measure_names: Vec<String>,
+    first_adds_up: bool,
     /// Those that its keys and measures read.
     pub columns: Vec<usize>,
 }
@@ -91,6 +92,9 @@ impl<'a> Plan<'a> {
                 .collect::<Result<_>>()?,
             filter: Filter::parse(&view.filter, table)?,
             measure_names: measures.iter().map(|measure| measure.name.clone()).collect(),
+            first_adds_up: measures
+                .first()
+                .is_some_and(|it| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate)),
             meters: Meters::new(measures, table)?,
             columns: Vec::new(),
         };
@@ -199,7 +203,11 @@ impl<'a> Grouping<'a> {
         let mut rows: Vec<_> = groups.map(|group| self.groups.keys_of(group, plan)).collect();
         plan.meters.append_values(readings, &mut rows);
         let keys = plan.keys.iter().map(|key| key.name(plan.table));
-        Section::ranked(title, keys, plan.measure_names.iter().map(String::as_str), rows)
+        let measures = plan.measure_names.iter().map(String::as_str);
+        Section {
+            lacks_shares: !plan.first_adds_up,
+            ..Section::ranked(title, keys, measures, rows)
+        }
     }
 }
 

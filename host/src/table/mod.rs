@@ -38,6 +38,8 @@ pub struct Section {
     pub omitted_rows: usize,
     /// What shares are of, if the rows overlap and so do not add up to it.
     pub whole: Option<u64>,
+    /// Whether the first measure is one, such as a percentile, whose sum means nothing.
+    pub lacks_shares: bool,
 }
 
 impl Section {
@@ -69,7 +71,7 @@ impl Section {
     /// Each row's share of the first measure, if that is a count.
     pub fn shares(&self) -> Option<Vec<Value>> {
         let count = |row: &Vec<Value>| match row.get(self.keys.len())? {
-            Value::Unsigned(count) => Some(*count as f64),
+            Value::Unsigned(count) if !self.lacks_shares => Some(*count as f64),
             _ => None,
         };
         let counts: Vec<f64> = self.rows.iter().map(count).collect::<Option<_>>()?;

@@ -31,7 +31,7 @@ summary_formats!(Report<'_>);
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct Settings {
-    /// Group by these: comm, pid, tid, cpu, mode, dso, symbol, srcfile, srcline, ip, or any column
+    /// Group by these: comm, pid, tid, cpu, mode, dso, symbol, srcfile, srcline, ip, or any column; a measure of records ranks the rows
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     pub sort: Vec<String>,
     /// Add each function's instructions with those of all that it calls, and its calls

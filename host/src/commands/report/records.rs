@@ -7,7 +7,7 @@ use crate::Result;
 use crate::commands::summary::Summarise;
 use crate::engine::{AnyAnalysis, Health, Input};
 use crate::plugin::{Table, View};
-use crate::query::Grouping;
+use crate::query::{Grouping, Sort};
 use crate::table::{Section, Summary};
 
 pub struct RecordsReport<'a> {
@@ -21,8 +21,10 @@ impl<'a> RecordsReport<'a> {
         let tables = &input.traces[trace].schema.tables;
         let main = input.traces[trace].table(settings.table.as_deref())?;
         let mut first = main_view(&tables[main]);
+        let Sort { keys: sort, ranks, measures } =
+            Sort::new(&settings.sort, &tables[main], &tables[main].measures);
         let mut others = Vec::new();
-        if settings.sort.is_empty() {
+        if sort.is_empty() {
             // `--where` names the columns of one table, so it leaves out the others.
             let whole_trace = settings.table.is_none() && !input.selection.filters_rows();
             for (index, table) in
@@ -33,10 +35,12 @@ impl<'a> RecordsReport<'a> {
                 others.extend(views.map(|view| (index, view.clone())));
             }
         } else {
-            let sort = settings.sort.iter().map(|key| key.trim().to_owned()).collect();
             first = View { sort, measures: first.measures, ..View::default() };
         }
-        let with_all_measures = View { measures: Vec::new(), ..first.clone() };
+        let with_all_measures = View { measures, ..first.clone() };
+        if !first.measures.is_empty() {
+            first.measures.extend(ranks);
+        }
         let mut views = vec![(first, Grouping::new(input, trace, main, &with_all_measures)?)];
         for (table, view) in others {
             let grouping = Grouping::new(input, trace, table, &view)?;
