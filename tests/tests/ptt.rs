@@ -356,3 +356,13 @@ fn a_raw_buffer_takes_its_direction_from_an_option() {
     export("hisi-ptt.direction=2").success().prints(r#""latency":42"#);
     export("hisi-ptt.direction=9").says("use 0 to 3");
 }
+
+#[test]
+fn the_report_of_one_requester_keeps_its_latency() {
+    let reads = [DISK, NIC].map(|requester| Tlp::read(requester, 1, 0x1000, 1));
+    let answers = [reads[0].completion(0).at(77), reads[1].completion(0).at(999)];
+    let case = capture(Format::Dw4, &[reads, answers].concat());
+    let run = case.every_path("report --where requester==01:00.0").success().prints(" 77 ");
+    assert!(!run.stdout.contains("999"), "{}", run.stdout);
+    assert!(!case.run("report --where first_be==0xf").success().stdout.contains("Latency"));
+}

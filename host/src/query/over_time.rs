@@ -33,8 +33,7 @@ pub fn column_with_role(
     role: Role,
 ) -> Option<(usize, usize)> {
     let tables = &input.traces[trace].schema.tables;
-    // `--where` names the columns of the main table, so it leaves out the others.
-    let others = 0..if input.selection.filters_rows() { 0 } else { tables.len() };
+    let others = (0..tables.len()).filter(|&index| input.selection.suits(&tables[index]));
     [main].into_iter().chain(others).find_map(|index| Some((index, tables.get(index)?.role(role)?)))
 }
 

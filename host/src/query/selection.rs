@@ -150,6 +150,11 @@ impl Selection {
         self.filters.r#where.as_ref().map(|text| Filter::parse(text, table)).transpose()
     }
 
+    /// Whether `table` has all that `--where` names.
+    pub fn suits(&self, table: &Table) -> bool {
+        self.row_filter(table).is_ok()
+    }
+
     /// Whether each row passes, or `None` if there is no filter.
     pub(crate) fn admitted_rows(
         &self,

@@ -25,10 +25,9 @@ impl<'a> RecordsReport<'a> {
             Sort::new(&settings.sort, &tables[main], &tables[main].measures);
         let mut others = Vec::new();
         if sort.is_empty() {
-            // `--where` names the columns of one table, so it leaves out the others.
-            let whole_trace = settings.table.is_none() && !input.selection.filters_rows();
+            let joins = |table| settings.table.is_none() && input.selection.suits(table);
             for (index, table) in
-                tables.iter().enumerate().filter(|(index, _)| whole_trace || *index == main)
+                tables.iter().enumerate().filter(|&(index, table)| index == main || joins(table))
             {
                 let views =
                     table.views.iter().skip(usize::from(index == main && has_main_view(table)));
