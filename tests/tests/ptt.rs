@@ -311,7 +311,7 @@ fn one_direction_cannot_be_matched() {
     for (format, config, reason) in cases {
         let case = buffers(config, &[(format.encode(&[read, read.completion(0)]), 0)]);
         case.run("report").success().prints("is not possible").prints(reason);
-        assert_ne!(case.run("export --table transactions").code, Some(0));
+        case.run("export --table transactions").exits(2).says(reason);
     }
 }
 
@@ -365,4 +365,10 @@ fn the_report_of_one_requester_keeps_its_latency() {
     let run = case.every_path("report --where requester==01:00.0").success().prints(" 77 ");
     assert!(!run.stdout.contains("999"), "{}", run.stdout);
     assert!(!case.run("report --where first_be==0xf").success().stdout.contains("Latency"));
+}
+
+#[test]
+fn an_empty_time_window_says_that_entries_have_no_time() {
+    let case = capture(Format::Dw4, &[Tlp::read(DISK, 1, 0x1000, 1)]);
+    case.run("report --time 5,6").exits(1).says("has no timestamps");
 }

@@ -65,7 +65,11 @@ impl<'a> Input<'a> {
     /// The error for a result that would be empty.
     pub fn nothing_selected(&self) -> Error {
         let path = self.capture.path.display();
+        let is_untimed = !self.traces.iter().any(OpenTrace::has_own_times);
         Error::Input(match self.selection.filters_anything() {
+            true if is_untimed && self.selection.filters_time() => format!(
+                "nothing in {path} passes the filters; its trace has no timestamps, so --time picks whole AUX records"
+            ),
             true => format!("nothing in {path} passes the filters"),
             false => format!("the trace in {path} holds no instructions or records"),
         })
@@ -141,7 +145,7 @@ impl<'a> OpenTrace<'a> {
         let mut names = self.schema.tables.iter().map(|table| table.name.as_str());
         match name {
             Some(name) => {
-                let unknown = Error::Usage(unknown_name("table", name, names.clone()));
+                let unknown = self.lacks_table(name, names.clone());
                 names.position(|known| known == name).ok_or(unknown)
             }
             None if self.schema.tables.is_empty() => {
@@ -150,6 +154,12 @@ impl<'a> OpenTrace<'a> {
             }
             None => Ok(0),
         }
+    }
+
+    /// The error for a table that is not among `known`. The plugin's notes may say why.
+    pub fn lacks_table<'n>(&self, name: &str, known: impl Iterator<Item = &'n str>) -> Error {
+        let notes = self.schema.notes.iter().flat_map(|note| [". ", note.trim_end_matches('.')]);
+        Error::Usage(unknown_name("table", name, known) + &String::from_iter(notes))
     }
 
     /// The CPU that a source's part of `chunk` ran on, or `NO_ID`.

@@ -15,7 +15,6 @@ use crate::flow::Tracker;
 use crate::job::{Destination, Output, Start, when_done};
 use crate::plugin::Table;
 use crate::query::Key;
-use crate::text::unknown_name;
 use crate::{Error, Result};
 use flow_tables::{BRANCHES, FlowRows, RANGES, TRANSFERS};
 use frame::{Field, Frame, Framer};
@@ -76,7 +75,7 @@ fn find_table<'a>(input: &'a Input<'a>, name: Option<&str>) -> Result<(usize, Or
     let named = offered.iter().filter(|(.., table)| name.is_none_or(|name| name == table.name));
     let Some(&found) = named.clone().next() else {
         let known = offered.iter().map(|(.., table)| table.name.as_str());
-        return Err(Error::Usage(unknown_name("table", name.unwrap_or_default(), known)));
+        return Err(input.traces[0].lacks_table(name.unwrap_or_default(), known));
     };
     if let Some(&(other, ..)) = named.clone().find(|(trace, ..)| *trace != found.0) {
         let [one, other] = [found.0, other].map(|trace| input.traces[trace].name());
