@@ -133,6 +133,10 @@ fn inlined_code_has_its_frames_and_its_source_is_never_a_fifo() {
     let source = r"prog.c:3  sink = n; /* \u{1b}[2J */";
     case.run("annotate main").success().prints("[put inlined at prog.c:6]").prints(source);
 
+    let script = |fields| case.run(format!("script --itrace=i1i -S main -F {fields}")).success();
+    script("+disasm,+srcline").prints("prog.c:3 [put inlined at prog.c:6]\t\tstr");
+    script("+srcline").prints("prog.c:3\n");
+
     case.write("moved/prog.c", INLINING.replace('\n', "\r\n"));
     fs::remove_file(case.path("prog.c")).unwrap();
     case.run_tool("mkfifo", "prog.c").success();

@@ -1,6 +1,7 @@
 //! Listings as a table, for JSON and CSV.
 
-use super::listing::{Line, Listing, inlining};
+use super::listing::{Line, Listing};
+use crate::code::inlining;
 use crate::table::{Section, Summary, Value};
 
 const KEYS: [&str; 11] = [

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::listing::{Line, Listing, inlining, position};
+use super::listing::{Line, Listing};
+use crate::code::{inlining, position};
 use crate::table::{Value, measure_text};
 use crate::text::{grouped, printable};
 

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::{Isa, Mode};
 
 use super::Settings;
 use super::fields::Fields;
-use crate::code::{Instruction, disassemble};
+use crate::code::{Instruction, disassemble, inlining};
 use crate::encode::Encode;
 use crate::itrace::Location;
 use crate::machine::{Machine, Mapping};
@@ -112,7 +112,10 @@ impl<'a> Places<'a> {
         let Some(mapping) = self.mapping(place).filter(|_| fields.has(Fields::SRCLINE)) else {
             return;
         };
-        let innermost = mapping.frames(place.address).into_iter().next();
+        let frames = mapping.frames(place.address);
+        // A line on its own stays as perf prints it, for the scripts that read it.
+        let calls = inlining(&frames).filter(|_| fields.has(Fields::DISASM));
+        let innermost = frames.into_iter().next();
         let line = match innermost.and_then(|frame| Some((frame.file?, frame.line))) {
             Some((file, line)) => {
                 let name = Path::new(&file).file_name().filter(|_| !self.full_source_path);
@@ -132,6 +135,9 @@ impl<'a> Places<'a> {
         };
         out.text("\n  ");
         out.text(&printable(&line));
+        if let Some(calls) = calls {
+            out.text(&format!(" [{}]", printable(&calls)));
+        }
     }
 
     pub fn write_instruction(&self, out: &mut Vec<u8>, fields: Fields, place: Location, isa: Isa) {
