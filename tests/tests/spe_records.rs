@@ -314,3 +314,13 @@ fn a_measure_in_sort_ranks_the_rows() {
     let by_highest = case.run("mem --sort pc,max").success().prints("\n 90  ").stdout;
     assert!(!by_highest.contains("share"), "{by_highest}");
 }
+
+#[test]
+fn script_prints_every_column_on_request() {
+    let case = capture(&encode(&[Record { total_latency: Some(90), ..Record::load(PC, 64) }]));
+    case.every_path("script --itrace=i -F +synth")
+        .success()
+        .prints("op=load")
+        .prints("total_lat=90");
+    assert!(!case.run("script --itrace=i").success().stdout.contains('='));
+}

@@ -92,9 +92,10 @@ impl<'a> Layout<'a> {
                 | Fields::CPU.only_if(has_several_cpus)
                 | Fields::TIME.only_if(event.timed);
         }
-        layout.fields = layout.fields | Fields::SYNTH;
-        // A table that lists no columns, and has no code to show, shows all that it has.
-        let shows_all = !layout.fields.has(Fields::IP) && !table.columns.iter().any(|it| it.listed);
+        // A table that lists no columns shows all that it has; beside code, only if `-F` asks.
+        let shows_all = !table.columns.iter().any(|it| it.listed);
+        layout.fields =
+            layout.fields | Fields::SYNTH.only_if(!(shows_all && layout.fields.has(Fields::IP)));
         let listed = |(index, column): (usize, &'a Column)| Listed {
             index,
             column,
