@@ -324,3 +324,11 @@ fn script_prints_every_column_on_request() {
         .prints("total_lat=90");
     assert!(!case.run("script --itrace=i").success().stdout.contains('='));
 }
+
+#[test]
+fn a_share_of_the_time_is_the_same_for_every_table_and_condition() {
+    let loads = [140, 160, 170].map(|time| Record::load(PC, 64).at(time));
+    let ends = [100, 200].map(|time| Record::other(PC).at(time));
+    let case = capture(&encode(&[&ends[..], &loads].concat()));
+    assert_eq!(export(&case, "--time 50%/2 --table ldst --where op==LD", "ts"), ["160", "170"]);
+}

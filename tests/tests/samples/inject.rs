@@ -54,3 +54,22 @@ fn trace_dated_after_its_thread_exits_keeps_its_symbols() {
     perf.finish().unwrap();
     assert_perf_reads(&case, "i1i", "comm,ip,sym,dso");
 }
+
+/// Only with `i` among the letters does perf give its samples a period.
+#[test]
+fn samples_of_records_are_those_that_perf_injects() {
+    let Some(perf) = tool("perf") else { return };
+    let (case, _) = record(spe::Setup::cpus(1), 1, 0, 2);
+    let fields = "hw:comm,tid,cpu,time,period,event,ip,sym,addr,weight,data_src";
+    for (letters, more) in [("i1ifmtaMb", ""), ("i1il", ",brstack")] {
+        let inject = format!("inject -i perf.data --itrace={letters} --strip -o");
+        case.run(format!("{inject} ours.data")).success();
+        case.run_tool(&perf, format!("{inject} theirs.data")).success();
+        let [ours, theirs] = ["ours", "theirs"].map(|file| {
+            let script = format!("script --symfs symfs -i {file}.data --ns -F {fields}{more}");
+            case.run_tool(&perf, script).success().stdout
+        });
+        assert!(ours.lines().count() > 5);
+        assert_eq!(words(&ours), words(&theirs), "{letters}");
+    }
+}

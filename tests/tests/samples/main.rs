@@ -4,6 +4,7 @@ mod against_perf;
 mod flow;
 mod inject;
 mod recorded;
+mod several_pmus;
 
 use hwtrace_tests::Case;
 use hwtrace_tests::coresight::Setup;

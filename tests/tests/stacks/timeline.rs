@@ -209,3 +209,14 @@ fn traffic_is_a_counter_over_ticks() {
     assert_eq!(values[..], [(0, 24.0), (2, 0.0), (6000, 2.0), (6002, 0.0)]);
     assert!(all.stderr.contains("is its ticks"));
 }
+
+#[test]
+fn too_many_slices_for_the_viewer_get_a_warning_and_still_a_file() {
+    let (case, setup) = (Case::new(), Setup::ete());
+    let mut packets = Packets::new();
+    packets.start(BASE, setup.context(0, 1000)).atoms(&"E".repeat(2_100_000));
+    // Each jump is a tail call.
+    setup.capture(&case, &Elf::assemble(BASE, "ping: b pong\npong: b ping"), packets.bytes());
+    case.run("timeline -o all.pftrace").success().says("over 2,000,000 slices");
+    assert!(case.path("all.pftrace").exists());
+}
