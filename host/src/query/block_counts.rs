@@ -23,7 +23,7 @@ pub struct BlockCounts<'a> {
     input: &'a Input<'a>,
     trace: usize,
     classes: Classes<'a>,
-    counted: Vec<FxHashMap<(ContextId, Step), u64>>,
+    counted: Vec<(ContextId, Step, u64)>,
 }
 
 impl<'a> BlockCounts<'a> {
@@ -34,7 +34,7 @@ impl<'a> BlockCounts<'a> {
 
     /// The counts, in no order. A block may come several times: add them up.
     pub fn runs(&self) -> impl Iterator<Item = BlockRuns<'a>> {
-        self.counted.iter().flatten().map(|(&(context, step), &runs)| {
+        self.counted.iter().map(|&(context, step, runs)| {
             let block = &self.input.blocks[step];
             let taken = if step.taken() && block.branch != Branch::NONE { runs } else { 0 };
             BlockRuns { context, step, block, runs, taken }
@@ -61,9 +61,13 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
         }
     }
 
-    fn merge(&mut self, mut worker: Counter<'a>) {
-        worker.settle();
-        self.counted.push(worker.counted);
+    fn merge(&mut self, worker: Counter<'a>) {
+        let settled = worker.counted.into_iter().map(|((class, step), runs)| (class, step, runs));
+        // In order of id, so that readers go through the blocks' table from end to end.
+        let unsettled = (0..).zip(worker.counts).filter(|&(_, runs)| runs > 0);
+        self.counted.extend(
+            settled.chain(unsettled.map(|(step, runs)| (worker.class, Step(step), runs.into()))),
+        );
     }
 }
 

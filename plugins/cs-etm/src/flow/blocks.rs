@@ -136,17 +136,23 @@ impl<'a> Blocks<'a> {
         region
     }
 
+    /// The block at an address that the trace gave, and is likely to give again.
+    pub fn find_target(&mut self, host: &mut Host<'a>, home: &Residence, pc: Pc) -> Link {
+        self.targets.view().get(pc, home.space).unwrap_or_else(|| {
+            let link = self.find(host, home, pc);
+            self.targets.insert(pc, home.space, link);
+            link
+        })
+    }
+
     /// The block that starts at `pc`.
     pub fn find(&mut self, host: &mut Host<'a>, home: &Residence, pc: Pc) -> Link {
-        if let Some(link) = self.targets.view().get(pc, home.space) {
-            return link;
-        }
         let region = self.region(host, home, pc.address());
-        let link = match self.by_start.get(&(region.id, pc)) {
-            Some(&link) => link,
-            None => self.read(host, &region, pc),
-        };
-        self.targets.insert(pc, home.space, link);
+        let new = Link(self.edges.len() as u32);
+        let link = *self.by_start.entry((region.id, pc)).or_insert(new);
+        if link == new {
+            self.read(host, &region, pc);
+        }
         link
     }
 
@@ -157,8 +163,8 @@ impl<'a> Blocks<'a> {
         node_of(region.id, pc, &isa::scan(code, pc.address(), pc.isa(), self.waypoints))
     }
 
-    fn read(&mut self, host: &mut Host<'a>, region: &Region<'a>, pc: Pc) -> Link {
-        let (link, node) = (Link(self.edges.len() as u32), self.scan(region, pc, u64::MAX));
+    fn read(&mut self, host: &mut Host<'a>, region: &Region<'a>, pc: Pc) {
+        let node = self.scan(region, pc, u64::MAX);
         let id = match node.exit {
             Exit::Waypoint { .. } | Exit::Region => host.define_block(&node.block),
             Exit::Invalid | Exit::NoCode => 0,
@@ -169,8 +175,6 @@ impl<'a> Blocks<'a> {
         );
         self.returns.extend([NO_RETURN, pushed]);
         self.nodes.push(node);
-        self.by_start.insert((region.id, pc), link);
-        link
     }
 
     /// The id of a block that is no node.

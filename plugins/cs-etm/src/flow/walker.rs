@@ -303,7 +303,7 @@ impl Walker<'_, '_, '_> {
             return None;
         }
         if let (Link::NONE, Some(pc)) = (self.at, self.next_pc()) {
-            self.at = self.blocks.find(self.host, &self.home, pc);
+            self.at = self.blocks.find_target(self.host, &self.home, pc);
         }
         Some(self.at)
     }
