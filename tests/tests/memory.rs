@@ -119,7 +119,8 @@ fn mem_sums_up_by_every_key() {
         by("Latency histogram", "latency_from"),
         json!([[1, 1], [2, 2], [4, 5], [8, 8], [16, 16], [32, 32], [64, 37], [256, 2], [512, 1]])
     );
-    case.every_path("mem").success().prints("By source line");
+    let text = case.every_path("mem").success().prints("By source line");
+    assert_eq!(case.run("mem report --stdio").success().stdout, text.stdout);
 }
 
 #[test]

@@ -34,6 +34,9 @@ struct Settings {
     /// Show at most this many rows of each table in text [default: 20, or all with --sort]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// perf's word for what this command does anyway
+    #[arg(hide = true, value_parser = ["report"])]
+    action: Option<String>,
     /// Accepted as in perf; the report is always plain
     #[arg(long)]
     stdio: bool,

@@ -50,6 +50,8 @@ pub struct Needs {
     pub contexts: bool,
     /// Whether it reads the flow on CPUs that are not selected, and before the selected time.
     pub history: bool,
+    /// Whether the start and the end of each source are enough.
+    pub ends_only: bool,
 }
 
 impl Needs {
@@ -62,6 +64,7 @@ impl Needs {
             time: order == Order::ByTime,
             contexts: false,
             history: false,
+            ends_only: false,
         }
     }
 
@@ -77,6 +80,7 @@ impl Needs {
         self.time |= other.time;
         self.contexts |= other.contexts;
         self.history |= other.history;
+        self.ends_only &= other.ends_only;
         true
     }
 }

@@ -11,6 +11,8 @@ use crate::query::Filter;
 use crate::{Error, Result};
 
 const KIB: u64 = 1 << 10;
+/// What counts as an end of a source. It is fixed, since a result depends on it.
+const END_BYTES: u64 = 256 * KIB;
 
 /// Decodes as few times as the analyses' needs allow.
 pub fn run<'a>(input: &'a Input<'a>, analyses: Vec<&mut dyn AnyAnalysis<'a>>) -> Result<Health> {
@@ -104,11 +106,13 @@ impl<'a> Pass<'a> {
             Stream::Packets => (Product::PACKETS, 0),
         };
         let (from, until) = self.input.selection.time_bounds().unwrap_or((NO_TIME, u64::MAX));
+        let fixed_unit_bytes =
+            self.needs.ends_only.then_some(END_BYTES).or(self.input.tuning.unit_bytes);
         Request {
             product,
             table,
             columns: Slice::new(&self.columns),
-            unit_bytes: self.input.tuning.unit_bytes.unwrap_or_else(|| self.suitable_unit_bytes()),
+            unit_bytes: fixed_unit_bytes.unwrap_or_else(|| self.suitable_unit_bytes()),
             batch_len: self.input.tuning.batch_len,
             from: if self.needs.history { NO_TIME } else { from },
             until,
@@ -158,8 +162,14 @@ impl<'a> Pass<'a> {
             let cpu = sources[unit.source as usize].cpu;
             self.needs.history || cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu))
         });
-        if self.needs.order == Order::BySource {
+        if self.needs.order == Order::BySource || self.needs.ends_only {
             units.sort_by_key(|unit| unit.source);
+        }
+        if self.needs.ends_only {
+            // The last unit may be a mere tail.
+            let ends =
+                |own: &[Unit]| [&own[..1], &own[own.len().saturating_sub(2).max(1)..]].concat();
+            units = units.chunk_by(|a, b| a.source == b.source).flat_map(ends).collect();
         }
         Ok(units)
     }

@@ -10,7 +10,6 @@ mod spool;
 mod spread;
 
 use std::io::IsTerminal;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,7 +31,7 @@ use crate::counts::stored::is_counts_file;
 use crate::engine::{self, Health, Input, OpenTrace, Tuning};
 use crate::machine::Machine;
 use crate::plugin::{Plugin, Registry};
-use crate::query::{Findings, Selection, Survey};
+use crate::query::{Selection, Survey};
 use crate::text::unknown_name;
 use crate::{Error, Result};
 
@@ -148,7 +147,7 @@ impl Job {
         let tuning = Tuning { show_progress, ..self.tuning };
         let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
         notes.into_iter().for_each(|note| input.note(note));
-        input.selection = Selection::new(&self.options.filters, || span_of(&input))?;
+        input.selection = Selection::new(&self.options.filters, || Survey::span(&input))?;
         let health = work(self, &input)?;
         let mut notes = input.take_notes();
         notes.extend(loss_summary(&input, &health));
@@ -250,16 +249,6 @@ pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> R
         Some((plugin, importer)) => Capture::import(path, &plugin.name, importer),
         None => Capture::open(path),
     }
-}
-
-/// The first and last time in the traces. It takes a decode to know.
-fn span_of(input: &Input<'_>) -> Result<RangeInclusive<u64>> {
-    let mut surveys: Vec<_> =
-        (0..input.traces.len()).map(|trace| Survey::new(input, trace)).collect();
-    engine::run(input, surveys.iter_mut().map(|survey| survey as _).collect())?;
-    let mut whole = Findings::default();
-    surveys.iter().for_each(|survey| whole.add(&survey.total()));
-    whole.span.ok_or_else(|| input.lacks_times())
 }
 
 fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {

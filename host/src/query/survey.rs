@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use hwtrace_plugin_api::{EventKind, NO_TIME};
 
-use crate::engine::{Analysis, Batch, Input, Needs, Order, PerBlock, Stream, What, Worker};
+use crate::Result;
+use crate::engine::{self, Analysis, Batch, Input, Needs, Order, PerBlock, Stream, What, Worker};
 
 /// What one source decoded to, within the context and time filters.
 #[derive(Clone, Default)]
@@ -43,6 +44,7 @@ pub struct Survey<'a> {
     trace: usize,
     /// The one to size up, if the trace is records.
     pub table: usize,
+    ends_only: bool,
     pub sources: Vec<Findings>,
     /// How many of each block's instructions pass the code filters.
     instructions: PerBlock<u32>,
@@ -51,7 +53,29 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
-        Self { input, trace, table: 0, sources, instructions: PerBlock::default() }
+        Self {
+            input,
+            trace,
+            table: 0,
+            ends_only: false,
+            sources,
+            instructions: PerBlock::default(),
+        }
+    }
+
+    /// The first and last time in the traces, from the ends of their sources if those have any.
+    pub fn span(input: &'a Input<'a>) -> Result<RangeInclusive<u64>> {
+        for ends_only in [true, false] {
+            let survey = |trace| Self { ends_only, ..Self::new(input, trace) };
+            let mut surveys: Vec<_> = (0..input.traces.len()).map(survey).collect();
+            engine::run(input, surveys.iter_mut().map(|survey| survey as _).collect())?;
+            let mut whole = Findings::default();
+            surveys.iter().for_each(|survey| whole.add(&survey.total()));
+            if let Some(span) = whole.span {
+                return Ok(span);
+            }
+        }
+        Err(input.lacks_times())
     }
 
     pub fn stream(&self) -> Stream {
@@ -73,7 +97,11 @@ impl<'a> Analysis<'a> for Survey<'a> {
     type Worker = Self;
 
     fn needs(&self) -> Needs {
-        Needs { time: true, ..Needs::new(self.trace, self.stream(), Order::Any) }
+        Needs {
+            time: true,
+            ends_only: self.ends_only,
+            ..Needs::new(self.trace, self.stream(), Order::Any)
+        }
     }
 
     fn worker(&self) -> Self {

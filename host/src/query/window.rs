@@ -35,12 +35,14 @@ impl Windows {
         matches!(self, Self::Shares(_))
     }
 
-    /// The windows in a trace that runs over `span`. Neighbouring shares have no time in common.
+    /// The windows in a trace that runs over `span`. Neighbouring shares have no time in common,
+    /// and the outer ones are open, so that a stray time outside the span is in one of them.
     pub fn within(&self, span: &RangeInclusive<u64>) -> Vec<RangeInclusive<u64>> {
         let len = (span.end() - span.start()) as f64;
         let at = |percent: f64| span.start().saturating_add((len * percent / 100.0) as u64);
         let window = |&(from, to): &(f64, f64)| {
-            at(from)..=if to < 100.0 { at(to).saturating_sub(1) } else { *span.end() }
+            let start = if from > 0.0 { at(from) } else { 0 };
+            start..=if to < 100.0 { at(to).saturating_sub(1) } else { u64::MAX }
         };
         match self {
             Self::Absolute(window) => vec![window.clone()],
@@ -85,7 +87,7 @@ mod tests {
 
     #[test]
     fn shares_tile_the_span() {
-        assert_eq!(within("50%/1,50%/2"), Some(vec![1000..=1499, 1500..=2000]));
+        assert_eq!(within("50%/1,50%/2"), Some(vec![0..=1499, 1500..=u64::MAX]));
         assert_eq!(within("10%-20%"), within("10%/2"));
     }
 

@@ -41,6 +41,9 @@ struct Settings {
     /// Show at most this many lines in text
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
+    /// perf's word for what this command does anyway
+    #[arg(hide = true, value_parser = ["report"])]
+    action: Option<String>,
     /// Accepted as in perf; the report is always plain
     #[arg(long)]
     stdio: bool,
