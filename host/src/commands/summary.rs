@@ -13,7 +13,7 @@ pub trait Summarise<'a> {
     fn summarise(self: Box<Self>, health: &Health) -> Result<Summary>;
 }
 
-/// A command whose result is a [`Summary`]. [`summary_formats!`] gives it the three formats.
+/// A command whose result is a [`Summary`]. `summary_formats!` gives it the three formats.
 pub trait SummaryCommand {
     const NAME: &str;
     /// Whether a trace of which nothing decodes is an error.

@@ -113,7 +113,7 @@ pub struct Scan {
     pub end: End,
     /// The trace may say that the waypoint was not taken.
     ///
-    /// This is wider than [`Instruction::conditional`]: T32 code can be entered inside an IT block.
+    /// This is wider than `Instruction::conditional`: T32 code can be entered inside an IT block.
     pub may_fall_through: bool,
 }
 
