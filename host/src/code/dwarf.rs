@@ -24,8 +24,6 @@ pub type DwarfReader<'a> = EndianSlice<'a, RunTimeEndian>;
 pub struct Frame {
     /// Demangled, like a symbol's name.
     pub function: Option<String>,
-    /// The function's linkage name.
-    pub raw_function: Option<String>,
     pub file: Option<String>,
     pub line: u32,
     pub column: u32,
@@ -131,7 +129,6 @@ impl Index<'_> {
             let location = frame.location.as_ref();
             frames.push(Frame {
                 function: name.as_deref().map(|name| demangle(name).into()),
-                raw_function: name.map(String::from),
                 file: location.and_then(|location| location.file).map(String::from),
                 line: location.and_then(|location| location.line).unwrap_or(0),
                 column: location.and_then(|location| location.column).unwrap_or(0),

@@ -38,7 +38,6 @@ pub struct Segment {
     pub memory_size: u64,
     pub offset: u64,
     pub file_size: u64,
-    pub align: u64,
     pub executable: bool,
 }
 
@@ -70,7 +69,6 @@ impl Image {
             memory_size: segment.size(),
             offset: segment.file_range().0,
             file_size: segment.file_range().1,
-            align: segment.align(),
             executable: segment.permissions().executable(),
         });
         let (sections, segments) = match file.kind() {

@@ -35,8 +35,7 @@ pub(super) fn lay_out(file: &object::File<'_>) -> Vec<(SectionIndex, Segment)> {
         let address = end.checked_next_multiple_of(align)?;
         end = address.checked_add(size).filter(|&end| end <= MAX_TEXT)?;
         let (offset, file_size) = section.file_range()?;
-        let segment =
-            Segment { address, memory_size: size, offset, file_size, align, executable: true };
+        let segment = Segment { address, memory_size: size, offset, file_size, executable: true };
         Some((section.index(), segment))
     })
     .collect()

@@ -18,7 +18,6 @@ pub struct Features {
     pub version: String,
     /// As `uname -m` prints it.
     pub arch: String,
-    pub cpus_available: Option<u32>,
     pub cpus_online: Option<u32>,
     pub cpuid: String,
     pub cmdline: Vec<String>,
@@ -86,7 +85,7 @@ impl Features {
             feature::ARCH => self.arch = section.string("arch")?,
             feature::CPUID => self.cpuid = section.string("cpuid")?,
             feature::NRCPUS => {
-                self.cpus_available = Some(section.u32("nr_cpus_available")?);
+                section.u32("nr_cpus_available")?;
                 self.cpus_online = Some(section.u32("nr_cpus_online")?);
             }
             feature::CMDLINE => {

@@ -98,7 +98,7 @@ impl PerfFile {
     }
 
     /// The bytes of a feature section, by its number in [`layout::feature`].
-    pub fn feature_section(&self, number: u8) -> Option<&[u8]> {
+    fn feature_section(&self, number: u8) -> Option<&[u8]> {
         Some(part(&self.bytes, self.header.sections.get(&number)?).rest)
     }
 

@@ -27,8 +27,8 @@ impl CallTree {
         Ok(())
     }
 
-    /// The settings of [`write_flame_graph`](Self::write_flame_graph), to use or to change.
-    pub fn flame_graph_options(&self, title: &str) -> flamegraph::Options<'static> {
+    /// A whole SVG document, with zoom and search. The tree must not be empty.
+    pub fn write_flame_graph(&self, title: &str, out: &mut dyn Write) -> io::Result<()> {
         let mut options = flamegraph::Options::default();
         options.title = frame_name(title);
         options.count_name = match self.weight {
@@ -38,19 +38,11 @@ impl CallTree {
         options.deterministic = true;
         options.min_width = MIN_WIDTH_PERCENT;
         options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-        options
-    }
 
-    /// A whole SVG document, with zoom and search. The tree must not be empty.
-    pub fn write_flame_graph(
-        &self,
-        options: &mut flamegraph::Options<'_>,
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
-        let least = self.total() as f64 * options.min_width / 100.0;
+        let least = self.total() as f64 * MIN_WIDTH_PERCENT / 100.0;
         let mut folded = Vec::new();
         self.without_less_than(least as u64).write_folded(&mut folded)?;
-        flamegraph::from_lines(options, String::from_utf8_lossy(&folded).lines(), out)
+        flamegraph::from_lines(&mut options, String::from_utf8_lossy(&folded).lines(), out)
     }
 }
 

@@ -1,7 +1,5 @@
 //! One thread's frames, and how to watch them change.
 
-use hwtrace_plugin_api::NO_ADDRESS;
-
 use super::{FunctionId, Functions};
 use crate::flow::Moment;
 
@@ -56,12 +54,6 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// The known return addresses, the innermost first.
-    pub fn return_addresses(&self) -> impl Iterator<Item = u64> {
-        let addresses = self.frames.iter().rev().map(|frame| frame.returns_to);
-        addresses.filter(|&address| address != NO_ADDRESS)
-    }
-
     /// The innermost frame. A stack that a visitor is given always has one.
     #[inline]
     pub fn top(&self) -> &Frame {

@@ -57,10 +57,6 @@ impl<'a> Stacks<'a> {
         }
     }
 
-    pub fn functions(&self) -> &Functions<'a> {
-        &self.code.functions
-    }
-
     pub fn into_functions(self) -> Functions<'a> {
         self.code.functions
     }

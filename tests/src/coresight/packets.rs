@@ -172,10 +172,6 @@ impl Packets {
         self.raw(&[0x81]).context_payload(context)
     }
 
-    pub fn same_context(&mut self) -> &mut Self {
-        self.raw(&[0x80])
-    }
-
     pub fn address_and_context(&mut self, address: u64, context: Context) -> &mut Self {
         let form = if context.aarch64 { AddressForm::Long64 } else { AddressForm::Long32 };
         self.addressed([0, 0, 0x82, 0x85], form, address).context_payload(context)
@@ -194,11 +190,6 @@ impl Packets {
     /// ETMv4 only.
     pub fn exception_return(&mut self) -> &mut Self {
         self.raw(&[0x07])
-    }
-
-    /// Armv8-M only.
-    pub fn function_return(&mut self) -> &mut Self {
-        self.raw(&[0x05])
     }
 
     pub fn timestamp(&mut self, time: u64) -> &mut Self {
@@ -222,10 +213,6 @@ impl Packets {
             (0..16, commits @ 1..=16) => self.raw(&[0x0c, ((commits - 1) << 4 | excess) as u8]),
             _ => self.raw(&[0x0e]).optional_number(commits).number(excess),
         }
-    }
-
-    pub fn unknown_cycle_count(&mut self, commits: Option<u32>) -> &mut Self {
-        self.raw(&[0x0f]).optional_number(commits)
     }
 
     pub fn commit(&mut self, elements: u32) -> &mut Self {

@@ -19,7 +19,7 @@ inventory::submit!(weighted(
     Formatter::new("profile", "flamegraph", "A flame graph in SVG", |start| {
         output(start, start.destination()?, |tree, input, out| {
             let title = input.capture.path.file_name().unwrap_or_default().to_string_lossy();
-            Ok(tree.write_flame_graph(&mut tree.flame_graph_options(&title), out)?)
+            Ok(tree.write_flame_graph(&title, out)?)
         })
     })
     .with_extension("svg")
