@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::spill::Spill;
-use crate::perf::{Mapping, PerfFile};
+use crate::perf::{MappedFile, PerfFile, open_regular};
 use crate::{Error, Result};
 
 const STDIN: &str = "-";
@@ -21,8 +21,7 @@ pub fn name(path: &Path) -> String {
 
 pub fn is_perf_data(path: &Path) -> bool {
     let has_magic = |path: &Path| {
-        path.is_file()
-            && File::open(path).and_then(read_magic).is_ok_and(|start| PerfFile::has_magic(&start))
+        open_regular(path).and_then(read_magic).is_ok_and(|start| PerfFile::has_magic(&start))
     };
     path == STDIN
         || fs::metadata(path).is_ok_and(|metadata| metadata.file_type().is_fifo())
@@ -30,7 +29,7 @@ pub fn is_perf_data(path: &Path) -> bool {
         || has_magic(&path.join(DATA))
 }
 
-pub fn map_perf_data(path: &Path) -> Result<Mapping> {
+pub fn map_perf_data(path: &Path) -> Result<MappedFile> {
     let unreadable = || Error::io(format!("cannot read {}", name(path)));
     let refuse = |reason| Err(Error::Input(format!("{} {reason}", name(path))));
     if path == STDIN {
@@ -53,13 +52,8 @@ pub fn map_perf_data(path: &Path) -> Result<Mapping> {
     }
 }
 
-/// Maps a regular file. Opening anything else could wait for ever.
-pub fn map_file(path: &Path) -> Result<Mapping> {
-    let map = || match fs::metadata(path)?.is_file() {
-        true => Mapping::new(&File::open(path)?),
-        false => Err(io::Error::other("not a regular file")),
-    };
-    map().map_err(Error::io(format_args!("cannot read {}", path.display())))
+pub fn map_file(path: &Path) -> Result<MappedFile> {
+    MappedFile::open(path).map_err(Error::io(format_args!("cannot read {}", path.display())))
 }
 
 /// The folder that a capture is, given the folder or its `data`.
@@ -80,7 +74,7 @@ fn read_magic(input: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// Copies a pipe to disk, because the maps that a trace needs can come after it.
-fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<Mapping> {
+fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<MappedFile> {
     let start = read_magic(&mut pipe).map_err(unreadable)?;
     // Anything else is about to be refused, and might never end.
     let limit = if PerfFile::has_magic(&start) { u64::MAX } else { 0 };

@@ -18,7 +18,7 @@ use hwtrace_plugin_api::{Chunk, Clock, HardwareId, NO_ID, Setting, Trace};
 pub(crate) use input::{DATA, KCORE_DIR, folder_of};
 pub use sideband::*;
 
-use crate::perf::{Mapping, PerfFile};
+use crate::perf::{MappedFile, PerfFile};
 use crate::{Error, Result};
 
 #[derive(Debug, Default)]
@@ -33,7 +33,7 @@ pub struct Capture {
     pub notes: Vec<String>,
     perf: Option<PerfFile>,
     /// Trace bytes that are not in the perf.data as they stand: imported, joined or decompressed.
-    files: Vec<Mapping>,
+    files: Vec<MappedFile>,
     clock: Clock,
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 
-use crate::perf::Mapping;
+use crate::perf::MappedFile;
 use crate::{Error, Result};
 
 /// A temporary file with no name, made when it is first needed.
@@ -26,10 +26,10 @@ impl Spill {
     }
 
     /// A map of what has been appended so far.
-    pub fn map(&mut self) -> Result<Mapping> {
+    pub fn map(&mut self) -> Result<MappedFile> {
         let map = |file: &mut BufWriter<File>| {
             file.flush()?;
-            Mapping::new(file.get_ref())
+            MappedFile::new(file.get_ref())
         };
         self.file().and_then(map).map_err(failed)
     }

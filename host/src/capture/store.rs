@@ -3,7 +3,7 @@
 use super::spill::Spill;
 use super::{Extent, Source};
 use crate::Result;
-use crate::perf::{Allowance, Malformed, Mapping, PayloadInflater, Record};
+use crate::perf::{Allowance, Malformed, MappedFile, PayloadInflater, Record};
 
 /// The copies are the first and only of the capture's other files.
 const COPIES: Source = Source::File(0);
@@ -11,13 +11,13 @@ const COPIES: Source = Source::File(0);
 const STEP: usize = 4 << 20;
 
 pub struct Store<'a> {
-    perf_data: &'a Mapping,
+    perf_data: &'a MappedFile,
     copies: Spill,
     allowance: Allowance,
 }
 
 impl<'a> Store<'a> {
-    pub fn new(perf_data: &'a Mapping) -> Self {
+    pub fn new(perf_data: &'a MappedFile) -> Self {
         Self { perf_data, copies: Spill::default(), allowance: Allowance::default() }
     }
 
@@ -95,12 +95,12 @@ impl<'a> Store<'a> {
     }
 
     /// What the capture has to keep besides the perf.data.
-    pub fn into_files(mut self) -> Result<Vec<Mapping>> {
+    pub fn into_files(mut self) -> Result<Vec<MappedFile>> {
         (self.copies.position() > 0).then(|| self.copies.map()).into_iter().collect()
     }
 
     /// The map that holds `extent`, unless that is the perf.data's.
-    fn map_for(&mut self, extent: Extent) -> Result<Option<Mapping>> {
+    fn map_for(&mut self, extent: Extent) -> Result<Option<MappedFile>> {
         (extent.source == COPIES).then(|| self.copies.map()).transpose()
     }
 

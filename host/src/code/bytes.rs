@@ -1,11 +1,11 @@
 //! Shared bytes, and the only place where a path from a capture is opened.
 
-use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::{Deref, Range};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
+
+use crate::perf::{MappedFile, open_regular};
 
 /// The most that is read of a symbol list.
 const MAX_TEXT: u64 = 1 << 30;
@@ -16,7 +16,7 @@ pub(super) struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>);
 
 impl Bytes {
     pub fn map(path: &Path) -> io::Result<Self> {
-        Ok(Self(Arc::new(crate::perf::Mapping::new(&open_regular(path)?)?)))
+        Ok(Self(Arc::new(MappedFile::open(path)?)))
     }
 
     /// For text, which may come from procfs or still be growing.
@@ -40,14 +40,6 @@ impl Deref for Part {
     fn deref(&self) -> &[u8] {
         &self.0[self.1.clone()]
     }
-}
-
-/// Opening a FIFO blocks and opening a device can act on it, so neither is opened.
-fn open_regular(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
 impl From<Vec<u8>> for Bytes {

@@ -1,7 +1,6 @@
 //! The counts file. docs/profiles.md gives its layout, and version 1 must always open.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use prost::Message;
 
 use super::{BuildCounts, Counts, Identity, Layout, Table, Tables};
 use crate::code::{BuildId, CodePaths, Library, Role, Wanted};
+use crate::perf::open_regular;
 use crate::{Error, Result};
 
 const MAGIC: [u8; 8] = *b"HWCOUNTS";
@@ -77,9 +77,7 @@ fn too_large() -> String {
 /// Whether `path` is a regular file that starts as a counts file does.
 pub fn is_counts_file(path: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == MAGIC
+    open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC
 }
 
 /// `code` and `library` serve to find a build's file, should anything ask for it.

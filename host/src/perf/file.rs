@@ -7,7 +7,7 @@ use zerocopy::FromBytes;
 
 use super::cursor::{Cursor, Malformed, Parsed};
 use super::layout::{self, FileHeader, FileSection, feature, record};
-use super::{Attr, Attrs, BuildIdEntry, Features, Mapping, Record, Records};
+use super::{Attr, Attrs, BuildIdEntry, Features, MappedFile, Record, Records};
 
 /// `PERF_EVENT_UPDATE__NAME`.
 const UPDATE_NAME: u64 = 2;
@@ -15,7 +15,7 @@ const UPDATE_NAME: u64 = 2;
 /// An open perf.data file.
 #[derive(Debug)]
 pub struct PerfFile {
-    bytes: Mapping,
+    bytes: MappedFile,
     header: Header,
 }
 
@@ -61,7 +61,7 @@ impl PerfFile {
         start.starts_with(layout::MAGIC) || start.starts_with(layout::MAGIC_BIG_ENDIAN)
     }
 
-    pub fn parse(bytes: Mapping) -> Result<Self, Unreadable> {
+    pub fn parse(bytes: MappedFile) -> Result<Self, Unreadable> {
         match bytes.first_chunk() {
             Some(layout::MAGIC) => {}
             Some(layout::MAGIC_BIG_ENDIAN) => return Err(Unreadable::BigEndian),
@@ -76,7 +76,7 @@ impl PerfFile {
         Ok(Self { bytes, header })
     }
 
-    pub fn bytes(&self) -> &Mapping {
+    pub fn bytes(&self) -> &MappedFile {
         &self.bytes
     }
 
@@ -207,7 +207,7 @@ impl Header {
         }
     }
 
-    fn of_pipe(file: &Mapping) -> Parsed<Self> {
+    fn of_pipe(file: &MappedFile) -> Parsed<Self> {
         let data = layout::PIPE_HEADER_SIZE..u64::MAX;
         let mut records = Records::new(file, part(file, &data), &[]);
         let mut header = Self { is_pipe: true, data, ..Self::default() };

@@ -3,7 +3,7 @@
 use super::cursor::{Cursor, Malformed, Parsed};
 use super::inflate::Inflater;
 use super::layout::{FileSection, record};
-use super::{Mapping, Record};
+use super::{MappedFile, Record};
 
 /// How far the walk goes before it gives back the pages behind it.
 const RELEASE_STEP: u64 = 16 << 20;
@@ -19,7 +19,7 @@ const PERF_MESSAGE: &[u8] = b"[ perf record: ";
 ///
 /// This is no `Iterator`, because a decompressed record lasts only until the next is read.
 pub struct Records<'a> {
-    file: &'a Mapping,
+    file: &'a MappedFile,
     data: Cursor<'a>,
     /// Records whose offsets are known, in file order: where the walk can resume after damage.
     landmarks: &'a [FileSection],
@@ -37,7 +37,11 @@ enum Inflation<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(file: &'a Mapping, data: Cursor<'a>, landmarks: &'a [FileSection]) -> Self {
+    pub(super) fn new(
+        file: &'a MappedFile,
+        data: Cursor<'a>,
+        landmarks: &'a [FileSection],
+    ) -> Self {
         let released = data.offset;
         Self { file, data, landmarks, released, inflation: Inflation::NotNeededYet, pending: None }
     }

@@ -4,14 +4,20 @@
 use std::fs::File;
 use std::io;
 use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use memmap2::{Advice, Mmap, UncheckedAdvice};
 
 /// A read-only map of a whole file, whose pages can be given back once they have been read.
 #[derive(Debug)]
-pub struct Mapping(Mmap);
+pub struct MappedFile(Mmap);
 
-impl Mapping {
+impl MappedFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Self::new(&open_regular(path)?)
+    }
+
     pub fn new(file: &File) -> io::Result<Self> {
         // SAFETY: we only read the bytes, and check each size that we take from them. Another
         // process can still change the file, as with any mapped input.
@@ -42,10 +48,18 @@ impl Mapping {
     }
 }
 
-impl Deref for Mapping {
+impl Deref for MappedFile {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         &self.0
     }
+}
+
+/// Opening a FIFO blocks and opening a device can act on it, so neither is opened.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
