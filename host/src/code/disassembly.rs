@@ -1,4 +1,4 @@
-//! Instructions as text. Nothing that is counted depends on it.
+//! Instructions' sizes and text. Nothing that is counted depends on the text.
 
 use std::fmt;
 
@@ -113,7 +113,7 @@ fn describe(engine: &Capstone, instruction: &Insn<'_>) -> Option<Instruction> {
 fn raw_word(isa: Isa, code: &[u8], address: u64) -> Option<Instruction> {
     let first = u16::from_le_bytes(*code.first_chunk()?);
     let (size, word) = match isa {
-        Isa::T32 if first < 0xe800 => (2, first.into()),
+        Isa::T32 if !is_wide_t32(first) => (2, first.into()),
         Isa::T32 => (4, u32::from_le_bytes(*code.first_chunk()?).rotate_left(16)),
         _ => (4, u32::from_le_bytes(*code.first_chunk()?)),
     };
@@ -125,6 +125,12 @@ fn raw_word(isa: Isa, code: &[u8], address: u64) -> Option<Instruction> {
         target: None,
         conditional: false,
     })
+}
+
+/// Whether the T32 instruction that starts with this halfword has a second.
+#[inline]
+pub fn is_wide_t32(first: u16) -> bool {
+    first >= 0xe800
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ mod symbols;
 
 pub use build_id::BuildId;
 pub use bundle::Bundle;
-pub use disassembly::{Instruction, disassemble};
+pub use disassembly::{Instruction, disassemble, is_wide_t32};
 pub use dwarf::{DwarfReader, Frame};
 pub use image::{Image, Segment};
 pub use inlining::{inlining, position};

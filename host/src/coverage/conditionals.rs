@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use object::{Architecture, Object, ObjectSymbol};
 
-use crate::code::Image;
+use crate::code::{Image, is_wide_t32};
 
 /// Their link addresses.
 pub(super) fn find(image: &Image) -> BTreeSet<u64> {
@@ -80,7 +80,7 @@ fn in_thumb(code: &[u8], add: &mut impl FnMut(usize)) {
     let mut halves = halves.enumerate();
     let mut left_in_it_block = 0;
     while let Some((place, first)) = halves.next() {
-        let (conditional, branches) = if first < 0xe800 {
+        let (conditional, branches) = if !is_wide_t32(first as u16) {
             (
                 first >> 12 == 0xd && first >> 8 & 0xf < ALWAYS // B<c>
                     || first & 0xf500 == 0xb100, // CBZ, CBNZ

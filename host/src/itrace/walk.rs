@@ -9,7 +9,6 @@ use super::outlet::Outlet;
 use super::{BranchRecord, Location, Sample, Sink};
 use crate::engine::Input;
 use crate::flow::{BranchFlags, Moment, Transfer, TransferKind, Visitor};
-use crate::query::instruction_addresses;
 
 /// What to make of a trace's flow.
 pub(super) struct Wishes {
@@ -112,7 +111,7 @@ impl<S: Sink> Walk<'_, '_, S> {
     fn sample_block(&mut self, block: &Block, moment: Moment) {
         let period = self.wishes.period;
         let mut wait = self.due_in();
-        let mut addresses = instruction_addresses(&self.input.machine, block);
+        let mut addresses = self.input.machine.instruction_addresses(block);
         while let Some(address) = addresses.nth(wait as usize - 1) {
             self.sample_instruction(block, address, moment, period);
             wait = period;

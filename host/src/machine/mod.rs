@@ -2,6 +2,7 @@
 
 mod catalog;
 mod context;
+mod instructions;
 mod interner;
 mod kernel;
 mod layout;

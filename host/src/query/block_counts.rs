@@ -1,11 +1,10 @@
 //! Counts how often each block ran.
 
-use hwtrace_plugin_api::{Block, Branch, ContextId, Isa, Step};
+use hwtrace_plugin_api::{Block, Branch, ContextId, Step};
 use rustc_hash::FxHashMap;
 
 use super::{Classes, PlaceKey};
 use crate::engine::{Analysis, Batch, Input, Needs, Order, Stream, What, Worker};
-use crate::machine::Machine;
 
 /// The runs of one block in one class of contexts.
 pub struct BlockRuns<'a> {
@@ -126,20 +125,4 @@ impl Worker for Counter<'_> {
             }
         }
     }
-}
-
-/// The address of each instruction in a block.
-pub fn instruction_addresses<'m>(
-    machine: &'m Machine,
-    block: &Block,
-) -> impl Iterator<Item = u64> + use<'m> {
-    let Block { start, end, isa, instructions, region, .. } = *block;
-    let even_size = (end - start) / u64::from(instructions);
-    let code = (isa == Isa::T32).then(|| machine.mapping_of(region)?.code_at(start)).flatten();
-    let size_at = move |address: u64| {
-        let high_byte = code.and_then(|code| code.get((address - start) as usize + 1).copied());
-        high_byte.map_or(even_size, |byte| if byte >= 0xe8 { 4 } else { 2 })
-    };
-    std::iter::successors(Some(start), move |&address| address.checked_add(size_at(address)))
-        .take(instructions as usize)
 }

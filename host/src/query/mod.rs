@@ -19,7 +19,7 @@ mod survey;
 mod syntax;
 mod window;
 
-pub use block_counts::{BlockCounts, BlockRuns, instruction_addresses};
+pub use block_counts::{BlockCounts, BlockRuns};
 pub use classes::Classes;
 pub use filter::Filter;
 pub use grouping::{Grouping, check_table};

@@ -5,7 +5,6 @@ use rustc_hash::FxHashMap;
 
 use super::functions::Site;
 use super::thread::{Code, Exit, Leaving};
-use crate::query::instruction_addresses;
 
 /// Neither equals a function's id, nor the other.
 const NEEDS_A_LOOK: u32 = u32::MAX;
@@ -76,7 +75,7 @@ fn parts(block: &Block, code: &mut Code<'_>) -> Vec<(Site, u32)> {
         return vec![(start, block.instructions)];
     }
     let mut parts = vec![(start, 0)];
-    for address in instruction_addresses(code.machine, block) {
+    for address in code.machine.instruction_addresses(block) {
         let site = code.functions.site(mapping, address);
         match parts.last_mut().filter(|(last, _)| last.function == site.function) {
             Some((_, instructions)) => *instructions += 1,

@@ -7,7 +7,7 @@ use super::functions::{Binaries, Profile, Site};
 use crate::Result;
 use crate::engine::{AnyAnalysis, Input};
 use crate::plugin::View;
-use crate::query::{BlockCounts, BlockRuns, Grouping, PlaceKey, instruction_addresses};
+use crate::query::{BlockCounts, BlockRuns, Grouping, PlaceKey};
 use crate::table::{Section, Value};
 
 pub enum Tally<'a> {
@@ -76,7 +76,7 @@ fn of_flow<'a>(
     let mut sites = FxHashMap::<_, Executions>::default();
     for BlockRuns { block, runs, taken, .. } in counts.runs() {
         let mapping = input.machine.mapping_of(block.region);
-        let addresses = instruction_addresses(&input.machine, block);
+        let addresses = input.machine.instruction_addresses(block);
         for address in addresses.filter(|&address| input.selection.admits_code(mapping, address)) {
             let place = mapping.map(|it| (binaries.of(it), it.file_offset(address)));
             let site = sites.entry(place).or_default();

@@ -6,7 +6,7 @@ use super::Settings;
 use crate::Result;
 use crate::commands::summary::Summarise;
 use crate::engine::{AnyAnalysis, Health, Input, PerBlock};
-use crate::query::{BlockCounts, BlockRuns, Place, PlaceKey, instruction_addresses};
+use crate::query::{BlockCounts, BlockRuns, Place, PlaceKey};
 use crate::table::{Section, Summary, Value};
 
 const MEASURES: [&str; 2] = ["instructions", "taken_branches"];
@@ -48,7 +48,8 @@ impl<'a> FlowReport<'a> {
             match *shared_site {
                 Some(address) => count(address, [runs * u64::from(block.instructions), taken]),
                 None => {
-                    instruction_addresses(machine, block)
+                    machine
+                        .instruction_addresses(block)
                         .for_each(|address| count(address, [runs, 0]));
                     count(block.last_address(), [0, taken]);
                 }
