@@ -70,6 +70,11 @@ pub fn grouped(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
+/// A time or a duration in seconds, with all nine decimals.
+pub fn seconds(nanoseconds: u64) -> String {
+    format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -25,10 +25,8 @@ impl<'a> Accesses<'a> {
             })
         };
         (0..input.traces.len()).find_map(in_trace).ok_or_else(|| {
-            let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
-            Error::Input(format!(
-                "{wanted_by} needs sampled memory accesses, and the {pmu} trace in {path} has none"
-            ))
+            let trace = input.trace_name();
+            Error::Input(format!("{wanted_by} needs sampled memory accesses, and {trace} has none"))
         })
     }
 

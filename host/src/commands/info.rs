@@ -9,6 +9,7 @@ use crate::perf::PerfFile;
 use crate::plugin::{Column, Source, Table};
 use crate::query::{Findings, Survey};
 use crate::table::{Section, Summary, Value};
+use crate::text::seconds;
 
 inventory::submit!(Command {
     name: Info::NAME,
@@ -143,10 +144,6 @@ fn recording(perf: &PerfFile) -> Section {
             ("command", features.cmdline.join(" ")),
         ],
     )
-}
-
-fn seconds(nanoseconds: u64) -> String {
-    format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)
 }
 
 fn configuration(trace: &OpenTrace<'_>, total: &Findings, health: &TraceHealth) -> Section {

@@ -30,9 +30,9 @@ impl<'a> Counting<'a> {
         let sampled = traces.filter(|_| flows.is_empty());
         let records: Vec<_> = sampled.filter_map(|it| BranchRecords::new(input, it)).collect();
         if flows.is_empty() && records.is_empty() {
-            let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
+            let trace = input.trace_name();
             return Err(Error::Input(format!(
-                "the {pmu} trace in {path} has neither instructions nor branches to count"
+                "{trace} has neither instructions nor branches to count"
             )));
         }
         Ok(Self { input, flows, records })

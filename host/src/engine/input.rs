@@ -53,13 +53,13 @@ impl<'a> Input<'a> {
     }
 
     /// The index of the first trace that holds instruction flow.
-    pub fn flow_trace(&self, wanted_by: &str) -> Result<usize> {
-        self.traces.iter().position(OpenTrace::has_flow).ok_or_else(|| {
-            let (path, pmu) = (self.capture.path.display(), self.traces[0].name());
-            Error::Input(format!(
-                "{wanted_by} needs an instruction trace, and {path} holds {pmu} records"
-            ))
-        })
+    pub fn flow_trace(&self) -> Option<usize> {
+        self.traces.iter().position(OpenTrace::has_flow)
+    }
+
+    /// What a message calls the traces when they lack something: "the PMU trace in PATH".
+    pub fn trace_name(&self) -> String {
+        format!("the {} trace in {}", self.traces[0].name(), self.capture.path.display())
     }
 
     /// The error for a result that would be empty.

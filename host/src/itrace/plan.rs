@@ -80,7 +80,7 @@ impl<'a> Plan<'a> {
             wanted_columns: Vec::new(),
         };
         let mut served = String::from(MODIFIERS);
-        if by_default && table.is_none() && input.traces.iter().any(OpenTrace::has_flow) {
+        if by_default && table.is_none() && input.flow_trace().is_some() {
             plan.itrace.letters += flow_default;
         }
         for (index, trace) in input.traces.iter().enumerate() {
@@ -229,7 +229,7 @@ impl<'a> Plan<'a> {
     /// Says which letters give nothing, and fails if that leaves nothing to do.
     fn check(&self, asked: &str, served: &str) -> Result<()> {
         let names: Vec<_> = self.input.traces.iter().map(OpenTrace::name).collect();
-        let has_flow = self.input.traces.iter().any(OpenTrace::has_flow);
+        let has_flow = self.input.flow_trace().is_some();
         let why = |letter| match letter {
             'l' | 'g' if has_flow => {
                 format!("--itrace={letter} adds to instruction samples; add i")

@@ -187,6 +187,6 @@ impl Machine {
     }
 }
 
-fn is_guest(mode: Mode) -> bool {
+pub fn is_guest(mode: Mode) -> bool {
     mode == Mode::GUEST_KERNEL || mode == Mode::GUEST_USER
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::code::{Symbol, SymbolKind};
 use crate::machine::Mapping;
+use crate::query::UNKNOWN;
 
 /// A place in [`Functions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,7 +28,7 @@ impl Function<'_> {
         match (self.symbol, self.mapping) {
             (Some(symbol), _) => symbol.name.to_owned(),
             (None, Some(mapping)) => format!("[{}]", mapping.name.trim_matches(['[', ']'])),
-            (None, None) => "[unknown]".to_owned(),
+            (None, None) => UNKNOWN.to_owned(),
         }
     }
 }

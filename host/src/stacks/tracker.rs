@@ -11,6 +11,7 @@ use super::{Functions, Stack, StackVisitor};
 use crate::capture::MapKind;
 use crate::engine::{Batch, Input, Needs, Order, Stream, What};
 use crate::flow::Moment;
+use crate::machine::is_guest;
 
 struct State {
     stack: Stack,
@@ -219,7 +220,7 @@ impl<'a> Stacks<'a> {
 
     fn identify(&mut self, source: usize, moment: Moment) -> Running {
         let context = self.input.machine.context(moment.context).expect("a checked context");
-        let is_guest = matches!(context.mode, Mode::GUEST_KERNEL | Mode::GUEST_USER);
+        let is_guest = is_guest(context.mode);
         let privileged =
             matches!(context.mode, Mode::KERNEL | Mode::HYPERVISOR | Mode::GUEST_KERNEL);
         // Each CPU has an idle thread of its own.

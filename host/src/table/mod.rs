@@ -68,6 +68,16 @@ impl Section {
         self.keys.iter().chain(&self.measures).map(String::as_str)
     }
 
+    /// Whether text and HTML show a measure.
+    pub fn shows(&self, measure: &str) -> bool {
+        self.shown.is_empty() || self.shown.iter().any(|name| name == measure)
+    }
+
+    /// How many rows there are past the first `count`, made or not.
+    pub fn rows_past(&self, count: usize) -> usize {
+        self.rows.len() + self.omitted_rows - count
+    }
+
     /// Each row's share of the first measure, if that is a count.
     pub fn shares(&self) -> Option<Vec<Value>> {
         let count = |row: &Vec<Value>| match row.get(self.keys.len())? {

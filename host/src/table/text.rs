@@ -37,23 +37,23 @@ fn write_section(section: &Section, out: &mut dyn Write) -> io::Result<()> {
         .map(|shares| Column::new("share", shares[..rows.len()].iter().map(measure_text), true));
     let mut columns = Vec::from_iter(shares);
     for (place, name) in section.measures.iter().enumerate() {
-        if section.shown.is_empty() || section.shown.contains(name) {
+        if section.shows(name) {
             let cells = rows.iter().map(|row| &row[section.keys.len() + place]);
             let is_text = cells.clone().any(|cell| matches!(cell, Value::Text(_)));
             columns.push(Column::new(name, cells.map(measure_text), !is_text));
         }
     }
     for (place, name) in section.keys.iter().enumerate() {
-        columns.push(Column::new(name, rows.iter().map(|row| key(&row[place])), false));
+        columns.push(Column::new(name, rows.iter().map(|row| key_text(&row[place])), false));
     }
     write_rows(&columns, 0, out)?;
-    match section.rows.len() + section.omitted_rows - rows.len() {
+    match section.rows_past(rows.len()) {
         0 => Ok(()),
         hidden => writeln!(out, "# and {} more", grouped(hidden as u64)),
     }
 }
 
-fn key(value: &Value) -> String {
+fn key_text(value: &Value) -> String {
     match value {
         Value::Absent => "-".to_owned(),
         Value::Text(text) => printable(text).into_owned(),
@@ -64,7 +64,7 @@ fn key(value: &Value) -> String {
 
 /// A measure as a person reads it.
 pub fn measure_text(value: &Value) -> String {
-    if let Value::Unsigned(count) = value { grouped(*count) } else { key(value) }
+    if let Value::Unsigned(count) = value { grouped(*count) } else { key_text(value) }
 }
 
 struct Column {

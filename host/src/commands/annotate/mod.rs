@@ -81,10 +81,8 @@ fn output<'a>(start: Start<'a, '_>, write: Writer) -> Result<Box<dyn Output<'a> 
     let tallies = (0..input.traces.len()).filter_map(|trace| Tally::new(input, trace).transpose());
     let tallies: Vec<_> = tallies.collect::<Result<_>>()?;
     if tallies.is_empty() {
-        let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
-        return Err(Error::Input(format!(
-            "{NAME} needs code addresses, and the {pmu} trace in {path} has none"
-        )));
+        let trace = input.trace_name();
+        return Err(Error::Input(format!("{NAME} needs code addresses, and {trace} has none")));
     }
     let (folders, symfs) = (settings.source_dir.clone(), start.options.symfs.clone());
     let sources = Sources::new(SourcePaths { folders, symfs });

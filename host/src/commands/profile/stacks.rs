@@ -70,15 +70,15 @@ fn output<'a>(
         write(&tree, input, &mut out)?;
         out.commit()
     };
-    if let Some(trace) = input.traces.iter().position(|trace| trace.has_flow() && !by_latency) {
+    if let Some(trace) = input.flow_trace().filter(|_| !by_latency) {
         let paths = vec![CallPaths::of(input, trace)];
         return Ok(when_done(paths, move |mut paths, _| finish(paths.remove(0).into_tree(input))));
     }
     let weights = (0..input.traces.len()).find_map(|at| RecordWeights::new(input, at, by_latency));
     let weights = vec![weights.ok_or_else(|| {
-        let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
+        let trace = input.trace_name();
         let lack = if by_latency { "latencies of code addresses" } else { "code addresses" };
-        Error::Input(format!("the {pmu} trace in {path} has no {lack} to profile"))
+        Error::Input(format!("{trace} has no {lack} to profile"))
     })?];
     Ok(when_done(weights, move |mut weights, _| finish(weights.remove(0).into_tree(input))))
 }

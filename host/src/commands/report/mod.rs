@@ -9,12 +9,12 @@ mod samples;
 use clap::Args;
 
 use super::summary::{Summarise, SummaryCommand, summary_formats};
-use crate::Result;
 use crate::cli::{Action, Command};
 use crate::engine::{AnyAnalysis, Health, Input};
 use crate::job::Start;
 use crate::query::PlaceKey;
 use crate::table::Summary;
+use crate::{Error, Result};
 
 inventory::submit!(Command {
     name: Report::NAME,
@@ -73,8 +73,11 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(input: &'a Input<'a>, settings: &Settings) -> Result<Self> {
-        if settings.children {
-            input.flow_trace("--children")?;
+        if settings.children && input.flow_trace().is_none() {
+            let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
+            return Err(Error::Input(format!(
+                "--children needs an instruction trace, and {path} holds {pmu} records"
+            )));
         }
         let part = |trace: usize| -> Result<Box<dyn Summarise<'a> + 'a>> {
             if input.traces[trace].has_flow() && settings.children {

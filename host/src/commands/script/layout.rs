@@ -9,6 +9,7 @@ use crate::itrace::{Event, EventKind, Plan};
 use crate::perf::Attr;
 use crate::perf::layout::sample;
 use crate::plugin::Column;
+use crate::query::UNKNOWN;
 use crate::text::printable;
 
 #[derive(Clone)]
@@ -67,7 +68,7 @@ impl<'a> Layout<'a> {
 
     fn of_attr(plan: &Plan<'a>, attr: &Attr) -> Self {
         let has = |field| attr.sample_type() & field != 0;
-        let name = if attr.name.is_empty() { "[unknown]" } else { &attr.name };
+        let name = if attr.name.is_empty() { UNKNOWN } else { &attr.name };
         let gets_chain = plan.itrace.has('G') && plan.history_trace().is_some();
         Self {
             shows_call_chain: has(sample::CALLCHAIN) || gets_chain,

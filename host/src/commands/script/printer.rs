@@ -13,7 +13,7 @@ use crate::flow::Moment;
 use crate::itrace::{BranchRecord, Location, Plan, Recorded, Render, Sample, Sink};
 use crate::job::{Destination, Spool};
 use crate::perf::layout::record;
-use crate::text::printable;
+use crate::text::{printable, seconds};
 
 pub struct Printer<'a> {
     input: &'a Input<'a>,
@@ -82,7 +82,7 @@ impl<'a> Sink for Printer<'a> {
         let [cpu, pid, tid] = [context.cpu, context.pid, context.tid].map(u32::cast_signed);
         let time = match time {
             NO_TIME => "0".to_owned(),
-            _ => format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000),
+            _ => seconds(time),
         };
         let ip = if problem.address == NO_ADDRESS { 0 } else { problem.address };
         let (code, kind, detail) =

@@ -60,7 +60,7 @@ enum Pen<'a> {
 fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
     let (input, Settings { min_duration }) = (start.input, start.settings()?);
     let out = Writer::new(start.binary_destination()?);
-    let pen = match input.traces.iter().position(|trace| trace.has_flow()) {
+    let pen = match input.flow_trace() {
         Some(trace) => Pen::Calls(Box::new(Calls::new(input, trace, out, min_duration))),
         None => Pen::Idle(out),
     };

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use hwtrace_plugin_api::{ContextId, Mode, NO_ID};
+use hwtrace_plugin_api::{ContextId, NO_ID};
 use rustc_hash::FxHashMap;
 
 use super::canvas::{Canvas, Mark};
 use super::clock::Clock;
 use super::perfetto::{Name, Track, TrackKind, Writer};
 use crate::engine::Input;
-use crate::machine::Context;
+use crate::machine::{Context, is_guest};
 use crate::query::Place;
 use crate::stacks::{Entry, FunctionId, Functions, Stack, StackVisitor};
 
@@ -155,7 +155,7 @@ impl<'a> Threads<'a> {
 
     /// Only a stack that is the one stack of its thread id can be a thread to the viewer.
     fn describe(&mut self, track: Track, &Context { pid, tid, cpu, mode, ref comm, .. }: &Context) {
-        if [0, NO_ID].contains(&tid) || matches!(mode, Mode::GUEST_KERNEL | Mode::GUEST_USER) {
+        if [0, NO_ID].contains(&tid) || is_guest(mode) {
             let comm = if tid == NO_ID { "unknown thread" } else { comm };
             let on_cpu = if cpu == NO_ID { String::new() } else { format!(" on CPU {cpu}") };
             return self.out.describe(track, &format!("{comm}{on_cpu}"), TrackKind::Plain);

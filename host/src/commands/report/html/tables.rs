@@ -19,10 +19,8 @@ pub fn table(section: &Section, limit: Option<usize>) -> Json {
     let is_minor = section.limit.is_some() && !section.primary;
     let limit = limit.unwrap_or(if is_minor { MAX_MINOR_ROWS } else { MAX_ROWS });
     let rows = &section.rows[..section.rows.len().min(limit)];
-    let is_shown = |&(place, name): &(usize, &str)| {
-        let is_wanted = section.shown.is_empty() || section.shown.iter().any(|it| it == name);
-        place < section.keys.len() || is_wanted
-    };
+    let is_shown =
+        |&(place, name): &(usize, &str)| place < section.keys.len() || section.shows(name);
     let shown: Vec<_> = section.names().enumerate().filter(is_shown).collect();
     let column = |&(place, name): &(usize, &str)| {
         let kind = rows.iter().find_map(|row| kind(&row[place], place < section.keys.len()));
@@ -39,7 +37,7 @@ pub fn table(section: &Section, limit: Option<usize>) -> Json {
         "title": if section.title.is_empty() { by_keys() } else { section.title.clone() },
         "columns": Json::from_iter(share_column.into_iter().chain(shown.iter().map(column))),
         "rows": Json::from_iter(rows.iter().enumerate().map(row)),
-        "omitted": section.rows.len() + section.omitted_rows - rows.len(),
+        "omitted": section.rows_past(rows.len()),
     })
 }
 
