@@ -25,6 +25,7 @@ pub use filter::Filter;
 pub use grouping::{Grouping, check_table};
 pub use key::{Key, Place, PlaceKey, UNKNOWN};
 pub use memory_key::data_name;
+pub use numbering::Numbering;
 pub use over_time::{OverTime, Sum, column_with_role};
 pub use selection::{Filters, Selection};
 pub use sort::Sort;

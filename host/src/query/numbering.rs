@@ -5,7 +5,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 /// Numbers distinct items in the order they come.
-pub(super) struct Numbering<T> {
+pub struct Numbering<T> {
     numbers: FxHashMap<T, u32>,
     pub items: Vec<T>,
 }

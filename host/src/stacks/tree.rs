@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::Function;
 use super::trie::{ROOT, Trie};
+use crate::query::Numbering;
 
 /// What a [`CallTree`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +55,7 @@ impl CallTree {
             let parent = node.parent as usize;
             totals[parent] = totals[parent].saturating_add(totals[index]);
         }
-        let label = |index: usize| &labels.labels[all[index].label as usize];
+        let label = |index: usize| &labels.0.items[all[index].label as usize];
         let mut by_parent: Vec<_> = (0..all.len()).filter(|&index| totals[index] > 0).collect();
         by_parent.sort_unstable_by_key(|&index| (all[index].parent, label(index)));
         let children = |parent: u32, depth: usize| {
@@ -102,24 +101,14 @@ type Label = (Arc<str>, Option<Arc<str>>);
 
 /// Numbers names, so that a function is one label wherever its binary was loaded.
 #[derive(Default)]
-pub(super) struct Labels {
-    labels: Vec<Label>,
-    numbers: FxHashMap<Label, u32>,
-}
+pub(super) struct Labels(Numbering<Label>);
 
 impl Labels {
     pub fn plain(&mut self, name: &str) -> u32 {
-        self.number((name.into(), None))
+        self.0.number((name.into(), None))
     }
 
     pub fn function(&mut self, function: &Function<'_>) -> u32 {
-        self.number((function.name().into(), function.mapping.map(|it| it.name.clone())))
-    }
-
-    fn number(&mut self, label: Label) -> u32 {
-        *self.numbers.entry(label).or_insert_with_key(|label| {
-            self.labels.push(label.clone());
-            self.labels.len() as u32 - 1
-        })
+        self.0.number((function.name().into(), function.mapping.map(|it| it.name.clone())))
     }
 }

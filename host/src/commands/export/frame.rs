@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::engine::{Cells, Rows};
 use crate::machine::Machine;
 use crate::plugin::Table;
-use crate::query::{Key, Place, PlaceKey};
+use crate::query::{Key, Numbering, Place, PlaceKey};
 use crate::table::Value;
 
 /// A column of the output.
@@ -28,7 +28,7 @@ impl Frame<'_> {
     pub fn name(&self, field: usize, raw: u64) -> Value {
         match self.framer.keys[field] {
             Key::Column(column) => self.framer.table.columns[column].value(raw),
-            Key::Place(_) => self.framer.names[raw as usize].clone(),
+            Key::Place(_) => self.framer.names.items[raw as usize].clone(),
         }
     }
 }
@@ -39,8 +39,7 @@ pub struct Framer<'a> {
     keys: Vec<Key>,
     /// The raw values of the host's keys, for each place met so far.
     places: FxHashMap<(ContextId, Option<u64>), Vec<Option<u64>>>,
-    names: Vec<Value>,
-    numbers: FxHashMap<Value, u64>,
+    names: Numbering<Value>,
     derived: Vec<Cells>,
 }
 
@@ -53,8 +52,8 @@ impl Clone for Framer<'_> {
 
 impl<'a> Framer<'a> {
     pub fn new(machine: &'a Machine, table: &'a Table, keys: Vec<Key>) -> Self {
-        let (places, names, numbers, derived) = Default::default();
-        Self { machine, table, keys, places, names, numbers, derived }
+        let (places, names, derived) = Default::default();
+        Self { machine, table, keys, places, names, derived }
     }
 
     pub fn fields(&self) -> Vec<Field> {
@@ -105,10 +104,7 @@ impl<'a> Framer<'a> {
         let mut raw = |value: Value| match value {
             Value::Absent => None,
             Value::Unsigned(number) | Value::Hex(number) => Some(number),
-            _ => Some(*self.numbers.entry(value).or_insert_with_key(|value| {
-                self.names.push(value.clone());
-                self.names.len() as u64 - 1
-            })),
+            _ => Some(self.names.number(value).into()),
         };
         for (row, &context) in rows.contexts.iter().enumerate() {
             let address = rows.get(code, row);

@@ -156,6 +156,6 @@ impl<'a> Analysis<'a> for Calls<'a> {
                 grouped(COMFORTABLE_SLICES)
             ));
         }
-        Ok(self.threads.out.drain()?)
+        self.threads.out.drain()
     }
 }

@@ -1,18 +1,16 @@
 //! Writes Perfetto's trace format: a `Trace` message of `TracePacket`s with track events.
 
-use std::io::{self, Write};
-
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::job::Destination;
+use crate::Result;
+use crate::job::{Destination, Spool};
 use crate::text::printable;
 
 const TRACE_PACKET_TAG: u32 = 1;
 const SEQUENCE: u32 = 1;
 const INCREMENTAL_STATE_CLEARED: u32 = 1;
 const NEEDS_INCREMENTAL_STATE: u32 = 2;
-const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Message)]
 struct TracePacket {
@@ -117,8 +115,7 @@ pub enum Event {
 }
 
 pub struct Writer {
-    out: Destination,
-    buffer: Vec<u8>,
+    spool: Spool,
     names: FxHashMap<String, Name>,
     tracks: u64,
     /// How many slices, instants and counter values there are.
@@ -127,8 +124,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(out: Destination) -> Self {
-        let (buffer, names) = Default::default();
-        let mut writer = Self { out, buffer, names, tracks: 0, drawn: 0 };
+        let mut writer =
+            Self { spool: Spool::new(out), names: FxHashMap::default(), tracks: 0, drawn: 0 };
         let sequence_flags = INCREMENTAL_STATE_CLEARED;
         writer.packet(TracePacket { sequence_flags, ..TracePacket::default() });
         writer
@@ -137,7 +134,7 @@ impl Writer {
     #[inline]
     fn packet(&mut self, packet: TracePacket) {
         let packet = TracePacket { trusted_packet_sequence_id: SEQUENCE, ..packet };
-        prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.buffer);
+        prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.spool.buffer);
     }
 
     pub fn name(&mut self, text: &str) -> Name {
@@ -202,16 +199,12 @@ impl Writer {
     }
 
     /// Passes the packets on, once there are enough.
-    pub fn drain(&mut self) -> io::Result<()> {
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.out.write_all(&self.buffer)?;
-            self.buffer.clear();
-        }
-        Ok(())
+    pub fn drain(&mut self) -> Result<()> {
+        self.spool.drain_if_full();
+        self.spool.status()
     }
 
-    pub fn commit(mut self) -> crate::Result<()> {
-        self.out.write_all(&self.buffer)?;
-        self.out.commit()
+    pub fn commit(self) -> Result<()> {
+        self.spool.into_destination()?.commit()
     }
 }
