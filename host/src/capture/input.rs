@@ -19,6 +19,15 @@ pub fn name(path: &Path) -> String {
     if path == STDIN { "standard input".into() } else { path.display().to_string() }
 }
 
+/// The file that holds the capture which the user calls `path`.
+pub fn file_of(path: &Path) -> PathBuf {
+    match path {
+        _ if path == STDIN => "/dev/stdin".into(),
+        _ if path.is_dir() => path.join(DATA),
+        _ => path.into(),
+    }
+}
+
 pub fn is_perf_data(path: &Path) -> bool {
     let has_magic = |path: &Path| {
         open_regular(path).and_then(read_magic).is_ok_and(|start| PerfFile::has_magic(&start))

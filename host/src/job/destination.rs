@@ -1,11 +1,11 @@
 //! Where a result goes: stdout, or a file that appears whole or not at all.
 
 use std::cell::RefCell;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -14,14 +14,25 @@ use tempfile::TempPath;
 
 use super::OutputSpec;
 use super::abort::RemovedOnAbort;
+use crate::capture::file_of;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const PARTIAL_SUFFIX: &str = ".partial";
+/// The names of the files that the process already has open.
+const OPEN_FILES: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 
 /// How the name of a file on its way to `path` starts. A hash keeps it short enough.
 fn partial_prefix(path: &Path) -> String {
     format!(".hwtrace-{:08x}-", crc32fast::hash(path.file_name().unwrap_or_default().as_bytes()))
+}
+
+/// No output is one, and a traced build may be the only copy that matches its captures.
+fn is_program(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|file| file.read_exact_at(&mut magic, 0)).is_ok()
+        && magic == object::elf::ELFMAG
 }
 
 /// Removes what a killed run left of these outputs.
@@ -87,30 +98,37 @@ impl Destination {
             return Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), None));
         };
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let is_input = |output| inputs.iter().any(|input| identity(input.as_ref()) == Some(output));
+        let is_input =
+            |output| inputs.iter().any(|input| identity(&file_of(input.as_ref())) == Some(output));
+        let refuse =
+            |what| Error::Usage(format!("{} is {what}; choose another output", path.display()));
         if identity(path).is_some_and(is_input) {
-            return Err(Error::Usage(format!(
-                "{} is the input; choose another output",
-                path.display()
-            )));
+            return Err(refuse("the input"));
+        }
+        if is_program(path) {
+            return Err(refuse("a program or library"));
         }
         Self::create(path, mode).map_err(Error::io(format_args!("cannot write {}", path.display())))
     }
 
     fn create(path: &Path, mode: u32) -> io::Result<Self> {
         let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            // A device or a pipe cannot be replaced.
-            return Ok(Self::new(File::options().write(true).open(path)?, None));
+        let is_open = OPEN_FILES.iter().any(|name| path.starts_with(name));
+        if is_open || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            // A device, a pipe or a file that the shell opened for us cannot be replaced.
+            return Ok(Self::new(File::options().append(true).open(path)?, None));
         }
         // Through a link, it is the target that gets replaced.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let permissions =
-            existing.map_or(Permissions::from_mode(mode), |existing| existing.permissions());
-        let prefix = partial_prefix(&path);
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(&prefix).suffix(PARTIAL_SUFFIX).permissions(permissions);
-        let (file, partial) = builder.tempfile_in(path.parent().unwrap_or(&path))?.into_parts();
+        let mode = existing.map_or(mode, |existing| existing.mode());
+        // `tempfile_in` would put the partial file's name in its errors.
+        let create =
+            |partial: &Path| File::options().write(true).create_new(true).mode(mode).open(partial);
+        let (file, partial) = tempfile::Builder::new()
+            .prefix(&partial_prefix(&path))
+            .suffix(PARTIAL_SUFFIX)
+            .make_in(path.parent().unwrap_or(&path), create)?
+            .into_parts();
         Ok(Self::new(file, Some(Pending { _watch: RemovedOnAbort::new(&partial), partial, path })))
     }
 

@@ -4,8 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::capture::file_of;
 use crate::cli::Globals;
 use crate::config::{Found, Layer};
 use crate::job::Job;
@@ -73,12 +74,13 @@ pub fn tasks(globals: &Globals, registry: &Registry) -> Result<Vec<Task>> {
 
 /// Refuses two outputs with one path, and an output that is an input.
 fn check_paths(tasks: &[Task]) -> Result<()> {
-    let inputs: FxHashMap<_, _> =
-        tasks.iter().map(|task| (identity(&task.input.path), task)).collect();
+    let inputs: FxHashSet<_> = (tasks.iter())
+        .flat_map(|task| [identity(&task.input.path), identity(&file_of(&task.input.path))])
+        .collect();
     let mut writers = FxHashMap::default();
     for (task, path) in tasks.iter().flat_map(|task| task.paths().map(move |path| (task, path))) {
         let (place, input, path) = (identity(path), task.input.path.display(), path.display());
-        if inputs.contains_key(&place) {
+        if inputs.contains(&place) {
             return Err(Error::Usage(format!("{path} is both an input and an output")));
         }
         if let Some(other) = writers.insert(place, task) {
