@@ -119,7 +119,7 @@ fn clashing_paths_are_refused_before_any_work() {
     for (path, fault) in clashes {
         let case = case_with(
             &["a.data", "x/a.data"],
-            &format!("{RANGES}[[output]]\ncommand = 'report'\npath = '{path}'"),
+            &format!("{RANGES}[[output]]\ncommand = 'report'\nformat = 'json'\npath = '{path}'"),
         );
         batch(&case, "").exits(2).says(fault);
         assert!(!case.path("out").exists());

@@ -128,6 +128,7 @@ fn each_fault_is_named_with_its_line() {
             "[[output]]\ncommand = 'report'\npath = '{stme}'",
             ":5: unknown placeholder `stme`; did you mean `stem`?",
         ),
+        ("[[output]]\ncommand = 'report'\nsort = 'dsoo'", ":3: unknown sort key `dsoo`"),
         ("[plugins.cs_etm]", ":3: unknown plugin `cs_etm`; did you mean `cs-etm`?"),
         ("[plugins.cs-etm]\nversion = '99'", ":4: needs cs-etm ^99, and "),
         (
@@ -147,4 +148,11 @@ fn a_missing_config_is_a_usage_error() {
         .run(args!["--config", "none.toml", "report"])
         .exits(2)
         .says("cannot read the config none.toml");
+}
+
+#[test]
+fn the_extension_of_a_typed_output_beats_the_configs_format() {
+    let case = case_with("[[output]]\ncommand = 'report'\nformat = 'json'");
+    run(&case, "report -o x.csv").success();
+    assert_eq!(case.read("x.csv"), with_flags(&case, "report --format csv"));
 }

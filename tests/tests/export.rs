@@ -161,7 +161,7 @@ fn info_describes_a_trace_that_does_not_decode_and_says_how_to_fix_it() {
 #[test]
 fn an_output_never_replaces_the_input_or_survives_a_failure() {
     let case = two_records();
-    case.run("export -o perf.data").exits(2).says("is the input");
+    case.run("export --format csv -o perf.data").exits(2).says("is the input");
     case.write("old.csv", "old");
     case.run("export -o old.csv --cpu 9").exits(1);
     assert_eq!(case.read("old.csv"), "old");

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::builder::PossibleValue;
 use clap::{Arg, ArgAction, ArgMatches, Args, value_parser};
 
-use super::Globals;
+use super::{Globals, format};
+use crate::Result;
 use crate::config::Flags;
 use crate::job::{Formatter, JobOptions, Outcome, OutputSpec};
-use crate::{Error, Result};
 
 /// Submit it to `inventory`, and it is on the command line.
 pub struct Command {
@@ -100,15 +100,13 @@ impl Command {
             .value_parser(value_parser!(PathBuf));
         let command = (self.flags)(command.args([format, output]));
         // Formats may share flags.
-        let own = formatters.iter().map(|formatter| (formatter.flags)(clap::Command::new("")));
-        let mut args: Vec<Arg> =
-            own.flat_map(|own| own.get_arguments().cloned().collect::<Vec<_>>()).collect();
+        let mut args: Vec<Arg> = formatters.iter().flat_map(|it| it.own_flags()).collect();
         args.sort_by(|a, b| a.get_id().cmp(b.get_id()));
         args.dedup();
         command.args(args)
     }
 
-    fn default_format(&self) -> Option<&'static str> {
+    pub(super) fn default_format(&self) -> Option<&'static str> {
         if let Action::Decode { default_format } = self.action { default_format } else { None }
     }
 
@@ -116,22 +114,9 @@ impl Command {
     /// `path` unless they name another.
     pub fn output(&self, flags: ArgMatches, path: Option<PathBuf>) -> Result<OutputSpec> {
         let path = flags.get_one("output").cloned().or(path).filter(|path| *path != *"-");
-        let formatters = Formatter::of(self.name);
-        let wishes = [
-            flags.get_one::<String>("format").map(String::as_str),
-            path.as_ref().and_then(|path| path.extension()?.to_str()),
-            self.default_format(),
-        ];
-        let named = |format| {
-            formatters
-                .iter()
-                .copied()
-                .find(|formatter| [formatter.format, formatter.extension].contains(&format))
-        };
-        let formatter = wishes.into_iter().flatten().find_map(named).ok_or_else(|| {
-            let formats: Vec<_> = formatters.iter().map(|formatter| formatter.format).collect();
-            Error::Usage(format!("{} needs --format: one of {}", self.name, formats.join(", ")))
-        })?;
-        Ok(OutputSpec { formatter, settings: flags, path })
+        let named = flags.get_one::<String>("format").map(String::as_str);
+        let formatter = format::choose(self, named, path.as_deref())?;
+        format::check_flags(formatter, &flags)?;
+        Ok(OutputSpec { formatter, settings: flags, path, origin: None })
     }
 }

@@ -90,6 +90,8 @@ fn outputs(
     }
     // Its settings are those of the configured output in that format, or else of the first.
     let wanted = alone().ok().map(|spec| spec.formatter.format);
+    let has_extension =
+        matches.get_one("output").is_some_and(|it: &PathBuf| it.extension().is_some());
     let is_wanted = |output: &&OutputConfig| {
         output
             .spec(&Layer::default(), input)
@@ -97,6 +99,11 @@ fn outputs(
     };
     let closest = configured.clone().find(is_wanted).or_else(|| configured.clone().next());
     let settings = closest.map_or_else(|| typed.clone(), |output| output.settings_under(&typed));
+    // The extension of `-o` beats the config's format.
+    let settings = match wanted {
+        Some(_) if has_extension && !typed.sets("format") => settings.without("format"),
+        _ => settings,
+    };
     Ok(vec![command.output(settings.matches(&flags)?, None)?])
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod decode;
+mod format;
 mod globals;
 
 use std::process::ExitCode;

@@ -25,7 +25,11 @@ inventory::submit!(Command {
     action: Action::Decode { default_format: Some("text") },
 });
 
-inventory::submit!(Formatter::new(NAME, "text", "One line for each packet", start).streaming());
+inventory::submit!(
+    Formatter::new(NAME, "text", "One line for each packet", start)
+        .with_extension("txt")
+        .streaming()
+);
 
 /// Meanings line up after this many bytes, as in perf.
 const BYTES_IN_COLUMN: usize = 16;

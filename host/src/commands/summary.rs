@@ -28,6 +28,7 @@ pub const fn text<C: SummaryCommand>() -> Formatter {
     Formatter::new(C::NAME, "text", "Tables for a terminal", |start| {
         output::<C>(start, |summary, _, out| write_text(summary, out))
     })
+    .with_extension("txt")
 }
 
 pub const fn json<C: SummaryCommand>() -> Formatter {

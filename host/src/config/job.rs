@@ -179,6 +179,7 @@ impl OutputConfig {
                 self.path(input),
             )
         };
-        resolve().map_err(|error| self.location.error(error))
+        let spec = resolve().map_err(|error| self.location.error(error))?;
+        Ok(OutputSpec { origin: flags.is_empty().then(|| self.location.clone()), ..spec })
     }
 }

@@ -87,6 +87,10 @@ impl Layer {
         self
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn sets(&self, long: &str) -> bool {
         self.0.contains_key(long)
     }

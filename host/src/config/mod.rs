@@ -9,6 +9,7 @@ mod plugins;
 
 use std::path::Path;
 
+pub use document::Location;
 pub use job::{JobConfig, OutputConfig};
 pub use layer::{Flags, Layer};
 pub use paths::Found;

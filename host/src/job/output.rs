@@ -3,9 +3,10 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use clap::{ArgMatches, FromArgMatches};
+use clap::{Arg, ArgMatches, FromArgMatches};
 
 use super::{Destination, JobOptions, WriteCounts};
+use crate::config::Location;
 use crate::engine::{Analysis, AnyAnalysis, Health, Input};
 use crate::{Error, Result};
 
@@ -15,7 +16,7 @@ pub type StartFn = for<'a> fn(Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>>
 pub struct Formatter {
     pub command: &'static str,
     pub format: &'static str,
-    /// An output file with this extension chooses the format.
+    /// An output file with this extension, or with the format's name for one, chooses the format.
     pub extension: &'static str,
     pub about: &'static str,
     /// Adds the flags that only this format has.
@@ -68,6 +69,14 @@ impl Formatter {
         Self { from_counts: Some(write), ..self }
     }
 
+    pub fn answers_to(&self, name: &str) -> bool {
+        [self.format, self.extension].contains(&name)
+    }
+
+    pub fn own_flags(&self) -> Vec<Arg> {
+        (self.flags)(clap::Command::new("")).get_arguments().cloned().collect()
+    }
+
     /// The formats of a command, by name.
     pub fn of(command: &str) -> Vec<&'static Self> {
         let mut formats: Vec<_> =
@@ -85,6 +94,8 @@ pub struct OutputSpec {
     pub settings: ArgMatches,
     /// `None` for stdout.
     pub path: Option<PathBuf>,
+    /// The place in a config that all its settings come from.
+    pub origin: Option<Location>,
 }
 
 impl OutputSpec {
@@ -97,7 +108,13 @@ impl OutputSpec {
         input: &'a Input<'a>,
         options: &JobOptions,
     ) -> Result<Box<dyn Output<'a> + 'a>> {
-        (self.formatter.start)(Start { input, options, spec: self })
+        (self.formatter.start)(Start { input, options, spec: self }).map_err(|error| {
+            // Names of columns and tables can be checked only against a trace.
+            match (&self.origin, error) {
+                (Some(origin), Error::Usage(fault)) => origin.error(fault),
+                (_, error) => error,
+            }
+        })
     }
 }
 

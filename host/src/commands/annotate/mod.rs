@@ -32,9 +32,12 @@ inventory::submit!(Command {
     action: Action::Decode { default_format: Some("text") },
 });
 
-inventory::submit!(Formatter::new(NAME, "text", "A listing for a terminal", |start| {
-    output(start, |listings, settings, _, out| text::write(listings, settings.all, out))
-}));
+inventory::submit!(
+    Formatter::new(NAME, "text", "A listing for a terminal", |start| {
+        output(start, |listings, settings, _, out| text::write(listings, settings.all, out))
+    })
+    .with_extension("txt")
+);
 
 inventory::submit!(Formatter::new(NAME, "json", "One object, with a row for each instruction", {
     |start| output(start, |all, _, health, out| write_json(&table::summary(all), health, out))

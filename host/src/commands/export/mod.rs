@@ -43,6 +43,7 @@ struct Settings {
 
 /// One file format. It encodes on the decoding threads, and writes on one.
 trait Format: Sized + 'static {
+    const IS_BINARY: bool = false;
     type Encoder: Send;
     type Encoded: Send + 'static;
 
@@ -105,7 +106,8 @@ fn start<'a, F: Format>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>
     let (input, settings) = (start.input, start.settings::<Settings>()?);
     let (trace, origin, table) = find_table(input, settings.table.as_deref())?;
     let framer = Framer::new(&input.machine, table, chosen_keys(table, &settings.columns)?);
-    let format = F::new(&framer.fields(), start.destination()?)?;
+    let out = if F::IS_BINARY { start.binary_destination() } else { start.destination() };
+    let format = F::new(&framer.fields(), out?)?;
     let own = Encoding::new(input, trace, origin, framer, &format);
     let export = Export { format, own, tracker: Tracker::default(), source: 0, rows: 0 };
     Ok(when_done(vec![export], move |mut exports, _| {

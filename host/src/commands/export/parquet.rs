@@ -126,6 +126,7 @@ impl Parquet {
 }
 
 impl Format for Parquet {
+    const IS_BINARY: bool = true;
     type Encoder = Vec<ColumnType>;
     type Encoded = Vec<Column>;
 

@@ -25,7 +25,9 @@ inventory::submit!(Command {
     action: Action::Decode { default_format: Some("perf") },
 });
 
-inventory::submit!(Formatter::new(NAME, "perf", "A perf.data", start).streaming());
+inventory::submit!(
+    Formatter::new(NAME, "perf", "A perf.data", start).with_extension("data").streaming()
+);
 
 #[derive(Clone, Debug, Args)]
 pub struct Settings {

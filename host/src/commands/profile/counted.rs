@@ -13,14 +13,13 @@ use crate::engine::{AnyAnalysis, Health, Input};
 use crate::job::{Counted, Destination, Formatter, Output, OutputSpec, Start, WriteCounts};
 use crate::{Error, Result};
 
-inventory::submit!(counted(
-    "autofdo",
-    "Ranges and branches for create_llvm_prof --profiler=text",
-    |counted| {
-        let base = parsed::<Settings>(&counted.spec.settings)?.autofdo_base;
+inventory::submit!(
+    counted("autofdo", "Ranges and branches for create_llvm_prof --profiler=text", |counted| {
+        let base = parsed::<AutofdoSettings>(&counted.spec.settings)?.autofdo_base;
         one_by_one(counted, |build, out| compilers::autofdo(build, base, out))
-    }
-));
+    })
+    .with_flags::<AutofdoSettings>()
+);
 inventory::submit!(counted(
     "llvm",
     "Ranges and branches for llvm-profgen --unsymbolized-profile",
@@ -39,6 +38,12 @@ struct Settings {
     /// Only this binary, by name, path or build ID; in autofdo, llvm, bolt, lcov and counts
     #[arg(long, value_name = "NAME")]
     binary: Option<String>,
+}
+
+#[derive(Args)]
+struct AutofdoSettings {
+    #[command(flatten)]
+    common: Settings,
     /// What the addresses in autofdo count from
     #[arg(long, value_name = "BASE", value_enum, default_value_t = AutofdoBase::File)]
     autofdo_base: AutofdoBase,

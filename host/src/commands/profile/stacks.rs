@@ -48,12 +48,8 @@ enum Weight {
 }
 
 /// Gives a format the flags that all three share.
-const fn weighted(mut formatter: Formatter) -> Formatter {
-    formatter.flags = |command| {
-        let has_them = command.get_arguments().any(|flag| flag.get_id() == "weight");
-        if has_them { command } else { Settings::augment_args(command) }
-    };
-    formatter
+const fn weighted(formatter: Formatter) -> Formatter {
+    formatter.with_flags::<Settings>()
 }
 
 fn output<'a>(

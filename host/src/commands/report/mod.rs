@@ -97,8 +97,11 @@ impl SummaryCommand for Report<'_> {
     const NAME: &'static str = "report";
 
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
-        let cuts_rows = start.spec.formatter.format == "text";
-        let settings = Settings { cuts_rows, ..start.settings()? };
+        let format = start.spec.formatter.format;
+        let settings = Settings { cuts_rows: format == "text", ..start.settings()? };
+        if settings.limit.is_some() && ["json", "csv"].contains(&format) {
+            start.input.note(format!("{format} holds every row; --limit is for text and html"));
+        }
         Ok(match &start.options.itrace {
             Some(itrace) => Box::new(samples::SampleReport::new(start.input, itrace, &settings)?),
             None => Box::new(Report::new(start.input, &settings)?),

@@ -33,7 +33,9 @@ inventory::submit!(Command {
     action: Action::Decode { default_format: Some("text") },
 });
 
-inventory::submit!(Formatter::new(NAME, "text", "perf script's lines", start).streaming());
+inventory::submit!(
+    Formatter::new(NAME, "text", "perf script's lines", start).with_extension("txt").streaming()
+);
 
 #[derive(Clone, Debug, Args)]
 pub struct Settings {

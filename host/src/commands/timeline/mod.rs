@@ -27,7 +27,11 @@ inventory::submit!(Command {
     action: Action::Decode { default_format: Some("perfetto") },
 });
 
-inventory::submit!(Formatter::new("timeline", "perfetto", "A Perfetto trace", start).streaming());
+inventory::submit!(
+    Formatter::new("timeline", "perfetto", "A Perfetto trace", start)
+        .with_extension("pftrace")
+        .streaming()
+);
 
 #[derive(Args)]
 struct Settings {
