@@ -4,7 +4,7 @@ use super::summary::{Summarise, SummaryCommand, summary_formats};
 use crate::Result;
 use crate::cli::{Action, Command};
 use crate::engine::{AnyAnalysis, Health, Input, OpenTrace, Stream, TraceHealth, kind_name};
-use crate::job::Start;
+use crate::job::{Start, Stated};
 use crate::perf::PerfFile;
 use crate::plugin::{Column, Source, Table};
 use crate::query::{Findings, Survey};
@@ -55,6 +55,7 @@ impl<'a> Info<'a> {
 impl SummaryCommand for Info<'_> {
     const NAME: &'static str = "info";
     const NEEDS_DECODED_TRACE: bool = false;
+    const STATES: Stated = Stated::NotesAndLosses;
 
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
         Ok(Box::new(Info::new(start.input, start.settings()?)))

@@ -38,6 +38,9 @@ pub struct TraceHealth {
 impl TraceHealth {
     /// The share of the trace's bytes that gave no result, from 0 to 100.
     pub fn lost_percent(&self) -> f64 {
+        if !self.decoded_any && !self.losses.is_empty() {
+            return 100.0;
+        }
         self.losses.iter().map(|loss| loss.percent).sum::<f64>().min(100.0)
     }
 }

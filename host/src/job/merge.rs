@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Job, Outcome, OutputSpec, for_each_input};
+use super::remarks::{note_the_rest, why_nothing_decoded};
+use super::{Job, Outcome, OutputSpec, Stated, for_each_input};
 use crate::code::Library;
 use crate::counts::{Counting, Counts, stored};
 use crate::engine::{self, Tuning};
@@ -95,10 +96,11 @@ impl Job {
             let mut counting = Counting::new(input)?;
             let health = engine::run(input, counting.analyses())?;
             if health.decoded_nothing() {
-                return Err(super::why_nothing_decoded(input, &health));
+                return Err(why_nothing_decoded(input, &health));
             }
             counts = counting.finish(&health)?;
-            Ok(health)
+            note_the_rest(input, &health, Stated::Nothing);
+            Ok(())
         })?;
         Ok((counts, outcome))
     }

@@ -6,6 +6,7 @@ mod destination;
 mod merge;
 mod options;
 mod output;
+mod remarks;
 mod spool;
 mod spread;
 
@@ -19,24 +20,22 @@ pub use abort::{abort, handle_signals};
 pub use destination::{Destination, create_folders, remove_partial_files};
 pub use merge::{Counted, WriteCounts};
 pub use options::{JobOptions, PluginValue};
-pub use output::{Formatter, Output, OutputSpec, Start, when_done};
+pub use output::{Formatter, Output, OutputSpec, Start, Stated, when_done};
 pub use spool::Spool;
 pub use spread::for_each_input;
 
 use demo::Demo;
+use remarks::why_nothing_decoded;
 
 use crate::capture::{AuxTrace, Capture};
 use crate::code::{CodePaths, Library};
 use crate::counts::stored::is_counts_file;
-use crate::engine::{self, Health, Input, OpenTrace, Tuning};
+use crate::engine::{self, Input, OpenTrace, Tuning};
 use crate::machine::Machine;
 use crate::plugin::{Plugin, Registry};
 use crate::query::{Selection, Survey};
 use crate::text::unknown_name;
 use crate::{Error, Result};
-
-/// How many causes of loss the summary on stderr lists.
-const CAUSES_SHOWN: usize = 5;
 
 /// What flags and configs both resolve to.
 #[derive(Clone)]
@@ -73,7 +72,7 @@ impl Job {
         &self,
         registry: &Registry,
         library: &Arc<Library>,
-        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<Health>,
+        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<()>,
     ) -> Result<Outcome> {
         let demo = self.options.demo.then(demo::unpack).transpose()?;
         let path = demo.as_ref().map_or_else(|| self.options.input(), Demo::capture);
@@ -116,7 +115,7 @@ impl Job {
         code: &CodePaths,
         registry: &Registry,
         library: &Arc<Library>,
-        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<Health>,
+        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<()>,
     ) -> Result<Outcome> {
         let mut notes = Vec::new();
         let claimed = self.claim(capture, registry, &mut notes)?;
@@ -148,9 +147,8 @@ impl Job {
         let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
         notes.into_iter().for_each(|note| input.note(note));
         input.selection = Selection::new(&self.options.filters, || Survey::span(&input))?;
-        let health = work(self, &input)?;
-        let mut notes = input.take_notes();
-        notes.extend(loss_summary(&input, &health));
+        work(self, &input)?;
+        let notes = input.take_notes();
         let searched = input.machine.mappings().flat_map(|mapping| mapping.searched_places());
         let mut consulted: Vec<_> = searched.chain(code.kallsyms.clone()).collect();
         consulted.extend(
@@ -217,7 +215,7 @@ impl Job {
         })))
     }
 
-    fn write_outputs<'a>(&self, input: &'a Input<'a>) -> Result<Health> {
+    fn write_outputs<'a>(&self, input: &'a Input<'a>) -> Result<()> {
         let start = |spec: &OutputSpec| spec.start(input, &self.options);
         let mut outputs: Vec<_> = self.outputs.iter().map(start).collect::<Result<_>>()?;
         let health =
@@ -225,8 +223,11 @@ impl Job {
         if health.decoded_nothing() && outputs.iter().any(|output| output.needs_decoded_trace()) {
             return Err(why_nothing_decoded(input, &health));
         }
-        outputs.into_iter().try_for_each(|output| output.finish(&health))?;
-        Ok(health)
+        let stated = outputs.iter().map(|output| output.states()).max().unwrap_or(Stated::Nothing);
+        let finished = outputs.into_iter().try_for_each(|output| output.finish(&health));
+        finished.map_err(|error| remarks::with_missing_code(error, input, &health))?;
+        remarks::note_the_rest(input, &health, stated);
+        Ok(())
     }
 }
 
@@ -249,26 +250,4 @@ pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> R
         Some((plugin, importer)) => Capture::import(path, &plugin.name, importer),
         None => Capture::open(path),
     }
-}
-
-fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
-    let path = input.capture.path.display();
-    let Some(loss) = health.losses().next() else { return input.nothing_selected() };
-    let from_plugins = input.traces.iter().flat_map(|trace| &trace.schema.notes);
-    let notes: String =
-        input.capture.notes.iter().chain(from_plugins).flat_map(|note| ["; ", note]).collect();
-    Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
-}
-
-fn loss_summary(input: &Input<'_>, health: &Health) -> Vec<String> {
-    let mut lines = Vec::new();
-    for trace in health.traces.iter().filter(|trace| !trace.losses.is_empty()) {
-        let name = input.traces[trace.trace].name();
-        lines.push(format!("{:.2}% of the {name} trace did not decode:", trace.lost_percent()));
-        lines.extend(trace.losses.iter().take(CAUSES_SHOWN).map(|loss| format!("  {loss}")));
-        if trace.losses.len() > CAUSES_SHOWN {
-            lines.push(format!("  `hwtrace info` lists all {} causes", trace.losses.len()));
-        }
-    }
-    lines
 }

@@ -147,6 +147,15 @@ impl Start<'_, '_> {
     }
 }
 
+/// What an output says of the decode, so that stderr need not.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stated {
+    Nothing,
+    /// The plugins' notes.
+    Notes,
+    NotesAndLosses,
+}
+
 /// An output in the making.
 pub trait Output<'a> {
     /// The analyses to feed. Those of all outputs share a decode where their needs allow.
@@ -155,6 +164,10 @@ pub trait Output<'a> {
     /// Whether a trace of which nothing decodes is an error, rather than something to describe.
     fn needs_decoded_trace(&self) -> bool {
         true
+    }
+
+    fn states(&self) -> Stated {
+        Stated::Nothing
     }
 
     /// Writes what is left, and commits the destination.

@@ -124,6 +124,7 @@ impl<'a> Catalog<'a> {
             binary,
             origin,
             bias: OnceLock::new(),
+            missed_file: OnceLock::new(),
         });
         &self.mappings[id]
     }

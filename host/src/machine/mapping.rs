@@ -11,7 +11,7 @@ use object::Architecture;
 use super::kernel::Kernel;
 use crate::capture::MapKind;
 use crate::code::{
-    Binary, BuildId, Bundle, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList,
+    Binary, BuildId, Bundle, Cause, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList,
     link_module,
 };
 
@@ -33,6 +33,8 @@ pub struct Mapping {
     pub(super) binary: Arc<Binary>,
     pub(super) origin: Origin,
     pub(super) bias: OnceLock<Option<u64>>,
+    /// Set once a symbol was wanted from its file, and there was none to read.
+    pub(super) missed_file: OnceLock<()>,
 }
 
 /// How the binary got to its addresses.
@@ -80,7 +82,8 @@ impl Mapping {
     /// The symbol that perf would show for `address`.
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
         let in_image = || {
-            let symbol = self.binary.image().ok()?.symbol(self.link_address(address)?)?;
+            let image = self.binary.image().inspect_err(|_| _ = self.missed_file.set(()));
+            let symbol = image.ok()?.symbol(self.link_address(address)?)?;
             Some(symbol.moved_by(self.bias()?))
         };
         match &self.origin {
@@ -115,6 +118,12 @@ impl Mapping {
             Origin::File | Origin::Generated(_) => None,
         };
         listed.into_iter().chain(in_image()).any(|distance| distance < len)
+    }
+
+    /// Why its file is missing, if that has left code without a name.
+    pub fn missed_for_symbols(&self) -> Option<&Missing> {
+        self.missed_file.get().filter(|()| self.kind == MapKind::Code)?;
+        self.image().err().filter(|missing| missing.cause != Cause::NoFile)
     }
 
     /// The source of the instruction at `address`: innermost inlined function first.

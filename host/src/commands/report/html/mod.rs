@@ -11,7 +11,7 @@ use crate::Result;
 use crate::commands::info::Info;
 use crate::commands::summary::{Summarise, SummaryCommand};
 use crate::engine::{AnyAnalysis, Health, Input, OpenTrace};
-use crate::job::{Destination, Formatter, Output, Start};
+use crate::job::{Destination, Formatter, Output, Start, Stated};
 use crate::table::{Value, problems_json};
 use charts::Charts;
 
@@ -46,6 +46,10 @@ impl<'a> Output<'a> for Html<'a> {
     fn analyses(&mut self) -> Vec<&mut dyn AnyAnalysis<'a>> {
         let charts = self.charts.iter_mut().flat_map(Charts::analyses);
         self.report.analyses().into_iter().chain(self.info.analyses()).chain(charts).collect()
+    }
+
+    fn states(&self) -> Stated {
+        Stated::Notes
     }
 
     fn finish(self: Box<Self>, health: &Health) -> Result<()> {

@@ -1,0 +1,68 @@
+//! What stderr says about a decode.
+
+use std::collections::BTreeSet;
+
+use super::Stated;
+use crate::Error;
+use crate::engine::{Health, Input};
+
+/// How many causes of loss, and how many missing binaries, are listed.
+const SHOWN: usize = 5;
+
+/// Notes what the user should know, and the outputs have not `stated`.
+pub(super) fn note_the_rest(input: &Input<'_>, health: &Health, stated: Stated) {
+    if stated < Stated::Notes {
+        plugin_notes(input).for_each(|note| input.note(note));
+    }
+    let unnamed = binaries_without_symbols(input, health);
+    unnamed.iter().take(SHOWN).for_each(|line| input.note(line));
+    if unnamed.len() > SHOWN {
+        input.note(format!("{} more binaries have no symbols", unnamed.len() - SHOWN));
+    }
+    for trace in health.traces.iter().filter(|trace| !trace.losses.is_empty()) {
+        let (name, percent) = (input.traces[trace.trace].name(), trace.lost_percent());
+        let share = format!("{percent:.2}% of the {name} trace did not decode");
+        if stated == Stated::NotesAndLosses {
+            input.note(share);
+            continue;
+        }
+        input.note(share + ":");
+        trace.losses.iter().take(SHOWN).for_each(|loss| input.note(format!("  {loss}")));
+        if trace.losses.len() > SHOWN {
+            input.note(format!("  `hwtrace info` lists all {} causes", trace.losses.len()));
+        }
+    }
+}
+
+pub(super) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
+    let path = input.capture.path.display();
+    let Some(loss) = health.losses().next() else { return input.nothing_selected() };
+    let notes = input.capture.notes.iter().chain(plugin_notes(input));
+    let notes: String = notes.flat_map(|note| ["; ", note]).collect();
+    Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
+}
+
+/// Adds the likely cause to the error of a filter that wanted code which is missing.
+pub(super) fn with_missing_code(error: Error, input: &Input<'_>, health: &Health) -> Error {
+    let lost = health.losses().find(|loss| loss.file.is_some()).map(|loss| loss.reason.clone());
+    match (error, lost.or_else(|| binaries_without_symbols(input, health).pop_first())) {
+        (Error::Input(message), Some(cause)) if input.selection.filters_code() => {
+            Error::Input(format!("{message}; note that {cause}"))
+        }
+        (error, _) => error,
+    }
+}
+
+fn plugin_notes<'i>(input: &'i Input<'_>) -> impl Iterator<Item = &'i String> {
+    input.traces.iter().flat_map(|trace| &trace.schema.notes)
+}
+
+/// Records decode without their code, so no loss names the binaries that they lack.
+fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<String> {
+    let lost: BTreeSet<_> = health.losses().filter_map(|loss| loss.file.as_deref()).collect();
+    let lines = input.machine.mappings().filter_map(|mapping| {
+        let (missing, path) = (mapping.missed_for_symbols()?, mapping.path.to_string_lossy());
+        (!lost.contains(&*path)).then(|| format!("{path} has no symbols: {missing}"))
+    });
+    lines.collect()
+}

@@ -1,0 +1,50 @@
+//! What stderr tells the user.
+
+use hwtrace_tests::spe::{Record, Setup, encode};
+use hwtrace_tests::{Case, Elf, hwtrace, workspace_root};
+
+/// An SPE capture of one sample in `/prog`, which is then deleted.
+fn samples_without_their_program() -> Case {
+    let (case, program) = (Case::new(), Elf::assemble(0x40_0000, "main: ldr; ret"));
+    Setup::default().capture(&case, &program, &encode(&[Record::at(0x40_0000)]));
+    assert_eq!(case.run("report").success().stderr, "");
+    std::fs::remove_file(case.symfs().join("prog")).unwrap();
+    case
+}
+
+fn demo_without_its_program() -> Case {
+    let case = Case::new();
+    std::fs::copy(workspace_root().join("host/demo/demo.data"), case.data()).unwrap();
+    case
+}
+
+#[test]
+fn a_binary_that_records_lack_is_named_if_symbols_were_wanted() {
+    let case = samples_without_their_program();
+    case.every_path("report").success().says("/prog has no symbols: not found");
+    assert_eq!(case.run("report --sort dso").success().stderr, "");
+}
+
+#[test]
+fn a_filter_that_finds_nothing_names_the_missing_code() {
+    let run = samples_without_their_program().run("report --symbols main");
+    run.exits(1).says("passes the filters; note that /prog has no symbols");
+}
+
+#[test]
+fn a_plugins_notes_go_to_stderr_unless_the_output_has_them() {
+    let case = Case::new();
+    case.write("raw", 0x9420_8000_u128.to_le_bytes());
+    let run = |command: &str| case.run(format!("{command} -i raw --input-format ptt")).success();
+    let report = run("report --format json");
+    assert_eq!(report.stderr, "");
+    for command in ["export", "report --format csv"] {
+        run(command).says(report.json()["notes"][0].as_str().unwrap());
+    }
+}
+
+#[test]
+fn info_calls_a_trace_with_no_result_wholly_lost_and_lists_the_causes_once() {
+    let run = demo_without_its_program().run("info").success().prints("not found");
+    assert_eq!(run.stderr, "hwtrace: 100.00% of the cs_etm trace did not decode\n");
+}
