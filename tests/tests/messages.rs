@@ -6,7 +6,7 @@ use hwtrace_tests::{Case, Elf, hwtrace, workspace_root};
 /// An SPE capture of one sample in `/prog`, which is then deleted.
 fn samples_without_their_program() -> Case {
     let (case, program) = (Case::new(), Elf::assemble(0x40_0000, "main: ldr; ret"));
-    Setup::default().capture(&case, &program, &encode(&[Record::at(0x40_0000)]));
+    Setup::default().capture(&case, &program, &encode(&[Record::other(0x40_0000)]));
     assert_eq!(case.run("report").success().stderr, "");
     std::fs::remove_file(case.symfs().join("prog")).unwrap();
     case
@@ -47,4 +47,25 @@ fn a_plugins_notes_go_to_stderr_unless_the_output_has_them() {
 fn info_calls_a_trace_with_no_result_wholly_lost_and_lists_the_causes_once() {
     let run = demo_without_its_program().run("info").success().prints("not found");
     assert_eq!(run.stderr, "hwtrace: 100.00% of the cs_etm trace did not decode\n");
+}
+
+#[test]
+fn the_demo_is_not_named_by_its_temporary_path() {
+    hwtrace("report --demo --pid 1").exits(1).says("nothing in demo.data passes");
+}
+
+#[test]
+fn an_input_that_is_no_capture_gets_the_fix_for_what_it_is() {
+    let case = demo_without_its_program();
+    case.run("archive -o run.tar").success();
+    case.write("notes/text", "no capture");
+    for (input, fix) in [
+        ("run.tar", "unpack it with `tar xf`"),
+        ("notes/text", "--input-format"),
+        ("notes", "no plugin imports it"),
+        (".", "add /perf.data"),
+    ] {
+        case.run(format!("report -i {input}")).exits(1).says(fix);
+    }
+    hwtrace("report").exits(1).says("name a capture with -i");
 }

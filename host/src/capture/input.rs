@@ -10,6 +10,7 @@ use crate::perf::{MappedFile, PerfFile, open_regular};
 use crate::{Error, Result};
 
 const STDIN: &str = "-";
+pub const DEFAULT_NAME: &str = "perf.data";
 /// The two entries of a folder from `perf record --kcore`.
 pub const DATA: &str = "data";
 pub const KCORE_DIR: &str = "kcore_dir";
@@ -49,6 +50,9 @@ pub fn map_perf_data(path: &Path) -> Result<MappedFile> {
             false => spool(io::stdin().lock(), unreadable()),
         };
     }
+    if path == DEFAULT_NAME && path.try_exists().is_ok_and(|exists| !exists) {
+        return refuse("is not in this folder; name a capture with -i, or a pipe with `-i -`");
+    }
     let kind = fs::metadata(path).map_err(unreadable())?.file_type();
     if kind.is_fifo() {
         spool(File::open(path).map_err(unreadable())?, unreadable())
@@ -56,8 +60,12 @@ pub fn map_perf_data(path: &Path) -> Result<MappedFile> {
         map_file(path)
     } else if path.join(DATA).is_file() {
         map_file(&path.join(DATA))
+    } else if path.join(DEFAULT_NAME).is_file() {
+        refuse("is a folder; add /perf.data to read the capture in it")
     } else {
-        refuse("is a folder with no capture in it; name a perf.data file with -i")
+        refuse(
+            "is a folder with no `data` file, and no plugin imports it; name one capture with -i, or decode many with `hwtrace batch`",
+        )
     }
 }
 

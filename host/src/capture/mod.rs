@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use hwtrace_plugin_api::{Chunk, Clock, HardwareId, NO_ID, Setting, Trace};
 
-pub(crate) use input::{DATA, KCORE_DIR, file_of, folder_of};
+pub(crate) use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of};
 pub use sideband::*;
 
 use crate::perf::{MappedFile, PerfFile};

@@ -7,10 +7,10 @@ use std::time::UNIX_EPOCH;
 
 use clap::{Arg, ArgMatches, Args, value_parser};
 
-use crate::capture::{self, Capture, MapKind};
+use crate::capture::{self, MapKind};
 use crate::cli::{Action, Command, Globals};
 use crate::code::{Bundle, Cause};
-use crate::job::{Destination, JobOptions, Outcome};
+use crate::job::{Destination, JobOptions, Outcome, open_capture};
 use crate::machine::Machine;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -43,10 +43,14 @@ fn flags(command: clap::Command) -> clap::Command {
 }
 
 fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
-    let options = globals.job(matches, &globals.registry()?)?.options;
+    let registry = globals.registry()?;
+    let options = globals.job(matches, &registry)?.options;
     let input = options.input();
     let (output, folder) = names(&input, matches.get_one("output"))?;
-    let capture = Capture::open(&input)?;
+    let capture = open_capture(&input, None, &registry)?;
+    let perf = capture.perf().ok_or_else(|| {
+        Error::Input(format!("{} is not a perf.data; copy it as it is", input.display()))
+    })?;
     let code = options.code_paths();
     code.check()?;
     let machine = Machine::new(&capture.sideband, &code.with_bundle_of(&input), Default::default());
@@ -57,7 +61,6 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
         bundle.add_kcore_dir(kcore_dir)?;
     }
     let missing = missing_binaries(&machine);
-    let perf = capture.perf().expect("an opened capture is a perf.data");
     let manifest = manifest(&missing);
     let own = [(Bundle::MANIFEST, manifest.as_bytes()), (capture::DATA, perf.bytes())];
     let files = own.into_iter().map(|(name, bytes)| (Path::new(name), bytes)).chain(bundle.files());

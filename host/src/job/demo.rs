@@ -7,8 +7,11 @@ use tempfile::TempDir;
 use crate::code::CodePaths;
 use crate::{Error, Result};
 
+/// What messages and output paths call the capture.
+pub const NAME: &str = "demo.data";
+
 const FILES: [(&str, &[u8]); 3] = [
-    ("demo.data", include_bytes!("../../demo/demo.data")),
+    (NAME, include_bytes!("../../demo/demo.data")),
     ("demo", include_bytes!("../../demo/demo")),
     ("demo.c", include_bytes!("../../demo/demo.c")),
 ];
@@ -29,7 +32,7 @@ pub fn unpack() -> Result<Demo> {
 
 impl Demo {
     pub fn capture(&self) -> PathBuf {
-        self.0.path().join(FILES[0].0)
+        self.0.path().join(NAME)
     }
 
     pub fn code_paths(&self) -> CodePaths {

@@ -76,7 +76,9 @@ impl Job {
     ) -> Result<Outcome> {
         let demo = self.options.demo.then(demo::unpack).transpose()?;
         let path = demo.as_ref().map_or_else(|| self.options.input(), Demo::capture);
-        let capture = open_capture(&path, self.options.input_format.as_deref(), registry)?;
+        let mut capture = open_capture(&path, self.options.input_format.as_deref(), registry)?;
+        // The demo's own path is a temporary one.
+        capture.path = self.options.input();
         let job = Self { options: self.options_for(&capture)?.clone(), ..self.clone() };
         let code = demo.as_ref().map_or_else(|| job.options.code_paths(), Demo::code_paths);
         code.check()?;

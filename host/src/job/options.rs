@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType};
 
+use crate::capture::DEFAULT_NAME;
 use crate::code::CodePaths;
 use crate::itrace::Itrace;
 use crate::plugin::{Plugin, Registry};
@@ -53,7 +54,8 @@ pub struct JobOptions {
 
 impl JobOptions {
     pub fn input(&self) -> PathBuf {
-        self.input.clone().unwrap_or_else(|| "perf.data".into())
+        let default = if self.demo { super::demo::NAME } else { DEFAULT_NAME };
+        self.input.clone().unwrap_or_else(|| default.into())
     }
 
     pub fn code_paths(&self) -> CodePaths {

@@ -12,6 +12,8 @@ use super::{Attr, Attrs, BuildIdEntry, Features, MappedFile, Record, Records};
 /// `PERF_EVENT_UPDATE__NAME`.
 const UPDATE_NAME: u64 = 2;
 
+const TAR_MAGIC_AT: Range<usize> = 257..262;
+
 /// An open perf.data file.
 #[derive(Debug)]
 pub struct PerfFile {
@@ -24,8 +26,14 @@ pub struct PerfFile {
 pub enum Unreadable {
     #[error("is empty; record again, and let `perf record` finish")]
     Empty,
-    #[error("is not a perf.data file; give the file that `perf record` wrote, unpacked")]
+    #[error(
+        "is not a perf.data file; decompress it if it is one, or name its format with --input-format"
+    )]
     NotPerfData,
+    #[error(
+        "is a tar file; unpack it with `tar xf`, and give -i the folder or capture that it holds"
+    )]
+    Tar,
     #[error("was recorded on a big-endian machine; hwtrace reads only little-endian captures")]
     BigEndian,
     #[error("has a damaged header: {0}; copy or record it again")]
@@ -66,6 +74,7 @@ impl PerfFile {
             Some(layout::MAGIC) => {}
             Some(layout::MAGIC_BIG_ENDIAN) => return Err(Unreadable::BigEndian),
             _ if bytes.is_empty() => return Err(Unreadable::Empty),
+            _ if bytes.get(TAR_MAGIC_AT) == Some(b"ustar") => return Err(Unreadable::Tar),
             _ => return Err(Unreadable::NotPerfData),
         }
         let mut header = match Cursor::at(&bytes, 8).u64("header.size")? {
