@@ -67,6 +67,8 @@ fn a_pmus_options_beat_the_general_ones_only_for_that_pmu() {
         run(&case, "report --format json").success().json()["rows"][0]["symbol"].clone()
     };
     assert_eq!(symbols("cs_*"), "crc_byte");
+    assert_eq!(symbols("cs-etm"), "crc_byte");
+    assert_eq!(symbols("arm_spe_3"), "main");
     assert_eq!(symbols("arm_spe*"), "main");
 }
 
@@ -129,6 +131,10 @@ fn each_fault_is_named_with_its_line() {
             ":5: unknown placeholder `stme`; did you mean `stem`?",
         ),
         ("[[output]]\ncommand = 'report'\nsort = 'dsoo'", ":3: unknown sort key `dsoo`"),
+        ("[pmu.cs_emt]", ":3: unknown PMU `cs_emt`"),
+        ("sort = 'dso'", ":3: `sort` belongs in an [[output]]"),
+        ("demo = true", ":3: unknown key `demo`"),
+        ("[itrace]\nbranches = false", ":3: `itrace` turns nothing on"),
         ("[plugins.cs_etm]", ":3: unknown plugin `cs_etm`; did you mean `cs-etm`?"),
         ("[plugins.cs-etm]\nversion = '99'", ":4: needs cs-etm ^99, and "),
         (
@@ -155,4 +161,14 @@ fn the_extension_of_a_typed_output_beats_the_configs_format() {
     let case = case_with("[[output]]\ncommand = 'report'\nformat = 'json'");
     run(&case, "report -o x.csv").success();
     assert_eq!(case.read("x.csv"), with_flags(&case, "report --format csv"));
+}
+
+#[test]
+fn a_pmus_options_hold_for_a_capture_that_has_lost_its_pmu_names() {
+    let case = case_with("[pmu.cs_etm]\nsymbols = 'main'");
+    let whole = std::fs::read(case.path("job/perf.data")).unwrap();
+    case.write("job/perf.data", &whole[..whole.len() / 2]);
+    let report = run(&case, "report --format json").exits(3).json();
+    assert_eq!(report["rows"].as_array().unwrap().len(), 1);
+    run(&case, "report --pmu arm_spe").exits(1).says("unknown PMU `arm_spe`");
 }

@@ -58,5 +58,9 @@ pub(super) fn letters(table: &Entry<'_, '_>) -> Result<String> {
             Err(fault) => return Err(entry.error(format_args!("bad {}: {fault}", entry.key))),
         }
     }
+    // No letters would mean perf's defaults, and so turn on what the table turns off.
+    if letters.is_empty() {
+        return Err(table.error("`itrace` turns nothing on; add an option, or leave it out"));
+    }
     Ok(letters)
 }

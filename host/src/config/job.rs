@@ -8,6 +8,7 @@ use super::{Flags, Layer, itrace};
 use crate::cli::{Action, Command};
 use crate::engine::Tuning;
 use crate::job::{Job, JobOptions, OutputSpec, PluginValue};
+use crate::plugin::{Plugin, Registry};
 use crate::text::unknown_name;
 use crate::{Error, Result};
 
@@ -16,7 +17,7 @@ pub struct JobConfig {
     inputs: Vec<Inputs>,
     options: Layer,
     /// The options for captures whose PMU matches.
-    per_pmu: Vec<(glob::Pattern, Layer)>,
+    per_pmu: Vec<(glob::Pattern, Layer, Location)>,
     pub outputs: Vec<OutputConfig>,
 }
 
@@ -37,7 +38,7 @@ impl JobConfig {
                     pmu.table()?
                         .iter()
                         .try_for_each(|entry| read_pmu_option(&mut options, entry))?;
-                    self.per_pmu.push((pattern, options));
+                    self.per_pmu.push((pattern, options, pmu.location()));
                 }
             }
             _ => read_option(
@@ -62,6 +63,21 @@ impl JobConfig {
         }
     }
 
+    /// Refuses a `[pmu.NAME]` that no plugin's trace could have.
+    pub(super) fn check_pmus(&self, registry: &Registry) -> Result<()> {
+        for (pattern, _, location) in &self.per_pmu {
+            let (name, plugins) = (pattern.as_str(), registry.plugins());
+            let knows =
+                |plugin: &Plugin| plugin.answers_to(pattern) || plugin.claim(name).is_some();
+            if glob::Pattern::escape(name) == name && !plugins.iter().any(knows) {
+                let known: Vec<_> = plugins.iter().flat_map(Plugin::names).collect();
+                let known = known.iter().map(String::as_str);
+                return Err(location.error(unknown_name("PMU", name, known)));
+            }
+        }
+        Ok(())
+    }
+
     /// The captures that it names, once each.
     pub fn find_inputs(&self) -> Result<Vec<Found>> {
         let mut found = self.inputs.iter().map(Inputs::find).collect::<Result<Vec<_>>>()?.concat();
@@ -81,7 +97,7 @@ impl JobConfig {
             Ok(options)
         };
         let per_pmu =
-            self.per_pmu.iter().map(|(pattern, layer)| Ok((pattern.clone(), resolve(layer)?)));
+            self.per_pmu.iter().map(|(pattern, layer, _)| Ok((pattern.clone(), resolve(layer)?)));
         Ok(Job {
             options: resolve(&Layer::default())?,
             per_pmu: per_pmu.collect::<Result<_>>()?,
@@ -92,7 +108,7 @@ impl JobConfig {
 }
 
 fn read_pmu_option(options: &mut Layer, entry: &Entry<'_, '_>) -> Result<()> {
-    if ["input", "input_format", "demo", "output"].contains(&entry.key) {
+    if ["input", "input_format", "output"].contains(&entry.key) {
         return Err(entry.error(format_args!(
             "`{}` cannot depend on the PMU; give it its own [[job]]",
             entry.key
@@ -108,8 +124,15 @@ fn read_option(options: &mut Layer, entry: &Entry<'_, '_>, other_keys: &[String]
             options.set_text(arg, entry, itrace::letters(entry)?.into())
         }
         Some(arg) => options.set(arg, entry),
+        None if decoding_commands().any(|it| it.output_flags().arg(entry.key).is_some()) => {
+            Err(entry.error(format_args!("`{}` belongs in an [[output]]", entry.key)))
+        }
         None => Err(unknown_key(entry, &flags, other_keys)),
     }
+}
+
+fn decoding_commands() -> impl Iterator<Item = &'static Command> {
+    Command::all().into_iter().filter(|command| matches!(command.action, Action::Decode { .. }))
 }
 
 fn unknown_key(entry: &Entry<'_, '_>, flags: &Flags, other_keys: &[String]) -> Error {
@@ -129,16 +152,13 @@ pub struct OutputConfig {
 impl OutputConfig {
     fn new(table: &Entry<'_, '_>) -> Result<Self> {
         let entries = table.table()?;
-        let decoding = Command::all()
-            .into_iter()
-            .filter(|command| matches!(command.action, Action::Decode { .. }));
-        let names: Vec<_> = decoding.clone().map(|command| command.name).collect();
+        let names: Vec<_> = decoding_commands().map(|command| command.name).collect();
         let Some(named) = entries.iter().find(|entry| entry.key == "command") else {
             return Err(table
                 .error(format_args!("an output needs a `command`: one of {}", names.join(", "))));
         };
         let name = named.string()?;
-        let command = decoding.into_iter().find(|command| command.name == name);
+        let command = decoding_commands().find(|command| command.name == name);
         let command = command.ok_or_else(|| named.error(unknown_name("command", name, names)))?;
         let mut output = Self {
             command: command.name,

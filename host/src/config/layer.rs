@@ -18,6 +18,9 @@ use crate::{Error, Result};
 /// Flags whose values add up across layers, where those of any other replace.
 const CUMULATIVE: [&str; 2] = ["plugin-dir", "plugin-option"];
 
+/// Flags that choose what to run, which a config says in other ways.
+const TYPED_ONLY: [&str; 3] = ["config", "demo", "dump-raw-trace"];
+
 /// The definition of a group of flags.
 #[derive(Clone)]
 pub struct Flags(clap::Command);
@@ -37,7 +40,10 @@ impl Flags {
     }
 
     fn with_keys(&self) -> impl Iterator<Item = (String, &Arg)> {
-        self.0.get_arguments().filter_map(|arg| Some((arg.get_long()?.replace('-', "_"), arg)))
+        let named = self.0.get_arguments().filter_map(|arg| Some((arg.get_long()?, arg)));
+        named
+            .filter(|(long, _)| !TYPED_ONLY.contains(long))
+            .map(|(long, arg)| (long.replace('-', "_"), arg))
     }
 
     /// What a config calls the flags that users are meant to know.

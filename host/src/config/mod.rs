@@ -66,8 +66,9 @@ impl Config {
         Ok(config)
     }
 
-    /// The plugins' options. It is an error if `registry` does not have what the config pins.
+    /// The plugins' options. It is an error if `registry` does not have what the config names.
     pub fn plugin_values(&self, registry: &Registry) -> Result<Vec<PluginValue>> {
+        self.jobs.iter().chain([&self.main]).try_for_each(|job| job.check_pmus(registry))?;
         self.plugins.values(registry)
     }
 }

@@ -79,7 +79,7 @@ impl Job {
         let mut capture = open_capture(&path, self.options.input_format.as_deref(), registry)?;
         // The demo's own path is a temporary one.
         capture.path = self.options.input();
-        let job = Self { options: self.options_for(&capture)?.clone(), ..self.clone() };
+        let job = Self { options: self.options_for(&capture, registry)?.clone(), ..self.clone() };
         let code = demo.as_ref().map_or_else(|| job.options.code_paths(), Demo::code_paths);
         code.check()?;
         let code = code.with_bundle_of(&path);
@@ -95,10 +95,10 @@ impl Job {
         Ok(outcome)
     }
 
-    fn options_for(&self, capture: &Capture) -> Result<&JobOptions> {
-        let wanted = capture.traces.iter().filter(|trace| self.options.wants_pmu(&trace.pmu));
+    fn options_for(&self, capture: &Capture, registry: &Registry) -> Result<&JobOptions> {
+        let wanted = capture.traces.iter().filter(|trace| self.options.wants(trace, registry));
         let mut choices: Vec<_> = wanted
-            .map(|trace| self.per_pmu.iter().position(|(pmu, _)| pmu.matches(&trace.pmu)))
+            .map(|trace| self.per_pmu.iter().position(|(pmu, _)| registry.picks(pmu, trace)))
             .collect();
         choices.dedup();
         match choices[..] {
@@ -178,7 +178,7 @@ impl Job {
             .try_for_each(|name| registry.named(name).map(drop))
             .map_err(Error::Usage)?;
         let (mut claimed, mut unclaimed) = (Vec::new(), Vec::new());
-        for trace in capture.traces.iter().filter(|trace| self.options.wants_pmu(&trace.pmu)) {
+        for trace in capture.traces.iter().filter(|trace| self.options.wants(trace, registry)) {
             let pmu = match (trace.pmu.as_str(), trace.info_type) {
                 ("", Some(number)) => format!("AUX trace of type {number}"),
                 ("", None) => "AUX trace".to_owned(),
@@ -211,7 +211,11 @@ impl Job {
         }
         Err(Error::Input(unclaimed.pop().unwrap_or_else(|| match &self.options.pmu {
             Some(pmu) if !capture.traces.is_empty() => {
-                unknown_name("PMU", pmu, capture.traces.iter().map(|trace| trace.pmu.as_str()))
+                let names = capture.traces.iter().map(|trace| match registry.claimants(trace)[..] {
+                    [plugin, ..] if trace.pmu.is_empty() => plugin.name.as_str(),
+                    _ => trace.pmu.as_str(),
+                });
+                unknown_name("PMU", pmu, names)
             }
             _ => format!("{path} holds no AUX trace; record one with `hwtrace record`, or read its samples with perf"),
         })))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType};
 
-use crate::capture::DEFAULT_NAME;
+use crate::capture::{AuxTrace, DEFAULT_NAME};
 use crate::code::CodePaths;
 use crate::itrace::Itrace;
 use crate::plugin::{Plugin, Registry};
@@ -63,11 +63,10 @@ impl JobOptions {
         CodePaths { symfs, buildid_dir, vmlinux, kallsyms, bundle: None }
     }
 
-    pub(super) fn wants_pmu(&self, name: &str) -> bool {
-        let matches = |pattern: &String| {
-            glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
-        };
-        name.is_empty() || self.pmu.as_ref().is_none_or(matches)
+    pub(super) fn wants(&self, trace: &AuxTrace, registry: &Registry) -> bool {
+        self.pmu.as_ref().is_none_or(|pattern| {
+            glob::Pattern::new(pattern).is_ok_and(|pattern| registry.picks(&pattern, trace))
+        })
     }
 
     /// The plugins' options, checked against what the plugins declare.

@@ -95,6 +95,15 @@ impl Plugin {
         self.decoder.matcher().pmus.as_slice().iter().map(ToString::to_string)
     }
 
+    /// What stands for all its PMUs: its own name, and its patterns without their wildcards.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.patterns().map(|pattern| pattern.replace('*', "")).chain([self.name.clone()])
+    }
+
+    pub fn answers_to(&self, pattern: &glob::Pattern) -> bool {
+        self.names().any(|name| pattern.matches(&name))
+    }
+
     /// How closely the plugin's best pattern fits a PMU's name: the length of its literal part.
     pub fn claim(&self, pmu: &str) -> Option<usize> {
         self.patterns()

@@ -86,6 +86,15 @@ impl Registry {
         })
     }
 
+    /// Whether the user's `pattern` picks a trace: by its PMU's name, or by its plugin's.
+    pub fn picks(&self, pattern: &glob::Pattern, trace: &AuxTrace) -> bool {
+        // A trace that has lost its PMU's name may be that of any PMU of its plugin.
+        let may_be =
+            |plugin: &Plugin| trace.pmu.is_empty() && plugin.claim(pattern.as_str()).is_some();
+        pattern.matches(&trace.pmu)
+            || self.claimants(trace).iter().any(|it| it.answers_to(pattern) || may_be(it))
+    }
+
     /// The plugins that have any `closeness`, in the order of [`claimants`](Self::claimants).
     pub fn ranked(&self, closeness: impl Fn(&Plugin) -> Option<usize>) -> Vec<&Plugin> {
         let mut claimants: Vec<_> =
