@@ -163,3 +163,19 @@ fn a_glob_that_matches_nothing_is_an_error() {
         .exits(2)
         .says("batch.toml:1: no capture matches in/**/*.data");
 }
+
+#[test]
+fn a_rerun_from_another_folder_redoes_only_what_is_stale() {
+    let case = case_with(&["a.data", "b.data"], REPORT);
+    batch(&case, "").success();
+    case.write("in/b.data", demo("demo.data"));
+    let rerun = Run::of(case.hwtrace("batch ../batch.toml").current_dir(case.path("in")));
+    assert_eq!(verdicts(&rerun.success()), [1, 1, 0, 0]);
+    assert_eq!(verdicts(&case.run("batch ./batch.toml").success()), [0, 2, 0, 0]);
+}
+
+#[test]
+fn a_setting_that_fails_every_job_is_a_fault_of_the_config() {
+    let case = case_with(&["a.data"], &[REPORT, "sort = 'dsoo'"].concat());
+    batch(&case, "").exits(2).prints("batch.toml:3: unknown sort key `dsoo`");
+}

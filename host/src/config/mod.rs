@@ -32,6 +32,7 @@ pub struct Config {
     /// Each `[[job]]`, with the top level under it.
     pub jobs: Vec<JobConfig>,
     plugins: PluginSettings,
+    text: String,
 }
 
 impl Config {
@@ -45,7 +46,8 @@ impl Config {
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let document = Document { path, text };
         let root = document.parse()?;
-        let (mut config, globals) = (Self::default(), Flags::of::<Globals>());
+        let (mut config, globals) =
+            (Self { text: text.to_owned(), ..Self::default() }, Flags::of::<Globals>());
         let other_keys: Vec<_> =
             OWN_KEYS.map(String::from).into_iter().chain(globals.keys()).collect();
         let mut jobs: Vec<Entry<'_, '_>> = Vec::new();
@@ -64,6 +66,16 @@ impl Config {
             config.jobs.push(job.over(&config.main));
         }
         Ok(config)
+    }
+
+    /// What the same text would mean at another path.
+    pub fn moved_to(&self, path: &Path) -> Result<Self> {
+        Self::parse(path, &self.text)
+    }
+
+    /// Each `[[job]]`, or else the top level.
+    pub fn batch_jobs(&self) -> &[JobConfig] {
+        if self.jobs.is_empty() { std::slice::from_ref(&self.main) } else { &self.jobs }
     }
 
     /// The plugins' options. It is an error if `registry` does not have what the config names.

@@ -68,7 +68,8 @@ impl Verdict {
     fn remarks(&self) -> String {
         match self {
             Self::Written(notes) | Self::Damaged(notes) => {
-                notes.iter().map(|note| note.trim()).collect::<Vec<_>>().join(" ")
+                let notes: Vec<_> = notes.iter().map(|note| note.trim()).collect();
+                notes.join("; ").replace(":; ", ": ")
             }
             Self::UpToDate => String::new(),
             Self::Failed(error) => error.to_string(),
@@ -88,7 +89,7 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let settings: Settings = parsed(matches)?;
     let globals = globals.with_config(&settings.batch_config)?;
     let registry = globals.registry()?;
-    let mut tasks = plan::tasks(&globals, &registry)?;
+    let mut tasks = plan::tasks(&globals, &settings.batch_config, &registry)?;
     tasks.retain(|task| settings.shard.is_none_or(|shard| shard.takes(task)));
     let batch = Batch {
         program: stamp::program(&registry),
@@ -110,7 +111,9 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     )?;
     let failures = verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Failed(_))).count();
     if failures > 0 && failures == tasks.len() {
-        return Err(Error::Input("every job failed".to_owned()));
+        let is_misused = verdicts.iter().all(|it| matches!(it, Verdict::Failed(Error::Usage(_))));
+        let error = if is_misused { Error::Usage } else { Error::Input };
+        return Err(error("every job failed".to_owned()));
     }
     let incomplete =
         verdicts.iter().any(|verdict| matches!(verdict, Verdict::Failed(_) | Verdict::Damaged(_)));

@@ -27,13 +27,17 @@ impl Task {
     }
 }
 
-pub fn tasks(globals: &Globals, registry: &Registry) -> Result<Vec<Task>> {
+/// The tasks of the config that `globals` read from `path`.
+pub fn tasks(globals: &Globals, path: &Path, registry: &Registry) -> Result<Vec<Task>> {
     let (config, no_flags) = (&globals.settings, Layer::default());
     let plugin_values = config.plugin_values(registry)?;
+    // Recipes hold paths, which must not depend on the folder that the batch is run from.
+    let anchored = config.moved_to(
+        &identity(&path.with_file_name(".")).join(path.file_name().unwrap_or_default()),
+    )?;
+    let anchored_values = anchored.plugin_values(registry)?;
     let mut tasks = Vec::new();
-    for configured in
-        if config.jobs.is_empty() { std::slice::from_ref(&config.main) } else { &config.jobs }
-    {
+    for (configured, anchored) in config.batch_jobs().iter().zip(anchored.batch_jobs()) {
         let (inputs, job) = (
             configured.find_inputs()?,
             configured.job(&no_flags, &plugin_values, globals.tuning())?,
@@ -43,14 +47,15 @@ pub fn tasks(globals: &Globals, registry: &Registry) -> Result<Vec<Task>> {
                 "each job of a batch needs an `input` and an [[output]]".to_owned(),
             ));
         }
-        let shared = format!("{:?} {:?}", job.options, job.per_pmu);
+        let Job { options, per_pmu, .. } = anchored.job(&no_flags, &anchored_values, job.tuning)?;
+        let shared = format!("{options:?} {per_pmu:?}");
         let (mut specs, mut recipes) = (Vec::new(), Vec::new());
-        for output in &configured.outputs {
+        for (output, anchored) in configured.outputs.iter().zip(&anchored.outputs) {
             let spec = output.spec(&no_flags, &inputs[0])?;
             if spec.path.is_none() {
                 return Err(output.location.error("an output of a batch needs a `path`"));
             }
-            let settings: Vec<_> = output.settings_under(&no_flags).words().collect();
+            let settings: Vec<_> = anchored.settings_under(&no_flags).words().collect();
             recipes.push(format!(
                 "{} {} {settings:?} {shared}",
                 output.command, spec.formatter.format
@@ -63,8 +68,8 @@ pub fn tasks(globals: &Globals, registry: &Registry) -> Result<Vec<Task>> {
             for (spec, output) in job.outputs.iter_mut().zip(&configured.outputs) {
                 spec.path = output.path(&input);
             }
-            let recipes =
-                recipes.iter().map(|recipe| format!("{:?} {recipe}", input.path)).collect();
+            let capture = identity(&input.path);
+            let recipes = recipes.iter().map(|recipe| format!("{capture:?} {recipe}")).collect();
             Task { input, job, recipes }
         }));
     }

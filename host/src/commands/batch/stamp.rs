@@ -19,7 +19,7 @@ pub struct FileState(OsString, Option<(u64, i64, i64)>);
 impl FileState {
     fn now(path: &Path) -> Self {
         Self(
-            path.into(),
+            std::path::absolute(path).unwrap_or_else(|_| path.into()).into(),
             path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())),
         )
     }
