@@ -10,6 +10,7 @@ mod remarks;
 mod spool;
 mod spread;
 
+use std::cell::Cell;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -222,8 +223,13 @@ impl Job {
     }
 
     fn write_outputs<'a>(&self, input: &'a Input<'a>) -> Result<()> {
-        let start = |spec: &OutputSpec| spec.start(input, &self.options);
+        let samples = Cell::new(false);
+        let start = |spec: &OutputSpec| spec.start(input, &self.options, &samples);
         let mut outputs: Vec<_> = self.outputs.iter().map(start).collect::<Result<_>>()?;
+        // `T` is for the decoder, and so for every command.
+        if !samples.get() && self.options.itrace.as_ref().is_some_and(|it| it.letters != "T") {
+            input.note("this reads the whole trace; only report, script and inject make samples from --itrace");
+        }
         let health =
             engine::run(input, outputs.iter_mut().flat_map(|output| output.analyses()).collect())?;
         if health.decoded_nothing() && outputs.iter().any(|output| output.needs_decoded_trace()) {

@@ -1,5 +1,6 @@
 //! Formatters, and the outputs that they start.
 
+use std::cell::Cell;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use clap::{Arg, ArgMatches, FromArgMatches};
 use super::{Destination, JobOptions, WriteCounts};
 use crate::config::Location;
 use crate::engine::{Analysis, AnyAnalysis, Health, Input};
+use crate::itrace::Itrace;
 use crate::{Error, Result};
 
 pub type StartFn = for<'a> fn(Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>>;
@@ -107,8 +109,9 @@ impl OutputSpec {
         &self,
         input: &'a Input<'a>,
         options: &JobOptions,
+        samples: &Cell<bool>,
     ) -> Result<Box<dyn Output<'a> + 'a>> {
-        (self.formatter.start)(Start { input, options, spec: self }).map_err(|error| {
+        (self.formatter.start)(Start { input, options, spec: self, samples }).map_err(|error| {
             // Names of columns and tables can be checked only against a trace.
             match (&self.origin, error) {
                 (Some(origin), Error::Usage(fault)) => origin.error(fault),
@@ -122,11 +125,18 @@ impl OutputSpec {
 #[derive(Clone, Copy)]
 pub struct Start<'a, 's> {
     pub input: &'a Input<'a>,
-    pub options: &'s JobOptions,
     pub spec: &'s OutputSpec,
+    pub options: &'s JobOptions,
+    /// Whether any of the job's outputs has asked for `--itrace`.
+    samples: &'s Cell<bool>,
 }
 
-impl Start<'_, '_> {
+impl<'s> Start<'_, 's> {
+    pub fn itrace(&self) -> Option<&'s Itrace> {
+        self.samples.set(true);
+        self.options.itrace.as_ref()
+    }
+
     /// The command's flags, or the format's.
     pub fn settings<Flags: FromArgMatches>(&self) -> Result<Flags> {
         crate::cli::parsed(&self.spec.settings)

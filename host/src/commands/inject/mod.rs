@@ -41,7 +41,7 @@ pub struct Settings {
 
 fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
     let settings: Settings = start.settings()?;
-    let mut plan = Plan::new(start.input, start.options.itrace.as_ref(), "ib", None)?;
+    let mut plan = Plan::new(start.input, start.itrace(), "ib", None)?;
     plan.wants_details = true;
     plan.keep_events_with_code("inject")?;
     let out = start.destination()?;

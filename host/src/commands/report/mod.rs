@@ -102,7 +102,7 @@ impl SummaryCommand for Report<'_> {
         if settings.limit.is_some() && ["json", "csv"].contains(&format) {
             start.input.note(format!("{format} holds every row; --limit is for text and html"));
         }
-        Ok(match &start.options.itrace {
+        Ok(match start.itrace() {
             Some(itrace) => Box::new(samples::SampleReport::new(start.input, itrace, &settings)?),
             None => Box::new(Report::new(start.input, &settings)?),
         })

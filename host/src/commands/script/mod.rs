@@ -110,7 +110,7 @@ impl Settings {
 
 fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
     let mut settings: Settings = start.settings()?;
-    let mut itrace = start.options.itrace.clone();
+    let mut itrace = start.itrace().cloned();
     if let Some((letters, fields)) = settings.preset() {
         let preset: Itrace = letters.parse().expect("the presets are sound");
         let itrace = itrace.get_or_insert_default();
