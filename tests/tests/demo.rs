@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hwtrace_tests::{Case, every_path, tool, workspace_root};
+use hwtrace_tests::{Case, every_path, hwtrace, tool, workspace_root};
 
 #[test]
 fn the_demo_reports_all_its_instructions() {
@@ -21,4 +21,11 @@ fn the_documented_command_makes_the_same_capture() {
     case.run_tool(env!("CARGO_BIN_EXE_hwtrace-synth"), line).success();
     assert!(fs::read(case.data()).unwrap() == fs::read(demo.join("demo.data")).unwrap());
     assert!(case.read("perf.data.truth.json").starts_with(r#"{"instructions":345979,"#));
+}
+
+#[test]
+fn report_takes_what_perfs_users_type() {
+    let report = |flags: &str| hwtrace(format!("report --demo {flags}")).success().stdout;
+    assert_eq!(report("--stdio -n -f --no-children"), report(""));
+    assert_eq!(report("--sort +pid,sym"), report("--sort comm,dso,symbol,pid"));
 }

@@ -49,6 +49,15 @@ pub struct Settings {
     /// Accepted as in perf; the report is always plain
     #[arg(long)]
     pub stdio: bool,
+    /// Accepted as in perf; counts are always shown
+    #[arg(short = 'n', long, hide = true)]
+    pub show_nr_samples: bool,
+    /// Accepted as in perf; a capture may belong to anyone
+    #[arg(short, long, hide = true)]
+    pub force: bool,
+    /// Accepted as in perf; it is the default
+    #[arg(long, hide = true, conflicts_with = "children")]
+    pub no_children: bool,
     /// Whether the format drops the rows past a limit.
     #[arg(skip)]
     pub cuts_rows: bool,
@@ -57,10 +66,17 @@ pub struct Settings {
 impl Settings {
     /// The keys of a report on code.
     fn place_keys(&self) -> Result<Vec<PlaceKey>> {
-        match self.sort.as_slice() {
-            [] => Ok(vec![PlaceKey::Comm, PlaceKey::Dso, PlaceKey::Symbol]),
-            names => names.iter().map(|name| PlaceKey::parse(name.trim())).collect(),
+        let mut keys = Vec::new();
+        if self.sort.first().is_none_or(|first| first.starts_with('+')) {
+            keys.extend([PlaceKey::Comm, PlaceKey::Dso, PlaceKey::Symbol]);
         }
+        for name in &self.sort {
+            let key = PlaceKey::parse(name.trim().trim_start_matches('+'))?;
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        Ok(keys)
     }
 }
 
