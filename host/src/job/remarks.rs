@@ -12,7 +12,7 @@ const SHOWN: usize = 5;
 /// Notes what the user should know, and the outputs have not `stated`.
 pub(super) fn note_the_rest(input: &Input<'_>, health: &Health, stated: Stated) {
     if stated < Stated::Notes {
-        plugin_notes(input).for_each(|note| input.note(note));
+        plugin_notes(input, health).for_each(|note| input.note(note));
     }
     let unnamed = binaries_without_symbols(input, health);
     unnamed.iter().take(SHOWN).for_each(|line| input.note(line));
@@ -37,7 +37,7 @@ pub(super) fn note_the_rest(input: &Input<'_>, health: &Health, stated: Stated) 
 pub(super) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
     let path = input.capture.path.display();
     let Some(loss) = health.losses().next() else { return input.nothing_selected() };
-    let notes = input.capture.notes.iter().chain(plugin_notes(input));
+    let notes = input.capture.notes.iter().chain(plugin_notes(input, health));
     let notes: String = notes.flat_map(|note| ["; ", note]).collect();
     Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
 }
@@ -53,8 +53,20 @@ pub(super) fn with_missing_code(error: Error, input: &Input<'_>, health: &Health
     }
 }
 
-fn plugin_notes<'i>(input: &'i Input<'_>) -> impl Iterator<Item = &'i String> {
-    input.traces.iter().flat_map(|trace| &trace.schema.notes)
+/// Adds the fix to the error of a name that may suit only one of several traces.
+pub(super) fn with_choice_of_trace(error: Error, input: &Input<'_>) -> Error {
+    match error {
+        Error::Usage(fault) if input.traces.len() > 1 && !fault.contains("--pmu") => {
+            let names: Vec<_> = input.traces.iter().map(|trace| trace.name()).collect();
+            Error::Usage(format!("{fault} (--pmu picks one of {})", names.join(", ")))
+        }
+        error => error,
+    }
+}
+
+/// Those of the traces that were decoded.
+fn plugin_notes<'i>(input: &'i Input<'_>, health: &'i Health) -> impl Iterator<Item = &'i String> {
+    health.traces.iter().flat_map(|health| &input.traces[health.trace].schema.notes)
 }
 
 /// Records decode without their code, so no loss names the binaries that they lack.
