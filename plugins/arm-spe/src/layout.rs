@@ -84,7 +84,7 @@ pub struct Layout {
     mask: [u8; WINDOW],
     headers: [u8; WINDOW],
     slots: [Slot; Field::COUNT],
-    /// With the padding before the record.
+    /// With any padding that was taken to be part of the record.
     pub len: usize,
     /// Whether equal headers prove that a record has this layout.
     pub reusable: bool,
@@ -155,6 +155,16 @@ impl Layout {
             _ => payload(0),
         };
         false
+    }
+
+    /// Takes in the padding that follows the record at the start of `data`. A CPU pads records to
+    /// one length, so the next is then a fixed stride away.
+    pub fn absorb_padding(&mut self, data: &[u8]) {
+        let after = data.iter().take(WINDOW).skip(self.len);
+        for _ in after.take_while(|&&byte| byte == 0) {
+            self.mask[self.len] = 0xff;
+            self.len += 1;
+        }
     }
 
     #[inline]

@@ -61,6 +61,11 @@ impl Scanner {
         }
         while self.layouts.len() < MAX_LAYOUTS {
             range.start = self.guess_run(data, range.clone(), limit, rows);
+            // Zeros at the very start may be the payload of a record that began earlier.
+            if range.start > 0 {
+                let rest = data.get(range.clone()).unwrap_or_default();
+                range.start += rest.iter().take_while(|&&byte| byte == 0).count();
+            }
             if range.start >= range.end || rows.len() == limit {
                 break;
             }
@@ -111,7 +116,9 @@ impl Scanner {
         let fits = |layout: &Layout| {
             layout.reusable && layout.len <= rest.len() && layout.differs(window) == 0
         };
-        let index = match self.layouts.iter().position(fits) {
+        let hinted = usize::from(self.hints[hint(window, self.operation_offset)]);
+        let hinted = self.layouts.get(hinted).is_some_and(fits).then_some(hinted);
+        let index = match hinted.or_else(|| self.layouts.iter().position(fits)) {
             Some(index) => index,
             None => {
                 let mut parsed = Layout::parse(data, start);
@@ -119,6 +126,7 @@ impl Scanner {
                     return Err(Box::new(parsed));
                 }
                 parsed.layout.reusable &= parsed.layout.has(Field::Pc);
+                parsed.layout.absorb_padding(rest);
                 self.layouts.push(parsed.layout);
                 self.layouts.len() - 1
             }
