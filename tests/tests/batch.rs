@@ -57,6 +57,13 @@ fn each_capture_gets_what_the_commands_give() {
 }
 
 #[test]
+fn flags_beat_the_config_of_a_batch() {
+    let case = case_with(&["a.data"], &["symbols = 'crc_byte'\n", REPORT].concat());
+    batch(&case, "--symbols main").success();
+    assert_eq!(case.read("out/a.json"), case.run("report --demo --format json -S main").stdout);
+}
+
+#[test]
 fn jobs_inherit_from_the_top_level() {
     let jobs = "[[job]]\n[[job]]\nsymbols = 'main'\n[[job.output]]\ncommand = 'report'\npath = '{dir}/{name}.txt'";
     let case = case_with(&["a.data"], &[REPORT, jobs].concat());

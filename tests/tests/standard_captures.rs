@@ -74,3 +74,14 @@ fn captures_from_a_phone_have_simpleperfs_counts() {
         assert_eq!(run.success().json()["totals"]["instructions"], instructions, "{name}");
     }
 }
+
+#[test]
+fn missing_binaries_are_charged_with_the_addresses_that_lead_into_them() {
+    let Some(folder) = captures() else { return };
+    let info = Case::new()
+        .run(args!["info", "--format", "json", "-i", folder.join("ete-small.data")])
+        .success();
+    let problems = info.json()["problems"].as_array().unwrap().clone();
+    let lost: f64 = problems.iter().map(|problem| problem["percent"].as_f64().unwrap()).sum();
+    assert!(problems.len() == 3 && lost > 98.0, "{problems:?}");
+}

@@ -183,7 +183,7 @@ fn reason(kind: ProblemKind, detail: &str, mapping: Option<&Mapping>) -> String 
         (ProblemKind::NO_CODE, Err(missing)) => format!("{path}: {missing}"),
         (ProblemKind::NO_CODE, Ok(_)) => format!("{path} has no code at an address that ran"),
         (ProblemKind::WRONG_CODE, _) => {
-            format!("{path} is not the code that ran ({detail}); supply the traced build")
+            format!("{path} does not fit the trace ({detail}); check that it is the traced build")
         }
         _ => format!("{path}: {detail}"),
     }

@@ -145,7 +145,7 @@ pub enum Key {
 
 impl Key {
     pub fn parse(name: &str, table: &Table) -> Result<Self> {
-        let unknown = || Error::Usage(unknown_name("sort key", name, Self::names(table)));
+        let unknown = || Error::Usage(unknown_name("column", name, Self::names(table)));
         Self::find(name, table).ok_or_else(unknown)
     }
 

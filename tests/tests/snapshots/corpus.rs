@@ -190,7 +190,7 @@ fn tiny_units_change_nothing() {
 #[test]
 fn a_wrong_image_is_reported_and_not_walked() {
     for snapshot in snapshots(|name| WRONG_IMAGE.contains(&name)) {
-        snapshot.run(RANGES).success().says("kernel_dump.bin is not the code that ran");
+        snapshot.run(RANGES).success().says("kernel_dump.bin does not fit the trace");
         let (ours, walked) = (snapshot.flow(), snapshot.expected().flow(None));
         assert!((1..walked.instructions() / 2).contains(&ours.instructions()), "{}", snapshot.name);
     }

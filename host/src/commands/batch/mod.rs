@@ -11,8 +11,9 @@ use clap::{ArgMatches, Args};
 
 use crate::cli::{Action, Command, Globals, parsed};
 use crate::code::Library;
+use crate::config::{Flags, Layer};
 use crate::engine::Tuning;
-use crate::job::{Job, Outcome, create_folders, for_each_input, remove_partial_files};
+use crate::job::{Job, JobOptions, Outcome, create_folders, for_each_input, remove_partial_files};
 use crate::plugin::Registry;
 use crate::table::{Section, Summary, Value, write_text};
 use crate::text::printable;
@@ -25,9 +26,16 @@ inventory::submit!(Command {
     rank: 80,
     about: "Run the jobs of a TOML config over many captures",
     examples: "hwtrace batch nightly.toml --dry-run\nhwtrace batch nightly.toml --shard 3/16",
-    flags: Settings::augment_args,
+    flags: |command| Settings::augment_args(command).args(job_flags()),
     action: Action::Run(run),
 });
+
+/// The flags of a job, bar those that name its input.
+fn job_flags() -> Vec<clap::Arg> {
+    let all = JobOptions::augment_args(clap::Command::new(""));
+    let names_input = |arg: &&clap::Arg| matches!(arg.get_long(), Some("input" | "demo"));
+    all.get_arguments().filter(|arg| !names_input(arg)).cloned().collect()
+}
 
 #[derive(Args)]
 struct Settings {
@@ -89,7 +97,8 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let settings: Settings = parsed(matches)?;
     let globals = globals.with_config(&settings.batch_config)?;
     let registry = globals.registry()?;
-    let mut tasks = plan::tasks(&globals, &settings.batch_config, &registry)?;
+    let flags = Layer::typed(&Flags::of::<JobOptions>(), matches);
+    let mut tasks = plan::tasks(&globals, &settings.batch_config, &flags, &registry)?;
     tasks.retain(|task| settings.shard.is_none_or(|shard| shard.takes(task)));
     let batch = Batch {
         program: stamp::program(&registry),

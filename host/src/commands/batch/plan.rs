@@ -27,8 +27,13 @@ impl Task {
     }
 }
 
-/// The tasks of the config that `globals` read from `path`.
-pub fn tasks(globals: &Globals, path: &Path, registry: &Registry) -> Result<Vec<Task>> {
+/// The tasks of the config that `globals` read from `path`, under the user's job `flags`.
+pub fn tasks(
+    globals: &Globals,
+    path: &Path,
+    flags: &Layer,
+    registry: &Registry,
+) -> Result<Vec<Task>> {
     let (config, no_flags) = (&globals.settings, Layer::default());
     let plugin_values = config.plugin_values(registry)?;
     // Recipes hold paths, which must not depend on the folder that the batch is run from.
@@ -38,16 +43,14 @@ pub fn tasks(globals: &Globals, path: &Path, registry: &Registry) -> Result<Vec<
     let anchored_values = anchored.plugin_values(registry)?;
     let mut tasks = Vec::new();
     for (configured, anchored) in config.batch_jobs().iter().zip(anchored.batch_jobs()) {
-        let (inputs, job) = (
-            configured.find_inputs()?,
-            configured.job(&no_flags, &plugin_values, globals.tuning())?,
-        );
+        let (inputs, job) =
+            (configured.find_inputs()?, configured.job(flags, &plugin_values, globals.tuning())?);
         if inputs.is_empty() || configured.outputs.is_empty() {
             return Err(Error::Usage(
                 "each job of a batch needs an `input` and an [[output]]".to_owned(),
             ));
         }
-        let Job { options, per_pmu, .. } = anchored.job(&no_flags, &anchored_values, job.tuning)?;
+        let Job { options, per_pmu, .. } = anchored.job(flags, &anchored_values, job.tuning)?;
         let shared = format!("{options:?} {per_pmu:?}");
         let (mut specs, mut recipes) = (Vec::new(), Vec::new());
         for (output, anchored) in configured.outputs.iter().zip(&anchored.outputs) {

@@ -121,15 +121,26 @@ pub struct Output<'w, 's> {
     /// During warm-up, another unit owns the output.
     pub muted: bool,
     loss: Option<Loss>,
+    /// Where the last loss ended, if nothing has been decoded since.
+    idle_since: Option<u64>,
 }
 
 impl<'w, 's> Output<'w, 's> {
     pub fn new(sink: &'w mut Sink<'s>, steps: &'w mut Steps) -> Self {
-        Self { sink, steps, trail: Trail::default(), position: 0, muted: true, loss: None }
+        Self {
+            sink,
+            steps,
+            trail: Trail::default(),
+            position: 0,
+            muted: true,
+            loss: None,
+            idle_since: None,
+        }
     }
 
     pub fn flush(&mut self) {
         let steps = self.steps.take();
+        self.idle_since = self.idle_since.filter(|_| steps.is_empty());
         if !steps.is_empty() && !self.muted {
             self.sink.steps(Slice::new(steps));
         }
@@ -163,8 +174,16 @@ impl<'w, 's> Output<'w, 's> {
     /// Charges the trace from the current packet on to `cause`. `count` is [`Problem::count`].
     pub fn start_loss(&mut self, cause: Cause, count: u32) {
         self.end_loss();
-        let (position, file_offset) = (self.position, self.trail.file_offset(self.position));
+        // The address that led straight into missing code was of no use either.
+        let idle_since = self.idle_since.take().filter(|_| cause.kind == ProblemKind::NO_CODE);
+        let (position, file_offset) =
+            (idle_since.unwrap_or(self.position), self.trail.file_offset(self.position));
         self.loss = Some(Loss { cause, count, position, file_offset });
+    }
+
+    /// Charges no later loss with the trace before this packet, which may be another unit's.
+    pub fn forget_idle_trace(&mut self) {
+        self.idle_since = None;
     }
 
     /// Reports the loss so far, and lets it go on.
@@ -189,5 +208,6 @@ impl<'w, 's> Output<'w, 's> {
             let problem = Problem::new(cause.kind, cause.detail, file_offset, bytes);
             self.sink.problem(&Problem { count, address: cause.address, ..problem });
         }
+        self.idle_since = Some(self.position);
     }
 }

@@ -18,7 +18,12 @@ impl<'w> Walker<'w, '_, '_> {
     /// Brings the output up to a sync point, where another unit may take over.
     pub fn checkpoint(&mut self, ends_loss: bool) {
         self.out.flush();
-        if ends_loss { self.out.end_loss() } else { self.out.split_loss() }
+        if ends_loss {
+            self.out.end_loss()
+        } else {
+            self.out.split_loss()
+        }
+        self.out.forget_idle_trace();
     }
 
     /// Bounds the memory that blocks take.

@@ -84,6 +84,10 @@ impl Job {
             && (!matches!(self.peer, Peer::OpenCsd) || input.name.ends_with("-thread"))
     }
 
+    pub fn has_goal(&self) -> bool {
+        self.goal.is_some()
+    }
+
     pub fn goal(&self, input: &Input) -> Option<f64> {
         match input.size {
             Size::Small => (self.line == "report" && input.kind == Kind::Ete).then_some(SMALL_GOAL),

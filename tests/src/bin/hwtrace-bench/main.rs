@@ -4,6 +4,8 @@ mod inputs;
 mod jobs;
 mod timing;
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
@@ -31,6 +33,9 @@ struct Cli {
     /// The best of this many runs counts; a peer runs for at most about a second, or once
     #[arg(long, default_value_t = 5)]
     runs: usize,
+    /// Only the jobs that have a goal
+    #[arg(long)]
+    goals: bool,
     /// Leave out the peers, which take minutes
     #[arg(long)]
     no_peers: bool,
@@ -40,6 +45,13 @@ struct Cli {
     /// Where the captures are kept between runs
     #[arg(long, default_value = "target/bench")]
     folder: PathBuf,
+}
+
+impl Cli {
+    fn wants(&self, job: &Job) -> bool {
+        let is_named = self.jobs.iter().any(|start| job.line.starts_with(start));
+        (is_named || self.jobs.is_empty()) && (job.has_goal() || !self.goals)
+    }
 }
 
 fn main() -> Result<()> {
@@ -52,18 +64,17 @@ fn main() -> Result<()> {
     }
     println!("| Input | Job | ms | Loaded | -j 1 | MiB | Peer, ms | Times faster | Goal |");
     println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
+    let mut peers = HashMap::new();
     for input in &inputs {
-        let chosen = |job: &&Job| {
-            cli.jobs.is_empty() || cli.jobs.iter().any(|start| job.line.starts_with(start))
-        };
-        for job in JOBS.iter().filter(chosen).filter(|job| job.suits(input)) {
-            println!("{}", row(&cli, input, job)?);
+        for job in JOBS.iter().filter(|job| cli.wants(job) && job.suits(input)) {
+            println!("{}", row(&cli, input, job, &mut peers)?);
         }
     }
     Ok(())
 }
 
-fn row(cli: &Cli, input: &Input, job: &Job) -> Result<String> {
+/// `peers` holds the commands that were already timed, since jobs share them.
+fn row(cli: &Cli, input: &Input, job: &Job, peers: &mut HashMap<String, Timing>) -> Result<String> {
     let scratch = tempfile::tempdir()?;
     let ours = |flags: &[&str]| {
         let mut command = Command::new(binary());
@@ -78,7 +89,11 @@ fn row(cli: &Cli, input: &Input, job: &Job) -> Result<String> {
     let loaded = ours(&["--no-builtin-plugins", "--plugin-dir", &plugin_dir().to_string_lossy()])?;
     let alone = if job.line.contains("-j 1") { built_in } else { ours(&["-j", "1"])? };
     let peer = if cli.no_peers { None } else { job.peer(input, &cli.folder)? };
-    let peer = peer.map(|mut command| time(&mut command, cli.runs)).transpose()?;
+    let time_once = |mut command: Command| match peers.entry(format!("{command:?}")) {
+        Entry::Occupied(known) => Ok(*known.get()),
+        Entry::Vacant(new) => time(&mut command, cli.runs).map(|timing| *new.insert(timing)),
+    };
+    let peer = peer.map(time_once).transpose()?;
     let ratio = |slower: Timing| slower.seconds / built_in.seconds;
     let goal = peer.zip(job.goal(input)).map(|(peer, goal)| match ratio(peer) >= goal {
         true => format!("{goal}"),
@@ -92,7 +107,7 @@ fn row(cli: &Cli, input: &Input, job: &Job) -> Result<String> {
         format!("{:.2}", ratio(alone)),
         (built_in.peak_kib >> 10).to_string(),
         peer.map(|peer| format!("{:.0}", 1e3 * peer.seconds)).unwrap_or_default(),
-        peer.map(|peer| format!("{:.0}", ratio(peer))).unwrap_or_default(),
+        peer.map(|peer| format!("{:.1}", ratio(peer))).unwrap_or_default(),
         goal.unwrap_or_default(),
     ];
     Ok(format!("| {} |", cells.join(" | ")))
