@@ -26,9 +26,10 @@ impl Bytes {
         Ok(text.into())
     }
 
-    /// The range must lie within the bytes.
-    pub fn part(&self, offset: usize, len: usize) -> Self {
-        Self(Arc::new(Part(self.clone(), offset..offset + len)))
+    /// Shares `part`, a slice of these bytes. `None` if it is empty.
+    pub fn part(&self, part: &[u8]) -> Option<Self> {
+        let offset = self.element_offset(part.first()?)?;
+        Some(Self(Arc::new(Part(self.clone(), offset..offset + part.len()))))
     }
 }
 

@@ -104,7 +104,7 @@ fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
         let data = is_sane.then(|| stored.decompress().ok())??;
         Some(match module::relocate_debug_section(image, &file, &section, data) {
             Cow::Owned(data) => data.into(),
-            Cow::Borrowed(data) => image.bytes.part(section.file_range()?.0 as usize, data.len()),
+            Cow::Borrowed(data) => image.bytes.part(data)?,
         })
     };
     let or_empty = |bytes: Option<Bytes>| bytes.unwrap_or_else(|| Vec::new().into());

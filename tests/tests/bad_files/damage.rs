@@ -6,7 +6,9 @@ use hwtrace_tests::coresight::{Context, Packets, Setup};
 use hwtrace_tests::damage::{Specimen, effort, mutant};
 use hwtrace_tests::perf::{Attr, Header};
 use hwtrace_tests::ptt::{Format, Traffic};
-use hwtrace_tests::{Case, Elf, Random, spe};
+use hwtrace_tests::{Case, Elf, Random, spe, workspace_root};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, bytes_of};
 
 use crate::{assert_refused, bounded};
 
@@ -119,4 +121,18 @@ fn a_decompression_bomb_is_refused_within_the_bounds() {
     }
     perf.finish().unwrap();
     assert_refused(bounded(&case, "report"), "expands past the limit");
+}
+
+#[test]
+fn an_empty_debug_section_may_claim_any_offset() {
+    let (case, demo) = (Case::new(), workspace_root().join("host/demo"));
+    let mut program = fs::read(demo.join("demo")).unwrap();
+    let elf = ElfFile64::<Endianness>::parse(&*program).unwrap();
+    let section = elf.section_by_name(".debug_abbrev").unwrap();
+    let at = program.element_offset(&bytes_of(section.elf_section_header())[0]).unwrap();
+    // `sh_offset` and `sh_size`.
+    program[at + 24..][..16].copy_from_slice(&[1 << 40, 0].map(u64::to_le_bytes).concat());
+    case.write("symfs/demo", program);
+    fs::copy(demo.join("demo.data"), case.data()).unwrap();
+    bounded(&case, "report --sort srcline").success();
 }
