@@ -83,5 +83,5 @@ fn missing_binaries_are_charged_with_the_addresses_that_lead_into_them() {
         .success();
     let problems = info.json()["problems"].as_array().unwrap().clone();
     let lost: f64 = problems.iter().map(|problem| problem["percent"].as_f64().unwrap()).sum();
-    assert!(problems.len() == 3 && lost > 98.0, "{problems:?}");
+    assert!(problems.len() == 4 && lost > 98.0, "{problems:?}");
 }

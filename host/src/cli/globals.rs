@@ -76,7 +76,7 @@ impl Globals {
         Tuning {
             threads: self.jobs.map_or_else(cores, usize::from),
             unit_bytes: self.unit_bytes.map(NonZero::get),
-            batch_len: self.batch_len.map_or(2048, |len| len.get().into()),
+            batch_len: self.batch_len.map_or(4096, |len| len.get().into()),
             show_progress: std::io::stderr().is_terminal(),
         }
     }

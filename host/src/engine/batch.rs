@@ -1,5 +1,6 @@
 //! Decoded trace, checked and owned by the host.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -164,9 +165,9 @@ pub struct Cells {
 
 impl Cells {
     /// Each row's value, or else `absent`.
-    pub fn or(&self, absent: u64) -> Vec<u64> {
+    pub fn or(&self, absent: u64) -> Cow<'_, [u64]> {
         if self.present.iter().fold(true, |all, present| all & present) {
-            return self.values.clone();
+            return self.values.as_slice().into();
         }
         (0..self.values.len()).map(|row| self.get(row).unwrap_or(absent)).collect()
     }

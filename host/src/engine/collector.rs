@@ -221,10 +221,10 @@ fn place_rows(
     let cells = |role| table.role(role).map(|column| &rows.columns[column]);
     let fill = |role, absent: u64| match cells(role) {
         Some(cells) => cells.or(absent),
-        None => vec![absent; rows.len],
+        None => vec![absent; rows.len].into(),
     };
     if pass.needs.time {
-        rows.times = fill(Role::TIME, chunk.time);
+        (*fill(Role::TIME, chunk.time)).clone_into(&mut rows.times);
     }
     if !pass.needs.contexts {
         return;
@@ -247,6 +247,16 @@ fn place_rows(
                     Whereabouts { time, cpu, tid: tid as u32, mode: Mode(mode as u32) };
                 *known.insert((who, pass.input.machine.locate(&whereabouts)))
             });
+        // Most batches have one context throughout, which a loop with no exit confirms quickly.
+        let is_uniform =
+            |cells: &[u64]| cells.iter().fold(0, |changes, cell| changes | cell ^ cells[0]) == 0;
+        let all_hold = || {
+            (found.from, found.until) == (NO_TIME, u64::MAX)
+                || rows.times.iter().all(|&time| holds(found, time))
+        };
+        if row == 0 && is_uniform(&threads) && is_uniform(&modes) && all_hold() {
+            return rows.contexts.resize(rows.len, found.context);
+        }
         let later = threads[row + 1..].iter().zip(&modes[row + 1..]).zip(&rows.times[row + 1..]);
         let run =
             later.take_while(|&((&tid, &mode), &time)| (tid, mode) == who && holds(found, time));

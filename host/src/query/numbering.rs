@@ -53,37 +53,58 @@ impl Pair {
     }
 }
 
-const RECENT_BITS: u32 = 15;
+const MIN_SLOTS: usize = 1 << 11;
+const MAX_SLOTS: usize = 1 << 17;
+/// A pair's value and tag, and its number. No pair has the tag 0.
+type Slot = (u64, u32, u32);
+/// Not all zeros: a page of those is first mapped to be read, and then copied to be written.
+const EMPTY: Slot = (0, 0, u32::MAX);
 
-/// A cache of the numbers of pairs, with one slot for each. It is several times quicker than a map.
-pub(super) struct Recent(Box<[(u64, u32, u32); 1 << RECENT_BITS]>);
+/// A cache of the numbers of pairs, with one slot for each. It is several times quicker than a map,
+/// and grows while it keeps missing.
+pub(super) struct Recent {
+    slots: Vec<Slot>,
+    misses: usize,
+}
 
 impl Default for Recent {
-    /// Zeros are empty slots, so pages that are never used cost nothing.
     fn default() -> Self {
-        Self(vec![(0, 0, 0); 1 << RECENT_BITS].try_into().expect("the lengths agree"))
+        Self { slots: vec![EMPTY; MIN_SLOTS], misses: 0 }
     }
 }
 
 impl Recent {
     #[inline]
     pub fn get_or(&mut self, pair: Pair, find: impl FnOnce() -> u32) -> u32 {
-        // Neighbouring instructions get neighbouring slots, and so share cache lines.
-        const NEAR: u64 = 0xfc;
-        let far =
-            (pair.value & !NEAR ^ u64::from(pair.tag) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slot = &mut self.0[(far >> (64 - RECENT_BITS) ^ (pair.value & NEAR) >> 2) as usize];
-        if (slot.0 ^ pair.value) | u64::from(slot.1 ^ pair.tag) != 0 {
-            *slot = (pair.value, pair.tag, out_of_line(find));
+        let (value, tag, number) = self.slots[self.index(pair)];
+        if (value ^ pair.value) | u64::from(tag ^ pair.tag) == 0 {
+            number
+        } else {
+            self.miss(pair, find)
         }
-        slot.2
     }
-}
 
-#[cold]
-#[inline(never)]
-fn out_of_line(find: impl FnOnce() -> u32) -> u32 {
-    find()
+    #[inline]
+    fn index(&self, pair: Pair) -> usize {
+        // Neighbouring instructions get neighbouring slots, and so share cache lines. Consecutive
+        // pages are consecutive numbers, which the golden ratio spreads most evenly.
+        const NEAR: u64 = 0xfc;
+        let far = (pair.value & !NEAR).rotate_right(12) ^ u64::from(pair.tag) << 32;
+        let far = (far.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * self.slots.len() as u64;
+        (far >> 32 ^ (pair.value & NEAR) >> 2) as usize
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn miss(&mut self, pair: Pair, find: impl FnOnce() -> u32) -> u32 {
+        self.misses += 1;
+        if self.misses > 2 * self.slots.len() && self.slots.len() < MAX_SLOTS {
+            *self = Self { slots: vec![EMPTY; 4 * self.slots.len()], misses: 0 };
+        }
+        let (index, number) = (self.index(pair), find());
+        self.slots[index] = (pair.value, pair.tag, number);
+        number
+    }
 }
 
 /// A [`Numbering`] of pairs that is looked up once a row.

@@ -18,7 +18,7 @@ use crate::split::Splitter;
 use crate::tables::{self, Part};
 
 /// At most this many rows are found before they are read, so that their bytes are still in cache.
-const MAX_BATCH_LEN: u64 = 1024;
+const MAX_BATCH_LEN: u64 = 4096;
 
 pub struct SpeDecoder<'a> {
     trace: &'a Trace<'a>,
