@@ -131,6 +131,10 @@ impl<'a> Pass<'a> {
             // A byte of flow or packets can become hundreds of bytes of text.
             Order::BySource if self.table().is_none() => 32 * KIB,
             Order::BySource => 128 * KIB,
+            // Most units then give no rows, and handing them over would cost more than their scan.
+            Order::ByTime if self.table().is_some() && self.input.selection.filters_time() => {
+                (4096 * KIB / sources).clamp(16 * KIB, 1024 * KIB)
+            }
             Order::ByTime => (2048 * KIB / sources).clamp(16 * KIB, 128 * KIB),
         }
     }

@@ -7,6 +7,8 @@ mod timing;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::env;
+use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -66,6 +68,10 @@ fn main() -> Result<()> {
     println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
     let mut peers = HashMap::new();
     for input in &inputs {
+        if input.path.is_file() {
+            // Into the page cache, or the first command would time the disk.
+            io::copy(&mut File::open(&input.path)?, &mut io::sink())?;
+        }
         for job in JOBS.iter().filter(|job| cli.wants(job) && job.suits(input)) {
             println!("{}", row(&cli, input, job, &mut peers)?);
         }
