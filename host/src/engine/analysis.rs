@@ -24,11 +24,10 @@ pub enum Stream {
 pub enum Order {
     /// It is not called.
     Any,
-    /// As the next, but a batch of flow may lack all between its first step and its last. That is
-    /// enough to join the batches, and far less to keep.
+    /// Each source's in trace order, with the sources interleaved in no fixed way. A batch of flow
+    /// may lack all between its first step and its last: that is enough to join the batches, and
+    /// far less to keep.
     Seams,
-    /// Each source's in trace order, with the sources interleaved in no fixed way.
-    WithinSource,
     /// All of the first source's, then all of the next's.
     BySource,
     /// Each source's in trace order, merged by time; the lower source goes first in a tie.

@@ -127,7 +127,6 @@ impl<'a> Pass<'a> {
             Order::Any | Order::Seams => (self.trace_bytes
                 / (16 * self.input.tuning.threads as u64))
                 .clamp(128 * KIB, 2048 * KIB),
-            Order::WithinSource => 256 * KIB,
             // A byte of flow or packets can become hundreds of bytes of text.
             Order::BySource if self.table().is_none() => 32 * KIB,
             Order::BySource => 128 * KIB,
