@@ -2,6 +2,8 @@
 //!
 //! Eight conditions share a word, a byte each, so that one addition counts a row for them all.
 
+use rustc_hash::FxHashMap;
+
 const LANES: usize = 8;
 /// A word is emptied as soon as one of its bytes reaches 128.
 const NEARLY_FULL: u64 = 0x8080_8080_8080_8080;
@@ -24,7 +26,24 @@ pub struct Counters {
 #[derive(Clone, Default)]
 struct Bank {
     recent: Vec<u64>,
-    earlier: Vec<[u64; LANES]>,
+    /// Only for the groups that filled their word. Where there are many groups, few do.
+    earlier: FxHashMap<u32, [u64; LANES]>,
+}
+
+impl Bank {
+    /// Adds each word to its group. No byte of one may exceed 128.
+    #[inline(never)]
+    fn add(&mut self, groups: &[u32], words: impl Iterator<Item = u64>) {
+        let recent = self.recent.as_mut_slice();
+        for (&group, more) in groups.iter().zip(words) {
+            let word = &mut recent[group as usize];
+            *word += more;
+            if *word & NEARLY_FULL != 0 {
+                let counts = std::mem::take(word).to_le_bytes().map(u64::from);
+                add_counts(&mut self.earlier, group, counts);
+            }
+        }
+    }
 }
 
 impl Counters {
@@ -33,10 +52,7 @@ impl Counters {
     }
 
     pub fn make_room(&mut self, groups: usize) {
-        for bank in &mut self.banks {
-            bank.recent.resize(groups, 0);
-            bank.earlier.resize(groups, [0; LANES]);
-        }
+        self.banks.iter_mut().for_each(|bank| bank.recent.resize(groups, 0));
     }
 
     /// `groups` has each row's group, and `met` whether each row meets each condition.
@@ -48,37 +64,31 @@ impl Counters {
                     .zip(met)
                     .for_each(|(bits, &met)| *bits = *bits << 1 | u8::from(met));
             }
-            let recent = bank.recent.as_mut_slice();
-            for (&group, bits) in groups.iter().zip(rows) {
-                let word = &mut recent[group as usize];
-                *word += SPREAD[usize::from(bits)];
-                if *word & NEARLY_FULL != 0 {
-                    add_word(&mut bank.earlier[group as usize], std::mem::take(word));
-                }
-            }
+            bank.add(groups, rows.into_iter().map(|bits| SPREAD[usize::from(bits)]));
         }
     }
 
     /// Adds `other`, whose group `g` is group `groups[g]` here.
     pub fn merge(&mut self, other: &Self, groups: &[u32]) {
         for (own, other) in self.banks.iter_mut().zip(&other.banks) {
-            for ((&group, earlier), &recent) in groups.iter().zip(&other.earlier).zip(&other.recent)
-            {
-                let counts = &mut own.earlier[group as usize];
-                counts.iter_mut().zip(earlier).for_each(|(count, more)| *count += more);
-                add_word(counts, recent);
+            own.add(groups, other.recent.iter().copied());
+            for (&group, &counts) in &other.earlier {
+                add_counts(&mut own.earlier, groups[group as usize], counts);
             }
         }
     }
 
     pub fn get(&self, group: usize, condition: usize) -> u64 {
         let (bank, lane) = (&self.banks[condition / LANES], condition % LANES);
-        bank.earlier[group][lane] + u64::from(bank.recent[group].to_le_bytes()[lane])
+        let earlier = bank.earlier.get(&(group as u32)).map_or(0, |counts| counts[lane]);
+        earlier + u64::from(bank.recent[group].to_le_bytes()[lane])
     }
 }
 
-fn add_word(counts: &mut [u64; LANES], word: u64) {
-    counts.iter_mut().zip(word.to_le_bytes()).for_each(|(count, more)| *count += u64::from(more));
+#[cold]
+fn add_counts(earlier: &mut FxHashMap<u32, [u64; LANES]>, group: u32, more: [u64; LANES]) {
+    let counts = earlier.entry(group).or_default();
+    counts.iter_mut().zip(more).for_each(|(count, more)| *count += more);
 }
 
 #[cfg(test)]

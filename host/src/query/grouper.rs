@@ -1,12 +1,12 @@
 //! One thread's share of a [`Grouping`](super::Grouping): it puts each row in its group.
 
 use hwtrace_plugin_api::ContextId;
-use rustc_hash::FxHashMap;
 
 use super::grouping::Plan;
 use super::groups::{Groups, Level};
 use super::memory_key::{MemoryKey, PAGE, data_name};
-use super::numbering::{Numbering, Pair, Recent};
+use super::numbering::Numbering;
+use super::pairs::{Pair, PairNumbering, Recent};
 use super::{Classes, Place};
 use crate::engine::{Batch, Input, Rows, Worker};
 use crate::machine::Machine;
@@ -17,18 +17,19 @@ pub struct Grouper<'a> {
     plan: Plan<'a>,
     /// A thread has a context for each CPU, and a process many threads. They can share their sites.
     classes: Classes<'a>,
-    /// The place of each class of context and code address.
-    sites: FxHashMap<Pair, u32>,
-    recent_sites: Recent,
+    /// Each class of context with each code address.
+    sites: PairNumbering,
+    /// By site.
+    places: Vec<u32>,
     data_names: DataNames,
     pub(super) groups: Groups,
 }
 
 impl<'a> Grouper<'a> {
     pub(super) fn new(input: &'a Input<'a>, plan: Plan<'a>) -> Self {
-        let (sites, recent_sites, data_names) = Default::default();
+        let (sites, places, data_names) = Default::default();
         let classes = Classes::seeing_same_code(&input.machine, &Vec::from_iter(plan.place_keys()));
-        Self { input, classes, sites, recent_sites, data_names, groups: Groups::new(&plan), plan }
+        Self { input, classes, sites, places, data_names, groups: Groups::new(&plan), plan }
     }
 
     fn group_by_place(&mut self, rows: &Rows) -> Vec<u32> {
@@ -54,14 +55,15 @@ impl<'a> Grouper<'a> {
 
     #[inline]
     fn place(&mut self, site: Pair) -> u32 {
-        self.recent_sites.get_or(site, || {
-            *self.sites.entry(site).or_insert_with(|| {
-                let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
-                self.groups
-                    .places
-                    .number(self.plan.place_keys().map(|key| key.value(place)).collect())
-            })
-        })
+        let number = self.sites.number(site) as usize;
+        self.places.get(number).copied().unwrap_or_else(|| self.add_place(site))
+    }
+
+    #[cold]
+    fn add_place(&mut self, site: Pair) -> u32 {
+        let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
+        let keys = self.plan.place_keys().map(|key| key.value(place)).collect();
+        *self.places.push_mut(self.groups.places.number(keys))
     }
 
     fn add(&mut self, rows: &Rows) {
@@ -91,7 +93,7 @@ impl<'a> Grouper<'a> {
 }
 
 /// Splits each row's group by `key`, which gets the row and its value in the level's column.
-#[inline]
+#[inline(never)]
 fn split(
     level: &mut Level,
     rows: &Rows,

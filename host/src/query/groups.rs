@@ -3,7 +3,8 @@
 use super::grouping::{GroupKey, Plan};
 use super::measure::Readings;
 use super::memory_key::MemoryKey;
-use super::numbering::{Numbering, Pair, PairNumbering};
+use super::numbering::Numbering;
+use super::pairs::{Pair, PairNumbering};
 use crate::table::Value;
 
 /// How one key splits the groups that the keys before it give.
@@ -11,6 +12,15 @@ pub(super) struct Level {
     pub column: usize,
     pub memory_key: Option<MemoryKey>,
     pub groups: PairNumbering,
+}
+
+impl Level {
+    /// Whether a merge would leave every cell as it is.
+    fn is_canonical(&self, plan: &Plan<'_>) -> bool {
+        let column = &plan.table.columns[self.column];
+        let mut cells = self.groups.pairs().iter().filter_map(|pair| pair.cell());
+        self.memory_key.is_none() && cells.all(|cell| column.canonical(cell) == cell)
+    }
 }
 
 /// A group is numbered one key at a time: first its place, then a [`Pair`] for each other key. So
@@ -36,12 +46,16 @@ impl Groups {
     }
 
     pub fn count(&self) -> usize {
-        self.levels.last().map_or(self.places.items.len(), |level| level.groups.all.items.len())
+        self.levels.last().map_or(self.places.items.len(), |level| level.groups.pairs().len())
     }
 
     /// Adds one thread's groups. Cells that read alike become one.
     pub fn merge(&mut self, other: Self, plan: &Plan<'_>) {
-        let mut numbers = self.places.number_all(other.places.items.into_iter());
+        if self.count() == 0 && other.levels.iter().all(|level| level.is_canonical(plan)) {
+            return *self = other;
+        }
+        let places = other.places.items.into_iter();
+        let mut numbers: Vec<_> = places.map(|place| self.places.number(place)).collect();
         for (own, level) in self.levels.iter_mut().zip(other.levels) {
             let mut canonical = |cell: u64| match level.memory_key {
                 None => plan.table.columns[level.column].canonical(cell),
@@ -50,10 +64,12 @@ impl Groups {
                 }
                 Some(key) => self.names.number(key.value(cell)).into(),
             };
-            numbers = own.groups.all.number_all(level.groups.all.items.into_iter().map(|pair| {
-                let cell = pair.cell().map(&mut canonical);
-                Pair::new(numbers[pair.outer() as usize], cell.unwrap_or(0), cell.is_some())
-            }));
+            let renumber = |pair: &Pair| {
+                let (outer, cell) =
+                    (numbers[pair.outer() as usize], pair.cell().map(&mut canonical));
+                own.groups.number(Pair::new(outer, cell.unwrap_or(0), cell.is_some()))
+            };
+            numbers = level.groups.pairs().iter().map(renumber).collect();
         }
         let count = self.count();
         plan.meters.merge(&mut self.readings, &other.readings, &numbers, count);
@@ -63,7 +79,7 @@ impl Groups {
     pub fn keys_of(&self, mut group: usize, plan: &Plan<'_>) -> Vec<Value> {
         let mut row = Vec::with_capacity(plan.keys.len() + plan.measure_names.len());
         for level in self.levels.iter().rev() {
-            let pair = level.groups.all.items[group];
+            let pair = level.groups.pairs()[group];
             row.push(pair.cell().map_or(Value::Absent, |cell| match level.memory_key {
                 None => plan.table.columns[level.column].value(cell),
                 Some(_) => self.names.items[cell as usize].clone(),

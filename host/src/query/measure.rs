@@ -8,7 +8,7 @@ use hwtrace_plugin_api::{Aggregate, ColumnType};
 use super::Filter;
 use super::counters::Counters;
 use super::filter::Test;
-use super::numbering::{Pair, PairNumbering};
+use super::pairs::{Pair, PairNumbering};
 use crate::engine::Rows;
 use crate::plugin::{Measure, Table};
 use crate::table::Value;
@@ -76,7 +76,7 @@ impl Histogram {
 
     /// Each bin's group, value and count.
     fn iter(&self) -> impl Iterator<Item = (u32, u64, u64)> {
-        let bins = self.bins.all.items.iter().zip(&self.counts);
+        let bins = self.bins.pairs().iter().zip(&self.counts);
         bins.filter_map(|(bin, &count)| Some((bin.outer(), bin.cell()?, count)))
     }
 }
@@ -176,14 +176,7 @@ impl Meters {
             if self.histogram_of(sampled).is_some() {
                 continue;
             }
-            for ((&group, &raw), &met) in cells(sampled) {
-                let own = &mut totals[group as usize];
-                match total {
-                    Total::Sum => *own += sampled.widen(raw * u64::from(met)),
-                    Total::Max if met && sampled.widen(raw) > *own => *own = sampled.widen(raw),
-                    Total::Max => {}
-                }
-            }
+            sampled.add_to(totals, *total, cells(sampled));
         }
         for (sampled, histogram) in self.histograms.iter().zip(&mut readings.histograms) {
             for ((&group, &raw), _) in cells(sampled).filter(|(_, met)| **met) {
@@ -267,6 +260,24 @@ impl Meters {
 }
 
 impl Sampled {
+    /// `cells` has each row's group and value, and whether it meets the condition.
+    #[inline(never)]
+    fn add_to<'c>(
+        self,
+        totals: &mut [i128],
+        total: Total,
+        cells: impl Iterator<Item = ((&'c u32, &'c u64), &'c bool)>,
+    ) {
+        for ((&group, &raw), &met) in cells {
+            let own = &mut totals[group as usize];
+            match total {
+                Total::Sum => *own += self.widen(raw * u64::from(met)),
+                Total::Max if met & (self.widen(raw) > *own) => *own = self.widen(raw),
+                Total::Max => {}
+            }
+        }
+    }
+
     #[inline]
     fn widen(&self, raw: u64) -> i128 {
         if self.signed { raw.cast_signed().into() } else { raw.into() }

@@ -12,6 +12,7 @@ mod measure;
 mod memory_key;
 mod numbering;
 mod over_time;
+mod pairs;
 mod selection;
 mod sort;
 mod subset;
