@@ -83,19 +83,19 @@ impl Filter {
 impl Test {
     fn evaluate(self, cells: &Cells) -> Vec<bool> {
         fn each(cells: &Cells, test: impl Fn(u64) -> bool) -> Vec<bool> {
-            cells
-                .values
-                .iter()
-                .zip(&cells.present)
-                .map(|(&value, &present)| present & test(value))
-                .collect()
+            let mut passes = cells.present.clone();
+            // A fixed count vectorises. A plain loop from words to bytes does not.
+            let ((blocks, rest), (values, last_values)) =
+                (passes.as_chunks_mut::<16>(), cells.values.as_chunks::<16>());
+            for (block, values) in blocks.iter_mut().zip(values) {
+                let results: [bool; 16] = std::array::from_fn(|row| test(values[row]));
+                block.iter_mut().zip(results).for_each(|(passes, result)| *passes &= result);
+            }
+            rest.iter_mut().zip(last_values).for_each(|(passes, &value)| *passes &= test(value));
+            passes
         }
         match self {
             Self::Present => cells.present.clone(),
-            // A shift vectorises where a comparison of whole words does not.
-            Self::Has(bit) if bit.is_power_of_two() => {
-                each(cells, |cell| (cell >> bit.trailing_zeros()) as u8 & 1 != 0)
-            }
             Self::Has(bits) => each(cells, |cell| cell & bits == bits),
             Self::Compare { comparison, value, signed } => {
                 // Flipping the sign bit makes unsigned order agree with signed order.

@@ -1,12 +1,13 @@
 //! One thread's share of a [`Grouping`](super::Grouping): it puts each row in its group.
 
 use hwtrace_plugin_api::ContextId;
+use rustc_hash::FxHashMap;
 
 use super::grouping::Plan;
 use super::groups::{Groups, Level};
 use super::memory_key::{MemoryKey, PAGE, data_name};
 use super::numbering::Numbering;
-use super::pairs::{Pair, PairNumbering, Recent};
+use super::pairs::{Pair, Recent};
 use super::{Classes, Place};
 use crate::engine::{Batch, Input, Rows, Worker};
 use crate::machine::Machine;
@@ -17,19 +18,18 @@ pub struct Grouper<'a> {
     plan: Plan<'a>,
     /// A thread has a context for each CPU, and a process many threads. They can share their sites.
     classes: Classes<'a>,
-    /// Each class of context with each code address.
-    sites: PairNumbering,
-    /// By site.
-    places: Vec<u32>,
+    /// The place of each class of context and code address.
+    sites: FxHashMap<(u32, Option<u64>), u32>,
+    recent_sites: Recent,
     data_names: DataNames,
     pub(super) groups: Groups,
 }
 
 impl<'a> Grouper<'a> {
     pub(super) fn new(input: &'a Input<'a>, plan: Plan<'a>) -> Self {
-        let (sites, places, data_names) = Default::default();
+        let (sites, recent_sites, data_names) = Default::default();
         let classes = Classes::seeing_same_code(&input.machine, &Vec::from_iter(plan.place_keys()));
-        Self { input, classes, sites, places, data_names, groups: Groups::new(&plan), plan }
+        Self { input, classes, sites, recent_sites, data_names, groups: Groups::new(&plan), plan }
     }
 
     fn group_by_place(&mut self, rows: &Rows) -> Vec<u32> {
@@ -55,15 +55,14 @@ impl<'a> Grouper<'a> {
 
     #[inline]
     fn place(&mut self, site: Pair) -> u32 {
-        let number = self.sites.number(site) as usize;
-        self.places.get(number).copied().unwrap_or_else(|| self.add_place(site))
-    }
-
-    #[cold]
-    fn add_place(&mut self, site: Pair) -> u32 {
-        let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
-        let keys = self.plan.place_keys().map(|key| key.value(place)).collect();
-        *self.places.push_mut(self.groups.places.number(keys))
+        self.recent_sites.get_or(site, || {
+            *self.sites.entry((site.outer(), site.cell())).or_insert_with(|| {
+                let place = Place::new(&self.input.machine, ContextId(site.outer()), site.cell());
+                self.groups
+                    .places
+                    .number(self.plan.place_keys().map(|key| key.value(place)).collect())
+            })
+        })
     }
 
     fn add(&mut self, rows: &Rows) {

@@ -137,8 +137,16 @@ impl Recent {
 
     #[inline]
     pub fn get_or(&mut self, pair: Pair, find: impl FnOnce() -> u32) -> u32 {
-        let (known, number) = self.slots[pair.slot(self.slots.len())];
+        let (known, number) = self.slots[self.slot(pair)];
         if known.is(pair) { number } else { self.miss(pair, find) }
+    }
+
+    /// Neighbouring instructions get neighbouring slots, and so share cache lines.
+    #[inline]
+    fn slot(&self, pair: Pair) -> usize {
+        const NEAR: u64 = 0xfc;
+        let far = Pair { value: pair.value & !NEAR, ..pair };
+        far.slot(self.slots.len()) ^ (pair.value & NEAR) as usize >> 2
     }
 
     #[cold]
@@ -148,7 +156,7 @@ impl Recent {
         if self.misses > 2 * self.slots.len() && self.slots.len() < Self::MAX_SLOTS {
             *self = Self::with_slots(4 * self.slots.len());
         }
-        let (slot, number) = (pair.slot(self.slots.len()), find());
+        let (slot, number) = (self.slot(pair), find());
         self.slots[slot] = (pair, number);
         number
     }
