@@ -106,8 +106,8 @@ impl Mapping {
         }
     }
 
-    /// Whether a symbol starts within `len` bytes of `address`, other than at `address` itself.
-    pub fn has_symbol_ahead(&self, address: u64, len: u64) -> bool {
+    /// How far it is from `address` to the start of the next symbol.
+    pub fn distance_to_next_symbol(&self, address: u64) -> Option<u64> {
         let in_image =
             || self.binary.image().ok()?.distance_to_next_symbol(self.link_address(address)?);
         let listed = match &self.origin {
@@ -117,7 +117,7 @@ impl Mapping {
             }
             Origin::File | Origin::Generated(_) => None,
         };
-        listed.into_iter().chain(in_image()).any(|distance| distance < len)
+        listed.into_iter().chain(in_image()).min()
     }
 
     /// Why its file is missing, if that has left code without a name.

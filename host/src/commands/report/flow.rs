@@ -1,11 +1,15 @@
 //! The report of an instruction trace.
 
+use std::ops::Range;
+
+use hwtrace_plugin_api::Block;
 use rustc_hash::FxHashMap;
 
 use super::Settings;
 use crate::Result;
 use crate::commands::summary::Summarise;
 use crate::engine::{AnyAnalysis, Health, Input, PerBlock};
+use crate::machine::Mapping;
 use crate::query::{BlockCounts, BlockRuns, Place, PlaceKey};
 use crate::table::{Section, Summary, Value};
 
@@ -31,7 +35,7 @@ impl<'a> FlowReport<'a> {
     fn by_keys(&self) -> FxHashMap<Vec<Value>, Counts> {
         let machine = &self.input.machine;
         let by_instruction = self.keys.iter().any(|key| key.is_finer_than_symbol());
-        let (mut function_sites, mut site_of) = (FxHashMap::default(), PerBlock::default());
+        let (mut functions, mut site_of) = (FunctionSites::default(), PerBlock::default());
         let mut sites: FxHashMap<_, Counts> = FxHashMap::default();
         for BlockRuns { context, step, block, runs, taken } in self.counts.runs() {
             let mut count = |address, counts| {
@@ -39,11 +43,7 @@ impl<'a> FlowReport<'a> {
             };
             let shared_site = site_of.get_or_insert_with(step, || {
                 let mapping = machine.mapping_of(block.region).filter(|_| !by_instruction)?;
-                let symbol = mapping.symbol(block.start);
-                let is_in_one = symbol.is_none_or(|symbol| block.end <= symbol.end)
-                    && !mapping.has_symbol_ahead(block.start, block.end - block.start);
-                let function = (block.region, symbol.map(|symbol| symbol.start));
-                is_in_one.then(|| *function_sites.entry(function).or_insert(block.start))
+                functions.site(mapping, block)
             });
             match *shared_site {
                 Some(address) => count(address, [runs * u64::from(block.instructions), taken]),
@@ -68,6 +68,30 @@ impl<'a> FlowReport<'a> {
             }
         }
         rows
+    }
+}
+
+/// One address for each function, which stands for all of it.
+#[derive(Default)]
+struct FunctionSites {
+    by_start: FxHashMap<(u32, Option<u64>), u64>,
+    /// A region, the addresses in it that are known to have one symbol, and that symbol's site.
+    latest: (u32, Range<u64>, u64),
+}
+
+impl FunctionSites {
+    /// `None` if `block` runs through several symbols.
+    fn site(&mut self, mapping: &Mapping, block: &Block) -> Option<u64> {
+        if self.latest.0 != block.region || !self.latest.1.contains(&block.start) {
+            let (start, symbol) = (block.start, mapping.symbol(block.start));
+            let next = mapping.distance_to_next_symbol(start).map(|gap| start.saturating_add(gap));
+            let end = next.into_iter().chain(symbol.map(|symbol| symbol.end)).min();
+            let function = (block.region, symbol.map(|symbol| symbol.start));
+            let site = *self.by_start.entry(function).or_insert(start);
+            self.latest = (block.region, start..end.unwrap_or(u64::MAX), site);
+        }
+        let (_, addresses, site) = &self.latest;
+        (block.end <= addresses.end).then_some(*site)
     }
 }
 
