@@ -1,28 +1,64 @@
 //! The table of blocks that steps refer to.
 
+use std::hash::BuildHasher;
 use std::ops::Index;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
+use hashbrown::HashTable;
 use hwtrace_plugin_api::{Block, Step};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
+
+const SHARDS: usize = 256;
+/// Blocks this close share a shard, so a thread that reads a function keeps that in its cache.
+const SHARD_STRIDE: u64 = 4096;
 
 /// Every block met so far. Ids depend on thread timing, so no output may depend on them.
-#[derive(Default)]
 pub struct Blocks {
     blocks: boxcar::Vec<Block>,
-    ids: Mutex<FxHashMap<Block, u32>>,
+    /// Every thread defines nearly every block, and under one lock they would take turns.
+    shards: Box<[Shard]>,
+    /// Blocks are added one at a time, so that every id below the count has its block.
+    adding: Mutex<()>,
+}
+
+/// Each block's hash and id. It has a cache line to itself.
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<HashTable<(u32, u32)>>);
+
+impl Default for Blocks {
+    fn default() -> Self {
+        let shards = (0..SHARDS).map(|_| Shard::default()).collect();
+        Self { blocks: boxcar::Vec::new(), shards, adding: Mutex::default() }
+    }
 }
 
 impl Blocks {
     pub(super) fn define(&self, block: &Block) -> u32 {
-        let mut ids = self.ids.lock().expect("nothing panics under this lock");
-        *ids.entry(*block).or_insert_with(|| self.blocks.push(*block) as u32)
+        let shard = (block.start / SHARD_STRIDE + u64::from(block.region)) as usize % SHARDS;
+        let mut ids = lock(&self.shards[shard].0);
+        let hash = FxBuildHasher.hash_one(block) as u32;
+        let entry = ids.entry(
+            FxBuildHasher.hash_one(hash),
+            |&(_, id)| self.blocks[id as usize] == *block,
+            |&(hash, _)| FxBuildHasher.hash_one(hash),
+        );
+        entry.or_insert_with(|| (hash, self.add(block))).get().1
+    }
+
+    fn add(&self, block: &Block) -> u32 {
+        let _turn = lock(&self.adding);
+        self.blocks.push(*block) as u32
     }
 
     /// One more than the highest id.
     pub fn count(&self) -> usize {
         self.blocks.count()
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
 }
 
 impl Index<Step> for Blocks {
@@ -51,5 +87,29 @@ impl<T> PerBlock<T> {
             self.0.resize_with(id + 1, || None);
         }
         self.0[id].get_or_insert_with(make)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_agree_on_ids_that_are_below_the_count() {
+        let blocks = Blocks::default();
+        let define = |start| {
+            let block = Block { start: start * 1000, ..Block::default() };
+            let id = blocks.define(&block);
+            assert!((id as usize) < blocks.count());
+            assert_eq!(blocks[Step::new(id, false)], block);
+            id
+        };
+        let (rising, mut falling): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
+            let rising = scope.spawn(|| (0..50_000).map(define).collect());
+            let falling = (0..50_000).rev().map(define).collect();
+            (rising.join().unwrap(), falling)
+        });
+        falling.reverse();
+        assert_eq!((rising, blocks.count()), (falling, 50_000));
     }
 }

@@ -1,7 +1,11 @@
 //! The program as a graph: each block is read once, then linked to its two successors.
 
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use hwtrace_plugin_api::{Block, Branch, Host, Region, Residence, Step};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Pc;
 use super::returns::NO_RETURN;
@@ -39,6 +43,10 @@ impl Link {
     #[inline(always)]
     pub fn edge(self, taken: bool) -> usize {
         self.0 as usize + usize::from(taken)
+    }
+
+    fn node(self) -> usize {
+        (self.0 & !AFTER_INDIRECT) as usize / 2
     }
 }
 
@@ -87,7 +95,8 @@ pub struct Blocks<'a> {
     pub returns: Vec<Pc>,
     pub targets: Targets,
     nodes: Vec<Node>,
-    by_start: FxHashMap<(u32, Pc), Link>,
+    /// Each node, with the hash of its region and start. Whole keys would not stay in the cache.
+    by_start: HashTable<(u32, Link)>,
     /// The ids of blocks that do not end at their first waypoint.
     irregular: FxHashMap<Block, u32>,
     regions: Vec<(u32, Region<'a>)>,
@@ -101,7 +110,7 @@ impl<'a> Blocks<'a> {
             returns: Vec::new(),
             targets: Targets::new(),
             nodes: Vec::new(),
-            by_start: FxHashMap::default(),
+            by_start: HashTable::new(),
             irregular: FxHashMap::default(),
             regions: Vec::new(),
         }
@@ -118,7 +127,7 @@ impl<'a> Blocks<'a> {
 
     /// The block that `link` stands before, or whose indirect branch it stands after.
     pub fn node(&self, link: Link) -> &Node {
-        &self.nodes[(link.0 & !AFTER_INDIRECT) as usize / 2]
+        &self.nodes[link.node()]
     }
 
     pub fn region(&mut self, host: &mut Host<'a>, home: &Residence, address: u64) -> Region<'a> {
@@ -148,11 +157,19 @@ impl<'a> Blocks<'a> {
     /// The block that starts at `pc`.
     pub fn find(&mut self, host: &mut Host<'a>, home: &Residence, pc: Pc) -> Link {
         let region = self.region(host, home, pc.address());
-        let new = Link(self.edges.len() as u32);
-        let link = *self.by_start.entry((region.id, pc)).or_insert(new);
-        if link == new {
-            self.read(host, &region, pc);
-        }
+        let hash = FxBuildHasher.hash_one((region.id, pc)) as u32;
+        let is_wanted = |node: &Node| node.start == pc && node.block.region == region.id;
+        let entry = self.by_start.entry(
+            FxBuildHasher.hash_one(hash),
+            |&(_, link)| is_wanted(&self.nodes[link.node()]),
+            |&(hash, _)| FxBuildHasher.hash_one(hash),
+        );
+        let link = Link(self.edges.len() as u32);
+        match entry {
+            Entry::Occupied(known) => return known.get().1,
+            Entry::Vacant(new) => new.insert((hash, link)),
+        };
+        self.read(host, &region, pc);
         link
     }
 
