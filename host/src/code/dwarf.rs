@@ -2,12 +2,10 @@
 
 use std::borrow::Cow;
 use std::convert::Infallible;
-use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use addr2line::gimli::{self, DwarfSections, EndianSlice, RunTimeEndian, UnitRef};
+use addr2line::gimli::{self, DwarfSections, EndianSlice, RunTimeEndian};
 use object::{Object, ObjectSection};
-use rustc_hash::FxHashMap;
 
 use super::bytes::Bytes;
 use super::demangle::demangle;
@@ -19,15 +17,13 @@ const MAX_SECTION: u64 = 1 << 32;
 
 pub type DwarfReader<'a> = EndianSlice<'a, RunTimeEndian>;
 
-/// A place in the source. Numbers are 0 where the compiler gave none.
+/// A place in the source. The line is 0 where the compiler gave none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// Demangled, like a symbol's name.
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: u32,
-    pub column: u32,
-    pub discriminator: u32,
 }
 
 struct Sections {
@@ -44,21 +40,13 @@ impl Sections {
     }
 }
 
-/// The address ranges of one unit that have a discriminator, which addr2line does not keep.
-type Discriminators = Vec<(Range<u64>, u32)>;
-
-struct Index<'a> {
-    context: addr2line::Context<DwarfReader<'a>>,
-    discriminators: FxHashMap<gimli::UnitSectionOffset, Discriminators>,
-}
-
-type SharedIndex<'a> = Option<Mutex<Index<'a>>>;
+type SharedContext<'a> = Option<Mutex<addr2line::Context<DwarfReader<'a>>>>;
 
 self_cell::self_cell!(
     pub(super) struct DebugInfo {
         owner: Sections,
         #[not_covariant]
-        dependent: SharedIndex,
+        dependent: SharedContext,
     }
 );
 
@@ -78,8 +66,7 @@ impl DebugInfo {
             },
         };
         Some(Self::new(sections, |sections| {
-            let context = addr2line::Context::from_dwarf(sections.dwarf()).ok()?;
-            Some(Mutex::new(Index { context, discriminators: FxHashMap::default() }))
+            addr2line::Context::from_dwarf(sections.dwarf()).ok().map(Mutex::new)
         }))
     }
 
@@ -88,8 +75,12 @@ impl DebugInfo {
     }
 
     pub fn frames(&self, address: u64) -> Option<Vec<Frame>> {
-        self.with_dependent(|_, index| {
-            index.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).frames(address)
+        // addr2line searches the range up to the next address, so there has to be one.
+        address.checked_add(1)?;
+        self.with_dependent(|_, context| {
+            let context = context.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut found = context.find_frames(address).skip_all_loads().ok()?;
+            Some(std::iter::from_fn(|| found.next().ok()?.map(Frame::from)).collect())
         })
     }
 }
@@ -111,50 +102,14 @@ fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
     DwarfSections::load(|id| Ok::<_, Infallible>(or_empty(read(id.name())))).ok()
 }
 
-impl Index<'_> {
-    fn frames(&mut self, address: u64) -> Option<Vec<Frame>> {
-        // addr2line searches the range up to the next address, so there has to be one.
-        address.checked_add(1)?;
-        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
-        let ranges = self.discriminators.entry(unit.header.offset());
-        let ranges = ranges.or_insert_with(|| line_discriminators(unit));
-        let started = &ranges[..ranges.partition_point(|(range, _)| range.start <= address)];
-        let covering = started.last().filter(|(range, _)| range.contains(&address));
-        let mut discriminator = covering.map_or(0, |&(_, discriminator)| discriminator);
-
-        let mut found = self.context.find_frames(address).skip_all_loads().ok()?;
-        let mut frames = Vec::new();
-        while let Ok(Some(frame)) = found.next() {
-            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-            let location = frame.location.as_ref();
-            frames.push(Frame {
-                function: name.as_deref().map(|name| demangle(name).into()),
-                file: location.and_then(|location| location.file).map(String::from),
-                line: location.and_then(|location| location.line).unwrap_or(0),
-                column: location.and_then(|location| location.column).unwrap_or(0),
-                discriminator,
-            });
-            // An inlined function holds the discriminator of its call, which is the next frame.
-            let call = frame.dw_die_offset.and_then(|offset| unit.entry(offset).ok());
-            let value = call.and_then(|call| call.attr_value(gimli::DW_AT_GNU_discriminator));
-            discriminator = value.and_then(|value| value.udata_value()).unwrap_or(0) as u32;
+impl From<addr2line::Frame<'_, DwarfReader<'_>>> for Frame {
+    fn from(frame: addr2line::Frame<'_, DwarfReader<'_>>) -> Self {
+        let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+        let location = frame.location.as_ref();
+        Self {
+            function: name.as_deref().map(|name| demangle(name).into()),
+            file: location.and_then(|location| location.file).map(String::from),
+            line: location.and_then(|location| location.line).unwrap_or(0),
         }
-        Some(frames)
     }
-}
-
-fn line_discriminators(unit: UnitRef<'_, DwarfReader<'_>>) -> Discriminators {
-    let Some(program) = unit.line_program.clone() else { return Vec::new() };
-    let mut rows = program.rows();
-    let mut ranges = Vec::new();
-    let mut open = None;
-    while let Ok(Some((_, row))) = rows.next_row() {
-        if let Some((start, discriminator)) = open.filter(|&(start, _)| start < row.address()) {
-            ranges.push((start..row.address(), discriminator));
-        }
-        let opens = !row.end_sequence() && row.discriminator() != 0;
-        open = opens.then(|| (row.address(), row.discriminator() as u32));
-    }
-    ranges.sort_by_key(|(range, _)| range.start);
-    ranges
 }

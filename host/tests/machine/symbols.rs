@@ -121,27 +121,25 @@ fn inlined_frames_come_innermost_first() {
     let frames = machine.mapping_at(context, address).unwrap().frames(address);
     let places = Vec::from_iter(frames.iter().map(|f| (f.function.as_deref().unwrap(), f.line)));
     assert_eq!(places, [("bump", 4), ("hidden", 5)]);
-    assert!(frames.iter().all(|f| f.column > 0 && f.file.as_ref().unwrap().ends_with("/lib.c")));
+    assert!(frames.iter().all(|f| f.file.as_ref().unwrap().ends_with("/lib.c")));
 }
 
 #[test]
-fn lines_and_discriminators_are_those_of_addr2line() {
+fn lines_are_those_of_addr2line() {
     let case = Case::new();
     let Some(()) = compile(&case, "") else { return };
     let Some(addr2line) = tool("aarch64-linux-gnu-addr2line") else { return };
     let image = open(&case);
     let entry = image.symbols().find(|symbol| symbol.name == "entry").unwrap();
-    let (mut args, mut ours) = ("-s -e symfs/lib.so".to_owned(), String::new());
+    let (mut args, mut ours) = ("-s -e symfs/lib.so".to_owned(), Vec::new());
     for address in (entry.start..entry.end).step_by(4) {
         let frame = &image.frames(address)[0];
         args += &format!(" {address:#x}");
-        ours += &match frame.discriminator {
-            0 => format!("lib.c:{}\n", frame.line),
-            discriminator => format!("lib.c:{} (discriminator {discriminator})\n", frame.line),
-        };
+        ours.push(format!("lib.c:{}", frame.line));
     }
-    assert!(ours.contains("discriminator"));
-    assert_eq!(ours, case.run_tool(addr2line, &*args).stdout);
+    let theirs = case.run_tool(addr2line, &*args).stdout;
+    // A discriminator may follow.
+    assert_eq!(ours, Vec::from_iter(theirs.lines().filter_map(|line| line.split(' ').next())));
 }
 
 /// Strips `/lib.so`, and returns the address of a function that only `lib.debug` names.
