@@ -58,9 +58,17 @@ pub struct Settings {
     /// Accepted as in perf; it is the default
     #[arg(long, hide = true, conflicts_with = "children")]
     pub no_children: bool,
-    /// Whether the format drops the rows past a limit.
     #[arg(skip)]
-    pub cuts_rows: bool,
+    pub extent: Extent,
+}
+
+/// What a format holds of a report. The rest is not worked out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    #[default]
+    Everything,
+    RowsWithinLimits,
+    MainTable,
 }
 
 impl Settings {
@@ -114,7 +122,12 @@ impl SummaryCommand for Report<'_> {
 
     fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Summarise<'a> + 'a>> {
         let format = start.spec.formatter.format;
-        let settings = Settings { cuts_rows: format == "text", ..start.settings()? };
+        let extent = match format {
+            "text" => Extent::RowsWithinLimits,
+            "csv" => Extent::MainTable,
+            _ => Extent::Everything,
+        };
+        let settings = Settings { extent, ..start.settings()? };
         if settings.limit.is_some() && ["json", "csv"].contains(&format) {
             start.input.note(format!("{format} holds every row; --limit is for text and html"));
         }

@@ -2,7 +2,7 @@
 
 use hwtrace_plugin_api::{ColumnType, Role};
 
-use super::Settings;
+use super::{Extent, Settings};
 use crate::Result;
 use crate::commands::summary::Summarise;
 use crate::engine::{AnyAnalysis, Health, Input};
@@ -13,7 +13,7 @@ use crate::table::{Section, Summary};
 pub struct RecordsReport<'a> {
     /// The first gives the totals and the main rows.
     views: Vec<(View, Grouping<'a>)>,
-    cuts_rows: bool,
+    extent: Extent,
 }
 
 impl<'a> RecordsReport<'a> {
@@ -24,7 +24,9 @@ impl<'a> RecordsReport<'a> {
         let Sort { keys: sort, ranks, measures } =
             Sort::new(&settings.sort, &tables[main], &tables[main].measures);
         let mut others = Vec::new();
-        if sort.is_empty() {
+        if !sort.is_empty() {
+            first = View { sort, measures: first.measures, ..View::default() };
+        } else if settings.extent != Extent::MainTable {
             let joins = |table| settings.table.is_none() && input.selection.suits(table);
             for (index, table) in
                 tables.iter().enumerate().filter(|&(index, table)| index == main || joins(table))
@@ -33,8 +35,6 @@ impl<'a> RecordsReport<'a> {
                     table.views.iter().skip(usize::from(index == main && has_main_view(table)));
                 others.extend(views.map(|view| (index, view.clone())));
             }
-        } else {
-            first = View { sort, measures: first.measures, ..View::default() };
         }
         let with_all_measures = View { measures, ..first.clone() };
         if !first.measures.is_empty() {
@@ -46,7 +46,7 @@ impl<'a> RecordsReport<'a> {
             views.push((view, grouping));
         }
         views.iter_mut().for_each(|(view, _)| view.limit = settings.limit.or(view.limit));
-        Ok(Self { views, cuts_rows: settings.cuts_rows })
+        Ok(Self { views, extent: settings.extent })
     }
 }
 
@@ -79,7 +79,7 @@ impl<'a> Summarise<'a> for RecordsReport<'a> {
             primary: place == 0,
             shown: view.measures,
             limit: view.limit,
-            ..match view.limit.filter(|_| self.cuts_rows) {
+            ..match view.limit.filter(|_| self.extent == Extent::RowsWithinLimits) {
                 Some(limit) => grouping.into_leaders(&view.title, limit),
                 None => grouping.into_section(&view.title),
             }
