@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn threads_agree_on_ids_that_are_below_the_count() {
         let blocks = Blocks::default();
-        let define = |start| {
+        let define = |start: u64| {
             let block = Block { start: start * 1000, ..Block::default() };
             let id = blocks.define(&block);
             assert!((id as usize) < blocks.count());

@@ -1,10 +1,12 @@
 //! A capture that is ready to decode.
 
+use std::io;
 use std::sync::Mutex;
 
 use hwtrace_plugin_api::{
     Chunk, Description, NO_ID, OFFERS_FLOW, OFFERS_TIME, Role, SessionHandle, Step, Trace,
 };
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Blocks;
 use crate::capture::Capture;
@@ -22,6 +24,13 @@ pub struct Tuning {
     pub unit_bytes: Option<u64>,
     pub batch_len: u64,
     pub show_progress: bool,
+}
+
+impl Tuning {
+    pub fn pool(&self) -> Result<ThreadPool> {
+        let pool = ThreadPoolBuilder::new().num_threads(self.threads).build();
+        pool.map_err(io::Error::other).map_err(Error::io("cannot start threads"))
+    }
 }
 
 /// Everything that analyses share.

@@ -1,13 +1,12 @@
 //! Shares the threads out among many inputs.
 
-use std::io;
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish};
 use rayon::prelude::*;
 
+use crate::Result;
 use crate::engine::Tuning;
-use crate::{Error, Result};
 
 /// An input this large has work for every thread, so it runs alone.
 const LARGE_BYTES: u64 = 8 << 20;
@@ -27,10 +26,8 @@ pub fn for_each_input<T: Send>(
     let is_large =
         |&place: &usize| inputs[place].metadata().is_ok_and(|file| file.len() >= LARGE_BYTES);
     let (large, small): (Vec<_>, Vec<_>) = (0..inputs.len()).partition(is_large);
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(tuning.threads).build();
-    let pool = pool.map_err(io::Error::other).map_err(Error::io("cannot start threads"))?;
     let mut results: Vec<_> =
-        pool.install(|| small.par_iter().map(|place| run(place, 1)).collect());
+        tuning.pool()?.install(|| small.par_iter().map(|place| run(place, 1)).collect());
     results.extend(large.iter().map(|place| run(place, tuning.threads)));
     results.sort_by_key(|(place, _)| *place);
     Ok(results.into_iter().map(|(_, result)| result).collect())

@@ -7,6 +7,7 @@ use serde::Serializer;
 use super::{Field, Format, Frame, NAME, start};
 use crate::Result;
 use crate::encode::{CellWriter, Escape};
+use crate::engine::Tuning;
 use crate::job::{Destination, Formatter};
 use crate::table::csv_cell;
 use crate::text::InertJson;
@@ -47,7 +48,7 @@ impl<const JSON: bool> Format for Lines<JSON> {
     type Encoder = Vec<(Vec<u8>, CellWriter)>;
     type Encoded = Vec<u8>;
 
-    fn new(fields: &[Field], out: Destination) -> Result<Self> {
+    fn new(fields: &[Field], out: Destination, _: Tuning) -> Result<Self> {
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let header = if JSON { String::new() } else { names.join(",") + "\n" };
         Ok(Self { fields: fields.to_vec(), out, header: header.into_bytes() })

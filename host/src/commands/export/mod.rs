@@ -10,7 +10,7 @@ use std::ops::Range;
 use clap::Args;
 
 use crate::cli::{Action, Command};
-use crate::engine::{Analysis, Batch, Input, Needs, Order, Rows, Stream, Worker};
+use crate::engine::{Analysis, Batch, Input, Needs, Order, Rows, Stream, Tuning, Worker};
 use crate::flow::Tracker;
 use crate::job::{Destination, Output, Start, when_done};
 use crate::plugin::Table;
@@ -47,7 +47,7 @@ trait Format: Sized + 'static {
     type Encoder: Send;
     type Encoded: Send + 'static;
 
-    fn new(fields: &[Field], out: Destination) -> Result<Self>;
+    fn new(fields: &[Field], out: Destination, tuning: Tuning) -> Result<Self>;
     fn encoder(&self) -> Self::Encoder;
     fn encode(encoder: &mut Self::Encoder, frame: &Frame<'_>) -> Self::Encoded;
     fn write(&mut self, encoded: &Self::Encoded) -> Result<()>;
@@ -107,7 +107,7 @@ fn start<'a, F: Format>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>
     let (trace, origin, table) = find_table(input, settings.table.as_deref())?;
     let framer = Framer::new(&input.machine, table, chosen_keys(table, &settings.columns)?);
     let out = if F::IS_BINARY { start.binary_destination() } else { start.destination() };
-    let format = F::new(&framer.fields(), out?)?;
+    let format = F::new(&framer.fields(), out?, input.tuning)?;
     let own = Encoding::new(input, trace, origin, framer, &format);
     let export = Export { format, own, tracker: Tracker::default(), source: 0, rows: 0 };
     Ok(when_done(vec![export], move |mut exports, _| {

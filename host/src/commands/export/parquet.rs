@@ -11,10 +11,12 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, Type};
+use rayon::ThreadPool;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Field, Format, Frame, NAME, start};
+use crate::engine::Tuning;
 use crate::job::{Destination, Formatter};
 use crate::{Error, Result};
 
@@ -32,6 +34,8 @@ struct Parquet {
     writer: SerializedFileWriter<Destination>,
     kinds: Vec<ColumnType>,
     group: Vec<Column>,
+    /// `None` for one thread.
+    pool: Option<ThreadPool>,
 }
 
 /// Some of a column's cells.
@@ -115,10 +119,14 @@ impl Parquet {
         let compress = |(index, column): (usize, &mut Column)| {
             std::mem::take(column).compress(schema.column(index), Arc::clone(properties))
         };
-        let columns: Vec<_> =
-            self.group.par_iter_mut().enumerate().map(compress).collect::<Result<_, _>>()?;
+        let columns: Result<Vec<_>, _> = match &self.pool {
+            Some(pool) => {
+                pool.install(|| self.group.par_iter_mut().enumerate().map(compress).collect())
+            }
+            None => self.group.iter_mut().enumerate().map(compress).collect(),
+        };
         let mut group = self.writer.next_row_group()?;
-        for (bytes, closed) in columns {
+        for (bytes, closed) in columns? {
             group.append_column(&bytes::Bytes::from(bytes), closed)?;
         }
         group.close().map(drop)
@@ -130,7 +138,7 @@ impl Format for Parquet {
     type Encoder = Vec<ColumnType>;
     type Encoded = Vec<Column>;
 
-    fn new(fields: &[Field], out: Destination) -> Result<Self> {
+    fn new(fields: &[Field], out: Destination, tuning: Tuning) -> Result<Self> {
         let column = |field: &Field| {
             let (physical, converted) = stored_as(field.kind);
             let column =
@@ -147,6 +155,7 @@ impl Format for Parquet {
             writer: SerializedFileWriter::new(out, schema.into(), properties.into())?,
             kinds: fields.iter().map(|field| field.kind).collect(),
             group: fields.iter().map(|_| Column::default()).collect(),
+            pool: (tuning.threads > 1).then(|| tuning.pool()).transpose()?,
         })
     }
 
