@@ -66,9 +66,7 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let files = own.into_iter().map(|(name, bytes)| (Path::new(name), bytes)).chain(bundle.files());
 
     let mut destination = Destination::open_private(Some(&output), &input)?;
-    if destination.is_terminal() {
-        return Err(Error::Usage("stdout is a terminal; name a .tar file with -o".to_owned()));
-    }
+    destination.refuse_terminal("tar")?;
     write_tar(&mut destination, &folder, files, modified(&input))?;
     destination.commit()?;
 

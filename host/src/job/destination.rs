@@ -146,8 +146,12 @@ impl Destination {
         self.pending.is_some()
     }
 
-    pub fn is_terminal(&self) -> bool {
-        self.writer.get_ref().is_terminal()
+    /// Fails if `format`, which is binary, would garble a terminal.
+    pub fn refuse_terminal(&self, format: &str) -> Result<()> {
+        if self.writer.get_ref().is_terminal() {
+            return Err(Error::Usage(format!("{format} is a binary format; name a file with -o")));
+        }
+        Ok(())
     }
 
     /// Replaces the first bytes, for a header that says how long the rest is.

@@ -1,7 +1,6 @@
 //! Formatters, and the outputs that they start.
 
 use std::cell::Cell;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgMatches, FromArgMatches};
@@ -144,11 +143,9 @@ impl<'s> Start<'_, 's> {
 
     /// As [`destination`](Self::destination), for a format that would garble a terminal.
     pub fn binary_destination(&self) -> Result<Destination> {
-        if self.spec.path.is_none() && std::io::stdout().is_terminal() {
-            let format = self.spec.formatter.format;
-            return Err(Error::Usage(format!("{format} is a binary format; name a file with -o")));
-        }
-        self.destination()
+        let destination = self.destination()?;
+        destination.refuse_terminal(self.spec.formatter.format)?;
+        Ok(destination)
     }
 
     /// Opens the output's file, or stdout.

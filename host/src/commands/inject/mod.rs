@@ -7,10 +7,10 @@ mod records;
 
 use clap::Args;
 
+use crate::Result;
 use crate::cli::{Action, Command};
 use crate::itrace::{Plan, Synthesis};
 use crate::job::{Formatter, Output, Start};
-use crate::{Error, Result};
 use injector::Injector;
 
 const NAME: &str = "inject";
@@ -44,10 +44,6 @@ fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
     let mut plan = Plan::new(start.input, start.itrace(), "ib", None)?;
     plan.wants_details = true;
     plan.keep_events_with_code("inject")?;
-    let out = start.destination()?;
-    if out.is_terminal() {
-        return Err(Error::Usage("inject writes a binary file; name one with -o".to_owned()));
-    }
-    let injector = Injector::new(&plan, settings.strip, out);
+    let injector = Injector::new(&plan, settings.strip, start.binary_destination()?);
     Ok(Synthesis::new(&plan, injector)?.into_output(Injector::finish))
 }

@@ -111,9 +111,7 @@ fn one_by_one(
 
 fn counts(counted: Counted<'_>) -> Result<Vec<String>> {
     write_files(counted, wanted(counted)?, Holds::AnyBuilds, |builds, out| {
-        if out.is_terminal() {
-            return Err(Error::Usage("counts is a binary format; name a file with -o".to_owned()));
-        }
+        out.refuse_terminal("counts")?;
         Ok(stored::write(builds, counted.counts.has_gaps, out)?)
     })?;
     Ok(Vec::new())
