@@ -151,7 +151,9 @@ impl Job {
         let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
         notes.into_iter().for_each(|note| input.note(note));
         input.selection = Selection::new(&self.options.filters, || Survey::span(&input))?;
-        work(self, &input).map_err(|error| remarks::with_choice_of_trace(error, &input))?;
+        work(self, &input)
+            .map_err(|error| remarks::with_choice_of_table(error, &input))
+            .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
         let notes = input.take_notes();
         let searched = input.machine.mappings().flat_map(|mapping| mapping.searched_places());
         let mut consulted: Vec<_> = searched.chain(code.kallsyms.clone()).collect();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Stated;
 use crate::Error;
 use crate::engine::{Health, Input};
+use crate::plugin::Table;
 
 /// How many causes of loss, and how many missing binaries, are listed.
 const SHOWN: usize = 5;
@@ -61,6 +62,28 @@ pub(super) fn with_choice_of_trace(error: Error, input: &Input<'_>) -> Error {
             Error::Usage(format!("{fault} (--pmu picks one of {})", names.join(", ")))
         }
         error => error,
+    }
+}
+
+/// Adds the fix to the error of a name that only a table other than the main one has.
+pub(super) fn with_choice_of_table(error: Error, input: &Input<'_>) -> Error {
+    let Error::Usage(fault) = &error else { return error };
+    let is_missed = |name: &String| {
+        ["column", "sort key"]
+            .iter()
+            .any(|kind| fault.contains(&format!("unknown {kind} `{name}`")))
+    };
+    let has_it = |table: &Table| {
+        let measures = table.measures.iter().map(|measure| &measure.name);
+        table.columns.iter().map(|column| &column.name).chain(measures).any(is_missed)
+    };
+    let holder = input.traces.iter().find_map(|trace| {
+        let (main, others) = trace.schema.tables.split_first()?;
+        others.iter().find(|other| has_it(other) && !has_it(main))
+    });
+    match holder {
+        Some(table) => Error::Usage(format!("{fault} (it is in --table {})", table.name)),
+        None => error,
     }
 }
 

@@ -168,6 +168,8 @@ mod tests {
             ("delta < 0", &[0]),
             ("delta >= -1", &[0, 1, 2]),
             ("device == 82:01.1", &[1]),
+            ("device == 0000:82:01.1", &[1]),
+            ("op", &[0, 1, 2]),
         ];
         for (text, rows) in cases {
             assert_eq!(passing(text).as_deref(), Ok(*rows), "{text}");

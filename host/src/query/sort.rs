@@ -1,6 +1,7 @@
 //! `--sort` for records: the keys that group them, and the measures that rank the groups.
 
 use crate::plugin::{Measure, Table};
+use crate::table::hidden_measure_name;
 
 pub struct Sort {
     pub keys: Vec<String>,
@@ -10,15 +11,22 @@ pub struct Sort {
 }
 
 impl Sort {
-    /// A column hides a measure of the same name.
+    /// A column hides a measure of the same name, which then goes by [`hidden_measure_name`].
     pub fn new(words: &[String], table: &Table, measures: &[Measure]) -> Self {
         let known = measures.iter().map(|measure| &measure.name);
-        let is_rank = |word: &String| {
-            known.clone().any(|name| name == word)
-                && table.columns.iter().all(|it| it.name != *word)
-        };
-        let (ranks, keys): (Vec<_>, _) =
-            words.iter().map(|word| word.trim().to_owned()).partition(is_rank);
+        let (mut keys, mut ranks) = (Vec::new(), Vec::new());
+        for word in words.iter().map(|word| word.trim()) {
+            let is_meant = |name: &&String| match table.column(name) {
+                Ok(_) => hidden_measure_name(name) == word,
+                Err(_) => *name == word,
+            };
+            match known.clone().find(is_meant) {
+                Some(measure) if ranks.contains(measure) => {}
+                Some(measure) => ranks.push(measure.clone()),
+                None if keys.iter().any(|key| key == word) => {}
+                None => keys.push(word.to_owned()),
+            }
+        }
         let measures =
             ranks.iter().chain(known.filter(|name| !ranks.contains(name))).cloned().collect();
         Self { keys, ranks, measures }

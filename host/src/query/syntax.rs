@@ -137,6 +137,8 @@ impl<'p> Parser<'p> {
         ];
         match comparisons.into_iter().find(|(operator, _)| self.eat(operator)) {
             Some((_, comparison)) => Ok(compare(comparison, literal(self)?)),
+            // Users cannot see which of an enum's names has the code 0.
+            None if column.kind == ColumnType::ENUM => Ok(Filter::Test(index, Test::Present)),
             None => Ok(compare(Comparison::NotEqual, 0)),
         }
     }
@@ -168,9 +170,12 @@ fn literal(column: &Column, word: &str) -> Parsed<u64> {
     value.ok_or_else(|| format!("`{}` takes {wanted}, not `{word}`", column.name))
 }
 
+/// A domain may come first, as in sysfs. Records have none.
 fn pci_id(word: &str) -> Option<u64> {
-    let (rest, function) = word.rsplit_once('.')?;
-    let (bus, device) = rest.split_once(':')?;
     let field = |digits, limit| u64::from_str_radix(digits, 16).ok().filter(|&value| value < limit);
+    let (rest, function) = word.rsplit_once('.')?;
+    let (rest, device) = rest.rsplit_once(':')?;
+    let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+    field(domain, 1 << 32)?;
     Some(field(bus, 256)? << 8 | field(device, 32)? << 3 | field(function, 8)?)
 }

@@ -42,6 +42,17 @@ pub struct Section {
     pub lacks_shares: bool,
 }
 
+/// What a measure is called where a column has its name.
+pub fn hidden_measure_name(name: &str) -> String {
+    format!("total_{name}")
+}
+
+/// No two values of a row may have one name.
+fn name_beside(keys: &[String], measure: &str) -> String {
+    let is_hidden = keys.iter().any(|key| key == measure);
+    if is_hidden { hidden_measure_name(measure) } else { measure.to_owned() }
+}
+
 impl Section {
     /// Sorts the rows by their first measure, highest first, and then by their keys.
     pub fn ranked<'n>(
@@ -59,7 +70,7 @@ impl Section {
         };
         rows.sort_by_cached_key(|row| (Reverse(number(row.get(first))), number(row.first())));
         rows.sort_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
-        let measures = measures.into_iter().map(String::from).collect();
+        let measures = measures.into_iter().map(|name| name_beside(&keys, name)).collect();
         Self { title: title.to_owned(), keys, measures, rows, ..Self::default() }
     }
 
@@ -70,7 +81,8 @@ impl Section {
 
     /// Whether text and HTML show a measure.
     pub fn shows(&self, measure: &str) -> bool {
-        self.shown.is_empty() || self.shown.iter().any(|name| name == measure)
+        self.shown.is_empty()
+            || self.shown.iter().any(|name| name_beside(&self.keys, name) == measure)
     }
 
     /// How many rows there are past the first `count`, made or not.
