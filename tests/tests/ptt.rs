@@ -177,7 +177,7 @@ fn an_unknown_type_keeps_its_words() {
     let case = capture(Format::Dw8, &[header(0x1f, 1, [0xa, 0xb, 0xc])]);
     let found = rows(&case, "records", "type requester dw0 dw1 dw2 dw3");
     assert_eq!(found, ["unknown - 0x1f000001 0xa 0xb 0xc"]);
-    case.run("script").success().prints("dw0_dw1=0x1f0000010000000a dw2_dw3=0xb0000000c");
+    case.run("script").success().prints("word0=0x1f000001 word1=0xa word2=0xb word3=0xc");
 }
 
 #[test]
@@ -195,6 +195,7 @@ fn errors_are_named_and_a_retry_is_none() {
     let errors = ["poisoned", "unsupported_request", "-", "completer_abort", "ERR_FATAL"];
     assert_eq!(rows(&case, "records", "error"), errors);
     case.every_path("report").success().prints("Errors").prints("completer_abort");
+    assert_eq!(case.run("report --where error --format json").json()["totals"]["tlps"], 4);
 }
 
 #[test]
@@ -371,4 +372,107 @@ fn the_report_of_one_requester_keeps_its_latency() {
 fn an_empty_time_window_says_that_entries_have_no_time() {
     let case = capture(Format::Dw4, &[Tlp::read(DISK, 1, 0x1000, 1)]);
     case.run("report --time 5,6").exits(1).says("has no timestamps");
+}
+
+#[test]
+fn a_root_port_off_bus_0_is_known_as_the_host() {
+    let (poll, fetch) = (Tlp::read(0x5000, 1, 0x1000, 1), Tlp::read(0x5101, 1, 0x2000, 1));
+    let silent = Tlp::read(0x5200, 1, 0x3000, 1);
+    let case = capture(Format::Dw4, &[poll, fetch, fetch.completion(0), silent]);
+    let expected = ["51:00.1 completed", "50:00.0 not_traced", "52:00.0 still_open"];
+    assert_eq!(rows(&case, "transactions", "requester outcome"), expected);
+    let report = case.run("report").success().prints("(bus 50,").prints("100.00%             1");
+    assert!(!report.stdout.contains("not_traced"), "{}", report.stdout);
+
+    let line = "report --table transactions --format json --plugin-option hisi-ptt.root_bus=";
+    for (bus, unanswered) in [("0", 2), ("50", 1), ("0x50", 1)] {
+        let report = case.run(format!("{line}{bus}")).success().json();
+        assert_eq!(report["totals"]["unanswered"], unanswered, "{bus}");
+    }
+    case.run(format!("{line}100")).says("use 00 to ff");
+}
+
+#[test]
+fn the_lowest_device_is_not_taken_for_the_host() {
+    let [first, second] = [1, 2].map(|tag| Tlp::read(DISK, tag, 0x1000, 1));
+    let other = Tlp::read(NIC, 1, 0x1000, 1);
+    let doorbell = Tlp::write(HOST, 0x2000, 1);
+    for evidence in [first.completion(0), doorbell] {
+        let case = capture(Format::Dw4, &[first, evidence, second, other, other.completion(0)]);
+        assert_eq!(rows(&case, "transactions", "tag outcome").last().unwrap(), "2 still_open");
+    }
+}
+
+#[test]
+fn a_trace_of_the_hosts_requests_leaves_devices_completions_out() {
+    let (poll, fetch) = (Tlp::read(HOST, 1, 0x1000, 1), Tlp::read(DISK, 1, 0x2000, 1));
+    let answer = poll.completion(NIC).at(30);
+    let tlps = [poll, fetch.completion(0), answer, answer, Tlp::read(HOST, 2, 0x7040, 1).at(40)];
+    let case = buffers(terms(0, 3, 7), &[(Format::Dw4.encode(&tlps), 0)]);
+    let expected = ["00:10.0 completed", "00:10.0 no_request", "00:10.0 still_open"];
+    assert_eq!(rows(&case, "transactions", "requester outcome"), expected);
+    let sections = &case.run("report --format json").json()["sections"];
+    assert_eq!(sections[4]["rows"][0]["completer"], "82:01.1");
+    assert_eq!(sections[5]["rows"][1]["page"], "0x7000");
+}
+
+#[test]
+fn a_slow_device_comes_first_however_quiet() {
+    let exchange = |requester, start, latency| {
+        let read = Tlp::read(requester, 1, 0x1000, 1);
+        [read.at(start), read.completion(0).at(start + latency)]
+    };
+    let tlps = [exchange(DISK, 0, 10), exchange(DISK, 20, 10), exchange(NIC, 40, 1500)].concat();
+    let sections = &capture(Format::Dw4, &tlps).run("report --format json").json()["sections"];
+    let row = |place: usize| {
+        ["requester", "latency_p99", "ambiguous"].map(|key| sections[4]["rows"][place][key].clone())
+    };
+    assert_eq!(json!([row(0), row(1)]), json!([["82:01.1", 1500, 1], ["01:00.0", 10, 0]]));
+}
+
+#[test]
+fn a_time_field_that_keeps_going_back_can_be_read_as_a_delta() {
+    let read = Tlp::read(DISK, 1, 0x1000, 1);
+    let write = Tlp::write(DISK, 0x1000, 1);
+    let tlps = [read.at(900), write.at(30), read.completion(0).at(12), write.at(2047)];
+    let case = capture(Format::Dw4, &tlps);
+    case.run("report").success().prints("ticks and latencies are not sound");
+    let as_delta = |line| case.every_path(format!("{line} --plugin-option hisi-ptt.time=delta"));
+    as_delta("export --columns ticks,time_ambiguous").prints("900,\n930,\n942,\n2989,long_step\n");
+    as_delta("script --table transactions").prints("latency=42");
+    assert!(!as_delta("report").stdout.contains("not sound"));
+    assert!(!capture(Format::Dw4, &tlps[..1]).run("report").stdout.contains("not sound"));
+}
+
+#[test]
+fn a_column_and_a_measure_of_one_name_stay_apart() {
+    let small = Tlp::write(DISK, 0x1000, 1);
+    let case = capture(Format::Dw8, &[small, small, Tlp::write(NIC, 0x1000, 64)]);
+    let first =
+        |sort| case.run(format!("report --format json --sort {sort}")).json()["rows"][0].take();
+    let by_size = json!({"payload_bytes": 4, "tlps": 2, "total_payload_bytes": 8, "errors": 0});
+    assert_eq!(first("payload_bytes"), by_size);
+    assert_eq!(first("requester,total_payload_bytes")["requester"], "82:01.1");
+}
+
+#[test]
+fn a_name_of_the_other_table_says_where_it_is() {
+    let case = capture(Format::Dw4, &[Tlp::read(DISK, 1, 0x1000, 1)]);
+    for line in ["report --sort latency_p99", "script --where latency>9"] {
+        case.run(line).exits(2).says("it is in --table transactions");
+    }
+}
+
+#[test]
+fn entries_that_belie_their_event_get_the_fix() {
+    let buffer = Format::Dw4.encode(&[Tlp::write(DISK, 0x1000, 1); 4]);
+    let case = buffers(terms(1, 1, 1), &[(buffer, 0)]);
+    case.run("report").exits(1).says("hisi-ptt.format=4dw");
+    case.run("report --plugin-option hisi-ptt.format=4dw").success().prints("MWr");
+}
+
+#[test]
+fn script_shows_a_prefix_that_is_no_pasid() {
+    let write = Tlp { prefix: 0x90ab_0000, ..Tlp::write(DISK, 0x1000, 1) };
+    capture(Format::Dw8, &[write]).run("script").success().prints("other_prefix=0x90ab0000");
 }

@@ -15,6 +15,7 @@ mod names;
 mod raw;
 mod recorder;
 mod records;
+mod sample;
 mod session;
 mod settings;
 mod stream;

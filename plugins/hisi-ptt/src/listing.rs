@@ -153,7 +153,7 @@ impl Line {
     fn flags(&mut self, flags: u32) {
         for label in FLAGS.iter().filter(|label| flags >> label.value & 1 == 1) {
             self.0.extend_from_slice(&label.name.0);
-            self.0.push(b'|');
+            self.0.push(b':');
         }
         self.0.pop();
     }

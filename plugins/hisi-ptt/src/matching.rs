@@ -80,10 +80,10 @@ pub struct Matcher {
 }
 
 impl Matcher {
-    pub fn new(answered: Answered) -> Self {
+    pub fn new(answered: Answered, clock: Clock) -> Self {
         Self {
             answered,
-            clock: Clock::default(),
+            clock,
             sequence: 0,
             last_doubt: 0,
             open: FxHashMap::default(),
@@ -139,6 +139,9 @@ impl Matcher {
     fn complete(&mut self, key: u32, completion: &Tlp, ended: &mut impl FnMut(Transaction)) {
         let now = self.clock.now();
         let Some(transaction) = self.open.get_mut(&key) else {
+            if !self.request_is_traced(completion) {
+                return;
+            }
             let mut stray = self.begin(completion, Outcome::NoRequest);
             stray.add(completion, now);
             return ended(stray);
@@ -154,6 +157,12 @@ impl Matcher {
         if let Some(transaction) = self.open.remove(&key) {
             ended(self.end(transaction, outcome));
         }
+    }
+
+    /// Where only the host's requests are traced, it is known by those that it has made.
+    fn request_is_traced(&self, completion: &Tlp) -> bool {
+        self.answered != Answered::Host
+            || self.outstanding_by_requester.contains_key(&completion.requester())
     }
 
     /// Entries do not say which way they went, so the host's requests are known by what they are.

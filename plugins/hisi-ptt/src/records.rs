@@ -97,15 +97,20 @@ columns!(Tlp {
     Column::new("dw1", Type::HEX, "Header word 1") => |tlp| Some(tlp.words[1]),
     Column::new("dw2", Type::HEX, "Header word 2") => |tlp| Some(tlp.words[2]),
     Column::new("dw3", Type::HEX, "Header word 3") => |tlp| Some(tlp.words[3]),
-    Column::new("dw0_dw1", Type::HEX, "Words 0 and 1 of an unknown type").listed().internal()
-        => |tlp| unknown_words(tlp, 0),
-    Column::new("dw2_dw3", Type::HEX, "Words 2 and 3 of an unknown type").listed().internal()
-        => |tlp| unknown_words(tlp, 2),
+    Column::new("other_prefix", Type::HEX, "A prefix that is not a PASID").listed().internal()
+        => |tlp| tlp.prefix().filter(|_| tlp.pasid().is_none()),
+    raw("word0") => raw_word::<0>,
+    raw("word1") => raw_word::<1>,
+    raw("word2") => raw_word::<2>,
+    raw("word3") => raw_word::<3>,
 });
 
-fn unknown_words(tlp: &Tlp, first: usize) -> Option<u64> {
-    let pair = u64::from(tlp.words[first]) << 32 | u64::from(tlp.words[first + 1]);
-    (!tlp.kind.is_known()).then_some(pair)
+const fn raw(name: &'static str) -> Column<'static> {
+    Column::new(name, Type::HEX, "A header word of an unknown type").listed().internal()
+}
+
+fn raw_word<const INDEX: usize>(tlp: &Tlp) -> Option<u32> {
+    (!tlp.kind.is_known()).then_some(tlp.words[INDEX])
 }
 
 const MEASURES: &[Measure<'_>] = &[

@@ -27,11 +27,12 @@ impl Plugin for HisiPtt {
     fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
         let settings = Settings::new(trace)?;
         let answered = settings.matching().ok().filter(|_| settings.unknown_version.is_none());
+        let clock = Clock::new(settings.reading);
         Ok(Box::new(PttSession {
             stream: Stream { chunks: trace.chunks.as_slice(), format: settings.format },
             settings,
-            clocks: Checkpoints::new(Clock::default()),
-            matchers: answered.map(Matcher::new).map(Checkpoints::new),
+            clocks: Checkpoints::new(clock),
+            matchers: answered.map(|answered| Checkpoints::new(Matcher::new(answered, clock))),
         }))
     }
 }
@@ -56,8 +57,8 @@ impl Session for PttSession<'_> {
             None => records::describe(description),
             Some(_) => raw::describe(description),
         }
-        if self.matchers.is_some() {
-            transactions::describe(description);
+        if let Some(answered) = self.settings.matching().ok().filter(|_| self.matchers.is_some()) {
+            transactions::describe(description, answered);
         }
     }
 

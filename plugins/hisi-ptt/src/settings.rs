@@ -3,16 +3,15 @@
 use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Str, Trace};
 
 use crate::Format;
+use crate::clock::Reading;
 use crate::entry::bits;
+use crate::sample::Sample;
 
 pub const OPTIONS: &[OptionSpec<'_>] = &[
     OptionSpec::new("format", OptionType::TEXT, "4dw or 8dw, if the entries do not show which"),
     OptionSpec::new("direction", OptionType::INTEGER, "The direction term of a raw buffer, 0 to 3"),
-    OptionSpec::new(
-        "root_bus",
-        OptionType::INTEGER,
-        "The bus of the traced root ports (default 0)",
-    ),
+    OptionSpec::new("root_bus", OptionType::TEXT, "The root ports' bus in hex, as lspci gives it"),
+    OptionSpec::new("time", OptionType::TEXT, "How to read the time field: counter or delta"),
 ];
 
 pub const TYPES: [&str; 3] = ["posted", "non-posted", "completion"];
@@ -81,28 +80,46 @@ pub struct Settings {
     pub format: Format,
     /// The version word of `AUXTRACE_INFO`. No released perf writes one, so none is known.
     pub unknown_version: Option<u64>,
+    pub reading: Reading,
     terms: Option<Terms>,
     direction: Option<u32>,
     root_bus: u8,
+    /// The format that the entries show.
+    detected: Option<Format>,
+    defies_counting: bool,
 }
 
 impl Settings {
     pub fn new(trace: &Trace<'_>) -> Result<Self> {
         let terms = trace.config(0).map(Terms::new);
+        let detected = trace.chunks.iter().find_map(|chunk| Format::detect(&chunk.data));
         let format = match trace.option("format") {
             Some(name) => Format::from_option(name)?,
             // 4DW is the default term and has no marker, so any sign of 8DW outweighs it.
             None if terms.is_some_and(|terms| terms.format == Format::EightDw) => Format::EightDw,
-            None => (trace.chunks.iter().find_map(|chunk| Format::detect(&chunk.data)))
-                .unwrap_or(Format::FourDw),
+            None => detected.unwrap_or(Format::FourDw),
         };
-        let direction = small_option(trace, "direction", 3)?.map(u32::from);
+        let direction = option(trace, "direction", "0 to 3", |text| {
+            text.parse().ok().filter(|&direction| direction <= 3)
+        })?;
+        let root_bus = option(trace, "root_bus", "00 to ff", |text| {
+            u8::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+        })?;
+        let reading = option(trace, "time", "counter or delta", |text| match text {
+            "counter" => Some(Reading::Counter),
+            "delta" => Some(Reading::Delta),
+            _ => None,
+        })?;
+        let sample = Sample::new(&trace.chunks, format);
         Ok(Self {
             format,
             unknown_version: trace.info_words().get(1).copied(),
+            reading: reading.unwrap_or(Reading::Counter),
             terms,
             direction: direction.or(terms.map(|terms| terms.direction)),
-            root_bus: small_option(trace, "root_bus", u8::MAX)?.unwrap_or(0),
+            root_bus: root_bus.or_else(|| sample.root_bus()).unwrap_or(0),
+            detected,
+            defies_counting: reading.is_none() && sample.defies_counting(),
         })
     }
 
@@ -165,35 +182,55 @@ impl Settings {
                  know. Entries are kept as raw words."
             )];
         }
+        if (self.format, self.detected) == (Format::EightDw, Some(Format::FourDw)) {
+            return vec![
+                "The entries do not look like 8DW. Try the option hisi-ptt.format=4dw.".into(),
+            ];
+        }
         let matching = match self.matching() {
             Err(reason) => {
                 format!("Matching requests with completions is not possible: {reason}.")
             }
             Ok(Answered::Devices { root_bus }) => format!(
                 "direction=2 leaves out the completions of the host's own requests (bus \
-                 {root_bus:02x}, configuration and I/O), so those are not counted as unanswered."
+                 {root_bus:02x}, configuration and I/O), so those are not counted as unanswered. \
+                 If the root ports are on another bus, set the option hisi-ptt.root_bus."
             ),
             Ok(Answered::Host) => {
                 "direction=3 leaves out devices' requests, so only the host's are matched.".into()
             }
         };
         let mut notes = vec![matching];
-        if self.format == Format::FourDw {
+        if self.defies_counting {
             notes.push(
-                "4DW time wraps every 2048 ticks, so it is ambiguous wherever the link was idle \
-                 for that long: times and latencies are lower bounds."
+                "The time field often goes back, so ticks and latencies are not sound. Either the \
+                 link was mostly idle, or the field is the time since the last TLP: the option \
+                 hisi-ptt.time=delta reads it so."
                     .into(),
             );
+        }
+        if self.format == Format::FourDw {
+            let limit = match self.reading {
+                Reading::Counter => "wraps every 2048 ticks",
+                Reading::Delta => "holds at most 2047 ticks",
+            };
+            notes.push(format!(
+                "4DW time {limit}, so it is ambiguous wherever the link was idle for that long: \
+                 times and latencies are lower bounds."
+            ));
             notes.push("4DW does not carry poison, traffic class, attributes or PASID.".into());
         }
         notes
     }
 }
 
-fn small_option(trace: &Trace<'_>, name: &str, max: u8) -> Result<Option<u8>> {
+fn option<T>(
+    trace: &Trace<'_>,
+    name: &str,
+    choices: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>> {
     let Some(value) = trace.option(name) else { return Ok(None) };
-    match value.text().parse() {
-        Ok(number) if number <= max => Ok(Some(number)),
-        _ => Err(format!("option {name} is {value}; use 0 to {max}").into()),
-    }
+    let parsed = parse(&value.text().to_lowercase());
+    parsed.map(Some).ok_or_else(|| format!("option {name} is {value}; use {choices}").into())
 }

@@ -11,6 +11,7 @@ use crate::matching::{Matcher, Outcome, Transaction};
 use crate::records::{
     ADDRESS, COMPLETER, LENGTH, PAGE, PAYLOAD_BYTES, REGISTER, REQUESTER, STATUS, TAG, TICKS, TYPE,
 };
+use crate::settings::Answered;
 use crate::stream::{Item, Stream};
 
 columns!(Transaction {
@@ -51,12 +52,11 @@ fn is_unanswered(row: &Transaction) -> bool {
     matches!(row.outcome, Outcome::TagReused | Outcome::StillOpen)
 }
 
-const REQUESTS: &str = "outcome != no_request";
-
 const MEASURES: &[Measure<'_>] = &[
     Measure::count("transactions"),
     Measure::count("failed").filter("outcome == failed"),
     Measure::count("unanswered").filter("unanswered"),
+    Measure::count("ambiguous").filter("time_ambiguous"),
     Measure::new("latency_p50", Aggregate::P50, "latency"),
     Measure::new("latency_p90", Aggregate::P90, "latency"),
     Measure::new("latency_p99", Aggregate::P99, "latency"),
@@ -66,25 +66,39 @@ const MEASURES: &[Measure<'_>] = &[
     Measure::new("waited_max", Aggregate::MAX, "waited"),
 ];
 
-const VIEWS: &[View<'_>] = &[
-    View::new("Latency by requester, in ticks", "requester,type")
-        .filter(REQUESTS)
+const fn latency(title: &'static str, sort: &'static str) -> View<'static> {
+    View::new(title, sort)
+        .filter("present(latency)")
         .measures(
-            "transactions,latency_p50,latency_p90,latency_p99,latency_max,own_outstanding_max",
+            "latency_p99,latency_p90,latency_p50,latency_max,transactions,ambiguous,\
+             own_outstanding_max",
         )
-        .limit(20),
-    View::new("Transactions that did not complete", "outcome,requester")
-        .filter("outcome != completed")
+        .limit(20)
+}
+
+const fn failures(sort: &'static str) -> View<'static> {
+    View::new("Transactions that did not complete", sort)
+        .filter("!(outcome in (completed, not_traced))")
         .measures("transactions,waited_max")
-        .limit(20),
+        .limit(20)
+}
+
+const DEVICE_VIEWS: &[View<'_>] =
+    &[latency("Latency by requester, in ticks", "requester,type"), failures("outcome,requester")];
+
+/// One root port makes all the requests. A device that never answers is known only by its address.
+const HOST_VIEWS: &[View<'_>] = &[
+    latency("Latency by completer, in ticks", "completer,type"),
+    failures("outcome,completer,page"),
 ];
 
-pub fn describe(description: &mut Description<'_>) {
+pub fn describe(description: &mut Description<'_>, answered: Answered) {
+    let views = if answered == Answered::Host { HOST_VIEWS } else { DEVICE_VIEWS };
     description.table(&Table {
         name: "transactions".into(),
         columns: COLUMNS.into(),
         measures: MEASURES.into(),
-        views: VIEWS.into(),
+        views: views.into(),
         samples: Slice::EMPTY,
     });
 }
