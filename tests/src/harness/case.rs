@@ -160,3 +160,12 @@ impl Case {
         path.is_file().then(|| fs::read(path).ok())?
     }
 }
+
+/// `command`, made to heed Ctrl-C. Tests that a script runs in the background inherit it ignored.
+pub fn interruptible(command: &Command) -> Command {
+    let mut wrapper = Command::new("env");
+    wrapper.arg("--default-signal").arg(command.get_program()).args(command.get_args());
+    wrapper.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    wrapper.current_dir(command.get_current_dir().expect("a command of a Case"));
+    wrapper
+}

@@ -9,7 +9,7 @@ use std::{io, thread};
 
 use hwtrace_tests::coresight::{Context, Packets, Setup};
 use hwtrace_tests::damage::Specimen;
-use hwtrace_tests::{Case, Elf, Run, args};
+use hwtrace_tests::{Case, Elf, Run, args, interruptible};
 
 use crate::{assert_refused, from_shell, outputs};
 
@@ -81,7 +81,7 @@ fn a_dense_unit_loses_nothing_by_coming_in_parts() {
 
 /// Starts `command` with a file as its output, and waits until that is being written.
 fn writing(case: &Case, command: &str) -> Child {
-    let mut command = from_shell(case, r#"exec "$@" -o out"#, command);
+    let mut command = interruptible(&from_shell(case, r#"exec "$@" -o out"#, command));
     let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
     let has_bytes = |name: &String| fs::metadata(case.path(name)).is_ok_and(|file| file.len() > 0);
     while !outputs(case).iter().any(has_bytes) {

@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use hwtrace_tests::interruptible;
+
 use crate::machine::Machine;
 
 const CAP_PERFMON: u64 = 1 << 38;
@@ -30,7 +32,8 @@ fn ctrl_c_lets_perf_finish_its_file() {
     let finish = "trap 'sleep 0.2; echo whole > perf.data; exit' INT";
     let machine =
         machine(&format!("{finish}; echo ready; for i in $(seq 300); do sleep 0.1; done"));
-    let mut child = machine.command("--perf ./perf -a").stdout(Stdio::piped()).spawn().unwrap();
+    let mut command = interruptible(&machine.command("--perf ./perf -a"));
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     machine.case.run_tool("sh", ["-c", &format!("kill -INT {}", child.id())]).success();
     child.wait().unwrap();
