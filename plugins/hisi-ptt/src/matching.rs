@@ -73,11 +73,17 @@ pub struct Matcher {
     sequence: u64,
     /// The place of the last TLP whose time was in doubt.
     last_doubt: u64,
+    /// A transaction stays in its slot until the batch ends, since moving it costs most of a match.
+    slots: Vec<Transaction>,
     /// By requester and tag.
-    open: FxHashMap<u32, Transaction>,
+    open: FxHashMap<u32, Slot>,
+    ended: Vec<Slot>,
+    free: Vec<Slot>,
     outstanding: u16,
     outstanding_by_requester: FxHashMap<Option<u32>, u16>,
 }
+
+type Slot = usize;
 
 impl Matcher {
     pub fn new(answered: Answered, clock: Clock) -> Self {
@@ -86,14 +92,17 @@ impl Matcher {
             clock,
             sequence: 0,
             last_doubt: 0,
+            slots: Vec::new(),
             open: FxHashMap::default(),
+            ended: Vec::new(),
+            free: Vec::new(),
             outstanding: 0,
             outstanding_by_requester: FxHashMap::default(),
         }
     }
 
     /// Follows `tlps`, and passes on each transaction that they end.
-    pub fn follow(&mut self, tlps: &[Tlp], mut ended: impl FnMut(Transaction)) {
+    pub fn follow(&mut self, tlps: &[Tlp], ended: impl FnMut(Transaction)) {
         for tlp in tlps {
             self.sequence += 1;
             if self.clock.advance(tlp).doubt.is_some() {
@@ -102,50 +111,57 @@ impl Matcher {
             let (Some(requester), Some(tag)) = (tlp.requester(), tlp.tag()) else { continue };
             let key = requester << 10 | tag;
             if tlp.kind.is_completion() {
-                self.complete(key, tlp, &mut ended);
+                self.complete(key, tlp);
             } else if tlp.kind.is_non_posted() {
-                self.request(key, tlp, &mut ended);
+                self.request(key, tlp);
             }
         }
+        self.release(ended);
     }
 
     /// Ends every open transaction, oldest first, because the trace stops.
-    pub fn interrupt(&mut self, outcome: Outcome, mut ended: impl FnMut(Transaction)) {
-        let mut open: Vec<_> = self.open.drain().map(|(_, transaction)| transaction).collect();
-        open.sort_unstable_by_key(|transaction| transaction.sequence);
-        for transaction in open {
-            ended(self.abandon(transaction, outcome));
+    pub fn interrupt(&mut self, outcome: Outcome, ended: impl FnMut(Transaction)) {
+        let mut open: Vec<_> = self.open.drain().map(|(_, slot)| slot).collect();
+        open.sort_unstable_by_key(|&slot| self.slots[slot].sequence);
+        for slot in open {
+            self.abandon(slot, outcome);
         }
+        self.release(ended);
         self.clock.skip_gap();
     }
 
-    fn request(&mut self, key: u32, tlp: &Tlp, ended: &mut impl FnMut(Transaction)) {
-        if let Some(earlier) = self.open.remove(&key) {
-            ended(self.abandon(earlier, Outcome::TagReused));
+    fn release(&mut self, ended: impl FnMut(Transaction)) {
+        self.ended.iter().map(|&slot| self.slots[slot]).for_each(ended);
+        self.free.append(&mut self.ended);
+    }
+
+    fn request(&mut self, key: u32, tlp: &Tlp) {
+        let slot = self.begin(tlp);
+        if self.open.len() == MAX_OPEN && !self.open.contains_key(&key) {
+            return self.end(slot, Outcome::TooMany);
         }
-        if self.open.len() == MAX_OPEN {
-            return ended(self.begin(tlp, Outcome::TooMany));
+        if let Some(earlier) = self.open.insert(key, slot) {
+            self.abandon(earlier, Outcome::TagReused);
         }
-        let mut transaction = self.begin(tlp, Outcome::StillOpen);
         if self.completion_is_traced(tlp) {
             let own = self.outstanding_by_requester.entry(tlp.requester()).or_default();
             *own += 1;
             self.outstanding += 1;
-            transaction.outstanding = Some(Outstanding { all: self.outstanding, own: *own });
+            self.slots[slot].outstanding = Some(Outstanding { all: self.outstanding, own: *own });
         }
-        self.open.insert(key, transaction);
     }
 
-    fn complete(&mut self, key: u32, completion: &Tlp, ended: &mut impl FnMut(Transaction)) {
+    fn complete(&mut self, key: u32, completion: &Tlp) {
         let now = self.clock.now();
-        let Some(transaction) = self.open.get_mut(&key) else {
-            if !self.request_is_traced(completion) {
-                return;
+        let Some(&slot) = self.open.get(&key) else {
+            if self.request_is_traced(completion) {
+                let stray = self.begin(completion);
+                self.slots[stray].add(completion, now);
+                self.end(stray, Outcome::NoRequest);
             }
-            let mut stray = self.begin(completion, Outcome::NoRequest);
-            stray.add(completion, now);
-            return ended(stray);
+            return;
         };
+        let transaction = &mut self.slots[slot];
         transaction.add(completion, now);
         let outcome = if completion.status() != Some(SUCCESSFUL) {
             Outcome::Failed
@@ -154,9 +170,8 @@ impl Matcher {
         } else {
             Outcome::Completed
         };
-        if let Some(transaction) = self.open.remove(&key) {
-            ended(self.end(transaction, outcome));
-        }
+        self.open.remove(&key);
+        self.end(slot, outcome);
     }
 
     /// Where only the host's requests are traced, it is known by those that it has made.
@@ -171,34 +186,44 @@ impl Matcher {
         request.kind.is_memory() && request.requester().is_some_and(|id| id >> 8 != root_bus.into())
     }
 
-    fn begin(&self, first: &Tlp, outcome: Outcome) -> Transaction {
-        Transaction {
+    #[inline]
+    fn begin(&mut self, first: &Tlp) -> Slot {
+        let transaction = || Transaction {
             first: *first,
-            outcome,
+            outcome: Outcome::StillOpen,
             started: self.clock.now(),
             elapsed: 0,
             doubtful: false,
             outstanding: None,
             reply: None,
             sequence: self.sequence,
-        }
+        };
+        let Some(slot) = self.free.pop() else {
+            self.slots.push(transaction());
+            return self.slots.len() - 1;
+        };
+        self.slots[slot] = transaction();
+        slot
     }
 
-    fn abandon(&mut self, transaction: Transaction, outcome: Outcome) -> Transaction {
-        let traced = transaction.outstanding.is_some();
-        self.end(transaction, if traced { outcome } else { Outcome::NotTraced })
+    fn abandon(&mut self, slot: Slot, outcome: Outcome) {
+        let traced = self.slots[slot].outstanding.is_some();
+        self.end(slot, if traced { outcome } else { Outcome::NotTraced });
     }
 
     #[inline]
-    fn end(&mut self, transaction: Transaction, outcome: Outcome) -> Transaction {
-        if transaction.outstanding.is_some() {
+    fn end(&mut self, slot: Slot, outcome: Outcome) {
+        let transaction = &mut self.slots[slot];
+        if transaction.outstanding.is_some()
+            && let Some(own) = self.outstanding_by_requester.get_mut(&transaction.first.requester())
+        {
+            *own -= 1;
             self.outstanding -= 1;
-            let requester = transaction.first.requester();
-            self.outstanding_by_requester.entry(requester).and_modify(|own| *own -= 1);
         }
-        let elapsed = self.clock.now().wrapping_sub(transaction.started);
-        let doubtful = self.last_doubt > transaction.sequence;
-        Transaction { outcome, elapsed, doubtful, ..transaction }
+        transaction.outcome = outcome;
+        transaction.elapsed = self.clock.now().wrapping_sub(transaction.started);
+        transaction.doubtful = self.last_doubt > transaction.sequence;
+        self.ended.push(slot);
     }
 }
 

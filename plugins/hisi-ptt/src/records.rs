@@ -190,9 +190,6 @@ impl Decoder for RecordDecoder<'_> {
             }
             Item::End => {}
         });
-        if let Some((clocks, clock)) = clocks.zip(clock) {
-            clocks.finish(unit, clock);
-        }
         Ok(())
     }
 }

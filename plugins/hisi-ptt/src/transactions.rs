@@ -126,25 +126,30 @@ impl<'a> TransactionDecoder<'a> {
 impl Decoder for TransactionDecoder<'_> {
     fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
         let Self { stream, matchers, batch_len, writer, tlps, ended } = self;
-        let mut matcher = matchers.resume(stream, unit);
-        stream.walk(unit, *batch_len, |item, span| {
-            ended.clear();
-            match item {
-                Item::Entries => {
-                    stream.format.read(span.bytes, tlps);
-                    matcher.follow(tlps, |row| ended.push(row));
+        let mut batches = Vec::new();
+        ended.clear();
+        matchers.advance(stream, unit, |matcher| {
+            stream.walk(unit, *batch_len, |item, span| {
+                let first = ended.len();
+                let keep = |row| ended.push(row);
+                match item {
+                    Item::Entries => {
+                        stream.format.read(span.bytes, tlps);
+                        matcher.follow(tlps, keep);
+                    }
+                    Item::Gap(_) => matcher.interrupt(Outcome::TraceLost, keep),
+                    Item::End => matcher.interrupt(Outcome::StillOpen, keep),
                 }
-                Item::Gap(problem) => {
-                    sink.problem(&problem);
-                    matcher.interrupt(Outcome::TraceLost, |row| ended.push(row));
-                }
-                Item::End => matcher.interrupt(Outcome::StillOpen, |row| ended.push(row)),
-            }
-            writer.write(sink, span.chunk, ended.len(), |column, buffer| {
-                FILL[column](ended, buffer);
+                batches.push((item, span.chunk, first..ended.len()));
             });
         });
-        matchers.finish(unit, matcher);
+        for (item, chunk, rows) in batches {
+            if let Item::Gap(problem) = item {
+                sink.problem(&problem);
+            }
+            let rows = &ended[rows];
+            writer.write(sink, chunk, rows.len(), |column, buffer| FILL[column](rows, buffer));
+        }
         Ok(())
     }
 }
