@@ -196,7 +196,7 @@ fn sources(trace: &OpenTrace<'_>, survey: &Survey<'_>, item: &str) -> Section {
 fn losses(trace: &OpenTrace<'_>, health: &TraceHealth) -> Section {
     let rows = health.losses.iter().map(|loss| {
         let (kind, reason) = (kind_name(loss.kind).into(), loss.reason.as_str().into());
-        let share = Value::percent(loss.percent / 100.0);
+        let share = loss.percent.map_or(Value::Absent, |percent| Value::percent(percent / 100.0));
         vec![
             kind,
             reason,

@@ -41,7 +41,19 @@ impl TraceHealth {
         if !self.decoded_any && !self.losses.is_empty() {
             return 100.0;
         }
-        self.losses.iter().map(|loss| loss.percent).sum::<f64>().min(100.0)
+        self.losses.iter().filter_map(|loss| loss.percent).sum::<f64>().min(100.0)
+    }
+
+    /// One line on all the losses. A share of the captured bytes leaves out what was dropped.
+    pub fn headline(&self, name: &str) -> String {
+        let share = format!("{:.2}% of the {name} trace did not decode", self.lost_percent());
+        if self.losses.iter().all(|loss| loss.percent.is_none()) {
+            format!("the {name} trace has gaps of unknown size")
+        } else if self.losses.iter().any(|loss| loss.kind == ProblemKind::OVERFLOW) {
+            share + ", and it has gaps of unknown size"
+        } else {
+            share
+        }
     }
 }
 
@@ -55,8 +67,8 @@ pub struct Loss {
     pub reason: String,
     pub count: u64,
     pub bytes: u64,
-    /// `bytes` as a share of the trace, from 0 to 100.
-    pub percent: f64,
+    /// `bytes` as a share of the trace, from 0 to 100; `None` for gaps that hold no bytes.
+    pub percent: Option<f64>,
     pub first_offset: u64,
 }
 
@@ -64,11 +76,8 @@ impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let times =
             if self.count == 1 { "once".to_owned() } else { format!("{} times", self.count) };
-        write!(
-            f,
-            "{:.2}% ({times}, first at {:#x}): {}",
-            self.percent, self.first_offset, self.reason
-        )
+        let size = self.percent.map_or("unknown size".to_owned(), |share| format!("{share:.2}%"));
+        write!(f, "{size} ({times}, first at {:#x}): {}", self.first_offset, self.reason)
     }
 }
 
@@ -160,7 +169,8 @@ impl<'a> Tally<'a> {
                 reason,
                 count: sums.count,
                 bytes: sums.bytes,
-                percent: (100.0 * sums.bytes as f64 / bytes.max(1) as f64).min(100.0),
+                percent: (kind != ProblemKind::OVERFLOW || sums.bytes > 0)
+                    .then(|| (100.0 * sums.bytes as f64 / bytes.max(1) as f64).min(100.0)),
                 first_offset: sums.first_offset,
             })
             .collect();

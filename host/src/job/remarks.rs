@@ -21,13 +21,12 @@ pub(super) fn note_the_rest(input: &Input<'_>, health: &Health, stated: Stated) 
         input.note(format!("{} more binaries have no symbols", unnamed.len() - SHOWN));
     }
     for trace in health.traces.iter().filter(|trace| !trace.losses.is_empty()) {
-        let (name, percent) = (input.traces[trace.trace].name(), trace.lost_percent());
-        let share = format!("{percent:.2}% of the {name} trace did not decode");
+        let headline = trace.headline(input.traces[trace.trace].name());
         if stated == Stated::NotesAndLosses {
-            input.note(share);
+            input.note(headline);
             continue;
         }
-        input.note(share + ":");
+        input.note(headline + ":");
         trace.losses.iter().take(SHOWN).for_each(|loss| input.note(format!("  {loss}")));
         if trace.losses.len() > SHOWN {
             input.note(format!("  `hwtrace info` lists all {} causes", trace.losses.len()));

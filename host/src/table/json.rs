@@ -33,7 +33,7 @@ pub fn problems_json(health: &Health) -> serde_json::Value {
             "reason": loss.reason,
             "count": loss.count,
             "bytes": loss.bytes,
-            "percent": Value::real(loss.percent),
+            "percent": loss.percent.map(Value::real),
             "first_offset": Value::Hex(loss.first_offset),
         })
     };

@@ -14,7 +14,7 @@
  * @property {string} version
  * @property {[string, string][]} totals
  * @property {{name: string, size: string, decoded: number}[]} traces
- * @property {{reason: string, count: number, percent: number}[]} problems
+ * @property {{reason: string, count: number, percent: number | null}[]} problems
  * @property {string[]} notes
  * @property {Flame[]} flames
  * @property {Chart[]} charts
@@ -250,7 +250,8 @@ function definitions(pairs) {
 function healthCards({ problems, notes }) {
   const causes = problems.map(({ reason, count, percent }) => {
     const times = count === 1 ? "once" : `${whole(count)} times`;
-    return make("li", {}, make("b", {}, `${real(percent)}% `), `${reason} (${times})`);
+    const size = percent === null ? "Unknown size:" : `${real(percent)}%`;
+    return make("li", {}, make("b", {}, `${size} `), `${reason} (${times})`);
   });
   const remarks = notes.map((note) => make("li", {}, note));
   /** @type {[string, string, HTMLElement[]][]} */
