@@ -279,6 +279,7 @@ fn each_way_that_a_transaction_ends_is_told_apart() {
         "3 still_open - true",
     ];
     assert_eq!(rows(&case, "transactions", "tag outcome status unanswered"), expected);
+    case.run("report").success().says("the AUX buffer was full");
     let report = case.run("report --format json").success().says("the AUX buffer was full");
     assert!(!report.stderr.contains('%'), "{}", report.stderr);
     assert!(report.says("has gaps of unknown size").json()["problems"][0]["percent"].is_null());

@@ -1,10 +1,10 @@
 //! Lets units decode in parallel, though time and matching depend on all that came before.
 //!
-//! Units take turns to follow the stream, and then make their rows side by side. One that comes out
-//! of turn catches up from the nearest saved state.
+//! A unit takes the nearest saved state, and catches up to its own start without making rows.
+//! Units start in order, so that costs at most one pass over the trace, and none on one thread.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hwtrace_plugin_api::{Position, Unit};
 
@@ -42,29 +42,25 @@ impl<F: Follower> Checkpoints<F> {
     /// Lets `follow` take the state from the start of `unit` to its end.
     ///
     /// Other units wait for that state, so `follow` should leave all other work for later.
-    pub fn advance<T>(
-        &self,
-        stream: &Stream<'_>,
-        unit: &Unit,
-        follow: impl FnOnce(&mut F) -> T,
-    ) -> T {
-        let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn advance(&self, stream: &Stream<'_>, unit: &Unit, follow: impl FnOnce(&mut F)) {
+        let mut saved = self.lock();
         let mut state = self.catch_up(&saved, stream, unit);
-        let found = follow(&mut state);
-        if saved.len() == KEPT {
-            saved.pop_front();
-        }
-        saved.push_back(Checkpoint { source: unit.source, position: unit.end, state });
-        found
+        follow(&mut state);
+        keep(&mut saved, unit.source, unit.end, state);
     }
 
-    /// The state at the start of `unit`, for one that is cheaper to follow again than to record.
+    /// The state at the start of `unit`, for one that is cheaper to catch up on than to wait for.
     pub fn resume(&self, stream: &Stream<'_>, unit: &Unit) -> F {
-        self.advance(stream, unit, |state| {
-            let at_start = state.clone();
-            skip(state, stream, unit);
-            at_start
-        })
+        // Holding the lock makes other threads build on this work instead of repeating it.
+        let mut saved = self.lock();
+        let state = self.catch_up(&saved, stream, unit);
+        keep(&mut saved, unit.source, unit.start, state.clone());
+        state
+    }
+
+    /// Saves a resumed state at the end of `unit`.
+    pub fn finish(&self, unit: &Unit, state: F) {
+        keep(&mut self.lock(), unit.source, unit.end, state);
     }
 
     fn catch_up(&self, saved: &VecDeque<Checkpoint<F>>, stream: &Stream<'_>, unit: &Unit) -> F {
@@ -79,19 +75,26 @@ impl<F: Follower> Checkpoints<F> {
                 (Position { chunk: first as u64, offset: 0 }, self.initial.clone())
             }
         };
-        skip(&mut state, stream, &Unit { start, end: unit.start, ..*unit });
+        let mut tlps = Vec::new();
+        stream.walk(&Unit { start, end: unit.start, ..*unit }, CATCH_UP_BATCH, |item, span| {
+            if let Item::Entries = item {
+                stream.format.read(span.bytes, &mut tlps);
+                state.skip(&tlps);
+            } else {
+                state.skip_gap();
+            }
+        });
         state
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Checkpoint<F>>> {
+        self.saved.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn skip(state: &mut impl Follower, stream: &Stream<'_>, unit: &Unit) {
-    let mut tlps = Vec::new();
-    stream.walk(unit, CATCH_UP_BATCH, |item, span| {
-        if let Item::Entries = item {
-            stream.format.read(span.bytes, &mut tlps);
-            state.skip(&tlps);
-        } else {
-            state.skip_gap();
-        }
-    });
+fn keep<F>(saved: &mut VecDeque<Checkpoint<F>>, source: u32, position: Position, state: F) {
+    if saved.len() == KEPT {
+        saved.pop_front();
+    }
+    saved.push_back(Checkpoint { source, position, state });
 }

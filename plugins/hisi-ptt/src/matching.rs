@@ -73,7 +73,7 @@ pub struct Matcher {
     sequence: u64,
     /// The place of the last TLP whose time was in doubt.
     last_doubt: u64,
-    /// A transaction stays in its slot until the batch ends, since moving it costs most of a match.
+    /// A transaction stays in its slot until the batch ends, since it is large and slow to move.
     slots: Vec<Transaction>,
     /// By requester and tag.
     open: FxHashMap<u32, Slot>,
@@ -188,7 +188,7 @@ impl Matcher {
 
     #[inline]
     fn begin(&mut self, first: &Tlp) -> Slot {
-        let transaction = || Transaction {
+        let transaction = Transaction {
             first: *first,
             outcome: Outcome::StillOpen,
             started: self.clock.now(),
@@ -199,10 +199,10 @@ impl Matcher {
             sequence: self.sequence,
         };
         let Some(slot) = self.free.pop() else {
-            self.slots.push(transaction());
+            self.slots.push(transaction);
             return self.slots.len() - 1;
         };
-        self.slots[slot] = transaction();
+        self.slots[slot] = transaction;
         slot
     }
 

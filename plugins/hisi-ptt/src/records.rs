@@ -190,6 +190,9 @@ impl Decoder for RecordDecoder<'_> {
             }
             Item::End => {}
         });
+        if let Some((clocks, clock)) = clocks.zip(clock) {
+            clocks.finish(unit, clock);
+        }
         Ok(())
     }
 }
