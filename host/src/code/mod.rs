@@ -1,5 +1,6 @@
 //! The programs that ran: their bytes, symbols and source lines.
 
+pub mod a64;
 mod build_id;
 mod bundle;
 mod bytes;
