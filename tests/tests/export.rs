@@ -1,5 +1,8 @@
 //! `export`, `dump` and `info`, and the filters that all commands share.
 
+use std::collections::BTreeMap;
+
+use hwtrace_tests::coresight::{self, Context, Packets};
 use hwtrace_tests::spe::{Record, Setup, encode, event};
 use hwtrace_tests::{Case, Elf, Run, args, every_path, hwtrace, skipped, tool};
 use serde_json::{Value, json};
@@ -47,6 +50,37 @@ fn ranges_and_branches_add_up_to_the_report() {
             "{filter}"
         );
     }
+}
+
+#[test]
+fn ranges_add_up_to_the_report_by_any_key() {
+    // `main` runs on into `next` with no branch between them.
+    let program = Elf::assemble(0x40_0000, "main: nop 2; next: nop 3; ret");
+    let (case, mut trace) = (Case::new(), Packets::new());
+    trace.start(0x40_0000, Context::user(1000)).atoms("E").address(0x40_0000).atoms("E");
+    coresight::Setup::ete().capture(&case, &program, trace.bytes());
+    for (key, flags) in [
+        ("srcline", "--demo"),
+        ("dsoff", "--demo -S main"),
+        ("symbol", ""),
+        ("ip", ""),
+        ("dso", "-S main"),
+        ("dso", "-S next"),
+    ] {
+        let sums = |run: Run| {
+            let mut sums = BTreeMap::<String, u64>::new();
+            for (name, count) in column(&run, key).into_iter().zip(column(&run, "instructions")) {
+                *sums.entry(name.into()).or_default() += count.parse::<u64>().unwrap();
+            }
+            sums
+        };
+        let ranges = case.every_path(format!("export --columns +{key} {flags}")).success();
+        let report = case.run(format!("report --format csv --sort {key} {flags}")).success();
+        assert_eq!(sums(ranges), sums(report), "{key} {flags}");
+    }
+    case.run("export --columns start,end,symbol")
+        .prints("0x400000,0x400008,main\n0x400008,0x400018,next\n");
+    case.run("export --table branches --columns from -S next").prints("0x400014");
 }
 
 #[test]

@@ -1,14 +1,17 @@
 //! The tables that the host makes from instruction flow.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use hwtrace_plugin_api::{
-    self as api, Column, ColumnType, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
+    self as api, Block, Column, ColumnType, ContextId, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
 };
 
+use super::frame::Framer;
 use crate::engine::{Batch, Input, PerBlock, Rows, What};
 use crate::flow::{Transfer, TransferKind, Visitor};
 use crate::plugin::Table;
+use crate::query::{Place, PlaceKey};
 
 const TRACE_ID: Column =
     Column::new("trace_id", ColumnType::UNSIGNED, "The id of the source in the trace");
@@ -24,7 +27,7 @@ fn table(name: &str, columns: &[Column<'_>]) -> Table {
     })
 }
 
-/// Each block that ran.
+/// Each block that ran, in as many parts as it has values in the chosen columns.
 pub static RANGES: LazyLock<Table> = LazyLock::new(|| {
     table(
         "ranges",
@@ -73,15 +76,18 @@ pub struct FlowRows<'a> {
     trace: usize,
     branches_only: bool,
     trace_id: Option<u64>,
-    /// The start, end and instructions of each block that passes the code filters.
-    admitted: PerBlock<Option<[u64; 3]>>,
+    parts: Parts<'a>,
     pub rows: Rows,
 }
 
 impl<'a> FlowRows<'a> {
-    pub fn new(input: &'a Input<'a>, trace: usize, table: &Table) -> Self {
-        let (branches_only, (admitted, rows)) = (table.name == BRANCHES.name, Default::default());
-        Self { input, trace, branches_only, trace_id: None, admitted, rows }
+    pub fn new(input: &'a Input<'a>, trace: usize, framer: &Framer<'_>) -> Self {
+        let name = &framer.table.name;
+        // A transfer has one address, so its columns have nothing to split.
+        let keys = framer.code_keys().filter(|_| *name == RANGES.name).collect();
+        let parts = Parts { input, keys, of_block: PerBlock::default(), all: Vec::new() };
+        let (branches_only, rows) = (*name == BRANCHES.name, Rows::default());
+        Self { input, trace, branches_only, trace_id: None, parts, rows }
     }
 
     /// Starts afresh, for rows from `source`.
@@ -96,8 +102,9 @@ impl<'a> FlowRows<'a> {
         for item in &batch.flow.items {
             let (What::Steps(range), true) = (&item.what, item.selected) else { continue };
             for &step in batch.flow.steps(range) {
-                if let Some(block) = self.admitted(step) {
-                    let [start, end, instructions] = block.map(Some);
+                for part in self.parts.of(step) {
+                    let [start, end, instructions] =
+                        [part.start, part.end, part.instructions].map(Some);
                     self.rows.push(
                         item.context,
                         [self.trace_id, start, end, instructions, unless(NO_TIME, item.time)],
@@ -106,13 +113,55 @@ impl<'a> FlowRows<'a> {
             }
         }
     }
+}
 
+/// Consecutive instructions of a block that pass the code filters and agree in the chosen columns.
+struct Part {
+    start: u64,
+    end: u64,
+    instructions: u64,
+}
+
+/// Splits each block once, so that sums over rows are those of `report` for the same keys.
+struct Parts<'a> {
+    input: &'a Input<'a>,
+    keys: Vec<PlaceKey>,
+    /// Places in `all`.
+    of_block: PerBlock<Range<u32>>,
+    all: Vec<Part>,
+}
+
+impl Parts<'_> {
     #[inline]
-    fn admitted(&mut self, step: api::Step) -> Option<[u64; 3]> {
-        *self.admitted.get_or_insert_with(step, || {
-            let block = &self.input.blocks[step];
-            self.input.admits(step).then_some([block.start, block.end, block.instructions.into()])
-        })
+    fn of(&mut self, step: api::Step) -> &[Part] {
+        let places = self.of_block.get_or_insert_with(step, || {
+            let first = self.all.len() as u32;
+            split(self.input, &self.keys, &self.input.blocks[step], &mut self.all);
+            first..self.all.len() as u32
+        });
+        &self.all[places.start as usize..places.end as usize]
+    }
+}
+
+fn split(input: &Input<'_>, keys: &[PlaceKey], block: &Block, parts: &mut Vec<Part>) {
+    let &Block { start, end, instructions, region, .. } = block;
+    if keys.is_empty() && !input.selection.filters_code() {
+        return parts.push(Part { start, end, instructions: instructions.into() });
+    }
+    let (machine, mapping) = (&input.machine, input.machine.mapping_of(region));
+    let nowhere = Place::new(machine, ContextId::default(), None);
+    let values = |address| {
+        let place = Place { mapping, address: Some(address), ..nowhere };
+        let admitted = input.selection.admits_code(mapping, address);
+        admitted.then(|| Vec::from_iter(keys.iter().map(|key| key.value(place))))
+    };
+    let all = Vec::from_iter(machine.instruction_addresses(block).map(|at| (at, values(at))));
+    let mut runs = all.chunk_by(|one, next| one.1 == next.1).peekable();
+    while let Some(run) = runs.next() {
+        if let (start, Some(_)) = run[0] {
+            let end = runs.peek().map_or(end, |next| next[0].0);
+            parts.push(Part { start, end, instructions: run.len() as u64 });
+        }
     }
 }
 
@@ -122,9 +171,16 @@ impl Visitor for FlowRows<'_> {
         let &Transfer { kind, from, to, before, .. } = transfer;
         let wanted =
             !self.branches_only || kind.is_branch() || kind == TransferKind::ExceptionReturn;
-        let in_chosen_code = match transfer.left.or(transfer.entered) {
-            Some(step) => self.admitted(step).is_some(),
-            None => !self.input.selection.filters_code(),
+        let blocks = &self.input.blocks;
+        let in_chosen_code = match (transfer.left, transfer.entered) {
+            _ if !self.input.selection.filters_code() => true,
+            (Some(step), _) => {
+                self.parts.of(step).last().is_some_and(|it| it.end == blocks[step].end)
+            }
+            (_, Some(step)) => {
+                self.parts.of(step).first().is_some_and(|it| it.start == blocks[step].start)
+            }
+            (None, None) => false,
         };
         if wanted && before.selected && in_chosen_code {
             let [from, to] = [from, to].map(|address| unless(NO_ADDRESS, address));

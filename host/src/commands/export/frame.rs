@@ -78,14 +78,17 @@ impl<'a> Framer<'a> {
         self.keys.iter().any(|key| key.place().is_some())
     }
 
+    /// The host's keys that depend on a row's address.
+    pub fn code_keys(&self) -> impl Iterator<Item = PlaceKey> {
+        self.keys.iter().filter_map(Key::place).filter(|key| key.reads_code())
+    }
+
     pub fn reads_time(&self) -> bool {
         self.table.role(Role::TIME).is_some_and(|time| self.keys.contains(&Key::Column(time)))
     }
 
     fn code_column(&self) -> Option<usize> {
-        self.table
-            .role(Role::CODE_ADDRESS)
-            .filter(|_| self.keys.iter().filter_map(Key::place).any(PlaceKey::reads_code))
+        self.code_keys().next().and(self.table.role(Role::CODE_ADDRESS))
     }
 
     pub fn frame<'f>(&'f mut self, rows: &'f Rows) -> Frame<'f> {

@@ -200,7 +200,7 @@ impl<'a, F: Format> Encoding<'a, F> {
         framer: Framer<'a>,
         format: &F,
     ) -> Self {
-        let flow = FlowRows::new(input, trace, framer.table);
+        let flow = FlowRows::new(input, trace, &framer);
         Self { input, trace, origin, flow, framer, encoder: format.encoder() }
     }
 
