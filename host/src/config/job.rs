@@ -91,9 +91,8 @@ impl JobConfig {
         let resolve = |per_pmu: &Layer| -> Result<_> {
             let mut options: JobOptions =
                 flags.clone().over(per_pmu).over(&self.options).resolve()?;
-            // A plugin reads an option's last value, and layers list the highest first.
-            options.plugin_option.extend_from_slice(plugin_values);
-            options.plugin_option.reverse();
+            // The last value wins, so those of `[plugins.NAME]` go first.
+            options.plugin_option.splice(..0, plugin_values.iter().cloned());
             Ok(options)
         };
         let per_pmu =

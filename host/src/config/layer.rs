@@ -15,9 +15,6 @@ use super::document::Entry;
 use crate::text::unknown_name;
 use crate::{Error, Result};
 
-/// Flags whose values add up across layers, where those of any other replace.
-const CUMULATIVE: [&str; 2] = ["plugin-dir", "plugin-option"];
-
 /// Flags that choose what to run, which a config says in other ways.
 const TYPED_ONLY: [&str; 3] = ["config", "demo", "dump-raw-trace"];
 
@@ -79,7 +76,9 @@ impl Layer {
     pub fn over(mut self, lower: &Self) -> Self {
         for (long, values) in &lower.0 {
             match self.0.get_mut(long) {
-                Some(own) if CUMULATIVE.contains(&long.as_str()) => own.extend_from_slice(values),
+                // These two add up, and the higher layer wins: the first folder, and the last value.
+                Some(own) if long == "plugin-dir" => own.extend_from_slice(values),
+                Some(own) if long == "plugin-option" => _ = own.splice(..0, values.clone()),
                 Some(_) => {}
                 None => _ = self.0.insert(long.clone(), values.clone()),
             }

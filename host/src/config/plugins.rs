@@ -1,5 +1,7 @@
 //! A config's `[plugins.NAME]` tables: version pins, and the plugins' own options.
 
+use std::path::PathBuf;
+
 use hwtrace_plugin_api::OptionType;
 use semver::VersionReq;
 
@@ -20,7 +22,7 @@ struct Setting {
     location: Location,
     value: PluginValue,
     /// Its type in the file and, for a string, what it would mean as a path.
-    written_as: (OptionType, Option<String>),
+    written_as: (OptionType, Option<PathBuf>),
 }
 
 impl PluginSettings {
@@ -42,10 +44,7 @@ impl PluginSettings {
                     None if entry.value.is_integer() => {
                         (entry.word()?, (OptionType::INTEGER, None))
                     }
-                    None => (
-                        entry.string()?.to_owned(),
-                        (OptionType::TEXT, Some(entry.path()?.display().to_string())),
-                    ),
+                    None => (entry.string()?.to_owned(), (OptionType::TEXT, Some(entry.path()?))),
                 };
                 let value =
                     PluginValue { plugin: name.clone(), name: entry.key.to_owned(), value: text };
@@ -76,7 +75,9 @@ impl Setting {
         let declared = self.value.spec(registry).map_err(|fault| self.location.error(fault))?.kind;
         let wanted = match (declared, &self.written_as) {
             (OptionType::PATH, (_, Some(path))) => {
-                return Ok(PluginValue { value: path.clone(), ..self.value.clone() });
+                let fault = || format!("a plugin takes only paths in UTF-8, and {path:?} is not");
+                let value = path.to_str().ok_or_else(|| self.location.error(fault()))?.to_owned();
+                return Ok(PluginValue { value, ..self.value.clone() });
             }
             (declared, (written, _)) if declared == *written => return Ok(self.value.clone()),
             (OptionType::BOOL, _) => "true or false",

@@ -83,7 +83,7 @@ impl JobOptions {
         let trusts = self.itrace.as_ref().is_some_and(|itrace| itrace.has('T'));
         let implied =
             registry.plugins().iter().map(trust).filter(|it| trusts && it.check(registry).is_ok());
-        Ok(implied.chain(self.plugin_option.iter().cloned()).collect())
+        Ok(PluginValue::last_of_each(implied.chain(self.plugin_option.iter().cloned())))
     }
 }
 
@@ -101,6 +101,16 @@ impl PluginValue {
             text.split_once('=').and_then(|(key, value)| Some((key.rsplit_once('.')?, value)));
         let ((plugin, name), value) = parts.ok_or("expected PLUGIN.NAME=VALUE")?;
         Ok(Self { plugin: plugin.to_owned(), name: name.to_owned(), value: value.to_owned() })
+    }
+
+    /// The last value of each option. A plugin gets no other, whichever match it would take.
+    pub fn last_of_each(values: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut kept: Vec<Self> = Vec::new();
+        for value in values {
+            kept.retain(|earlier| earlier.plugin != value.plugin || earlier.name != value.name);
+            kept.push(value);
+        }
+        kept
     }
 
     /// The plugin's declaration of the option.
