@@ -1,6 +1,7 @@
 //! TOML configs, and how they and the flags resolve to jobs.
 
 mod document;
+mod glob;
 mod itrace;
 mod job;
 mod layer;

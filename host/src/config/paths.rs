@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::document::{Entry, Location};
+use super::glob::Glob;
 use crate::Result;
 use crate::text::unknown_name;
 
@@ -13,6 +14,7 @@ pub struct Inputs {
     /// The part before the first folder with a wildcard.
     root: PathBuf,
     pattern: PathBuf,
+    glob: Glob,
     location: Location,
 }
 
@@ -35,9 +37,14 @@ impl Inputs {
         let (base, text) = entry.anchored_path()?;
         let fixed = &text[..text.find(['*', '?', '[']).unwrap_or(text.len())];
         let (root, pattern) = text.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
-        glob::Pattern::new(pattern)
+        let glob = Glob::new(pattern)
             .map_err(|error| entry.error(format_args!("bad input `{text}`: {}", error.msg)))?;
-        Ok(Self { root: base.join(root), pattern: pattern.into(), location: entry.location() })
+        Ok(Self {
+            root: base.join(root),
+            pattern: pattern.into(),
+            glob,
+            location: entry.location(),
+        })
     }
 
     /// The captures, in order of name. It is an error if there is none.
@@ -46,25 +53,14 @@ impl Inputs {
         if whole.exists() {
             return Ok(vec![Found::at(whole)]);
         }
-        let root = self
-            .root
-            .to_str()
-            .ok_or_else(|| self.location.error("a glob's folder must be named in UTF-8"))?;
-        let pattern = Path::new(&glob::Pattern::escape(root)).join(&self.pattern);
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let paths = glob::glob_with(&pattern.to_string_lossy(), options)
-            .map_err(|error| self.location.error(error))?;
-        // glob drops a leading `./`.
+        // A capture's path has no leading `./`.
         let root = self.root.strip_prefix(".").unwrap_or(&self.root);
         let found = |path: PathBuf| Found {
             relative: path.strip_prefix(root).unwrap_or(&path).into(),
             path,
         };
-        let found: Vec<_> = paths
-            .map(|path| path.map(found))
-            .collect::<Result<_, _>>()
-            .map_err(|error| self.location.error(error))?;
+        let paths = self.glob.expand(root).map_err(|error| self.location.error(error))?;
+        let found: Vec<_> = paths.into_iter().map(found).collect();
         if found.is_empty() {
             return Err(self
                 .location
