@@ -1,8 +1,11 @@
 //! `hwtrace batch`.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::process::Stdio;
 
 use hwtrace_tests::{Case, Run, workspace_root};
 
@@ -185,4 +188,51 @@ fn a_rerun_from_another_folder_redoes_only_what_is_stale() {
 fn a_setting_that_fails_every_job_is_a_fault_of_the_config() {
     let case = case_with(&["a.data"], &[REPORT, "sort = 'dsoo'"].concat());
     batch(&case, "").exits(2).prints("batch.toml:3: unknown sort key `dsoo`");
+}
+
+#[test]
+fn names_that_are_not_utf8_are_captures_like_any_other() {
+    let case = case_with(&["a.data", ".hidden/a.data"], REPORT);
+    let name = |bytes: &[u8]| case.path(OsStr::from_bytes(bytes));
+    case.write(name(b"in/\xff.txt"), "no capture");
+    case.write(name(b"in/caf\xe9/\xfe.data"), demo("demo.data"));
+    case.write(name(b"in/caf\xe9/\xff.data"), demo("demo.data"));
+    symlink(".", case.path("in/loop")).unwrap();
+    assert_eq!(verdicts(&batch(&case, "").success()), [3, 0, 0, 0]);
+    assert_eq!(case.read(name(b"out/caf\xe9/\xfe.json")), case.read("out/a.json"));
+    assert_eq!(verdicts(&batch(&case, "").success()), [0, 3, 0, 0]);
+
+    let config = "input = '*.data'\noutput = { command = 'info', path = '{stem}.txt' }";
+    let config = case.write(name(b"in/caf\xe9/batch.toml"), config);
+    assert_eq!(verdicts(&case.run([OsStr::new("batch"), config.as_ref()])), [2, 0, 0, 0]);
+}
+
+#[test]
+fn a_batch_removes_the_partial_files_of_killed_runs_only() {
+    // The first run opens its report, and then waits for a reader of its second output.
+    let case = case_with(&["a.data"], REPORT);
+    let waiting = "[[output]]\ncommand = 'report'\npath = 'fifo'";
+    case.write("first.toml", case.read("batch.toml") + waiting);
+    case.run_tool("mkfifo", "fifo").success();
+    let is_partial = |entry: fs::DirEntry| entry.file_name().as_bytes().ends_with(b".partial");
+    let has_partial =
+        || case.path("out").read_dir().into_iter().flatten().flatten().any(is_partial);
+    let start = || {
+        let mut first =
+            case.hwtrace("batch first.toml --force").stdout(Stdio::null()).spawn().unwrap();
+        while !has_partial() {
+            assert_eq!(first.try_wait().unwrap(), None);
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        first
+    };
+    let mut running = start();
+    batch(&case, "").success();
+    std::io::read_to_string(File::open(case.path("fifo")).unwrap()).unwrap();
+    assert!(running.wait().unwrap().success());
+
+    let mut killed = start();
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    batch(&case, "").success();
+    assert!(!has_partial());
 }

@@ -1,8 +1,9 @@
 //! Where a result goes, and in which format.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
-use hwtrace_tests::{Case, Run, workspace_root};
+use hwtrace_tests::{Case, Run, args, binary, skipped, workspace_root};
 
 fn demo(name: &str) -> Vec<u8> {
     fs::read(workspace_root().join("host/demo").join(name)).unwrap()
@@ -89,4 +90,81 @@ fn parquet_is_not_written_to_a_terminal() {
     let Some(script) = hwtrace_tests::tool("script") else { return };
     let line = format!("{} export --demo --format parquet", hwtrace_tests::binary().display());
     Case::new().run_tool(script, ["-qec", &line, "/dev/null"]).exits(2).prints("a binary format");
+}
+
+/// The commands whose outputs hold the capture's data, each with a file's name.
+const HOLD_DATA: [&str; 6] = [
+    "inject -o x.data",
+    "dump -o x.txt",
+    "export -S main -o x.csv",
+    "export -S main -o x.parquet",
+    "script -S main -o y.txt",
+    "timeline -o x",
+];
+
+fn set_mode(case: &Case, name: &str, mode: u32) {
+    fs::set_permissions(case.path(name), Permissions::from_mode(mode)).unwrap();
+}
+
+fn capture_with_mode(mode: u32) -> Case {
+    let case = Case::new();
+    case.write("perf.data", demo("demo.data"));
+    case.write("symfs/demo", demo("demo"));
+    set_mode(&case, "perf.data", mode);
+    case
+}
+
+/// The mode of the file that a shell's `line` ends with, in octal. `h` stands for hwtrace.
+fn mode_after(case: &Case, line: &str) -> String {
+    let script = format!("umask 022; h() {{ \"$0\" \"$@\" --symfs symfs; }}; {line}");
+    case.run_tool("sh", args!["-c", script, binary()]).success();
+    let file = case.path(line.rsplit(' ').next().unwrap());
+    format!("{:o}", file.metadata().unwrap().mode() & 0o7777)
+}
+
+#[test]
+fn what_holds_a_captures_data_is_no_more_readable_than_the_capture() {
+    let case = capture_with_mode(0o644);
+    for (mode, expected) in [(0o644, "644"), (0o640, "640"), (0o600, "600")] {
+        set_mode(&case, "perf.data", mode);
+        for command in HOLD_DATA {
+            assert_eq!(mode_after(&case, &format!("h {command}")), expected, "{command}");
+        }
+    }
+    assert_eq!(mode_after(&case, "h inject -o new.data"), "600");
+    assert_eq!(mode_after(&case, "h inject > redirected"), "600");
+    assert_eq!(mode_after(&case, "echo > log; h dump >> log"), "644");
+    assert_eq!(mode_after(&case, "h report -o summary.txt"), "644");
+
+    set_mode(&case, "perf.data", 0o644);
+    assert_eq!(mode_after(&case, "cat perf.data | h inject -i - -o piped.data"), "600");
+    assert_eq!(mode_after(&case, "h inject -i - < perf.data -o stdin.data"), "644");
+    assert_eq!(mode_after(&case, "umask 077; h inject -o masked.data"), "600");
+    assert_eq!(mode_after(&case, "touch old.tar; h archive -o old.tar"), "600");
+    assert_eq!(mode_after(&case, "h archive -o - > redirected.tar"), "600");
+}
+
+#[test]
+fn an_output_keeps_the_mode_of_the_file_that_it_replaces() {
+    for (capture, command) in [(0o600, "report"), (0o644, "dump")] {
+        let case = capture_with_mode(capture);
+        for mode in ["664", "600", "444"] {
+            let line = format!("touch x.txt; chmod {mode} x.txt; h {command} -o x.txt");
+            assert_eq!(mode_after(&case, &line), mode);
+        }
+    }
+}
+
+#[test]
+fn a_groups_rights_never_pass_to_another_group() {
+    const GROUP: u32 = 4242;
+    let case = capture_with_mode(0o640);
+    if chown(case.data(), None, Some(GROUP)).is_err() {
+        return skipped("giving a file to another group takes root");
+    }
+    assert_eq!(mode_after(&case, "h inject -o new.data"), "600");
+    chown(case.write("shared.data", ""), None, Some(GROUP)).unwrap();
+    set_mode(&case, "shared.data", 0o664);
+    assert_eq!(mode_after(&case, "h inject -o shared.data"), "660");
+    assert_eq!(case.path("shared.data").metadata().unwrap().gid(), GROUP);
 }

@@ -10,7 +10,7 @@ use clap::{Arg, ArgMatches, Args, value_parser};
 use crate::capture::{self, MapKind};
 use crate::cli::{Action, Command, Globals};
 use crate::code::{Bundle, Cause};
-use crate::job::{Destination, JobOptions, Outcome, open_capture};
+use crate::job::{Destination, JobOptions, Outcome, Readers, open_capture};
 use crate::machine::Machine;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -65,7 +65,7 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let own = [(Bundle::MANIFEST, manifest.as_bytes()), (capture::DATA, perf.bytes())];
     let files = own.into_iter().map(|(name, bytes)| (Path::new(name), bytes)).chain(bundle.files());
 
-    let mut destination = Destination::open_private(Some(&output), &input)?;
+    let mut destination = Destination::open(Some(&output), &[&input], Readers::Nobody)?;
     destination.refuse_terminal("tar")?;
     write_tar(&mut destination, &folder, files, modified(&input))?;
     destination.commit()?;

@@ -1,20 +1,22 @@
 //! Where a result goes: stdout, or a file that appears whole or not at all.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::OutputSpec;
 use super::abort::RemovedOnAbort;
+use super::readers::{Readers, set_mode};
 use crate::capture::file_of;
+use crate::perf::open_regular;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -35,7 +37,38 @@ fn is_program(path: &Path) -> bool {
         && magic == object::elf::ELFMAG
 }
 
-/// Removes what a killed run left of these outputs.
+/// Makes the file that will become `path`. It is locked for as long as it is open, which tells
+/// [`remove_partial_files`] that its writer is alive.
+fn create_partial(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    // `tempfile_in` would put the partial file's name in its errors.
+    let create = |partial: &Path| {
+        let file = File::options().write(true).create_new(true).mode(mode).open(partial)?;
+        // Where the file system has no locks, no other run can get one to remove the file.
+        if file.lock().is_ok() && !partial.exists() {
+            // Another run removed it before it was locked. This error asks for a new name.
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        Ok(file)
+    };
+    tempfile::Builder::new()
+        .prefix(&partial_prefix(path))
+        .suffix(PARTIAL_SUFFIX)
+        .make_in(path.parent().unwrap_or(path), create)
+}
+
+/// As [`create_partial`], with the group and mode of `model` as far as `readers` allow.
+fn create_like(path: &Path, model: &Metadata, readers: Readers) -> io::Result<NamedTempFile> {
+    // Whoever opens a file can read it from then on, so it starts out private.
+    let partial = create_partial(path, 0o600)?;
+    let (file, mut mode) = (partial.as_file(), model.mode());
+    if file.metadata()?.gid() != model.gid() && fchown(file, None, Some(model.gid())).is_err() {
+        mode = Readers::of(model).narrow(mode, file)?;
+    }
+    set_mode(file, readers.narrow(mode, file)?);
+    Ok(partial)
+}
+
+/// Removes what killed runs left of these outputs, and nothing that a running one is writing.
 pub fn remove_partial_files<'p>(outputs: impl Iterator<Item = &'p Path>) {
     let mut prefixes: FxHashMap<PathBuf, FxHashSet<String>> = FxHashMap::default();
     for output in outputs {
@@ -46,7 +79,10 @@ pub fn remove_partial_files<'p>(outputs: impl Iterator<Item = &'p Path>) {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name();
             let stem = name.to_str().and_then(|name| name.strip_suffix(PARTIAL_SUFFIX));
-            if stem.is_some_and(|stem| prefixes.contains(stem.trim_end_matches(|c| c != '-'))) {
+            if stem.is_some_and(|stem| prefixes.contains(stem.trim_end_matches(|c| c != '-')))
+                && let Ok(file) = open_regular(&entry.path())
+                && file.try_lock_shared().is_ok()
+            {
                 // One that cannot be removed is only litter.
                 let _ = std::fs::remove_file(entry.path());
             }
@@ -77,25 +113,18 @@ struct Pending {
 }
 
 impl Destination {
-    /// Opens `path`, or stdout for `None` and `-`. It must not be the job's `input`.
-    pub fn open(path: Option<&Path>, input: &Path) -> Result<Self> {
-        Self::open_apart_from(path, &[input])
-    }
-
-    /// As [`open`](Self::open), for a job with any number of inputs.
-    pub fn open_apart_from(path: Option<&Path>, inputs: &[impl AsRef<Path>]) -> Result<Self> {
-        Self::open_with_mode(path, inputs, 0o666)
-    }
-
-    /// As [`open`](Self::open), but a new file is for its owner alone, as perf's own are.
-    pub fn open_private(path: Option<&Path>, input: &Path) -> Result<Self> {
-        Self::open_with_mode(path, &[input], 0o600)
-    }
-
-    fn open_with_mode(path: Option<&Path>, inputs: &[impl AsRef<Path>], mode: u32) -> Result<Self> {
+    /// Opens `path`, or stdout for `None` and `-`. It must not be one of the job's `inputs`.
+    ///
+    /// The file gets the group and mode of the one that it replaces, or else of any new file, less
+    /// the rights of whoever is not among `readers`.
+    pub fn open(
+        path: Option<&Path>,
+        inputs: &[impl AsRef<Path>],
+        readers: Readers,
+    ) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             // Not `Stdout`, which scans all that it writes for line ends.
-            return Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), None));
+            return Ok(Self::in_place(io::stdout().as_fd().try_clone_to_owned()?.into(), readers)?);
         };
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         let is_input =
@@ -108,28 +137,33 @@ impl Destination {
         if is_program(path) {
             return Err(refuse("a program or library"));
         }
-        Self::create(path, mode).map_err(Error::io(format_args!("cannot write {}", path.display())))
+        Self::create(path, readers)
+            .map_err(Error::io(format_args!("cannot write {}", path.display())))
     }
 
-    fn create(path: &Path, mode: u32) -> io::Result<Self> {
+    fn create(path: &Path, readers: Readers) -> io::Result<Self> {
         let existing = path.metadata().ok();
         let is_open = OPEN_FILES.iter().any(|name| path.starts_with(name));
         if is_open || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
             // A device, a pipe or a file that the shell opened for us cannot be replaced.
-            return Ok(Self::new(File::options().append(true).open(path)?, None));
+            return Self::in_place(File::options().append(true).open(path)?, readers);
         }
         // Through a link, it is the target that gets replaced.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let mode = existing.map_or(mode, |existing| existing.mode());
-        // `tempfile_in` would put the partial file's name in its errors.
-        let create =
-            |partial: &Path| File::options().write(true).create_new(true).mode(mode).open(partial);
-        let (file, partial) = tempfile::Builder::new()
-            .prefix(&partial_prefix(&path))
-            .suffix(PARTIAL_SUFFIX)
-            .make_in(path.parent().unwrap_or(&path), create)?
-            .into_parts();
+        let new = || create_partial(&path, 0o666);
+        let (file, partial) = match existing {
+            Some(existing) => create_like(&path, &existing, readers),
+            None if readers == Readers::Everyone => new(),
+            // An empty file shows what the umask and the folder give a new one.
+            None => create_like(&path, &new()?.as_file().metadata()?, readers),
+        }?
+        .into_parts();
         Ok(Self::new(file, Some(Pending { _watch: RemovedOnAbort::new(&partial), partial, path })))
+    }
+
+    fn in_place(file: File, readers: Readers) -> io::Result<Self> {
+        readers.restrict_redirection(&file)?;
+        Ok(Self::new(file, None))
     }
 
     fn new(file: File, pending: Option<Pending>) -> Self {

@@ -7,6 +7,7 @@ mod destination;
 mod merge;
 mod options;
 mod output;
+mod readers;
 mod remarks;
 mod spool;
 mod spread;
@@ -24,6 +25,7 @@ pub use destination::{Destination, create_folders, remove_partial_files};
 pub use merge::{Counted, WriteCounts};
 pub use options::{JobOptions, PluginValue};
 pub use output::{Formatter, Output, OutputSpec, Start, Stated, when_done};
+pub use readers::Readers;
 pub use spool::Spool;
 pub use spread::for_each_input;
 

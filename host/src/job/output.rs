@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgMatches, FromArgMatches};
 
-use super::{Destination, JobOptions, WriteCounts};
+use super::{Destination, JobOptions, Readers, WriteCounts};
 use crate::config::Location;
 use crate::engine::{Analysis, AnyAnalysis, Health, Input};
 use crate::itrace::Itrace;
@@ -22,7 +22,8 @@ pub struct Formatter {
     pub about: &'static str,
     /// Adds the flags that only this format has.
     pub flags: fn(clap::Command) -> clap::Command,
-    /// Whether it writes while the decode runs.
+    /// Whether it passes the trace on item by item as the decode runs, and does not sum it up.
+    /// Its file then holds the capture's data, and is no more readable than the capture.
     pub streams: bool,
     /// Set if it is made from counts alone, and so can merge many inputs.
     pub from_counts: Option<WriteCounts>,
@@ -150,7 +151,10 @@ impl<'s> Start<'_, 's> {
 
     /// Opens the output's file, or stdout.
     pub fn destination(&self) -> Result<Destination> {
-        Destination::open(self.spec.path.as_deref(), &self.input.capture.path)
+        let capture = self.input.capture;
+        let is_guarded = self.spec.formatter.streams && !self.options.demo;
+        let readers = if is_guarded { Readers::of_capture(capture) } else { Readers::Everyone };
+        Destination::open(self.spec.path.as_deref(), &[&capture.path], readers)
     }
 }
 

@@ -20,12 +20,9 @@ use crate::engine::Tuning;
 use crate::job::{Destination, Formatter};
 use crate::{Error, Result};
 
-inventory::submit!(Formatter::new(
-    NAME,
-    "parquet",
-    "Typed and compressed columns",
-    start::<Parquet>
-));
+inventory::submit!(
+    Formatter::new(NAME, "parquet", "Typed and compressed columns", start::<Parquet>).streaming()
+);
 
 /// A row group waits in memory until it has this many cells.
 const GROUP_CELLS: usize = 1 << 21;

@@ -10,7 +10,9 @@ use crate::cli::parsed;
 use crate::counts::{BuildCounts, Counting, stored};
 use crate::coverage::Coverage;
 use crate::engine::{AnyAnalysis, Health, Input};
-use crate::job::{Counted, Destination, Formatter, Output, OutputSpec, Start, WriteCounts};
+use crate::job::{
+    Counted, Destination, Formatter, Output, OutputSpec, Readers, Start, WriteCounts,
+};
 use crate::{Error, Result};
 
 inventory::submit!(
@@ -92,7 +94,7 @@ fn write_files(
     write: impl Fn(&[&BuildCounts], &mut Destination) -> Result<()>,
 ) -> Result<()> {
     for (path, builds) in choice::files(counted, builds, holds, picked)? {
-        let mut out = Destination::open_apart_from(path.as_deref(), counted.inputs)?;
+        let mut out = Destination::open(path.as_deref(), counted.inputs, Readers::Everyone)?;
         write(&builds, &mut out)?;
         out.commit()?;
     }
