@@ -22,6 +22,16 @@ impl Pmu<'_> {
         as_path(self.folder).join(entry)
     }
 
+    /// The folders of the devices on another bus of the same machine, such as `pci`, sorted.
+    pub fn devices_on(self, bus: &str) -> Vec<PathBuf> {
+        let buses = as_path(self.folder).ancestors().nth(3);
+        let entries = buses.and_then(|buses| buses.join(bus).join("devices").read_dir().ok());
+        let mut folders: Vec<_> =
+            entries.into_iter().flatten().flatten().map(|it| it.path()).collect();
+        folders.sort();
+        folders
+    }
+
     /// The text of an attribute, without its line end.
     pub fn read(self, attribute: &str) -> Result<String> {
         let path = self.path(attribute);

@@ -1,5 +1,8 @@
 //! The recording preset, for the kernel's `cs_etm` PMU.
 
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
 use hwtrace_plugin_api::{
     OptionSpec, OptionType, Pmu, PmuFacts, Preset, RecordRequest, Recorder, Recording, Result,
 };
@@ -10,6 +13,9 @@ use crate::CsEtm;
 const SWITCHES: [(&str, &str); 3] =
     [("cycles", "cycacc"), ("return_stack", "retstack"), ("branch_broadcast", "branch_broadcast")];
 
+/// The longest interval between timestamps. Exceptions and sync points give one besides.
+const INTERVAL: u64 = 15;
+
 impl Recorder for CsEtm {
     const PRESETS: &'static [Preset<'static>] =
         &[Preset::new("etm", "Trace every instruction, with timestamps and context IDs")];
@@ -18,7 +24,7 @@ impl Recorder for CsEtm {
         OptionSpec::new(
             "timestamp",
             OptionType::INTEGER,
-            "0 for none, 1 for the most (default); newer kernels take up to 15 for the fewest",
+            "0 for none, 1 for the most; newer kernels take up to 15 for the fewest (default)",
         ),
         OptionSpec::new("context_ids", OptionType::BOOL, "Trace thread IDs (default true)"),
         OptionSpec::new("cycles", OptionType::BOOL, "Trace cycle counts"),
@@ -56,9 +62,9 @@ impl Recorder for CsEtm {
                 .into());
         }
         // perf turns both of these on unless they are set to 0, and then fails on a unit without.
-        let mut if_supported = |option: &str, feature: &str, has: fn(&Unit) -> bool| -> Result<_> {
+        let mut if_supported = |option, usual, feature, has: fn(&Unit) -> bool| -> Result<_> {
             let Some(unit) = units.iter().find(|unit| !has(unit)) else {
-                return Ok(request.number(option)?.unwrap_or(1));
+                return Ok(request.number(option)?.unwrap_or(usual));
             };
             let lack = format!("the trace unit of CPU {} cannot give perf {feature}", unit.cpu);
             match request.number(option)? {
@@ -68,10 +74,11 @@ impl Recorder for CsEtm {
             }
             Ok(0)
         };
-        let mut terms = vec![
-            ("timestamp", if_supported("timestamp", "timestamps", |unit| unit.has_timestamps)?),
-            ("contextid", if_supported("context_ids", "context IDs", |unit| unit.has_context_ids)?),
-        ];
+        // An older driver has no intervals, and writes timestamps as fast as it can.
+        let interval = if pmu.terms(&[("timestamp", INTERVAL)]).is_ok() { INTERVAL } else { 1 };
+        let timestamp = if_supported("timestamp", interval, "timestamps", |it| it.has_timestamps)?;
+        let context_id = if_supported("context_ids", 1, "context IDs", |it| it.has_context_ids)?;
+        let mut terms = vec![("timestamp", timestamp), ("contextid", context_id)];
         for (option, term) in SWITCHES {
             terms.extend(request.number(option)?.map(|value| (term, value)));
         }
@@ -80,6 +87,9 @@ impl Recorder for CsEtm {
         if let Some(filter) = request.option("filter") {
             recording.argument("--filter".into());
             recording.argument(filter);
+        }
+        if let Some(mebibytes) = contiguous_buffer(pmu, request) {
+            recording.argument((*format!("-m,{mebibytes}M")).into());
         }
         Ok(())
     }
@@ -101,6 +111,41 @@ fn sink_term(pmu: Pmu<'_>, request: &RecordRequest<'_>) -> Result<Option<String>
         return Err(format!("perf's event syntax cannot name the sink `{sink}`").into());
     }
     Ok(Some(format!("@{sink}")))
+}
+
+/// The MiB that an ETR can get, if the trace goes to one that needs contiguous memory. Asked for more,
+/// most versions of the driver fall back to 1 MiB without a word.
+fn contiguous_buffer(pmu: Pmu<'_>, request: &RecordRequest<'_>) -> Option<u64> {
+    /// What the page allocator gives in one piece.
+    const WITHOUT_CMA: u64 = 4;
+    let sinks =
+        request.option("sink").map_or_else(|| pmu.entries("sinks"), |it| vec![it.to_string()]);
+    let devices = pmu.devices_on("coresight");
+    let is_a = |device: &Path, kind: &str| {
+        device.file_name().is_some_and(|name| name.to_string_lossy().starts_with(kind))
+    };
+    // The kernel prefers a TRBE, and a CATU translates an ETR's addresses.
+    if sinks.iter().any(|sink| sink.starts_with("trbe"))
+        || devices.iter().any(|it| is_a(it, "catu"))
+    {
+        return None;
+    }
+    let is_contiguous = |etr: &Path| {
+        let modes = fs::read_to_string(etr.join("buf_modes_available")).unwrap_or_default();
+        !modes.contains("tmc-sg") && !etr.join("../iommu_group").exists()
+    };
+    let in_use = |device: &Path| sinks.iter().any(|sink| device.ends_with(sink));
+    let etrs = devices.iter().filter(|it| is_a(it, "tmc_etr") && in_use(it) && is_contiguous(it));
+    let share = free_cma().unwrap_or(0).checked_div(etrs.count() as u64)?;
+    Some(1 << share.max(WITHOUT_CMA).ilog2())
+}
+
+/// The free MiB of the contiguous memory allocator.
+fn free_cma() -> Option<u64> {
+    let procfs = env::var_os("PROCFS_PATH").map_or_else(|| "/proc".into(), PathBuf::from);
+    let memory = fs::read_to_string(procfs.join("meminfo")).ok()?;
+    let free = memory.lines().find_map(|line| line.strip_prefix("CmaFree:")?.strip_suffix("kB"))?;
+    Some(free.trim().parse::<u64>().ok()? / 1024)
 }
 
 /// What perf can ask of one CPU's trace unit.

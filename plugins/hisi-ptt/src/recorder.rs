@@ -1,5 +1,8 @@
 //! The recording preset, for the kernel's `hisi_ptt` driver.
 
+use std::fs;
+use std::path::Path;
+
 use hwtrace_plugin_api::{
     OptionSpec, OptionType, Pmu, PmuFacts, Preset, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest,
     Recorder, Recording, Result,
@@ -8,10 +11,12 @@ use hwtrace_plugin_api::{
 use crate::settings::TYPES;
 use crate::{Format, HisiPtt};
 
-/// The groups in which the driver has a file for each device, with its value of the `filter` term.
+/// The groups in which the driver has a file for each device that it can trace.
 const ROOT_PORTS: &str = "root_port_filters";
 const REQUESTERS: &str = "requester_filters";
 const OUTBOUND: u64 = 1;
+/// The bit of the `filter` term that makes the rest a mask of root ports, and not a requester ID.
+const IS_ROOT_PORT: u64 = 1 << 19;
 
 impl Recorder for HisiPtt {
     const PRESETS: &'static [Preset<'static>] =
@@ -61,6 +66,12 @@ impl Recorder for HisiPtt {
         terms.insert(0, format!("filter={filter:#07x}"));
         // The driver takes no modifiers, and an event without them does not exclude the kernel.
         recording.event((*pmu.event(&terms, "")).into());
+        // The driver refuses less than its four DMA buffers hold, and only one CPU's is ever used.
+        recording.argument("-m,16M".into());
+        if !lists_filters(pmu) {
+            let doubt = "this kernel does not say which devices are on";
+            recording.note((*format!("{doubt} {}; check that yours are", pmu.name)).into());
+        }
         recording.needs_whole_cpus();
         recording.needs_kernel_access();
         Ok(())
@@ -93,6 +104,12 @@ fn types(request: &RecordRequest<'_>) -> Result<u64> {
 /// The one PMU that sees the user's devices, and the value of the term that selects them.
 fn filter<'a>(request: &RecordRequest<'a>) -> Result<(Pmu<'a>, u64)> {
     let pmus = request.pmus.as_slice();
+    if pmus.len() > 1 && !lists_filters(pmus[0]) {
+        let names: Vec<_> = pmus.iter().map(|pmu| pmu.name.text()).collect();
+        let names = names.join(", ");
+        let doubt = "this kernel does not say which PTT traces a device";
+        return Err(format!("{doubt}; choose a --pmu from {names}").into());
+    }
     let filters: Vec<_> = match (request.option("device"), pmus) {
         (Some(devices), _) => {
             devices.text().split(',').map(|it| Filter::find(pmus, it)).collect::<Result<_>>()?
@@ -113,9 +130,39 @@ fn filter<'a>(request: &RecordRequest<'a>) -> Result<(Pmu<'a>, u64)> {
         if [first.group, other.group].contains(&REQUESTERS) {
             return Err(format!("cannot trace {both}: a requester must be the only device").into());
         }
+        // The root ports of one PTT share a bus.
+        if bus(&first.address) != bus(&other.address) {
+            let choice = "choose those of one bus with --set device=ADDRESS";
+            return Err(format!("{both} are on different PTTs; {choice}").into());
+        }
     }
     let value = filters.iter().try_fold(0, |mask, filter| filter.value().map(|it| mask | it))?;
     Ok((first.pmu, value))
+}
+
+/// Linux 6.1 does not, so the filters must be worked out from the PCI bus.
+fn lists_filters(pmu: Pmu<'_>) -> bool {
+    pmu.path(ROOT_PORTS).exists()
+}
+
+/// The domain and bus of an address.
+fn bus(address: &str) -> Option<&str> {
+    Some(address.rsplit_once(':')?.0)
+}
+
+/// The group in which a newer driver lists a PCI device, and its address. A root port is a bridge
+/// right below a host bridge, and all that lies below one is a requester.
+fn classify(device: &Path) -> Option<(&'static str, String)> {
+    let device = device.canonicalize().ok()?;
+    let is_bridge = |device: &Path| {
+        fs::read_to_string(device.join("class")).is_ok_and(|class| class.starts_with("0x0604"))
+    };
+    let address = device.file_name()?.to_str()?.to_owned();
+    if is_bridge(device.parent()?) {
+        Some((REQUESTERS, address))
+    } else {
+        is_bridge(&device).then_some((ROOT_PORTS, address))
+    }
 }
 
 /// A device that a PMU can trace.
@@ -128,7 +175,13 @@ struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     fn all(pmu: Pmu<'a>, group: &'static str) -> impl Iterator<Item = Self> {
-        let addresses = pmu.entries(group).into_iter().filter(|name| name != "multiselect");
+        let addresses = if lists_filters(pmu) {
+            pmu.entries(group)
+        } else {
+            let devices = pmu.devices_on("pci").into_iter().filter_map(|device| classify(&device));
+            devices.filter(|(its_group, _)| *its_group == group).map(|(_, name)| name).collect()
+        };
+        let addresses = addresses.into_iter().filter(|name| name != "multiselect");
         addresses.map(move |address| Self { pmu, group, address })
     }
 
@@ -142,8 +195,14 @@ impl<'a> Filter<'a> {
             .ok_or_else(|| format!("no PTT traces `{device}`; --list shows the devices").into())
     }
 
+    /// The value of the `filter` term, as the driver works it out from the address.
     fn value(&self) -> Result<u64> {
-        let value = self.pmu.read_hex(&format!("{}/{}", self.group, self.address));
-        value.map_err(|error| format!("{error}; the driver shows filters only to root").into())
+        let fields = self.address.split([':', '.']).map(|field| u32::from_str_radix(field, 16));
+        let fields: Vec<_> = fields.map_while(|field| field.ok().map(u64::from)).collect();
+        match (self.group, &fields[..]) {
+            (ROOT_PORTS, [_, _, slot, _]) => Ok(IS_ROOT_PORT | 1 << (2 * (slot % 8))),
+            (_, [_, bus, slot, function]) => Ok(bus << 8 | slot << 3 | function),
+            _ => Err(format!("`{}` is no PCI address", self.address).into()),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use hwtrace_tests::{Args, Case, Run};
+use hwtrace_tests::{Args, Case, Run, args, folder_from_env};
 
 const DEVICES: &str = "sys/bus/event_source/devices";
 
@@ -20,9 +20,44 @@ impl Machine {
     /// It has a PMU that does not trace, and its user is root.
     pub fn new() -> Self {
         let machine = Self { case: Case::new() };
-        machine.case.write("sys/devices/system/cpu/online", "0\n");
         machine.case.write("proc/kcore", "");
+        let machine = machine.size(1, 2 << 10).may_lock(516, "8388608");
         machine.pmu("armv8_pmuv3_0", "format/event config:0-15").user(2, u64::MAX)
+    }
+
+    /// Its CPUs, and the MiB of memory that are available.
+    pub fn size(self, cpus: u32, memory: u64) -> Self {
+        self.case.write("sys/devices/system/cpu/online", format!("0-{}\n", cpus - 1));
+        let memory = format!("MemAvailable: {} kB\nCmaFree:   63000 kB\n", memory << 10);
+        self.case.write("proc/meminfo", memory);
+        self
+    }
+
+    /// `perf_event_mlock_kb`, and `RLIMIT_MEMLOCK` in bytes.
+    pub fn may_lock(self, allowance: u64, limit: &str) -> Self {
+        self.case.write("proc/sys/kernel/perf_event_mlock_kb", format!("{allowance}\n"));
+        self.case
+            .write("proc/self/limits", format!("Max locked memory  {limit}  {limit}  bytes\n"));
+        self
+    }
+
+    /// Adds a device to a bus. `path` is below `/sys/devices`.
+    pub fn device(self, bus: &str, path: &str, attribute: &str, text: &str) -> Self {
+        let folder = self.case.path("sys/devices").join(path);
+        self.case.write(folder.join(attribute), format!("{text}\n"));
+        let links = self.case.path(format!("sys/bus/{bus}/devices"));
+        fs::create_dir_all(&links).unwrap();
+        symlink(&folder, links.join(folder.file_name().unwrap())).unwrap();
+        self
+    }
+
+    /// The sysfs of one boot of the emulated board, which has a real kernel and four CPUs.
+    pub fn of_board(boot: &str) -> Option<Self> {
+        let tar = folder_from_env("HWTRACE_BOARD")?.join(boot).join("sysfs.tar");
+        let machine = Self::new();
+        fs::remove_dir_all(machine.case.path("sys")).unwrap();
+        machine.case.run_tool("tar", args!["-xf", tar]).success();
+        Some(machine)
     }
 
     pub fn user(self, paranoid: i32, capabilities: u64) -> Self {
@@ -105,6 +140,14 @@ impl Machine {
     #[track_caller]
     pub fn record(&self, args: impl Args) -> Run {
         Run::of(&mut self.command(args))
+    }
+
+    /// The value of the `-m` that `record` chooses, or "none".
+    #[track_caller]
+    pub fn buffers(&self, args: &str) -> String {
+        let words = self.words(format!("{args} -- true"));
+        let ours = words.into_iter().take_while(|word| word != "-o");
+        ours.skip_while(|word| word != "-m").nth(1).unwrap_or("none".into())
     }
 
     /// The words that a shell makes of what `--dry-run` prints.

@@ -1,17 +1,23 @@
 //! What each preset asks of perf, and what it refuses.
 
+use std::fs;
+
 use hwtrace_tests::{Run, args, plugin_dir, tool};
 
 use crate::machine::{ETM3, ETM4, Machine};
 
 /// Our arguments, perf's, and the first event's attr by the drivers' bit positions.
 const RECORDINGS: &[(&str, &str, &[&str])] = &[
-    ("--preset etm", "-e cs_etm/timestamp=1,contextid=1/u", &["config 0x8010", "exclude_kernel 1"]),
+    (
+        "--preset etm",
+        "-e cs_etm/timestamp=15,contextid=1/u",
+        &["config 0x80f0", "exclude_kernel 1"],
+    ),
     (
         "--preset etm --set sink=tmc_etr0 --set return_stack=true --set cycles=true \
-         --set branch_broadcast=true --set timestamp=15 --set context_ids=false -C 0",
-        "-e cs_etm/@tmc_etr0,timestamp=15,contextid=0,cycacc=1,retstack=1,branch_broadcast=1/u -C 0",
-        &["config 0x200011f0"],
+         --set branch_broadcast=true --set timestamp=1 --set context_ids=false -C 0",
+        "-e cs_etm/@tmc_etr0,timestamp=1,contextid=0,cycacc=1,retstack=1,branch_broadcast=1/u -C 0",
+        &["config 0x20001110"],
     ),
     (
         "--pmu arm_spe_0 --kernel --no-kcore",
@@ -41,23 +47,23 @@ const RECORDINGS: &[(&str, &str, &[&str])] = &[
     ),
     (
         "--pmu hisi_ptt0_2",
-        "-e hisi_ptt0_2/filter=0x80011,type=7,direction=0,format=0/ -a",
+        "-e hisi_ptt0_2/filter=0x80011,type=7,direction=0,format=0/ -m,16M -a",
         &["config 0x7080011"],
     ),
     (
         "--preset ptt --set device=0000:00:10.0 --set type=posted --set direction=outbound \
          --set format=8dw",
-        "-e hisi_ptt0_2/filter=0x80001,type=1,direction=1,format=1/ -a",
+        "-e hisi_ptt0_2/filter=0x80001,type=1,direction=1,format=1/ -m,16M -a",
         &["config 0x101180001"],
     ),
     (
         "--preset ptt --set device=7B:00.1 --set type=non-posted,completion --set direction=both",
-        "-e hisi_ptt8_0/filter=0x07b01,type=6,direction=2,format=0/ -a",
+        "-e hisi_ptt8_0/filter=0x07b01,type=6,direction=2,format=0/ -m,16M -a",
         &["config 0x6207b01"],
     ),
     (
         "--preset ptt --set device=7a:10.0,7a:12.0 --set format=8dw -C 0",
-        "-e hisi_ptt8_0/filter=0x80011,type=7,direction=2,format=1/ -C 0",
+        "-e hisi_ptt8_0/filter=0x80011,type=7,direction=2,format=1/ -m,16M -C 0",
         &["config 0x107280011"],
     ),
 ];
@@ -67,7 +73,9 @@ fn each_preset_gives_its_events() {
     let machine = Machine::with_everything();
     for (ours, theirs, _) in RECORDINGS {
         let words = machine.words(format!("{ours} -- true"));
-        assert_eq!(words.join(" "), format!("perf record {theirs} -o perf.data -- true"));
+        let sizes = if theirs.contains("ptt") { "2M,16M" } else { "4M,256M" };
+        let rest = format!("-m {sizes} --no-buildid-mmap -o perf.data -- true");
+        assert_eq!(words.join(" "), format!("perf record {theirs} {rest}"));
     }
 }
 
@@ -122,7 +130,7 @@ fn what_a_driver_would_refuse_is_refused() {
 fn bad_options_exit_with_2() {
     let machine = Machine::with_everything();
     for (args, reason) in [
-        ("true", "choose a --preset from spe, spe-load"),
+        ("--set snk=a --set cycles=true true", "did you mean `sink`?"),
         ("--preset spe-laod true", "did you mean `spe-load`?"),
         ("--preset etm --set snk=a true", "did you mean `sink`?"),
         ("--preset etm --set cycles=1 true", "takes true or false"),
@@ -134,14 +142,79 @@ fn bad_options_exit_with_2() {
 }
 
 #[test]
+fn with_no_preset_the_first_that_suits_the_flags_records() {
+    let machine = Machine::with_everything();
+    for (args, event) in [
+        ("", "arm_spe_0/"),
+        ("--set cycles=true", "cs_etm/"),
+        ("--pmu cs_etm", "cs_etm/"),
+        ("--set device=00:10.0", "hisi_ptt0_2/"),
+    ] {
+        assert!(machine.words(format!("{args} true"))[3].starts_with(event), "{args}");
+    }
+    machine.record("--dry-run true").says("recording spe; --preset can choose etm or ptt");
+    machine.record("--dry-run --set sink=none true").exits(1).says("unknown sink");
+}
+
+#[test]
+fn build_ids_go_in_the_table_unless_the_output_has_none() {
+    let machine = Machine::new().spe("arm_spe_0", "0");
+    for (args, option) in [
+        ("", " --no-buildid-mmap "),
+        ("-o -", " --buildid-mmap "),
+        ("--perf-arg --switch-output=1G", " --buildid-mmap "),
+    ] {
+        machine.record(format!("--dry-run {args} true")).success().prints(option);
+    }
+}
+
+#[test]
+fn ptt_filters_come_from_the_pci_bus_when_the_driver_lists_none() {
+    let without_filters = |machine: Machine, name: &str| {
+        let machine = machine.ptt(name, 0);
+        for group in ["root_port_filters", "requester_filters"] {
+            fs::remove_dir_all(machine.case.path(format!("sys/devices/{name}/{group}"))).unwrap();
+        }
+        machine
+    };
+    let mut machine = without_filters(Machine::new(), "hisi_ptt0_2");
+    for (path, class) in [
+        ("0000:00:06.0", "0x088000"),
+        ("0000:00:10.0", "0x060400"),
+        ("0000:00:12.0", "0x060400"),
+        ("0000:00:12.0/0000:01:00.0", "0x060400"),
+        ("0000:00:12.0/0000:01:00.0/0000:02:03.1", "0x020000"),
+    ] {
+        machine = machine.device("pci", &format!("pci0000:00/{path}"), "class", class);
+    }
+    for (args, filter) in [
+        ("", "filter=0x80011,"),
+        ("--set device=00:12.0", "filter=0x80010,"),
+        ("--set device=01:00.0", "filter=0x00100,"),
+        ("--set device=02:03.1", "filter=0x00219,"),
+    ] {
+        machine.record(format!("--dry-run {args} true")).success().prints(filter);
+    }
+    machine.record("--list").prints("0000:00:10.0, 0000:00:12.0\n");
+    machine.record("--dry-run --set device=00:06.0 true").exits(1).says("no PTT traces");
+
+    let machine = without_filters(machine, "hisi_ptt8_0");
+    let machine = machine.device("pci", "pci0000:7a/0000:7a:11.0", "class", "0x060400");
+    machine.record("--dry-run --set device=7a:11.0 true").exits(1).says("choose a --pmu");
+    machine.record("--dry-run --pmu *8_0 true").exits(1).says("those of one bus");
+    let run = machine.record("--dry-run --pmu *8_0 --set device=7a:11.0 true");
+    run.success().prints("hisi_ptt8_0/filter=0x80004,");
+}
+
+#[test]
 fn the_kernel_is_traced_with_a_copy_of_its_code() {
     let machine = Machine::new().etm(&[ETM4], &["trbe0"]);
     let filter = "filter=filter main @ ./prog";
     let words = machine.words(["--kernel", "-p", "7,8", "--set", filter, "--perf-arg", "-m,16M"]);
     assert_eq!(
         words.join("|"),
-        "perf|record|-e|cs_etm/timestamp=1,contextid=1/uk|--filter|filter main @ ./prog|\
-         -p|7,8|--kcore|-o|perf.data|-m,16M"
+        "perf|record|-e|cs_etm/timestamp=15,contextid=1/uk|--filter|filter main @ ./prog|\
+         -p|7,8|--kcore|--no-buildid-mmap|-o|perf.data|-m,16M"
     );
 }
 
@@ -149,7 +222,7 @@ fn the_kernel_is_traced_with_a_copy_of_its_code() {
 fn what_a_trace_unit_lacks_is_turned_off_unless_it_is_asked_for() {
     let no_vmid_option = Some((0x2800_0ea1, 0x488));
     for (unit, terms) in
-        [(ETM3, "timestamp=0,contextid=0"), (no_vmid_option, "timestamp=1,contextid=0")]
+        [(ETM3, "timestamp=0,contextid=0"), (no_vmid_option, "timestamp=15,contextid=0")]
     {
         let machine = Machine::new().etm(&[ETM4, unit], &["tmc_etr0"]);
         machine.record("--dry-run true").success().prints(terms).says("will have none");
@@ -191,7 +264,7 @@ fn text_from_sysfs_and_the_user_stays_text() {
     let name = "arm_spe_$(touch x)'`y`";
     let words = Machine::new().spe(name, "0").words(["--", "echo", "a b;c", "", "*"]);
     assert_eq!(words[3], format!("{name}/ts_enable=1,jitter=1/u"));
-    assert_eq!(words[6..], ["--", "echo", "a b;c", "", "*"]);
+    assert_eq!(words[9..], ["--", "echo", "a b;c", "", "*"]);
 
     let machine = Machine::new().spe("arm_spe_\x1b[2J", "0");
     machine.record("--list").success().prints("arm_spe_\\u{1b}[2J");

@@ -1,9 +1,12 @@
 //! `hwtrace record`: a preset and this machine's PMUs, as a run of `perf record`.
 
 mod access;
+mod arguments;
+mod buffers;
 mod list;
 mod perf;
 mod preset;
+mod procfs;
 mod sysfs;
 
 use std::ffi::OsString;
@@ -14,6 +17,7 @@ use clap::{ArgMatches, ValueHint};
 use crate::cli::{Action, Command, Globals, parsed, tell};
 use crate::job::Outcome;
 use crate::{Error, Result};
+use buffers::Buffers;
 use perf::PerfRecord;
 use preset::Events;
 
@@ -33,7 +37,7 @@ struct Settings {
     /// Show this machine's trace PMUs, and the presets and options for them
     #[arg(long, conflicts_with_all = ["command", "dry_run"])]
     list: bool,
-    /// What to record [default: the first preset, if there is one kind of PMU]
+    /// What to record [default: the first that this machine can record with these flags]
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
     /// Set one of the preset's options; may be repeated
@@ -114,12 +118,15 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     }
     let events = Events::build(&families, &settings)?;
     settings.check(&events)?;
-    events.notes.iter().for_each(|note| tell(note));
-    let perf = PerfRecord::new(&settings, &events);
+    if !settings.dry_run {
+        access::check(&settings, &events)?;
+    }
+    let buffers = Buffers::choose(&settings, &events);
+    events.notes.iter().chain(buffers.iter().flat_map(|it| &it.note)).for_each(|note| tell(note));
+    let perf = PerfRecord::new(&settings, &events, buffers.as_ref());
     if settings.dry_run {
         perf.print()?;
         return Ok(Outcome::default());
     }
-    access::check(&settings, &events)?;
     Err(perf.replace_this_process())
 }

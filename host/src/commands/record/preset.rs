@@ -46,10 +46,34 @@ impl RecordingTarget<'_> for Events {
 
 impl Events {
     pub fn build(families: &[Family<'_>], settings: &Settings) -> Result<Self> {
-        let (family, preset) = match &settings.preset {
-            Some(name) => named(families, name)?,
-            None => default(families)?,
-        };
+        match &settings.preset {
+            Some(name) => Self::of(named(families, name)?, settings),
+            None => Self::of_default(families, settings),
+        }
+    }
+
+    /// Tries the first preset of each kind of PMU. One that follows a program is better than one
+    /// that does not, and then the plugins' order decides.
+    fn of_default(families: &[Family<'_>], settings: &Settings) -> Result<Self> {
+        let present = families.iter().filter(|family| family.is_present());
+        let choices: Vec<_> = present.filter_map(|family| presets(family).next()).collect();
+        let tried = choices.iter().map(|&choice| (choice, Self::of(choice, settings)));
+        let best = tried.min_by_key(|((family, _), events)| {
+            let knows = |name: &str| family.recorder.options().iter().any(|it| it.name == name);
+            let unknown = settings.set.iter().filter(|(name, _)| !knows(name)).count();
+            (unknown, events.as_ref().map_or((true, true), |it| (false, it.needs_whole_cpus)))
+        });
+        let ((_, preset), events) = best.ok_or_else(|| no_pmu(families))?;
+        let mut events = events?;
+        let others = choices.iter().map(|(_, name)| name.text()).filter(|name| preset != &**name);
+        let others = others.collect::<Vec<_>>().join(" or ");
+        if !others.is_empty() {
+            events.notes.insert(0, format!("recording {preset}; --preset can choose {others}"));
+        }
+        Ok(events)
+    }
+
+    fn of((family, preset): Choice<'_>, settings: &Settings) -> Result<Self> {
         let Family { plugin, recorder, .. } = family;
         let mut options = Vec::new();
         for (name, value) in &settings.set {
@@ -97,21 +121,6 @@ fn named<'f>(families: &'f [Family<'f>], name: &str) -> Result<Choice<'f>> {
         None => {
             let known: Vec<_> = all().map(|(_, preset)| preset.text()).collect();
             Err(Error::Usage(unknown_name("preset", name, known.iter().map(AsRef::as_ref))))
-        }
-    }
-}
-
-fn default<'f>(families: &'f [Family<'f>]) -> Result<Choice<'f>> {
-    let present = || families.iter().filter(|family| family.is_present());
-    match present().filter_map(|family| presets(family).next()).collect::<Vec<_>>()[..] {
-        [] => Err(no_pmu(families)),
-        [only] => Ok(only),
-        _ => {
-            let names: Vec<_> = present().flat_map(presets).map(|(_, name)| name.text()).collect();
-            Err(Error::Usage(format!(
-                "this machine has several kinds of trace; choose a --preset from {}",
-                names.join(", ")
-            )))
         }
     }
 }
