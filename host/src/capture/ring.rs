@@ -91,6 +91,29 @@ impl Ring {
         let flags = self.spans.last().map_or(0, |span| span.flags & RING_FLAGS);
         Piece { bytes, time, flags, closing_cpu: NO_ID }
     }
+
+    /// A piece for a buffer of a ring whose positions start again after `lap` bytes. It has the
+    /// losses of the latest AUX records, as many as it takes to fill it.
+    fn snapshot(&self, buffer: &Buffer, lap: u64) -> Piece {
+        let mut piece = self.undescribed(buffer.bytes, buffer.time);
+        let mut count = self.spans.partition_point(|span| span.time <= buffer.time);
+        // perf stops the event to take a snapshot, and saves the AUX record of that stop later.
+        let ends_it = |span: &&Span| span.end.abs_diff(buffer.end()).is_multiple_of(lap);
+        if self.spans[..count].last().filter(ends_it).is_none()
+            && let Some(stop) = self.spans.get(count).filter(ends_it)
+        {
+            (piece.time, count) = (stop.time, count + 1);
+        }
+        let mut left = buffer.bytes.len as u64;
+        for span in self.spans[..count].iter().rev() {
+            piece.flags |= span.flags & (AUX_TRUNCATED | AUX_PARTIAL | AUX_COLLISION) as u32;
+            left = left.saturating_sub((span.end - span.start).max(1));
+            if left == 0 {
+                break;
+            }
+        }
+        piece
+    }
 }
 
 /// What it means for two buffers to claim the same positions.
@@ -182,15 +205,16 @@ impl<'a> Cutter<'a> {
     /// that a buffer repeats the one before, either, so the bytes have to.
     fn cut_at_buffers(&mut self, mut ring: Ring) -> Result<Vec<Piece>> {
         // Once a ring has wrapped, each snapshot is all of it, so its size is that of a lap.
+        let lap = ring.spans.iter().map(|span| span.end).max().unwrap_or(0);
         let mut previous = 0;
         for buffer in &mut ring.buffers {
-            let lap = buffer.bytes.len as u64;
-            let laps = u64::saturating_sub(previous, buffer.position).div_ceil(lap);
-            buffer.position = buffer.position.saturating_add(laps.saturating_mul(lap));
+            let size = buffer.bytes.len as u64;
+            let laps = u64::saturating_sub(previous, buffer.position).div_ceil(size);
+            buffer.position = buffer.position.saturating_add(laps.saturating_mul(size));
             previous = buffer.position;
         }
         let buffers = self.without_repeats(&ring.buffers, Overlap::MayRepeat)?;
-        Ok(buffers.iter().map(|buffer| ring.undescribed(buffer.bytes, buffer.time)).collect())
+        Ok(buffers.iter().map(|buffer| ring.snapshot(buffer, lap)).collect())
     }
 
     /// Trims each buffer's padding, and the start that it shares with the end of the one before.
@@ -219,13 +243,21 @@ impl<'a> Cutter<'a> {
         Ok(kept)
     }
 
-    /// Where `next` takes over from a buffer that it overlaps: at what may be that one's padding.
+    /// Where `next` takes over from a buffer that it overlaps: at that one's padding.
     fn seam(&mut self, previous: Buffer, next: Buffer) -> Result<u64> {
         let padding = previous.between(previous.end().saturating_sub(MAX_PADDING), previous.end());
         if next.position >= padding.position {
             return Ok(next.position);
         }
-        Ok(previous.end() - self.store.trailing_zeros(padding.bytes)?)
+        let mut seam = previous.end() - self.store.trailing_zeros(padding.bytes)?;
+        // A zero that both buffers have is trace, such as the top byte of a timestamp.
+        let byte = |of: Buffer, position: u64| of.between(position, position + 1).bytes;
+        while seam < previous.end()
+            && self.store.are_equal(byte(previous, seam), byte(next, seam))?
+        {
+            seam += 1;
+        }
+        Ok(seam)
     }
 
     fn is_repeat(&mut self, old: Extent, new: Extent, overlap: Overlap) -> Result<bool> {

@@ -3,7 +3,7 @@
 use std::fs::OpenOptions;
 
 use hwtrace_plugin_api::NO_ID;
-use hwtrace_tests::perf::aux_flag::{OVERWRITE, PARTIAL, RAW, TRUNCATED};
+use hwtrace_tests::perf::aux_flag::{COLLISION, OVERWRITE, PARTIAL, RAW, TRUNCATED};
 use hwtrace_tests::perf::{Attr, Sample, record, sample_type};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -161,6 +161,29 @@ fn snapshots_of_a_ring_that_counts_by_laps_are_compared_by_content() {
     let text = |range| String::from_utf8_lossy(<[u8]>::get(&stream, range).unwrap()).into_owned();
     assert_eq!(lapping_snapshots(&stream, &[40, 56, 56, 72]), text(8..72));
     assert_eq!(lapping_snapshots(&stream, &[40, 112]), text(8..40) + &text(80..112));
+}
+
+#[test]
+fn zeros_at_the_end_of_a_snapshot_stay_with_it() {
+    let stream = b"........the first record\0\0and another one\0\0\0\0\0\0\0and the last one";
+    let capture = sound(header(), |perf| {
+        perf.aux(32, 32, OVERWRITE).aux(16, 16, OVERWRITE);
+        for head in [48, 48, 64] {
+            perf.auxtrace(at(head as u64 % 32), &stream[head - 32..head]);
+        }
+    });
+    assert_eq!(texts(&capture), [&stream[16..48], &stream[48..]].map(String::from_utf8_lossy));
+}
+
+#[test]
+fn a_snapshot_has_the_time_and_losses_of_the_records_in_it() {
+    let capture = sound(header(), |perf| {
+        perf.time(1).aux(16, 16, OVERWRITE | TRUNCATED).time(2).aux(32, 16, OVERWRITE | COLLISION);
+        perf.time(3).aux(16, 16, OVERWRITE).auxtrace(at(24), &[b'x'; 32]);
+        perf.time(4).aux(24, 8, OVERWRITE);
+    });
+    let stamps: Vec<_> = chunks(&capture).iter().map(|chunk| (chunk.time, chunk.flags)).collect();
+    assert_eq!(stamps, [(4, OVERWRITE | COLLISION)]);
 }
 
 #[test]
