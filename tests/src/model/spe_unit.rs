@@ -90,8 +90,7 @@ impl Unit for SpeUnit<'_> {
         while self.countdown < step.instructions() {
             let record = self.sample(seen, self.countdown, mispredicted);
             truth.spe.count(&record);
-            record.encode(&mut self.packets);
-            self.packets.padding(self.size().next_multiple_of(RECORD_ALIGNMENT) - self.size());
+            record.encode_aligned(&mut self.packets, RECORD_ALIGNMENT);
             self.countdown += self.setup.period.div_ceil(2) + self.random.below(self.setup.period);
         }
         self.countdown -= step.instructions();

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Tlp;
 use crate::Case;
 use crate::bytes::Fields;
-use crate::perf::{Header, PMU_TYPE, PerfData};
+use crate::perf::{Header, PMU_TYPE, PerfData, TimeConv};
 
 const AUXTRACE_HISI_PTT: u32 = 6;
 
@@ -27,14 +27,14 @@ impl Format {
     /// Starts a capture, up to its AUXTRACE_INFO.
     pub fn create(self, path: impl AsRef<Path>) -> io::Result<PerfData> {
         let mut perf = self.header().create(path)?;
-        perf.auxtrace_info(AUXTRACE_HISI_PTT, &[PMU_TYPE.into()]);
+        perf.time_conv(TimeConv::default()).auxtrace_info(AUXTRACE_HISI_PTT, &[PMU_TYPE.into()]);
         Ok(perf)
     }
 
     /// All three types of TLP on root port 0: both directions for 4DW, inbound for 8DW.
     pub fn header(self) -> Header {
-        let (format, direction) = if self == Self::Dw8 { (1, 2) } else { (0, 2) };
-        Header::aux("hisi_ptt0_2", format << 32 | 0b111 << 24 | direction << 20 | 1 << 19 | 1)
+        let format = u64::from(self == Self::Dw8);
+        Header::aux("hisi_ptt0_2", format << 32 | 0b111 << 24 | 2 << 20 | 1 << 19 | 1)
     }
 
     pub fn encode(self, tlps: &[Tlp]) -> Vec<u8> {

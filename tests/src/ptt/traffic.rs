@@ -13,7 +13,7 @@ const REQUESTERS: [u16; 3] = [0x0100, 0x0101, 0x8200];
 const LENGTHS: [u16; 5] = [1, 4, 16, 32, 64];
 const OUTSTANDING_READS: usize = 24;
 /// The driver hands over the trace in buffers of 4 MiB.
-const ENTRIES_PER_BUFFER: usize = (4 << 20) / 32;
+const BUFFER_BYTES: usize = 4 << 20;
 
 /// What the model has sent, counted apart from the encoding.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -41,8 +41,9 @@ impl Traffic {
     /// Writes a capture of the next `count` TLPs.
     pub fn record(&mut self, format: Format, count: usize, path: &Path) -> io::Result<()> {
         let mut perf = format.create(path)?;
-        for done in (0..count).step_by(ENTRIES_PER_BUFFER) {
-            let tlps: Vec<Tlp> = self.take(ENTRIES_PER_BUFFER.min(count - done)).collect();
+        let per_buffer = BUFFER_BYTES / if format == Format::Dw8 { 32 } else { 16 };
+        for done in (0..count).step_by(per_buffer) {
+            let tlps: Vec<Tlp> = self.take(per_buffer.min(count - done)).collect();
             perf.time(1000 + u64::from(self.time)).trace(&format.encode(&tlps), 0).finished_round();
         }
         perf.finish()

@@ -111,30 +111,39 @@ impl Record {
     }
 
     pub fn encode(&self, out: &mut Packets) {
+        self.encode_aligned(out, 1);
+    }
+
+    /// Writes packets in a Neoverse core's order, with padding before the last so that the record
+    /// ends at a multiple of `alignment`.
+    pub fn encode_aligned(&self, out: &mut Packets, alignment: usize) {
         let code = |address: u64| NON_SECURE | u64::from(self.el) << 61 | address << 8 >> 8;
         out.address(0, code(self.pc));
         for (index, id) in present([self.context, self.context_el2]) {
             out.context(index == 1, id);
         }
+        for (index, count) in present([self.total_latency, self.issue_latency]).rev() {
+            out.counter(index, count);
+        }
+        out.events(self.events, payload_size(self.events).max(2));
         match self.operation {
             Operation::Other(subclass) => out.operation(0, subclass),
             Operation::Memory(subclass) => out.operation(1, subclass),
             Operation::Branch(subclass) => out.operation(2, subclass),
         };
-        out.events(self.events, payload_size(self.events).max(2));
-        for (index, count) in
-            present([self.total_latency, self.issue_latency, self.translation_latency])
-        {
-            out.counter(index, count);
-        }
         let physical = self.physical_address.map(|address| NON_SECURE | address);
         let (target, previous) = (self.target.map(code), self.previous_target.map(code));
         for (index, payload) in present([None, target, self.virtual_address, physical, previous]) {
             out.address(index, payload);
         }
+        if let Some(count) = self.translation_latency {
+            out.counter(2, count);
+        }
         if let Some(source) = self.data_source.map(u64::from) {
             out.data_source(source, payload_size(source));
         }
+        let end = out.0.len() + if self.timestamp.is_some() { 9 } else { 1 };
+        out.padding(end.next_multiple_of(alignment) - end);
         match self.timestamp {
             Some(time) => out.timestamp(time),
             None => out.end(),
@@ -150,8 +159,8 @@ pub fn encode(records: &[Record]) -> Vec<u8> {
 }
 
 /// The fields that have a value, with their indexes.
-fn present<T, const N: usize>(fields: [Option<T>; N]) -> impl Iterator<Item = (u8, T)> {
-    (0..).zip(fields).filter_map(|(index, field)| Some((index, field?)))
+fn present<T, const N: usize>(fields: [Option<T>; N]) -> impl DoubleEndedIterator<Item = (u8, T)> {
+    fields.into_iter().enumerate().filter_map(|(index, field)| Some((index as u8, field?)))
 }
 
 fn payload_size(value: u64) -> usize {

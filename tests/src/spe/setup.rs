@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use crate::perf::{Header, PMU_TYPE, PerfData, TimeConv};
+use crate::perf::{Header, PMU_TYPE, PerfData, TimeConv, sample_type};
 use crate::{Case, Elf};
 
 const AUXTRACE_ARM_SPE: u32 = 4;
@@ -48,9 +48,17 @@ impl Setup {
 
     pub fn header(&self) -> Header {
         const PHYSICAL_ADDRESSES: u64 = 2;
+        /// `PERF_SAMPLE_DATA_SRC`, which perf asks for although the event makes no samples.
+        const DATA_SOURCE: u64 = 1 << 15;
         let config = PHYSICAL_ADDRESSES | u64::from(self.timestamps);
         let mut header = Header::aux("arm_spe_0", config).cpus(self.midrs.len() as u32);
         header.events[0].period = self.period;
+        header.events[0].sample_type |= DATA_SOURCE;
+        if self.per_thread {
+            // perf then records neither the time nor the CPU of anything.
+            let absent = sample_type::TIME | sample_type::CPU;
+            header.events.iter_mut().for_each(|event| event.sample_type &= !absent);
+        }
         Header { cpuid: self.midrs[0], per_thread: self.per_thread, ..header }
     }
 
@@ -63,14 +71,16 @@ impl Setup {
     pub fn info(&self) -> Vec<u64> {
         const HEADER_WORDS: u64 = 4;
         const CPU_MAGIC: u64 = 0x1010_1010_1010_1010;
-        const MINIMUM_PERIOD: u64 = 256;
+        const MINIMUM_PERIOD: u64 = 1024;
+        /// The events that a Neoverse V2 can filter on.
+        const EVENT_FILTER: u64 = 0xffff_0000_ff06_08ea;
         let pmu = u64::from(PMU_TYPE);
         if self.info_version == 1 {
             return vec![pmu, u64::from(!self.per_thread)];
         }
         let mut words = vec![self.info_version, HEADER_WORDS, pmu, self.midrs.len() as u64];
         for (&midr, cpu) in self.midrs.iter().zip(0..) {
-            let parameters = [midr, pmu, MINIMUM_PERIOD, 0];
+            let parameters = [midr, pmu, MINIMUM_PERIOD, EVENT_FILTER];
             words.extend([CPU_MAGIC, cpu, parameters.len() as u64]);
             words.extend(parameters);
         }
