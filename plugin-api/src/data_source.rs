@@ -19,6 +19,8 @@ impl DataSource {
     pub const FILL_BUFFER: Self = Self::level(9, 0xc);
     pub const L2: Self = Self::level(10, 2);
     pub const L3: Self = Self::level(11, 3);
+    /// The last level of cache, whichever that is.
+    pub const LAST_LEVEL: Self = Self::level(11, 0xb);
     pub const RAM: Self = Self::level(12, 0xd);
     pub const REMOTE_RAM: Self = Self::level(13, 0xd);
     /// An L3 that is one hop away.

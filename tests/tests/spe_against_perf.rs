@@ -5,8 +5,14 @@ use hwtrace_tests::{Case, Elf, Random, tool};
 
 const PC: u64 = 0x40_0000;
 const TRANSACTIONAL: u64 = 1 << 16;
-/// Neoverse N1, AmpereOne, HiSilicon HIP12, and a CPU with no table.
-const MIDRS: [u64; 4] = [0x413f_d0c1, 0xc00f_ac40, 0x480f_d060, 0x460f_0030];
+const NEOVERSE_N1: u64 = 0x413f_d0c1;
+const UNKNOWN_CPU: u64 = 0x460f_0030;
+/// Neoverse N1, AmpereOne and HiSilicon HIP12, with the codes of their data sources.
+const KNOWN_CPUS: [(u64, &[u16]); 3] = [
+    (NEOVERSE_N1, &[0, 8, 9, 10, 11, 12, 13, 14]),
+    (0xc00f_ac40, &[0, 3, 5, 7, 8, 9]),
+    (0x480f_d060, &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 16, 17, 18]),
+];
 
 fn capture(midr: u64, bytes: &[u8]) -> Case {
     let case = Case::new();
@@ -44,7 +50,7 @@ fn every_packet_is_listed_in_perfs_words() {
     }
     out.operation(3, 7).0.extend([0xff, 0x21, 0x48, 0x00]);
     out.0.resize(out.0.len().next_multiple_of(8), 0x01);
-    let case = capture(MIDRS[0], &out.0);
+    let case = capture(NEOVERSE_N1, &out.0);
     let theirs = case.run_tool(perf, "report -D").success().stdout;
     let ours = case.every_path("dump").success().stdout;
     let is_packet = |line: &&str| line.starts_with(".  ") && line.get(11..12) == Some(":");
@@ -78,17 +84,19 @@ fn samples_of_random_records_are_perfs_on_every_cpu() {
         let theirs = case.run_tool(&perf, format!("{line} --symfs symfs")).success().stdout;
         assert_same_lines(&case.run(line).success().stdout, &theirs, |_| true);
     };
-    compare(MIDRS[0], &records, "script --itrace=b -F flags,ip,addr");
+    compare(NEOVERSE_N1, &records, "script --itrace=b -F flags,ip,addr");
 
     // perf takes calls and returns for vector operations, and makes memory samples of them.
     let links = |record: &Record| matches!(record.operation, Operation::Branch(kind) if kind >= branch::CALL);
     let records: Vec<_> = records.into_iter().filter(|record| !links(record)).collect();
-    compare(MIDRS[0], &records, "script --itrace=bl -F ip,brstack");
-    for midr in MIDRS {
-        compare(
-            midr,
-            &records,
-            "script --itrace=i1ibfmtaM --ns -F tid,time,event,ip,addr,weight,data_src",
-        );
+    compare(NEOVERSE_N1, &records, "script --itrace=bl -F ip,brstack");
+    let line = "script --itrace=i1ibfmtaM --ns -F tid,time,event,ip,addr,weight";
+    // Without a known source, perf gives levels that the events do not prove.
+    compare(UNKNOWN_CPU, &records, line);
+    for (midr, codes) in KNOWN_CPUS {
+        let is_known =
+            |record: &Record| record.data_source.is_none_or(|code| codes.contains(&code));
+        let known: Vec<_> = records.iter().copied().filter(is_known).collect();
+        compare(midr, &known, &format!("{line},data_src"));
     }
 }

@@ -1,6 +1,6 @@
 //! What the SPE plugin makes of records, field by field.
 
-use hwtrace_tests::perf::{Header, TimeConv};
+use hwtrace_tests::perf::{Auxtrace, Header, TimeConv, aux_flag};
 use hwtrace_tests::spe::{Operation, Packets, Record, Setup, branch, encode, event};
 use hwtrace_tests::{Args, Case, Elf, args, corpus, every_path};
 
@@ -162,6 +162,109 @@ fn each_cpu_has_its_own_data_sources_and_an_unknown_one_shows_raw_codes() {
 }
 
 #[test]
+fn variants_of_a_core_share_its_data_sources() {
+    // Neoverse V3AE and N3, and Azure Cobalt 100.
+    let setup = Setup { midrs: vec![0x410f_d830, 0x410f_d8e0, 0x6d0f_d490], ..Setup::default() };
+    assert_eq!(export(&capture_on(&setup, &loads_from(&[14])), "", "data_source"), ["DRAM"; 3]);
+}
+
+#[test]
+fn an_unknown_cpu_gets_only_the_levels_that_its_events_prove() {
+    let (load, store) =
+        (Record { data_source: Some(14), ..Record::load(PC, 64) }, Record::store(PC, 64));
+    let beyond = event::L1D_REFILL | event::LLC_ACCESS;
+    let cases = [
+        (load, "load,L1 hit"),
+        (load.with(event::L1D_REFILL), "load,L1 miss"),
+        (load.with(event::L1D_REFILL | event::L2_ACCESS), "load,L2 hit"),
+        (load.with(beyond), "load,LLC hit"),
+        (load.with(beyond | event::L2_ACCESS | event::LLC_MISS), "load,LLC miss"),
+        (Record { events: event::RETIRED, ..load }, "load,[unknown]"),
+        (store, "store,[unknown]"),
+        (store.with(event::L1D_REFILL), "store,L1 miss"),
+    ];
+    let setup = Setup { midrs: vec![UNKNOWN_CPU], ..Setup::default() };
+    for (record, row) in cases {
+        capture_on(&setup, &[record])
+            .run("mem --format csv")
+            .success()
+            .prints(&format!("\n{row},"));
+    }
+}
+
+#[test]
+fn each_flag_for_lost_samples_is_a_gap_with_its_remedy() {
+    let cases = [
+        (aux_flag::COLLISION, "samples collided", "a longer period"),
+        (aux_flag::TRUNCATED, "the buffer filled up", "a larger buffer"),
+        (aux_flag::PARTIAL, "was cut short", "a longer period"),
+        (aux_flag::PARTIAL | aux_flag::TRUNCATED, "was cut short", "a longer period"),
+    ];
+    for (flags, cause, remedy) in cases {
+        let case = Case::new();
+        let mut perf = Setup::default().create(case.data()).unwrap();
+        perf.trace(&encode(&[Record::other(PC)]), flags)
+            .trace(&encode(&[Record::other(PC)]), flags);
+        perf.finish().unwrap();
+        let report = case.every_path("report --format json").says(cause).says(remedy).json();
+        let [problem] = &report["problems"].as_array().unwrap()[..] else { panic!("{report}") };
+        assert_eq!((&problem["count"], &report["totals"]["records"]), (&2.into(), &2.into()));
+    }
+}
+
+#[test]
+fn repeated_snapshots_of_a_ring_keep_their_last_record() {
+    let (case, mut ring) = (Case::new(), Packets::new());
+    (1..=4).for_each(|time| Record::other(PC).at(time).encode_aligned(&mut ring, 64));
+    let mut perf = Setup::default().create(case.data()).unwrap();
+    perf.aux(256, 256, aux_flag::OVERWRITE).aux(64, 64, aux_flag::OVERWRITE);
+    let place = Auxtrace { offset: 64, ..perf.reserve(0) };
+    perf.auxtrace(place, &ring.0).auxtrace(place, &ring.0);
+    perf.finish().unwrap();
+    assert_eq!(export(&case, "", "ts"), ["1", "2", "3", "4"]);
+    case.run("report").success().prints("Snapshots hold only the last records");
+}
+
+/// The exported times of two records in each of ten chunks, less their true times. The capture is
+/// made with `-k`, and `clock` gives that clock's time for a count of nanoseconds.
+fn errors_on_clock(clock: impl Fn(u64) -> u64) -> Vec<i64> {
+    const USE_CLOCKID: u64 = 1 << 25;
+    const MILLISECOND: u64 = 1_000_000;
+    let (case, setup) = (Case::new(), Setup::default());
+    let mut header = setup.header();
+    header.events.iter_mut().for_each(|event| event.flags |= USE_CLOCKID);
+    let mut perf = header.create(case.data()).unwrap();
+    setup.preamble(&mut perf);
+    let mut truth = Vec::new();
+    for chunk in 1000..1010 {
+        let (start, end) = (chunk * MILLISECOND, (chunk + 1) * MILLISECOND);
+        // Every other chunk ends in a long stretch that was not sampled.
+        let counts = [start + 2000, end - if chunk % 2 == 0 { 1000 } else { MILLISECOND / 2 }];
+        truth.extend(counts.map(&clock));
+        perf.time(clock(end)).trace(&encode(&counts.map(|count| Record::other(PC).at(count))), 0);
+    }
+    perf.finish().unwrap();
+    let times = export(&case, "", "time").into_iter().map(|time| time.parse::<i64>().unwrap());
+    times.zip(truth).map(|(time, truth)| time - truth as i64).collect()
+}
+
+#[test]
+fn timestamps_follow_the_clock_that_perf_was_told_to_use() {
+    const REALTIME: u64 = 1_800_000_000_000_000_000;
+    let clocks: [fn(u64) -> u64; 5] = [
+        |count| count - 130_000_000,
+        |count| count + REALTIME,
+        |count| count + count / 5000,
+        |count| count - count / 5000,
+        |count| count + if count >= 1_004_000_000 { 7_000_000_000 } else { 0 },
+    ];
+    for clock in clocks {
+        let errors = errors_on_clock(clock);
+        assert!(errors.len() == 20 && errors.iter().all(|it| (0..2000).contains(it)), "{errors:?}");
+    }
+}
+
+#[test]
 fn info_version_1_takes_the_cpu_from_the_header() {
     let setup = Setup { midrs: vec![AMPERE_ONE], info_version: 1, ..Setup::default() };
     assert_eq!(export(&capture_on(&setup, &loads_from(&[7])), "", "data_source"), ["DRAM"]);
@@ -244,7 +347,7 @@ fn a_bad_packet_costs_one_record_and_is_counted() {
     let record = |n: u64| Record::load(PC, 0x0101_0100 + n).at(0x1000 + n);
     let len = encode(&[record(0)]).len();
     // The headers of the PC, the operation, the address (whose bytes pass for Ends) and the time.
-    for header in [0, 9, 14, len - 9] {
+    for header in [0, 12, 14, len - 9] {
         let mut bytes = encode(&[0, 2, 3].map(record));
         bytes[len + header] = 0xff;
         let case = capture(&bytes);

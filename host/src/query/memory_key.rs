@@ -100,11 +100,12 @@ fn level_name(source: DataSource) -> String {
         "", "L1", "L2", "L3", "L4", "L2 MHB", "MSC", "L0", "uncached", "CXL", "I/O", "cache",
         "LFB", "RAM", "PMEM",
     ];
+    let level = LEVELS.get(source.level_number() as usize).copied().unwrap_or_default();
     let when = |part, word| if source.has(part) { word } else { "" };
     let words = [
         when(DataSource::REMOTE, "remote"),
         when(DataSource::PEER, "peer"),
-        LEVELS.get(source.level_number() as usize).copied().unwrap_or_default(),
+        if source.has(DataSource::LAST_LEVEL) { "LLC" } else { level },
         when(DataSource::HIT, "hit"),
         when(DataSource::MISS, "miss"),
     ];

@@ -16,7 +16,7 @@ use crate::record::Record;
 const CACHES: [(DataSource, u64, u64); 3] = [
     (DataSource::L1, event::L1D_ACCESS, event::L1D_REFILL),
     (DataSource::L2, event::L2D_ACCESS, event::L2D_MISS),
-    (DataSource::L3, event::LLC_ACCESS, event::LLC_MISS),
+    (DataSource::LAST_LEVEL, event::LLC_ACCESS, event::LLC_MISS),
 ];
 const NOTHING: DataSource = DataSource(0);
 
@@ -96,25 +96,28 @@ fn source_level(source: &Source) -> DataSource {
     level | when(source.peer, DataSource::PEER) | when(source.remote, DataSource::REMOTE)
 }
 
-/// The nearest cache that had the data, or else the farthest that missed.
+/// The farthest cache that the events show an access to have reached, and whether it missed there.
+fn farthest_cache(events: u64) -> Option<(DataSource, bool)> {
+    let (level, _, miss) =
+        CACHES.iter().rfind(|(_, access, miss)| events & (access | miss) != 0)?;
+    Some((*level, events & miss != 0))
+}
+
 fn load_level(events: u64) -> DataSource {
-    let hit = CACHES.iter().find(|(_, access, miss)| events & (access | miss) == *access);
-    let miss = CACHES.iter().rfind(|(_, _, miss)| events & miss != 0);
-    match (hit, miss) {
-        (Some((DataSource::L1, ..)), _) => DataSource::L1 | DataSource::HIT,
+    match farthest_cache(events) {
+        Some((DataSource::L1, false)) => DataSource::L1 | DataSource::HIT,
         _ if events & event::RECENTLY_FETCHED != 0 => DataSource::FILL_BUFFER | DataSource::HIT,
-        (Some(&(level, ..)), _) => level | DataSource::HIT,
-        (None, Some(&(level, ..))) => level | DataSource::MISS,
-        (None, None) => DataSource::NO_LEVEL,
+        Some((level, false)) => level | DataSource::HIT,
+        Some((level, true)) => level | DataSource::MISS,
+        None => DataSource::NO_LEVEL,
     }
 }
 
-/// The farthest cache that the store reached.
+/// A store can retire before it reaches a cache, so the lack of a miss does not prove a hit.
 fn store_level(events: u64) -> DataSource {
-    match CACHES.iter().rfind(|(_, access, miss)| events & (access | miss) != 0) {
-        Some(&(level, _, miss)) if events & miss != 0 => level | DataSource::MISS,
-        Some(&(level, ..)) => level | DataSource::HIT,
-        None => DataSource::NO_LEVEL,
+    match farthest_cache(events) {
+        Some((level, true)) => level | DataSource::MISS,
+        _ => DataSource::NO_LEVEL,
     }
 }
 

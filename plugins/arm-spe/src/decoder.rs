@@ -3,13 +3,14 @@
 use std::ops::{Range, RangeInclusive};
 
 use hwtrace_plugin_api::{
-    AUX_COLLISION, AUX_OVERWRITE, AUX_TRUNCATED, Chunk, Decoder, Problem, ProblemKind, Product,
-    Request, Result, RowWriter, Sink, Trace, Unit,
+    AUX_COLLISION, AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED, Chunk, Clock, Decoder, Problem,
+    ProblemKind, Product, Request, Result, RowWriter, Sink, Trace, Unit,
 };
 
 use crate::batch::Batch;
+use crate::clocks::Clocks;
 use crate::columns::Definition;
-use crate::cpu::{Cpus, cpu_of};
+use crate::cpu::{CpuKind, Cpus, cpu_of};
 use crate::layout::Field;
 use crate::listing::Lister;
 use crate::record::perf_time;
@@ -23,6 +24,7 @@ const MAX_BATCH_LEN: u64 = 4096;
 pub struct SpeDecoder<'a> {
     trace: &'a Trace<'a>,
     cpus: &'a Cpus,
+    clocks: &'a Clocks,
     splitter: Splitter,
     output: Output<'a>,
 }
@@ -33,14 +35,19 @@ enum Output<'a> {
 }
 
 impl<'a> SpeDecoder<'a> {
-    pub fn new(trace: &'a Trace<'a>, cpus: &'a Cpus, request: &Request<'a>) -> Result<Self> {
+    pub fn new(
+        trace: &'a Trace<'a>,
+        cpus: &'a Cpus,
+        clocks: &'a Clocks,
+        request: &Request<'a>,
+    ) -> Result<Self> {
         let batch_len = request.batch_len.clamp(1, MAX_BATCH_LEN) as usize;
         let output = match request.product {
             Product::RECORDS => Output::Rows(Box::new(RowReader::new(request, batch_len))),
             Product::PACKETS => Output::Packets(Lister::new(batch_len)),
             _ => return Err("SPE holds sampled operations, not instruction flow".into()),
         };
-        Ok(Self { trace, cpus, splitter: Splitter::default(), output })
+        Ok(Self { trace, cpus, clocks, splitter: Splitter::default(), output })
     }
 }
 
@@ -50,10 +57,13 @@ impl Decoder for SpeDecoder<'_> {
         for (index, bounds) in pieces {
             let chunk = &self.trace.chunks[index];
             let range = self.splitter.records(index, &chunk.data, bounds.clone());
+            let kind = self.cpus.kind_of(chunk);
             match &mut self.output {
-                Output::Rows(reader) => reader.read(sink, self.trace, self.cpus, index, range),
+                Output::Rows(reader) => {
+                    reader.read(sink, index, chunk, range, kind, self.clocks.of(index))
+                }
                 Output::Packets(lister) => {
-                    lister.list(sink, index, &chunk.data, range, &self.cpus.kind_of(chunk).model);
+                    lister.list(sink, index, &chunk.data, range, &kind.model);
                 }
             }
             if bounds.end == chunk.data.len() {
@@ -91,14 +101,13 @@ impl<'a> RowReader<'a> {
     fn read(
         &mut self,
         sink: &mut Sink<'_>,
-        trace: &Trace<'_>,
-        cpus: &Cpus,
         index: usize,
+        chunk: &Chunk<'_>,
         mut range: Range<usize>,
+        kind: &CpuKind,
+        clock: Clock,
     ) {
-        let chunk = &trace.chunks[index];
-        let (data, clock) = (chunk.data.as_slice(), trace.clock);
-        let (cpu, kind) = (cpu_of(chunk), cpus.kind_of(chunk));
+        let (data, cpu) = (chunk.data.as_slice(), cpu_of(chunk));
         while !range.is_empty() {
             let loss = self.scanner.scan(data, &mut range, self.batch_len, &mut self.rows);
             let (scanner, rows) = (&self.scanner, &mut self.rows);
@@ -130,11 +139,14 @@ impl<'a> RowReader<'a> {
 
 fn problem(chunk: &Chunk<'_>, loss: &Loss) -> Problem<'static> {
     let (kind, detail) = if loss.cut {
-        (ProblemKind::UNSYNCHRONISED, "the trace ends inside a record")
+        (
+            ProblemKind::UNSYNCHRONISED,
+            "the trace ends inside a record, which is normal where a buffer was cut short",
+        )
     } else if loss.bytes.start == 0 && chunk.flags & AUX_OVERWRITE != 0 {
-        (ProblemKind::UNSYNCHRONISED, "a snapshot starts inside a record")
+        (ProblemKind::UNSYNCHRONISED, "a snapshot starts inside a record, which is normal")
     } else {
-        (ProblemKind::BAD_PACKET, "a record has a bad packet")
+        (ProblemKind::BAD_PACKET, "a record has a bad packet; if many do, copy the capture again")
     };
     let offset = chunk.file_offset + loss.bytes.start as u64;
     let problem = Problem::new(kind, detail, offset, loss.bytes.len() as u64);
@@ -142,12 +154,17 @@ fn problem(chunk: &Chunk<'_>, loss: &Loss) -> Problem<'static> {
 }
 
 fn report_dropped_samples(sink: &mut Sink<'_>, chunk: &Chunk<'_>) {
-    let causes = [
-        (AUX_TRUNCATED, "the buffer filled up, so records were dropped"),
-        (AUX_COLLISION, "samples collided and were dropped; record with a longer period"),
-    ];
+    const CUT: &str = "a buffer was cut short, so its last records are lost; record with a \
+                       longer period (-c) or with filters, so that there is less to write";
+    const FULL: &str = "the buffer filled up, so records were dropped; record with a larger \
+                        buffer (-m,64M) or a longer period (-c)";
+    const COLLIDED: &str = "samples collided with slow operations and were dropped; a few are \
+                            normal, and a longer period (-c) makes them rarer";
+    let has = |flag| chunk.flags & flag != 0;
+    // When the hardware loses data, the driver sets TRUNCATED as well as PARTIAL.
+    let stop = has(AUX_PARTIAL).then_some(CUT).or(has(AUX_TRUNCATED).then_some(FULL));
     let end = chunk.file_offset + chunk.data.len() as u64;
-    for (_, detail) in causes.into_iter().filter(|(flag, _)| chunk.flags & flag != 0) {
+    for detail in stop.into_iter().chain(has(AUX_COLLISION).then_some(COLLIDED)) {
         sink.problem(&Problem::new(ProblemKind::OVERFLOW, detail, end, 0));
     }
 }

@@ -5,6 +5,7 @@
 //! that the host asked for.
 
 mod batch;
+mod clocks;
 mod columns;
 mod cpu;
 mod data_source;

@@ -1,10 +1,11 @@
 //! One SPE trace: what it says about itself, and how it splits.
 
 use hwtrace_plugin_api::{
-    Decoder, Description, Host, NO_ID, OFFERS_PACKETS, Plan, Request, Result, Session, Source,
-    Trace, Unit, queues,
+    AUX_OVERWRITE, Decoder, Description, Host, NO_ID, OFFERS_PACKETS, Plan, Request, Result,
+    Session, Source, Trace, Unit, queues,
 };
 
+use crate::clocks::Clocks;
 use crate::cpu::{CpuKind, Cpus};
 use crate::decoder::SpeDecoder;
 use crate::info::Info;
@@ -29,12 +30,18 @@ pub struct SpeSession<'a> {
     trace: &'a Trace<'a>,
     version: Option<u64>,
     cpus: Cpus,
+    clocks: Clocks,
 }
 
 impl<'a> SpeSession<'a> {
     pub fn open(trace: &'a Trace<'a>) -> Result<Self> {
         let info = Info::parse(&trace.info_words())?;
-        Ok(Self { trace, version: info.version, cpus: Cpus::new(trace, &info)? })
+        Ok(Self {
+            trace,
+            version: info.version,
+            cpus: Cpus::new(trace, &info)?,
+            clocks: Clocks::new(trace),
+        })
     }
 
     /// The terms that the trace was recorded with.
@@ -76,8 +83,16 @@ impl Session for SpeSession<'_> {
         if let Some(terms) = self.terms() {
             fact("recorded with", terms);
         }
+        if self.clocks.are_estimated() {
+            fact("timestamps", "moved to the clock of -k, by the times of the AUX records".into());
+        }
         for (kind, midr) in self.cpus.kinds().iter().filter_map(|kind| Some((kind, kind.midr?))) {
             fact("CPUs", describe_cpus(kind, midr));
+        }
+        if chunks.iter().any(|chunk| chunk.flags & AUX_OVERWRITE != 0) {
+            let note = "Snapshots hold only the last records before each was taken, which is \
+                        normal. Record without -S to keep them all.";
+            description.note(note.into());
         }
         if chunks.iter().any(|chunk| self.cpus.kind_of(chunk).model.sources.is_empty()) {
             let note = "The CPU's model is unknown, so data sources are raw codes and memory levels \
@@ -97,6 +112,6 @@ impl Session for SpeSession<'_> {
     }
 
     fn decoder<'a>(&'a self, request: Request<'a>, _: Host<'a>) -> Result<Box<dyn Decoder + 'a>> {
-        Ok(Box::new(SpeDecoder::new(self.trace, &self.cpus, &request)?))
+        Ok(Box::new(SpeDecoder::new(self.trace, &self.cpus, &self.clocks, &request)?))
     }
 }
