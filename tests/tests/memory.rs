@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 const READER: u64 = 0x40_0000;
 const WRITER: u64 = 0x40_0100;
+/// A load of one byte and a store of 16, where `READER` and `WRITER` have 8 each.
+const BYTE_READER: u64 = READER + 4;
+const PAIR_WRITER: u64 = WRITER + 4;
 /// Two neighbouring variables in one cache line.
 const COUNTERS: u64 = 0x40_1000;
 const LOCK: u64 = 0x40_1040;
@@ -43,7 +46,11 @@ fn two_nodes(header: Header) -> Header {
 
 /// A capture of `records`, each with the CPU that ran it.
 fn capture(records: &[(usize, Record)]) -> Case {
-    let program = Elf::new(READER, vec![0; 0x2000])
+    let mut code = [0_u32; 0x800];
+    // ldr x0 and ldrb w0; str x0 and stp x0, x1
+    code[..2].copy_from_slice(&[0xf940_0020, 0x3940_0020]);
+    code[0x40..0x42].copy_from_slice(&[0xf900_0020, 0xa900_0440]);
+    let program = Elf::new(READER, code.map(u32::to_le_bytes).concat())
         .symbol("reader", READER, 0x100)
         .symbol("writer", WRITER, 0x100)
         .symbol("left", COUNTERS, 8)
@@ -254,6 +261,46 @@ fn processes_share_a_line_by_its_physical_address() {
     let shared = |offset: u64, record| Record { physical_address: Some(0x8000 + offset), ..record };
     let records = [(0, shared(0, load(HEAP, PEER, 90))), (3, shared(16, store(HEAP + 0x5010)))];
     assert_eq!(verdicts(&records), json!([[1, 0, 2, "false sharing"]]));
+}
+
+#[test]
+fn a_variable_keeps_its_name_in_each_process_that_shares_its_line() {
+    let shared = |offset: u64, record| Record { physical_address: Some(0x8000 + offset), ..record };
+    let (left, right) = (load(COUNTERS, PEER, 90), store(COUNTERS + 8));
+    let names = |records: &[(usize, Record)]| {
+        let report = capture(records).every_path("c2c --format json").success().json();
+        [&report["rows"], section(&report, "Their offsets")].map(|rows| pick(rows, "data_symbol"))
+    };
+    let both = [json!([["left"]]), json!([["left"], ["right"]])];
+    assert_eq!(names(&[(0, shared(0, left)), (3, shared(8, right))]), both);
+    assert_eq!(names(&[(3, shared(0, left)), (0, shared(8, right))]), both);
+    // The reader has the same memory at an address that no symbol covers.
+    let records = [(0, shared(8, load(HEAP + 8, PEER, 90))), (3, shared(8, right))];
+    assert_eq!(names(&records), [json!([["right"]]), json!([["[heap]"], ["right"]])]);
+}
+
+#[test]
+fn accesses_that_overlap_are_true_sharing_wherever_they_start() {
+    let cases = [
+        ((BYTE_READER, 7), (WRITER, 0), "true sharing"),
+        ((BYTE_READER, 8), (WRITER, 0), "false sharing"),
+        ((READER, 8), (PAIR_WRITER, 0), "true sharing"),
+        ((READER, 16), (PAIR_WRITER, 0), "false sharing"),
+        ((READER, 0), (WRITER, 4), "true sharing"),
+        ((BYTE_READER, 0), (WRITER, 1), "false sharing"),
+        // The store runs on from the line before.
+        ((READER, 64), (PAIR_WRITER, 56), "true sharing"),
+        ((READER, 72), (PAIR_WRITER, 56), "false sharing"),
+    ];
+    for ((reader, read), (writer, written), verdict) in cases {
+        let read = Record { pc: reader, ..load(HEAP + read, PEER, 90) };
+        let case = capture(&[(0, read), (1, Record { pc: writer, ..store(HEAP + written) })]);
+        let report = case.run("c2c --format json").success().json();
+        assert_eq!(pick(&report["rows"], "verdict"), json!([[verdict]]), "{read:x?} {written}");
+        assert!(!report.to_string().contains("no known size"));
+    }
+    let unmapped = Record { pc: 0x9000, ..store(HEAP) };
+    capture(&[(0, load(HEAP + 8, PEER, 90)), (1, unmapped)]).run("c2c").prints("no known size");
 }
 
 #[test]

@@ -51,6 +51,10 @@ impl<'a> Reader<'a> {
         })
     }
 
+    pub fn line_size(&self) -> u64 {
+        self.offset_mask + 1
+    }
+
     /// What it takes to read sources and targets, and the columns that have `roles`.
     pub fn needs(&self, roles: &[Role]) -> Needs {
         let Accesses { trace, index, table, source } = self.accesses;

@@ -5,6 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::access::{Counts, Line, Reader, Target};
 use crate::engine::{Analysis, Batch, Needs, Worker};
 
+/// Lines that are neighbours within this many bytes are neighbours in physical memory too.
+const MIN_PAGE: u64 = 4096;
+
 pub struct Search<'a> {
     pub reader: Reader<'a>,
     /// Of the whole trace.
@@ -20,8 +23,14 @@ impl<'a> Search<'a> {
     pub fn into_lines(self) -> Lines {
         let mut found = Vec::from_iter(self.found);
         found.sort_unstable();
-        let mut lines = Lines::default();
-        for (line, physical_line) in found {
+        let size = self.reader.line_size();
+        let mut lines = Lines { size, ..Lines::default() };
+        // An access can run on from the line before, so that line's users are gathered too.
+        let before = |&(line, physical_line): &(Line, Option<u64>)| {
+            let line = Line { address: line.address.checked_sub(size)?, ..line };
+            Some((line, physical_line.filter(|at| at % MIN_PAGE >= size).map(|at| at - size)))
+        };
+        for (line, physical_line) in found.iter().copied().chain(found.iter().filter_map(before)) {
             let known = lines.find(Target { line, physical_line, offset: 0 }).unwrap_or(line);
             lines.by_address.insert(line, known);
             if let Some(physical_line) = physical_line {
@@ -64,14 +73,21 @@ impl Worker for Search<'_> {
     }
 }
 
-/// The contended lines. One that processes share goes by its address in the first to have a hit.
+/// The contended lines, and those just before them. One that processes share goes by its address
+/// in the first to have a hit.
 #[derive(Default)]
 pub struct Lines {
+    pub size: u64,
     by_address: FxHashMap<Line, Line>,
     by_physical: FxHashMap<u64, Line>,
 }
 
 impl Lines {
+    /// The name of a line that is known by its virtual address alone.
+    pub fn at(&self, line: Line) -> Option<Line> {
+        self.by_address.get(&line).copied()
+    }
+
     #[inline]
     pub fn find(&self, target: Target) -> Option<Line> {
         // Within one process, a physical line that turns up again is far more often reused than

@@ -7,6 +7,7 @@ mod access;
 mod lines;
 mod tables;
 mod users;
+mod verdict;
 
 use clap::Args;
 

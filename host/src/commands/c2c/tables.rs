@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use hwtrace_plugin_api::NO_ID;
 
 use super::access::{Counts, Line};
-use super::users::{Census, Usage, User};
+use super::users::{Census, Party, Usage};
+use super::verdict::Writers;
 use crate::machine::Machine;
-use crate::query::{Place, PlaceKey, data_name};
+use crate::query::{PlaceKey, UNKNOWN, data_name};
 use crate::table::{Section, Summary, Value};
 
 const COUNTS: [&str; 7] =
@@ -21,33 +22,18 @@ fn count_values(counts: Counts) -> [Value; 7] {
     [hits, peer, modified, remote, records, loads, stores].map(Value::from)
 }
 
-/// A [`User`] with its place, and what it did.
-struct Party<'a> {
-    user: User,
-    usage: Usage,
-    place: Place<'a>,
-}
-
-impl Party<'_> {
-    /// Its thread; or its CPU, if the trace does not tell threads apart.
-    fn identity(&self) -> (u32, u32) {
-        let context = self.place.context;
-        (context.tid, if [0, NO_ID].contains(&context.tid) { context.cpu } else { NO_ID })
-    }
+fn hits(parties: &[Party<'_>]) -> u64 {
+    parties.iter().map(|party| party.usage.counts.hits).sum()
 }
 
 pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usize) -> Summary {
-    let party = |(user, usage): (User, Usage)| Party {
-        user,
-        usage,
-        place: Place::new(machine, user.context, user.code),
-    };
+    let party = |(user, usage)| Party::new(machine, user, usage);
     let mut parties: Vec<_> = census.users.into_iter().map(party).collect();
     parties.sort_unstable_by_key(|party| (party.user.line, party.user.offset));
-    let mut lines: Vec<_> = parties.chunk_by(|a, b| a.user.line == b.user.line).collect();
-    lines.sort_by_cached_key(|line| {
-        Reverse(line.iter().map(|party| party.usage.counts.hits).sum::<u64>())
-    });
+    let writers = Writers::new(&census.lines, &parties);
+    let lines = parties.chunk_by(|a, b| a.user.line == b.user.line);
+    let mut lines: Vec<_> = lines.filter(|line| hits(line) > 0).collect();
+    lines.sort_by_cached_key(|line| Reverse(hits(line)));
 
     let section = |title: &str, keys: &[&str], own: &[&str]| Section {
         title: title.to_owned(),
@@ -57,7 +43,7 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     };
     let shown = |names: &str| names.split(' ').map(String::from).collect();
     let line_table = Section {
-        rows: lines.iter().map(|line| line_row(machine, line)).collect(),
+        rows: lines.iter().map(|line| line_row(machine, &writers, line)).collect(),
         primary: true,
         shown: shown(
             "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict",
@@ -84,29 +70,38 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     let mut totals: Vec<_> =
         COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
     totals.push(("lines".to_owned(), (lines.len() as u64).into()));
-    let notes =
-        (counts.hits == 0).then(|| "No sampled load was served by another CPU's cache.".to_owned());
-    Summary { totals, sections: vec![line_table, offset_table], notes: Vec::from_iter(notes) }
+    let no_hits = "No sampled load was served by another CPU's cache.";
+    let no_sizes = "Some accesses have no known size, because their binary is missing or their \
+                    instruction does not give one. Each of those counts as its first byte.";
+    let lacks_sizes = lines.iter().copied().flatten().any(|party| party.size.is_none());
+    let notes = [(counts.hits == 0, no_hits), (lacks_sizes, no_sizes)];
+    let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
+    Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
 }
 
 fn line_keys(Line { pid, address }: Line) -> [Value; 2] {
     [Value::Hex(address), if pid == NO_ID { Value::Absent } else { u64::from(pid).into() }]
 }
 
-/// The variable that the first of `parties` in the line's own process touches.
-fn variable<'p>(machine: &Machine, mut parties: impl Iterator<Item = &'p Party<'p>>) -> Value {
-    let owner =
-        parties.find(|party| [NO_ID, party.place.context.pid].contains(&party.user.line.pid));
-    owner.map_or(Value::Absent, |Party { user, .. }| {
-        data_name(machine, user.context, user.line.address + user.offset).into()
-    })
+/// The variable at the lowest offset that `parties` touch. Processes that share a line may each
+/// have their own name for it, or none, so a symbol comes before a mapping's name.
+fn variable<'p>(machine: &Machine, parties: impl Iterator<Item = &'p Party<'p>>) -> Value {
+    let mut parties = parties.map(|party| party.user).peekable();
+    let lowest = parties.peek().map(|user| user.offset);
+    let names = parties.take_while(|user| Some(user.offset) == lowest).map(|user| {
+        let address = user.own_line.address + user.offset;
+        let symbol = machine.data_symbol(user.context, address);
+        let name = symbol.map_or_else(|| data_name(machine, user.context, address), |it| it.name);
+        (symbol.is_none(), name == UNKNOWN, user.own_line, name)
+    });
+    names.min().map_or(Value::Absent, |(.., name)| name.into())
 }
 
-fn line_row(machine: &Machine, line: &[Party<'_>]) -> Vec<Value> {
+fn line_row(machine: &Machine, writers: &Writers<'_>, line: &[Party<'_>]) -> Vec<Value> {
     let mut row = Vec::from(line_keys(line[0].user.line));
     row.push(variable(machine, line.iter()));
     row.extend(measures(line.iter()));
-    let (true_hits, false_hits) = judge(line);
+    let (true_hits, false_hits) = writers.judge(line);
     let verdict = match (true_hits, false_hits) {
         (0, 0) => "unknown",
         _ if true_hits >= false_hits => "true sharing",
@@ -160,26 +155,4 @@ fn id_list(ids: BTreeSet<u32>) -> Value {
     };
     let runs: Vec<_> = ids.chunk_by(|a, b| a + 1 == *b).map(run).collect();
     if runs.is_empty() { Value::Absent } else { runs.join(",").as_str().into() }
-}
-
-/// Counts the hits at an offset that another thread writes, and those on a line that other threads
-/// write only elsewhere. A hit with no other writer in the samples is neither.
-fn judge(line: &[Party<'_>]) -> (u64, u64) {
-    let writers = |parties: &[Party<'_>]| -> BTreeSet<_> {
-        parties.iter().filter(|party| party.usage.writes).map(Party::identity).collect()
-    };
-    let (anywhere, mut true_hits, mut false_hits) = (writers(line), 0, 0);
-    for offset in line.chunk_by(|a, b| a.user.offset == b.user.offset) {
-        let here = writers(offset);
-        for party in offset {
-            let another =
-                |writers: &BTreeSet<_>| writers.iter().any(|&writer| writer != party.identity());
-            if another(&here) {
-                true_hits += party.usage.counts.hits;
-            } else if another(&anywhere) {
-                false_hits += party.usage.counts.hits;
-            }
-        }
-    }
-    (true_hits, false_hits)
 }

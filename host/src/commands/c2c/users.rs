@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
-use hwtrace_plugin_api::{ContextId, Role};
+use hwtrace_plugin_api::{ContextId, Isa, Role};
 use rustc_hash::FxHashMap;
 
 use super::access::{Counts, Line, Reader};
 use super::lines::Lines;
+use crate::code::a64;
 use crate::engine::{Analysis, Batch, Needs, Worker};
+use crate::machine::Machine;
+use crate::query::Place;
 
 /// One instruction of one thread, at one offset of a line.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct User {
     pub line: Line,
+    /// The same line in the thread's own address space, which differs if processes share it.
+    pub own_line: Line,
     pub offset: u64,
     pub context: ContextId,
     pub code: Option<u64>,
@@ -35,11 +40,31 @@ impl Usage {
     }
 }
 
+/// A [`User`] with its place, and what it did.
+pub struct Party<'a> {
+    pub user: User,
+    pub usage: Usage,
+    pub place: Place<'a>,
+    /// How many bytes its instruction reads or writes, if the binary is there and says so.
+    pub size: Option<u32>,
+}
+
+impl<'a> Party<'a> {
+    pub fn new(machine: &'a Machine, user: User, usage: Usage) -> Self {
+        let place = Place::new(machine, user.context, user.code);
+        let size = || {
+            let mapping = place.mapping.filter(|mapping| mapping.only_isa() == Some(Isa::A64))?;
+            a64::access_size(u32::from_le_bytes(*mapping.code_at(user.code?)?.first_chunk()?))
+        };
+        Self { user, usage, place, size: size() }
+    }
+}
+
 const ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::LATENCY, Role::ATOMIC];
 
 pub struct Census<'a> {
     reader: Reader<'a>,
-    lines: Arc<Lines>,
+    pub lines: Arc<Lines>,
     pub users: FxHashMap<User, Usage>,
 }
 
@@ -79,6 +104,7 @@ impl Worker for Census<'_> {
             let Some(line) = self.lines.find(target) else { continue };
             let user = User {
                 line,
+                own_line: target.line,
                 offset: target.offset,
                 context: rows.contexts[row],
                 code: rows.get(code, row),
