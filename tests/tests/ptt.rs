@@ -2,7 +2,7 @@
 
 use hwtrace_tests::perf::{Header, PMU_TYPE, aux_flag};
 use hwtrace_tests::ptt::{Format, Tlp};
-use hwtrace_tests::{Case, args, captures, corpus};
+use hwtrace_tests::{Case, Random, args, captures, corpus};
 use serde_json::{Value, json};
 
 const HOST: u16 = 0x0080;
@@ -36,10 +36,14 @@ fn capture(format: Format, tlps: &[Tlp]) -> Case {
     case
 }
 
+/// A handful of entries cannot show that their time field is a counter.
+const AS_COUNTER: &str = "--plugin-option hisi-ptt.time=counter";
+
 /// For each row of a table, the values of `columns` between spaces, with `-` for an absent one.
 #[track_caller]
 fn rows(case: &Case, table: &str, columns: &str) -> Vec<String> {
-    let run = case.every_path(format!("export --table {table} --format jsonl")).success();
+    let run =
+        case.every_path(format!("export --table {table} --format jsonl {AS_COUNTER}")).success();
     let cells = |line| {
         let row: Value = serde_json::from_str(line).unwrap();
         let cells = columns.split(' ').map(|column| match &row[column] {
@@ -227,7 +231,7 @@ fn time_unwraps_across_buffers_and_marks_long_steps() {
     let case = buffers(terms(0, 0, 1), &[at(Format::Dw4, [2000, 2040]), at(Format::Dw4, [8, 7])]);
     let found = rows(&case, "records", "ticks stamp time_ambiguous");
     assert_eq!(found, ["2000 2000 -", "2040 2040 -", "2056 8 -", "4103 7 long_step"]);
-    case.run("report").success().prints("wraps every 2048 ticks");
+    case.run(format!("report {AS_COUNTER}")).success().prints("wraps every 2048 ticks");
 
     let case = buffers(terms(1, 1, 1), &[at(Format::Dw8, [u32::MAX, 4])]);
     assert_eq!(rows(&case, "records", "ticks time_ambiguous"), ["4294967295 -", "4294967300 -"]);
@@ -251,7 +255,10 @@ fn split_completions_match_across_buffers_and_wraps() {
     ];
     assert_eq!(rows(&case, "transactions", columns), expected);
 
-    let report = case.every_path("report --table transactions --format json").success().json();
+    let report = case
+        .every_path(format!("report --table transactions --format json {AS_COUNTER}"))
+        .success()
+        .json();
     let totals = ["unanswered", "latency_max", "outstanding_max"].map(|it| &report["totals"][it]);
     assert_eq!(totals, [1, 100, 3]);
     case.run("report").success().prints("latency_p99").prints("still_open");
@@ -296,11 +303,12 @@ fn requests_whose_completions_are_not_traced_are_not_unanswered() {
 }
 
 #[test]
-fn requests_past_the_limit_are_not_followed() {
-    let reads = (0..=16 * 1024).map(|n| Tlp::read(DISK + n / 1024, n % 1024, 0x1000, 1));
-    let case = capture(Format::Dw4, &reads.collect::<Vec<_>>());
+fn every_tag_of_every_function_of_a_device_can_be_open() {
+    let read = |n: u32| Tlp::read(DISK + (n / 1024) as u16, (n % 1024) as u16, 0x1000, 1);
+    let case = capture(Format::Dw4, &Vec::from_iter((0..=256 * 1024).map(read)));
     let report = case.run("report --table transactions --sort outcome --format json").json();
-    assert_eq!(report["totals"]["unanswered"], 16 * 1024);
+    let totals = ["unanswered", "outstanding_max"].map(|name| &report["totals"][name]);
+    assert_eq!(totals, [256 * 1024; 2]);
     assert_eq!(report["rows"][1]["outcome"], "too_many");
 }
 
@@ -320,12 +328,16 @@ fn one_direction_cannot_be_matched() {
 }
 
 #[test]
-fn an_unknown_version_is_not_interpreted() {
+fn only_data_pattern_0_is_interpreted() {
     let buffer = Format::Dw4.encode(&[Tlp::write(DISK, 0x1000, 1)]);
+    let plain = capture_of(terms(0, 2, 7), &[PMU_TYPE.into(), 0], &[(buffer.clone(), 0)]);
+    assert_eq!(rows(&plain, "records", "type requester"), ["MWr 01:00.0"]);
+    plain.run("report").success().prints("The driver cannot report overruns");
+
     let case = capture_of(terms(0, 2, 7), &[PMU_TYPE.into(), 2], &[(buffer, 0)]);
     let found = rows(&case, "records", "type requester word1 word2 word4");
     assert_eq!(found, ["unknown - 0x100000f 0x1000 -"]);
-    case.run("report").success().prints("version 2");
+    case.run("report").success().prints("data pattern 2").prints("pattern=0");
     case.run("dump").success().prints("80000800 0100000f 00001000 00000000  uninterpreted");
 }
 
@@ -354,7 +366,7 @@ fn a_raw_buffer_takes_its_direction_from_an_option() {
     case.run(format!("report {raw}")).success().prints("does not say its direction");
     let export = |option| {
         case.run(format!(
-            "export --table transactions --format jsonl {raw} --plugin-option {option}"
+            "export --table transactions --format jsonl {raw} {AS_COUNTER} --plugin-option {option}"
         ))
     };
     export("hisi-ptt.direction=2").success().prints(r#""latency":42"#);
@@ -426,7 +438,9 @@ fn a_slow_device_comes_first_however_quiet() {
         [read.at(start), read.completion(0).at(start + latency)]
     };
     let tlps = [exchange(DISK, 0, 10), exchange(DISK, 20, 10), exchange(NIC, 40, 1500)].concat();
-    let sections = &capture(Format::Dw4, &tlps).run("report --format json").json()["sections"];
+    let sections = &capture(Format::Dw4, &tlps)
+        .run(format!("report --format json {AS_COUNTER}"))
+        .json()["sections"];
     let row = |place: usize| {
         ["requester", "latency_p99", "ambiguous"].map(|key| sections[4]["rows"][place][key].clone())
     };
@@ -434,17 +448,82 @@ fn a_slow_device_comes_first_however_quiet() {
 }
 
 #[test]
-fn a_time_field_that_keeps_going_back_can_be_read_as_a_delta() {
+fn a_few_entries_are_read_as_deltas_unless_the_option_says_otherwise() {
     let read = Tlp::read(DISK, 1, 0x1000, 1);
     let write = Tlp::write(DISK, 0x1000, 1);
     let tlps = [read.at(900), write.at(30), read.completion(0).at(12), write.at(2047)];
     let case = capture(Format::Dw4, &tlps);
-    case.run("report").success().prints("ticks and latencies are not sound");
-    let as_delta = |line| case.every_path(format!("{line} --plugin-option hisi-ptt.time=delta"));
-    as_delta("export --columns ticks,time_ambiguous").prints("900,\n930,\n942,\n2989,long_step\n");
-    as_delta("script --table transactions").prints("latency=42");
-    assert!(!as_delta("report").stdout.contains("not sound"));
-    assert!(!capture(Format::Dw4, &tlps[..1]).run("report").stdout.contains("not sound"));
+    case.run("report").success().prints("since the last TLP, since the entries do not decide");
+    let export = "export --columns ticks,time_ambiguous";
+    case.every_path(export).prints("900,\n930,\n942,\n2989,long_step\n");
+    case.every_path("script --table transactions").prints("latency=42");
+    case.run(format!("{export} {AS_COUNTER}")).prints("900,\n2078,long_step\n");
+    case.run(format!("info {AS_COUNTER}")).prints("a counter, as the option says");
+}
+
+#[test]
+fn the_entries_show_whether_their_time_is_a_counter() {
+    /// The ticks before each TLP, by its place.
+    type Gaps = fn(&mut Random, usize) -> u64;
+    let traffic: [Gaps; 5] = [
+        |random, _| 1 + random.below(40),
+        |random, _| random.below(2),
+        |random, _| 200 + random.below(300),
+        // Bursts on a link that is mostly idle.
+        |random, place| if place % 2 == 0 { 5000 + random.below(90_000) } else { 40 },
+        |random, place| {
+            if place % 5 == 0 { 5000 + random.below(90_000) } else { 10 * (place as u64 % 5) }
+        },
+    ];
+    let mut random = Random::new(3);
+    for (format, largest) in [(Format::Dw4, 2047), (Format::Dw8, u32::MAX)] {
+        for gaps in traffic {
+            let gaps: Vec<_> = (0..300).map(|place| gaps(&mut random, place) as u32).collect();
+            let deltas = gaps.iter().map(|&gap| gap.min(largest)).collect();
+            let counts =
+                (1..=gaps.len()).map(|len| 1900 + gaps[..len].iter().sum::<u32>()).collect();
+            for (stamps, reading) in
+                [(deltas, "the ticks since"), (counts, "a counter, as the entries")]
+            {
+                let write = |stamp| Tlp::write(DISK, 0x1000, 1).at(stamp);
+                let case = capture(format, &Vec::from_iter(Vec::into_iter(stamps).map(write)));
+                case.run("report").success().prints(&format!("is read as {reading}"));
+            }
+        }
+    }
+}
+
+/// Two devices, each traced on its own CPU with its own terms.
+fn two_devices(devices: [(u64, Vec<u8>); 2]) -> Case {
+    let case = Case::new();
+    let header = Header::aux("hisi_ptt0_2", devices[0].0).pmu("hisi_ptt1_2", devices[1].0);
+    let mut perf = header.cpus(2).create(case.data()).unwrap();
+    perf.auxtrace_info(6, &[PMU_TYPE.into()]).trace(&devices[0].1, 0);
+    perf.aux_event(2).cpu(1).trace(&devices[1].1, 0);
+    perf.finish().unwrap();
+    case
+}
+
+#[test]
+fn each_device_has_its_own_format_and_direction() {
+    let read = Tlp::read(NIC, 1, 0x1000, 1);
+    let case = two_devices([
+        (terms(1, 1, 1), Format::Dw8.encode(&[Tlp::write(DISK, 0x1000, 1)])),
+        (terms(0, 2, 7), Format::Dw4.encode(&[read, read.completion(0).at(40)])),
+    ]);
+    let report = case.every_path("report --format json").success().json();
+    assert_eq!(["tlps", "hisi_ptt1_2.tlps"].map(|name| &report["totals"][name]), [1, 2]);
+    assert_eq!(rows(&case, "transactions", "requester latency"), ["82:01.1 40"]);
+}
+
+#[test]
+fn each_device_has_its_own_root_bus() {
+    let traffic = |root: u16| {
+        let (poll, fetch) = (Tlp::read(root, 1, 0x1000, 1), Tlp::read(root + 0x100, 1, 0x2000, 1));
+        (terms(0, 2, 7), Format::Dw4.encode(&[poll, fetch, fetch.completion(0)]))
+    };
+    let case = two_devices([0x5000, 0x8000].map(traffic));
+    assert_eq!(rows(&case, "transactions", "outcome"), ["completed", "not_traced"].repeat(2));
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub const MAX_TRACES: usize = 64;
 const INFO_HEADER_SIZE: usize = 32;
 
 /// An `AUXTRACE_INFO` record.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Info {
     pub kind: u32,
     pub private: Vec<u8>,
@@ -39,7 +39,8 @@ impl Pmus {
     pub fn new(perf: &PerfFile, infos: Vec<Info>, tracing: &BTreeSet<usize>) -> Self {
         let families = families(perf, &infos, tracing);
         let mut pmus = Self { traces: Vec::new(), trace_by_attr: BTreeMap::new() };
-        for (family, info) in pair(perf, families, infos) {
+        let pairs = pair(perf, families, infos).into_iter();
+        for (family, info) in pairs.flat_map(|(family, info)| split(perf, family, info)) {
             pmus.trace_by_attr.extend(family.iter().map(|&attr| (attr, pmus.traces.len())));
             let attr_index = family.first().copied();
             pmus.traces.push(AuxTrace {
@@ -97,6 +98,29 @@ fn families(perf: &PerfFile, infos: &[Info], tracing: &BTreeSet<usize>) -> Vec<F
         }
     }
     families
+}
+
+/// A plugin sees one attr for each trace. So a PMU gets a trace of its own if it was configured
+/// differently from the rest of its family, and their info does not cover it.
+fn split(perf: &PerfFile, family: Family, info: Option<Info>) -> Vec<(Family, Option<Info>)> {
+    let attrs = perf.attrs();
+    let words = info.as_ref().map_or(&[][..], |info| info.private.as_chunks().0);
+    let is_covered = |attr: usize| words.contains(&attrs[attr].pmu_type().to_le_bytes());
+    let belong_together = |one: usize, other: usize| {
+        attrs[one].fields.config == attrs[other].fields.config
+            || attrs[one].pmu_type() == attrs[other].pmu_type()
+            || is_covered(one) && is_covered(other)
+    };
+    let mut parts = vec![Family::new()];
+    for attr in family {
+        let fits = |part: &Family| part.first().is_none_or(|&first| belong_together(first, attr));
+        match parts.iter().position(fits) {
+            Some(known) => parts[known].push(attr),
+            None if parts.len() < MAX_TRACES => parts.push(vec![attr]),
+            None => parts[0].push(attr),
+        }
+    }
+    parts.into_iter().map(|part| (part, info.clone())).collect()
 }
 
 /// Gives each info to a family. Another number in an info can equal a PMU's by chance, so the

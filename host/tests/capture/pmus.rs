@@ -27,6 +27,17 @@ fn pmus_of_one_kind_share_a_trace_with_or_without_names() {
 }
 
 #[test]
+fn pmus_with_different_terms_share_a_trace_only_if_its_info_covers_both() {
+    let traces = |info: &[u64]| {
+        summary(header().pmu("vendor_1", 1), |perf| {
+            perf.auxtrace_info(4, info).trace(b"big", 0).aux_event(2).cpu(4).trace(b"little", 0);
+        })
+    };
+    assert_eq!(traces(&[9]), ["vendor_0/4: big", "vendor_1/4: little"]);
+    assert_eq!(traces(&[9, 0, 0, 0, 0, 10]), ["vendor_0/4: big little"]);
+}
+
+#[test]
 fn an_info_goes_to_the_pmu_that_it_names_even_beside_a_chance_match() {
     let traces = summary(header().pmu("other", 0), |perf| {
         // The first is for PMU 10 and has 9 CPUs.

@@ -29,13 +29,14 @@ struct Checkpoint<F> {
 }
 
 pub struct Checkpoints<F> {
-    initial: F,
+    /// The state at the start of each source.
+    initial: Vec<F>,
     /// Oldest first.
     saved: Mutex<VecDeque<Checkpoint<F>>>,
 }
 
 impl<F: Follower> Checkpoints<F> {
-    pub fn new(initial: F) -> Self {
+    pub fn new(initial: Vec<F>) -> Self {
         Self { initial, saved: Mutex::default() }
     }
 
@@ -44,7 +45,12 @@ impl<F: Follower> Checkpoints<F> {
     /// Other units wait for that state, so `follow` should leave all other work for later.
     pub fn advance(&self, stream: &Stream<'_>, unit: &Unit, follow: impl FnOnce(&mut F)) {
         let mut saved = self.lock();
-        let mut state = self.catch_up(&saved, stream, unit);
+        // No other unit starts here, so a state that was left here need not be copied.
+        let is_here = |it: &Checkpoint<F>| (it.source, it.position) == (unit.source, unit.start);
+        let mut state = match saved.iter().position(is_here).and_then(|at| saved.remove(at)) {
+            Some(here) => here.state,
+            None => self.catch_up(&saved, stream, unit),
+        };
         follow(&mut state);
         keep(&mut saved, unit.source, unit.end, state);
     }
@@ -72,7 +78,10 @@ impl<F: Follower> Checkpoints<F> {
             None => {
                 let queue = stream.chunks[unit.start.chunk as usize].queue;
                 let first = stream.chunks.partition_point(|chunk| chunk.queue < queue);
-                (Position { chunk: first as u64, offset: 0 }, self.initial.clone())
+                (
+                    Position { chunk: first as u64, offset: 0 },
+                    self.initial[unit.source as usize].clone(),
+                )
             }
         };
         let mut tlps = Vec::new();

@@ -20,7 +20,7 @@ pub struct Time {
 }
 
 /// What the time field is taken to be. The kernel does not say.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     /// A counter that wrapped as seldom as it could have.
     Counter,

@@ -8,8 +8,8 @@ use crate::clock::Clock;
 use crate::names::SUCCESSFUL;
 use crate::settings::Answered;
 
-/// The most requests that can be open at once: every tag of 16 functions.
-const MAX_OPEN: usize = 16 * 1024;
+/// The most requests that can be open at once: every 10-bit tag of all 256 functions of a device.
+const MAX_OPEN: usize = 256 * 1024;
 
 labelled! {
     /// How a transaction ended.
@@ -51,9 +51,9 @@ pub struct Transaction {
 
 #[derive(Clone, Copy)]
 pub struct Outstanding {
-    pub all: u16,
+    pub all: u32,
     /// Those of the same requester.
-    pub own: u16,
+    pub own: u32,
 }
 
 /// The completions so far.
@@ -69,6 +69,7 @@ pub struct Reply {
 #[derive(Clone)]
 pub struct Matcher {
     answered: Answered,
+    root_bus: u8,
     clock: Clock,
     sequence: u64,
     /// The place of the last TLP whose time was in doubt.
@@ -79,16 +80,17 @@ pub struct Matcher {
     open: FxHashMap<u32, Slot>,
     ended: Vec<Slot>,
     free: Vec<Slot>,
-    outstanding: u16,
-    outstanding_by_requester: FxHashMap<Option<u32>, u16>,
+    outstanding: u32,
+    outstanding_by_requester: FxHashMap<Option<u32>, u32>,
 }
 
 type Slot = usize;
 
 impl Matcher {
-    pub fn new(answered: Answered, clock: Clock) -> Self {
+    pub fn new(answered: Answered, root_bus: u8, clock: Clock) -> Self {
         Self {
             answered,
+            root_bus,
             clock,
             sequence: 0,
             last_doubt: 0,
@@ -182,8 +184,8 @@ impl Matcher {
 
     /// Entries do not say which way they went, so the host's requests are known by what they are.
     fn completion_is_traced(&self, request: &Tlp) -> bool {
-        let Answered::Devices { root_bus } = self.answered else { return true };
-        request.kind.is_memory() && request.requester().is_some_and(|id| id >> 8 != root_bus.into())
+        let is_from_device = request.requester().is_some_and(|id| id >> 8 != self.root_bus.into());
+        self.answered == Answered::Host || request.kind.is_memory() && is_from_device
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The `records` table of a capture whose version is unknown: its words, and no meaning.
+//! The `records` table of a capture whose data pattern is unknown: its words, and no meaning.
 
 use hwtrace_plugin_api::{
     Column, ColumnType, Decoder, Description, Measure, Request, Result, RowWriter, Sink, Slice,

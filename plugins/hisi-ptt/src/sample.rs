@@ -2,18 +2,21 @@
 
 use hwtrace_plugin_api::Chunk;
 
-use crate::clock::{Clock, Reading};
+use crate::clock::Reading;
 use crate::{Format, Tlp};
 
 /// Enough to meet every busy requester, and quick beside a decode.
 const ENTRIES: usize = 1 << 14;
+/// With fewer changes of the time field than this, any pattern in them could be chance.
+const MIN_CHANGES: usize = 5;
 
 pub struct Sample(Vec<Tlp>);
 
 impl Sample {
+    /// `chunks` must be those of one queue.
     pub fn new(chunks: &[Chunk<'_>], format: Format) -> Self {
         let (mut sample, mut tlps) = (Vec::new(), Vec::new());
-        for chunk in chunks.iter().take_while(|chunk| chunk.queue == chunks[0].queue) {
+        for chunk in chunks {
             let room = (ENTRIES - sample.len()) * format.entry_bytes();
             let data = &chunk.data[..room.min(chunk.data.len())];
             format.read(&data[..format.intact_bytes(data)], &mut tlps);
@@ -36,10 +39,27 @@ impl Sample {
         (is_below_devices || configures).then_some(lowest as u8)
     }
 
-    /// Whether the time field goes back, or nearly so, too often to be unwrapped as a counter.
-    pub fn defies_counting(&self) -> bool {
-        let mut clock = Clock::new(Reading::Counter);
-        let doubts = self.0.iter().filter(|tlp| clock.advance(tlp).doubt.is_some()).count();
-        4 * doubts > self.0.len()
+    /// What the time field is, if the entries show it.
+    ///
+    /// A counter steps forwards, by little beside its value. Deltas fall as often as they rise, and
+    /// most are small, so reading them as a counter takes a lap of its range again and again.
+    pub fn reading(&self) -> Option<Reading> {
+        let mask = self.0.first()?.format.time_mask();
+        let changes = self.0.array_windows().filter(|[last, next]| last.stamp != next.stamp);
+        let (steps, mut stamps): (Vec<_>, Vec<_>) = changes
+            .map(|[last, next]| (next.stamp.wrapping_sub(last.stamp) & mask, next.stamp))
+            .unzip();
+        let count = steps.len();
+        if count < MIN_CHANGES {
+            return None;
+        }
+        let backwards = steps.iter().filter(|&&step| step > mask / 2).count();
+        let mean_step = steps.iter().copied().map(u64::from).sum::<u64>() / count as u64;
+        let median_stamp = u64::from(*stamps.select_nth_unstable(count / 2).1);
+        let is_beyond_chance = count.saturating_sub(2 * backwards).pow(2) > 4 * count;
+        if is_beyond_chance && (100 * backwards <= count || mean_step < median_stamp) {
+            return Some(Reading::Counter);
+        }
+        (mean_step > 2 * median_stamp).then_some(Reading::Delta)
     }
 }

@@ -26,13 +26,15 @@ impl Plugin for HisiPtt {
 
     fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
         let settings = Settings::new(trace)?;
-        let answered = settings.matching().ok().filter(|_| settings.unknown_version.is_none());
+        let answered = settings.matching().ok().filter(|_| settings.unknown_pattern.is_none());
         let clock = Clock::new(settings.reading);
+        let buses = &settings.root_buses;
+        let matchers = |answered| buses.iter().map(move |&bus| Matcher::new(answered, bus, clock));
         Ok(Box::new(PttSession {
             stream: Stream { chunks: trace.chunks.as_slice(), format: settings.format },
+            clocks: Checkpoints::new(vec![clock; buses.len()]),
+            matchers: answered.map(|answered| Checkpoints::new(matchers(answered).collect())),
             settings,
-            clocks: Checkpoints::new(clock),
-            matchers: answered.map(|answered| Checkpoints::new(Matcher::new(answered, clock))),
         }))
     }
 }
@@ -53,7 +55,7 @@ impl Session for PttSession<'_> {
         }
         description.offer(OFFERS_PACKETS);
         self.settings.describe(description);
-        match self.settings.unknown_version {
+        match self.settings.unknown_pattern {
             None => records::describe(description),
             Some(_) => raw::describe(description),
         }
@@ -72,7 +74,7 @@ impl Session for PttSession<'_> {
     }
 
     fn decoder<'a>(&'a self, request: Request<'a>, _: Host<'a>) -> Result<Box<dyn Decoder + 'a>> {
-        let (stream, known) = (self.stream, self.settings.unknown_version.is_none());
+        let (stream, known) = (self.stream, self.settings.unknown_pattern.is_none());
         Ok(match (request.product, request.table, &self.matchers) {
             (Product::PACKETS, ..) => Box::new(ListingDecoder::new(stream, known, &request)),
             (Product::RECORDS, 0, _) if known => {

@@ -1,6 +1,6 @@
 //! What was traced: the event's terms, the user's options, and what follows from them.
 
-use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Str, Trace};
+use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Str, Trace, queues};
 
 use crate::Format;
 use crate::clock::Reading;
@@ -11,7 +11,11 @@ pub const OPTIONS: &[OptionSpec<'_>] = &[
     OptionSpec::new("format", OptionType::TEXT, "4dw or 8dw, if the entries do not show which"),
     OptionSpec::new("direction", OptionType::INTEGER, "The direction term of a raw buffer, 0 to 3"),
     OptionSpec::new("root_bus", OptionType::TEXT, "The root ports' bus in hex, as lspci gives it"),
-    OptionSpec::new("time", OptionType::TEXT, "How to read the time field: counter or delta"),
+    OptionSpec::new(
+        "time",
+        OptionType::TEXT,
+        "counter or delta, in place of what the entries show",
+    ),
 ];
 
 pub const TYPES: [&str; 3] = ["posted", "non-posted", "completion"];
@@ -71,22 +75,25 @@ fn list(items: impl Iterator<Item = impl ToString>) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answered {
     /// Those from devices. The host's own are traced too, but their completions are not.
-    Devices { root_bus: u8 },
+    Devices,
     /// Those from the host. Devices' requests are not traced, though their completions are.
     Host,
 }
 
 pub struct Settings {
     pub format: Format,
-    /// The version word of `AUXTRACE_INFO`. No released perf writes one, so none is known.
-    pub unknown_version: Option<u64>,
+    /// The second word of `AUXTRACE_INFO`, unless it is absent or 0. Other values mean that the
+    /// header words are not laid out as PCIe's.
+    pub unknown_pattern: Option<u64>,
     pub reading: Reading,
     terms: Option<Terms>,
     direction: Option<u32>,
-    root_bus: u8,
+    /// Of each queue, since each device that is traced has a queue of its own.
+    pub root_buses: Vec<u8>,
     /// The format that the entries show.
     detected: Option<Format>,
-    defies_counting: bool,
+    /// What decided `reading`.
+    reading_cause: &'static str,
 }
 
 impl Settings {
@@ -110,16 +117,23 @@ impl Settings {
             "delta" => Some(Reading::Delta),
             _ => None,
         })?;
-        let sample = Sample::new(&trace.chunks, format);
+        let sample = |queue| Sample::new(&trace.chunks.as_slice()[queue], format);
+        let samples: Vec<_> = queues(&trace.chunks).map(sample).collect();
+        let (reading, reading_cause) = match (reading, samples.iter().find_map(Sample::reading)) {
+            (Some(chosen), _) => (chosen, "as the option says"),
+            (None, Some(shown)) => (shown, "as the entries show"),
+            (None, None) => (Reading::Delta, "since the entries do not decide"),
+        };
+        let root_bus = |sample: &Sample| root_bus.or_else(|| sample.root_bus()).unwrap_or(0);
         Ok(Self {
             format,
-            unknown_version: trace.info_words().get(1).copied(),
-            reading: reading.unwrap_or(Reading::Counter),
+            unknown_pattern: trace.info_words().get(1).copied().filter(|&pattern| pattern != 0),
+            reading,
             terms,
             direction: direction.or(terms.map(|terms| terms.direction)),
-            root_bus: root_bus.or_else(|| sample.root_bus()).unwrap_or(0),
+            root_buses: samples.iter().map(root_bus).collect(),
             detected,
-            defies_counting: reading.is_none() && sample.defies_counting(),
+            reading_cause,
         })
     }
 
@@ -137,7 +151,7 @@ impl Settings {
             _ if types & NON_POSTED_AND_COMPLETION != NON_POSTED_AND_COMPLETION => {
                 Err("the type term leaves one of them out. Record with type=6 or 7")
             }
-            (_, Some(2)) => Ok(Answered::Devices { root_bus: self.root_bus }),
+            (_, Some(2)) => Ok(Answered::Devices),
             (_, Some(3)) => Ok(Answered::Host),
         }
     }
@@ -153,8 +167,9 @@ impl Settings {
             Some(other) => fact("format", format!("{} (the event says {other})", self.format)),
             None => fact("format", self.format.to_string()),
         }
-        if let Some(version) = self.unknown_version {
-            fact("version", format!("{version} (unknown)"));
+        match self.unknown_pattern {
+            Some(pattern) => fact("pattern", format!("{pattern} (unknown)")),
+            None => fact("time", self.describe_time()),
         }
         for note in self.notes() {
             description.note((*note).into());
@@ -175,11 +190,19 @@ impl Settings {
         format!("{direction} ({meaning})")
     }
 
+    fn describe_time(&self) -> String {
+        let reading = match self.reading {
+            Reading::Counter => "a counter",
+            Reading::Delta => "the ticks since the last TLP",
+        };
+        format!("{reading}, {}", self.reading_cause)
+    }
+
     fn notes(&self) -> Vec<String> {
-        if let Some(version) = self.unknown_version {
+        if let Some(pattern) = self.unknown_pattern {
             return vec![format!(
-                "This capture is version {version} of the PTT format, which hwtrace does not \
-                 know. Entries are kept as raw words."
+                "This capture has data pattern {pattern}, whose header words are not plain PCIe, \
+                 so its entries are kept as raw words. Record with pattern=0 to decode them."
             )];
         }
         if (self.format, self.detected) == (Format::EightDw, Some(Format::FourDw)) {
@@ -191,24 +214,24 @@ impl Settings {
             Err(reason) => {
                 format!("Matching requests with completions is not possible: {reason}.")
             }
-            Ok(Answered::Devices { root_bus }) => format!(
-                "direction=2 leaves out the completions of the host's own requests (bus \
-                 {root_bus:02x}, configuration and I/O), so those are not counted as unanswered. \
-                 If the root ports are on another bus, set the option hisi-ptt.root_bus."
+            Ok(Answered::Devices) => format!(
+                "direction=2 leaves out the completions of the host's own requests (bus {}, \
+                 configuration and I/O), so those are not counted as unanswered. If the root \
+                 ports are on another bus, set the option hisi-ptt.root_bus.",
+                list(self.root_buses.iter().map(|bus| format!("{bus:02x}")))
             ),
             Ok(Answered::Host) => {
                 "direction=3 leaves out devices' requests, so only the host's are matched.".into()
             }
         };
-        let mut notes = vec![matching];
-        if self.defies_counting {
-            notes.push(
-                "The time field often goes back, so ticks and latencies are not sound. Either the \
-                 link was mostly idle, or the field is the time since the last TLP: the option \
-                 hisi-ptt.time=delta reads it so."
-                    .into(),
-            );
-        }
+        let other = if self.reading == Reading::Delta { "counter" } else { "delta" };
+        let time = format!(
+            "The time field is read as {}. The option hisi-ptt.time={other} reads it the other way.",
+            self.describe_time()
+        );
+        let overruns = "The driver cannot report overruns, so a busy link can lose TLPs unseen. \
+                        A narrower filter or type makes that less likely.";
+        let mut notes = vec![matching, overruns.into(), time];
         if self.format == Format::FourDw {
             let limit = match self.reading {
                 Reading::Counter => "wraps every 2048 ticks",
