@@ -73,8 +73,11 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     let no_hits = "No sampled load was served by another CPU's cache.";
     let no_sizes = "Some accesses have no known size, because their binary is missing or their \
                     instruction does not give one. Each of those counts as its first byte.";
-    let lacks_sizes = lines.iter().copied().flatten().any(|party| party.size.is_none());
-    let notes = [(counts.hits == 0, no_hits), (lacks_sizes, no_sizes)];
+    // A larger size could only turn false sharing into true.
+    let is_in_doubt = |line: &&[Party<'_>]| {
+        line.iter().any(|party| party.size.is_none()) && writers.judge(line).1 > 0
+    };
+    let notes = [(counts.hits == 0, no_hits), (lines.iter().any(is_in_doubt), no_sizes)];
     let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
     Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
 }
