@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{BranchRecord, Location, Plan, Recorded, Sample, Sink};
 use crate::engine::Input;
+use crate::perf::layout::record;
 
 pub(super) struct Outlet<'a, S> {
     pub sink: S,
@@ -25,11 +26,13 @@ impl<'a, S: Sink> Outlet<'a, S> {
 
     pub fn new(plan: &Plan<'a>, sink: S) -> Self {
         let Plan { input, itrace, .. } = plan;
+        let mut recorded = Recorded::all(input, |kind| sink.wants(kind));
+        recorded.sort_by_key(follows_all_trace);
         Self {
             input,
             to_skip: itrace.skip,
             admitted_code: input.selection.filters_code().then(FxHashMap::default),
-            recorded: Recorded::all(input, |kind| sink.wants(kind)).into(),
+            recorded: recorded.into(),
             sink,
             passed_any: false,
         }
@@ -80,9 +83,15 @@ impl<'a, S: Sink> Outlet<'a, S> {
     pub fn due(&mut self, time: u64) -> Option<Recorded<'a>> {
         // A thread's maps hold from their time on, while a sample follows the trace of its time.
         let is_due = |next: &mut Recorded<'_>| {
-            time == NO_TIME || next.time < time || next.time == time && !next.is_sample()
+            let is_earlier = next.time < time || next.time == time && !next.is_sample();
+            (time == NO_TIME || is_earlier) && !follows_all_trace(next)
         };
         self.recorded.pop_front_if(is_due)
+    }
+
+    /// The next of the records that are left when the trace has ended.
+    pub fn remaining(&mut self) -> Option<Recorded<'a>> {
+        self.recorded.pop_front()
     }
 
     pub fn recorded(
@@ -106,4 +115,9 @@ impl<'a, S: Sink> Outlet<'a, S> {
         let context = machine.context(context);
         selection.admits_time(time) && context.is_some_and(|it| selection.admits_context(it))
     }
+}
+
+/// Records with no time, as with `--per-thread`, go before the trace, but a thread's exit cannot.
+fn follows_all_trace(recorded: &Recorded<'_>) -> bool {
+    recorded.time == NO_TIME && recorded.record().kind == record::EXIT
 }

@@ -3,8 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use hwtrace_plugin_api::NO_TIME;
-
 use super::flow::FlowSampler;
 use super::outlet::Outlet;
 use super::records::RowSampler;
@@ -66,7 +64,7 @@ impl<'a, S: Sink + 'a> Synthesis<'a, S> {
         flows.into_iter().for_each(FlowSampler::finish);
         drop(tables);
         let mut outlet = Rc::into_inner(outlet).expect("the samplers are gone").into_inner();
-        while let Some(record) = outlet.due(NO_TIME) {
+        while let Some(record) = outlet.remaining() {
             outlet.recorded(&record, &[], &[]);
         }
         outlet.sink.status()?;
