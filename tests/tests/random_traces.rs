@@ -39,6 +39,7 @@ fn record(setup: &Setup, processes: u64, random: &mut Random) -> (Case, Vec<Walk
         instruction_limit: 6000,
         keep_ranges: true,
         seed: random.below(1 << 32),
+        all_cpus: random.one_in(3),
         ..Recorder::new(setup.clone())
     };
     let case = Case::new();

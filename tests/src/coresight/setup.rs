@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use super::{Context, frames};
-use crate::perf::{Header, PMU_TYPE, PerfData, TimeConv, aux_flag};
+use crate::perf::{Header, PMU_TYPE, PerfData, Target, TimeConv, aux_flag};
 use crate::{Case, Elf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +52,7 @@ pub struct Setup {
 const AUXTRACE_CS_ETM: u32 = 3;
 /// TRBE keeps its write pointer aligned, and the driver fills the gap with Ignore packets.
 const TRBE_ALIGNMENT: usize = 64;
+const IGNORE: u8 = 0x70;
 
 impl Setup {
     /// ETE in a TRBE on CPU 0, with the PID in CONTEXTID and no timestamps.
@@ -108,13 +109,39 @@ impl Setup {
 
     /// TIME_CONV, AUXTRACE_INFO and the hardware IDs. Leaves the first CPU current.
     pub fn preamble(&self, perf: &mut PerfData) {
-        const MINOR_VERSION_WITH_SINK: u64 = 1 << 56;
         perf.time_conv(TimeConv::default()).auxtrace_info(AUXTRACE_CS_ETM, &self.info());
-        for &cpu in self.cpus.iter().filter(|_| self.info_version >= 2) {
-            let id = u64::from(self.sink(cpu)) << 8 | u64::from(self.trace_id(cpu));
-            perf.cpu(cpu).hardware_id(MINOR_VERSION_WITH_SINK | id);
+        for &cpu in &self.cpus {
+            self.hardware_id(perf.cpu(cpu));
         }
         perf.cpu(self.cpus[0]);
+    }
+
+    /// Starts a capture of `target` as perf 7.3 does. The hardware IDs are yet to come.
+    pub fn record(&self, target: Target, path: impl AsRef<Path>) -> io::Result<PerfData> {
+        let mut header = self.header().recording(target);
+        // The term has moved from bit 28 to a field for an interval.
+        let config = &mut header.events[0].config[0];
+        *config = *config & !(1 << 28) | bits(&[(4, self.timestamps)]);
+        let mut perf = header.create(path)?;
+        perf.time_conv(TimeConv::default()).id_index();
+        perf.auxtrace_info(AUXTRACE_CS_ETM, &self.info()).finished_init();
+        Ok(perf)
+    }
+
+    /// The driver's note of the current CPU's trace ID and sink, when that CPU first traces.
+    pub fn hardware_id(&self, perf: &mut PerfData) {
+        const MINOR_VERSION_WITH_SINK: u64 = 1 << 56;
+        let cpu = perf.stamp.cpu;
+        if self.info_version >= 2 {
+            let id = u64::from(self.sink(cpu)) << 8 | u64::from(self.trace_id(cpu));
+            perf.hardware_id(MINOR_VERSION_WITH_SINK | id);
+        }
+    }
+
+    /// Adds what the current CPU's sink holds as one AUX record, placed as the sink's driver does.
+    pub fn drain(&self, perf: &mut PerfData, bytes: &[u8]) {
+        let alignment = if self.formatted { 1 } else { TRBE_ALIGNMENT as u64 };
+        perf.aligned_trace(bytes, self.aux_flags(), alignment, IGNORE);
     }
 
     /// Adds packets from the current CPU as one AUX record, with any further `flags`.
@@ -128,7 +155,7 @@ impl Setup {
             return frames(&[(self.trace_id(cpu), trace)]);
         }
         let mut padded = trace.to_vec();
-        padded.resize(trace.len().next_multiple_of(TRBE_ALIGNMENT), 0x70);
+        padded.resize(trace.len().next_multiple_of(TRBE_ALIGNMENT), IGNORE);
         padded
     }
 

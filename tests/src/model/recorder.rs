@@ -8,7 +8,7 @@ use super::etm_unit::EtmUnit;
 use super::scheduler::Scheduler;
 use super::spe_unit::SpeUnit;
 use super::{Truth, Unit};
-use crate::perf::{PerfData, attr_flag};
+use crate::perf::{PerfData, Target, attr_flag};
 use crate::programs::Program;
 use crate::{Case, Random, coresight, spe};
 
@@ -35,6 +35,8 @@ impl From<spe::Setup> for Pmu {
 #[derive(Clone, Debug)]
 pub struct Recorder {
     pub pmu: Pmu,
+    /// CoreSight is recorded with `-a`, and not for a command, unless it is per thread.
+    pub all_cpus: bool,
     /// A process is interrupted after this much trace, and its CPU may go to another.
     pub chunk_bytes: usize,
     /// All chunks of a buffer go into one AUX record, not one each.
@@ -59,6 +61,7 @@ impl Recorder {
     pub fn new(pmu: impl Into<Pmu>) -> Self {
         Self {
             pmu: pmu.into(),
+            all_cpus: false,
             chunk_bytes: 1 << 20,
             one_record: false,
             sync_bytes: 4096,
@@ -78,7 +81,7 @@ impl Recorder {
 
     /// Runs each program as a process. Writes the capture to `data` and their files under `symfs`.
     pub fn record(&self, programs: &[&dyn Program], data: &Path, symfs: &Path) -> Result<Truth> {
-        Scheduler::new(self, self.create(data)?, symfs).run(programs)
+        Scheduler::new(self, self.create(data, programs.len())?, symfs).run(programs)
     }
 
     /// The CPUs, by number.
@@ -94,18 +97,25 @@ impl Recorder {
         }
     }
 
-    fn create(&self, data: &Path) -> Result<PerfData> {
-        let mut header = match &self.pmu {
-            Pmu::CoreSight(setup) => setup.header(),
-            Pmu::Spe(setup) => setup.header(),
-        };
-        header.events[0].flags |= attr_flag::EXCLUDE_KERNEL | attr_flag::EXCLUDE_HV;
-        header.events[1].flags |= attr_flag::CONTEXT_SWITCH;
-        let mut perf = header.create(data)?;
+    fn create(&self, data: &Path, processes: usize) -> Result<PerfData> {
         match &self.pmu {
-            Pmu::CoreSight(setup) => setup.preamble(&mut perf),
-            Pmu::Spe(setup) => setup.preamble(&mut perf),
+            Pmu::CoreSight(setup) => {
+                let target = match (setup.per_thread, self.all_cpus) {
+                    (true, _) => Target::Threads((Self::FIRST_PID..).take(processes).collect()),
+                    (_, true) => Target::AllCpus,
+                    // Several programs are the children of a shell.
+                    _ => Target::Command(Self::FIRST_PID - u32::from(processes > 1)),
+                };
+                Ok(setup.record(target, data)?)
+            }
+            Pmu::Spe(setup) => {
+                let mut header = setup.header();
+                header.events[0].flags |= attr_flag::EXCLUDE_KERNEL | attr_flag::EXCLUDE_HV;
+                header.events[1].flags |= attr_flag::CONTEXT_SWITCH;
+                let mut perf = header.create(data)?;
+                setup.preamble(&mut perf);
+                Ok(perf)
+            }
         }
-        Ok(perf)
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::sinks::{Chunk, Sinks};
 use super::truth::Tally;
 use super::{Observation, Pmu, Recorder, Truth, Unit};
-use crate::perf::{PerfData, Stamp};
+use crate::perf::{PerfData, Stamp, Target};
 use crate::programs::{Event, Events, Exception, Program};
 
 const START_TIME: u64 = 1_000_000_000;
@@ -19,6 +19,9 @@ const WAITING_PROCESSES: usize = 3;
 
 struct Process {
     pid: u32,
+    /// The program that it has yet to exec.
+    name: Option<String>,
+    last_cpu: u32,
     events: Events,
     tally: Tally,
     instructions_left: u64,
@@ -46,7 +49,7 @@ impl<'a> Scheduler<'a> {
         loop {
             let room = units.len() + WAITING_PROCESSES - ready.len();
             for (program, pid) in unstarted.by_ref().take(room) {
-                ready.push_back(self.spawn(*program, pid, now)?);
+                ready.push_back(self.spawn(*program, pid)?);
             }
             if ready.is_empty() {
                 break;
@@ -58,8 +61,21 @@ impl<'a> Scheduler<'a> {
                 running.into_iter().zip(&mut units).zip(&mut last_pids)
             {
                 self.perf.cpu(*cpu).time(start);
+                if let (Some(_), Some(&Target::Command(shell))) =
+                    (&process.name, self.perf.target())
+                    && shell != process.pid
+                {
+                    self.perf.process(shell).fork(process.pid, process.pid);
+                }
                 self.switch(last_pid.replace(process.pid), process.pid);
+                if let Some(name) = process.name.take() {
+                    self.perf.exec(&name);
+                }
+                process.last_cpu = *cpu;
                 let end = self.run_chunk(&mut process, unit.as_mut())?;
+                if self.follows_tasks() && process.instructions_left > 0 {
+                    self.perf.time(end).switch_out();
+                }
                 now = now.max(end);
                 chunks.push(Chunk {
                     stamp: Stamp { time: end, ..self.perf.stamp },
@@ -74,7 +90,7 @@ impl<'a> Scheduler<'a> {
             self.sinks.write(&mut self.perf, chunks);
             now += KERNEL_TIME;
             for process in ended {
-                self.perf.process(process.pid).time(now).exit();
+                self.perf.process(process.pid).cpu(process.last_cpu).time(now).exit();
                 process.tally.add_to(&mut self.truth, self.symfs)?;
             }
             self.perf.finished_round();
@@ -85,23 +101,39 @@ impl<'a> Scheduler<'a> {
         Ok(self.truth)
     }
 
-    fn spawn(&mut self, program: &dyn Program, pid: u32, time: u64) -> Result<Process> {
+    fn spawn(&self, program: &dyn Program, pid: u32) -> Result<Process> {
         let accesses = matches!(self.recorder.pmu, Pmu::Spe(_));
-        self.perf.process(pid).time(time).exec(program.name());
         Ok(Process {
             pid,
+            name: Some(program.name().to_owned()),
+            last_cpu: 0,
             events: program.start(self.symfs, accesses)?,
             tally: Tally::default(),
             instructions_left: self.recorder.instruction_limit,
         })
     }
 
+    /// The events stop and start with the traced tasks, and say nothing of any other.
+    fn follows_tasks(&self) -> bool {
+        matches!(self.perf.target(), Some(Target::Command(_) | Target::Threads(_)))
+    }
+
     fn switch(&mut self, from: Option<u32>, to: u32) {
-        if from != Some(to) {
-            const IDLE: u32 = 0;
-            self.perf.process(from.unwrap_or(IDLE)).switch_to(to, to).itrace_start();
+        const IDLE: u32 = 0;
+        if !self.follows_tasks() {
+            if from == Some(to) {
+                self.perf.process(to);
+                return;
+            }
+            self.perf.process(from.unwrap_or(IDLE)).switch_to(to, to);
         }
-        self.perf.process(to);
+        self.perf.process(to).itrace_start();
+        if let (Pmu::CoreSight(setup), None) = (&self.recorder.pmu, from) {
+            setup.hardware_id(&mut self.perf);
+        }
+        if self.follows_tasks() {
+            self.perf.switch_in();
+        }
     }
 
     /// Runs the current process until the unit is full or the process ends, and returns the time.
@@ -117,7 +149,12 @@ impl<'a> Scheduler<'a> {
                     continue;
                 }
                 Event::Mapped(mapping) => {
-                    self.perf.mmap(&mapping);
+                    // perf 7.3 has the kernel put a file's build ID in the record.
+                    if self.perf.target().is_some() && !mapping.build_id.is_empty() {
+                        self.perf.mmap_with_build_id(&mapping);
+                    } else {
+                        self.perf.mmap(&mapping);
+                    }
                     process.tally.mappings.push(mapping);
                     continue;
                 }

@@ -31,8 +31,9 @@ impl<'a> Sinks<'a> {
         let pmu = &self.recorder.pmu;
         for sharing in chunks.chunk_by(|one, other| buffer(pmu, one) == buffer(pmu, other)) {
             let bytes = self.merge(sharing);
-            let time = sharing.iter().map(|chunk| chunk.stamp.time).max().unwrap_or_default();
-            let stamp = Stamp { time, ..sharing[0].stamp };
+            // The last CPU to stop empties a shared sink.
+            let stamps = sharing.iter().map(|chunk| chunk.stamp);
+            let stamp = stamps.max_by_key(|stamp| stamp.time).unwrap_or(sharing[0].stamp);
             let empty = Chunk { stamp, bytes: Vec::new() };
             let held = self.buffers.entry(buffer(pmu, &sharing[0])).or_insert(empty);
             held.stamp = stamp;
@@ -45,13 +46,12 @@ impl<'a> Sinks<'a> {
 
     /// Empties every buffer into an AUX record.
     pub fn finish(&mut self, perf: &mut PerfData) {
-        let flags = match &self.recorder.pmu {
-            Pmu::CoreSight(setup) => setup.aux_flags(),
-            Pmu::Spe(_) => 0,
-        };
         for chunk in std::mem::take(&mut self.buffers).into_values() {
             perf.stamp = chunk.stamp;
-            perf.trace(&chunk.bytes, flags);
+            match &self.recorder.pmu {
+                Pmu::CoreSight(setup) => setup.drain(perf, &chunk.bytes),
+                Pmu::Spe(_) => _ = perf.trace(&chunk.bytes, 0),
+            }
         }
     }
 
@@ -61,8 +61,7 @@ impl<'a> Sinks<'a> {
                 let streams = chunks.iter().map(|it| (setup.trace_id(it.stamp.cpu), &*it.bytes));
                 interleave(&Vec::from_iter(streams), || 1 + self.random.below(100) as usize)
             }
-            Pmu::CoreSight(setup) => setup.sink_bytes(chunks[0].stamp.cpu, &chunks[0].bytes),
-            Pmu::Spe(_) => chunks[0].bytes.clone(),
+            _ => chunks[0].bytes.clone(),
         }
     }
 }

@@ -21,17 +21,23 @@ pub mod sample_type {
 
 /// Bits of the flags word of `perf_event_attr`.
 pub mod attr_flag {
+    pub const DISABLED: u64 = 1;
+    pub const INHERIT: u64 = 1 << 1;
     pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const EXCLUDE_HV: u64 = 1 << 6;
     pub const MMAP: u64 = 1 << 8;
     pub const COMM: u64 = 1 << 9;
+    pub const ENABLE_ON_EXEC: u64 = 1 << 12;
     pub const TASK: u64 = 1 << 13;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const CONTEXT_SWITCH: u64 = 1 << 26;
+    pub const KSYMBOL: u64 = 1 << 29;
+    pub const BPF_EVENT: u64 = 1 << 30;
     pub const TEXT_POKE: u64 = 1 << 33;
+    pub const BUILD_ID: u64 = 1 << 34;
 }
 
 /// A `perf_event_attr` and the event's name.
@@ -45,6 +51,7 @@ pub struct Attr {
     pub config: [u64; 3],
     pub period: u64,
     pub sample_type: u64,
+    pub read_format: u64,
     pub flags: u64,
     pub aux_sample_size: u32,
 }
@@ -73,6 +80,7 @@ pub(super) fn mode_of(address: u64) -> u16 {
 
 impl Attr {
     pub fn new(name: &str, kind: u32, config: u64) -> Self {
+        const READ_FORMAT_ID: u64 = 4;
         Self {
             name: name.into(),
             kind,
@@ -80,6 +88,7 @@ impl Attr {
             config: [config, 0, 0],
             period: 1,
             sample_type: sample_type::USUAL,
+            read_format: READ_FORMAT_ID,
             flags: attr_flag::SAMPLE_ID_ALL,
             aux_sample_size: 0,
         }
@@ -100,12 +109,11 @@ impl Attr {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        const READ_FORMAT_ID: u64 = 4;
         let [config, config1, config2] = self.config;
         let mut out = Vec::new()
             .u32(self.kind)
             .u32(self.size)
-            .words(&[config, self.period, self.sample_type, READ_FORMAT_ID, self.flags])
+            .words(&[config, self.period, self.sample_type, self.read_format, self.flags])
             .words(&[0, config1, config2, 0, 0, 0, 0, 0])
             .u32(self.aux_sample_size);
         out.resize(self.size as usize, 0);

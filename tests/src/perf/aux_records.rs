@@ -1,6 +1,6 @@
 //! Records that carry or describe AUX trace.
 
-use super::{ANY, PerfData, record};
+use super::{ANY, PerfData, Target, record};
 use crate::bytes::Fields;
 
 /// `PERF_AUX_FLAG_*` bits.
@@ -72,7 +72,7 @@ impl PerfData {
     /// perf's copy of a stretch of the ring buffer, padded with zeros to whole words.
     pub fn auxtrace(&mut self, place: Auxtrace, data: &[u8]) -> &mut Self {
         let size = data.len().next_multiple_of(8);
-        let start = self.position;
+        let start = self.read_buffers(place.index).position;
         let reference = self.auxtrace_index.len() as u64 + 1;
         let body = Vec::new().words(&[size as u64, place.offset, reference]);
         self.record(
@@ -101,14 +101,39 @@ impl PerfData {
         self.auxtrace(place, &data)
     }
 
+    /// As [`PerfData::trace`], for a driver that starts each piece at a multiple of `alignment` and
+    /// fills the gap before it with `filler`. No AUX record covers the gap, but perf copies it.
+    pub fn aligned_trace(
+        &mut self,
+        data: &[u8],
+        flags: u64,
+        alignment: u64,
+        filler: u8,
+    ) -> &mut Self {
+        let (place, head) = self.ring();
+        let start = head.next_multiple_of(alignment);
+        *head = start + data.len() as u64;
+        let gap = vec![filler; (start - place.offset) as usize];
+        self.aux(start, data.len() as u64, flags).auxtrace(place, &gap.bytes(data))
+    }
+
     /// Moves the head of the current CPU's or thread's buffer past `size` more bytes.
     pub fn reserve(&mut self, size: u64) -> Auxtrace {
-        let (tid, cpu) =
-            if self.header.per_thread { (self.stamp.tid, ANY) } else { (ANY, self.stamp.cpu) };
-        let next_index = if cpu == ANY { self.rings.len() as u32 } else { cpu };
-        let (index, head) = self.rings.entry((tid, cpu)).or_insert((next_index, 0));
-        let offset = *head;
+        let (place, head) = self.ring();
         *head += size.next_multiple_of(8);
-        Auxtrace { offset, index: *index, tid, cpu }
+        place
+    }
+
+    /// The place at the head of the current CPU's or thread's buffer, and that head.
+    fn ring(&mut self) -> (Auxtrace, &mut u64) {
+        let (tid, cpu) = match self.header.target {
+            _ if self.header.per_thread => (self.stamp.tid, ANY),
+            Some(Target::Command(pid)) => (pid, self.stamp.cpu),
+            _ => (ANY, self.stamp.cpu),
+        };
+        let next_index = if cpu == ANY { self.rings.len() as u32 } else { cpu };
+        let next_index = self.buffer().unwrap_or(next_index);
+        let (index, head) = self.rings.entry((tid, cpu)).or_insert((next_index, 0));
+        (Auxtrace { offset: *head, index: *index, tid, cpu }, head)
     }
 }

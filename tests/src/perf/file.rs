@@ -40,6 +40,10 @@ pub struct PerfData {
     /// The file offset and size of each AUXTRACE record.
     pub(super) auxtrace_index: Vec<[u64; 2]>,
     pub(super) position: u64,
+    /// The records that wait in each buffer, if the header has a target.
+    unread: BTreeMap<u32, Vec<u8>>,
+    /// How many IDs each event has.
+    buffers: usize,
     build_ids: BTreeMap<String, Vec<u8>>,
     data_start: u64,
     out: BufWriter<File>,
@@ -50,6 +54,8 @@ impl PerfData {
     pub(super) fn create(header: Header, path: &Path) -> io::Result<Self> {
         let mut perf = Self {
             stamp: Stamp { pid: 1000, tid: 1000, cpu: 0, time: 1 },
+            unread: BTreeMap::new(),
+            buffers: header.buffers().len(),
             header,
             aux_event: 0,
             rings: HashMap::new(),
@@ -104,12 +110,31 @@ impl PerfData {
 
     /// A record of the kernel's for the event at `event`, with the stamp appended.
     pub fn stamped(&mut self, event: usize, kind: u32, misc: u16, body: Vec<u8>) -> &mut Self {
-        let sample_id = self.header.events[event].sample_id(&self.stamp, event as u64 + 1);
-        self.record(kind, misc, &body.align(8).bytes(&sample_id))
+        let sample_id = self.header.events[event].sample_id(&self.stamp, self.id(event));
+        let record = framed(kind, misc, &body.align(8).bytes(&sample_id));
+        match self.buffer() {
+            Some(buffer) => self.unread.entry(buffer).or_default().extend(record),
+            None => _ = self.raw(&record),
+        }
+        self
+    }
+
+    /// The ID that the current thread's records have for the event at index `event`.
+    pub(super) fn id(&self, event: usize) -> u64 {
+        (event * self.buffers) as u64 + u64::from(self.buffer().unwrap_or(0)) + 1
+    }
+
+    /// Writes the records that wait in the buffers up to `last`, as perf reads them: in turn.
+    pub(super) fn read_buffers(&mut self, last: u32) -> &mut Self {
+        while let Some(buffer) = self.unread.first_entry().filter(|it| *it.key() <= last) {
+            let records = buffer.remove();
+            self.raw(&records);
+        }
+        self
     }
 
     pub fn finished_round(&mut self) -> &mut Self {
-        self.record(record::FINISHED_ROUND, 0, &[])
+        self.read_buffers(u32::MAX).record(record::FINISHED_ROUND, 0, &[])
     }
 
     /// Lists a file in the build-ID table. A path that names the kernel is listed as the kernel's.
@@ -127,6 +152,7 @@ impl PerfData {
 
     /// Writes the feature sections and completes the header.
     pub fn finish(mut self) -> io::Result<()> {
+        self.read_buffers(u32::MAX);
         if self.header.pipe {
             return self.status.and_then(|()| self.out.flush());
         }
@@ -165,8 +191,8 @@ impl PerfData {
 
     fn start_pipe(&mut self) {
         self.raw(&Vec::from(MAGIC).u64(16));
-        for (attr, id) in self.header.events.clone().iter().zip(1..) {
-            self.record(record::HEADER_ATTR, 0, &attr.encode().u64(id));
+        for (event, attr) in self.header.events.clone().iter().enumerate() {
+            self.record(record::HEADER_ATTR, 0, &attr.encode().words(&self.header.ids(event)));
         }
         for (number, section) in self.header.sections(Vec::new()) {
             let body = Vec::new().u64(number.into()).bytes(&section).align(8);
@@ -174,12 +200,13 @@ impl PerfData {
         }
     }
 
-    /// The file header, each event's ID, then each event's attr with the place of its ID.
+    /// The file header, each event's IDs, then each event's attr with the place of its IDs.
     fn start_file(&mut self) {
         let events = &self.header.events;
-        let ids = Vec::new().words(&Vec::from_iter(1..=events.len() as u64));
+        let ids = Vec::new().words(&Vec::from_iter(1..=(events.len() * self.buffers) as u64));
+        let size = 8 * self.buffers as u64;
         let table = events.iter().zip(0..).fold(ids, |out, (attr, index)| {
-            out.bytes(&attr.encode()).words(&[FILE_HEADER_SIZE + 8 * index, 8])
+            out.bytes(&attr.encode()).words(&[FILE_HEADER_SIZE + size * index, size])
         });
         self.data_start = FILE_HEADER_SIZE + table.len() as u64;
         self.raw(&self.file_header(0, [0; 4])).raw(&table);
@@ -190,7 +217,7 @@ impl PerfData {
         let entry_size = u64::from(self.header.attr_size()) + SECTION_SIZE;
         Vec::from(MAGIC)
             .words(&[FILE_HEADER_SIZE, entry_size])
-            .words(&[FILE_HEADER_SIZE + 8 * events, entry_size * events])
+            .words(&[FILE_HEADER_SIZE + 8 * events * self.buffers as u64, entry_size * events])
             .words(&[self.data_start, data_size, 0, 0])
             .words(&features)
     }

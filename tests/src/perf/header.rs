@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
-use super::{Attr, PMU_TYPE, PerfData};
+use super::{Attr, PMU_TYPE, PerfData, Target};
 use crate::bytes::Fields;
 
 /// `HEADER_*` feature numbers.
@@ -12,9 +12,11 @@ pub mod feature {
     pub const BUILD_ID: u32 = 2;
     pub const HOSTNAME: u32 = 3;
     pub const OSRELEASE: u32 = 4;
+    pub const VERSION: u32 = 5;
     pub const ARCH: u32 = 6;
     pub const NRCPUS: u32 = 7;
     pub const CPUID: u32 = 9;
+    pub const CMDLINE: u32 = 11;
     pub const EVENT_DESC: u32 = 12;
     pub const NUMA_TOPOLOGY: u32 = 14;
     pub const PMU_MAPPINGS: u32 = 16;
@@ -24,7 +26,7 @@ pub mod feature {
 /// Everything that must be known before the first record.
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// An event's ID is its index plus one.
+    /// With no target, an event's ID is its index plus one.
     pub events: Vec<Attr>,
     pub pmus: Vec<(u32, String)>,
     pub cpus: u32,
@@ -34,6 +36,8 @@ pub struct Header {
     pub nodes: Vec<String>,
     pub pipe: bool,
     pub per_thread: bool,
+    /// Set by [`Header::recording`].
+    pub target: Option<Target>,
     /// Sections that add to or replace those that the writer makes.
     pub features: BTreeMap<u32, Vec<u8>>,
     pub omitted_features: BTreeSet<u32>,
@@ -53,6 +57,7 @@ impl Header {
             nodes: Vec::new(),
             pipe: false,
             per_thread: false,
+            target: None,
             features: BTreeMap::new(),
             omitted_features: BTreeSet::new(),
         }
@@ -128,6 +133,10 @@ impl Header {
             (feature::NUMA_TOPOLOGY, self.topology()),
             (feature::PMU_MAPPINGS, self.pmu_mappings()),
         ]);
+        if self.target.is_some() {
+            let command = Vec::new().u32(2).bytes(&string("perf")).bytes(&string("record"));
+            sections.extend([(feature::VERSION, string("7.3")), (feature::CMDLINE, command)]);
+        }
         sections.extend(of_records);
         sections.extend(self.features.clone());
         sections.retain(|number, _| !self.omitted_features.contains(number));
@@ -140,8 +149,9 @@ impl Header {
 
     fn event_descriptions(&self) -> Vec<u8> {
         let start = Vec::new().u32(self.events.len() as u32).u32(self.attr_size());
-        self.events.iter().zip(1..).fold(start, |out, (attr, id)| {
-            out.bytes(&attr.encode()).u32(1).bytes(&string(&attr.name)).u64(id)
+        self.events.iter().enumerate().fold(start, |out, (event, attr)| {
+            let ids = self.ids(event);
+            out.bytes(&attr.encode()).u32(ids.len() as u32).bytes(&string(&attr.name)).words(&ids)
         })
     }
 

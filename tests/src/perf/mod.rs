@@ -20,13 +20,15 @@ mod file;
 mod header;
 mod read;
 mod sideband;
+mod target;
 
 pub use attr::{Attr, Sample, attr_flag, sample_type};
 pub use aux_records::{Auxtrace, TimeConv, aux_flag};
 pub use file::{PerfData, Stamp};
 pub use header::{Header, feature};
-pub use read::aux_bytes;
+pub use read::{aux_bytes, records};
 pub use sideband::Mapping;
+pub use target::Target;
 
 /// The type number of the first AUX PMU in a [`Header`]. Later ones count up from it.
 pub const PMU_TYPE: u32 = 9;
@@ -62,8 +64,12 @@ pub mod record {
     pub const HEADER_ATTR: u32 = 64;
     pub const HEADER_BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
+    pub const ID_INDEX: u32 = 69;
     pub const AUXTRACE_INFO: u32 = 70;
     pub const AUXTRACE: u32 = 71;
+    pub const THREAD_MAP: u32 = 73;
+    pub const CPU_MAP: u32 = 74;
     pub const TIME_CONV: u32 = 79;
     pub const HEADER_FEATURE: u32 = 80;
+    pub const FINISHED_INIT: u32 = 82;
 }

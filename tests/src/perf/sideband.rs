@@ -96,7 +96,7 @@ impl PerfData {
 
     /// A sample of the event at index `event`.
     pub fn sample(&mut self, event: usize, sample: &Sample) -> &mut Self {
-        let body = self.header.events[event].sample(sample, &self.stamp, event as u64 + 1);
+        let body = self.header.events[event].sample(sample, &self.stamp, self.id(event));
         self.record(record::SAMPLE, sample.mode(), &body)
     }
 

@@ -11,6 +11,8 @@ fn assert_same_lines(case: &Case, options: &[&str]) {
     for options in options {
         let theirs =
             case.run_tool(&perf, format!("script --symfs symfs {options}")).success().stdout;
+        // perf prints -1 for the CPU and the time of a record that has neither.
+        let theirs = theirs.replace("[-01] 18446744073.709551: ", "");
         let ours = case.run(format!("script {options}")).success().stdout;
         let difference = ours.lines().zip(theirs.lines()).find(|(ours, theirs)| ours != theirs);
         assert_eq!(difference, None, "{options}");
