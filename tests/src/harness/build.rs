@@ -36,6 +36,8 @@ fn build() -> Product {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(workspace_root());
     cargo.args(["build", "--message-format=json-render-diagnostics", "--profile", &profile()]);
+    // With examples, Cargo picks the same features as for the tests, and so reuses their build.
+    cargo.args(["--workspace", "--lib", "--bin", "hwtrace", "--examples"]);
     let output = cargo.output().expect("cargo should start");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
