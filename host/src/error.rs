@@ -14,6 +14,9 @@ pub enum Error {
     /// The input cannot give what was asked.
     #[error("{0}")]
     Input(String),
+    /// A job answers this by finding out which files are wrong, and decoding again without them.
+    #[error("a binary with no build ID does not fit the trace")]
+    SuspectBuild,
     #[error("plugin {plugin}: {reason}")]
     Plugin { plugin: String, reason: String },
     #[error("{action}: {cause}")]

@@ -13,6 +13,7 @@ pub mod coverage;
 pub mod encode;
 pub mod engine;
 pub mod error;
+pub mod fit;
 pub mod flow;
 pub mod itrace;
 pub mod job;

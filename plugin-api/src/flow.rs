@@ -25,7 +25,10 @@ impl Mode {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
 pub struct Whereabouts {
-    /// The trace's own time if it is on perf's clock, else the chunk's.
+    /// The trace's own time, if that is on perf's clock and the chunk has a time too. Else give the
+    /// [position](crate::Position::as_time) at which the trace names its context, and the host
+    /// weighs all that changed during the chunk. A host before API 1.1 answers that with a
+    /// [`Residence::from`] that is no position; ask it again with the chunk's time.
     pub time: u64,
     /// The CPU, or [`NO_ID`](crate::NO_ID).
     pub cpu: u32,

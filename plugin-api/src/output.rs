@@ -105,7 +105,8 @@ pub struct Problem<'a> {
     pub bytes: u64,
     /// The code address at fault, in the current context; or [`NO_ADDRESS`].
     pub address: u64,
-    /// A few words on the cause. The host sums the problems that have the same words.
+    /// A few words on the cause, and after a semicolon what the user can do about it; without that
+    /// the host gives the usual advice for the kind. It sums the problems that have the same words.
     pub detail: Str<'a>,
 }
 

@@ -51,6 +51,25 @@ pub struct Position {
     pub offset: u64,
 }
 
+/// From here up, the times in a [`Whereabouts`](crate::Whereabouts) and its answer are positions:
+/// this constant, plus the chunk's index times 2 to the 32, plus the offset. Since API 1.1.
+pub const POSITION_AS_TIME: u64 = 0x8000_0000_0000_0000;
+
+impl Position {
+    /// What to give as [`Whereabouts::time`](crate::Whereabouts::time) for trace with no timestamp.
+    #[inline]
+    pub fn as_time(self) -> u64 {
+        POSITION_AS_TIME | self.chunk << 32 | self.offset.min(u32::MAX.into())
+    }
+
+    /// The reverse of [`as_time`](Self::as_time); `None` for a real time.
+    #[inline]
+    pub fn from_time(time: u64) -> Option<Self> {
+        let position = time.checked_sub(POSITION_AS_TIME)?;
+        Some(Self { chunk: position >> 32, offset: position & u64::from(u32::MAX) })
+    }
+}
+
 /// A stretch of one source's trace that decodes on its own.
 ///
 /// The bounds need not be packet boundaries: a unit may own the packets that start within them, and

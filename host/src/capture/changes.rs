@@ -27,6 +27,7 @@ impl SidebandBuilder {
         if let Body::BuildId(entry) = body {
             self.add_build_id(entry);
         }
+        self.sideband.has_switches |= matches!(body, Body::Switch { .. });
         let Some(change) = change(record, body, origin) else { return };
         let Origin { time, cpu, .. } = origin;
         if let Change::Runs { task } = change {

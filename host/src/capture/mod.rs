@@ -3,6 +3,7 @@
 mod changes;
 mod import;
 mod input;
+mod periods;
 mod pmus;
 mod queues;
 mod ring;
@@ -11,9 +12,10 @@ mod sideband;
 mod spill;
 mod store;
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use hwtrace_plugin_api::{Chunk, Clock, HardwareId, NO_ID, Setting, Trace};
+use hwtrace_plugin_api::{Chunk, Clock, HardwareId, NO_ID, NO_TIME, Setting, Trace};
 
 pub(crate) use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of};
 pub use sideband::*;
@@ -31,6 +33,9 @@ pub struct Capture {
     pub damage: Vec<String>,
     /// What is odd about the input but leaves it whole, a sentence each.
     pub notes: Vec<String>,
+    /// Whether the hardware wrote trace that no snapshot of its buffer kept.
+    pub has_overwritten_trace: bool,
+    periods: periods::Periods,
     perf: Option<PerfFile>,
     /// Trace bytes that are not in the perf.data as they stand: imported, joined or decompressed.
     files: Vec<MappedFile>,
@@ -156,7 +161,7 @@ impl Capture {
             chunks.extend(pieces.iter().map(|piece| Chunk {
                 data: piece.bytes.of(self.source(piece.bytes.source)).into(),
                 file_offset: piece.bytes.file_offset,
-                time: piece.time,
+                time: if self.sideband.is_untimed { NO_TIME } else { piece.time },
                 flags: piece.flags.into(),
                 queue,
                 cpu,
@@ -165,6 +170,11 @@ impl Capture {
             }));
         }
         chunks
+    }
+
+    /// When each of the [`chunks`](Self::chunks) was written, on the sideband's clock.
+    pub fn periods(&self, trace: &AuxTrace) -> Vec<RangeInclusive<u64>> {
+        self.periods.of(trace)
     }
 
     /// All that a plugin is told about `trace`.

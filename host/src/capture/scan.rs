@@ -1,12 +1,14 @@
 //! The one pass over a perf.data's records that opens it. It steps over the trace bytes.
 
-use hwtrace_plugin_api::{Clock, NO_ID, NO_TIME};
+use hwtrace_plugin_api::{AUX_OVERWRITE, Clock, NO_ID, NO_TIME};
+use rustc_hash::FxHashMap;
 
 use super::changes::SidebandBuilder;
+use super::periods::Periods;
 use super::queues::AuxRecords;
 use super::ring::Cutter;
 use super::store::Store;
-use super::{Capture, Task};
+use super::{AuxTrace, Capture, Owner, Sideband, Task};
 use crate::Result;
 use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
 use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, Sample, SampleId};
@@ -44,8 +46,15 @@ struct Scan<'a> {
     perf: &'a PerfFile,
     sideband: SidebandBuilder,
     aux: AuxRecords,
+    periods: Periods,
     store: Store<'a>,
     clock: Clock,
+    /// The CPU that each sample id was opened on. Switch records often name theirs only that way.
+    cpus: FxHashMap<u64, u32>,
+    /// How many records have been read, if they have no times.
+    ordinal: Option<u64>,
+    /// How much trace the hardware wrote in snapshot mode.
+    snapshot_bytes: u64,
     /// Whether compressed records have been met, so that payloads may be compressed too.
     is_compressed: bool,
     /// How many records the kernel dropped.
@@ -56,8 +65,13 @@ struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     fn new(perf: &'a PerfFile) -> Self {
+        let is_timed = perf.attrs().iter().any(|attr| attr.sample_id_type() & sample::TIME != 0);
         Self {
             perf,
+            periods: Periods::default(),
+            cpus: FxHashMap::default(),
+            ordinal: (!is_timed).then_some(NO_TIME),
+            snapshot_bytes: 0,
             sideband: SidebandBuilder::default(),
             aux: AuxRecords::default(),
             store: Store::new(perf.bytes()),
@@ -97,12 +111,44 @@ impl<'a> Scan<'a> {
                 damage.into_iter().for_each(|damage| self.count(damage));
             }
             Ok((body, sample_id)) => {
-                self.aux.add(record, body, sample_id.into(), self.perf.attrs());
-                self.sideband.add(record, body, sample_id.into());
+                let mut origin = self.origin(sample_id);
+                self.aux.add(record, body, origin, self.perf.attrs());
+                if origin.cpu == NO_ID {
+                    origin.cpu = self.cpus.get(&origin.id).copied().unwrap_or(NO_ID);
+                }
+                self.note_buffer_use(record, body, origin);
+                self.sideband.add(record, body, origin);
             }
             Err(damage) => self.count(damage),
         }
         Ok(())
+    }
+
+    fn origin(&mut self, sample_id: SampleId) -> Origin {
+        let origin = Origin::from(sample_id);
+        self.ordinal = self.ordinal.map(|ordinal| ordinal + 1);
+        Origin { time: self.ordinal.unwrap_or(origin.time), ..origin }
+    }
+
+    /// Notes which buffers there are, when they were written to, and how much.
+    #[inline]
+    fn note_buffer_use(&mut self, record: &Record<'_>, body: Body<'_>, origin: Origin) {
+        match body {
+            Body::IdIndex(entries) => {
+                self.cpus.extend(entries.iter().map(|it| (it.id.get(), it.cpu.get() as u32)));
+            }
+            Body::ItraceStart(thread) => {
+                self.periods.add_start(Owner::Cpu(origin.cpu), origin.time);
+                self.periods.add_start(Owner::Thread(thread.tid.get()), origin.time);
+            }
+            Body::Aux(aux) if aux.flags.get() & AUX_OVERWRITE != 0 => {
+                self.snapshot_bytes = self.snapshot_bytes.saturating_add(aux.aux_size.get());
+            }
+            _ if record.kind == record::FINISHED_ROUND && self.ordinal.is_some() => {
+                self.periods.add_round(origin.time);
+            }
+            _ => {}
+        }
     }
 
     fn add_sample(&mut self, record: &Record<'_>) -> Result<()> {
@@ -111,7 +157,8 @@ impl<'a> Scan<'a> {
         if attrs.get(attr).is_some_and(|attr| attr.sample_type() & sample::AUX != 0) {
             match record.sample(attrs) {
                 Ok(Sample { aux: Some(trace @ [_, ..]), origin, .. }) => {
-                    self.aux.add_sample(attr, origin.into(), self.store.keep(record, trace)?);
+                    let origin = self.origin(origin);
+                    self.aux.add_sample(attr, origin, self.store.keep(record, trace)?);
                 }
                 Ok(_) => {}
                 Err(damage) => self.count(damage),
@@ -133,9 +180,12 @@ impl<'a> Scan<'a> {
             damage
                 .push(format!("the capture lacks {missing} bytes of the trace that it announces"));
         }
+        let is_untimed = self.ordinal.is_some();
         Ok(Capture {
+            has_overwritten_trace: self.snapshot_bytes > traces.iter().map(AuxTrace::size).sum(),
             traces,
-            sideband: self.sideband.finish(self.perf),
+            periods: self.periods,
+            sideband: Sideband { is_untimed, ..self.sideband.finish(self.perf) },
             damage,
             notes,
             files: cutter.store.into_files()?,

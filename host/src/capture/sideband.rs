@@ -10,6 +10,11 @@ use crate::code::BuildId;
 pub struct Sideband {
     /// Sorted by time; changes with the same time keep their order in the file.
     pub changes: Vec<TimedChange>,
+    /// Whether the records have no times, as with `--per-thread`. Each one's place in the file then
+    /// stands in for its time here, and means nothing beside a timestamp.
+    pub is_untimed: bool,
+    /// Whether it has context switches, and so names every thread that was traced.
+    pub has_switches: bool,
     /// The capture's table of build IDs, by path as recorded.
     pub build_ids: Vec<(PathBuf, BuildId)>,
     /// The `kcore_dir` that `perf record --kcore` saved beside the data.

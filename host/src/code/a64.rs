@@ -19,6 +19,14 @@ pub fn can_branch(word: u32) -> bool {
     bits(word, 28, 26) == 0b101 && (word >> 24 != 0xd5 || is_isb)
 }
 
+/// The number of the Linux system call that ends `code`, if an instruction there puts it in X8.
+pub fn system_call_number(code: &[u8]) -> Option<u32> {
+    let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+    let last_write = words.rfind(|&word| bits(word, 4, 0) == 8)?;
+    let is_movz = last_write & 0x7fe0_0000 == 0x5280_0000;
+    is_movz.then(|| bits(last_write, 20, 5))
+}
+
 /// How many adjacent bytes the instruction reads or writes. It is `None` where the encoding does
 /// not say, as for SVE and memory copies, and for what moves no data, such as a prefetch.
 pub fn access_size(word: u32) -> Option<u32> {

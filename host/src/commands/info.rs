@@ -3,7 +3,7 @@
 use super::summary::{Summarise, SummaryCommand, summary_formats};
 use crate::Result;
 use crate::cli::{Action, Command};
-use crate::engine::{AnyAnalysis, Health, Input, OpenTrace, Stream, TraceHealth, kind_name};
+use crate::engine::{AnyAnalysis, Health, Input, OpenTrace, Stream, TraceHealth};
 use crate::job::{Start, Stated};
 use crate::perf::PerfFile;
 use crate::plugin::{Column, Source, Table};
@@ -71,17 +71,14 @@ impl<'a> Summarise<'a> for Info<'a> {
         let capture = self.input.capture;
         let mut summary = Summary { notes: capture.damage.clone(), ..Summary::default() };
         summary.sections.extend(capture.perf().map(recording));
-        let (mut bytes, mut lost_bytes) = (0, 0.0);
         for ((trace, survey), health) in
             self.input.traces.iter().zip(&self.surveys).zip(&health.traces)
         {
             let (total, item) = (survey.total(), item_name(trace, survey.stream()));
-            bytes += health.bytes;
-            lost_bytes += health.bytes as f64 * health.lost_percent() / 100.0;
             summary.totals.push((item.to_owned(), total.items.into()));
             summary.notes.extend(trace.schema.notes.iter().cloned());
             summary.sections.extend([
-                configuration(trace, &total, health),
+                configuration(trace, &total),
                 sources(trace, survey, item),
                 losses(trace, health),
             ]);
@@ -89,10 +86,13 @@ impl<'a> Summarise<'a> for Info<'a> {
                 .sections
                 .extend(trace.schema.tables.iter().filter(|_| self.settings.fields).map(fields));
         }
-        let decoded = Value::percent(1.0 - lost_bytes / bytes.max(1) as f64);
-        summary
-            .totals
-            .extend([("trace_bytes".to_owned(), bytes.into()), ("decoded".to_owned(), decoded)]);
+        let bytes: u64 = self.input.traces.iter().map(OpenTrace::bytes).sum();
+        summary.totals.push(("trace_bytes".to_owned(), bytes.into()));
+        // No share of the whole is known where the trace has gaps.
+        let decoded = health.decoded_percent().map(|percent| Value::percent(percent / 100.0));
+        summary.totals.push(("decoded".to_owned(), decoded.unwrap_or(Value::Absent)));
+        let gaps: u64 = health.traces.iter().map(TraceHealth::gaps).sum();
+        summary.totals.extend((gaps > 0).then(|| ("gaps".to_owned(), gaps.into())));
         Ok(summary)
     }
 }
@@ -147,7 +147,7 @@ fn recording(perf: &PerfFile) -> Section {
     )
 }
 
-fn configuration(trace: &OpenTrace<'_>, total: &Findings, health: &TraceHealth) -> Section {
+fn configuration(trace: &OpenTrace<'_>, total: &Findings) -> Section {
     let plugin = trace.plugin;
     let span = total.span.as_ref().filter(|_| trace.has_own_times()).map(|span| {
         let [first, last, len] =
@@ -159,7 +159,7 @@ fn configuration(trace: &OpenTrace<'_>, total: &Findings, health: &TraceHealth) 
     let own = [
         ("PMU", trace.name().to_owned()),
         ("plugin", format!("{} {} ({})", plugin.name, plugin.version, plugin.origin)),
-        ("bytes", health.bytes.to_string()),
+        ("bytes", trace.bytes().to_string()),
         ("AUX records", trace.chunks.len().to_string()),
         (
             "span",
@@ -195,7 +195,7 @@ fn sources(trace: &OpenTrace<'_>, survey: &Survey<'_>, item: &str) -> Section {
 
 fn losses(trace: &OpenTrace<'_>, health: &TraceHealth) -> Section {
     let rows = health.losses.iter().map(|loss| {
-        let (kind, reason) = (kind_name(loss.kind).into(), loss.reason.as_str().into());
+        let (kind, reason) = (loss.kind.into(), loss.reason.as_str().into());
         let share = loss.percent.map_or(Value::Absent, |percent| Value::percent(percent / 100.0));
         vec![
             kind,

@@ -7,6 +7,8 @@
 use std::any::Any;
 use std::ops::Range;
 
+use hwtrace_plugin_api::Unit;
+
 use super::Batch;
 use crate::Result;
 
@@ -34,6 +36,14 @@ pub enum Order {
     ByTime,
 }
 
+/// Some units of a trace, from [`plan`](super::plan). Their size is fixed, so a result that rests
+/// on them alone does not depend on the number of threads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Excerpt {
+    pub unit_bytes: u64,
+    pub units: Vec<Unit>,
+}
+
 /// What an analysis asks of a decode.
 #[derive(Clone, Debug)]
 pub struct Needs {
@@ -49,8 +59,8 @@ pub struct Needs {
     pub contexts: bool,
     /// Whether it reads the flow on CPUs that are not selected, and before the selected time.
     pub history: bool,
-    /// Whether the start and the end of each source are enough.
-    pub ends_only: bool,
+    /// What to decode, if not the whole trace.
+    pub excerpt: Option<Excerpt>,
 }
 
 impl Needs {
@@ -63,7 +73,7 @@ impl Needs {
             time: order == Order::ByTime,
             contexts: false,
             history: false,
-            ends_only: false,
+            excerpt: None,
         }
     }
 
@@ -71,7 +81,8 @@ impl Needs {
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
         let orders_clash =
             self.order != other.order && self.order.min(other.order) >= Order::BySource;
-        if (self.trace, self.stream) != (other.trace, other.stream) || orders_clash {
+        let is_same_trace = (self.trace, self.stream) == (other.trace, other.stream);
+        if !is_same_trace || self.excerpt != other.excerpt || orders_clash {
             return false;
         }
         self.order = self.order.max(other.order);
@@ -79,7 +90,6 @@ impl Needs {
         self.time |= other.time;
         self.contexts |= other.contexts;
         self.history |= other.history;
-        self.ends_only &= other.ends_only;
         true
     }
 }

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step};
+use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step, Unit};
 
 /// Consecutive items of one source. Only the field for the requested stream holds any.
 #[derive(Default)]
 pub struct Batch {
     /// An index into the schema's sources.
     pub source: usize,
+    /// The unit that it is from.
+    pub unit: Unit,
     pub flow: Flow,
     pub rows: Rows,
     pub listing: Listing,

@@ -1,15 +1,15 @@
 //! Checks what a decoder returns, and turns it into batches.
 
 use hwtrace_plugin_api::{
-    self as api, ContextId, Event, EventKind, Mode, NO_ID, NO_TIME, Residence, Role, SinkTarget,
-    Slice, Step, Unit, Whereabouts,
+    self as api, ContextId, Event, EventKind, NO_ID, NO_TIME, SinkTarget, Slice, Step, Unit,
 };
 
-use super::health::Tally;
+use super::losses::Tally;
 use super::pass::Pass;
-use super::{Batch, Item, Problem, Rows, Stream, What};
+use super::row_contexts::place_rows;
+use super::{Batch, Item, Problem, Stream, What};
 use crate::job::abort;
-use crate::plugin::Table;
+use crate::machine::Stretch;
 use crate::text::printable;
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
@@ -28,10 +28,12 @@ pub(super) struct Collector<'c, 'a> {
     batch: &'c mut Batch,
     /// Takes each full batch. It may leave the buffers, for reuse.
     deliver: &'c mut dyn FnMut(&mut Batch),
-    source: usize,
+    unit: Unit,
     time: u64,
     context: Option<ContextId>,
     context_selected: bool,
+    /// The context's open stretch, until something in it turns out to be ambiguous.
+    open_stretch: Option<Stretch>,
     items_left: u64,
     /// The first way in which the plugin broke the ABI's rules.
     fault: Option<String>,
@@ -53,7 +55,8 @@ impl<'c, 'a> Collector<'c, 'a> {
             tally,
             batch,
             deliver,
-            source: unit.source as usize,
+            unit: *unit,
+            open_stretch: None,
             time: NO_TIME,
             context: None,
             context_selected: false,
@@ -73,7 +76,7 @@ impl<'c, 'a> Collector<'c, 'a> {
 
     fn flush(&mut self) {
         if !self.batch.is_empty() {
-            self.batch.source = self.source;
+            (self.batch.source, self.batch.unit) = (self.unit.source as usize, self.unit);
             (self.deliver)(self.batch);
         }
         self.batch.flow.items.clear();
@@ -119,10 +122,36 @@ impl<'c, 'a> Collector<'c, 'a> {
             return Err("a step of a block that it never defined");
         }
         self.tally.decoded_any = true;
+        if let Some(stretch) = self.open_stretch.filter(|_| self.is_ambiguous(steps)) {
+            self.tally.add_ambiguous(stretch, self.context_lacks_thread());
+            self.open_stretch = None;
+        }
         let start = self.batch.flow.steps.len();
         self.batch.flow.steps.extend_from_slice(steps);
         self.push(What::Steps(start..start + steps.len()));
         Ok(())
+    }
+
+    fn context_lacks_thread(&self) -> bool {
+        let context = self.context.and_then(|id| self.pass.input.machine.context(id));
+        context.is_none_or(|context| context.tid == NO_ID)
+    }
+
+    fn is_ambiguous(&self, steps: &[Step]) -> bool {
+        let (machine, blocks) = (&self.pass.input.machine, &self.pass.input.blocks);
+        let has_no_binary = |&step: &Step| {
+            machine
+                .mapping_of(blocks[step].region)
+                .is_some_and(|it| it.id == machine.ambiguous().id)
+        };
+        self.counts_losses() && (self.context_lacks_thread() || steps.iter().any(has_no_binary))
+    }
+
+    /// Stacks need flow from outside the user's CPUs and times, but its losses are not theirs.
+    fn counts_losses(&self) -> bool {
+        let is_flow = self.pass.needs.stream == Stream::Flow;
+        self.pass.selects(&self.unit)
+            && (!is_flow || self.pass.input.selection.admits_time(self.time))
     }
 
     fn take_event(&mut self, event: &Event) -> Result<(), &'static str> {
@@ -132,7 +161,7 @@ impl<'c, 'a> Collector<'c, 'a> {
             EventKind::CONTEXT => {
                 let id = ContextId(u32::try_from(event.value).unwrap_or(NO_ID));
                 let context = self.pass.input.machine.context(id).ok_or("an unknown context")?;
-                self.context = Some(id);
+                (self.context, self.open_stretch) = (Some(id), context.open_stretch);
                 self.context_selected = self.pass.input.selection.admits_context(context);
             }
             _ => self.push(What::Event(*event)),
@@ -166,7 +195,7 @@ impl<'c, 'a> Collector<'c, 'a> {
         }
         rows.len = len;
         self.tally.decoded_any = true;
-        place_rows(pass, table, self.source, chunk, rows);
+        place_rows(pass, table, self.unit.source as usize, given.chunk as usize, rows, self.tally);
         if let Some(keep) = pass.input.selection.admitted_rows(
             &pass.input.machine,
             table,
@@ -201,66 +230,14 @@ impl<'c, 'a> Collector<'c, 'a> {
     }
 
     fn take_problem(&mut self, problem: &api::Problem<'_>) {
-        let detail =
+        let detail = self.tally.words_of(problem);
+        if self.counts_losses() {
             self.tally.add(&self.pass.input.machine, self.context.unwrap_or_default(), problem);
+        }
         if problem.count > 0 && self.pass.needs.stream == Stream::Flow {
             let api::Problem { kind, file_offset, address, .. } = *problem;
             self.push(What::Problem(Problem { kind, detail, file_offset, address }));
         }
-    }
-}
-
-/// Gives each row its time and context, where those were asked for.
-fn place_rows(
-    pass: &Pass<'_>,
-    table: &Table,
-    source: usize,
-    chunk: &api::Chunk<'_>,
-    rows: &mut Rows,
-) {
-    let cells = |role| table.role(role).map(|column| &rows.columns[column]);
-    let fill = |role, absent: u64| match cells(role) {
-        Some(cells) => cells.or(absent),
-        None => vec![absent; rows.len].into(),
-    };
-    if pass.needs.time {
-        (*fill(Role::TIME, chunk.time)).clone_into(&mut rows.times);
-    }
-    if !pass.needs.contexts {
-        return;
-    }
-    let cpu = pass.trace.cpu_of(source, chunk);
-    let (threads, modes) =
-        (fill(Role::THREAD, chunk.tid.into()), fill(Role::MODE, Mode::UNKNOWN.0.into()));
-    // A thread goes back and forth between user and kernel mode, so each mode keeps its answer.
-    let mut known: [Option<((u64, u64), Residence)>; 2] = [None; 2];
-    rows.contexts.clear();
-    while rows.contexts.len() < rows.len {
-        let row = rows.contexts.len();
-        let (who @ (tid, mode), time) = ((threads[row], modes[row]), rows.times[row]);
-        let holds = |found: Residence, time| (found.from <= time) & (time < found.until);
-        let known = &mut known[mode as usize % 2];
-        let (_, found) = known
-            .filter(|&(other, found)| other == who && holds(found, time))
-            .unwrap_or_else(|| {
-                let whereabouts =
-                    Whereabouts { time, cpu, tid: tid as u32, mode: Mode(mode as u32) };
-                *known.insert((who, pass.input.machine.locate(&whereabouts)))
-            });
-        // Most batches have one context throughout, which a loop with no exit confirms quickly.
-        let is_uniform =
-            |cells: &[u64]| cells.iter().fold(0, |changes, cell| changes | cell ^ cells[0]) == 0;
-        let all_hold = || {
-            (found.from, found.until) == (NO_TIME, u64::MAX)
-                || rows.times.iter().all(|&time| holds(found, time))
-        };
-        if row == 0 && is_uniform(&threads) && is_uniform(&modes) && all_hold() {
-            return rows.contexts.resize(rows.len, found.context);
-        }
-        let later = threads[row + 1..].iter().zip(&modes[row + 1..]).zip(&rows.times[row + 1..]);
-        let run =
-            later.take_while(|&((&tid, &mode), &time)| (tid, mode) == who && holds(found, time));
-        rows.contexts.resize(row + 1 + run.count(), found.context);
     }
 }
 

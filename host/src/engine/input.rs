@@ -1,6 +1,7 @@
 //! A capture that is ready to decode.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
 use hwtrace_plugin_api::{
@@ -8,9 +9,10 @@ use hwtrace_plugin_api::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Blocks;
+use super::{Blocks, Placement, Stream};
 use crate::capture::Capture;
 use crate::machine::Machine;
+use crate::perf::Attr;
 use crate::plugin::{Plugin, Schema};
 use crate::query::{Selection, check_table};
 use crate::text::unknown_name;
@@ -42,6 +44,10 @@ pub struct Input<'a> {
     pub blocks: Blocks,
     pub selection: Selection,
     pub tuning: Tuning,
+    /// The share of a trace, from 0 to 100, that a decode may lose and still succeed.
+    pub max_loss: Option<f64>,
+    /// Whether a decode fails with [`Error::SuspectBuild`] if a file with no build ID does not fit.
+    pub stops_at_suspect_build: bool,
     notes: Mutex<Vec<String>>,
 }
 
@@ -54,7 +60,24 @@ impl<'a> Input<'a> {
         tuning: Tuning,
     ) -> Self {
         let (blocks, selection, notes) = Default::default();
-        Self { capture, traces, machine, blocks, selection, tuning, notes }
+        let (max_loss, stops_at_suspect_build) = (None, false);
+        Self {
+            capture,
+            traces,
+            machine,
+            blocks,
+            selection,
+            tuning,
+            max_loss,
+            stops_at_suspect_build,
+            notes,
+        }
+    }
+
+    /// Drops what earlier decodes have left, once the machine's threads or code have changed.
+    pub fn forget_decodes(&mut self) {
+        self.machine.forget_answers();
+        self.blocks = Blocks::default();
     }
 
     pub fn take_notes(&self) -> Vec<String> {
@@ -111,12 +134,21 @@ pub struct OpenTrace<'a> {
     pub plugin: &'a Plugin,
     pub schema: Schema,
     pub chunks: &'a [Chunk<'a>],
+    /// When each chunk was written, on the sideband's clock; empty if that is not known.
+    pub(super) periods: Vec<RangeInclusive<u64>>,
+    pub placement: Placement,
+    /// False if its event leaves the kernel out.
+    pub traces_kernel: bool,
     pmu: String,
     pub(super) session: SessionHandle<'a>,
 }
 
 impl<'a> OpenTrace<'a> {
-    pub fn open(plugin: &'a Plugin, trace: &'a Trace<'a>) -> Result<Self> {
+    pub fn open(
+        plugin: &'a Plugin,
+        trace: &'a Trace<'a>,
+        periods: Vec<RangeInclusive<u64>>,
+    ) -> Result<Self> {
         let blame = |reason| plugin.error(reason);
         let session = plugin.decoder.open(trace).map_err(blame)?;
         let mut schema = Schema::default();
@@ -129,6 +161,9 @@ impl<'a> OpenTrace<'a> {
             plugin,
             schema,
             chunks: trace.chunks.as_slice(),
+            periods,
+            placement: Placement::default(),
+            traces_kernel: !Attr::new(&trace.attr, Vec::new()).excludes_kernel(),
             pmu: trace.pmu.to_string(),
             session,
         })
@@ -141,6 +176,15 @@ impl<'a> OpenTrace<'a> {
 
     pub fn has_flow(&self) -> bool {
         self.schema.offers(OFFERS_FLOW)
+    }
+
+    /// The stream that holds its results, with `table` for a trace of records.
+    pub fn main_stream(&self, table: usize) -> Stream {
+        match self.has_flow() {
+            true => Stream::Flow,
+            false if self.schema.tables.is_empty() => Stream::Packets,
+            false => Stream::Table(table),
+        }
     }
 
     /// Whether items have times finer than those of their chunks.

@@ -8,7 +8,7 @@ use hwtrace_plugin_api::{
 
 use super::analysis::{Prepared, Process};
 use super::collector::Collector;
-use super::health::Tally;
+use super::losses::Tally;
 use super::pass::Pass;
 use super::{Batch, Input, Order, Stream};
 use crate::Result;
@@ -36,7 +36,7 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
         work: impl FnOnce(&mut Lane<'_, 'a, 'w>) -> Result<()>,
     ) -> Result<Tally<'a>> {
         let bad_block = &Cell::new(None);
-        let mut services = Services { input: pass.input, bad_block };
+        let mut services = Services { input: pass.input, trace: pass.needs.trace, bad_block };
         let decoder = (pass.trace.session.decoder(pass.request(), Host::new(&mut services)))
             .map_err(|reason| pass.trace.plugin.error(reason))?;
         let (tally, batch) = Default::default();
@@ -94,12 +94,13 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
 /// What a decoder can ask of the host.
 struct Services<'s, 'a> {
     input: &'a Input<'a>,
+    trace: usize,
     bad_block: &'s Cell<Option<Block>>,
 }
 
 impl<'h, 'a: 'h> HostTarget<'h> for Services<'_, 'a> {
     fn locate(&mut self, whereabouts: &Whereabouts) -> Residence {
-        self.input.machine.locate(whereabouts)
+        self.input.locate(self.trace, whereabouts)
     }
 
     fn region(&mut self, context: ContextId, address: u64) -> Region<'h> {

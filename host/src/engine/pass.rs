@@ -1,18 +1,21 @@
 //! One decode of one trace, for all the analyses that can share it.
 
+use std::ops::Range;
+
 use hwtrace_plugin_api::{NO_TIME, OFFERS_PACKETS, Position, Product, Request, Role, Slice, Unit};
 
 use super::analysis::Attached;
-use super::health::Tally;
+use super::losses::Tally;
 use super::progress::Progress;
-use super::{AnyAnalysis, Health, Input, Needs, OpenTrace, Order, Stream, TraceHealth, schedule};
+use super::{
+    Analysis, AnyAnalysis, Batch, Excerpt, Health, Input, Needs, OpenTrace, Order, Stream,
+    TraceHealth, schedule,
+};
 use crate::plugin::Table;
 use crate::query::Filter;
 use crate::{Error, Result};
 
 const KIB: u64 = 1 << 10;
-/// What counts as an end of a source. It is fixed, since a result depends on it.
-const END_BYTES: u64 = 256 * KIB;
 
 /// Decodes as few times as the analyses' needs allow.
 pub fn run<'a>(input: &'a Input<'a>, analyses: Vec<&mut dyn AnyAnalysis<'a>>) -> Result<Health> {
@@ -31,7 +34,42 @@ pub fn run<'a>(input: &'a Input<'a>, analyses: Vec<&mut dyn AnyAnalysis<'a>>) ->
         health.traces.push(Pass::new(input, needs)?.run(&mut analyses)?);
     }
     health.traces.dedup_by_key(|health| health.trace);
+    if input.stops_at_suspect_build && health.suspects_a_build() {
+        return Err(Error::SuspectBuild);
+    }
+    input.max_loss.map_or(Ok(()), |limit| health.check_max_loss(input, limit))?;
     Ok(health)
+}
+
+/// Decodes for `needs` alone. If they have an order, `take` gets each batch on this thread.
+pub fn visit<'a>(input: &'a Input<'a>, needs: Needs, take: impl FnMut(&Batch)) -> Result<Health> {
+    struct Visit<F>(Needs, F);
+
+    impl<F: FnMut(&Batch)> Analysis<'_> for Visit<F> {
+        type Worker = ();
+
+        fn needs(&self) -> Needs {
+            self.0.clone()
+        }
+
+        fn worker(&self) {}
+
+        fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
+            if items.start == 0 {
+                self.1(batch);
+            }
+            Ok(())
+        }
+    }
+
+    run(input, vec![&mut Visit(needs, take)])
+}
+
+/// All the units of about `unit_bytes` that `needs` would decode, by source, to pick some from.
+pub fn plan<'a>(input: &'a Input<'a>, needs: &Needs, unit_bytes: u64) -> Result<Excerpt> {
+    let excerpt = Some(Excerpt { unit_bytes, units: Vec::new() });
+    let pass = Pass::new(input, Needs { order: Order::BySource, excerpt, ..needs.clone() })?;
+    Ok(Excerpt { unit_bytes, units: pass.plan()? })
 }
 
 pub(super) struct Pass<'a> {
@@ -66,12 +104,14 @@ impl<'a> Pass<'a> {
                 let table = &trace.schema.tables[index];
                 filter = selection.row_filter(table)?;
                 needs.contexts |= selection.filters_context() || selection.filters_code();
+                // What cannot be placed is a problem, whichever outputs share the decode.
+                needs.contexts |= trace.placement.lacks_times;
                 needs.time |= needs.contexts;
                 let roles = [
                     (Role::TIME, needs.time),
                     (Role::THREAD, needs.contexts),
                     (Role::MODE, needs.contexts),
-                    (Role::CODE_ADDRESS, selection.filters_code()),
+                    (Role::CODE_ADDRESS, selection.filters_code() || trace.placement.lacks_times),
                 ];
                 let roles = roles.into_iter().filter(|(_, needed)| *needed);
                 needs.columns.extend(roles.filter_map(|(role, _)| table.role(role)));
@@ -107,7 +147,7 @@ impl<'a> Pass<'a> {
         };
         let (from, until) = self.input.selection.time_bounds().unwrap_or((NO_TIME, u64::MAX));
         let fixed_unit_bytes =
-            self.needs.ends_only.then_some(END_BYTES).or(self.input.tuning.unit_bytes);
+            self.needs.excerpt.as_ref().map(|it| it.unit_bytes).or(self.input.tuning.unit_bytes);
         Request {
             product,
             table,
@@ -161,24 +201,39 @@ impl<'a> Pass<'a> {
         if !units.iter().all(is_sound) {
             return Err(trace.plugin.error("it planned a unit outside its sources or chunks"));
         }
-        units.retain(|unit| {
-            let cpu = sources[unit.source as usize].cpu;
-            self.needs.history || cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu))
-        });
-        if self.needs.order == Order::BySource || self.needs.ends_only {
+        units.retain(|unit| self.needs.history || self.selects(unit));
+        if self.needs.order == Order::BySource {
             units.sort_by_key(|unit| unit.source);
-        }
-        if self.needs.ends_only {
-            // The last unit may be a mere tail.
-            let ends =
-                |own: &[Unit]| [&own[..1], &own[own.len().saturating_sub(2).max(1)..]].concat();
-            units = units.chunk_by(|a, b| a.source == b.source).flat_map(ends).collect();
         }
         Ok(units)
     }
 
+    /// Whether the user's filters want any of a unit's source.
+    pub fn selects(&self, unit: &Unit) -> bool {
+        let cpu = self.trace.schema.sources[unit.source as usize].cpu;
+        cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu))
+    }
+
+    /// The size of the chunks that the user's CPUs and times pick. Losses are shares of that.
+    fn selected_bytes(&self, units: &[Unit]) -> u64 {
+        let (selection, trace) = (&self.input.selection, self.trace);
+        if !selection.filters_anything() {
+            return self.trace_bytes;
+        }
+        let touched = units.iter().filter(|unit| self.selects(unit));
+        let mut chunks = Vec::from_iter(touched.flat_map(|it| it.start.chunk..=it.end.chunk));
+        chunks.sort_unstable();
+        chunks.dedup();
+        let is_in_time = |&index: &usize| {
+            trace.chunks[index].time == NO_TIME || selection.admits_span(trace.period(index))
+        };
+        let selected = chunks.into_iter().map(|index| index as usize).filter(is_in_time);
+        selected.map(|index| trace.chunks[index].data.len() as u64).sum()
+    }
+
     fn run(self, analyses: &mut [&mut dyn AnyAnalysis<'a>]) -> Result<TraceHealth> {
-        let units = self.plan()?;
+        let excerpt = self.needs.excerpt.as_ref();
+        let units = excerpt.map_or_else(|| self.plan(), |excerpt| Ok(excerpt.units.clone()))?;
         self.progress.expect(units.iter().map(|unit| self.unit_bytes(unit)).sum());
         let threads = self.input.tuning.threads.min(units.len()).max(1);
         let mut tallies = Vec::new();
@@ -186,7 +241,7 @@ impl<'a> Pass<'a> {
             tallies = schedule::decode(&self, &units, threads, attached)?;
             Ok(())
         })?;
-        Ok(Tally::total(tallies, self.needs.trace, self.trace_bytes))
+        Ok(Tally::total(tallies, self.input, self.needs.trace, self.selected_bytes(&units)))
     }
 }
 

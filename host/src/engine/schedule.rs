@@ -12,8 +12,8 @@ use hwtrace_plugin_api::Unit;
 
 use super::Order;
 use super::analysis::{Attached, Consume, Process};
-use super::health::Tally;
 use super::lane::{Lane, Processed};
+use super::losses::Tally;
 use super::pass::Pass;
 use crate::Result;
 

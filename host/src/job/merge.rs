@@ -51,6 +51,8 @@ impl Job {
             let outcome = match result {
                 Ok(outcome) => outcome,
                 Err(error) if matches!(error, Error::Usage(_)) || !any_worked => return Err(error),
+                // An input that is left out is a loss of unknown size.
+                Err(error) if self.options.max_loss.is_some() => return Err(error),
                 Err(error) => {
                     counts.has_gaps = true;
                     let notes = vec![format!("left out: {error}")];
@@ -84,10 +86,15 @@ impl Job {
                     "filters apply to captures, and {path} holds counts; filter when you make it"
                 )));
             }
-            return Ok((
-                stored::read(path, &self.options.code_paths(), library)?,
-                Outcome::default(),
-            ));
+            let counts = stored::read(path, &self.options.code_paths(), library)?;
+            if counts.has_gaps && self.options.max_loss.is_some() {
+                return Err(Error::Input(format!(
+                    "{} was counted from a trace with losses of unknown size, which --max-loss refuses; \
+                     give --max-loss when you make it instead",
+                    path.display()
+                )));
+            }
+            return Ok((counts, Outcome::default()));
         }
         let mut job = Self { tuning, ..self.clone() };
         job.options.input = Some(path.to_owned());

@@ -36,6 +36,7 @@ use crate::capture::Capture;
 use crate::code::{CodePaths, Library};
 use crate::counts::stored::is_counts_file;
 use crate::engine::{self, Input, OpenTrace, Tuning};
+use crate::fit;
 use crate::machine::Machine;
 use crate::plugin::{Plugin, Registry};
 use crate::query::{Selection, Survey};
@@ -143,8 +144,10 @@ impl Job {
         let lent: Vec<_> = parts
             .map(|(((trace, _), chunks), settings)| capture.trace(trace, chunks, settings))
             .collect();
-        let traces =
-            claimed.iter().zip(&lent).map(|((_, plugin), trace)| OpenTrace::open(plugin, trace));
+        let traces = claimed
+            .iter()
+            .zip(&lent)
+            .map(|((trace, plugin), lent)| OpenTrace::open(plugin, lent, capture.periods(trace)));
         let streams_to_terminal = std::io::stdout().is_terminal()
             && self.outputs.iter().any(OutputSpec::streams_to_stdout);
         let show_progress = self.tuning.show_progress && !streams_to_terminal;
@@ -152,7 +155,9 @@ impl Job {
         let tuning = Tuning { show_progress, ..self.tuning };
         let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
         notes.into_iter().for_each(|note| input.note(note));
+        fit::prepare(&mut input)?;
         input.selection = Selection::new(&self.options.filters, || Survey::span(&input))?;
+        input.max_loss = self.options.max_loss;
         work(self, &input)
             .map_err(|error| remarks::with_choice_of_table(error, &input))
             .map_err(|error| remarks::with_choice_of_trace(error, &input))?;

@@ -48,8 +48,16 @@ pub struct JobOptions {
     /// Synthesise perf's samples, such as b for branches or i1000i for every 1000th instruction
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, default_missing_value = "")]
     pub itrace: Option<Itrace>,
+    /// Exit with 1 if more than this share of the trace did not decode, or if it has a gap of unknown size
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    pub max_loss: Option<f64>,
     #[command(flatten)]
     pub filters: Filters,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
+    number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
 }
 
 impl JobOptions {

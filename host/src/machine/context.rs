@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID};
 
+use super::Choice;
 use super::interner::Interner;
 use super::tasks::{ProcessId, Thread};
 use crate::capture::Task;
@@ -20,29 +21,59 @@ pub struct Context {
     pub comm: Arc<str>,
     /// Contexts with the same `space` see the same code at every address.
     pub space: u32,
+    /// The trace that it stands for, if the capture leaves open who ran that, or with which code.
+    pub open_stretch: Option<Stretch>,
     /// What its data addresses can refer to.
     pub(super) memory: View,
+}
+
+/// Part of a chunk, as one thread or CPU ran it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stretch {
+    pub trace: usize,
+    pub chunk: usize,
+    pub cpu: u32,
+    /// `NO_ID` if the trace does not name the thread.
+    pub tid: u32,
+    /// Offsets in the chunk; `end` is exclusive.
+    pub start: u64,
+    pub end: u64,
+}
+
+/// A process, and a version of its address space.
+pub(super) type Version = (ProcessId, u32);
+
+/// Address spaces of which it is not known which one the trace ran in.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Rivals {
+    /// The latest first.
+    pub versions: Arc<[Version]>,
+    pub choice: Choice,
 }
 
 /// The version of each address space that is in sight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct View {
-    pub process: Option<(ProcessId, u32)>,
+    pub process: Option<Version>,
+    /// The id of the [`Rivals`] of which `process` is only the latest.
+    pub rivals: Option<u32>,
     pub kernel: Option<u32>,
     /// How many times the kernel has patched itself.
     pub pokes: usize,
 }
 
 pub(super) struct Contexts {
-    contexts: Interner<(Thread, u32, Mode, View), Context>,
+    contexts: Interner<(Thread, u32, Mode, View, Option<Stretch>), Context>,
     spaces: Interner<View, View>,
+    rivals: Interner<Rivals, Rivals>,
 }
 
 impl Contexts {
     pub fn new() -> Self {
-        let contexts = Self { contexts: Interner::new(), spaces: Interner::new() };
+        let contexts =
+            Self { contexts: Interner::new(), spaces: Interner::new(), rivals: Interner::new() };
         let nobody = Thread { task: Task { pid: NO_ID, tid: NO_ID }, process: None, comm: None };
-        contexts.intern(nobody, NO_ID, Mode::UNKNOWN, View::default(), View::default());
+        contexts.intern(nobody, NO_ID, Mode::UNKNOWN, View::default(), View::default(), None);
         contexts
     }
 
@@ -54,8 +85,10 @@ impl Contexts {
         mode: Mode,
         memory: View,
         code: View,
+        open_stretch: Option<Stretch>,
     ) -> (ContextId, &Context) {
-        let (id, context) = self.contexts.intern((thread, cpu, mode, memory), |(thread, ..)| {
+        let key = (thread, cpu, mode, memory, open_stretch);
+        let (id, context) = self.contexts.intern(key, |(thread, ..)| {
             let Task { pid, tid } = thread.task;
             let comm = match &thread.comm {
                 Some(comm) => comm.clone(),
@@ -63,13 +96,21 @@ impl Contexts {
                 None => format!(":{}", tid.cast_signed()).into(),
             };
             let (space, _) = self.spaces.intern(code, |&code| code);
-            Context { pid, tid, cpu, mode, comm, space, memory }
+            Context { pid, tid, cpu, mode, comm, space, open_stretch, memory }
         });
         (ContextId(id), context)
     }
 
     pub fn get(&self, id: ContextId) -> Option<&Context> {
         self.contexts.get(id.0)
+    }
+
+    pub fn intern_rivals(&self, rivals: Rivals) -> u32 {
+        self.rivals.intern(rivals, Rivals::clone).0
+    }
+
+    pub fn rivals(&self, view: View) -> Option<&Rivals> {
+        self.rivals.get(view.rivals?)
     }
 
     /// What a context can run.

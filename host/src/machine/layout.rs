@@ -2,29 +2,61 @@
 //!
 //! A version begins at an exec, or at a map that replaces part of another. Any other map holds for
 //! the whole of its version, because its record can come after the trace that needs it.
+//!
+//! Most versions only map a file over itself, as a loader does. An epoch lasts until code gives
+//! way to something else, so its last version serves for all of it.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use super::Mapping;
 use super::timeline::Timeline;
+use crate::capture::MapKind;
+use crate::code::Role;
+
+/// What a mapping holds. Two with the same content have the same bytes wherever they overlap.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Content {
+    /// The address of the `Binary`, of which there is one for each file.
+    file: usize,
+    /// Where the file's first byte would be, if the mapping is code.
+    code_base: Option<u64>,
+}
+
+impl Content {
+    pub fn of(mapping: &Mapping) -> Self {
+        let has_offsets = mapping.binary().role() != Role::Anonymous;
+        let base = if has_offsets { mapping.start.wrapping_sub(mapping.offset) } else { 0 };
+        let file = Arc::as_ptr(mapping.binary()).addr();
+        Self { file, code_base: (mapping.kind == MapKind::Code).then_some(base) }
+    }
+
+    /// Whether it is code that `new` takes away. A loader maps a file's data over its own tail.
+    fn is_code_lost_to(self, new: Option<Self>) -> bool {
+        let keeps = |new: Self| new == self || (new.file == self.file && new.code_base.is_none());
+        self.code_base.is_some() && !new.is_some_and(keeps)
+    }
+}
 
 /// One change to an address space.
 #[derive(Clone)]
 pub(super) enum Edit {
-    Map { mapping: u32, addresses: Range<u64> },
+    Map { mapping: u32, content: Content, addresses: Range<u64> },
     Exec,
 }
 
 impl Edit {
     pub fn map(mapping: &Mapping) -> Self {
-        Self::Map { mapping: mapping.id, addresses: mapping.start..mapping.end }
+        let (content, addresses) = (Content::of(mapping), mapping.start..mapping.end);
+        Self::Map { mapping: mapping.id, content, addresses }
     }
 }
 
 /// What is left of a mapping, and the versions that have it.
 struct Piece {
     mapping: u32,
+    content: Content,
     addresses: Range<u64>,
     versions: Range<u32>,
 }
@@ -56,6 +88,8 @@ impl Extent {
 
 pub(super) struct Layout {
     pub versions: Timeline<u32>,
+    /// The last version of each epoch.
+    pub epochs: Timeline<u32>,
     /// Sorted by start.
     pieces: Vec<Piece>,
     /// Beside each piece, the highest end of any up to it.
@@ -66,12 +100,14 @@ pub(super) struct Layout {
 
 impl Layout {
     pub fn new<'a>(edits: impl IntoIterator<Item = (u64, &'a Edit)>) -> Self {
-        let mut builder =
-            Builder { versions: Timeline::new(0), live: BTreeMap::new(), replaced: Vec::new() };
+        let (versions, epochs) = (Timeline::new(0), Timeline::new(0));
+        let mut builder = Builder { versions, epochs, live: BTreeMap::new(), replaced: Vec::new() };
         for (time, edit) in edits {
-            match edit {
-                Edit::Map { mapping, addresses } => builder.map(time, *mapping, addresses.clone()),
-                Edit::Exec => builder.clear(time, &(0..u64::MAX)),
+            match edit.clone() {
+                Edit::Map { mapping, content, addresses } => {
+                    builder.map(time, mapping, content, addresses)
+                }
+                Edit::Exec => builder.clear(time, &(0..u64::MAX), None),
             }
         }
         let mut pieces = builder.replaced;
@@ -84,18 +120,29 @@ impl Layout {
         let mut edges: Vec<u64> =
             pieces.iter().flat_map(|piece| [piece.addresses.start, piece.addresses.end]).collect();
         edges.sort_unstable();
-        Self { versions: builder.versions, reach: reach.collect(), pieces, edges }
+        let Builder { versions, epochs, .. } = builder;
+        Self { versions, epochs, reach: reach.collect(), pieces, edges }
     }
 
     /// What `version` has at `address`; failing that, what the nearest version has.
     pub fn find(&self, version: u32, address: u64) -> Extent {
+        self.search(version, address).0
+    }
+
+    /// What `version` itself has at `address`.
+    pub fn find_exactly(&self, version: u32, address: u64) -> Extent {
+        let (extent, is_exact) = self.search(version, address);
+        Extent { mapping: extent.mapping.filter(|_| is_exact), ..extent }
+    }
+
+    fn search(&self, version: u32, address: u64) -> (Extent, bool) {
         let mut nearest: Option<&Piece> = None;
         let reaching = self.reach.partition_point(|&reach| reach <= address);
         let candidates = self.pieces.get(reaching..self.started_by(address)).unwrap_or_default();
         for piece in candidates.iter().rev().filter(|piece| address < piece.addresses.end) {
             if piece.versions.contains(&version) {
                 let addresses = piece.addresses.start..=piece.addresses.end - 1;
-                return Extent { mapping: Some(piece.mapping), addresses };
+                return (Extent { mapping: Some(piece.mapping), addresses }, true);
             }
             if nearest.is_none_or(|other| piece.distance(version) < other.distance(version)) {
                 nearest = Some(piece);
@@ -105,7 +152,7 @@ impl Layout {
         let next = self.edges.partition_point(|&edge| edge <= address);
         let start = self.edges[..next].last().copied().unwrap_or(0);
         let last = self.edges.get(next).map_or(u64::MAX, |edge| edge - 1);
-        Extent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last }
+        (Extent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last }, false)
     }
 
     /// The `wanted` mappings of `version` that start next at or below `address`, and next above.
@@ -127,29 +174,35 @@ impl Layout {
 
 struct Builder {
     versions: Timeline<u32>,
+    epochs: Timeline<u32>,
     /// The latest version, by start.
     live: BTreeMap<u64, Piece>,
     replaced: Vec<Piece>,
 }
 
 impl Builder {
-    fn map(&mut self, time: u64, mapping: u32, addresses: Range<u64>) {
+    fn map(&mut self, time: u64, mapping: u32, content: Content, addresses: Range<u64>) {
         let repeats = |piece: &Piece| piece.mapping == mapping && piece.addresses == addresses;
         if !addresses.is_empty() && !self.live.get(&addresses.start).is_some_and(repeats) {
-            self.clear(time, &addresses);
-            self.insert(mapping, addresses);
+            self.clear(time, &addresses, Some(content));
+            self.insert(mapping, content, addresses);
         }
     }
 
-    /// Unmaps `hole`, in a new version if anything was there.
-    fn clear(&mut self, time: u64, hole: &Range<u64>) {
-        let next = self.versions.latest() + 1;
+    /// Unmaps `hole` to make room for `new`, in a new version if anything was there.
+    fn clear(&mut self, time: u64, hole: &Range<u64>, new: Option<Content>) {
+        let (next, mut ends_epoch) = (self.versions.latest() + 1, false);
         while let Some(mut piece) = self.take_overlapping(hole) {
             self.versions.set(time, next);
-            self.insert(piece.mapping, piece.addresses.start..hole.start);
-            self.insert(piece.mapping, hole.end..piece.addresses.end);
+            ends_epoch |= piece.content.is_code_lost_to(new);
+            self.insert(piece.mapping, piece.content, piece.addresses.start..hole.start);
+            self.insert(piece.mapping, piece.content, hole.end..piece.addresses.end);
             piece.versions.end = next;
             self.replaced.push(piece);
+        }
+        match ends_epoch {
+            true => self.epochs.set(time, next),
+            false => *self.epochs.latest_mut() = *self.versions.latest(),
         }
     }
 
@@ -158,10 +211,10 @@ impl Builder {
         if piece.addresses.end > range.start { self.live.remove(&start) } else { None }
     }
 
-    fn insert(&mut self, mapping: u32, addresses: Range<u64>) {
+    fn insert(&mut self, mapping: u32, content: Content, addresses: Range<u64>) {
         if !addresses.is_empty() {
             let versions = *self.versions.latest()..u32::MAX;
-            self.live.insert(addresses.start, Piece { mapping, addresses, versions });
+            self.live.insert(addresses.start, Piece { mapping, content, addresses, versions });
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod context;
+mod epochs;
 mod instructions;
 mod interner;
 mod kernel;
@@ -9,27 +10,33 @@ mod layout;
 mod mapping;
 mod pokes;
 mod regions;
+mod system_calls;
 mod tasks;
 mod timeline;
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Region, Residence, Whereabouts};
 
 pub(crate) use catalog::module_name;
-pub use context::Context;
+pub use context::{Context, Stretch};
+pub use epochs::{Choice, Epoch};
+pub use layout::Content;
 pub use mapping::Mapping;
 
 use crate::capture::{Change, MapKind, Sideband, TimedChange};
 use crate::code::{CodePaths, Library, Symbol, SymbolKind};
 use catalog::Catalog;
-use context::{Contexts, View};
+use context::{Contexts, Version, View};
 use layout::{Edit, Extent, Layout};
 use pokes::Pokes;
-use regions::Regions;
-use tasks::Tasks;
+use regions::{Code, Regions};
+use tasks::{Tasks, Thread};
 use timeline::ALWAYS;
+
+/// The name of a binary, function or thread that could be one of several.
+pub const AMBIGUOUS: &str = "[ambiguous]";
 
 pub struct Machine {
     tasks: Tasks,
@@ -38,6 +45,8 @@ pub struct Machine {
     mappings: Vec<Mapping>,
     /// Raw memory images stand for all of a thread's memory, whatever the mode.
     has_raw_memory: bool,
+    is_untimed: bool,
+    has_switches: bool,
     contexts: Contexts,
     regions: Regions,
 }
@@ -69,8 +78,14 @@ impl Machine {
                 Change::Exit { .. } | Change::KernelSymbol { removed: true, .. } => {}
             }
         }
+        catalog.add_generated(AMBIGUOUS, 0, u64::MAX);
+        if let Some(ambiguous) = catalog.mappings.last_mut() {
+            (ambiguous.kind, ambiguous.mode) = (MapKind::Data, Mode::UNKNOWN);
+        }
         Self {
             tasks,
+            is_untimed: sideband.is_untimed,
+            has_switches: sideband.has_switches,
             kernel: Layout::new(kernel.iter().map(|(time, edit)| (*time, edit))),
             pokes,
             has_raw_memory: catalog.mappings.iter().any(|mapping| mapping.kind == MapKind::Raw),
@@ -80,33 +95,73 @@ impl Machine {
         }
     }
 
-    /// Finds the context that is running. Trace with no time is taken to be from the end.
-    pub fn locate(&self, whereabouts: &Whereabouts) -> Residence {
-        let &Whereabouts { time, cpu, tid, mode } = whereabouts;
-        let at = if time == NO_TIME { u64::MAX } else { time };
+    /// Finds the context that is running. It is the last one if there is no time, or if the
+    /// sideband has none to compare it with.
+    pub fn locate(&self, who: &Whereabouts) -> Residence {
+        let time = if who.time == NO_TIME || self.is_untimed { u64::MAX } else { who.time };
+        let found = self.locate_at(&Whereabouts { time, ..*who });
+        let span = match found.from..found.until {
+            span if span == ALWAYS || self.is_untimed => ALWAYS,
+            _ if who.time == NO_TIME => 0..1,
+            span => span.start.max(1)..span.end,
+        };
+        Residence { from: span.start, until: span.end, ..found }
+    }
+
+    /// As [`locate`](Self::locate), with all times on the sideband's clock.
+    pub fn locate_at(&self, who: &Whereabouts) -> Residence {
         let mut span = ALWAYS;
-        let mut thread = self.tasks.thread(tid, cpu, at, &mut span);
+        let thread = self.tasks.thread(who.tid, who.cpu, who.time, &mut span);
+        let version = |id| (id, *self.tasks.layout(id).versions.at(who.time, &mut span));
+        let version = thread.process.map(version);
+        let (context, space) = self.intern(who, thread, (version, None), None, &mut span);
+        Residence { context, space, from: span.start, until: span.end }
+    }
+
+    /// The context of `thread` and its space. Narrows `span` to when the kernel's code holds.
+    fn intern(
+        &self,
+        &Whereabouts { time: at, cpu, mode, .. }: &Whereabouts,
+        mut thread: Thread,
+        (process, rivals): (Option<Version>, Option<u32>),
+        open_stretch: Option<Stretch>,
+        span: &mut Range<u64>,
+    ) -> (ContextId, u32) {
         let sees_as = if self.has_raw_memory { Mode::UNKNOWN } else { mode };
         let mut memory = View::default();
         if is_guest(sees_as) {
             thread.comm = Some(format!("[guest/{}]", thread.task.pid.cast_signed()).into());
-        } else if let Some(process) = thread.process {
-            memory.process =
-                Some((process, *self.tasks.layout(process).versions.at(at, &mut span)));
+        } else {
+            (memory.process, memory.rivals) = (process, rivals);
         }
         if !is_guest(sees_as) && sees_as != Mode::USER {
-            memory.kernel = Some(*self.kernel.versions.at(at, &mut span));
-            memory.pokes = *self.pokes.made.at(at, &mut span);
+            memory.kernel = Some(*self.kernel.versions.at(at, span));
+            memory.pokes = *self.pokes.made.at(at, span);
         }
         // The kernel runs in one space for all processes, so that decoders share its blocks.
         let privileged = sees_as == Mode::KERNEL || sees_as == Mode::HYPERVISOR;
-        let code = if privileged { View { process: None, ..memory } } else { memory };
-        if span != ALWAYS {
-            span = if time == NO_TIME { 0..1 } else { span.start.max(1)..span.end };
-        }
-        let (context, &Context { space, .. }) =
-            self.contexts.intern(thread, cpu, mode, memory, code);
-        Residence { context, space, from: span.start, until: span.end }
+        let code = if privileged { View { process: None, rivals: None, ..memory } } else { memory };
+        let (id, context) = self.contexts.intern(thread, cpu, mode, memory, code, open_stretch);
+        (id, context.space)
+    }
+
+    pub fn knows_thread(&self, tid: u32) -> bool {
+        self.tasks.knows(tid)
+    }
+
+    /// Whether a thread that the sideband does not know cannot have been traced.
+    pub fn knows_all_threads(&self) -> bool {
+        self.has_switches || self.tasks.only_process().is_some()
+    }
+
+    /// Stands for code that could be from one of several binaries.
+    pub fn ambiguous(&self) -> &Mapping {
+        &self.mappings[self.mappings.len() - 1]
+    }
+
+    /// Makes every context and region id void.
+    pub fn forget_answers(&mut self) {
+        (self.contexts, self.regions) = (Contexts::new(), Regions::new());
     }
 
     /// `ContextId(0)` is the context of which nothing is known.
@@ -117,20 +172,22 @@ impl Machine {
     /// The widest range around `address` that has one stretch of code, or none.
     pub fn region(&self, context: ContextId, address: u64) -> Region<'_> {
         let view = self.contexts.code(context);
-        let mut extent = self.find(view, address);
-        let mapping = extent.mapping.map(|id| self.mapping(id));
-        let mut patch = None;
-        if mapping.is_some_and(|mapping| mapping.mode == Mode::KERNEL) {
-            let addresses;
-            (addresses, patch) = self.pokes.around(address, view.pokes);
-            extent.narrow(addresses);
+        let (mut extent, source) = self.find(view, address);
+        let mut code = Code { mapping: source, ..Code::default() };
+        if let Some(mapping) = source.map(|id| self.mapping(id)) {
+            (code.segments, code.is_generated) = (mapping.code(), mapping.is_generated());
+            if mapping.mode == Mode::KERNEL {
+                let addresses;
+                (addresses, code.patch) = self.pokes.around(address, view.pokes);
+                extent.narrow(addresses);
+            }
         }
-        self.regions.lend(extent, mapping, patch, address)
+        self.regions.lend(extent, code, address)
     }
 
     /// The mapping of a code or data address. Opens no file.
     pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
-        Some(self.mapping(self.find(self.context(context)?.memory, address).mapping?))
+        Some(self.mapping(self.find(self.context(context)?.memory, address).0.mapping?))
     }
 
     /// The mapping that a [`Region`] is part of.
@@ -173,8 +230,15 @@ impl Machine {
         process.into_iter().chain(view.kernel.map(|version| (&self.kernel, version)))
     }
 
-    fn find(&self, view: View, address: u64) -> Extent {
+    /// What is at `address`, and the mapping to take its code from.
+    fn find(&self, view: View, address: u64) -> (Extent, Option<u32>) {
         let mut found = Extent { mapping: None, addresses: 0..=u64::MAX };
+        if let Some(rivals) = self.contexts.rivals(view) {
+            match self.find_among(rivals, address) {
+                (extent @ Extent { mapping: None, .. }, _) => found = extent,
+                answer => return answer,
+            }
+        }
         for (layout, version) in self.layouts(view) {
             let Extent { mapping, addresses } = layout.find(version, address);
             found.narrow(addresses);
@@ -183,7 +247,8 @@ impl Machine {
                 break;
             }
         }
-        found
+        let source = found.mapping;
+        (found, source)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use hwtrace_plugin_api::Region;
 
-use super::Mapping;
 use super::interner::Interner;
 use super::layout::Extent;
 use super::pokes::Patch;
@@ -12,24 +11,30 @@ struct Entry {
     patched: Option<Vec<u8>>,
 }
 
+/// The code that a region is cut from.
+#[derive(Default)]
+pub(super) struct Code<'a> {
+    /// The mapping that it belongs to. An ambiguous region borrows one candidate's code.
+    pub mapping: Option<u32>,
+    /// Each with its address.
+    pub segments: Vec<(u64, &'a [u8])>,
+    pub patch: Option<Patch<'a>>,
+    /// Whether pokes are the only record of its code, as of a trampoline's.
+    pub is_generated: bool,
+}
+
 /// A region's id depends on its mapping, range and patches, and not on the context that asks.
-pub(super) struct Regions(Interner<(Extent, Option<usize>), Entry>);
+pub(super) struct Regions(Interner<(Extent, Option<u32>, Option<usize>), Entry>);
 
 impl Regions {
     pub fn new() -> Self {
         Self(Interner::new())
     }
 
-    /// The part of `extent` around `address` that has one stretch of `mapping`'s code, or none.
-    pub fn lend<'a>(
-        &'a self,
-        mut extent: Extent,
-        mapping: Option<&'a Mapping>,
-        patch: Option<Patch<'_>>,
-        address: u64,
-    ) -> Region<'a> {
+    /// The part of `extent` around `address` that has one segment of `from`, or none.
+    pub fn lend<'a>(&'a self, mut extent: Extent, from: Code<'a>, address: u64) -> Region<'a> {
         let mut code: &[u8] = &[];
-        for (at, bytes) in mapping.map(Mapping::code).unwrap_or_default() {
+        for (at, bytes) in from.segments {
             let end = at.saturating_add(bytes.len() as u64);
             if address < at {
                 extent.narrow(0..=at - 1);
@@ -43,11 +48,9 @@ impl Regions {
             }
         }
         let (start, last) = extent.addresses.clone().into_inner();
-        // Pokes are the only record of a trampoline's code.
-        let patch =
-            patch.filter(|_| !code.is_empty() || mapping.is_some_and(Mapping::is_generated));
+        let patch = from.patch.filter(|_| !code.is_empty() || from.is_generated);
         let version = patch.as_ref().map(|patch| patch.version);
-        let (id, entry) = self.0.intern((extent, version), |(extent, _)| {
+        let (id, entry) = self.0.intern((extent, from.mapping, version), |(extent, ..)| {
             let patched = patch.map(|patch| {
                 let mut patched = code.to_vec();
                 patched.resize((last - start) as usize + 1, 0);

@@ -24,7 +24,8 @@ pub(super) struct Thread {
 struct Process {
     /// The parent, and which of its edits made the maps that the fork copied.
     inherited: Option<(ProcessId, Range<usize>)>,
-    edits: Vec<(u64, Edit)>,
+    /// Each with its time and its thread.
+    edits: Vec<(u64, u32, Edit)>,
     /// How many edits there were after the last exec, if there was one.
     exec: Option<usize>,
     /// Built on first use: most processes of a system-wide capture never run.
@@ -44,7 +45,7 @@ impl Tasks {
     pub fn name(&mut self, time: u64, task: Task, comm: &str, exec: bool) {
         let thread = Thread { comm: Some(comm.into()), ..self.latest(task) };
         if exec {
-            self.edit(time, thread.task.pid, Edit::Exec);
+            self.edit(time, thread.task, Edit::Exec);
         }
         // A thread's first name also holds for the time before it, unless it came with an exec.
         match self.threads.get_mut(&task.tid).map(Timeline::latest_mut) {
@@ -72,7 +73,7 @@ impl Tasks {
 
     pub fn map(&mut self, time: u64, task: Task, edit: Edit) {
         self.meet(time, task);
-        self.edit(time, task.pid, edit);
+        self.edit(time, task, edit);
     }
 
     /// Notes that `task` exists.
@@ -86,13 +87,13 @@ impl Tasks {
         self.running.entry(cpu).or_insert_with(|| Timeline::new(task.tid)).set(time, task.tid);
     }
 
-    fn edit(&mut self, time: u64, pid: u32, edit: Edit) {
-        let Some(process) = self.process(pid) else { return };
+    fn edit(&mut self, time: u64, task: Task, edit: Edit) {
+        let Some(process) = self.process(task.pid) else { return };
         let process = &mut self.processes[process];
         if matches!(edit, Edit::Exec) {
             process.exec = Some(process.edits.len() + 1);
         }
-        process.edits.push((time, edit));
+        process.edits.push((time, task.tid, edit));
     }
 
     /// The thread as it stands, or a new one if its tid was last seen in another process.
@@ -148,7 +149,25 @@ impl Tasks {
         }
     }
 
-    fn only_process(&self) -> Option<u32> {
+    pub fn knows(&self, tid: u32) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
+    /// Whether `thread` changed its own address space at `time`.
+    pub fn has_edited(&self, thread: &Thread, time: u64) -> bool {
+        let edits = thread.process.map_or(&[][..], |id| &self.processes[id].edits);
+        let edit = edits.get(edits.partition_point(|&(made, ..)| made < time));
+        edit.is_some_and(|&(made, tid, _)| (made, tid) == (time, thread.task.tid))
+    }
+
+    /// The address spaces that changed during the recording.
+    pub fn changed_layouts(&self) -> impl Iterator<Item = &Layout> {
+        let has_changed = |process: &Process| process.edits.iter().any(|it| it.0 != NO_TIME);
+        let ids = (0..self.processes.len()).filter(move |&id| has_changed(&self.processes[id]));
+        ids.map(|id| self.layout(id))
+    }
+
+    pub fn only_process(&self) -> Option<u32> {
         self.latest_with_pid.keys().next().copied().filter(|_| self.processes.len() == 1)
     }
 
@@ -163,8 +182,8 @@ impl Tasks {
                 // A parent that had called exec kept nothing of its own parent.
                 inherited = if edits.start == 0 { &parent.inherited } else { &None };
             }
-            let heritage = heritage.into_iter().rev().flatten().map(|(_, edit)| (NO_TIME, edit));
-            Layout::new(heritage.chain(process.edits.iter().map(|(time, edit)| (*time, edit))))
+            let heritage = heritage.into_iter().rev().flatten().map(|(.., edit)| (NO_TIME, edit));
+            Layout::new(heritage.chain(process.edits.iter().map(|(time, _, edit)| (*time, edit))))
         })
     }
 }

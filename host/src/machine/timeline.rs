@@ -19,6 +19,11 @@ impl<T: PartialEq> Timeline<T> {
         }
     }
 
+    /// The times at which the value changes.
+    pub fn changes(&self) -> impl Iterator<Item = u64> {
+        self.0[1..].iter().map(|&(time, _)| time)
+    }
+
     pub fn latest(&self) -> &T {
         &self.0[self.0.len() - 1].1
     }

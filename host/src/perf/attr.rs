@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::Record;
-use super::layout::{ATTR_SAMPLE_ID_ALL, EventAttr, record, sample};
+use super::layout::{ATTR_EXCLUDE_KERNEL, ATTR_SAMPLE_ID_ALL, EventAttr, record, sample};
 
 /// One event.
 #[derive(Clone, Debug)]
@@ -32,6 +32,10 @@ impl Attr {
     /// The number of the event's PMU.
     pub fn pmu_type(&self) -> u32 {
         self.fields.kind.get()
+    }
+
+    pub fn excludes_kernel(&self) -> bool {
+        self.fields.flags.get() & ATTR_EXCLUDE_KERNEL != 0
     }
 
     pub fn sample_type(&self) -> u64 {

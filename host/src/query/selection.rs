@@ -41,6 +41,11 @@ pub struct Filters {
 }
 
 impl Filters {
+    /// Whether some of the trace need not be decoded at all.
+    pub fn skip_trace(&self) -> bool {
+        !self.cpu.is_empty() || !self.time.is_empty()
+    }
+
     pub fn are_set(&self) -> bool {
         let untimed = Selection { filters: self.clone(), windows: Vec::new() };
         untimed.filters_anything() || !self.time.is_empty()

@@ -2,10 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use hwtrace_plugin_api::{EventKind, NO_TIME};
+use hwtrace_plugin_api::{EventKind, NO_TIME, Unit};
 
 use crate::Result;
-use crate::engine::{self, Analysis, Batch, Input, Needs, Order, PerBlock, Stream, What, Worker};
+use crate::engine::{
+    self, Analysis, Batch, Excerpt, Input, Needs, Order, PerBlock, Stream, What, Worker,
+};
+
+/// How much counts as an end of a source.
+const END_BYTES: u64 = 256 << 10;
 
 /// What one source decoded to, within the context and time filters.
 #[derive(Clone, Default)]
@@ -44,7 +49,7 @@ pub struct Survey<'a> {
     trace: usize,
     /// The one to size up, if the trace is records.
     pub table: usize,
-    ends_only: bool,
+    excerpt: Option<Excerpt>,
     pub sources: Vec<Findings>,
     /// How many of each block's instructions pass the code filters.
     instructions: PerBlock<u32>,
@@ -53,21 +58,17 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
-        Self {
-            input,
-            trace,
-            table: 0,
-            ends_only: false,
-            sources,
-            instructions: PerBlock::default(),
-        }
+        Self { input, trace, table: 0, excerpt: None, sources, instructions: PerBlock::default() }
     }
 
     /// The first and last time in the traces, from the ends of their sources if those have any.
     pub fn span(input: &'a Input<'a>) -> Result<RangeInclusive<u64>> {
         for ends_only in [true, false] {
-            let survey = |trace| Self { ends_only, ..Self::new(input, trace) };
-            let mut surveys: Vec<_> = (0..input.traces.len()).map(survey).collect();
+            let mut surveys =
+                Vec::from_iter((0..input.traces.len()).map(|it| Self::new(input, it)));
+            if ends_only {
+                surveys.iter_mut().try_for_each(Self::keep_to_ends)?;
+            }
             engine::run(input, surveys.iter_mut().map(|survey| survey as _).collect())?;
             let mut whole = Findings::default();
             surveys.iter().for_each(|survey| whole.add(&survey.total()));
@@ -78,12 +79,17 @@ impl<'a> Survey<'a> {
         Err(input.lacks_times())
     }
 
+    fn keep_to_ends(&mut self) -> Result<()> {
+        let all = engine::plan(self.input, &self.needs(), END_BYTES)?;
+        // The last unit may be a mere tail.
+        let ends = |own: &[Unit]| [&own[..1], &own[own.len().saturating_sub(2).max(1)..]].concat();
+        let units = all.units.chunk_by(|a, b| a.source == b.source).flat_map(ends).collect();
+        self.excerpt = Some(Excerpt { units, ..all });
+        Ok(())
+    }
+
     pub fn stream(&self) -> Stream {
-        match &self.input.traces[self.trace] {
-            trace if trace.has_flow() => Stream::Flow,
-            trace if trace.schema.tables.is_empty() => Stream::Packets,
-            _ => Stream::Table(self.table),
-        }
+        self.input.traces[self.trace].main_stream(self.table)
     }
 
     pub fn total(&self) -> Findings {
@@ -99,7 +105,7 @@ impl<'a> Analysis<'a> for Survey<'a> {
     fn needs(&self) -> Needs {
         Needs {
             time: true,
-            ends_only: self.ends_only,
+            excerpt: self.excerpt.clone(),
             ..Needs::new(self.trace, self.stream(), Order::Any)
         }
     }

@@ -6,7 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
 use super::{Section, Summary, Value};
-use crate::engine::{Health, Loss, kind_name};
+use crate::engine::{Health, Loss};
 use crate::text::InertJson;
 
 /// Writes one object: `totals`, the primary `rows`, the other `sections`, `problems` and `notes`.
@@ -28,7 +28,7 @@ pub fn write_json(summary: &Summary, health: &Health, out: &mut dyn Write) -> io
 pub fn problems_json(health: &Health) -> serde_json::Value {
     let problem = |loss: &Loss| {
         json!({
-            "kind": kind_name(loss.kind),
+            "kind": loss.kind,
             "file": loss.file,
             "reason": loss.reason,
             "count": loss.count,

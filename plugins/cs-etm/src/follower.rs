@@ -1,6 +1,6 @@
 //! Plays a run as instruction flow, and picks it up again after damage.
 
-use hwtrace_plugin_api::{AUX_TRUNCATED, Chunk, ProblemKind};
+use hwtrace_plugin_api::{AUX_COLLISION, AUX_PARTIAL, AUX_TRUNCATED, Chunk, ProblemKind};
 
 use crate::flow::{Cause, Walker};
 use crate::protocol::{Derailed, Protocol};
@@ -8,7 +8,24 @@ use crate::stream::{Player, Trail};
 
 const BEFORE_SYNC: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "before the first sync point");
 const CUT_SHORT: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "a packet is cut short");
-const BUFFER_FULL: Cause = Cause::new(ProblemKind::OVERFLOW, "the AUX buffer was full");
+const BUFFER_FULL: Cause = Cause::new(
+    ProblemKind::OVERFLOW,
+    "the AUX buffer was full; record with a larger one, as `hwtrace record` or perf's -m,128M does",
+);
+/// TRBE stops at the buffer's limit, and the core runs on untraced until it takes the interrupt.
+const BUFFER_WRAPPED: Cause = Cause::new(
+    ProblemKind::OVERFLOW,
+    "tracing paused where the AUX buffer wrapped; record with a larger one, as `hwtrace record` or perf's -m,128M does",
+);
+
+/// What the flags of a chunk's AUX record say was lost after it.
+fn loss_after(chunk: &Chunk<'_>) -> Option<Cause> {
+    match chunk.flags {
+        flags if flags & AUX_TRUNCATED != 0 => Some(BUFFER_FULL),
+        flags if flags & (AUX_COLLISION | AUX_PARTIAL) != 0 => Some(BUFFER_WRAPPED),
+        _ => None,
+    }
+}
 
 enum State {
     Synced,
@@ -22,15 +39,13 @@ pub struct Follower<'w, 'a, 's> {
     state: State,
     /// No A-sync has passed yet, so the time is not known.
     is_cold: bool,
-    /// The kernel stopped the trace after this chunk, for want of room.
-    is_truncated: bool,
+    loss_at_end: Option<Cause>,
 }
 
 impl<'w, 'a, 's> Follower<'w, 'a, 's> {
     pub fn new(protocol: Box<dyn Protocol>, walker: Walker<'w, 'a, 's>, chunk: &Chunk<'_>) -> Self {
-        let (state, is_truncated) =
-            (State::Skipping(Some(BEFORE_SYNC)), chunk.flags & AUX_TRUNCATED != 0);
-        Self { protocol, walker, state, is_cold: true, is_truncated }
+        let state = State::Skipping(Some(BEFORE_SYNC));
+        Self { protocol, walker, state, is_cold: true, loss_at_end: loss_after(chunk) }
     }
 
     fn skip(&mut self, position: u64, bytes: &[u8]) {
@@ -55,16 +70,17 @@ impl<'w> Player<'w> for Follower<'w, '_, '_> {
         self.walker.trail()
     }
 
-    fn play(&mut self, position: u64, bytes: &[u8], end: bool) -> usize {
+    fn play(&mut self, position: u64, bytes: &[u8], after_sync: Option<&[u8]>) -> usize {
         let mut followed = 0;
         if let State::Synced = self.state {
             self.walker.trim();
             self.walker.rebase(position);
-            let Derailed { index, cause } = match self.protocol.follow(bytes, &mut self.walker) {
-                Ok(len) if len == bytes.len() || !end => return len,
-                Ok(index) => Derailed { index, cause: CUT_SHORT },
-                Err(derailed) => derailed,
-            };
+            let Derailed { index, cause } =
+                match self.protocol.follow(bytes, after_sync, &mut self.walker) {
+                    Ok(len) if len == bytes.len() || after_sync.is_none() => return len,
+                    Ok(index) => Derailed { index, cause: CUT_SHORT },
+                    Err(derailed) => derailed,
+                };
             (followed, self.state) = (index, State::Skipping(Some(cause)));
         }
         self.skip(position + followed as u64, &bytes[followed..]);
@@ -100,8 +116,8 @@ impl<'w> Player<'w> for Follower<'w, '_, '_> {
         }
         self.walker.rebase(position);
         self.protocol.settle(&mut self.walker);
-        if self.is_truncated {
-            self.walker.lose(BUFFER_FULL);
+        if let Some(cause) = self.loss_at_end {
+            self.walker.lose(cause);
         }
         self.walker.finish();
     }

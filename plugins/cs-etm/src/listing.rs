@@ -64,7 +64,8 @@ impl<'w> Player<'w> for Lister<'w, '_> {
         &mut self.listing.trail
     }
 
-    fn play(&mut self, position: u64, bytes: &[u8], end: bool) -> usize {
+    fn play(&mut self, position: u64, bytes: &[u8], after_sync: Option<&[u8]>) -> usize {
+        let end = after_sync.is_some();
         let (names, listing) = (self.protocol.alignment(), &mut self.listing);
         listing.base = position;
         if !self.is_synced {

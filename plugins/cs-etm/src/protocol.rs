@@ -99,7 +99,13 @@ pub trait Protocol {
     /// Trace was lost: forgets all that earlier packets said.
     fn reset(&mut self);
 
-    fn follow(&mut self, bytes: &[u8], walker: &mut Walker) -> Result<usize, Derailed>;
+    /// `after_sync` is as for [`Player::play`](crate::stream::Player::play).
+    fn follow(
+        &mut self,
+        bytes: &[u8],
+        after_sync: Option<&[u8]>,
+        walker: &mut Walker,
+    ) -> Result<usize, Derailed>;
 
     /// No more packets follow on: gives the walker whatever was held back for them.
     fn settle(&mut self, _: &mut Walker) {}

@@ -123,7 +123,7 @@ impl<'a> UnitDecoder<'a> {
         let zeros = protocol.alignment().zeros;
         match &mut self.maker {
             Maker::Flow(workspace) => {
-                let walker = Walker::new(workspace, sink, unit, chunk);
+                let walker = Walker::new(workspace, sink, unit, chunk, piece.chunk());
                 self.reel.play(piece, zeros, &mut Follower::new(protocol, walker, chunk));
             }
             Maker::Packets(writer) => {

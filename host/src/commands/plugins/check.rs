@@ -144,8 +144,9 @@ impl Trials<'_> {
             this.agrees(Trace { chunks: Slice::new(chunks), ..trace }).map(|_| String::new())
         };
         self.trial("schema", |this| {
-            let schema =
-                OpenTrace::open(this.plugin, &trace).map_err(|error| error.to_string())?.schema;
+            let schema = OpenTrace::open(this.plugin, &trace, Vec::new())
+                .map_err(|error| error.to_string())?
+                .schema;
             Ok(format!("{} sources, {} tables", schema.sources.len(), schema.tables.len()))
         })?;
         self.trial("any threads, units and batches", |this| match this.agrees(trace)? {
@@ -222,7 +223,7 @@ impl Trials<'_> {
             let machine = Machine::new(&self.capture.sideband, self.code, Default::default());
             digest_all(&Input::new(
                 self.capture,
-                vec![OpenTrace::open(self.plugin, trace)?],
+                vec![OpenTrace::open(self.plugin, trace, Vec::new())?],
                 machine,
                 tuning,
             ))

@@ -54,7 +54,12 @@ impl Protocol for Decoder {
         *self = Self::new(self.config);
     }
 
-    fn follow(&mut self, bytes: &[u8], walker: &mut Walker) -> Result<usize, Derailed> {
+    fn follow(
+        &mut self,
+        bytes: &[u8],
+        _: Option<&[u8]>,
+        walker: &mut Walker,
+    ) -> Result<usize, Derailed> {
         let mut index = 0;
         loop {
             let packet = match self.parser.parse(&self.config, &bytes[index..]) {

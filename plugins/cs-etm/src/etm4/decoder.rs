@@ -5,6 +5,7 @@ use hwtrace_plugin_api::{Event, EventKind, ProblemKind};
 use super::address::{Address, History};
 use super::element::Element;
 use super::hot::common_packets;
+use super::lookahead::{Lookahead, next_timestamp};
 use super::packet::{ContextUpdate, Packet};
 use super::parser::{IGNORE, Parser, SYNC_ZEROS};
 use super::speculation::Speculation;
@@ -72,9 +73,21 @@ impl Protocol for Decoder {
         *self = Self::new(self.config);
     }
 
-    fn follow(&mut self, bytes: &[u8], walker: &mut Walker) -> Result<usize, Derailed> {
+    fn follow(
+        &mut self,
+        bytes: &[u8],
+        after_sync: Option<&[u8]>,
+        walker: &mut Walker,
+    ) -> Result<usize, Derailed> {
         let (features, mut index) = (self.config.features(), 0);
         loop {
+            if walker.needs_next_timestamp() {
+                match next_timestamp(self.parser, &bytes[index..], after_sync) {
+                    Lookahead::Timestamp(ticks) => walker.next_timestamp(Some(ticks)),
+                    Lookahead::NoTimestamp => walker.next_timestamp(None),
+                    Lookahead::NeedsMoreBytes => return Ok(index),
+                }
+            }
             if !features.speculation && self.expecting == Expecting::Anything {
                 index = match (features.return_stack, self.parser.aarch64) {
                     (_, true) if !walker.is_running() => self.drift::<true>(bytes, index, walker),

@@ -6,6 +6,7 @@ mod config;
 mod decoder;
 mod element;
 mod hot;
+mod lookahead;
 mod packet;
 mod parser;
 mod speculation;

@@ -19,6 +19,7 @@ impl Walker<'_, '_, '_> {
         self.stand(Aside::Unknown);
         self.missing = None;
         self.empty_return_stack();
+        self.outdate();
     }
 
     /// Flow breaks off, and `cause` costs the trace from the current packet to the next address.

@@ -1,6 +1,6 @@
 //! Who is running: from what the trace says to the host's name for it.
 
-use hwtrace_plugin_api::{Host, Mode, Residence, Whereabouts};
+use hwtrace_plugin_api::{Host, Mode, POSITION_AS_TIME, Residence, Whereabouts};
 use rustc_hash::FxHashMap;
 
 use crate::snapshot::Space;
@@ -67,20 +67,26 @@ impl Context {
     }
 }
 
-/// The host's latest answer for each CPU, thread and mode.
+/// The host's latest answer for each CPU, thread and mode, by position and by time.
 #[derive(Default)]
-pub struct Residences(FxHashMap<(u32, u32, Mode), Residence>);
+pub struct Residences(FxHashMap<(u32, u32, Mode, bool), Residence>);
 
 impl Residences {
-    pub fn locate(&mut self, host: &mut Host<'_>, question: &Whereabouts) -> Residence {
-        let key = (question.cpu, question.tid, question.mode);
+    /// `time` stands in for a position, if the host is too old to take one.
+    pub fn locate(&mut self, host: &mut Host<'_>, question: &Whereabouts, time: u64) -> Residence {
+        let is_position = question.time >= POSITION_AS_TIME;
+        let key = (question.cpu, question.tid, question.mode, is_position);
         if let Some(known) = self.0.get(&key).filter(|known| holds_at(known, question.time)) {
             return *known;
         }
         if self.0.len() == MAX_RESIDENCES {
             self.0.clear();
         }
-        *self.0.entry(key).insert_entry(host.locate(question)).get()
+        let answer = host.locate(question);
+        if is_position && answer.from < POSITION_AS_TIME {
+            return host.locate(&Whereabouts { time, ..*question });
+        }
+        *self.0.entry(key).insert_entry(answer).get()
     }
 }
 

@@ -7,6 +7,7 @@ mod blocks;
 mod breaks;
 mod context;
 mod cursor;
+mod dating;
 mod output;
 mod pc;
 mod playback;

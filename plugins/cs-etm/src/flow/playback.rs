@@ -41,8 +41,10 @@ impl<'w> Walker<'w, '_, '_> {
 
     /// Starts the output. `ticks` is the time until the trace gives one.
     pub fn begin(&mut self, ticks: Option<u64>) {
-        self.time = ticks.and_then(|ticks| self.unit.timebase.time(ticks)).unwrap_or(self.time);
+        let time = ticks.and_then(|ticks| self.unit.timebase.time(ticks));
+        self.time = time.unwrap_or(self.time);
         self.announce_time();
+        self.date_at(time);
         if self.out.is_losing() {
             self.event(Event::new(EventKind::GAP, 0));
         }

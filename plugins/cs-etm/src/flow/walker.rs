@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use hwtrace_plugin_api::{Branch, Chunk, Event, EventKind, Host, NO_TIME, Residence, Sink};
 
 use super::blocks::{Blocks, Exit, Link};
-use super::context::{Residences, holds_at};
+use super::context::Residences;
+use super::dating::Dating;
 use super::output::Output;
 use super::returns::ReturnStack;
 use super::{Atoms, Cause, Context, Cursor, Drift, Pc, Track, Workspace};
@@ -25,9 +26,10 @@ pub struct Walker<'w, 'a, 's> {
     pub(super) host: &'w mut Host<'a>,
     pub(super) blocks: &'w mut Blocks<'a>,
     pub(super) out: Output<'w, 's>,
-    residences: &'w mut Residences,
+    pub(super) residences: &'w mut Residences,
     pub(super) unit: &'w TraceUnit,
     pub(super) chunk: &'w Chunk<'w>,
+    pub(super) chunk_index: usize,
     wants_time: bool,
     pub(super) until: u64,
 
@@ -48,6 +50,7 @@ pub struct Walker<'w, 'a, 's> {
     /// Holds once there is a `context`.
     pub(super) home: Residence,
     pub(super) time: u64,
+    pub(super) dating: Dating,
     /// The stream position of the bytes that the protocol was last given.
     pub(super) base: u64,
 }
@@ -58,6 +61,7 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
         sink: &'w mut Sink<'s>,
         unit: &'w TraceUnit,
         chunk: &'w Chunk<'w>,
+        chunk_index: usize,
     ) -> Self {
         let Workspace { host, blocks, residences, steps, wants_time, until } = workspace;
         let waypoints = unit.config.waypoints();
@@ -72,6 +76,7 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
             residences,
             unit,
             chunk,
+            chunk_index,
             wants_time: *wants_time,
             until: *until,
             at: Link::NONE,
@@ -84,6 +89,7 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
             context: None,
             home: Residence::default(),
             time: chunk.time,
+            dating: Dating::default(),
             base: 0,
         }
     }
@@ -180,18 +186,11 @@ impl Walker<'_, '_, '_> {
 
     /// What follows runs in `context`. Nothing is decoded before the first.
     pub fn context(&mut self, context: Context) {
-        let is_first = self.context.replace(context).is_none();
-        self.relocate(context, is_first);
-    }
-
-    /// The trace unit's counter read `ticks`.
-    pub fn timestamp(&mut self, ticks: u64) {
-        let Some(time) = self.unit.timebase.time(ticks) else { return };
-        self.time = time;
-        self.announce_time();
-        if let Some(context) = self.context.filter(|_| !holds_at(&self.home, time)) {
-            self.relocate(context, false);
+        let before = self.context.replace(context);
+        if before.is_some_and(|before| before.exception_level != context.exception_level) {
+            self.outdate();
         }
+        self.relocate(context, before.is_none());
     }
 
     pub fn cycles(&mut self, cycles: u64) {
@@ -228,7 +227,7 @@ impl Walker<'_, '_, '_> {
         self.out.event(Event::new(EventKind::CONTEXT, self.home.context.0.into()));
     }
 
-    fn relocate(&mut self, context: Context, is_first: bool) {
+    pub(super) fn relocate(&mut self, context: Context, is_first: bool) {
         let before = self.home.context;
         self.locate(context);
         if is_first || self.home.context != before {
@@ -237,11 +236,6 @@ impl Walker<'_, '_, '_> {
             self.missing = None;
             self.announce_context();
         }
-    }
-
-    fn locate(&mut self, context: Context) {
-        let question = context.whereabouts(self.unit, self.chunk.tid, self.time);
-        self.home = self.residences.locate(self.host, &question);
     }
 
     pub(super) fn stand(&mut self, aside: Aside) {

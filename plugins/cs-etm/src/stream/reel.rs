@@ -11,6 +11,8 @@ use super::{Piece, Trail};
 const WARM_UP_BYTES: usize = 1024;
 /// How much [`Player::start`] can see ahead.
 const LOOKAHEAD_BYTES: usize = 1024;
+/// How much [`Player::play`] can see past an A-sync: the packets that restate the core's state.
+const AFTER_SYNC_BYTES: usize = 64;
 /// How much is copied at a time: little enough to stay in the first-level cache.
 const REFILL_BYTES: usize = 16 << 10;
 
@@ -18,8 +20,9 @@ const REFILL_BYTES: usize = 16 << 10;
 pub trait Player<'a> {
     fn trail(&mut self) -> &mut Trail<'a>;
 
-    /// Takes what it can of `bytes`, and says how much. It must take all if they `end` a stretch.
-    fn play(&mut self, position: u64, bytes: &[u8], end: bool) -> usize;
+    /// Takes what it can of `bytes`, and says how much. If an A-sync or the end of the run comes
+    /// next, it gets the first bytes `after_sync`, if any, and must take all of `bytes`.
+    fn play(&mut self, position: u64, bytes: &[u8], after_sync: Option<&[u8]>) -> usize;
 
     /// The bytes `ahead` follow the first A-sync.
     fn start(&mut self, ahead: &[u8]);
@@ -121,13 +124,15 @@ impl Reel {
             supply.refill(bytes, 1, player.trail());
             let mut at = 0;
             while let Some(len) = finder.find(&bytes[at..]) {
-                player.play(base + at as u64, &bytes[at..at + len], true);
+                let next = at + len + sync_len;
+                let in_sight = if is_cold { LOOKAHEAD_BYTES } else { AFTER_SYNC_BYTES };
+                supply.refill(bytes, (next + in_sight).saturating_sub(bytes.len()), player.trail());
+                let ahead = &bytes[next..bytes.len().min(next + in_sight)];
+                player.play(base + at as u64, &bytes[at..at + len], Some(ahead));
                 let position = base + (at + len) as u64;
-                at += len + sync_len;
+                at = next;
                 if std::mem::take(&mut is_cold) {
-                    let missing = (at + LOOKAHEAD_BYTES).saturating_sub(bytes.len());
-                    supply.refill(bytes, missing, player.trail());
-                    player.start(&bytes[at..bytes.len().min(at + LOOKAHEAD_BYTES)]);
+                    player.start(ahead);
                 }
                 let last_byte = position + zeros as u64;
                 if !player.checkpoint(position) || last_byte >= supply.own.end {
@@ -140,12 +145,12 @@ impl Reel {
                 player.sync(position, finder.packet());
             }
             if supply.is_dry {
-                player.play(base + at as u64, &bytes[at..], true);
+                player.play(base + at as u64, &bytes[at..], Some(&[]));
                 return player.finish(base + bytes.len() as u64);
             }
             // The last bytes may be the start of an A-sync.
             let ready = bytes.len().saturating_sub(zeros).max(at);
-            at += player.play(base + at as u64, &bytes[at..ready], false);
+            at += player.play(base + at as u64, &bytes[at..ready], None);
             bytes.drain(..at);
             base += at as u64;
             player.trail().forget_before(base);

@@ -56,9 +56,10 @@ impl<'a> Output<'a> for Html<'a> {
         let Self { input, limit, report, info, charts, mut out } = *self;
         let (report, info) = (report.summarise(health)?, info.summarise(health)?);
         let traces = health.traces.iter().map(|trace| {
-            let decoded = Value::real(100.0 - trace.lost_percent());
-            let size = indicatif::HumanBytes(trace.bytes).to_string();
-            json!({ "name": input.traces[trace.trace].name(), "size": size, "decoded": decoded })
+            let (open, decoded) = (&input.traces[trace.trace], trace.decoded_percent());
+            let size = indicatif::HumanBytes(open.bytes()).to_string();
+            let (decoded, gaps) = (decoded.map(Value::real), trace.gaps());
+            json!({ "name": open.name(), "size": size, "decoded": decoded, "gaps": gaps })
         });
         let (flames, charts): (Vec<_>, Vec<_>) = charts.into_iter().map(Charts::finish).unzip();
         let filtered = input.selection.filters_anything().then_some(

@@ -13,7 +13,7 @@
  * @property {string} title
  * @property {string} version
  * @property {[string, string][]} totals
- * @property {{name: string, size: string, decoded: number}[]} traces
+ * @property {{name: string, size: string, decoded: number | null, gaps: number}[]} traces
  * @property {{reason: string, count: number, percent: number | null}[]} problems
  * @property {string[]} notes
  * @property {Flame[]} flames
@@ -266,9 +266,11 @@ function healthCards({ problems, notes }) {
 
 /** @param {Page} report */
 function draw(report) {
-  const badges = report.traces.map(({ name, size, decoded }) => {
-    const className = decoded >= 99 ? "badge" : "badge lossy";
-    return make("p", { className }, make("b", {}, name), ` ${size}, ${whole(decoded)}% decoded`);
+  const badges = report.traces.map(({ name, size, decoded, gaps }) => {
+    const className = decoded === 100 ? "badge" : "badge lossy";
+    const missing = `${gaps === 1 ? "a gap" : `${whole(gaps)} gaps`} of unknown size`;
+    const state = decoded === null ? `with ${missing}` : `${whole(decoded)}% decoded`;
+    return make("p", { className }, make("b", {}, name), ` ${size}, ${state}`);
   });
   const facts = report.facts.map(({ title, rows }) => card("facts", title, [], make("dl", {}, ...definitions(rows))));
   document.title = `${report.title} – hwtrace`;
