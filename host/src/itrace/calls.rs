@@ -5,7 +5,7 @@ use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
 use super::Location;
 use crate::engine::{Batch, Input};
 use crate::flow::Moment;
-use crate::stacks::Stacks;
+use crate::stacks::{Entry, Functions, Stack, StackVisitor, Stacks};
 
 pub(super) struct Calls<'a> {
     input: &'a Input<'a>,
@@ -27,8 +27,32 @@ impl<'a> Calls<'a> {
     /// Brings the stacks up to the last of `steps`, with which the current item starts.
     #[inline]
     pub fn catch_up(&mut self, source: usize, steps: &[Step], moment: Moment) {
+        self.follow(source, steps, moment, &mut ());
+    }
+
+    /// Catches up, and says whether that started a stack or a handler.
+    pub fn opens_frame(&mut self, source: usize, steps: &[Step], moment: Moment) -> bool {
+        struct Opened(bool);
+        impl StackVisitor for Opened {
+            fn enter(&mut self, _: &Stack, _: &Functions<'_>, entry: Entry) {
+                self.0 |= matches!(entry, Entry::Start | Entry::Handler);
+            }
+        }
+        let mut opened = Opened(false);
+        self.follow(source, steps, moment, &mut opened);
+        opened.0
+    }
+
+    #[inline]
+    fn follow(
+        &mut self,
+        source: usize,
+        steps: &[Step],
+        now: Moment,
+        visitor: &mut impl StackVisitor,
+    ) {
         if let Some(new @ [_, ..]) = steps.get(self.followed..) {
-            self.stacks.run(source, new, moment, &mut ());
+            self.stacks.run(source, new, now, visitor);
             self.followed = steps.len();
         }
     }

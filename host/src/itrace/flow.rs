@@ -83,9 +83,11 @@ impl<'a, S: Sink> FlowSampler<'a, S> {
             stacks_branches,
             chains_calls: event.is_some_and(|event| event.has_call_chain),
             depth: branches.is_some() && plan.wants_depth,
+            only_calls: branches.is_some() && plan.only_calls,
         };
         let adds_callers = adds_history && itrace.has('G');
-        let follows_calls = wishes.chains_calls || wishes.depth || adds_callers;
+        let follows_calls =
+            wishes.chains_calls || wishes.depth || wishes.only_calls || adds_callers;
         let hidden = itrace.hidden_errors.chars().filter_map(|flag| match flag {
             'o' => Some(ProblemKind::OVERFLOW),
             'l' => Some(ProblemKind::UNSYNCHRONISED),

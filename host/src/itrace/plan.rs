@@ -53,6 +53,8 @@ pub struct Plan<'a> {
     pub(super) by_default: bool,
     /// Whether branch samples need their [`depth`](super::Sample::depth).
     pub wants_depth: bool,
+    /// Whether to leave out the ends of the trace, and the starts that enter no function.
+    pub only_calls: bool,
     /// Whether the sink reads more of a row's sample than its thread, time and `ip`.
     pub wants_details: bool,
     /// By event, the columns that the sink reads from [rows](super::Sample::row) itself.
@@ -76,6 +78,7 @@ impl<'a> Plan<'a> {
             events: Vec::new(),
             by_default,
             wants_depth: false,
+            only_calls: false,
             wants_details: false,
             wanted_columns: Vec::new(),
         };

@@ -25,6 +25,8 @@ pub(super) struct Wishes {
     pub chains_calls: bool,
     /// Whether branch samples carry their depth.
     pub depth: bool,
+    /// Whether a start or an end of the trace is a sample only if it enters a function.
+    pub only_calls: bool,
 }
 
 /// How far one source has come.
@@ -136,6 +138,15 @@ impl<S: Sink> Walk<'_, '_, S> {
         calls.depth(self.source) + usize::from(flags.intersects(BranchFlags::CALL) && !has_entered)
     }
 
+    /// Whether a transfer ends or starts the trace without entering a function.
+    fn is_mere_break(&mut self, transfer: &Transfer) -> bool {
+        if transfer.kind != TransferKind::TraceStart {
+            return transfer.ends_trace && transfer.kind != TransferKind::Call;
+        }
+        let steps = &self.steps[..self.done + usize::from(transfer.entered.is_some())];
+        !self.calls.as_mut().is_some_and(|calls| calls.opens_frame(self.source, steps, self.now))
+    }
+
     /// Whether a return from an exception lands just after a system call.
     #[cold]
     fn ends_system_call(&self, transfer: &Transfer) -> bool {
@@ -191,9 +202,10 @@ impl<S: Sink> Visitor for Walk<'_, '_, S> {
         self.progress.flags = flags;
         let known = |address| if address == NO_ADDRESS { 0 } else { address };
         let from = Location { context: before.context, address: known(transfer.from) };
+        let hides_target = ends_trace && !self.wishes.only_calls;
         let to = Location {
             context: after.context,
-            address: if ends_trace { 0 } else { known(transfer.to) },
+            address: if hides_target { 0 } else { known(transfer.to) },
         };
         if ends_trace && self.wishes.stacks_branches {
             self.sample_last_instruction();
@@ -201,6 +213,7 @@ impl<S: Sink> Visitor for Walk<'_, '_, S> {
         if let Some(event) = self.wishes.branches
             && self.wishes.branch_flags.is_none_or(|wanted| flags.intersects(wanted))
             && self.admits(before)
+            && !(self.wishes.only_calls && self.is_mere_break(transfer))
         {
             let depth = if self.wishes.depth { self.depth(transfer, flags) } else { 0 };
             self.outlet.sample(&Sample {

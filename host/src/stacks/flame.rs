@@ -4,11 +4,9 @@ use std::io::{self, Write};
 
 use inferno::flamegraph;
 
+use super::tree::HEAVY_PARTS;
 use super::{CallTree, Weight};
 use crate::text::printable;
-
-/// A narrower frame is not drawn.
-const MIN_WIDTH_PERCENT: f64 = 0.01;
 
 impl CallTree {
     /// One line for each stack: `thread;outermost;...;innermost weight`.
@@ -36,12 +34,11 @@ impl CallTree {
             weight => weight.name().to_owned(),
         };
         options.deterministic = true;
-        options.min_width = MIN_WIDTH_PERCENT;
+        options.min_width = 100.0 / HEAVY_PARTS as f64;
         options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
 
-        let least = self.total() as f64 * MIN_WIDTH_PERCENT / 100.0;
         let mut folded = Vec::new();
-        self.without_less_than(least as u64).write_folded(&mut folded)?;
+        self.without_less_than(self.total() / HEAVY_PARTS).write_folded(&mut folded)?;
         flamegraph::from_lines(&mut options, String::from_utf8_lossy(&folded).lines(), out)
     }
 }

@@ -64,6 +64,8 @@ pub(super) struct Site {
     pub function: FunctionId,
     /// Whether it is the first instruction of a symbol.
     pub is_entry: bool,
+    /// Whether the code shows that no call returns here.
+    pub follows_no_call: bool,
 }
 
 /// Every function met so far, numbered in the order of the flow.
@@ -83,7 +85,7 @@ impl<'a> Functions<'a> {
             self.functions.push(Function { mapping, symbol, address, habit });
             FunctionId(self.functions.len() as u32 - 1)
         });
-        Site { address, function, is_entry: start == Some(address) }
+        Site { address, function, is_entry: start == Some(address), follows_no_call: false }
     }
 
     /// The function that holds `address`.

@@ -5,12 +5,14 @@
 
 mod flame;
 mod functions;
+mod idioms;
 mod landing_pads;
 mod paths;
 mod records;
 mod shapes;
 mod stack;
 mod sums;
+mod suspended;
 mod thread;
 mod tracker;
 mod tree;
@@ -19,7 +21,7 @@ mod trie;
 pub use functions::{Function, FunctionId, Functions};
 pub use paths::CallPaths;
 pub use records::RecordWeights;
-pub use stack::{Entry, Frame, MAX_DEPTH, Stack, StackVisitor};
-pub use sums::{Ledger, StackSums};
+pub use stack::{Doubt, Entry, Frame, Stack, StackVisitor};
+pub use sums::{Accumulator, StackSums};
 pub use tracker::Stacks;
 pub use tree::{CallNode, CallTree, Weight};

@@ -1,151 +1,257 @@
-//! The instructions that ran with each distinct stack.
+//! The instructions that ran with each distinct stack, in bounded memory.
+//!
+//! All pages share one trie, in which each starts at a root of its own. When the trie is full, equal
+//! paths are merged and the lightest are folded into their callers. As in lossy counting, a new
+//! node is credited with what its path may have lost that way, so a path that keeps coming back is
+//! not folded again and again.
+
+use std::cmp::Reverse;
+use std::iter;
 
 use hwtrace_plugin_api::ContextId;
 
 use super::tree::{Labels, Weight};
 use super::trie::{Node, ROOT, Trie};
-use super::{CallTree, FunctionId, Functions, Ledger, StackSums};
+use super::{Accumulator, CallTree, FunctionId, Functions, StackSums};
 use crate::engine::Input;
 use crate::query::{Place, PlaceKey};
 
-/// Past either limit, a function goes under a frame that stands for the callers left out.
-const MAX_PATH_LEN: usize = 1 << 10;
-const MAX_PATHS: usize = 1 << 19;
+/// The trie is full at the first number of nodes, and folding leaves it the second.
+const MAX_NODES: usize = 7 << 17;
+const KEPT_NODES: usize = 1 << 18;
 
-const TRUNCATED: u32 = u32::MAX;
-/// The label of a page's base, the caller that is not known yet.
-const BASE: u32 = u32::MAX - 1;
+/// How many of the largest pages stay apart in a merge, so that they can still gain callers.
+const PAGES_KEPT_APART: usize = 16;
+
+/// Past this depth, a recursive call goes back to the frame that its function already has. A file
+/// spells out every stack, so it would otherwise grow with the square of the depth.
+const MAX_RECURSION_DEPTH: u32 = 1 << 10;
+/// How many frames back to look for that frame.
+const MAX_CYCLE_LEN: usize = 256;
 
 /// The analysis that gives the [`CallTree`] of an instruction trace.
-pub type CallPaths<'a> = StackSums<'a, Paths>;
+pub type CallPaths<'a> = StackSums<'a, Paths<'a>>;
 
 impl<'a> CallPaths<'a> {
     pub fn of(input: &'a Input<'a>, trace: usize) -> Self {
-        Self::new(input, trace, &[PlaceKey::Comm], Paths::default())
+        let (trie, labels, functions) = Default::default();
+        let paths = Paths { input, trie, labels, functions, full_at: MAX_NODES, missed: 0 };
+        Self::new(input, trace, &[PlaceKey::Comm], paths)
     }
 
     /// Keeps the instructions that pass the code filters, each with all of its callers.
-    pub fn into_tree(self, input: &'a Input<'a>) -> CallTree {
-        let (paths, functions) = self.finish();
-        if paths.truncated {
-            input.note(format!(
-                "[truncated] stands for callers past {MAX_PATH_LEN} frames or {MAX_PATHS} distinct \
-                 stacks; `hwtrace report --children` has no such limit"
-            ));
-        }
-        let mut labels = Labels::default();
-        let truncated = labels.plain("[truncated]");
-        let admits = |it: &super::Function<'_>| input.selection.admits_code(it.mapping, it.address);
-        let named: Vec<_> = functions.iter().map(|it| (labels.function(it), admits(it))).collect();
-        let (mut trie, mut places) = (Trie::default(), Vec::<u32>::new());
-        for node in paths.closed.nodes {
-            let (label, is_admitted) = match node {
-                Node { parent: ROOT, label, .. } => {
-                    let place = Place::new(&input.machine, ContextId(label), None);
-                    (labels.plain(&place.context.comm), false)
-                }
-                Node { label: TRUNCATED, .. } => (truncated, false),
-                Node { label, .. } => named[label as usize],
-            };
-            let parent = places.get(node.parent as usize).copied().unwrap_or(ROOT);
-            let own = if is_admitted { node.own } else { 0 };
-            places.push(trie.add(Node { parent, label, own, ..node }));
-        }
-        CallTree::new(&trie, &labels, Weight::Instructions)
+    pub fn into_tree(self) -> CallTree {
+        let (mut paths, _) = self.finish();
+        paths.merge(&mut [], 0);
+        let tree = CallTree::new(&paths.trie, &paths.labels, Weight::Instructions);
+        CallTree { folded_below: paths.missed, ..tree }
     }
 }
 
-#[derive(Default)]
-pub struct Paths {
-    /// The first label of a path is a class of contexts, and the others are functions.
-    closed: Trie,
-    open_nodes: usize,
-    truncated: bool,
+pub struct Paths<'a> {
+    input: &'a Input<'a>,
+    /// A root's label is the name of a thread. A node comes after its parent, unless it was a root
+    /// and has been adopted.
+    trie: Trie,
+    labels: Labels,
+    /// By function, its label and whether it passes the code filters.
+    functions: Vec<(u32, bool)>,
+    full_at: usize,
+    /// Every path that has been folded weighed less than this.
+    missed: u64,
 }
 
 pub struct Page {
-    trie: Trie,
-    /// The current base, and then the node of each frame.
-    path: Vec<u32>,
-    /// The earlier bases, the innermost first. Only these come before their parents.
-    callers: Vec<u32>,
+    /// The root and then each frame, with whether its instructions count.
+    path: Vec<(u32, bool)>,
+    /// Whether other pages have been merged into its root.
+    is_shared: bool,
+    /// How many nodes it has added.
+    size: usize,
     /// The node that was last entered or left, and 1 if it was left.
     last: (u32, usize),
 }
 
-impl Default for Page {
-    fn default() -> Self {
-        let mut trie = Trie::default();
-        Self { path: vec![trie.child(ROOT, BASE)], trie, callers: Vec::new(), last: (0, 0) }
+impl Page {
+    /// Follows its nodes to their new places.
+    fn move_to(&mut self, places: &[u32]) {
+        self.path.iter_mut().for_each(|(node, _)| *node = places[*node as usize]);
+        self.last = (0, 0);
     }
 }
 
-impl Paths {
-    #[cold]
-    fn add_path(&mut self, Page { trie, path, .. }: &mut Page, callee: u32) -> u32 {
-        let before = trie.nodes.len();
-        let is_full = self.closed.nodes.len() + self.open_nodes >= MAX_PATHS;
-        let mut parent = path[path.len() - 1];
-        if is_full || path.len() > MAX_PATH_LEN {
-            self.truncated = true;
-            parent = trie.child(path[if is_full { 0 } else { MAX_PATH_LEN }], TRUNCATED);
+impl Paths<'_> {
+    #[inline]
+    fn label(&mut self, function: FunctionId, all: &Functions<'_>) -> (u32, bool) {
+        if function.0 as usize >= self.functions.len() {
+            self.label_new_functions(all);
         }
-        let node = trie.child(parent, callee);
-        self.open_nodes += trie.nodes.len() - before;
+        self.functions[function.0 as usize]
+    }
+
+    #[cold]
+    fn label_new_functions(&mut self, all: &Functions<'_>) {
+        for new in all.iter().skip(self.functions.len()) {
+            let is_admitted = self.input.selection.admits_code(new.mapping, new.address);
+            self.functions.push((self.labels.function(new), is_admitted));
+        }
+    }
+
+    fn new_node(&self, parent: u32, label: u32) -> Node {
+        Node { missed: self.missed, ..Node::new(parent, label, 0) }
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, page: &mut Page, parent: u32, label: u32) -> u32 {
+        let before = self.trie.nodes.len();
+        let node = self.trie.add(self.new_node(parent, label));
+        page.size += self.trie.nodes.len() - before;
         node
     }
+
+    /// Makes one node of each path, but for the paths of the first `apart` pages. Afterwards every
+    /// node comes after its parent, and the trie's index is incomplete.
+    fn merge(&mut self, pages: &mut [&mut Page], apart: usize) {
+        let old = self.trie.take_nodes();
+        self.trie.nodes.reserve(old.len());
+        let own_roots = Vec::from_iter(pages.iter().take(apart).map(|page| page.path[0].0));
+        let is_adopted = |place: &usize| old[*place].parent as usize > *place;
+        let (roots_first, others) = ((0..old.len()).rev().filter(is_adopted), 0..old.len());
+        let mut places = vec![ROOT; old.len()];
+        // By new place, the depth and whether it is on a page that stays apart.
+        let mut levels = Vec::<(u32, bool)>::new();
+        for place in roots_first.chain(others.filter(|place| !is_adopted(place))) {
+            let parent = places.get(old[place].parent as usize).copied().unwrap_or(ROOT);
+            let node = Node { parent, followers: [0; 2], ..old[place] };
+            let (depth, is_apart) = match levels.get(parent as usize) {
+                Some(&(depth, is_apart)) => (depth + 1, is_apart),
+                None => (0, own_roots.contains(&(place as u32))),
+            };
+            places[place] = match depth.checked_sub(MAX_RECURSION_DEPTH) {
+                Some(excess) => self.add_deep(node, excess as usize),
+                None if is_apart => self.trie.push(node),
+                None => self.trie.add(node),
+            };
+            levels.resize(self.trie.nodes.len(), (depth, is_apart));
+        }
+        for (rank, page) in pages.iter_mut().enumerate() {
+            page.move_to(&places);
+            page.is_shared |= rank >= apart;
+        }
+    }
+
+    /// Adds a node that is `excess` frames past the limit on recursion.
+    fn add_deep(&mut self, node: Node, excess: usize) -> u32 {
+        let nodes = &mut self.trie.nodes;
+        let callers = iter::successors(Some(node.parent), |&it| Some(nodes[it as usize].parent));
+        let mut callers = callers.take(excess.min(MAX_CYCLE_LEN));
+        let Some(frame) = callers.find(|&it| nodes[it as usize].label == node.label) else {
+            return self.trie.add(node);
+        };
+        nodes[frame as usize].absorb(&node);
+        frame
+    }
+
+    /// Folds all but the heaviest paths, and those that are running, into their callers.
+    fn fold(&mut self, pages: &mut [&mut Page]) {
+        let mut ranks = self.trie.totals();
+        let old = self.trie.take_nodes();
+        ranks.iter_mut().zip(&old).for_each(|(rank, node)| *rank += node.missed);
+        let running = pages.iter().flat_map(|page| &page.path);
+        running.for_each(|&(node, _)| ranks[node as usize] = u64::MAX);
+        for (place, node) in old.iter().enumerate().rev() {
+            match node.parent {
+                ROOT => ranks[place] = u64::MAX,
+                parent => ranks[parent as usize] = ranks[parent as usize].max(ranks[place]),
+            }
+        }
+        let mut foldable = Vec::from_iter(ranks.iter().copied().filter(|&rank| rank < u64::MAX));
+        let least = match foldable.len().checked_sub(KEPT_NODES) {
+            Some(excess) => *foldable.select_nth_unstable(excess).1 + 1,
+            None => 0,
+        };
+        self.trie.nodes.reserve(MAX_NODES);
+        let mut places = Vec::with_capacity(old.len());
+        for (node, rank) in old.into_iter().zip(ranks) {
+            let parent = places.get(node.parent as usize).copied().unwrap_or(ROOT);
+            places.push(if parent == ROOT {
+                self.trie.push(node)
+            } else if rank >= least {
+                self.trie.add(Node { parent, ..node })
+            } else {
+                self.trie.nodes[parent as usize].own += node.own;
+                parent
+            });
+        }
+        pages.iter_mut().for_each(|page| page.move_to(&places));
+        // Nodes that weigh nothing lose nothing.
+        self.missed = self.missed.max(if least > 1 { least } else { 0 });
+    }
 }
 
-impl Ledger for Paths {
+impl Accumulator for Paths<'_> {
     type Page = Page;
 
+    fn open(&mut self, class: ContextId) -> Page {
+        let comm = self.labels.plain(&Place::new(&self.input.machine, class, None).context.comm);
+        let root = self.trie.push(self.new_node(ROOT, comm));
+        Page { path: vec![(root, false)], is_shared: false, size: 0, last: (root, 0) }
+    }
+
+    /// Its nodes stay in the trie, and the next merge joins them to the others.
+    fn close(&mut self, _: Page) {}
+
     #[inline]
-    fn enter(&mut self, page: &mut Page, callee: FunctionId, _: &Functions<'_>, calls: u64) {
+    fn enter(&mut self, page: &mut Page, callee: FunctionId, all: &Functions<'_>, calls: u64) {
+        let (label, is_admitted) = self.label(callee, all);
         // Programs repeat themselves, so what followed last time mostly saves the lookup.
-        let (parent, (last, how)) = (page.path[page.path.len() - 1], page.last);
-        let mut node = page.trie.nodes[last as usize].followers[how];
-        let guess = &page.trie.nodes[node as usize];
-        if (guess.parent, guess.label) != (parent, callee.0) {
-            let known = page.trie.find(parent, callee.0);
-            node = known.unwrap_or_else(|| self.add_path(page, callee.0));
-            page.trie.nodes[last as usize].followers[how] = node;
+        let ((parent, _), (last, how)) = (page.path[page.path.len() - 1], page.last);
+        let mut node = self.trie.nodes[last as usize].followers[how];
+        let guess = &self.trie.nodes[node as usize];
+        if (guess.parent, guess.label) != (parent, label) {
+            node = self.find_or_add(page, parent, label);
+            self.trie.nodes[last as usize].followers[how] = node;
         }
-        page.trie.nodes[node as usize].calls += calls;
-        page.path.push(node);
+        self.trie.nodes[node as usize].calls += calls;
+        page.path.push((node, is_admitted));
         page.last = (node, 0);
     }
 
     #[inline]
     fn leave(&mut self, page: &mut Page) {
-        page.last = (page.path.pop().unwrap_or_default(), 1);
+        page.last = (page.path.pop().unwrap_or_default().0, 1);
     }
 
     #[inline]
     fn ran(&mut self, page: &mut Page, instructions: u64) {
-        page.trie.nodes[page.path[page.path.len() - 1] as usize].own += instructions;
+        if let Some(&(node, true)) = page.path.last() {
+            self.trie.nodes[node as usize].own += instructions;
+        }
     }
 
     fn adopt(&mut self, page: &mut Page, caller: FunctionId, all: &Functions<'_>) {
-        if page.callers.len() == MAX_PATH_LEN {
-            return self.enter(page, caller, all, 0);
+        let ((label, is_admitted), (mut old, _)) = (self.label(caller, all), page.path[0]);
+        let root = self.new_node(ROOT, self.trie.nodes[old as usize].label);
+        // What has been merged with other pages' paths must stay where it is.
+        if std::mem::take(&mut page.is_shared) {
+            old = self.trie.push(root);
         }
-        let (old, new) = (page.path[0], page.trie.nodes.len() as u32);
-        page.trie.relink(old, new, caller.0);
-        page.path = vec![page.trie.child(ROOT, BASE), old];
-        page.callers.push(old);
-        self.open_nodes += 1;
+        let new = self.trie.push(root);
+        self.trie.link(old, new, label);
+        page.path.clear();
+        page.path.extend([(new, false), (old, is_admitted)]);
     }
 
-    fn close(&mut self, Page { trie, path, callers, .. }: Page, class: ContextId) {
-        self.open_nodes -= trie.nodes.len() - 1;
-        let mut places = vec![ROOT; trie.nodes.len()];
-        places[path[0] as usize] = self.closed.child(ROOT, class.0);
-        for index in callers.iter().rev().map(|&node| node as usize).chain(0..places.len()) {
-            let node = trie.nodes[index];
-            if places[index] == ROOT {
-                places[index] =
-                    self.closed.add(Node { parent: places[node.parent as usize], ..node });
-            }
-        }
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.trie.nodes.len() >= self.full_at
+    }
+
+    fn make_room(&mut self, mut pages: Vec<&mut Page>) {
+        pages.sort_by_key(|page| (page.is_shared, Reverse(page.size)));
+        let apart = pages.iter().take(PAGES_KEPT_APART).filter(|page| !page.is_shared).count();
+        self.merge(&mut pages, apart);
+        self.fold(&mut pages);
+        self.full_at = MAX_NODES.max(2 * self.trie.nodes.len());
     }
 }

@@ -34,7 +34,7 @@ impl RecordWeights {
             let place = Place::new(&input.machine, context, address);
             let id = functions.at(place.mapping, address.unwrap_or_default());
             let label = *label_of.entry(id).or_insert_with(|| labels.function(&functions[id]));
-            let parent = trie.child(ROOT, labels.plain(&place.context.comm));
+            let parent = trie.add(Node::new(ROOT, labels.plain(&place.context.comm), 0));
             trie.add(Node::new(parent, label, own));
         }
         CallTree::new(&trie, &labels, self.latency.map_or(Weight::Records, |_| Weight::Latency))

@@ -4,6 +4,7 @@ use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, NO_ADDRESS, Step};
 use rustc_hash::FxHashMap;
 
 use super::functions::Site;
+use super::idioms::Idioms;
 use super::thread::{Code, Exit, Leaving};
 
 /// Neither equals a function's id, nor the other.
@@ -53,7 +54,9 @@ impl Shapes {
     pub fn learn(&mut self, step: Step, block: &Block, code: &mut Code<'_>) -> &[(Site, u32)] {
         let place = step.0 as usize;
         if self.outlines[place].instructions == 0 {
-            let (parts, leaving) = (parts(block, code), leaving(step, block));
+            let idioms = Idioms::of(code.machine.mapping_of(block.region), block.isa);
+            let (mut parts, leaving) = (parts(block, code), leaving(step, block, idioms));
+            parts[0].0.follows_no_call = idioms.follows_no_call(block.start);
             let (start, last) = (parts[0].0, parts[parts.len() - 1].0);
             let stays = matches!(leaving.exit, Exit::Onward | Exit::Jump);
             self.shapes[place] = Shape { start, leaving };
@@ -85,13 +88,23 @@ fn parts(block: &Block, code: &mut Code<'_>) -> Vec<(Site, u32)> {
     parts
 }
 
-fn leaving(step: Step, block: &Block) -> Leaving {
+fn leaving(step: Step, block: &Block, idioms: Idioms<'_>) -> Leaving {
     let is_direct = block.flags & BLOCK_INDIRECT == 0;
     let direct_target = if is_direct { block.target } else { NO_ADDRESS };
     let (exit, target) = match block.branch {
         _ if !step.taken() => (Exit::Onward, block.end),
         Branch::JUMP if is_direct => (Exit::Jump, block.target),
+        Branch::JUMP | Branch::RETURN if idioms.ends_switch(block.last_address()) => {
+            (Exit::Switch, NO_ADDRESS)
+        }
+        Branch::RETURN if idioms.is_return_stub(block.start) => (Exit::Switch, NO_ADDRESS),
         Branch::JUMP => (Exit::IndirectJump, NO_ADDRESS),
+        Branch::CALL
+            if direct_target.wrapping_sub(block.end) == 4 && idioms.is_endless_loop(block.end) =>
+        {
+            (Exit::Jump, block.target)
+        }
+        Branch::CALL if idioms.calls_scheduler(block.end) => (Exit::Park, direct_target),
         Branch::CALL => (Exit::Call, direct_target),
         Branch::RETURN => (Exit::Return, NO_ADDRESS),
         Branch::EXCEPTION_RETURN => (Exit::ExceptionReturn, NO_ADDRESS),

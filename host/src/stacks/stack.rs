@@ -3,8 +3,9 @@
 use super::{FunctionId, Functions};
 use crate::flow::Moment;
 
-/// A stack that would grow past this many frames starts afresh.
-pub const MAX_DEPTH: usize = 1 << 14;
+/// Twice what fills a stack of 8 MiB. Only calls that never return get here, and then the inner
+/// half of the frames is dropped.
+pub(super) const MAX_DEPTH: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
@@ -43,17 +44,50 @@ impl Entry {
     }
 }
 
+/// Why a stack's outer frames are only assumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// Trace was lost, so they may be those of an earlier call.
+    LostTrace,
+    /// Several coroutines were suspended where this one goes on.
+    WhichCoroutine,
+    /// A return has shown the last assumption to be wrong, and these frames take its place.
+    Corrected,
+}
+
+/// The suspended coroutine that a thread is taken to have resumed.
+#[derive(Debug)]
+pub(super) struct Guess {
+    /// Where its frames returned to at the time, the innermost first.
+    pub returns: Vec<u64>,
+    pub turn: u64,
+}
+
 #[derive(Debug)]
 pub struct Stack {
     /// Threads are numbered from 0, in the order of the flow.
     pub thread: usize,
+    /// A small number that stays with a coroutine while it is suspended. It passes to another
+    /// stack only with an [`Entry::Start`] or a [`Doubt::WhichCoroutine`].
+    pub id: usize,
     /// The outermost first. The last is the function that is running.
     pub frames: Vec<Frame>,
     /// That of the thread's latest step or exception.
     pub moment: Moment,
+    /// How many of the outermost frames no return has yet shown to be the true callers.
+    pub assumed: usize,
+    pub(super) pid: u32,
+    pub(super) guess: Option<Guess>,
+    /// The frames that it had before it started afresh. Flow may yet return to one of them.
+    pub(super) set_aside: Vec<Frame>,
 }
 
 impl Stack {
+    pub(super) fn new(thread: usize, id: usize, pid: u32, moment: Moment) -> Self {
+        let (frames, set_aside) = Default::default();
+        Self { thread, id, frames, moment, assumed: 0, pid, guess: None, set_aside }
+    }
+
     /// The innermost frame. A stack that a visitor is given always has one.
     #[inline]
     pub fn top(&self) -> &Frame {
@@ -74,6 +108,15 @@ pub trait StackVisitor {
     /// Instructions ran in the top frame. Where one count ends and the next begins has no meaning.
     #[inline]
     fn ran(&mut self, _stack: &Stack, _functions: &Functions<'_>, _instructions: u64) {}
+
+    /// The thread had the frames `old`, and only the first `kept` of them are still there.
+    fn replace(&mut self, _stack: &Stack, _: &Functions<'_>, _old: &[Frame], _kept: usize) {}
+
+    /// The outermost [`Stack::assumed`] frames are in doubt.
+    fn assume(&mut self, _stack: &Stack, _functions: &Functions<'_>, _doubt: Doubt) {}
+
+    /// Flow has come back to the top frame, which was assumed until now.
+    fn confirm(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
 }
 
 /// For those who only look at the stack between steps.

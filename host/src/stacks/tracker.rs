@@ -47,10 +47,9 @@ impl<'a> Stacks<'a> {
     }
 
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
-        let (functions, landing_pads) = Default::default();
         Self {
             input,
-            code: Code { machine: &input.machine, functions, landing_pads },
+            code: Code::new(&input.machine),
             shapes: Shapes::default(),
             threads: Vec::new(),
             numbers: FxHashMap::default(),
@@ -227,11 +226,13 @@ impl<'a> Stacks<'a> {
         let own_source = [0, NO_ID].contains(&context.tid).then_some(source);
         let thread =
             *self.numbers.entry((context.tid, is_guest, own_source)).or_insert_with(|| {
-                let stack = Stack { thread: self.threads.len(), frames: Vec::new(), moment };
+                let id = self.code.suspended.new_id();
+                let stack = Stack::new(self.threads.len(), id, context.pid, moment);
                 self.threads.push(State { stack, leaving: Leaving::default(), source });
                 self.threads.len() - 1
             });
         let State { stack, leaving, .. } = &mut self.threads[thread];
+        stack.pid = context.pid;
         // Only an exception changes the privilege, so the trace left one out.
         let is_branch =
             !matches!(leaving.exit, Exit::ExceptionReturn | Exit::Exception | Exit::Lost);

@@ -1,10 +1,14 @@
 //! Stacks by name, with their weights: what a flame graph shows.
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use super::Function;
 use super::trie::{ROOT, Trie};
 use crate::query::Numbering;
+
+/// A stack with one part in this many of the weight is heavy: no limit on size folds it.
+pub(super) const HEAVY_PARTS: u64 = 10_000;
 
 /// What a [`CallTree`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +35,8 @@ pub struct CallTree {
     /// Each node comes just before its descendants, and siblings are in order of name. The roots
     /// are the names of threads. Every total is above 0.
     pub nodes: Vec<CallNode>,
+    /// Stacks that weigh less than this may have been folded into their callers; 0 if none was.
+    pub folded_below: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -49,12 +55,7 @@ pub struct CallNode {
 impl CallTree {
     /// The nodes of `trie` must come after their parents.
     pub(super) fn new(trie: &Trie, labels: &Labels, weight: Weight) -> Self {
-        let all = &trie.nodes;
-        let mut totals: Vec<_> = all.iter().map(|node| node.own).collect();
-        for (index, node) in all.iter().enumerate().rev().filter(|(_, node)| node.parent != ROOT) {
-            let parent = node.parent as usize;
-            totals[parent] = totals[parent].saturating_add(totals[index]);
-        }
+        let (all, totals) = (&trie.nodes, trie.totals());
         let label = |index: usize| &labels.0.items[all[index].label as usize];
         let mut by_parent: Vec<_> = (0..all.len()).filter(|&index| totals[index] > 0).collect();
         by_parent.sort_unstable_by_key(|&index| (all[index].parent, label(index)));
@@ -70,7 +71,7 @@ impl CallTree {
             nodes.push(CallNode { name, dso, depth, own, total, calls });
             waiting.extend(children(index as u32, depth + 1));
         }
-        Self { weight, nodes }
+        Self { weight, nodes, folded_below: 0 }
     }
 
     pub fn total(&self) -> u64 {
@@ -93,7 +94,40 @@ impl CallTree {
                 }
             }
         }
-        Self { weight: self.weight, nodes }
+        let folded_below = if nodes.len() < self.nodes.len() { least } else { 0 };
+        Self { weight: self.weight, nodes, folded_below: folded_below.max(self.folded_below) }
+    }
+
+    /// Folds the lightest stacks into their callers, until a file that spells out each stack fits
+    /// in `limit`. A frame takes up `size` in every stack that it is part of.
+    #[must_use]
+    pub fn within(&self, limit: usize, size: impl Fn(&CallNode) -> usize) -> Self {
+        // A node has a line while it is kept, if it has weight of its own or a child is folded.
+        struct Line {
+            size: usize,
+            kept_up_to: u64,
+            empty_up_to: u64,
+        }
+        let (mut lines, mut path) = (Vec::<Line>::new(), Vec::<usize>::new());
+        for node in &self.nodes {
+            path.truncate(node.depth);
+            let callers = path.last().map_or(0, |&parent| {
+                lines[parent].empty_up_to = lines[parent].empty_up_to.min(node.total);
+                lines[parent].size
+            });
+            path.push(lines.len());
+            let empty_up_to = if node.own > 0 { 0 } else { u64::MAX };
+            lines.push(Line { size: callers + size(node), kept_up_to: node.total, empty_up_to });
+        }
+        let is_too_large = |&least: &u64| {
+            let written =
+                lines.iter().filter(|it| it.empty_up_to < least && least <= it.kept_up_to);
+            written.map(|line| line.size).sum::<usize>() > limit
+        };
+        let heavy = self.total() / HEAVY_PARTS;
+        let steps = successors(Some(1), |least| Some(least + least / 8 + 1));
+        let steps = Vec::from_iter(steps.take_while(|&least| least < heavy));
+        self.without_less_than(*steps.get(steps.partition_point(is_too_large)).unwrap_or(&heavy))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Samples of emulated programs, against what ran.
 
-use hwtrace_tests::coresight::{Context, Packets, Setup};
+use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
 use hwtrace_tests::{Case, Elf, hwtrace, spe};
 
 use crate::{record, two_timed_cpus, words};
@@ -160,5 +160,18 @@ fn call_trace_indents_by_depth() {
     Setup::ete().capture(&case, &program, packets.bytes());
     let run = case.every_path("script --call-trace -F callindent").success();
     let lines = Vec::from_iter(run.stdout.lines().map(str::trim_end));
-    assert_eq!(lines[..4], ["main", "    outer", "        inner", "        inner"]);
+    assert_eq!(lines, ["main", "    outer", "        inner", "        inner"]);
+}
+
+#[test]
+fn call_trace_has_no_line_for_an_untraced_system_call() {
+    let case = Case::new();
+    let program = Elf::assemble(0x40_0000, "main: bl write\nwrite: svc; bl done\ndone: b done");
+    let mut packets = Packets::new();
+    packets.start(0x40_0000, Context::user(1000)).atoms("E").exception(exception::CALL, 0x40_0008);
+    packets.trace_on().address_and_context(0x40_0008, Context::user(1000)).atoms("EE");
+    Setup::ete().capture(&case, &program, packets.bytes());
+    let run = case.every_path("script --call-trace -F callindent").success();
+    let lines = Vec::from_iter(run.stdout.lines().map(str::trim_end));
+    assert_eq!(lines, ["main", "    write", "        done"]);
 }

@@ -25,9 +25,13 @@ pub fn random_capture(seed: u64) -> Case {
 
 /// A program that starts at its base and takes this many branches.
 fn taking(branches: usize, program: &Elf) -> Case {
+    following(&"E".repeat(branches), program)
+}
+
+fn following(atoms: &str, program: &Elf) -> Case {
     let (case, setup, mut packets) = (Case::new(), Setup::ete(), Packets::new());
     packets.alignment_sync().trace_info(0, None).trace_on();
-    packets.address_and_context(BASE, setup.context(0, 1000)).atoms(&"E".repeat(branches));
+    packets.address_and_context(BASE, setup.context(0, 1000)).atoms(atoms);
     setup.capture(&case, program, packets.bytes());
     case
 }
@@ -69,13 +73,63 @@ fn a_functions_total_is_the_weight_of_the_stacks_that_hold_it() {
 }
 
 #[test]
-fn calls_that_never_return_do_not_grow_a_stack_without_bound() {
-    let case = taking(40_001, &Elf::assemble(BASE, "main: bl dive; dive: bl dive"));
-    let stacks = folded(case.run("profile --format folded").says("[truncated]"));
-    assert_eq!(stacks.values().sum::<u64>(), 40_001);
-    assert_eq!(stacks.keys().map(|stack| stack.split(';').count()).max(), Some(1 + 1024 + 2));
+fn deep_recursion_keeps_its_root_and_its_leaf() {
+    let program = "main: bl dive; dive: b.ne leaf; bl dive; leaf: nop 9; b leaf";
+    let case = following(&format!("E{}EEE", "NE".repeat(40_000)), &Elf::assemble(BASE, program));
+    let stacks = folded(case.run("profile --format folded"));
+    assert!(stacks.keys().all(|stack| stack.starts_with("prog;main")));
+    assert_eq!(stacks.values().sum::<u64>(), 80_022);
+    assert_eq!(stacks[&format!("prog;main{};leaf", ";dive".repeat(1023))], 20);
     let report = case.run("report --children --symbols main --format json").success().json();
-    assert_eq!(report["rows"][0]["total_instructions"], 16_384);
+    assert_eq!(report["rows"][0]["total_instructions"], 80_022);
+    assert_eq!(report["totals"]["total_instructions"], 80_022);
+}
+
+#[test]
+fn calls_that_never_return_do_not_grow_a_stack_without_bound() {
+    let case = taking(1_200_000, &Elf::assemble(BASE, "main: bl dive; dive: bl dive"));
+    let report = case.run("report --children --symbols main --format json").success().json();
+    assert_eq!(report["rows"][0]["total_instructions"], 1_200_000);
+}
+
+/// Each of 20 levels calls both functions of the next, which makes two million distinct stacks. The
+/// heavy one comes last, when memory has long been full.
+#[test]
+fn light_stacks_fold_into_their_callers_and_heavy_ones_stay_whole() {
+    const LEVELS: u32 = 19;
+    let mut program = "main: bl a0; bl b0; bl late\nlate: bl heavy\n".to_owned();
+    for (level, name) in (0..LEVELS).flat_map(|level| [(level, 'a'), (level, 'b')]) {
+        program += &format!("{name}{level}: bl a{0}; bl b{0}; ret\n", level + 1);
+    }
+    program += &format!("a{LEVELS}: ret\nb{LEVELS}: ret\nheavy: nop 999; b heavy");
+    let program = Elf::assemble(BASE, &program);
+    fn call(packets: &mut Packets, level: u32, function: u64, returns_to: u64) {
+        packets.atoms("E");
+        if level < LEVELS {
+            let next = BASE + 16 + 24 * u64::from(level + 1);
+            call(packets, level + 1, next, function + 4);
+            call(packets, level + 1, next + 12, function + 8);
+        }
+        packets.atoms("E").address(returns_to);
+    }
+    let (case, setup, mut packets) = (Case::new(), Setup::ete(), Packets::new());
+    packets.start(BASE, setup.context(0, 1000));
+    call(&mut packets, 0, BASE + 16, BASE + 4);
+    call(&mut packets, 0, BASE + 28, BASE + 8);
+    setup.capture(&case, &program, packets.atoms("EEEEE").bytes());
+
+    let run = case.run("profile --format folded -j1").says("are counted in their callers");
+    assert!(run.stdout.len() < 36 << 20);
+    assert!(run.stdout == case.run("profile --format folded -j3").success().stdout);
+    let stacks = folded(run);
+    let under = |start: &str| -> u64 {
+        stacks.iter().filter(|(stack, _)| stack.starts_with(start)).map(|(_, own)| own).sum()
+    };
+    let subtree = |level: u32| (4 << (LEVELS - level)) - 3;
+    assert_eq!(stacks["prog;main;late;heavy"], 3000);
+    assert_eq!(under("prog;main"), 2 * subtree(0) + 3004);
+    assert_eq!(under("prog;main;a0;b1;a2;b3"), subtree(3));
+    assert_eq!(under("prog;main;b0;b1;b2;b3;b4;b5;b6;b7;b8"), subtree(8));
 }
 
 #[test]

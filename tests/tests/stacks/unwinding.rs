@@ -124,6 +124,77 @@ const EXCEPTIONS: &str = r#"
     }
 "#;
 
+/// Coroutines that run the same functions under different callers, and so are all suspended at one
+/// address. It needs `start` and `SWITCH`. Each coroutine's outermost function starts with `main`.
+const COROUTINES: &str = r#"
+    static int current, rounds;
+    F void t_yield(void) { SWITCH(current, 0); sink++; }
+    F void t_resume(int next) { current = next; SWITCH(0, next); t_probe(); sink++; }
+    F void t_step(int n) { t_probe(); if (n) t_step(n - 1); else t_yield(); t_probe(); sink++; }
+
+    /* These return to their own callers in every round, so they may run in any order. */
+    F void main_a(void) { for (;;) { t_step(0); t_probe(); } }
+    F void main_b(void) { for (;;) { t_step(0); t_probe(); t_probe(); } }
+    F void main_c(void) { for (;;) t_step(2); }
+
+    /* These never do, so only their turns tell them apart. */
+    F void t_loop(int n) { for (;;) { for (int i = 0; i < n; i++) t_probe(); t_yield(); } }
+    F void main_d(void) { t_loop(1); sink++; }
+    F void main_e(void) { t_loop(3); sink++; }
+
+    /* These hand over to each other, from the same place. */
+    F void t_pass(void) { int last = current; current = 15 - last; SWITCH(last, current); sink++; }
+    F void main_f(void) { for (;;) { t_pass(); t_probe(); if (++rounds == 3) t_yield(); } }
+    F void main_g(void) { for (;;) { t_probe(); t_pass(); } }
+
+    int main(void) {
+        void (*all[])(void) = {main_a, main_b, main_c, main_a, main_d, main_e, main_f, main_g};
+        for (int i = 0; i < 8; i++) start(i + 1, all[i]);
+        for (const char *next = "1234221314433211"; *next; next++) t_resume(*next - '0');
+        for (int i = 0; i < 6; i++) t_resume(5 + i % 2);
+        t_resume(7);
+        t_probe();
+        return 0;
+    }
+"#;
+
+const SWAPCONTEXT: &str = r#"
+    #include <ucontext.h>
+    static ucontext_t contexts[9];
+    static char stacks[9][65536];
+    #define SWITCH(from, to) swapcontext(&contexts[from], &contexts[to])
+    static void start(int i, void (*function)(void)) {
+        getcontext(&contexts[i]);
+        contexts[i].uc_stack = (stack_t){.ss_sp = stacks[i], .ss_size = sizeof stacks[i]};
+        makecontext(&contexts[i], function, 0);
+    }
+"#;
+
+/// `leave` ends as fiber libraries do. `park` calls a scheduler on another stack, as Go does.
+const OWN_SWITCH: &str = r#"
+    struct context { void *sp, *pc, *registers[11]; };
+    static struct context contexts[9];
+    static _Alignas(16) char stacks[10][65536];
+    void leave(struct context *from, struct context *to);
+    void park(struct context *from, struct context *to, void **stack);
+    void go_to(struct context *unused, struct context *to);
+    F void schedule(struct context *from, struct context *to) { go_to(from, to); sink++; }
+    static void *scheduler_stack = stacks[9] + 65536;
+    asm(".macro registers op, base\n"
+        "\\op x19, x20, [\\base, 16]; \\op x21, x22, [\\base, 32]; \\op x23, x24, [\\base, 48]\n"
+        "\\op x25, x26, [\\base, 64]; \\op x27, x28, [\\base, 80]\n.endm\n"
+        ".macro save; mov x3, sp; stp x3, x30, [x0]; registers stp, x0; str x29, [x0, 96]; .endm\n"
+        ".macro load; ldp x3, x4, [x1]; mov sp, x3; registers ldp, x1; ldr x29, [x1, 96]\n"
+        "mov x30, 0; .endm\n"
+        ".macro function name; .type \\name, %function; \\name:; .endm\n"
+        ".text; function leave; save; load; ret x4; .size leave, . - leave\n"
+        "function park; save; ldr x3, [x2]; mov sp, x3; bl schedule; brk 0; .size park, . - park\n"
+        "function go_to; load; br x4; .size go_to, . - go_to");
+    static void start(int i, void (*function)(void)) {
+        contexts[i] = (struct context){stacks[i] + 65536, function};
+    }
+"#;
+
 /// A stack from `main` on. Frames of the libraries keep their place but lose their name.
 fn from_main<'n>(names: impl Iterator<Item = &'n str>) -> String {
     let names = names.skip_while(|name| !name.starts_with("main"));
@@ -189,6 +260,21 @@ fn longjmp_into_a_recursive_function_and_out_of_a_handler() {
 #[test]
 fn exceptions_through_recursive_functions() {
     check("prog.cpp", EXCEPTIONS, "main;t_catch_midway;t_catch_midway;t_catch_midway");
+}
+
+#[test]
+fn coroutines_of_swapcontext() {
+    check("prog.c", &[SWAPCONTEXT, COROUTINES].concat(), "main_c;t_step;t_step;t_step;t_probe");
+}
+
+#[test]
+fn coroutines_of_a_switch_written_by_hand() {
+    for switch in
+        ["leave(contexts + a, contexts + b)", "park(contexts + a, contexts + b, &scheduler_stack)"]
+    {
+        let source = format!("{OWN_SWITCH}\n#define SWITCH(a, b) {switch}\n{COROUTINES}");
+        check("prog.c", &source, "main_e;t_loop;t_probe");
+    }
 }
 
 #[test]

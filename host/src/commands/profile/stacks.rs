@@ -6,13 +6,21 @@ use super::pprof;
 use crate::engine::Input;
 use crate::job::{Destination, Formatter, Output, Start, when_done};
 use crate::stacks::{CallPaths, CallTree, RecordWeights};
+use crate::text::grouped;
 use crate::{Error, Result};
+
+/// What viewers open in a few seconds: bytes of folded stacks, and frames in pprof's samples.
+const MAX_FOLDED_BYTES: usize = 32 << 20;
+const MAX_PPROF_FRAMES: usize = 8 << 20;
 
 inventory::submit!(weighted(Formatter::new(
     "profile",
     "folded",
     "One line for each call stack, with its weight",
-    |start| output(start, start.destination()?, |tree, _, out| Ok(tree.write_folded(out)?)),
+    |start| output(start, start.destination()?, |tree, input, out| {
+        let tree = tree.within(MAX_FOLDED_BYTES, |frame| frame.name.len() + 1);
+        Ok(noting_folds(&tree, input).write_folded(out)?)
+    }),
 )));
 
 inventory::submit!(weighted(
@@ -29,7 +37,9 @@ inventory::submit!(weighted(Formatter::new(
     "profile",
     "pprof",
     "Call stacks for pprof, as a gzipped protocol buffer",
-    |start| output(start, start.binary_destination()?, |tree, _, out| Ok(pprof::write(tree, out)?)),
+    |start| output(start, start.binary_destination()?, |tree, input, out| {
+        Ok(pprof::write(noting_folds(&tree.within(MAX_PPROF_FRAMES, |_| 1), input), out)?)
+    }),
 )));
 
 #[derive(Args)]
@@ -52,6 +62,19 @@ const fn weighted(formatter: Formatter) -> Formatter {
     formatter.with_flags::<Settings>()
 }
 
+fn noting_folds<'t>(tree: &'t CallTree, input: &Input<'_>) -> &'t CallTree {
+    if tree.folded_below > 0 {
+        input.note(format!(
+            "stacks that weigh less than {} of the {} {} are counted in their callers, to keep \
+             the profile small; `hwtrace report` has each function's exact count",
+            grouped(tree.folded_below),
+            grouped(tree.total()),
+            tree.weight.name()
+        ));
+    }
+    tree
+}
+
 fn output<'a>(
     start: Start<'a, '_>,
     mut out: Destination,
@@ -68,7 +91,7 @@ fn output<'a>(
     };
     if let Some(trace) = input.flow_trace().filter(|_| !by_latency) {
         let paths = vec![CallPaths::of(input, trace)];
-        return Ok(when_done(paths, move |mut paths, _| finish(paths.remove(0).into_tree(input))));
+        return Ok(when_done(paths, move |mut paths, _| finish(paths.remove(0).into_tree())));
     }
     let weights = (0..input.traces.len()).find_map(|at| RecordWeights::new(input, at, by_latency));
     let weights = vec![weights.ok_or_else(|| {

@@ -8,7 +8,7 @@ use super::flow::FlowReport;
 use crate::commands::summary::Summarise;
 use crate::engine::{AnyAnalysis, Health, Input};
 use crate::query::{Place, PlaceKey};
-use crate::stacks::{Function, FunctionId, Functions, Ledger, StackSums};
+use crate::stacks::{Accumulator, Function, FunctionId, Functions, StackSums};
 use crate::table::{Section, Summary, Value};
 use crate::{Error, Result};
 
@@ -55,6 +55,10 @@ impl<'a> Summarise<'a> for ChildrenReport<'a> {
             row.extend([sum.total.into()].into_iter().chain(own).chain([sum.calls.into()]));
             rows.push(row);
         }
+        // Totals include what the code filters leave out, so the header must say what shares are of.
+        if totals.input.selection.filters_code() {
+            summary.totals.insert(0, ("total_instructions".to_owned(), whole.into()));
+        }
         let measures = measures.iter().map(String::as_str);
         let measures = ["total_instructions"].into_iter().chain(measures).chain(["calls"]);
         let shown = ["total_instructions", "instructions", "calls"].map(String::from).into();
@@ -86,11 +90,30 @@ struct Totals<'a> {
 
 #[derive(Default)]
 struct Page {
+    class: ContextId,
     instructions: u64,
     accounts: Vec<Account>,
     places: FxHashMap<Group, usize>,
     /// The account of each frame.
     path: Vec<usize>,
+}
+
+impl Page {
+    #[inline]
+    fn leave(&mut self) {
+        let Some(place) = self.path.pop() else { return };
+        let account = &mut self.accounts[place];
+        account.frames -= 1;
+        if account.frames == 0 {
+            account.sum.total += self.instructions - account.since;
+        }
+    }
+
+    fn leave_all(&mut self) {
+        while !self.path.is_empty() {
+            self.leave();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -120,8 +143,12 @@ impl Totals<'_> {
     }
 }
 
-impl Ledger for Totals<'_> {
+impl Accumulator for Totals<'_> {
     type Page = Page;
+
+    fn open(&mut self, class: ContextId) -> Page {
+        Page { class, ..Page::default() }
+    }
 
     #[inline]
     fn enter(&mut self, page: &mut Page, callee: FunctionId, all: &Functions<'_>, calls: u64) {
@@ -143,12 +170,7 @@ impl Ledger for Totals<'_> {
 
     #[inline]
     fn leave(&mut self, page: &mut Page) {
-        let Some(place) = page.path.pop() else { return };
-        let account = &mut page.accounts[place];
-        account.frames -= 1;
-        if account.frames == 0 {
-            account.sum.total += page.instructions - account.since;
-        }
+        page.leave();
     }
 
     #[inline]
@@ -158,18 +180,17 @@ impl Ledger for Totals<'_> {
     }
 
     fn adopt(&mut self, page: &mut Page, caller: FunctionId, all: &Functions<'_>) {
+        page.leave_all();
         self.enter(page, caller, all, 0);
         let account = &mut page.accounts[page.path[0]];
         (account.sum.total, account.since) = (0, 0);
     }
 
-    fn close(&mut self, mut page: Page, class: ContextId) {
-        while !page.path.is_empty() {
-            self.leave(&mut page);
-        }
+    fn close(&mut self, mut page: Page) {
+        page.leave_all();
         for (group, place) in page.places {
             let Sum { total, own, calls } = page.accounts[place].sum;
-            let sum = self.sums.entry((class, group)).or_default();
+            let sum = self.sums.entry((page.class, group)).or_default();
             *sum = Sum { total: sum.total + total, own: sum.own + own, calls: sum.calls + calls };
         }
     }

@@ -120,6 +120,7 @@ fn start<'a>(start: Start<'a, '_>) -> Result<Box<dyn Output<'a> + 'a>> {
         settings.ns = true;
     }
     let mut plan = Plan::new(start.input, itrace.as_ref(), "ce", settings.table.as_deref())?;
+    plan.only_calls = settings.call_trace;
     let printer = Printer::new(&plan, settings, start.destination()?);
     plan.wants_depth = printer.prints(Fields::CALLINDENT);
     plan.wants_details = printer.prints(Fields::DETAILS);

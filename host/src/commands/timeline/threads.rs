@@ -11,7 +11,7 @@ use super::perfetto::{Name, Track, TrackKind, Writer};
 use crate::engine::Input;
 use crate::machine::{Context, is_guest};
 use crate::query::Place;
-use crate::stacks::{Entry, FunctionId, Functions, Stack, StackVisitor};
+use crate::stacks::{Entry, Frame, FunctionId, Functions, Stack, StackVisitor};
 
 /// With this many marks and still no timestamp, a thread's times are extrapolated.
 const MAX_WAITING: usize = 1 << 16;
@@ -94,9 +94,9 @@ impl<'a> Threads<'a> {
         self.names[function.0 as usize]
     }
 
-    /// Brings a thread up to its stack's moment, as it was with `depth` frames.
+    /// Brings a thread up to its stack's moment, as it was with `frames`.
     #[inline]
-    fn catch_up(&mut self, stack: &Stack, all: &Functions<'_>, depth: usize) {
+    fn catch_up(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[Frame]) {
         let moment = stack.moment;
         let is_current = |thread: &Thread| {
             (thread.context, thread.shown, thread.paused)
@@ -105,12 +105,12 @@ impl<'a> Threads<'a> {
                 && thread.clock.waiting() < MAX_WAITING
         };
         if !self.threads.get(stack.thread).and_then(Option::as_ref).is_some_and(is_current) {
-            self.update(stack, all, depth);
+            self.update(stack, all, frames);
         }
     }
 
     #[cold]
-    fn update(&mut self, stack: &Stack, all: &Functions<'_>, depth: usize) {
+    fn update(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[Frame]) {
         let moment = stack.moment;
         self.threads.resize_with(self.threads.len().max(stack.thread + 1), || None);
         let context = Place::new(&self.input.machine, moment.context, None).context;
@@ -131,7 +131,7 @@ impl<'a> Threads<'a> {
         }
         thread.make_room(self.now, &mut self.out);
         if thread.shown != moment.selected {
-            for name in stack.frames[..depth].iter().filter_map(|it| self.name(it.function, all)) {
+            for name in frames.iter().filter_map(|it| self.name(it.function, all)) {
                 thread.clock.mark(if moment.selected { Mark::Enter(name) } else { Mark::Leave });
             }
         }
@@ -169,9 +169,15 @@ impl<'a> Threads<'a> {
     }
 
     #[inline]
-    fn mark(&mut self, stack: &Stack, all: &Functions<'_>, mark: impl FnOnce(Name) -> Mark) {
+    fn mark(
+        &mut self,
+        stack: &Stack,
+        all: &Functions<'_>,
+        frame: &Frame,
+        mark: impl FnOnce(Name) -> Mark,
+    ) {
         if stack.moment.selected
-            && let Some(name) = self.name(stack.top().function, all)
+            && let Some(name) = self.name(frame.function, all)
             && let Some((thread, _)) = self.get(stack.thread)
         {
             thread.clock.mark(mark(name));
@@ -182,19 +188,25 @@ impl<'a> Threads<'a> {
 impl StackVisitor for Threads<'_> {
     #[inline]
     fn enter(&mut self, stack: &Stack, all: &Functions<'_>, _: Entry) {
-        self.catch_up(stack, all, stack.frames.len() - 1);
-        self.mark(stack, all, Mark::Enter);
+        self.catch_up(stack, all, &stack.frames[..stack.frames.len() - 1]);
+        self.mark(stack, all, stack.top(), Mark::Enter);
     }
 
     #[inline]
     fn leave(&mut self, stack: &Stack, all: &Functions<'_>) {
-        self.catch_up(stack, all, stack.frames.len());
-        self.mark(stack, all, |_| Mark::Leave);
+        self.catch_up(stack, all, &stack.frames);
+        self.mark(stack, all, stack.top(), |_| Mark::Leave);
+    }
+
+    fn replace(&mut self, stack: &Stack, all: &Functions<'_>, old: &[Frame], kept: usize) {
+        self.catch_up(stack, all, old);
+        old[kept..].iter().for_each(|frame| self.mark(stack, all, frame, |_| Mark::Leave));
+        stack.frames[kept..].iter().for_each(|frame| self.mark(stack, all, frame, Mark::Enter));
     }
 
     #[inline]
     fn ran(&mut self, stack: &Stack, all: &Functions<'_>, instructions: u64) {
-        self.catch_up(stack, all, stack.frames.len());
+        self.catch_up(stack, all, &stack.frames);
         if let Some((thread, _)) = self.get(stack.thread) {
             thread.clock.run(instructions);
             thread.in_exception = false;

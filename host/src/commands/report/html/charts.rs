@@ -85,7 +85,7 @@ impl<'a> Charts<'a> {
         let name = input.traces[self.trace].name();
         let suffix = if input.traces.len() > 1 { format!(" ({name})") } else { String::new() };
         let tree = self.flame.map(|flame| match flame {
-            Flame::Flow(paths) => paths.into_tree(input),
+            Flame::Flow(paths) => paths.into_tree(),
             Flame::Records(weights) => weights.into_tree(input),
         });
         let histogram = self.latencies.map(|(all, table, column)| histogram(all, table, column));

@@ -1,10 +1,16 @@
 //! The rules: what arriving at an address does to a stack, given how flow left the last step.
 
+mod coroutines;
+
+use std::mem;
+
 use hwtrace_plugin_api::NO_ADDRESS;
 
 use super::functions::{Habit, Site};
 use super::landing_pads::LandingPads;
-use super::{Entry, Frame, Functions, MAX_DEPTH, Stack, StackVisitor};
+use super::stack::MAX_DEPTH;
+use super::suspended::Suspended;
+use super::{Doubt, Entry, Frame, Functions, Stack, StackVisitor};
 use crate::machine::Machine;
 
 /// How flow is leaving, until it is seen to arrive.
@@ -16,6 +22,10 @@ pub(super) enum Exit {
     IndirectJump,
     Call,
     Return,
+    /// A return or an indirect jump, after a move of the stack pointer.
+    Switch,
+    /// A call of a scheduler, on a stack of its own.
+    Park,
     ExceptionReturn,
     /// An exception was taken, and its handler may be traced.
     Exception,
@@ -54,11 +64,19 @@ impl Default for Leaving {
     }
 }
 
-/// What the rules know about the code.
+/// What the rules know about the code, and share between threads.
 pub(super) struct Code<'a> {
     pub machine: &'a Machine,
     pub functions: Functions<'a>,
-    pub landing_pads: LandingPads,
+    pub suspended: Suspended,
+    landing_pads: LandingPads,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        let (functions, suspended, landing_pads) = Default::default();
+        Self { machine, functions, suspended, landing_pads }
+    }
 }
 
 /// A stack while it is being changed.
@@ -76,7 +94,7 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
     pub fn arrive(&mut self, leaving: Leaving, site: Site) {
         match (leaving.exit, self.stack.frames.last()) {
             (Exit::Return | Exit::IndirectJump, Some(top)) if top.returns_to == site.address => {
-                self.pop();
+                self.leave();
                 self.settle(site, Entry::Caller);
             }
             (Exit::Call, Some(_)) => self.push(site, leaving.next, false, Entry::Call),
@@ -100,7 +118,10 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
                 self.push(site, returns_to, is_handler, Entry::Start);
             }
             Exit::IndirectJump => self.jump(site),
-            Exit::Return => self.return_elsewhere(site),
+            Exit::Return => self.return_to(site),
+            Exit::Switch => self.switch(site),
+            Exit::Park if self.privileged => self.push(site, next, false, Entry::Call),
+            Exit::Park => self.change_stacks(site),
             Exit::ExceptionReturn => {
                 let next = self.leave_handler();
                 self.resume(Exit::Away, next, site);
@@ -113,11 +134,11 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
     pub fn depart(&mut self, leaving: Leaving) -> u64 {
         match (leaving.exit, self.stack.frames.last()) {
             (Exit::Return, Some(&Frame { returns_to, .. })) => {
-                self.pop();
+                self.leave();
                 returns_to
             }
             (Exit::ExceptionReturn, _) => self.leave_handler(),
-            (Exit::Jump | Exit::IndirectJump, _) => NO_ADDRESS,
+            (Exit::Jump | Exit::IndirectJump | Exit::Switch, _) => NO_ADDRESS,
             _ => leaving.next,
         }
     }
@@ -126,30 +147,79 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
     fn jump(&mut self, site: Site) {
         let is_call = site.is_entry || self.habit() == Habit::Forwards;
         if !is_call && let Some(depth) = self.returned_to(site).or_else(|| self.landing(site)) {
-            self.truncate(depth);
+            self.unwind(depth);
         }
         self.settle(site, Entry::Start);
     }
 
-    /// A return that does not go where the call said it would.
-    fn return_elsewhere(&mut self, site: Site) {
-        let top = *self.stack.top();
-        if self.stack.frames.len() == 1 && !top.is_handler && !site.is_entry {
-            self.pop();
-            let entry = if top.returns_to == NO_ADDRESS { Entry::Caller } else { Entry::Start };
-            return self.push(site, NO_ADDRESS, false, entry);
+    /// A return, which may not go where the call said it would.
+    fn return_to(&mut self, site: Site) {
+        let (top, depth) = (*self.stack.top(), self.stack.frames.len() - 1);
+        if top.returns_to == site.address {
+            self.leave();
+            return self.settle(site, Entry::Caller);
         }
-        // A handler returns to a trampoline, and a retpoline to the start of a function.
-        let is_jump = top.is_handler || site.is_entry;
+        // A signal handler returns to a trampoline, a retpoline to the start of a function, and
+        // the kernel's hardened vectors into the middle of the plain ones.
+        let is_jump = site.is_entry || site.follows_no_call || top.is_handler && !top.privileged;
+        let caller_is_unsure = self.stack.assumed == depth;
+        if caller_is_unsure && !self.privileged && !top.is_handler && self.trade_callers(site) {
+            return;
+        }
+        if caller_is_unsure && !is_jump && (depth > 0 || !top.is_handler) {
+            return self.return_to_unforeseen_caller(site);
+        }
         match self.returned_to(site) {
-            Some(depth) => self.truncate(depth),
-            None if is_jump => {}
+            Some(depth) => self.unwind(depth),
+            None if site.is_entry || top.is_handler => {}
             None => match self.landing(site) {
-                Some(depth) => self.truncate(depth),
-                None => return self.start_again(site),
+                Some(depth) => self.unwind(depth),
+                None if is_jump => {}
+                None if self.privileged => return self.start_again(site),
+                // This is a switch of stacks that no idiom has shown.
+                None => return self.change_stacks(site),
             },
         }
         self.settle(site, Entry::Start);
+    }
+
+    /// The top frame's caller was unknown or only assumed, and turns out to be at `site`.
+    fn return_to_unforeseen_caller(&mut self, site: Site) {
+        if self.stack.frames.len() == 1 {
+            if let Some(callers) = self.take_set_aside(site) {
+                return self.return_into(callers, site);
+            }
+            let is_known = self.stack.top().returns_to != NO_ADDRESS;
+            self.pop();
+            return self.settle(site, if is_known { Entry::Start } else { Entry::Caller });
+        }
+        let callers = match self.returned_to(site).or_else(|| self.landing(site)) {
+            Some(depth) => self.stack.frames[..depth].to_vec(),
+            // Kernel frames stay on top of the user code that they hold up.
+            None => match self.level_start(self.stack.top().privileged) {
+                0 => {
+                    self.set_aside();
+                    self.take_set_aside(site).unwrap_or_default()
+                }
+                first => {
+                    let caller = Frame { function: site.function, ..self.stack.frames[first] };
+                    [&self.stack.frames[..first], &[caller]].concat()
+                }
+            },
+        };
+        self.return_into(callers, site);
+    }
+
+    /// The top frame returns to `site`, and was under `callers` rather than those assumed.
+    fn return_into(&mut self, callers: Vec<Frame>, site: Site) {
+        self.pop();
+        let old = mem::replace(&mut self.stack.frames, callers);
+        let pairs = old.iter().zip(&self.stack.frames);
+        let kept = pairs.take_while(|(old, new)| old.function == new.function).count();
+        self.visitor.replace(self.stack, &self.code.functions, &old, kept);
+        self.assume(self.stack.frames.len(), Doubt::Corrected);
+        self.confirm();
+        self.settle(site, if site.follows_no_call { Entry::Start } else { Entry::Caller });
     }
 
     /// Flow shows up after an exception or a gap, having left a frame that would go on at `next`.
@@ -158,7 +228,7 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
             && !self.privileged
         {
             next = top.returns_to;
-            self.pop();
+            self.leave();
         }
         let Some(&top) = self.stack.frames.last() else {
             return self.push(site, NO_ADDRESS, false, Entry::Start);
@@ -166,21 +236,37 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
         let may_be_called = exit != Exit::Lost && self.is_mapped(top);
         let is_named = self.code.functions[site.function].symbol.is_some();
         if site.address == next {
-            self.settle(site, Entry::Start);
-        } else if self.privileged && (exit == Exit::Exception || !top.privileged) {
+            return self.settle(site, Entry::Start);
+        }
+        if self.privileged && (exit == Exit::Exception || !top.privileged) {
             let entry = if exit == Exit::Lost { Entry::Jump } else { Entry::Handler };
             self.push(site, next, true, entry);
         } else if let Some(depth) = self.returned_to(site) {
-            self.truncate(depth);
+            self.unwind(depth);
             self.settle(site, Entry::Caller);
         } else if may_be_called && (site.is_entry || !is_named && top.function != site.function) {
             self.push(site, next, true, Entry::Handler);
         } else if top.function != site.function {
             match self.landing(site) {
-                Some(depth) => self.truncate(depth),
+                Some(depth) => self.unwind(depth),
                 None => self.start_again(site),
             }
         }
+        if exit == Exit::Lost {
+            self.doubt_callers();
+        }
+    }
+
+    /// The thread ran unseen, so the top frame may have other callers by now.
+    fn doubt_callers(&mut self) {
+        if self.stack.frames.len() > 1 {
+            self.assume(self.stack.frames.len() - 1, Doubt::LostTrace);
+        }
+    }
+
+    fn assume(&mut self, frames: usize, doubt: Doubt) {
+        self.stack.assumed = frames;
+        self.visitor.assume(self.stack, &self.code.functions, doubt);
     }
 
     /// Whether a frame's code is still there, as it is not after an exec.
@@ -198,7 +284,7 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
             Some((depth, frame)) => (depth, frame.returns_to),
             None => (self.level_start(privileged), NO_ADDRESS),
         };
-        self.truncate(depth);
+        self.unwind(depth);
         next
     }
 
@@ -213,8 +299,11 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
         let function = self.code.functions[site.function];
         let may_be_pad = function.symbol.is_some() || self.habit() == Habit::Unwinds;
         let mut innermost = None;
-        for depth in (self.level_start(self.privileged)..self.stack.frames.len() - 1).rev() {
+        for depth in (0..self.stack.frames.len() - 1).rev() {
             let (frame, callee) = (self.stack.frames[depth], self.stack.frames[depth + 1]);
+            if [frame, callee].iter().any(|it| it.privileged != self.privileged) {
+                break;
+            }
             if frame.function != site.function {
                 continue;
             }
@@ -233,14 +322,34 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
     fn start_again(&mut self, site: Site) {
         match self.level_start(self.privileged) {
             0 => {
-                self.truncate(0);
+                self.set_aside();
+                self.unwind(0);
                 self.push(site, NO_ADDRESS, false, Entry::Start);
+                if let Some(callers) = self.take_set_aside(site) {
+                    self.return_into(callers, site);
+                }
             }
             handler => {
-                self.truncate(handler + 1);
+                self.unwind(handler + 1);
                 self.settle(site, Entry::Start);
+                self.doubt_callers();
             }
         }
+    }
+
+    /// Remembers the frames, unless a deeper stack is remembered already.
+    fn set_aside(&mut self) {
+        if self.stack.frames.len() >= self.stack.set_aside.len() {
+            self.stack.set_aside.clone_from(&self.stack.frames);
+        }
+    }
+
+    /// The remembered frames up to the innermost of the function at `site`, if it has one.
+    fn take_set_aside(&mut self, site: Site) -> Option<Vec<Frame>> {
+        self.code.functions[site.function].symbol?;
+        let depth = self.stack.set_aside.iter().rposition(|it| it.function == site.function)?;
+        self.stack.set_aside.truncate(depth + 1);
+        Some(mem::take(&mut self.stack.set_aside))
     }
 
     /// The innermost frames, for as far as they have this privilege, with their places.
@@ -272,10 +381,9 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
     }
 
     #[inline]
-    fn push(&mut self, site: Site, returns_to: u64, is_handler: bool, mut entry: Entry) {
+    fn push(&mut self, site: Site, returns_to: u64, is_handler: bool, entry: Entry) {
         if self.stack.frames.len() == MAX_DEPTH {
-            self.truncate(0);
-            entry = Entry::Start;
+            self.unwind(MAX_DEPTH / 2);
         }
         let Self { privileged, .. } = *self;
         let function = site.function;
@@ -295,9 +403,27 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
         self.stack.frames.pop();
     }
 
-    fn truncate(&mut self, depth: usize) {
+    /// Goes back to the frame below the top one.
+    #[inline]
+    fn leave(&mut self) {
+        self.pop();
+        if self.stack.frames.len() == self.stack.assumed {
+            self.confirm();
+        }
+    }
+
+    /// Flow is back in the top frame, if there is one, and that was assumed.
+    #[cold]
+    fn confirm(&mut self) {
+        if let Some(assumed) = self.stack.assumed.checked_sub(1) {
+            self.stack.assumed = assumed;
+            self.visitor.confirm(self.stack, &self.code.functions);
+        }
+    }
+
+    fn unwind(&mut self, depth: usize) {
         while self.stack.frames.len() > depth {
-            self.pop();
+            self.leave();
         }
     }
 }
