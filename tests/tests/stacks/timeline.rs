@@ -201,8 +201,8 @@ fn latency_is_a_counter_over_time() {
 #[test]
 fn traffic_is_a_counter_over_ticks() {
     let case = Case::new();
-    let write = |(ticks, words)| ptt::Tlp::write(0x100, 0x1000, words).at(ticks);
-    ptt::Format::Dw8.capture(&case, &[(0, 4), (1, 8), (6000, 1)].map(write));
+    let write = |(delta, words)| ptt::Tlp::write(0x100, 0x1000, words).at(delta);
+    ptt::Format::Dw8.capture(&case, &[(0, 4), (1, 8), (5999, 1)].map(write));
     let Some(all) = Timeline::of(&case, "") else { return };
     let (_, values) =
         all.counters.iter().find(|(name, _)| name.contains("bytes per tick")).unwrap();
