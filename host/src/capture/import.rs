@@ -29,6 +29,12 @@ impl Capture {
         }
         capture.damage.extend(unreadable.map(|error| format!("some trace is missing: {error}")));
         capture.path = path.into();
+        // The importer does not say which files describe a folder. They are like the one named.
+        let folder = path.with_file_name(".");
+        if path.is_file() && importer.recognises(&folder) {
+            let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            capture.other_files.extend(files.filter(|file| file.extension() == path.extension()));
+        }
         capture.traces.push(AuxTrace { importer: Some(plugin_name.into()), ..trace });
         Ok(capture)
     }
@@ -47,6 +53,7 @@ impl Found {
     }
 
     fn map_trace(&mut self, bytes: &FileRange<'_>) -> Result<Extent> {
+        self.capture.other_files.push(bytes.path().into());
         let file = input::map_file(bytes.path())?;
         let Range { start, end } = clip(bytes, file.len() as u64);
         let source = Source::File(self.capture.files.len() as u32);
@@ -81,6 +88,7 @@ impl ImportTarget<'_> for Found {
 
     fn memory(&mut self, tid: u32, address: u64, bytes: &FileRange<'_>) {
         let path = bytes.path();
+        self.capture.other_files.push(path.into());
         let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
             let note = format!("the memory image {} is missing", path.display());
             if !self.capture.notes.contains(&note) {

@@ -12,6 +12,7 @@ mod sideband;
 mod spill;
 mod store;
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,8 @@ pub struct Capture {
     /// Whether the hardware wrote trace that no snapshot of its buffer kept.
     pub has_overwritten_trace: bool,
     periods: periods::Periods,
+    /// The files besides `path` that it is made from, whether or not they exist.
+    pub other_files: Vec<PathBuf>,
     perf: Option<PerfFile>,
     /// Trace bytes that are not in the perf.data as they stand: imported, joined or decompressed.
     files: Vec<MappedFile>,
@@ -53,6 +56,8 @@ pub struct AuxTrace {
     pub importer: Option<String>,
     /// Which of the perf.data's attrs made the trace.
     pub attr_index: Option<usize>,
+    /// The attr that each CPU traced with, since a machine with several kinds of core has one for each.
+    attr_of_cpu: BTreeMap<u32, usize>,
     info: Vec<u8>,
     hardware_ids: Vec<HardwareId>,
     queues: Vec<Queue>,
@@ -137,6 +142,7 @@ impl Capture {
         let mut capture = scan::read(perf)?;
         capture.path = path.into();
         capture.sideband.kcore_dir = input::kcore_dir(path);
+        capture.other_files.extend(folder_of(path).map(|folder| folder.join(KCORE_DIR)));
         Ok(capture)
     }
 
@@ -195,6 +201,17 @@ impl Capture {
             options: options.into(),
             clock: self.clock,
         }
+    }
+
+    /// How many events each of a PMU's samples on `cpu` stands for, unless that varied or is unknown.
+    pub fn sample_period(&self, pmu: &str, cpu: u32) -> Option<u64> {
+        /// The attr's flag that makes its period a frequency.
+        const FREQ: u64 = 1 << 10;
+        let named = |name: &str| self.traces.iter().find(|trace| trace.pmu == name);
+        let trace = named(pmu).or_else(|| named(""))?;
+        let index = trace.attr_of_cpu.get(&cpu).copied().or(trace.attr_index)?;
+        let attr = &self.perf()?.attrs().get(index)?.fields;
+        (attr.flags.get() & FREQ == 0).then(|| attr.sample_period.get())
     }
 
     /// Gives back the memory of the trace bytes that have been read. They can still be read.

@@ -204,11 +204,12 @@ impl<'a> Cutter<'a> {
     /// One piece for each buffer, where positions cannot place the AUX records. They cannot prove
     /// that a buffer repeats the one before, either, so the bytes have to.
     fn cut_at_buffers(&mut self, mut ring: Ring) -> Result<Vec<Piece>> {
-        // Once a ring has wrapped, each snapshot is all of it, so its size is that of a lap.
         let lap = ring.spans.iter().map(|span| span.end).max().unwrap_or(0);
         let mut previous = 0;
         for buffer in &mut ring.buffers {
-            let size = buffer.bytes.len as u64;
+            // A ring's size is a power of two. Once it has wrapped, perf ends each snapshot in the
+            // second lap, whether the snapshot is all of the ring or only its last bytes.
+            let size = (buffer.bytes.len as u64).max(1 << buffer.end().ilog2());
             let laps = u64::saturating_sub(previous, buffer.position).div_ceil(size);
             buffer.position = buffer.position.saturating_add(laps.saturating_mul(size));
             previous = buffer.position;

@@ -86,6 +86,15 @@ impl<'a> Store<'a> {
         }))
     }
 
+    /// A copy of a short run of bytes.
+    pub fn read(&mut self, extent: Extent) -> Result<Vec<u8>> {
+        let copies = self.map_for(extent)?;
+        let file = copies.as_ref().unwrap_or(self.perf_data);
+        let bytes = extent.of(file).to_vec();
+        file.release(extent.of(file));
+        Ok(bytes)
+    }
+
     pub fn trailing_zeros(&mut self, extent: Extent) -> Result<u64> {
         let copies = self.map_for(extent)?;
         let file = copies.as_ref().unwrap_or(self.perf_data);

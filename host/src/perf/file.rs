@@ -12,6 +12,12 @@ use super::{Attr, Attrs, BuildIdEntry, Features, MappedFile, Record, Records};
 /// `PERF_EVENT_UPDATE__NAME`.
 const UPDATE_NAME: u64 = 2;
 
+/// Records that perf only ever copies out of the kernel's buffers. Others it can make up at the end.
+const ONLY_IN_ROUNDS: [u32; 8] = {
+    use record::*;
+    [AUX, ITRACE_START, SWITCH, SWITCH_CPU_WIDE, EXIT, SAMPLE, COMPRESSED, COMPRESSED2]
+};
+
 const TAR_MAGIC_AT: Range<usize> = 257..262;
 
 /// An open perf.data file.
@@ -220,9 +226,20 @@ impl Header {
         let data = layout::PIPE_HEADER_SIZE..u64::MAX;
         let mut records = Records::new(file, part(file, &data), &[]);
         let mut header = Self { is_pipe: true, data, ..Self::default() };
-        // Damage among the records is for whoever reads them to report.
-        while let Some(Ok(record)) = records.next_stored() {
+        // perf ends each pass over its buffers with FINISHED_ROUND, which other writers may not.
+        let (mut is_from_perf, mut is_in_round) = (false, false);
+        while let Some(record) = records.next_stored() {
+            // Damage among the records is for whoever reads them to report.
+            let Ok(record) = record else { return Ok(header) };
             header.add_pipe_record(&record)?;
+            match record.kind {
+                record::FINISHED_INIT => (is_from_perf, is_in_round) = (true, false),
+                record::FINISHED_ROUND => is_in_round = false,
+                kind => is_in_round |= ONLY_IN_ROUNDS.contains(&kind),
+            }
+        }
+        if is_from_perf && is_in_round {
+            header.ending = Ending::CutInRecords;
         }
         Ok(header)
     }

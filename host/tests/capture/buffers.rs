@@ -164,6 +164,21 @@ fn snapshots_of_a_ring_that_counts_by_laps_are_compared_by_content() {
 }
 
 #[test]
+fn snapshots_that_are_part_of_such_a_ring_decode_once() {
+    const RING: usize = 64;
+    const SIZE: usize = 24;
+    let stream: Vec<u8> = (0..=255).collect();
+    let capture = sound(header(), |perf| {
+        perf.aux(64, 64, OVERWRITE).aux(8, 8, OVERWRITE);
+        for head in [112, 120, 136, 136, 144] {
+            perf.auxtrace(at((RING + head % RING - SIZE) as u64), &stream[head - SIZE..head]);
+        }
+    });
+    let found = Vec::from_iter(chunks(&capture).iter().flat_map(|chunk| chunk.data.to_vec()));
+    assert_eq!(found, stream[112 - SIZE..144]);
+}
+
+#[test]
 fn zeros_at_the_end_of_a_snapshot_stay_with_it() {
     let stream = b"........the first record\0\0and another one\0\0\0\0\0\0\0and the last one";
     let capture = sound(header(), |perf| {

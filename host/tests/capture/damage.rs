@@ -174,3 +174,17 @@ fn mutated_files_never_panic() {
         }
     });
 }
+
+#[test]
+fn a_pipe_that_ends_inside_a_round_is_cut() {
+    const FINISHED_INIT: u32 = 82;
+    let start = |perf: &mut PerfData| _ = perf.record(FINISHED_INIT, 0, &[]).trace(b"12345678", 0);
+    let whole = file(header().pipe(), |perf| {
+        start(perf);
+        perf.finished_round();
+    });
+    assert_eq!(open(&whole).unwrap().damage, [""; 0]);
+    let cut = open(&whole[..find(&whole, b"12345678") + 8]).unwrap();
+    assert!(cut.damage[0].contains("cut short"), "{:?}", cut.damage);
+    assert_eq!(texts(&cut), ["12345678"]);
+}

@@ -1,5 +1,6 @@
 //! Opens captures of every shape, whole and damaged.
 
+mod aux_samples;
 mod buffers;
 mod containers;
 mod corpus;

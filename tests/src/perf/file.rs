@@ -40,6 +40,8 @@ pub struct PerfData {
     /// The file offset and size of each AUXTRACE record.
     pub(super) auxtrace_index: Vec<[u64; 2]>,
     pub(super) position: u64,
+    /// Whether it has passed for perf's own, which ends a pipe with a whole round.
+    pub(super) has_finished_init: bool,
     /// The records that wait in each buffer, if the header has a target.
     unread: BTreeMap<u32, Vec<u8>>,
     /// How many IDs each event has.
@@ -58,6 +60,7 @@ impl PerfData {
             buffers: header.buffers().len(),
             header,
             aux_event: 0,
+            has_finished_init: false,
             rings: HashMap::new(),
             auxtrace_index: Vec::new(),
             position: 0,
@@ -154,6 +157,9 @@ impl PerfData {
     pub fn finish(mut self) -> io::Result<()> {
         self.read_buffers(u32::MAX);
         if self.header.pipe {
+            if self.has_finished_init {
+                self.finished_round();
+            }
             return self.status.and_then(|()| self.out.flush());
         }
         let data_size = self.position - self.data_start;

@@ -96,6 +96,7 @@ impl PerfData {
             Vec::new().u16(CPU_RANGE).u16(0).u16(0).u16(self.header.cpus as u16 - 1)
         };
         self.record(record::THREAD_MAP, 0, &threads).record(record::CPU_MAP, 0, &cpus);
+        self.has_finished_init = true;
         self.record(record::FINISHED_INIT, 0, &[])
     }
 }

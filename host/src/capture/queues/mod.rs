@@ -1,5 +1,7 @@
 //! Sorts the records about trace bytes by the trace and the AUX buffer that they belong to.
 
+mod aux_samples;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use hwtrace_plugin_api::{AUX_OVERWRITE, HardwareId, NO_ID};
@@ -122,8 +124,16 @@ impl AuxRecords {
             }
         }
 
-        for ((trace, owner), pieces) in self.sampled_queues(&pmus) {
+        for ((trace, owner), samples) in self.sampled_queues(&pmus) {
+            let pieces = aux_samples::without_repeats(&samples, &mut cutter.store)?;
             pmus.traces[trace].queues.push(Queue { owner, pieces });
+        }
+        for writer in BTreeSet::from_iter(self.writers.keys()) {
+            let bound = self.bindings.get(&writer.id).map(|binding| binding.owner);
+            if let Owner::Cpu(cpu) = bound.unwrap_or(Owner::new(writer.cpu, writer.tid)) {
+                let trace = pmus.trace_of(writer.attr);
+                pmus.traces[trace].attr_of_cpu.insert(cpu, writer.attr);
+            }
         }
         for &(attr, id) in &self.hardware_ids {
             let trace = pmus.trace_of(attr);
