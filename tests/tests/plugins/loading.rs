@@ -72,3 +72,32 @@ fn the_closest_pattern_wins_a_dispute_and_the_choice_is_shown() {
         .prints("acme-dma 1.0.0");
     case.run(format!("{both} --plugin a-general")).success().prints("a-general 1.0.0");
 }
+
+#[test]
+fn a_plugin_gets_only_the_last_value_of_an_option() {
+    let declared = r#"static const Hwtrace_OptionSpec options[] = {{HWTRACE_STR("word"), HWTRACE_STR("Any"), Hwtrace_OptionType_TEXT}};
+        static const Hwtrace_Str pmus"#;
+    let case = crate::edited_example(&[
+        ("static const Hwtrace_Str pmus", declared),
+        (".open =", ".options = HWTRACE_SLICE(options), .open ="),
+        (
+            "  *session =",
+            "if (trace->options.len == 1) return fail(failure, trace->options.items[0].value);\n*session =",
+        ),
+    ]);
+    let table = "[plugins.acme-dma]\nword = 'table'";
+    case.write("table.toml", table);
+    case.write(
+        "list.toml",
+        format!("plugin_option = ['acme-dma.word=a', 'acme-dma.word=list']\n{table}"),
+    );
+    let typed = "--plugin-option acme-dma.word=b --plugin-option acme-dma.word=typed";
+    for (flags, word) in [
+        (typed, "typed"),
+        ("--config table.toml", "table"),
+        ("--config list.toml", "list"),
+        (&format!("--config list.toml {typed}"), "typed"),
+    ] {
+        case.run(format!("--plugin-dir plugins report {flags}")).says(&format!("acme-dma: {word}"));
+    }
+}

@@ -31,7 +31,7 @@ const RECORDINGS: &[(&str, &str, &[&str])] = &[
         &["config 0x200010001", "config2 } 0x1e"],
     ),
     (
-        "--preset spe-store --pmu *_1 --set period=4096 --set jitter=false",
+        "--preset spe-store --pmu *_1 --set period=512 --set period=4096 --set jitter=false",
         "-e arm_spe_1/ts_enable=1,jitter=0,store_filter=1,period=4096/u",
         &["config 0x400000001", "sample_freq } 4096"],
     ),

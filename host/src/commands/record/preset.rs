@@ -75,12 +75,17 @@ impl Events {
 
     fn of((family, preset): Choice<'_>, settings: &Settings) -> Result<Self> {
         let Family { plugin, recorder, .. } = family;
+        let values = PluginValue::last_of_each(
+            settings.set.iter().cloned().map(|(name, value)| PluginValue {
+                plugin: plugin.name.clone(),
+                name,
+                value,
+            }),
+        );
         let mut options = Vec::new();
-        for (name, value) in &settings.set {
-            PluginValue { plugin: plugin.name.clone(), name: name.clone(), value: value.clone() }
-                .check_among(recorder.options())
-                .map_err(Error::Usage)?;
-            options.push(Setting { name: Str::new(name), value: Str::new(value) });
+        for value in &values {
+            value.check_among(recorder.options()).map_err(Error::Usage)?;
+            options.push(Setting { name: Str::new(&value.name), value: Str::new(&value.value) });
         }
         let pmus: Vec<_> = family.pmus().collect();
         let flag = |is_set, flag| if is_set { flag } else { 0 };
