@@ -1,6 +1,7 @@
 //! `annotate`, on programs whose counts are known.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use hwtrace_tests::coresight::{self, Context, Packets};
 use hwtrace_tests::model::Recorder;
@@ -8,7 +9,7 @@ use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::ptt::{Format, Tlp};
 use hwtrace_tests::spe::{self, Record, encode, event};
-use hwtrace_tests::{Case, Elf, every_path, hwtrace};
+use hwtrace_tests::{Case, Elf, every_path, hwtrace, tool};
 use serde_json::{Value, json};
 
 const MAIN: u64 = 0x40_0000;
@@ -142,6 +143,64 @@ fn inlined_code_has_its_frames_and_its_source_is_never_a_fifo() {
     case.run_tool("mkfifo", "prog.c").success();
     case.run("annotate main").success().prints("prog.c was not found").prints("prog.c:3\n");
     case.run("annotate main --source-dir moved").success().prints(&format!("{source}\n"));
+}
+
+const SUMMING: &str = "volatile int sink;
+int main(void) {
+    for (int i = 0; i < 9; i++)
+        sink = sink + i;
+    return 0;
+}
+";
+
+/// Rewrites `name` as if `seconds` after `prog` was built.
+fn edit(case: &Case, name: &str, text: &str, seconds: i64) {
+    let (now, by) = (SystemTime::now(), Duration::from_secs(seconds.unsigned_abs()));
+    let file = fs::File::options().write(true).open(case.write(name, text)).unwrap();
+    file.set_modified(if seconds < 0 { now - by } else { now + by }).unwrap();
+}
+
+#[track_caller]
+fn shows_source(case: &Case, flags: &str, note: &str) -> bool {
+    let annotation = case.run(format!("annotate main --format json {flags}")).success().json();
+    let notes = annotation["notes"].as_array().cloned().unwrap_or_default();
+    let has_note = notes.iter().any(|it| it.as_str().unwrap().contains(note));
+    assert!(if note.is_empty() { notes.is_empty() } else { has_note }, "{notes:?}");
+    annotation["rows"].as_array().unwrap().iter().any(|row| row["source"].is_string())
+}
+
+#[test]
+fn an_edited_source_is_known_by_its_time_or_its_tokens() {
+    const OTHER: &str = "is not the version that was compiled";
+    let case = Case::new();
+    let Some(program) = cross_compile(&case, "prog.c", SUMMING, "-g -static") else { return };
+    Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
+    assert!(shows_source(&case, "", ""));
+    for text in [format!("// new\n{SUMMING}"), "int x;\n".into(), "x\n".repeat(50)] {
+        edit(&case, "prog.c", &text, -3600);
+        assert!(!shows_source(&case, "", OTHER), "{text}");
+    }
+    edit(&case, "prog.c", &SUMMING.replace("+ i", "- i"), 60);
+    assert!(!shows_source(&case, "", "changed after the binary was built"));
+    case.run("annotate main --format csv").success().says("changed after");
+
+    edit(&case, "wrong/prog.c", &SUMMING.replace("< 9", "< 100"), 60);
+    edit(&case, "right/prog.c", SUMMING, 60);
+    assert!(!shows_source(&case, "--source-dir wrong", OTHER));
+    assert!(shows_source(&case, "--source-dir wrong --source-dir right", "its lines fit"));
+}
+
+#[test]
+fn a_checksum_decides_whatever_the_time() {
+    let (Some(clang), case) = (tool("clang-22"), Case::new()) else { return };
+    case.write("prog.c", SUMMING);
+    case.run_tool(clang, "--target=aarch64-linux-gnu -gdwarf-5 -c prog.c -o prog.o").success();
+    let Some(program) = cross_compile(&case, "rest.c", "", "-static prog.o") else { return };
+    Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
+    edit(&case, "prog.c", &SUMMING.replace('\n', "\r\n"), 60);
+    assert!(shows_source(&case, "", ""));
+    edit(&case, "prog.c", &SUMMING.replace("+ i", "- i"), -3600);
+    assert!(!shows_source(&case, "", "is not the version that was compiled"));
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! Source lines and inlined frames, from DWARF.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use addr2line::gimli::{self, DwarfSections, EndianSlice, RunTimeEndian};
@@ -24,6 +28,56 @@ pub struct Frame {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: u32,
+}
+
+/// The path of a file in a unit's line table.
+pub fn file_path(unit: gimli::UnitRef<'_, DwarfReader<'_>>, index: u64) -> Option<PathBuf> {
+    let header = unit.line_program.as_ref()?.header();
+    let file = header.file(index)?;
+    // Folder 0 is the compiler's own.
+    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
+    let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
+    let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
+    Some(parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect())
+}
+
+/// What a line table shows of the text of one of its files.
+#[derive(Default)]
+pub(super) struct CompiledFile {
+    pub path: PathBuf,
+    pub md5: Option<[u8; 16]>,
+    /// The lines and columns that code came from. Both count from 1, and a column may be 0 for none.
+    pub positions: BTreeSet<(u64, u64)>,
+}
+
+impl CompiledFile {
+    fn read(unit: gimli::UnitRef<'_, DwarfReader<'_>>, name: &str) -> Option<Self> {
+        let program = unit.line_program.clone()?;
+        let (header, mut file, mut indexes) = (program.header(), Self::default(), Vec::new());
+        // Files count from 0 in DWARF 5, which can list one twice, and from 1 before it.
+        for index in 0..=header.file_names().len() as u64 {
+            let is_named = |path: &PathBuf| Path::new(&*path.to_string_lossy()) == name;
+            if let Some(path) = file_path(unit, index).filter(is_named) {
+                // An assembler writes zeros for a file whose sum it was not given.
+                let md5 = Some(*header.file(index)?.md5()).filter(|md5| *md5 != [0; 16]);
+                (file.path, file.md5) = (path, file.md5.or(md5));
+                indexes.push(index);
+            }
+        }
+        let mut rows = program.rows();
+        while let Ok(Some((_, row))) = rows.next_row() {
+            if let Some(line) =
+                row.line().filter(|_| !row.end_sequence() && indexes.contains(&row.file_index()))
+            {
+                let column = match row.column() {
+                    gimli::ColumnType::LeftEdge => 0,
+                    gimli::ColumnType::Column(column) => column.get(),
+                };
+                file.positions.insert((line.get(), column));
+            }
+        }
+        (!indexes.is_empty()).then_some(file)
+    }
 }
 
 struct Sections {
@@ -81,6 +135,14 @@ impl DebugInfo {
             let context = context.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
             let mut found = context.find_frames(address).skip_all_loads().ok()?;
             Some(std::iter::from_fn(|| found.next().ok()?.map(Frame::from)).collect())
+        })
+    }
+
+    /// The file called `name` in the unit that holds `address`, which must have frames.
+    pub fn compiled_file(&self, address: u64, name: &str) -> Option<CompiledFile> {
+        self.with_dependent(|_, context| {
+            let context = context.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+            CompiledFile::read(context.find_dwarf_and_unit(address).skip_all_loads()?, name)
         })
     }
 }

@@ -1,9 +1,10 @@
 //! Reads an ELF file's symbols, keeping and naming them as perf does.
 
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
-use object::{Architecture, Object, ObjectKind, ObjectSection, SymbolIndex, elf};
+use object::{Architecture, Object, ObjectKind, SymbolIndex, elf};
 
 use super::Image;
+use super::plt::Stubs;
 use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
 
 /// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym`.
@@ -18,11 +19,10 @@ pub(super) fn read(image: &Image) -> SymbolTable {
         Some(object::File::Elf64(file)) => defined(&file, source),
         _ => Vec::new(),
     };
-    let mut stubs = Stubs::default();
-    match image.elf() {
-        Some(object::File::Elf32(file)) => stubs.read(&file),
-        Some(object::File::Elf64(file)) => stubs.read(&file),
-        _ => None,
+    let mut stubs = match image.elf() {
+        Some(object::File::Elf32(file)) => Stubs::read(&file),
+        Some(object::File::Elf64(file)) => Stubs::read(&file),
+        _ => Stubs::default(),
     };
     entries.append(&mut stubs.entries);
     SymbolTable::new(entries, source.bytes.clone(), stubs.names.into())
@@ -80,69 +80,4 @@ fn is_mapping_symbol(name: &[u8]) -> bool {
 
 fn holds_labels(section_name: &[u8]) -> bool {
     section_name.windows(4).any(|word| word == b"text" || word == b"data")
-}
-
-/// Names for the entries of `.plt`, which follow the order of its relocations.
-#[derive(Default)]
-struct Stubs {
-    entries: Vec<Entry>,
-    names: Vec<u8>,
-}
-
-impl Stubs {
-    fn read<Elf: FileHeader>(&mut self, file: &ElfFile<'_, Elf>) -> Option<()> {
-        let plt = file.section_by_name(".plt")?;
-        let targets = stub_targets(file).unwrap_or_default();
-        let shapes = plt_shapes(file.architecture());
-        let fits =
-            |&&(header, size): &&(u64, u64)| header + size * targets.len() as u64 == plt.size();
-        let (header, size) = *shapes.iter().find(fits).unwrap_or(&shapes[0]);
-        if header > 0 {
-            self.push(plt.address(), header, &[b".plt"]);
-        }
-        for (target, at) in targets.into_iter().zip((header..plt.size()).step_by(size as usize)) {
-            let offset = plt.file_range()?.0.wrapping_add(at);
-            let unnamed = format!("offset_{offset:#x}");
-            let target = if target.is_empty() { unnamed.as_bytes() } else { target };
-            self.push(plt.address().wrapping_add(at), size, &[target, b"@plt"]);
-        }
-        Some(())
-    }
-
-    fn push(&mut self, start: u64, size: u64, name: &[&[u8]]) {
-        self.entries.push(Entry {
-            start,
-            end: start.saturating_add(size),
-            name: self.names.len(),
-            kind: SymbolKind::Stub,
-            binding: Binding::Global,
-        });
-        name.iter().for_each(|part| self.names.extend_from_slice(part));
-        self.names.push(0);
-    }
-}
-
-/// The sizes that linkers give the header and the entries of `.plt`, the usual ones first. Entries
-/// grow with branch protection, and a static program has no header.
-fn plt_shapes(architecture: Architecture) -> &'static [(u64, u64)] {
-    match architecture {
-        Architecture::Arm => &[(20, 12), (32, 16), (0, 12)],
-        Architecture::X86_64 | Architecture::I386 => &[(16, 16), (0, 16)],
-        _ => &[(32, 16), (0, 16), (32, 24), (0, 24)],
-    }
-}
-
-fn stub_targets<'a, Elf: FileHeader>(file: &ElfFile<'a, Elf>) -> Option<Vec<&'a [u8]>> {
-    use object::read::elf::{Rel, Rela};
-
-    let (endian, data) = (file.endian(), file.data());
-    let section = file.section_by_name(".rela.plt").or_else(|| file.section_by_name(".rel.plt"))?;
-    let section = section.elf_section_header();
-    let indexes: Vec<u32> = match section.rela(endian, data).ok()? {
-        Some((relocations, _)) => relocations.iter().map(|r| r.r_sym(endian, false)).collect(),
-        None => section.rel(endian, data).ok()??.0.iter().map(|r| r.r_sym(endian)).collect(),
-    };
-    let table = file.elf_dynamic_symbol_table();
-    let name = |index| table.symbol_name(endian, table.symbol(SymbolIndex(index as usize))?);
-    Some(indexes.into_iter().map(|index| name(index).unwrap_or_default()).collect())
 }

@@ -188,7 +188,20 @@ impl Image {
         self.wanted.as_ref()?.find_supplement(source)
     }
 
-    fn debug_info(&self) -> Option<&DebugInfo> {
+    /// Where its debug information was looked for, if anything has needed that.
+    pub(super) fn searched_places(&self) -> Vec<PathBuf> {
+        let Some(wanted) = &self.wanted else { return Vec::new() };
+        let debug_file = self.debug_file.get();
+        let mut places = debug_file.map(|_| wanted.debug_file_places(self)).unwrap_or_default();
+        if self.debug_info.get().is_some() {
+            let sources = [self].into_iter().chain(debug_file.and_then(Option::as_deref));
+            places
+                .extend(sources.filter_map(|it| wanted.supplement_places(it)).flat_map(|it| it.1));
+        }
+        places
+    }
+
+    pub(super) fn debug_info(&self) -> Option<&DebugInfo> {
         self.debug_info.get_or_init(|| DebugInfo::read(self)).as_ref()
     }
 

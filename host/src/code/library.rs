@@ -56,8 +56,15 @@ impl Binary {
         }
     }
 
+    /// Whether anything has asked for its file. All memory that has none shares one `Binary`.
+    pub fn was_searched(&self) -> bool {
+        self.found.get().is_some() && self.role() != Role::Anonymous
+    }
+
     pub fn searched_places(&self) -> Vec<PathBuf> {
-        self.found.get().map(|_| self.wanted.candidates()).unwrap_or_default()
+        let Some(found) = self.found.get() else { return Vec::new() };
+        let for_debugging = found.iter().flat_map(|image| image.searched_places());
+        self.wanted.candidates().into_iter().chain(for_debugging).collect()
     }
 
     fn found(&self) -> &Result<Arc<Image>, Missing> {

@@ -236,6 +236,16 @@ impl Wanted {
 
     /// The file with the symbols that `image` was stripped of, by build ID or `.gnu_debuglink`.
     pub(super) fn find_debug_file(&self, image: &Image) -> Option<Image> {
+        let (candidates, link) = (self.debug_file_places(image), debug_link(image));
+        // A file of the same build and size is only another copy of the image.
+        let fits = |debug: &Image| match image.build_id() {
+            Some(id) => debug.build_id() == Some(id) && debug.bytes().len() != image.bytes().len(),
+            None => link.is_some_and(|(_, crc)| crc == crc32fast::hash(debug.bytes())),
+        };
+        candidates.iter().filter_map(|path| Image::open_elf(path, None).ok()).find(fits)
+    }
+
+    pub(super) fn debug_file_places(&self, image: &Image) -> Vec<PathBuf> {
         let debug_root = Path::new(DEBUG_ROOT);
         let places = |recorded: PathBuf| self.paths.places(&recorded, true);
         let mut candidates = Vec::new();
@@ -246,31 +256,31 @@ impl Wanted {
                 .extend(places(beneath(debug_root, self.file()).with_added_extension("debug")));
             candidates.extend(places(beneath(debug_root, self.file())));
         }
-        let link = debug_link(image);
-        if let Some((name, _)) = link {
+        if let Some((name, _)) = debug_link(image) {
             let beside =
                 |file: &Path| [file.with_file_name(name), file.with_file_name(".debug").join(name)];
             candidates.extend(beside(image.path()));
             candidates.extend(beside(self.file()).into_iter().flat_map(places));
             candidates.extend(places(beneath(debug_root, self.file()).with_file_name(name)));
         }
-        // A file of the same build and size is only another copy of the image.
-        let fits = |debug: &Image| match image.build_id() {
-            Some(id) => debug.build_id() == Some(id) && debug.bytes().len() != image.bytes().len(),
-            None => link.is_some_and(|(_, crc)| crc == crc32fast::hash(debug.bytes())),
-        };
-        candidates.iter().filter_map(|path| Image::open_elf(path, None).ok()).find(fits)
+        candidates
     }
 
     /// The file that the `.gnu_debugaltlink` of `source` names.
     pub(super) fn find_supplement(&self, source: &Image) -> Option<Image> {
+        let (id, candidates) = self.supplement_places(source)?;
+        let mut images = candidates.iter().filter_map(|path| Image::open_elf(path, None).ok());
+        images.find(|image| image.build_id() == Some(id))
+    }
+
+    /// That file's build ID, and where it may be.
+    pub(super) fn supplement_places(&self, source: &Image) -> Option<(BuildId, Vec<PathBuf>)> {
         let (name, id) = source.elf()?.gnu_debugaltlink().ok()??;
         let (name, id) = (Path::new(OsStr::from_bytes(name)), BuildId::new(id)?);
         let installed = installed_debug_file(id);
         let mut candidates = [name, &installed].map(|path| self.paths.places(path, true)).concat();
         candidates.push(source.path().with_file_name(name));
-        let mut images = candidates.iter().filter_map(|path| Image::open_elf(path, None).ok());
-        images.find(|image| image.build_id() == Some(id))
+        Some((id, candidates))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::bytes::Bytes;
-use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+use super::symbols::{Binding, Entry, SymbolKind, SymbolTable, without_replaced};
 use super::{Imports, Symbol};
 
 /// Reads one line. The entry's name is an offset in that line.
@@ -14,16 +14,23 @@ type LineReader = fn(&[u8]) -> Option<Entry>;
 pub(crate) struct SymbolList {
     paths: Vec<PathBuf>,
     read_line: LineReader,
+    /// Whether later lines replace earlier ones, as when a JIT reuses the memory of freed code.
+    replaces: bool,
     table: OnceLock<Option<SymbolTable>>,
 }
 
 impl SymbolList {
     pub fn kallsyms(paths: Vec<PathBuf>) -> Self {
-        Self { paths, read_line: kallsyms_line, table: OnceLock::new() }
+        Self { paths, read_line: kallsyms_line, replaces: false, table: OnceLock::new() }
     }
 
     pub fn jit(paths: Vec<PathBuf>) -> Self {
-        Self { paths, read_line: jit_line, table: OnceLock::new() }
+        Self { paths, read_line: jit_line, replaces: true, table: OnceLock::new() }
+    }
+
+    /// Where it was looked for, if anything has needed it.
+    pub fn searched_places(&self) -> &[PathBuf] {
+        self.table.get().map_or(&[], |_| &self.paths)
     }
 
     pub fn at(&self, address: u64) -> Option<Symbol<'_>> {
@@ -66,6 +73,7 @@ impl SymbolList {
                 entries.extend(entry.map(|entry| Entry { name: offset + entry.name, ..entry }));
                 offset += line.len();
             }
+            let entries = if self.replaces { without_replaced(entries) } else { entries };
             Some(SymbolTable::new(entries, text, Vec::new().into()))
         };
         self.table.get_or_init(read).as_ref()

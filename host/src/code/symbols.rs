@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use super::Imports;
@@ -57,6 +58,23 @@ pub(super) struct Entry {
     pub name: usize,
     pub kind: SymbolKind,
     pub binding: Binding,
+}
+
+/// What is left of each of `entries` when each replaces whatever earlier ones it overlaps.
+pub(super) fn without_replaced(entries: Vec<Entry>) -> Vec<Entry> {
+    // By their ends, which are in the same order as their starts since no two overlap.
+    let mut kept = BTreeMap::<u64, Entry>::new();
+    for new in entries.into_iter().filter(|entry| entry.start < entry.end) {
+        while let Some((_, &old)) =
+            kept.range(new.start + 1..).next().filter(|(_, old)| old.start < new.end)
+        {
+            kept.remove(&old.end);
+            let sides = [Entry { end: new.start, ..old }, Entry { start: new.end, ..old }];
+            kept.extend(sides.into_iter().filter(|it| it.start < it.end).map(|it| (it.end, it)));
+        }
+        kept.insert(new.end, new);
+    }
+    kept.into_values().collect()
 }
 
 pub(super) struct SymbolTable {

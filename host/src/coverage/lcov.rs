@@ -8,7 +8,12 @@ use crate::text::printable;
 impl Coverage {
     pub fn write_lcov(&self, out: &mut dyn Write) -> io::Result<()> {
         for (path, file) in &self.0 {
-            writeln!(out, "TN:\nSF:{}", printable(path))?;
+            write!(out, "TN:\nSF:")?;
+            // genhtml opens this path, so bytes that are not UTF-8 stay as they are.
+            for chunk in path.as_encoded_bytes().utf8_chunks() {
+                out.write_all(&[printable(chunk.valid()).as_bytes(), chunk.invalid()].concat())?;
+            }
+            writeln!(out)?;
             // A comma would end the name, and a function without a linkage name may have one.
             let functions = file.functions.iter();
             let functions: Vec<_> =

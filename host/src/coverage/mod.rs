@@ -9,6 +9,7 @@ mod lcov;
 mod source;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 
 use rustc_hash::FxHashMap;
 
@@ -17,7 +18,7 @@ use heat::Heat;
 use source::{Line, Scope, Source};
 
 /// By source file.
-pub struct Coverage(BTreeMap<String, FileCoverage>);
+pub struct Coverage(BTreeMap<OsString, FileCoverage>);
 
 #[derive(Default)]
 struct FileCoverage {
@@ -71,7 +72,12 @@ impl Coverage {
             let sum = files[line.file].lines.entry(line.number).or_default();
             *sum = sum.saturating_add(count);
         }
-        let files = source.files.into_iter().zip(files).filter(|(_, file)| !file.lines.is_empty());
+        let files = source
+            .files
+            .into_iter()
+            .map(OsString::from)
+            .zip(files)
+            .filter(|(_, file)| !file.lines.is_empty());
         let files: BTreeMap<_, _> = files.collect();
         if files.is_empty() {
             Err("its DWARF has no lines; build with -g".into())

@@ -8,7 +8,7 @@ use addr2line::gimli::{self, AttributeValue, UnitRef};
 use object::ObjectKind;
 use rustc_hash::FxHashMap;
 
-use crate::code::{DwarfReader, Image};
+use crate::code::{DwarfReader, Image, file_path};
 
 type Dwarf<'d> = gimli::Dwarf<DwarfReader<'d>>;
 type Unit<'u, 'd> = UnitRef<'u, DwarfReader<'d>>;
@@ -38,7 +38,7 @@ pub(super) struct Scope {
 
 #[derive(Default)]
 pub(super) struct Source {
-    pub files: Vec<String>,
+    pub files: Vec<PathBuf>,
     /// In order of address.
     pub rows: Vec<(Range<u64>, Line)>,
     pub scopes: Vec<Scope>,
@@ -113,7 +113,7 @@ struct Reader<'u, 'd> {
     source: Source,
     /// The place of a unit's file in [`Source::files`], by its number there and by its path.
     files: FxHashMap<(*const gimli::Unit<DwarfReader<'d>>, u64), Option<usize>>,
-    paths: FxHashMap<String, usize>,
+    paths: FxHashMap<PathBuf, usize>,
 }
 
 impl<'u, 'd> Reader<'u, 'd> {
@@ -220,15 +220,8 @@ fn text<'d>(unit: Unit<'_, 'd>, value: AttributeValue<DwarfReader<'d>>) -> Optio
     Some(unit.attr_string(value).ok()?.to_string_lossy().into_owned())
 }
 
-fn path(unit: Unit<'_, '_>, index: u64) -> Option<String> {
-    let header = unit.line_program.as_ref()?.header();
-    let file = header.file(index)?;
-    let mut path = PathBuf::from_iter(unit.comp_dir.map(|it| it.to_string_lossy().into_owned()));
-    // Folder 0 is the compiler's own.
-    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
-    path.extend(folder.and_then(|folder| text(unit, folder)));
-    path.push(text(unit, file.path_name())?);
-    Some(shortened(&path).to_string_lossy().into_owned())
+fn path(unit: Unit<'_, '_>, index: u64) -> Option<PathBuf> {
+    Some(shortened(&file_path(unit, index)?))
 }
 
 /// Without `.` and `..`, so that a header has one name whichever folder includes it.

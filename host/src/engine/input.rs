@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use hwtrace_plugin_api::{
@@ -49,6 +50,7 @@ pub struct Input<'a> {
     /// Whether a decode fails with [`Error::SuspectBuild`] if a file with no build ID does not fit.
     pub stops_at_suspect_build: bool,
     notes: Mutex<Vec<String>>,
+    consulted: Mutex<Vec<PathBuf>>,
 }
 
 impl<'a> Input<'a> {
@@ -62,6 +64,7 @@ impl<'a> Input<'a> {
         let (blocks, selection, notes) = Default::default();
         let (max_loss, stops_at_suspect_build) = (None, false);
         Self {
+            consulted: Mutex::default(),
             capture,
             traces,
             machine,
@@ -82,6 +85,15 @@ impl<'a> Input<'a> {
 
     pub fn take_notes(&self) -> Vec<String> {
         std::mem::take(&mut self.notes.lock().expect("nothing panics under this lock"))
+    }
+
+    /// Records files that a result depends on, whether or not they exist, besides the machine's.
+    pub fn consult(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.consulted.lock().expect("nothing panics under this lock").extend(paths);
+    }
+
+    pub fn take_consulted(&self) -> Vec<PathBuf> {
+        std::mem::take(&mut self.consulted.lock().expect("nothing panics under this lock"))
     }
 
     /// The index of the first trace that holds instruction flow.

@@ -10,10 +10,11 @@ use crate::{Error, Result};
 /// What messages and output paths call the capture.
 pub const NAME: &str = "demo.data";
 
+/// The source comes first, so that it is no newer than its program.
 const FILES: [(&str, &[u8]); 3] = [
+    ("demo.c", include_bytes!("../../demo/demo.c")),
     (NAME, include_bytes!("../../demo/demo.data")),
     ("demo", include_bytes!("../../demo/demo")),
-    ("demo.c", include_bytes!("../../demo/demo.c")),
 ];
 
 /// The capture, its program and the source, on disk for as long as this lives.

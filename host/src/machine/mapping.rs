@@ -62,9 +62,18 @@ impl Mapping {
         &self.binary
     }
 
-    /// Where its file was looked for, if anything has needed it.
+    /// Where its files were looked for, if anything has needed them.
     pub fn searched_places(&self) -> Vec<PathBuf> {
-        self.binary.searched_places()
+        let mut places = self.binary.searched_places();
+        match &self.origin {
+            Origin::Jit(map, _) => places.extend_from_slice(map.searched_places()),
+            Origin::Kernel(kernel) | Origin::Module(kernel, _) => {
+                places.extend_from_slice(kernel.kallsyms.searched_places());
+                places.extend(kernel.kcore.iter().flat_map(|kcore| kcore.searched_places()));
+            }
+            Origin::File | Origin::Generated(_) => {}
+        }
+        places
     }
 
     /// Adds the files that give its code, symbols and lines, apart from kcore.

@@ -214,7 +214,12 @@ impl Machine {
             .any(|mapping| mapping.may_name(&addresses))
     }
 
-    fn binaries_around(&self, context: ContextId, address: u64) -> impl Iterator<Item = &Mapping> {
+    /// The binaries that may have a variable at `address`.
+    pub fn binaries_around(
+        &self,
+        context: ContextId,
+        address: u64,
+    ) -> impl Iterator<Item = &Mapping> {
         let is_code = move |id| self.mapping(id).kind == MapKind::Code;
         self.layouts(self.context(context).map(|context| context.memory).unwrap_or_default())
             .flat_map(move |(layout, version)| layout.neighbours(version, address, is_code))

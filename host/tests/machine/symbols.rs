@@ -99,6 +99,62 @@ fn stubs_with_branch_protection_are_longer() {
     assert_eq!(name_at(&image, image.address_of("puts@plt").unwrap() + 20), Some("puts@plt"));
 }
 
+/// Each `call_NAME` starts with a jump to the entry for `NAME`.
+const CALLERS: &str = "
+extern __thread int one, two;
+int variables(void) { return one + two; }
+void first(void), taken(void), last(void);
+extern void *chosen;
+static void *choose(void) { return chosen; }
+static void indirect(void) __attribute__((ifunc(\"choose\")));
+void *address(void) { return taken; }
+void call_first(void) { first(); }
+void call_indirect(void) { indirect(); }
+void call_taken(void) { taken(); }
+void call_last(void) { last(); }
+";
+
+#[test]
+fn a_stub_is_named_for_the_call_that_reaches_it() {
+    let links: [(&str, &[&str]); 3] = [
+        ("aarch64-linux-gnu", &["aarch64-linux-gnu-ld", "ld.lld-22", "mold"]),
+        ("armv7a-linux-gnueabihf", &["ld.lld-22", "mold"]),
+        ("x86_64-linux-gnu", &["ld.lld-22", "mold"]),
+    ];
+    for (target, linkers) in links {
+        let case = Case::new();
+        case.write("lib.c", CALLERS);
+        let compile = format!("--target={target} -O2 -fPIC -c lib.c");
+        let Some(()) = build(&case, "clang-22", &compile) else { return };
+        let protected = target.starts_with("aarch64").then_some("-z now -z force-bti -z pac-plt");
+        for options in ["-z lazy", "-z now"].into_iter().chain(protected) {
+            for linker in linkers {
+                let link = format!("-shared {options} lib.o -o symfs/lib.so");
+                let Some(()) = build(&case, linker, &link) else { continue };
+                let image = open(&case);
+                for name in ["first", "indirect", "taken", "last"] {
+                    let from = image.address_of(&format!("call_{name}")).unwrap();
+                    let code = image.bytes_at(from).unwrap();
+                    let word = |at: usize| i32::from_le_bytes(code[at..][..4].try_into().unwrap());
+                    let distance = match &target[..3] {
+                        "aar" => word(0) << 6 >> 4,
+                        "arm" => (word(0) << 8 >> 6) + 8,
+                        _ => word(1) + 5,
+                    };
+                    let to = from.wrapping_add_signed(distance.into());
+                    let stub =
+                        image.symbol(to).unwrap_or_else(|| panic!("{target} {linker} {name}"));
+                    let is_right = stub.start == to
+                        && (stub.name.starts_with(name)
+                            || name == "indirect" && stub.name.starts_with("offset_"))
+                        && stub.name.ends_with("@plt");
+                    assert!(is_right, "{target} {linker} {options}: {name} is {stub:?}");
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn dwarf_that_dwz_moved_to_a_shared_file_is_read() {
     let case = Case::new();
@@ -253,6 +309,30 @@ fn anonymous_code_is_named_by_the_jit_map() {
     assert_eq!(dso(&machine, context, 0x1000), Some("[JIT] tid 7"));
     let names = [0x100f, 0x1010, 0x1020].map(|address| symbol(&machine, context, address));
     assert_eq!(names, [Some("LazyCompile:*f a.js:1"), None, Some("g")]);
+}
+
+#[test]
+fn each_address_has_the_name_of_the_last_jit_entry_that_covers_it() {
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    for _ in 0..20 {
+        let (case, mut text, mut expected) = (Case::new(), String::new(), vec![None; 0x100]);
+        for number in 0..random.random_range(1..60) {
+            let (start, size) = (random.random_range(0..0xc0), random.random_range(1..0x40));
+            text += &format!("{:x} {size:x} f{number}\n", 0x1000 + start);
+            expected[start..start + size].fill(Some(format!("f{number}")));
+        }
+        case.write("symfs/tmp/perf-7.map", &text);
+        let changes = [(1, Change::Map(map(PID, 0x1000, 0x1000, "//anon")))];
+        let machine = machine(&sideband(changes), &paths(&case));
+        let context = user(&machine, PID, 1);
+        for (address, name) in (0x1000..).zip(&expected) {
+            assert_eq!(
+                symbol(&machine, context, address),
+                name.as_deref(),
+                "{address:x} in\n{text}"
+            );
+        }
+    }
 }
 
 #[test]

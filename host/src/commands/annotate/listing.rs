@@ -1,24 +1,22 @@
 //! A function's instructions, each with its source and its measures.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use hwtrace_plugin_api::Isa;
 use rustc_hash::FxHashMap;
 
 use super::functions::{Function, Profile, Site};
-use crate::code::{Frame, Instruction, SourceFile, SourcePaths, disassemble};
+use crate::code::{Frame, Instruction, Source, SourcePaths, disassemble};
 use crate::machine::Mapping;
 
-/// Past this many bytes of a function, only the instructions that the trace has are listed.
-const MAX_CODE: u64 = 1 << 20;
 /// The most that is shown of a source line.
 const MAX_LINE: usize = 200;
 
 /// Opens each source file once.
 pub struct Sources {
     paths: SourcePaths,
-    files: FxHashMap<(u32, String), Option<SourceFile>>,
+    files: FxHashMap<(u32, String), Source>,
 }
 
 impl Sources {
@@ -26,9 +24,17 @@ impl Sources {
         Self { paths, files: FxHashMap::default() }
     }
 
-    fn file(&mut self, mapping: &Mapping, name: &str) -> Option<&SourceFile> {
-        let open = || self.paths.open(Path::new(name), mapping.image().ok()?.path());
-        self.files.entry((mapping.id, name.to_owned())).or_insert_with(open).as_ref()
+    /// The file that a frame at `address` calls `name`.
+    fn find(&mut self, mapping: &Mapping, address: u64, name: &str) -> &Source {
+        let find =
+            || Some(self.paths.find(mapping.image().ok()?, mapping.link_address(address)?, name));
+        self.files
+            .entry((mapping.id, name.to_owned()))
+            .or_insert_with(|| find().unwrap_or_default())
+    }
+
+    pub fn into_searched_places(self) -> impl Iterator<Item = PathBuf> {
+        self.files.into_values().flat_map(|source| source.searched)
     }
 }
 
@@ -71,16 +77,12 @@ impl<'p> Listing<'p> {
             let address = symbol.start.wrapping_add(offset);
             let frames = mapping.frames(address);
             let source = frames.first().and_then(|frame| {
-                let name = frame.file.as_deref()?;
-                let Some(file) = sources.file(mapping, name) else {
-                    let note = format!("{name} was not found; give its folder with --source-dir");
-                    if !notes.contains(&note) {
-                        notes.push(note);
-                    }
-                    return None;
-                };
-                let text = file.line(frame.line)?;
-                Some(String::from_utf8_lossy(&text[..text.len().min(MAX_LINE)]).replace('\t', " "))
+                let source = sources.find(mapping, address, frame.file.as_deref()?);
+                notes.extend(source.note.as_ref().filter(|note| !notes.contains(note)).cloned());
+                let text = source.file.as_ref()?.line(frame.line)?;
+                let (shown, rest) = text.split_at(text.len().min(MAX_LINE));
+                let more = if rest.is_empty() { "" } else { "..." };
+                Some(String::from_utf8_lossy(shown).replace('\t', " ") + more)
             });
             let target = instruction.as_ref().and_then(|instruction| instruction.target);
             Line {
@@ -109,7 +111,7 @@ fn instructions(function: &Function<'_>, bias: u64) -> BTreeMap<u64, Option<Inst
         Some(disassemble(isa, code, address.wrapping_sub(bias), usize::MAX))
     };
     let first_isa = sites.values().next().and_then(|site| site.isa);
-    let len = symbol.end.wrapping_sub(symbol.start).min(MAX_CODE);
+    let len = symbol.end.wrapping_sub(symbol.start);
     let mut all = BTreeMap::new();
     for instruction in read(first_isa, 0, len).unwrap_or_default() {
         let offset = instruction.address.wrapping_add(bias).wrapping_sub(symbol.start);

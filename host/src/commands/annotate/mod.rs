@@ -71,6 +71,8 @@ struct Annotate<'a> {
     /// One for each trace that has code addresses.
     tallies: Vec<Tally<'a>>,
     write: Writer,
+    /// Whether the format has a place for notes, which otherwise go to stderr.
+    holds_notes: bool,
     out: Destination,
 }
 
@@ -89,7 +91,16 @@ fn output<'a>(start: Start<'a, '_>, write: Writer) -> Result<Box<dyn Output<'a> 
     }
     let (folders, symfs) = (settings.source_dir.clone(), start.options.symfs.clone());
     let sources = Sources::new(SourcePaths { folders, symfs });
-    Ok(Box::new(Annotate { input, settings, sources, tallies, write, out: start.destination()? }))
+    let holds_notes = start.spec.formatter.format != "csv";
+    Ok(Box::new(Annotate {
+        input,
+        settings,
+        sources,
+        tallies,
+        write,
+        holds_notes,
+        out: start.destination()?,
+    }))
 }
 
 impl<'a> Output<'a> for Annotate<'a> {
@@ -98,11 +109,16 @@ impl<'a> Output<'a> for Annotate<'a> {
     }
 
     fn finish(self: Box<Self>, health: &Health) -> Result<()> {
-        let Self { input, settings, mut sources, tallies, write, mut out } = *self;
+        let Self { input, settings, mut sources, tallies, write, holds_notes, mut out } = *self;
         let profiles: Vec<_> = tallies.into_iter().map(|tally| tally.finish(input)).collect();
         let chosen = functions::choose(input, &profiles, settings.symbol.as_deref())?;
         let list = |(profile, function)| Listing::new(profile, function, &mut sources);
-        write(&Vec::from_iter(chosen.into_iter().map(list)), &settings, health, &mut out)?;
+        let listings = Vec::from_iter(chosen.into_iter().map(list));
+        if !holds_notes {
+            listings.iter().flat_map(|listing| &listing.notes).for_each(|note| input.note(note));
+        }
+        write(&listings, &settings, health, &mut out)?;
+        input.consult(sources.into_searched_places());
         out.commit()
     }
 }

@@ -37,11 +37,15 @@ pub fn write(listings: &[Listing<'_>], in_full: bool, out: &mut dyn Write) -> io
 fn write_heading(listing: &Listing<'_>, out: &mut dyn Write) -> io::Result<()> {
     let Listing { profile, function, notes, .. } = listing;
     let mapping = function.mapping;
-    let binary = if mapping.path.is_absolute() { mapping.path.to_str() } else { None };
+    let binary = if mapping.path.is_absolute() {
+        mapping.path.to_string_lossy()
+    } else {
+        (*mapping.name).into()
+    };
     let heading = format!(
         "{} in {}: {} {}, {}% of all",
         function.symbol.name,
-        binary.unwrap_or(&mapping.name),
+        binary,
         grouped(function.count),
         profile.measures[0],
         share(function.count, profile.count),
