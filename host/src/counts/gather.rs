@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::flow::FlowCounts;
 use super::records::BranchRecords;
-use super::{BuildCounts, Counts, Identity, Layout, OUTSIDE, Table, Tables};
+use super::{BuildCounts, Counts, Identity, Layout, OUTSIDE, Table, Tables, common_period};
 use crate::capture::MapKind;
 use crate::code::{Binary, Role};
 use crate::engine::{AnyAnalysis, Health, Input};
@@ -55,12 +55,13 @@ impl<'a> Counting<'a> {
             has_gaps: health.losses().next().is_some() || !input.capture.damage.is_empty(),
         };
         self.flows.into_iter().for_each(|flow| flow.gather(&mut gathered));
-        self.records.into_iter().for_each(|records| records.gather(&mut gathered));
+        let period = self.records.iter().flat_map(BranchRecords::periods).fold(0, common_period);
+        self.records.into_iter().for_each(|records| records.gather(period, &mut gathered));
 
         let mut counts = Counts { has_gaps: gathered.has_gaps, ..Counts::default() };
         // Being the target of a branch is not enough: a filter may have kept the binary untraced.
         for build in gathered.builds.into_iter().filter(|it| it.tables.ranges.rows().len() > 0) {
-            counts.add_build(BuildCounts { sampled, ..build });
+            counts.add_build(BuildCounts { sampled, period, ..build });
         }
         for mapping in input.machine.mappings().filter(|it| it.kind == MapKind::Code) {
             let file = (path_of(mapping), mapping.build_id);
@@ -156,9 +157,11 @@ impl Gathered<'_> {
                     paths: Default::default(),
                     layout: Layout::of(image),
                     sampled: false,
+                    period: 0,
                     tables: Tables::default(),
+                    unweighted: Tables::default(),
                     role: file.role(),
-                    files: Vec::new(),
+                    files: BTreeMap::new(),
                 });
                 self.builds.len() - 1
             })

@@ -7,6 +7,7 @@ mod gather;
 mod records;
 pub mod stored;
 
+use std::borrow::Cow;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -42,7 +43,10 @@ impl Counts {
 
     /// Where the builds' files were looked for.
     pub fn searched_places(&self) -> impl Iterator<Item = PathBuf> {
-        self.builds.values().flat_map(|build| &build.files).flat_map(|file| file.searched_places())
+        self.builds
+            .values()
+            .flat_map(|build| build.files.values())
+            .flat_map(|file| file.searched_places())
     }
 
     fn add_build(&mut self, build: BuildCounts) {
@@ -54,6 +58,12 @@ impl Counts {
             }
         }
     }
+}
+
+/// The greatest common divisor. Counts at that period are whole numbers, and do not depend on the
+/// order in which they were added. A period of 0 has no effect on it.
+fn common_period(one: u64, other: u64) -> u64 {
+    if other == 0 { one } else { common_period(other, one % other) }
 }
 
 /// What tells one build from another.
@@ -178,6 +188,13 @@ impl Tables {
         [ranges, jumps, calls, returns, mispredicted, untaken]
     }
 
+    fn add(&mut self, other: &Self) {
+        self.all_mut()
+            .into_iter()
+            .zip(other.all())
+            .for_each(|(sum, table)| sum.extend(table.rows()));
+    }
+
     /// The taken branches of all kinds.
     pub fn taken(&self) -> impl Iterator<Item = ((u64, u64), u64)> {
         self.jumps.rows().chain(self.calls.rows()).chain(self.returns.rows())
@@ -192,38 +209,61 @@ pub struct BuildCounts {
     pub layout: Layout,
     /// Whether any of the counts come from samples, rather than from an instruction trace.
     pub sampled: bool,
+    /// How many events one count stands for: a divisor of all the periods that it was sampled at.
+    /// It is 0 for an instruction trace, and where the period is unknown.
+    pub period: u64,
     pub tables: Tables,
+    /// The part of `tables` that was sampled at an unknown period, and so counts at any.
+    unweighted: Tables,
     role: Role,
-    /// Where it may be on this machine. They are not stored.
-    files: Vec<Arc<Binary>>,
+    /// Where it may be on this machine. They are not stored. The keys are their addresses.
+    files: BTreeMap<usize, Arc<Binary>>,
 }
 
 impl BuildCounts {
-    fn add(&mut self, other: Self) {
+    fn add(&mut self, mut other: Self) {
+        let period = common_period(self.period, other.period);
+        self.set_period(period);
+        other.set_period(period);
+        self.tables.add(&other.tables);
+        self.unweighted.add(&other.unweighted);
         self.paths.extend(other.paths);
         self.sampled |= other.sampled;
         // One build has one role and layout. If files disagree, the order must still not matter.
         self.role = self.role.min(other.role);
         self.layout = other.layout.min(self.layout.clone());
-        for (sum, table) in self.tables.all_mut().into_iter().zip(other.tables.all()) {
-            sum.extend(table.rows());
+        self.files.extend(other.files);
+    }
+
+    /// Scales the counts to `period`, which divides their own.
+    fn set_period(&mut self, period: u64) {
+        let old = std::mem::replace(&mut self.period, period);
+        if old == 0 && period > 0 {
+            self.unweighted = self.tables.clone();
+        } else if old != period {
+            for (table, unweighted) in self.tables.all_mut().into_iter().zip(self.unweighted.all())
+            {
+                for (&pair, count) in &mut table.0 {
+                    let kept = unweighted.get(pair);
+                    *count = (*count - kept).saturating_mul(old / period).saturating_add(kept);
+                }
+            }
         }
-        other.files.iter().for_each(|file| self.add_file(file));
+    }
+
+    /// Whether samples of an unknown period were added to others.
+    pub fn has_guessed_period(&self) -> bool {
+        self.unweighted != Tables::default()
     }
 
     fn add_file(&mut self, file: &Arc<Binary>) {
-        if !self.files.iter().any(|known| Arc::ptr_eq(known, file)) {
-            self.files.push(Arc::clone(file));
-        }
+        self.files.insert(Arc::as_ptr(file).addr(), Arc::clone(file));
     }
 
-    /// The base name of each of its paths.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.paths.iter().filter_map(|path| path.file_name()?.to_str())
-    }
-
-    pub fn name(&self) -> &str {
-        self.names().next().unwrap_or("unnamed")
+    /// The base name of its first path.
+    pub fn name(&self) -> Cow<'_, str> {
+        let name = self.paths.iter().find_map(|path| path.file_name());
+        name.map_or("unnamed".into(), |name| name.to_string_lossy())
     }
 
     /// Whether it is the kernel or a module.
@@ -234,7 +274,7 @@ impl BuildCounts {
     /// A copy of this very build that has DWARF, or why there is none.
     pub fn debug_image(&self) -> Result<&Image, String> {
         let mut faults = Vec::new();
-        for file in &self.files {
+        for file in self.files.values() {
             faults.push(match file.image() {
                 Err(missing) => (2, missing.to_string()),
                 Ok(image) if Identity::of(image) != self.identity => (

@@ -1,6 +1,6 @@
 //! Counts sampled branches, from any table whose columns have the roles.
 
-use hwtrace_plugin_api::{ContextId, Role};
+use hwtrace_plugin_api::{ContextId, NO_ID, Role};
 use rustc_hash::FxHashMap;
 
 use super::gather::{Choice, Gathered};
@@ -14,6 +14,8 @@ const MAX_INSTRUCTION: u64 = 15;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Sampled {
     space: u32,
+    /// 0 if it is unknown.
+    period: u64,
     flags: BranchFlags,
     from: u64,
     to: u64,
@@ -44,10 +46,17 @@ impl<'a> BranchRecords<'a> {
         Some(Self { input, trace, table, columns, counts: FxHashMap::default() })
     }
 
+    pub fn periods(&self) -> impl Iterator<Item = u64> {
+        self.counts.keys().map(|sampled| sampled.period)
+    }
+
+    /// Adds the counts as if they were sampled at the `common` period.
+    ///
     /// Each part of the flow is counted by one kind of record only, or some would weigh more. With a
     /// previous target, a taken branch stands for the whole range before it, untaken ones included.
-    pub fn gather(self, gathered: &mut Gathered<'_>) {
-        for (Sampled { flags, from, to, previous, .. }, (context, count)) in self.counts {
+    pub fn gather(self, common: u64, gathered: &mut Gathered<'_>) {
+        for (Sampled { flags, from, to, previous, period, .. }, (context, count)) in self.counts {
+            let count = count.saturating_mul(period.checked_div(common).unwrap_or(1).max(1));
             let mapping_at = |address| self.input.machine.mapping_at(context, address);
             let Some(mapping) = mapping_at(from) else { continue };
             let site = gathered.site(Some(mapping), from);
@@ -121,12 +130,16 @@ impl Worker for BranchRecords<'_> {
 
     fn process(&mut self, batch: &Batch) {
         let (rows, [from, to, previous, flags]) = (&batch.rows, self.columns);
+        let (capture, trace) = (self.input.capture, &self.input.traces[self.trace]);
+        let cpu = trace.schema.sources[batch.source].cpu.unwrap_or(NO_ID);
+        let period = capture.sample_period(trace.name(), cpu).unwrap_or(0);
         for (row, &context) in rows.contexts.iter().enumerate() {
             let Some(to) = rows.get(to, row) else { continue };
             let Some(from) = rows.get(from, row) else { continue };
             let branch = Sampled {
                 space: self.input.machine.context(context).map_or(0, |context| context.space),
                 flags: BranchFlags(rows.get(flags, row).unwrap_or(0) as u32),
+                period,
                 from,
                 to,
                 previous: rows.get(previous, row).unwrap_or(0),

@@ -15,10 +15,6 @@ use crate::{Error, Result};
 
 const MAGIC: [u8; 8] = *b"HWCOUNTS";
 const VERSION: u32 = 1;
-/// The largest file. A row takes at least 3 bytes, so this also bounds the memory.
-const MAX_BYTES: u64 = 256 << 20;
-/// The most paths that one build keeps.
-const MAX_PATHS: usize = 64;
 /// By their stored numbers.
 const ROLES: [Role; 4] = [Role::Program, Role::Vdso, Role::Kernel, Role::Module];
 
@@ -45,6 +41,9 @@ struct Build {
     first_address: u64,
     #[prost(uint64, repeated, tag = "7")]
     code: Vec<u64>,
+    /// The first release neither wrote nor reads it.
+    #[prost(uint64, tag = "8")]
+    period: u64,
 }
 
 /// Three numbers a row: the first address less the last row's, the second less the first, the count.
@@ -64,14 +63,7 @@ pub fn write(builds: &[&BuildCounts], has_gaps: bool, out: &mut dyn Write) -> io
         }
     }
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!("{}; store each --binary apart", too_large())));
-    }
     out.write_all(&bytes)
-}
-
-fn too_large() -> String {
-    format!("a counts file holds at most {} MiB", MAX_BYTES >> 20)
 }
 
 /// Whether `path` is a regular file that starts as a counts file does.
@@ -83,11 +75,8 @@ pub fn is_counts_file(path: &Path) -> bool {
 /// `code` and `library` serve to find a build's file, should anything ask for it.
 pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> {
     let refuse = |fault| Error::Input(format!("cannot use {}: {fault}", path.display()));
-    let unreadable = || Error::io(format!("cannot read {}", path.display()));
-    if path.metadata().map_err(unreadable())?.len() > MAX_BYTES {
-        return Err(refuse(too_large()));
-    }
-    let mut counts = parse(&std::fs::read(path).map_err(unreadable())?).map_err(refuse)?;
+    let unreadable = Error::io(format!("cannot read {}", path.display()));
+    let mut counts = parse(&std::fs::read(path).map_err(unreadable)?).map_err(refuse)?;
     let paths = Arc::new(code.clone());
     for build in counts.builds.values_mut() {
         let (role, build_id) = (build.role, build.identity.build_id());
@@ -98,7 +87,8 @@ pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> 
             architecture: None,
             paths: paths.clone(),
         };
-        build.files = build.paths.iter().map(|path| library.binary(wanted(path))).collect();
+        let files = Vec::from_iter(build.paths.iter().map(|path| library.binary(wanted(path))));
+        files.iter().for_each(|file| build.add_file(file));
     }
     Ok(counts)
 }
@@ -147,14 +137,14 @@ impl Build {
             Identity::BuildId(id) => (id.as_bytes().to_vec(), 0),
             Identity::Checksum(checksum) => (Vec::new(), checksum),
         };
-        // The lowest of a union are among the lowest of its parts, so grouping still has no effect.
-        let paths = build.paths.iter().take(MAX_PATHS);
+        let paths = build.paths.iter();
         Self {
             build_id,
             checksum,
             paths: paths.flat_map(|path| [path.as_os_str().as_bytes(), &[0]].concat()).collect(),
             role: ROLES.iter().position(|role| *role == build.role).unwrap_or(0) as u32,
             sampled: build.sampled,
+            period: build.period,
             first_address: build.layout.first_address,
             code: build
                 .layout
@@ -167,7 +157,7 @@ impl Build {
 
     fn check(self) -> Result<BuildCounts, &'static str> {
         let paths = self.paths.strip_suffix(&[0]).ok_or("a build has no path")?;
-        let paths = paths.split(|&byte| byte == 0).take(MAX_PATHS);
+        let paths = paths.split(|&byte| byte == 0);
         let (code, []) = self.code.as_chunks() else { return Err("a segment lacks its offset") };
         let mut code: Vec<_> = code.iter().map(|&[address, offset]| (address, offset)).collect();
         code.sort_unstable();
@@ -177,9 +167,11 @@ impl Build {
             paths: paths.map(|path| OsString::from_vec(path.into()).into()).collect(),
             layout: Layout { first_address: self.first_address, code },
             sampled: self.sampled,
+            period: self.period,
             tables: Tables::default(),
+            unweighted: Tables::default(),
             role: *ROLES.get(self.role as usize).ok_or("a build has an unknown role")?,
-            files: Vec::new(),
+            files: Default::default(),
         })
     }
 }

@@ -110,6 +110,27 @@ fn names_from_a_capture_stay_inside_the_folder() {
 }
 
 #[test]
+fn long_names_that_start_alike_never_share_a_file() {
+    let case = Case::new();
+    for seed in [1, 2] {
+        record_walk(&case, "perf.data", &format!("{}{seed}", "x".repeat(130)), &program(seed), 1);
+        case.run("profile --format llvm -o out").success();
+    }
+    assert_eq!(files_in(&case, "out").len(), 2);
+}
+
+#[test]
+fn a_counts_file_keeps_every_name_of_a_build() {
+    let case = Case::new();
+    for number in 100..170 {
+        record_walk(&case, &format!("{number}.data"), &format!("p{number}"), &program(1), 1);
+    }
+    let inputs = Vec::from_iter((100..170).map(|number| format!("{number}.data"))).join(" ");
+    case.run(format!("profile {inputs} -o all.counts")).success();
+    case.run("profile all.counts --format llvm --binary p169").success();
+}
+
+#[test]
 fn a_binary_without_counts_is_an_error_with_the_reason() {
     let case = three_captures();
     let run = |rest: &str| case.run(format!("profile --format llvm {rest}"));

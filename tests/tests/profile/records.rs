@@ -1,6 +1,6 @@
 //! Profiles from sampled branches.
 
-use hwtrace_tests::spe::{Packets, Record, Setup, branch, event};
+use hwtrace_tests::spe::{Packets, Record, Setup, branch, encode, event};
 use hwtrace_tests::{Case, Elf};
 
 use crate::record_walk;
@@ -73,5 +73,31 @@ fn samples_do_not_add_to_an_instruction_trace() {
     record_walk(&case, "flow.data", "prog", &program(), 1);
     for inputs in ["perf.data flow.data", "flow.data perf.data perf.data"] {
         case.run(format!("profile {inputs} -o sum.counts")).exits(1).says("do not add up");
+    }
+}
+
+#[test]
+fn samples_weigh_as_much_as_their_period() {
+    let case = Case::new();
+    case.write("symfs/prog", program().to_bytes());
+    let back = Record::branch(MAIN + 20, MAIN, 0);
+    for (name, period) in [("a", 1024), ("b", 4096), ("c", 1536), ("unknown", 0)] {
+        Setup { period, ..Setup::default() }.capture(&case, &program(), &encode(&[back]));
+        std::fs::rename(case.data(), case.path(name)).unwrap();
+        case.run(format!("profile {name} -o {name}.counts")).success();
+    }
+    let counts = |inputs: &str, count: u32| {
+        let run = case.run(format!("profile --format bolt {inputs}")).success();
+        run.prints(&format!("B 400014 400000 {count} 0"))
+    };
+    counts("b b.counts", 2);
+    counts("a b", 1 + 4);
+    case.run("profile b.counts a -o ab.counts").success();
+    for inputs in ["a b c", "c.counts b a.counts", "ab.counts c"] {
+        counts(inputs, 2 + 8 + 3);
+    }
+    // The first release's counts files have no period either.
+    for inputs in ["unknown.counts a b", "b unknown.counts a"] {
+        counts(inputs, 1 + 4 + 1).says("taken to be 1024");
     }
 }

@@ -3,6 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
+
 use crate::code::{BuildId, CodePaths, Library};
 use crate::counts::{BuildCounts, Counts, Identity};
 use crate::job::Counted;
@@ -91,7 +93,10 @@ fn why_absent(counts: &Counts, wish: &str) -> String {
                 listed(counts.builds.values())
             )
         }
-        None => unknown_name("binary", wish, counts.builds.values().map(BuildCounts::name)),
+        None => {
+            let names = Vec::from_iter(counts.builds.values().map(BuildCounts::name));
+            unknown_name("binary", wish, names.iter().map(AsRef::as_ref))
+        }
     }
 }
 
@@ -157,13 +162,16 @@ fn file_stems(builds: &[&BuildCounts]) -> Vec<String> {
     let stems: Vec<String> = (builds.iter())
         .map(|build| build.name().chars().take(MAX_NAME).enumerate().map(harmless).collect())
         .collect();
-    let is_shared =
-        |stem: &str| stems.iter().filter(|it| it.eq_ignore_ascii_case(stem)).count() > 1;
-    (stems.iter().zip(builds))
-        .map(
-            |(stem, build)| {
-                if is_shared(stem) { format!("{stem}@{}", build.identity) } else { stem.clone() }
-            },
-        )
-        .collect()
+    let mut uses = FxHashMap::<String, usize>::default();
+    stems.iter().for_each(|stem| *uses.entry(stem.to_lowercase()).or_default() += 1);
+    // A cut name may be that of another binary, whose profile an earlier run wrote to the folder.
+    let stem_of = |(stem, build): (String, &&BuildCounts)| {
+        let is_cut = build.name().chars().count() > MAX_NAME;
+        if is_cut || uses[&stem.to_lowercase()] > 1 {
+            format!("{stem}@{}", build.identity)
+        } else {
+            stem
+        }
+    };
+    stems.into_iter().zip(builds).map(stem_of).collect()
 }

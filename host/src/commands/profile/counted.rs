@@ -74,6 +74,8 @@ impl<'a> Output<'a> for OfCapture<'a> {
     fn finish(self: Box<Self>, health: &Health) -> Result<()> {
         let Self { input, spec, counting } = *self;
         let write = spec.formatter.from_counts.expect("these formats are made from counts");
+        // `--binary` may be a path, which picks the build that is there.
+        input.consult(parsed::<Settings>(&spec.settings)?.binary.map(Into::into));
         let (counts, inputs) =
             (&counting.finish(health)?, std::slice::from_ref(&input.capture.path));
         write(Counted { counts, spec: &spec, inputs })?.into_iter().for_each(|it| input.note(it));
@@ -87,18 +89,27 @@ fn wanted<'c>(counted: Counted<'c>) -> Result<(Vec<&'c BuildCounts>, bool)> {
     Ok((choice::builds(counted.counts, wish.as_deref())?, wish.is_some()))
 }
 
+/// Returns lines for stderr.
 fn write_files(
     counted: Counted<'_>,
     (builds, picked): (Vec<&BuildCounts>, bool),
     holds: Holds,
     write: impl Fn(&[&BuildCounts], &mut Destination) -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<String>> {
+    let guess = |build: &&BuildCounts| {
+        format!(
+            "an input does not give the period of its samples of {}, so it is taken to be {}",
+            build.name(),
+            build.period
+        )
+    };
+    let notes = builds.iter().filter(|build| build.has_guessed_period()).map(guess).collect();
     for (path, builds) in choice::files(counted, builds, holds, picked)? {
         let mut out = Destination::open(path.as_deref(), counted.inputs, Readers::Everyone)?;
         write(&builds, &mut out)?;
         out.commit()?;
     }
-    Ok(())
+    Ok(notes)
 }
 
 fn one_by_one(
@@ -107,16 +118,14 @@ fn one_by_one(
 ) -> Result<Vec<String>> {
     write_files(counted, wanted(counted)?, Holds::OneBuild, |builds, out| {
         Ok(write(builds[0], out)?)
-    })?;
-    Ok(Vec::new())
+    })
 }
 
 fn counts(counted: Counted<'_>) -> Result<Vec<String>> {
     write_files(counted, wanted(counted)?, Holds::AnyBuilds, |builds, out| {
         out.refuse_terminal("counts")?;
         Ok(stored::write(builds, counted.counts.has_gaps, out)?)
-    })?;
-    Ok(Vec::new())
+    })
 }
 
 fn lcov(counted: Counted<'_>) -> Result<Vec<String>> {
