@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::process::Stdio;
 
-use hwtrace_tests::{Case, Run, workspace_root};
+use hwtrace_tests::perf::Mapping;
+use hwtrace_tests::{Case, Elf, Run, spe, workspace_root};
 
 const REPORT: &str = "[[output]]\ncommand = 'report'\npath = 'out/{subdir}/{stem}.json'\n";
 const RANGES: &str = "[[output]]\ncommand = 'export'\npath = 'out/{subdir}/{stem}.csv'\n";
@@ -118,6 +119,62 @@ fn a_rerun_redoes_only_what_is_missing_or_stale() {
     case.write("root/demo", demo("demo"));
     rerun([2, 0, 0, 0]);
     assert_eq!(verdicts(&batch(&case, "--force").success()), [2, 0, 0, 0]);
+}
+
+/// Runs the batch after each of `changes`, which must each make its one job stale.
+fn each_is_noticed(case: &Case, changes: &[&dyn Fn()]) {
+    batch(case, "").success();
+    for (place, change) in changes.iter().enumerate() {
+        assert_eq!(verdicts(&batch(case, "").success()), [0, 1, 0, 0], "before change {place}");
+        change();
+        assert_eq!(verdicts(&batch(case, "").success()), [1, 0, 0, 0], "after change {place}");
+    }
+}
+
+#[test]
+fn a_rerun_notices_symbols_that_arrive_and_files_that_change_in_any_way() {
+    const KERNEL: u64 = 0xffff_8000_8000_0000;
+    let case = case_with(&[], &[REPORT, "sort = 'symbol'"].concat());
+    let program = Elf { build_id: vec![0xab; 20], ..Elf::assemble(0x1000, "found: nop") };
+    let stripped = Elf { symbols: Vec::new(), ..program.clone() };
+    let kernel = Mapping {
+        build_id: vec![0xcd; 20],
+        ..Mapping::code("[kernel.kallsyms]_text", KERNEL, 0x1000)
+    };
+    fs::create_dir(case.path("in")).unwrap();
+    let mut perf = spe::Setup::default().create(case.path("in/a.data")).unwrap();
+    perf.time(1).exec("prog").mmap(&program.mapping("/prog")).mmap_with_build_id(&kernel);
+    perf.mmap(&Mapping::code("//anon", 0x9000, 0x1000)).itrace_start().time(1000);
+    let record = |pc| spe::Record { el: u8::from(pc == KERNEL), ..spe::Record::other(pc) };
+    perf.trace(&spe::encode(&[0x1000, 0x9000, KERNEL].map(record)), 0);
+    perf.finish().unwrap();
+
+    let binary = case.write("root/prog", stripped.to_bytes());
+    let cached = |id: &str, name| format!(".debug/.build-id/{id}/{}/{name}", id.repeat(19));
+    each_is_noticed(
+        &case,
+        &[
+            &|| _ = case.write("root/tmp/perf-1000.map", "9000 10 jitted"),
+            &|| _ = case.write(cached("ab", "debug"), program.to_bytes()),
+            &|| _ = case.write(cached("cd", "kallsyms"), format!("{KERNEL:x} T listed")),
+            &|| fs::set_permissions(&binary, Permissions::from_mode(0o755)).unwrap(),
+            &|| {
+                let map =
+                    File::options().write(true).open(case.path("root/tmp/perf-1000.map")).unwrap();
+                let written = map.metadata().unwrap().modified().unwrap();
+                map.write_all_at(b"J", 8).and_then(|()| map.set_modified(written)).unwrap();
+            },
+        ],
+    );
+    let report = case.read("out/a.json");
+    assert!(["Jitted", "found", "listed"].iter().all(|name| report.contains(name)), "{report}");
+}
+
+#[test]
+fn a_rerun_notices_source_files() {
+    let case = case_with(&["a.data"], "[[output]]\ncommand = 'annotate'\npath = 'out/a.txt'");
+    each_is_noticed(&case, &[&|| _ = case.write("root/demo.c", demo("demo.c"))]);
+    assert!(case.read("out/a.txt").contains("crc ^= byte;"));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The captures that a config names, and the paths of their outputs.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::document::{Entry, Location};
 use super::glob::Glob;

@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hwtrace_plugin_api::{Setting, Str};
+use rustc_hash::FxHashSet;
 
 pub use abort::{abort, handle_signals};
 pub use choice::open_capture;
@@ -162,8 +163,12 @@ impl Job {
             .map_err(|error| remarks::with_choice_of_table(error, &input))
             .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
         let notes = input.take_notes();
-        let searched = input.machine.mappings().flat_map(|mapping| mapping.searched_places());
-        let mut consulted: Vec<_> = searched.chain(code.kallsyms.clone()).collect();
+        // Thousands of processes can map one file, which is enough to ask about once.
+        let mut files = FxHashSet::default();
+        let mappings = input.machine.mappings();
+        let distinct = mappings.filter(|it| files.insert((Arc::as_ptr(it.binary()), &it.name)));
+        let mut consulted: Vec<_> = distinct.flat_map(|it| it.searched_places()).collect();
+        consulted.extend(input.take_consulted().into_iter().chain(capture.other_files.clone()));
         consulted.extend(
             values
                 .iter()

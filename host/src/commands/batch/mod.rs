@@ -6,6 +6,7 @@ mod stamp;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use clap::{ArgMatches, Args};
 
@@ -19,7 +20,7 @@ use crate::table::{Section, Summary, Value, write_text};
 use crate::text::printable;
 use crate::{Error, Result};
 use plan::{Shard, Task};
-use stamp::Stamp;
+use stamp::{FileState, Stamp};
 
 inventory::submit!(Command {
     name: "batch",
@@ -90,6 +91,7 @@ struct Batch {
     library: Arc<Library>,
     /// What identifies the program and its plugins in a stamp.
     program: String,
+    started: SystemTime,
     force: bool,
 }
 
@@ -102,6 +104,7 @@ fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     tasks.retain(|task| settings.shard.is_none_or(|shard| shard.takes(task)));
     let batch = Batch {
         program: stamp::program(&registry),
+        started: SystemTime::now(),
         registry,
         library: Arc::default(),
         force: settings.force,
@@ -187,8 +190,8 @@ impl Batch {
         // Taken first, so that a capture which changes during the decode counts as changed.
         let input = stamp::states(&task.input.path);
         let Outcome { notes, incomplete, consulted } = job.run(&self.registry, &self.library)?;
-        let sources =
-            [input, consulted.iter().flat_map(|path| stamp::states(path)).collect()].concat();
+        let consulted = consulted.iter().map(|path| FileState::since(self.started, path));
+        let sources = Vec::from_iter(input.into_iter().chain(consulted));
         for (place, path) in task.paths().enumerate().filter(|(place, _)| stale.contains(place)) {
             let damage = incomplete.then(|| notes.clone());
             Stamp::write(path, &self.program, &task.recipes[place], &sources, damage)?;

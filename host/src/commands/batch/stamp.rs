@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 
 use crate::plugin::{Origin, Registry};
@@ -12,16 +14,42 @@ use crate::{Error, Result};
 /// Beside the outputs. Deleting it only makes them stale.
 const FOLDER: &str = ".hwtrace";
 
-/// A file's size and time of change, or `None` if it does not exist.
+/// A file, and what it is like.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileState(OsString, Option<(u64, i64, i64)>);
+pub struct FileState(OsString, State);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum State {
+    /// The error's number tells a missing file from one in a folder that cannot be entered.
+    Unreachable(Option<i32>),
+    /// No tool can set the time of the last change back, as `cp -p` does that of the last write.
+    Present { size: u64, inode: u64, changed: Duration, is_readable: bool },
+    /// It changed while the batch ran, and the output may be from its earlier state.
+    Unsettled,
+}
 
 impl FileState {
     fn now(path: &Path) -> Self {
-        Self(
-            std::path::absolute(path).unwrap_or_else(|_| path.into()).into(),
-            path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())),
-        )
+        let state = match path.metadata() {
+            Err(error) => State::Unreachable(error.raw_os_error()),
+            Ok(file) => State::Present {
+                size: file.len(),
+                inode: file.ino(),
+                changed: Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32),
+                is_readable: rustix::fs::access(path, Access::READ_OK).is_ok(),
+            },
+        };
+        Self(std::path::absolute(path).unwrap_or_else(|_| path.into()).into(), state)
+    }
+
+    /// The state of a file that was read at some time after `start`. Jobs share what they load.
+    pub fn since(start: SystemTime, path: &Path) -> Self {
+        match Self::now(path) {
+            Self(path, State::Present { changed, .. }) if UNIX_EPOCH + changed > start => {
+                Self(path, State::Unsettled)
+            }
+            settled => settled,
+        }
     }
 }
 
@@ -34,7 +62,7 @@ pub fn states(path: &Path) -> Vec<FileState> {
         .collect()
 }
 
-/// What identifies this build of hwtrace and its plugins.
+/// What identifies this build of hwtrace, its plugins, and the home of perf's build-ID cache.
 pub fn program(registry: &Registry) -> String {
     let libraries = registry.plugins().iter().filter_map(|plugin| match &plugin.origin {
         Origin::File(path) => Some(path.clone()),
@@ -43,16 +71,16 @@ pub fn program(registry: &Registry) -> String {
     let files: Vec<_> = std::env::current_exe()
         .into_iter()
         .chain(libraries)
-        .map(|path| FileState::now(&path).1)
+        .map(|path| path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
         .collect();
-    format!("{} {files:?}", env!("CARGO_PKG_VERSION"))
+    format!("{} {files:?} {:?}", env!("CARGO_PKG_VERSION"), std::env::home_dir())
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Stamp {
     program: String,
     recipe: String,
-    /// The input, each place where a binary was looked for, and the output itself.
+    /// The input, each place where any other file was looked for, and the output itself.
     files: Vec<FileState>,
     /// What was said about an input that is cut short or damaged.
     pub damage: Option<Vec<String>>,
