@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use hwtrace_tests::coresight::{Context, Packets};
 use hwtrace_tests::model::Recorder;
-use hwtrace_tests::perf::{Mapping, PerfData};
+use hwtrace_tests::perf::{Attr, Mapping, PerfData, Sample, sample_type};
 use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::spe::{Record, Setup, encode};
 use hwtrace_tests::{Case, Elf, Run, args, coresight, tool};
@@ -156,6 +157,79 @@ fn paths_stay_in_the_folder_and_only_code_and_symbols_are_taken() {
     assert!(!case.run("archive -o -").success().stdout.contains("private words"));
     let Some((report, ..)) = moved(case, "") else { return };
     assert_has(&report, &["main"]);
+}
+
+/// What an archive of the case's capture lists, and holds, besides the capture.
+fn archived(case: &Case, flags: &str) -> Vec<String> {
+    let run = case.every_path(format!("archive -o run.tar {flags}")).success();
+    let tar = String::from_utf8_lossy(&fs::read(case.path("run.tar")).unwrap()).into_owned();
+    let lines = run.stderr.lines().filter_map(|line| line.strip_prefix("hwtrace: archived: "));
+    assert_eq!(
+        lines.clone().filter(|line| tar.contains(line)).count() + 2,
+        tar.matches("ustar").count()
+    );
+    lines.map(|line| line.split(',').next().unwrap().to_owned()).collect()
+}
+
+/// Installs and maps a binary for each name, at 0x1000, 0x2000 and so on.
+fn map_each(case: &Case, perf: &mut PerfData, names: &[&str]) {
+    for (name, number) in names.iter().zip(1..) {
+        perf.mmap(&case.install(&format!("/{name}"), &program(0x1000 * number, name, None)));
+    }
+}
+
+#[test]
+fn records_and_samples_bring_the_binaries_that_they_name_and_no_others() {
+    let (case, setup, cycles) = (Case::new(), Setup::cpus(1), Attr::cycles(1000));
+    let sample_type = cycles.sample_type | sample_type::CALLCHAIN;
+    let mut perf =
+        setup.header().event(Attr { sample_type, ..cycles }).create(case.data()).unwrap();
+    setup.preamble(&mut perf);
+    perf.time(1).exec("prog");
+    map_each(&case, &mut perf, &["ran", "target", "variable", "sampled", "caller", "unused"]);
+    let core = case.install("/core", &program(0x8000, "secret", None));
+    perf.mmap(&Mapping::data("/core", core.start, core.size));
+    perf.mmap(&Mapping::code("//anon", 0x9000, 0x1000)).itrace_start();
+    case.write("symfs/tmp/perf-1000.map", "9000 10 jitted\n");
+    let records = [
+        Record::branch(0x1000, 0x2000, 0),
+        Record::load(0x1004, 0x3008),
+        Record::load(0x1004, 0x8000),
+    ];
+    perf.time(1000)
+        .sample(2, &Sample { ip: 0x4000, callchain: vec![0x4000, 0x5000], ..Sample::default() });
+    perf.time(1_000_000).trace(&encode(&records), 0);
+    perf.finish().unwrap();
+
+    let all =
+        ["/caller", "/ran", "/sampled", "/target", "/tmp/perf-1000.map", "/unused", "/variable"];
+    assert_eq!(archived(&case, "--all-code"), all);
+    assert_eq!(archived(&case, ""), ["/caller", "/ran", "/sampled", "/target", "/variable"]);
+    let commands = ["mem --format json", "c2c --format json", "script", "info"];
+    let results = |case: &Case, flags| {
+        commands.map(|it| case.run(format!("{it} {flags}"))).map(|it| (it.code, it.stdout))
+    };
+    let before = results(&case, "");
+    assert_has(&before[0].1, &["variable"]);
+    assert_has(&before[2].1, &["sampled", "caller"]);
+    let Some((_, _, elsewhere)) = moved(case, "") else { return };
+    fs::rename(elsewhere.path("run"), elsewhere.data()).unwrap();
+    assert_eq!(results(&elsewhere, ""), before);
+}
+
+#[test]
+fn flow_brings_the_code_that_ran_and_the_names_of_where_it_went() {
+    let (case, setup, mut trace) = (Case::new(), coresight::Setup::ete(), Packets::new());
+    let mut perf = setup.create(case.data()).unwrap();
+    map_each(&case, perf.time(1).exec("prog"), &["unused"]);
+    perf.mmap(&case.install("/prog", &Elf::assemble(0x40_0000, "main: nop; ret")));
+    perf.mmap(&Mapping::code("//anon", 0x9000, 0x1000)).itrace_start().time(1000);
+    case.write("symfs/tmp/perf-1000.map", "9000 10 jitted\n");
+    trace.start(0x40_0000, Context::user(1000)).atoms("E").address(0x9000).atoms("E");
+    setup.write(&mut perf, trace.bytes(), 0);
+    perf.finish().unwrap();
+    case.write("part.toml", "pid = 7");
+    assert_eq!(archived(&case, "--config part.toml"), ["/prog", "/tmp/perf-1000.map"]);
 }
 
 #[test]

@@ -68,7 +68,7 @@ impl<'a> Recorded<'a> {
     }
 
     /// The sound records of the `wanted` kinds, by time. Opening the capture reported the others.
-    pub(super) fn all(input: &Input<'a>, wanted: impl Fn(u32) -> bool) -> Vec<Self> {
+    pub fn all(input: &Input<'a>, wanted: impl Fn(u32) -> bool) -> Vec<Self> {
         let Some(perf) = input.capture.perf() else { return Vec::new() };
         let (mut all, mut records) = (Vec::new(), perf.records());
         while let Some(record) = records.next_record() {
