@@ -263,3 +263,59 @@ fn a_cut_capture_is_archived_with_exit_3() {
     case.run("archive -o run.tar").exits(3);
     assert!(case.path("run.tar").is_file());
 }
+
+/// Runs `hwtrace` as if on a machine whose /proc and /sys are in `case`.
+fn run_there(case: &Case, args: &str) -> Run {
+    let mounts = [("PROCFS_PATH", case.path("proc")), ("SYSFS_PATH", case.path("sys"))];
+    Run::of(case.hwtrace(args).envs(mounts)).success()
+}
+
+/// Makes the running kernel's build ID twenty times `build`.
+fn boot(case: &Case, build: u8) {
+    let header = [4_u32, 20, 3].map(u32::to_ne_bytes);
+    case.write("sys/kernel/notes", [header.as_flattened(), b"GNU\0", &[build; 20]].concat());
+}
+
+fn kernel_of_build(build: u8) -> Mapping {
+    let map = Mapping::code("[kernel.kallsyms]_text", KERNEL, 0x1000);
+    Mapping { file_offset: KERNEL, build_id: vec![build; 20], ..map }
+}
+
+#[test]
+fn the_running_kernel_s_vdso_is_kept_if_that_kernel_was_traced() {
+    const VDSO: u64 = 0x7000_0000_0000;
+    let vdso = program(0x1000, "gettime", None).symbol("linux-vdso.so.1", 0x2000, 1);
+    let mut memory = [vec![0; 0x3000], Elf { relocatable: true, ..vdso }.to_bytes()].concat();
+    memory.resize(0x5000, 0);
+    let kernels = [
+        (None, "emulated", true),
+        (None, "other", false),
+        (Some(1), "other", true),
+        (Some(2), "emulated", false),
+    ];
+    for (traced_build, hostname, is_traced) in kernels {
+        let case = sampled(&[VDSO + 0x1000], |_, perf| {
+            if let Some(build) = traced_build {
+                perf.mmap(&kernel_of_build(build));
+            }
+            perf.mmap(&Mapping::code("[vdso]", VDSO, 0x2000));
+        });
+        boot(&case, 1);
+        case.write("proc/sys/kernel/osrelease", "6.12.0\n");
+        case.write("proc/sys/kernel/hostname", format!("{hostname}\n"));
+        case.write("proc/self/maps", "00003000-00005000 r-xp 00000000 00:00 0    [vdso]\n");
+        case.write("proc/self/mem", &memory);
+        let report = run_there(&case, REPORT);
+        assert_eq!(report.stdout.contains("gettime"), is_traced, "{}", report.stderr);
+        assert_eq!(report.stderr.contains("`hwtrace archive` on the traced"), !is_traced);
+        assert_eq!(unpacked_report(&case).as_ref().unwrap_or(&report.stdout), &report.stdout);
+    }
+}
+
+/// The report from an archive that was made on the machine in `case`, and is read off it.
+fn unpacked_report(case: &Case) -> Option<String> {
+    run_there(case, "archive -o run.tar");
+    let elsewhere = Case::new();
+    elsewhere.run_tool(tool("tar")?, args!["xf", case.path("run.tar")]).success();
+    Some(elsewhere.run(format!("{REPORT} -i run")).success().stdout)
+}

@@ -21,6 +21,9 @@ pub struct Sideband {
     pub kcore_dir: Option<PathBuf>,
     /// The ELF machine that the capture was made on, if it says.
     pub architecture: Option<object::Architecture>,
+    /// What `uname -r` and `uname -n` printed there, or nothing.
+    pub os_release: String,
+    pub hostname: String,
 }
 
 #[derive(Debug)]

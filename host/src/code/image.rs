@@ -43,10 +43,10 @@ pub struct Segment {
 
 impl Image {
     /// Bytes with no structure.
-    pub(super) fn open_raw(path: &Path) -> io::Result<Self> {
-        Ok(Self {
+    pub(super) fn raw(path: &Path, bytes: Bytes) -> Self {
+        Self {
             path: path.into(),
-            bytes: Bytes::map(path)?,
+            bytes,
             build_id: None,
             kind: ObjectKind::Unknown,
             architecture: Architecture::Unknown,
@@ -56,12 +56,15 @@ impl Image {
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
             debug_info: OnceLock::new(),
-        })
+        }
     }
 
-    pub(super) fn open_elf(path: &Path, wanted: Option<&Wanted>) -> io::Result<Self> {
-        let raw = Self::open_raw(path)?;
-        let bytes = raw.bytes.clone();
+    pub(super) fn open_elf(path: &Path) -> io::Result<Self> {
+        Self::parse(path, Bytes::map(path)?, None)
+    }
+
+    pub(super) fn parse(path: &Path, bytes: Bytes, wanted: Option<&Wanted>) -> io::Result<Self> {
+        let raw = Self::raw(path, bytes.clone());
         let file = object::File::parse(&*bytes)
             .map_err(|cause| io::Error::other(format!("not a sound ELF file ({cause})")))?;
         let segments = file.segments().map(|segment| Segment {
@@ -129,6 +132,11 @@ impl Image {
         let segment = self.segment_at(address)?;
         let bytes = self.file_range(segment.offset, segment.file_size);
         bytes.get(usize::try_from(address.wrapping_sub(segment.address)).ok()?..)
+    }
+
+    /// The address and the bytes of each segment.
+    pub(crate) fn loaded(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.segments.iter().map(|it| (it.address, self.file_range(it.offset, it.file_size)))
     }
 
     /// As much of a range of the file as there is.

@@ -21,6 +21,7 @@ impl Library {
             path: path.into(),
             build_id: None,
             architecture: None,
+            kernel: None,
             paths: Arc::new(paths.clone()),
         });
         binary.found().clone()
@@ -64,7 +65,7 @@ impl Binary {
     pub fn searched_places(&self) -> Vec<PathBuf> {
         let Some(found) = self.found.get() else { return Vec::new() };
         let for_debugging = found.iter().flat_map(|image| image.searched_places());
-        self.wanted.candidates().into_iter().chain(for_debugging).collect()
+        self.wanted.searched_places().into_iter().chain(for_debugging).collect()
     }
 
     fn found(&self) -> &Result<Arc<Image>, Missing> {

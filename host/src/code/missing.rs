@@ -25,6 +25,11 @@ pub enum Cause {
         path: PathBuf,
         found: Option<BuildId>,
     },
+    /// A vmlinux whose banner names another release than the capture does.
+    OtherRelease {
+        path: PathBuf,
+        found: String,
+    },
     OtherArchitecture {
         path: PathBuf,
         found: Architecture,
@@ -44,6 +49,9 @@ impl fmt::Display for Missing {
                 write!(f, "{path:?} has another build ID, {found}")
             }
             Cause::OtherBuild { path, found: None } => write!(f, "{path:?} has no build ID"),
+            Cause::OtherRelease { path, found } => {
+                write!(f, "{path:?} is another release, {found:?}")
+            }
             Cause::OtherArchitecture { path, found } => {
                 write!(f, "{path:?} is for another architecture, {found:?}")
             }

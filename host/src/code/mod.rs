@@ -18,6 +18,8 @@ mod search;
 mod source;
 mod symbol_list;
 mod symbols;
+mod traced_kernel;
+mod vdso;
 
 pub use build_id::BuildId;
 pub use bundle::Bundle;
@@ -33,5 +35,6 @@ pub use symbols::{Symbol, SymbolKind};
 
 pub(crate) use library::Binary;
 pub(crate) use module::{Imports, link as link_module};
-pub(crate) use search::{Role, Wanted};
+pub(crate) use search::{COMPAT_VDSO, Role, Wanted};
 pub(crate) use symbol_list::SymbolList;
+pub(crate) use traced_kernel::TracedKernel;

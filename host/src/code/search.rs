@@ -1,7 +1,7 @@
 //! Where a binary of the traced machine may be on this one, and whether a file is the right one.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -9,12 +9,22 @@ use std::sync::Arc;
 use object::{Architecture, Object, ObjectKind, ObjectSection};
 
 use super::bundle::{BUILD_IDS, KALLSYMS, SYMFS};
-use super::{BuildId, Bundle, Cause, Image, Missing};
+use super::bytes::Bytes;
+use super::{BuildId, Bundle, Cause, Image, Missing, TracedKernel, vdso};
 use crate::capture::folder_of;
 use crate::{Error, Result};
 
+/// What a table of build IDs calls the vdso of 32-bit processes on a 64-bit kernel.
+pub(crate) const COMPAT_VDSO: &str = "[vdso32]";
 /// Where distributions install debug files.
 const DEBUG_ROOT: &str = "/usr/lib/debug";
+/// Where distributions, and a kernel's own build, leave its vmlinux.
+const INSTALLED_KERNELS: [&str; 4] = [
+    "/boot/vmlinux-RELEASE",
+    "/usr/lib/debug/boot/vmlinux-RELEASE",
+    "/usr/lib/debug/lib/modules/RELEASE/vmlinux",
+    "/lib/modules/RELEASE/build/vmlinux",
+];
 
 /// Where the user says that code and symbols are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -128,19 +138,6 @@ impl Role {
     pub(super) fn name_in_cache(self) -> &'static str {
         if self == Role::Vdso { "vdso" } else { "elf" }
     }
-
-    fn fix(self) -> &'static str {
-        match self {
-            Role::Program => "give the traced machine's copy with --symfs or --buildid-dir",
-            Role::Vdso => "give the traced machine's build-ID cache with --buildid-dir",
-            Role::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
-            Role::Module => "give the uncompressed module with --symfs, or record with --kcore",
-            Role::Anonymous => {
-                "use perf inject --jit for a JIT's code, or record with --kcore for the kernel's"
-            }
-            Role::LocalElf | Role::LocalRaw => "check the path",
-        }
-    }
 }
 
 /// A binary that a capture needs.
@@ -151,6 +148,8 @@ pub(crate) struct Wanted {
     pub path: PathBuf,
     pub build_id: Option<BuildId>,
     pub architecture: Option<Architecture>,
+    /// For the kernel and what comes with it: its modules and its vdsos.
+    pub kernel: Option<Arc<TracedKernel>>,
     pub paths: Arc<CodePaths>,
 }
 
@@ -158,23 +157,55 @@ impl Wanted {
     /// The first file that fits. If none does, the fault of the first that exists.
     pub(super) fn find(&self) -> Result<Image, Missing> {
         let mut cause = if self.role == Role::Anonymous { Cause::NoFile } else { Cause::NotFound };
-        for path in self.candidates() {
-            match self.open(path) {
+        let files = self.candidates().into_iter().map(|path| self.open(path));
+        let in_kernel = std::iter::once_with(|| self.vdso_from_kernel()).flatten();
+        for found in files.chain(in_kernel) {
+            match found {
                 Ok(image) => return Ok(image),
                 Err(fault) if cause == Cause::NotFound => cause = fault,
                 Err(_) => {}
             }
         }
-        Err(Missing { cause, wanted: self.build_id, fix: self.role.fix() })
+        Err(Missing { cause, wanted: self.build_id, fix: self.fix() })
     }
 
-    pub(super) fn candidates(&self) -> Vec<PathBuf> {
+    fn fix(&self) -> &'static str {
+        match self.role {
+            Role::Program => "give the traced machine's copy with --symfs or --buildid-dir",
+            Role::Vdso if self.is_compat_vdso() => "give the traced kernel with -k VMLINUX",
+            Role::Vdso if self.build_id.is_some() => {
+                "give the traced machine's build-ID cache with --buildid-dir, or its kernel with \
+                 -k VMLINUX"
+            }
+            Role::Vdso => {
+                "run `hwtrace archive` on the traced machine, or give its kernel with -k VMLINUX"
+            }
+            Role::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
+            Role::Module => "give the uncompressed module with --symfs, or record with --kcore",
+            Role::Anonymous => {
+                "use perf inject --jit for a JIT's code, or record with --kcore for the kernel's"
+            }
+            Role::LocalElf | Role::LocalRaw => "check the path",
+        }
+    }
+
+    /// The files whose arrival or change could alter what [`Self::find`] finds.
+    pub(super) fn searched_places(&self) -> Vec<PathBuf> {
+        let vmlinux = (self.role == Role::Vdso).then(|| self.vmlinux().candidates());
+        [self.candidates(), vmlinux.unwrap_or_default()].concat()
+    }
+
+    fn candidates(&self) -> Vec<PathBuf> {
         let recorded = |path: &Path| self.paths.places(path, self.build_id.is_some());
         match self.role {
             Role::Anonymous => Vec::new(),
             Role::LocalElf | Role::LocalRaw => vec![self.path.clone()],
-            Role::Vdso => [self.cached(), recorded(&self.path)].concat(),
-            Role::Program | Role::Module => [self.cached(), recorded(self.file())].concat(),
+            Role::Vdso if self.is_compat_vdso() => {
+                [self.cached(), recorded(&self.path), recorded("[vdso]".as_ref())].concat()
+            }
+            Role::Program | Role::Vdso | Role::Module => {
+                [self.cached(), recorded(self.file())].concat()
+            }
             Role::Kernel if self.paths.vmlinux.is_some() => {
                 Vec::from_iter(self.paths.vmlinux.clone())
             }
@@ -183,10 +214,38 @@ impl Wanted {
                 let usual =
                     symfs.flat_map(|symfs| [symfs.join("vmlinux"), symfs.join("boot/vmlinux")]);
                 // A distribution's debug file for the kernel is a whole vmlinux.
-                let installed = self.build_id.map(|id| recorded(&installed_debug_file(id)));
-                [self.cached(), usual.collect(), installed.unwrap_or_default()].concat()
+                let by_id = self.build_id.map(installed_debug_file);
+                let by_release = self.release().into_iter().flat_map(|release| {
+                    INSTALLED_KERNELS.map(|path| path.replace("RELEASE", release).into())
+                });
+                let installed = by_id.into_iter().chain(by_release).flat_map(|it| recorded(&it));
+                self.cached().into_iter().chain(usual).chain(installed).collect()
             }
         }
+    }
+
+    fn is_compat_vdso(&self) -> bool {
+        self.role == Role::Vdso && self.path == *COMPAT_VDSO
+    }
+
+    fn release(&self) -> Option<&str> {
+        Some(&*self.kernel.as_ref()?.release).filter(|release| !release.is_empty())
+    }
+
+    fn vmlinux(&self) -> Self {
+        let build_id = self.kernel.as_ref().and_then(|kernel| kernel.build_id);
+        Self { role: Role::Kernel, build_id, ..self.clone() }
+    }
+
+    /// A kernel patches its vdso as it boots, so copies from its memory come before vmlinux's.
+    fn vdso_from_kernel(&self) -> Option<Result<Image, Cause>> {
+        let kernel = self.kernel.as_ref().filter(|_| self.role == Role::Vdso)?;
+        let fitting = |(path, bytes): (PathBuf, Bytes)| self.accept(path, Ok(bytes)).ok();
+        let inside = |kernel: Image| vdso::embedded_in(&kernel).find_map(fitting);
+        let saved = || inside(Image::open_elf(kernel.kcore.as_ref()?).ok()?);
+        let running = || fitting(kernel.is_running().then(vdso::running)??);
+        let built = || self.vmlinux().find().map(inside).map_err(|missing| missing.cause);
+        saved().or_else(running).map(Ok).or_else(|| built().transpose())
     }
 
     fn cached(&self) -> Vec<PathBuf> {
@@ -206,10 +265,16 @@ impl Wanted {
     }
 
     fn open(&self, path: PathBuf) -> Result<Image, Cause> {
-        let opened = match self.role {
-            Role::LocalRaw => Image::open_raw(&path),
-            _ => Image::open_elf(&path, Some(self)),
-        };
+        let bytes = Bytes::map(&path);
+        self.accept(path, bytes)
+    }
+
+    /// The image in `bytes`, which were read from `path`, if it is the wanted one.
+    fn accept(&self, path: PathBuf, bytes: io::Result<Bytes>) -> Result<Image, Cause> {
+        let opened = bytes.and_then(|bytes| match self.role {
+            Role::LocalRaw => Ok(Image::raw(&path, bytes)),
+            _ => Image::parse(&path, bytes, Some(self)),
+        });
         let image = match opened {
             Ok(image) => image,
             Err(error)
@@ -221,10 +286,12 @@ impl Wanted {
         };
         if self.role == Role::LocalRaw {
             Ok(image)
-        } else if self.architecture.is_some_and(|machine| !runs_on(image.architecture(), machine)) {
+        } else if !self.can_run(image.architecture()) {
             Err(Cause::OtherArchitecture { path, found: image.architecture() })
         } else if self.build_id.is_some() && image.build_id() != self.build_id {
             Err(Cause::OtherBuild { path, found: image.build_id() })
+        } else if let Some(found) = self.other_release_of(&image) {
+            Err(Cause::OtherRelease { path, found })
         } else if self.role != Role::LocalElf && lacks_code(&image) {
             Err(Cause::Unusable { path, reason: "it holds only debug information".into() })
         } else if self.role == Role::Module && !is_linkable(&image) {
@@ -232,6 +299,22 @@ impl Wanted {
         } else {
             Ok(image)
         }
+    }
+
+    fn can_run(&self, program: Architecture) -> bool {
+        let Some(machine) = self.architecture else { return true };
+        match self.role {
+            Role::Vdso if self.build_id.is_none() => {
+                runs_on(program, machine) && (program != machine) == self.is_compat_vdso()
+            }
+            _ => runs_on(program, machine),
+        }
+    }
+
+    /// Without a build ID, only its banner tells one vmlinux from another.
+    fn other_release_of(&self, image: &Image) -> Option<String> {
+        let is_unchecked = self.role == Role::Kernel && self.build_id.is_none();
+        self.kernel.as_ref().filter(|_| is_unchecked)?.other_release_of(image)
     }
 
     /// The file with the symbols that `image` was stripped of, by build ID or `.gnu_debuglink`.
@@ -242,7 +325,7 @@ impl Wanted {
             Some(id) => debug.build_id() == Some(id) && debug.bytes().len() != image.bytes().len(),
             None => link.is_some_and(|(_, crc)| crc == crc32fast::hash(debug.bytes())),
         };
-        candidates.iter().filter_map(|path| Image::open_elf(path, None).ok()).find(fits)
+        candidates.iter().filter_map(|path| Image::open_elf(path).ok()).find(fits)
     }
 
     pub(super) fn debug_file_places(&self, image: &Image) -> Vec<PathBuf> {
@@ -269,7 +352,7 @@ impl Wanted {
     /// The file that the `.gnu_debugaltlink` of `source` names.
     pub(super) fn find_supplement(&self, source: &Image) -> Option<Image> {
         let (id, candidates) = self.supplement_places(source)?;
-        let mut images = candidates.iter().filter_map(|path| Image::open_elf(path, None).ok());
+        let mut images = candidates.iter().filter_map(|path| Image::open_elf(path).ok());
         images.find(|image| image.build_id() == Some(id))
     }
 

@@ -85,6 +85,7 @@ pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> 
             path: path.clone(),
             build_id,
             architecture: None,
+            kernel: None,
             paths: paths.clone(),
         };
         let files = Vec::from_iter(build.paths.iter().map(|path| library.binary(wanted(path))));

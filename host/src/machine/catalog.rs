@@ -6,12 +6,15 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use hwtrace_plugin_api::{Mode, NO_ID};
+use object::Architecture;
 use rustc_hash::FxHashMap;
 
 use super::kernel::Kernel;
 use super::mapping::{Mapping, Origin, jit_map_path};
 use crate::capture::{Change, Map, MapKind, Sideband, Task};
-use crate::code::{Binary, BuildId, CodePaths, Library, Role, SymbolList, Wanted};
+use crate::code::{
+    Binary, BuildId, COMPAT_VDSO, CodePaths, Library, Role, SymbolList, TracedKernel, Wanted,
+};
 
 /// The kernel's name. In its map record, the name of a reference symbol follows.
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -53,8 +56,7 @@ pub(super) struct Catalog<'a> {
 
 impl<'a> Catalog<'a> {
     pub fn new(sideband: &'a Sideband, paths: &CodePaths, library: &'a Library) -> Self {
-        let build_ids = sideband.build_ids.iter().map(|(path, id)| (path.as_path(), *id)).collect();
-        let binaries = Binaries { sideband, build_ids, paths: Arc::new(paths.clone()), library };
+        let binaries = Binaries::new(sideband, paths, library);
         Self {
             mappings: Vec::new(),
             ids: FxHashMap::default(),
@@ -130,17 +132,24 @@ impl<'a> Catalog<'a> {
     }
 
     fn file(&mut self, map: &Map, role: Role) -> File {
+        // Both vdsos have one name, but a 64-bit process has its own far above 4 GiB.
+        let is_arm64 = self.binaries.sideband.architecture == Some(Architecture::Aarch64);
+        let is_compat = role == Role::Vdso && is_arm64 && map.start < 1 << 32;
+        let path = if is_compat { Path::new(COMPAT_VDSO) } else { &map.path };
         let new = || {
             let file_name = map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy();
             let (name, path) = match role {
                 Role::Kernel => (KERNEL.into(), Path::new(KERNEL)),
-                Role::Module => (module_name(&file_name).into(), &*map.path),
-                _ => (file_name.into(), &*map.path),
+                Role::Module => (module_name(&file_name).into(), path),
+                _ => (file_name.into(), path),
             };
-            let build_id = self.binaries.build_id(map);
+            let build_id = match role {
+                Role::Kernel => self.binaries.kernel.build_id,
+                _ => map.build_id.or_else(|| self.binaries.build_ids.get(path).copied()),
+            };
             File { name, build_id, binary: self.binaries.get(role, path, build_id) }
         };
-        self.files.entry((map.path.clone().into(), role, map.build_id)).or_insert_with(new).clone()
+        self.files.entry((path.into(), role, map.build_id)).or_insert_with(new).clone()
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
@@ -154,39 +163,54 @@ impl<'a> Catalog<'a> {
 struct Binaries<'a> {
     sideband: &'a Sideband,
     build_ids: FxHashMap<&'a Path, BuildId>,
+    kernel_map: Option<&'a Map>,
+    kernel: Arc<TracedKernel>,
     paths: Arc<CodePaths>,
     library: &'a Library,
 }
 
-impl Binaries<'_> {
-    fn get(&self, role: Role, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
-        let (architecture, paths) = (self.sideband.architecture, self.paths.clone());
-        self.library.binary(Wanted { role, path: path.into(), build_id, architecture, paths })
-    }
-
-    fn build_id(&self, map: &Map) -> Option<BuildId> {
+impl<'a> Binaries<'a> {
+    fn new(sideband: &'a Sideband, paths: &CodePaths, library: &'a Library) -> Self {
+        let kernel_map = sideband.changes.iter().find_map(|timed| match &timed.change {
+            Change::Map(map) if role(map) == Role::Kernel => Some(map),
+            _ => None,
+        });
         // perf lists the kernel under the path of its vmlinux, if it found one.
         let names_kernel = |path: &Path| {
             path == KERNEL
                 || path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"vmlinux"))
         };
-        map.build_id.or_else(|| match role(map) {
-            Role::Kernel => self
-                .sideband
-                .build_ids
-                .iter()
-                .find(|(path, _)| names_kernel(path))
-                .map(|(_, id)| *id),
-            _ => self.build_ids.get(map.path.as_path()).copied(),
+        let listed = sideband.build_ids.iter().find(|(path, _)| names_kernel(path));
+        let kernel = TracedKernel {
+            build_id: kernel_map.and_then(|map| map.build_id).or(listed.map(|(_, id)| *id)),
+            release: sideband.os_release.clone(),
+            hostname: sideband.hostname.clone(),
+            kcore: sideband.kcore_dir.as_ref().map(|folder| folder.join("kcore")),
+        };
+        Self {
+            sideband,
+            build_ids: sideband.build_ids.iter().map(|(path, id)| (path.as_path(), *id)).collect(),
+            kernel_map,
+            kernel: Arc::new(kernel),
+            paths: Arc::new(paths.clone()),
+            library,
+        }
+    }
+
+    fn get(&self, role: Role, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
+        let comes_with_kernel = matches!(role, Role::Vdso | Role::Kernel | Role::Module);
+        self.library.binary(Wanted {
+            role,
+            path: path.into(),
+            build_id,
+            architecture: self.sideband.architecture,
+            kernel: comes_with_kernel.then(|| self.kernel.clone()),
+            paths: self.paths.clone(),
         })
     }
 
     fn kernel(&self) -> Kernel {
-        let map = self.sideband.changes.iter().find_map(|timed| match &timed.change {
-            Change::Map(map) if role(map) == Role::Kernel => Some(map),
-            _ => None,
-        });
-        let build_id = map.and_then(|map| self.build_id(map));
+        let (map, build_id) = (self.kernel_map, self.kernel.build_id);
         // The offset is 0 if the recorder was not allowed to see kernel addresses.
         let reference = map.filter(|map| map.offset != 0).and_then(|map| {
             let symbol = map.path.to_str()?.strip_prefix(KERNEL).filter(|name| !name.is_empty())?;
@@ -199,7 +223,7 @@ impl Binaries<'_> {
         let kallsyms = self.paths.given_kallsyms().or_else(|| saved("kallsyms")).or(cached);
         Kernel {
             vmlinux: self.get(Role::Kernel, Path::new(KERNEL), build_id),
-            kcore: saved("kcore").map(|path| self.get(Role::LocalElf, &path, None)),
+            kcore: self.kernel.kcore.as_ref().map(|path| self.get(Role::LocalElf, path, None)),
             kallsyms: SymbolList::kallsyms(Vec::from_iter(kallsyms)),
             reference,
             kallsyms_slide: OnceLock::new(),

@@ -242,12 +242,7 @@ pub(super) fn jit_map_path(pid: u32) -> PathBuf {
 }
 
 fn loaded_segments(image: &Image, bias: u64) -> Vec<(u64, &[u8])> {
-    let bytes = |segment: &Segment| image.file_range(segment.offset, segment.file_size);
-    image
-        .segments()
-        .iter()
-        .map(|segment| (segment.address.wrapping_add(bias), bytes(segment)))
-        .collect()
+    image.loaded().map(|(address, bytes)| (address.wrapping_add(bias), bytes)).collect()
 }
 
 impl fmt::Debug for Mapping {

@@ -144,3 +144,65 @@ fn a_module_is_laid_out_and_its_calls_are_linked() {
         assert_eq!(mapping.frames(MODULE + offset)[0].line, line);
     }
 }
+
+const VDSO: u64 = 0xffff_8000_0000;
+
+/// A vdso whose one function is `name`.
+fn vdso(name: &str) -> Vec<u8> {
+    let elf = Elf { relocatable: true, ..Elf::new(0x1000, vec![0x33; 16]) };
+    elf.symbol(name, 0x1000, 16).symbol("linux-vdso.so.1", 0x2000, 1).to_bytes()
+}
+
+/// A kernel with no symbols, which holds `files` at the starts of pages.
+fn kernel_with(release: &str, files: &[Vec<u8>]) -> Vec<u8> {
+    let mut code = format!("Linux version %s\0Linux version {release} (gcc)").into_bytes();
+    for file in files {
+        code.resize(code.len().next_multiple_of(0x1000), 0);
+        code.extend(file);
+    }
+    Elf::new(LINKED, code).to_bytes()
+}
+
+/// A capture of user code alone, which says nothing of the kernel but its release.
+fn with_vdso_at(start: u64) -> Sideband {
+    let maps = [(1, Change::Map(map(PID, start, 0x2000, "[vdso]")))];
+    let architecture = Some(object::Architecture::Aarch64);
+    Sideband { os_release: "7.3.0".into(), architecture, ..sideband(maps) }
+}
+
+fn vdso_function(sideband: &Sideband, paths: &CodePaths) -> Result<String, String> {
+    let machine = machine(sideband, paths);
+    let image = machine.mappings().next().unwrap().image().map_err(ToString::to_string)?;
+    Ok(image.symbols().next().unwrap().name.into())
+}
+
+#[test]
+fn the_vdso_comes_from_kcore_or_else_from_a_vmlinux_of_the_traced_release() {
+    let (case, mut sideband) = (Case::new(), with_vdso_at(VDSO));
+    let firmware = Elf { relocatable: true, ..vmlinux() }.to_bytes();
+    case.write("symfs/vmlinux", kernel_with("7.2.0", &[vdso("older")]));
+    let message = vdso_function(&sideband, &paths(&case)).unwrap_err();
+    assert!(message.contains("another release, \"7.2.0\"") && message.contains("-k"), "{message}");
+
+    case.write("symfs/boot/vmlinux-7.3.0", kernel_with("7.3.0", &[firmware, vdso("built")]));
+    assert_eq!(vdso_function(&sideband, &paths(&case)).as_deref(), Ok("built"));
+
+    case.write("kcore_dir/kcore", kernel_with("7.3.0", &[vdso("patched")]));
+    sideband.kcore_dir = Some(case.path("kcore_dir"));
+    assert_eq!(vdso_function(&sideband, &paths(&case)).as_deref(), Ok("patched"));
+}
+
+#[test]
+fn a_32_bit_process_gets_the_compat_vdso() {
+    let case = Case::new();
+    case.write("vdso.s", "compat: bx lr");
+    let compile = "--target=armv7-linux-gnueabi -fuse-ld=lld -shared -nostdlib vdso.s -o vdso32 \
+                   -Wl,-soname,linux-vdso.so.1";
+    let Some(()) = build(&case, "clang-22", compile) else { return };
+    let vdsos = [vdso("native"), std::fs::read(case.path("vdso32")).unwrap()];
+    case.write("symfs/vmlinux", kernel_with("7.3.0", &vdsos));
+    case.write("symfs/[vdso]", &vdsos[0]);
+    for (start, name) in [(VDSO, "native"), (0xf7ff_0000, "compat")] {
+        assert_eq!(vdso_function(&with_vdso_at(start), &paths(&case)).as_deref(), Ok(name));
+    }
+}
