@@ -39,7 +39,7 @@ fn sampled(pcs: &[u64], map: impl FnOnce(&Case, &mut PerfData)) -> Case {
     let case = Case::new();
     let mut perf = Setup::cpus(1).create(case.data()).unwrap();
     map(&case, perf.time(1).exec("prog"));
-    let record = |&pc: &u64| Record { el: u8::from(pc >= KERNEL), ..Record::other(pc) };
+    let record = |&pc: &u64| Record { el: u8::from(pc >> 63 == 1), ..Record::other(pc) };
     perf.itrace_start().time(1_000_000).trace(&encode(&Vec::from_iter(pcs.iter().map(record))), 0);
     perf.finish().unwrap();
     case
@@ -309,6 +309,37 @@ fn the_running_kernel_s_vdso_is_kept_if_that_kernel_was_traced() {
         assert_eq!(report.stdout.contains("gettime"), is_traced, "{}", report.stderr);
         assert_eq!(report.stderr.contains("`hwtrace archive` on the traced"), !is_traced);
         assert_eq!(unpacked_report(&case).as_ref().unwrap_or(&report.stdout), &report.stdout);
+    }
+}
+
+#[test]
+fn the_running_kernel_names_its_own_boot_and_places_a_module_that_came_late() {
+    let (early, late) = (KERNEL - 0x2_0000, KERNEL - 0x1_0000);
+    let boots = [
+        (1, KERNEL, early, &["in_kernel", "in_early", "in_late"][..]),
+        (1, KERNEL, early + 0x1000, &["in_kernel"]),
+        (1, KERNEL + 0x20_0000, early, &[]),
+        (2, KERNEL, early, &[]),
+    ];
+    for (build, text, listed, names) in boots {
+        let case = sampled(&[KERNEL + 0x10, early, late], |_, perf| {
+            perf.time(0).mmap(&kernel_of_build(1)).mmap(&Mapping::code("/a.ko", early, 0x1_8000));
+        });
+        boot(&case, build);
+        let kernel = format!("{text:x} T _text\n{:x} T in_kernel\n", text + 0x10);
+        case.write(
+            "proc/kallsyms",
+            format!("{kernel}{early:x} t in_early\t[a]\n{late:x} t in_late\t[b]\n"),
+        );
+        case.write(
+            "proc/modules",
+            format!("b 4096 0 - Live {late:#x}\na 98304 0 - Live {listed:#x} (O)\n"),
+        );
+        let report = run_there(&case, REPORT).stdout;
+        assert_has(&report, names);
+        assert_eq!(report.matches(",in_").count(), names.len(), "{report}");
+        assert_eq!(report.contains("[b],in_late"), names.len() == 3, "{report}");
+        assert_eq!(unpacked_report(&case).as_ref().unwrap_or(&report), &report);
     }
 }
 

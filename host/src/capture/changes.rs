@@ -44,6 +44,7 @@ impl SidebandBuilder {
         perf.build_ids().for_each(|entry| self.add_build_id(entry));
         self.sideband.architecture = architecture(&perf.features().arch);
         self.sideband.os_release = perf.features().os_release.clone();
+        self.sideband.cpuid = perf.features().cpuid.clone();
         self.sideband.hostname = perf.features().hostname.clone();
         self.sideband.changes.sort_by_cached_key(|change| change.time);
         self.sideband

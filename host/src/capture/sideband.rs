@@ -24,6 +24,8 @@ pub struct Sideband {
     /// What `uname -r` and `uname -n` printed there, or nothing.
     pub os_release: String,
     pub hostname: String,
+    /// What perf calls its first CPU: on Arm, the value of `MIDR_EL1` in hexadecimal.
+    pub cpuid: String,
 }
 
 #[derive(Debug)]

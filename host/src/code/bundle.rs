@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::bytes::Bytes;
 use super::search::{beneath, build_id_path, debug_link, installed_debug_file};
-use super::{Image, Role, SymbolList, Wanted};
+use super::{Image, ModuleList, Role, SymbolList, Wanted};
 use crate::capture::KCORE_DIR;
 use crate::text::grouped;
 use crate::{Error, Result};
@@ -71,6 +71,15 @@ impl Bundle {
 
     pub(crate) fn add_kallsyms(&mut self, list: &SymbolList) {
         self.add_list("the kernel's symbols".as_ref(), KALLSYMS.into(), list);
+    }
+
+    /// Adds the list that goes with kallsyms, which places the modules that the capture does not.
+    pub(crate) fn add_modules(&mut self, list: &ModuleList) {
+        if !list.is_empty() {
+            let file =
+                || File::new("the list of modules".as_ref(), list.to_text().into_bytes().into());
+            self.0.entry("modules".into()).or_insert_with(file);
+        }
     }
 
     pub(crate) fn add_jit_map(&mut self, recorded: &Path, list: &SymbolList) {

@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::perf::{MappedFile, open_regular};
+use crate::perf::{Allowance, MappedFile, open_regular};
 
 /// The most that is read of a symbol list.
 const MAX_TEXT: u64 = 1 << 30;
@@ -24,6 +24,23 @@ impl Bytes {
         let mut text = Vec::new();
         open_regular(path)?.take(MAX_TEXT).read_to_end(&mut text)?;
         Ok(text.into())
+    }
+
+    /// What these bytes hold if they are xz, gzip or zstd, and otherwise the same bytes.
+    pub fn decompressed(self) -> io::Result<Self> {
+        let decoder: Box<dyn Read + '_> = match *self {
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+                Box::new(lzma_rust2::XzReader::new(&*self, true))
+            }
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(&*self)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(&*self)?),
+            _ => return Ok(self.clone()),
+        };
+        let (mut plain, limit) = (Vec::new(), Allowance::limit(&self));
+        if decoder.take(limit + 1).read_to_end(&mut plain)? as u64 > limit {
+            return Err(io::Error::other("it expands past the limit of 1024 times its size"));
+        }
+        Ok(plain.into())
     }
 
     /// Shares `part`, a slice of these bytes. `None` if it is empty.

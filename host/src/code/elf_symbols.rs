@@ -19,7 +19,8 @@ pub(super) fn read(image: &Image) -> SymbolTable {
         Some(object::File::Elf64(file)) => defined(&file, source),
         _ => Vec::new(),
     };
-    let mut stubs = match image.elf() {
+    // A module's `.plt` is empty until the kernel loads it.
+    let mut stubs = match image.elf().filter(|_| image.kind() != ObjectKind::Relocatable) {
         Some(object::File::Elf32(file)) => Stubs::read(&file),
         Some(object::File::Elf64(file)) => Stubs::read(&file),
         _ => Stubs::default(),

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 use std::{fmt, io};
 
 use addr2line::gimli;
-use object::{Architecture, Object, ObjectKind, ObjectSegment, SectionIndex};
+use object::{Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, SectionIndex};
 
 use super::bytes::Bytes;
 use super::dwarf::DebugInfo;
 use super::search::Wanted;
 use super::symbols::SymbolTable;
-use super::{BuildId, DwarfReader, Frame, Imports, Symbol, elf_symbols, module};
+use super::{BuildId, DwarfReader, Frame, Imports, Symbol, elf_symbols, module_layout};
 
 /// Addresses here are link addresses: the virtual addresses in the ELF file, or for a kernel module,
 /// offsets from the start of its code.
@@ -74,8 +74,11 @@ impl Image {
             file_size: segment.file_range().1,
             executable: segment.permissions().executable(),
         });
+        let has_843419 = wanted.is_some_and(Wanted::has_erratum_843419);
         let (sections, segments) = match file.kind() {
-            ObjectKind::Relocatable => module::lay_out(&file).into_iter().unzip(),
+            ObjectKind::Relocatable => {
+                module_layout::lay_out(&file, has_843419).into_iter().unzip()
+            }
             _ => (Vec::new(), segments.collect()),
         };
         Ok(Self {
@@ -147,7 +150,7 @@ impl Image {
 
     /// The separate file with its symbols and debug information, if there is one.
     pub fn debug_file(&self) -> Option<&Image> {
-        let find = || self.wanted.as_ref()?.find_debug_file(self).map(Box::new);
+        let find = || Some(Box::new(self.wanted.as_ref()?.find_debug_file(self)?.placed_as(self)));
         self.debug_file.get_or_init(find).as_deref()
     }
 
@@ -189,6 +192,34 @@ impl Image {
     pub(super) fn section_address(&self, section: SectionIndex) -> Option<u64> {
         let index = self.sections.binary_search_by_key(&section.0, |section| section.0).ok()?;
         Some(self.segments[index].address)
+    }
+
+    pub(super) fn has_erratum_843419(&self) -> bool {
+        self.wanted.as_ref().is_some_and(Wanted::has_erratum_843419)
+    }
+
+    /// Gives a module's debug file the layout of the `module`. It cannot work that out for itself,
+    /// since it may lack the code and its relocations.
+    fn placed_as(self, module: &Image) -> Self {
+        let Some((ours, theirs)) =
+            self.elf().zip(module.elf()).filter(|_| !module.sections.is_empty())
+        else {
+            return self;
+        };
+        let place = |section: object::Section<'_, '_>| {
+            let index = theirs.section_by_name_bytes(section.name_bytes().ok()?)?.index();
+            let address = module.section_address(index)?;
+            let (offset, file_size) = section.file_range().unwrap_or_default();
+            let memory_size = section.size();
+            Some((
+                section.index(),
+                Segment { address, memory_size, offset, file_size, executable: true },
+            ))
+        };
+        let code =
+            ours.sections().filter(|section| section.name().is_ok_and(|it| it.contains("text")));
+        let (sections, segments) = code.filter_map(place).unzip();
+        Self { sections, segments, ..self }
     }
 
     /// The file with the rest of the DWARF in `source`, which is this image or its debug file.

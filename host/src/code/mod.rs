@@ -13,6 +13,8 @@ mod inlining;
 mod library;
 mod missing;
 mod module;
+mod module_layout;
+mod module_list;
 mod plt;
 mod search;
 mod source;
@@ -20,6 +22,7 @@ mod symbol_list;
 mod symbols;
 mod traced_kernel;
 mod vdso;
+pub(crate) mod veneer;
 
 pub use build_id::BuildId;
 pub use bundle::Bundle;
@@ -35,6 +38,7 @@ pub use symbols::{Symbol, SymbolKind};
 
 pub(crate) use library::Binary;
 pub(crate) use module::{Imports, link as link_module};
+pub(crate) use module_list::ModuleList;
 pub(crate) use search::{COMPAT_VDSO, Role, Wanted};
 pub(crate) use symbol_list::SymbolList;
-pub(crate) use traced_kernel::TracedKernel;
+pub(crate) use traced_kernel::{TracedKernel, procfs};

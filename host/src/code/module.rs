@@ -1,98 +1,135 @@
-//! Kernel modules: relocatable files, which the kernel lays out and links as it loads them.
+//! Kernel modules: relocatable files, which the kernel links as it loads them.
 
 use std::borrow::Cow;
 
 use object::{
-    Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationFlags, RelocationKind,
-    RelocationTarget, SectionIndex, SectionKind, SymbolSection, elf,
+    Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
 };
 use rustc_hash::FxHashMap;
 
-use super::{Image, Segment};
+use super::module_layout::{self, Kind, PLT, Site};
+use super::{Image, veneer};
 
-/// The most code that a module may have.
-const MAX_TEXT: u64 = 1 << 28;
 /// Where debug information puts the sections that have no known place.
 const NOWHERE: u64 = 1 << 31;
 
 /// The symbols that a module needs from the kernel, and their addresses where they are known.
 pub(crate) type Imports<'a> = FxHashMap<&'a [u8], Option<u64>>;
 
-/// Places the code that stays loaded: `.text` at 0, and later sections after it. The kernel sizes
-/// `.plt` as it loads the module, so what comes after that has no known place.
-pub(super) fn lay_out(file: &object::File<'_>) -> Vec<(SectionIndex, Segment)> {
-    let name = |section: &object::Section<'_, '_>| section.name().unwrap_or_default().to_owned();
-    let code = file
-        .sections()
-        .skip_while(|section| name(section) != ".text")
-        .take_while(|section| name(section) != ".plt")
-        .filter(|section| {
-            section.kind() == SectionKind::Text && !name(section).starts_with(".init")
-        });
-    let mut end = 0_u64;
-    code.map_while(|section| {
-        let (size, align) = (section.size(), section.align().max(1));
-        let address = end.checked_next_multiple_of(align)?;
-        end = address.checked_add(size).filter(|&end| end <= MAX_TEXT)?;
-        let (offset, file_size) = section.file_range()?;
-        let segment = Segment { address, memory_size: size, offset, file_size, executable: true };
-        Some((section.index(), segment))
-    })
-    .collect()
-}
-
-/// The code of an AArch64 module loaded at `base`, with its branches linked. A branch whose target
-/// is unknown, or so far that it goes through a stub, becomes zeros: no decoder follows those.
-pub(crate) fn link(image: &Image, base: u64, resolve: impl FnOnce(&mut Imports<'_>)) -> Vec<u8> {
+/// The code of an AArch64 module loaded at `base`, with its branches linked and its veneers made.
+/// A branch whose target or veneer is unknown becomes zeros, which no decoder follows.
+///
+/// `resolve` also gets the names of the modules that this one depends on.
+pub(crate) fn link(
+    image: &Image,
+    base: u64,
+    resolve: impl FnOnce(&mut Imports<'_>, &[&str]),
+) -> Vec<u8> {
     let Some(file) = image.elf() else { return Vec::new() };
     let undefined = file.symbols().filter(ObjectSymbol::is_undefined);
     let mut imports =
         undefined.filter_map(|symbol| Some((symbol.name_bytes().ok()?, None))).collect();
-    resolve(&mut imports);
-    let target = |relocation: &Relocation| {
-        let symbol = symbol_of(&file, relocation)?;
-        let address = match symbol.section() {
-            SymbolSection::Section(index) => {
+    let depends = module_layout::info(&file, "depends").unwrap_or_default();
+    resolve(&mut imports, &Vec::from_iter(depends.split_terminator(',')));
+    let target = |site: &Site| {
+        let symbol = file.symbol_by_index(site.symbol).ok()?;
+        let address = match symbol.section_index() {
+            Some(index) => {
                 base.wrapping_add(image.section_address(index)?).wrapping_add(symbol.address())
             }
-            _ => (*imports.get(symbol.name_bytes().ok()?)?)?,
+            None => (*imports.get(symbol.name_bytes().ok()?)?)?,
         };
-        Some(address.wrapping_add_signed(relocation.addend()))
+        Some(address.wrapping_add_signed(site.addend))
     };
 
-    let mut text = Vec::new();
+    let mut linker = Linker {
+        text: Vec::new(),
+        base,
+        next_slot: file.section_by_name(PLT).and_then(|plt| image.section_address(plt.index())),
+        last_veneer: None,
+        has_843419: image.has_erratum_843419(),
+    };
+    for (segment, (_, bytes)) in image.segments().iter().zip(image.loaded()) {
+        linker.text.resize(segment.address as usize, 0);
+        linker.text.extend_from_slice(bytes);
+        linker.text.resize((segment.address + segment.memory_size) as usize, 0);
+    }
     for section in file.sections() {
         let Some(address) = image.section_address(section.index()) else { continue };
-        text.resize(address as usize, 0);
-        text.extend_from_slice(section.data().unwrap_or_default());
-        for (offset, relocation) in section.relocations() {
-            let Some(field) = branch_field(&relocation) else { continue };
-            let place = address.saturating_add(offset);
-            if let Some(word) = text.get_mut(place as usize..).and_then(<[u8]>::first_chunk_mut) {
-                let distance =
-                    target(&relocation).map(|to| to.wrapping_sub(base.wrapping_add(place)));
-                let linked = distance.and_then(|by| field.fill(u32::from_le_bytes(*word), by));
-                *word = linked.unwrap_or(0).to_le_bytes();
-            }
+        for site in module_layout::sites(&file, &section) {
+            linker.apply(address.saturating_add(site.offset), &site, || target(&site));
         }
     }
-    text
+    linker.text
+}
+
+/// Places here are offsets in `text`.
+struct Linker {
+    text: Vec<u8>,
+    base: u64,
+    /// The next free place in `.plt`. It is unknown once a site may or may not have taken one.
+    next_slot: Option<u64>,
+    /// The target and the place of the newest veneer, which is the only one that gets reused.
+    last_veneer: Option<(u64, u64)>,
+    has_843419: bool,
+}
+
+impl Linker {
+    fn apply(&mut self, place: u64, site: &Site, target: impl FnOnce() -> Option<u64>) {
+        let Some(&mut word) = self.word(place) else { return };
+        let field = match site.kind {
+            Kind::Jump | Kind::Call => BranchField { shift: 0, width: 26 },
+            Kind::Conditional => BranchField { shift: 5, width: 19 },
+            Kind::TestBit => BranchField { shift: 5, width: 14 },
+            // The kernel makes this an ADR or a branch to a veneer, by how far the data is.
+            Kind::Adrp if self.is_unsafe_for_adrp(place) => return self.give_up(place, true),
+            Kind::Adrp | Kind::Other => return,
+        };
+        let Some(target) = target() else { return self.give_up(place, site.may_be_far) };
+        let branch_to = |to: u64| field.fill(u32::from_le_bytes(word), to.wrapping_sub(place));
+        let linked = branch_to(target.wrapping_sub(self.base))
+            .or_else(|| branch_to(site.may_be_far.then(|| self.veneer_to(target))??));
+        self.set(place, linked.unwrap_or(0));
+    }
+
+    fn give_up(&mut self, place: u64, may_take_slot: bool) {
+        self.set(place, 0);
+        if may_take_slot {
+            (self.next_slot, self.last_veneer) = (None, None);
+        }
+    }
+
+    fn veneer_to(&mut self, target: u64) -> Option<u64> {
+        if let Some((_, place)) = self.last_veneer.filter(|&(last, _)| last == target) {
+            return Some(place);
+        }
+        let slot = self.next_slot?;
+        let place = if self.is_unsafe_for_adrp(slot) { slot + veneer::SIZE } else { slot };
+        let words = veneer::encode(self.base.wrapping_add(place), target);
+        (place..).step_by(4).zip(words).for_each(|(place, word)| self.set(place, word));
+        (self.next_slot, self.last_veneer) = (Some(place + veneer::SIZE), Some((target, place)));
+        Some(place)
+    }
+
+    fn is_unsafe_for_adrp(&self, place: u64) -> bool {
+        self.has_843419 && self.base.wrapping_add(place) & 0xfff >= 0xff8
+    }
+
+    fn word(&mut self, place: u64) -> Option<&mut [u8; 4]> {
+        self.text.get_mut(place as usize..)?.first_chunk_mut()
+    }
+
+    fn set(&mut self, place: u64, value: u32) {
+        if let Some(word) = self.word(place) {
+            *word = value.to_le_bytes();
+        }
+    }
 }
 
 /// The bits of a branch that hold its distance, in words.
 struct BranchField {
     shift: u32,
     width: u32,
-}
-
-fn branch_field(relocation: &Relocation) -> Option<BranchField> {
-    let RelocationFlags::Elf { r_type } = relocation.flags() else { return None };
-    match r_type {
-        elf::R_AARCH64_CALL26 | elf::R_AARCH64_JUMP26 => Some(BranchField { shift: 0, width: 26 }),
-        elf::R_AARCH64_CONDBR19 => Some(BranchField { shift: 5, width: 19 }),
-        elf::R_AARCH64_TSTBR14 => Some(BranchField { shift: 5, width: 14 }),
-        _ => None,
-    }
 }
 
 impl BranchField {

@@ -181,7 +181,10 @@ impl Wanted {
                 "run `hwtrace archive` on the traced machine, or give its kernel with -k VMLINUX"
             }
             Role::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
-            Role::Module => "give the uncompressed module with --symfs, or record with --kcore",
+            Role::Module if self.bare_module_name().is_some() => {
+                "put its file, as NAME.ko, in the folder of --symfs"
+            }
+            Role::Module => "give the module's file with --symfs, or record with --kcore",
             Role::Anonymous => {
                 "use perf inject --jit for a JIT's code, or record with --kcore for the kernel's"
             }
@@ -203,8 +206,10 @@ impl Wanted {
             Role::Vdso if self.is_compat_vdso() => {
                 [self.cached(), recorded(&self.path), recorded("[vdso]".as_ref())].concat()
             }
-            Role::Program | Role::Vdso | Role::Module => {
-                [self.cached(), recorded(self.file())].concat()
+            Role::Program | Role::Vdso => [self.cached(), recorded(self.file())].concat(),
+            Role::Module => {
+                let files = self.module_files();
+                self.cached().into_iter().chain(files.iter().flat_map(|it| recorded(it))).collect()
             }
             Role::Kernel if self.paths.vmlinux.is_some() => {
                 Vec::from_iter(self.paths.vmlinux.clone())
@@ -226,6 +231,47 @@ impl Wanted {
 
     fn is_compat_vdso(&self) -> bool {
         self.role == Role::Vdso && self.path == *COMPAT_VDSO
+    }
+
+    /// The paths that a module may have on the traced machine.
+    fn module_files(&self) -> Vec<PathBuf> {
+        let mut files = vec![self.file().to_owned(), self.path.clone()];
+        if let Some(name) = self.bare_module_name() {
+            files.push(format!("{name}.ko").into());
+            files.extend(self.installed_module(name));
+        }
+        files.dedup();
+        // Where /lib is a link to /usr/lib, a copy of the root often has only the second.
+        let in_lib = files.iter().filter(|file| file.starts_with("/lib"));
+        files.extend(Vec::from_iter(in_lib.map(|file| beneath("/usr".as_ref(), file))));
+        files
+    }
+
+    /// The name of a module for which the capture has no path.
+    fn bare_module_name(&self) -> Option<&str> {
+        self.path
+            .to_str()
+            .filter(|_| self.role == Role::Module)?
+            .strip_prefix('[')?
+            .strip_suffix(']')
+    }
+
+    /// The file that `modprobe` would load for `name`.
+    fn installed_module(&self, name: &str) -> Option<PathBuf> {
+        let folder = Path::new("/lib/modules").join(self.release()?);
+        let lists = self.paths.places(&folder.join("modules.dep"), self.build_id.is_some());
+        let list = lists.iter().find_map(|path| Bytes::read(path).ok())?;
+        let mut files =
+            str::from_utf8(&list).ok()?.lines().filter_map(|line| line.split(':').next());
+        let is_named = |file: &&str| {
+            let stem = file.rsplit('/').next().and_then(|file| file.split(".ko").next());
+            stem.is_some_and(|stem| stem.replace('-', "_") == name)
+        };
+        Some(folder.join(files.find(is_named)?))
+    }
+
+    pub(super) fn has_erratum_843419(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|kernel| kernel.has_erratum_843419)
     }
 
     fn release(&self) -> Option<&str> {
@@ -273,6 +319,7 @@ impl Wanted {
     fn accept(&self, path: PathBuf, bytes: io::Result<Bytes>) -> Result<Image, Cause> {
         let opened = bytes.and_then(|bytes| match self.role {
             Role::LocalRaw => Ok(Image::raw(&path, bytes)),
+            Role::Module => Image::parse(&path, bytes.decompressed()?, Some(self)),
             _ => Image::parse(&path, bytes, Some(self)),
         });
         let image = match opened {

@@ -1,11 +1,13 @@
 //! Symbols from text files, at run-time addresses: kallsyms, and the maps that JIT compilers write.
 
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::bytes::Bytes;
 use super::symbols::{Binding, Entry, SymbolKind, SymbolTable, without_replaced};
 use super::{Imports, Symbol};
+use crate::perf::open_regular;
 
 /// Reads one line. The entry's name is an offset in that line.
 type LineReader = fn(&[u8]) -> Option<Entry>;
@@ -22,6 +24,23 @@ pub(crate) struct SymbolList {
 impl SymbolList {
     pub fn kallsyms(paths: Vec<PathBuf>) -> Self {
         Self { paths, read_line: kallsyms_line, replaces: false, table: OnceLock::new() }
+    }
+
+    /// For a kallsyms whose modules may be those of another boot.
+    pub fn kallsyms_without_modules(paths: Vec<PathBuf>) -> Self {
+        let read_line = |line: &[u8]| kallsyms_line(line).filter(|_| !line.contains(&b'\t'));
+        Self { paths, read_line, replaces: false, table: OnceLock::new() }
+    }
+
+    /// Whether `kallsyms` has the kernel's first symbol, `name`, at `address`. A running kernel
+    /// takes long to list all its symbols, so this reads only as far as that one.
+    pub fn places(kallsyms: &Path, name: &str, address: u64) -> bool {
+        let Ok(file) = open_regular(kallsyms) else { return false };
+        let start = |line: Vec<u8>| {
+            let entry = line.ends_with(name.as_bytes()).then(|| hex_field(&line))??;
+            (entry.1.len() == name.len() + 2).then_some(entry.0)
+        };
+        BufReader::new(file).split(b'\n').map_while(Result::ok).find_map(start) == Some(address)
     }
 
     pub fn jit(paths: Vec<PathBuf>) -> Self {

@@ -16,6 +16,8 @@ pub(crate) struct TracedKernel {
     /// As `uname -r` prints it, or empty.
     pub release: String,
     pub hostname: String,
+    /// Whether it ran on a Cortex-A53, for whose erratum it lays modules out differently.
+    pub has_erratum_843419: bool,
     /// The copy of its memory that `perf record --kcore` saved.
     pub kcore: Option<PathBuf>,
 }
@@ -49,7 +51,7 @@ impl TracedKernel {
 }
 
 /// Where a kernel file system is. perf reads the same variables.
-pub(crate) fn mount_point(variable: &str, usual: &str) -> PathBuf {
+fn mount_point(variable: &str, usual: &str) -> PathBuf {
     std::env::var_os(variable).map_or_else(|| usual.into(), PathBuf::from)
 }
 

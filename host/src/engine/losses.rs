@@ -20,6 +20,8 @@ const OVERWRITTEN: &str = "newer trace overwrote older between snapshots; that i
     mode, and a larger buffer (-m) reaches further back";
 const UNMAPPED: &str = "code ran at addresses that the capture has no map for; record with -a, or let \
     perf start the program without -C";
+const UNMAPPED_KERNEL: &str = "kernel code ran at addresses that the capture has no map for; record \
+    as root with every module loaded, since perf maps none that comes later, nor any .init code";
 
 /// One thread's running sums of problems.
 #[derive(Default)]
@@ -68,7 +70,13 @@ impl<'a> Tally<'a> {
         let mapping = (problem.address != NO_ADDRESS)
             .then(|| machine.mapping_at(context, problem.address))
             .flatten();
-        let cause = (problem.kind, self.words_of(problem), mapping.map(|mapping| mapping.id));
+        let in_kernel = || machine.context(context).is_some_and(|it| it.mode == Mode::KERNEL);
+        let detail = match (problem.kind, mapping) {
+            (ProblemKind::NO_CODE, None) if in_kernel() => UNMAPPED_KERNEL.into(),
+            (ProblemKind::NO_CODE, None) => UNMAPPED.into(),
+            _ => self.words_of(problem),
+        };
+        let cause = (problem.kind, detail, mapping.map(|mapping| mapping.id));
         let (_, sums) = self.causes.entry(cause).or_insert((mapping, Sums::NONE));
         sums.add(Sums {
             count: problem.count.into(),
@@ -137,8 +145,7 @@ fn explain(
         false => format!("{detail}; {}", usual_advice(kind)),
     };
     let Some(mapping) = mapping else {
-        let reason = if kind == ProblemKind::NO_CODE { UNMAPPED.to_owned() } else { advised() };
-        return (kind_name(kind), reason, None);
+        return (kind_name(kind), advised(), None);
     };
     if mapping.id == machine.ambiguous().id {
         return (AMBIGUOUS, AMBIGUOUS_CODE.to_owned(), None);

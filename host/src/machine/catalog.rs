@@ -1,16 +1,20 @@
 //! Turns map records into mappings: what each one is, and what perf calls it.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use hwtrace_plugin_api::{Mode, NO_ID};
 use object::Architecture;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernel::Kernel;
+use super::boot::Boot;
+use super::kernel::{Kernel, LoadedModule};
 use super::mapping::{Mapping, Origin, jit_map_path};
+use super::module::Module;
 use crate::capture::{Change, Map, MapKind, Sideband, Task};
 use crate::code::{
     Binary, BuildId, COMPAT_VDSO, CodePaths, Library, Role, SymbolList, TracedKernel, Wanted,
@@ -87,24 +91,38 @@ impl<'a> Catalog<'a> {
 
     /// Adds code that the kernel made, which is a dso of its own with one symbol.
     pub fn add_generated(&mut self, name: &str, start: u64, len: u64) -> &Mapping {
-        let map = Map {
-            task: Task { pid: NO_ID, tid: NO_ID },
-            mode: Mode::KERNEL,
-            start,
-            len,
-            offset: 0,
-            path: name.into(),
-            build_id: None,
-            kind: MapKind::Code,
-        };
-        self.push(&map, Role::Anonymous)
+        self.push(&kernel_map(name, start..start.saturating_add(len)), Role::Anonymous)
+    }
+
+    /// Adds the modules that were loaded after the recording began, of which perf has no record.
+    pub fn add_late_modules(&mut self) -> &[Mapping] {
+        let (first, kernel) = (self.mappings.len(), self.kernel.clone());
+        let mapped: FxHashSet<_> = self.binaries.module_maps().map(|map| map.start).collect();
+        for (name, addresses) in kernel.listed_modules.iter() {
+            if !mapped.contains(&addresses.start) {
+                let id = self.push(&kernel_map(name, addresses.clone()), Role::Module).id;
+                self.mappings[id as usize].origin =
+                    Origin::Module(kernel.clone(), Module::new(true));
+            }
+        }
+        &self.mappings[first..]
+    }
+
+    /// Adds a mapping for KPTI's trampoline, which is somewhere above the kernel if it is in use.
+    pub fn add_trampoline(&mut self) -> Option<u32> {
+        let kernel = self.binaries.kernel_map.filter(|_| self.kernel.reference.is_some())?;
+        let above = kernel.start.checked_add(kernel.len)?..u64::MAX;
+        let map = Map { path: kernel.path.clone(), ..kernel_map(KERNEL, above) };
+        let id = self.push(&map, Role::Kernel).id;
+        self.mappings[id as usize].origin = Origin::Trampoline(self.kernel.clone());
+        Some(id)
     }
 
     fn push(&mut self, map: &Map, role: Role) -> &Mapping {
         let File { mut name, build_id, binary } = self.file(map, role);
         let origin = match role {
             Role::Kernel => Origin::Kernel(self.kernel.clone()),
-            Role::Module => Origin::Module(self.kernel.clone(), OnceLock::new()),
+            Role::Module => Origin::Module(self.kernel.clone(), Module::new(false)),
             Role::Anonymous if map.mode == Mode::KERNEL => Origin::Generated(self.kernel.clone()),
             Role::Anonymous if map.kind == MapKind::Code => {
                 name = format!("[JIT] tid {}", map.task.pid).into();
@@ -137,7 +155,7 @@ impl<'a> Catalog<'a> {
         let is_compat = role == Role::Vdso && is_arm64 && map.start < 1 << 32;
         let path = if is_compat { Path::new(COMPAT_VDSO) } else { &map.path };
         let new = || {
-            let file_name = map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy();
+            let file_name = file_name(map);
             let (name, path) = match role {
                 Role::Kernel => (KERNEL.into(), Path::new(KERNEL)),
                 Role::Module => (module_name(&file_name).into(), path),
@@ -145,7 +163,7 @@ impl<'a> Catalog<'a> {
             };
             let build_id = match role {
                 Role::Kernel => self.binaries.kernel.build_id,
-                _ => map.build_id.or_else(|| self.binaries.build_ids.get(path).copied()),
+                _ => self.binaries.build_id(map, path),
             };
             File { name, build_id, binary: self.binaries.get(role, path, build_id) }
         };
@@ -185,6 +203,7 @@ impl<'a> Binaries<'a> {
             build_id: kernel_map.and_then(|map| map.build_id).or(listed.map(|(_, id)| *id)),
             release: sideband.os_release.clone(),
             hostname: sideband.hostname.clone(),
+            has_erratum_843419: is_cortex_a53(&sideband.cpuid),
             kcore: sideband.kcore_dir.as_ref().map(|folder| folder.join("kcore")),
         };
         Self {
@@ -216,19 +235,64 @@ impl<'a> Binaries<'a> {
             let symbol = map.path.to_str()?.strip_prefix(KERNEL).filter(|name| !name.is_empty())?;
             Some((symbol.to_owned(), map.offset))
         });
-        let saved = |name| self.sideband.kcore_dir.as_ref().map(|folder| folder.join(name));
-        let cached = build_id.filter(|_| self.paths.vmlinux.is_none());
-        let cached =
-            cached.and_then(|id| Some(self.paths.cache_entries(id).last()?.join("kallsyms")));
-        let kallsyms = self.paths.given_kallsyms().or_else(|| saved("kallsyms")).or(cached);
+        let module = |map: &Map| LoadedModule {
+            name: module_name(&file_name(map)),
+            start: map.start,
+            binary: self.get(Role::Module, &map.path, self.build_id(map, &map.path)),
+        };
+        let modules = Vec::from_iter(self.module_maps().map(module));
+        let mapped = Vec::from_iter(modules.iter().map(|module| (&*module.name, module.start)));
+        let boot =
+            Boot::find(self.sideband, &self.paths, &self.kernel, reference.as_ref(), &mapped);
         Kernel {
             vmlinux: self.get(Role::Kernel, Path::new(KERNEL), build_id),
             kcore: self.kernel.kcore.as_ref().map(|path| self.get(Role::LocalElf, path, None)),
-            kallsyms: SymbolList::kallsyms(Vec::from_iter(kallsyms)),
+            kallsyms: boot.kallsyms,
             reference,
             kallsyms_slide: OnceLock::new(),
+            vmlinux_slide: OnceLock::new(),
+            listed_modules: boot.modules,
+            modules,
+            trampoline: OnceLock::new(),
         }
     }
+
+    fn build_id(&self, map: &Map, path: &Path) -> Option<BuildId> {
+        map.build_id.or_else(|| self.build_ids.get(path).copied())
+    }
+
+    fn module_maps(&self) -> impl Iterator<Item = &Map> {
+        self.sideband.changes.iter().filter_map(|timed| match &timed.change {
+            Change::Map(map) if map.mode == Mode::KERNEL => {
+                (role(map) == Role::Module).then_some(map)
+            }
+            _ => None,
+        })
+    }
+}
+
+/// The record that kernel code would have, if perf had written one.
+fn kernel_map(name: &str, addresses: Range<u64>) -> Map {
+    Map {
+        task: Task { pid: NO_ID, tid: NO_ID },
+        mode: Mode::KERNEL,
+        start: addresses.start,
+        len: addresses.end - addresses.start,
+        offset: 0,
+        path: name.into(),
+        build_id: None,
+        kind: MapKind::Code,
+    }
+}
+
+fn file_name(map: &Map) -> Cow<'_, str> {
+    map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy()
+}
+
+/// Whether `cpuid` is Arm's part number 0xd03, in any revision.
+fn is_cortex_a53(cpuid: &str) -> bool {
+    let midr = u64::from_str_radix(cpuid.trim_start_matches("0x"), 16);
+    midr.is_ok_and(|midr| midr & 0xff00_fff0 == 0x4100_d030)
 }
 
 fn role(map: &Map) -> Role {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::code::{Binary, Image, Imports, Symbol, SymbolList};
+use super::trampoline::Trampoline;
+use crate::code::{Binary, Image, Imports, ModuleList, Symbol, SymbolList};
 
 pub(super) struct Kernel {
     pub vmlinux: Arc<Binary>,
@@ -12,6 +13,18 @@ pub(super) struct Kernel {
     /// A symbol, and the address that it had while the capture was made.
     pub reference: Option<(String, u64)>,
     pub kallsyms_slide: OnceLock<u64>,
+    pub vmlinux_slide: OnceLock<Option<u64>>,
+    /// The list of modules that goes with `kallsyms`.
+    pub listed_modules: ModuleList,
+    pub modules: Vec<LoadedModule>,
+    pub trampoline: OnceLock<Option<Trampoline>>,
+}
+
+pub(super) struct LoadedModule {
+    /// In brackets.
+    pub name: String,
+    pub start: u64,
+    pub binary: Arc<Binary>,
 }
 
 impl Kernel {
@@ -27,6 +40,10 @@ impl Kernel {
 
     /// How far KASLR moved the kernel from where vmlinux is linked.
     pub fn vmlinux_slide(&self) -> Option<u64> {
+        Some(self.placed_vmlinux()?.1)
+    }
+
+    fn find_vmlinux_slide(&self) -> Option<u64> {
         let vmlinux = self.vmlinux.image().ok()?;
         // A stripped vmlinux still shows where `_text` is: its first segment starts there.
         let first = |name| vmlinux.segments().first().filter(|_| name == "_text");
@@ -53,14 +70,67 @@ impl Kernel {
         self.kallsyms.distance_to_next(address.wrapping_sub(self.kallsyms_slide()))
     }
 
-    /// Finds what a module imports.
-    pub fn resolve(&self, imports: &mut Imports<'_>) {
-        if let Some((vmlinux, slide)) = self.vmlinux.image().ok().zip(self.vmlinux_slide()) {
+    /// The symbol at an address of the kernel itself.
+    pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
+        self.listed_symbol(address).or_else(|| {
+            let (vmlinux, slide) = self.placed_vmlinux()?;
+            Some(vmlinux.symbol(address.wrapping_sub(slide))?.moved_by(slide))
+        })
+    }
+
+    /// The name of the function that starts at `address`, in the kernel or in a module.
+    pub fn function_at(&self, address: u64) -> Option<&str> {
+        let in_module = || {
+            let below = self.modules.iter().filter(|module| module.start <= address);
+            let LoadedModule { start, binary, .. } = below.max_by_key(|module| module.start)?;
+            Some(binary.image().ok()?.symbol(address - start)?.moved_by(*start))
+        };
+        let starts_here = |symbol: &Symbol| symbol.start == address;
+        let symbol = self.symbol(address).filter(starts_here).or_else(in_module);
+        Some(symbol.filter(starts_here)?.name)
+    }
+
+    /// Finds what a module imports, from the kernel and from the modules that it `depends` on.
+    pub fn resolve(&self, imports: &mut Imports<'_>, depends: &[&str]) {
+        if let Some((vmlinux, slide)) = self.placed_vmlinux() {
             vmlinux.resolve(imports, slide);
+        }
+        for name in depends.iter().map(|name| format!("[{}]", name.replace('-', "_"))) {
+            let module = self.modules.iter().find(|module| module.name == name);
+            if let Some((module, Ok(image))) = module.map(|it| (it, it.binary.image())) {
+                image.resolve(imports, module.start);
+            }
         }
         // Other modules' symbols are in the same place only in the same boot.
         if self.kallsyms_slide() == 0 {
             self.kallsyms.resolve(imports);
         }
+    }
+
+    pub fn trampoline(&self) -> Option<&Trampoline> {
+        let find = || Trampoline::find(|name| self.address_of(name), |at| self.code_at(at));
+        self.trampoline.get_or_init(find).as_ref()
+    }
+
+    /// The code of the kernel itself from `address` on.
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        let saved = self.kcore.as_ref().and_then(|kcore| kcore.image().ok()?.bytes_at(address));
+        saved.or_else(|| {
+            let (vmlinux, slide) = self.placed_vmlinux()?;
+            vmlinux.bytes_at(address.wrapping_sub(slide))
+        })
+    }
+
+    fn address_of(&self, name: &str) -> Option<u64> {
+        let listed = self.kallsyms.address_of(name);
+        listed.map(|address| address.wrapping_add(self.kallsyms_slide())).or_else(|| {
+            let (vmlinux, slide) = self.placed_vmlinux()?;
+            Some(vmlinux.address_of(name)?.wrapping_add(slide))
+        })
+    }
+
+    fn placed_vmlinux(&self) -> Option<(&Image, u64)> {
+        let slide = *self.vmlinux_slide.get_or_init(|| self.find_vmlinux_slide());
+        self.vmlinux.image().ok().zip(slide)
     }
 }

@@ -1,7 +1,7 @@
 //! A binary at an address.
 
 use std::fmt;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -9,10 +9,11 @@ use hwtrace_plugin_api::{Isa, Mode};
 use object::Architecture;
 
 use super::kernel::Kernel;
+use super::module::{Module, Veneers};
+use super::trampoline::Trampoline;
 use crate::capture::MapKind;
 use crate::code::{
     Binary, BuildId, Bundle, Cause, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList,
-    link_module,
 };
 
 /// Processes that map the same file in the same place share one. Addresses are run-time addresses.
@@ -45,8 +46,9 @@ pub(super) enum Origin {
     Jit(Arc<SymbolList>, u32),
     /// The kernel itself.
     Kernel(Arc<Kernel>),
-    /// A module, and its code once linked.
-    Module(Arc<Kernel>, OnceLock<Vec<u8>>),
+    /// KPTI's second address for part of the kernel. The mapping spans all that could be it.
+    Trampoline(Arc<Kernel>),
+    Module(Arc<Kernel>, Module),
     /// Code that the kernel made, such as a BPF program.
     Generated(Arc<Kernel>),
 }
@@ -67,7 +69,7 @@ impl Mapping {
         let mut places = self.binary.searched_places();
         match &self.origin {
             Origin::Jit(map, _) => places.extend_from_slice(map.searched_places()),
-            Origin::Kernel(kernel) | Origin::Module(kernel, _) => {
+            Origin::Kernel(kernel) | Origin::Trampoline(kernel) | Origin::Module(kernel, _) => {
                 places.extend_from_slice(kernel.kallsyms.searched_places());
                 places.extend(kernel.kcore.iter().flat_map(|kcore| kcore.searched_places()));
             }
@@ -81,8 +83,9 @@ impl Mapping {
         self.binary.add_to(bundle);
         match &self.origin {
             Origin::Jit(map, pid) => bundle.add_jit_map(&jit_map_path(*pid), map),
-            Origin::Kernel(kernel) | Origin::Module(kernel, _) => {
-                bundle.add_kallsyms(&kernel.kallsyms)
+            Origin::Kernel(kernel) | Origin::Trampoline(kernel) | Origin::Module(kernel, _) => {
+                bundle.add_kallsyms(&kernel.kallsyms);
+                bundle.add_modules(&kernel.listed_modules);
             }
             Origin::File | Origin::Generated(_) => {}
         }
@@ -99,11 +102,21 @@ impl Mapping {
             Origin::File => in_image(),
             Origin::Jit(map, _) => map.at(address),
             Origin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
-            Origin::Module(kernel, _) => {
+            Origin::Trampoline(kernel) => {
+                let shift = kernel.trampoline()?.shift();
+                Some(kernel.symbol(address.wrapping_sub(shift))?.moved_by(shift))
+            }
+            Origin::Module(kernel, module) => {
                 // Modules move apart from the kernel, so another boot's kallsyms is no use.
                 let is_ours =
                     |symbol: &Symbol| kernel.kallsyms_slide() == 0 && symbol.start >= self.start;
-                kernel.listed_symbol(address).filter(is_ours).or_else(in_image)
+                let veneers = self.veneers(kernel, module);
+                veneers.at(address).or_else(|| {
+                    let symbol = kernel.listed_symbol(address).filter(is_ours).or_else(in_image)?;
+                    // kallsyms gives no sizes, so its last function would take in the veneers.
+                    let end = veneers.next_above(symbol.start).unwrap_or(u64::MAX).min(symbol.end);
+                    (address < end).then_some(Symbol { end, ..symbol })
+                })
             }
             Origin::Generated(_) => (self.start..self.end).contains(&address).then(|| Symbol {
                 name: &self.name,
@@ -121,12 +134,25 @@ impl Mapping {
             || self.binary.image().ok()?.distance_to_next_symbol(self.link_address(address)?);
         let listed = match &self.origin {
             Origin::Jit(map, _) => map.distance_to_next(address),
-            Origin::Kernel(kernel) | Origin::Module(kernel, _) => {
-                kernel.distance_to_next_listed(address)
+            Origin::Kernel(kernel) => kernel.distance_to_next_listed(address),
+            Origin::Trampoline(kernel) => {
+                kernel.distance_to_next_listed(address.wrapping_sub(kernel.trampoline()?.shift()))
+            }
+            Origin::Module(kernel, module) => {
+                let veneer =
+                    self.veneers(kernel, module).next_above(address).map(|at| at - address);
+                kernel.distance_to_next_listed(address).into_iter().chain(veneer).min()
             }
             Origin::File | Origin::Generated(_) => None,
         };
         listed.into_iter().chain(in_image()).min()
+    }
+
+    fn veneers<'a>(&self, kernel: &Kernel, module: &'a Module) -> &'a Veneers {
+        module.veneers(kernel, self.start, || {
+            let code = self.code_at(self.start).unwrap_or_default();
+            &code[..code.len().min((self.end - self.start) as usize)]
+        })
     }
 
     /// Why its file is missing, if that has left code without a name.
@@ -180,9 +206,15 @@ impl Mapping {
     /// A run-time address less its link address.
     pub fn bias(&self) -> Option<u64> {
         *self.bias.get_or_init(|| {
-            let Ok(image) = self.binary.image() else { return self.kcore().map(|_| 0) };
+            let shift = match &self.origin {
+                Origin::Trampoline(kernel) => kernel.trampoline()?.shift(),
+                _ => 0,
+            };
+            let Ok(image) = self.binary.image() else { return self.kcore().map(|_| shift) };
             match &self.origin {
-                Origin::Kernel(kernel) => kernel.vmlinux_slide(),
+                Origin::Kernel(kernel) | Origin::Trampoline(kernel) => {
+                    Some(kernel.vmlinux_slide()?.wrapping_add(shift))
+                }
                 Origin::Module(..) => Some(self.start),
                 _ => {
                     let segment = self.segment(image)?;
@@ -206,6 +238,10 @@ impl Mapping {
 
     /// The stretches of code that there are for this mapping, each with its address.
     pub(super) fn code(&self) -> Vec<(u64, &[u8])> {
+        if let Origin::Trampoline(kernel) = &self.origin {
+            let code = |it: &Trampoline| Some((it.addresses.start, kernel.code_at(it.text)?));
+            return Vec::from_iter(kernel.trampoline().and_then(code));
+        }
         if let Some(kcore) = self.kcore() {
             return loaded_segments(kcore, 0);
         }
@@ -214,12 +250,17 @@ impl Mapping {
             Origin::Kernel(_) => {
                 self.bias().map(|slide| loaded_segments(image, slide)).unwrap_or_default()
             }
-            Origin::Module(kernel, linked) => {
-                let link = || link_module(image, self.start, |imports| kernel.resolve(imports));
-                vec![(self.start, linked.get_or_init(link))]
+            Origin::Module(kernel, module) => {
+                vec![(self.start, module.linked(kernel, image, self.start))]
             }
             _ => vec![(self.start, image.file_range(self.offset, self.end - self.start))],
         }
+    }
+
+    /// For the mapping of KPTI's trampoline, the addresses that it really has.
+    pub(super) fn trampoline(&self) -> Option<Range<u64>> {
+        let Origin::Trampoline(kernel) = &self.origin else { return None };
+        Some(kernel.trampoline()?.addresses.clone())
     }
 
     pub(super) fn is_generated(&self) -> bool {
@@ -229,6 +270,8 @@ impl Mapping {
     fn kcore(&self) -> Option<&Image> {
         match &self.origin {
             Origin::File | Origin::Jit(..) => None,
+            Origin::Module(_, module) if module.is_late => None,
+            Origin::Trampoline(kernel) => kernel.kcore.as_ref()?.image().ok(),
             Origin::Kernel(kernel) | Origin::Module(kernel, _) | Origin::Generated(kernel) => {
                 kernel.kcore_with(self.start..self.end)
             }

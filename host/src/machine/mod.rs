@@ -1,5 +1,6 @@
 //! The traced machine: who ran when, and what each address held.
 
+mod boot;
 mod catalog;
 mod context;
 mod epochs;
@@ -8,11 +9,13 @@ mod interner;
 mod kernel;
 mod layout;
 mod mapping;
+mod module;
 mod pokes;
 mod regions;
 mod system_calls;
 mod tasks;
 mod timeline;
+mod trampoline;
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -41,6 +44,8 @@ pub const AMBIGUOUS: &str = "[ambiguous]";
 pub struct Machine {
     tasks: Tasks,
     kernel: Layout,
+    /// The mapping of KPTI's trampoline, which is in no layout: finding its place reads the kernel.
+    trampoline: Option<u32>,
     pokes: Pokes,
     mappings: Vec<Mapping>,
     /// Raw memory images stand for all of a thread's memory, whatever the mode.
@@ -52,11 +57,11 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Opens no file.
+    /// Opens no binary.
     pub fn new(sideband: &Sideband, paths: &CodePaths, library: Arc<Library>) -> Self {
         let mut catalog = Catalog::new(sideband, paths, &library);
         let mut tasks = Tasks::default();
-        let mut kernel = Vec::new();
+        let (mut kernel, mut perf_maps) = (Vec::new(), 0);
         let mut pokes = Pokes::new();
         for &TimedChange { time, cpu, ref change } in &sideband.changes {
             match change {
@@ -68,6 +73,7 @@ impl Machine {
                 Change::Map(map) if map.len == 0 || is_guest(map.mode) => {}
                 Change::Map(map) if map.mode == Mode::KERNEL && map.kind != MapKind::Raw => {
                     kernel.push((time, Edit::map(catalog.add(map))));
+                    perf_maps = kernel.len();
                 }
                 Change::Map(map) => tasks.map(time, map.task, Edit::map(catalog.add(map))),
                 Change::KernelSymbol { address, len, name, removed: false } => {
@@ -78,12 +84,18 @@ impl Machine {
                 Change::Exit { .. } | Change::KernelSymbol { removed: true, .. } => {}
             }
         }
+        // A module's size in its record can reach over a later module, so these go after perf's.
+        let time = kernel[..perf_maps].last().map_or(NO_TIME, |&(time, _)| time);
+        let late = catalog.add_late_modules().iter().map(|module| (time, Edit::map(module)));
+        kernel.splice(perf_maps..perf_maps, late);
+        let trampoline = catalog.add_trampoline();
         catalog.add_generated(AMBIGUOUS, 0, u64::MAX);
         if let Some(ambiguous) = catalog.mappings.last_mut() {
             (ambiguous.kind, ambiguous.mode) = (MapKind::Data, Mode::UNKNOWN);
         }
         Self {
             tasks,
+            trampoline,
             is_untimed: sideband.is_untimed,
             has_switches: sideband.has_switches,
             kernel: Layout::new(kernel.iter().map(|(time, edit)| (*time, edit))),
@@ -185,7 +197,7 @@ impl Machine {
         self.regions.lend(extent, code, address)
     }
 
-    /// The mapping of a code or data address. Opens no file.
+    /// The mapping of a code or data address.
     pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
         Some(self.mapping(self.find(self.context(context)?.memory, address).0.mapping?))
     }
@@ -252,8 +264,26 @@ impl Machine {
                 break;
             }
         }
+        if found.mapping.is_none() && view.kernel.is_some() {
+            self.find_trampoline(address, &mut found);
+        }
         let source = found.mapping;
         (found, source)
+    }
+
+    /// Cuts `unmapped`, which is around `address`, down to KPTI's trampoline or to one side of it.
+    fn find_trampoline(&self, address: u64, unmapped: &mut Extent) {
+        let above_kernel =
+            self.trampoline.map(|id| self.mapping(id)).filter(|it| address >= it.start);
+        let Some(Range { start, end }) = above_kernel.and_then(Mapping::trampoline) else { return };
+        if address < start {
+            unmapped.narrow(0..=start - 1);
+        } else if address >= end {
+            unmapped.narrow(end..=u64::MAX);
+        } else {
+            unmapped.narrow(start..=end - 1);
+            unmapped.mapping = self.trampoline;
+        }
     }
 }
 

@@ -25,9 +25,14 @@ impl Default for Allowance {
 impl Allowance {
     /// Whether `compressed`, on its own, may grow to `size` bytes.
     pub fn covers(compressed: &[u8], size: u64) -> bool {
+        size <= Self::limit(compressed)
+    }
+
+    /// The most that `compressed`, on its own, may grow to.
+    pub fn limit(compressed: &[u8]) -> u64 {
         let mut allowance = Self::default();
         allowance.earn(compressed);
-        size <= allowance.0
+        allowance.0
     }
 
     fn earn(&mut self, compressed: &[u8]) {

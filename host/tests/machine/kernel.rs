@@ -12,7 +12,11 @@ const MODULE: u64 = TEXT - 0x10_0000;
 
 fn vmlinux() -> Elf {
     let elf = Elf::new(LINKED, vec![0x11; 0x3000]);
-    elf.symbol("_text", LINKED, 0).symbol("schedule", LINKED + 0x100, 0x40)
+    elf.symbol("_text", LINKED, 0).symbol("schedule", LINKED + 0x100, 0x40).symbol(
+        "kfree",
+        LINKED + 0x2040,
+        0x40,
+    )
 }
 
 fn kernel_map(start: u64, len: u64, path: &str) -> Map {
@@ -142,6 +146,156 @@ fn a_module_is_laid_out_and_its_calls_are_linked() {
     for (offset, name, line) in [(4, "work", 1), (32, "cold", 3)] {
         assert_eq!(mapping.symbol(MODULE + offset).unwrap().name, name);
         assert_eq!(mapping.frames(MODULE + offset)[0].line, line);
+    }
+}
+
+/// Out of a branch's reach from the kernel.
+const FAR: u64 = TEXT - 0x2000_0000;
+
+/// Builds `demo.ko` with `.plt` first, as Debian's 6.12 has it, and the module that it depends on.
+fn modules_with_veneers(case: &Case, release: &str) -> Option<Sideband> {
+    case.write(
+        "demo.s",
+        format!(
+            ".section .plt, \"ax\"; .byte 0
+             .section .text.ftrace_trampoline, \"ax\"; .byte 0
+             .section .modinfo, \"a\"; .asciz \"vermagic={release} mod_unload\", \"depends=a-base\"
+             .section .text.main, \"ax\"; .balign 16
+             work: bl schedule; bl helper; bl kfree; bl schedule; b schedule
+             nop; adrp x0, work"
+        ),
+    );
+    case.write("base.s", "nop; .global helper; helper: ret");
+    build(case, "aarch64-linux-gnu-gcc", "-g -c demo.s -o symfs/demo.ko")?;
+    build(case, "aarch64-linux-gnu-gcc", "-c base.s -o symfs/a-base.ko")?;
+    let maps = [(FAR, "/lib/modules/demo.ko.xz"), (FAR + 0x1000, "/lib/modules/a-base.ko")];
+    Some(booted(maps.map(|(start, path)| (0, Change::Map(kernel_map(start, 0x1000, path))))))
+}
+
+#[test]
+fn far_calls_go_through_the_veneers_that_the_kernel_makes() {
+    let case = Case::new();
+    let Some(sideband) = modules_with_veneers(&case, "6.12.0") else { return };
+    let machine = machine(&sideband, &with_vmlinux(&case));
+    let words = |start, count| {
+        Vec::from_iter((0..count).map(|index| word(&machine, 1, FAR + start + 4 * index).unwrap()))
+    };
+    // Four slots and a spare one, then ftrace's. The jump to `schedule` shares the calls' veneer.
+    assert_eq!(words(0, 3), [0x9010_0010, 0x9104_0210, 0xd61f_0200]);
+    assert_eq!(words(12, 4), [0xd010_0010, 0x9101_0210, 0xd61f_0200, 0]);
+    assert_eq!(words(80, 5), [0x97ff_ffec, 0x9400_03ec, 0x97ff_ffed, 0x97ff_ffe9, 0x17ff_ffe8]);
+    let names = [0, 20, 24, 80].map(|offset| symbol(&machine, kernel(&machine, 1), FAR + offset));
+    assert_eq!(names, [Some("schedule@plt"), Some("kfree@plt"), None, Some("work")]);
+}
+
+#[test]
+fn a_module_s_layout_follows_the_release_and_the_cpu() {
+    let (a53, n1) = ("0x00000000410fd034", "0x00000000410fd0c0");
+    for (release, cpuid, work) in [("6.12.0", n1, 80), ("6.1.0-50", n1, 96), ("6.12.0", a53, 128)] {
+        let case = Case::new();
+        let Some(sideband) = modules_with_veneers(&case, release) else { return };
+        let machine = machine(&Sideband { cpuid: cpuid.into(), ..sideband }, &paths(&case));
+        let mapping = machine.mapping_at(kernel(&machine, 1), FAR).unwrap();
+        assert_eq!(mapping.symbol(FAR + work).map(|it| it.start), Some(FAR + work), "{release}");
+    }
+}
+
+#[test]
+fn a_module_may_be_compressed_and_its_debug_file_has_its_layout() {
+    for compressor in ["xz", "gzip", "zstd"] {
+        let case = Case::new();
+        let Some(sideband) = modules_with_veneers(&case, "6.12.0") else { return };
+        let objcopy = "aarch64-linux-gnu-objcopy";
+        build(&case, objcopy, "--only-keep-debug symfs/demo.ko symfs/demo.debug").unwrap();
+        build(&case, objcopy, "-g --add-gnu-debuglink=symfs/demo.debug symfs/demo.ko").unwrap();
+        std::fs::rename(case.path("symfs/demo.ko"), case.path("plain")).unwrap();
+        let Some(()) = build(&case, compressor, "plain") else { continue };
+        let packed =
+            ["plain.xz", "plain.gz", "plain.zst"].map(|name| std::fs::read(case.path(name)));
+        let packed = packed.into_iter().flatten().next().unwrap();
+        let file = case.write("symfs/usr/lib/modules/demo.ko.xz", &packed);
+        let whole = machine(&sideband, &paths(&case));
+        let mapping = whole.mapping_at(kernel(&whole, 1), FAR).unwrap();
+        assert_eq!(mapping.symbol(FAR + 80).unwrap().name, "work", "{compressor}");
+        assert_eq!(mapping.frames(FAR + 100)[0].line, 6, "{compressor}");
+
+        case.write(file, &packed[..packed.len() / 2]);
+        let cut = machine(&sideband, &paths(&case));
+        let missing = cut.mapping_at(kernel(&cut, 1), FAR).unwrap().image().unwrap_err();
+        assert!(missing.to_string().starts_with("cannot use"), "{missing}");
+    }
+}
+
+#[test]
+fn a_module_that_expands_without_bound_is_refused() {
+    let case = Case::new();
+    case.write("symfs/bomb.ko.zst", zstd::encode_all(&vec![0; 32 << 20][..], 1).unwrap());
+    let module = Change::Map(kernel_map(MODULE, 0x1000, "/bomb.ko.zst"));
+    let machine = machine(&booted([(0, module)]), &paths(&case));
+    let missing = machine.mapping_at(kernel(&machine, 1), MODULE).unwrap().image().unwrap_err();
+    assert!(missing.to_string().contains("expands past the limit"), "{missing}");
+}
+
+fn code_of(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+#[test]
+fn a_veneer_in_kcore_is_not_part_of_the_function_before_it() {
+    let case = Case::new();
+    let code = code_of(&[0xd65f_03c0, 0x9010_0010, 0x9104_0210, 0xd61f_0200, 0]);
+    case.write("kcore_dir/kcore", Elf::new(FAR, code).to_bytes());
+    let list =
+        format!("{TEXT:x} T _text\n{:x} T schedule\n{FAR:x} t cleanup_module\t[a]\n", TEXT + 0x100);
+    case.write("kcore_dir/kallsyms", list);
+    let mut sideband = booted([(0, Change::Map(kernel_map(FAR, 0x1000, "/a.ko")))]);
+    sideband.kcore_dir = Some(case.path("kcore_dir"));
+    let machine = machine(&sideband, &paths(&case));
+    let names = [0, 4, 12, 16].map(|offset| symbol(&machine, kernel(&machine, 1), FAR + offset));
+    assert_eq!(names, [Some("cleanup_module"), Some("schedule@plt"), Some("schedule@plt"), None]);
+}
+
+#[test]
+fn a_cached_kallsyms_never_names_a_module_even_with_kaslr_off() {
+    let case = Case::new();
+    let list = format!("{TEXT:x} T _text\n{MODULE:x} t of_another_boot\t[a]\n");
+    case.write(format!("cache/.build-id/01/{}/kallsyms", "01".repeat(19)), list);
+    let mut sideband = booted([(0, Change::Map(kernel_map(MODULE, 0x1000, "/a.ko")))]);
+    sideband.build_ids.push(("[kernel.kallsyms]".into(), BuildId::new(&[1; 20]).unwrap()));
+    let machine = machine(&sideband, &paths(&case));
+    let names = [TEXT, MODULE].map(|address| symbol(&machine, kernel(&machine, 1), address));
+    assert_eq!(names, [Some("_text"), None]);
+}
+
+#[test]
+fn the_kpti_trampoline_is_where_the_return_to_user_space_jumps() {
+    const ALIAS: u64 = 0xffff_ffff_ff3f_3000;
+    // From Linux 6.4 on the constant is the address of `tramp_exit`, and before that, of the start.
+    for (exit, movk) in [("tramp_exit", 0xf288_001d), ("tramp_exit_native", 0xf286_001d)] {
+        let case = Case::new();
+        let mut code = code_of(&[0xd503_201f, 0x92c0_001d, 0xf2bf_e7fd, movk]);
+        code.resize(0x1000, 0);
+        code.extend([[0x44; 0x1000], [0x55; 0x1000], [0x66; 0x1000]].as_flattened());
+        let symbols = [
+            ("_text", 0),
+            ("ret_to_user", 4),
+            ("__entry_tramp_text_start", 0x1000),
+            (exit, 0x2000),
+            ("__entry_tramp_text_end", 0x3000),
+        ];
+        let named = |elf: Elf, (name, offset)| elf.symbol(name, LINKED + offset, 0);
+        case.write(
+            "symfs/vmlinux",
+            symbols.into_iter().fold(Elf::new(LINKED, code), named).to_bytes(),
+        );
+        let machine = machine(&booted([]), &paths(&case));
+        let words =
+            [ALIAS - 4, ALIAS, ALIAS + 0x1ffc, ALIAS + 0x2000].map(|at| word(&machine, 1, at));
+        assert_eq!(words, [None, Some(0x4444_4444), Some(0x5555_5555), None]);
+        let mapping = machine.mapping_at(kernel(&machine, 1), ALIAS).unwrap();
+        assert_eq!(&*mapping.name, "[kernel.kallsyms]");
+        assert_eq!(mapping.symbol(ALIAS + 0x1004).unwrap().name, exit);
+        assert_eq!(mapping.link_address(ALIAS), Some(LINKED + 0x1000));
     }
 }
 

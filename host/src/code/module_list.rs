@@ -1,0 +1,54 @@
+//! `/proc/modules`: which modules a kernel has loaded, and where.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::bytes::Bytes;
+
+/// Each module's name, in brackets as perf writes it, and its addresses. Sorted by address.
+#[derive(Default)]
+pub(crate) struct ModuleList(Vec<(String, Range<u64>)>);
+
+impl ModuleList {
+    /// Empty if the file cannot be read, or hides the addresses.
+    pub fn read(path: &Path) -> Self {
+        let Ok(text) = Bytes::read(path) else { return Self::default() };
+        let mut modules = Vec::from_iter(String::from_utf8_lossy(&text).lines().filter_map(module));
+        modules.sort_by_key(|(_, addresses)| addresses.start);
+        // The size counts a module's data too, which since Linux 6.4 does not follow its code.
+        let mut next = u64::MAX;
+        for (_, addresses) in modules.iter_mut().rev() {
+            (addresses.end, next) = (addresses.end.min(next), addresses.start);
+        }
+        Self(modules)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, name: &str, start: u64) -> bool {
+        let index = self.0.binary_search_by_key(&start, |(_, addresses)| addresses.start);
+        index.is_ok_and(|index| self.0[index].0 == name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(String, Range<u64>)> {
+        self.0.iter()
+    }
+
+    /// The list in the form that [`Self::read`] takes.
+    pub(super) fn to_text(&self) -> String {
+        let line = |(name, Range { start, end }): &(String, Range<u64>)| {
+            format!("{} {} 0 - Live {start:#x}\n", name.trim_matches(['[', ']']), end - start)
+        };
+        self.iter().map(line).collect()
+    }
+}
+
+/// `NAME SIZE USERS DEPENDANTS STATE ADDRESS`.
+fn module(line: &str) -> Option<(String, Range<u64>)> {
+    let mut fields = line.split(' ');
+    let (name, size) = (fields.next()?, fields.next()?.parse().ok()?);
+    let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
+    (start != 0).then(|| (format!("[{name}]"), start..start.saturating_add(size)))
+}
