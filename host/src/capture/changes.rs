@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::scan::Origin;
 use super::{Change, Map, MapKind, Sideband, Task, TimedChange};
-use crate::code::BuildId;
+use crate::code::{BuildId, Inode};
 use crate::perf::layout::{self, misc};
 use crate::perf::{Body, BuildIdEntry, PerfFile, Record};
 
@@ -65,7 +65,7 @@ fn change(record: &Record<'_>, body: Body<'_>, origin: Origin) -> Option<Change>
     let task = |thread: &layout::Thread| Task { pid: thread.pid.get(), tid: thread.tid.get() };
     let child = |fork: &layout::Fork| Task { pid: fork.pid.get(), tid: fork.tid.get() };
     Some(match body {
-        Body::Mmap { map, prot, build_id, filename } => Change::Map(Map {
+        Body::Mmap { map, prot, build_id, inode, filename } => Change::Map(Map {
             task: Task { pid: map.pid.get(), tid: map.tid.get() },
             mode: record.mode(),
             start: map.start.get(),
@@ -77,6 +77,12 @@ fn change(record: &Record<'_>, body: Body<'_>, origin: Origin) -> Option<Change>
             },
             path: path(filename),
             build_id: BuildId::new(build_id),
+            inode: inode.filter(|inode| inode.ino.get() != 0).map(|inode| Inode {
+                major: inode.maj.get(),
+                minor: inode.min.get(),
+                number: inode.ino.get(),
+                generation: inode.ino_generation.get(),
+            }),
             kind: map_kind(record, prot),
         }),
         Body::Comm { thread, comm } => {

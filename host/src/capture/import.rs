@@ -105,6 +105,7 @@ impl ImportTarget<'_> for Found {
             offset,
             path: path.into(),
             build_id: None,
+            inode: None,
             kind: MapKind::Raw,
         }));
     }

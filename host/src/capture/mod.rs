@@ -143,6 +143,8 @@ impl Capture {
         capture.path = path.into();
         capture.sideband.kcore_dir = input::kcore_dir(path);
         capture.other_files.extend(folder_of(path).map(|folder| folder.join(KCORE_DIR)));
+        let file = input::file_of(path).metadata().ok().filter(|file| file.is_file());
+        capture.sideband.modified = file.and_then(|file| file.modified().ok());
         Ok(capture)
     }
 

@@ -1,10 +1,11 @@
 //! What a capture says about threads and their memory.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use hwtrace_plugin_api::Mode;
 
-use crate::code::BuildId;
+use crate::code::{BuildId, Inode};
 
 #[derive(Debug, Default)]
 pub struct Sideband {
@@ -26,6 +27,8 @@ pub struct Sideband {
     pub hostname: String,
     /// What perf calls its first CPU: on Arm, the value of `MIDR_EL1` in hexadecimal.
     pub cpuid: String,
+    /// When the capture's file was last written, by which time the recording had ended.
+    pub modified: Option<SystemTime>,
 }
 
 #[derive(Debug)]
@@ -89,6 +92,8 @@ pub struct Map {
     pub offset: u64,
     pub path: PathBuf,
     pub build_id: Option<BuildId>,
+    /// A record has room for this or for a build ID.
+    pub inode: Option<Inode>,
     pub kind: MapKind,
 }
 

@@ -95,7 +95,8 @@ impl Bundle {
     /// Adds the `image` that was found for `wanted`, and the files with its debug information.
     pub(super) fn add_image(&mut self, wanted: &Wanted, image: &Image) {
         let cached = |id, name| Path::new(BUILD_IDS).join(build_id_path(id)).join(name);
-        let place = match (wanted.build_id, wanted.role) {
+        let place = match (wanted.build_ids().find(|&id| image.build_id() == Some(id)), wanted.role)
+        {
             (Some(id), _) => cached(id, wanted.role.name_in_cache()),
             (None, Role::Kernel) => in_symfs("vmlinux".as_ref()),
             (None, _) => in_symfs(wanted.file()),

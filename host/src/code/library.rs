@@ -22,6 +22,7 @@ impl Library {
             build_id: None,
             architecture: None,
             kernel: None,
+            recorded: None,
             paths: Arc::new(paths.clone()),
         });
         binary.found().clone()

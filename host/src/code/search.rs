@@ -10,7 +10,7 @@ use object::{Architecture, Object, ObjectKind, ObjectSection};
 
 use super::bundle::{BUILD_IDS, KALLSYMS, SYMFS};
 use super::bytes::Bytes;
-use super::{BuildId, Bundle, Cause, Image, Missing, TracedKernel, vdso};
+use super::{BuildId, Bundle, Cause, Image, Missing, Recorded, TracedKernel, vdso};
 use crate::capture::folder_of;
 use crate::{Error, Result};
 
@@ -150,6 +150,8 @@ pub(crate) struct Wanted {
     pub architecture: Option<Architecture>,
     /// For the kernel and what comes with it: its modules and its vdsos.
     pub kernel: Option<Arc<TracedKernel>>,
+    /// For a program or library with no build ID.
+    pub recorded: Option<Recorded>,
     pub paths: Arc<CodePaths>,
 }
 
@@ -171,6 +173,7 @@ impl Wanted {
 
     fn fix(&self) -> &'static str {
         match self.role {
+            Role::Program if self.build_id.is_none() => "give the traced build with --symfs",
             Role::Program => "give the traced machine's copy with --symfs or --buildid-dir",
             Role::Vdso if self.is_compat_vdso() => "give the traced kernel with -k VMLINUX",
             Role::Vdso if self.build_id.is_some() => {
@@ -294,8 +297,14 @@ impl Wanted {
         saved().or_else(running).map(Ok).or_else(|| built().transpose())
     }
 
+    /// The IDs that it may be cached under.
+    pub(super) fn build_ids(&self) -> impl Iterator<Item = BuildId> {
+        let listed = self.recorded.iter().flat_map(|recorded| &recorded.build_ids);
+        self.build_id.into_iter().chain(listed.copied())
+    }
+
     fn cached(&self) -> Vec<PathBuf> {
-        let entries = self.build_id.into_iter().flat_map(|id| self.paths.cache_entries(id));
+        let entries = self.build_ids().flat_map(|id| self.paths.cache_entries(id));
         let name = self.role.name_in_cache();
         entries.map(|entry| if entry.is_file() { entry } else { entry.join(name) }).collect()
     }
@@ -341,6 +350,8 @@ impl Wanted {
             Err(Cause::OtherRelease { path, found })
         } else if self.role != Role::LocalElf && lacks_code(&image) {
             Err(Cause::Unusable { path, reason: "it holds only debug information".into() })
+        } else if let Some(reason) = self.misfit(&image) {
+            Err(Cause::Unusable { path, reason: reason.into() })
         } else if self.role == Role::Module && !is_linkable(&image) {
             Err(Cause::Unusable { path, reason: "it is not an AArch64 kernel module".into() })
         } else {
@@ -356,6 +367,12 @@ impl Wanted {
             }
             _ => runs_on(program, machine),
         }
+    }
+
+    fn misfit(&self, image: &Image) -> Option<&'static str> {
+        // With `--symfs /` the user vouches for a file that was only touched or installed again.
+        let is_at_recorded_path = self.paths.symfs.is_none() && image.path() == self.file();
+        self.recorded.as_ref()?.misfit(image, is_at_recorded_path)
     }
 
     /// Without a build ID, only its banner tells one vmlinux from another.

@@ -86,6 +86,7 @@ pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> 
             build_id,
             architecture: None,
             kernel: None,
+            recorded: None,
             paths: paths.clone(),
         };
         let files = Vec::from_iter(build.paths.iter().map(|path| library.binary(wanted(path))));

@@ -12,12 +12,13 @@ use object::Architecture;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::boot::Boot;
+use super::inodes::Inodes;
 use super::kernel::{Kernel, LoadedModule};
 use super::mapping::{Mapping, Origin, jit_map_path};
 use super::module::Module;
 use crate::capture::{Change, Map, MapKind, Sideband, Task};
 use crate::code::{
-    Binary, BuildId, COMPAT_VDSO, CodePaths, Library, Role, SymbolList, TracedKernel, Wanted,
+    Binary, BuildId, COMPAT_VDSO, CodePaths, Inode, Library, Role, SymbolList, TracedKernel, Wanted,
 };
 
 /// The kernel's name. In its map record, the name of a reference symbol follows.
@@ -35,6 +36,7 @@ struct Identity<'a> {
     len: u64,
     offset: u64,
     build_id: Option<BuildId>,
+    inode: Option<Inode>,
     is_data: bool,
     /// The process, for memory that is its own.
     owner: Option<u32>,
@@ -53,7 +55,7 @@ pub(super) struct Catalog<'a> {
     ids: FxHashMap<Identity<'a>, u32>,
     jit_maps: FxHashMap<u32, Arc<SymbolList>>,
     /// Many processes map the same file, and asking the library costs more than this table.
-    files: FxHashMap<(OsString, Role, Option<BuildId>), File>,
+    files: FxHashMap<(OsString, Role, Option<BuildId>, Option<Inode>), File>,
     kernel: Arc<Kernel>,
     binaries: Binaries<'a>,
 }
@@ -79,6 +81,7 @@ impl<'a> Catalog<'a> {
             len: map.len,
             offset: map.offset,
             build_id: map.build_id,
+            inode: self.binaries.inodes.distinguishing(map),
             is_data: map.kind == MapKind::Data,
             owner: (role == Role::Anonymous).then_some(map.task.pid),
         };
@@ -119,7 +122,8 @@ impl<'a> Catalog<'a> {
     }
 
     fn push(&mut self, map: &Map, role: Role) -> &Mapping {
-        let File { mut name, build_id, binary } = self.file(map, role);
+        let inode = self.binaries.inodes.distinguishing(map);
+        let File { mut name, build_id, binary } = self.file(map, role, inode);
         let origin = match role {
             Role::Kernel => Origin::Kernel(self.kernel.clone()),
             Role::Module => Origin::Module(self.kernel.clone(), Module::new(false)),
@@ -139,6 +143,7 @@ impl<'a> Catalog<'a> {
             end: map.start.saturating_add(map.len),
             offset: if role == Role::Vdso { 0 } else { map.offset },
             build_id,
+            inode,
             mode: map.mode,
             kind: map.kind,
             binary,
@@ -149,7 +154,7 @@ impl<'a> Catalog<'a> {
         &self.mappings[id]
     }
 
-    fn file(&mut self, map: &Map, role: Role) -> File {
+    fn file(&mut self, map: &Map, role: Role, inode: Option<Inode>) -> File {
         // Both vdsos have one name, but a 64-bit process has its own far above 4 GiB.
         let is_arm64 = self.binaries.sideband.architecture == Some(Architecture::Aarch64);
         let is_compat = role == Role::Vdso && is_arm64 && map.start < 1 << 32;
@@ -163,11 +168,14 @@ impl<'a> Catalog<'a> {
             };
             let build_id = match role {
                 Role::Kernel => self.binaries.kernel.build_id,
-                _ => self.binaries.build_id(map, path),
+                _ => self.binaries.inodes.build_id(map, path),
             };
-            File { name, build_id, binary: self.binaries.get(role, path, build_id) }
+            let is_unchecked = role == Role::Program && build_id.is_none();
+            let recorded = is_unchecked.then(|| self.binaries.inodes.recorded(map)).flatten();
+            let wanted = Wanted { recorded, ..self.binaries.wanted(role, path, build_id) };
+            File { name, build_id, binary: self.binaries.library.binary(wanted) }
         };
-        self.files.entry((path.into(), role, map.build_id)).or_insert_with(new).clone()
+        self.files.entry((path.into(), role, map.build_id, inode)).or_insert_with(new).clone()
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
@@ -180,7 +188,7 @@ impl<'a> Catalog<'a> {
 /// Asks the library for one capture's binaries.
 struct Binaries<'a> {
     sideband: &'a Sideband,
-    build_ids: FxHashMap<&'a Path, BuildId>,
+    inodes: Inodes<'a>,
     kernel_map: Option<&'a Map>,
     kernel: Arc<TracedKernel>,
     paths: Arc<CodePaths>,
@@ -208,7 +216,7 @@ impl<'a> Binaries<'a> {
         };
         Self {
             sideband,
-            build_ids: sideband.build_ids.iter().map(|(path, id)| (path.as_path(), *id)).collect(),
+            inodes: Inodes::new(sideband),
             kernel_map,
             kernel: Arc::new(kernel),
             paths: Arc::new(paths.clone()),
@@ -217,15 +225,20 @@ impl<'a> Binaries<'a> {
     }
 
     fn get(&self, role: Role, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
+        self.library.binary(self.wanted(role, path, build_id))
+    }
+
+    fn wanted(&self, role: Role, path: &Path, build_id: Option<BuildId>) -> Wanted {
         let comes_with_kernel = matches!(role, Role::Vdso | Role::Kernel | Role::Module);
-        self.library.binary(Wanted {
+        Wanted {
             role,
             path: path.into(),
             build_id,
             architecture: self.sideband.architecture,
             kernel: comes_with_kernel.then(|| self.kernel.clone()),
+            recorded: None,
             paths: self.paths.clone(),
-        })
+        }
     }
 
     fn kernel(&self) -> Kernel {
@@ -238,7 +251,7 @@ impl<'a> Binaries<'a> {
         let module = |map: &Map| LoadedModule {
             name: module_name(&file_name(map)),
             start: map.start,
-            binary: self.get(Role::Module, &map.path, self.build_id(map, &map.path)),
+            binary: self.get(Role::Module, &map.path, self.inodes.build_id(map, &map.path)),
         };
         let modules = Vec::from_iter(self.module_maps().map(module));
         let mapped = Vec::from_iter(modules.iter().map(|module| (&*module.name, module.start)));
@@ -255,10 +268,6 @@ impl<'a> Binaries<'a> {
             modules,
             trampoline: OnceLock::new(),
         }
-    }
-
-    fn build_id(&self, map: &Map, path: &Path) -> Option<BuildId> {
-        map.build_id.or_else(|| self.build_ids.get(path).copied())
     }
 
     fn module_maps(&self) -> impl Iterator<Item = &Map> {
@@ -281,6 +290,7 @@ fn kernel_map(name: &str, addresses: Range<u64>) -> Map {
         offset: 0,
         path: name.into(),
         build_id: None,
+        inode: None,
         kind: MapKind::Code,
     }
 }

@@ -13,7 +13,8 @@ use super::module::{Module, Veneers};
 use super::trampoline::Trampoline;
 use crate::capture::MapKind;
 use crate::code::{
-    Binary, BuildId, Bundle, Cause, Frame, Image, Missing, Segment, Symbol, SymbolKind, SymbolList,
+    Binary, BuildId, Bundle, Cause, Frame, Image, Inode, Missing, Segment, Symbol, SymbolKind,
+    SymbolList,
 };
 
 /// Processes that map the same file in the same place share one. Addresses are run-time addresses.
@@ -29,6 +30,8 @@ pub struct Mapping {
     pub end: u64,
     pub offset: u64,
     pub build_id: Option<BuildId>,
+    /// Only if the capture has several files at its path, and no build ID for each.
+    pub inode: Option<Inode>,
     pub mode: Mode,
     pub kind: MapKind,
     pub(super) binary: Arc<Binary>,

@@ -4,6 +4,7 @@ mod boot;
 mod catalog;
 mod context;
 mod epochs;
+mod inodes;
 mod instructions;
 mod interner;
 mod kernel;

@@ -56,6 +56,7 @@ layouts! {
     Mmap { pid: U32, tid: U32, start: U64, len: U64, pgoff: U64 }
     /// What `PERF_RECORD_MMAP2` adds. `identity` is a device and inode, or a size and build ID.
     Mmap2 { identity: [u8; 24], prot: U32, flags: U32 }
+    Inode { maj: U32, min: U32, ino: U64, ino_generation: U64 }
     Thread { pid: U32, tid: U32 }
     /// `PERF_RECORD_FORK` and `PERF_RECORD_EXIT`.
     Fork { pid: U32, ppid: U32, tid: U32, ptid: U32, time: U64 }

@@ -26,11 +26,12 @@ pub struct Record<'a> {
 /// The meaning of a record, for the kinds that matter to a trace.
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
-    /// `MMAP` and `MMAP2`. Only the second has `prot`, and may have a build ID.
+    /// `MMAP` and `MMAP2`. Only the second has `prot`, and a build ID or else an inode.
     Mmap {
         map: &'a layout::Mmap,
         prot: Option<u32>,
         build_id: &'a [u8],
+        inode: Option<&'a layout::Inode>,
         filename: &'a [u8],
     },
     Comm {
@@ -187,6 +188,8 @@ impl<'a> Record<'a> {
             &id[..id.len().min((*size).into())]
         });
         let prot = more.map(|more| more.prot.get());
-        Ok(Body::Mmap { map, prot, build_id, filename: body.c_string() })
+        let inode = more.filter(|_| !self.has(misc::MMAP_BUILD_ID));
+        let inode = inode.map(|more| zerocopy::transmute_ref!(&more.identity));
+        Ok(Body::Mmap { map, prot, build_id, inode, filename: body.c_string() })
     }
 }

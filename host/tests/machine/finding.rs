@@ -1,6 +1,9 @@
 //! Where binaries are looked for, and which files are refused.
 
-use hwtrace::code::{BuildId, Cause, Library, Missing};
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use hwtrace::code::{BuildId, Cause, Inode, Library, Missing};
 use hwtrace_tests::Elf;
 
 use super::*;
@@ -124,4 +127,68 @@ fn a_mistyped_path_is_refused_by_its_option() {
     sound.check().unwrap();
     let error = CodePaths { kallsyms: Some(case.path("absent")), ..sound }.check().unwrap_err();
     assert!(error.to_string().starts_with("cannot read --kallsyms "), "{error}");
+}
+
+/// A map of `pages` of the file with this inode number.
+fn map_of(pid: u32, path: impl AsRef<Path>, number: u64, pages: std::ops::Range<u64>) -> Map {
+    let (offset, inode) = (pages.start << 12, Some(Inode { number, ..Inode::default() }));
+    Map { offset, inode, ..map(pid, 0x40_1000, (pages.end - pages.start) << 12, path) }
+}
+
+/// A program whose code starts in the second page of its file.
+fn with_pages(pages: usize, function: &str) -> Elf {
+    Elf::new(0x40_1000, vec![1; (pages << 12) - 0x800]).symbol(function, 0x40_1000, 16)
+}
+
+#[test]
+fn without_a_build_id_the_map_must_fit_the_file_s_segments() {
+    let case = Case::new();
+    case.install("/app", &with_pages(3, "main"));
+    let maps =
+        [(1..4, true), (2..3, true), (0..4, true), (1..5, false), (4..5, false), (0..2, false)];
+    for (pages, fits) in maps {
+        let change = Change::Map(map_of(PID, "/app", 1, pages.clone()));
+        let machine = machine(&sideband([(1, change)]), &paths(&case));
+        let fault = machine.mappings().next().unwrap().image().err().map(Missing::to_string);
+        assert_eq!(fault.is_none(), fits, "{pages:?}");
+        assert!(
+            fault.is_none_or(|it| it.contains("segments do not fit") && it.contains("--symfs"))
+        );
+    }
+}
+
+#[test]
+fn the_traced_file_is_refused_once_it_is_modified_but_a_newer_copy_is_not() {
+    let case = Case::new();
+    let path = case.write("app", with_pages(1, "main").to_bytes());
+    let file = path.metadata().unwrap();
+    let (major, minor) = (libc::major(file.dev()), libc::minor(file.dev()));
+    let fault = |number, recorded: SystemTime, symfs: Option<&str>| {
+        let inode = Some(Inode { major, minor, number, generation: 0 });
+        let change = Change::Map(Map { inode, ..map_of(PID, &path, 0, 1..2) });
+        let sideband = Sideband { modified: Some(recorded), ..sideband([(1, change)]) };
+        let machine =
+            machine(&sideband, &CodePaths { symfs: symfs.map(Into::into), ..paths(&case) });
+        machine.mappings().next().unwrap().image().err().map(Missing::to_string)
+    };
+    let written = file.modified().unwrap();
+    let (before, after) = (written - Duration::from_secs(1), written + Duration::from_secs(1));
+    assert!(fault(file.ino(), before, None).unwrap().contains("modified after the recording"));
+    assert_eq!(fault(file.ino(), after, None), None);
+    assert_eq!(fault(file.ino() + 1, before, None), None);
+    assert_eq!(fault(file.ino(), before, Some("/")), None);
+}
+
+#[test]
+fn two_files_at_one_path_each_get_the_listed_build_that_fits() {
+    let (case, builds) = (Case::new(), [with_pages(1, "old"), with_pages(3, "new")]);
+    let maps = [map_of(7, "/app", 1, 1..2), map_of(8, "/app", 2, 1..4), map_of(9, "/app", 3, 1..6)];
+    let mut sideband = sideband(maps.map(|map| (1, Change::Map(map))));
+    for elf in &builds {
+        case.write(cached(elf, "elf"), elf.to_bytes());
+        sideband.build_ids.push(("/app".into(), id(elf).unwrap()));
+    }
+    let machine = machine(&sideband, &paths(&case));
+    let names = [7, 8, 9].map(|pid| symbol(&machine, user(&machine, pid, 1), 0x40_1000));
+    assert_eq!(names, [Some("old"), Some("new"), None]);
 }
