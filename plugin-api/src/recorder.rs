@@ -106,7 +106,8 @@ pub struct Recording<'a> {
 callbacks!(Recording<'a>: RecordingTarget {
     /// Adds an event, in the syntax of perf's `-e`.
     fn event(event: Str<'_>);
-    /// Adds one argument of `perf record`, after the events so far.
+    /// Adds one argument of `perf record`, after the events so far. `-m,SIZE` gives the largest AUX
+    /// buffer that is of use, which the host lowers to fit the machine; `--mmap-pages=,SIZE` is exact.
     fn argument(argument: Str<'_>);
     /// Says that the PMU cannot follow a task, so that perf gets `-a` unless the user named CPUs.
     fn needs_whole_cpus();

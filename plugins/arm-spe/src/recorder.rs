@@ -69,6 +69,8 @@ impl Recorder for ArmSpe {
             terms.extend(period.map(|period| format!("period={period}")));
             recording.event((*pmu.event(&terms, request.modifiers())).into());
         }
+        // A wrap loses nothing, so the buffer need only hold what arrives while perf is writing.
+        recording.argument("-m,64M".into());
         Ok(())
     }
 }

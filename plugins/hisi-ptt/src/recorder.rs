@@ -67,7 +67,7 @@ impl Recorder for HisiPtt {
         // The driver takes no modifiers, and an event without them does not exclude the kernel.
         recording.event((*pmu.event(&terms, "")).into());
         // The driver refuses less than its four DMA buffers hold, and only one CPU's is ever used.
-        recording.argument("-m,16M".into());
+        recording.argument("--mmap-pages=,16M".into());
         if !lists_filters(pmu) {
             let doubt = "this kernel does not say which devices are on";
             recording.note((*format!("{doubt} {}; check that yours are", pmu.name)).into());

@@ -13,7 +13,7 @@ fn each_kernel_gets_terms_that_it_has() {
         ("ete-vhe", "--preset etm", "cs_etm/timestamp=15,contextid=1/u -m 4M,64M"),
         ("ete-6.12-el1", "--preset etm", "cs_etm/timestamp=1,contextid=1/u -m 4M,64M"),
         ("ete-6.1", "--preset etm", "cs_etm/timestamp=1,contextid=1/u -m 4M,64M"),
-        ("etm4-etr", "", "cs_etm/timestamp=15,contextid=1/u -m,32M -m 4M,32M"),
+        ("etm4-etr", "", "cs_etm/timestamp=15,contextid=1/u -m 4M,32M"),
     ] {
         let Some(machine) = Machine::of_board(boot) else { return };
         let expected = format!("perf record -e {expected} --no-buildid-mmap -o perf.data -- true");

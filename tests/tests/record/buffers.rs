@@ -87,6 +87,7 @@ fn an_etr_that_needs_contiguous_memory_gets_what_there_is() {
     assert_eq!(etr(Machine::new(), "tmc_etr0", "auto flat tmc-sg").buffers(""), "4M,256M");
     let one = etr(Machine::new(), "tmc_etr0", "auto flat");
     assert_eq!(one.buffers(""), "4M,32M");
+    assert!(!one.words("--perf-arg -S true").iter().any(|word| word.starts_with("-m")));
     let two = etr(one, "tmc_etr1", "auto flat");
     assert_eq!(two.buffers(""), "2M,16M");
     two.case.write("sys/devices/platform/tmc_etr1.etr/iommu_group", "");

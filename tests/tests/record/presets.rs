@@ -47,23 +47,23 @@ const RECORDINGS: &[(&str, &str, &[&str])] = &[
     ),
     (
         "--pmu hisi_ptt0_2",
-        "-e hisi_ptt0_2/filter=0x80011,type=7,direction=0,format=0/ -m,16M -a",
+        "-e hisi_ptt0_2/filter=0x80011,type=7,direction=0,format=0/ --mmap-pages=,16M -a",
         &["config 0x7080011"],
     ),
     (
         "--preset ptt --set device=0000:00:10.0 --set type=posted --set direction=outbound \
          --set format=8dw",
-        "-e hisi_ptt0_2/filter=0x80001,type=1,direction=1,format=1/ -m,16M -a",
+        "-e hisi_ptt0_2/filter=0x80001,type=1,direction=1,format=1/ --mmap-pages=,16M -a",
         &["config 0x101180001"],
     ),
     (
         "--preset ptt --set device=7B:00.1 --set type=non-posted,completion --set direction=both",
-        "-e hisi_ptt8_0/filter=0x07b01,type=6,direction=2,format=0/ -m,16M -a",
+        "-e hisi_ptt8_0/filter=0x07b01,type=6,direction=2,format=0/ --mmap-pages=,16M -a",
         &["config 0x6207b01"],
     ),
     (
         "--preset ptt --set device=7a:10.0,7a:12.0 --set format=8dw -C 0",
-        "-e hisi_ptt8_0/filter=0x80011,type=7,direction=2,format=1/ -m,16M -C 0",
+        "-e hisi_ptt8_0/filter=0x80011,type=7,direction=2,format=1/ --mmap-pages=,16M -C 0",
         &["config 0x107280011"],
     ),
 ];
@@ -73,8 +73,12 @@ fn each_preset_gives_its_events() {
     let machine = Machine::with_everything();
     for (ours, theirs, _) in RECORDINGS {
         let words = machine.words(format!("{ours} -- true"));
-        let sizes = if theirs.contains("ptt") { "2M,16M" } else { "4M,256M" };
-        let rest = format!("-m {sizes} --no-buildid-mmap -o perf.data -- true");
+        let sizes = match theirs {
+            _ if theirs.contains("cs_etm") => "-m 4M,256M ",
+            _ if theirs.contains("arm_spe") => "-m 4M,64M ",
+            _ => "",
+        };
+        let rest = format!("{sizes}--no-buildid-mmap -o perf.data -- true");
         assert_eq!(words.join(" "), format!("perf record {theirs} {rest}"));
     }
 }

@@ -23,7 +23,7 @@ fn machine(perf: &str) -> Machine {
 #[test]
 fn perf_gets_the_arguments_and_gives_the_exit_status() {
     let run = machine(r#"echo "$@"; exit 7"#).record("--perf ./perf -o out.data ls -l -o x");
-    let line = "record -e arm_spe_0/ts_enable=1,jitter=1/u -m 4M,256M --no-buildid-mmap \
+    let line = "record -e arm_spe_0/ts_enable=1,jitter=1/u -m 4M,64M --no-buildid-mmap \
                 -o out.data -- ls -l -o x\n";
     assert_eq!(run.exits(7).stdout, line);
 }
@@ -67,7 +67,7 @@ fn a_perf_with_capabilities_of_its_own_may_record() {
 
 #[test]
 fn a_perf_that_may_lock_memory_gets_large_buffers() {
-    machine(r#"echo "$@""#).user(2, 0).record("--perf ./perf true").prints("-m 4M,256M ");
+    machine(r#"echo "$@""#).user(2, 0).record("--perf ./perf true").prints("-m 4M,64M ");
     let limited = r#"case "$*" in *dummy*) exit 1;; esac; echo "$@""#;
     machine(limited).user(2, 0).record("--perf ./perf true").prints("-m 512K,4M ");
 }

@@ -29,26 +29,24 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    /// `None` leaves the sizes to the user's arguments and to perf.
+    /// `None` leaves the sizes to the arguments of the user or the plugin, and to perf.
     pub fn choose(settings: &Settings, events: &Events) -> Option<Self> {
         let user = Arguments::new(&settings.perf_arg);
         let page = procfs::field("self/smaps", "KernelPageSize:").unwrap_or(4) * KIB;
         let [user_data, user_aux] = sizes(&user, page);
+        let [plugin_data, plugin_aux] = sizes(&Arguments::new(&events.arguments), page);
         // Each snapshot is a copy of the whole buffer, so a large one is no gain.
-        if user_aux.is_some() || user.has(&["-S", "--snapshot", "--aux-sample"]) {
+        if user_aux.or(plugin_aux).is_some() || user.has(&["-S", "--snapshot", "--aux-sample"]) {
             return None;
         }
-        let [plugin_data, plugin_aux] = sizes(&Arguments::new(&events.arguments), page);
         let online = mount_point("SYSFS_PATH", "/sys").join("devices/system/cpu/online");
         let cpus = count_cpus(&fs::read_to_string(online).ok()?)?;
         let layout = Layout::new(settings, &user, cpus, page, user_data.or(plugin_data));
 
         let available = procfs::field::<u64>("meminfo", "MemAvailable:")? * KIB;
-        // A plugin gives a size when its driver needs that size, or cannot use more.
-        let wanted = match plugin_aux {
-            Some(aux) => layout.largest(aux, available),
-            None => layout.largest(LARGEST_AUX, LARGEST_TOTAL.min(available / 4)),
-        }?;
+        let useful = events.largest_aux.as_ref().and_then(|size| bytes(size, page));
+        let wanted =
+            layout.largest(useful.unwrap_or(LARGEST_AUX), LARGEST_TOTAL.min(available / 4))?;
         let limit = lock_limit(cpus).filter(|&limit| layout.total(wanted) > limit);
         let Some(limit) =
             limit.filter(|&limit| settings.dry_run || !perf_may_lock(settings, limit))
@@ -142,16 +140,18 @@ fn perf_may_lock(settings: &Settings, limit: u64) -> bool {
 
 /// The sizes of the data and AUX buffers, as far as `arguments` set them.
 fn sizes(arguments: &Arguments<'_>, page: u64) -> [Option<u64>; 2] {
-    let bytes = |text: &str| {
-        let units = [("B", 1), ("K", KIB), ("M", MIB), ("G", GIB), ("", page)];
-        let in_unit =
-            |(suffix, unit)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit);
-        units.into_iter().find_map(in_unit)?.max(page).checked_next_power_of_two()
-    };
     arguments.values(&["-m", "--mmap-pages"]).fold([None; 2], |[data, aux], value| {
         let (new_data, new_aux) = value.split_once(',').unwrap_or((value, ""));
-        [bytes(new_data).or(data), bytes(new_aux).or(aux)]
+        [bytes(new_data, page).or(data), bytes(new_aux, page).or(aux)]
     })
+}
+
+/// A size in pages or with a unit, rounded up as perf rounds it.
+fn bytes(size: &str, page: u64) -> Option<u64> {
+    let units = [("B", 1), ("K", KIB), ("M", MIB), ("G", GIB), ("", page)];
+    let in_unit =
+        |(suffix, unit)| size.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit);
+    units.into_iter().find_map(in_unit)?.max(page).checked_next_power_of_two()
 }
 
 /// The number of CPUs in a list such as `0,4-7`.

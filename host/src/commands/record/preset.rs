@@ -15,6 +15,8 @@ use crate::{Error, Result};
 pub struct Events {
     /// For `perf record`.
     pub arguments: Vec<String>,
+    /// The largest AUX buffer that is of any use, as perf spells sizes.
+    pub largest_aux: Option<String>,
     pub needs_whole_cpus: bool,
     pub needs_kernel_access: bool,
     pub notes: Vec<String>,
@@ -28,7 +30,10 @@ impl RecordingTarget<'_> for Events {
     }
 
     fn argument(&mut self, argument: Str<'_>) {
-        self.arguments.push(argument.to_string());
+        match argument.text().strip_prefix("-m,") {
+            Some(size) => self.largest_aux = Some(size.to_owned()),
+            None => self.arguments.push(argument.to_string()),
+        }
     }
 
     fn needs_whole_cpus(&mut self) {
