@@ -20,7 +20,7 @@ use crate::table::{Section, Summary, Value, write_text};
 use crate::text::printable;
 use crate::{Error, Result};
 use plan::{Shard, Task};
-use stamp::{FileState, Stamp};
+use stamp::Stamp;
 
 inventory::submit!(Command {
     name: "batch",
@@ -190,7 +190,8 @@ impl Batch {
         // Taken first, so that a capture which changes during the decode counts as changed.
         let input = stamp::states(&task.input.path);
         let Outcome { notes, incomplete, consulted } = job.run(&self.registry, &self.library)?;
-        let consulted = consulted.iter().map(|path| FileState::since(self.started, path));
+        let consulted = consulted.iter().flat_map(|path| stamp::states(path));
+        let consulted = consulted.map(|state| state.if_settled_by(self.started));
         let sources = Vec::from_iter(input.into_iter().chain(consulted));
         for (place, path) in task.paths().enumerate().filter(|(place, _)| stale.contains(place)) {
             let damage = incomplete.then(|| notes.clone());

@@ -42,9 +42,9 @@ impl FileState {
         Self(std::path::absolute(path).unwrap_or_else(|_| path.into()).into(), state)
     }
 
-    /// The state of a file that was read at some time after `start`. Jobs share what they load.
-    pub fn since(start: SystemTime, path: &Path) -> Self {
-        match Self::now(path) {
+    /// For a file that was read at some time after `start`, since jobs share what they load.
+    pub fn if_settled_by(self, start: SystemTime) -> Self {
+        match self {
             Self(path, State::Present { changed, .. }) if UNIX_EPOCH + changed > start => {
                 Self(path, State::Unsettled)
             }
