@@ -1,6 +1,7 @@
 //! Which mappings a capture's results can depend on, found by decoding it.
 
 use hwtrace_plugin_api::{ContextId, Mode, Role, Step};
+use rustc_hash::FxHashMap;
 
 use crate::capture::MapKind;
 use crate::engine::{Analysis, Batch, Input, Needs, Order, Stream, What, Worker};
@@ -10,6 +11,10 @@ use crate::perf::layout::record;
 
 /// The columns of records whose values commands name as code.
 const CODE_ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET];
+
+const PAGE: u64 = 4096;
+/// How many pages a thread remembers the binaries around.
+const PAGES_KEPT: usize = 1 << 16;
 
 /// An analysis for each stream that has addresses.
 pub fn analyses<'a>(input: &'a Input<'a>) -> Vec<Addresses<'a>> {
@@ -75,11 +80,13 @@ fn mark_samples(input: &Input<'_>, marks: &mut Marks<'_>) {
 struct Marks<'a> {
     machine: &'a Machine,
     by_id: Vec<bool>,
+    /// The binaries that may have variables in a page, which take long to find among many maps.
+    around: FxHashMap<(ContextId, u64), Vec<&'a Mapping>>,
 }
 
 impl<'a> Marks<'a> {
     fn new(machine: &'a Machine) -> Self {
-        Self { machine, by_id: vec![false; machine.mappings().len()] }
+        Self { machine, by_id: vec![false; machine.mappings().len()], around: FxHashMap::default() }
     }
 
     fn has(&self, mapping: &Mapping) -> bool {
@@ -98,10 +105,14 @@ impl<'a> Marks<'a> {
     }
 
     fn add_data(&mut self, context: ContextId, address: u64) {
-        for mapping in self.machine.binaries_around(context, address) {
-            if !self.has(mapping) && mapping.symbol(address).is_some() {
-                self.add(Some(mapping));
-            }
+        if self.around.len() == PAGES_KEPT {
+            self.around.clear();
+        }
+        let (machine, page) = (self.machine, address & !(PAGE - 1));
+        let find = || machine.binaries_around(context, page).collect();
+        for mapping in self.around.entry((context, page)).or_insert_with(find) {
+            let is_marked = &mut self.by_id[mapping.id as usize];
+            *is_marked = *is_marked || mapping.symbol(address).is_some();
         }
     }
 
