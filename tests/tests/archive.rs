@@ -350,3 +350,33 @@ fn unpacked_report(case: &Case) -> Option<String> {
     elsewhere.run_tool(tool("tar")?, args!["xf", case.path("run.tar")]).success();
     Some(elsewhere.run(format!("{REPORT} -i run")).success().stdout)
 }
+
+#[test]
+fn a_vdso_from_vmlinux_is_patched_as_the_trace_shows_and_is_kept_so() {
+    const VDSO: u64 = 0x7000_0000_0000;
+    // Feature 20 takes a barrier away, and feature 27 makes a branch over two instructions.
+    let source = ".balign 0x800; gettime: isb; site: nop; nop; nop; out: ret
+                  .subsection 1; fast: nop; skip: b out
+                  .section .altinstructions, \"a\"
+                  .word gettime - ., fast - .; .hword 20; .byte 4, 4
+                  .word site - ., skip - .; .hword 27; .byte 4, 4";
+    let Some(gcc) = tool("aarch64-linux-gnu-gcc") else { return };
+    for (atoms, instructions) in [("EE", 5), ("E", 5), ("EEE", 3)] {
+        let case = Case::new();
+        case.write("vdso.s", source);
+        case.run_tool(&gcc, "-shared -nostdlib vdso.s -o vdso -Wl,-soname,linux-vdso.so.1")
+            .success();
+        case.write("vmlinux", Elf::new(KERNEL, fs::read(case.path("vdso")).unwrap()).to_bytes());
+        let (setup, mut trace) = (coresight::Setup::ete(), coresight::Packets::new());
+        trace.start(VDSO + 0x800, coresight::Context::user(1000));
+        (0..10).for_each(|_| _ = trace.atoms(atoms).address(VDSO + 0x800));
+        let mut perf = setup.create(case.data()).unwrap();
+        perf.exec("prog").mmap(&Mapping::code("[vdso]", VDSO, 0x1000)).itrace_start();
+        setup.write(&mut perf, trace.bytes(), 0);
+        perf.finish().unwrap();
+        let Some((report, _, elsewhere)) = moved(case, "-k vmlinux") else { return };
+        let totals = elsewhere.run("report -i run --format json").success();
+        assert_eq!(totals.stderr, "", "{atoms}: {report}");
+        assert_eq!(totals.json()["totals"]["instructions"], 10 * instructions, "{atoms}");
+    }
+}

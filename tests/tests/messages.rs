@@ -77,3 +77,28 @@ fn a_command_that_makes_no_samples_says_that_it_ignores_itrace() {
         assert_eq!(hwtrace(format!("{line} --demo --symbols main")).success().stderr, "");
     }
 }
+
+#[test]
+fn a_file_without_a_build_id_gives_no_names_if_the_records_contradict_it() {
+    let (load, store, ret, nop) = (0xf940_0020_u32, 0xf900_0020, 0xd65f_03c0, 0xd503_201f);
+    let builds = [
+        ([load, store, ret, nop], true),
+        ([load, store, nop, nop], true),
+        ([nop, load, store, ret], false),
+    ];
+    for (words, fits) in builds {
+        let case = Case::new();
+        let code = words.map(u32::to_le_bytes).concat();
+        let elf = Elf { build_id: Vec::new(), ..Elf::new(0x1000, code).symbol("work", 0x1000, 16) };
+        let mut perf = Setup::cpus(1).create(case.data()).unwrap();
+        perf.time(1).exec("prog").mmap(&case.install("/prog", &elf)).itrace_start();
+        let records =
+            [Record::load(0x1000, 8), Record::store(0x1004, 8), Record::branch(0x1008, 0x1000, 0)];
+        perf.time(1_000_000).trace(&encode(&records), 0);
+        perf.finish().unwrap();
+        let run = case.every_path("report --sort symbol").success();
+        assert_eq!(run.stdout.contains("work"), fits, "{}", run.stdout);
+        let why = "do not fit the sampled records; give the traced build with --symfs";
+        assert_eq!(run.stderr.contains(why), !fits, "{}", run.stderr);
+    }
+}

@@ -26,6 +26,8 @@ pub struct Image {
     sections: Vec<SectionIndex>,
     /// What it was found for, which says where its debug file may be.
     wanted: Option<Wanted>,
+    /// Whether it is a vdso from vmlinux, which lacks the patches that the kernel makes at boot.
+    pub(super) is_unbooted: bool,
     debug_file: OnceLock<Option<Box<Image>>>,
     symbols: OnceLock<SymbolTable>,
     debug_info: OnceLock<Option<DebugInfo>>,
@@ -53,6 +55,7 @@ impl Image {
             segments: Vec::new(),
             sections: Vec::new(),
             wanted: None,
+            is_unbooted: false,
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
             debug_info: OnceLock::new(),

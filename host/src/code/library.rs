@@ -1,11 +1,12 @@
 //! The cache of opened images.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::{Bundle, CodePaths, Image, Missing, Role, Wanted};
+use super::{Bundle, Cause, CodePaths, Image, Missing, Role, Wanted, alternatives};
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
@@ -67,6 +68,42 @@ impl Binary {
         let Some(found) = self.found.get() else { return Vec::new() };
         let for_debugging = found.iter().flat_map(|image| image.searched_places());
         self.wanted.searched_places().into_iter().chain(for_debugging).collect()
+    }
+
+    /// The same binary with no image, since its file has turned out to be another build.
+    pub fn rejected(&self, reason: &str) -> Arc<Self> {
+        self.with(|image| Err(Cause::Unusable { path: image.path().into(), reason: reason.into() }))
+    }
+
+    pub fn is_unbooted_vdso(&self) -> bool {
+        self.role() == Role::Vdso && self.image().is_ok_and(|image| image.is_unbooted)
+    }
+
+    /// The CPU features for which the kernel patches it, in order.
+    pub fn features(&self) -> Vec<u16> {
+        let alternatives = self.image().into_iter().flat_map(alternatives::read);
+        Vec::from_iter(BTreeSet::from_iter(alternatives.map(|it| it.feature)))
+    }
+
+    /// The same binary as a kernel leaves it whose CPUs have these `features`.
+    pub fn booted_with(&self, features: &[u16]) -> Arc<Self> {
+        self.with(|image| {
+            let (path, mut file) = (image.path(), image.bytes().to_vec());
+            for alternative in
+                alternatives::read(image).iter().filter(|it| features.contains(&it.feature))
+            {
+                alternative.apply(image, &mut file);
+            }
+            Image::parse(path, file.into(), Some(&self.wanted))
+                .map_err(|error| Cause::Unusable { path: path.into(), reason: error.to_string() })
+        })
+    }
+
+    fn with(&self, change: impl FnOnce(&Image) -> Result<Image, Cause>) -> Arc<Self> {
+        let missing =
+            |cause| Missing { cause, wanted: self.wanted.build_id, fix: self.wanted.fix() };
+        let found = self.image().map_err(Missing::clone).and_then(|it| change(it).map_err(missing));
+        Arc::new(Self { wanted: self.wanted.clone(), found: found.map(Arc::new).into() })
     }
 
     fn found(&self) -> &Result<Arc<Image>, Missing> {

@@ -1,6 +1,7 @@
 //! The programs that ran: their bytes, symbols and source lines.
 
 pub mod a64;
+mod alternatives;
 mod build_id;
 mod bundle;
 mod bytes;

@@ -171,7 +171,7 @@ impl Wanted {
         Err(Missing { cause, wanted: self.build_id, fix: self.fix() })
     }
 
-    fn fix(&self) -> &'static str {
+    pub(super) fn fix(&self) -> &'static str {
         match self.role {
             Role::Program if self.build_id.is_none() => "give the traced build with --symfs",
             Role::Program => "give the traced machine's copy with --symfs or --buildid-dir",
@@ -293,7 +293,11 @@ impl Wanted {
         let inside = |kernel: Image| vdso::embedded_in(&kernel).find_map(fitting);
         let saved = || inside(Image::open_elf(kernel.kcore.as_ref()?).ok()?);
         let running = || fitting(kernel.is_running().then(vdso::running)??);
-        let built = || self.vmlinux().find().map(inside).map_err(|missing| missing.cause);
+        let built = || {
+            let mut vdso = inside(self.vmlinux().find().map_err(|missing| missing.cause)?);
+            vdso.iter_mut().for_each(|vdso| vdso.is_unbooted = true);
+            Ok(vdso)
+        };
         saved().or_else(running).map(Ok).or_else(|| built().transpose())
     }
 

@@ -5,8 +5,10 @@
 //! costs only a look at its first units.
 
 mod legs;
+mod records;
 mod stretches;
 mod thread_ids;
+mod vdso;
 
 use crate::Result;
 use crate::engine::Input;
@@ -16,8 +18,10 @@ pub fn prepare(input: &mut Input<'_>) -> Result<()> {
     for trace in 0..input.traces.len() {
         let names_threads = thread_ids::check(input, trace)?;
         if input.traces[trace].has_flow() {
+            vdso::patch(input, trace)?;
             stretches::place(input, trace, names_threads)?;
         }
+        records::reject_wrong_builds(input, trace)?;
     }
     input.forget_decodes();
     Ok(())

@@ -13,8 +13,8 @@ use super::module::{Module, Veneers};
 use super::trampoline::Trampoline;
 use crate::capture::MapKind;
 use crate::code::{
-    Binary, BuildId, Bundle, Cause, Frame, Image, Inode, Missing, Segment, Symbol, SymbolKind,
-    SymbolList,
+    Binary, BuildId, Bundle, Cause, Frame, Image, Inode, Missing, Role, Segment, Symbol,
+    SymbolKind, SymbolList,
 };
 
 /// Processes that map the same file in the same place share one. Addresses are run-time addresses.
@@ -65,6 +65,16 @@ impl Mapping {
     /// Its own file, never kcore. It can outlast the capture.
     pub(crate) fn binary(&self) -> &Arc<Binary> {
         &self.binary
+    }
+
+    /// The same for all the mappings of one file of the traced machine, within one run.
+    pub(crate) fn file(&self) -> (*const Binary, Option<Inode>) {
+        (Arc::as_ptr(&self.binary), self.inode)
+    }
+
+    /// Whether it is the code of a program or library for which the capture has no build ID.
+    pub(crate) fn is_unchecked_program(&self) -> bool {
+        self.build_id.is_none() && self.kind == MapKind::Code && self.binary.role() == Role::Program
     }
 
     /// Where its files were looked for, if anything has needed them.

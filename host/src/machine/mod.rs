@@ -30,7 +30,7 @@ pub use layout::Content;
 pub use mapping::Mapping;
 
 use crate::capture::{Change, MapKind, Sideband, TimedChange};
-use crate::code::{CodePaths, Library, Symbol, SymbolKind};
+use crate::code::{Binary, CodePaths, Library, Symbol, SymbolKind};
 use catalog::Catalog;
 use context::{Contexts, Version, View};
 use layout::{Edit, Extent, Layout};
@@ -170,6 +170,19 @@ impl Machine {
     /// Stands for code that could be from one of several binaries.
     pub fn ambiguous(&self) -> &Mapping {
         &self.mappings[self.mappings.len() - 1]
+    }
+
+    /// Takes no more code or names from the file of the mapping `id`, in any process.
+    pub(crate) fn reject(&mut self, id: u32, reason: &str) {
+        self.replace_file(id, self.mapping(id).binary.rejected(reason));
+    }
+
+    /// Gives `binary` to every mapping that has the same file as the mapping `id`.
+    pub(crate) fn replace_file(&mut self, id: u32, binary: Arc<Binary>) {
+        let file = self.mapping(id).file();
+        for mapping in self.mappings.iter_mut().filter(|mapping| mapping.file() == file) {
+            (mapping.binary, mapping.bias) = (binary.clone(), Default::default());
+        }
     }
 
     /// Makes every context and region id void.
