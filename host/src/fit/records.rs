@@ -89,11 +89,11 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
     Ok(files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
 }
 
-/// `None` if there is no A64 instruction at `address` to judge.
+/// `None` if there is no A64 instruction at `address` to judge. Zeros stand for no code.
 fn fits(mapping: &Mapping, address: u64, kind: Kind) -> Option<bool> {
     mapping.only_isa().filter(|&isa| isa == Isa::A64)?;
     let word = u32::from_le_bytes(*mapping.code_at(address)?.first_chunk()?);
-    Some(match kind {
+    (word != 0).then(|| match kind {
         Kind::Load => a64::can_load(word),
         Kind::Store => a64::can_store(word),
         Kind::Branch => a64::can_branch(word),
