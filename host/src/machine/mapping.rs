@@ -107,7 +107,11 @@ impl Mapping {
     /// The symbol that perf would show for `address`.
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
         let in_image = || {
-            let image = self.binary.image().inspect_err(|_| _ = self.missed_file.set(()));
+            let image = self.binary.image();
+            // Being asked for a variable that lies near it does not show that its file is needed.
+            if image.is_err() && (self.start..self.end).contains(&address) {
+                let _ = self.missed_file.set(());
+            }
             let symbol = image.ok()?.symbol(self.link_address(address)?)?;
             Some(symbol.moved_by(self.bias()?))
         };
