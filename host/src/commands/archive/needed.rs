@@ -105,6 +105,8 @@ impl<'a> Marks<'a> {
     }
 
     fn add_data(&mut self, context: ContextId, address: u64) {
+        // Constants and a loader's tables are read from the mapping that holds the code.
+        self.add_code(context, address);
         if self.around.len() == PAGES_KEPT {
             self.around.clear();
         }
