@@ -1,0 +1,174 @@
+//! Captures that Linux perf made through the real drivers, on an emulated board, against what ran.
+
+mod truth;
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use hwtrace_tests::{Case, Run, args, folder_from_env};
+use serde_json::Value;
+use truth::{Counts, Difference, Truth, with_threads_renumbered};
+
+/// The captures that cannot give all that ran, each with the kind of problem that must say why.
+const INCOMPLETE: [(&str, &str); 12] = [
+    ("ete-6.1/snapshots", "overwritten"),
+    ("ete-6.12-el1/snapshot", "overwritten"),
+    ("ete-vhe/snapshot", "overwritten"),
+    ("ete-vhe/snapshot-exit", "overwritten"),
+    ("etm4-etr/snapshot", "overwritten"),
+    ("spe-6.12-el1/spe-snapshot", "overwritten"),
+    ("spe-vhe/spe-snapshot", "overwritten"),
+    // An ETR keeps only the tail of what it was given.
+    ("etm4-etr/small-buffer", "overflow"),
+    // The generated code is in no file.
+    ("ete-vhe/jit", "no_code"),
+    // With -C, perf records no maps for a program that began on another CPU.
+    ("ete-vhe/one-cpu", "no_code"),
+    ("presets/preset-sink", "no_code"),
+    // The boot's files lack `rm`.
+    ("odd/deleted", "no_code"),
+];
+
+struct Capture {
+    /// As `BOOT/NAME`.
+    name: String,
+    path: PathBuf,
+    truth: Truth,
+}
+
+impl Capture {
+    fn new(board: &Path, name: &str) -> Self {
+        let path = board.join(format!("{name}.data"));
+        Self { name: name.into(), truth: Truth::of(&path), path }
+    }
+
+    /// Runs `report` with the boot's files, and `more` options over those.
+    fn report(&self, sort: &str, more: &[OsString]) -> Run {
+        let (boot, path) = (self.path.with_file_name(""), &self.path);
+        let mut line = args!["report", "--format", "json", "--sort", sort, "-i", path].to_vec();
+        line.extend(args!["--buildid-dir", boot.join(".debug")]);
+        if !more.iter().any(|option| option == "--symfs") {
+            line.extend(args!["--symfs", boot.join("symfs")]);
+        }
+        Case::new().run([&line, more].concat())
+    }
+
+    /// How the report differs from the truth, and its problems.
+    fn compare(&self, more: &[OsString]) -> (Difference, Vec<Value>) {
+        let report = self.report("cpu,tid,ip", more).success().json();
+        let row = |row: &Value| {
+            let id = |key: &str| row[key].as_u64().map(|id| id as u32);
+            let address = u64::from_str_radix(&row["ip"].as_str().unwrap()[2..], 16).unwrap();
+            let count = row["instructions"].as_u64().or(row["records"].as_u64()).unwrap();
+            ((id("cpu"), id("tid").unwrap_or(u32::MAX), address), count)
+        };
+        let decoded: Counts = report["rows"].as_array().unwrap().iter().map(row).collect();
+        let difference = match self.name.ends_with("namespace") {
+            true => Difference::between(
+                &with_threads_renumbered(&self.truth.counts),
+                &with_threads_renumbered(&decoded),
+            ),
+            false => Difference::between(&self.truth.counts, &decoded),
+        };
+        let problems = report["problems"].as_array().unwrap().clone();
+        let has_advice = |problem: &Value| problem["reason"].as_str().unwrap().contains("; ");
+        assert!(problems.iter().all(has_advice), "{}: {problems:#?}", self.name);
+        (difference, problems)
+    }
+
+    fn check_code(&self) {
+        let name = &self.name;
+        let (difference, problems) = self.compare(&[]);
+        let times = |kind: &str| -> u64 {
+            let of_kind = problems.iter().filter(|problem| problem["kind"] == kind);
+            of_kind.map(|problem| problem["count"].as_u64().unwrap()).sum()
+        };
+        if let Some((_, kind)) = INCOMPLETE.iter().find(|(incomplete, _)| incomplete == name) {
+            assert_eq!((difference.invented, difference.misplaced), (0, 0), "{name}");
+            return assert!(difference.missing == 0 || times(kind) > 0, "{name}: {problems:#?}");
+        }
+        assert_eq!(difference, Difference::default(), "{name}: {problems:#?}");
+        // The truth leaves out what the hardware dropped, and counts the places instead.
+        let wraps = self.truth.total("trbe_wraps");
+        assert!(times("overflow") >= wraps, "{name} wrapped {wraps} times: {problems:#?}");
+        let has_gaps = wraps + self.truth.total("spe_fills") > 0;
+        assert!(has_gaps || problems.is_empty(), "{name}: {problems:#?}");
+    }
+
+    fn check_tlps(&self) {
+        let report = self.report("type", &[]).success().json();
+        let count = |kind: &str| -> u64 {
+            let named = self.truth.totals.iter().filter(|(name, _)| name.starts_with(kind));
+            named.map(|(_, count)| count).sum()
+        };
+        assert_eq!(report["totals"]["tlps"], count("tlp_"), "{}", self.name);
+        for row in report["rows"].as_array().unwrap() {
+            let kind = format!("tlp_{}", row["type"].as_str().unwrap());
+            assert_eq!(row["tlps"], count(&kind), "{}: {row}", self.name);
+        }
+    }
+}
+
+fn check_boot(boot: &str, captures: usize) {
+    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
+    let files = fs::read_dir(board.join(boot)).unwrap().map(|entry| entry.unwrap().file_name());
+    let names = files.filter_map(|file| Some(file.to_str()?.strip_suffix(".truth")?.to_owned()));
+    let all = Vec::from_iter(names.map(|name| Capture::new(&board, &format!("{boot}/{name}"))));
+    assert!(all.len() >= captures, "{boot} has only {} captures", all.len());
+    for capture in all {
+        if boot == "ptt" {
+            capture.check_tlps();
+        } else if capture.name.ends_with("kernel-no-kcore") {
+            capture.report("dso", &[]).says("-k VMLINUX");
+        } else {
+            capture.check_code();
+        }
+    }
+}
+
+macro_rules! equal_their_truth {
+    ($($test:ident($boot:literal, $captures:literal)),*) => {$(
+        #[test]
+        fn $test() {
+            check_boot($boot, $captures);
+        }
+    )*};
+}
+
+equal_their_truth! {
+    ete_on_linux_7_3("ete-vhe", 32), ete_on_linux_6_12_at_el1("ete-6.12-el1", 12),
+    ete_on_linux_6_1("ete-6.1", 9), etm4_into_an_etr("etm4-etr", 9),
+    spe_on_linux_7_3("spe-vhe", 13), spe_on_linux_6_12_at_el1("spe-6.12-el1", 4),
+    unusual_machines_and_options("odd", 11), presets_of_record("presets", 7), ptt("ptt", 6)
+}
+
+#[test]
+fn without_a_saved_vdso_nothing_is_invented_and_kcore_gives_it() {
+    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
+    let case = Case::new();
+    fs::create_dir(case.symfs()).unwrap();
+    for folder in ["opt", "usr"] {
+        symlink(board.join("ete-vhe/symfs").join(folder), case.symfs().join(folder)).unwrap();
+    }
+    let symfs = args!["--symfs", case.symfs()];
+    let (difference, problems) = Capture::new(&board, "ete-vhe/vdso").compare(&symfs);
+    assert_eq!((difference.invented, difference.misplaced), (0, 0));
+    assert!(problems.iter().all(|problem| problem["file"] == "[vdso]"), "{problems:#?}");
+    let (difference, problems) = Capture::new(&board, "ete-vhe/user-kernel").compare(&symfs);
+    assert_eq!((difference, problems), Default::default());
+}
+
+#[test]
+fn a_kernel_decodes_from_vmlinux_alone() {
+    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
+    let Some(kernels) = folder_from_env("HWTRACE_BOARD_KERNELS") else { return };
+    for (boot, version) in [("ete-vhe", "7.3"), ("ete-6.12-el1", "6.12")] {
+        let capture = Capture::new(&board, &format!("{boot}/kernel-no-kcore"));
+        let (difference, _) = capture.compare(&args!["-k", kernels.join(version).join("vmlinux")]);
+        let all: u64 = capture.truth.counts.values().sum();
+        let is_close = difference.missing * 50 < all && difference.invented * 10_000 < all;
+        assert!(is_close && difference.misplaced == 0, "{boot}: {difference:?} of {all}");
+    }
+}
