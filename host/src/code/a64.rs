@@ -33,6 +33,31 @@ pub fn access_size(word: u32) -> Option<u32> {
     access(word)?.size
 }
 
+/// The lowest bit and the width of a direct branch's distance, which counts words.
+fn distance_field(word: u32) -> Option<(u32, u32)> {
+    match word >> 24 & 0x7f {
+        0x14..=0x17 => Some((0, 26)),
+        0x34 | 0x35 | 0x54 if word >> 24 != 0xd4 => Some((5, 19)),
+        0x36 | 0x37 => Some((5, 14)),
+        _ => None,
+    }
+}
+
+/// How many bytes a direct branch jumps.
+pub fn distance_of(word: u32) -> Option<u64> {
+    let (shift, width) = distance_field(word)?;
+    let words = (word << (32 - shift - width)).cast_signed() >> (32 - width);
+    Some((4 * i64::from(words)).cast_unsigned())
+}
+
+/// A direct branch with another distance, if it can reach that far.
+pub fn with_distance(word: u32, bytes: u64) -> Option<u32> {
+    let (shift, width) = distance_field(word)?;
+    let mask = ((1 << width) - 1) << shift;
+    let moved = word & !mask | ((bytes >> 2) as u32) << shift & mask;
+    (distance_of(moved) == Some(bytes)).then_some(moved)
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
     Load,

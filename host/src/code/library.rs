@@ -1,12 +1,11 @@
 //! The cache of opened images.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::{Bundle, Cause, CodePaths, Image, Missing, Role, Wanted, alternatives};
+use super::{Bundle, Cause, CodePaths, Image, Missing, Role, Wanted};
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
@@ -79,20 +78,12 @@ impl Binary {
         self.role() == Role::Vdso && self.image().is_ok_and(|image| image.is_unbooted)
     }
 
-    /// The CPU features for which the kernel patches it, in order.
-    pub fn features(&self) -> Vec<u16> {
-        let alternatives = self.image().into_iter().flat_map(alternatives::read);
-        Vec::from_iter(BTreeSet::from_iter(alternatives.map(|it| it.feature)))
-    }
-
-    /// The same binary as a kernel leaves it whose CPUs have these `features`.
-    pub fn booted_with(&self, features: &[u16]) -> Arc<Self> {
+    /// The same binary with one instruction replaced, at an offset in its file.
+    pub fn patched(&self, offset: u64, word: u32) -> Arc<Self> {
         self.with(|image| {
             let (path, mut file) = (image.path(), image.bytes().to_vec());
-            for alternative in
-                alternatives::read(image).iter().filter(|it| features.contains(&it.feature))
-            {
-                alternative.apply(image, &mut file);
+            if let Some(old) = file.get_mut(offset as usize..).and_then(<[u8]>::first_chunk_mut) {
+                *old = word.to_le_bytes();
             }
             Image::parse(path, file.into(), Some(&self.wanted))
                 .map_err(|error| Cause::Unusable { path: path.into(), reason: error.to_string() })

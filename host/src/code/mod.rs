@@ -1,7 +1,6 @@
 //! The programs that ran: their bytes, symbols and source lines.
 
 pub mod a64;
-mod alternatives;
 mod build_id;
 mod bundle;
 mod bytes;
@@ -16,6 +15,7 @@ mod missing;
 mod module;
 mod module_layout;
 mod module_list;
+mod patch_sites;
 mod plt;
 mod recorded;
 mod search;
@@ -34,6 +34,7 @@ pub use image::{Image, Segment};
 pub use inlining::{inlining, position};
 pub use library::Library;
 pub use missing::{Cause, Missing};
+pub use patch_sites::{LoadedImage, Patch};
 pub use recorded::Inode;
 pub use search::CodePaths;
 pub use source::{Source, SourceFile, SourcePaths};

@@ -8,7 +8,7 @@ use object::{
 use rustc_hash::FxHashMap;
 
 use super::module_layout::{self, Kind, PLT, Site};
-use super::{Image, veneer};
+use super::{Image, a64, veneer};
 
 /// Where debug information puts the sections that have no known place.
 const NOWHERE: u64 = 1 << 31;
@@ -77,16 +77,15 @@ struct Linker {
 impl Linker {
     fn apply(&mut self, place: u64, site: &Site, target: impl FnOnce() -> Option<u64>) {
         let Some(&mut word) = self.word(place) else { return };
-        let field = match site.kind {
-            Kind::Jump | Kind::Call => BranchField { shift: 0, width: 26 },
-            Kind::Conditional => BranchField { shift: 5, width: 19 },
-            Kind::TestBit => BranchField { shift: 5, width: 14 },
+        match site.kind {
+            Kind::Jump | Kind::Call | Kind::Conditional | Kind::TestBit => {}
             // The kernel makes this an ADR or a branch to a veneer, by how far the data is.
             Kind::Adrp if self.is_unsafe_for_adrp(place) => return self.give_up(place, true),
             Kind::Adrp | Kind::Other => return,
-        };
+        }
         let Some(target) = target() else { return self.give_up(place, site.may_be_far) };
-        let branch_to = |to: u64| field.fill(u32::from_le_bytes(word), to.wrapping_sub(place));
+        let branch_to =
+            |to: u64| a64::with_distance(u32::from_le_bytes(word), to.wrapping_sub(place));
         let linked = branch_to(target.wrapping_sub(self.base))
             .or_else(|| branch_to(site.may_be_far.then(|| self.veneer_to(target))??));
         self.set(place, linked.unwrap_or(0));
@@ -123,22 +122,6 @@ impl Linker {
         if let Some(word) = self.word(place) {
             *word = value.to_le_bytes();
         }
-    }
-}
-
-/// The bits of a branch that hold its distance, in words.
-struct BranchField {
-    shift: u32,
-    width: u32,
-}
-
-impl BranchField {
-    fn fill(&self, instruction: u32, distance: u64) -> Option<u32> {
-        let (words, reach) = (distance.cast_signed() >> 2, 1 << (self.width - 1));
-        let mask = ((1 << self.width) - 1) << self.shift;
-        (-reach..reach)
-            .contains(&words)
-            .then(|| instruction & !mask | (words as u32) << self.shift & mask)
     }
 }
 

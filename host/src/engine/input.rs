@@ -190,6 +190,12 @@ impl<'a> OpenTrace<'a> {
         self.schema.offers(OFFERS_FLOW)
     }
 
+    /// Whether it says what code the CPUs ran, as flow or as sampled records.
+    pub fn traces_code(&self) -> bool {
+        let main = self.schema.tables.first();
+        self.has_flow() || main.is_some_and(|table| table.role(Role::CODE_ADDRESS).is_some())
+    }
+
     /// The stream that holds its results, with `table` for a trace of records.
     pub fn main_stream(&self, table: usize) -> Stream {
         match self.has_flow() {

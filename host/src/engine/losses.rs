@@ -19,7 +19,7 @@ const DAMAGED: &str = "part of the capture is missing or damaged; copy or record
 const OVERWRITTEN: &str = "newer trace overwrote older between snapshots; that is normal in snapshot \
     mode, and a larger buffer (-m) reaches further back";
 const UNMAPPED: &str = "code ran at addresses that the capture has no map for; record with -a, or let \
-    perf start the program without -C";
+    perf start the program without -C, unless the program moves its code with mremap";
 const UNMAPPED_KERNEL: &str = "kernel code ran at addresses that the capture has no map for; record \
     as root with every module loaded, since perf maps none that comes later, nor any .init code";
 
@@ -99,7 +99,7 @@ impl<'a> Tally<'a> {
         let mut suspects_a_build = false;
         for ((kind, detail, _), &(mapping, more)) in tallies.iter().flat_map(|it| &it.causes) {
             suspects_a_build |=
-                *kind == ProblemKind::WRONG_CODE && mapping.is_some_and(|it| it.build_id.is_none());
+                *kind == ProblemKind::WRONG_CODE && mapping.is_some_and(Mapping::is_unchecked);
             add(explain(&input.machine, *kind, detail, mapping), more);
         }
         let ambiguous = BTreeSet::from_iter(tallies.iter().flat_map(|it| &it.ambiguous));
@@ -114,6 +114,13 @@ impl<'a> Tally<'a> {
         if let Some(chunk) = snapshot.filter(|_| input.capture.has_overwritten_trace) {
             add(("overwritten", OVERWRITTEN.into(), None), gap_at(chunk.file_offset));
         }
+        // The kernel drops a CPU's events as it goes offline, with what their buffers hold.
+        let hotplugged =
+            input.machine.hotplugged_cpus().filter(|_| input.traces[trace].traces_code());
+        for cpu in hotplugged.filter(|&cpu| input.selection.admits_cpu(cpu)) {
+            let reason = format!("CPU {cpu} went offline or online; record while no CPU does");
+            add(("offline", reason, None), gap_at(0));
+        }
         if !input.capture.damage.is_empty() {
             let ends = chunks.iter().map(|chunk| chunk.file_offset + chunk.data.len() as u64);
             add(("damaged", DAMAGED.into(), None), gap_at(ends.max().unwrap_or(0)));
@@ -127,7 +134,7 @@ impl<'a> Tally<'a> {
 
 fn loss((kind, reason, file): Explanation, sums: Sums, trace_bytes: u64) -> Loss {
     let Sums { count, bytes, first_offset } = sums;
-    let is_gap = ["overflow", "overwritten", "damaged"].contains(&kind);
+    let is_gap = ["overflow", "overwritten", "offline", "damaged"].contains(&kind);
     let percent = (100.0 * bytes as f64 / trace_bytes.max(1) as f64).min(100.0);
     let percent = (!is_gap || bytes > 0).then_some(percent);
     // A loss can begin before the user's time window, and go on into it.
@@ -169,6 +176,10 @@ fn explain(
 
 fn misfit_advice(mapping: &Mapping) -> &'static str {
     match mapping.mode {
+        Mode::KERNEL if mapping.is_from_kcore() => {
+            "the kernel patched this code during the recording, so leave probes, tracepoints and \
+             modules as they are while it runs"
+        }
         Mode::KERNEL => "the kernel patches its own code, so record with --kcore",
         _ if mapping.build_id.is_none() => "check that it is the traced build",
         _ => "it is the traced build, so remove any breakpoint or probe that changed it as it ran",

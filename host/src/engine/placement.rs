@@ -16,7 +16,7 @@ use crate::machine::{Choice, Epoch, Stretch};
 pub struct Placement {
     /// Whether the trace's thread IDs are not the sideband's, so that context switches must tell.
     pub has_foreign_ids: bool,
-    /// Whether it is a trace of records that have no times to compare with the sideband's.
+    /// Whether the trace has no times to compare with the sideband's.
     pub lacks_times: bool,
     /// By chunk, CPU and thread: the parts of a chunk that spans several epochs, in order.
     pub placed: FxHashMap<(usize, u32, u32), Vec<Placed>>,

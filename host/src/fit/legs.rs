@@ -15,6 +15,8 @@ use crate::engine::{self, Batch, Excerpt, Input, Needs, Order, Stream, What};
 
 /// Deeper calls than this are forgotten, which costs only a check.
 const MAX_CALLS: usize = 1024;
+/// How many of the steps before a call its return vouches for.
+const CALLER_STEPS: usize = 16;
 /// A leg is cut here, so that a long loop takes no more memory than this.
 const MAX_STEPS: usize = 1 << 12;
 
@@ -39,6 +41,8 @@ pub(super) struct Leg<'l> {
     pub unit: Unit,
     /// Empty if its first block was wrong or missing.
     pub steps: &'l [Step],
+    /// If it ends in a return, the last steps before the call. The verdict is about those too.
+    pub caller: &'l [Step],
     /// The code after the steps that the decoder walked before it found a contradiction.
     pub unfinished: Range<u64>,
     pub verdict: Verdict,
@@ -55,7 +59,7 @@ pub(super) fn follow<'a>(
 ) -> Result<()> {
     let needs =
         Needs { excerpt: Some(excerpt), ..Needs::new(trace, Stream::Flow, Order::BySource) };
-    let (context, unit, steps, awaits_target, return_addresses) = Default::default();
+    let (context, unit, steps, awaits_target, calls, callers, caller) = Default::default();
     let (broke_off_at, exception) = (None, None);
     let mut cutter = Cutter {
         input,
@@ -66,7 +70,9 @@ pub(super) fn follow<'a>(
         awaits_target,
         broke_off_at,
         exception,
-        return_addresses,
+        calls,
+        callers,
+        caller,
     };
     engine::visit(input, needs, |batch| cutter.add(batch))?;
     cutter.end(Verdict::Open);
@@ -85,7 +91,10 @@ struct Cutter<'a, F> {
     broke_off_at: Option<u64>,
     /// The exception that came after the steps. A system call hides any other.
     exception: Option<EventKind>,
-    return_addresses: Vec<u64>,
+    /// The return address of each open call, and where its steps start in `callers`.
+    calls: Vec<(u64, usize)>,
+    callers: Vec<Step>,
+    caller: Vec<Step>,
 }
 
 impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
@@ -138,21 +147,32 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
 
     fn step(&mut self, step: Step) {
         let block = &self.input.blocks[step];
-        if let Some(branch) = self.awaits_target {
-            let call = (branch.branch == Branch::RETURN).then(|| self.return_addresses.pop());
-            let strays = call.flatten().is_some_and(|address| address != block.start);
-            self.end(if strays { Verdict::Strayed } else { Verdict::Fits });
-        } else if self.steps.len() == MAX_STEPS {
-            self.end(Verdict::Open);
+        match self.awaits_target.map(|last| last.branch == Branch::RETURN) {
+            Some(true) if !self.calls.is_empty() => self.returns_to(block.start),
+            Some(_) => self.end(Verdict::Fits),
+            None if self.steps.len() == MAX_STEPS => self.end(Verdict::Open),
+            None => {}
         }
         self.steps.push(step);
         if step.taken() && block.branch == Branch::CALL {
-            if self.return_addresses.len() == MAX_CALLS {
-                self.return_addresses.clear();
+            if self.calls.len() == MAX_CALLS {
+                self.forget_calls();
             }
-            self.return_addresses.push(block.end);
+            self.calls.push((block.end, self.callers.len()));
+            self.callers.extend(&self.steps[self.steps.len().saturating_sub(CALLER_STEPS)..]);
         }
         self.awaits_target = (step.taken() && block.flags & BLOCK_INDIRECT != 0).then_some(block);
+    }
+
+    fn returns_to(&mut self, address: u64) {
+        let Some((expected, start)) = self.calls.pop() else { return };
+        self.caller.extend(self.callers.drain(start..));
+        self.end(if address == expected { Verdict::Fits } else { Verdict::Strayed });
+    }
+
+    fn forget_calls(&mut self) {
+        self.calls.clear();
+        self.callers.clear();
     }
 
     fn end(&mut self, verdict: Verdict) {
@@ -173,12 +193,21 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
         };
         if !self.steps.is_empty() || verdict != Verdict::Open || may_map_code {
             let (context, unit, steps) = (self.context, self.unit, &self.steps[..]);
-            (self.take)(Leg { context, unit, steps, unfinished, verdict, may_map_code });
+            (self.take)(Leg {
+                context,
+                unit,
+                steps,
+                caller: &self.caller,
+                unfinished,
+                verdict,
+                may_map_code,
+            });
         }
         if verdict != Verdict::Fits {
-            self.return_addresses.clear();
+            self.forget_calls();
         }
         self.steps.clear();
+        self.caller.clear();
         self.awaits_target = None;
     }
 }

@@ -4,11 +4,15 @@
 //! settles that, since it cannot follow code that did not run. A capture that leaves nothing open
 //! costs only a look at its first units.
 
+mod builds;
 mod legs;
+mod patching;
 mod records;
 mod stretches;
+mod switches;
 mod thread_ids;
-mod vdso;
+
+pub use builds::reject_wrong_builds;
 
 use crate::Result;
 use crate::engine::Input;
@@ -18,7 +22,7 @@ pub fn prepare(input: &mut Input<'_>) -> Result<()> {
     for trace in 0..input.traces.len() {
         let names_threads = thread_ids::check(input, trace)?;
         if input.traces[trace].has_flow() {
-            vdso::patch(input, trace)?;
+            patching::patch(input, trace)?;
             stretches::place(input, trace, names_threads)?;
         }
         records::reject_wrong_builds(input, trace)?;

@@ -59,7 +59,7 @@ pub(super) fn place(input: &mut Input<'_>, trace: usize, names_threads: bool) ->
 /// The units that touch a chunk during which the code at some address may have changed.
 fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<Option<Excerpt>> {
     let trace = &input.traces[needs.trace];
-    if trace.has_own_times() && !input.capture.sideband.is_untimed {
+    if !trace.placement.lacks_times {
         return Ok(None);
     }
     let replacements = input.machine.replacements();
@@ -113,7 +113,9 @@ fn run_trial(
             candidates = machine.candidates_at(context, address).max(candidates);
             address
         });
-        if let Verdict::Contradicted(_) = verdict {
+        // Wrong code can lead a decoder astray into a binary that has no rival.
+        let is_contested = || machine.candidates_at(context, address) > 1;
+        if matches!(verdict, Verdict::Contradicted(_)) && is_contested() {
             evidence.misfits.insert((address, content));
         }
         let (trial, path) = evidence.paths.entry(content).or_insert((rank, 0));

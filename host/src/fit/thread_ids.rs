@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::sync::PoisonError;
 
-use hwtrace_plugin_api::{Mode, NO_ID, POSITION_AS_TIME, Role, Whereabouts};
+use hwtrace_plugin_api::{Mode, NO_ID, POSITION_AS_TIME, Whereabouts};
 
 use crate::Result;
-use crate::engine::{self, Input, Needs, Order, Stream};
+use crate::engine::{self, Input, Needs, Order};
 
 /// The start of this many sources is decoded.
 const SOURCES: usize = 4;
@@ -19,13 +19,10 @@ const MAX_UNITS: u64 = 4096;
 
 /// Sets how the trace's threads are found. Says whether the trace itself names them.
 pub(super) fn check(input: &mut Input<'_>, trace: usize) -> Result<bool> {
-    let open = &input.traces[trace];
-    let stream = open.main_stream(0);
-    let has_code = |table: usize| open.schema.tables[table].role(Role::CODE_ADDRESS).is_some();
-    if !(stream == Stream::Flow || matches!(stream, Stream::Table(table) if has_code(table))) {
+    if !input.traces[trace].traces_code() {
         return Ok(false);
     }
-    let questions = first_questions(input, trace, stream)?;
+    let questions = first_questions(input, trace)?;
     let machine = &input.machine;
     let (mut known, mut foreign) = (BTreeSet::new(), BTreeSet::new());
     for &Whereabouts { tid, mode, .. } in questions.iter().filter(|it| it.tid != NO_ID) {
@@ -41,16 +38,13 @@ pub(super) fn check(input: &mut Input<'_>, trace: usize) -> Result<bool> {
     let lacks_times = questions.iter().any(|it| it.time >= POSITION_AS_TIME);
     let placement = &mut input.traces[trace].placement;
     placement.has_foreign_ids = has_foreign_ids;
-    placement.lacks_times = lacks_times && stream != Stream::Flow;
+    placement.lacks_times = lacks_times;
     Ok(!has_foreign_ids && questions.iter().any(|it| it.tid != NO_ID))
 }
 
 /// What the decoder asks about who is running, as it starts on the trace.
-fn first_questions(
-    input: &mut Input<'_>,
-    trace: usize,
-    stream: Stream,
-) -> Result<Vec<Whereabouts>> {
+fn first_questions(input: &mut Input<'_>, trace: usize) -> Result<Vec<Whereabouts>> {
+    let stream = input.traces[trace].main_stream(0);
     let needs = Needs { contexts: true, ..Needs::new(trace, stream, Order::Any) };
     let unit_bytes = MIN_UNIT_BYTES.max(input.traces[trace].bytes() / MAX_UNITS);
     let mut excerpt = engine::plan(input, &needs, unit_bytes)?;

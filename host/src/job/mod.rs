@@ -78,7 +78,7 @@ impl Job {
         &self,
         registry: &Registry,
         library: &Arc<Library>,
-        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<()>,
+        work: impl for<'a> FnMut(&Self, &'a Input<'a>) -> Result<()>,
     ) -> Result<Outcome> {
         let demo = self.options.demo.then(demo::unpack).transpose()?;
         let path = demo.as_ref().map_or_else(|| self.options.input(), Demo::capture);
@@ -123,7 +123,7 @@ impl Job {
         code: &CodePaths,
         registry: &Registry,
         library: &Arc<Library>,
-        work: impl for<'a> FnOnce(&Self, &'a Input<'a>) -> Result<()>,
+        work: impl for<'a> FnMut(&Self, &'a Input<'a>) -> Result<()>,
     ) -> Result<Outcome> {
         let mut notes = Vec::new();
         let claimed = self.claim(capture, registry, &mut notes)?;
@@ -156,10 +156,7 @@ impl Job {
         let tuning = Tuning { show_progress, ..self.tuning };
         let mut input = Input::new(capture, traces.collect::<Result<_>>()?, machine, tuning);
         notes.into_iter().for_each(|note| input.note(note));
-        fit::prepare(&mut input)?;
-        input.selection = Selection::new(&self.options.filters, || Survey::span(&input))?;
-        input.max_loss = self.options.max_loss;
-        work(self, &input)
+        self.work_on_fitting_code(&mut input, work)
             .map_err(|error| remarks::with_choice_of_table(error, &input))
             .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
         let notes = input.take_notes();
@@ -178,6 +175,35 @@ impl Job {
         consulted.sort();
         consulted.dedup();
         Ok(Outcome { notes, incomplete: false, consulted })
+    }
+
+    /// Runs `work` with no file that the trace shows to be another build. Such files are rare and
+    /// take a decode to find, so an output that can still be discarded is tried first.
+    fn work_on_fitting_code(
+        &self,
+        input: &mut Input<'_>,
+        mut work: impl for<'a> FnMut(&Self, &'a Input<'a>) -> Result<()>,
+    ) -> Result<()> {
+        let mut attempt = |input: &mut Input<'_>, stops_at_suspect_build| {
+            input.selection = Selection::new(&self.options.filters, || Survey::span(input))?;
+            (input.max_loss, input.stops_at_suspect_build) =
+                (self.options.max_loss, stops_at_suspect_build);
+            work(self, input)
+        };
+        fit::prepare(input)?;
+        // Filters can keep a decode from the trace that shows a file to be wrong.
+        let sees_all = !self.options.filters.skip_trace();
+        if sees_all && !self.outputs.iter().any(|output| output.formatter.streams) {
+            match attempt(input, true) {
+                Err(Error::SuspectBuild) => {
+                    (input.selection, input.max_loss, input.stops_at_suspect_build) =
+                        Default::default();
+                }
+                result => return result,
+            }
+        }
+        fit::reject_wrong_builds(input)?;
+        attempt(input, false)
     }
 
     fn write_outputs<'a>(&self, input: &'a Input<'a>) -> Result<()> {

@@ -77,6 +77,17 @@ impl Mapping {
         self.build_id.is_none() && self.kind == MapKind::Code && self.binary.role() == Role::Program
     }
 
+    /// Whether its code is from a file that no build ID vouches for.
+    pub(crate) fn is_unchecked(&self) -> bool {
+        let is_kernel_file = matches!(self.binary.role(), Role::Kernel | Role::Module);
+        self.is_unchecked_program()
+            || self.build_id.is_none() && is_kernel_file && !self.is_from_kcore()
+    }
+
+    pub(crate) fn is_from_kcore(&self) -> bool {
+        self.kcore().is_some()
+    }
+
     /// Where its files were looked for, if anything has needed them.
     pub fn searched_places(&self) -> Vec<PathBuf> {
         let mut places = self.binary.searched_places();

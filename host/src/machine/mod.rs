@@ -11,6 +11,7 @@ mod kernel;
 mod layout;
 mod mapping;
 mod module;
+mod patches;
 mod pokes;
 mod regions;
 mod system_calls;
@@ -34,6 +35,7 @@ use crate::code::{Binary, CodePaths, Library, Symbol, SymbolKind};
 use catalog::Catalog;
 use context::{Contexts, Version, View};
 use layout::{Edit, Extent, Layout};
+use patches::PatchedCode;
 use pokes::Pokes;
 use regions::{Code, Regions};
 use tasks::{Tasks, Thread};
@@ -48,6 +50,7 @@ pub struct Machine {
     /// The mapping of KPTI's trampoline, which is in no layout: finding its place reads the kernel.
     trampoline: Option<u32>,
     pokes: Pokes,
+    patched: PatchedCode,
     mappings: Vec<Mapping>,
     /// Raw memory images stand for all of a thread's memory, whatever the mode.
     has_raw_memory: bool,
@@ -101,6 +104,7 @@ impl Machine {
             has_switches: sideband.has_switches,
             kernel: Layout::new(kernel.iter().map(|(time, edit)| (*time, edit))),
             pokes,
+            patched: PatchedCode::default(),
             has_raw_memory: catalog.mappings.iter().any(|mapping| mapping.kind == MapKind::Raw),
             mappings: catalog.mappings,
             contexts: Contexts::new(),
@@ -158,6 +162,11 @@ impl Machine {
         (id, context.space)
     }
 
+    /// The CPUs that went offline or came online during the recording, as far as it shows.
+    pub fn hotplugged_cpus(&self) -> impl Iterator<Item = u32> {
+        self.tasks.hotplugged.iter().copied()
+    }
+
     pub fn knows_thread(&self, tid: u32) -> bool {
         self.tasks.knows(tid)
     }
@@ -177,8 +186,18 @@ impl Machine {
         self.replace_file(id, self.mapping(id).binary.rejected(reason));
     }
 
+    /// Replaces an instruction of the mapping `id` for the whole recording, in every process.
+    pub(crate) fn patch(&mut self, id: u32, address: u64, word: u32) {
+        let mapping = &self.mappings[id as usize];
+        match mapping.mode {
+            // A vmlinux is far too large to copy whole.
+            Mode::KERNEL => self.patched.write(mapping, address, word),
+            _ => self.replace_file(id, mapping.binary.patched(mapping.file_offset(address), word)),
+        }
+    }
+
     /// Gives `binary` to every mapping that has the same file as the mapping `id`.
-    pub(crate) fn replace_file(&mut self, id: u32, binary: Arc<Binary>) {
+    fn replace_file(&mut self, id: u32, binary: Arc<Binary>) {
         let file = self.mapping(id).file();
         for mapping in self.mappings.iter_mut().filter(|mapping| mapping.file() == file) {
             (mapping.binary, mapping.bias) = (binary.clone(), Default::default());
@@ -201,7 +220,8 @@ impl Machine {
         let (mut extent, source) = self.find(view, address);
         let mut code = Code { mapping: source, ..Code::default() };
         if let Some(mapping) = source.map(|id| self.mapping(id)) {
-            (code.segments, code.is_generated) = (mapping.code(), mapping.is_generated());
+            (code.segments, code.is_generated) =
+                (self.patched.segments(mapping), mapping.is_generated());
             if mapping.mode == Mode::KERNEL {
                 let addresses;
                 (addresses, code.patch) = self.pokes.around(address, view.pokes);
@@ -252,7 +272,7 @@ impl Machine {
             .filter_map(|id| Some(self.mapping(id?)))
     }
 
-    fn mapping(&self, id: u32) -> &Mapping {
+    pub(crate) fn mapping(&self, id: u32) -> &Mapping {
         &self.mappings[id as usize]
     }
 

@@ -1,5 +1,6 @@
 //! Threads and processes through time, and which thread each CPU ran.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -38,6 +39,8 @@ pub(super) struct Tasks {
     processes: Vec<Process>,
     latest_with_pid: FxHashMap<u32, ProcessId>,
     running: FxHashMap<u32, Timeline<u32>>,
+    /// The CPUs on which the kernel's thread for taking them offline or online has run.
+    pub hotplugged: BTreeSet<u32>,
 }
 
 /// Changes, in order of time.
@@ -84,6 +87,10 @@ impl Tasks {
 
     pub fn run(&mut self, time: u64, cpu: u32, task: Task) {
         self.meet(time, task);
+        let name = self.threads.get(&task.tid).and_then(|thread| thread.latest().comm.as_deref());
+        if name.and_then(|name| name.strip_prefix("cpuhp/")?.parse().ok()) == Some(cpu) {
+            self.hotplugged.insert(cpu);
+        }
         self.running.entry(cpu).or_insert_with(|| Timeline::new(task.tid)).set(time, task.tid);
     }
 
