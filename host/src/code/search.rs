@@ -189,7 +189,7 @@ impl Wanted {
             }
             Role::Module => "give the module's file with --symfs, or record with --kcore",
             Role::Anonymous => {
-                "use perf inject --jit for a JIT's code, or record with --kcore for the kernel's"
+                "that is normal for a JIT, whose code only SPE can profile; for the kernel's own, record with --kcore"
             }
             Role::LocalElf | Role::LocalRaw => "check the path",
         }
