@@ -1,0 +1,49 @@
+//! Gives each fuzz target a few seeded mutations, so that none can rot.
+
+mod targets;
+
+use std::fs;
+use std::panic::catch_unwind;
+
+use hwtrace::cli::{Action, Command};
+use hwtrace_tests::damage::{Specimen, effort, mutant};
+use hwtrace_tests::{Case, Random, workspace_root};
+use targets::{TARGETS, Target};
+
+#[test]
+fn no_mutant_of_a_seed_panics() {
+    let mut failures = Vec::new();
+    for target in &TARGETS {
+        let (case, seeds, mut random) = (Case::new(), target.seeds(), Random::new(1));
+        assert!(seeds.iter().any(|seed| target.run(&case, seed)), "{} is stale", target.name);
+        for number in 0..100 * effort() {
+            let (choice, seed) = (random.below(256) as u8, random.pick(&seeds));
+            let input = [vec![choice], mutant(&seed[1..], &mut random)].concat();
+            if catch_unwind(|| target.run(&case, &input)).is_err() {
+                failures.push((target.name, number));
+            }
+        }
+    }
+    assert_eq!(failures, []);
+}
+
+#[test]
+fn the_specimens_meet_each_decoding_command() {
+    let lines = Specimen::ALL.map(Specimen::commands).concat();
+    for command in Command::all() {
+        let is_met = lines.iter().any(|line| line.split(' ').next() == Some(command.name));
+        assert!(is_met || matches!(command.action, Action::Run(_)), "{}", command.name);
+    }
+}
+
+#[test]
+#[ignore = "a step before fuzzing"]
+fn write_seeds() {
+    for name in TARGETS.iter().map(|target| target.name) {
+        let folder = workspace_root().join("tests/fuzz/corpus").join(name);
+        fs::create_dir_all(&folder).unwrap();
+        for (number, seed) in Target::named(name).seeds().iter().enumerate() {
+            fs::write(folder.join(format!("seed-{number}")), seed).unwrap();
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! One target for each parser. `tests/fuzz` gives them to libFuzzer, and the test beside this file
+//! gives them seeded mutations.
+
+mod armv7;
+mod files;
+mod job;
+mod text;
+mod traces;
+
+use hwtrace_tests::damage::Specimen;
+use hwtrace_tests::{Args, Case};
+
+pub struct Target {
+    pub name: &'static str,
+    /// Sound inputs, without the byte of [`Choice`].
+    seeds: fn() -> Vec<Vec<u8>>,
+    /// Returns whether the input gave a result.
+    run: fn(&Case, Choice, &[u8]) -> bool,
+}
+
+pub const TARGETS: [Target; 15] = [
+    traces::PERF_DATA,
+    traces::INFO,
+    traces::FRAMES,
+    traces::ETM4,
+    armv7::ETM3,
+    armv7::PTM,
+    traces::SPE,
+    traces::PTT,
+    files::ELF,
+    files::DWARF,
+    files::COUNTS,
+    text::SNAPSHOT,
+    text::ITRACE,
+    text::FILTERS,
+    text::CONFIG,
+];
+
+impl Target {
+    pub fn named(name: &str) -> &'static Self {
+        TARGETS.iter().find(|target| target.name == name).expect("there is such a target")
+    }
+
+    /// Each sound input, with each choice of command.
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
+        let with_choices = |seed: Vec<u8>| {
+            (0..Choice::COMMANDS).map(move |choice| [&[choice][..], &seed].concat())
+        };
+        (self.seeds)().into_iter().flat_map(with_choices).collect()
+    }
+
+    /// Panics only if hwtrace has a bug. Returns whether `input` gave a result.
+    pub fn run(&self, case: &Case, input: &[u8]) -> bool {
+        input.split_first().is_some_and(|(&choice, rest)| (self.run)(case, Choice(choice), rest))
+    }
+}
+
+/// An input's first byte, which says what to do with the rest.
+#[derive(Clone, Copy)]
+struct Choice(u8);
+
+impl Choice {
+    /// At least as many as any list to pick from.
+    const COMMANDS: u8 = 48;
+
+    fn pick<T: Copy>(self, items: &[T]) -> T {
+        assert!(items.len() <= Self::COMMANDS.into());
+        items[usize::from(self.0 & 0x7f) % items.len()]
+    }
+
+    fn run(self, case: &Case, input: &str, line: impl Args) -> bool {
+        job::run(case, input, line, self.0 & 0x80 != 0)
+    }
+
+    /// Runs one of the commands that suit `specimen` on the case's perf.data.
+    fn decode(self, case: &Case, specimen: Specimen) -> bool {
+        self.run(case, "perf.data", self.pick(&specimen.commands()))
+    }
+}
+
+/// Takes a little-endian number off the front of `input`, or zero if it is used up.
+fn take_u32(input: &mut &[u8]) -> u32 {
+    let bytes = input.split_off(..4).and_then(|bytes| bytes.try_into().ok());
+    bytes.map_or(0, u32::from_le_bytes)
+}

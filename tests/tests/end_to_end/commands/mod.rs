@@ -1,0 +1,12 @@
+//! What each command makes of a capture.
+
+mod annotate;
+mod archive;
+mod batch;
+mod export;
+mod html;
+mod memory;
+mod profile;
+mod record;
+mod samples;
+mod stacks;

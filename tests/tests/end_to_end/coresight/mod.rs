@@ -1,0 +1,7 @@
+//! CoreSight traces decode to what ran.
+
+mod patched_kernel;
+mod random_traces;
+mod real_programs;
+mod scripts;
+mod snapshots;

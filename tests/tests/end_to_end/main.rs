@@ -1,0 +1,11 @@
+//! Tests that run the `hwtrace` program as its users do. They are one program, so that they link
+//! once and keep every core busy.
+
+mod captures;
+mod cli;
+mod commands;
+mod coresight;
+mod plugins;
+mod ptt;
+mod spe;
+mod synthesiser;

@@ -1,0 +1,76 @@
+//! The C example, broken in one way at a time.
+
+use super::edited_example;
+
+const PLAN: &str = "sources - 1, 0}";
+const ROWS: &str =
+    "sink->rows(sink->state, &(Hwtrace_Rows){at.chunk, count, {wanted, wanted_count}});";
+
+#[test]
+fn each_broken_rule_fails_the_job_with_its_name() {
+    let faults = [
+        ("report", PLAN, "sources, 0}", "a unit outside its sources"),
+        ("report", "min(at + step, len)", "len + 1", "a unit outside its sources or chunks"),
+        ("report", "(Hwtrace_Rows){at.chunk,", "(Hwtrace_Rows){99,", "rows of an unknown chunk"),
+        ("report", "{cells[i], count}", "{cells[i], count - 1}", "a column of another length"),
+        ("report", "{wanted, wanted_count}", "{wanted, 0}", "another number of columns"),
+        (
+            "report",
+            ROWS,
+            "sink->steps(sink->state, (Hwtrace_Slice_Step){&(Hwtrace_Step){0}, 1});",
+            "flow that was not asked for",
+        ),
+        ("report", ROWS, &format!("for (;;) {ROWS}"), "makes no progress"),
+        ("dump", "text, used}", "text, used - 1}", "lengths do not add up"),
+        (
+            "report",
+            r#".argument = HWTRACE_STR("bytes")"#,
+            r#".argument = HWTRACE_STR("bytez")"#,
+            "unknown column `bytez`",
+        ),
+        (
+            "report",
+            r#"HWTRACE_STR("channel"),"#,
+            r#"HWTRACE_STR("bytes"),"#,
+            "`bytes` is declared twice",
+        ),
+    ];
+    for (command, old, new, fault) in faults {
+        let case = edited_example(&[(old, new)]);
+        case.run(format!("--plugin-dir plugins {command} -o out"))
+            .exits(1)
+            .says("plugin acme-dma: ")
+            .says(fault);
+        let left: Vec<_> = case.path("").read_dir().unwrap().collect();
+        assert_eq!(left.len(), 2, "{fault}: {left:?}");
+    }
+}
+
+#[test]
+fn made_up_ids_in_flow_are_refused() {
+    let context = |id| {
+        format!("sink->event(sink->state, &(Hwtrace_Event){{Hwtrace_EventKind_CONTEXT, {id}, 0}});")
+    };
+    let step = "sink->steps(sink->state, (Hwtrace_Slice_Step){&(Hwtrace_Step){6}, 1});";
+    let faults = [
+        (context(77), "an unknown context"),
+        (step.to_owned(), "steps before any context"),
+        (context(0) + step, "a block that it never defined"),
+    ];
+    for (calls, fault) in faults {
+        let case =
+            edited_example(&[("Hwtrace_OFFERS_PACKETS", "Hwtrace_OFFERS_FLOW"), (ROWS, &calls)]);
+        case.run("--plugin-dir plugins report").exits(1).says(fault);
+    }
+}
+
+#[test]
+fn check_finds_a_result_that_depends_on_the_units() {
+    let case = edited_example(&[(
+        "(request->unit_bytes / RECORD_BYTES + 1) * RECORD_BYTES",
+        "request->unit_bytes",
+    )]);
+    case.run("plugins check plugins/plugin.so -i perf.data")
+        .exits(1)
+        .prints("FAILED  table records changes with -j 1 --unit-bytes 4099");
+}
