@@ -18,4 +18,7 @@ pub mod spe;
 
 pub use elf::{Elf, Symbol};
 pub use harness::*;
+pub use hwtrace_test_attribute::test;
+#[doc(hidden)]
+pub use inventory;
 pub use random::Random;

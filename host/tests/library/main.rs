@@ -1,6 +1,13 @@
 //! Tests that call the host as a library.
 
+#[macro_use(test)]
+extern crate hwtrace_tests;
+
 mod capture;
 mod examples;
 mod fuzzing;
 mod machine;
+
+fn main() -> std::process::ExitCode {
+    hwtrace_tests::run_tests([])
+}

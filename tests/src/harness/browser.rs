@@ -24,11 +24,11 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Loads a file of the case. `None` if Chromium is missing, in which case the test is skipped.
-    pub fn open(case: &Case, file: &str) -> Option<Self> {
+    /// Loads a file of the case. The test skips if Chromium is missing.
+    pub fn open(case: &Case, file: &str) -> Self {
         let mut command = case.command("sh");
         // Chromium reads its commands from descriptor 3, and answers on 4.
-        command.args(["-c", r#"exec "$@" 3<&0 4>&1 >&2"#, "sh"]).arg(tool("chromium")?);
+        command.args(["-c", r#"exec "$@" 3<&0 4>&1 >&2"#, "sh"]).arg(tool("chromium"));
         let is_root = case.path("").metadata().is_ok_and(|own| own.uid() == 0);
         command.args(FLAGS.split_whitespace()).args(is_root.then_some("--no-sandbox"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -49,7 +49,7 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser.visit(case, file);
-        Some(browser)
+        browser
     }
 
     /// Loads another file.

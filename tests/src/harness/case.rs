@@ -118,7 +118,7 @@ impl Case {
         self.run([loading.into_args(), args.into_args()].concat())
     }
 
-    /// Runs `hwtrace` built in and loaded, on one thread and four, with usual and tiny units and
+    /// Runs `hwtrace` built in and loaded, on 1, 4 and 64 threads, with usual and tiny units and
     /// batches. Asserts the same exit status, stdout, stderr and `-o` file from all.
     #[track_caller]
     pub fn every_path(&self, args: impl Args) -> Run {
@@ -150,7 +150,7 @@ impl Case {
         [
             (false, "-j 1".into()),
             (true, "-j 4".into()),
-            (false, format!("-j 4 --unit-bytes {tiny} --batch-len 3")),
+            (false, format!("-j 64 --unit-bytes {tiny} --batch-len 3")),
             (true, format!("-j 1 --unit-bytes {} --batch-len 1", 30 * tiny + 1)),
         ]
     }

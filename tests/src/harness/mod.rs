@@ -6,10 +6,12 @@ mod case;
 mod optional;
 mod ranges;
 mod run;
+mod runner;
 
 pub use browser::Browser;
 pub use build::{binary, plugin_dir, workspace_root};
 pub use case::{Case, interruptible};
-pub use optional::{captures, corpus, folder_from_env, skipped, tool};
+pub use optional::{board, board_kernels, captures, corpus, missing, python_with, tool};
 pub use ranges::Ranges;
 pub use run::{Args, Run, every_path, hwtrace};
+pub use runner::{Test, run_tests, skip, trial};

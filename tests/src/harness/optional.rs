@@ -1,61 +1,65 @@
-//! Tools and data that a machine may lack. A test that needs one returns early, and says so.
+//! Tools and data that a machine may lack. Asking for one that is missing skips the test.
 
 use std::env;
-use std::io::{self, Write};
 use std::path::PathBuf;
-use std::thread;
 
-use super::workspace_root;
+use super::{Case, skip, workspace_root};
 
 /// Tools that must be a particular build, and the variable that gives each one's path.
 const NAMED_BY_VARIABLE: [(&str, &str); 2] =
     [("perf", "HWTRACE_PERF"), ("trc_pkt_lister", "HWTRACE_OPENCSD")];
 
-/// Says that the running test is skipped, on the real stderr: the test runner hides `eprintln!`.
-pub fn skipped(reason: &str) {
-    let line = format!("skipped {}: {reason}\n", thread::current().name().unwrap_or("a test"));
-    io::stderr().write_all(line.as_bytes()).expect("stderr should be open");
+/// Skips the running test because it needs `what`, or fails it under `HWTRACE_REQUIRE_TOOLS=1`.
+pub fn missing(what: &str) -> ! {
+    let is_required = env::var_os("HWTRACE_REQUIRE_TOOLS").is_some_and(|value| value == "1");
+    assert!(!is_required, "HWTRACE_REQUIRE_TOOLS is 1, and this test needs {what}");
+    skip(&format!("needs {what}"))
 }
 
 /// The folder of real traces.
-pub fn corpus() -> Option<PathBuf> {
-    let folder = workspace_root().join("../shared/corpus").canonicalize().ok();
-    if folder.is_none() {
-        skipped("there is no ../shared/corpus");
-    }
-    folder
+pub fn corpus() -> PathBuf {
+    const FOLDER: &str = "../shared/corpus";
+    workspace_root().join(FOLDER).canonicalize().unwrap_or_else(|_| missing(FOLDER))
 }
 
 /// The folder of the standard captures, with their truth files and `symfs`.
-pub fn captures() -> Option<PathBuf> {
-    folder_from_env("HWTRACE_CAPTURES")
+pub fn captures() -> PathBuf {
+    path_from_env("HWTRACE_CAPTURES")
+        .unwrap_or_else(|| missing("the standard captures in HWTRACE_CAPTURES"))
 }
 
-/// The folder that `variable` names. It is an error to name one that does not exist.
-pub fn folder_from_env(variable: &str) -> Option<PathBuf> {
-    let folder = path_from_env(variable);
-    if folder.is_none() {
-        skipped(&format!("{variable} is not set"));
-    }
-    folder
+/// The captures from the emulated board, with a folder for each boot.
+pub fn board() -> PathBuf {
+    path_from_env("HWTRACE_BOARD")
+        .unwrap_or_else(|| missing("the board's captures in HWTRACE_BOARD"))
+}
+
+/// The board's kernels, as `VERSION/vmlinux`. They are a large download, so are never required.
+pub fn board_kernels() -> PathBuf {
+    path_from_env("HWTRACE_BOARD_KERNELS")
+        .unwrap_or_else(|| skip("opt in with the board's kernels in HWTRACE_BOARD_KERNELS"))
 }
 
 /// The path of a program: `perf` (7.3) from `HWTRACE_PERF`, `trc_pkt_lister` from
-/// `HWTRACE_OPENCSD`, any other from `PATH`. With `HWTRACE_REQUIRE_TOOLS=1` a missing one fails.
-pub fn tool(name: &str) -> Option<PathBuf> {
-    let (path, reason) = match NAMED_BY_VARIABLE.iter().find(|(tool, _)| *tool == name) {
-        Some((_, variable)) => {
-            (path_from_env(variable), format!("{variable} does not give the path of {name}"))
-        }
-        None => (search_path(name), format!("{name} is not installed")),
-    };
-    if path.is_none() {
-        assert!(env::var_os("HWTRACE_REQUIRE_TOOLS").is_none_or(|value| value != "1"), "{reason}");
-        skipped(&reason);
+/// `HWTRACE_OPENCSD`, and any other from `PATH`.
+pub fn tool(name: &str) -> PathBuf {
+    match NAMED_BY_VARIABLE.iter().find(|(tool, _)| *tool == name) {
+        Some((_, variable)) => path_from_env(variable)
+            .unwrap_or_else(|| missing(&format!("the path of {name} in {variable}"))),
+        None => search_path(name).unwrap_or_else(|| missing(name)),
     }
-    path
 }
 
+/// The path of a Python that can import `modules`, a list with commas.
+pub fn python_with(modules: &str) -> PathBuf {
+    let python = tool("python3");
+    if Case::new().run_tool(&python, ["-c", &format!("import {modules}")]).code != Some(0) {
+        missing(&format!("the Python modules {modules}"));
+    }
+    python
+}
+
+/// The path in `variable`, if it is set. It is an error to give one that does not exist.
 fn path_from_env(variable: &str) -> Option<PathBuf> {
     let path = workspace_root().join(env::var_os(variable).filter(|value| !value.is_empty())?);
     assert!(path.exists(), "{variable} is {}, which does not exist", path.display());

@@ -57,16 +57,16 @@ impl Emulated {
 }
 
 /// Writes `source` to `file` (`NAME.c`, or `NAME.cpp` for C++) and builds `NAME` beside it with GCC.
-/// `None` if the compiler or QEMU is missing, in which case the test is skipped.
+/// The test skips if the compiler or QEMU is missing.
 #[track_caller]
-pub fn cross_compile(case: &Case, file: &str, source: &str, flags: &str) -> Option<Emulated> {
+pub fn cross_compile(case: &Case, file: &str, source: &str, flags: &str) -> Emulated {
     let driver = if file.ends_with(".c") { "gcc" } else { "g++" };
-    let compiler = tool(&format!("aarch64-linux-gnu-{driver}"))?;
-    tool(QEMU)?;
+    let compiler = tool(&format!("aarch64-linux-gnu-{driver}"));
+    tool(QEMU);
     let program = case.write(file, source).with_extension("");
     let files = crate::args![file, "-Wl,--build-id", "-o", program];
     case.run_tool(compiler, [files.into_args(), flags.into_args()].concat()).success();
-    Some(Emulated::new(program))
+    Emulated::new(program)
 }
 
 impl Program for Emulated {

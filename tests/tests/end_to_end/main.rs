@@ -1,6 +1,9 @@
 //! Tests that run the `hwtrace` program as its users do. They are one program, so that they link
 //! once and keep every core busy.
 
+#[macro_use(test)]
+extern crate hwtrace_tests;
+
 mod captures;
 mod cli;
 mod commands;
@@ -9,3 +12,7 @@ mod plugins;
 mod ptt;
 mod spe;
 mod synthesiser;
+
+fn main() -> std::process::ExitCode {
+    hwtrace_tests::run_tests(coresight::scripts::trials())
+}

@@ -78,7 +78,7 @@ fn refusal(request: &Tlp, status: u32) -> Tlp {
 
 #[test]
 fn standard_captures_equal_their_truth() {
-    let Some(folder) = captures() else { return };
+    let folder = captures();
     for name in ["ptt-4dw.data", "ptt-8dw.data"] {
         let truth = std::fs::read(folder.join(format!("{name}.truth.json"))).unwrap();
         let truth: Value = serde_json::from_slice(&truth).unwrap();
@@ -96,7 +96,7 @@ fn standard_captures_equal_their_truth() {
 
 #[test]
 fn real_entries_decode_from_raw_buffers() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let dump = |name| {
         let path = corpus.join("ptt").join(name);
         Case::new().every_path(args!["dump", "--input-format", "ptt", "-i", path]).success()

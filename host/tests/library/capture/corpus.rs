@@ -28,9 +28,8 @@ const RECORD_TOTALS: [(&str, Option<u64>); 13] = [
 ];
 
 fn containers() -> impl Iterator<Item = (PathBuf, Option<u64>)> {
-    corpus().into_iter().flat_map(|corpus| {
-        RECORD_TOTALS.map(|(name, total)| (corpus.join("containers").join(name), total))
-    })
+    let folder = corpus().join("containers");
+    RECORD_TOTALS.into_iter().map(move |(name, total)| (folder.join(name), total))
 }
 
 fn sample_addresses(perf: &PerfFile) -> Vec<u64> {
@@ -59,7 +58,7 @@ fn every_container_opens_whole_with_perfs_total() {
 
 #[test]
 fn counts_and_samples_are_perfs() {
-    let Some(reference) = tool("perf") else { return };
+    let reference = tool("perf");
     for (path, _) in containers().filter(|(_, total)| total.is_some()) {
         let run = |args: &str| {
             let output = Command::new(&reference).args(args.split(' ')).arg(&path).output();
@@ -91,7 +90,7 @@ fn counts_and_samples_are_perfs() {
 
 #[test]
 fn simpleperf_files_open_with_their_trace() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let open = |name: &str| Capture::open(&corpus.join("simpleperf").join(name)).unwrap();
     for (name, sizes) in [
         ("perf_etm.data", &[0x50, 0x50, 0x50, 0x90][..]),

@@ -2,13 +2,12 @@
 
 mod targets;
 
-use std::fs;
 use std::panic::catch_unwind;
 
 use hwtrace::cli::{Action, Command};
 use hwtrace_tests::damage::{Specimen, effort, mutant};
-use hwtrace_tests::{Case, Random, workspace_root};
-use targets::{TARGETS, Target};
+use hwtrace_tests::{Case, Random};
+use targets::TARGETS;
 
 #[test]
 fn no_mutant_of_a_seed_panics() {
@@ -33,17 +32,5 @@ fn the_specimens_meet_each_decoding_command() {
     for command in Command::all() {
         let is_met = lines.iter().any(|line| line.split(' ').next() == Some(command.name));
         assert!(is_met || matches!(command.action, Action::Run(_)), "{}", command.name);
-    }
-}
-
-#[test]
-#[ignore = "a step before fuzzing"]
-fn write_seeds() {
-    for name in TARGETS.iter().map(|target| target.name) {
-        let folder = workspace_root().join("tests/fuzz/corpus").join(name);
-        fs::create_dir_all(&folder).unwrap();
-        for (number, seed) in Target::named(name).seeds().iter().enumerate() {
-            fs::write(folder.join(format!("seed-{number}")), seed).unwrap();
-        }
     }
 }

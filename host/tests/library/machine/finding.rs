@@ -94,7 +94,7 @@ fn a_path_cannot_climb_out_of_the_symfs() {
 #[test]
 fn a_fifo_is_refused_without_waiting() {
     let case = Case::new();
-    let Some(()) = build(&case, "mkfifo", "symfs/pipe") else { return };
+    build(&case, "mkfifo", "symfs/pipe");
     let message = find(&case, "/pipe", None).unwrap_err().to_string();
     assert!(message.contains("not a regular file"), "{message}");
 }

@@ -135,9 +135,7 @@ fn a_module_is_laid_out_and_its_calls_are_linked() {
          .section .init.text, \"ax\"; setup: ret
          .section .text.unlikely, \"ax\"; .balign 32; cold: b work",
     );
-    let Some(()) = build(&case, "aarch64-linux-gnu-gcc", "-g -c demo.s -o symfs/demo.ko") else {
-        return;
-    };
+    build(&case, "aarch64-linux-gnu-gcc", "-g -c demo.s -o symfs/demo.ko");
     let module = Change::Map(kernel_map(MODULE, 0x1000, "/lib/modules/demo.ko.zst"));
     let machine = machine(&booted([(0, module)]), &with_vmlinux(&case));
     let words = [0, 4, 8, 12, 32].map(|offset| word(&machine, 1, MODULE + offset).unwrap());
@@ -153,7 +151,7 @@ fn a_module_is_laid_out_and_its_calls_are_linked() {
 const FAR: u64 = TEXT - 0x2000_0000;
 
 /// Builds `demo.ko` with `.plt` first, as Debian's 6.12 has it, and the module that it depends on.
-fn modules_with_veneers(case: &Case, release: &str) -> Option<Sideband> {
+fn modules_with_veneers(case: &Case, release: &str) -> Sideband {
     case.write(
         "demo.s",
         format!(
@@ -166,16 +164,16 @@ fn modules_with_veneers(case: &Case, release: &str) -> Option<Sideband> {
         ),
     );
     case.write("base.s", "nop; .global helper; helper: ret");
-    build(case, "aarch64-linux-gnu-gcc", "-g -c demo.s -o symfs/demo.ko")?;
-    build(case, "aarch64-linux-gnu-gcc", "-c base.s -o symfs/a-base.ko")?;
+    build(case, "aarch64-linux-gnu-gcc", "-g -c demo.s -o symfs/demo.ko");
+    build(case, "aarch64-linux-gnu-gcc", "-c base.s -o symfs/a-base.ko");
     let maps = [(FAR, "/lib/modules/demo.ko.xz"), (FAR + 0x1000, "/lib/modules/a-base.ko")];
-    Some(booted(maps.map(|(start, path)| (0, Change::Map(kernel_map(start, 0x1000, path))))))
+    booted(maps.map(|(start, path)| (0, Change::Map(kernel_map(start, 0x1000, path)))))
 }
 
 #[test]
 fn far_calls_go_through_the_veneers_that_the_kernel_makes() {
     let case = Case::new();
-    let Some(sideband) = modules_with_veneers(&case, "6.12.0") else { return };
+    let sideband = modules_with_veneers(&case, "6.12.0");
     let machine = machine(&sideband, &with_vmlinux(&case));
     let words = |start, count| {
         Vec::from_iter((0..count).map(|index| word(&machine, 1, FAR + start + 4 * index).unwrap()))
@@ -193,7 +191,7 @@ fn a_module_s_layout_follows_the_release_and_the_cpu() {
     let (a53, n1) = ("0x00000000410fd034", "0x00000000410fd0c0");
     for (release, cpuid, work) in [("6.12.0", n1, 80), ("6.1.0-50", n1, 96), ("6.12.0", a53, 128)] {
         let case = Case::new();
-        let Some(sideband) = modules_with_veneers(&case, release) else { return };
+        let sideband = modules_with_veneers(&case, release);
         let machine = machine(&Sideband { cpuid: cpuid.into(), ..sideband }, &paths(&case));
         let mapping = machine.mapping_at(kernel(&machine, 1), FAR).unwrap();
         assert_eq!(mapping.symbol(FAR + work).map(|it| it.start), Some(FAR + work), "{release}");
@@ -204,12 +202,12 @@ fn a_module_s_layout_follows_the_release_and_the_cpu() {
 fn a_module_may_be_compressed_and_its_debug_file_has_its_layout() {
     for compressor in ["xz", "gzip", "zstd"] {
         let case = Case::new();
-        let Some(sideband) = modules_with_veneers(&case, "6.12.0") else { return };
+        let sideband = modules_with_veneers(&case, "6.12.0");
         let objcopy = "aarch64-linux-gnu-objcopy";
-        build(&case, objcopy, "--only-keep-debug symfs/demo.ko symfs/demo.debug").unwrap();
-        build(&case, objcopy, "-g --add-gnu-debuglink=symfs/demo.debug symfs/demo.ko").unwrap();
+        build(&case, objcopy, "--only-keep-debug symfs/demo.ko symfs/demo.debug");
+        build(&case, objcopy, "-g --add-gnu-debuglink=symfs/demo.debug symfs/demo.ko");
         std::fs::rename(case.path("symfs/demo.ko"), case.path("plain")).unwrap();
-        let Some(()) = build(&case, compressor, "plain") else { continue };
+        build(&case, compressor, "plain");
         let packed =
             ["plain.xz", "plain.gz", "plain.zst"].map(|name| std::fs::read(case.path(name)));
         let packed = packed.into_iter().flatten().next().unwrap();
@@ -352,7 +350,7 @@ fn a_32_bit_process_gets_the_compat_vdso() {
     case.write("vdso.s", "compat: bx lr");
     let compile = "--target=armv7-linux-gnueabi -fuse-ld=lld -shared -nostdlib vdso.s -o vdso32 \
                    -Wl,-soname,linux-vdso.so.1";
-    let Some(()) = build(&case, "clang-22", compile) else { return };
+    build(&case, "clang-22", compile);
     let vdsos = [vdso("native"), std::fs::read(case.path("vdso32")).unwrap()];
     case.write("symfs/vmlinux", kernel_with("7.3.0", &vdsos));
     case.write("symfs/[vdso]", &vdsos[0]);

@@ -82,10 +82,9 @@ fn symbol(machine: &Machine, context: ContextId, address: u64) -> Option<&str> {
     Some(machine.mapping_at(context, address)?.symbol(address)?.name)
 }
 
-/// Runs a build tool in `case`. `None` if it is not installed.
-fn build(case: &Case, program: &str, args: &str) -> Option<()> {
+/// Runs a build tool in `case`.
+fn build(case: &Case, program: &str, args: &str) {
     std::fs::create_dir_all(case.symfs()).unwrap();
-    let run = case.run_tool(tool(program)?, args);
+    let run = case.run_tool(tool(program), args);
     assert_eq!(run.code, Some(0), "{program} {args}: {}", run.stderr);
-    Some(())
 }

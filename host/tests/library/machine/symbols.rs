@@ -21,9 +21,9 @@ void entry(void) { for (int i = 0; i < counter; i++) hidden(); puts(\"\"); }
 ";
 
 /// Builds [`PROGRAM`] as the library `/lib.so`.
-fn compile(case: &Case, options: &str) -> Option<()> {
+fn compile(case: &Case, options: &str) {
     case.write("lib.c", PROGRAM);
-    build(case, GCC, &format!("-g -O1 -fPIC -shared -nostdlib {options} lib.c -o symfs/lib.so"))
+    build(case, GCC, &format!("-g -O1 -fPIC -shared -nostdlib {options} lib.c -o symfs/lib.so"));
 }
 
 fn open(case: &Case) -> Arc<Image> {
@@ -66,24 +66,22 @@ fn check_code_and_data(case: &Case) {
 #[test]
 fn code_and_data_in_gnu_ld_s_layout() {
     let case = Case::new();
-    let Some(()) = compile(&case, "") else { return };
+    compile(&case, "");
     check_code_and_data(&case);
 }
 
 #[test]
 fn code_and_data_in_lld_s_layout() {
     let case = Case::new();
-    let Some(()) = compile(&case, "-c") else { return };
-    let Some(()) = build(&case, "ld.lld-22", "-shared symfs/lib.so -o symfs/lib.so") else {
-        return;
-    };
+    compile(&case, "-c");
+    build(&case, "ld.lld-22", "-shared symfs/lib.so -o symfs/lib.so");
     check_code_and_data(&case);
 }
 
 #[test]
 fn a_stripped_library_has_its_exports_and_stubs() {
     let case = Case::new();
-    let Some(()) = compile(&case, "-s") else { return };
+    compile(&case, "-s");
     let image = open(&case);
     let names = |kind| Vec::from_iter(image.symbols().filter(|s| s.kind == kind).map(|s| s.name));
     assert_eq!(names(SymbolKind::Function), ["entry"]);
@@ -94,7 +92,7 @@ fn a_stripped_library_has_its_exports_and_stubs() {
 #[test]
 fn stubs_with_branch_protection_are_longer() {
     let case = Case::new();
-    let Some(()) = compile(&case, "-Wl,-z,pac-plt") else { return };
+    compile(&case, "-Wl,-z,pac-plt");
     let image = open(&case);
     assert_eq!(name_at(&image, image.address_of("puts@plt").unwrap() + 20), Some("puts@plt"));
 }
@@ -125,12 +123,12 @@ fn a_stub_is_named_for_the_call_that_reaches_it() {
         let case = Case::new();
         case.write("lib.c", CALLERS);
         let compile = format!("--target={target} -O2 -fPIC -c lib.c");
-        let Some(()) = build(&case, "clang-22", &compile) else { return };
+        build(&case, "clang-22", &compile);
         let protected = target.starts_with("aarch64").then_some("-z now -z force-bti -z pac-plt");
         for options in ["-z lazy", "-z now"].into_iter().chain(protected) {
             for linker in linkers {
                 let link = format!("-shared {options} lib.o -o symfs/lib.so");
-                let Some(()) = build(&case, linker, &link) else { continue };
+                build(&case, linker, &link);
                 let image = open(&case);
                 for name in ["first", "indirect", "taken", "last"] {
                     let from = image.address_of(&format!("call_{name}")).unwrap();
@@ -158,10 +156,10 @@ fn a_stub_is_named_for_the_call_that_reaches_it() {
 #[test]
 fn dwarf_that_dwz_moved_to_a_shared_file_is_read() {
     let case = Case::new();
-    let Some(()) = compile(&case, "") else { return };
+    compile(&case, "");
     std::fs::copy(case.path("symfs/lib.so"), case.path("symfs/twin.so")).unwrap();
     let options = "-m symfs/common.debug -M /usr/lib/debug/common.debug symfs/lib.so symfs/twin.so";
-    let Some(()) = build(&case, "dwz", options) else { return };
+    build(&case, "dwz", options);
     let inlined = |image: Arc<Image>| image.frames(image.address_of("hidden")?)[0].function.clone();
     assert_eq!(inlined(open(&case)).as_deref(), Some("bump"));
     std::fs::remove_file(case.path("symfs/common.debug")).unwrap();
@@ -171,7 +169,7 @@ fn dwarf_that_dwz_moved_to_a_shared_file_is_read() {
 #[test]
 fn inlined_frames_come_innermost_first() {
     let case = Case::new();
-    let Some(()) = compile(&case, "-gz") else { return };
+    compile(&case, "-gz");
     let (machine, context) = load(&case);
     let address = BIAS + open(&case).address_of("hidden").unwrap();
     let frames = machine.mapping_at(context, address).unwrap().frames(address);
@@ -183,8 +181,8 @@ fn inlined_frames_come_innermost_first() {
 #[test]
 fn lines_are_those_of_addr2line() {
     let case = Case::new();
-    let Some(()) = compile(&case, "") else { return };
-    let Some(addr2line) = tool("aarch64-linux-gnu-addr2line") else { return };
+    compile(&case, "");
+    let addr2line = tool("aarch64-linux-gnu-addr2line");
     let image = open(&case);
     let entry = image.symbols().find(|symbol| symbol.name == "entry").unwrap();
     let (mut args, mut ours) = ("-s -e symfs/lib.so".to_owned(), Vec::new());
@@ -199,19 +197,19 @@ fn lines_are_those_of_addr2line() {
 }
 
 /// Strips `/lib.so`, and returns the address of a function that only `lib.debug` names.
-fn split_debug_file(case: &Case, options: &str) -> Option<u64> {
-    compile(case, options)?;
-    let hidden = open(case).address_of("hidden");
-    build(case, OBJCOPY, "--only-keep-debug symfs/lib.so lib.debug")?;
-    build(case, OBJCOPY, "--strip-all --add-gnu-debuglink=lib.debug symfs/lib.so")?;
-    assert_eq!(name_at(&open(case), hidden?), None);
+fn split_debug_file(case: &Case, options: &str) -> u64 {
+    compile(case, options);
+    let hidden = open(case).address_of("hidden").unwrap();
+    build(case, OBJCOPY, "--only-keep-debug symfs/lib.so lib.debug");
+    build(case, OBJCOPY, "--strip-all --add-gnu-debuglink=lib.debug symfs/lib.so");
+    assert_eq!(name_at(&open(case), hidden), None);
     hidden
 }
 
 #[test]
 fn a_debug_file_is_found_by_build_id() {
     let case = Case::new();
-    let Some(hidden) = split_debug_file(&case, "-Wl,--build-id=0x0102030405060708") else { return };
+    let hidden = split_debug_file(&case, "-Wl,--build-id=0x0102030405060708");
     let debug = std::fs::read(case.path("lib.debug")).unwrap();
     case.write("symfs/usr/lib/debug/.build-id/01/02030405060708.debug", debug);
     assert_eq!(name_at(&open(&case), hidden), Some("hidden"));
@@ -221,7 +219,7 @@ fn a_debug_file_is_found_by_build_id() {
 #[test]
 fn a_debug_file_is_found_by_its_link_and_checked_by_its_checksum() {
     let case = Case::new();
-    let Some(hidden) = split_debug_file(&case, "-Wl,--build-id=none") else { return };
+    let hidden = split_debug_file(&case, "-Wl,--build-id=none");
     let debug = std::fs::read(case.path("lib.debug")).unwrap();
     case.write("symfs/.debug/lib.debug", [&debug[..], b"changed"].concat());
     assert_eq!(name_at(&open(&case), hidden), None);
@@ -232,7 +230,7 @@ fn a_debug_file_is_found_by_its_link_and_checked_by_its_checksum() {
 #[test]
 fn a_debug_file_is_not_taken_for_the_program() {
     let case = Case::new();
-    let Some(_) = split_debug_file(&case, "") else { return };
+    split_debug_file(&case, "");
     std::fs::rename(case.path("lib.debug"), case.path("symfs/lib.so")).unwrap();
     let changes = [(1, Change::Map(map(PID, BIAS, 0x1000, "/lib.so")))];
     let machine = machine(&sideband(changes), &paths(&case));
@@ -252,7 +250,7 @@ fn aliases_labels_and_mapping_symbols_are_treated_as_in_perf() {
          label: nop; .word 0; nop
          function outer, 12; nop; function inner; nop; nop; nop",
     );
-    let Some(()) = build(&case, GCC, "-shared -nostdlib lib.s -o symfs/lib.so") else { return };
+    build(&case, GCC, "-shared -nostdlib lib.s -o symfs/lib.so");
     let image = open(&case);
     let start = image.address_of("weak_one").unwrap();
     let names = Vec::from_iter((0..9).map(|word| name_at(&image, start + word * 4).unwrap_or("-")));
@@ -267,8 +265,8 @@ fn the_thumb_bit_is_not_part_of_an_address() {
     let case = Case::new();
     case.write("lib.c", "int first(void) { return 1; } int second(void) { return 2; }");
     let options = "--target=thumbv7-linux-gnueabi -c lib.c -o lib.o";
-    let Some(()) = build(&case, "clang-22", options) else { return };
-    let Some(()) = build(&case, "ld.lld-22", "-shared lib.o -o symfs/lib.so") else { return };
+    build(&case, "clang-22", options);
+    build(&case, "ld.lld-22", "-shared lib.o -o symfs/lib.so");
     let image = open(&case);
     let second = image.address_of("second").unwrap();
     assert_eq!((second % 2, name_at(&image, second)), (0, Some("second")));
@@ -340,7 +338,7 @@ fn damaged_files_never_panic() {
     let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     for (options, mode) in [("-Wl,-z,max-page-size=16", Mode::USER), ("-c", Mode::KERNEL)] {
         let case = Case::new();
-        let Some(()) = compile(&case, options) else { return };
+        compile(&case, options);
         let sound = std::fs::read(case.path("symfs/lib.so")).unwrap();
         let sideband =
             sideband([(1, Change::Map(Map { mode, ..map(PID, BIAS, 0x1000, "/lib.so") }))]);

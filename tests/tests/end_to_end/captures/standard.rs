@@ -3,23 +3,23 @@
 use std::fs;
 
 use hwtrace_tests::model::Truth;
-use hwtrace_tests::{Case, args, captures, corpus, every_path, folder_from_env};
+use hwtrace_tests::{Case, args, captures, corpus, every_path};
 use serde_json::Value;
 
 /// The capture's truth, and its report with the plugins built in. Loaded ones must give the same.
-fn truth_and_report(name: &str, sort: &str) -> Option<(Value, Value)> {
-    let folder = captures()?;
+fn truth_and_report(name: &str, sort: &str) -> (Value, Value) {
+    let folder = captures();
     let (data, symfs) = (folder.join(format!("{name}.data")), folder.join("symfs"));
     let truth = fs::read(data.with_added_extension("truth.json")).unwrap();
     let line = args!["report", "--format", "json", "--sort", sort, "-i", data, "--symfs", symfs];
     let case = Case::new();
     let report = case.run(line.clone()).success().json();
     assert_eq!(case.run_loaded(line).success().json(), report);
-    Some((serde_json::from_slice(&truth).unwrap(), report))
+    (serde_json::from_slice(&truth).unwrap(), report)
 }
 
 fn check_flow(name: &str) {
-    let Some((truth, report)) = truth_and_report(name, "dso") else { return };
+    let (truth, report) = truth_and_report(name, "dso");
     let mut expected = Truth::default();
     expected.instructions = truth["instructions"].as_u64().unwrap();
     expected.taken_branches = truth["taken_branches"].as_u64().unwrap();
@@ -34,7 +34,7 @@ fn check_flow(name: &str) {
 }
 
 fn check_spe(name: &str) {
-    let Some((truth, report)) = truth_and_report(name, "dso") else { return };
+    let (truth, report) = truth_and_report(name, "dso");
     for key in ["records", "loads", "stores", "l1d_misses"] {
         assert_eq!(report["totals"][key], truth[key], "{key}");
     }
@@ -42,7 +42,7 @@ fn check_spe(name: &str) {
 }
 
 fn check_ptt(name: &str) {
-    let Some((truth, report)) = truth_and_report(name, "type") else { return };
+    let (truth, report) = truth_and_report(name, "type");
     assert_eq!(report["totals"]["tlps"], truth["entries"]);
     assert_eq!(report["totals"]["payload_bytes"], truth["payload_bytes"]);
     for row in report["rows"].as_array().unwrap() {
@@ -66,10 +66,10 @@ equal_their_truth! {
 
 #[test]
 fn captures_from_a_phone_have_simpleperfs_counts() {
-    let Some(corpus) = corpus() else { return };
-    let Some(symfs) = folder_from_env("HWTRACE_SIMPLEPERF_SYMFS") else { return };
+    let folder = corpus().join("simpleperf");
+    let symfs = folder.join("symfs");
     for (name, instructions) in [("perf_etm.data", 944), ("perf_for_small_binary.data", 49_387)] {
-        let data = corpus.join("simpleperf").join(name);
+        let data = folder.join(name);
         let run = every_path(args!["report", "--format", "json", "-i", data, "--symfs", symfs]);
         assert_eq!(run.success().json()["totals"]["instructions"], instructions, "{name}");
     }
@@ -77,7 +77,7 @@ fn captures_from_a_phone_have_simpleperfs_counts() {
 
 #[test]
 fn missing_binaries_are_charged_with_the_addresses_that_lead_into_them() {
-    let Some(folder) = captures() else { return };
+    let folder = captures();
     let info = Case::new()
         .run(args!["info", "--format", "json", "-i", folder.join("ete-small.data")])
         .success();

@@ -4,7 +4,7 @@ use hwtrace_tests::{Case, hwtrace, tool};
 
 #[test]
 fn bash_completes_commands_and_flags() {
-    let Some(bash) = tool("bash") else { return };
+    let bash = tool("bash");
     let case = Case::new();
     case.write("script", case.run("completions bash").success().stdout);
     for (before, typed, completed) in [("", "arch", "archive"), ("record", "--pre", "--preset")] {

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
-use hwtrace_tests::{Case, Run, args, binary, skipped, workspace_root};
+use hwtrace_tests::{Case, Run, args, binary, missing, workspace_root};
 
 fn demo(name: &str) -> Vec<u8> {
     fs::read(workspace_root().join("host/demo").join(name)).unwrap()
@@ -87,7 +87,7 @@ fn a_flag_of_another_format_is_not_ignored() {
 
 #[test]
 fn parquet_is_not_written_to_a_terminal() {
-    let Some(script) = hwtrace_tests::tool("script") else { return };
+    let script = hwtrace_tests::tool("script");
     let line = format!("{} export --demo --format parquet", hwtrace_tests::binary().display());
     Case::new().run_tool(script, ["-qec", &line, "/dev/null"]).exits(2).prints("a binary format");
 }
@@ -160,7 +160,7 @@ fn a_groups_rights_never_pass_to_another_group() {
     const GROUP: u32 = 4242;
     let case = capture_with_mode(0o640);
     if chown(case.data(), None, Some(GROUP)).is_err() {
-        return skipped("giving a file to another group takes root");
+        missing("root, to give a file to another group");
     }
     assert_eq!(mode_after(&case, "h inject -o new.data"), "600");
     chown(case.write("shared.data", ""), None, Some(GROUP)).unwrap();

@@ -123,7 +123,7 @@ int main(void) {
 #[test]
 fn inlined_code_has_its_frames_and_its_source_is_never_a_fifo() {
     let case = Case::new();
-    let Some(program) = cross_compile(&case, "prog.c", INLINING, "-g -O1 -static") else { return };
+    let program = cross_compile(&case, "prog.c", INLINING, "-g -O1 -static");
     Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
     let annotation = case.run("annotate main --format json").success().json();
     let rows = fields(&annotation, &["line", "inlined", "executions"]);
@@ -173,7 +173,7 @@ fn shows_source(case: &Case, flags: &str, note: &str) -> bool {
 fn an_edited_source_is_known_by_its_time_or_its_tokens() {
     const OTHER: &str = "is not the version that was compiled";
     let case = Case::new();
-    let Some(program) = cross_compile(&case, "prog.c", SUMMING, "-g -static") else { return };
+    let program = cross_compile(&case, "prog.c", SUMMING, "-g -static");
     Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
     assert!(shows_source(&case, "", ""));
     for text in [format!("// new\n{SUMMING}"), "int x;\n".into(), "x\n".repeat(50)] {
@@ -192,10 +192,10 @@ fn an_edited_source_is_known_by_its_time_or_its_tokens() {
 
 #[test]
 fn a_checksum_decides_whatever_the_time() {
-    let (Some(clang), case) = (tool("clang-22"), Case::new()) else { return };
+    let (clang, case) = (tool("clang-22"), Case::new());
     case.write("prog.c", SUMMING);
     case.run_tool(clang, "--target=aarch64-linux-gnu -gdwarf-5 -c prog.c -o prog.o").success();
-    let Some(program) = cross_compile(&case, "rest.c", "", "-static prog.o") else { return };
+    let program = cross_compile(&case, "rest.c", "", "-static prog.o");
     Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
     edit(&case, "prog.c", &SUMMING.replace('\n', "\r\n"), 60);
     assert!(shows_source(&case, "", ""));
@@ -209,7 +209,7 @@ fn the_kernels_code_is_from_kcore_and_its_lines_from_vmlinux() {
     let (case, setup) = (Case::new(), coresight::Setup::ete());
     let flags = "-g -O1 -nostdlib -static -fno-pie -Wl,-e,_text,-Ttext=0xffff800080000000";
     let source = "void _text(void) {\n    asm(\"nop\");\n}";
-    let Some(_) = cross_compile(&case, "vmlinux.c", source, flags) else { return };
+    cross_compile(&case, "vmlinux.c", source, flags);
     let patched = Elf { build_id: Vec::new(), ..Elf::assemble(MOVED, "_text: ldr; ret") };
     case.write("capture/kcore_dir/kcore", patched.to_bytes());
     let mut perf = setup.create(case.path("capture/data")).unwrap();

@@ -14,8 +14,8 @@ const KERNEL: u64 = 0xffff_8000_8000_0000;
 const REPORT: &str = "report --sort dso,symbol,srcline --format csv";
 
 /// Archives with `flags`, and returns the report and a new folder with only the unpacked `run`.
-fn moved(case: Case, flags: &str) -> Option<(String, Run, Case)> {
-    let tar = tool("tar")?;
+fn moved(case: Case, flags: &str) -> (String, Run, Case) {
+    let tar = tool("tar");
     let before = case.run(format!("{REPORT} {flags}")).success().stdout;
     let archiving = case.run(format!("archive -o run.tar {flags}")).success();
     let elsewhere = Case::new();
@@ -26,7 +26,7 @@ fn moved(case: Case, flags: &str) -> Option<(String, Run, Case)> {
     for input in ["run", "run/data"] {
         assert_eq!(elsewhere.run(format!("{REPORT} -i {input}")).success().stdout, before);
     }
-    Some((before, archiving, elsewhere))
+    (before, archiving, elsewhere)
 }
 
 fn program(address: u64, function: &str, build: Option<u8>) -> Elf {
@@ -63,17 +63,17 @@ fn assert_has(report: &str, names: &[&str]) {
 
 #[test]
 fn a_stripped_dynamic_program_keeps_its_libraries_symbols_and_lines() {
-    let Some(objcopy) = tool("aarch64-linux-gnu-objcopy") else { return };
+    let objcopy = tool("aarch64-linux-gnu-objcopy");
     for build_id in ["sha1", "none"] {
         let case = Case::new();
         let source = "static int hidden(void) { return 0; }\nint main(void) { return hidden(); }";
         let flags = format!("-g -O0 -Wl,--build-id={build_id}");
-        let Some(program) = cross_compile(&case, "prog.c", source, &flags) else { return };
+        let program = cross_compile(&case, "prog.c", source, &flags);
         Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
         let file = format!("symfs{}", program.recorded_as);
         case.run_tool(&objcopy, format!("--only-keep-debug {file} {file}.dbg")).success();
         case.run_tool(&objcopy, format!("-S --add-gnu-debuglink={file}.dbg {file}")).success();
-        let Some((report, ..)) = moved(case, "") else { return };
+        let (report, ..) = moved(case, "");
         assert_has(&report, &["hidden", "prog.c:1", "libc.so.6"]);
     }
 }
@@ -93,7 +93,7 @@ fn the_vdso_a_jit_map_and_two_builds_of_one_path_are_kept() {
         perf.mmap(&Mapping::code("//anon", 0x9000, 0x1000));
         case.write("symfs/tmp/perf-1000.map", "9000 10 jitted\n");
     });
-    let Some((report, archiving, _)) = moved(case, "") else { return };
+    let (report, archiving, _) = moved(case, "");
     assert_has(&report, &["old", "new", "[vdso]", "jitted"]);
     assert!(!archiving.stderr.contains("not archived"), "{}", archiving.stderr);
 }
@@ -109,7 +109,7 @@ fn in_the_kernel() -> Case {
 #[test]
 fn the_kernel_of_flags_is_kept() {
     for (flags, symbol) in [("-k kernel", "_text"), ("--kallsyms list", "listed")] {
-        let Some((report, ..)) = moved(in_the_kernel(), flags) else { return };
+        let (report, ..) = moved(in_the_kernel(), flags);
         assert_has(&report, &[symbol]);
     }
 }
@@ -122,7 +122,7 @@ fn a_kcore_folder_is_kept() {
     for (from, to) in files {
         case.write(format!("folder/{to}"), fs::read(case.path(from)).unwrap());
     }
-    let Some((report, archiving, elsewhere)) = moved(case, "-i folder") else { return };
+    let (report, archiving, elsewhere) = moved(case, "-i folder");
     assert_has(&report, &["listed"]);
     assert!(elsewhere.path("run/kcore_dir/kcore").is_file());
     assert!(!archiving.stderr.contains("not archived"), "{}", archiving.stderr);
@@ -135,7 +135,7 @@ fn a_missing_binary_is_named_and_can_be_given_later() {
         perf.mmap(&case.install("/prog", &program(0x1000, "main", None)));
         perf.mmap(&library.mapping("/lib/gone.so"));
     });
-    let Some((_, archiving, elsewhere)) = moved(case, "") else { return };
+    let (_, archiving, elsewhere) = moved(case, "");
     archiving.says("not archived: /lib/gone.so: not found");
     assert!(elsewhere.read("run/hwtrace-archive.txt").contains("/lib/gone.so"));
     elsewhere.install("/lib/gone.so", &library);
@@ -155,7 +155,7 @@ fn paths_stay_in_the_folder_and_only_code_and_symbols_are_taken() {
         symlink(notes, case.path("symfs/tmp/perf-1000.map")).unwrap();
     });
     assert!(!case.run("archive -o -").success().stdout.contains("private words"));
-    let Some((report, ..)) = moved(case, "") else { return };
+    let (report, ..) = moved(case, "");
     assert_has(&report, &["main"]);
 }
 
@@ -212,7 +212,7 @@ fn records_and_samples_bring_the_binaries_that_they_name_and_no_others() {
     let before = results(&case, "");
     assert_has(&before[0].1, &["variable"]);
     assert_has(&before[2].1, &["sampled", "caller"]);
-    let Some((_, _, elsewhere)) = moved(case, "") else { return };
+    let (_, _, elsewhere) = moved(case, "");
     fs::rename(elsewhere.path("run"), elsewhere.data()).unwrap();
     assert_eq!(results(&elsewhere, ""), before);
 }
@@ -308,7 +308,7 @@ fn the_running_kernel_s_vdso_is_kept_if_that_kernel_was_traced() {
         let report = run_there(&case, REPORT);
         assert_eq!(report.stdout.contains("gettime"), is_traced, "{}", report.stderr);
         assert_eq!(report.stderr.contains("`hwtrace archive` on the traced"), !is_traced);
-        assert_eq!(unpacked_report(&case).as_ref().unwrap_or(&report.stdout), &report.stdout);
+        assert_eq!(unpacked_report(&case), report.stdout);
     }
 }
 
@@ -339,16 +339,16 @@ fn the_running_kernel_names_its_own_boot_and_places_a_module_that_came_late() {
         assert_has(&report, names);
         assert_eq!(report.matches(",in_").count(), names.len(), "{report}");
         assert_eq!(report.contains("[b],in_late"), names.len() == 3, "{report}");
-        assert_eq!(unpacked_report(&case).as_ref().unwrap_or(&report), &report);
+        assert_eq!(unpacked_report(&case), report);
     }
 }
 
 /// The report from an archive that was made on the machine in `case`, and is read off it.
-fn unpacked_report(case: &Case) -> Option<String> {
+fn unpacked_report(case: &Case) -> String {
     run_there(case, "archive -o run.tar");
     let elsewhere = Case::new();
-    elsewhere.run_tool(tool("tar")?, args!["xf", case.path("run.tar")]).success();
-    Some(elsewhere.run(format!("{REPORT} -i run")).success().stdout)
+    elsewhere.run_tool(tool("tar"), args!["xf", case.path("run.tar")]).success();
+    elsewhere.run(format!("{REPORT} -i run")).success().stdout
 }
 
 #[test]
@@ -360,7 +360,7 @@ fn a_vdso_from_vmlinux_is_patched_as_the_trace_shows_and_is_kept_so() {
                   .section .altinstructions, \"a\"
                   .word gettime - ., fast - .; .hword 20; .byte 4, 4
                   .word site - ., skip - .; .hword 27; .byte 4, 4";
-    let Some(gcc) = tool("aarch64-linux-gnu-gcc") else { return };
+    let gcc = tool("aarch64-linux-gnu-gcc");
     for (atoms, instructions) in [("EE", 5), ("E", 5), ("EEE", 3)] {
         let case = Case::new();
         case.write("vdso.s", source);
@@ -374,7 +374,7 @@ fn a_vdso_from_vmlinux_is_patched_as_the_trace_shows_and_is_kept_so() {
         perf.exec("prog").mmap(&Mapping::code("[vdso]", VDSO, 0x1000)).itrace_start();
         setup.write(&mut perf, trace.bytes(), 0);
         perf.finish().unwrap();
-        let Some((report, _, elsewhere)) = moved(case, "-k vmlinux") else { return };
+        let (report, _, elsewhere) = moved(case, "-k vmlinux");
         let totals = elsewhere.run("report -i run --format json").success();
         assert_eq!(totals.stderr, "", "{atoms}: {report}");
         assert_eq!(totals.json()["totals"]["instructions"], 10 * instructions, "{atoms}");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hwtrace_tests::coresight::{self, Context, Packets};
 use hwtrace_tests::spe::{Record, Setup, encode, event};
-use hwtrace_tests::{Case, Elf, Run, args, every_path, hwtrace, skipped, tool};
+use hwtrace_tests::{Case, Elf, Run, args, every_path, hwtrace, python_with};
 use serde_json::{Value, json};
 
 fn column<'r>(run: &'r Run, name: &str) -> Vec<&'r str> {
@@ -136,13 +136,10 @@ fn pyarrow_and_duckdb_read_the_parquet() {
     case.every_path("export --columns op,total_lat,vaddr,excl -o records.parquet").success();
     hwtrace(args!["export", "--demo", "--columns", "+symbol", "-o", case.path("ranges.parquet")])
         .success();
-    let Some(python) = tool("python3") else { return };
+    let python = python_with("pyarrow, duckdb");
     let run = |script: &str| {
         Run::of(std::process::Command::new(&python).current_dir(case.path("")).args(["-c", script]))
     };
-    if run("import pyarrow, duckdb").code != Some(0) {
-        return skipped("python3 lacks pyarrow or duckdb");
-    }
     let read = "import pyarrow.parquet as pq, json; print(json.dumps(pq.read_table('records.parquet').to_pydict()))";
     let expected = json!({
         "op": ["load", "store"],

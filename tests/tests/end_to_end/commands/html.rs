@@ -41,7 +41,7 @@ fn the_demos_flame_graph_zooms_and_searches_in_light_and_dark() {
     let case = Case::new();
     case.every_path("report --demo -o report.html").success();
     assert_eq!(data(&case.read("report.html"))["flames"][0]["nodes"][0][1], 345_979);
-    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let mut page = Browser::open(&case, "report.html");
     assert_eq!(page.texts(".totals dd"), ["345,979", "70,145"]);
     assert!(page.texts(".badge")[0].ends_with("100% decoded"));
     assert_eq!(page.texts(SYMBOLS)[0], "crc_byte");
@@ -70,7 +70,7 @@ fn thirty_thousand_rows_sort_search_and_turn_pages() {
     let names: Vec<_> = (0..30_000).map(|number| format!("f{number}")).collect();
     let case = sampled(names.iter().zip(1..30_001).map(|(name, latency)| (&**name, vec![latency])));
     case.run("report --sort symbol -o report.html").success();
-    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let mut page = Browser::open(&case, "report.html");
     assert_eq!(page.texts(".table [role=status]"), ["1–15 of 30,000"]);
     assert_eq!(page.texts(".table th")[3], "mean latency");
     page.click(".table th:nth-child(4) button");
@@ -93,7 +93,7 @@ fn hostile_names_stay_text() {
     let case = sampled(names.into_iter().zip([4, 3, 2, 1]).map(|(name, n)| (name, vec![1; n])));
     case.run("report -o report.html").success();
     assert!(!HOSTILE.iter().any(|name| case.read("report.html").contains(name)));
-    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let mut page = Browser::open(&case, "report.html");
     assert_eq!(page.texts(SYMBOLS), [HOSTILE[0], HOSTILE[1], HOSTILE[2], r"a\u{202e}b"]);
     let frames = page.texts(".frames button");
     assert!(HOSTILE.iter().all(|name| frames.iter().any(|frame| frame == name)), "{frames:?}");
@@ -124,7 +124,7 @@ fn traffic_over_time_adds_up_and_has_its_pause() {
     case.every_path("report -o report.html").success();
     let traffic = bars(&data(&case.read("report.html")), "Traffic over time");
     assert_eq!(traffic, [vec![640.0; 10], vec![0.0; 80], vec![640.0; 6]].concat());
-    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let mut page = Browser::open(&case, "report.html");
     assert_eq!(page.texts(".bars > div").len(), 96);
     assert_eq!(page.texts(".totals dd")[..2], ["160", "10,240"]);
     assert!(page.faults().is_empty(), "{:?}", page.faults());
@@ -136,7 +136,7 @@ fn lost_trace_shows_with_its_cause() {
     trace.start(MAIN, Context::user(1000)).atoms("E").address(0x9000).atoms("EEEEEEEE");
     coresight::Setup::ete().capture(&case, &Elf::assemble(MAIN, "main: br"), trace.bytes());
     case.every_path("report -o report.html").success();
-    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let mut page = Browser::open(&case, "report.html");
     assert_eq!(page.texts(".lossy b"), ["cs_etm"]);
     assert!(page.texts(".problems li")[0].contains("the capture has no map for"));
 }
@@ -157,7 +157,7 @@ fn steady_traffic_does_not_drop_in_the_last_bar() {
     Format::Dw8.capture(&case, &Vec::from_iter((0..952).map(write)));
     case.run("report -o report.html").success();
     assert_eq!(bars(&data(&case.read("report.html")), "Traffic over time")[94..], [640.0, 128.0]);
-    let Some(mut page) = Browser::open(&case, "report.html") else { return };
+    let mut page = Browser::open(&case, "report.html");
     let [whole, last] = ["first", "last"].map(|bar| {
         let style = format!("document.querySelector('.bars > :{bar}-child').style");
         [".getPropertyValue('--height')", ".flexGrow"]

@@ -215,7 +215,7 @@ fn c2c_tells_planted_false_sharing_from_true() {
 
 #[test]
 fn c2c_counts_lines_as_perf_does() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let case = sharing_among_noise();
     let theirs = case.run_tool(perf, "c2c report --stdio -d peer").success().stdout;
     let table = theirs.split("Shared Data Cache Line Table").nth(1).unwrap().split("Pareto").next();

@@ -3,5 +3,5 @@
 mod patched_kernel;
 mod random_traces;
 mod real_programs;
-mod scripts;
+pub mod scripts;
 mod snapshots;

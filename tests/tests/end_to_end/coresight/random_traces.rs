@@ -74,7 +74,7 @@ fn processes_that_share_cpus_decode_to_what_ran() {
 /// The model and the decoder could share a misreading; OpenCSD does not.
 #[test]
 fn opencsd_decodes_the_model_to_what_ran() {
-    let Some(lister) = tool("trc_pkt_lister") else { return };
+    let lister = tool("trc_pkt_lister");
     for seed in 0..64 {
         let mut random = Random::new(seed);
         let mut setup = random_setup(&mut random);

@@ -25,29 +25,29 @@ const SIGNALS_AND_A_CHILD: &str = r#"
         return caught != 3;
     }"#;
 
-fn program(case: &Case, flags: &str) -> Option<Emulated> {
+fn program(case: &Case, flags: &str) -> Emulated {
     cross_compile(case, "prog.c", SIGNALS_AND_A_CHILD, flags)
 }
 
 /// Three processes of a dynamic program share two CPUs.
-fn record(case: &Case, setup: Setup) -> Option<Truth> {
+fn record(case: &Case, setup: Setup) -> Truth {
     let setup = Setup { cpus: vec![0, 1], timestamps: true, pid_field: PidField::Vmid, ..setup };
     let recorder = Recorder { chunk_bytes: 4000, ..Recorder::new(setup) };
-    Some(recorder.capture(case, &[&program(case, "")? as &dyn Program; 3]))
+    recorder.capture(case, &[&program(case, "") as &dyn Program; 3])
 }
 
-fn record_spe(case: &Case) -> Option<Truth> {
+fn record_spe(case: &Case) -> Truth {
     let setup = spe::Setup { period: 16, ..spe::Setup::cpus(2) };
     let recorder =
         Recorder { chunk_bytes: 1 << 16, previous_targets: true, ..Recorder::new(setup) };
-    Some(recorder.capture(case, &[&program(case, "")? as &dyn Program; 2]))
+    recorder.capture(case, &[&program(case, "") as &dyn Program; 2])
 }
 
 #[test]
 fn the_truth_counts_calls_in_handlers_but_not_in_children() {
     for (flags, in_libc) in [("-static", false), ("", true)] {
         let case = Case::new();
-        let Some(program) = program(&case, flags) else { return };
+        let program = program(&case, flags);
         let truth = Recorder::new(Setup::ete()).capture(&case, &[&program]);
         assert_eq!((truth.calls["fibonacci"], truth.calls["count"]), (177, 3));
         assert_eq!(truth.files["sigreturn.so"].instructions, 2 * 3);
@@ -59,7 +59,7 @@ fn the_truth_counts_calls_in_handlers_but_not_in_children() {
 fn a_program_that_fails_is_an_error() {
     let case = Case::new();
     let source = "int main(void) { return 3; }";
-    let Some(program) = cross_compile(&case, "prog.c", source, "-static") else { return };
+    let program = cross_compile(&case, "prog.c", source, "-static");
     let result = Recorder::new(Setup::ete()).record(&[&program], &case.data(), &case.symfs());
     assert!(result.unwrap_err().to_string().contains("exit status: 3"));
 }
@@ -68,7 +68,7 @@ fn a_program_that_fails_is_an_error() {
 fn the_report_equals_the_truth() {
     for setup in [Setup::ete(), Setup { return_stack: true, ..Setup::etm4() }] {
         let case = Case::new();
-        let Some(truth) = record(&case, setup) else { return };
+        let truth = record(&case, setup);
         truth.assert_report(&case.every_path("report --format json --sort dso").success().json());
     }
 }
@@ -76,7 +76,7 @@ fn the_report_equals_the_truth() {
 #[test]
 fn the_spe_report_equals_the_truth() {
     let case = Case::new();
-    let Some(truth) = record_spe(&case) else { return };
+    let truth = record_spe(&case);
     let report = case.every_path("report --format json").success().json();
     for (name, count) in serde_json::to_value(truth.spe).unwrap().as_object().unwrap() {
         assert_eq!(&report["totals"][name], count, "{name}");
@@ -86,9 +86,9 @@ fn the_spe_report_equals_the_truth() {
 /// Only for raw trace: perf drops the last few instructions of a formatted buffer.
 #[test]
 fn perf_counts_the_same_instructions_in_each_file() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let case = Case::new();
-    let Some(truth) = record(&case, Setup::ete()) else { return };
+    let truth = record(&case, Setup::ete());
     let run = case.run_tool(perf, "script --symfs symfs --itrace=i1i -F ip,dso").success();
     for (file, counts) in &truth.files {
         let found = run.stdout.matches(&format!("/{file})")).count() as u64;
@@ -98,9 +98,9 @@ fn perf_counts_the_same_instructions_in_each_file() {
 
 #[test]
 fn perf_finds_the_same_spe_records() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let case = Case::new();
-    let Some(Truth { spe: truth, .. }) = record_spe(&case) else { return };
+    let Truth { spe: truth, .. } = record_spe(&case);
     let dump = case.run_tool(perf, "report -D").success().stdout;
     let found = [" PC 0x", " LD ", " ST ", " TGT 0x", "L1D-REFILL"]
         .map(|it| dump.matches(it).count() as u64);

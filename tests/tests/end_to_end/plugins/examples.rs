@@ -207,11 +207,10 @@ fn a_panic_fails_its_job_and_no_other() {
 fn the_header_compiles_as_c_and_cpp() {
     let (case, header) =
         (Case::new(), workspace_root().join("plugin-api/include/hwtrace_plugin.h"));
-    let cpp = tool("c++").map(|compiler| (compiler, "c++ -std=c++20"));
-    for (compiler, language) in [("cc".into(), "c -std=c99")].into_iter().chain(cpp) {
+    for (compiler, language) in [("cc", "c -std=c99"), ("c++", "c++ -std=c++20")] {
         let flags =
             format!("-fsyntax-only -Wall -Wextra -pedantic -Werror -x {language}").into_args();
-        case.run_tool(compiler, [flags, vec![header.clone().into()]].concat()).success();
+        case.run_tool(tool(compiler), [flags, vec![header.clone().into()]].concat()).success();
     }
 }
 
@@ -231,7 +230,7 @@ fn the_bundled_plugins_pass_their_own_check() {
 fn a_vendors_records_get_a_web_page() {
     let case = super::edited_example(&[]);
     case.run("--plugin-dir plugins report -o report.html").success();
-    let Some(mut page) = hwtrace_tests::Browser::open(&case, "report.html") else { return };
+    let mut page = hwtrace_tests::Browser::open(&case, "report.html");
     assert_eq!(page.texts(".chart h2"), ["Traffic over time"]);
     assert!(page.texts(".table td").iter().any(|cell| cell == "write"));
     assert!(page.faults().is_empty(), "{:?}", page.faults());

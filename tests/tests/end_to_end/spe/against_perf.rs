@@ -32,7 +32,7 @@ fn assert_same_lines(ours: &str, theirs: &str, keep: impl Fn(&&str) -> bool) {
 
 #[test]
 fn every_packet_is_listed_in_perfs_words() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let mut out = Packets::new();
     for payload in 0..=255 {
         for class in 0..3 {
@@ -59,7 +59,7 @@ fn every_packet_is_listed_in_perfs_words() {
 
 #[test]
 fn samples_of_random_records_are_perfs_on_every_cpu() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let mut random = Random::new(6);
     let mut record = |time| {
         let record = match random.below(4) {

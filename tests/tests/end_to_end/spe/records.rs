@@ -360,7 +360,7 @@ fn a_bad_packet_costs_one_record_and_is_counted() {
 
 #[test]
 fn real_records_match_spe_parser() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     for name in ["telemetry-spe-b1-ts0", "telemetry-spe-b1-ts1"] {
         let path = corpus.join("spe").join(name);
         let expected = std::fs::read_to_string(path.with_extension("csv")).unwrap();
@@ -372,7 +372,7 @@ fn real_records_match_spe_parser() {
 
 #[test]
 fn real_fragments_give_their_whole_records() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let fragments: [(&str, &[&str]); 5] = [
         ("altra-issue123", &[",load,501,0xffff403ef1d79e50"]),
         ("fvp-2017-mail", &["0xff000008104ef4,branch,0,", "0xff000008113668,branch,0,"]),

@@ -14,7 +14,7 @@ fn the_demo_reports_all_its_instructions() {
 
 #[test]
 fn the_documented_command_makes_the_same_capture() {
-    let Some(_) = tool("qemu-aarch64") else { return };
+    tool("qemu-aarch64");
     let (case, demo) = (Case::new(), workspace_root().join("host/demo"));
     fs::copy(demo.join("demo"), case.path("demo")).unwrap();
     let line = "ete --run demo --return-stack --timestamp-bytes 32";

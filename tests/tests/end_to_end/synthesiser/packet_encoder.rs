@@ -39,7 +39,7 @@ const PACKETS: &[(Send, &str)] = &[
 
 #[test]
 fn opencsd_lists_what_was_encoded() {
-    let Some(lister) = tool("trc_pkt_lister") else { return };
+    let lister = tool("trc_pkt_lister");
     let mut packets = Packets::new();
     for (send, _) in PACKETS {
         send(&mut packets);

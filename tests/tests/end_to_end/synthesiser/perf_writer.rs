@@ -8,7 +8,7 @@ use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::{Attr, Header, Sample, record, records, sample_type};
 use hwtrace_tests::programs::{Walk, random_program};
 use hwtrace_tests::ptt::{Format, Tlp};
-use hwtrace_tests::{Case, Elf, folder_from_env, tool};
+use hwtrace_tests::{Case, Elf, board, tool};
 
 fn write_every_record(case: &Case, pipe: bool) {
     let program = Elf::assemble(0x40_0100, "main: bl leaf; ret; leaf: nop; ret");
@@ -27,7 +27,7 @@ fn write_every_record(case: &Case, pipe: bool) {
 
 #[test]
 fn perf_reads_the_sideband_from_a_file_and_a_pipe() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     for pipe in [false, true] {
         let case = Case::new();
         write_every_record(&case, pipe);
@@ -52,7 +52,7 @@ fn perf_reads_the_sideband_from_a_file_and_a_pipe() {
 
 #[test]
 fn perf_reads_ptt_entries() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let case = Case::new();
     Format::Dw8.capture(&case, &[Tlp::write(0x0100, 0x4_0000_1000, 16).at(0x77)]);
     case.run_tool(perf, "report -D").success().prints("HISI PTT data: size 32 bytes");
@@ -75,7 +75,7 @@ fn layout(file: &[u8]) -> (Vec<Vec<u8>>, BTreeSet<(u32, usize)>) {
 
 #[test]
 fn the_model_lays_out_coresight_captures_as_perf_does() {
-    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
+    let board = board();
     let cpus = vec![0, 1, 2, 3];
     let usual = Setup { cpus, pid_field: PidField::Vmid, timestamps: true, ..Setup::ete() };
     let per_thread = Setup { per_thread: true, pid_field: PidField::None, ..usual.clone() };

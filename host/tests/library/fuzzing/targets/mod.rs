@@ -37,10 +37,6 @@ pub const TARGETS: [Target; 15] = [
 ];
 
 impl Target {
-    pub fn named(name: &str) -> &'static Self {
-        TARGETS.iter().find(|target| target.name == name).expect("there is such a target")
-    }
-
     /// Each sound input, with each choice of command.
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let with_choices = |seed: Vec<u8>| {

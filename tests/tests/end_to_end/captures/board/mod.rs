@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use hwtrace_tests::{Case, Run, args, folder_from_env};
+use hwtrace_tests::{Case, Run, args, board, board_kernels};
 use serde_json::Value;
 use truth::{Counts, Difference, Truth, with_threads_renumbered};
 
@@ -112,7 +112,7 @@ impl Capture {
 }
 
 fn check_boot(boot: &str, captures: usize) {
-    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
+    let board = board();
     let files = fs::read_dir(board.join(boot)).unwrap().map(|entry| entry.unwrap().file_name());
     let names = files.filter_map(|file| Some(file.to_str()?.strip_suffix(".truth")?.to_owned()));
     let all = Vec::from_iter(names.map(|name| Capture::new(&board, &format!("{boot}/{name}"))));
@@ -146,7 +146,7 @@ equal_their_truth! {
 
 #[test]
 fn without_a_saved_vdso_nothing_is_invented_and_kcore_gives_it() {
-    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
+    let board = board();
     let case = Case::new();
     fs::create_dir(case.symfs()).unwrap();
     for folder in ["opt", "usr"] {
@@ -162,8 +162,8 @@ fn without_a_saved_vdso_nothing_is_invented_and_kcore_gives_it() {
 
 #[test]
 fn a_kernel_decodes_from_vmlinux_alone() {
-    let Some(board) = folder_from_env("HWTRACE_BOARD") else { return };
-    let Some(kernels) = folder_from_env("HWTRACE_BOARD_KERNELS") else { return };
+    let board = board();
+    let kernels = board_kernels();
     for (boot, version) in [("ete-vhe", "7.3"), ("ete-6.12-el1", "6.12")] {
         let capture = Capture::new(&board, &format!("{boot}/kernel-no-kcore"));
         let (difference, _) = capture.compare(&args!["-k", kernels.join(version).join("vmlinux")]);

@@ -45,15 +45,17 @@ struct Build {
 
 impl Build {
     /// `prog`, and the `libscramble.so` that it needs.
-    fn new(link: &'static str) -> Option<Self> {
-        let (clang, qemu) = (tool("clang-22")?, tool("qemu-aarch64")?);
-        tool("aarch64-linux-gnu-gcc").and(tool("ld.lld-22"))?;
+    fn new(link: &'static str) -> Self {
+        let (clang, qemu) = (tool("clang-22"), tool("qemu-aarch64"));
+        // clang runs these itself.
+        tool("aarch64-linux-gnu-gcc");
+        tool("ld.lld-22");
         let build = Self { case: Case::new(), clang, qemu, link };
         build.case.write("prog.c", PROGRAM);
         build.case.write("scramble.c", LIBRARY);
         build.clang("scramble.c -shared -fPIC -o libscramble.so");
         build.program("-o prog");
-        Some(build)
+        build
     }
 
     fn clang(&self, arguments: &str) -> Run {
@@ -99,9 +101,9 @@ fn head_count(profile: &str, function: &str) -> u64 {
 
 #[test]
 fn llvm_profgen_finds_the_true_calls_and_clang_rebuilds() {
-    let Some(profgen) = tool("llvm-profgen-22") else { return };
+    let profgen = tool("llvm-profgen-22");
     for link in LINKS {
-        let Some(build) = Build::new(link) else { return };
+        let build = Build::new(link);
         let truth = build.trace(&Recorder::new(Setup::ete()));
         build.case.run("profile --format llvm -o out").success();
         let profile = build.llvm_profile(&profgen, "prog");
@@ -119,11 +121,9 @@ fn llvm_profgen_finds_the_true_calls_and_clang_rebuilds() {
 
 #[test]
 fn perf2bolt_finds_the_true_calls_and_bolt_rewrites() {
-    let (Some(perf2bolt), Some(bolt)) = (tool("perf2bolt-22"), tool("llvm-bolt-22")) else {
-        return;
-    };
+    let (perf2bolt, bolt) = (tool("perf2bolt-22"), tool("llvm-bolt-22"));
     for link in LINKS {
-        let Some(build) = Build::new(link) else { return };
+        let build = Build::new(link);
         let truth = build.trace(&Recorder::new(Setup { return_stack: true, ..Setup::etm4() }));
         let case = &build.case;
         case.run("profile --binary prog -o prog.bolt").success();
@@ -147,9 +147,9 @@ fn perf2bolt_finds_the_true_calls_and_bolt_rewrites() {
 /// Debian's is version 0.19, and counts only the calls from inside the binary.
 #[test]
 fn create_llvm_prof_finds_the_true_calls_and_clang_rebuilds() {
-    let Some(converter) = tool("create_llvm_prof") else { return };
+    let converter = tool("create_llvm_prof");
     for link in LINKS {
-        let Some(build) = Build::new(link) else { return };
+        let build = Build::new(link);
         let truth = build.trace(&Recorder::new(Setup::ete()));
         let base = if link.contains("lld") { "--autofdo-base segment" } else { "" };
         build.case.run(format!("profile --binary prog -o prog.autofdo {base}")).success();
@@ -167,8 +167,8 @@ fn create_llvm_prof_finds_the_true_calls_and_clang_rebuilds() {
 
 #[test]
 fn llvm_profgen_finds_the_proportions_in_sampled_branches() {
-    let Some(profgen) = tool("llvm-profgen-22") else { return };
-    let Some(build) = Build::new(LINKS[2]) else { return };
+    let profgen = tool("llvm-profgen-22");
+    let build = Build::new(LINKS[2]);
     let setup = spe::Setup { period: 5, ..spe::Setup::default() };
     let truth = build.trace(&Recorder { previous_targets: true, ..Recorder::new(setup) });
     build.case.run("profile --format llvm -o out").success();

@@ -37,12 +37,11 @@ int main(int count, char **words) {
 }
 ";
 
-fn traced(flags: &str) -> Option<Case> {
+fn traced(flags: &str) -> Case {
     let case = Case::new();
     let flags = format!("{flags} -ffunction-sections -Wl,--gc-sections");
-    Recorder::new(Setup::ete())
-        .capture(&case, &[&cross_compile(&case, "prog.c", PROGRAM, &flags)?]);
-    Some(case)
+    Recorder::new(Setup::ete()).capture(&case, &[&cross_compile(&case, "prog.c", PROGRAM, &flags)]);
+    case
 }
 
 #[track_caller]
@@ -54,7 +53,7 @@ fn assert_has(tracefile: &str, lines: &str) {
 
 #[test]
 fn lines_functions_and_branches_have_their_true_counts() {
-    let Some(case) = traced("-g -O0") else { return };
+    let case = traced("-g -O0");
     let run = case.every_path("profile --format lcov --binary prog").success();
     assert_has(
         &run.stdout,
@@ -72,7 +71,7 @@ fn lines_functions_and_branches_have_their_true_counts() {
 #[test]
 fn optimised_code_keeps_its_calls_in_either_dwarf_version() {
     for flags in ["-O2 -gdwarf-4 -no-pie", "-O2 -gdwarf-5 -flto -fno-ipa-cp"] {
-        let Some(case) = traced(flags) else { return };
+        let case = traced(flags);
         let run = case.run("profile --format lcov").success().says("libc.so.6 has no coverage");
         assert_has(
             &run.stdout,
@@ -96,7 +95,7 @@ fn each_instance_of_a_template_is_a_function_and_adds_to_its_lines() {
         int main() { Box::put(1); Box::put(2); Box::put('3'); }
         ";
     let case = Case::new();
-    let Some(program) = cross_compile(&case, "prog.cpp", SOURCE, "-g") else { return };
+    let program = cross_compile(&case, "prog.cpp", SOURCE, "-g");
     Recorder::new(Setup::ete()).capture(&case, &[&program]);
     let run = case.run("profile --format lcov --binary prog").success();
     assert_has(
@@ -107,7 +106,7 @@ fn each_instance_of_a_template_is_a_function_and_adds_to_its_lines() {
 
 #[test]
 fn stored_counts_need_the_traced_build_and_remember_gaps() {
-    let Some(case) = traced("-g -O0") else { return };
+    let case = traced("-g -O0");
     fs::remove_file(case.path("symfs/lib/libc.so.6")).unwrap();
     let direct = case.run("profile --format lcov --binary prog").success().says("lower bound");
     case.run("profile -o all.counts").success();
@@ -115,21 +114,21 @@ fn stored_counts_need_the_traced_build_and_remember_gaps() {
         case.run("profile all.counts --format lcov --binary prog").success().says("lower bound");
     assert_eq!(stored.prints("# the trace has gaps").stdout, direct.stdout);
 
-    let other = cross_compile(&case, "prog.c", PROGRAM, "-g -O1").unwrap();
+    let other = cross_compile(&case, "prog.c", PROGRAM, "-g -O1");
     fs::copy(other.path, case.path("symfs/prog")).unwrap();
     case.run("profile all.counts --format lcov --binary prog").exits(1).says("another build ID");
 }
 
 #[test]
 fn a_binary_without_dwarf_is_an_error() {
-    let Some(case) = traced("-O0") else { return };
+    let case = traced("-O0");
     case.run("profile --binary prog -o prog.info").exits(1).says("build with -g");
     assert!(!case.path("prog.info").exists());
 }
 
 #[test]
 fn genhtml_renders_it() {
-    let (Some(genhtml), Some(case)) = (tool("genhtml"), traced("-g -O0")) else { return };
+    let (genhtml, case) = (tool("genhtml"), traced("-g -O0"));
     case.run("profile -o prog.info").success();
     let run = case.run_tool(genhtml, "--branch-coverage prog.info -o html").success();
     run.prints("3 of 4 functions").prints("7 of 10 branches");
@@ -161,7 +160,7 @@ fn conditional_branches_that_never_ran_are_found_in_a32_and_t32() {
         svc 1
         b.w 1b
         ";
-    let Some(clang) = tool("ld.lld-22").and(tool("clang-22")) else { return };
+    let (clang, _linker) = (tool("clang-22"), tool("ld.lld-22"));
     let case = Case::new();
     case.write("symfs/prog.s", SOURCE);
     let flags = "--target=armv7a-linux-gnueabi -g -nostdlib -static -fuse-ld=lld";
@@ -197,7 +196,7 @@ fn a_header_is_one_file_whichever_folder_includes_it() {
     case.write("half.h", "static int half(int x) { return x / 2; }");
     case.write("lib/lib.c", includes("../half.h") + "int lib(void) { return half(1); }");
     let main = includes("half.h") + "int lib(void); int main(void) { return half(lib()); }";
-    let Some(program) = cross_compile(&case, "prog.c", &main, "-g lib/lib.c") else { return };
+    let program = cross_compile(&case, "prog.c", &main, "-g lib/lib.c");
     Recorder::new(Setup::ete()).capture(&case, &[&program]);
     let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
     assert_eq!(tracefile.matches("half.h").count(), 1, "{tracefile}");

@@ -6,7 +6,7 @@ use std::fs;
 use hwtrace_tests::coresight::{PidField, Setup};
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::programs::{Program, Walk, random_program};
-use hwtrace_tests::{Case, args, corpus, every_path, folder_from_env};
+use hwtrace_tests::{Case, args, corpus, every_path};
 
 use super::rows;
 
@@ -46,10 +46,10 @@ fn ranges_and_branches_of_interrupted_processes_equal_the_truth() {
 
 #[test]
 fn captures_from_a_phone_give_simpleperfs_profile() {
-    let Some(corpus) = corpus() else { return };
-    let Some(symfs) = folder_from_env("HWTRACE_SIMPLEPERF_SYMFS") else { return };
+    let folder = corpus().join("simpleperf");
+    let symfs = folder.join("symfs");
     for name in ["perf_etm", "perf_for_small_binary"] {
-        let data = corpus.join("simpleperf").join(name).with_extension("data");
+        let data = folder.join(name).with_extension("data");
         let run = every_path(args!["profile", "--format", "autofdo", "-i", data, "--symfs", symfs]);
         let expected = fs::read_to_string(data.with_extension("autofdo.txt")).unwrap();
         assert_eq!(run.success().stdout, expected, "{name}");

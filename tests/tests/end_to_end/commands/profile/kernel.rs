@@ -23,7 +23,7 @@ fn record(case: &Case, data: &str, slide: u64) {
 
 #[test]
 fn boots_with_different_addresses_merge_at_the_linked_ones() {
-    let Some(compiler) = tool("aarch64-linux-gnu-gcc") else { return };
+    let compiler = tool("aarch64-linux-gnu-gcc");
     let case = Case::new();
     let vmlinux = Elf::assemble(LINKED, "_text: nop 2\nschedule: nop; ret");
     case.write("symfs/vmlinux", vmlinux.to_bytes());

@@ -15,7 +15,7 @@ fn each_kernel_gets_terms_that_it_has() {
         ("ete-6.1", "--preset etm", "cs_etm/timestamp=1,contextid=1/u -m 4M,64M"),
         ("etm4-etr", "", "cs_etm/timestamp=15,contextid=1/u -m 4M,32M"),
     ] {
-        let Some(machine) = Machine::of_board(boot) else { return };
+        let machine = Machine::of_board(boot);
         let expected = format!("perf record -e {expected} --no-buildid-mmap -o perf.data -- true");
         assert_eq!(machine.words(format!("{args} true")).join(" "), expected, "{boot}");
     }
@@ -23,7 +23,7 @@ fn each_kernel_gets_terms_that_it_has() {
 
 #[test]
 fn ptt_filters_equal_the_drivers() {
-    let Some(machine) = Machine::of_board("ptt") else { return };
+    let machine = Machine::of_board("ptt");
     let pmu = machine.case.path("sys/bus/event_source/devices/hisi_ptt0_2");
     for (group, device) in
         [("root_port_filters", "0000:00:08.0"), ("requester_filters", "0000:01:00.0")]

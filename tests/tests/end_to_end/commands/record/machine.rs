@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use hwtrace_tests::{Args, Case, Run, args, folder_from_env};
+use hwtrace_tests::{Args, Case, Run, args, board};
 
 const DEVICES: &str = "sys/bus/event_source/devices";
 
@@ -52,12 +52,12 @@ impl Machine {
     }
 
     /// The sysfs of one boot of the emulated board, which has a real kernel and four CPUs.
-    pub fn of_board(boot: &str) -> Option<Self> {
-        let tar = folder_from_env("HWTRACE_BOARD")?.join(boot).join("sysfs.tar");
+    pub fn of_board(boot: &str) -> Self {
+        let tar = board().join(boot).join("sysfs.tar");
         let machine = Self::new();
         fs::remove_dir_all(machine.case.path("sys")).unwrap();
         machine.case.run_tool("tar", args!["-xf", tar]).success();
-        Some(machine)
+        machine
     }
 
     pub fn user(self, paranoid: i32, capabilities: u64) -> Self {

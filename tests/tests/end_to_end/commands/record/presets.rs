@@ -85,7 +85,7 @@ fn each_preset_gives_its_events() {
 
 #[test]
 fn perf_parses_each_event_to_the_drivers_bits() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let machine = Machine::with_everything();
     for (ours, _, attr) in RECORDINGS {
         let mut command = machine.command(args!["--perf", perf, "--perf-arg", "-vv"]);

@@ -7,7 +7,7 @@ use super::record;
 
 /// perf leaves out the end of the last stretch of trace, so ours may have one more line.
 fn assert_same_lines(case: &Case, options: &[&str]) {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     for options in options {
         let theirs =
             case.run_tool(&perf, format!("script --symfs symfs {options}")).success().stdout;

@@ -9,7 +9,7 @@ use super::{record, two_timed_cpus, words};
 fn assert_perf_reads(case: &Case, itrace: &str, fields: &str) {
     case.every_path(format!("inject --itrace={itrace} --strip -o file.data")).success();
     case.write("pipe.data", case.run(format!("inject --itrace={itrace}")).success().stdout_bytes);
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let ours = case.run(format!("script --itrace={itrace} --ns -F {fields}")).success().stdout;
     assert!(ours.lines().count() > 5);
     for file in ["file.data", "pipe.data"] {
@@ -58,7 +58,7 @@ fn trace_dated_after_its_thread_exits_keeps_its_symbols() {
 /// Only with `i` among the letters does perf give its samples a period.
 #[test]
 fn samples_of_records_are_those_that_perf_injects() {
-    let Some(perf) = tool("perf") else { return };
+    let perf = tool("perf");
     let (case, _) = record(spe::Setup::cpus(1), 1, 0, 2);
     let fields = "hw:comm,tid,cpu,time,period,event,ip,sym,addr,weight,data_src";
     for (letters, more) in [("i1ifmtaMb", ""), ("i1il", ",brstack")] {

@@ -49,7 +49,7 @@ fn a_sample_gets_the_callers_of_its_time() {
 
 #[test]
 fn inject_keeps_history_and_build_ids_and_strip_drops_the_plain_samples() {
-    let (case, Some(perf)) = (capture(), tool("perf")) else { return };
+    let (case, perf) = (capture(), tool("perf"));
     let through_perf = |options: &str, fields: &str| {
         case.run(format!("inject {options} -o out.data")).success();
         case.run_tool(&perf, format!("script --symfs symfs -i out.data -F {fields}"))

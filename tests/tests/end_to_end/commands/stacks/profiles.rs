@@ -177,7 +177,7 @@ fn a_profile_that_cannot_be_made_says_why() {
 fn pprof_reads_the_same_stacks_as_the_folded_ones() {
     let case = random_capture(2);
     case.every_path("profile -o out.pprof").success();
-    let Some(pprof) = tool("pprof") else { return };
+    let pprof = tool("pprof");
     let traces = case.run_tool(pprof, "-traces -symbolize none out.pprof").success().stdout;
     let mut found = BTreeMap::new();
     for trace in traces.split("-----------+").skip(1) {

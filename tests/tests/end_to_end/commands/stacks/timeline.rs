@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hwtrace_tests::coresight::{Packets, Setup, exception};
-use hwtrace_tests::{Case, Elf, ptt, skipped, spe, tool};
+use hwtrace_tests::{Case, Elf, ptt, python_with, spe};
 use serde_json::Value;
 
 use super::folded;
@@ -31,17 +31,13 @@ struct Timeline {
 }
 
 impl Timeline {
-    fn of(case: &Case, flags: &str) -> Option<Self> {
+    fn of(case: &Case, flags: &str) -> Self {
         let run = case.every_path(format!("timeline -o out.pftrace {flags}")).success();
-        let python = tool("python3")?;
-        if case.run_tool(&python, ["-c", "import perfetto, google.protobuf"]).code != Some(0) {
-            skipped("Python lacks the packages perfetto and protobuf");
-            return None;
-        }
+        let python = python_with("perfetto, google.protobuf");
         let trace = case.run_tool(python, ["-c", TO_JSON, "out.pftrace"]).success().json();
         let mut timeline = Self { stderr: run.stderr, ..Self::default() };
         timeline.read(trace["packet"].as_array().unwrap());
-        Some(timeline)
+        timeline
     }
 
     fn read(&mut self, packets: &[Value]) {
@@ -110,13 +106,13 @@ fn timed() -> Setup {
 #[test]
 fn without_timestamps_the_axis_is_instructions() {
     let case = capture(&Setup::ete(), |_, _| {});
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     assert_eq!(all.on("prog"), [("main;long;short", 5, 7), ("main;long", 1, 11), ("main", 0, 20)]);
     assert!(all.stderr.contains("axis is each thread's instructions"));
     assert!(all.on("Axis: instructions")[0].0.contains("no timestamps"));
-    let longer = Timeline::of(&case, "--min-duration 10").unwrap();
+    let longer = Timeline::of(&case, "--min-duration 10");
     assert_eq!(longer.on("prog"), [("main;long", 1, 11), ("main", 0, 20)]);
-    let chosen = Timeline::of(&case, "--symbols main,short").unwrap();
+    let chosen = Timeline::of(&case, "--symbols main,short");
     assert_eq!(chosen.on("prog"), [("main;short", 5, 7), ("main", 0, 20)]);
     case.run("timeline -o none --min-duration 1ms").exits(1).says("--min-duration");
 }
@@ -124,11 +120,11 @@ fn without_timestamps_the_axis_is_instructions() {
 #[test]
 fn times_between_timestamps_follow_the_instructions() {
     let case = capture(&timed(), |packets, at| _ = packets.timestamp([2000, 2070, 2200][at]));
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     let expected =
         [("main;long;short", 2050, 2070), ("main;long", 2010, 2110), ("main", 2000, 2200)];
     assert_eq!(all.on("prog"), expected);
-    let window = Timeline::of(&case, "--time 0.000002070,").unwrap();
+    let window = Timeline::of(&case, "--time 0.000002070,");
     let expected =
         [("main;long;short", 2070, 2070), ("main;long", 2070, 2110), ("main", 2070, 2200)];
     assert_eq!(window.on("prog"), expected);
@@ -143,7 +139,7 @@ fn times_between_timestamps_follow_cycle_counts() {
             _ => packets.cycle_count(13, None).timestamp(2713),
         };
     });
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     let expected =
         [("main;long;short", 2500, 2700), ("main;long", 2100, 2704), ("main", 2000, 2713)];
     assert_eq!(all.on("prog"), expected);
@@ -163,7 +159,7 @@ fn gaps_and_errors_are_drawn_and_take_the_unexplained_time() {
             resume(packets.overflow().alignment_sync().trace_info(0, None), 9000);
         }
     });
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     let drawn = all.on("gaps and errors");
     assert!(drawn.contains(&("exception, not traced", 2200, 5000)), "{drawn:?}");
     assert!(drawn.contains(&("gap", 5010, 9000)), "{drawn:?}");
@@ -173,7 +169,7 @@ fn gaps_and_errors_are_drawn_and_take_the_unexplained_time() {
 #[test]
 fn threads_that_share_cpus_each_get_their_own_calls() {
     let case = random_capture(1);
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     for (stack, _) in folded(case.run("profile --format folded")) {
         let (comm, stack) = stack.split_once(';').unwrap();
         assert!(all.on(comm).iter().any(|(drawn, ..)| *drawn == stack), "{comm} lacks {stack}");
@@ -189,7 +185,7 @@ fn latency_is_a_counter_over_time() {
     };
     let records = spe::encode(&[(1024, 10), (1025, 30), (17_000, 7)].map(load));
     spe::Setup::default().capture(&case, &Elf::assemble(BASE, "main: ldr"), &records);
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     let counter = |end| &all.counters.iter().find(|(name, _)| name.ends_with(end)).unwrap().1[..];
     assert_eq!(
         counter("mean total_lat"),
@@ -203,7 +199,7 @@ fn traffic_is_a_counter_over_ticks() {
     let case = Case::new();
     let write = |(delta, words)| ptt::Tlp::write(0x100, 0x1000, words).at(delta);
     ptt::Format::Dw8.capture(&case, &[(0, 4), (1, 8), (5999, 1)].map(write));
-    let Some(all) = Timeline::of(&case, "") else { return };
+    let all = Timeline::of(&case, "");
     let (_, values) =
         all.counters.iter().find(|(name, _)| name.contains("bytes per tick")).unwrap();
     assert_eq!(values[..], [(0, 24.0), (2, 0.0), (6000, 2.0), (6002, 0.0)]);

@@ -210,7 +210,7 @@ fn true_stacks(case: &Case, program: &Emulated) -> BTreeMap<String, u64> {
         let symbol = elf.symbols().find(|it| address.wrapping_sub(it.address()) < it.size());
         symbol.map_or("?", |symbol| symbol.name().unwrap())
     };
-    let qemu = tool("qemu-aarch64").unwrap();
+    let qemu = tool("qemu-aarch64");
     let mut stacks = BTreeMap::new();
     let run = case.run_tool(qemu, args!["-L", program.sysroot, program.path]).success();
     for line in run.stdout.lines() {
@@ -226,7 +226,7 @@ fn check(file: &str, source: &str, deepest: &str) {
         // Unoptimised, the marker has a `nop` too.
         let weight = 2 * if flags.contains("-O0") { 2 } else { 1 };
         let source = [PROBE, source].concat();
-        let Some(program) = cross_compile(&case, file, &source, flags) else { return };
+        let program = cross_compile(&case, file, &source, flags);
         let mut truth = true_stacks(&case, &program);
         assert!(truth.keys().any(|stack| stack.contains(deepest)), "{flags}: {truth:#?}");
         truth.values_mut().for_each(|count| *count *= weight);
@@ -280,9 +280,7 @@ fn coroutines_of_a_switch_written_by_hand() {
 #[test]
 fn calls_are_counted_as_the_tracer_counts_them() {
     let case = Case::new();
-    let Some(program) = cross_compile(&case, "prog.c", &[PROBE, CALLS].concat(), "-O0") else {
-        return;
-    };
+    let program = cross_compile(&case, "prog.c", &[PROBE, CALLS].concat(), "-O0");
     let truth = Recorder::new(Setup::ete()).capture(&case, &[&program]);
     let report = case.run("report --children --sort symbol --format json").success().json();
     for name in ["t_recurse", "t_even", "t_odd", "t_compare", "t_probe", "main"] {

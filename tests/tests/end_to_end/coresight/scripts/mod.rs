@@ -1,60 +1,55 @@
-//! Runs every packet script in `tests/scripts`. docs/testing.md describes their language.
+//! Makes a test of each packet script in `tests/scripts`. docs/testing.md describes their language.
 
 mod capture;
 mod expect;
 mod packets;
 mod script;
 
-use std::panic::{self, AssertUnwindSafe};
-use std::{env, fs};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use capture::Capture;
-use hwtrace_tests::{Case, tool, workspace_root};
+use hwtrace_tests::{Case, tool, trial, workspace_root};
+use libtest_mimic::Trial;
 use script::Script;
 
-/// Runs `check` on each script, or on those whose name holds `$HWTRACE_SCRIPT`.
-fn for_each_script(check: impl Fn(&Script, &Capture, &Case)) {
-    let filter = env::var("HWTRACE_SCRIPT").unwrap_or_default();
-    let folder = fs::read_dir(workspace_root().join("tests/scripts")).unwrap();
-    let mut paths = Vec::from_iter(folder.map(|entry| entry.unwrap().path()));
-    paths.retain(|path| path.file_name().unwrap().to_string_lossy().contains(&filter));
-    paths.sort();
-    assert!(!paths.is_empty(), "no script matches {filter:?}");
-
-    paths.retain(|path| {
-        let run = || {
-            let script = Script::parse(&fs::read_to_string(path).unwrap()).unwrap();
-            let case = Case::new();
-            check(&script, &Capture::write(&script, &case).unwrap(), &case);
-        };
-        let failed = panic::catch_unwind(AssertUnwindSafe(run)).is_err();
-        if failed {
-            eprintln!("^ in {}", path.display());
-        }
-        failed
-    });
-    assert!(paths.is_empty(), "these scripts failed: {paths:#?}");
+pub fn trials() -> impl Iterator<Item = Trial> {
+    paths().map(|path| {
+        let name = format!("{}::{}", module_path!(), path.file_stem().unwrap().display());
+        trial(&name, move || decodes_as_it_expects(&path))
+    })
 }
 
-#[test]
-fn scripts_decode_as_they_expect() {
-    for_each_script(|script, _, case| {
-        assert!(!script.expectations.is_empty(), "the script expects nothing");
-        for section in &script.expectations {
-            expect::check(section, script, case).unwrap();
-        }
-    });
+fn paths() -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(workspace_root().join("tests/scripts")).unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn load(path: &Path) -> (Script, Capture, Case) {
+    let script = Script::parse(&fs::read_to_string(path).unwrap()).unwrap();
+    let case = Case::new();
+    let capture = Capture::write(&script, &case).unwrap();
+    (script, capture, case)
+}
+
+fn decodes_as_it_expects(path: &Path) {
+    let (script, _, case) = load(path);
+    assert!(!script.expectations.is_empty(), "the script expects nothing");
+    for section in &script.expectations {
+        expect::check(section, &script, &case).unwrap();
+    }
 }
 
 /// A second opinion on the expectations, wherever a snapshot can hold the case.
 #[test]
 fn opencsd_finds_the_expected_ranges() {
-    let Some(lister) = tool("trc_pkt_lister") else { return };
-    for_each_script(|script, capture, case| {
+    let lister = tool("trc_pkt_lister");
+    for path in paths() {
+        let (script, capture, case) = load(&path);
         let ranges = script.expectations.iter().find(|section| section.name == "ranges");
         if let (Some(ranges), Some(sink)) = (ranges, &capture.for_opencsd) {
-            script.setup.snapshot(case, &script.programs[0].1, sink);
-            assert_eq!(case.opencsd_ranges(&lister), expect::ranges(ranges, script).unwrap());
+            script.setup.snapshot(&case, &script.programs[0].1, sink);
+            let expected = expect::ranges(ranges, &script).unwrap();
+            assert_eq!(case.opencsd_ranges(&lister), expected, "{}", path.display());
         }
-    });
+    }
 }

@@ -45,9 +45,8 @@ struct Snapshot {
     name: String,
 }
 
-/// None if there is no corpus.
 fn snapshots(wanted: impl Fn(&str) -> bool) -> Vec<Snapshot> {
-    let Some(corpus) = corpus() else { return Vec::new() };
+    let corpus = corpus();
     let folders = corpus.join("snapshots").read_dir().unwrap();
     let names: BTreeSet<_> =
         folders.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
