@@ -62,6 +62,10 @@
 // `PERF_AUX_FLAG_COLLISION`: a sample or a wrap collided with another.
 #define Hwtrace_AUX_COLLISION 8
 
+// From here up, the times in a [`Whereabouts`](crate::Whereabouts) and its answer are positions:
+// this constant, plus the chunk's index times 2 to the 32, plus the offset. Since API 1.1.
+#define Hwtrace_POSITION_AS_TIME 9223372036854775808ull
+
 // A borrowed array. `items` may be null when `len` is 0.
 typedef struct Hwtrace_Slice_u8 {
   const uint8_t *items;
@@ -474,7 +478,10 @@ typedef uint32_t Hwtrace_Mode;
 
 // What a trace says about who is running. The host works out the rest from the capture.
 typedef struct Hwtrace_Whereabouts {
-  // The trace's own time if it is on perf's clock, else the chunk's.
+  // The trace's own time, if that is on perf's clock and the chunk has a time too. Else give the
+  // [position](crate::Position::as_time) at which the trace names its context, and the host
+  // weighs all that changed during the chunk. A host before API 1.1 answers that with a
+  // [`Residence::from`] that is no position; ask it again with the chunk's time.
   uint64_t time;
   // The CPU, or [`NO_ID`](crate::NO_ID).
   uint32_t cpu;
@@ -657,7 +664,8 @@ typedef struct Hwtrace_Problem {
   uint64_t bytes;
   // The code address at fault, in the current context; or [`NO_ADDRESS`].
   uint64_t address;
-  // A few words on the cause. The host sums the problems that have the same words.
+  // A few words on the cause, and after a semicolon what the user can do about it; without that
+  // the host gives the usual advice for the kind. It sums the problems that have the same words.
   Hwtrace_Str detail;
 } Hwtrace_Problem;
 
