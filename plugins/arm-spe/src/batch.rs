@@ -7,26 +7,26 @@ use hwtrace_plugin_api::{Clock, ColumnBuffer};
 use crate::cpu::CpuKind;
 use crate::layout::Field;
 use crate::record::Record;
-use crate::scan::{Row, Scanner};
+use crate::scan::{RecordRef, Scanner};
 
-/// Records of one chunk, and what it takes to read them.
-pub struct Batch<'a> {
+/// Records from one chunk, with everything that a column needs to read them.
+pub struct RecordBatch<'a> {
     pub scanner: &'a Scanner,
     pub data: &'a [u8],
-    pub rows: &'a [Row],
+    pub rows: &'a [RecordRef],
     pub cpu: Option<u64>,
     pub kind: &'a CpuKind,
     pub clock: Clock,
 }
 
-impl Batch<'_> {
+impl RecordBatch<'_> {
     #[inline]
     pub fn fill(&self, buffer: &mut ColumnBuffer, read: impl Fn(Record<'_>) -> Option<u64>) {
         let Self { scanner, data, rows, .. } = *self;
         buffer.fill(rows, |&row| read(scanner.record(data, row)));
     }
 
-    /// Fills a column that follows from one field, and is absent where that is.
+    /// Fills a column that is computed from one field. It is absent in records that lack the field.
     #[inline]
     pub fn convert(
         &self,

@@ -1,8 +1,9 @@
-//! Puts timestamps on the clock of the capture's other records.
+//! Converts SPE timestamps to the clock of the capture's other records.
 //!
-//! `perf record -k` dates those records by another clock, and saves nothing that relates it to the
-//! counter. But the kernel closes a chunk after the chunk's last record, often within microseconds,
-//! so each chunk bounds the offset between the two clocks. The tightest bound stands for it.
+//! With `perf record -k`, those records use another clock, and perf saves nothing that relates it
+//! to the counter. But the kernel writes a chunk's AUX record after the chunk's last SPE record,
+//! often within microseconds. Each chunk therefore gives an upper bound on the offset between the
+//! two clocks, and the tightest bound is used as the offset.
 
 use std::ops::Range;
 
@@ -17,27 +18,27 @@ use crate::split::Splitter;
 const USE_CLOCKID: (usize, u8) = (43, 1 << 1);
 /// NTP changes a clock's rate by at most 500 ppm, which is one part in this many.
 const MAX_SLEW: i128 = 2000;
-/// How much is read at each end of a chunk. It holds several records.
+/// How many bytes are read at each end of a chunk to find its times. This covers several records.
 const SAMPLE_BYTES: usize = 1024;
 
-pub struct Clocks {
+pub struct ChunkClocks {
     recorded: Clock,
     /// What to add to each chunk's times; empty if the capture is on perf's own clock.
     offsets: Vec<u64>,
 }
 
-/// What one chunk shows of the offset.
-struct Bounds {
+/// The bounds that one chunk puts on the offset between the clocks.
+struct OffsetBounds {
     chunk: usize,
     /// The time of its last record, before any offset.
     time: i128,
     /// A lower offset would put its first record before the previous chunk was closed.
-    least: Option<i128>,
-    /// A higher one would put its last record after it was closed itself.
-    most: Option<i128>,
+    lower: Option<i128>,
+    /// A higher offset would put its last record after the chunk itself was closed.
+    upper: Option<i128>,
 }
 
-impl Clocks {
+impl ChunkClocks {
     pub fn new(trace: &Trace<'_>) -> Self {
         let (byte, flag) = USE_CLOCKID;
         let is_moved = trace.attr.get(byte).is_some_and(|flags| flags & flag != 0);
@@ -55,11 +56,12 @@ impl Clocks {
     }
 }
 
-/// The clocks drift apart, so a bound loosens with the distance from its chunk. That way a record
-/// is dated a little late, and never before the mapping of the code that it ran.
+/// The offset for each chunk. The clocks drift apart, so a bound is loosened in proportion to the
+/// time since or until its chunk. Any error then makes a record slightly late, so it never precedes
+/// the mmap of the code that it ran.
 fn offsets(chunks: &[Chunk<'_>], clock: &Clock) -> Vec<u64> {
     let mut scanner = Scanner::new();
-    let bounds_of = |index| Bounds::new(chunks, index, clock, &mut scanner);
+    let bounds_of = |index| OffsetBounds::new(chunks, index, clock, &mut scanner);
     let mut bounds: Vec<_> = (0..chunks.len()).filter_map(bounds_of).collect();
     bounds.sort_by_key(|bounds| bounds.time);
     let from_earlier = tightest(bounds.iter());
@@ -73,21 +75,22 @@ fn offsets(chunks: &[Chunk<'_>], clock: &Clock) -> Vec<u64> {
     offsets
 }
 
-/// For each chunk, the tightest upper bound that it and those before it give.
-fn tightest<'b>(bounds: impl Iterator<Item = &'b Bounds>) -> Vec<Option<i128>> {
-    let mut best: Option<&Bounds> = None;
-    let step = |own: &'b Bounds| {
-        let here = |from: &Bounds| Some(from.most? + (own.time - from.time).abs() / MAX_SLEW);
-        // Where someone has set the clock, a bound from beyond that step does not hold.
-        let holds = |from: &&Bounds| here(from) >= own.least;
-        let candidates = best.filter(holds).into_iter().chain(own.most.and(Some(own)));
+/// For each chunk, the tightest upper bound from that chunk and those before it in `bounds`.
+fn tightest<'b>(bounds: impl Iterator<Item = &'b OffsetBounds>) -> Vec<Option<i128>> {
+    let mut best: Option<&OffsetBounds> = None;
+    let step = |own: &'b OffsetBounds| {
+        let here =
+            |from: &OffsetBounds| Some(from.upper? + (own.time - from.time).abs() / MAX_SLEW);
+        // A bound that contradicts this chunk's lower bound is from before the clock was stepped.
+        let holds = |from: &&OffsetBounds| here(from) >= own.lower;
+        let candidates = best.filter(holds).into_iter().chain(own.upper.and(Some(own)));
         best = candidates.min_by_key(|from| here(from));
         here(best?)
     };
     bounds.map(step).collect()
 }
 
-impl Bounds {
+impl OffsetBounds {
     /// `None` for a chunk that has no timestamps.
     fn new(
         chunks: &[Chunk<'_>],
@@ -111,13 +114,13 @@ impl Bounds {
         Some(Self {
             chunk: index,
             time: last,
-            least: previous.and_then(closed).map(|closed| closed - first),
-            most: closed(chunk).map(|closed| closed - last),
+            lower: previous.and_then(closed).map(|closed| closed - first),
+            upper: closed(chunk).map(|closed| closed - last),
         })
     }
 }
 
-/// The timestamps of the sound records that start within `bytes`.
+/// The timestamps of the undamaged records that start within `bytes`.
 fn counters(data: &[u8], bytes: Range<usize>, scanner: &mut Scanner) -> Vec<u64> {
     let mut range = Splitter::default().records(0, data, bytes);
     let (mut rows, mut counters) = (Vec::new(), Vec::new());

@@ -2,26 +2,26 @@
 
 use hwtrace_plugin_api::{Column, ColumnBuffer, ColumnType, Label, Mode, Role};
 
-use crate::batch::Batch;
-use crate::data_source::DataSources;
+use crate::batch::RecordBatch;
+use crate::data_source::DataSourceCache;
 use crate::layout::Field;
-use crate::operation::{Class, Link, Operation, flag};
-use crate::packet::Address;
+use crate::operation::{CallReturn, Class, Operation, flag};
+use crate::packet::AddressPayload;
 use crate::record::perf_time;
 
 #[derive(Clone, Copy)]
-pub struct Definition {
+pub struct ColumnDefinition {
     pub column: Column<'static>,
-    pub fill: fn(&Batch<'_>, &mut ColumnBuffer),
+    pub fill: fn(&RecordBatch<'_>, &mut ColumnBuffer),
 }
 
-/// A column that is a field, or an expression of one. Its loop is compiled for that alone.
+/// Defines a column that is a field, or a function of one. Each column gets its own compiled loop.
 macro_rules! define {
     ($column:expr, $field:ident) => {
         define!($column, $field, Some)
     };
     ($column:expr, $field:ident, $convert:expr) => {
-        Definition {
+        ColumnDefinition {
             column: $column,
             fill: |batch, out| batch.convert(out, Field::$field, $convert),
         }
@@ -31,7 +31,7 @@ macro_rules! define {
 /// A column that is a part of an address.
 macro_rules! address {
     ($column:expr, $field:ident.$part:ident) => {
-        define!($column, $field, |bits| Some(Address(bits).$part().into()))
+        define!($column, $field, |bits| Some(AddressPayload(bits).$part().into()))
     };
 }
 
@@ -52,8 +52,11 @@ macro_rules! flag {
     };
 }
 
-const fn custom(column: Column<'static>, fill: fn(&Batch<'_>, &mut ColumnBuffer)) -> Definition {
-    Definition { column, fill }
+const fn custom(
+    column: Column<'static>,
+    fill: fn(&RecordBatch<'_>, &mut ColumnBuffer),
+) -> ColumnDefinition {
+    ColumnDefinition { column, fill }
 }
 
 const fn number(name: &'static str, help: &'static str) -> Column<'static> {
@@ -84,13 +87,13 @@ const fn class_labels([other, load, store, branch]: [&'static str; 4]) -> [Label
 const CLASSES: &[Label<'_>] = &class_labels(["other", "load", "store", "branch"]);
 const SHORT_CLASSES: &[Label<'_>] = &class_labels(["OTHER", "LD", "ST", "B"]);
 const LINKS: &[Label<'_>] = &[
-    Label::new(Link::Call as u64, "call"),
-    Label::new(Link::Return as u64, "return"),
-    Label::new(Link::Neither as u64, "neither"),
+    Label::new(CallReturn::Call as u64, "call"),
+    Label::new(CallReturn::Return as u64, "return"),
+    Label::new(CallReturn::Neither as u64, "neither"),
 ];
 
 /// The columns of the table `records`. The session labels `event`, `subclass` and `data_source`.
-pub const RECORDS: &[Definition] = &[
+pub const RECORDS: &[ColumnDefinition] = &[
     custom(number("cpu", "The CPU"), |batch, out| out.fill(batch.rows, |_| batch.cpu)),
     custom(number("time", "Nanoseconds on perf's clock").role(Role::TIME), fill_time),
     operation!(named("op", "The kind of operation").labels(CLASSES), |op| Some(op.class as u64)),
@@ -175,7 +178,8 @@ pub const RECORDS: &[Definition] = &[
     }),
     // perf's view of the record.
     define!(number("mode", "User or kernel").role(Role::MODE).internal(), Pc, |bits| {
-        let mode = if Address(bits).exception_level() == 0 { Mode::USER } else { Mode::KERNEL };
+        let mode =
+            if AddressPayload(bits).exception_level() == 0 { Mode::USER } else { Mode::KERNEL };
         Some(mode.0.into())
     }),
     custom(
@@ -187,19 +191,20 @@ pub const RECORDS: &[Definition] = &[
     custom(
         hex("data_src", "perf's data source").role(Role::DATA_SOURCE).internal(),
         |batch, out| {
-            let sources = DataSources::new(batch.kind);
+            let sources = DataSourceCache::new(batch.kind);
             batch.fill(out, |record| sources.of(record));
         },
     ),
 ];
 
-fn fill_time(batch: &Batch<'_>, out: &mut ColumnBuffer) {
+fn fill_time(batch: &RecordBatch<'_>, out: &mut ColumnBuffer) {
     let clock = batch.clock;
     batch.convert(out, Field::Timestamp, |counter| perf_time(&clock, counter));
 }
 
-/// A kernel at EL2 keeps its thread id there, and leaves EL1's register to its guests.
-fn fill_context(batch: &Batch<'_>, out: &mut ColumnBuffer) {
+/// A host kernel at EL2 writes thread IDs to CONTEXTIDR_EL2, and leaves CONTEXTIDR_EL1 to its
+/// guests.
+fn fill_context(batch: &RecordBatch<'_>, out: &mut ColumnBuffer) {
     match batch.scanner.shared_slot(Field::ContextEl2) {
         Some(slot) if slot.mask == 0 => batch.convert(out, Field::ContextEl1, Some),
         Some(_) => batch.convert(out, Field::ContextEl2, Some),
@@ -209,6 +214,6 @@ fn fill_context(batch: &Batch<'_>, out: &mut ColumnBuffer) {
 }
 
 /// `op` as Arm's spe-parser spells it.
-pub fn with_short_labels(op: Definition) -> Definition {
-    Definition { column: op.column.labels(SHORT_CLASSES), ..op }
+pub fn with_short_labels(op: ColumnDefinition) -> ColumnDefinition {
+    ColumnDefinition { column: op.column.labels(SHORT_CLASSES), ..op }
 }

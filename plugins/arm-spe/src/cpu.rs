@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use hwtrace_plugin_api::{Chunk, Label, NO_ID, Result, Trace};
 
 use crate::event;
-use crate::info::Info;
+use crate::info::SpeInfo;
 use crate::models::{Model, Models};
 
-/// The values of named data sources start here, above every raw code that gets a name.
+/// In the `data_source` column, named sources have values from here up, so that they do not collide
+/// with raw codes.
 const FIRST_NAMED_SOURCE: u64 = 1 << 32;
 
-/// CPUs that decode alike.
+/// A group of CPUs with the same MIDR and capabilities, whose records decode in the same way.
 #[derive(Default)]
 pub struct CpuKind {
     pub midr: Option<u64>,
@@ -24,7 +25,8 @@ pub struct CpuKind {
 }
 
 impl CpuKind {
-    /// A value that has the source's name as its label, or else the raw code.
+    /// The `data_source` column's value for `code`: a labelled value if it has a name, or else the
+    /// code.
     #[inline]
     pub fn source_value(&self, code: u64) -> u64 {
         self.source_values.get(code as usize).map_or(code, |&value| value)
@@ -34,13 +36,13 @@ impl CpuKind {
 pub struct Cpus {
     kinds: Vec<CpuKind>,
     kind_of_cpu: BTreeMap<u64, usize>,
-    /// For a chunk whose CPU is not known.
+    /// The kind that is assumed for a chunk whose CPU is not known.
     fallback: usize,
     source_names: Vec<String>,
 }
 
 impl Cpus {
-    pub fn new(trace: &Trace<'_>, info: &Info) -> Result<Self> {
+    pub fn new(trace: &Trace<'_>, info: &SpeInfo) -> Result<Self> {
         let models = Models::load(trace.option("models").map(|path| path.text()).as_deref())?;
         let chosen = trace.option("midr").map(|text| {
             parse_midr(&text.text()).ok_or_else(|| format!("midr is `{text}`, not a hex number"))
@@ -59,7 +61,8 @@ impl Cpus {
             cpus.kind_of_cpu.insert(cpu.cpu, kind);
         }
         if cpus.kinds.len() != 1 {
-            // The header names one CPU of the machine, so it is no help where they differ.
+            // perf's CPUID header names only one CPU, so it is not used if the CPUs are known to
+            // differ.
             let recorded = parse_midr(&trace.cpu_id.text()).filter(|_| info.cpus.is_empty());
             cpus.fallback = cpus.intern(&models, chosen.or(recorded), false);
         }

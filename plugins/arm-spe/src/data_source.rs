@@ -8,7 +8,7 @@ use hwtrace_plugin_api::DataSource;
 use crate::cpu::CpuKind;
 use crate::event;
 use crate::layout::Field;
-use crate::models::{Level, Snoop, Source};
+use crate::models::{Level, Snoop, SourceDefinition};
 use crate::operation::Class;
 use crate::record::Record;
 
@@ -20,13 +20,14 @@ const CACHES: [(DataSource, u64, u64); 3] = [
 ];
 const NOTHING: DataSource = DataSource(0);
 
-/// Remembers recent answers: accesses come in few kinds, in an order that defeats prediction.
-pub struct DataSources<'a> {
+/// Caches recent results. There are few distinct kinds of access, but their order is unpredictable,
+/// so a look-up is faster than the branches that compute one.
+pub struct DataSourceCache<'a> {
     cpu: &'a CpuKind,
     recent: [Cell<(u64, DataSource)>; 256],
 }
 
-impl<'a> DataSources<'a> {
+impl<'a> DataSourceCache<'a> {
     pub fn new(cpu: &'a CpuKind) -> Self {
         Self { cpu, recent: [const { Cell::new((u64::MAX, NOTHING)) }; 256] }
     }
@@ -35,7 +36,7 @@ impl<'a> DataSources<'a> {
     pub fn of(&self, record: Record<'_>) -> Option<u64> {
         let class = record.operation().class;
         let events = record.bits(Field::Events) & 0xff_ffff;
-        // 0 for no packet; codes too wide for any table share one value.
+        // The code is 0 without a data source packet. Codes too wide for any table share one value.
         let code =
             record.bits(Field::DataSource).min(1 << 16) + u64::from(record.has(Field::DataSource));
         let key = code << 32 | events << 8 | class as u64;
@@ -56,12 +57,13 @@ fn describe(cpu: &CpuKind, class: Class, events: u64, code: Option<u64>) -> Data
         (Class::Load, Some(source)) => (DataSource::LOAD, source_level(source), source.snoop),
         (Class::Load, None) => (DataSource::LOAD, load_level(events), None),
         (Class::Store, _) if sources.is_empty() => (DataSource::STORE, store_level(events), None),
-        // The CPUs that have a table tell nothing about where a store went.
+        // The CPUs with a table of data sources report nothing about the level that a store
+        // reached.
         (Class::Store, _) => {
             return DataSource::STORE
                 | DataSource::NO_LEVEL
                 | DataSource::SNOOP_UNKNOWN
-                | path(events);
+                | tlb_and_remote(events);
         }
         _ => return NOTHING,
     };
@@ -74,14 +76,14 @@ fn describe(cpu: &CpuKind, class: Class, events: u64, code: Option<u64>) -> Data
         None if events & event::MODIFIED == 0 => DataSource::SNOOP_HIT,
         None => DataSource::SNOOP_MODIFIED,
     };
-    operation | level | snoop | path(events)
+    operation | level | snoop | tlb_and_remote(events)
 }
 
 fn when(condition: bool, part: DataSource) -> DataSource {
     if condition { part } else { NOTHING }
 }
 
-fn source_level(source: &Source) -> DataSource {
+fn source_level(source: &SourceDefinition) -> DataSource {
     let level = match source.level {
         Some(Level::L1) => DataSource::L1 | DataSource::HIT,
         Some(Level::L2) => DataSource::L2 | DataSource::HIT,
@@ -121,8 +123,8 @@ fn store_level(events: u64) -> DataSource {
     }
 }
 
-/// What the events say of the way to the data, whatever level held it.
-fn path(events: u64) -> DataSource {
+/// The TLB and remote-access bits, which do not depend on the level that held the data.
+fn tlb_and_remote(events: u64) -> DataSource {
     let tlb = if events & event::TLB_REFILL != 0 {
         DataSource::TLB_WALKER | DataSource::TLB_MISS
     } else {

@@ -7,16 +7,16 @@ use hwtrace_plugin_api::{
     ProblemKind, Product, Request, Result, RowWriter, Sink, Trace, Unit,
 };
 
-use crate::batch::Batch;
-use crate::clocks::Clocks;
-use crate::columns::Definition;
+use crate::batch::RecordBatch;
+use crate::clocks::ChunkClocks;
+use crate::columns::ColumnDefinition;
 use crate::cpu::{CpuKind, Cpus, cpu_of};
 use crate::layout::Field;
-use crate::listing::Lister;
+use crate::listing::SpeLister;
 use crate::record::perf_time;
-use crate::scan::{Loss, Row, Scanner};
+use crate::scan::{RecordRef, Scanner, SkippedBytes};
 use crate::split::Splitter;
-use crate::tables::{self, Part};
+use crate::tables::{self, ClassTable};
 
 /// At most this many rows are found before they are read, so that their bytes are still in cache.
 const MAX_BATCH_LEN: u64 = 4096;
@@ -24,27 +24,27 @@ const MAX_BATCH_LEN: u64 = 4096;
 pub struct SpeDecoder<'a> {
     trace: &'a Trace<'a>,
     cpus: &'a Cpus,
-    clocks: &'a Clocks,
+    clocks: &'a ChunkClocks,
     splitter: Splitter,
-    output: Output<'a>,
+    output: UnitOutput<'a>,
 }
 
-enum Output<'a> {
+enum UnitOutput<'a> {
     Rows(Box<RowReader<'a>>),
-    Packets(Lister),
+    Packets(SpeLister),
 }
 
 impl<'a> SpeDecoder<'a> {
     pub fn new(
         trace: &'a Trace<'a>,
         cpus: &'a Cpus,
-        clocks: &'a Clocks,
+        clocks: &'a ChunkClocks,
         request: &Request<'a>,
     ) -> Result<Self> {
         let batch_len = request.batch_len.clamp(1, MAX_BATCH_LEN) as usize;
         let output = match request.product {
-            Product::RECORDS => Output::Rows(Box::new(RowReader::new(request, batch_len))),
-            Product::PACKETS => Output::Packets(Lister::new(batch_len)),
+            Product::RECORDS => UnitOutput::Rows(Box::new(RowReader::new(request, batch_len))),
+            Product::PACKETS => UnitOutput::Packets(SpeLister::new(batch_len)),
             _ => return Err("SPE holds sampled operations, not instruction flow".into()),
         };
         Ok(Self { trace, cpus, clocks, splitter: Splitter::default(), output })
@@ -59,10 +59,10 @@ impl Decoder for SpeDecoder<'_> {
             let range = self.splitter.records(index, &chunk.data, bounds.clone());
             let kind = self.cpus.kind_of(chunk);
             match &mut self.output {
-                Output::Rows(reader) => {
+                UnitOutput::Rows(reader) => {
                     reader.read(sink, index, chunk, range, kind, self.clocks.of(index))
                 }
-                Output::Packets(lister) => {
+                UnitOutput::Packets(lister) => {
                     lister.list(sink, index, &chunk.data, range, &kind.model);
                 }
             }
@@ -75,21 +75,22 @@ impl Decoder for SpeDecoder<'_> {
 }
 
 struct RowReader<'a> {
-    part: Option<&'static Part>,
-    columns: Vec<Definition>,
+    class_table: Option<&'static ClassTable>,
+    /// `None` for the table `records`, which has every class.
+    columns: Vec<ColumnDefinition>,
     window: RangeInclusive<u64>,
     batch_len: usize,
     scanner: Scanner,
-    rows: Vec<Row>,
+    rows: Vec<RecordRef>,
     writer: RowWriter<'a>,
 }
 
 impl<'a> RowReader<'a> {
     fn new(request: &Request<'a>, batch_len: usize) -> Self {
-        let part = tables::part(request.table);
+        let class_table = tables::class_table(request.table);
         Self {
-            part,
-            columns: tables::definitions(part),
+            class_table,
+            columns: tables::definitions(class_table),
             window: request.from..=request.until,
             batch_len,
             scanner: Scanner::new(),
@@ -109,48 +110,48 @@ impl<'a> RowReader<'a> {
     ) {
         let (data, cpu) = (chunk.data.as_slice(), cpu_of(chunk));
         while !range.is_empty() {
-            let loss = self.scanner.scan(data, &mut range, self.batch_len, &mut self.rows);
+            let skipped = self.scanner.scan(data, &mut range, self.batch_len, &mut self.rows);
             let (scanner, rows) = (&self.scanner, &mut self.rows);
-            // Timestamps can go backwards by any amount, so each one is looked at.
+            // Timestamps can go backwards by any amount, so every record's time must be checked.
             if self.window != (0..=u64::MAX) {
                 let time =
                     |row| perf_time(&clock, scanner.record(data, row).bits(Field::Timestamp));
                 rows.retain(|&row| time(row).is_none_or(|time| self.window.contains(&time)));
             }
-            if let Some(part) = self.part {
+            if let Some(class_table) = self.class_table {
                 rows.retain(|&row| {
-                    part.classes.contains(&scanner.record(data, row).operation().class)
+                    class_table.classes.contains(&scanner.record(data, row).operation().class)
                 });
             }
-            let batch = Batch { scanner, data, rows, cpu, kind, clock };
+            let batch = RecordBatch { scanner, data, rows, cpu, kind, clock };
             self.writer.write(sink, index, rows.len(), |column, buffer| {
-                let Definition { column, fill } = &self.columns[column];
+                let ColumnDefinition { column, fill } = &self.columns[column];
                 fill(&batch, buffer);
-                if self.part.is_some() && tables::defaults_to_zero(column) {
+                if self.class_table.is_some() && tables::defaults_to_zero(column) {
                     buffer.default_to_zero();
                 }
             });
-            if let Some(loss) = loss {
-                sink.problem(&problem(chunk, &loss));
+            if let Some(skipped) = skipped {
+                sink.problem(&problem(chunk, &skipped));
             }
         }
     }
 }
 
-fn problem(chunk: &Chunk<'_>, loss: &Loss) -> Problem<'static> {
-    let (kind, detail) = if loss.cut {
+fn problem(chunk: &Chunk<'_>, skipped: &SkippedBytes) -> Problem<'static> {
+    let (kind, detail) = if skipped.truncated {
         (
             ProblemKind::UNSYNCHRONISED,
             "the trace ends inside a record, which is normal where a buffer was cut short",
         )
-    } else if loss.bytes.start == 0 && chunk.flags & AUX_OVERWRITE != 0 {
+    } else if skipped.bytes.start == 0 && chunk.flags & AUX_OVERWRITE != 0 {
         (ProblemKind::UNSYNCHRONISED, "a snapshot starts inside a record, which is normal")
     } else {
         (ProblemKind::BAD_PACKET, "a record has a bad packet; if many do, copy the capture again")
     };
-    let offset = chunk.file_offset + loss.bytes.start as u64;
-    let problem = Problem::new(kind, detail, offset, loss.bytes.len() as u64);
-    Problem { count: u32::from(!loss.continued), ..problem }
+    let offset = chunk.file_offset + skipped.bytes.start as u64;
+    let problem = Problem::new(kind, detail, offset, skipped.bytes.len() as u64);
+    Problem { count: u32::from(!skipped.continued), ..problem }
 }
 
 fn report_dropped_samples(sink: &mut Sink<'_>, chunk: &Chunk<'_>) {

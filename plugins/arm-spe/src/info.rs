@@ -2,13 +2,13 @@
 
 use hwtrace_plugin_api::Result;
 
-/// Version 1 has no version word, and is known by this size.
+/// Version 1 has no version word, so it is recognised by its size.
 const VERSION_1_WORDS: usize = 2;
-/// Version, header size, PMU type and number of CPUs.
+/// The header holds the version, its own size, the PMU type and the number of CPUs.
 const HEADER_WORDS: usize = 4;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Info {
+pub struct SpeInfo {
     /// None for a raw buffer.
     pub version: Option<u64>,
     pub cpus: Vec<CpuInfo>,
@@ -22,7 +22,7 @@ pub struct CpuInfo {
     pub events: u64,
 }
 
-impl Info {
+impl SpeInfo {
     pub fn parse(words: &[u64]) -> Result<Self> {
         let (version, header_words, count) = match *words {
             [] => return Ok(Self::default()),
@@ -56,7 +56,8 @@ impl CpuInfo {
         let (&[_magic, cpu, count], rest) = words.split_first_chunk()?;
         let (parameters, rest) = rest.split_at_checked(count as usize)?;
         *words = rest;
-        // MIDR, PMU type, minimum interval and, from later versions of perf, the event filter.
+        // The parameters are the MIDR, the PMU type, the minimum interval and, in later versions of
+        // perf, the event filter.
         Some(Self {
             cpu,
             midr: *parameters.first()?,
@@ -73,7 +74,10 @@ mod tests {
 
     #[test]
     fn version_1_is_known_by_its_size() {
-        assert_eq!(Info::parse(&[2, 1]).unwrap(), Info { version: Some(1), cpus: Vec::new() });
+        assert_eq!(
+            SpeInfo::parse(&[2, 1]).unwrap(),
+            SpeInfo { version: Some(1), cpus: Vec::new() }
+        );
     }
 
     #[test]
@@ -81,7 +85,7 @@ mod tests {
         let header = [2, 5, 9, 2, 0];
         let old = [MAGIC, 3, 3, 0xaa, 9, 256];
         let new = [MAGIC, 70, 5, 0xbb, 9, 256, 0xf0, 0];
-        let cpus = Info::parse(&[&header[..], &old, &new].concat()).unwrap().cpus;
+        let cpus = SpeInfo::parse(&[&header[..], &old, &new].concat()).unwrap().cpus;
         let expected = [
             CpuInfo { cpu: 3, midr: 0xaa, events: 0 },
             CpuInfo { cpu: 70, midr: 0xbb, events: 0xf0 },
@@ -91,7 +95,7 @@ mod tests {
 
     #[test]
     fn bad_sizes_and_versions_are_named() {
-        let error = |words: &[u64]| Info::parse(words).unwrap_err().to_string();
+        let error = |words: &[u64]| SpeInfo::parse(words).unwrap_err().to_string();
         assert!(error(&[2, 4, 9]).contains("header"));
         assert!(error(&[3, 4, 9, 0]).contains("version 3"));
         assert!(error(&[2, u64::MAX, 9, 0]).contains("header size"));

@@ -1,9 +1,9 @@
-//! Where a record keeps its fields.
+//! The positions of the fields in a record.
 //!
-//! A CPU writes records in a few shapes. Each is parsed once, packet by packet, into a layout; any
-//! record with the same header bytes in the same places has its fields there too.
+//! A CPU writes only a few sequences of packets. Each sequence is parsed once, packet by packet,
+//! into a layout. Any record with the same header bytes at the same offsets has the same layout.
 
-use crate::packet::{Kind, Packet, address, counter, packets, word};
+use crate::packet::{PacketKind, SpePacket, address, counter, packets, word};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -31,24 +31,24 @@ pub enum Field {
 impl Field {
     const COUNT: usize = Field::Timestamp as usize + 1;
 
-    fn of(kind: Kind) -> Option<Self> {
+    fn of(kind: PacketKind) -> Option<Self> {
         Some(match kind {
-            Kind::Address(address::PC) => Self::Pc,
-            Kind::Address(address::TARGET) => Self::Target,
-            Kind::Address(address::VIRTUAL) => Self::Virtual,
-            Kind::Address(address::PHYSICAL) => Self::Physical,
-            Kind::Address(address::PREVIOUS_TARGET) => Self::PreviousTarget,
-            Kind::Address(_) => Self::ExtraAddress,
-            Kind::Counter(counter::TOTAL) => Self::TotalLatency,
-            Kind::Counter(counter::ISSUE) => Self::IssueLatency,
-            Kind::Counter(counter::TRANSLATION) => Self::TranslationLatency,
-            Kind::Counter(_) => Self::ExtraCounter,
-            Kind::Context(0) => Self::ContextEl1,
-            Kind::Context(1) => Self::ContextEl2,
-            Kind::Operation => Self::Operation,
-            Kind::Events => Self::Events,
-            Kind::DataSource => Self::DataSource,
-            Kind::Timestamp => Self::Timestamp,
+            PacketKind::Address(address::PC) => Self::Pc,
+            PacketKind::Address(address::TARGET) => Self::Target,
+            PacketKind::Address(address::VIRTUAL) => Self::Virtual,
+            PacketKind::Address(address::PHYSICAL) => Self::Physical,
+            PacketKind::Address(address::PREVIOUS_TARGET) => Self::PreviousTarget,
+            PacketKind::Address(_) => Self::ExtraAddress,
+            PacketKind::Counter(counter::TOTAL) => Self::TotalLatency,
+            PacketKind::Counter(counter::ISSUE) => Self::IssueLatency,
+            PacketKind::Counter(counter::TRANSLATION) => Self::TranslationLatency,
+            PacketKind::Counter(_) => Self::ExtraCounter,
+            PacketKind::Context(0) => Self::ContextEl1,
+            PacketKind::Context(1) => Self::ContextEl2,
+            PacketKind::Operation => Self::Operation,
+            PacketKind::Events => Self::Events,
+            PacketKind::DataSource => Self::DataSource,
+            PacketKind::Timestamp => Self::Timestamp,
             _ => return None,
         })
     }
@@ -56,7 +56,7 @@ impl Field {
 
 /// Where one field is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Slot {
+pub struct FieldSlot {
     /// Which bits of the word at `offset` are the field's; 0 if the record lacks it.
     pub mask: u64,
     pub offset: u32,
@@ -64,7 +64,7 @@ pub struct Slot {
     pub index: u8,
 }
 
-impl Slot {
+impl FieldSlot {
     /// The field of the record at `start`.
     #[inline]
     pub fn read(self, data: &[u8], start: usize) -> u64 {
@@ -72,52 +72,54 @@ impl Slot {
     }
 }
 
-/// The bytes that [`Layout::differs`] compares at a time. Most CPUs pad records to this size.
+/// The bytes that [`RecordLayout::differs`] compares at a time. Most CPUs pad records to this size.
 const BLOCK: usize = 64;
-/// A longer record is parsed every time.
-pub const WINDOW: usize = 2 * BLOCK;
+/// The longest record whose layout is reused. A longer one is parsed every time.
+pub const MAX_LAYOUT_LEN: usize = 2 * BLOCK;
 
-/// Aligned, so that a comparison reads whole cache lines.
+/// The layout is aligned so that a comparison reads whole cache lines.
 #[repr(C, align(64))]
-pub struct Layout {
+pub struct RecordLayout {
     /// 0xff for each byte of a header or of padding.
-    mask: [u8; WINDOW],
-    headers: [u8; WINDOW],
-    slots: [Slot; Field::COUNT],
-    /// With any padding that was taken to be part of the record.
+    mask: [u8; MAX_LAYOUT_LEN],
+    headers: [u8; MAX_LAYOUT_LEN],
+    slots: [FieldSlot; Field::COUNT],
+    /// The record's length, including any padding that [`Self::absorb_padding`] added.
     pub len: usize,
     /// Whether equal headers prove that a record has this layout.
     pub reusable: bool,
 }
 
-/// What lies between the end of one record and the end of the next.
-pub struct Parsed {
-    pub layout: Layout,
+/// The result of parsing from the end of one record to the end of the next.
+pub struct ParsedRecord {
+    pub layout: RecordLayout,
     /// The packet that ended the record; none if the data ended first.
-    pub last: Option<Kind>,
-    /// It has a bad packet, or parts of two records.
+    pub last: Option<PacketKind>,
+    /// Whether there is a bad packet, or a repeated field, which means parts of two records.
     pub damaged: bool,
-    /// Where a second record seems to start, as when damage hit the first one's last packet.
+    /// Where a second record seems to start. This happens if the first one's last packet is
+    /// damaged.
     pub restart: Option<usize>,
 }
 
-impl Layout {
+impl RecordLayout {
     pub const EMPTY: Self = Self {
-        mask: [0; WINDOW],
-        headers: [0; WINDOW],
-        slots: [Slot { mask: 0, offset: 0, index: 0 }; Field::COUNT],
+        mask: [0; MAX_LAYOUT_LEN],
+        headers: [0; MAX_LAYOUT_LEN],
+        slots: [FieldSlot { mask: 0, offset: 0, index: 0 }; Field::COUNT],
         len: 0,
         reusable: true,
     };
 
     /// Parses the record at `start`.
-    pub fn parse(data: &[u8], start: usize) -> Parsed {
-        let mut parsed = Parsed { layout: Self::EMPTY, last: None, damaged: false, restart: None };
+    pub fn parse(data: &[u8], start: usize) -> ParsedRecord {
+        let mut parsed =
+            ParsedRecord { layout: Self::EMPTY, last: None, damaged: false, restart: None };
         let mut first = None;
         for (at, packet) in packets(data, start) {
             let field = Field::of(packet.kind);
             let repeated = parsed.layout.push(&data[at..at + packet.len], packet, field);
-            parsed.damaged |= repeated || packet.kind == Kind::Bad;
+            parsed.damaged |= repeated || packet.kind == PacketKind::Bad;
             if repeated && field == first {
                 parsed.restart = Some(at);
             }
@@ -132,10 +134,10 @@ impl Layout {
     }
 
     /// Appends a packet. Returns whether it repeats a field that a record has only once.
-    fn push(&mut self, bytes: &[u8], packet: Packet, field: Option<Field>) -> bool {
+    fn push(&mut self, bytes: &[u8], packet: SpePacket, field: Option<Field>) -> bool {
         let (start, header_len) = (self.len, packet.header_len());
         self.len += packet.len;
-        self.reusable &= self.len <= WINDOW && packet.kind != Kind::Alignment;
+        self.reusable &= self.len <= MAX_LAYOUT_LEN && packet.kind != PacketKind::Alignment;
         if self.reusable {
             self.mask[start..][..header_len].fill(0xff);
             self.headers[start..][..header_len].copy_from_slice(&bytes[..header_len]);
@@ -144,23 +146,23 @@ impl Layout {
         if self.has(field) {
             return !matches!(field, Field::ExtraAddress | Field::ExtraCounter);
         }
-        let payload = |index| Slot {
+        let payload = |index| FieldSlot {
             mask: packet.payload_mask(),
             offset: (start + header_len) as u32,
             index,
         };
         self.slots[field as usize] = match packet.kind {
-            Kind::Operation => Slot { mask: 0xffff, offset: start as u32, index: 0 },
-            Kind::Address(index) | Kind::Counter(index) => payload(index),
+            PacketKind::Operation => FieldSlot { mask: 0xffff, offset: start as u32, index: 0 },
+            PacketKind::Address(index) | PacketKind::Counter(index) => payload(index),
             _ => payload(0),
         };
         false
     }
 
-    /// Takes in the padding that follows the record at the start of `data`. A CPU pads records to
-    /// one length, so the next is then a fixed stride away.
+    /// Extends the layout over the padding after the record at the start of `data`. A CPU pads its
+    /// records to one length, so they then follow each other at a fixed stride.
     pub fn absorb_padding(&mut self, data: &[u8]) {
-        let after = data.iter().take(WINDOW).skip(self.len);
+        let after = data.iter().take(MAX_LAYOUT_LEN).skip(self.len);
         for _ in after.take_while(|&&byte| byte == 0) {
             self.mask[self.len] = 0xff;
             self.len += 1;
@@ -168,7 +170,7 @@ impl Layout {
     }
 
     #[inline]
-    pub fn slot(&self, field: Field) -> Slot {
+    pub fn slot(&self, field: Field) -> FieldSlot {
         self.slots[field as usize]
     }
 
@@ -179,8 +181,8 @@ impl Layout {
 
     /// 0 if the record that starts `window` has this layout's headers.
     #[inline]
-    pub fn differs(&self, window: &[u8; WINDOW]) -> u8 {
-        // No early exit and a fixed length, so that this compiles to vector code.
+    pub fn differs(&self, window: &[u8; MAX_LAYOUT_LEN]) -> u8 {
+        // There is no early exit and the length is fixed, so that this compiles to vector code.
         let block = |start: usize| {
             (start..start + BLOCK)
                 .fold(0, |sum, i| sum | (window[i] & self.mask[i] ^ self.headers[i]))

@@ -1,8 +1,8 @@
 //! The hwtrace plugin for the Arm Statistical Profiling Extension (SPE).
 //!
-//! Bytes are framed into packets (`packet`), which end in records. Records of one shape share a
-//! `layout`, so `scan` finds most of them with one comparison, and `columns` reads only the fields
-//! that the host asked for.
+//! `packet` splits bytes into packets, and a record is the packets up to an End or a Timestamp.
+//! Records with the same packet headers share a `layout`, so `scan` recognises most of them with
+//! one comparison. `columns` then reads only the fields that the host asked for.
 
 mod batch;
 mod clocks;
@@ -17,8 +17,6 @@ mod listing;
 mod models;
 mod operation;
 mod packet;
-#[cfg(test)]
-mod properties;
 mod raw;
 mod record;
 mod recorder;
@@ -26,13 +24,15 @@ mod scan;
 mod session;
 mod split;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use hwtrace_plugin_api::{
     ImporterTable, Matcher, OptionSpec, OptionType, Plugin, RecorderTable, Result, Session, Str,
     Trace, register,
 };
 
-pub use raw::RawBuffer;
+pub use raw::RawSpeImporter;
 
 /// `PERF_AUXTRACE_ARM_SPE`.
 const INFO_TYPE: u32 = 4;
@@ -51,4 +51,4 @@ impl Plugin for ArmSpe {
     }
 }
 
-register!("arm-spe", ArmSpe, ImporterTable::of::<RawBuffer>(), RecorderTable::of::<ArmSpe>());
+register!("arm-spe", ArmSpe, ImporterTable::of::<RawSpeImporter>(), RecorderTable::of::<ArmSpe>());

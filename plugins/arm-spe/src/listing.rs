@@ -1,4 +1,4 @@
-//! The packet listing, in the words of `perf report -D`.
+//! The packet listing, in the format of `perf report -D`.
 
 use std::fmt::{self, Write};
 use std::ops::Range;
@@ -7,15 +7,15 @@ use hwtrace_plugin_api::{PacketWriter, Sink};
 
 use crate::event;
 use crate::models::Model;
-use crate::operation::{Class, Link, Operation, Subclass, flag};
-use crate::packet::{Address, Kind, MAX_LEN, Packet, address, counter, word};
+use crate::operation::{CallReturn, Class, Operation, Subclass, flag};
+use crate::packet::{AddressPayload, MAX_LEN, PacketKind, SpePacket, address, counter, word};
 
-pub struct Lister {
+pub struct SpeLister {
     writer: PacketWriter,
     batch_len: usize,
 }
 
-impl Lister {
+impl SpeLister {
     pub fn new(batch_len: usize) -> Self {
         Self { writer: PacketWriter::default(), batch_len }
     }
@@ -30,13 +30,13 @@ impl Lister {
     ) {
         let mut at = range.start;
         while at < range.end {
-            let packet = Packet::at(data, at);
+            let packet = SpePacket::at(data, at);
             let len = match packet.kind {
-                Kind::Padding | Kind::Alignment => {
+                PacketKind::Padding | PacketKind::Alignment => {
                     let more = data[at..].iter().take(MAX_LEN).skip(packet.len);
                     packet.len + more.take_while(|&&byte| byte == 0).count()
                 }
-                Kind::Cut => 1,
+                PacketKind::Truncated => 1,
                 _ => packet.len,
             };
             let bytes = &data[at..at + len];
@@ -54,18 +54,24 @@ impl Lister {
     }
 }
 
-fn describe(text: &mut String, kind: Kind, header: u8, payload: u64, model: &Model) -> fmt::Result {
+fn describe(
+    text: &mut String,
+    kind: PacketKind,
+    header: u8,
+    payload: u64,
+    model: &Model,
+) -> fmt::Result {
     match kind {
-        Kind::Padding | Kind::Alignment => text.write_str("PAD"),
-        Kind::End => text.write_str("END"),
-        Kind::Bad | Kind::Cut => text.write_str("Bad packet!"),
-        Kind::Timestamp => write!(text, "TS {}", payload.cast_signed()),
-        Kind::DataSource => write!(text, "DATA-SOURCE {}", payload.cast_signed()),
-        Kind::Context(index) => write!(text, "CONTEXT {payload:#x} el{}", index + 1),
-        Kind::Events => describe_events(text, payload, model),
-        Kind::Operation => describe_operation(text, header, payload),
-        Kind::Address(index) => describe_address(text, index, Address(payload)),
-        Kind::Counter(index) => {
+        PacketKind::Padding | PacketKind::Alignment => text.write_str("PAD"),
+        PacketKind::End => text.write_str("END"),
+        PacketKind::Bad | PacketKind::Truncated => text.write_str("Bad packet!"),
+        PacketKind::Timestamp => write!(text, "TS {}", payload.cast_signed()),
+        PacketKind::DataSource => write!(text, "DATA-SOURCE {}", payload.cast_signed()),
+        PacketKind::Context(index) => write!(text, "CONTEXT {payload:#x} el{}", index + 1),
+        PacketKind::Events => describe_events(text, payload, model),
+        PacketKind::Operation => describe_operation(text, header, payload),
+        PacketKind::Address(index) => describe_address(text, index, AddressPayload(payload)),
+        PacketKind::Counter(index) => {
             let name = match index {
                 counter::TOTAL => "TOT",
                 counter::ISSUE => "ISSUE",
@@ -77,7 +83,7 @@ fn describe(text: &mut String, kind: Kind, header: u8, payload: u64, model: &Mod
     }
 }
 
-fn describe_address(text: &mut String, index: u8, payload: Address) -> fmt::Result {
+fn describe_address(text: &mut String, index: u8, payload: AddressPayload) -> fmt::Result {
     let (bits, ns) = (payload.low_bits(), u8::from(payload.non_secure()));
     let name = match index {
         address::PC => "PC",
@@ -146,9 +152,9 @@ fn describe_operation(text: &mut String, header: u8, payload: u64) -> fmt::Resul
     ];
     text.extend(flags.iter().filter(|(flag, _)| operation.has(*flag)).map(|(_, name)| *name));
     text.write_str(match (operation.link, operation.subclass) {
-        (Some(Link::Call), _) => " CR-BL",
-        (Some(Link::Return), _) => " CR-RET",
-        (Some(Link::Neither), _) => " CR-NON-BL-RET",
+        (Some(CallReturn::Call), _) => " CR-BL",
+        (Some(CallReturn::Return), _) => " CR-RET",
+        (Some(CallReturn::Neither), _) => " CR-NON-BL-RET",
         (_, Some(Subclass::Other)) if !operation.has(flag::CONDITIONAL) => " INSN-OTHER",
         _ => "",
     })

@@ -18,11 +18,11 @@ pub struct Models {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Family {
-    /// By the model's name.
+    /// Each model's MIDR, by its name.
     midr: BTreeMap<String, u64>,
     #[serde(default)]
-    sources: BTreeMap<u16, Source>,
-    /// By bit number.
+    sources: BTreeMap<u16, SourceDefinition>,
+    /// The names of implementation-defined events, by bit number.
     #[serde(default)]
     events: BTreeMap<u8, String>,
 }
@@ -30,7 +30,7 @@ struct Family {
 /// What one code of the data source packet stands for.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Source {
+pub struct SourceDefinition {
     pub name: String,
     pub level: Option<Level>,
     pub snoop: Option<Snoop>,
@@ -65,7 +65,7 @@ pub enum Snoop {
 #[derive(Default)]
 pub struct Model {
     pub name: Option<String>,
-    pub sources: BTreeMap<u16, Source>,
+    pub sources: BTreeMap<u16, SourceDefinition>,
     pub events: BTreeMap<u8, String>,
 }
 

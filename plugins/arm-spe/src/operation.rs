@@ -61,9 +61,9 @@ impl Subclass {
     }
 }
 
-/// What a branch does to the call stack, on CPUs that say.
+/// Whether a branch is a call or a return. Only some CPUs report this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+pub enum CallReturn {
     Call,
     Return,
     Neither,
@@ -74,7 +74,7 @@ pub enum Link {
 pub struct Operation {
     pub class: Class,
     pub subclass: Option<Subclass>,
-    pub link: Option<Link>,
+    pub link: Option<CallReturn>,
     /// SVE's effective vector length or SME's tile size, in bits; else 0.
     pub vector_bits: u32,
     flags: u16,
@@ -93,7 +93,7 @@ pub mod flag {
     pub const INDIRECT: u16 = 1 << 8;
     /// A branch that used the guarded control stack.
     pub const GUARDED: u16 = 1 << 9;
-    /// An access to the guarded control stack of the common kind, as by a call or a return.
+    /// A common access to the guarded control stack, such as a call or a return makes.
     pub const COMMON: u16 = 1 << 10;
 }
 
@@ -152,9 +152,9 @@ impl Operation {
             _ => 0,
         };
         let link = match (class, payload >> 3 & 3) {
-            (Class::Branch, 1) => Some(Link::Call),
-            (Class::Branch, 2) => Some(Link::Return),
-            (Class::Branch, 3) => Some(Link::Neither),
+            (Class::Branch, 1) => Some(CallReturn::Call),
+            (Class::Branch, 2) => Some(CallReturn::Return),
+            (Class::Branch, 3) => Some(CallReturn::Neither),
             _ => None,
         };
         Self { class, subclass, link, vector_bits, flags }

@@ -1,10 +1,10 @@
-//! Framing: which packet starts at a byte. It needs no state from earlier packets.
+//! Identifies the packet that starts at a given byte. This needs no state from earlier packets.
 
 /// The longest packet: an alignment to 16 bytes.
 pub const MAX_LEN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum PacketKind {
     Padding,
     /// Padding whose length depends on where it starts.
     Alignment,
@@ -17,13 +17,13 @@ pub enum Kind {
     Operation,
     Address(u8),
     Counter(u8),
-    /// One byte that is no header.
+    /// One byte that is not a valid header.
     Bad,
-    /// The rest of the data, which is too short for its header.
-    Cut,
+    /// A packet that the end of the data cuts short.
+    Truncated,
 }
 
-/// Indexes of [`Kind::Address`].
+/// Indexes of [`PacketKind::Address`].
 pub mod address {
     pub const PC: u8 = 0;
     pub const TARGET: u8 = 1;
@@ -32,7 +32,7 @@ pub mod address {
     pub const PREVIOUS_TARGET: u8 = 4;
 }
 
-/// Indexes of [`Kind::Counter`].
+/// Indexes of [`PacketKind::Counter`].
 pub mod counter {
     pub const TOTAL: u8 = 0;
     pub const ISSUE: u8 = 1;
@@ -40,13 +40,13 @@ pub mod counter {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Packet {
-    pub kind: Kind,
+pub struct SpePacket {
+    pub kind: PacketKind,
     pub len: usize,
     pub payload_len: usize,
 }
 
-impl Packet {
+impl SpePacket {
     /// The packet that starts at `data[at]`.
     #[inline]
     pub fn at(data: &[u8], at: usize) -> Self {
@@ -57,50 +57,54 @@ impl Packet {
         };
         let header = data[at];
         let packet = match header {
-            0x00 => bare(Kind::Padding, 1),
-            0x01 => bare(Kind::End, 1),
-            0x71 => sized(Kind::Timestamp, 1, header),
-            0x42 | 0x52 | 0x62 | 0x72 => sized(Kind::Events, 1, header),
-            0x43 | 0x53 | 0x63 | 0x73 => sized(Kind::DataSource, 1, header),
-            0x48..=0x4b => sized(Kind::Operation, 1, header),
-            0x64..=0x67 => sized(Kind::Context(header & 3), 1, header),
-            0x98..=0x9f => sized(Kind::Counter(header & 7), 1, header),
-            0xb0..=0xb7 => sized(Kind::Address(header & 7), 1, header),
+            0x00 => bare(PacketKind::Padding, 1),
+            0x01 => bare(PacketKind::End, 1),
+            0x71 => sized(PacketKind::Timestamp, 1, header),
+            0x42 | 0x52 | 0x62 | 0x72 => sized(PacketKind::Events, 1, header),
+            0x43 | 0x53 | 0x63 | 0x73 => sized(PacketKind::DataSource, 1, header),
+            0x48..=0x4b => sized(PacketKind::Operation, 1, header),
+            0x64..=0x67 => sized(PacketKind::Context(header & 3), 1, header),
+            0x98..=0x9f => sized(PacketKind::Counter(header & 7), 1, header),
+            0xb0..=0xb7 => sized(PacketKind::Address(header & 7), 1, header),
             0x20..=0x23 => {
                 let index = |second: u8| (header & 3) << 3 | second & 7;
                 let alignment = 2 << (header & 3);
                 match data.get(at + 1) {
-                    Some(0) => bare(Kind::Alignment, alignment - at % alignment),
-                    Some(&second @ 0x98..=0x9f) => sized(Kind::Counter(index(second)), 2, second),
-                    Some(&second @ 0xb0..=0xb7) => sized(Kind::Address(index(second)), 2, second),
-                    Some(_) => bare(Kind::Bad, 1),
-                    None => bare(Kind::Cut, 1),
+                    Some(0) => bare(PacketKind::Alignment, alignment - at % alignment),
+                    Some(&second @ 0x98..=0x9f) => {
+                        sized(PacketKind::Counter(index(second)), 2, second)
+                    }
+                    Some(&second @ 0xb0..=0xb7) => {
+                        sized(PacketKind::Address(index(second)), 2, second)
+                    }
+                    Some(_) => bare(PacketKind::Bad, 1),
+                    None => bare(PacketKind::Truncated, 1),
                 }
             }
-            _ => bare(Kind::Bad, 1),
+            _ => bare(PacketKind::Bad, 1),
         };
         let left = data.len() - at;
-        if packet.len > left { bare(Kind::Cut, left) } else { packet }
+        if packet.len > left { bare(PacketKind::Truncated, left) } else { packet }
     }
 
     pub fn header_len(self) -> usize {
         self.len - self.payload_len
     }
 
-    /// The bits of a [`word`] at the payload that belong to it.
+    /// The mask that selects the payload from a [`word`] read at its start.
     pub fn payload_mask(self) -> u64 {
         u64::MAX.unbounded_shr(64 - 8 * self.payload_len as u32)
     }
 
     pub fn ends_record(self) -> bool {
-        matches!(self.kind, Kind::End | Kind::Timestamp)
+        matches!(self.kind, PacketKind::End | PacketKind::Timestamp)
     }
 }
 
 /// Each packet from `at` on, with its offset.
-pub fn packets(data: &[u8], mut at: usize) -> impl Iterator<Item = (usize, Packet)> {
+pub fn packets(data: &[u8], mut at: usize) -> impl Iterator<Item = (usize, SpePacket)> {
     std::iter::from_fn(move || {
-        let (start, packet) = (at, (at < data.len()).then(|| Packet::at(data, at))?);
+        let (start, packet) = (at, (at < data.len()).then(|| SpePacket::at(data, at))?);
         at += packet.len;
         Some((start, packet))
     })
@@ -121,9 +125,9 @@ pub fn word(data: &[u8], at: usize) -> u64 {
 
 /// The payload of an address packet.
 #[derive(Clone, Copy)]
-pub struct Address(pub u64);
+pub struct AddressPayload(pub u64);
 
-impl Address {
+impl AddressPayload {
     const TOP_BYTE: u64 = 0xff << 56;
 
     /// Bits 55:0, which are all that the packet has of the address.
@@ -137,37 +141,39 @@ impl Address {
         self.0 >> 63 == 1
     }
 
-    /// Of a code address.
+    /// The exception level of a code address.
     #[inline]
     pub fn exception_level(self) -> u64 {
         self.0 >> 61 & 3
     }
 
-    /// As a code address: the kernel's are in the upper half.
+    /// The full code address. The top byte is all ones for the kernel, which runs in the upper
+    /// half.
     #[inline]
     pub fn code(self) -> u64 {
         self.restored(self.non_secure() & matches!(self.exception_level(), 1 | 2))
     }
 
-    /// As a virtual data address. With 64 KiB pages only bits 55:52 tell the kernel's apart.
+    /// The full virtual data address. With 52-bit addresses, only bits 55:52 show that it is the
+    /// kernel's.
     #[inline]
     pub fn data(self) -> u64 {
         self.restored(self.0 >> 52 & 0xf == 0xf)
     }
 
-    /// Of a virtual data address.
+    /// The tag of a virtual data address.
     #[inline]
     pub fn tag(self) -> u64 {
         self.0 >> 56
     }
 
-    /// Of a physical address: whether the access was checked against its allocation tag.
+    /// For a physical address, whether the access was checked against its allocation tag.
     #[inline]
     pub fn checked(self) -> bool {
         self.0 >> 62 & 1 == 1
     }
 
-    /// Of a physical address.
+    /// The allocation tag of a physical address.
     #[inline]
     pub fn physical_tag(self) -> u64 {
         self.0 >> 56 & 0xf

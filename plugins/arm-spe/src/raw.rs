@@ -6,17 +6,18 @@ use std::path::Path;
 
 use hwtrace_plugin_api::{FileRange, Import, Importer, Result};
 
-use crate::packet::{Kind, address, packets};
+use crate::packet::{PacketKind, address, packets};
 
 /// How much of a file decides whether it is SPE.
 const PROBE_BYTES: u64 = 4096;
 
-pub struct RawBuffer;
+pub struct RawSpeImporter;
 
-impl Importer for RawBuffer {
+impl Importer for RawSpeImporter {
     const FORMAT: &'static str = "spe";
 
-    /// There is no magic number, but other data is very unlikely to be nothing but packets.
+    /// There is no magic number, but other data is very unlikely to parse as SPE without a bad
+    /// packet.
     fn recognises(path: &Path) -> bool {
         let mut head = Vec::new();
         let read = |file: File| file.take(PROBE_BYTES).read_to_end(&mut head);
@@ -24,10 +25,10 @@ impl Importer for RawBuffer {
             return false;
         }
         let has = |kind| packets(&head, 0).any(|(_, packet)| packet.kind == kind);
-        has(Kind::Address(address::PC))
-            && has(Kind::Operation)
-            && has(Kind::Events)
-            && !has(Kind::Bad)
+        has(PacketKind::Address(address::PC))
+            && has(PacketKind::Operation)
+            && has(PacketKind::Events)
+            && !has(PacketKind::Bad)
     }
 
     fn import(path: &Path, import: &mut Import<'_>) -> Result<()> {

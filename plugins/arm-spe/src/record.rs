@@ -5,8 +5,8 @@ use std::hint::select_unpredictable;
 use hwtrace_plugin_api::Clock;
 
 use crate::event;
-use crate::layout::{Field, Layout};
-use crate::operation::{Class, Link, Operation, flag};
+use crate::layout::{Field, RecordLayout};
+use crate::operation::{CallReturn, Class, Operation, flag};
 
 /// perf's `PERF_IP_FLAG_*`.
 mod ip_flag {
@@ -23,12 +23,12 @@ mod ip_flag {
 pub struct Record<'a> {
     data: &'a [u8],
     start: usize,
-    layout: &'a Layout,
+    layout: &'a RecordLayout,
 }
 
 impl<'a> Record<'a> {
     #[inline]
-    pub fn new(data: &'a [u8], start: usize, layout: &'a Layout) -> Self {
+    pub fn new(data: &'a [u8], start: usize, layout: &'a RecordLayout) -> Self {
         Self { data, start, layout }
     }
 
@@ -53,7 +53,7 @@ impl<'a> Record<'a> {
         self.has(field).then_some(self.layout.slot(field).index.into())
     }
 
-    /// A record with no operation packet reads as a plain one of class "other".
+    /// A record without an operation packet reads as class "other", with no flags.
     #[inline]
     pub fn operation(self) -> &'static Operation {
         Operation::of(self.bits(Field::Operation))
@@ -63,10 +63,10 @@ impl<'a> Record<'a> {
     pub fn branch_flags(self) -> Option<u64> {
         let (operation, events) = (self.operation(), self.bits(Field::Events));
         let when = |condition: bool, flag: u64| u64::from(condition) * flag;
-        let call = operation.link == Some(Link::Call);
+        let call = operation.link == Some(CallReturn::Call);
         // As in perf, an indirect branch that is not known to be a call counts as a return.
         let returns =
-            (operation.link == Some(Link::Return)) | operation.has(flag::INDIRECT) & !call;
+            (operation.link == Some(CallReturn::Return)) | operation.has(flag::INDIRECT) & !call;
         let flags = ip_flag::BRANCH
             | when(call, ip_flag::CALL)
             | when(returns, ip_flag::RETURN)

@@ -8,7 +8,7 @@ use hwtrace_plugin_api::{
 
 use crate::ArmSpe;
 
-/// What `PMSIRR_EL1.INTERVAL` holds. The driver clamps any other period without a word.
+/// The periods that `PMSIRR_EL1.INTERVAL` can hold. The driver silently clamps any other.
 const PERIODS: RangeInclusive<u64> = 0x100..=0xffff_ff00;
 
 impl Recorder for ArmSpe {
@@ -26,7 +26,11 @@ impl Recorder for ArmSpe {
             "Operations between samples (default: the PMU's min_interval)",
         ),
         OptionSpec::new("jitter", OptionType::BOOL, "Vary the period a little (default true)"),
-        OptionSpec::new("min_latency", OptionType::INTEGER, "Keep samples of this many cycles up"),
+        OptionSpec::new(
+            "min_latency",
+            OptionType::INTEGER,
+            "Keep samples of at least this many cycles",
+        ),
         OptionSpec::new(
             "event_filter",
             OptionType::TEXT,

@@ -2,43 +2,45 @@
 
 use std::ops::Range;
 
-use crate::layout::{Field, Layout, Parsed, Slot, WINDOW};
-use crate::packet::{Kind, packets};
+use crate::layout::{Field, FieldSlot, MAX_LAYOUT_LEN, ParsedRecord, RecordLayout};
+use crate::packet::{PacketKind, packets};
 use crate::record::Record;
 
 /// How many layouts are kept. A batch ends early when it needs more.
 const MAX_LAYOUTS: usize = 64;
 
-/// A record that was found, but not read.
+/// The position and layout of a record whose fields have not been read yet.
 #[derive(Clone, Copy)]
-pub struct Row {
+pub struct RecordRef {
     pub start: usize,
     layout: u8,
 }
 
-/// Bytes that gave no record.
+/// Bytes that did not decode to a record.
 #[derive(Debug)]
-pub struct Loss {
+pub struct SkippedBytes {
     pub bytes: Range<usize>,
     /// The chunk ended inside the record.
-    pub cut: bool,
-    /// The next loss is the rest of the same record.
+    pub truncated: bool,
+    /// The next skipped bytes are the rest of the same record, so the two count as one problem.
     pub continued: bool,
 }
 
 pub struct Scanner {
-    layouts: Vec<Layout>,
-    /// The likely layout for each [`hint`]. A guess that needs no branch keeps the pipeline full.
+    layouts: Vec<RecordLayout>,
+    /// The predicted layout for each [`hint`]. A table look-up avoids a branch that the CPU would
+    /// mispredict.
     hints: [u8; 256],
-    /// Where the last record that was not guessed has its operation packet, and its length.
+    /// The offset of the operation packet in the last record that was not predicted, and that
+    /// record's length. The following records are assumed to share both.
     operation_offset: usize,
     stride: usize,
 }
 
-/// A record's operation packet in one byte, if it is at `offset`.
+/// Hashes a record's operation packet, which is assumed to be at `offset`, to one byte.
 #[inline]
-fn hint(window: &[u8; WINDOW], offset: usize) -> usize {
-    usize::from(window[offset % WINDOW] ^ window[(offset + 1) % WINDOW] << 2)
+fn hint(window: &[u8; MAX_LAYOUT_LEN], offset: usize) -> usize {
+    usize::from(window[offset % MAX_LAYOUT_LEN] ^ window[(offset + 1) % MAX_LAYOUT_LEN] << 2)
 }
 
 impl Scanner {
@@ -53,14 +55,14 @@ impl Scanner {
         data: &[u8],
         range: &mut Range<usize>,
         limit: usize,
-        rows: &mut Vec<Row>,
-    ) -> Option<Loss> {
+        rows: &mut Vec<RecordRef>,
+    ) -> Option<SkippedBytes> {
         rows.clear();
         if self.layouts.len() == MAX_LAYOUTS {
             self.layouts.clear();
         }
         while self.layouts.len() < MAX_LAYOUTS {
-            range.start = self.guess_run(data, range.clone(), limit, rows);
+            range.start = self.scan_predicted(data, range.clone(), limit, rows);
             // Zeros at the very start may be the payload of a record that began earlier.
             if range.start > 0 {
                 let rest = data.get(range.clone()).unwrap_or_default();
@@ -74,19 +76,20 @@ impl Scanner {
                 Ok(layout) => layout,
                 Err(parsed) => return skip(data, range, &parsed),
             };
-            rows.push(Row { start, layout });
+            rows.push(RecordRef { start, layout });
             range.start += self.layouts[usize::from(layout)].len;
         }
         None
     }
 
-    /// Takes records while their hints are right. Returns where it stopped.
-    fn guess_run(
+    /// Appends records for as long as their layouts are predicted correctly. Returns where it
+    /// stopped.
+    fn scan_predicted(
         &self,
         data: &[u8],
         range: Range<usize>,
         limit: usize,
-        rows: &mut Vec<Row>,
+        rows: &mut Vec<RecordRef>,
     ) -> usize {
         let mut start = range.start;
         while start < range.end
@@ -94,26 +97,27 @@ impl Scanner {
             && let Some(window) = data[start..].first_chunk()
             && let index = self.hints[hint(window, self.operation_offset)]
             && let Some(layout) = self.layouts.get(usize::from(index))
-            // One test for all three, or the next offset would wait for this layout's length.
+            // The three conditions are tested as one, and `start` advances by the stride, so that
+            // the next record's address does not wait for this layout's length to load.
             && usize::from(layout.differs(window) | u8::from(!layout.reusable))
                 | (layout.len ^ self.stride)
                 == 0
         {
-            rows.push(Row { start, layout: index });
+            rows.push(RecordRef { start, layout: index });
             start += self.stride;
         }
         start
     }
 
     /// The index of the layout of the record at `start`, which is parsed if it is new.
-    fn find_layout(&mut self, data: &[u8], start: usize) -> Result<u8, Box<Parsed>> {
+    fn find_layout(&mut self, data: &[u8], start: usize) -> Result<u8, Box<ParsedRecord>> {
         let rest = &data[start..];
-        let mut padded = [0; WINDOW];
+        let mut padded = [0; MAX_LAYOUT_LEN];
         let window = rest.first_chunk().unwrap_or_else(|| {
             padded[..rest.len()].copy_from_slice(rest);
             &padded
         });
-        let fits = |layout: &Layout| {
+        let fits = |layout: &RecordLayout| {
             layout.reusable && layout.len <= rest.len() && layout.differs(window) == 0
         };
         let hinted = usize::from(self.hints[hint(window, self.operation_offset)]);
@@ -121,7 +125,7 @@ impl Scanner {
         let index = match hinted.or_else(|| self.layouts.iter().position(fits)) {
             Some(index) => index,
             None => {
-                let mut parsed = Layout::parse(data, start);
+                let mut parsed = RecordLayout::parse(data, start);
                 if !is_record(&parsed, start) {
                     return Err(Box::new(parsed));
                 }
@@ -139,41 +143,42 @@ impl Scanner {
     }
 
     /// Where `field` is, if that is the same in every row of the last scan.
-    pub fn shared_slot(&self, field: Field) -> Option<Slot> {
+    pub fn shared_slot(&self, field: Field) -> Option<FieldSlot> {
         let slot = self.layouts.first()?.slot(field);
         self.layouts.iter().all(|layout| layout.slot(field) == slot).then_some(slot)
     }
 
     /// Reads a row of the last scan.
     #[inline]
-    pub fn record<'a>(&'a self, data: &'a [u8], row: Row) -> Record<'a> {
+    pub fn record<'a>(&'a self, data: &'a [u8], row: RecordRef) -> Record<'a> {
         Record::new(data, row.start, &self.layouts[usize::from(row.layout)])
     }
 }
 
 /// Every record has a PC, except one that began before its chunk did.
-fn is_record(parsed: &Parsed, start: usize) -> bool {
+fn is_record(parsed: &ParsedRecord, start: usize) -> bool {
     let has = |field| parsed.layout.has(field);
     let whole = has(Field::Pc) || start == 0 && has(Field::Operation);
     whole && parsed.last.is_some() && !parsed.damaged
 }
 
-/// Advances `range` past what `parsed` found to be no record. Padding alone is no loss.
-fn skip(data: &[u8], range: &mut Range<usize>, parsed: &Parsed) -> Option<Loss> {
-    let record_at = |at| is_record(&Layout::parse(data, at), at);
+/// Advances `range` past bytes that are not a record. Returns them, unless they are only padding.
+fn skip(data: &[u8], range: &mut Range<usize>, parsed: &ParsedRecord) -> Option<SkippedBytes> {
+    let record_at = |at| is_record(&RecordLayout::parse(data, at), at);
     let restart = parsed.restart.filter(|&at| record_at(at));
     let bytes = range.start..restart.unwrap_or(range.start + parsed.layout.len);
     range.start = bytes.end;
-    // After a bad header, payload is framed as packets, and a byte of 1 passes for an End.
-    let continued = restart.is_none() && parsed.last == Some(Kind::End) && {
-        let next = Layout::parse(data, bytes.end);
+    // After a bad header, payload bytes are parsed as packets, and a byte of 1 looks like an End.
+    let continued = restart.is_none() && parsed.last == Some(PacketKind::End) && {
+        let next = RecordLayout::parse(data, bytes.end);
         next.last.is_some() && !next.layout.has(Field::Pc)
     };
-    let cut = parsed.last.is_none();
-    let padding = cut && !parsed.damaged && is_padding(data, bytes.start);
-    (!padding).then_some(Loss { bytes, cut, continued })
+    let truncated = parsed.last.is_none();
+    let padding = truncated && !parsed.damaged && is_padding(data, bytes.start);
+    (!padding).then_some(SkippedBytes { bytes, truncated, continued })
 }
 
 fn is_padding(data: &[u8], start: usize) -> bool {
-    packets(data, start).all(|(_, packet)| matches!(packet.kind, Kind::Padding | Kind::Alignment))
+    packets(data, start)
+        .all(|(_, packet)| matches!(packet.kind, PacketKind::Padding | PacketKind::Alignment))
 }

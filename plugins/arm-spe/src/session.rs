@@ -5,10 +5,10 @@ use hwtrace_plugin_api::{
     Session, Source, Trace, Unit, queues,
 };
 
-use crate::clocks::Clocks;
+use crate::clocks::ChunkClocks;
 use crate::cpu::{CpuKind, Cpus};
 use crate::decoder::SpeDecoder;
-use crate::info::Info;
+use crate::info::SpeInfo;
 use crate::tables;
 
 /// The event's one-bit terms, with their places in `config`.
@@ -30,17 +30,17 @@ pub struct SpeSession<'a> {
     trace: &'a Trace<'a>,
     version: Option<u64>,
     cpus: Cpus,
-    clocks: Clocks,
+    clocks: ChunkClocks,
 }
 
 impl<'a> SpeSession<'a> {
     pub fn open(trace: &'a Trace<'a>) -> Result<Self> {
-        let info = Info::parse(&trace.info_words())?;
+        let info = SpeInfo::parse(&trace.info_words())?;
         Ok(Self {
             trace,
             version: info.version,
             cpus: Cpus::new(trace, &info)?,
-            clocks: Clocks::new(trace),
+            clocks: ChunkClocks::new(trace),
         })
     }
 
@@ -84,7 +84,10 @@ impl Session for SpeSession<'_> {
             fact("recorded with", terms);
         }
         if self.clocks.are_estimated() {
-            fact("timestamps", "moved to the clock of -k, by the times of the AUX records".into());
+            fact(
+                "timestamps",
+                "converted to the clock of -k, using the times of the AUX records".into(),
+            );
         }
         for (kind, midr) in self.cpus.kinds().iter().filter_map(|kind| Some((kind, kind.midr?))) {
             fact("CPUs", describe_cpus(kind, midr));

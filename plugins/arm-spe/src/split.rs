@@ -1,19 +1,22 @@
-//! Finding where records start in the middle of a chunk.
+//! Finds where records start in the middle of a chunk.
 //!
-//! SPE has no sync packet, and a payload can look like any header. So we follow every way to frame
-//! the bytes before a bound until they all agree, which proves where a packet starts.
+//! SPE has no sync packet, and a payload can look like any header. So the splitter starts a little
+//! earlier, and parses from every offset at which a packet could start. Once all those parses reach
+//! the same offset, a packet certainly starts there.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::packet::{MAX_LEN, Packet, packets};
+use crate::packet::{MAX_LEN, SpePacket, packets};
 
-/// How far before a bound to start. Real traces agree within a record or two.
+/// How far before the split point the search starts. In real traces, the parses converge within a
+/// record or two.
 const LOOK_BACK: usize = 512;
 
 #[derive(Default)]
 pub struct Splitter {
-    /// For each chunk, a packet's start. It keeps data that never agrees from taking square time.
+    /// The last packet start found in each chunk. If the parses do not converge, parsing resumes
+    /// here rather than at the chunk's start, which would take quadratic time.
     known: HashMap<usize, usize>,
 }
 
@@ -53,17 +56,17 @@ impl Splitter {
     }
 }
 
-/// An offset shortly before `bound` at which a packet starts, however earlier bytes are framed.
+/// An offset shortly before `bound` at which a packet starts, however the earlier bytes are parsed.
 fn agreed_start(data: &[u8], bound: usize) -> Option<usize> {
     let Some(from) = bound.checked_sub(LOOK_BACK) else { return Some(0) };
-    // Bit n: some framing has its next packet n bytes on.
+    // Bit n is set if some parse has its next packet n bytes after `at`.
     let mut starts: u32 = (1 << MAX_LEN) - 1;
     for at in from..bound {
         if starts == 1 {
             return Some(at);
         }
         if starts & 1 == 1 {
-            starts |= 1 << Packet::at(data, at).len;
+            starts |= 1 << SpePacket::at(data, at).len;
         }
         starts >>= 1;
     }

@@ -1,34 +1,34 @@
-//! The tables that a session offers, and what the host should make of them.
+//! The tables that a session offers, with their measures, report views and `--itrace` samples.
 
 use hwtrace_plugin_api::{
     Aggregate, Column, ColumnType, Description, Label, Measure, Role, Sample, Slice, Table, View,
 };
 
-use crate::columns::{self, Definition, RECORDS};
+use crate::columns::{self, ColumnDefinition, RECORDS};
 use crate::cpu::Cpus;
 use crate::operation::{Class, Subclass};
 
-/// One of the three tables of Arm's spe-parser.
-pub struct Part {
+/// One of the three tables of Arm's spe-parser, each of which holds some classes of operation.
+pub struct ClassTable {
     name: &'static str,
     pub classes: &'static [Class],
     columns: &'static str,
 }
 
-const PARTS: [Part; 3] = [
-    Part {
+const CLASS_TABLES: [ClassTable; 3] = [
+    ClassTable {
         name: "ldst",
         classes: &[Class::Load, Class::Store],
         columns: "cpu op pc el atomic excl ar subclass sve_evl sve_pred sve_sg event issue_lat \
                   total_lat vaddr xlat_lat paddr data_source context ts",
     },
-    Part {
+    ClassTable {
         name: "br",
         classes: &[Class::Branch],
         columns: "cpu op pc el condition indirect event issue_lat total_lat br_tgt br_tgt_lvl pbt \
                   pbt_lvl context ts",
     },
-    Part {
+    ClassTable {
         name: "other",
         classes: &[Class::Other, Class::Reserved],
         columns: "cpu op pc el subclass sve_evl sve_pred sve_fp condition event issue_lat \
@@ -61,7 +61,7 @@ const MEASURES: &[Measure<'_>] = &[
 const VIEWS: &[View<'_>] = &[View::new("Sampled operations", "comm,dso,symbol")
     .measures("records,mean_latency,l1d_miss_rate,llc_miss_rate,tlb_miss_rate,mispredict_rate")];
 
-/// In the order in which perf makes them from one record.
+/// The samples are in the order in which perf synthesises them from one record.
 const SAMPLES: &[Sample<'_>] = &[
     Sample::new(b'f', "l1d-miss", "event has L1D-REFILL"),
     Sample::new(b'f', "l1d-access", "event has L1D-ACCESS"),
@@ -76,15 +76,15 @@ const SAMPLES: &[Sample<'_>] = &[
     Sample::new(b'i', "instructions", ""),
 ];
 
-/// The part that a request's table is; none for `records`.
-pub fn part(table: u32) -> Option<&'static Part> {
-    PARTS.get(table.checked_sub(1)? as usize)
+/// The class table with this index in a request, or `None` for `records`.
+pub fn class_table(table: u32) -> Option<&'static ClassTable> {
+    CLASS_TABLES.get(table.checked_sub(1)? as usize)
 }
 
-/// The columns of a part, or of `records`.
-pub fn definitions(part: Option<&Part>) -> Vec<Definition> {
-    let Some(part) = part else { return RECORDS.to_vec() };
-    let names = || part.columns.split_whitespace();
+/// The columns of a class table, or of `records`.
+pub fn definitions(class_table: Option<&ClassTable>) -> Vec<ColumnDefinition> {
+    let Some(class_table) = class_table else { return RECORDS.to_vec() };
+    let names = || class_table.columns.split_whitespace();
     let shown = names().filter_map(|name| RECORDS.iter().find(|known| known.column.name == name));
     let shown = shown.map(|&known| {
         if known.column.name == "op" { columns::with_short_labels(known) } else { known }
@@ -94,11 +94,11 @@ pub fn definitions(part: Option<&Part>) -> Vec<Definition> {
         .filter(|known| {
             known.column.role != Role::NONE && !names().any(|name| known.column.name == name)
         })
-        .map(|&known| Definition { column: known.column.internal(), ..known });
+        .map(|&known| ColumnDefinition { column: known.column.internal(), ..known });
     shown.chain(hidden).collect()
 }
 
-/// Whether a part gives 0 where a record lacks the column, as spe-parser does for its numbers.
+/// Whether a class table shows 0 if a record lacks this column, as spe-parser does for numbers.
 pub fn defaults_to_zero(column: &Column<'_>) -> bool {
     column.kind == ColumnType::UNSIGNED && !matches!(column.role, Role::TIME | Role::MODE)
 }
@@ -106,17 +106,17 @@ pub fn defaults_to_zero(column: &Column<'_>) -> bool {
 pub fn describe(cpus: &Cpus, description: &mut Description<'_>) {
     let (events, sources) = (cpus.event_labels(), cpus.source_labels());
     let subclasses = Subclass::ALL.map(|subclass| Label::new(subclass as u64, subclass.name()));
-    let labelled = |Definition { column, .. }| match &*column.name.text() {
+    let labelled = |ColumnDefinition { column, .. }| match &*column.name.text() {
         "event" => column.labels(&events),
         "data_source" => column.labels(&sources),
         "subclass" => column.labels(&subclasses),
         _ => column,
     };
-    for part in std::iter::once(None).chain(PARTS.iter().map(Some)) {
-        let columns: Vec<_> = definitions(part).into_iter().map(labelled).collect();
-        let (name, measures, views, samples): (_, &[_], &[_], &[_]) = match part {
+    for class_table in std::iter::once(None).chain(CLASS_TABLES.iter().map(Some)) {
+        let columns: Vec<_> = definitions(class_table).into_iter().map(labelled).collect();
+        let (name, measures, views, samples): (_, &[_], &[_], &[_]) = match class_table {
             None => ("records", MEASURES, VIEWS, SAMPLES),
-            Some(part) => (part.name, &[COUNT, LATENCY, MEAN_LATENCY], &[], &[]),
+            Some(class_table) => (class_table.name, &[COUNT, LATENCY, MEAN_LATENCY], &[], &[]),
         };
         description.table(&Table {
             name: name.into(),

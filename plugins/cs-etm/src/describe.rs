@@ -1,4 +1,4 @@
-//! The trace's configuration, in words.
+//! Tells the host what the trace's sources are, what they offer, and how they were configured.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +6,8 @@ use hwtrace_plugin_api::{
     Description, NO_ID, OFFERS_CYCLES, OFFERS_FLOW, OFFERS_PACKETS, OFFERS_TIME, Source,
 };
 
-use crate::protocol::Config;
-use crate::topology::{Threads, Timebase, Topology, TraceUnit};
+use crate::config::UnitConfig;
+use crate::topology::{ThreadIdSource, Timebase, Topology, TraceUnit};
 
 pub fn describe(topology: &Topology, description: &mut Description<'_>) {
     for source in &topology.sources {
@@ -20,7 +20,7 @@ pub fn describe(topology: &Topology, description: &mut Description<'_>) {
     }
     let used = topology.sources.iter().map(|source| &topology.units[source.unit]);
     let decoded: Vec<_> =
-        used.clone().filter(|unit| !matches!(unit.config, Config::Undecoded { .. })).collect();
+        used.clone().filter(|unit| !matches!(unit.config, UnitConfig::Undecoded { .. })).collect();
     description
         .offer(decoded.iter().fold(OFFERS_FLOW | OFFERS_PACKETS, |all, unit| all | offers(unit)));
 
@@ -51,10 +51,10 @@ fn offers(unit: &TraceUnit) -> u32 {
 
 fn threads(unit: &TraceUnit) -> &'static str {
     match unit.threads {
-        Threads::Untraced => "not traced",
-        Threads::ContextId => "in CONTEXTIDR_EL1",
-        Threads::Vmid => "in CONTEXTIDR_EL2 (the kernel runs at EL2)",
-        Threads::BySpace(_) => "none: each address space stands for a thread",
+        ThreadIdSource::Untraced => "not traced",
+        ThreadIdSource::ContextId => "in CONTEXTIDR_EL1",
+        ThreadIdSource::Vmid => "in CONTEXTIDR_EL2 (the kernel runs at EL2)",
+        ThreadIdSource::BySpace(_) => "not traced; each address space is shown as a thread",
     }
 }
 
@@ -62,7 +62,7 @@ fn timestamps(unit: &TraceUnit) -> &'static str {
     match unit.timebase {
         _ if !unit.config.features().timestamps => "off",
         Timebase::Perf(_) => "on, converted to perf's clock",
-        Timebase::Foreign => "on, but not on perf's clock: the AUX records' times stand in",
+        Timebase::Foreign => "on, but not on perf's clock: the times of the AUX records are used",
         Timebase::Ticks => "on, in ticks",
     }
 }

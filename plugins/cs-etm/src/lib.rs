@@ -1,25 +1,34 @@
-//! hwtrace decoder for Arm CoreSight instruction trace.
+//! The hwtrace plugin for Arm CoreSight instruction trace.
+//!
+//! Each layer imports only from its own row and those above it.
 //!
 //! | Layer | Job |
 //! |---|---|
-//! | `topology`, `snapshot` | Which trace unit wrote which bytes, and with what registers |
-//! | `frames`, `stream` | One source's bytes, cut at its sync points |
+//! | `bits`, `isa`, `config` | Instruction encodings, and the registers of a trace unit |
+//! | `frames`, `snapshot`, `topology` | Which trace unit wrote which bytes |
+//! | `stream` | One source's bytes, split at its A-sync packets |
+//! | `flow`, `listing` | The walk through the program's code, and the lines of `dump` |
 //! | `protocol`, `etm4`, `armv7` | Packets, and what they say once speculation is resolved |
-//! | `isa`, `flow` | The walk through the program's code |
-//! | `follower`, `listing` | The two products: flow and packets |
+//! | `flow_decoder`, `lister` | The two products: instruction flow and packets |
+//! | `describe`, `session`, `recorder` | The plugin API's entry points |
+//!
+//! A *trace unit* is the hardware that traces a core. A *work unit* is the plugin API's `Unit`.
 
 mod armv7;
+mod bits;
+mod config;
 mod describe;
 mod etm4;
 mod flow;
-mod follower;
-pub mod frames;
-pub mod isa;
+mod flow_decoder;
+mod frames;
+mod isa;
+mod lister;
 mod listing;
 mod protocol;
 mod recorder;
 mod session;
-pub mod snapshot;
+mod snapshot;
 mod stream;
 mod topology;
 
@@ -28,7 +37,7 @@ use hwtrace_plugin_api::{
     Result, Session, Str, Trace, register,
 };
 
-use session::CoreSight;
+use session::CoreSightSession;
 use snapshot::Snapshot;
 use topology::Topology;
 
@@ -51,7 +60,7 @@ impl Plugin for CsEtm {
             Some(snapshot) => Topology::of_snapshot(&snapshot?, chunks)?,
             None => Topology::of_perf(trace)?,
         };
-        Ok(Box::new(CoreSight::new(topology, chunks)))
+        Ok(Box::new(CoreSightSession::new(topology, chunks)))
     }
 }
 

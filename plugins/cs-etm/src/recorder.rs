@@ -9,22 +9,26 @@ use hwtrace_plugin_api::{
 
 use crate::CsEtm;
 
-/// The options that are terms of the same meaning, and off by default.
+/// Each on/off option, with the perf event term that it sets. All are off by default.
 const SWITCHES: [(&str, &str); 3] =
     [("cycles", "cycacc"), ("return_stack", "retstack"), ("branch_broadcast", "branch_broadcast")];
 
-/// The longest interval between timestamps. Exceptions and sync points give one besides.
+/// The `timestamp` term for the fewest periodic timestamps. Exceptions and A-syncs still get one.
 const INTERVAL: u64 = 15;
 
 impl Recorder for CsEtm {
     const PRESETS: &'static [Preset<'static>] =
         &[Preset::new("etm", "Trace every instruction, with timestamps and context IDs")];
     const OPTIONS: &'static [OptionSpec<'static>] = &[
-        OptionSpec::new("sink", OptionType::TEXT, "Where trace goes (default: each CPU's best)"),
+        OptionSpec::new(
+            "sink",
+            OptionType::TEXT,
+            "The trace sink (default: the kernel picks one for each CPU)",
+        ),
         OptionSpec::new(
             "timestamp",
             OptionType::INTEGER,
-            "0 for none, 1 for the most; newer kernels take up to 15 for the fewest (default)",
+            "Timestamp interval: 0 for none, 1 for the shortest, up to 15 (default) on newer kernels",
         ),
         OptionSpec::new("context_ids", OptionType::BOOL, "Trace thread IDs (default true)"),
         OptionSpec::new("cycles", OptionType::BOOL, "Trace cycle counts"),
@@ -38,8 +42,8 @@ impl Recorder for CsEtm {
     ];
 
     fn describe(pmu: Pmu<'_>, facts: &mut PmuFacts<'_>) -> Result<()> {
-        let units = Unit::all(pmu);
-        let cpus = |wanted: fn(&Unit) -> bool| {
+        let units = UnitCapabilities::all(pmu);
+        let cpus = |wanted: fn(&UnitCapabilities) -> bool| {
             cpu_list(units.iter().filter(|unit| wanted(unit)).map(|unit| unit.cpu))
         };
         for (name, value) in [
@@ -55,26 +59,30 @@ impl Recorder for CsEtm {
 
     fn build(request: &RecordRequest<'_>, recording: &mut Recording<'_>) -> Result<()> {
         let pmu = request.pmus[0];
-        let units = Unit::all(pmu);
+        let units = UnitCapabilities::all(pmu);
         if units.is_empty() {
             return Err("no CPU has a trace unit; load the coresight-etm4x module, and check \
                         that the firmware describes the units"
                 .into());
         }
-        // perf turns both of these on unless they are set to 0, and then fails on a unit without.
-        let mut if_supported = |option, usual, feature, has: fn(&Unit) -> bool| -> Result<_> {
-            let Some(unit) = units.iter().find(|unit| !has(unit)) else {
-                return Ok(request.number(option)?.unwrap_or(usual));
+        // perf enables timestamps and context IDs unless they are set to 0, and then fails if a
+        // trace unit lacks them. So both terms are always given.
+        let mut if_supported =
+            |option, usual, feature, has: fn(&UnitCapabilities) -> bool| -> Result<_> {
+                let Some(unit) = units.iter().find(|unit| !has(unit)) else {
+                    return Ok(request.number(option)?.unwrap_or(usual));
+                };
+                let lack = format!("the trace unit of CPU {} cannot give perf {feature}", unit.cpu);
+                match request.number(option)? {
+                    None => {
+                        recording.note((*format!("{lack}, so the trace will have none")).into())
+                    }
+                    Some(0) => {}
+                    Some(_) => return Err(lack.into()),
+                }
+                Ok(0)
             };
-            let lack = format!("the trace unit of CPU {} cannot give perf {feature}", unit.cpu);
-            match request.number(option)? {
-                None => recording.note((*format!("{lack}, so the trace will have none")).into()),
-                Some(0) => {}
-                Some(_) => return Err(lack.into()),
-            }
-            Ok(0)
-        };
-        // An older driver has no intervals, and writes timestamps as fast as it can.
+        // In older drivers the term is one bit, which asks for timestamps as often as possible.
         let interval = if pmu.terms(&[("timestamp", INTERVAL)]).is_ok() { INTERVAL } else { 1 };
         let timestamp = if_supported("timestamp", interval, "timestamps", |it| it.has_timestamps)?;
         let context_id = if_supported("context_ids", 1, "context IDs", |it| it.has_context_ids)?;
@@ -95,7 +103,8 @@ impl Recorder for CsEtm {
     }
 }
 
-/// With no term the kernel picks a sink for each CPU, which may not all reach the same one.
+/// The `@sink` term, if the user named a sink. There is no default, since CPUs may not all reach
+/// the same sink, and without the term the kernel picks one for each CPU.
 fn sink_term(pmu: Pmu<'_>, request: &RecordRequest<'_>) -> Result<Option<String>> {
     let sinks = pmu.entries("sinks");
     if sinks.is_empty() {
@@ -113,10 +122,10 @@ fn sink_term(pmu: Pmu<'_>, request: &RecordRequest<'_>) -> Result<Option<String>
     Ok(Some(format!("@{sink}")))
 }
 
-/// The MiB that an ETR can get, if the trace goes to one that needs contiguous memory. Asked for more,
-/// most versions of the driver fall back to 1 MiB without a word.
+/// The largest AUX buffer in MiB, if the trace goes to an ETR that needs contiguous memory. When
+/// asked for more than it can allocate, most versions of the driver silently fall back to 1 MiB.
 fn contiguous_buffer(pmu: Pmu<'_>, request: &RecordRequest<'_>) -> Option<u64> {
-    /// What the page allocator gives in one piece.
+    /// The largest contiguous block that the page allocator gives, in MiB.
     const WITHOUT_CMA: u64 = 4;
     let sinks =
         request.option("sink").map_or_else(|| pmu.entries("sinks"), |it| vec![it.to_string()]);
@@ -148,14 +157,14 @@ fn free_cma() -> Option<u64> {
     Some(free.trim().parse::<u64>().ok()? / 1024)
 }
 
-/// What perf can ask of one CPU's trace unit.
-struct Unit {
+/// The features that perf can enable on one CPU's trace unit.
+struct UnitCapabilities {
     cpu: u32,
     has_timestamps: bool,
     has_context_ids: bool,
 }
 
-impl Unit {
+impl UnitCapabilities {
     fn all(pmu: Pmu<'_>) -> Vec<Self> {
         // `contextid` is another name for whichever register the kernel keeps thread IDs in.
         let format = |term| pmu.read(&format!("format/{term}")).ok();
@@ -181,7 +190,7 @@ impl Unit {
     }
 }
 
-/// Rising numbers as the kernel lists CPUs: `0-3,8`.
+/// Formats CPU numbers, which must be in rising order, as the kernel does: `0-3,8`.
 fn cpu_list(cpus: impl Iterator<Item = u32>) -> String {
     let cpus: Vec<_> = cpus.collect();
     let runs = cpus.chunk_by(|cpu, next| next - cpu == 1).map(|run| match run {

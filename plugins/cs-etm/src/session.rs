@@ -5,30 +5,35 @@ use hwtrace_plugin_api::{
     Product, Request, Result, Session, Sink, Unit,
 };
 
+use crate::armv7::Armv7Decoder;
+use crate::config::UnitConfig;
 use crate::describe::describe;
-use crate::flow::{Walker, Workspace};
-use crate::follower::Follower;
-use crate::frames::Ids;
-use crate::listing::{Lister, Listing};
-use crate::stream::{Grid, Lane, Piece, Reel, Windows};
-use crate::topology::{Source, Topology};
+use crate::etm4::Etm4Decoder;
+use crate::flow::{Walker, WorkerState};
+use crate::flow_decoder::FlowDecoder;
+use crate::frames::TraceIdSet;
+use crate::lister::PacketLister;
+use crate::listing::Listing;
+use crate::protocol::Protocol;
+use crate::stream::{Fragment, SourceStream, StreamReader, WindowCache, Windowing};
+use crate::topology::{Topology, TraceSource};
 
 /// Trace IDs from here on are reserved for triggers and flushes.
 const FIRST_RESERVED_ID: u8 = 0x70;
 
-pub struct CoreSight<'a> {
+pub struct CoreSightSession<'a> {
     topology: Topology,
     chunks: &'a [Chunk<'a>],
-    windows: Windows,
+    windows: WindowCache,
 }
 
-impl<'a> CoreSight<'a> {
+impl<'a> CoreSightSession<'a> {
     pub fn new(topology: Topology, chunks: &'a [Chunk<'a>]) -> Self {
-        Self { topology, chunks, windows: Windows::default() }
+        Self { topology, chunks, windows: WindowCache::default() }
     }
 }
 
-impl Session for CoreSight<'_> {
+impl Session for CoreSightSession<'_> {
     fn describe(&self, description: &mut Description<'_>) {
         describe(&self.topology, description);
     }
@@ -36,13 +41,16 @@ impl Session for CoreSight<'_> {
     fn plan(&self, request: &Request<'_>, plan: &mut Plan<'_>) -> Result<()> {
         let mut windows = Vec::new();
         for buffer in &self.topology.buffers {
-            let (grid, mut time) = (Grid::new(buffer, self.chunks, request.unit_bytes), NO_TIME);
-            for unit in (0..grid.windows()).filter_map(|window| unit_of(&grid, window)) {
+            let (windowing, mut time) =
+                (Windowing::new(buffer, self.chunks, request.unit_bytes), NO_TIME);
+            for unit in (0..windowing.windows()).filter_map(|window| work_unit(&windowing, window))
+            {
                 time = time.max(self.chunks[unit.start.chunk as usize].time);
                 windows.push((time, unit, &buffer.sources));
             }
         }
-        // A window's sources come together, so that it is deformatted once.
+        // The work units of one window are planned together, so that the window stays in the cache
+        // and is deformatted only once.
         windows.sort_by_key(|&(time, ..)| time);
         for (_, unit, sources) in windows {
             sources.clone().for_each(|source| plan.unit(&Unit { source, ..unit }));
@@ -55,24 +63,30 @@ impl Session for CoreSight<'_> {
         request: Request<'a>,
         host: Host<'a>,
     ) -> Result<Box<dyn Decoder + 'a>> {
-        let maker = match request.product {
-            Product::FLOW => Maker::Flow(Workspace::new(&request, host)),
-            Product::PACKETS => Maker::Packets(PacketWriter::default()),
+        let product = match request.product {
+            Product::FLOW => ProductState::Flow(WorkerState::new(&request, host)),
+            Product::PACKETS => ProductState::Packets(PacketWriter::default()),
             _ => return Err("a CoreSight trace has instruction flow, not records".into()),
         };
-        Ok(Box::new(UnitDecoder { session: self, request, reel: Reel::default(), maker }))
+        Ok(Box::new(UnitDecoder {
+            session: self,
+            request,
+            reader: StreamReader::default(),
+            product,
+        }))
     }
 }
 
-/// The tag names the window. The bounds cover it as far as its chunks are neighbours in a queue.
-fn unit_of(grid: &Grid<'_>, window: u32) -> Option<Unit> {
+/// The work unit for a window, which its tag identifies. Its bounds must lie in one queue, so they
+/// stop at the window's first chunk from another queue. The decoder goes by the tag alone.
+fn work_unit(windowing: &Windowing<'_>, window: u32) -> Option<Unit> {
     let position =
         |chunk: usize, offset: usize| Position { chunk: chunk as u64, offset: offset as u64 };
-    let mut parts = grid.parts(window);
+    let mut parts = windowing.parts(window);
     let (first, range) = parts.next()?;
     let (start, mut end) = (position(first, range.start), position(first, range.end));
     for (chunk, range) in parts {
-        if grid.chunks[chunk].queue != grid.chunks[first].queue {
+        if windowing.chunks[chunk].queue != windowing.chunks[first].queue {
             break;
         }
         end = position(chunk, range.end);
@@ -80,81 +94,98 @@ fn unit_of(grid: &Grid<'_>, window: u32) -> Option<Unit> {
     Some(Unit { start, end, source: 0, tag: window })
 }
 
-enum Maker<'a> {
-    Flow(Workspace<'a>),
+/// The state that a decoding thread keeps for the product that the host asked for.
+enum ProductState<'a> {
+    Flow(WorkerState<'a>),
     Packets(PacketWriter),
 }
 
 struct UnitDecoder<'a> {
-    session: &'a CoreSight<'a>,
+    session: &'a CoreSightSession<'a>,
     request: Request<'a>,
-    reel: Reel,
-    maker: Maker<'a>,
+    reader: StreamReader,
+    product: ProductState<'a>,
 }
 
 impl Decoder for UnitDecoder<'_> {
     fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
-        let CoreSight { topology, chunks, windows } = self.session;
+        let CoreSightSession { topology, chunks, windows } = self.session;
         let source = &topology.sources[unit.source as usize];
         let buffer = &topology.buffers[source.buffer];
-        let grid = Grid::new(buffer, chunks, self.request.unit_bytes);
-        let lane = Lane { windows, grid, lane: source.lane };
-        for piece in lane.pieces(unit.tag) {
-            self.play(source, &piece, sink);
+        let windowing = Windowing::new(buffer, chunks, self.request.unit_bytes);
+        let stream = SourceStream { windows, windowing, stream_id: source.stream_id };
+        for fragment in stream.fragments(unit.tag) {
+            self.decode_fragment(source, &fragment, sink);
         }
         if buffer.framing.is_some() && unit.source == buffer.sources.start {
-            report_strays(topology, lane, unit.tag, sink);
+            report_unknown_ids(topology, stream, unit.tag, sink);
         }
         Ok(())
     }
 }
 
 impl<'a> UnitDecoder<'a> {
-    fn play(&mut self, source: &Source, piece: &Piece<'a>, sink: &mut Sink<'_>) {
-        let chunk = &self.session.chunks[piece.chunk()];
+    fn decode_fragment(
+        &mut self,
+        source: &TraceSource,
+        fragment: &Fragment<'a>,
+        sink: &mut Sink<'_>,
+    ) {
+        let chunk = &self.session.chunks[fragment.chunk()];
         if chunk.time != NO_TIME && chunk.time < self.request.from {
             return;
         }
         let unit = self.session.topology.unit(source, chunk);
-        let protocol = match unit.config.decoder() {
-            Ok(protocol) => protocol,
-            Err(reason) => return report_undecoded(piece, reason, sink),
-        };
-        let zeros = protocol.alignment().zeros;
-        match &mut self.maker {
-            Maker::Flow(workspace) => {
-                let walker = Walker::new(workspace, sink, unit, chunk, piece.chunk());
-                self.reel.play(piece, zeros, &mut Follower::new(protocol, walker, chunk));
+        let protocol: Box<dyn Protocol> = match &unit.config {
+            UnitConfig::Etm4(config) => Box::new(Etm4Decoder::new(*config)),
+            UnitConfig::Armv7(config) => Box::new(Armv7Decoder::new(*config)),
+            UnitConfig::Undecoded { reason, .. } => {
+                return report_undecoded(fragment, reason, sink);
             }
-            Maker::Packets(writer) => {
+        };
+        let zeros = protocol.sync_format().zeros;
+        match &mut self.product {
+            ProductState::Flow(worker) => {
+                let walker = Walker::new(worker, sink, unit, chunk, fragment.chunk());
+                self.reader.read(fragment, zeros, &mut FlowDecoder::new(protocol, walker, chunk));
+            }
+            ProductState::Packets(writer) => {
                 let batch_len = self.request.batch_len as usize;
-                let listing = Listing::new(writer, sink, piece.chunk(), batch_len);
-                self.reel.play(piece, zeros, &mut Lister::new(protocol, listing));
+                let listing = Listing::new(writer, sink, fragment.chunk(), batch_len);
+                self.reader.read(fragment, zeros, &mut PacketLister::new(protocol, listing));
             }
         }
     }
 }
 
-/// Reports the bytes in a window of frames that belong to none of the buffer's sources.
-fn report_strays(topology: &Topology, first: Lane<'_>, window: u32, sink: &mut Sink<'_>) {
-    let sources = &first.grid.buffer.sources;
+/// Reports the bytes in a window whose trace IDs belong to none of the buffer's sources.
+fn report_unknown_ids(
+    topology: &Topology,
+    first: SourceStream<'_>,
+    window: u32,
+    sink: &mut Sink<'_>,
+) {
+    let sources = &first.windowing.buffer.sources;
     let sources = &topology.sources[sources.start as usize..sources.end as usize];
-    let known = sources.iter().fold(0, |lanes, source| lanes | 1 << source.lane);
-    // Where no source decodes, that is what the user needs to hear.
+    let known = sources.iter().fold(0, |stream_ids, source| stream_ids | 1 << source.stream_id);
+    // If the buffer's only source cannot be decoded either, its reason is the more useful one.
     let reason = match sources {
-        [only] if let Err(reason) = topology.units[only.unit].config.decoder() => reason,
+        [only] if let UnitConfig::Undecoded { reason, .. } = &topology.units[only.unit].config => {
+            reason
+        }
         _ => "trace IDs of no known source",
     };
-    let strays = Ids(first.windows.outline(&first.grid, window).lanes & !known);
-    for lane in strays.filter(|&id| id < FIRST_RESERVED_ID) {
-        for piece in (Lane { lane, ..first }).pieces(window) {
-            report_undecoded(&piece, reason, sink);
+    let unknown_ids =
+        TraceIdSet(first.windows.summary(&first.windowing, window).stream_ids & !known);
+    for stream_id in unknown_ids.filter(|&id| id < FIRST_RESERVED_ID) {
+        for fragment in (SourceStream { stream_id, ..first }).fragments(window) {
+            report_undecoded(&fragment, reason, sink);
         }
     }
 }
 
-fn report_undecoded(piece: &Piece<'_>, reason: &str, sink: &mut Sink<'_>) {
-    let (file_offset, bytes) = (piece.file_offset(), piece.bytes().len() as u64);
+fn report_undecoded(fragment: &Fragment<'_>, reason: &str, sink: &mut Sink<'_>) {
+    let (file_offset, bytes) = (fragment.file_offset(), fragment.bytes().len() as u64);
     let problem = Problem::new(ProblemKind::UNSUPPORTED, reason, file_offset, bytes);
-    sink.problem(&Problem { count: piece.previous().is_none().into(), ..problem });
+    sink.problem(&Problem { count: fragment.previous().is_none().into(), ..problem });
 }

@@ -1,24 +1,26 @@
-//! Lets units decode in parallel, though time and matching depend on all that came before.
+//! Lets work units decode in parallel, although times and transactions depend on all earlier TLPs.
 //!
-//! A unit takes the nearest saved state, and catches up to its own start without making rows.
-//! Units start in order, so that costs at most one pass over the trace, and none on one thread.
+//! A work unit takes the nearest saved state, and catches up to its own start without making rows.
+//! Units start in order, so that costs at most one extra pass over the trace, and none on one
+//! thread.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hwtrace_plugin_api::{Position, Unit};
 
-use crate::Tlp;
-use crate::stream::{Item, Stream};
+use crate::stream::{EntryStream, StreamItem};
+use crate::tlp::Tlp;
 
 /// How many states to keep. A unit that finds none replays its stream from the start.
 const KEPT: usize = 32;
 const CATCH_UP_BATCH: usize = 512;
 
-/// State that follows a stream.
-pub trait Follower: Clone {
+/// State that depends on every earlier TLP of a stream.
+pub trait StreamState: Clone {
+    /// Updates the state for `tlps`, without producing rows.
     fn skip(&mut self, tlps: &[Tlp]);
-    /// TLPs are missing.
+    /// Updates the state for a gap, where TLPs were lost.
     fn skip_gap(&mut self);
 }
 
@@ -35,15 +37,16 @@ pub struct Checkpoints<F> {
     saved: Mutex<VecDeque<Checkpoint<F>>>,
 }
 
-impl<F: Follower> Checkpoints<F> {
+impl<F: StreamState> Checkpoints<F> {
     pub fn new(initial: Vec<F>) -> Self {
         Self { initial, saved: Mutex::default() }
     }
 
-    /// Lets `follow` take the state from the start of `unit` to its end.
+    /// Calls `follow` with the state at the start of `unit`, which it must advance to the unit's
+    /// end.
     ///
-    /// Other units wait for that state, so `follow` should leave all other work for later.
-    pub fn advance(&self, stream: &Stream<'_>, unit: &Unit, follow: impl FnOnce(&mut F)) {
+    /// Other work units wait for the result, so `follow` should leave all other work until later.
+    pub fn advance(&self, stream: &EntryStream<'_>, unit: &Unit, follow: impl FnOnce(&mut F)) {
         let mut saved = self.lock();
         // No other unit starts here, so a state that was left here need not be copied.
         let is_here = |it: &Checkpoint<F>| (it.source, it.position) == (unit.source, unit.start);
@@ -55,8 +58,9 @@ impl<F: Follower> Checkpoints<F> {
         keep(&mut saved, unit.source, unit.end, state);
     }
 
-    /// The state at the start of `unit`, for one that is cheaper to catch up on than to wait for.
-    pub fn resume(&self, stream: &Stream<'_>, unit: &Unit) -> F {
+    /// A copy of the state at the start of `unit`. Use this in place of [`Self::advance`] if it is
+    /// cheaper for other work units to catch up than to wait.
+    pub fn resume(&self, stream: &EntryStream<'_>, unit: &Unit) -> F {
         // Holding the lock makes other threads build on this work instead of repeating it.
         let mut saved = self.lock();
         let state = self.catch_up(&saved, stream, unit);
@@ -64,12 +68,17 @@ impl<F: Follower> Checkpoints<F> {
         state
     }
 
-    /// Saves a resumed state at the end of `unit`.
+    /// Saves a state from [`Self::resume`] that has been advanced to the end of `unit`.
     pub fn finish(&self, unit: &Unit, state: F) {
         keep(&mut self.lock(), unit.source, unit.end, state);
     }
 
-    fn catch_up(&self, saved: &VecDeque<Checkpoint<F>>, stream: &Stream<'_>, unit: &Unit) -> F {
+    fn catch_up(
+        &self,
+        saved: &VecDeque<Checkpoint<F>>,
+        stream: &EntryStream<'_>,
+        unit: &Unit,
+    ) -> F {
         let nearest = (saved.iter())
             .filter(|saved| saved.source == unit.source && saved.position <= unit.start)
             .max_by_key(|saved| saved.position);
@@ -86,7 +95,7 @@ impl<F: Follower> Checkpoints<F> {
         };
         let mut tlps = Vec::new();
         stream.walk(&Unit { start, end: unit.start, ..*unit }, CATCH_UP_BATCH, |item, span| {
-            if let Item::Entries = item {
+            if let StreamItem::Entries = item {
                 stream.format.read(span.bytes, &mut tlps);
                 state.skip(&tlps);
             } else {

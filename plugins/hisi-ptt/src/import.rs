@@ -6,19 +6,18 @@ use std::path::Path;
 
 use hwtrace_plugin_api::{FileRange, Import, Importer, NO_ID, Result};
 
-use crate::Format;
-use crate::entry::words;
+use crate::entry::{EntryFormat, words};
 
-pub struct RawBuffer;
+pub struct RawPttImporter;
 
-impl Importer for RawBuffer {
+impl Importer for RawPttImporter {
     const FORMAT: &'static str = "ptt";
 
-    /// Only 8DW has a mark: any bytes at all could be 4DW.
+    /// Only 8DW can be recognised, by its marker. Any bytes at all could be 4DW.
     fn recognises(path: &Path) -> bool {
-        let mut entry = [0; Format::EightDw.entry_bytes()];
+        let mut entry = [0; EntryFormat::EightDw.entry_bytes()];
         File::open(path).and_then(|mut file| file.read_exact(&mut entry)).is_ok()
-            && Format::EightDw.intact_bytes(&entry) > 0
+            && EntryFormat::EightDw.intact_bytes(&entry) > 0
             && words(&entry).nth(RESERVED_WORD) == Some(0)
     }
 

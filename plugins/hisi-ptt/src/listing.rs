@@ -2,14 +2,14 @@
 
 use hwtrace_plugin_api::{Decoder, Label, PacketWriter, Request, Result, Sink, Unit, hex_digits};
 
-use crate::entry::{bits, words};
-use crate::names::{FLAGS, HINTS, MESSAGES, ROUTINGS, STATUSES};
-use crate::stream::{Item, Stream};
-use crate::{Format, Kind, Tlp};
+use crate::entry::{EntryFormat, bits, words};
+use crate::names::{FLAGS, HINTS, MESSAGES, ROUTINGS, STATUSES, TlpKind};
+use crate::stream::{EntryStream, StreamItem};
+use crate::tlp::Tlp;
 
 pub struct ListingDecoder<'a> {
-    stream: Stream<'a>,
-    /// Whether the words are known to be PCIe's.
+    stream: EntryStream<'a>,
+    /// False if the capture's data pattern is unknown, so that the words may not be PCIe headers.
     interpret: bool,
     batch_len: usize,
     writer: PacketWriter,
@@ -18,7 +18,7 @@ pub struct ListingDecoder<'a> {
 }
 
 impl<'a> ListingDecoder<'a> {
-    pub fn new(stream: Stream<'a>, interpret: bool, request: &Request<'_>) -> Self {
+    pub fn new(stream: EntryStream<'a>, interpret: bool, request: &Request<'_>) -> Self {
         let (batch_len, writer) = (request.batch_len as usize, PacketWriter::default());
         Self { stream, interpret, batch_len, writer, tlps: Vec::new(), line: Line::default() }
     }
@@ -31,7 +31,7 @@ impl Decoder for ListingDecoder<'_> {
         // A line has the entry's words, which read better than its little-endian bytes would.
         stream.walk(unit, *batch_len, |item, span| {
             match item {
-                Item::Entries => {
+                StreamItem::Entries => {
                     stream.format.read(span.bytes, tlps);
                     for (index, (entry, tlp)) in span.bytes.chunks(size).zip(&*tlps).enumerate() {
                         if *interpret {
@@ -43,11 +43,11 @@ impl Decoder for ListingDecoder<'_> {
                         writer.push(span.offset + index * size, &[], |text| line.move_to(text));
                     }
                 }
-                Item::Gap(problem) => {
+                StreamItem::Gap(problem) => {
                     sink.problem(&problem);
                     writer.push(span.offset, span.bytes, |text| *text += &problem.detail.text());
                 }
-                Item::End => {}
+                StreamItem::End => {}
             }
             writer.flush(sink, span.chunk);
         });
@@ -62,13 +62,13 @@ struct Line(Vec<u8>);
 impl Line {
     fn tlp(&mut self, tlp: &Tlp) {
         match tlp.format {
-            Format::FourDw => self.words(tlp.words),
-            Format::EightDw => {
+            EntryFormat::FourDw => self.words(tlp.words),
+            EntryFormat::EightDw => {
                 let [dw0, dw1, dw2, dw3] = tlp.words;
                 self.words([tlp.prefix, dw0, dw1, dw2, dw3, tlp.stamp]);
             }
         }
-        self.0.extend_from_slice(&Kind::LABELS[tlp.kind as usize].name.0);
+        self.0.extend_from_slice(&TlpKind::LABELS[tlp.kind as usize].name.0);
         self.field(" requester=", tlp.requester(), Self::pci_id);
         self.field(" completer=", tlp.completer(), Self::pci_id);
         self.field(" tag=", tlp.tag(), Self::decimal);
@@ -128,7 +128,7 @@ impl Line {
     fn hex(&mut self, value: impl Into<u64>) {
         let value = value.into();
         let zeros = (value | 1).leading_zeros() / 4;
-        // Writing every digit and cutting back avoids a copy of variable length.
+        // Appending all 16 digits and then truncating avoids a copy of variable length.
         let aligned = value << (4 * zeros);
         self.text("0x");
         self.0.extend_from_slice(&hex_digits(aligned));

@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::Tlp;
-use crate::checkpoints::Follower;
-use crate::clock::Clock;
+use crate::checkpoints::StreamState;
 use crate::names::SUCCESSFUL;
-use crate::settings::Answered;
+use crate::settings::MatchedRequests;
+use crate::time::TimeUnwrapper;
+use crate::tlp::Tlp;
 
 /// The most requests that can be open at once: every 10-bit tag of all 256 functions of a device.
 const MAX_OPEN: usize = 256 * 1024;
@@ -15,7 +15,7 @@ labelled! {
     /// How a transaction ended.
     pub enum Outcome {
         Completed = "completed",
-        /// A completion ended it with another status than success.
+        /// A completion with an unsuccessful status ended it.
         Failed = "failed",
         /// The requester gave up on it, and used its tag again.
         TagReused = "tag_reused",
@@ -24,7 +24,7 @@ labelled! {
         TraceLost = "trace_lost",
         /// The capture's direction leaves out its completion.
         NotTraced = "not_traced",
-        /// It came while `MAX_OPEN` others were open, and was not followed.
+        /// `MAX_OPEN` other requests were already open, so this one was not tracked.
         TooMany = "too_many",
         /// A completion that no traced request was waiting for.
         NoRequest = "no_request",
@@ -40,60 +40,60 @@ pub struct Transaction {
     pub started: u64,
     /// Ticks from the request to whatever ended it.
     pub elapsed: u64,
-    /// Whether time was in doubt anywhere in between.
-    pub doubtful: bool,
-    /// How many requests were open once it was sent, if its completion is one that is traced.
+    /// Whether the time of any TLP in between was ambiguous.
+    pub is_time_ambiguous: bool,
+    /// How many requests were open once this one was sent. `None` if its completion is not traced.
     pub outstanding: Option<Outstanding>,
-    pub reply: Option<Reply>,
-    /// The request's place in the stream.
+    pub completions: Option<Completions>,
+    /// The request's sequence number among the stream's TLPs.
     sequence: u64,
 }
 
 #[derive(Clone, Copy)]
 pub struct Outstanding {
     pub all: u32,
-    /// Those of the same requester.
+    /// The open requests of the same requester.
     pub own: u32,
 }
 
-/// The completions so far.
+/// A summary of the completions that a request has had so far.
 #[derive(Clone, Copy)]
-pub struct Reply {
+pub struct Completions {
     pub first_latency: u64,
-    pub completions: u32,
+    pub count: u32,
     pub payload_bytes: u32,
     pub completer: u16,
     pub status: u8,
 }
 
 #[derive(Clone)]
-pub struct Matcher {
-    answered: Answered,
+pub struct TransactionMatcher {
+    matched: MatchedRequests,
     root_bus: u8,
-    clock: Clock,
+    clock: TimeUnwrapper,
     sequence: u64,
-    /// The place of the last TLP whose time was in doubt.
-    last_doubt: u64,
+    /// The sequence number of the last TLP whose time was ambiguous.
+    last_ambiguous: u64,
     /// A transaction stays in its slot until the batch ends, since it is large and slow to move.
     slots: Vec<Transaction>,
-    /// By requester and tag.
-    open: FxHashMap<u32, Slot>,
-    ended: Vec<Slot>,
-    free: Vec<Slot>,
+    /// The open transactions, by requester and tag.
+    open: FxHashMap<u32, SlotIndex>,
+    ended: Vec<SlotIndex>,
+    free: Vec<SlotIndex>,
     outstanding: u32,
     outstanding_by_requester: FxHashMap<Option<u32>, u32>,
 }
 
-type Slot = usize;
+type SlotIndex = usize;
 
-impl Matcher {
-    pub fn new(answered: Answered, root_bus: u8, clock: Clock) -> Self {
+impl TransactionMatcher {
+    pub fn new(matched: MatchedRequests, root_bus: u8, clock: TimeUnwrapper) -> Self {
         Self {
-            answered,
+            matched,
             root_bus,
             clock,
             sequence: 0,
-            last_doubt: 0,
+            last_ambiguous: 0,
             slots: Vec::new(),
             open: FxHashMap::default(),
             ended: Vec::new(),
@@ -107,8 +107,8 @@ impl Matcher {
     pub fn follow(&mut self, tlps: &[Tlp], ended: impl FnMut(Transaction)) {
         for tlp in tlps {
             self.sequence += 1;
-            if self.clock.advance(tlp).doubt.is_some() {
-                self.last_doubt = self.sequence;
+            if self.clock.advance(tlp).ambiguity.is_some() {
+                self.last_ambiguous = self.sequence;
             }
             let (Some(requester), Some(tag)) = (tlp.requester(), tlp.tag()) else { continue };
             let key = requester << 10 | tag;
@@ -176,28 +176,31 @@ impl Matcher {
         self.end(slot, outcome);
     }
 
-    /// Where only the host's requests are traced, it is known by those that it has made.
+    /// Whether the trace would hold the request for `completion`. If only the host's requests are
+    /// traced, a requester counts as the host once it has been seen to make one.
     fn request_is_traced(&self, completion: &Tlp) -> bool {
-        self.answered != Answered::Host
+        self.matched != MatchedRequests::Host
             || self.outstanding_by_requester.contains_key(&completion.requester())
     }
 
-    /// Entries do not say which way they went, so the host's requests are known by what they are.
+    /// Whether the trace would hold the completion of `request`. Entries do not record their
+    /// direction, so a request counts as a device's if it is a memory request from outside the root
+    /// bus.
     fn completion_is_traced(&self, request: &Tlp) -> bool {
         let is_from_device = request.requester().is_some_and(|id| id >> 8 != self.root_bus.into());
-        self.answered == Answered::Host || request.kind.is_memory() && is_from_device
+        self.matched == MatchedRequests::Host || request.kind.is_memory() && is_from_device
     }
 
     #[inline]
-    fn begin(&mut self, first: &Tlp) -> Slot {
+    fn begin(&mut self, first: &Tlp) -> SlotIndex {
         let transaction = Transaction {
             first: *first,
             outcome: Outcome::StillOpen,
             started: self.clock.now(),
             elapsed: 0,
-            doubtful: false,
+            is_time_ambiguous: false,
             outstanding: None,
-            reply: None,
+            completions: None,
             sequence: self.sequence,
         };
         let Some(slot) = self.free.pop() else {
@@ -208,13 +211,13 @@ impl Matcher {
         slot
     }
 
-    fn abandon(&mut self, slot: Slot, outcome: Outcome) {
+    fn abandon(&mut self, slot: SlotIndex, outcome: Outcome) {
         let traced = self.slots[slot].outstanding.is_some();
         self.end(slot, if traced { outcome } else { Outcome::NotTraced });
     }
 
     #[inline]
-    fn end(&mut self, slot: Slot, outcome: Outcome) {
+    fn end(&mut self, slot: SlotIndex, outcome: Outcome) {
         let transaction = &mut self.slots[slot];
         if transaction.outstanding.is_some()
             && let Some(own) = self.outstanding_by_requester.get_mut(&transaction.first.requester())
@@ -224,24 +227,24 @@ impl Matcher {
         }
         transaction.outcome = outcome;
         transaction.elapsed = self.clock.now().wrapping_sub(transaction.started);
-        transaction.doubtful = self.last_doubt > transaction.sequence;
+        transaction.is_time_ambiguous = self.last_ambiguous > transaction.sequence;
         self.ended.push(slot);
     }
 }
 
 impl Transaction {
     fn add(&mut self, completion: &Tlp, now: u64) {
-        let reply = self.reply.get_or_insert(Reply {
+        let completions = self.completions.get_or_insert(Completions {
             first_latency: now.wrapping_sub(self.started),
-            completions: 0,
+            count: 0,
             payload_bytes: 0,
             completer: completion.completer().unwrap_or(0) as u16,
             status: 0,
         });
         let bytes = completion.payload_bytes().unwrap_or(0);
-        reply.completions = reply.completions.saturating_add(1);
-        reply.payload_bytes = reply.payload_bytes.saturating_add(bytes);
-        reply.status = completion.status().unwrap_or(0) as u8;
+        completions.count = completions.count.saturating_add(1);
+        completions.payload_bytes = completions.payload_bytes.saturating_add(bytes);
+        completions.status = completion.status().unwrap_or(0) as u8;
     }
 }
 
@@ -256,7 +259,7 @@ fn more_follow(completion: &Tlp) -> bool {
     due > size - address % 4 || completion.byte_count_modified() == Some(true)
 }
 
-impl Follower for Matcher {
+impl StreamState for TransactionMatcher {
     fn skip(&mut self, tlps: &[Tlp]) {
         self.follow(tlps, drop);
     }

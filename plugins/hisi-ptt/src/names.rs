@@ -4,7 +4,7 @@ use hwtrace_plugin_api::Label;
 
 labelled! {
     /// A TLP's type, whatever the width of its address.
-    pub enum Kind {
+    pub enum TlpKind {
         MRd = "MRd",
         MRdLk = "MRdLk",
         MWr = "MWr",
@@ -28,14 +28,14 @@ labelled! {
     }
 }
 
-impl Kind {
+impl TlpKind {
     /// The type for a header's first byte: Fmt in bits 7:5, and Type in bits 4:0.
     #[inline]
-    pub fn of(fmt_and_type: u8) -> Kind {
-        static KINDS: [Kind; 256] = {
-            let (mut kinds, mut byte) = ([Kind::Unknown; 256], 0);
+    pub fn of(fmt_and_type: u8) -> TlpKind {
+        static KINDS: [TlpKind; 256] = {
+            let (mut kinds, mut byte) = ([TlpKind::Unknown; 256], 0);
             while byte < kinds.len() {
-                kinds[byte] = Kind::classify(byte as u8 >> 5, byte as u8 & 0x1f);
+                kinds[byte] = TlpKind::classify(byte as u8 >> 5, byte as u8 & 0x1f);
                 byte += 1;
             }
             kinds
@@ -43,78 +43,79 @@ impl Kind {
         KINDS[usize::from(fmt_and_type)]
     }
 
-    const fn classify(fmt: u8, type_code: u8) -> Kind {
+    const fn classify(fmt: u8, type_code: u8) -> TlpKind {
         match (type_code, fmt) {
-            (0b00000, 0 | 1) => Kind::MRd,
-            (0b00000, 2 | 3) => Kind::MWr,
-            (0b00001, 0 | 1) => Kind::MRdLk,
-            (0b00010, 0) => Kind::IoRd,
-            (0b00010, 2) => Kind::IoWr,
-            (0b00100, 0) => Kind::CfgRd0,
-            (0b00100, 2) => Kind::CfgWr0,
-            (0b00101, 0) => Kind::CfgRd1,
-            (0b00101, 2) => Kind::CfgWr1,
-            (0b01010, 0) => Kind::Cpl,
-            (0b01010, 2) => Kind::CplD,
-            (0b01011, 0) => Kind::CplLk,
-            (0b01011, 2) => Kind::CplDLk,
-            (0b01100, 2 | 3) => Kind::FetchAdd,
-            (0b01101, 2 | 3) => Kind::Swap,
-            (0b01110, 2 | 3) => Kind::Cas,
-            (0b10000..=0b10111, 1) => Kind::Msg,
-            (0b10000..=0b10111, 3) => Kind::MsgD,
-            (0b11011, 2 | 3) => Kind::DMWr,
-            _ => Kind::Unknown,
+            (0b00000, 0 | 1) => TlpKind::MRd,
+            (0b00000, 2 | 3) => TlpKind::MWr,
+            (0b00001, 0 | 1) => TlpKind::MRdLk,
+            (0b00010, 0) => TlpKind::IoRd,
+            (0b00010, 2) => TlpKind::IoWr,
+            (0b00100, 0) => TlpKind::CfgRd0,
+            (0b00100, 2) => TlpKind::CfgWr0,
+            (0b00101, 0) => TlpKind::CfgRd1,
+            (0b00101, 2) => TlpKind::CfgWr1,
+            (0b01010, 0) => TlpKind::Cpl,
+            (0b01010, 2) => TlpKind::CplD,
+            (0b01011, 0) => TlpKind::CplLk,
+            (0b01011, 2) => TlpKind::CplDLk,
+            (0b01100, 2 | 3) => TlpKind::FetchAdd,
+            (0b01101, 2 | 3) => TlpKind::Swap,
+            (0b01110, 2 | 3) => TlpKind::Cas,
+            (0b10000..=0b10111, 1) => TlpKind::Msg,
+            (0b10000..=0b10111, 3) => TlpKind::MsgD,
+            (0b11011, 2 | 3) => TlpKind::DMWr,
+            _ => TlpKind::Unknown,
         }
     }
 
-    /// Tests one bit. `matches!` compiles to branches, which mixed traffic defeats.
+    /// Compiles to a single bit test. `matches!` compiles to branches, which mixed traffic
+    /// mispredicts.
     #[inline]
-    pub(crate) fn is_any<const N: usize>(self, kinds: [Kind; N]) -> bool {
+    pub(crate) fn is_any<const N: usize>(self, kinds: [TlpKind; N]) -> bool {
         kinds.iter().fold(0_u32, |set, &kind| set | 1 << kind as u32) >> self as u32 & 1 == 1
     }
 
     pub fn is_known(self) -> bool {
-        self != Kind::Unknown
+        self != TlpKind::Unknown
     }
 
     pub fn is_memory_read(self) -> bool {
-        self.is_any([Kind::MRd, Kind::MRdLk])
+        self.is_any([TlpKind::MRd, TlpKind::MRdLk])
     }
 
     pub fn is_atomic(self) -> bool {
-        self.is_any([Kind::FetchAdd, Kind::Swap, Kind::Cas])
+        self.is_any([TlpKind::FetchAdd, TlpKind::Swap, TlpKind::Cas])
     }
 
     pub fn is_memory(self) -> bool {
-        self.is_memory_read() | self.is_any([Kind::MWr, Kind::DMWr]) | self.is_atomic()
+        self.is_memory_read() | self.is_any([TlpKind::MWr, TlpKind::DMWr]) | self.is_atomic()
     }
 
     pub fn is_io(self) -> bool {
-        self.is_any([Kind::IoRd, Kind::IoWr])
+        self.is_any([TlpKind::IoRd, TlpKind::IoWr])
     }
 
     pub fn is_configuration(self) -> bool {
-        self.is_any([Kind::CfgRd0, Kind::CfgWr0, Kind::CfgRd1, Kind::CfgWr1])
+        self.is_any([TlpKind::CfgRd0, TlpKind::CfgWr0, TlpKind::CfgRd1, TlpKind::CfgWr1])
     }
 
     pub fn is_message(self) -> bool {
-        self.is_any([Kind::Msg, Kind::MsgD])
+        self.is_any([TlpKind::Msg, TlpKind::MsgD])
     }
 
     pub fn is_completion(self) -> bool {
-        self.is_any([Kind::Cpl, Kind::CplD, Kind::CplLk, Kind::CplDLk])
+        self.is_any([TlpKind::Cpl, TlpKind::CplD, TlpKind::CplLk, TlpKind::CplDLk])
     }
 
     /// Whether it is a request that a completion must answer.
     pub fn is_non_posted(self) -> bool {
-        (self.is_memory() & (self != Kind::MWr)) | self.is_io() | self.is_configuration()
+        (self.is_memory() & (self != TlpKind::MWr)) | self.is_io() | self.is_configuration()
     }
 }
 
 labelled! {
     /// The failure that a TLP reports or carries.
-    pub enum Fault {
+    pub enum TlpError {
         UnsupportedRequest = "unsupported_request",
         CompleterAbort = "completer_abort",
         ReservedStatus = "reserved_status",

@@ -1,14 +1,14 @@
-//! The `records` table of a capture whose data pattern is unknown: its words, and no meaning.
+//! The `records` table for a capture whose data pattern is unknown. It shows the raw words.
 
 use hwtrace_plugin_api::{
     Column, ColumnType, Decoder, Description, Measure, Request, Result, RowWriter, Sink, Slice,
     Table, Unit, View,
 };
 
-use crate::Kind;
 use crate::entry::words;
+use crate::names::TlpKind;
 use crate::records::TYPE;
-use crate::stream::{Item, Stream};
+use crate::stream::{EntryStream, StreamItem};
 
 const WORDS: [&str; 8] = ["word0", "word1", "word2", "word3", "word4", "word5", "word6", "word7"];
 
@@ -25,13 +25,13 @@ pub fn describe(description: &mut Description<'_>) {
 }
 
 pub struct RawDecoder<'a> {
-    stream: Stream<'a>,
+    stream: EntryStream<'a>,
     batch_len: usize,
     writer: RowWriter<'a>,
 }
 
 impl<'a> RawDecoder<'a> {
-    pub fn new(stream: Stream<'a>, request: &Request<'a>) -> Self {
+    pub fn new(stream: EntryStream<'a>, request: &Request<'a>) -> Self {
         Self { stream, batch_len: request.batch_len as usize, writer: RowWriter::new(request) }
     }
 }
@@ -39,17 +39,17 @@ impl<'a> RawDecoder<'a> {
 impl Decoder for RawDecoder<'_> {
     fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
         self.stream.walk(unit, self.batch_len, |item, span| match item {
-            Item::Entries => {
+            StreamItem::Entries => {
                 let entries: Vec<_> = span.bytes.chunks(self.stream.format.entry_bytes()).collect();
                 self.writer.write(sink, span.chunk, entries.len(), |column, buffer| {
                     buffer.fill(&entries, |entry| match column {
-                        0 => Some(Kind::Unknown.into()),
+                        0 => Some(TlpKind::Unknown.into()),
                         _ => words(entry).nth(column - 1).map(u64::from),
                     });
                 });
             }
-            Item::Gap(problem) => sink.problem(&problem),
-            Item::End => {}
+            StreamItem::Gap(problem) => sink.problem(&problem),
+            StreamItem::End => {}
         });
         Ok(())
     }

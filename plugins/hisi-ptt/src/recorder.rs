@@ -8,10 +8,11 @@ use hwtrace_plugin_api::{
     Recorder, Recording, Result,
 };
 
+use crate::entry::EntryFormat;
+use crate::session::HisiPtt;
 use crate::settings::TYPES;
-use crate::{Format, HisiPtt};
 
-/// The groups in which the driver has a file for each device that it can trace.
+/// The sysfs folders in which the driver has a file for each device that it can trace.
 const ROOT_PORTS: &str = "root_port_filters";
 const REQUESTERS: &str = "requester_filters";
 const OUTBOUND: u64 = 1;
@@ -49,28 +50,30 @@ impl Recorder for HisiPtt {
         if request.flags & (RECORD_PROCESSES | RECORD_KERNEL) != 0 {
             return Err("PTT traces a link, not code; leave out -p and --kernel".into());
         }
-        let format = request.option("format").map_or(Ok(Format::FourDw), Format::from_option)?;
+        let format =
+            request.option("format").map_or(Ok(EntryFormat::FourDw), EntryFormat::from_option)?;
         let direction = direction(request, format)?;
         let types = types(request)?;
         if direction == OUTBOUND && !types.is_power_of_two() {
             let names = TYPES.join(", ");
             return Err(format!("outbound trace takes a single type: one of {names}").into());
         }
-        if (format, direction) == (Format::EightDw, 2) {
+        if (format, direction) == (EntryFormat::EightDw, 2) {
             recording.note("8DW inbound trace leaves out class A completions".into());
         }
         let (pmu, filter) = filter(request)?;
-        let is_wide = u64::from(format == Format::EightDw);
+        let is_wide = u64::from(format == EntryFormat::EightDw);
         let mut terms =
             pmu.terms(&[("type", types), ("direction", direction), ("format", is_wide)])?;
         terms.insert(0, format!("filter={filter:#07x}"));
-        // The driver takes no modifiers, and an event without them does not exclude the kernel.
+        // The driver rejects an event that excludes anything, so the event has no modifiers.
         recording.event((*pmu.event(&terms, "")).into());
-        // The driver refuses less than its four DMA buffers hold, and only one CPU's is ever used.
+        // The driver refuses an AUX buffer smaller than its four DMA buffers. Only one CPU's buffer
+        // is used, so a larger one would mostly waste memory.
         recording.argument("--mmap-pages=,16M".into());
         if !lists_filters(pmu) {
-            let doubt = "this kernel does not say which devices are on";
-            recording.note((*format!("{doubt} {}; check that yours are", pmu.name)).into());
+            let cause = "this kernel does not say which devices are on";
+            recording.note((*format!("{cause} {}; check that yours are", pmu.name)).into());
         }
         recording.needs_whole_cpus();
         recording.needs_kernel_access();
@@ -78,15 +81,15 @@ impl Recorder for HisiPtt {
     }
 }
 
-fn direction(request: &RecordRequest<'_>, format: Format) -> Result<u64> {
+fn direction(request: &RecordRequest<'_>, format: EntryFormat) -> Result<u64> {
     let name = request.option("direction").map_or("inbound".into(), |name| name.text());
     match (&*name, format) {
-        ("inbound" | "0", Format::FourDw) => Ok(0),
+        ("inbound" | "0", EntryFormat::FourDw) => Ok(0),
         ("outbound" | "1", _) => Ok(OUTBOUND),
-        ("both", Format::FourDw) | ("inbound", Format::EightDw) | ("2", _) => Ok(2),
+        ("both", EntryFormat::FourDw) | ("inbound", EntryFormat::EightDw) | ("2", _) => Ok(2),
         ("3", _) => Ok(3),
-        ("0", Format::EightDw) => Err("direction 0 is reserved in 8DW; use inbound".into()),
-        ("both", Format::EightDw) => Err("8DW traces one direction; use format=4dw".into()),
+        ("0", EntryFormat::EightDw) => Err("direction 0 is reserved in 8DW; use inbound".into()),
+        ("both", EntryFormat::EightDw) => Err("8DW traces one direction; use format=4dw".into()),
         _ => {
             Err(format!("unknown direction `{name}`; use inbound, outbound, both or 0 to 3").into())
         }
@@ -107,8 +110,8 @@ fn filter<'a>(request: &RecordRequest<'a>) -> Result<(Pmu<'a>, u64)> {
     if pmus.len() > 1 && !lists_filters(pmus[0]) {
         let names: Vec<_> = pmus.iter().map(|pmu| pmu.name.text()).collect();
         let names = names.join(", ");
-        let doubt = "this kernel does not say which PTT traces a device";
-        return Err(format!("{doubt}; choose a --pmu from {names}").into());
+        let cause = "this kernel does not say which PTT traces a device";
+        return Err(format!("{cause}; choose a --pmu from {names}").into());
     }
     let filters: Vec<_> = match (request.option("device"), pmus) {
         (Some(devices), _) => {
@@ -140,7 +143,8 @@ fn filter<'a>(request: &RecordRequest<'a>) -> Result<(Pmu<'a>, u64)> {
     Ok((first.pmu, value))
 }
 
-/// Linux 6.1 does not, so the filters must be worked out from the PCI bus.
+/// Whether the driver lists its filters in sysfs. In Linux 6.1 it does not, and they must be worked
+/// out from the PCI bus.
 fn lists_filters(pmu: Pmu<'_>) -> bool {
     pmu.path(ROOT_PORTS).exists()
 }
@@ -150,8 +154,9 @@ fn bus(address: &str) -> Option<&str> {
     Some(address.rsplit_once(':')?.0)
 }
 
-/// The group in which a newer driver lists a PCI device, and its address. A root port is a bridge
-/// right below a host bridge, and all that lies below one is a requester.
+/// The sysfs folder in which a newer driver would list a PCI device, and the device's address. A
+/// root port is a bridge directly below a host bridge, and every device below a bridge is a
+/// requester.
 fn classify(device: &Path) -> Option<(&'static str, String)> {
     let device = device.canonicalize().ok()?;
     let is_bridge = |device: &Path| {
@@ -169,7 +174,7 @@ fn classify(device: &Path) -> Option<(&'static str, String)> {
 struct Filter<'a> {
     pmu: Pmu<'a>,
     group: &'static str,
-    /// As `0000:01:00.1`.
+    /// The PCI address, such as `0000:01:00.1`.
     address: String,
 }
 

@@ -5,16 +5,16 @@ use hwtrace_plugin_api::{
     Result, Role, RowWriter, Sink, Slice, Table, Unit, View,
 };
 
-use crate::checkpoints::{Checkpoints, Follower};
-use crate::clock::{Clock, Doubt, Time};
-use crate::names::{ADDRESS_TYPES, FLAGS, Fault, HINTS, MESSAGES, ROUTINGS, STATUSES};
-use crate::stream::{Item, Stream};
-use crate::{Kind, Tlp};
+use crate::checkpoints::{Checkpoints, StreamState};
+use crate::names::{ADDRESS_TYPES, FLAGS, HINTS, MESSAGES, ROUTINGS, STATUSES, TlpError, TlpKind};
+use crate::stream::{EntryStream, StreamItem};
+use crate::time::{Ambiguity, TimeUnwrapper, TlpTime};
+use crate::tlp::Tlp;
 
 pub const TICKS: Column<'_> =
     Column::new("ticks", Type::UNSIGNED, "Unwrapped time").role(Role::TICKS).listed();
 pub const TYPE: Column<'_> =
-    Column::new("type", Type::ENUM, "The TLP's type").labels(Kind::LABELS).listed();
+    Column::new("type", Type::ENUM, "The TLP's type").labels(TlpKind::LABELS).listed();
 pub const REQUESTER: Column<'_> =
     Column::new("requester", Type::PCI_ID, "The function that made the request").listed();
 pub const COMPLETER: Column<'_> =
@@ -31,11 +31,11 @@ pub const STATUS: Column<'_> =
 pub const PAYLOAD_BYTES: Column<'_> =
     Column::new("payload_bytes", Type::UNSIGNED, "Bytes of data carried").role(Role::BYTES);
 
-/// These come first. Only they depend on earlier TLPs.
+/// These columns come first. They are the only ones that depend on earlier TLPs.
 const TIME_COLUMNS: [Column<'_>; 2] = [
     TICKS,
     Column::new("time_ambiguous", Type::ENUM, "Why the time since the last TLP may be wrong")
-        .labels(Doubt::LABELS)
+        .labels(Ambiguity::LABELS)
         .listed(),
 ];
 
@@ -56,8 +56,8 @@ columns!(Tlp {
     Column::new("last_be", Type::HEX, "The last word's byte enables").listed()
         => Tlp::last_byte_enables,
     STATUS => Tlp::status,
-    Column::new("byte_count", Type::UNSIGNED, "Bytes still due, with this completion's").listed()
-        => Tlp::byte_count,
+    Column::new("byte_count", Type::UNSIGNED, "Bytes still due, including this completion's")
+        .listed() => Tlp::byte_count,
     Column::new("lower_address", Type::HEX, "Address bits 6:0 of a completion's data").listed()
         => Tlp::lower_address,
     Column::new("bcm", Type::BOOL, "Byte count modified") => Tlp::byte_count_modified,
@@ -89,8 +89,8 @@ columns!(Tlp {
     Column::new("so", Type::BOOL, "The SO bit of a 4DW entry") => Tlp::so,
     Column::new("flags", Type::FLAGS, "The one-bit fields that are set")
         .labels(FLAGS).listed().internal() => Tlp::flags,
-    Column::new("error", Type::ENUM, "The failure that it reports, or else its poison")
-        .labels(Fault::LABELS).listed() => Tlp::fault,
+    Column::new("error", Type::ENUM, "The error that it reports, or else that it is poisoned")
+        .labels(TlpError::LABELS).listed() => Tlp::error,
     Column::new("stamp", Type::UNSIGNED, "The entry's time field") => |tlp| Some(tlp.stamp),
     Column::new("prefix", Type::HEX, "The prefix word") => Tlp::prefix,
     Column::new("dw0", Type::HEX, "Header word 0, as captured") => |tlp| Some(tlp.words[0]),
@@ -146,17 +146,21 @@ pub fn describe(description: &mut Description<'_>) {
 }
 
 pub struct RecordDecoder<'a> {
-    stream: Stream<'a>,
+    stream: EntryStream<'a>,
     /// `None` if no time column is wanted.
-    clocks: Option<&'a Checkpoints<Clock>>,
+    clocks: Option<&'a Checkpoints<TimeUnwrapper>>,
     batch_len: usize,
     writer: RowWriter<'a>,
     tlps: Vec<Tlp>,
-    times: Vec<Time>,
+    times: Vec<TlpTime>,
 }
 
 impl<'a> RecordDecoder<'a> {
-    pub fn new(stream: Stream<'a>, clocks: &'a Checkpoints<Clock>, request: &Request<'a>) -> Self {
+    pub fn new(
+        stream: EntryStream<'a>,
+        clocks: &'a Checkpoints<TimeUnwrapper>,
+        request: &Request<'a>,
+    ) -> Self {
         let wants_time = request.columns.iter().any(|&column| column < TIME_COLUMNS.len() as u32);
         Self {
             stream,
@@ -174,7 +178,7 @@ impl Decoder for RecordDecoder<'_> {
         let Self { stream, clocks, batch_len, writer, tlps, times } = self;
         let mut clock = clocks.map(|clocks| clocks.resume(stream, unit));
         stream.walk(unit, *batch_len, |item, span| match item {
-            Item::Entries => {
+            StreamItem::Entries => {
                 stream.format.read(span.bytes, tlps);
                 if let Some(clock) = &mut clock {
                     times.clear();
@@ -184,11 +188,11 @@ impl Decoder for RecordDecoder<'_> {
                     fill(column, tlps, times, buffer);
                 });
             }
-            Item::Gap(problem) => {
+            StreamItem::Gap(problem) => {
                 sink.problem(&problem);
-                clock.iter_mut().for_each(Clock::skip_gap);
+                clock.iter_mut().for_each(TimeUnwrapper::skip_gap);
             }
-            Item::End => {}
+            StreamItem::End => {}
         });
         if let Some((clocks, clock)) = clocks.zip(clock) {
             clocks.finish(unit, clock);
@@ -197,10 +201,10 @@ impl Decoder for RecordDecoder<'_> {
     }
 }
 
-fn fill(column: usize, tlps: &[Tlp], times: &[Time], buffer: &mut ColumnBuffer) {
+fn fill(column: usize, tlps: &[Tlp], times: &[TlpTime], buffer: &mut ColumnBuffer) {
     match column {
         0 => buffer.fill(times, |time| Some(time.ticks)),
-        1 => buffer.fill(times, |time| time.doubt.map(u64::from)),
+        1 => buffer.fill(times, |time| time.ambiguity.map(u64::from)),
         _ => FILL[column - TIME_COLUMNS.len()](tlps, buffer),
     }
 }

@@ -1,18 +1,18 @@
 //! The plugin: describes a trace, and picks the decoder for a request.
 
 use hwtrace_plugin_api::{
-    Decoder, Description, Host, Matcher as PmuMatcher, NO_ID, OFFERS_PACKETS, OptionSpec, Plan,
-    Plugin, Product, Request, Result, Session, Source, Str, Trace, Unit, queues,
+    Decoder, Description, Host, Matcher, NO_ID, OFFERS_PACKETS, OptionSpec, Plan, Plugin, Product,
+    Request, Result, Session, Source, Str, Trace, Unit, queues,
 };
 
 use crate::checkpoints::Checkpoints;
-use crate::clock::Clock;
 use crate::listing::ListingDecoder;
-use crate::matching::Matcher;
+use crate::matching::TransactionMatcher;
 use crate::raw::{self, RawDecoder};
 use crate::records::{self, RecordDecoder};
-use crate::settings::{self, Settings};
-use crate::stream::Stream;
+use crate::settings::{self, TraceSettings};
+use crate::stream::EntryStream;
+use crate::time::TimeUnwrapper;
 use crate::transactions::{self, TransactionDecoder};
 
 const PERF_AUXTRACE_HISI_PTT: u32 = 6;
@@ -20,31 +20,32 @@ const PERF_AUXTRACE_HISI_PTT: u32 = 6;
 pub struct HisiPtt;
 
 impl Plugin for HisiPtt {
-    const MATCHER: PmuMatcher<'static> =
-        PmuMatcher::new(&[Str::new("hisi_ptt*")], &[PERF_AUXTRACE_HISI_PTT]);
+    const MATCHER: Matcher<'static> =
+        Matcher::new(&[Str::new("hisi_ptt*")], &[PERF_AUXTRACE_HISI_PTT]);
     const OPTIONS: &'static [OptionSpec<'static>] = settings::OPTIONS;
 
     fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
-        let settings = Settings::new(trace)?;
-        let answered = settings.matching().ok().filter(|_| settings.unknown_pattern.is_none());
-        let clock = Clock::new(settings.reading);
+        let settings = TraceSettings::new(trace)?;
+        let matched = settings.matching().ok().filter(|_| settings.unknown_pattern.is_none());
+        let clock = TimeUnwrapper::new(settings.time_encoding);
         let buses = &settings.root_buses;
-        let matchers = |answered| buses.iter().map(move |&bus| Matcher::new(answered, bus, clock));
+        let matchers =
+            |matched| buses.iter().map(move |&bus| TransactionMatcher::new(matched, bus, clock));
         Ok(Box::new(PttSession {
-            stream: Stream { chunks: trace.chunks.as_slice(), format: settings.format },
+            stream: EntryStream { chunks: trace.chunks.as_slice(), format: settings.format },
             clocks: Checkpoints::new(vec![clock; buses.len()]),
-            matchers: answered.map(|answered| Checkpoints::new(matchers(answered).collect())),
+            matchers: matched.map(|matched| Checkpoints::new(matchers(matched).collect())),
             settings,
         }))
     }
 }
 
 struct PttSession<'a> {
-    stream: Stream<'a>,
-    settings: Settings,
-    clocks: Checkpoints<Clock>,
+    stream: EntryStream<'a>,
+    settings: TraceSettings,
+    clocks: Checkpoints<TimeUnwrapper>,
     /// `None` if requests cannot be matched with completions.
-    matchers: Option<Checkpoints<Matcher>>,
+    matchers: Option<Checkpoints<TransactionMatcher>>,
 }
 
 impl Session for PttSession<'_> {
@@ -59,8 +60,8 @@ impl Session for PttSession<'_> {
             None => records::describe(description),
             Some(_) => raw::describe(description),
         }
-        if let Some(answered) = self.settings.matching().ok().filter(|_| self.matchers.is_some()) {
-            transactions::describe(description, answered);
+        if let Some(matched) = self.settings.matching().ok().filter(|_| self.matchers.is_some()) {
+            transactions::describe(description, matched);
         }
     }
 

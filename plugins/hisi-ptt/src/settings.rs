@@ -2,10 +2,9 @@
 
 use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Str, Trace, queues};
 
-use crate::Format;
-use crate::clock::Reading;
-use crate::entry::bits;
-use crate::sample::Sample;
+use crate::entry::{EntryFormat, bits};
+use crate::first_entries::FirstEntries;
+use crate::time::TimeEncoding;
 
 pub const OPTIONS: &[OptionSpec<'_>] = &[
     OptionSpec::new("format", OptionType::TEXT, "4dw or 8dw, if the entries do not show which"),
@@ -21,7 +20,7 @@ pub const OPTIONS: &[OptionSpec<'_>] = &[
 pub const TYPES: [&str; 3] = ["posted", "non-posted", "completion"];
 const NON_POSTED_AND_COMPLETION: u32 = 0b110;
 
-impl Format {
+impl EntryFormat {
     pub(crate) fn from_option(name: Str<'_>) -> Result<Self> {
         match &*name.text().to_lowercase() {
             "4dw" => Ok(Self::FourDw),
@@ -37,7 +36,7 @@ struct Terms {
     filter: u32,
     direction: u32,
     types: u32,
-    format: Format,
+    format: EntryFormat,
 }
 
 impl Terms {
@@ -47,7 +46,7 @@ impl Terms {
             filter: bits(low, 19, 0),
             direction: bits(low, 23, 20),
             types: bits(low, 31, 24),
-            format: if bits(high, 3, 0) == 1 { Format::EightDw } else { Format::FourDw },
+            format: if bits(high, 3, 0) == 1 { EntryFormat::EightDw } else { EntryFormat::FourDw },
         }
     }
 
@@ -71,40 +70,42 @@ fn list(items: impl Iterator<Item = impl ToString>) -> String {
     items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Which requests have their completions in a trace of both directions.
+/// The requests whose completions are also in the trace, when both directions are captured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answered {
-    /// Those from devices. The host's own are traced too, but their completions are not.
+pub enum MatchedRequests {
+    /// Requests from devices. The host's requests are traced too, but their completions are not.
     Devices,
-    /// Those from the host. Devices' requests are not traced, though their completions are.
+    /// Requests from the host. Devices' requests are not traced, though their completions are.
     Host,
 }
 
-pub struct Settings {
-    pub format: Format,
+pub struct TraceSettings {
+    pub format: EntryFormat,
     /// The second word of `AUXTRACE_INFO`, unless it is absent or 0. Other values mean that the
     /// header words are not laid out as PCIe's.
     pub unknown_pattern: Option<u64>,
-    pub reading: Reading,
+    pub time_encoding: TimeEncoding,
     terms: Option<Terms>,
     direction: Option<u32>,
-    /// Of each queue, since each device that is traced has a queue of its own.
+    /// The root bus for each queue, since each traced PTT has a queue of its own.
     pub root_buses: Vec<u8>,
     /// The format that the entries show.
-    detected: Option<Format>,
-    /// What decided `reading`.
-    reading_cause: &'static str,
+    detected: Option<EntryFormat>,
+    /// Why `time_encoding` was chosen, in words for the user.
+    time_encoding_cause: &'static str,
 }
 
-impl Settings {
+impl TraceSettings {
     pub fn new(trace: &Trace<'_>) -> Result<Self> {
         let terms = trace.config(0).map(Terms::new);
-        let detected = trace.chunks.iter().find_map(|chunk| Format::detect(&chunk.data));
+        let detected = trace.chunks.iter().find_map(|chunk| EntryFormat::detect(&chunk.data));
         let format = match trace.option("format") {
-            Some(name) => Format::from_option(name)?,
-            // 4DW is the default term and has no marker, so any sign of 8DW outweighs it.
-            None if terms.is_some_and(|terms| terms.format == Format::EightDw) => Format::EightDw,
-            None => detected.unwrap_or(Format::FourDw),
+            Some(name) => EntryFormat::from_option(name)?,
+            // 4DW is the term's default and has no marker, so any sign of 8DW outweighs it.
+            None if terms.is_some_and(|terms| terms.format == EntryFormat::EightDw) => {
+                EntryFormat::EightDw
+            }
+            None => detected.unwrap_or(EntryFormat::FourDw),
         };
         let direction = option(trace, "direction", "0 to 3", |text| {
             text.parse().ok().filter(|&direction| direction <= 3)
@@ -112,36 +113,37 @@ impl Settings {
         let root_bus = option(trace, "root_bus", "00 to ff", |text| {
             u8::from_str_radix(text.trim_start_matches("0x"), 16).ok()
         })?;
-        let reading = option(trace, "time", "counter or delta", |text| match text {
-            "counter" => Some(Reading::Counter),
-            "delta" => Some(Reading::Delta),
+        let time_encoding = option(trace, "time", "counter or delta", |text| match text {
+            "counter" => Some(TimeEncoding::Counter),
+            "delta" => Some(TimeEncoding::Delta),
             _ => None,
         })?;
-        let sample = |queue| Sample::new(&trace.chunks.as_slice()[queue], format);
+        let sample = |queue| FirstEntries::new(&trace.chunks.as_slice()[queue], format);
         let samples: Vec<_> = queues(&trace.chunks).map(sample).collect();
-        let (reading, reading_cause) = match (reading, samples.iter().find_map(Sample::reading)) {
-            (Some(chosen), _) => (chosen, "as the option says"),
-            (None, Some(shown)) => (shown, "as the entries show"),
-            (None, None) => (Reading::Delta, "since the entries do not decide"),
-        };
-        let root_bus = |sample: &Sample| root_bus.or_else(|| sample.root_bus()).unwrap_or(0);
+        let (time_encoding, time_encoding_cause) =
+            match (time_encoding, samples.iter().find_map(FirstEntries::time_encoding)) {
+                (Some(chosen), _) => (chosen, "as the option says"),
+                (None, Some(shown)) => (shown, "as the entries show"),
+                (None, None) => (TimeEncoding::Delta, "since the entries do not decide"),
+            };
+        let root_bus = |sample: &FirstEntries| root_bus.or_else(|| sample.root_bus()).unwrap_or(0);
         Ok(Self {
             format,
             unknown_pattern: trace.info_words().get(1).copied().filter(|&pattern| pattern != 0),
-            reading,
+            time_encoding,
             terms,
             direction: direction.or(terms.map(|terms| terms.direction)),
             root_buses: samples.iter().map(root_bus).collect(),
             detected,
-            reading_cause,
+            time_encoding_cause,
         })
     }
 
     /// Which requests can be matched with completions, or why none can.
-    pub fn matching(&self) -> Result<Answered, &'static str> {
+    pub fn matching(&self) -> Result<MatchedRequests, &'static str> {
         let types = self.terms.map_or(NON_POSTED_AND_COMPLETION, |terms| terms.types);
         match (self.format, self.direction) {
-            (Format::EightDw, _) => {
+            (EntryFormat::EightDw, _) => {
                 Err("8DW captures one direction. Record with format=0 and direction=2 or 3")
             }
             (_, None) => Err("a raw buffer does not say its direction. Set the direction option"),
@@ -149,10 +151,10 @@ impl Settings {
                 Err("one direction was captured. Record with direction=2 or 3")
             }
             _ if types & NON_POSTED_AND_COMPLETION != NON_POSTED_AND_COMPLETION => {
-                Err("the type term leaves one of them out. Record with type=6 or 7")
+                Err("the type term leaves out requests or completions. Record with type=6 or 7")
             }
-            (_, Some(2)) => Ok(Answered::Devices),
-            (_, Some(3)) => Ok(Answered::Host),
+            (_, Some(2)) => Ok(MatchedRequests::Devices),
+            (_, Some(3)) => Ok(MatchedRequests::Host),
         }
     }
 
@@ -179,23 +181,23 @@ impl Settings {
     fn describe_direction(&self) -> String {
         let Some(direction) = self.direction else { return "unknown".to_owned() };
         let meaning = match (self.format, direction) {
-            (Format::FourDw, 0) => "inbound",
+            (EntryFormat::FourDw, 0) => "inbound",
             (_, 1) => "outbound",
-            (Format::FourDw, 2) => "outbound, and inbound requests and class B completions",
-            (Format::FourDw, 3) => "outbound, and inbound class A completions",
-            (Format::EightDw, 2) => "inbound requests and class B completions",
-            (Format::EightDw, 3) => "inbound class A completions",
+            (EntryFormat::FourDw, 2) => "outbound, and inbound requests and class B completions",
+            (EntryFormat::FourDw, 3) => "outbound, and inbound class A completions",
+            (EntryFormat::EightDw, 2) => "inbound requests and class B completions",
+            (EntryFormat::EightDw, 3) => "inbound class A completions",
             _ => "reserved",
         };
         format!("{direction} ({meaning})")
     }
 
     fn describe_time(&self) -> String {
-        let reading = match self.reading {
-            Reading::Counter => "a counter",
-            Reading::Delta => "the ticks since the last TLP",
+        let time_encoding = match self.time_encoding {
+            TimeEncoding::Counter => "a counter",
+            TimeEncoding::Delta => "the ticks since the last TLP",
         };
-        format!("{reading}, {}", self.reading_cause)
+        format!("{time_encoding}, {}", self.time_encoding_cause)
     }
 
     fn notes(&self) -> Vec<String> {
@@ -205,7 +207,7 @@ impl Settings {
                  so its entries are kept as raw words. Record with pattern=0 to decode them."
             )];
         }
-        if (self.format, self.detected) == (Format::EightDw, Some(Format::FourDw)) {
+        if (self.format, self.detected) == (EntryFormat::EightDw, Some(EntryFormat::FourDw)) {
             return vec![
                 "The entries do not look like 8DW. Try the option hisi-ptt.format=4dw.".into(),
             ];
@@ -214,17 +216,17 @@ impl Settings {
             Err(reason) => {
                 format!("Matching requests with completions is not possible: {reason}.")
             }
-            Ok(Answered::Devices) => format!(
+            Ok(MatchedRequests::Devices) => format!(
                 "direction=2 leaves out the completions of the host's own requests (bus {}, \
                  configuration and I/O), so those are not counted as unanswered. If the root \
                  ports are on another bus, set the option hisi-ptt.root_bus.",
                 list(self.root_buses.iter().map(|bus| format!("{bus:02x}")))
             ),
-            Ok(Answered::Host) => {
+            Ok(MatchedRequests::Host) => {
                 "direction=3 leaves out devices' requests, so only the host's are matched.".into()
             }
         };
-        let other = if self.reading == Reading::Delta { "counter" } else { "delta" };
+        let other = if self.time_encoding == TimeEncoding::Delta { "counter" } else { "delta" };
         let time = format!(
             "The time field is read as {}. The option hisi-ptt.time={other} reads it the other way.",
             self.describe_time()
@@ -232,10 +234,10 @@ impl Settings {
         let overruns = "The driver cannot report overruns, so a busy link can lose TLPs unseen. \
                         A narrower filter or type makes that less likely.";
         let mut notes = vec![matching, overruns.into(), time];
-        if self.format == Format::FourDw {
-            let limit = match self.reading {
-                Reading::Counter => "wraps every 2048 ticks",
-                Reading::Delta => "holds at most 2047 ticks",
+        if self.format == EntryFormat::FourDw {
+            let limit = match self.time_encoding {
+                TimeEncoding::Counter => "wraps every 2048 ticks",
+                TimeEncoding::Delta => "holds at most 2047 ticks",
             };
             notes.push(format!(
                 "4DW time {limit}, so it is ambiguous wherever the link was idle for that long: \

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use hwtrace_plugin_api::{AUX_TRUNCATED, Chunk, Problem, ProblemKind, Unit};
 
-use crate::Format;
-use crate::entry::is_padding;
+use crate::entry::{EntryFormat, is_padding};
 
 /// A stretch of a chunk.
 #[derive(Clone, Copy)]
@@ -17,7 +16,7 @@ pub struct Span<'a> {
 
 /// What comes next in a stream.
 #[derive(Clone, Copy)]
-pub enum Item<'a> {
+pub enum StreamItem<'a> {
     /// Whole entries that hold TLPs.
     Entries,
     /// TLPs are missing here.
@@ -27,29 +26,34 @@ pub enum Item<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Stream<'a> {
+pub struct EntryStream<'a> {
     pub chunks: &'a [Chunk<'a>],
-    pub format: Format,
+    pub format: EntryFormat,
 }
 
-impl<'a> Stream<'a> {
+impl<'a> EntryStream<'a> {
     /// Visits the entries that start in `unit`, at most `batch_len` at a time.
-    pub fn walk(&self, unit: &Unit, batch_len: usize, mut visit: impl FnMut(Item<'a>, Span<'a>)) {
+    pub fn walk(
+        &self,
+        unit: &Unit,
+        batch_len: usize,
+        mut visit: impl FnMut(StreamItem<'a>, Span<'a>),
+    ) {
         for (chunk, range) in unit.pieces(self.chunks).filter(|(_, range)| !range.is_empty()) {
             let ends_chunk = range.end == self.chunks[chunk].data.len();
-            self.walk_piece(chunk, range, batch_len, &mut visit);
+            self.walk_range(chunk, range, batch_len, &mut visit);
             if ends_chunk {
                 self.end_chunk(chunk, &mut visit);
             }
         }
     }
 
-    fn walk_piece(
+    fn walk_range(
         &self,
         chunk: usize,
         range: Range<usize>,
         batch_len: usize,
-        visit: &mut impl FnMut(Item<'a>, Span<'a>),
+        visit: &mut impl FnMut(StreamItem<'a>, Span<'a>),
     ) {
         let (data, size) = (self.chunks[chunk].data.as_slice(), self.format.entry_bytes());
         let end = range.end.next_multiple_of(size).min(data.len());
@@ -60,31 +64,32 @@ impl<'a> Stream<'a> {
             let intact = self.format.intact_bytes(batch);
             let span = Span { chunk, offset, bytes: &rest[..intact.max(size).min(rest.len())] };
             if intact > 0 {
-                visit(Item::Entries, span);
+                visit(StreamItem::Entries, span);
             } else if !is_padding(span.bytes) {
                 let (kind, detail) = if span.bytes.len() < size {
                     (ProblemKind::UNSYNCHRONISED, "a buffer ends inside an entry")
                 } else {
                     (ProblemKind::BAD_PACKET, "an 8DW entry lacks its marker")
                 };
-                visit(Item::Gap(self.problem(kind, detail, span)), span);
+                visit(StreamItem::Gap(self.problem(kind, detail, span)), span);
             }
             offset += span.bytes.len();
         }
     }
 
-    /// Empty chunks belong to no unit, so the chunk before them answers for their flags.
-    fn end_chunk(&self, index: usize, visit: &mut impl FnMut(Item<'a>, Span<'a>)) {
+    /// Reports a loss after a chunk, and the end of its queue. Empty chunks belong to no work unit,
+    /// so their flags are handled here, with the chunk before them.
+    fn end_chunk(&self, index: usize, visit: &mut impl FnMut(StreamItem<'a>, Span<'a>)) {
         let chunk = &self.chunks[index];
         let later = self.chunks[index + 1..].iter().take_while(|next| next.queue == chunk.queue);
         let empty = later.clone().take_while(|next| next.data.is_empty());
         let span = Span { chunk: index, offset: chunk.data.len(), bytes: &[] };
         if empty.chain([chunk]).any(|chunk| chunk.flags & AUX_TRUNCATED != 0) {
             let problem = self.problem(ProblemKind::OVERFLOW, "the AUX buffer was full", span);
-            visit(Item::Gap(problem), span);
+            visit(StreamItem::Gap(problem), span);
         }
         if later.clone().all(|next| next.data.is_empty()) {
-            visit(Item::End, span);
+            visit(StreamItem::End, span);
         }
     }
 

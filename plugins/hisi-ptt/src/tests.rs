@@ -9,7 +9,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::HisiPtt;
+use crate::session::HisiPtt;
 
 struct NoCode;
 
@@ -78,7 +78,7 @@ fn decode(trace: &Trace<'_>, request: Request<'_>, shuffle: usize) -> Vec<String
     output.into_iter().flat_map(|lines| lines.0).collect()
 }
 
-/// Sixteen bytes: mostly 4DW reads and completions with few tags, so that they meet.
+/// Sixteen bytes, mostly 4DW reads and completions. They use few tags, so that many of them match.
 fn slot() -> impl Strategy<Value = [u32; 4]> {
     let (time, tag) = (0..0x800_u32, (0..4_u32).prop_map(|tag| 0x0100_0000 | tag << 8));
     prop_oneof![

@@ -1,39 +1,75 @@
-//! The fields of a TLP header, in PCIe's non-flit mode.
-//!
-//! Types follow each other unpredictably, so the accessors select values and do not branch.
+//! TLP types follow each other unpredictably, so the accessors select values and do not branch.
 
 use std::hint::select_unpredictable as select;
 
-use crate::entry::bits;
-use crate::names::{self, Fault};
-use crate::{Format, Kind};
+use crate::entry::{EntryFormat, bits};
+use crate::names::{self, TlpError, TlpKind};
 
-/// One traced header. A field is `None` if its type lacks it, or its entry's format does.
+/// One traced TLP header. An accessor returns `None` if the TLP's type or the entry's format lacks
+/// the field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tlp {
     /// The header's words as captured. 4DW packs the first in a layout of its own.
     pub words: [u32; 4],
     /// Header word 0 in PCIe's layout, with zeros for what 4DW drops.
-    pub(crate) head: u32,
+    dw0: u32,
     pub(crate) prefix: u32,
     /// The entry's time field.
     pub stamp: u32,
-    pub kind: Kind,
-    pub format: Format,
+    pub kind: TlpKind,
+    pub format: EntryFormat,
+}
+
+impl EntryFormat {
+    /// Replaces `tlps` with those of the whole entries in `buffer`.
+    pub fn read(self, buffer: &[u8], tlps: &mut Vec<Tlp>) {
+        tlps.clear();
+        match self {
+            EntryFormat::FourDw => tlps.extend(buffer.as_chunks().0.iter().map(read_4dw)),
+            EntryFormat::EightDw => tlps.extend(buffer.as_chunks().0.iter().map(read_8dw)),
+        }
+    }
+}
+
+#[inline]
+fn word_array<const N: usize>(entry: &[u8]) -> [u32; N] {
+    std::array::from_fn(|index| u32::from_le_bytes(entry.as_chunks().0[index]))
+}
+
+#[inline]
+fn read_4dw(entry: &[u8; 16]) -> Tlp {
+    let words: [u32; 4] = word_array(entry);
+    let field = |high, low| bits(words[0], high, low);
+    let (fmt_and_type, t9, t8, th) = (field(31, 25), field(24, 24), field(23, 23), field(22, 22));
+    Tlp {
+        words,
+        dw0: fmt_and_type << 24 | t9 << 23 | t8 << 19 | th << 16 | field(20, 11),
+        prefix: 0,
+        stamp: field(10, 0),
+        kind: TlpKind::of(fmt_and_type as u8),
+        format: EntryFormat::FourDw,
+    }
+}
+
+#[inline]
+fn read_8dw(entry: &[u8; 32]) -> Tlp {
+    let [_marker, prefix, dw0, dw1, dw2, dw3, _reserved, stamp] = word_array(entry);
+    let kind = TlpKind::of(bits(dw0, 31, 24) as u8);
+    Tlp { words: [dw0, dw1, dw2, dw3], dw0, prefix, stamp, kind, format: EntryFormat::EightDw }
 }
 
 /// Fields that every type has.
 impl Tlp {
-    fn head_bit(&self, bit: u32) -> bool {
-        bits(self.head, bit, bit) == 1
+    fn dw0_bit(&self, bit: u32) -> bool {
+        bits(self.dw0, bit, bit) == 1
     }
 
-    fn has_whole_head(&self) -> bool {
-        (self.format == Format::EightDw) & self.kind.is_known()
+    fn has_whole_dw0(&self) -> bool {
+        (self.format == EntryFormat::EightDw) & self.kind.is_known()
     }
 
     fn has_data(&self) -> bool {
-        self.head_bit(30) & self.kind.is_known()
+        self.dw0_bit(30) & self.kind.is_known()
     }
 
     /// The word that holds the requester and the tag.
@@ -45,21 +81,23 @@ impl Tlp {
         self.kind.is_known().then_some(bits(self.transaction_id(), 31, 16))
     }
 
-    /// All ten bits. A posted write with hints has its steering tag there instead.
+    /// The 10-bit tag. A posted write with processing hints has none, since its steering tag is
+    /// there.
     pub fn tag(&self) -> Option<u32> {
-        let high = bits(self.head, 23, 23) << 9 | bits(self.head, 19, 19) << 8;
-        let steered = (self.kind == Kind::MWr) & self.has_hints();
+        let high = bits(self.dw0, 23, 23) << 9 | bits(self.dw0, 19, 19) << 8;
+        let steered = (self.kind == TlpKind::MWr) & self.has_hints();
         (self.kind.is_known() & !steered).then_some(high | bits(self.transaction_id(), 15, 8))
     }
 
     /// The words carried or asked for, from 1 to 1024.
     pub fn length(&self) -> Option<u32> {
-        let reserved = self.kind.is_any([Kind::Msg, Kind::Cpl, Kind::CplLk, Kind::Unknown]);
+        let reserved =
+            self.kind.is_any([TlpKind::Msg, TlpKind::Cpl, TlpKind::CplLk, TlpKind::Unknown]);
         (!reserved).then_some(self.length_words())
     }
 
     fn length_words(&self) -> u32 {
-        bits(self.head.wrapping_sub(1), 9, 0) + 1
+        bits(self.dw0.wrapping_sub(1), 9, 0) + 1
     }
 
     /// The bytes that follow the header on the link, if any do.
@@ -72,32 +110,32 @@ impl Tlp {
     }
 
     pub fn traffic_class(&self) -> Option<u32> {
-        self.has_whole_head().then_some(bits(self.head, 22, 20))
+        self.has_whole_dw0().then_some(bits(self.dw0, 22, 20))
     }
 
     pub fn no_snoop(&self) -> Option<bool> {
-        self.has_whole_head().then_some(self.head_bit(12))
+        self.has_whole_dw0().then_some(self.dw0_bit(12))
     }
 
     pub fn relaxed_ordering(&self) -> Option<bool> {
-        self.has_whole_head().then_some(self.head_bit(13))
+        self.has_whole_dw0().then_some(self.dw0_bit(13))
     }
 
     pub fn id_ordering(&self) -> Option<bool> {
-        self.has_whole_head().then_some(self.head_bit(18))
+        self.has_whole_dw0().then_some(self.dw0_bit(18))
     }
 
     pub fn poisoned(&self) -> Option<bool> {
-        self.has_whole_head().then_some(self.head_bit(14))
+        self.has_whole_dw0().then_some(self.dw0_bit(14))
     }
 
     pub fn digest(&self) -> Option<bool> {
-        self.has_whole_head().then_some(self.head_bit(15))
+        self.has_whole_dw0().then_some(self.dw0_bit(15))
     }
 
     /// A bit of 4DW entries that the kernel names but does not explain.
     pub fn so(&self) -> Option<bool> {
-        (self.format == Format::FourDw).then_some(bits(self.words[0], 21, 21) == 1)
+        (self.format == EntryFormat::FourDw).then_some(bits(self.words[0], 21, 21) == 1)
     }
 
     /// The one-bit fields that are set, in the order of `names::FLAGS`; `None` if none is.
@@ -119,27 +157,27 @@ impl Tlp {
         (flags != 0).then_some(flags)
     }
 
-    /// A failure that the TLP reports, or else its poison.
+    /// The error that the TLP reports, or else `Poisoned` if its EP bit is set.
     #[inline]
-    pub fn fault(&self) -> Option<Fault> {
+    pub fn error(&self) -> Option<TlpError> {
         let failed = self.kind.is_completion() & (bits(self.words[1], 15, 13) != names::SUCCESSFUL);
-        if failed | self.kind.is_message() | self.head_bit(14) {
-            self.explain_fault()
+        if failed | self.kind.is_message() | self.dw0_bit(14) {
+            self.classify_error()
         } else {
             None
         }
     }
 
     #[cold]
-    fn explain_fault(&self) -> Option<Fault> {
+    fn classify_error(&self) -> Option<TlpError> {
         match (self.status(), self.message()) {
-            (Some(names::UNSUPPORTED_REQUEST), _) => Some(Fault::UnsupportedRequest),
-            (Some(names::COMPLETER_ABORT), _) => Some(Fault::CompleterAbort),
-            (Some(3 | 5..), _) => Some(Fault::ReservedStatus),
-            (_, Some(names::ERR_COR)) => Some(Fault::Correctable),
-            (_, Some(names::ERR_NONFATAL)) => Some(Fault::NonFatal),
-            (_, Some(names::ERR_FATAL)) => Some(Fault::Fatal),
-            _ => self.poisoned()?.then_some(Fault::Poisoned),
+            (Some(names::UNSUPPORTED_REQUEST), _) => Some(TlpError::UnsupportedRequest),
+            (Some(names::COMPLETER_ABORT), _) => Some(TlpError::CompleterAbort),
+            (Some(3 | 5..), _) => Some(TlpError::ReservedStatus),
+            (_, Some(names::ERR_COR)) => Some(TlpError::Correctable),
+            (_, Some(names::ERR_NONFATAL)) => Some(TlpError::NonFatal),
+            (_, Some(names::ERR_FATAL)) => Some(TlpError::Fatal),
+            _ => self.poisoned()?.then_some(TlpError::Poisoned),
         }
     }
 }
@@ -147,11 +185,11 @@ impl Tlp {
 /// Fields of requests.
 impl Tlp {
     fn has_long_header(&self) -> bool {
-        self.head_bit(29)
+        self.dw0_bit(29)
     }
 
     fn has_hints(&self) -> bool {
-        self.kind.is_memory() & self.head_bit(16)
+        self.kind.is_memory() & self.dw0_bit(16)
     }
 
     /// The address, with the processing hint in bits 1:0.
@@ -171,13 +209,14 @@ impl Tlp {
     }
 
     pub fn address_type(&self) -> Option<u32> {
-        (self.has_whole_head() & self.kind.is_memory()).then_some(bits(self.head, 11, 10))
+        (self.has_whole_dw0() & self.kind.is_memory()).then_some(bits(self.dw0, 11, 10))
     }
 
-    /// Atomics have none, and other non-posted requests with hints put their steering tag there.
+    /// Atomics have no byte enables, and other non-posted requests with processing hints put their
+    /// steering tag in that field.
     fn has_byte_enables(&self) -> bool {
         let plain = self.kind.is_non_posted() & !self.kind.is_atomic() & !self.has_hints();
-        plain | (self.kind == Kind::MWr)
+        plain | (self.kind == TlpKind::MWr)
     }
 
     pub fn first_byte_enables(&self) -> Option<u32> {
@@ -194,7 +233,7 @@ impl Tlp {
 
     pub fn steering_tag(&self) -> Option<u32> {
         let (in_tag, in_byte_enables) = (bits(self.words[1], 15, 8), bits(self.words[1], 7, 0));
-        self.has_hints().then_some(select(self.kind == Kind::MWr, in_tag, in_byte_enables))
+        self.has_hints().then_some(select(self.kind == TlpKind::MWr, in_tag, in_byte_enables))
     }
 
     /// The byte offset in configuration space.
@@ -232,11 +271,11 @@ impl Tlp {
 /// Fields of messages.
 impl Tlp {
     fn routed(&self, routing: u32) -> bool {
-        self.kind.is_message() & (bits(self.head, 26, 24) == routing)
+        self.kind.is_message() & (bits(self.dw0, 26, 24) == routing)
     }
 
     pub fn routing(&self) -> Option<u32> {
-        self.kind.is_message().then_some(bits(self.head, 26, 24))
+        self.kind.is_message().then_some(bits(self.dw0, 26, 24))
     }
 
     pub fn message(&self) -> Option<u32> {

@@ -5,20 +5,20 @@ use hwtrace_plugin_api::{
     RowWriter, Sink, Slice, Table, Unit, View,
 };
 
-use crate::Tlp;
 use crate::checkpoints::Checkpoints;
-use crate::matching::{Matcher, Outcome, Transaction};
+use crate::matching::{Outcome, Transaction, TransactionMatcher};
 use crate::records::{
     ADDRESS, COMPLETER, LENGTH, PAGE, PAYLOAD_BYTES, REGISTER, REQUESTER, STATUS, TAG, TICKS, TYPE,
 };
-use crate::settings::Answered;
-use crate::stream::{Item, Stream};
+use crate::settings::MatchedRequests;
+use crate::stream::{EntryStream, StreamItem};
+use crate::tlp::Tlp;
 
 columns!(Transaction {
     TICKS => |row| Some(row.started),
     TYPE => |row| Some(row.first.kind),
     REQUESTER => |row| row.first.requester(),
-    COMPLETER => |row| row.reply.map(|reply| reply.completer.into()).or(row.first.completer()),
+    COMPLETER => |row| row.completions.map(|it| it.completer.into()).or(row.first.completer()),
     TAG => |row| row.first.tag(),
     ADDRESS => |row| row.first.address(),
     PAGE => |row| row.first.page(),
@@ -26,25 +26,25 @@ columns!(Transaction {
     LENGTH => |row| row.first.length(),
     Column::new("outcome", Type::ENUM, "How it ended").labels(Outcome::LABELS).listed()
         => |row| Some(row.outcome),
-    Column::new("unanswered", Type::BOOL, "Its tag was reused, or the capture ended, first")
+    Column::new("unanswered", Type::BOOL, "Still open when its tag was reused or the trace ended")
         => |row| Some(is_unanswered(row)),
-    STATUS => |row| row.reply.map(|reply| reply.status),
+    STATUS => |row| row.completions.map(|it| it.status),
     Column::new("completions", Type::UNSIGNED, "How many completions came").listed()
-        => |row| Some(row.reply.map_or(0, |reply| reply.completions)),
-    PAYLOAD_BYTES => |row| Some(row.reply.map_or(0, |reply| reply.payload_bytes)),
+        => |row| Some(row.completions.map_or(0, |it| it.count)),
+    PAYLOAD_BYTES => |row| Some(row.completions.map_or(0, |it| it.payload_bytes)),
     Column::new("latency", Type::UNSIGNED, "Ticks to the last completion")
         .role(Role::LATENCY).listed()
         => |row| matches!(row.outcome, Outcome::Completed | Outcome::Failed).then_some(row.elapsed),
     Column::new("first_latency", Type::UNSIGNED, "Ticks to the first completion")
-        => |row| row.reply.filter(|_| row.outcome != Outcome::NoRequest)
-            .map(|reply| reply.first_latency),
+        => |row| row.completions.filter(|_| row.outcome != Outcome::NoRequest)
+            .map(|it| it.first_latency),
     Column::new("waited", Type::UNSIGNED, "Ticks that an unanswered request was seen open").listed()
         => |row| is_unanswered(row).then_some(row.elapsed),
-    Column::new("time_ambiguous", Type::BOOL, "Set if a TLP's time was ambiguous meanwhile")
-        .listed() => |row| row.doubtful.then_some(true),
-    Column::new("outstanding", Type::UNSIGNED, "Open requests when it was sent, with itself")
+    Column::new("time_ambiguous", Type::BOOL, "Set if time was ambiguous while it was open")
+        .listed() => |row| row.is_time_ambiguous.then_some(true),
+    Column::new("outstanding", Type::UNSIGNED, "Open requests when it was sent, including itself")
         .listed() => |row| row.outstanding.map(|open| open.all),
-    Column::new("own_outstanding", Type::UNSIGNED, "Those of them from the same requester")
+    Column::new("own_outstanding", Type::UNSIGNED, "Outstanding requests of the same requester")
         => |row| row.outstanding.map(|open| open.own),
 });
 
@@ -86,14 +86,15 @@ const fn failures(sort: &'static str) -> View<'static> {
 const DEVICE_VIEWS: &[View<'_>] =
     &[latency("Latency by requester, in ticks", "requester,type"), failures("outcome,requester")];
 
-/// One root port makes all the requests. A device that never answers is known only by its address.
+/// Here one root port makes all the requests, so rows are grouped by completer. A device that never
+/// answers can be identified only by the address.
 const HOST_VIEWS: &[View<'_>] = &[
     latency("Latency by completer, in ticks", "completer,type"),
     failures("outcome,completer,page"),
 ];
 
-pub fn describe(description: &mut Description<'_>, answered: Answered) {
-    let views = if answered == Answered::Host { HOST_VIEWS } else { DEVICE_VIEWS };
+pub fn describe(description: &mut Description<'_>, matched: MatchedRequests) {
+    let views = if matched == MatchedRequests::Host { HOST_VIEWS } else { DEVICE_VIEWS };
     description.table(&Table {
         name: "transactions".into(),
         columns: COLUMNS.into(),
@@ -104,8 +105,8 @@ pub fn describe(description: &mut Description<'_>, answered: Answered) {
 }
 
 pub struct TransactionDecoder<'a> {
-    stream: Stream<'a>,
-    matchers: &'a Checkpoints<Matcher>,
+    stream: EntryStream<'a>,
+    matchers: &'a Checkpoints<TransactionMatcher>,
     batch_len: usize,
     writer: RowWriter<'a>,
     tlps: Vec<Tlp>,
@@ -114,8 +115,8 @@ pub struct TransactionDecoder<'a> {
 
 impl<'a> TransactionDecoder<'a> {
     pub fn new(
-        stream: Stream<'a>,
-        matchers: &'a Checkpoints<Matcher>,
+        stream: EntryStream<'a>,
+        matchers: &'a Checkpoints<TransactionMatcher>,
         request: &Request<'a>,
     ) -> Self {
         let (batch_len, writer) = (request.batch_len as usize, RowWriter::new(request));
@@ -133,18 +134,18 @@ impl Decoder for TransactionDecoder<'_> {
                 let first = ended.len();
                 let keep = |row| ended.push(row);
                 match item {
-                    Item::Entries => {
+                    StreamItem::Entries => {
                         stream.format.read(span.bytes, tlps);
                         matcher.follow(tlps, keep);
                     }
-                    Item::Gap(_) => matcher.interrupt(Outcome::TraceLost, keep),
-                    Item::End => matcher.interrupt(Outcome::StillOpen, keep),
+                    StreamItem::Gap(_) => matcher.interrupt(Outcome::TraceLost, keep),
+                    StreamItem::End => matcher.interrupt(Outcome::StillOpen, keep),
                 }
                 batches.push((item, span.chunk, first..ended.len()));
             });
         });
         for (item, chunk, rows) in batches {
-            if let Item::Gap(problem) = item {
+            if let StreamItem::Gap(problem) = item {
                 sink.problem(&problem);
             }
             let rows = &ended[rows];

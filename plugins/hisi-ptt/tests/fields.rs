@@ -3,51 +3,51 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use hwtrace_hisi_ptt::{Format, Kind, Tlp};
+use hwtrace_hisi_ptt::{EntryFormat, Tlp, TlpKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rtlp_lib::{TlpMode, TlpPacket, TlpType};
 
-const TYPES: [(TlpType, Kind); 19] = [
-    (TlpType::MemReadReq, Kind::MRd),
-    (TlpType::MemReadLockReq, Kind::MRdLk),
-    (TlpType::MemWriteReq, Kind::MWr),
-    (TlpType::DeferrableMemWriteReq, Kind::DMWr),
-    (TlpType::FetchAddAtomicOpReq, Kind::FetchAdd),
-    (TlpType::SwapAtomicOpReq, Kind::Swap),
-    (TlpType::CompareSwapAtomicOpReq, Kind::Cas),
-    (TlpType::IOReadReq, Kind::IoRd),
-    (TlpType::IOWriteReq, Kind::IoWr),
-    (TlpType::ConfType0ReadReq, Kind::CfgRd0),
-    (TlpType::ConfType0WriteReq, Kind::CfgWr0),
-    (TlpType::ConfType1ReadReq, Kind::CfgRd1),
-    (TlpType::ConfType1WriteReq, Kind::CfgWr1),
-    (TlpType::MsgReq, Kind::Msg),
-    (TlpType::MsgReqData, Kind::MsgD),
-    (TlpType::Cpl, Kind::Cpl),
-    (TlpType::CplData, Kind::CplD),
-    (TlpType::CplLocked, Kind::CplLk),
-    (TlpType::CplDataLocked, Kind::CplDLk),
+const TYPES: [(TlpType, TlpKind); 19] = [
+    (TlpType::MemReadReq, TlpKind::MRd),
+    (TlpType::MemReadLockReq, TlpKind::MRdLk),
+    (TlpType::MemWriteReq, TlpKind::MWr),
+    (TlpType::DeferrableMemWriteReq, TlpKind::DMWr),
+    (TlpType::FetchAddAtomicOpReq, TlpKind::FetchAdd),
+    (TlpType::SwapAtomicOpReq, TlpKind::Swap),
+    (TlpType::CompareSwapAtomicOpReq, TlpKind::Cas),
+    (TlpType::IOReadReq, TlpKind::IoRd),
+    (TlpType::IOWriteReq, TlpKind::IoWr),
+    (TlpType::ConfType0ReadReq, TlpKind::CfgRd0),
+    (TlpType::ConfType0WriteReq, TlpKind::CfgWr0),
+    (TlpType::ConfType1ReadReq, TlpKind::CfgRd1),
+    (TlpType::ConfType1WriteReq, TlpKind::CfgWr1),
+    (TlpType::MsgReq, TlpKind::Msg),
+    (TlpType::MsgReqData, TlpKind::MsgD),
+    (TlpType::Cpl, TlpKind::Cpl),
+    (TlpType::CplData, TlpKind::CplD),
+    (TlpType::CplLocked, TlpKind::CplLk),
+    (TlpType::CplDataLocked, TlpKind::CplDLk),
 ];
 
-fn decode(format: Format, buffer: &[u8]) -> Vec<Tlp> {
+fn decode(format: EntryFormat, buffer: &[u8]) -> Vec<Tlp> {
     let mut tlps = Vec::new();
     format.read(buffer, &mut tlps);
     tlps
 }
 
-fn decode_words(format: Format, words: &[u32]) -> Tlp {
+fn decode_words(format: EntryFormat, words: &[u32]) -> Tlp {
     decode(format, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())[0]
 }
 
 fn as_8dw(prefix: u32, [dw0, dw1, dw2, dw3]: [u32; 4]) -> Tlp {
-    decode_words(Format::EightDw, &[u32::MAX, prefix, dw0, dw1, dw2, dw3, 0, 0])
+    decode_words(EntryFormat::EightDw, &[u32::MAX, prefix, dw0, dw1, dw2, dw3, 0, 0])
 }
 
 fn as_4dw([dw0, dw1, dw2, dw3]: [u32; 4]) -> Tlp {
     let [t9, t8, th] = [23, 19, 16].map(|bit| dw0 >> bit & 1);
     let packed = (dw0 >> 24) << 25 | t9 << 24 | t8 << 23 | th << 22 | (dw0 & 0x3ff) << 11;
-    decode_words(Format::FourDw, &[packed, dw1, dw2, dw3])
+    decode_words(EntryFormat::FourDw, &[packed, dw1, dw2, dw3])
 }
 
 fn some(value: impl Into<u32>) -> Option<u32> {
@@ -61,12 +61,12 @@ fn assert_agrees(tlp: &Tlp, header: [u32; 4]) {
     let kind = TYPES.iter().find(|(theirs, _)| packet.tlp_type().is_ok_and(|it| it == *theirs));
     let Some((their_kind, kind)) = kind else {
         // rtlp-lib refuses routings 6 and 7, which are reserved but still mark messages.
-        assert!(tlp.kind == Kind::Unknown || tlp.routing() >= Some(6), "{header:08x?}");
+        assert!(tlp.kind == TlpKind::Unknown || tlp.routing() >= Some(6), "{header:08x?}");
         return;
     };
     if their_kind.to_string().starts_with("Message") && header[0] >> 29 & 1 == 0 {
         // rtlp-lib accepts a message with a three-word header, which PCIe does not define.
-        return assert_eq!(tlp.kind, Kind::Unknown);
+        return assert_eq!(tlp.kind, TlpKind::Unknown);
     }
     assert_eq!((tlp.kind, tlp.kind.is_non_posted()), (*kind, their_kind.is_non_posted()));
 
@@ -76,7 +76,7 @@ fn assert_agrees(tlp: &Tlp, header: [u32; 4]) {
         let (_, rest) = text.split_once(&format!(" {name}: ")).unwrap();
         rest.split([',', ' ']).next().unwrap().parse().unwrap()
     };
-    let whole = tlp.format == Format::EightDw;
+    let whole = tlp.format == EntryFormat::EightDw;
     let flag = |name, mask| whole.then(|| head(name) & mask != 0);
     assert_eq!(tlp.traffic_class(), whole.then(|| head("tc")));
     assert_eq!([tlp.no_snoop(), tlp.relaxed_ordering()], [flag("attr", 1), flag("attr", 2)]);
@@ -86,7 +86,7 @@ fn assert_agrees(tlp: &Tlp, header: [u32; 4]) {
     let length = if head("length") == 0 { 1024 } else { head("length") };
     assert_eq!(
         tlp.length(),
-        (![Kind::Cpl, Kind::CplLk, Kind::Msg].contains(kind)).then_some(length)
+        (![TlpKind::Cpl, TlpKind::CplLk, TlpKind::Msg].contains(kind)).then_some(length)
     );
     assert_eq!(tlp.payload_bytes(), some(if head("format") & 2 == 0 { 0 } else { 4 * length }));
 
@@ -94,7 +94,7 @@ fn assert_agrees(tlp: &Tlp, header: [u32; 4]) {
     let (requester, tag) = assert_body_agrees(tlp, &packet, hinted);
     assert_eq!(tlp.requester(), some(requester));
     let tag = head("t9") << 9 | head("t8") << 8 | u32::from(tag);
-    assert_eq!(tlp.tag(), (!hinted || *kind != Kind::MWr).then_some(tag));
+    assert_eq!(tlp.tag(), (!hinted || *kind != TlpKind::MWr).then_some(tag));
 }
 
 /// Checks words 1 to 3, and returns the requester and the tag's low byte.
@@ -125,7 +125,7 @@ fn assert_body_agrees(tlp: &Tlp, packet: &TlpPacket, hinted: bool) -> (u16, u8) 
         let theirs = rtlp_lib::new_mem_req(body, &packet.tlp_format().unwrap()).unwrap();
         assert_eq!(tlp.address(), Some(theirs.address() & !3));
         assert_eq!(tlp.processing_hint(), hinted.then_some(theirs.address() as u32 & 3));
-        let posted = tlp.kind == Kind::MWr;
+        let posted = tlp.kind == TlpKind::MWr;
         let steering = if posted { theirs.tag() } else { theirs.ldwbe() << 4 | theirs.fdwbe() };
         assert_eq!(tlp.steering_tag(), hinted.then_some(steering.into()));
         let enabled = posted || !(hinted || tlp.kind.is_atomic());
@@ -184,10 +184,10 @@ fn corpus_file(name: &str) -> Option<PathBuf> {
     path.exists().then_some(path)
 }
 
-fn corpus_entries(name: &str, format: Format) -> Option<Vec<Tlp>> {
+fn corpus_entries(name: &str, format: EntryFormat) -> Option<Vec<Tlp>> {
     let buffer = std::fs::read(corpus_file(name)?).unwrap();
     assert_eq!(
-        (Format::detect(&buffer), format.intact_bytes(&buffer)),
+        (EntryFormat::detect(&buffer), format.intact_bytes(&buffer)),
         (Some(format), buffer.len())
     );
     Some(decode(format, &buffer))
@@ -209,8 +209,8 @@ fn headers_from_aer_logs_agree() {
 #[test]
 fn real_8dw_entries_agree() {
     for name in ["8dw-commit.bin", "8dw-doc.bin", "8dw-tail.bin"] {
-        for tlp in corpus_entries(name, Format::EightDw).unwrap_or_default() {
-            assert_eq!((tlp.kind, tlp.requester()), (Kind::MWr, Some(0x0100)));
+        for tlp in corpus_entries(name, EntryFormat::EightDw).unwrap_or_default() {
+            assert_eq!((tlp.kind, tlp.requester()), (TlpKind::MWr, Some(0x0100)));
             assert_agrees(&tlp, tlp.words);
         }
     }
@@ -223,7 +223,7 @@ fn real_4dw_entries_are_read_from_the_high_end_of_word_0() {
         ("4dw-2022.bin", [0x2000_0001, 0x0080_100f, 0x0000_0400, 0x0001_0148], 0x7ff),
     ];
     for (name, header, stamp) in cases {
-        let Some(tlps) = corpus_entries(name, Format::FourDw) else { return };
+        let Some(tlps) = corpus_entries(name, EntryFormat::FourDw) else { return };
         assert_agrees(&tlps[0], header);
         assert_eq!((tlps[0].so(), tlps[0].stamp), (Some(true), stamp));
     }

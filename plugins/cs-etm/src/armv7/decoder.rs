@@ -1,37 +1,44 @@
-//! From ETMv3 and PTM packets to the walker.
+//! Applies ETMv3 and PTM packets to the walker.
 
 use std::fmt::Write;
 
 use hwtrace_plugin_api::{Event, EventKind, Isa, ProblemKind};
 
-use super::Config;
-use super::packet::{Address, Body, Exception, InstructionSet, Isync, Packet, Reason, exception};
-use super::parser::{Fault, Parser};
-use crate::flow::{self, Atoms, Cause, Context, Pc, Progress, Walker};
+use super::fields::{ParseError, ParserState};
+use super::packet::{
+    Armv7Packet, CodeAddress, Exception, InstructionSet, Isync, IsyncReason, PacketBody, exception,
+};
+use super::parser::parse;
+use crate::config::Armv7Config;
+use crate::flow::{Atoms, BlockProgress, Context, LossCause, Pc, Security, Walker};
 use crate::listing::Listing;
-use crate::protocol::{Alignment, Derailed, Protocol};
+use crate::protocol::{Protocol, SyncFormat, SyncLoss};
 
-const OTHER_SET: Cause = Cause::new(ProblemKind::UNSUPPORTED, "Jazelle or ThumbEE code");
-const SPLIT_THUMB: Cause =
-    Cause::new(ProblemKind::UNSUPPORTED, "Thumb code that is traced by halfwords");
-const DATA_ONLY: Cause = Cause::new(ProblemKind::UNSUPPORTED, "a trace of data alone");
+const OTHER_SET: LossCause = LossCause::new(ProblemKind::UNSUPPORTED, "Jazelle or ThumbEE code");
+const SPLIT_THUMB: LossCause =
+    LossCause::new(ProblemKind::UNSUPPORTED, "Thumb code that is traced by halfwords");
+const DATA_ONLY: LossCause = LossCause::new(
+    ProblemKind::UNSUPPORTED,
+    "the trace unit traced only data, and no instructions",
+);
 
-/// The trace gives no privilege level. This is where 32-bit Linux starts its modules and kernel.
+/// The trace gives no privilege level, so it is guessed from the address. 32-bit Linux maps its
+/// modules and kernel from here up.
 const KERNEL_START: u32 = 0xbf00_0000;
 
-pub struct Decoder {
-    config: Config,
-    parser: Parser,
+pub struct Armv7Decoder {
+    config: Armv7Config,
+    state: ParserState,
     /// `None` until an I-sync, before which addresses cannot be expanded.
     context: Option<Context>,
     /// ETMv3: the last atom, which an exception may yet cancel.
     held: Option<bool>,
-    progress: Progress,
+    progress: BlockProgress,
 }
 
-impl Protocol for Decoder {
-    fn alignment(&self) -> Alignment {
-        Alignment {
+impl Protocol for Armv7Decoder {
+    fn sync_format(&self) -> SyncFormat {
+        SyncFormat {
             zeros: 5,
             padding: &[0],
             sync_text: "A-sync",
@@ -41,11 +48,11 @@ impl Protocol for Decoder {
     }
 
     fn first_timestamp(&self, mut bytes: &[u8]) -> Option<u64> {
-        let mut parser = self.config.features().timestamps.then_some(self.parser)?;
+        let mut state = self.config.features().timestamps.then_some(self.state)?;
         loop {
-            match parser.parse(&self.config, bytes).ok()? {
-                Packet { body: Body::Timestamp(ticks), .. } => return ticks,
-                Packet { len, .. } => bytes = &bytes[len..],
+            match parse(&mut state, &self.config, bytes).ok()? {
+                Armv7Packet { body: PacketBody::Timestamp(ticks), .. } => return ticks,
+                Armv7Packet { len, .. } => bytes = &bytes[len..],
             }
         }
     }
@@ -59,18 +66,18 @@ impl Protocol for Decoder {
         bytes: &[u8],
         _: Option<&[u8]>,
         walker: &mut Walker,
-    ) -> Result<usize, Derailed> {
+    ) -> Result<usize, SyncLoss> {
         let mut index = 0;
         loop {
-            let packet = match self.parser.parse(&self.config, &bytes[index..]) {
+            let packet = match parse(&mut self.state, &self.config, &bytes[index..]) {
                 Ok(packet) => packet,
-                Err(Fault::CutShort) => return Ok(index),
-                Err(Fault::Malformed(detail)) => {
-                    return Err(Derailed { index, cause: Cause::bad_packet(detail) });
+                Err(ParseError::CutShort) => return Ok(index),
+                Err(ParseError::Malformed(detail)) => {
+                    return Err(SyncLoss { index, cause: LossCause::bad_packet(detail) });
                 }
             };
             walker.seek(index);
-            self.take(packet.body, walker);
+            self.handle(packet.body, walker);
             if let Some(cycles @ 1..) = packet.cycles {
                 walker.cycles(cycles.into());
             }
@@ -78,69 +85,69 @@ impl Protocol for Decoder {
         }
     }
 
-    fn settle(&mut self, walker: &mut Walker) {
+    fn flush(&mut self, walker: &mut Walker) {
         if let Some(executed) = self.held.take() {
             walker.instruction(&mut self.progress, executed);
         }
-        walker.catch_up(&mut self.progress);
+        walker.end_partial_block(&mut self.progress);
     }
 
     fn list(&mut self, bytes: &[u8], listing: &mut Listing) -> usize {
         let mut index = 0;
         loop {
             let rest = &bytes[index..];
-            index += match self.parser.parse(&self.config, rest) {
+            index += match parse(&mut self.state, &self.config, rest) {
                 Ok(packet) => {
                     listing.push(index, &rest[..packet.len], |line| _ = write!(line, "{packet}"));
                     packet.len
                 }
-                Err(Fault::Malformed(detail)) => {
+                Err(ParseError::Malformed(detail)) => {
                     listing.push(index, &rest[..1], |line| line.extend(["Bad packet: ", detail]));
                     1
                 }
-                Err(Fault::CutShort) => return index,
+                Err(ParseError::CutShort) => return index,
             };
         }
     }
 }
 
-impl Decoder {
-    pub fn new(config: Config) -> Self {
-        let (parser, progress) = Default::default();
-        Self { config, parser, context: None, held: None, progress }
+impl Armv7Decoder {
+    pub fn new(config: Armv7Config) -> Self {
+        let (state, progress) = Default::default();
+        Self { config, state, context: None, held: None, progress }
     }
 
-    fn take(&mut self, body: Body, walker: &mut Walker) {
+    fn handle(&mut self, body: PacketBody, walker: &mut Walker) {
         match (body, self.context) {
-            (Body::Isync(isync), _) => self.isync(isync, walker),
-            (Body::Timestamp(Some(ticks)), _) => walker.timestamp(ticks),
-            // The walker has no address either, and counts them as lost.
-            (Body::Atoms(atoms), None) => walker.atoms(atoms),
+            (PacketBody::Isync(isync), _) => self.isync(isync, walker),
+            (PacketBody::Timestamp(Some(ticks)), _) => walker.timestamp(ticks),
+            // Before an I-sync the walker has no address, so it reports the atoms as lost.
+            (PacketBody::Atoms(atoms), None) => walker.atoms(atoms),
             (_, None) => {}
-            (Body::Atoms(atoms), _) => self.atoms(atoms, walker),
-            (Body::Branch(target, Some(exception @ Exception { number: 1.., .. })), _) => {
+            (PacketBody::Atoms(atoms), _) => self.atoms(atoms, walker),
+            (PacketBody::Branch(target, Some(exception @ Exception { number: 1.., .. })), _) => {
                 self.exception(exception, target, walker);
             }
-            (Body::Branch(target, _), _) => {
-                self.settle(walker);
+            (PacketBody::Branch(target, _), _) => {
+                self.flush(walker);
                 if self.config.is_ptm() {
                     walker.atoms(Atoms::one(true));
                 }
                 self.jump(target, walker);
             }
-            (Body::WaypointUpdate(last), _) => {
+            (PacketBody::WaypointUpdate(last), _) => {
                 let least_size = if last.set == InstructionSet::Arm { 4 } else { 2 };
                 walker.run_to(u64::from(last.value) + least_size);
             }
-            (Body::ContextId(id), Some(context)) => {
-                self.enter(Context { context_id: Some(process_of(id)), ..context }, walker);
+            (PacketBody::ContextId(id), Some(context)) => {
+                self.set_context(Context { context_id: Some(process_of(id)), ..context }, walker);
             }
-            (Body::Vmid(id), Some(context)) => {
-                self.enter(Context { vmid: Some(id.into()), ..context }, walker);
+            (PacketBody::Vmid(id), Some(context)) => {
+                self.set_context(Context { vmid: Some(id.into()), ..context }, walker);
             }
             // On other cores, the code shows which instructions return from an exception.
-            (Body::ExceptionReturn, _) if self.config.m_profile => {
-                self.settle(walker);
+            (PacketBody::ExceptionReturn, _) if self.config.m_profile => {
+                self.flush(walker);
                 walker.event(Event::new(EventKind::EXCEPTION_RETURN, 0));
             }
             _ => {}
@@ -163,22 +170,22 @@ impl Decoder {
     }
 
     fn isync(&mut self, isync: Isync, walker: &mut Walker) {
-        self.settle(walker);
+        self.flush(walker);
         match isync.reason {
-            Reason::Periodic => walker.restart(),
-            Reason::TraceOn | Reason::DebugExit => walker.gap(),
-            Reason::Overflow => walker.lose(Cause::OVERFLOW),
+            IsyncReason::Periodic => walker.restart(),
+            IsyncReason::TraceOn | IsyncReason::DebugExit => walker.gap(),
+            IsyncReason::Overflow => walker.lose(LossCause::OVERFLOW),
         }
         let Some(address) = isync.address else { return walker.lose(DATA_ONLY) };
         let context =
             Context { context_id: isync.context_id.map(process_of), ..self.context_at(address) };
-        self.enter(context, walker);
+        self.set_context(context, walker);
         self.jump(address, walker);
     }
 
-    fn exception(&mut self, exception: Exception, vector: Address, walker: &mut Walker) {
+    fn exception(&mut self, exception: Exception, vector: CodeAddress, walker: &mut Walker) {
         self.held.take_if(|_| exception.cancels);
-        self.settle(walker);
+        self.flush(walker);
         let resume = walker.next_pc();
         let kind = exception_kind(exception.number, self.config.m_profile);
         walker.exception(kind, exception.number.into(), resume);
@@ -189,8 +196,8 @@ impl Decoder {
         }
     }
 
-    fn jump(&mut self, target: Address, walker: &mut Walker) {
-        self.enter(self.context_at(target), walker);
+    fn jump(&mut self, target: CodeAddress, walker: &mut Walker) {
+        self.set_context(self.context_at(target), walker);
         match target.set {
             InstructionSet::Arm => walker.jump(Pc::new(target.value.into(), Isa::A32)),
             InstructionSet::Thumb if self.config.splits_wide_thumb() => walker.lose(SPLIT_THUMB),
@@ -199,28 +206,24 @@ impl Decoder {
         }
     }
 
-    fn context_at(&self, address: Address) -> Context {
-        let state = self.parser.security;
+    fn context_at(&self, address: CodeAddress) -> Context {
+        let bits = self.state.security;
         Context {
-            exception_level: if state.hyp { 2 } else { (address.value >= KERNEL_START).into() },
-            security: if state.non_secure {
-                flow::Security::NonSecure
-            } else {
-                flow::Security::Secure
-            },
+            exception_level: if bits.hyp { 2 } else { (address.value >= KERNEL_START).into() },
+            security: if bits.non_secure { Security::NonSecure } else { Security::Secure },
             ..self.context.unwrap_or_default()
         }
     }
 
-    fn enter(&mut self, context: Context, walker: &mut Walker) {
+    fn set_context(&mut self, context: Context, walker: &mut Walker) {
         if self.context.replace(context) != Some(context) {
-            self.settle(walker);
+            self.flush(walker);
             walker.context(context);
         }
     }
 }
 
-/// CONTEXTIDR keeps its low byte for the ASID.
+/// The PID in a CONTEXTIDR value, whose low byte is the ASID.
 fn process_of(context_id: u32) -> u32 {
     context_id >> 8
 }

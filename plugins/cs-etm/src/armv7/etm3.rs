@@ -1,31 +1,32 @@
-//! The packet layouts that are ETMv3's own.
+//! The packet formats that only ETMv3 has.
 
-use super::packet::{Address, Body, InstructionSet, Isync};
-use super::parser::{Fields, RESERVED_HEADER, Result, bit};
+use super::fields::{FieldReader, ParseResult, RESERVED_HEADER};
+use super::packet::{CodeAddress, InstructionSet, Isync, PacketBody};
+use crate::bits::bit;
 use crate::flow::Atoms;
 
-pub(super) fn body(fields: &mut Fields<'_>, header: u8) -> Result<Body> {
+pub(super) fn body(fields: &mut FieldReader<'_>, header: u8) -> ParseResult<PacketBody> {
     match header {
         _ if bit(header, 0) => fields.branch(header),
-        0x80.. => p_header(fields, header).map(Body::Atoms),
-        0x04 => cycle_count(fields).map(|()| Body::CycleCount),
+        0x80.. => p_header(fields, header).map(PacketBody::Atoms),
+        0x04 => cycle_count(fields).map(|()| PacketBody::CycleCount),
         0x08 => isync(fields),
         0x70 => cycle_count(fields).and_then(|()| isync(fields)),
-        0x7e => Ok(Body::ExceptionEntry),
+        0x7e => Ok(PacketBody::ExceptionEntry),
         _ if fields.config.traces_data() => match data(fields, header)? {
-            Some(name) => Ok(Body::Data(name)),
+            Some(name) => Ok(PacketBody::Data(name)),
             None => fields.common(header),
         },
         _ => fields.common(header),
     }
 }
 
-fn cycle_count(fields: &mut Fields<'_>) -> Result<()> {
+fn cycle_count(fields: &mut FieldReader<'_>) -> ParseResult<()> {
     fields.cycles = Some(fields.continued(32)?.0 as u32);
     Ok(())
 }
 
-fn p_header(fields: &mut Fields<'_>, header: u8) -> Result<Atoms> {
+fn p_header(fields: &mut FieldReader<'_>, header: u8) -> ParseResult<Atoms> {
     let run = |executed: u8, then_not: bool| {
         Atoms::new((1 << executed) - 1, u32::from(executed) + u32::from(then_not))
     };
@@ -39,7 +40,7 @@ fn p_header(fields: &mut Fields<'_>, header: u8) -> Result<Atoms> {
     }
     let field = header >> 2 & 7;
     let (atoms, cycles) = match header {
-        // ETMv3.0's lone wait
+        // In ETMv3.0, this is a cycle in which no instruction ran.
         0x80 => (Atoms::NONE, 1),
         _ if header & 0x22 == 0x00 => (run(field, bit(header, 6)), field + (header >> 6 & 1)),
         _ if header & 0x22 == 0x20 => (run(header >> 6 & 1, false), field + 1),
@@ -51,7 +52,7 @@ fn p_header(fields: &mut Fields<'_>, header: u8) -> Result<Atoms> {
     Ok(atoms)
 }
 
-fn isync(fields: &mut Fields<'_>) -> Result<Body> {
+fn isync(fields: &mut FieldReader<'_>) -> ParseResult<PacketBody> {
     let context_id = fields.context_id()?;
     let info = fields.byte()?;
     let reason = fields.isync_info(info);
@@ -60,7 +61,7 @@ fn isync(fields: &mut Fields<'_>) -> Result<Body> {
         fields.isync_address(word, info);
         if bit(info, 4) {
             fields.state.address =
-                Address { value: word, set: InstructionSet::Jazelle, is_known: true };
+                CodeAddress { value: word, set: InstructionSet::Jazelle, is_known: true };
         }
         // That address was of a load or store in progress, and the current one follows.
         if bit(info, 7) {
@@ -69,11 +70,11 @@ fn isync(fields: &mut Fields<'_>) -> Result<Body> {
         }
     }
     let address = fields.config.traces_instructions().then_some(fields.state.address);
-    Ok(Body::Isync(Isync { reason, address, security: fields.state.security, context_id }))
+    Ok(PacketBody::Isync(Isync { reason, address, security: fields.state.security, context_id }))
 }
 
 /// Skips a data packet and gives its name; `None` if `header` starts another kind.
-fn data(fields: &mut Fields<'_>, header: u8) -> Result<Option<&'static str>> {
+fn data(fields: &mut FieldReader<'_>, header: u8) -> ParseResult<Option<&'static str>> {
     let value_len = [0, 1, 2, 4][usize::from(header >> 2 & 3)];
     let (name, has_address, value_len) = match header {
         0x50 => ("Store failed", false, 0),
@@ -89,18 +90,4 @@ fn data(fields: &mut Fields<'_>, header: u8) -> Result<Option<&'static str>> {
     }
     fields.little_endian(value_len)?;
     Ok(Some(name))
-}
-
-/// Renumbers an exception of the old form, which leaves some to be told by their vector.
-pub(super) fn old_exception_number(fifth_byte: u8, vector: u32) -> u16 {
-    use super::packet::exception::*;
-    match fifth_byte >> 3 & 7 {
-        1 => IRQ,
-        4 => JAZELLE,
-        5 => FIQ,
-        6 => ASYNCHRONOUS_ABORT,
-        7 => DEBUG_HALT,
-        // The numbers from reset up follow the order of the vectors.
-        _ => RESET + (vector >> 2 & 7) as u16,
-    }
 }

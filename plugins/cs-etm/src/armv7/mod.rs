@@ -2,12 +2,11 @@
 //!
 //! They share most packets. ETMv3 has an atom for every instruction, and PTM for every waypoint.
 
-mod config;
 mod decoder;
 mod etm3;
+mod fields;
 mod packet;
 mod parser;
 mod ptm;
 
-pub use config::Config;
-pub use decoder::Decoder;
+pub use decoder::Armv7Decoder;

@@ -5,23 +5,23 @@ use std::fmt::{self, Display, Formatter};
 use crate::flow::Atoms;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Packet {
-    pub body: Body,
+pub struct Armv7Packet {
+    pub body: PacketBody,
     /// In cycle-accurate trace, the cycles since the last count.
     pub cycles: Option<u32>,
     pub len: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Body {
+pub enum PacketBody {
     Isync(Isync),
     Atoms(Atoms),
-    Branch(Address, Option<Exception>),
+    Branch(CodeAddress, Option<Exception>),
     /// PTM: everything up to and including this instruction ran.
-    WaypointUpdate(Address),
+    WaypointUpdate(CodeAddress),
     ContextId(u32),
     Vmid(u8),
-    /// `None` until the trace has given every bit.
+    /// `None` until the trace has given all the bits of a timestamp.
     Timestamp(Option<u64>),
     CycleCount,
     Trigger,
@@ -53,22 +53,23 @@ impl InstructionSet {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Address {
+pub struct CodeAddress {
     pub value: u32,
     pub set: InstructionSet,
-    /// The trace has given a whole address since decoding began.
+    /// Whether the trace has given a full address yet. Until then, the upper bits of `value` are
+    /// unknown.
     pub is_known: bool,
 }
 
 /// As much of the processor's mode as these protocols give.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Security {
+pub struct SecurityBits {
     pub non_secure: bool,
     pub hyp: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum IsyncReason {
     Periodic,
     TraceOn,
     Overflow,
@@ -77,10 +78,10 @@ pub enum Reason {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isync {
-    pub reason: Reason,
+    pub reason: IsyncReason,
     /// The next instruction; `None` in a trace of data alone.
-    pub address: Option<Address>,
-    pub security: Security,
+    pub address: Option<CodeAddress>,
+    pub security: SecurityBits,
     pub context_id: Option<u32>,
 }
 
@@ -90,7 +91,7 @@ pub struct Exception {
     pub number: u16,
     /// ETMv3: the last instruction traced did not complete.
     pub cancels: bool,
-    pub security: Security,
+    pub security: SecurityBits,
 }
 
 /// The numbers of [`Exception`] on A- and R-profile cores.
@@ -105,7 +106,7 @@ pub(super) mod exception {
     pub const FIQ: u16 = 15;
 }
 
-impl Display for Address {
+impl Display for CodeAddress {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.is_known {
             true => write!(f, "{:#010x} {:?}", self.value, self.set),
@@ -114,7 +115,7 @@ impl Display for Address {
     }
 }
 
-impl Display for Security {
+impl Display for SecurityBits {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match (self.hyp, self.non_secure) {
             (true, _) => "Hyp",
@@ -131,46 +132,46 @@ impl Display for Isync {
             write!(f, " {address}")?;
         }
         let reason = match self.reason {
-            Reason::Periodic => "periodic",
-            Reason::TraceOn => "trace on",
-            Reason::Overflow => "after overflow",
-            Reason::DebugExit => "debug exit",
+            IsyncReason::Periodic => "periodic",
+            IsyncReason::TraceOn => "trace on",
+            IsyncReason::Overflow => "after overflow",
+            IsyncReason::DebugExit => "debug exit",
         };
         write!(f, ", {reason}, {}", self.security)?;
         self.context_id.map_or(Ok(()), |id| write!(f, ", context ID {id:#x}"))
     }
 }
 
-impl Display for Body {
+impl Display for PacketBody {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Body::Isync(isync) => isync.fmt(f),
-            Body::Atoms(Atoms::NONE) => f.write_str("Wait"),
-            Body::Atoms(atoms) => {
+            PacketBody::Isync(isync) => isync.fmt(f),
+            PacketBody::Atoms(Atoms::NONE) => f.write_str("Wait"),
+            PacketBody::Atoms(atoms) => {
                 f.write_str("Atom ")?;
                 atoms.iter().try_for_each(|executed| f.write_str(if executed { "E" } else { "N" }))
             }
-            Body::Branch(address, None) => write!(f, "Branch {address}"),
-            Body::Branch(address, Some(Exception { number, cancels, security })) => {
+            PacketBody::Branch(address, None) => write!(f, "Branch {address}"),
+            PacketBody::Branch(address, Some(Exception { number, cancels, security })) => {
                 let cancels = if *cancels { ", cancels" } else { "" };
                 write!(f, "Branch {address}, exception {number}, {security}{cancels}")
             }
-            Body::WaypointUpdate(address) => write!(f, "Waypoint update {address}"),
-            Body::ContextId(id) => write!(f, "Context ID {id:#x}"),
-            Body::Vmid(id) => write!(f, "VMID {id:#x}"),
-            Body::Timestamp(Some(time)) => write!(f, "Timestamp {time:#x}"),
-            Body::Timestamp(None) => f.write_str("Timestamp, top bits unknown"),
-            Body::CycleCount => f.write_str("Cycle count"),
-            Body::Trigger => f.write_str("Trigger"),
-            Body::Ignore => f.write_str("Ignore"),
-            Body::ExceptionEntry => f.write_str("Exception entry"),
-            Body::ExceptionReturn => f.write_str("Exception return"),
-            Body::Data(name) => f.write_str(name),
+            PacketBody::WaypointUpdate(address) => write!(f, "Waypoint update {address}"),
+            PacketBody::ContextId(id) => write!(f, "Context ID {id:#x}"),
+            PacketBody::Vmid(id) => write!(f, "VMID {id:#x}"),
+            PacketBody::Timestamp(Some(time)) => write!(f, "Timestamp {time:#x}"),
+            PacketBody::Timestamp(None) => f.write_str("Timestamp, top bits unknown"),
+            PacketBody::CycleCount => f.write_str("Cycle count"),
+            PacketBody::Trigger => f.write_str("Trigger"),
+            PacketBody::Ignore => f.write_str("Ignore"),
+            PacketBody::ExceptionEntry => f.write_str("Exception entry"),
+            PacketBody::ExceptionReturn => f.write_str("Exception return"),
+            PacketBody::Data(name) => f.write_str(name),
         }
     }
 }
 
-impl Display for Packet {
+impl Display for Armv7Packet {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.body.fmt(f)?;
         self.cycles.map_or(Ok(()), |cycles| write!(f, ", {cycles} cycles"))

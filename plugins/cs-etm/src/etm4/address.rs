@@ -1,12 +1,12 @@
-//! Addresses, which packets give as changes to the last three.
+//! Address compression. A packet gives an address relative to the last three.
 
 /// An address with bit 0 set for instruction set 1, which is T32.
 pub type Address = u64;
 
-/// How a packet gives an address.
+/// How a packet encodes an address. `is1` selects instruction set 1, which is T32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// An entry of the history.
+pub enum AddressForm {
+    /// The address equals this entry of the history.
     Match(u8),
     Short {
         is1: bool,
@@ -19,7 +19,7 @@ pub enum Form {
     },
 }
 
-impl Form {
+impl AddressForm {
     /// From the low nibble of a Target Address or Q header.
     #[inline(always)]
     pub const fn of_target(nibble: u8) -> Option<Self> {
@@ -47,12 +47,13 @@ impl Form {
 
 /// The last three addresses, newest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct History([Address; 3]);
+pub struct AddressHistory([Address; 3]);
 
-impl History {
-    /// The address that `payload`, the next 8 bytes, gives in `form`, and how many bytes it takes.
+impl AddressHistory {
+    /// Decodes an address in `form` from `payload`, the next 8 bytes. Also returns the bytes it
+    /// used.
     #[inline(always)]
-    pub fn expand(&self, form: Form, payload: u64, aarch64: bool) -> (Address, usize) {
+    pub fn expand(&self, form: AddressForm, payload: u64, aarch64: bool) -> (Address, usize) {
         let newest = self.0[0];
         let (low, high) = (payload & 0x7f, payload >> 8 & 0xff);
         let long = |is1| match is1 {
@@ -60,18 +61,18 @@ impl History {
             true => payload & !0xff | low << 1 | 1,
         };
         match form {
-            Form::Match(index) => (self.0[usize::from(index)], 0),
-            Form::Short { is1 } => {
+            AddressForm::Match(index) => (self.0[usize::from(index)], 0),
+            AddressForm::Short { is1 } => {
                 let (shift, more) = (2 - u64::from(is1), payload >> 7 & 1);
                 let changed = (1 << (7 + 8 * more + shift)) - 1;
                 let bits = (low | high << 7) << shift | u64::from(is1);
                 (newest & !changed | bits & changed, 1 + more as usize)
             }
-            Form::Long32 { is1 } => {
+            AddressForm::Long32 { is1 } => {
                 let kept = if aarch64 { newest & !0xffff_ffff } else { 0 };
                 (kept | long(is1) & 0xffff_ffff, 4)
             }
-            Form::Long64 { is1 } => (long(is1), 8),
+            AddressForm::Long64 { is1 } => (long(is1), 8),
         }
     }
 

@@ -1,10 +1,10 @@
-//! The atoms that each header from 0xc0 up stands for.
+//! The atom packets, which are the one-byte headers from 0xc0 up.
 
 use crate::flow::Atoms;
 
 pub const FIRST_HEADER: u8 = 0xc0;
 
-/// The format's number, and its atoms.
+/// The number of the packet's atom format, from 1 to 6, and its atoms.
 pub const fn decode(header: u8) -> (u8, Atoms) {
     let low = header as u32;
     match header {

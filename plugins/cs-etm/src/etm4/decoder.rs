@@ -1,32 +1,34 @@
-//! From packets to elements, and on to the walker.
+//! Turns ETMv4 and ETE packets into trace elements, and applies those to the walker.
 
 use hwtrace_plugin_api::{Event, EventKind, ProblemKind};
 
-use super::address::{Address, History};
+use super::address::{Address, AddressHistory};
 use super::element::Element;
-use super::hot::common_packets;
+use super::fast_path::common_packets;
 use super::lookahead::{Lookahead, next_timestamp};
-use super::packet::{ContextUpdate, Packet};
-use super::parser::{IGNORE, Parser, SYNC_ZEROS};
+use super::packet::{ContextUpdate, Etm4Packet};
+use super::parser::{Etm4Parser, IGNORE, SYNC_ZEROS};
 use super::speculation::Speculation;
-use super::{Config, text};
-use crate::flow::{Atoms, Cause, Context, Pc, Walker};
+use super::text;
+use crate::config::Etm4Config;
+use crate::flow::{Atoms, Context, LossCause, Pc, Walker};
 use crate::listing::Listing;
-use crate::protocol::{Alignment, Derailed, Protocol};
+use crate::protocol::{Protocol, SyncFormat, SyncLoss};
 
-const LOADS_AND_STORES: Cause =
-    Cause::new(ProblemKind::UNSUPPORTED, "atoms for loads and stores, as in data trace");
-const NO_TRACE_INFO: Cause = Cause::new(ProblemKind::UNSYNCHRONISED, "before a Trace Info packet");
-const NO_ADDRESS: Cause = Cause::bad_packet("an exception or Q element has no address");
+const LOADS_AND_STORES: LossCause =
+    LossCause::new(ProblemKind::UNSUPPORTED, "loads and stores have atoms too, as in data trace");
+const NO_TRACE_INFO: LossCause =
+    LossCause::new(ProblemKind::UNSYNCHRONISED, "before a Trace Info packet");
+const NO_ADDRESS: LossCause = LossCause::bad_packet("an exception or Q element has no address");
 
-/// `TraceInfo::info`: the core is in a transaction.
+/// The bit of a Trace Info packet's INFO section that says the core is in a transaction.
 const IN_TRANSACTION: u32 = 1 << 6;
 
 /// What the next packet has to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Expecting {
     Anything,
-    /// Until then, addresses cannot be expanded.
+    /// Addresses cannot be decompressed before a Trace Info packet.
     TraceInfo {
         is_reported: bool,
     },
@@ -39,17 +41,17 @@ enum Expecting {
     },
 }
 
-pub struct Decoder {
-    config: Config,
-    parser: Parser,
+pub struct Etm4Decoder {
+    config: Etm4Config,
+    parser: Etm4Parser,
     expecting: Expecting,
     speculation: Speculation,
     context: Context,
 }
 
-impl Protocol for Decoder {
-    fn alignment(&self) -> Alignment {
-        Alignment {
+impl Protocol for Etm4Decoder {
+    fn sync_format(&self) -> SyncFormat {
+        SyncFormat {
             zeros: SYNC_ZEROS,
             padding: &[0, IGNORE],
             sync_text: "I_ASYNC",
@@ -62,8 +64,8 @@ impl Protocol for Decoder {
         let mut parser = self.config.features().timestamps.then_some(self.parser)?;
         loop {
             match parser.parse(bytes)? {
-                (Packet::Timestamp { ticks, .. }, _) => return Some(ticks),
-                (Packet::Reserved | Packet::Malformed, _) => return None,
+                (Etm4Packet::Timestamp { ticks, .. }, _) => return Some(ticks),
+                (Etm4Packet::Reserved | Etm4Packet::Malformed, _) => return None,
                 (_, len) => bytes = &bytes[len..],
             }
         }
@@ -78,7 +80,7 @@ impl Protocol for Decoder {
         bytes: &[u8],
         after_sync: Option<&[u8]>,
         walker: &mut Walker,
-    ) -> Result<usize, Derailed> {
+    ) -> Result<usize, SyncLoss> {
         let (features, mut index) = (self.config.features(), 0);
         loop {
             if walker.needs_next_timestamp() {
@@ -90,17 +92,21 @@ impl Protocol for Decoder {
             }
             if !features.speculation && self.expecting == Expecting::Anything {
                 index = match (features.return_stack, self.parser.aarch64) {
-                    (_, true) if !walker.is_running() => self.drift::<true>(bytes, index, walker),
-                    (_, false) if !walker.is_running() => self.drift::<false>(bytes, index, walker),
-                    (false, true) => self.sprint::<false, true>(bytes, index, walker),
-                    (true, true) => self.sprint::<true, true>(bytes, index, walker),
-                    (false, false) => self.sprint::<false, false>(bytes, index, walker),
-                    (true, false) => self.sprint::<true, false>(bytes, index, walker),
+                    (_, true) if !walker.is_running() => {
+                        self.skip_fast::<true>(bytes, index, walker)
+                    }
+                    (_, false) if !walker.is_running() => {
+                        self.skip_fast::<false>(bytes, index, walker)
+                    }
+                    (false, true) => self.follow_fast::<false, true>(bytes, index, walker),
+                    (true, true) => self.follow_fast::<true, true>(bytes, index, walker),
+                    (false, false) => self.follow_fast::<false, false>(bytes, index, walker),
+                    (true, false) => self.follow_fast::<true, false>(bytes, index, walker),
                 };
             }
             let Some((packet, len)) = self.parser.parse(&bytes[index..]) else { return Ok(index) };
             walker.seek(index);
-            self.take(packet, walker).map_err(|cause| Derailed { index, cause })?;
+            self.handle(packet, walker).map_err(|cause| SyncLoss { index, cause })?;
             index += len;
         }
     }
@@ -116,11 +122,11 @@ impl Protocol for Decoder {
     }
 }
 
-impl Decoder {
-    pub fn new(config: Config) -> Self {
+impl Etm4Decoder {
+    pub fn new(config: Etm4Config) -> Self {
         Self {
             config,
-            parser: Parser::new(config),
+            parser: Etm4Parser::new(config),
             expecting: Expecting::TraceInfo { is_reported: false },
             speculation: Speculation::default(),
             context: Context::default(),
@@ -129,7 +135,7 @@ impl Decoder {
 
     /// Follows atoms and target addresses from `index`, and says where other packets start.
     #[inline(never)]
-    fn sprint<const RETURN_STACK: bool, const AARCH64: bool>(
+    fn follow_fast<const RETURN_STACK: bool, const AARCH64: bool>(
         &mut self,
         bytes: &[u8],
         index: usize,
@@ -147,28 +153,28 @@ impl Decoder {
         index
     }
 
-    /// Like [`Self::sprint`], through trace that is being lost.
+    /// Like [`Self::follow_fast`], but skips trace that is being lost.
     #[inline(never)]
-    fn drift<const AARCH64: bool>(
+    fn skip_fast<const AARCH64: bool>(
         &mut self,
         bytes: &[u8],
         index: usize,
         walker: &mut Walker,
     ) -> usize {
         let history = &mut self.parser.history;
-        let rest =
-            walker.with_drift(|drift| common_packets::<AARCH64>(&bytes[index..], history, drift).0);
+        let rest = walker
+            .with_skip_state(|skip| common_packets::<AARCH64>(&bytes[index..], history, skip).0);
         rest.map_or(index, |rest| bytes.len() - rest.len())
     }
 
-    fn take(&mut self, packet: Packet, walker: &mut Walker) -> Result<(), Cause> {
+    fn handle(&mut self, packet: Etm4Packet, walker: &mut Walker) -> Result<(), LossCause> {
         match (self.expecting, packet) {
-            (_, Packet::Reserved) => Err(Cause::bad_packet("a reserved packet header")),
-            (_, Packet::Malformed) => Err(Cause::bad_packet("a malformed packet")),
-            (Expecting::Anything, _) | (_, Packet::Overflow | Packet::Discard) => {
-                self.take_any(packet, walker)
+            (_, Etm4Packet::Reserved) => Err(LossCause::bad_packet("a reserved packet header")),
+            (_, Etm4Packet::Malformed) => Err(LossCause::bad_packet("a malformed packet")),
+            (Expecting::Anything, _) | (_, Etm4Packet::Overflow | Etm4Packet::Discard) => {
+                self.handle_in_sync(packet, walker)
             }
-            (Expecting::TraceInfo { .. }, Packet::TraceInfo { info, speculation, .. }) => {
+            (Expecting::TraceInfo { .. }, Etm4Packet::TraceInfo { info, speculation, .. }) => {
                 if self.config.traces_loads_or_stores() {
                     return Err(LOADS_AND_STORES);
                 }
@@ -179,21 +185,23 @@ impl Decoder {
                 }
                 self.push(Element::TraceInfo, walker)
             }
-            (Expecting::TraceInfo { is_reported: false }, Packet::Atoms(_)) => {
+            (Expecting::TraceInfo { is_reported: false }, Etm4Packet::Atoms(_)) => {
                 self.expecting = Expecting::TraceInfo { is_reported: true };
                 walker.lose(NO_TRACE_INFO);
                 Ok(())
             }
             (Expecting::TraceInfo { .. }, _) => Ok(()),
-            (_, Packet::Place { address: address @ Some(_), context }) => {
+            (_, Etm4Packet::AddressContext { address: address @ Some(_), context }) => {
                 self.complete(address, context, walker)
             }
-            (Expecting::ReturnAddress { .. }, Packet::Ignore) => {
+            (Expecting::ReturnAddress { .. }, Etm4Packet::Ignore) => {
                 self.parser.history.push(0);
                 self.complete(None, None, walker)
             }
-            (_, Packet::Atoms(_) | Packet::Exception { .. } | Packet::Q { .. }) => Err(NO_ADDRESS),
-            _ => self.take_any(packet, walker),
+            (_, Etm4Packet::Atoms(_) | Etm4Packet::Exception { .. } | Etm4Packet::Q { .. }) => {
+                Err(NO_ADDRESS)
+            }
+            _ => self.handle_in_sync(packet, walker),
         }
     }
 
@@ -203,78 +211,82 @@ impl Decoder {
         address: Option<Address>,
         context: Option<ContextUpdate>,
         walker: &mut Walker,
-    ) -> Result<(), Cause> {
+    ) -> Result<(), LossCause> {
         let pc = address.map(|address| self.pc(address));
         match (std::mem::replace(&mut self.expecting, Expecting::Anything), pc) {
             (Expecting::ReturnAddress { number, is_at_target }, resume) => {
-                self.place(address.filter(|_| is_at_target), context, walker)?;
+                self.push_address_context(address.filter(|_| is_at_target), context, walker)?;
                 self.push(Element::Exception { number, resume }, walker)
             }
             (Expecting::AddressAfterQ { count }, Some(next)) => {
                 self.push(Element::Q { count, next }, walker)?;
-                self.place(None, context, walker)
+                self.push_address_context(None, context, walker)
             }
             _ => Err(NO_ADDRESS),
         }
     }
 
-    fn take_any(&mut self, packet: Packet, walker: &mut Walker) -> Result<(), Cause> {
+    fn handle_in_sync(&mut self, packet: Etm4Packet, walker: &mut Walker) -> Result<(), LossCause> {
         let element = match packet {
-            Packet::Atoms(atoms) => return self.atoms(atoms, walker),
-            Packet::Place { address, context } => return self.place(address, context, walker),
-            Packet::SourceAddress(address) => Element::Source(self.pc(address)),
-            Packet::Q { count, address: Some(next) } => Element::Q { count, next: self.pc(next) },
-            Packet::Q { count, address: None } => {
+            Etm4Packet::Atoms(atoms) => return self.atoms(atoms, walker),
+            Etm4Packet::AddressContext { address, context } => {
+                return self.push_address_context(address, context, walker);
+            }
+            Etm4Packet::SourceAddress(address) => Element::SourceAddress(self.pc(address)),
+            Etm4Packet::Q { count, address: Some(next) } => {
+                Element::Q { count, next: self.pc(next) }
+            }
+            Etm4Packet::Q { count, address: None } => {
                 self.expecting = Expecting::AddressAfterQ { count };
                 return Ok(());
             }
-            Packet::Exception { number, is_at_target } => {
+            Etm4Packet::Exception { number, is_at_target } => {
                 self.expecting = Expecting::ReturnAddress { number, is_at_target };
                 return Ok(());
             }
-            Packet::Reset => Element::Exception { number: 0, resume: None },
-            Packet::ExceptionReturn => Element::ExceptionReturn,
-            Packet::FunctionReturn => Element::FunctionReturn,
-            Packet::TraceInfo { .. } => Element::TraceInfo,
-            Packet::TraceOn => Element::TraceOn,
-            Packet::Timestamp { ticks, .. } => Element::Timestamp(ticks),
-            Packet::Instrumentation { value, .. } => {
-                Element::Note(Event::new(EventKind::INSTRUMENTATION, value))
+            Etm4Packet::Reset => Element::Exception { number: 0, resume: None },
+            Etm4Packet::ExceptionReturn => Element::ExceptionReturn,
+            Etm4Packet::FunctionReturn => Element::FunctionReturn,
+            Etm4Packet::TraceInfo { .. } => Element::TraceInfo,
+            Etm4Packet::TraceOn => Element::TraceOn,
+            Etm4Packet::Timestamp { ticks, .. } => Element::Timestamp(ticks),
+            Etm4Packet::Instrumentation { value, .. } => {
+                Element::Event(Event::new(EventKind::INSTRUMENTATION, value))
             }
-            Packet::Events(fired) => {
+            Etm4Packet::Events(fired) => {
                 let numbers = (0..4).filter(|number| fired >> number & 1 == 1);
                 let mut events =
                     numbers.map(|number| Event::new(EventKind::HARDWARE_EVENT, number));
-                return events.try_for_each(|event| self.push(Element::Note(event), walker));
+                return events.try_for_each(|event| self.push(Element::Event(event), walker));
             }
-            Packet::TransactionStart => Element::TransactionStart,
-            Packet::TransactionCommit => Element::TransactionCommit,
-            Packet::TransactionFailure => Element::TransactionFailure,
+            Etm4Packet::TransactionStart => Element::TransactionStart,
+            Etm4Packet::TransactionCommit => Element::TransactionCommit,
+            Etm4Packet::TransactionFailure => Element::TransactionFailure,
             _ => return self.resolve(packet, walker),
         };
         self.push(element, walker)
     }
 
     /// Takes the packets that decide what becomes of speculative elements.
-    fn resolve(&mut self, packet: Packet, walker: &mut Walker) -> Result<(), Cause> {
+    fn resolve(&mut self, packet: Etm4Packet, walker: &mut Walker) -> Result<(), LossCause> {
         match packet {
-            Packet::Commit(count) => self.commit(count, walker)?,
-            Packet::CycleCount { cycles, commit } => {
+            Etm4Packet::Commit(count) => self.commit(count, walker)?,
+            Etm4Packet::CycleCount { cycles, commit } => {
                 self.commit(commit.unwrap_or(0), walker)?;
                 cycles.inspect(|&cycles| walker.cycles(cycles.into()));
             }
-            Packet::Cancel { atoms, count, mispredict } => {
+            Etm4Packet::Cancel { atoms, count, mispredict } => {
                 self.atoms(atoms, walker)?;
                 self.speculation.cancel(count)?;
                 if mispredict {
                     self.speculation.mispredict()?;
                 }
-                self.release(walker);
+                self.apply_committed(walker);
             }
-            Packet::Discard | Packet::Overflow => {
+            Etm4Packet::Discard | Etm4Packet::Overflow => {
                 self.speculation.discard();
-                self.release(walker);
-                if packet == Packet::Overflow {
+                self.apply_committed(walker);
+                if packet == Etm4Packet::Overflow {
                     self.overflow(walker);
                 } else {
                     walker.gap();
@@ -289,9 +301,10 @@ impl Decoder {
     }
 
     fn overflow(&mut self, walker: &mut Walker) {
-        walker.lose(Cause::OVERFLOW);
-        // The lost packets may have changed the history, unless a Trace Info has just reset it.
-        if self.parser.history != History::default() {
+        walker.lose(LossCause::OVERFLOW);
+        // The lost packets may have changed the address history, so wait for a Trace Info packet.
+        // An empty history means that one has just reset it.
+        if self.parser.history != AddressHistory::default() {
             self.expecting = Expecting::TraceInfo { is_reported: true };
         }
     }
@@ -300,7 +313,7 @@ impl Decoder {
         Pc::interworking(address, self.parser.aarch64)
     }
 
-    fn atoms(&mut self, atoms: Atoms, walker: &mut Walker) -> Result<(), Cause> {
+    fn atoms(&mut self, atoms: Atoms, walker: &mut Walker) -> Result<(), LossCause> {
         if self.config.max_speculation() == 0 {
             walker.atoms(atoms);
             return Ok(());
@@ -308,12 +321,12 @@ impl Decoder {
         atoms.iter().try_for_each(|taken| self.push(Element::Atom { taken }, walker))
     }
 
-    fn place(
+    fn push_address_context(
         &mut self,
         address: Option<Address>,
         context: Option<ContextUpdate>,
         walker: &mut Walker,
-    ) -> Result<(), Cause> {
+    ) -> Result<(), LossCause> {
         if let Some(context) = context {
             self.push(Element::Context(context), walker)?;
         }
@@ -321,25 +334,25 @@ impl Decoder {
     }
 
     #[inline]
-    fn push(&mut self, element: Element, walker: &mut Walker) -> Result<(), Cause> {
+    fn push(&mut self, element: Element, walker: &mut Walker) -> Result<(), LossCause> {
         if self.config.max_speculation() == 0 {
             element.apply(&self.config, &mut self.context, walker);
         } else {
             self.speculation.push(element, &self.config)?;
-            self.release(walker);
+            self.apply_committed(walker);
         }
         Ok(())
     }
 
-    fn commit(&mut self, count: u32, walker: &mut Walker) -> Result<(), Cause> {
+    fn commit(&mut self, count: u32, walker: &mut Walker) -> Result<(), LossCause> {
         if self.config.max_speculation() != 0 {
             self.speculation.commit(count)?;
-            self.release(walker);
+            self.apply_committed(walker);
         }
         Ok(())
     }
 
-    fn release(&mut self, walker: &mut Walker) {
+    fn apply_committed(&mut self, walker: &mut Walker) {
         while let Some(element) = self.speculation.pop() {
             element.apply(&self.config, &mut self.context, walker);
         }

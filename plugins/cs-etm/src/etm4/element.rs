@@ -2,8 +2,8 @@
 
 use hwtrace_plugin_api::{Event, EventKind};
 
-use super::Config;
 use super::packet::ContextUpdate;
+use crate::config::Etm4Config;
 use crate::flow::{Atoms, Context, Pc, Walker};
 
 /// The return address of an M-profile exception that follows another with no code between them.
@@ -16,7 +16,7 @@ pub enum Element {
     },
     Target(Pc),
     Context(ContextUpdate),
-    Source(Pc),
+    SourceAddress(Pc),
     Q {
         count: Option<u32>,
         next: Pc,
@@ -31,19 +31,22 @@ pub enum Element {
     TraceOn,
     Timestamp(u64),
     /// A hardware event or instrumentation, which holds even if the code around it is cancelled.
-    Note(Event),
+    Event(Event),
     TransactionStart,
     TransactionCommit,
     TransactionFailure,
 }
 
 impl Element {
-    /// Whether commits and cancels count it.
-    pub fn is_p0(&self, config: &Config) -> bool {
+    /// Whether this is a P0 element, which is what commit and cancel packets count.
+    pub fn is_p0(&self, config: &Etm4Config) -> bool {
         match self {
-            Self::Atom { .. } | Self::Source(_) | Self::Q { .. } | Self::Exception { .. } => true,
+            Self::Atom { .. }
+            | Self::SourceAddress(_)
+            | Self::Q { .. }
+            | Self::Exception { .. } => true,
             Self::FunctionReturn => true,
-            // Only on Armv7-M, whose trace units are older than ETMv4.2.
+            // It is P0 only on Armv7-M, whose trace units are older than ETMv4.2.
             Self::ExceptionReturn => config.m_profile && config.version() < (4, 2),
             Self::TransactionStart => config.transaction_start_is_p0(),
             _ => false,
@@ -51,12 +54,12 @@ impl Element {
     }
 
     pub fn survives_cancel(&self) -> bool {
-        matches!(self, Self::TraceInfo | Self::Timestamp(_) | Self::Note(_))
+        matches!(self, Self::TraceInfo | Self::Timestamp(_) | Self::Event(_))
     }
 
     /// Tells the walker what happened. `context` is the one in force.
     #[inline]
-    pub fn apply(self, config: &Config, context: &mut Context, walker: &mut Walker) {
+    pub fn apply(self, config: &Etm4Config, context: &mut Context, walker: &mut Walker) {
         let mut mark = |kind| walker.event(Event::new(kind, 0));
         match self {
             Self::ExceptionReturn => mark(EventKind::EXCEPTION_RETURN),
@@ -78,7 +81,7 @@ impl Element {
                 walker.execution_state(update.aarch64);
                 walker.context(*context);
             }
-            Self::Source(pc) => walker.branch_from(pc),
+            Self::SourceAddress(pc) => walker.branch_from(pc),
             Self::Q { count, next } => walker.untraced(count, next),
             Self::Exception { number, resume } => {
                 let resume = resume.filter(|pc| !config.m_profile || pc.address() != TAIL_CHAIN);
@@ -88,7 +91,7 @@ impl Element {
             Self::TraceInfo => walker.restart(),
             Self::TraceOn => walker.gap(),
             Self::Timestamp(ticks) => walker.timestamp(ticks),
-            Self::Note(event) => walker.event(event),
+            Self::Event(event) => walker.event(event),
         }
     }
 }

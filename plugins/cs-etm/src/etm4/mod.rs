@@ -2,10 +2,9 @@
 
 mod address;
 mod atoms;
-mod config;
 mod decoder;
 mod element;
-mod hot;
+mod fast_path;
 mod lookahead;
 mod packet;
 mod parser;
@@ -14,5 +13,4 @@ mod speculation;
 mod tests;
 mod text;
 
-pub use config::Config;
-pub use decoder::Decoder;
+pub use decoder::Etm4Decoder;

@@ -1,4 +1,4 @@
-//! What a packet says, with its compression undone.
+//! ETMv4 and ETE packets, after decompression.
 
 use super::address::Address;
 use crate::flow::{Atoms, Security};
@@ -15,20 +15,21 @@ pub struct ContextUpdate {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packet {
+pub enum Etm4Packet {
     Atoms(Atoms),
     /// A target address, a context, or both. With neither, the context is as before.
-    Place {
+    AddressContext {
         address: Option<Address>,
         context: Option<ContextUpdate>,
     },
     SourceAddress(Address),
-    /// Without an address, the next packet gives it.
+    /// If there is no `address`, the next packet gives it.
     Q {
         count: Option<u32>,
         address: Option<Address>,
     },
-    /// The next packet gives the return address, which may be a branch's target too.
+    /// The next packet gives the return address. If `is_at_target`, that address is also the target
+    /// of the branch before the exception.
     Exception {
         number: u16,
         is_at_target: bool,
@@ -52,7 +53,8 @@ pub enum Packet {
         commit: Option<u32>,
     },
     Commit(u32),
-    /// Adds `atoms`, cancels the newest `count` elements, then may turn the newest atom round.
+    /// Adds `atoms`, then cancels the newest `count` P0 elements. If `mispredict`, it then inverts
+    /// the newest atom.
     Cancel {
         atoms: Atoms,
         count: u32,
@@ -70,10 +72,11 @@ pub enum Packet {
     TransactionCommit,
     TransactionFailure,
     Ignore,
-    /// About data trace, or conditional instructions that are not branches: nothing for flow.
+    /// A packet about data trace or conditional non-branch instructions, which does not affect
+    /// flow.
     Data,
     /// A header that the architecture, or this trace unit, does not have.
     Reserved,
-    /// A payload that breaks the rules.
+    /// A packet whose payload the architecture does not allow.
     Malformed,
 }

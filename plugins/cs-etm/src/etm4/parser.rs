@@ -1,8 +1,10 @@
 //! From bytes to packets.
 
-use super::address::{Address, Form, History};
-use super::packet::{ContextUpdate, Packet};
-use super::{Config, atoms};
+use super::address::{Address, AddressForm, AddressHistory};
+use super::atoms;
+use super::packet::{ContextUpdate, Etm4Packet};
+use crate::bits::bit;
+use crate::config::Etm4Config;
 use crate::flow::{Atoms, Security};
 
 /// An A-sync is this many zeros, then 0x80.
@@ -13,12 +15,12 @@ const RESET_EXCEPTION: u16 = 0;
 const TRANSACTION_FAILURE_EXCEPTION: u16 = 0x18;
 
 /// The bytes of a packet. Each method gives `None` if they run out.
-struct Reader<'b> {
+struct PacketBytes<'b> {
     bytes: &'b [u8],
     is_malformed: bool,
 }
 
-impl Reader<'_> {
+impl PacketBytes<'_> {
     fn byte(&mut self) -> Option<u8> {
         self.bytes.split_off_first().copied()
     }
@@ -55,75 +57,83 @@ impl Reader<'_> {
     }
 }
 
-/// What packets leave behind for later ones to refer to.
+/// Parses packets, and keeps the state that later packets are compressed against.
 #[derive(Clone, Copy)]
-pub struct Parser {
-    config: Config,
-    pub history: History,
+pub struct Etm4Parser {
+    config: Etm4Config,
+    pub history: AddressHistory,
     pub aarch64: bool,
     ticks: u64,
     threshold: u32,
 }
 
-impl Parser {
-    pub fn new(config: Config) -> Self {
-        Self { config, history: History::default(), aarch64: true, ticks: 0, threshold: 0 }
+impl Etm4Parser {
+    pub fn new(config: Etm4Config) -> Self {
+        Self { config, history: AddressHistory::default(), aarch64: true, ticks: 0, threshold: 0 }
     }
 
-    /// The packet at the start of `bytes`, and its length. If it is cut short, nothing changes.
+    /// Parses the packet at the start of `bytes`, and returns it with its length. A truncated
+    /// packet gives `None` and leaves the state unchanged.
     #[inline]
-    pub fn parse(&mut self, bytes: &[u8]) -> Option<(Packet, usize)> {
-        let mut reader = Reader { bytes, is_malformed: false };
+    pub fn parse(&mut self, bytes: &[u8]) -> Option<(Etm4Packet, usize)> {
+        let mut reader = PacketBytes { bytes, is_malformed: false };
         let packet = self.packet(&mut reader)?;
-        let packet = if reader.is_malformed { Packet::Malformed } else { packet };
+        let packet = if reader.is_malformed { Etm4Packet::Malformed } else { packet };
         Some((packet, bytes.len() - reader.bytes.len()))
     }
 
     #[inline]
-    fn packet(&mut self, reader: &mut Reader<'_>) -> Option<Packet> {
+    fn packet(&mut self, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
         let (header, config) = (reader.byte()?, self.config);
         let nibble = header & 0xf;
         Some(match header {
-            atoms::FIRST_HEADER.. => Packet::Atoms(atoms::BY_HEADER[usize::from(header)]),
+            atoms::FIRST_HEADER.. => Etm4Packet::Atoms(atoms::BY_HEADER[usize::from(header)]),
             0x00 => extension(reader)?,
             0x01 => self.trace_info(reader)?,
             0x02 | 0x03 => self.timestamp(header & 1 == 1, reader)?,
-            0x04 => Packet::TraceOn,
-            0x05 if config.m_profile => Packet::FunctionReturn,
+            0x04 => Etm4Packet::TraceOn,
+            0x05 if config.m_profile => Etm4Packet::FunctionReturn,
             0x06 => self.exception(reader)?,
-            0x07 if !config.is_ete() => Packet::ExceptionReturn,
-            0x09 if config.version() >= (5, 3) => {
-                Packet::Instrumentation { exception_level: reader.byte()?, value: reader.fixed(8)? }
-            }
-            0x0a if config.is_ete() => Packet::TransactionStart,
-            0x0b if config.is_ete() => Packet::TransactionCommit,
+            0x07 if !config.is_ete() => Etm4Packet::ExceptionReturn,
+            0x09 if config.version() >= (5, 3) => Etm4Packet::Instrumentation {
+                exception_level: reader.byte()?,
+                value: reader.fixed(8)?,
+            },
+            0x0a if config.is_ete() => Etm4Packet::TransactionStart,
+            0x0b if config.is_ete() => Etm4Packet::TransactionCommit,
             0x0c..=0x1f => self.cycle_count(header, reader)?,
-            0x20..=0x2c if config.traces_loads_or_stores() => Packet::Data,
-            0x2d => Packet::Commit(reader.continued()?),
+            0x20..=0x2c if config.traces_loads_or_stores() => Etm4Packet::Data,
+            0x2d => Etm4Packet::Commit(reader.continued()?),
             0x2e..=0x3f => cancel(header, reader)?,
             0x40..=0x6f if config.traces_conditionals() => conditional(header, reader)?,
-            IGNORE => Packet::Ignore,
-            0x71..=0x7f => Packet::Events(nibble),
-            0x80 => Packet::Place { address: None, context: None },
+            IGNORE => Etm4Packet::Ignore,
+            0x71..=0x7f => Etm4Packet::Events(nibble),
+            0x80 => Etm4Packet::AddressContext { address: None, context: None },
             0x81 => self.with_context(None, reader)?,
-            0x82 | 0x83 => self.with_context(Some(Form::Long32 { is1: header == 0x83 }), reader)?,
-            0x85 | 0x86 => self.with_context(Some(Form::Long64 { is1: header == 0x86 }), reader)?,
-            0x88 if config.version() >= (4, 6) => Packet::TimestampMarker,
-            0x90..=0x9f if let Some(form) = Form::of_target(nibble) => {
+            0x82 | 0x83 => {
+                self.with_context(Some(AddressForm::Long32 { is1: header == 0x83 }), reader)?
+            }
+            0x85 | 0x86 => {
+                self.with_context(Some(AddressForm::Long64 { is1: header == 0x86 }), reader)?
+            }
+            0x88 if config.version() >= (4, 6) => Etm4Packet::TimestampMarker,
+            0x90..=0x9f if let Some(form) = AddressForm::of_target(nibble) => {
                 let address = self.address(form, reader)?;
-                Packet::Place { address: Some(self.remember(address)), context: None }
+                Etm4Packet::AddressContext { address: Some(self.remember(address)), context: None }
             }
             0xa0..=0xaf if config.has_q_elements() => self.q(nibble, reader)?,
-            0xb0..=0xbf if let Some(form) = Form::of_source(nibble).filter(|_| config.is_ete()) => {
+            0xb0..=0xbf
+                if let Some(form) = AddressForm::of_source(nibble).filter(|_| config.is_ete()) =>
+            {
                 let address = self.address(form, reader)?;
-                Packet::SourceAddress(self.remember(address))
+                Etm4Packet::SourceAddress(self.remember(address))
             }
-            _ => Packet::Reserved,
+            _ => Etm4Packet::Reserved,
         })
     }
 
     #[inline]
-    fn address(&self, form: Form, reader: &mut Reader<'_>) -> Option<Address> {
+    fn address(&self, form: AddressForm, reader: &mut PacketBytes<'_>) -> Option<Address> {
         let (address, len) = self.history.expand(form, reader.peek(), self.aarch64);
         reader.bytes.split_off(..len).map(|_| address)
     }
@@ -133,57 +143,60 @@ impl Parser {
         address
     }
 
-    fn with_context(&mut self, form: Option<Form>, reader: &mut Reader<'_>) -> Option<Packet> {
+    fn with_context(
+        &mut self,
+        form: Option<AddressForm>,
+        reader: &mut PacketBytes<'_>,
+    ) -> Option<Etm4Packet> {
         let address = match form {
             Some(form) => Some(self.address(form, reader)?),
             None => None,
         };
         let info = reader.byte()?;
-        let bit = |bit: u8| info >> bit & 1 == 1;
         let mut id = |is_present, len| match is_present && len != 0 {
             true => reader.fixed(len).map(|id| Some(id as u32)),
             false => Some(None),
         };
         let context = ContextUpdate {
             exception_level: info & 3,
-            security: match (bit(3), bit(5)) {
+            security: match (bit(info, 3), bit(info, 5)) {
                 (false, false) => Security::Secure,
                 (false, true) => Security::NonSecure,
                 (true, false) => Security::Root,
                 (true, true) => Security::Realm,
             },
-            aarch64: bit(4),
-            vmid: id(bit(6), self.config.vmid_bytes())?,
-            context_id: id(bit(7), self.config.context_id_bytes())?,
+            aarch64: bit(info, 4),
+            vmid: id(bit(info, 6), self.config.vmid_bytes())?,
+            context_id: id(bit(info, 7), self.config.context_id_bytes())?,
         };
         self.aarch64 = context.aarch64;
         let width = if context.aarch64 { u64::MAX } else { u32::MAX.into() };
         let address = address.map(|address| self.remember(address) & width);
-        Some(Packet::Place { address, context: Some(context) })
+        Some(Etm4Packet::AddressContext { address, context: Some(context) })
     }
 
-    fn q(&mut self, nibble: u8, reader: &mut Reader<'_>) -> Option<Packet> {
-        let address = match Form::of_target(nibble) {
+    fn q(&mut self, nibble: u8, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
+        let address = match AddressForm::of_target(nibble) {
             None if nibble == 0xc || nibble == 0xf => None,
-            None | Some(Form::Long64 { .. }) => return Some(Packet::Reserved),
+            None | Some(AddressForm::Long64 { .. }) => return Some(Etm4Packet::Reserved),
             Some(form) => Some(self.address(form, reader)?),
         };
         let count = reader.continued_if(nibble != 0xf)?;
-        Some(Packet::Q { count, address: address.map(|address| self.remember(address)) })
+        Some(Etm4Packet::Q { count, address: address.map(|address| self.remember(address)) })
     }
 
-    fn trace_info(&mut self, reader: &mut Reader<'_>) -> Option<Packet> {
+    fn trace_info(&mut self, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
         let present = reader.continued()?;
         let mut sections = [0; 5];
         for (index, section) in sections.iter_mut().enumerate() {
             *section = reader.continued_if(present >> index & 1 == 1)?.unwrap_or(0);
         }
         let [info, _key, speculation, threshold, _commit_window] = sections;
-        (self.history, self.ticks, self.threshold) = (History::default(), 0, threshold);
-        Some(Packet::TraceInfo { info, speculation, threshold })
+        (self.history, self.ticks, self.threshold) = (AddressHistory::default(), 0, threshold);
+        Some(Etm4Packet::TraceInfo { info, speculation, threshold })
     }
 
-    fn timestamp(&mut self, has_cycles: bool, reader: &mut Reader<'_>) -> Option<Packet> {
+    fn timestamp(&mut self, has_cycles: bool, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
         let mut ticks = self.ticks;
         for shift in (0..=56).step_by(7) {
             // The ninth byte has no continuation bit.
@@ -195,27 +208,27 @@ impl Parser {
         }
         let cycles = reader.continued_if(has_cycles)?;
         self.ticks = ticks;
-        Some(Packet::Timestamp { ticks, cycles })
+        Some(Etm4Packet::Timestamp { ticks, cycles })
     }
 
-    fn exception(&mut self, reader: &mut Reader<'_>) -> Option<Packet> {
+    fn exception(&mut self, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
         let info = reader.byte()?;
         let mut number = u16::from(info >> 1 & 0x1f);
         if info & 0x80 != 0 {
             number |= u16::from(reader.byte()? & 0x1f) << 5;
         }
         let special = match number {
-            RESET_EXCEPTION if self.config.is_ete() => Packet::Reset,
-            TRANSACTION_FAILURE_EXCEPTION if self.config.is_ete() => Packet::TransactionFailure,
-            _ => return Some(Packet::Exception { number, is_at_target: info & 0x41 == 0x40 }),
+            RESET_EXCEPTION if self.config.is_ete() => Etm4Packet::Reset,
+            TRANSACTION_FAILURE_EXCEPTION if self.config.is_ete() => Etm4Packet::TransactionFailure,
+            _ => return Some(Etm4Packet::Exception { number, is_at_target: info & 0x41 == 0x40 }),
         };
-        // These have no return address, and a byte that says so.
+        // These two have no return address. One byte takes its place, and the history gets a 0.
         reader.byte()?;
         self.remember(0);
         Some(special)
     }
 
-    fn cycle_count(&self, header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+    fn cycle_count(&self, header: u8, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
         let (commits, flag) = (self.config.cycle_counts_commit(), header & 1 == 1);
         let (commit, excess) = match header {
             0x0c | 0x0d => {
@@ -232,41 +245,41 @@ impl Parser {
             _ => (Some(u32::from(header >> 2 & 3) + 1), Some(u32::from(header & 3))),
         };
         let cycles = excess.map(|excess| excess.saturating_add(self.threshold));
-        Some(Packet::CycleCount { cycles, commit: commit.filter(|_| commits) })
+        Some(Etm4Packet::CycleCount { cycles, commit: commit.filter(|_| commits) })
     }
 }
 
-fn extension(reader: &mut Reader<'_>) -> Option<Packet> {
+fn extension(reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
     Some(match reader.byte()? {
-        0x03 => Packet::Discard,
-        0x05 => Packet::Overflow,
+        0x03 => Etm4Packet::Discard,
+        0x05 => Etm4Packet::Overflow,
         0x00 => {
-            // It starts like an A-sync, but those never get here.
+            // Real A-syncs are removed before parsing, so this is a damaged one.
             for _ in 2..=SYNC_ZEROS {
                 if reader.byte()? != 0 {
                     break;
                 }
             }
-            Packet::Malformed
+            Etm4Packet::Malformed
         }
-        _ => Packet::Malformed,
+        _ => Etm4Packet::Malformed,
     })
 }
 
-fn cancel(header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+fn cancel(header: u8, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
     const FIRST: [Atoms; 4] = [Atoms::NONE, Atoms::one(true), Atoms::new(3, 2), Atoms::one(false)];
     let (atoms, count) = match header {
         0x2e | 0x2f => (Atoms::NONE, reader.continued()?),
         0x30..=0x37 => (FIRST[usize::from(header & 3)], u32::from(header >> 2 & 1)),
         _ => (FIRST[usize::from(header & 1)], u32::from(header >> 1 & 3) + 2),
     };
-    Some(Packet::Cancel { atoms, count, mispredict: header != 0x2e })
+    Some(Etm4Packet::Cancel { atoms, count, mispredict: header != 0x2e })
 }
 
 /// Skips a packet about a conditional instruction, or its result.
-fn conditional(header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
+fn conditional(header: u8, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
     let (bytes, numbers) = match header {
-        0x47 | 0x4b | 0x4f | 0x60..=0x67 => return Some(Packet::Reserved),
+        0x47 | 0x4b | 0x4f | 0x60..=0x67 => return Some(Etm4Packet::Reserved),
         0x50..=0x5f | 0x6d => (1, 0),
         0x68..=0x6b => (0, 2),
         0x6c | 0x6e | 0x6f => (0, 1),
@@ -276,5 +289,5 @@ fn conditional(header: u8, reader: &mut Reader<'_>) -> Option<Packet> {
     for _ in 0..numbers {
         reader.continued()?;
     }
-    Some(Packet::Data)
+    Some(Etm4Packet::Data)
 }

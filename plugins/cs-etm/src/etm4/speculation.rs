@@ -1,27 +1,30 @@
-//! Elements that wait to be committed or cancelled.
+//! Holds speculative elements until they are committed or cancelled.
 
 use std::collections::VecDeque;
 
-use super::Config;
 use super::element::Element;
-use crate::flow::Cause;
+use crate::config::Etm4Config;
+use crate::flow::LossCause;
 
-/// Far more than any trace unit holds back.
+/// This is far more elements than any trace unit leaves unresolved.
 const MAX_WAITING: usize = 1 << 12;
 
-const TOO_MANY: Cause = Cause::bad_packet("speculation is never resolved");
-const TOO_FEW: Cause = Cause::bad_packet("a commit or cancel of more than was traced");
-const NO_ATOM: Cause = Cause::bad_packet("a mispredict with no atom");
+const TOO_MANY: LossCause =
+    LossCause::bad_packet("too many elements are neither committed nor cancelled");
+const TOO_FEW: LossCause =
+    LossCause::bad_packet("a commit or cancel counts more elements than are speculative");
+const NO_ATOM: LossCause = LossCause::bad_packet("a mispredict has no speculative atom to correct");
 
 #[derive(Default)]
 pub struct Speculation {
     /// Oldest first, each with whether it is a P0 element.
     waiting: VecDeque<(Element, bool)>,
-    /// P0 elements from before the point where decoding started. They are older than all others.
+    /// The number of unresolved P0 elements from before decoding started, as a Trace Info packet
+    /// gives it. They are older than everything in `waiting`.
     unseen: u32,
-    /// All P0 elements that wait, seen or not.
+    /// The number of unresolved P0 elements, including the unseen ones.
     depth: u32,
-    /// How many of the oldest P0 elements that wait are committed.
+    /// How many of the oldest P0 elements in `waiting` are committed but not yet popped.
     committed: u32,
 }
 
@@ -30,18 +33,18 @@ impl Speculation {
         Self { unseen, depth: unseen, ..Self::default() }
     }
 
-    pub fn push(&mut self, element: Element, config: &Config) -> Result<(), Cause> {
+    pub fn push(&mut self, element: Element, config: &Etm4Config) -> Result<(), LossCause> {
         if self.waiting.len() == MAX_WAITING {
             return Err(TOO_MANY);
         }
         let is_p0 = element.is_p0(config);
         self.waiting.push_back((element, is_p0));
         self.depth = self.depth.saturating_add(is_p0.into());
-        // What exceeds the greatest depth is committed without a word.
+        // Elements beyond the maximum speculation depth are committed implicitly.
         self.commit(self.depth.saturating_sub(config.max_speculation()))
     }
 
-    pub fn commit(&mut self, count: u32) -> Result<(), Cause> {
+    pub fn commit(&mut self, count: u32) -> Result<(), LossCause> {
         self.depth = self.depth.checked_sub(count).ok_or(TOO_FEW)?;
         let unseen = count.min(self.unseen);
         self.unseen -= unseen;
@@ -58,7 +61,7 @@ impl Speculation {
     }
 
     /// Drops the newest `count` P0 elements, and what depends on them.
-    pub fn cancel(&mut self, count: u32) -> Result<(), Cause> {
+    pub fn cancel(&mut self, count: u32) -> Result<(), LossCause> {
         self.depth = self.depth.checked_sub(count).ok_or(TOO_FEW)?;
         let (mut left, mut index) = (count, self.waiting.len());
         while left > 0 && index > 0 {
@@ -79,8 +82,8 @@ impl Speculation {
         (self.unseen, self.depth) = (0, 0);
     }
 
-    /// Turns the newest atom round. The addresses after it were for the other way.
-    pub fn mispredict(&mut self) -> Result<(), Cause> {
+    /// Inverts the newest atom, and drops the addresses after it, which were on the wrong path.
+    pub fn mispredict(&mut self) -> Result<(), LossCause> {
         for index in (0..self.waiting.len()).rev() {
             match &mut self.waiting[index].0 {
                 Element::Atom { taken } => {

@@ -1,8 +1,9 @@
-use super::packet::Packet;
-use super::parser::Parser;
-use super::{Config, text};
+use super::packet::Etm4Packet;
+use super::parser::Etm4Parser;
+use super::text;
+use crate::config::Etm4Config;
 
-const ETM4_2: Config = Config {
+const ETM4_2: Etm4Config = Etm4Config {
     configr: 0,
     idr0: 0x0800_0ea1,
     idr1: 0x4100_f420,
@@ -11,11 +12,11 @@ const ETM4_2: Config = Config {
     devarch: 0,
     m_profile: false,
 };
-const ETE_1_3: Config = Config { idr1: 0x4100_fff0, devarch: 0x4773_5a13, ..ETM4_2 };
+const ETE_1_3: Etm4Config = Etm4Config { idr1: 0x4100_fff0, devarch: 0x4773_5a13, ..ETM4_2 };
 
-/// The listing's line for each packet, which must also be refused at any shorter length.
-fn lines(config: Config, packets: &[&[u8]]) -> Vec<String> {
-    let mut parser = Parser::new(config);
+/// The listing's line for each packet. Also checks that no truncation of a packet parses.
+fn lines(config: Etm4Config, packets: &[&[u8]]) -> Vec<String> {
+    let mut parser = Etm4Parser::new(config);
     let line = |&bytes: &&[u8]| {
         (0..bytes.len()).for_each(|len| assert_eq!(parser.parse(&bytes[..len]), None));
         let (packet, len) = parser.parse(bytes).unwrap();
@@ -30,8 +31,8 @@ fn lines(config: Config, packets: &[&[u8]]) -> Vec<String> {
 #[test]
 fn the_version_comes_from_devarch_only_if_idr1_says_so() {
     assert_eq!(ETE_1_3.name(), "ETEv1.3");
-    assert_eq!(Config { idr1: 0x4100_f423, ..ETE_1_3 }.name(), "ETMv4.2");
-    assert_eq!(Config { devarch: 0x4776_4a13, ..ETE_1_3 }.name(), "ETMv4.6");
+    assert_eq!(Etm4Config { idr1: 0x4100_f423, ..ETE_1_3 }.name(), "ETMv4.2");
+    assert_eq!(Etm4Config { devarch: 0x4776_4a13, ..ETE_1_3 }.name(), "ETMv4.6");
 }
 
 #[test]
@@ -80,14 +81,14 @@ fn contexts_name_realm_and_root() {
 
 #[test]
 fn each_architecture_reserves_the_headers_of_the_other() {
-    let parse = |config, header| Parser::new(config).parse(&[header; 10]).unwrap().0;
+    let parse = |config, header| Etm4Parser::new(config).parse(&[header; 10]).unwrap().0;
     for header in [0x09, 0x0a, 0x0b, 0x88, 0xb0] {
-        assert_eq!(parse(ETM4_2, header), Packet::Reserved);
-        assert_ne!(parse(ETE_1_3, header), Packet::Reserved);
+        assert_eq!(parse(ETM4_2, header), Etm4Packet::Reserved);
+        assert_ne!(parse(ETE_1_3, header), Etm4Packet::Reserved);
     }
     assert_eq!(
         [ETM4_2, ETE_1_3].map(|it| parse(it, 0x07)),
-        [Packet::ExceptionReturn, Packet::Reserved]
+        [Etm4Packet::ExceptionReturn, Etm4Packet::Reserved]
     );
 }
 

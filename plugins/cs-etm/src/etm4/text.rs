@@ -1,54 +1,55 @@
-//! Packets in words, under the names that OpenCSD gives them.
+//! Formats packets for the listing, under the names that OpenCSD gives them.
 
 use std::fmt::Write;
 
-use super::address::{Address, Form};
-use super::packet::{ContextUpdate, Packet};
-use super::{Config, atoms};
+use super::address::{Address, AddressForm};
+use super::atoms;
+use super::packet::{ContextUpdate, Etm4Packet};
+use crate::config::Etm4Config;
 use crate::flow::{Atoms, Security};
 use crate::listing::push_hex;
 
 /// Appends the name of `packet`, which starts with `header`, and its fields.
 #[inline]
-pub fn describe(packet: &Packet, header: u8, config: &Config, line: &mut String) {
+pub fn describe(packet: &Etm4Packet, header: u8, config: &Etm4Config, line: &mut String) {
     push_name(packet, header, line);
     match *packet {
-        Packet::Atoms(atoms) => push_atoms(atoms, line),
-        Packet::Place { address, context } => {
+        Etm4Packet::Atoms(atoms) => push_atoms(atoms, line),
+        Etm4Packet::AddressContext { address, context } => {
             address.inspect(|&address| push_address(address, line));
             context.inspect(|context| push_context(context, line));
         }
-        Packet::SourceAddress(address) => push_address(address, line),
-        Packet::Q { count, address } => {
+        Etm4Packet::SourceAddress(address) => push_address(address, line),
+        Etm4Packet::Q { count, address } => {
             push_count("instructions", count, line);
             address.inspect(|&address| push_address(address, line));
         }
-        Packet::Exception { number, is_at_target } => {
+        Etm4Packet::Exception { number, is_at_target } => {
             push_field(" number=", number.into(), line);
             line.push_str(exception_name(number, config.m_profile));
             line.push_str(if is_at_target { ", at a branch target" } else { "" });
         }
-        Packet::TraceInfo { info, speculation, threshold } => {
+        Etm4Packet::TraceInfo { info, speculation, threshold } => {
             push_field(" info=", info.into(), line);
             push_count("speculation", Some(speculation).filter(|&depth| depth != 0), line);
             push_count("threshold", Some(threshold).filter(|&cycles| cycles != 0), line);
         }
-        Packet::Timestamp { ticks, cycles } => {
+        Etm4Packet::Timestamp { ticks, cycles } => {
             push_field(" ", ticks, line);
             push_count("cycles", cycles, line);
         }
-        Packet::CycleCount { cycles, commit } => {
+        Etm4Packet::CycleCount { cycles, commit } => {
             push_count("cycles", cycles, line);
             push_count("commit", commit, line);
         }
-        Packet::Commit(count) => push_count("commit", Some(count), line),
-        Packet::Cancel { atoms, count, mispredict } => {
+        Etm4Packet::Commit(count) => push_count("commit", Some(count), line),
+        Etm4Packet::Cancel { atoms, count, mispredict } => {
             push_atoms(atoms, line);
             push_count("cancel", Some(count).filter(|&count| count != 0), line);
             line.push_str(if mispredict { " mispredict" } else { "" });
         }
-        Packet::Events(fired) => push_field(" events=", fired.into(), line),
-        Packet::Instrumentation { exception_level, value } => {
+        Etm4Packet::Events(fired) => push_field(" events=", fired.into(), line),
+        Etm4Packet::Instrumentation { exception_level, value } => {
             push_count("el", Some(exception_level.into()), line);
             push_field(" value=", value, line);
         }
@@ -57,56 +58,56 @@ pub fn describe(packet: &Packet, header: u8, config: &Config, line: &mut String)
 }
 
 #[inline]
-fn push_name(packet: &Packet, header: u8, line: &mut String) {
+fn push_name(packet: &Etm4Packet, header: u8, line: &mut String) {
     let name = match packet {
-        Packet::Atoms(_) => {
+        Etm4Packet::Atoms(_) => {
             line.push_str("I_ATOM_F");
             return line.push(char::from(b'0' + atoms::decode(header).0));
         }
-        Packet::Place { address: None, .. } => "I_CTXT",
-        Packet::Place { context: None, .. } => {
-            return push_form("I_ADDR_", Form::of_target(header & 0xf), line);
+        Etm4Packet::AddressContext { address: None, .. } => "I_CTXT",
+        Etm4Packet::AddressContext { context: None, .. } => {
+            return push_form("I_ADDR_", AddressForm::of_target(header & 0xf), line);
         }
-        Packet::Place { .. } => match header {
+        Etm4Packet::AddressContext { .. } => match header {
             0x82 => "I_ADDR_CTXT_L_32IS0",
             0x83 => "I_ADDR_CTXT_L_32IS1",
             0x85 => "I_ADDR_CTXT_L_64IS0",
             _ => "I_ADDR_CTXT_L_64IS1",
         },
-        Packet::SourceAddress(_) => {
-            return push_form("I_SRC_ADDR_", Form::of_source(header & 0xf), line);
+        Etm4Packet::SourceAddress(_) => {
+            return push_form("I_SRC_ADDR_", AddressForm::of_source(header & 0xf), line);
         }
-        Packet::Q { .. } => "I_Q",
-        Packet::Exception { .. } => "I_EXCEPT",
-        Packet::ExceptionReturn => "I_EXCEPT_RTN",
-        Packet::FunctionReturn => "I_FUNC_RET",
-        Packet::Reset => "I_PE_RESET",
-        Packet::TraceInfo { .. } => "I_TRACE_INFO",
-        Packet::TraceOn => "I_TRACE_ON",
-        Packet::Timestamp { .. } => "I_TIMESTAMP",
-        Packet::TimestampMarker => "I_TS_MARKER",
-        Packet::CycleCount { .. } => match header {
+        Etm4Packet::Q { .. } => "I_Q",
+        Etm4Packet::Exception { .. } => "I_EXCEPT",
+        Etm4Packet::ExceptionReturn => "I_EXCEPT_RTN",
+        Etm4Packet::FunctionReturn => "I_FUNC_RET",
+        Etm4Packet::Reset => "I_PE_RESET",
+        Etm4Packet::TraceInfo { .. } => "I_TRACE_INFO",
+        Etm4Packet::TraceOn => "I_TRACE_ON",
+        Etm4Packet::Timestamp { .. } => "I_TIMESTAMP",
+        Etm4Packet::TimestampMarker => "I_TS_MARKER",
+        Etm4Packet::CycleCount { .. } => match header {
             0x0e | 0x0f => "I_CCNT_F1",
             0x0c | 0x0d => "I_CCNT_F2",
             _ => "I_CCNT_F3",
         },
-        Packet::Commit(_) => "I_COMMIT",
-        Packet::Cancel { .. } => match header {
+        Etm4Packet::Commit(_) => "I_COMMIT",
+        Etm4Packet::Cancel { .. } => match header {
             0x2e => "I_CANCEL_F1",
             0x2f => "I_CANCEL_F1_MISPRED",
             0x30..=0x33 => "I_MISPREDICT",
             0x34..=0x37 => "I_CANCEL_F2",
             _ => "I_CANCEL_F3",
         },
-        Packet::Discard => "I_DISCARD",
-        Packet::Overflow => "I_OVERFLOW",
-        Packet::Events(_) => "I_EVENT",
-        Packet::Instrumentation { .. } => "I_ITE",
-        Packet::TransactionStart => "I_TRANS_ST",
-        Packet::TransactionCommit => "I_TRANS_COMMIT",
-        Packet::TransactionFailure => "I_TRANS_FAIL",
-        Packet::Ignore => "I_IGNORE",
-        Packet::Data => match header {
+        Etm4Packet::Discard => "I_DISCARD",
+        Etm4Packet::Overflow => "I_OVERFLOW",
+        Etm4Packet::Events(_) => "I_EVENT",
+        Etm4Packet::Instrumentation { .. } => "I_ITE",
+        Etm4Packet::TransactionStart => "I_TRANS_ST",
+        Etm4Packet::TransactionCommit => "I_TRANS_COMMIT",
+        Etm4Packet::TransactionFailure => "I_TRANS_FAIL",
+        Etm4Packet::Ignore => "I_IGNORE",
+        Etm4Packet::Data => match header {
             0x20..=0x27 => "I_NUM_DS_MKR",
             0x28..=0x2c => "I_UNNUM_DS_MKR",
             0x6c => "I_COND_I_F1",
@@ -118,18 +119,18 @@ fn push_name(packet: &Packet, header: u8, line: &mut String) {
             0x44..=0x46 => "I_COND_RES_F4",
             _ => "I_COND_RES_F1",
         },
-        Packet::Reserved => "I_RESERVED",
-        Packet::Malformed => "I_BAD_SEQUENCE",
+        Etm4Packet::Reserved => "I_RESERVED",
+        Etm4Packet::Malformed => "I_BAD_SEQUENCE",
     };
     line.push_str(name);
 }
 
-fn push_form(prefix: &str, form: Option<Form>, line: &mut String) {
+fn push_form(prefix: &str, form: Option<AddressForm>, line: &mut String) {
     line.push_str(prefix);
     let (size, is1) = match form {
-        Some(Form::Short { is1 }) => ("S_IS", is1),
-        Some(Form::Long32 { is1 }) => ("L_32IS", is1),
-        Some(Form::Long64 { is1 }) => ("L_64IS", is1),
+        Some(AddressForm::Short { is1 }) => ("S_IS", is1),
+        Some(AddressForm::Long32 { is1 }) => ("L_32IS", is1),
+        Some(AddressForm::Long64 { is1 }) => ("L_64IS", is1),
         _ => return line.push_str("MATCH"),
     };
     line.push_str(size);

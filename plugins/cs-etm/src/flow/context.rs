@@ -1,10 +1,10 @@
-//! Who is running: from what the trace says to the host's name for it.
+//! Turns the context in a trace into the host's thread and address space.
 
 use hwtrace_plugin_api::{Host, Mode, POSITION_AS_TIME, Residence, Whereabouts};
 use rustc_hash::FxHashMap;
 
 use crate::snapshot::Space;
-use crate::topology::{Threads, TraceUnit};
+use crate::topology::{ThreadIdSource, TraceUnit};
 
 const MAX_RESIDENCES: usize = 1 << 16;
 
@@ -27,18 +27,24 @@ pub struct Context {
 }
 
 impl Context {
-    /// The question to ask the host. `bound_tid` is the thread that the buffer is bound to, if any.
+    /// The query for the host. `bound_tid` is the thread of a per-thread buffer, or `NO_ID`.
     pub(super) fn whereabouts(&self, unit: &TraceUnit, bound_tid: u32, time: u64) -> Whereabouts {
         let traced = match unit.threads {
-            Threads::Untraced => None,
-            Threads::ContextId => self.context_id,
-            Threads::Vmid => self.vmid,
-            Threads::BySpace(threads) => Some(threads.tid(self.space())),
+            ThreadIdSource::Untraced => None,
+            ThreadIdSource::ContextId => self.context_id,
+            ThreadIdSource::Vmid => self.vmid,
+            ThreadIdSource::BySpace(threads) => Some(threads.tid(self.space())),
         };
-        // A kernel that does not write the register leaves it 0, and no buffer is bound to idle.
+        // A kernel that does not write thread IDs leaves the register 0. In a per-thread buffer, 0
+        // cannot mean the idle task, so it is ignored.
         let is_credible = |&tid: &u32| tid != 0 || bound_tid == hwtrace_plugin_api::NO_ID;
         let tid = traced.filter(is_credible).unwrap_or(bound_tid);
-        Whereabouts { time, cpu: unit.cpu, tid, mode: self.mode(unit.threads == Threads::Vmid) }
+        Whereabouts {
+            time,
+            cpu: unit.cpu,
+            tid,
+            mode: self.mode(unit.threads == ThreadIdSource::Vmid),
+        }
     }
 
     fn mode(&self, host_is_at_el2: bool) -> Mode {
@@ -67,24 +73,26 @@ impl Context {
     }
 }
 
-/// The host's latest answer for each CPU, thread and mode, by position and by time.
+/// The host's latest answer for each CPU, thread and mode. Answers to queries by position are kept
+/// apart from answers to queries by time.
 #[derive(Default)]
-pub struct Residences(FxHashMap<(u32, u32, Mode, bool), Residence>);
+pub struct ResidenceCache(FxHashMap<(u32, u32, Mode, bool), Residence>);
 
-impl Residences {
-    /// `time` stands in for a position, if the host is too old to take one.
-    pub fn locate(&mut self, host: &mut Host<'_>, question: &Whereabouts, time: u64) -> Residence {
-        let is_position = question.time >= POSITION_AS_TIME;
-        let key = (question.cpu, question.tid, question.mode, is_position);
-        if let Some(known) = self.0.get(&key).filter(|known| holds_at(known, question.time)) {
+impl ResidenceCache {
+    /// Asks the host, unless a cached answer still holds. A host before API 1.1 cannot answer a
+    /// query by position, and is asked again with `time`.
+    pub fn locate(&mut self, host: &mut Host<'_>, query: &Whereabouts, time: u64) -> Residence {
+        let is_position = query.time >= POSITION_AS_TIME;
+        let key = (query.cpu, query.tid, query.mode, is_position);
+        if let Some(known) = self.0.get(&key).filter(|known| holds_at(known, query.time)) {
             return *known;
         }
         if self.0.len() == MAX_RESIDENCES {
             self.0.clear();
         }
-        let answer = host.locate(question);
+        let answer = host.locate(query);
         if is_position && answer.from < POSITION_AS_TIME {
-            return host.locate(&Whereabouts { time, ..*question });
+            return host.locate(&Whereabouts { time, ..*query });
         }
         *self.0.entry(key).insert_entry(answer).get()
     }
@@ -92,4 +100,13 @@ impl Residences {
 
 pub fn holds_at(residence: &Residence, time: u64) -> bool {
     (residence.from..residence.until).contains(&time)
+}
+
+/// The time at which the walker asks the host for the running thread and its maps.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LookupTime {
+    /// `None` if the position in the chunk must be used instead.
+    pub time: Option<u64>,
+    /// Whether the kernel may have run, unseen, since `time`.
+    pub is_stale: bool,
 }

@@ -2,88 +2,90 @@
 
 use hwtrace_plugin_api::{Event, NO_ADDRESS, Problem, ProblemKind, Sink, Slice, Step};
 
-use crate::stream::Trail;
+use crate::stream::OffsetMap;
 
 const SLOTS: usize = 4096;
-/// Room for the atoms of one packet, after the batch has been found not to be full.
+/// The fast path checks for a full batch once per packet, so one packet's atoms must fit after it.
 const SLACK: usize = 32;
-const PASSED_ON: usize = usize::MAX;
+/// The value of [`StepCount::mark`] once steps that ran after the mark have been flushed.
+const FLUSHED: usize = usize::MAX;
 
-/// How many steps wait, and how many did when the trace last gave an address.
+/// The number of buffered steps, and what it was when the trace last gave an address.
 #[derive(Clone, Copy, Default)]
-pub struct Fill {
+pub struct StepCount {
     len: usize,
-    /// [`PASSED_ON`] once those steps are gone.
     mark: usize,
 }
 
-impl Fill {
+impl StepCount {
     #[inline(always)]
     pub fn mark(&mut self) {
         self.mark = self.len;
     }
 
+    /// Whether any step has run since the trace last gave an address.
     pub fn is_past_mark(self) -> bool {
         self.mark != self.len
     }
 }
 
-/// The steps that wait to be passed on.
-pub struct Steps {
+/// Steps that have not yet been passed to the host.
+pub struct StepBuffer {
     slots: Box<[Step; SLOTS]>,
-    pub fill: Fill,
+    pub count: StepCount,
     batch_len: usize,
 }
 
-impl Steps {
+impl StepBuffer {
     pub fn new(batch_len: u64) -> Self {
         let batch_len = batch_len.clamp(1, (SLOTS - SLACK) as u64) as usize;
-        Self { slots: Box::new([Step(0); SLOTS]), fill: Fill::default(), batch_len }
+        Self { slots: Box::new([Step(0); SLOTS]), count: StepCount::default(), batch_len }
     }
 
-    /// The borrower copies its `fill` back.
+    /// The writer has its own copy of `count`, which the caller must store back afterwards.
     #[inline(always)]
-    pub fn lend(&mut self) -> StepSlots<'_> {
-        StepSlots { slots: &mut self.slots, fill: self.fill, batch_len: self.batch_len }
+    pub fn writer(&mut self) -> StepWriter<'_> {
+        StepWriter { slots: &mut self.slots, count: self.count, batch_len: self.batch_len }
     }
 
     fn take(&mut self) -> &[Step] {
-        let fill = self.fill;
-        self.fill = Fill { len: 0, mark: if fill.is_past_mark() { PASSED_ON } else { 0 } };
-        &self.slots[..fill.len]
+        let count = self.count;
+        self.count = StepCount { len: 0, mark: if count.is_past_mark() { FLUSHED } else { 0 } };
+        &self.slots[..count.len]
     }
 }
 
-/// [`Steps`], with a fill of its own that can stay in registers.
-pub struct StepSlots<'s> {
+/// Appends to a [`StepBuffer`]. It holds the count by value, so that the count can stay in
+/// registers.
+pub struct StepWriter<'s> {
     slots: &'s mut [Step; SLOTS],
-    pub fill: Fill,
+    pub count: StepCount,
     batch_len: usize,
 }
 
-impl StepSlots<'_> {
+impl StepWriter<'_> {
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.fill.len >= self.batch_len
+        self.count.len >= self.batch_len
     }
 
     #[inline(always)]
     pub fn push(&mut self, step: Step) {
-        self.slots[self.fill.len % SLOTS] = step;
-        self.fill.len += 1;
+        self.slots[self.count.len % SLOTS] = step;
+        self.count.len += 1;
     }
 }
 
 /// Why trace is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cause {
+pub struct LossCause {
     pub kind: ProblemKind,
     pub detail: &'static str,
     /// The code at fault, or [`NO_ADDRESS`].
     pub address: u64,
 }
 
-impl Cause {
+impl LossCause {
     pub const OVERFLOW: Self = Self::new(ProblemKind::OVERFLOW, "the trace unit overflowed");
 
     pub const fn new(kind: ProblemKind, detail: &'static str) -> Self {
@@ -104,33 +106,33 @@ impl Cause {
 }
 
 /// A stretch of lost trace whose end is not yet known.
-struct Loss {
-    cause: Cause,
-    /// 0 once a part of it has been reported.
+struct OpenLoss {
+    cause: LossCause,
+    /// The [`Problem::count`] to report. It is 0 if this continues a loss that was already counted.
     count: u32,
     position: u64,
     file_offset: u64,
 }
 
-pub struct Output<'w, 's> {
+pub struct FlowOutput<'w, 's> {
     sink: &'w mut Sink<'s>,
-    pub steps: &'w mut Steps,
-    pub trail: Trail<'w>,
-    /// Of the current packet, in the stream.
+    pub steps: &'w mut StepBuffer,
+    pub offsets: OffsetMap<'w>,
+    /// The stream position of the current packet.
     pub position: u64,
-    /// During warm-up, another unit owns the output.
+    /// Output is dropped during the warm-up, since another work unit reports that trace.
     pub muted: bool,
-    loss: Option<Loss>,
-    /// Where the last loss ended, if nothing has been decoded since.
+    loss: Option<OpenLoss>,
+    /// The stream position at which the last loss ended, if no step has been decoded since.
     idle_since: Option<u64>,
 }
 
-impl<'w, 's> Output<'w, 's> {
-    pub fn new(sink: &'w mut Sink<'s>, steps: &'w mut Steps) -> Self {
+impl<'w, 's> FlowOutput<'w, 's> {
+    pub fn new(sink: &'w mut Sink<'s>, steps: &'w mut StepBuffer) -> Self {
         Self {
             sink,
             steps,
-            trail: Trail::default(),
+            offsets: OffsetMap::default(),
             position: 0,
             muted: true,
             loss: None,
@@ -148,16 +150,16 @@ impl<'w, 's> Output<'w, 's> {
 
     /// Passes the batch on if it is full.
     pub fn make_room(&mut self) {
-        if self.steps.lend().is_full() {
+        if self.steps.writer().is_full() {
             self.flush();
         }
     }
 
     pub fn step(&mut self, step: Step) {
         self.make_room();
-        let mut slots = self.steps.lend();
+        let mut slots = self.steps.writer();
         slots.push(step);
-        self.steps.fill = slots.fill;
+        self.steps.count = slots.count;
     }
 
     pub fn event(&mut self, event: Event) {
@@ -171,29 +173,30 @@ impl<'w, 's> Output<'w, 's> {
         self.loss.is_some()
     }
 
-    /// Charges the trace from the current packet on to `cause`. `count` is [`Problem::count`].
-    pub fn start_loss(&mut self, cause: Cause, count: u32) {
+    /// Starts a loss at the current packet. `count` becomes its [`Problem::count`].
+    pub fn start_loss(&mut self, cause: LossCause, count: u32) {
         self.end_loss();
-        // The address that led straight into missing code was of no use either.
+        // If the address that ended the last loss has no code either, its packet is lost too.
         let idle_since = self.idle_since.take().filter(|_| cause.kind == ProblemKind::NO_CODE);
         let (position, file_offset) =
-            (idle_since.unwrap_or(self.position), self.trail.file_offset(self.position));
-        self.loss = Some(Loss { cause, count, position, file_offset });
+            (idle_since.unwrap_or(self.position), self.offsets.file_offset(self.position));
+        self.loss = Some(OpenLoss { cause, count, position, file_offset });
     }
 
-    /// Charges no later loss with the trace before this packet, which may be another unit's.
+    /// Stops a later loss from reaching back before this packet, into another work unit's trace.
     pub fn forget_idle_trace(&mut self) {
         self.idle_since = None;
     }
 
-    /// Reports the loss so far, and lets it go on.
+    /// Reports the loss so far, and continues it from the current packet.
     pub fn split_loss(&mut self) {
         if let Some(cause) = self.loss.as_ref().map(|loss| loss.cause) {
             self.start_loss(cause, 0);
         }
     }
 
-    /// The missing code has moved on. A unit that started later would know only this address.
+    /// Updates the address of a continued loss to the latest one without code. A work unit that
+    /// started here would know only that address, and the result must not depend on work units.
     pub fn move_loss(&mut self, address: u64) {
         if let Some(loss) = self.loss.as_mut().filter(|loss| loss.count == 0) {
             loss.cause.address = address;
@@ -201,7 +204,9 @@ impl<'w, 's> Output<'w, 's> {
     }
 
     pub fn end_loss(&mut self) {
-        let Some(Loss { cause, count, position, file_offset }) = self.loss.take() else { return };
+        let Some(OpenLoss { cause, count, position, file_offset }) = self.loss.take() else {
+            return;
+        };
         let bytes = self.position - position;
         if !self.muted && (count != 0 || bytes != 0) {
             self.flush();

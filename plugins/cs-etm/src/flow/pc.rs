@@ -1,8 +1,9 @@
-//! A place in a program.
+//! A program counter.
 
 use hwtrace_plugin_api::Isa;
 
-/// An address and its instruction set, in one word. Alignment leaves the low bits free for the set.
+/// An address and its instruction set in one word. The set is in the low bits, which alignment
+/// frees.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pc(pub(super) u64);
 
@@ -19,7 +20,8 @@ impl Pc {
         })
     }
 
-    /// From an address whose bit 0 marks T32, as in `BX`. Any other must be a multiple of 4.
+    /// Converts an address whose bit 0 marks T32, as in `BX`. Other addresses must be multiples of
+    /// 4.
     #[inline]
     pub fn interworking(address: u64, aarch64: bool) -> Self {
         Self(if aarch64 || address & T32 != 0 { address } else { address | A32 })

@@ -1,10 +1,14 @@
-//! Runs of instructions that end somewhere other than at the next waypoint.
+//! Instruction ranges that do not end at the next waypoint: those of exceptions, Source Address
+//! packets and Q elements.
 
 use hwtrace_plugin_api::{Block, Branch, Event, EventKind, NO_ADDRESS, ProblemKind, Step};
 
-use super::blocks::{Exit, Link, Node};
-use super::walker::Aside;
-use super::{Cause, Pc, Walker};
+use super::blocks::Node;
+use super::link::Link;
+use super::output::LossCause;
+use super::pc::Pc;
+use super::walker::{NextAddress, Walker};
+use crate::isa::StopReason;
 
 /// The longest instruction, in bytes.
 const MAX_SIZE: u64 = 4;
@@ -15,95 +19,104 @@ impl Walker<'_, '_, '_> {
         self.take_return();
         if let Some(resume) = resume {
             if self.at.awaits_target() {
-                self.lose_for_want_of_address();
+                self.lose_without_address();
             }
             self.run_to(resume.address());
         }
-        let was_followed = self.at != Link::NONE || self.aside != Aside::Unknown;
+        let was_followed = self.at != Link::NONE || self.next_address != NextAddress::Unknown;
         self.event(Event::new(kind, number).at(resume.map_or(NO_ADDRESS, Pc::address)));
         match resume {
-            Some(resume) if was_followed => self.land(Aside::Interrupted(resume)),
+            Some(resume) if was_followed => {
+                self.set_traced_address(NextAddress::Interrupted(resume))
+            }
             _ => self.gap(),
         }
     }
 
     /// Runs the instructions before `end`, none of which is a waypoint.
     pub fn run_to(&mut self, end: u64) {
-        while self.is_placed()
-            && let Some(link) = self.enter()
+        while self.has_position()
+            && let Some(link) = self.next_block()
         {
             let whole = *self.blocks.node(link);
             let start = whole.block.start;
-            if end < start && self.reached().is_some() {
-                return self.lose(Cause::wrong_code("an exception came before its block", start));
+            if end < start && self.inferred_pc().is_some() {
+                return self.lose(LossCause::wrong_code(
+                    "an exception's address lies before the block that was running",
+                    start,
+                ));
             }
             if end <= start {
                 return;
             }
             let node = self.prefix(&whole, end);
-            match node.exit {
-                Exit::Region => {
+            match node.stop {
+                StopReason::EndOfCode => {
                     self.run(&node.block, false);
-                    self.stand(Aside::At(node.end()));
+                    self.set_next_address(NextAddress::At(node.end()));
                     if node.block.end >= end {
                         return;
                     }
                 }
-                Exit::Waypoint { .. } => {
+                StopReason::Waypoint { .. } => {
                     let waypoint = node.block.last_address();
-                    self.lose(Cause::wrong_code("a waypoint got no atom", waypoint));
+                    self.lose(LossCause::wrong_code(
+                        "a waypoint in the code has no atom in the trace",
+                        waypoint,
+                    ));
                 }
-                Exit::Invalid | Exit::NoCode => self.lose_at(&node),
+                StopReason::InvalidOpcode | StopReason::NoCode => self.lose_at(&node),
             }
         }
     }
 
-    /// Runs through branches that are not taken, up to the one at `source`, which is.
+    /// Handles a Source Address: the branch at `source` was taken, and none before it was.
     pub fn branch_from(&mut self, source: Pc) {
         self.take_return();
-        if !self.is_placed() {
+        if !self.has_position() {
             self.jump(source);
         }
         let mut before: Option<Block> = None;
-        while let Some(link) = self.enter() {
+        while let Some(link) = self.next_block() {
             let node = *self.blocks.node(link);
             let block = joined(before, &node.block);
-            match node.exit {
-                Exit::Invalid | Exit::NoCode => return self.lose_at(&node),
-                Exit::Waypoint { .. } if block.last_address() == source.address() => {
+            match node.stop {
+                StopReason::InvalidOpcode | StopReason::NoCode => return self.lose_at(&node),
+                StopReason::Waypoint { .. } if block.last_address() == source.address() => {
                     self.run(&block, true);
-                    return self.cross(link, true);
+                    return self.cross_waypoint(link, true);
                 }
                 _ if block.end > source.address() => {
                     let cause = "a source address is not a branch";
-                    return self.lose(Cause::wrong_code(cause, source.address()));
+                    return self.lose(LossCause::wrong_code(cause, source.address()));
                 }
-                Exit::Waypoint { may_fall_through: false } => {
-                    self.leave(link, false);
+                StopReason::Waypoint { may_fall_through: false } => {
+                    self.run_unlinked(link, false);
                     return;
                 }
-                _ => before = self.pass(block),
+                _ => before = self.fall_through(block),
             }
         }
     }
 
-    /// Runs `count` instructions whose branches are not traced, then goes to `next`.
+    /// Handles a Q element: `count` instructions ran without atoms, and the next one is at `next`.
     pub fn untraced(&mut self, count: Option<u32>, next: Pc) {
         self.take_return();
         match count {
             Some(0) => {}
-            Some(count) if self.is_placed() => self.run_counted(count, next),
+            Some(count) if self.has_position() => self.run_counted(count, next),
             Some(count) => self.event(Event::new(EventKind::UNTRACED, count.into())),
-            None => self.lose(Cause::new(ProblemKind::UNSUPPORTED, "a Q element has no count")),
+            None => self.lose(LossCause::new(ProblemKind::UNSUPPORTED, "a Q element has no count")),
         }
         self.stack.clear();
-        self.stand(Aside::Unknown);
+        self.set_next_address(NextAddress::Unknown);
         self.jump(next);
     }
 
-    /// The path is known if no branch comes before the last instruction.
+    /// Reports the instructions of a Q element. Their path is known only if no branch precedes the
+    /// last.
     fn run_counted(&mut self, count: u32, next: Pc) {
-        let Some(link) = self.enter() else { return };
+        let Some(link) = self.next_block() else { return };
         let whole = *self.blocks.node(link);
         let node = self.prefix(&whole, next.address());
         let is_branch = whole.block.branch != Branch::NONE;
@@ -118,21 +131,24 @@ impl Walker<'_, '_, '_> {
 
     /// The instructions of `whole` that start before `end`.
     fn prefix(&mut self, whole: &Node, end: u64) -> Node {
-        let region = self.blocks.region(self.host, &self.home, whole.block.start);
+        let region = self.blocks.region(self.host, &self.residence, whole.block.start);
         let len = end.saturating_sub(whole.block.start);
         let node = self.blocks.scan(&region, whole.start, len);
         // `end` can lie inside a 32-bit T32 instruction.
-        let is_short = matches!(node.exit, Exit::Region | Exit::NoCode) && node.block.end < end;
+        let is_short =
+            matches!(node.stop, StopReason::EndOfCode | StopReason::NoCode) && node.block.end < end;
         match is_short {
             true => self.blocks.scan(&region, whole.start, len.saturating_add(MAX_SIZE / 2)),
             false => node,
         }
     }
 
-    /// Falls through the end of `block`, and gives it back if it can grow further.
-    fn pass(&mut self, block: Block) -> Option<Block> {
-        self.stand(Aside::At(Pc::new(block.end, block.isa)));
-        if self.blocks.region(self.host, &self.home, block.end).id == block.region {
+    /// Falls through the end of `block`. If the next block is in the same region, `block` is
+    /// returned to be joined with it. Otherwise it is reported now, since a block cannot span
+    /// regions.
+    fn fall_through(&mut self, block: Block) -> Option<Block> {
+        self.set_next_address(NextAddress::At(Pc::new(block.end, block.isa)));
+        if self.blocks.region(self.host, &self.residence, block.end).id == block.region {
             return Some(block);
         }
         self.run(&block, false);

@@ -1,14 +1,14 @@
 //! The return stack, which lets a trace leave out the targets of returns.
 
-use super::Pc;
+use super::pc::Pc;
 
-/// More than any trace unit has, so that it forgets an entry before we do.
+/// This is deeper than any trace unit's stack, so every entry that the hardware has is here too.
 const DEPTH: usize = 32;
 
-/// Stands for a step that is not a call.
+/// The value that an edge pushes if it is not a call.
 pub const NO_RETURN: Pc = Pc(0);
 
-/// When full, it overwrites its oldest entry.
+/// When the stack is full, a push overwrites its oldest entry.
 #[derive(Default)]
 pub struct ReturnStack {
     entries: [Pc; DEPTH],

@@ -1,34 +1,35 @@
-//! A direct-mapped cache of the blocks that addresses led to.
+//! A direct-mapped cache from the target addresses in a trace to their blocks.
 
-use super::Pc;
-use super::blocks::Link;
+use super::link::Link;
+use super::pc::Pc;
 
 const MIN_SLOTS: usize = 1 << 12;
 const MAX_SLOTS: usize = 1 << 19;
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct TargetEntry {
     pc: Pc,
     space: u32,
     link: Link,
 }
 
-const EMPTY: Slot = Slot { pc: Pc(0), space: 0, link: Link::NONE };
+const EMPTY: TargetEntry = TargetEntry { pc: Pc(0), space: 0, link: Link::NONE };
 
-/// It grows while it keeps missing, so it fits both a small loop and megabytes of hot code.
-pub struct Targets {
-    slots: Vec<Slot>,
+/// The cache doubles whenever it has missed as often as it has entries, so that it suits both a
+/// small loop and megabytes of hot code.
+pub struct TargetCache {
+    slots: Vec<TargetEntry>,
     misses: usize,
 }
 
-impl Targets {
+impl TargetCache {
     pub fn new() -> Self {
         Self { slots: vec![EMPTY; MIN_SLOTS], misses: 0 }
     }
 
     #[inline(always)]
-    pub fn view(&self) -> TargetsView<'_> {
-        TargetsView(&self.slots)
+    pub fn view(&self) -> TargetCacheView<'_> {
+        TargetCacheView(&self.slots)
     }
 
     pub fn insert(&mut self, pc: Pc, space: u32, link: Link) {
@@ -39,19 +40,19 @@ impl Targets {
             old.into_iter().filter(|slot| slot.link != Link::NONE).for_each(|slot| self.put(slot));
             self.misses = 0;
         }
-        self.put(Slot { pc, space, link });
+        self.put(TargetEntry { pc, space, link });
     }
 
-    fn put(&mut self, slot: Slot) {
+    fn put(&mut self, slot: TargetEntry) {
         let index = self.view().index(slot.pc, slot.space);
         self.slots[index] = slot;
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct TargetsView<'t>(&'t [Slot]);
+pub struct TargetCacheView<'t>(&'t [TargetEntry]);
 
-impl TargetsView<'_> {
+impl TargetCacheView<'_> {
     #[inline(always)]
     fn index(self, pc: Pc, space: u32) -> usize {
         let hash = (pc.0 ^ u64::from(space)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;

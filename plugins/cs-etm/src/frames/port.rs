@@ -2,24 +2,21 @@
 
 use std::ops::Range;
 
-use super::{FRAME_LEN, FSYNC, Frame, Framing};
+use super::frame::{FRAME_LEN, FSYNC, Frame};
 
 const HSYNC: [u8; 2] = [0xff, 0x7f];
 const DSTREAM_BLOCK: usize = 512;
-/// The rest of a block is the probe's own.
+/// The rest of each block is a footer that the probe adds.
 const DSTREAM_PAYLOAD: usize = 504;
 
-/// A port's bytes. An index counts only those; an offset also counts a probe's footers.
+/// The output of a trace port. An index counts only the port's bytes, and an offset also counts the
+/// footers of a DSTREAM probe.
 pub(super) struct Port<'a> {
-    data: &'a [u8],
-    has_footers: bool,
+    pub(super) data: &'a [u8],
+    pub(super) has_footers: bool,
 }
 
-impl<'a> Port<'a> {
-    pub(super) fn new(data: &'a [u8], framing: Framing) -> Self {
-        Self { data, has_footers: framing == Framing::Dstream }
-    }
-
+impl Port<'_> {
     pub(super) fn for_each(&self, range: Range<usize>, each: &mut dyn FnMut(usize, Frame)) {
         let [start, end] = [range.start, range.end].map(|at| self.index(at.min(self.data.len())));
         let is_fsync = |index: &usize| self.read(*index) == Some(FSYNC);

@@ -6,19 +6,19 @@ const PLAIN: [u8; 16] = [20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33,
 const PLAIN_DATA: [u8; 15] = [21, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 35];
 
 /// The stream of `id`, and its length at each barrier.
-fn scatter(data: &[u8], framing: Framing, id: u8, piece: usize) -> (Stream, Vec<usize>) {
-    let (mut streams, mut barriers) = (vec![Stream::default(); IDS], Vec::new());
-    for start in (0..data.len()).step_by(piece) {
+fn deformat(data: &[u8], framing: Framing, id: u8, step: usize) -> (DeformattedStream, Vec<usize>) {
+    let (mut streams, mut barriers) = (vec![DeformattedStream::default(); IDS], Vec::new());
+    for start in (0..data.len()).step_by(step) {
         let frames = Frames::new(data, framing);
-        frames.scatter(start..start + piece, &mut streams, |streams, _, at_barrier| {
+        frames.deformat(start..start + step, &mut streams, |streams, _, at_barrier| {
             barriers.extend(at_barrier.then_some(streams[usize::from(id)].bytes().len()));
         });
     }
     (streams.swap_remove(id.into()), barriers)
 }
 
-fn extract(data: &[u8], framing: Framing, id: u8, piece: usize) -> Stream {
-    scatter(data, framing, id, piece).0
+fn extract(data: &[u8], framing: Framing, id: u8, step: usize) -> DeformattedStream {
+    deformat(data, framing, id, step).0
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn delayed_id_leaves_one_byte_with_the_old_source() {
 #[test]
 fn barrier_resets_the_stream_and_forgets_the_id() {
     let data = [MIXED, BARRIER.0.to_le_bytes(), PLAIN, MIXED].concat();
-    for piece in [16, 64] {
-        let (stream, barriers) = scatter(&data, Framing::Memory, 0x10, piece);
+    for step in [16, 64] {
+        let (stream, barriers) = deformat(&data, Framing::Memory, 0x10, step);
         assert_eq!((stream.bytes(), barriers), (&[1, 3, 3, 5, 1, 3, 3, 5][..], vec![4]));
     }
 }
@@ -52,12 +52,8 @@ fn every_framing_gives_the_same_bytes_however_it_is_split() {
     for (data, framing) in
         [(memory, Framing::Memory), (port, Framing::Port), (dstream, Framing::Dstream)]
     {
-        for piece in [1, 7, 16, 100, 4096] {
-            assert_eq!(
-                extract(&data, framing, 0x10, piece).bytes(),
-                expected,
-                "{framing:?} {piece}"
-            );
+        for step in [1, 7, 16, 100, 4096] {
+            assert_eq!(extract(&data, framing, 0x10, step).bytes(), expected, "{framing:?} {step}");
         }
     }
 }

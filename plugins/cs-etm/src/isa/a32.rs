@@ -2,7 +2,8 @@
 
 use hwtrace_plugin_api::{Branch, Isa};
 
-use super::{Instruction, Kind, bits, call_if, return_if, signed};
+use super::instruction::{Instruction, InstructionKind, call_if, return_if};
+use crate::bits::{bits, signed};
 
 const ALWAYS: u32 = 0xe;
 const UNCONDITIONAL_SPACE: u32 = 0xf;
@@ -23,11 +24,11 @@ pub(super) fn decode(word: u32, address: u32) -> Instruction {
             Instruction::indirect(Branch::EXCEPTION_RETURN)
         }
         (UNCONDITIONAL_SPACE, _) if word >> 20 == 0xf57 => Instruction::of(barrier(word)),
-        (UNCONDITIONAL_SPACE, _) => Instruction::of(Kind::Plain),
+        (UNCONDITIONAL_SPACE, _) => Instruction::of(InstructionKind::Plain),
         // B, BL
         (_, 0b101) => Instruction::direct(call_if(bit24 == 1), target.into(), Isa::A32),
         // WFE, WFI
-        _ if word & 0x0fff_fffe == 0x0320_f002 => Instruction::of(Kind::Wait),
+        _ if word & 0x0fff_fffe == 0x0320_f002 => Instruction::of(InstructionKind::Wait),
         _ => pc_write(word).map_or(Instruction::of(cp15_barrier(word)), Instruction::indirect),
     };
     instruction.conditional(condition < ALWAYS)
@@ -65,19 +66,19 @@ fn pc_write(word: u32) -> Option<Branch> {
 }
 
 /// A member of the barrier group, which T32 numbers in the same way.
-pub(super) fn barrier(word: u32) -> Kind {
+pub(super) fn barrier(word: u32) -> InstructionKind {
     match bits(word, 7, 4) {
-        4 | 5 => Kind::DataBarrier,
-        6 => Kind::Isb,
-        _ => Kind::Plain,
+        4 | 5 => InstructionKind::DataBarrier,
+        6 => InstructionKind::Isb,
+        _ => InstructionKind::Plain,
     }
 }
 
 /// Armv6 wrote barriers as `MCR p15, 0, Rt, c7, ...`, which T32 encodes in the same way.
-pub(super) fn cp15_barrier(word: u32) -> Kind {
+pub(super) fn cp15_barrier(word: u32) -> InstructionKind {
     match word & 0x0fff_0fff {
-        0x0e07_0f9a | 0x0e07_0fba => Kind::DataBarrier,
-        0x0e07_0f95 => Kind::Isb,
-        _ => Kind::Plain,
+        0x0e07_0f9a | 0x0e07_0fba => InstructionKind::DataBarrier,
+        0x0e07_0f95 => InstructionKind::Isb,
+        _ => InstructionKind::Plain,
     }
 }

@@ -2,15 +2,16 @@
 
 use hwtrace_plugin_api::{Branch, Isa};
 
-use super::{Instruction, Kind, bits, call_if, signed};
+use super::instruction::{Instruction, InstructionKind, call_if};
+use crate::bits::{bits, signed};
 
 #[inline]
 pub(super) fn decode(word: u32, address: u64) -> Instruction {
     // Every waypoint is in the group "branches, exception generating and system".
     match bits(word, 28, 26) {
         0b101 => control(word, address),
-        _ if word >> 16 == 0 => Instruction::of(Kind::Invalid),
-        _ => Instruction::of(Kind::Plain),
+        _ if word >> 16 == 0 => Instruction::of(InstructionKind::Invalid),
+        _ => Instruction::of(InstructionKind::Plain),
     }
 }
 
@@ -31,11 +32,10 @@ fn control(word: u32, address: u64) -> Instruction {
         (0x74, 0 | 2 | 3) | (0xf4, 0) | (0x75 | 0xf5, 0 | 2) => conditional(13),
         // RETAASPPC, RETABSPPC
         (0x55, _) if word & 0x00c0_001f == 0x1f => Instruction::indirect(Branch::RETURN),
-        (0xd6 | 0xd7, _) => {
-            register_branch(word).map_or(Instruction::of(Kind::Plain), Instruction::indirect)
-        }
+        (0xd6 | 0xd7, _) => register_branch(word)
+            .map_or(Instruction::of(InstructionKind::Plain), Instruction::indirect),
         (0xd5, _) => Instruction::of(system(word)),
-        _ => Instruction::of(Kind::Plain),
+        _ => Instruction::of(InstructionKind::Plain),
     }
 }
 
@@ -56,14 +56,14 @@ fn register_branch(word: u32) -> Option<Branch> {
     }
 }
 
-fn system(word: u32) -> Kind {
+fn system(word: u32) -> InstructionKind {
     const BARRIER_OPTION: u32 = 0xf00;
     match (word, word & !BARRIER_OPTION) {
-        (_, 0xd503_30df) => Kind::Isb,
-        (_, 0xd503_309f | 0xd503_30bf) => Kind::DataBarrier,
+        (_, 0xd503_30df) => InstructionKind::Isb,
+        (_, 0xd503_309f | 0xd503_30bf) => InstructionKind::DataBarrier,
         // WFE, WFI; WFET, WFIT
-        (0xd503_205f | 0xd503_207f | 0xd503_1000..=0xd503_103f, _) => Kind::Wait,
-        (0xd523_3060..=0xd523_307f, _) => Kind::TransactionStart,
-        _ => Kind::Plain,
+        (0xd503_205f | 0xd503_207f | 0xd503_1000..=0xd503_103f, _) => InstructionKind::Wait,
+        (0xd523_3060..=0xd523_307f, _) => InstructionKind::TransactionStart,
+        _ => InstructionKind::Plain,
     }
 }

@@ -3,7 +3,8 @@
 use hwtrace_plugin_api::{Branch, Isa};
 
 use super::a32::{LR, PC, SP, barrier, cp15_barrier};
-use super::{Instruction, Kind, bits, call_if, return_if, signed};
+use super::instruction::{Instruction, InstructionKind, call_if, return_if};
+use crate::bits::{bits, signed};
 
 /// A halfword from here up starts a 32-bit instruction.
 const FIRST_WIDE: u32 = 0xe800;
@@ -49,8 +50,8 @@ fn narrow(half: u32, pc: u32) -> Instruction {
         0x46 if half & 0x87 == 0x87 => Instruction::indirect(return_if(register == LR)),
         // POP {..., PC}
         0xbd => Instruction::indirect(Branch::RETURN),
-        0xbf if matches!(half & 0xff, 0x20 | 0x30) => Instruction::of(Kind::Wait),
-        _ => Instruction::of(Kind::Plain),
+        0xbf if matches!(half & 0xff, 0x20 | 0x30) => Instruction::of(InstructionKind::Wait),
+        _ => Instruction::of(InstructionKind::Plain),
     }
 }
 
@@ -62,7 +63,7 @@ fn wide(word: u32, pc: u32) -> Instruction {
     match load_to_pc(word) {
         Some(branch) => Instruction::indirect(branch),
         None if word >> 28 == 0xe => Instruction::of(cp15_barrier(word)),
-        None => Instruction::of(Kind::Plain),
+        None => Instruction::of(InstructionKind::Plain),
     }
 }
 
@@ -91,8 +92,8 @@ fn control(word: u32, pc: u32) -> Instruction {
             // SUBS PC, LR and ERET
             0xf3d => Instruction::indirect(Branch::EXCEPTION_RETURN),
             _ if word >> 8 == 0x00f3_bf8f => Instruction::of(barrier(word)),
-            _ if word & !1 == 0xf3af_8002 => Instruction::of(Kind::Wait),
-            _ => Instruction::of(Kind::Plain),
+            _ if word & !1 == 0xf3af_8002 => Instruction::of(InstructionKind::Wait),
+            _ => Instruction::of(InstructionKind::Plain),
         },
     }
 }
@@ -105,7 +106,7 @@ fn low_overhead_loop(word: u32, pc: u32) -> Instruction {
         (0xf00f | 0xf01f | 0xf02f, 0) => -halfwords,
         // WLSTP, WLS
         (0xf000..=0xf04f, 0) => halfwords,
-        _ => return Instruction::of(Kind::Plain),
+        _ => return Instruction::of(InstructionKind::Plain),
     };
     relative(Branch::JUMP, pc, halfwords).conditional(true)
 }

@@ -2,58 +2,58 @@
 
 use std::path::PathBuf;
 
-use super::ini::{self, File, Result};
+use super::ini::{self, IniFile, SnapshotResult};
 use crate::frames::Framing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Format {
+enum BufferFormat {
     SourceData,
     CoreSight,
     Dstream,
 }
 
-pub struct Buffer {
+pub struct SnapshotBuffer {
     pub name: String,
     pub(super) path: PathBuf,
-    format: Format,
+    format: BufferFormat,
 }
 
-impl Buffer {
+impl SnapshotBuffer {
     /// The buffers that the trace metadata lists, in its order.
-    pub(super) fn read_all(metadata: &File) -> Result<Vec<Self>> {
+    pub(super) fn read_all(metadata: &IniFile) -> SnapshotResult<Vec<Self>> {
         let sections = metadata.section("trace_buffers")?.text("buffers")?;
         ini::list(sections).map(|section| Self::read(metadata, section)).collect()
     }
 
-    fn read(metadata: &File, section: &str) -> Result<Self> {
+    fn read(metadata: &IniFile, section: &str) -> SnapshotResult<Self> {
         let section = metadata.section(section)?;
         let format = match section.text("format")?.to_ascii_lowercase().as_str() {
-            "source_data" => Format::SourceData,
-            "coresight" => Format::CoreSight,
-            "dstream_coresight" => Format::Dstream,
+            "source_data" => BufferFormat::SourceData,
+            "coresight" => BufferFormat::CoreSight,
+            "dstream_coresight" => BufferFormat::Dstream,
             other => {
                 let known = "source_data, coresight or dstream_coresight";
                 return Err(section.error(format_args!("has the format `{other}`, not {known}")));
             }
         };
         let file = section.text("file")?;
-        let path = metadata.neighbour(file);
+        let path = metadata.resolve_path(file);
         if file.contains(',') && !path.is_file() {
             return Err(section.error("names several files: join them into one"));
         }
         Ok(Self { name: section.text("name")?.to_owned(), path, format })
     }
 
-    /// How `data`, the buffer's bytes, are framed; `None` if they are one source's own.
+    /// How the buffer's `data` is framed, or `None` if it is the unformatted trace of one source.
     pub fn framing(&self, data: &[u8]) -> hwtrace_plugin_api::Result<Option<Framing>> {
         match self.format {
-            Format::SourceData => Ok(None),
-            Format::CoreSight => Ok(Some(Framing::detect(data))),
-            Format::Dstream if !data.is_empty() && Framing::detect(data) != Framing::Port => {
+            BufferFormat::SourceData => Ok(None),
+            BufferFormat::CoreSight => Ok(Some(Framing::detect(data))),
+            BufferFormat::Dstream if !data.is_empty() && Framing::detect(data) != Framing::Port => {
                 let path = self.path.display();
                 Err(format!("{path} has no frame sync in its first MiB: check its format").into())
             }
-            Format::Dstream => Ok(Some(Framing::Dstream)),
+            BufferFormat::Dstream => Ok(Some(Framing::Dstream)),
         }
     }
 }

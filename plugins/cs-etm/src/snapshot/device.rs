@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
-use super::ini::{self, File, NUMBER, Result};
+use super::ini::{self, IniFile, NUMBER, SnapshotResult};
 
 pub struct Device {
     pub name: String,
     /// The `type`, such as `ETM4.2`, `STM` or `Cortex-A53`.
     pub model: String,
     pub(super) class: String,
-    pub(super) file: File,
+    pub(super) file: IniFile,
 }
 
 impl Device {
-    pub(super) fn read(path: PathBuf) -> Result<Self> {
-        let file = File::read(path)?;
+    pub(super) fn read(path: PathBuf) -> SnapshotResult<Self> {
+        let file = IniFile::read(path)?;
         let device = file.section("device")?;
         let [class, model] = ["class", "type"].map(|key| device.get(key).unwrap_or_default());
         let (name, class) = (device.text("name")?.to_owned(), class.to_ascii_lowercase());
@@ -22,12 +22,12 @@ impl Device {
     }
 
     /// The value of a register that the file must have.
-    pub fn register(&self, name: &str) -> Result<u32> {
+    pub fn register(&self, name: &str) -> SnapshotResult<u32> {
         let missing = || self.file.error(format_args!("[regs] has no {name}"));
         self.optional_register(name)?.ok_or_else(missing)
     }
 
-    pub fn optional_register(&self, name: &str) -> Result<Option<u32>> {
+    pub fn optional_register(&self, name: &str) -> SnapshotResult<Option<u32>> {
         // In `NAME(id:0x4)=1`, the key ends at the colon.
         let is_named = |key: &str| {
             key.split('(').next().is_some_and(|key| key.trim().eq_ignore_ascii_case(name))
@@ -41,7 +41,8 @@ impl Device {
         ini::number(text).and_then(|value| value.try_into().ok()).map(Some).ok_or_else(bad)
     }
 
-    /// Whether a trace source gives instructions, not what software writes to it.
+    /// Whether a trace source traces a core's instructions, unlike an STM or ITM, which software
+    /// writes to.
     pub(super) fn traces_a_core(&self) -> bool {
         !self.is_any(&["STM", "ITM"])
     }

@@ -8,38 +8,38 @@ use ini::{Ini, ParseOption, Properties};
 /// A snapshot that cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
-pub struct Error {
+pub struct SnapshotError {
     path: PathBuf,
     cause: String,
 }
 
-pub(super) type Result<T> = std::result::Result<T, Error>;
+pub(super) type SnapshotResult<T> = Result<T, SnapshotError>;
 
 /// Far more than the register dump of any device.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-pub(super) struct File {
+pub(super) struct IniFile {
     path: PathBuf,
     ini: Ini,
 }
 
-impl File {
-    pub(super) fn read(path: PathBuf) -> Result<Self> {
+impl IniFile {
+    pub(super) fn read(path: PathBuf) -> SnapshotResult<Self> {
         match parse(&path) {
             Ok(ini) => Ok(Self { path, ini }),
-            Err(cause) => Err(Error { path, cause: cause.to_string() }),
+            Err(cause) => Err(SnapshotError { path, cause: cause.to_string() }),
         }
     }
 
-    pub(super) fn error(&self, cause: impl Display) -> Error {
-        Error { path: self.path.clone(), cause: cause.to_string() }
+    pub(super) fn error(&self, cause: impl Display) -> SnapshotError {
+        SnapshotError { path: self.path.clone(), cause: cause.to_string() }
     }
 
     pub(super) fn sections(&self) -> impl Iterator<Item = Section<'_>> {
         (self.ini.iter()).filter_map(|(name, keys)| Some(Section { file: self, name: name?, keys }))
     }
 
-    pub(super) fn section(&self, name: &str) -> Result<Section<'_>> {
+    pub(super) fn section(&self, name: &str) -> SnapshotResult<Section<'_>> {
         let found = self.sections().find(|section| section.name.eq_ignore_ascii_case(name));
         found.ok_or_else(|| self.error(format_args!("there is no [{name}] section")))
     }
@@ -50,8 +50,8 @@ impl File {
         named.flat_map(|section| section.keys.iter())
     }
 
-    /// A file that this one names, perhaps as Windows spells it.
-    pub(super) fn neighbour(&self, name: &str) -> PathBuf {
+    /// The path of a file that this one names. The name may have Windows separators.
+    pub(super) fn resolve_path(&self, name: &str) -> PathBuf {
         self.path.with_file_name("").join(name.replace('\\', "/"))
     }
 }
@@ -69,7 +69,7 @@ fn parse(path: &Path) -> hwtrace_plugin_api::Result<Ini> {
     let mut bare = String::new();
     for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
         let line = without_comment(line).trim();
-        // The library would join such a line to the next key.
+        // The `ini` crate would silently make such a line part of the next key.
         if !(line.is_empty() || line.starts_with('[') || line.contains('=')) {
             return Err(format!("line {} is neither [section] nor key=value", index + 1).into());
         }
@@ -87,12 +87,12 @@ fn without_comment(line: &str) -> &str {
 #[derive(Clone, Copy)]
 pub(super) struct Section<'a> {
     pub(super) name: &'a str,
-    file: &'a File,
+    file: &'a IniFile,
     keys: &'a Properties,
 }
 
 impl<'a> Section<'a> {
-    pub(super) fn error(&self, cause: impl Display) -> Error {
+    pub(super) fn error(&self, cause: impl Display) -> SnapshotError {
         self.file.error(format_args!("[{}] {cause}", self.name))
     }
 
@@ -101,27 +101,28 @@ impl<'a> Section<'a> {
         found.map(|(_, value)| value).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn text(&self, key: &str) -> Result<&'a str> {
+    pub(super) fn text(&self, key: &str) -> SnapshotResult<&'a str> {
         self.get(key).ok_or_else(|| self.error(format_args!("has no `{key}`")))
     }
 
-    pub(super) fn number(&self, key: &str) -> Result<u64> {
+    pub(super) fn number(&self, key: &str) -> SnapshotResult<u64> {
         let text = self.text(key)?;
         number(text).ok_or_else(|| self.error(format_args!("`{key}` is `{text}`, not {NUMBER}")))
     }
 
-    pub(super) fn number_or(&self, key: &str, default: u64) -> Result<u64> {
+    pub(super) fn number_or(&self, key: &str, default: u64) -> SnapshotResult<u64> {
         self.get(key).map_or(Ok(default), |_| self.number(key))
     }
 }
 
-/// What [`number`] takes.
+/// Describes the syntax of [`number`] in error messages.
 pub(super) const NUMBER: &str = "decimal without leading zeros, or hexadecimal after 0x";
 
 pub(super) fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        // Other readers take this for octal, and its writer may have meant hexadecimal.
+        // A leading zero is ambiguous: other readers take it for octal, and the writer may have
+        // meant hexadecimal. Only values that read the same in every base are accepted.
         None if text.starts_with('0') => text.parse().ok().filter(|&value| value < 8),
         None => text.parse().ok(),
     }

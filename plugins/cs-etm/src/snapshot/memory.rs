@@ -1,11 +1,12 @@
-//! A core's memory dumps, and the pseudo-threads that hold them.
+//! A core's memory dumps. The host keeps code by thread, so each address space gets a
+//! pseudo-thread.
 
 use std::path::PathBuf;
 
 use hwtrace_plugin_api::{FileRange, Import, Str};
 
-use super::Device;
-use super::ini::{File, Result, Section};
+use super::device::Device;
+use super::ini::{IniFile, Section, SnapshotResult};
 
 /// An address space of a core. EL0 shares that of EL1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,9 +25,9 @@ const SPACES: usize = Space::Root as usize + 1;
 
 /// The thread whose code a core sees in each [`Space`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Threads([u32; SPACES]);
+pub struct SpaceThreads([u32; SPACES]);
 
-impl Threads {
+impl SpaceThreads {
     pub fn tid(&self, space: Space) -> u32 {
         self.0[space as usize]
     }
@@ -37,12 +38,12 @@ struct Dump {
     address: u64,
     offset: u64,
     len: u64,
-    /// `None` if it holds in every space.
+    /// `None` if the dump is visible in every address space.
     spaces: Option<&'static [Space]>,
 }
 
 impl Dump {
-    fn read(file: &File, section: Section<'_>) -> Result<Self> {
+    fn read(file: &IniFile, section: Section<'_>) -> SnapshotResult<Self> {
         use Space::*;
         let space = section.get("space").unwrap_or("ANY");
         let spaces: Option<&[Space]> = match space.to_ascii_uppercase().as_str() {
@@ -61,7 +62,7 @@ impl Dump {
             _ => return Err(section.error(format_args!("has the unknown space `{space}`"))),
         };
         Ok(Self {
-            path: file.neighbour(section.text("file")?),
+            path: file.resolve_path(section.text("file")?),
             address: section.number("address")?,
             offset: section.number_or("offset", 0)?,
             len: section.number_or("length", u64::MAX)?,
@@ -74,7 +75,7 @@ impl Dump {
     }
 }
 
-/// What one core can see.
+/// The memory dumps of one core.
 pub(super) struct Memory {
     name: String,
     dumps: Vec<Dump>,
@@ -83,16 +84,16 @@ pub(super) struct Memory {
 
 impl Memory {
     /// The dumps of `core`, which is number `cpu`.
-    pub(super) fn read(core: &Device, cpu: u32) -> Result<Self> {
+    pub(super) fn read(core: &Device, cpu: u32) -> SnapshotResult<Self> {
         let is_dump = |section: &Section| section.name.to_ascii_lowercase().starts_with("dump");
         let dumps = core.file.sections().filter(is_dump).map(|dump| Dump::read(&core.file, dump));
         let (name, first_tid) = (core.name.clone(), 1 + cpu * SPACES as u32);
-        Ok(Self { name, dumps: dumps.collect::<Result<_>>()?, first_tid })
+        Ok(Self { name, dumps: dumps.collect::<SnapshotResult<_>>()?, first_tid })
     }
 
     /// Spaces that see the same dumps share a thread.
-    pub(super) fn threads(&self) -> Threads {
-        Threads(std::array::from_fn(|space| {
+    pub(super) fn threads(&self) -> SpaceThreads {
+        SpaceThreads(std::array::from_fn(|space| {
             let same = |&other: &usize| self.dumps.iter().all(|d| d.is_in(other) == d.is_in(space));
             self.first_tid + (0..space).find(same).unwrap_or(space) as u32
         }))

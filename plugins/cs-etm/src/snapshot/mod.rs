@@ -11,23 +11,22 @@ use std::path::{Path, PathBuf};
 
 use hwtrace_plugin_api::{FileRange, Import, Importer, NO_ID, Slice};
 
-pub use buffer::Buffer;
+use buffer::SnapshotBuffer;
 pub use device::Device;
-pub use ini::Error;
-use ini::{File, Result};
+use ini::{IniFile, SnapshotResult};
 use memory::Memory;
-pub use memory::{Space, Threads};
+pub use memory::{Space, SpaceThreads};
 
 const INDEX_FILE: &str = "snapshot.ini";
-/// Starts the info of an imported trace. The path of the index file follows.
+/// The prefix of an imported trace's `info`. The path of the index file follows it.
 const INFO_MAGIC: &[u8] = b"snapshot\0";
 
 pub struct Snapshot {
     /// Buffer `n` is queue `n` of the imported trace.
-    pub buffers: Vec<Buffer>,
+    pub buffers: Vec<SnapshotBuffer>,
     /// In the order of their buffers.
-    pub sources: Vec<Source>,
-    /// What the folder lacks, though the rest can be decoded.
+    pub sources: Vec<SnapshotSource>,
+    /// Notes for the user on what the folder lacks, where the rest can still be decoded.
     pub notes: Vec<String>,
     devices: Vec<Device>,
     memories: Vec<Memory>,
@@ -35,7 +34,7 @@ pub struct Snapshot {
 
 /// A trace source in one buffer.
 #[derive(Clone, Copy, Debug)]
-pub struct Source {
+pub struct SnapshotSource {
     pub buffer: usize,
     device: usize,
     /// `None` if the snapshot does not say which core the source traces.
@@ -44,33 +43,34 @@ pub struct Source {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Core {
-    /// Its place among the cores of the device list.
+    /// The core's index among the cores of the device list.
     pub cpu: u32,
     pub m_profile: bool,
-    pub threads: Threads,
+    pub threads: SpaceThreads,
 }
 
 impl Snapshot {
     /// The snapshot that a trace's `info` stands for; `None` if the trace is from perf.
-    pub fn of_info(info: &[u8]) -> Option<Result<Self>> {
+    pub fn of_info(info: &[u8]) -> Option<SnapshotResult<Self>> {
         Some(Self::read(OsStr::from_bytes(info.strip_prefix(INFO_MAGIC)?).into()))
     }
 
-    pub fn device(&self, source: &Source) -> &Device {
+    pub fn device(&self, source: &SnapshotSource) -> &Device {
         &self.devices[source.device]
     }
 
-    fn read(index: PathBuf) -> Result<Self> {
-        let index = File::read(index)?;
+    fn read(index: PathBuf) -> SnapshotResult<Self> {
+        let index = IniFile::read(index)?;
         let version = index.section("snapshot")?.get("version").unwrap_or("1.0");
         if version.split('.').next() != Some("1") {
             return Err(index.error(format_args!("version {version} is not supported, only 1.x")));
         }
-        let metadata = File::read(index.neighbour(index.section("trace")?.text("metadata")?))?;
-        let devices = index.entries("device_list").map(|(_, file)| index.neighbour(file));
+        let metadata =
+            IniFile::read(index.resolve_path(index.section("trace")?.text("metadata")?))?;
+        let devices = index.entries("device_list").map(|(_, file)| index.resolve_path(file));
         let mut snapshot = Self {
-            buffers: Buffer::read_all(&metadata)?,
-            devices: devices.map(Device::read).collect::<Result<_>>()?,
+            buffers: SnapshotBuffer::read_all(&metadata)?,
+            devices: devices.map(Device::read).collect::<SnapshotResult<_>>()?,
             sources: Vec::new(),
             notes: Vec::new(),
             memories: Vec::new(),
@@ -85,7 +85,7 @@ impl Snapshot {
     }
 
     /// Each core, by its name.
-    fn read_cores(&mut self) -> Result<Vec<(String, Core)>> {
+    fn read_cores(&mut self) -> SnapshotResult<Vec<(String, Core)>> {
         let mut cores = Vec::new();
         for (cpu, index) in (0..).zip(self.of_class("core").collect::<Vec<_>>()) {
             let device = &self.devices[index];
@@ -97,7 +97,7 @@ impl Snapshot {
         Ok(cores)
     }
 
-    fn link_sources(&mut self, metadata: &File, cores: &[(String, Core)]) -> Result<()> {
+    fn link_sources(&mut self, metadata: &IniFile, cores: &[(String, Core)]) -> SnapshotResult<()> {
         let mut links: Vec<(&str, &str)> = (metadata.entries("source_buffers"))
             .flat_map(|(source, buffers)| ini::list(buffers).map(move |buffer| (source, buffer)))
             .collect();
@@ -129,7 +129,7 @@ impl Snapshot {
                 let fix = "name it in [core_trace_sources]";
                 self.notes.push(format!("{name} has no core, and so no memory: {fix}"));
             }
-            self.sources.push(Source { buffer, device, core });
+            self.sources.push(SnapshotSource { buffer, device, core });
         }
         if !undefined.is_empty() {
             let (names, fix) = (undefined.join(", "), "add their files to [device_list]");

@@ -1,12 +1,17 @@
-//! One source's bytes, out of chunks and frames, cut at its sync points.
+//! Extracts one source's bytes from chunks and frames, and splits them at its A-sync packets.
+//!
+//! - A *window* is a fixed-size part of a trace buffer. A work unit is one source in one window.
+//! - A *stream* is all the bytes of one source in a buffer.
+//! - A *segment* is a part of a stream with no loss in it. It ends with its chunk, or at a barrier.
+//! - A *fragment* is the part of a segment that lies in one window.
 
 mod cache;
-mod piece;
-mod reel;
+mod fragment;
+mod reader;
 mod sync;
 mod window;
 
-pub use cache::Windows;
-pub use piece::{Lane, Piece, Trail};
-pub use reel::{Player, Reel};
-pub use window::Grid;
+pub use cache::WindowCache;
+pub use fragment::{Fragment, OffsetMap, SourceStream};
+pub use reader::{PacketSink, StreamReader};
+pub use window::Windowing;

@@ -4,11 +4,12 @@ use std::iter::successors;
 
 use memchr::memmem::{Finder, FinderRev};
 
-use super::Piece;
+use super::fragment::Fragment;
 
 const LAST_BYTE: u8 = 0x80;
 
-/// Searches for some zeros and then 0x80, which no other packets can spell.
+/// Searches for an A-sync: a run of zeros and then 0x80. No sequence of other packets contains
+/// that.
 pub struct SyncFinder {
     forward: Finder<'static>,
     backward: FinderRev<'static>,
@@ -30,22 +31,25 @@ impl SyncFinder {
         self.forward.find(bytes)
     }
 
-    /// The end of the first A-sync that ends in `piece`.
-    pub fn first_end(&self, piece: &Piece<'_>) -> Option<usize> {
-        self.straddling_end(piece).or_else(|| Some(self.find(piece.bytes())? + self.packet().len()))
+    /// The end of the first A-sync that ends in `fragment`.
+    pub fn first_end(&self, fragment: &Fragment<'_>) -> Option<usize> {
+        self.straddling_end(fragment)
+            .or_else(|| Some(self.find(fragment.bytes())? + self.packet().len()))
     }
 
-    /// The end of the last A-sync that ends in the first `len` bytes of `piece`.
-    pub fn last_end(&self, piece: &Piece<'_>, len: usize) -> Option<usize> {
-        let within = self.backward.rfind(&piece.bytes()[..len]).map(|at| at + self.packet().len());
-        within.or_else(|| self.straddling_end(piece).filter(|&end| end <= len))
+    /// The end of the last A-sync that ends in the first `len` bytes of `fragment`.
+    pub fn last_end(&self, fragment: &Fragment<'_>, len: usize) -> Option<usize> {
+        let within =
+            self.backward.rfind(&fragment.bytes()[..len]).map(|at| at + self.packet().len());
+        within.or_else(|| self.straddling_end(fragment).filter(|&end| end <= len))
     }
 
-    fn straddling_end(&self, piece: &Piece<'_>) -> Option<usize> {
+    /// The end of an A-sync that starts in an earlier fragment and ends in this one.
+    fn straddling_end(&self, fragment: &Fragment<'_>) -> Option<usize> {
         let needed = self.packet().len() - 1;
-        let zeros = piece.bytes().iter().take(needed).position(|&byte| byte != 0)?;
-        let mut missing = (piece.bytes()[zeros] == LAST_BYTE).then_some(needed - zeros)?;
-        for earlier in successors(piece.previous(), Piece::previous) {
+        let zeros = fragment.bytes().iter().take(needed).position(|&byte| byte != 0)?;
+        let mut missing = (fragment.bytes()[zeros] == LAST_BYTE).then_some(needed - zeros)?;
+        for earlier in successors(fragment.previous(), Fragment::previous) {
             let tail = &earlier.bytes()[earlier.bytes().len().saturating_sub(missing)..];
             if tail.iter().any(|&byte| byte != 0) {
                 break;

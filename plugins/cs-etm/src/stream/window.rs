@@ -1,30 +1,31 @@
-//! A buffer in windows of equal size, each sorted by source once for all the sources in it.
+//! Divides a buffer into windows of equal size, and deformats a window for all its sources at once.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use hwtrace_plugin_api::Chunk;
 
-use crate::frames::{Frames, IDS, Stream};
-use crate::topology::{Buffer, OWN_LANE};
+use crate::frames::{DeformattedStream, Frames, IDS};
+use crate::topology::{OWN_STREAM, TraceBuffer};
 
 /// Bounds the memory that one thread needs for frames.
 const MAX_FRAMED_WINDOW: u64 = 2 << 20;
-/// Each window costs a table of all trace IDs.
+/// Each window needs a table of all trace IDs, which makes smaller windows wasteful.
 const MIN_FRAMED_WINDOW: u64 = 64;
 
-/// How a buffer is cut into windows. A unit is one source's part of one window.
+/// A buffer and the size of its windows.
 #[derive(Clone, Copy)]
-pub struct Grid<'a> {
-    pub buffer: &'a Buffer,
+pub struct Windowing<'a> {
+    pub buffer: &'a TraceBuffer,
     pub chunks: &'a [Chunk<'a>],
     pub(super) window_bytes: u64,
 }
 
-impl<'a> Grid<'a> {
-    pub fn new(buffer: &'a Buffer, chunks: &'a [Chunk<'a>], unit_bytes: u64) -> Self {
+impl<'a> Windowing<'a> {
+    pub fn new(buffer: &'a TraceBuffer, chunks: &'a [Chunk<'a>], unit_bytes: u64) -> Self {
         let wanted = match buffer.framing {
-            // Each source has only a share of the window, and pays for its own warm-up.
+            // Each source has only a share of the window but needs a whole warm-up, so windows grow
+            // with the number of sources.
             Some(_) => (unit_bytes.saturating_mul(buffer.sources.len().div_ceil(8) as u64))
                 .clamp(MIN_FRAMED_WINDOW, MAX_FRAMED_WINDOW),
             None => unit_bytes.min(buffer.len()),
@@ -44,75 +45,81 @@ impl<'a> Grid<'a> {
     }
 }
 
-/// One source's bytes from one chunk, with no loss among them.
+/// Where the bytes of one fragment are stored.
 #[derive(Clone)]
-pub struct Cut {
+pub struct Extent {
     pub chunk: usize,
-    /// What `range` is in; `None` for the chunk itself.
-    pub stream: Option<Arc<Stream>>,
+    /// The deformatted stream that `range` indexes, or `None` if it indexes the chunk itself.
+    pub stream: Option<Arc<DeformattedStream>>,
     pub range: Range<usize>,
-    /// How many times decoding started afresh in the window before these bytes.
-    pub run: u32,
+    /// The number of segment boundaries in the window before these bytes. Segment 0 continues from
+    /// the previous window.
+    pub segment: u32,
 }
 
-/// What it takes to skip a window without reading it.
+/// Enough about a window to skip it without deformatting it again.
 #[derive(Clone, Copy, Default)]
-pub struct Outline {
-    /// A bit for each lane that has bytes.
-    pub lanes: u128,
-    /// The run that goes on in the next window, as its run 0.
-    pub last_run: u32,
+pub struct WindowSummary {
+    /// A bit for each stream ID that has bytes in the window.
+    pub stream_ids: u128,
+    /// The segment that continues in the next window, where it is segment 0.
+    pub last_segment: u32,
 }
 
 #[derive(Clone, Default)]
 pub struct Window {
-    pub outline: Outline,
-    /// For each lane.
-    pub cuts: Vec<Vec<Cut>>,
+    pub summary: WindowSummary,
+    /// The extents of each stream, indexed by stream ID.
+    pub extents: Vec<Vec<Extent>>,
 }
 
 impl Window {
-    pub fn read(grid: &Grid<'_>, index: u32) -> Self {
-        let ids = if grid.buffer.framing.is_some() { IDS } else { 0 };
-        let (mut streams, mut taken) = (vec![Stream::default(); ids], [0; IDS]);
-        let (mut found, mut last_run) = (Vec::new(), 0);
-        for (chunk, range) in grid.parts(index) {
-            let data = grid.chunks[chunk].data.as_slice();
-            let mut run = last_run + u32::from(range.start == 0);
-            if let Some(framing) = grid.buffer.framing {
-                let own_id = grid.buffer.own_id(&grid.chunks[chunk]);
+    pub fn read(windowing: &Windowing<'_>, index: u32) -> Self {
+        let ids = if windowing.buffer.framing.is_some() { IDS } else { 0 };
+        let (mut streams, mut taken) = (vec![DeformattedStream::default(); ids], [0; IDS]);
+        let (mut found, mut last_segment) = (Vec::new(), 0);
+        for (chunk, range) in windowing.parts(index) {
+            let data = windowing.chunks[chunk].data.as_slice();
+            let mut segment = last_segment + u32::from(range.start == 0);
+            if let Some(framing) = windowing.buffer.framing {
+                let own_id = windowing.buffer.own_id(&windowing.chunks[chunk]);
                 let frames = Frames::new(data, framing);
-                frames.scatter(range.clone(), &mut streams, |streams, ids, at_barrier| {
+                frames.deformat(range.clone(), &mut streams, |streams, ids, at_barrier| {
                     for id in ids {
                         let end = streams[usize::from(id)].bytes().len();
                         let range = std::mem::replace(&mut taken[usize::from(id)], end)..end;
-                        let lane = if Some(id) == own_id { OWN_LANE } else { id };
-                        found.push((lane, id, Cut { chunk, stream: None, range, run }));
+                        let stream_id = if Some(id) == own_id { OWN_STREAM } else { id };
+                        found.push((stream_id, id, Extent { chunk, stream: None, range, segment }));
                     }
-                    run += u32::from(at_barrier);
+                    segment += u32::from(at_barrier);
                 });
             } else {
-                found.push((OWN_LANE, 0, Cut { chunk, stream: None, range: range.clone(), run }));
+                found.push((
+                    OWN_STREAM,
+                    0,
+                    Extent { chunk, stream: None, range: range.clone(), segment },
+                ));
             }
-            last_run = run + u32::from(range.end == data.len());
+            last_segment = segment + u32::from(range.end == data.len());
         }
 
-        let share = |mut stream: Stream| {
+        let share = |mut stream: DeformattedStream| {
             stream.shrink();
             (!stream.bytes().is_empty()).then(|| Arc::new(stream))
         };
         let streams: Vec<_> = streams.into_iter().map(share).collect();
-        let (mut cuts, mut lanes) = (vec![Vec::new(); ids.max(1)], 0);
-        for (lane, id, cut) in found {
+        let (mut extents, mut stream_ids) = (vec![Vec::new(); ids.max(1)], 0);
+        for (stream_id, id, extent) in found {
             let stream = streams.get(usize::from(id)).cloned().flatten();
-            cuts[usize::from(lane)].push(Cut { stream, ..cut });
-            lanes |= 1 << lane;
+            extents[usize::from(stream_id)].push(Extent { stream, ..extent });
+            stream_ids |= 1 << stream_id;
         }
-        Self { outline: Outline { lanes, last_run }, cuts }
+        Self { summary: WindowSummary { stream_ids, last_segment }, extents }
     }
 
-    /// Whether it holds all that the lane has in the window.
-    pub fn has(&self, lane: u8) -> bool {
-        self.outline.lanes >> lane & 1 == 0 || !self.cuts[usize::from(lane)].is_empty()
+    /// Whether this copy has the stream's bytes. The cache's sparse copies leave some streams out.
+    pub fn has(&self, stream_id: u8) -> bool {
+        self.summary.stream_ids >> stream_id & 1 == 0
+            || !self.extents[usize::from(stream_id)].is_empty()
     }
 }

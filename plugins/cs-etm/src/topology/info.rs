@@ -1,9 +1,7 @@
 //! The private words of `PERF_RECORD_AUXTRACE_INFO`, as perf and simpleperf write them.
 
-use crate::protocol::Config;
-use crate::{armv7, etm4};
-
-use super::Threads;
+use super::ThreadIdSource;
+use crate::config::{Armv7Config, Etm4Config, UnitConfig};
 
 const LATEST_VERSION: u64 = 2;
 const ETM3_MAGIC: u64 = 0x3030_3030_3030_3030;
@@ -16,7 +14,7 @@ const ETM4_REGISTERS: u64 = 7;
 const VIRTUAL_TIMESTAMPS: u64 = 1;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
+pub enum InfoError {
     #[error(
         "AUXTRACE_INFO has version {0}, and only 0 to {LATEST_VERSION} are known: update hwtrace"
     )]
@@ -31,23 +29,23 @@ pub enum Error {
 
 /// What the recorder read from one CPU's trace unit.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Cpu {
+pub struct CpuMetadata {
     pub cpu: u32,
-    pub config: Config,
+    pub config: UnitConfig,
     pub trace_id: u8,
-    pub threads: Threads,
+    pub threads: ThreadIdSource,
     pub has_virtual_timestamps: bool,
 }
 
-pub fn parse(words: &[u64]) -> Result<Vec<Cpu>, Error> {
+pub fn parse(words: &[u64]) -> Result<Vec<CpuMetadata>, InfoError> {
     let (&[version, pmu_and_cpus, _snapshot], mut rest) =
-        words.split_first_chunk().ok_or(Error::CutShort("its header"))?;
+        words.split_first_chunk().ok_or(InfoError::CutShort("its header"))?;
     if version > LATEST_VERSION {
-        return Err(Error::Version(version));
+        return Err(InfoError::Version(version));
     }
     let mut take = |count: u64| {
         let count = usize::try_from(count).unwrap_or(usize::MAX);
-        rest.split_off(..count).ok_or(Error::CutShort("a CPU's registers"))
+        rest.split_off(..count).ok_or(InfoError::CutShort("a CPU's registers"))
     };
     let mut cpus = Vec::new();
     for _ in 0..pmu_and_cpus as u32 {
@@ -60,42 +58,51 @@ pub fn parse(words: &[u64]) -> Result<Vec<Cpu>, Error> {
         cpus.push(match magic {
             ETM3_MAGIC => armv7(cpu, take(count)?)?,
             ETM4_MAGIC | ETE_MAGIC => etm4(cpu, take(count)?, magic == ETE_MAGIC)?,
-            _ => return Err(Error::Magic(magic)),
+            _ => return Err(InfoError::Magic(magic)),
         });
     }
-    if cpus.is_empty() { Err(Error::NoCpus) } else { Ok(cpus) }
+    if cpus.is_empty() { Err(InfoError::NoCpus) } else { Ok(cpus) }
 }
 
-fn etm4(cpu: u32, registers: &[u64], has_devarch: bool) -> Result<Cpu, Error> {
+fn etm4(cpu: u32, registers: &[u64], has_devarch: bool) -> Result<CpuMetadata, InfoError> {
     let (&[configr, traceidr, idr0, idr1, idr2, idr8, _authstatus], mut rest) =
-        registers.split_first_chunk().ok_or(Error::CutShort("a CPU's registers"))?;
+        registers.split_first_chunk().ok_or(InfoError::CutShort("a CPU's registers"))?;
     let devarch = if has_devarch { rest.split_off_first().copied().unwrap_or(0) } else { 0 };
     let [configr, idr0, idr1, idr2, idr8, devarch] =
         [configr, idr0, idr1, idr2, idr8, devarch].map(|word| word as u32);
-    let config = etm4::Config { configr, idr0, idr1, idr2, idr8, devarch, m_profile: false };
+    let config = Etm4Config { configr, idr0, idr1, idr2, idr8, devarch, m_profile: false };
     let threads = if config.traces_contextidr_el2() {
-        Threads::Vmid
+        ThreadIdSource::Vmid
     } else if config.traces_context_id() {
-        Threads::ContextId
+        ThreadIdSource::ContextId
     } else {
-        Threads::Untraced
+        ThreadIdSource::Untraced
     };
-    Ok(Cpu {
+    Ok(CpuMetadata {
         cpu,
-        config: Config::Etm4(config),
+        config: UnitConfig::Etm4(config),
         trace_id: traceidr as u8 & 0x7f,
         threads,
         has_virtual_timestamps: rest.first() == Some(&VIRTUAL_TIMESTAMPS),
     })
 }
 
-fn armv7(cpu: u32, registers: &[u64]) -> Result<Cpu, Error> {
+fn armv7(cpu: u32, registers: &[u64]) -> Result<CpuMetadata, InfoError> {
     let &[etmcr, traceidr, etmccer, etmidr] =
-        registers.first_chunk().ok_or(Error::CutShort("a CPU's registers"))?;
+        registers.first_chunk().ok_or(InfoError::CutShort("a CPU's registers"))?;
     let [etmcr, etmccer, etmidr] = [etmcr, etmccer, etmidr].map(|word| word as u32);
-    let config = armv7::Config { etmcr, etmccer, etmidr, m_profile: false };
-    let threads =
-        if config.context_id_bytes() == 4 { Threads::ContextId } else { Threads::Untraced };
+    let config = Armv7Config { etmcr, etmccer, etmidr, m_profile: false };
+    let threads = if config.context_id_bytes() == 4 {
+        ThreadIdSource::ContextId
+    } else {
+        ThreadIdSource::Untraced
+    };
     let trace_id = traceidr as u8 & 0x7f;
-    Ok(Cpu { cpu, config: Config::Armv7(config), trace_id, threads, has_virtual_timestamps: false })
+    Ok(CpuMetadata {
+        cpu,
+        config: UnitConfig::Armv7(config),
+        trace_id,
+        threads,
+        has_virtual_timestamps: false,
+    })
 }

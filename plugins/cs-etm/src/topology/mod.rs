@@ -1,4 +1,4 @@
-//! What traced what: the trace units, the buffers that they wrote to, and the sources in those.
+//! The trace units of a capture, the buffers that they wrote to, and the sources in each buffer.
 
 mod info;
 mod perf;
@@ -11,23 +11,25 @@ use std::ops::Range;
 use hwtrace_plugin_api::{Chunk, Clock, NO_ID};
 use rustc_hash::FxHashMap;
 
+use crate::config::UnitConfig;
 use crate::frames::Framing;
-use crate::protocol::Config;
+use crate::snapshot::SpaceThreads;
 
-/// The lane of a chunk's own CPU: all of a raw chunk. Any other lane is a trace ID.
-pub const OWN_LANE: u8 = 0;
+/// The stream ID for the bytes of the CPU that wrote the chunk: all of a raw chunk, or the frames
+/// of a thread that moves between CPUs. Every other stream ID is a trace ID.
+pub const OWN_STREAM: u8 = 0;
 
-/// How a trace says which thread runs.
+/// How a trace identifies the running thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Threads {
-    /// It does not: the buffer's thread, or the CPU's context switches, must tell.
+pub enum ThreadIdSource {
+    /// The trace has no thread IDs, so the host goes by the buffer's thread or by context switches.
     Untraced,
     /// In CONTEXTIDR_EL1.
     ContextId,
     /// In CONTEXTIDR_EL2, traced as the VMID. The host kernel is then at EL2.
     Vmid,
-    /// A snapshot has a thread for each address space.
-    BySpace(crate::snapshot::Threads),
+    /// A snapshot has no threads, so each address space is given a pseudo-thread.
+    BySpace(SpaceThreads),
 }
 
 /// What a trace's timestamps count.
@@ -35,14 +37,15 @@ pub enum Threads {
 pub enum Timebase {
     /// The counter that perf's clock comes from.
     Perf(Clock),
-    /// Some other counter, so the times of the chunks stand in.
+    /// A counter that cannot be related to perf's clock. The times of the AUX records are used
+    /// instead.
     Foreign,
-    /// Ticks that serve as they are, since the capture has no other clock.
+    /// Ticks that are used unconverted, since the capture has no other clock.
     Ticks,
 }
 
 impl Timebase {
-    /// A counter that was never started reads 0, which is no time.
+    /// Converts a timestamp. A counter that was never started reads 0, so that gives `None`.
     #[inline]
     pub fn time(&self, ticks: u64) -> Option<u64> {
         match self {
@@ -57,36 +60,36 @@ impl Timebase {
 /// The hardware that traces one core.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TraceUnit {
-    pub config: Config,
-    /// Or [`NO_ID`].
+    pub config: UnitConfig,
+    /// [`NO_ID`] if the CPU is not known.
     pub cpu: u32,
     pub trace_id: u8,
-    pub threads: Threads,
+    pub threads: ThreadIdSource,
     pub timebase: Timebase,
 }
 
-/// A stream with an order of its own.
+/// One source of the plugin API: a stream in a buffer, and the trace unit that wrote it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct TraceSource {
     pub buffer: usize,
-    pub lane: u8,
+    pub stream_id: u8,
     pub unit: usize,
-    /// It follows a thread, so each chunk's CPU says which unit wrote it.
+    /// The source follows a thread across CPUs, so the trace unit depends on each chunk's CPU.
     pub migrates: bool,
 }
 
 /// Chunks of one format from one sink or thread, laid end to end in the order they were written.
-pub struct Buffer {
-    /// `None` if the bytes are one source's own.
+pub struct TraceBuffer {
+    /// `None` if the buffer is unformatted, and so holds a single source.
     pub framing: Option<Framing>,
     pub sources: Range<u32>,
-    /// The index of each chunk, and where it ends.
+    /// The index of each chunk, and the offset in the buffer at which it ends.
     ends: Vec<(usize, u64)>,
-    /// The trace ID of each CPU, if [`OWN_LANE`] follows a thread through frames.
+    /// The trace ID of each CPU, if [`OWN_STREAM`] follows a thread through formatter frames.
     own_ids: FxHashMap<u32, u8>,
 }
 
-impl Buffer {
+impl TraceBuffer {
     pub fn len(&self) -> u64 {
         self.ends.last().map_or(0, |&(_, end)| end)
     }
@@ -102,7 +105,7 @@ impl Buffer {
         })
     }
 
-    /// The trace ID that goes to [`OWN_LANE`] in this chunk.
+    /// The trace ID whose bytes in this chunk belong to [`OWN_STREAM`].
     pub fn own_id(&self, chunk: &Chunk<'_>) -> Option<u8> {
         self.own_ids.get(&cpu_of(chunk)).copied()
     }
@@ -115,9 +118,9 @@ fn cpu_of(chunk: &Chunk<'_>) -> u32 {
 #[derive(Default)]
 pub struct Topology {
     pub units: Vec<TraceUnit>,
-    pub buffers: Vec<Buffer>,
-    pub sources: Vec<Source>,
-    /// What a reader of the results needs to know.
+    pub buffers: Vec<TraceBuffer>,
+    pub sources: Vec<TraceSource>,
+    /// Notes for the user, which the host prints with the results.
     pub notes: Vec<String>,
     unit_by_cpu: FxHashMap<u32, usize>,
 }
@@ -129,7 +132,8 @@ impl Topology {
         self.units.len() - 1
     }
 
-    /// Adds a buffer made of `indexes` into `chunks`. Its sources come next.
+    /// Adds a buffer made of the chunks at `indexes`. Its sources must be added before the next
+    /// buffer.
     pub fn add_buffer(
         &mut self,
         chunks: &[Chunk<'_>],
@@ -142,30 +146,36 @@ impl Topology {
             Some((index, *end))
         });
         let (first, own_ids) = (self.sources.len() as u32, FxHashMap::default());
-        self.buffers.push(Buffer { framing, sources: first..first, ends: ends.collect(), own_ids });
+        self.buffers.push(TraceBuffer {
+            framing,
+            sources: first..first,
+            ends: ends.collect(),
+            own_ids,
+        });
     }
 
-    /// Adds what `unit` wrote to the last buffer, unless another unit there has its trace ID.
+    /// Adds `unit` as a source of the last buffer, unless its trace ID is 0 or already taken there.
     pub fn add_source(&mut self, unit: usize) {
         let is_framed = self.buffers.last().is_some_and(|buffer| buffer.framing.is_some());
         match (is_framed, self.units[unit].trace_id & 0x7f) {
-            (false, _) => self.add_lane(OWN_LANE, unit, false),
+            (false, _) => self.add_stream(OWN_STREAM, unit, false),
             (true, 0) => {}
-            (true, id) => self.add_lane(id, unit, false),
+            (true, id) => self.add_stream(id, unit, false),
         }
     }
 
-    fn add_lane(&mut self, lane: u8, unit: usize, migrates: bool) {
+    fn add_stream(&mut self, stream_id: u8, unit: usize, migrates: bool) {
         let index = self.buffers.len() - 1;
         let sources = &mut self.buffers[index].sources;
-        if self.sources[sources.start as usize..].iter().all(|source| source.lane != lane) {
-            self.sources.push(Source { buffer: index, lane, unit, migrates });
+        if self.sources[sources.start as usize..].iter().all(|source| source.stream_id != stream_id)
+        {
+            self.sources.push(TraceSource { buffer: index, stream_id, unit, migrates });
             sources.end += 1;
         }
     }
 
     /// The unit that wrote a source's bytes in `chunk`.
-    pub fn unit(&self, source: &Source, chunk: &Chunk<'_>) -> &TraceUnit {
+    pub fn unit(&self, source: &TraceSource, chunk: &Chunk<'_>) -> &TraceUnit {
         let own = source.migrates.then(|| self.unit_by_cpu.get(&cpu_of(chunk))).flatten();
         &self.units[*own.unwrap_or(&source.unit)]
     }

@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hwtrace_plugin_api::{Chunk, NO_ID, OPTION_TRUST_TIMESTAMPS, Result, Trace};
 
-use super::{OWN_LANE, Threads, Timebase, Topology, TraceUnit, cpu_of, info};
+use super::{OWN_STREAM, ThreadIdSource, Timebase, Topology, TraceUnit, cpu_of, info};
+use crate::config::UnitConfig;
 use crate::frames::Framing;
-use crate::protocol::Config;
 
 /// `PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW`: TRBE writes no frames.
 const AUX_RAW: u64 = 0x100;
 
 /// The payload of `PERF_RECORD_AUX_OUTPUT_HW_ID`.
 #[derive(Clone, Copy)]
-struct Route {
+struct HardwareIdPayload {
     trace_id: u8,
     sink: Option<u32>,
 }
 
-impl Route {
+impl HardwareIdPayload {
     fn parse(id: u64) -> Result<Self> {
         let (major, minor) = (id >> 60, id >> 56 & 0xf);
         if major != 0 {
@@ -29,9 +29,9 @@ impl Route {
     }
 }
 
-/// The chunks that make one [`Buffer`](super::Buffer).
+/// Chunks with the same key form one [`TraceBuffer`](super::TraceBuffer).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Group {
+enum BufferKey {
     Raw {
         queue: u32,
     },
@@ -46,7 +46,7 @@ impl Topology {
     pub fn of_perf(trace: &Trace<'_>) -> Result<Self> {
         let mut routes = BTreeMap::new();
         for record in trace.hardware_ids.iter().filter(|record| record.cpu != NO_ID) {
-            routes.entry(record.cpu).or_insert(Route::parse(record.id)?);
+            routes.entry(record.cpu).or_insert(HardwareIdPayload::parse(record.id)?);
         }
         let mut topology = Self::default();
         let is_trusted = trace.option(OPTION_TRUST_TIMESTAMPS).is_some_and(|value| value == "true");
@@ -73,21 +73,21 @@ impl Topology {
         };
 
         let chunks = trace.chunks.as_slice();
-        let mut groups: BTreeMap<Group, Vec<usize>> = BTreeMap::new();
+        let mut groups: BTreeMap<BufferKey, Vec<usize>> = BTreeMap::new();
         for (index, chunk) in chunks.iter().enumerate().filter(|(_, chunk)| !chunk.data.is_empty())
         {
             let group = match chunk.cpu {
-                _ if chunk.flags & AUX_RAW != 0 => Group::Raw { queue: chunk.queue },
-                NO_ID => Group::Thread { queue: chunk.queue },
-                cpu => Group::Sink(sink_of(cpu)),
+                _ if chunk.flags & AUX_RAW != 0 => BufferKey::Raw { queue: chunk.queue },
+                NO_ID => BufferKey::Thread { queue: chunk.queue },
+                cpu => BufferKey::Sink(sink_of(cpu)),
             };
             groups.entry(group).or_default().push(index);
         }
         for (group, indexes) in groups {
             match group {
-                Group::Raw { .. } => topology.add_raw(chunks, &indexes),
-                Group::Thread { .. } => topology.add_thread(chunks, &indexes, &active),
-                Group::Sink(sink) => {
+                BufferKey::Raw { .. } => topology.add_raw(chunks, &indexes),
+                BufferKey::Thread { .. } => topology.add_thread(chunks, &indexes, &active),
+                BufferKey::Sink(sink) => {
                     let mut units = active.clone();
                     units.retain(|&unit| sink_of(topology.units[unit].cpu) == sink);
                     topology.add_sink(chunks, &indexes, &units);
@@ -106,7 +106,7 @@ impl Topology {
             None if self.units.len() == 1 => 0,
             None => self.add_unit(TraceUnit { cpu: NO_ID, ..self.units[0].clone() }),
         };
-        self.add_lane(OWN_LANE, unit, cpus.len() > 1);
+        self.add_stream(OWN_STREAM, unit, cpus.len() > 1);
     }
 
     fn add_thread(&mut self, chunks: &[Chunk<'_>], indexes: &[usize], active: &[usize]) {
@@ -114,19 +114,20 @@ impl Topology {
         let cpus = indexes.iter().map(|&index| cpu_of(&chunks[index]));
         let visited: BTreeSet<usize> =
             cpus.filter_map(|cpu| self.unit_by_cpu.get(&cpu).copied()).collect();
-        // One source keeps the order of a thread that moves between CPUs, even without times.
+        // A thread that moves between CPUs gets a single source, which keeps its trace in order
+        // even without timestamps.
         if let (Some(&first), 2.., Some(buffer)) =
             (visited.first(), visited.len(), self.buffers.last_mut())
         {
             let units = visited.iter().map(|&unit| &self.units[unit]);
             buffer.own_ids = units.map(|unit| (unit.cpu, unit.trace_id)).collect();
-            self.add_lane(OWN_LANE, first, true);
+            self.add_stream(OWN_STREAM, first, true);
         }
         self.add_framed_sources(visited.iter().chain(active));
     }
 
     fn add_sink(&mut self, chunks: &[Chunk<'_>], indexes: &[usize], units: &[usize]) {
-        // Each queue keeps its own order, whatever its times say.
+        // Queues are merged by time, but a chunk never overtakes an earlier one of its own queue.
         let mut timed = Vec::with_capacity(indexes.len());
         for queue in indexes.chunk_by(|&a, &b| chunks[a].queue == chunks[b].queue) {
             timed.extend(queue.iter().scan(0, |latest, &index| {
@@ -143,17 +144,17 @@ impl Topology {
         units.into_iter().for_each(|&unit| self.add_source(unit));
         if self.buffers.last().is_some_and(|buffer| buffer.sources.is_empty()) {
             let unit = self.add_unknown_unit();
-            self.add_lane(OWN_LANE, unit, false);
+            self.add_stream(OWN_STREAM, unit, false);
         }
     }
 
     fn add_unknown_unit(&mut self) -> usize {
         let reason = "trace from a CPU that AUXTRACE_INFO does not list".into();
         self.units.push(TraceUnit {
-            config: Config::Undecoded { name: "unknown".into(), reason },
+            config: UnitConfig::Undecoded { name: "unknown".into(), reason },
             cpu: NO_ID,
             trace_id: 0,
-            threads: Threads::Untraced,
+            threads: ThreadIdSource::Untraced,
             timebase: Timebase::Foreign,
         });
         self.units.len() - 1

@@ -2,10 +2,9 @@
 
 use hwtrace_plugin_api::{Chunk, NO_ID, Result};
 
-use super::{Threads, Timebase, Topology, TraceUnit};
-use crate::protocol::Config;
-use crate::snapshot::{Device, Snapshot, Source};
-use crate::{armv7, etm4};
+use super::{ThreadIdSource, Timebase, Topology, TraceUnit};
+use crate::config::{Armv7Config, Etm4Config, UnitConfig};
+use crate::snapshot::{Device, Snapshot, SnapshotSource};
 
 impl Topology {
     pub fn of_snapshot(snapshot: &Snapshot, chunks: &[Chunk<'_>]) -> Result<Self> {
@@ -31,15 +30,15 @@ impl Topology {
     }
 }
 
-fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
+fn trace_unit(device: &Device, source: &SnapshotSource) -> Result<TraceUnit> {
     let m_profile = source.core.is_some_and(|core| core.m_profile);
     let undecoded = |name: &str| {
         let reason = format!("{name} trace is not decoded");
-        Config::Undecoded { name: name.to_owned(), reason }
+        UnitConfig::Undecoded { name: name.to_owned(), reason }
     };
     let optional = |name| device.optional_register(name).map(Option::unwrap_or_default);
     let (config, trace_id) = if device.is_any(&["ETM4", "ETE"]) {
-        let config = etm4::Config {
+        let config = Etm4Config {
             configr: device.register("TRCCONFIGR")?,
             idr0: device.register("TRCIDR0")?,
             idr1: device.register("TRCIDR1")?,
@@ -48,15 +47,15 @@ fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
             devarch: optional("TRCDEVARCH")?,
             m_profile,
         };
-        (Config::Etm4(config), device.register("TRCTRACEIDR")?)
+        (UnitConfig::Etm4(config), device.register("TRCTRACEIDR")?)
     } else if device.is_any(&["ETM3", "PTM", "PFT"]) {
-        let config = armv7::Config {
+        let config = Armv7Config {
             etmcr: device.register("ETMCR")?,
             etmccer: device.register("ETMCCER")?,
             etmidr: device.register("ETMIDR")?,
             m_profile,
         };
-        (Config::Armv7(config), device.register("ETMTRACEIDR")?)
+        (UnitConfig::Armv7(config), device.register("ETMTRACEIDR")?)
     } else if device.is_any(&["STM"]) {
         (undecoded("STM"), optional("STMTCSR")? >> 16)
     } else if device.is_any(&["ITM"]) {
@@ -68,7 +67,9 @@ fn trace_unit(device: &Device, source: &Source) -> Result<TraceUnit> {
         config,
         cpu: source.core.map_or(NO_ID, |core| core.cpu),
         trace_id: trace_id as u8 & 0x7f,
-        threads: source.core.map_or(Threads::Untraced, |core| Threads::BySpace(core.threads)),
+        threads: source
+            .core
+            .map_or(ThreadIdSource::Untraced, |core| ThreadIdSource::BySpace(core.threads)),
         timebase: Timebase::Ticks,
     })
 }

@@ -21,9 +21,10 @@ fn chunk(cpu: u32, time: u64) -> Chunk<'static> {
     Chunk { data: [0; 16][..].into(), cpu, queue: cpu, time, tid: NO_ID, ..Chunk::default() }
 }
 
-fn lanes(topology: &Topology) -> Vec<(usize, u8, u32)> {
-    let lane = |source: &Source| (source.buffer, source.lane, topology.units[source.unit].cpu);
-    topology.sources.iter().map(lane).collect()
+fn stream_ids(topology: &Topology) -> Vec<(usize, u8, u32)> {
+    let stream_id =
+        |source: &TraceSource| (source.buffer, source.stream_id, topology.units[source.unit].cpu);
+    topology.sources.iter().map(stream_id).collect()
 }
 
 #[test]
@@ -44,7 +45,7 @@ fn newer_versions_are_refused_by_name() {
 #[test]
 fn queues_that_share_a_sink_are_one_buffer_in_time_order() {
     let topology = open(&info(2), &[], &[chunk(0, 10), chunk(0, 30), chunk(1, 20)]).unwrap();
-    assert_eq!(lanes(&topology), [(0, 0x10, 0), (0, 0x11, 1)]);
+    assert_eq!(stream_ids(&topology), [(0, 0x10, 0), (0, 0x11, 1)]);
     let parts: Vec<_> = topology.buffers[0].parts(8..40).collect();
     assert_eq!(parts, [(0, 8..16), (2, 0..16), (1, 0..8)]);
 }
@@ -53,7 +54,7 @@ fn queues_that_share_a_sink_are_one_buffer_in_time_order() {
 fn hardware_ids_replace_the_header_and_leave_out_idle_cpus() {
     let id = |cpu, sink: u64| HardwareId { id: 1 << 56 | sink << 8 | 5, cpu, tid: 0 };
     let topology = open(&info(3), &[id(0, 1), id(2, 2)], &[chunk(0, 1), chunk(2, 1)]).unwrap();
-    assert_eq!(lanes(&topology), [(0, 5, 0), (1, 5, 2)]);
+    assert_eq!(stream_ids(&topology), [(0, 5, 0), (1, 5, 2)]);
 }
 
 #[test]
@@ -61,7 +62,7 @@ fn a_thread_that_moves_between_cpus_is_one_source() {
     let chunks = [1, 0].map(|closing_cpu| Chunk { cpu: NO_ID, closing_cpu, ..chunk(0, 0) });
     let topology = open(&info(2), &[], &chunks).unwrap();
     let source = &topology.sources[0];
-    assert_eq!(source.lane, OWN_LANE);
+    assert_eq!(source.stream_id, OWN_STREAM);
     assert_eq!(chunks.map(|chunk| topology.unit(source, &chunk).cpu), [1, 0]);
     assert_eq!(chunks.map(|chunk| topology.buffers[0].own_id(&chunk)), [Some(0x11), Some(0x10)]);
 }
@@ -69,5 +70,6 @@ fn a_thread_that_moves_between_cpus_is_one_source() {
 #[test]
 fn raw_trace_from_an_unlisted_cpu_is_not_guessed_at() {
     let topology = open(&info(1), &[], &[Chunk { flags: 0x100, ..chunk(9, 0) }]).unwrap();
-    assert!(topology.units[topology.sources[0].unit].config.decoder().is_err());
+    let config = &topology.units[topology.sources[0].unit].config;
+    assert!(matches!(config, UnitConfig::Undecoded { .. }));
 }

@@ -1,4 +1,4 @@
-//! A host with one page of code, which writes down all that a decode says.
+//! A mock host with one page of code, which logs everything that the decoder reports.
 
 use hwtrace_cs_etm::CsEtm;
 use hwtrace_plugin_api::*;
@@ -6,9 +6,10 @@ use hwtrace_plugin_api::*;
 pub const CODE_START: u64 = 0x1000;
 pub const PID: u32 = 7;
 
-/// What a unit must repeat, times and contexts, shows only when it changes.
+/// One entry of the log. Every work unit restates its time and context, so those are logged only
+/// when they change.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Item {
+pub enum Logged {
     Step { start: u64, end: u64, taken: bool },
     Event(Event),
     Problem { kind: ProblemKind, count: u32, file_offset: u64, bytes: u64, address: u64 },
@@ -41,7 +42,7 @@ impl<'a> HostTarget<'a> for Machine<'a> {
 
 #[derive(Default)]
 struct Log {
-    items: Vec<Item>,
+    items: Vec<Logged>,
     time: Option<u64>,
     context: Option<u64>,
 }
@@ -50,7 +51,7 @@ impl SinkTarget<'_> for Log {
     fn steps(&mut self, steps: Slice<'_, Step>) {
         self.items.extend(steps.iter().map(|step| {
             let id = u64::from(step.block());
-            Item::Step { start: id >> 14, end: id & 0x3fff, taken: step.taken() }
+            Logged::Step { start: id >> 14, end: id & 0x3fff, taken: step.taken() }
         }));
     }
 
@@ -61,7 +62,7 @@ impl SinkTarget<'_> for Log {
             _ => None,
         };
         if before != Some(event.value) {
-            self.items.push(Item::Event(*event));
+            self.items.push(Logged::Event(*event));
         }
     }
 
@@ -75,13 +76,13 @@ impl SinkTarget<'_> for Log {
         for packet in packets.packets.iter() {
             let text;
             (text, rest) = rest.split_at(packet.text_len as usize);
-            self.items.push(Item::Packet { offset: packet.offset, text: text.to_owned() });
+            self.items.push(Logged::Packet { offset: packet.offset, text: text.to_owned() });
         }
     }
 
     fn problem(&mut self, problem: &Problem<'_>) {
         let Problem { kind, count, file_offset, bytes, address, .. } = *problem;
-        self.items.push(Item::Problem { kind, count, file_offset, bytes, address });
+        self.items.push(Logged::Problem { kind, count, file_offset, bytes, address });
     }
 }
 
@@ -112,7 +113,7 @@ pub const TRACE_ID: u8 = 0x10;
 pub const CHUNK_TIME: u64 = 1 << 40;
 
 impl Setup {
-    pub fn decode(&self, code: &[u8], data: &[u8]) -> Vec<Item> {
+    pub fn decode(&self, code: &[u8], data: &[u8]) -> Vec<Logged> {
         let configr = 0x850 | u64::from(self.return_stack) << 12;
         let registers = [configr, TRACE_ID.into(), 0x0801_8ea1, 0x4100_fff0, 0x1088];
         let rest = [self.speculation, 0, 0x4773_5a13, 1];

@@ -1,8 +1,8 @@
-//! The plugin behind its ABI, with every event and problem in view.
+//! Tests the plugin through its ABI, where every event and problem can be checked.
 
 mod host;
 
-use host::{CHUNK_TIME, CODE_START, Item, PID, RAW, Setup, TRACE_ID};
+use host::{CHUNK_TIME, CODE_START, Logged, PID, RAW, Setup, TRACE_ID};
 use hwtrace_plugin_api::{Event, EventKind, NO_ADDRESS, ProblemKind, Product};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -33,26 +33,26 @@ fn sync(address: u64) -> Vec<u8> {
     [&ASYNC[..], &[1, 0], &address_packet(0x82, address), &[0xb0], &PID.to_le_bytes()].concat()
 }
 
-fn step(start: u64, end: u64, taken: bool) -> Item {
-    Item::Step { start, end, taken }
+fn step(start: u64, end: u64, taken: bool) -> Logged {
+    Logged::Step { start, end, taken }
 }
 
-fn event(kind: EventKind, value: u64, address: u64) -> Item {
-    Item::Event(Event::new(kind, value).at(address))
+fn event(kind: EventKind, value: u64, address: u64) -> Logged {
+    Logged::Event(Event::new(kind, value).at(address))
 }
 
-/// What follows the time and the context.
-fn flow(packets: &[&[u8]]) -> Vec<Item> {
+/// The log for `packets`, without the initial time and context events.
+fn flow(packets: &[&[u8]]) -> Vec<Logged> {
     RAW.decode(&code(), &packets.concat()).split_off(2)
 }
 
-fn count_steps(items: &[Item]) -> usize {
-    items.iter().filter(|item| matches!(item, Item::Step { .. })).count()
+fn count_steps(items: &[Logged]) -> usize {
+    items.iter().filter(|item| matches!(item, Logged::Step { .. })).count()
 }
 
-fn problems(items: &[Item]) -> Vec<(ProblemKind, u64, u64)> {
-    let problem = |item: &Item| match *item {
-        Item::Problem { kind, bytes, address, .. } => Some((kind, bytes, address)),
+fn problems(items: &[Logged]) -> Vec<(ProblemKind, u64, u64)> {
+    let problem = |item: &Logged| match *item {
+        Logged::Problem { kind, bytes, address, .. } => Some((kind, bytes, address)),
         _ => None,
     };
     items.iter().filter_map(problem).collect()
@@ -62,7 +62,7 @@ fn problems(items: &[Item]) -> Vec<(ProblemKind, u64, u64)> {
 fn missing_code_is_one_problem_that_costs_the_bytes_until_code_is_back() {
     let lost = [&[E, N][..], &address(0x3000), &[E]].concat();
     let items = flow(&[&sync(0x101c), &[E], &lost, &address(0x1000), &[E]]);
-    let problem = Item::Problem {
+    let problem = Logged::Problem {
         kind: ProblemKind::NO_CODE,
         count: 1,
         file_offset: 25,
@@ -154,9 +154,8 @@ fn a_chunk_above_2_gib_decodes_to_its_end() {
     let items = last_unit.decode(&code(), &data);
     assert!(items.contains(&step(0x101c, 0x1020, true)));
     let last_byte = data.len() as u64 - 1;
-    assert!(
-        matches!(items.last(), Some(Item::Problem { file_offset, .. }) if *file_offset == last_byte)
-    );
+    let Some(Logged::Problem { file_offset, .. }) = items.last() else { panic!("{items:?}") };
+    assert_eq!(*file_offset, last_byte);
 }
 
 /// Frames that each start with an ID, with a frame of padding after every third.
@@ -174,8 +173,8 @@ fn frames(stream: &[u8]) -> Vec<u8> {
     frames
 }
 
-/// Mostly packets, in no sensible order, with some damage.
-fn unruly_trace() -> impl Strategy<Value = Vec<u8>> {
+/// A trace of mostly valid packets in random order, with some damage.
+fn random_trace() -> impl Strategy<Value = Vec<u8>> {
     let target =
         || prop_oneof![9 => (0..10u64).prop_map(|nth| CODE_START + 4 * nth), 1 => Just(0x3000)];
     let timed_sync = |(target, time)| [&sync(target)[..], &[0x02, time]].concat();
@@ -203,7 +202,7 @@ proptest! {
 
     #[test]
     fn units_and_batches_change_nothing_even_in_a_damaged_trace(
-        stream in unruly_trace(),
+        stream in random_trace(),
         (return_stack, is_framed, lists) in any::<(bool, bool, bool)>(),
         (unit_bytes, batch_len) in (3..300u64, 1..50u64),
     ) {

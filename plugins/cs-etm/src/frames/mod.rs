@@ -1,29 +1,19 @@
 //! The CoreSight formatter's frames, which interleave the bytes of several trace IDs.
-//!
-//! A frame is 16 bytes. Each even byte is a new ID if its low bit is set, else data whose low bit
-//! is kept in byte 15. The odd bytes before 15 are always data.
 
+mod frame;
 mod port;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-/// How many trace IDs there are.
-pub const IDS: usize = 128;
-const FRAME_LEN: usize = 16;
-const PAYLOAD_LEN: usize = 15;
-const FSYNC: [u8; 4] = [0xff, 0xff, 0xff, 0x7f];
-/// Four FSYNCs, which Linux writes where a buffer lost trace.
-const BARRIER: Frame = Frame(0x7fff_ffff_7fff_ffff_7fff_ffff_7fff_ffff);
-/// The low bit of each even byte.
-const ID_FLAGS: u128 = 0x0001_0001_0001_0001_0001_0001_0001_0001;
-/// The positions of a frame that holds no ID.
-const ALL_DATA: u16 = (1 << PAYLOAD_LEN) - 1;
-/// The ID of padding. It also owns the bytes whose source is not known.
-const NULL_ID: u8 = 0;
+use frame::{ALL_DATA, BARRIER, FRAME_LEN, FSYNC, Frame, NULL_ID, PAYLOAD_LEN};
+use port::Port;
 
-/// How frames lie in a buffer.
+/// The number of trace IDs, which have 7 bits.
+pub const IDS: usize = 128;
+
+/// How formatter frames are laid out in a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Framing {
     /// Back to back from the first byte, as an ETB, ETF or ETR writes them.
@@ -36,7 +26,7 @@ pub enum Framing {
 }
 
 impl Framing {
-    /// Tells a port's frames from memory's, where an FSYNC can only be part of a barrier.
+    /// Tells trace port output from a memory buffer, in which FSYNCs occur only as barriers.
     pub fn detect(data: &[u8]) -> Self {
         const SAMPLE_LEN: usize = 1 << 20;
         let frames = data[..data.len().min(SAMPLE_LEN)].as_chunks::<FRAME_LEN>().0;
@@ -46,46 +36,7 @@ impl Framing {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Frame(u128);
-
-impl Frame {
-    #[inline]
-    fn has_ids(self) -> bool {
-        self.0 & ID_FLAGS != 0
-    }
-
-    /// The bytes, with the low bit of each even one restored.
-    #[inline]
-    fn data(self) -> [u8; FRAME_LEN] {
-        // Moves bit n of a nibble to bit 16 n.
-        let spread = |nibble: u64| u128::from((nibble * 0x2000_4000_8001) & ID_FLAGS as u64);
-        let low_bits = (self.0 >> 120) as u64;
-        (self.0 | spread(low_bits & 0xf) | spread(low_bits >> 4) << 64).to_le_bytes()
-    }
-
-    /// Calls `each` with every ID and its data positions, and returns the ID in force afterwards.
-    #[inline]
-    fn split(self, mut current: u8, mut each: impl FnMut(u8, u16)) -> u8 {
-        let bytes = self.0.to_le_bytes();
-        let (mut flags, mut left) = (self.0 & ID_FLAGS, ALL_DATA);
-        while flags != 0 {
-            let at = flags.trailing_zeros() / 8;
-            flags &= flags - 1;
-            left &= !(1 << at);
-            // The ID's bit in byte 15 says that the next byte still belongs to the old ID.
-            let delay = u32::from(bytes[PAYLOAD_LEN] >> (at / 2) & 1);
-            let before = left & ((2u32 << (at + delay)) - 1) as u16;
-            each(current, before);
-            left &= !before;
-            current = bytes[at as usize] >> 1;
-        }
-        each(current, left);
-        current
-    }
-}
-
-/// A buffer of frames. A range of it stands for the frames that start in that range.
+/// A buffer of formatter frames. A frame belongs to the byte range in which it starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Frames<'a> {
     data: &'a [u8],
@@ -97,16 +48,18 @@ impl<'a> Frames<'a> {
         Self { data, framing }
     }
 
-    /// Appends the bytes in `range` to the stream of their ID. Ranges that adjoin give one stream.
+    /// Appends the data of the frames in `range` to `streams`, which is indexed by trace ID.
+    /// Deformatting adjacent ranges in turn gives the same streams as deformatting them at once.
     ///
-    /// Calls `done` with the IDs that got bytes: at each barrier, with `true`, and at the end.
-    pub fn scatter(
+    /// `done` is called at each barrier and at the end, with the IDs that have received bytes since
+    /// its last call and with whether this is a barrier.
+    pub fn deformat(
         &self,
         range: Range<usize>,
-        streams: &mut [Stream],
-        mut done: impl FnMut(&[Stream], Ids, bool),
+        streams: &mut [DeformattedStream],
+        mut done: impl FnMut(&[DeformattedStream], TraceIdSet, bool),
     ) {
-        let (mut current, mut ids) = (self.id_at(range.start), Ids(0));
+        let (mut current, mut ids) = (self.id_at(range.start), TraceIdSet(0));
         self.for_each(range, |offset, frame| {
             if frame == BARRIER {
                 current = NULL_ID;
@@ -145,7 +98,8 @@ impl<'a> Frames<'a> {
     #[inline]
     fn for_each(&self, range: Range<usize>, mut each: impl FnMut(usize, Frame)) {
         if self.framing != Framing::Memory {
-            return port::Port::new(self.data, self.framing).for_each(range, &mut each);
+            let has_footers = self.framing == Framing::Dstream;
+            return Port { data: self.data, has_footers }.for_each(range, &mut each);
         }
         let frames = self.data.as_chunks::<FRAME_LEN>().0;
         let indexes = frames.iter().enumerate().take(range.end.div_ceil(FRAME_LEN));
@@ -157,9 +111,9 @@ impl<'a> Frames<'a> {
 
 /// A set of trace IDs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Ids(pub u128);
+pub struct TraceIdSet(pub u128);
 
-impl Iterator for Ids {
+impl Iterator for TraceIdSet {
     type Item = u8;
 
     fn next(&mut self) -> Option<u8> {
@@ -169,40 +123,43 @@ impl Iterator for Ids {
     }
 }
 
-/// The bytes of one trace ID, and where in the buffer they were. It holds less than 4 GiB.
+/// The deformatted bytes of one trace ID, with their offsets in the buffer. It holds less than 4
+/// GiB.
 #[derive(Clone, Debug, Default)]
-pub struct Stream {
-    /// The bytes, then room for a frame's to be written whole.
-    room: Vec<u8>,
+pub struct DeformattedStream {
+    /// The first `len` bytes are data. The rest is spare, so that a whole frame can be copied in.
+    storage: Vec<u8>,
     len: usize,
-    runs: Vec<Run>,
+    runs: Vec<FrameRun>,
     /// The offset of the frame that would extend the last run.
     run_end: Option<usize>,
 }
 
-/// Some positions of one frame, then all the data of the frames that follow it.
+/// A stretch of the stream that starts at `index`: the bytes at `positions` in the frame at
+/// `offset`, and then all 15 data bytes of each following frame, up to the start of the next run.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct FrameRun {
     index: u32,
     offset: usize,
     positions: u16,
 }
 
-impl Stream {
+impl DeformattedStream {
     pub fn bytes(&self) -> &[u8] {
-        &self.room[..self.len]
+        &self.storage[..self.len]
     }
 
-    /// Gives back the memory that only further bytes would need.
+    /// Frees the spare capacity, once no more bytes will be added.
     pub fn shrink(&mut self) {
-        self.room.truncate(self.len);
-        self.room.shrink_to_fit();
+        self.storage.truncate(self.len);
+        self.storage.shrink_to_fit();
         self.runs.shrink_to_fit();
     }
 
-    /// Where `bytes()[index]` was in the buffer. Padding inside its own frame is not counted.
+    /// The offset of `bytes()[index]` in the buffer. Port padding inside its frame is not counted.
     ///
-    /// `hint` is the caller's to keep: it makes a walk through the bytes cheap.
+    /// `hint` remembers the last run that was used, so that look-ups in rising order need no
+    /// search.
     #[inline]
     pub fn offset_of(&self, index: usize, hint: &mut usize) -> usize {
         let starts_by =
@@ -228,18 +185,18 @@ impl Stream {
     fn push(&mut self, offset: usize, frame: Frame, mut positions: u16) {
         let index = self.len as u32;
         if positions != ALL_DATA || self.run_end != Some(offset) {
-            self.runs.push(Run { index, offset, positions });
+            self.runs.push(FrameRun { index, offset, positions });
         }
         self.run_end = Some(offset + FRAME_LEN);
-        if self.room.len() < self.len + 2 * FRAME_LEN {
-            self.room.resize(self.len + self.len / 2 + 4 * FRAME_LEN, 0);
+        if self.storage.len() < self.len + 2 * FRAME_LEN {
+            self.storage.resize(self.len + self.len / 2 + 4 * FRAME_LEN, 0);
         }
-        // Copies of a fixed size are single moves. The next one overwrites the excess.
+        // Always copying 16 bytes compiles to a single store. The next copy overwrites the excess.
         let data = u128::from_le_bytes(frame.data());
         while positions != 0 {
             let first = positions.trailing_zeros();
             let len = (positions >> first).trailing_ones();
-            if let Some(slot) = self.room[self.len..].first_chunk_mut() {
+            if let Some(slot) = self.storage[self.len..].first_chunk_mut() {
                 *slot = (data >> (first * 8)).to_le_bytes();
             }
             self.len += len as usize;

@@ -1,11 +1,12 @@
 //! The registers that say how an ETMv4 or ETE encodes its trace.
 
+use super::features::Features;
+use crate::bits::{bit, bits};
 use crate::isa::Waypoints;
-use crate::protocol::Features;
 
-/// Each is the register of that name, less its `TRC`.
+/// Each field is the register of that name with the prefix `TRC`, such as TRCCONFIGR.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Config {
+pub struct Etm4Config {
     pub configr: u32,
     pub idr0: u32,
     pub idr1: u32,
@@ -16,28 +17,21 @@ pub struct Config {
     pub m_profile: bool,
 }
 
-const fn field(register: u32, low: u32, width: u32) -> u32 {
-    register >> low & ((1 << width) - 1)
-}
-
-const fn bit(register: u32, bit: u32) -> bool {
-    field(register, bit, 1) == 1
-}
-
 /// ETE is architecture 5.
 const ETE: (u32, u32) = (5, 0);
 
-impl Config {
-    /// Major and minor. TRCIDR1 has all ones there if TRCDEVARCH is to tell.
-    pub(super) fn version(&self) -> (u32, u32) {
-        match (field(self.idr1, 8, 4), field(self.idr1, 4, 4)) {
+impl Etm4Config {
+    /// The major and minor version. If TRCIDR1's version field is all ones, TRCDEVARCH has it
+    /// instead.
+    pub fn version(&self) -> (u32, u32) {
+        match (bits(self.idr1, 11, 8), bits(self.idr1, 7, 4)) {
             (0xf, _) if self.devarch == 0 => ETE,
-            (0xf, _) => (field(self.devarch, 12, 4), field(self.devarch, 16, 4)),
+            (0xf, _) => (bits(self.devarch, 15, 12), bits(self.devarch, 19, 16)),
             version => version,
         }
     }
 
-    pub(super) fn is_ete(&self) -> bool {
+    pub fn is_ete(&self) -> bool {
         self.version() >= ETE
     }
 
@@ -65,42 +59,43 @@ impl Config {
         bit(self.configr, 6)
     }
 
-    /// Whether the VMID field holds CONTEXTIDR_EL2: by choice, or because it can hold nothing else.
+    /// Whether the VMID field holds CONTEXTIDR_EL2. TRCCONFIGR can select that, and some trace
+    /// units support nothing else.
     pub fn traces_contextidr_el2(&self) -> bool {
-        bit(self.configr, 15) || (bit(self.configr, 7) && field(self.idr2, 29, 2) == 0b10)
+        bit(self.configr, 15) || (bit(self.configr, 7) && bits(self.idr2, 30, 29) == 0b10)
     }
 
     /// Whether loads and stores have atoms too, so that atoms cannot be matched to branches.
-    pub(super) fn traces_loads_or_stores(&self) -> bool {
-        field(self.configr, 1, 2) != 0 && field(self.idr0, 1, 2) != 0
+    pub fn traces_loads_or_stores(&self) -> bool {
+        bits(self.configr, 2, 1) != 0 && bits(self.idr0, 2, 1) != 0
     }
 
-    pub(super) fn traces_conditionals(&self) -> bool {
-        field(self.configr, 8, 3) != 0 && bit(self.idr0, 6)
+    pub fn traces_conditionals(&self) -> bool {
+        bits(self.configr, 10, 8) != 0 && bit(self.idr0, 6)
     }
 
-    pub(super) fn has_q_elements(&self) -> bool {
-        field(self.idr0, 15, 2) != 0
+    pub fn has_q_elements(&self) -> bool {
+        bits(self.idr0, 16, 15) != 0
     }
 
-    pub(super) fn max_speculation(&self) -> u32 {
+    pub fn max_speculation(&self) -> u32 {
         self.idr8
     }
 
-    pub(super) fn cycle_counts_commit(&self) -> bool {
+    pub fn cycle_counts_commit(&self) -> bool {
         !(bit(self.idr0, 29) && bit(self.idr0, 7))
     }
 
-    pub(super) fn transaction_start_is_p0(&self) -> bool {
+    pub fn transaction_start_is_p0(&self) -> bool {
         !bit(self.idr0, 30)
     }
 
-    pub(super) fn context_id_bytes(&self) -> usize {
-        if field(self.idr2, 5, 5) == 4 { 4 } else { 0 }
+    pub fn context_id_bytes(&self) -> usize {
+        if bits(self.idr2, 9, 5) == 4 { 4 } else { 0 }
     }
 
-    pub(super) fn vmid_bytes(&self) -> usize {
-        match field(self.idr2, 10, 5) {
+    pub fn vmid_bytes(&self) -> usize {
+        match bits(self.idr2, 14, 10) {
             bytes @ (1 | 2 | 4) => bytes as usize,
             _ => 0,
         }

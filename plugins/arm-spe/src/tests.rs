@@ -1,4 +1,4 @@
-//! Splitting and guessing layouts are shortcuts. They must give what plain parsing gives.
+//! Checks that splitting a chunk and predicting layouts give the same records as plain parsing.
 
 use std::ops::Range;
 
@@ -12,20 +12,20 @@ use crate::packet::packets;
 use crate::scan::Scanner;
 use crate::split::Splitter;
 
-/// Headers, so that a payload made of these bytes frames as packets.
+/// Valid header bytes. A payload made of these looks like a sequence of packets.
 const LOOKALIKES: &[u8] = &[0x00, 0x01, 0x71, 0x71, 0xb0, 0xb0, 0xb2, 0x49, 0x98, 0x20, 0x23];
 
 /// A record's PC, counter and timestamp.
-type Fields = (u64, Option<u64>, Option<u64>);
+type RecordValues = (u64, Option<u64>, Option<u64>);
 
 #[derive(Debug, PartialEq)]
-enum Item {
-    Record(Fields),
-    Loss(Range<usize>, bool),
+enum Decoded {
+    Record(RecordValues),
+    SkippedBytes(Range<usize>, bool),
 }
 
 /// A record of one of many shapes, and what it holds.
-fn record() -> impl Strategy<Value = (Vec<u8>, Fields)> {
+fn record() -> impl Strategy<Value = (Vec<u8>, RecordValues)> {
     let word = || prop::array::uniform8(select(LOOKALIKES));
     let padding = prop_oneof![8 => Just(0), 2 => 0..4usize, 1 => 0..150usize];
     let parts = (word(), 0x48..0x4bu8, any::<Option<u16>>(), padding, prop::option::of(word()));
@@ -53,18 +53,20 @@ fn units(data: &[u8], unit_bytes: usize) -> Vec<Range<usize>> {
     (0..data.len()).step_by(unit_bytes).map(|at| splitter.records(0, data, bounds(at))).collect()
 }
 
-fn decode(data: &[u8], unit_bytes: usize, batch_len: usize) -> Vec<Item> {
+fn decode(data: &[u8], unit_bytes: usize, batch_len: usize) -> Vec<Decoded> {
     let (mut scanner, mut rows, mut items) = (Scanner::new(), Vec::new(), Vec::new());
     for mut range in units(data, unit_bytes) {
         while !range.is_empty() {
-            let loss = scanner.scan(data, &mut range, batch_len, &mut rows);
+            let skipped = scanner.scan(data, &mut range, batch_len, &mut rows);
             items.extend(rows.iter().map(|&row| {
                 let record = scanner.record(data, row);
                 let (latency, time) =
                     (record.get(Field::TotalLatency), record.get(Field::Timestamp));
-                Item::Record((record.bits(Field::Pc), latency, time))
+                Decoded::Record((record.bits(Field::Pc), latency, time))
             }));
-            items.extend(loss.map(|loss| Item::Loss(loss.bytes, loss.continued)));
+            items.extend(
+                skipped.map(|skipped| Decoded::SkippedBytes(skipped.bytes, skipped.continued)),
+            );
         }
     }
     items
@@ -85,7 +87,7 @@ proptest! {
         batch_len in 1..200usize,
     ) {
         let (bytes, fields): (Vec<_>, Vec<_>) = records.into_iter().unzip();
-        let expected: Vec<_> = fields.into_iter().map(Item::Record).collect();
+        let expected: Vec<_> = fields.into_iter().map(Decoded::Record).collect();
         prop_assert_eq!(decode(&bytes.concat(), unit_bytes, batch_len), expected);
     }
 

@@ -1,20 +1,21 @@
-//! What the first entries of a trace say that its event does not.
+//! Infers from the first entries of a trace what its perf event does not record.
 
 use hwtrace_plugin_api::Chunk;
 
-use crate::clock::Reading;
-use crate::{Format, Tlp};
+use crate::entry::EntryFormat;
+use crate::time::TimeEncoding;
+use crate::tlp::Tlp;
 
-/// Enough to meet every busy requester, and quick beside a decode.
+/// This many entries include every busy requester, and take little time compared with a decode.
 const ENTRIES: usize = 1 << 14;
 /// With fewer changes of the time field than this, any pattern in them could be chance.
 const MIN_CHANGES: usize = 5;
 
-pub struct Sample(Vec<Tlp>);
+pub struct FirstEntries(Vec<Tlp>);
 
-impl Sample {
+impl FirstEntries {
     /// `chunks` must be those of one queue.
-    pub fn new(chunks: &[Chunk<'_>], format: Format) -> Self {
+    pub fn new(chunks: &[Chunk<'_>], format: EntryFormat) -> Self {
         let (mut sample, mut tlps) = (Vec::new(), Vec::new());
         for chunk in chunks {
             let room = (ENTRIES - sample.len()) * format.entry_bytes();
@@ -27,7 +28,9 @@ impl Sample {
 
     /// The bus of the root ports, if a trace with `direction=2` shows it.
     ///
-    /// Their bus is below those of their devices, and only devices get completions in such a trace.
+    /// Root ports have a lower bus number than their devices. The lowest requester is therefore a
+    /// root port if it makes configuration requests, or if it is below every requester that gets
+    /// completions, since such a trace has completions only for devices.
     pub fn root_bus(&self) -> Option<u8> {
         let lowest_bus = |is_wanted: fn(&&Tlp) -> bool| {
             self.0.iter().filter(is_wanted).filter_map(Tlp::requester).min().map(|id| id >> 8)
@@ -39,11 +42,12 @@ impl Sample {
         (is_below_devices || configures).then_some(lowest as u8)
     }
 
-    /// What the time field is, if the entries show it.
+    /// What the time field holds, if the entries show it.
     ///
-    /// A counter steps forwards, by little beside its value. Deltas fall as often as they rise, and
-    /// most are small, so reading them as a counter takes a lap of its range again and again.
-    pub fn reading(&self) -> Option<Reading> {
+    /// A counter moves forwards, in steps that are small compared with its value. Deltas fall as
+    /// often as they rise and most are small, so if they are read as a counter, it seems to wrap
+    /// all the time.
+    pub fn time_encoding(&self) -> Option<TimeEncoding> {
         let mask = self.0.first()?.format.time_mask();
         let changes = self.0.array_windows().filter(|[last, next]| last.stamp != next.stamp);
         let (steps, mut stamps): (Vec<_>, Vec<_>) = changes
@@ -58,8 +62,8 @@ impl Sample {
         let median_stamp = u64::from(*stamps.select_nth_unstable(count / 2).1);
         let is_beyond_chance = count.saturating_sub(2 * backwards).pow(2) > 4 * count;
         if is_beyond_chance && (100 * backwards <= count || mean_step < median_stamp) {
-            return Some(Reading::Counter);
+            return Some(TimeEncoding::Counter);
         }
-        (mean_step > 2 * median_stamp).then_some(Reading::Delta)
+        (mean_step > 2 * median_stamp).then_some(TimeEncoding::Delta)
     }
 }

@@ -1,21 +1,22 @@
-//! What the reader of a stream tells a walk: where it starts, changes hands and ends.
+//! The walker's operations for the start of a work unit, its A-syncs and its end.
 
 use hwtrace_plugin_api::{Event, EventKind};
 
-use super::{Cause, Walker};
-use crate::stream::Trail;
+use super::output::LossCause;
+use super::walker::Walker;
+use crate::stream::OffsetMap;
 
 impl<'w> Walker<'w, '_, '_> {
-    pub fn trail(&mut self) -> &mut Trail<'w> {
-        &mut self.out.trail
+    pub fn offsets(&mut self) -> &mut OffsetMap<'w> {
+        &mut self.out.offsets
     }
 
-    /// The bytes that the protocol gets next start at this stream position.
-    pub fn rebase(&mut self, position: u64) {
+    /// Sets the stream position of the bytes that the protocol's decoder gets next.
+    pub fn set_base(&mut self, position: u64) {
         (self.base, self.out.position) = (position, position);
     }
 
-    /// Brings the output up to a sync point, where another unit may take over.
+    /// Flushes the output at an A-sync, where another work unit may take over.
     pub fn checkpoint(&mut self, ends_loss: bool) {
         self.out.flush();
         if ends_loss {
@@ -26,32 +27,33 @@ impl<'w> Walker<'w, '_, '_> {
         self.out.forget_idle_trace();
     }
 
-    /// Bounds the memory that blocks take.
-    pub fn trim(&mut self) {
-        if self.blocks.is_overgrown() && !self.at.awaits_target() {
-            self.step_aside();
+    /// Clears the block graph if it has grown too large.
+    pub fn limit_memory(&mut self) {
+        if self.blocks.is_full() && !self.at.awaits_target() {
+            self.leave_graph();
             self.blocks.clear();
         }
     }
 
-    /// Charges the trace from the current packet on to `cause`, before [`Self::begin`].
-    pub fn lose_before_start(&mut self, cause: Cause) {
+    /// Starts a loss before [`Self::begin`], when no event may be reported yet.
+    pub fn lose_before_begin(&mut self, cause: LossCause) {
         self.out.start_loss(cause, 1);
     }
 
-    /// Starts the output. `ticks` is the time until the trace gives one.
+    /// Starts the output. `ticks` is the first timestamp ahead, which also dates the code before
+    /// it.
     pub fn begin(&mut self, ticks: Option<u64>) {
         let time = ticks.and_then(|ticks| self.unit.timebase.time(ticks));
         self.time = time.unwrap_or(self.time);
         self.announce_time();
-        self.date_at(time);
+        self.set_lookup_time(time);
         if self.out.is_losing() {
             self.event(Event::new(EventKind::GAP, 0));
         }
     }
 
-    /// Whether the trace's own time has passed all that the host asked for.
-    pub fn is_past_the_request(&self) -> bool {
+    /// Whether a timestamp has passed the end of the time range that the host asked for.
+    pub fn is_past_time_range(&self) -> bool {
         self.time > self.until && self.time != self.chunk.time
     }
 
@@ -60,7 +62,7 @@ impl<'w> Walker<'w, '_, '_> {
         self.out.muted = false;
     }
 
-    /// Says what a unit must say first.
+    /// Reports the current time and context, as each work unit must before its first step.
     pub fn announce(&mut self) {
         self.announce_time();
         if self.context.is_some() {
@@ -68,7 +70,7 @@ impl<'w> Walker<'w, '_, '_> {
         }
     }
 
-    /// The stream ends.
+    /// Ends the flow at the end of a segment.
     pub fn finish(&mut self) {
         self.gap();
         self.out.end_loss();

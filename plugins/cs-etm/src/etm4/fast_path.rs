@@ -1,22 +1,22 @@
-//! The loop that nearly all of a trace goes through.
+//! The fast loop for atom and target address packets, which make up nearly all of a trace.
 
-use super::address::{Form, History};
+use super::address::{AddressForm, AddressHistory};
 use super::atoms;
-use crate::flow::{Atoms, Pc, Track};
+use crate::flow::{Atoms, FastPath, Pc};
 
-/// Follows atoms and target addresses for as long as `track` can take them.
+/// Follows atoms and target addresses for as long as `fast_path` can handle them.
 ///
-/// Gives back the rest of the bytes, and any atoms that are left of the last packet.
+/// Returns the remaining bytes, and any atoms of the last packet that were not followed.
 #[inline(always)]
 pub fn common_packets<'b, const AARCH64: bool>(
     mut bytes: &'b [u8],
-    history: &mut History,
-    track: &mut impl Track,
+    history: &mut AddressHistory,
+    fast_path: &mut impl FastPath,
 ) -> (&'b [u8], Atoms) {
     while let Some(&[header, ref payload @ ..]) = bytes.first_chunk::<9>() {
         if header >= atoms::FIRST_HEADER {
             bytes = &bytes[1..];
-            let left_over = track.atoms(atoms::BY_HEADER[usize::from(header)]);
+            let left_over = fast_path.atoms(atoms::BY_HEADER[usize::from(header)]);
             if !left_over.is_empty() {
                 return (bytes, left_over);
             }
@@ -24,7 +24,7 @@ pub fn common_packets<'b, const AARCH64: bool>(
         }
         let expand = |header: u8| {
             Some(history.expand(
-                Form::of_target(header & 0xf)?,
+                AddressForm::of_target(header & 0xf)?,
                 u64::from_le_bytes(*payload),
                 AARCH64,
             ))
@@ -37,7 +37,7 @@ pub fn common_packets<'b, const AARCH64: bool>(
             _ => None,
         };
         match target {
-            Some((address, len)) if track.jump(Pc::interworking(address, AARCH64)) => {
+            Some((address, len)) if fast_path.jump(Pc::interworking(address, AARCH64)) => {
                 history.push(address);
                 bytes = &bytes[1 + len..];
             }

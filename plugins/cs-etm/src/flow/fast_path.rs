@@ -1,12 +1,13 @@
-//! The inner loop: atoms and addresses that stay on links already made.
+//! The fast path, for atoms and addresses that lead to blocks which are already linked.
 
 use std::ops::RangeInclusive;
 
-use super::Pc;
-use super::blocks::{Edge, Link};
-use super::output::StepSlots;
+use super::blocks::Edge;
+use super::link::Link;
+use super::output::StepWriter;
+use super::pc::Pc;
 use super::returns::ReturnStack;
-use super::targets::TargetsView;
+use super::targets::TargetCacheView;
 
 /// Up to 31 branch outcomes, oldest in bit 0, under a 1 that marks their end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,24 +46,26 @@ impl Atoms {
     }
 }
 
-/// The part of a [`Walker`](super::Walker) that a hot loop keeps in registers.
+/// The part of the walker's state that the packet loop keeps in registers.
 ///
-/// It does only what needs no call. What it declines, the walker takes.
-pub trait Track {
-    /// Follows `atoms`, and gives back those that it cannot.
+/// It handles only the cases that need no function call, and leaves the rest to the walker.
+pub trait FastPath {
+    /// Follows as many of `atoms` as it can, and returns the rest.
     fn atoms(&mut self, atoms: Atoms) -> Atoms;
 
-    /// Goes to `pc`, or declines to.
+    /// Moves to `pc` if it can, and returns whether it did.
     fn jump(&mut self, pc: Pc) -> bool;
 }
 
-/// Passes over lost trace, up to an address that may have code.
-pub struct Drift {
+/// The fast path during a loss. It discards atoms until an address that may have code.
+pub struct SkipState {
+    /// Addresses that are known to have no code.
     pub(super) missing: Option<RangeInclusive<u64>>,
+    /// The last address in `missing` that the trace gave.
     pub(super) latest: Option<u64>,
 }
 
-impl Track for Drift {
+impl FastPath for SkipState {
     #[inline(always)]
     fn atoms(&mut self, _: Atoms) -> Atoms {
         Atoms::NONE
@@ -78,18 +81,18 @@ impl Track for Drift {
     }
 }
 
-/// Follows the links that are already made.
+/// The fast path during normal decoding. It follows the graph's linked edges.
 pub struct Cursor<'c, const RETURN_STACK: bool> {
     pub(super) edges: &'c [Edge],
     pub(super) returns: &'c [Pc],
-    pub(super) targets: TargetsView<'c>,
+    pub(super) targets: TargetCacheView<'c>,
     pub(super) stack: &'c mut ReturnStack,
-    pub(super) steps: StepSlots<'c>,
+    pub(super) steps: StepWriter<'c>,
     pub(super) space: u32,
     pub(super) at: Link,
 }
 
-impl<const RETURN_STACK: bool> Track for Cursor<'_, RETURN_STACK> {
+impl<const RETURN_STACK: bool> FastPath for Cursor<'_, RETURN_STACK> {
     #[inline(always)]
     fn atoms(&mut self, mut atoms: Atoms) -> Atoms {
         if self.steps.is_full() {
@@ -120,7 +123,7 @@ impl<const RETURN_STACK: bool> Track for Cursor<'_, RETURN_STACK> {
         match self.targets.get(pc, self.space) {
             Some(link) if self.at.awaits_target() || self.at == link => {
                 self.at = link;
-                self.steps.fill.mark();
+                self.steps.count.mark();
                 true
             }
             _ => false,

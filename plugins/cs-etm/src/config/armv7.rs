@@ -1,23 +1,20 @@
 //! The registers that say how an ETMv3 or PTM encodes its trace.
 
+use super::features::Features;
+use crate::bits::bit;
 use crate::isa::Waypoints;
-use crate::protocol::Features;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Config {
+pub struct Armv7Config {
     pub etmcr: u32,
     pub etmccer: u32,
     pub etmidr: u32,
     pub m_profile: bool,
 }
 
-const fn bit(register: u32, bit: u32) -> bool {
-    register >> bit & 1 == 1
-}
-
-impl Config {
+impl Armv7Config {
     /// perf records both in the same way, so only the architecture number tells them apart.
-    pub(super) fn is_ptm(&self) -> bool {
+    pub fn is_ptm(&self) -> bool {
         const PFT_ARCHITECTURE: u32 = 3;
         self.etmidr >> 8 & 0xf == PFT_ARCHITECTURE
     }
@@ -26,7 +23,7 @@ impl Config {
         self.etmidr >> 4 & 0xf
     }
 
-    /// Such as `ETMv3.5`.
+    /// The protocol and its version, such as `ETMv3.5`.
     pub fn name(&self) -> String {
         let major = if self.is_ptm() { "PTMv1" } else { "ETMv3" };
         format!("{major}.{}", self.minor_version())
@@ -46,12 +43,12 @@ impl Config {
         Waypoints { data_barriers: self.is_ptm() && bit(self.etmccer, 24), ..Waypoints::default() }
     }
 
-    pub(super) fn cycle_accurate(&self) -> bool {
+    pub fn cycle_accurate(&self) -> bool {
         bit(self.etmcr, 12)
     }
 
     /// Whether a 32-bit Thumb instruction gets an atom for each half, as before Armv7.
-    pub(super) fn splits_wide_thumb(&self) -> bool {
+    pub fn splits_wide_thumb(&self) -> bool {
         !bit(self.etmidr, 18)
     }
 
@@ -59,33 +56,33 @@ impl Config {
         [0, 1, 2, 4][(self.etmcr >> 14 & 3) as usize]
     }
 
-    pub(super) fn traces_instructions(&self) -> bool {
+    pub fn traces_instructions(&self) -> bool {
         self.is_ptm() || !bit(self.etmcr, 20)
     }
 
-    /// Of loads and stores, or of coprocessor transfers.
-    pub(super) fn traces_data(&self) -> bool {
+    /// Whether the data of loads and stores, or of coprocessor transfers, is traced.
+    pub fn traces_data(&self) -> bool {
         self.etmcr & 0b1110 != 0
     }
 
-    pub(super) fn traces_data_addresses(&self) -> bool {
+    pub fn traces_data_addresses(&self) -> bool {
         bit(self.etmcr, 3)
     }
 
     /// Whether a short branch address can carry an exception.
-    pub(super) fn alternative_branches(&self) -> bool {
+    pub fn alternative_branches(&self) -> bool {
         self.is_ptm() || (bit(self.etmidr, 20) && self.minor_version() >= 4)
     }
 
-    pub(super) fn has_hyp(&self) -> bool {
+    pub fn has_hyp(&self) -> bool {
         bit(self.etmccer, 26)
     }
 
-    pub(super) fn gray_timestamps(&self) -> bool {
+    pub fn gray_timestamps(&self) -> bool {
         !bit(self.etmccer, 28)
     }
 
-    pub(super) fn timestamp_bits(&self) -> u32 {
+    pub fn timestamp_bits(&self) -> u32 {
         if bit(self.etmccer, 29) { 64 } else { 48 }
     }
 }
