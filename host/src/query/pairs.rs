@@ -43,8 +43,8 @@ impl Pair {
 
 /// Numbers pairs in the order they come, for a lookup on every row.
 ///
-/// Nearly every pair is in the first slot that it tries, which makes this several times quicker
-/// than a general map.
+/// Nearly every pair is in the first slot that it tries. With hashbrown's table instead, a report of
+/// two million PTT packets takes 14% more CPU time.
 pub(super) struct PairNumbering {
     /// Indexes into `pairs`. Its length is a power of two.
     slots: Vec<u32>,
