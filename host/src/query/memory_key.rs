@@ -115,10 +115,11 @@ fn level_name(source: DataSource) -> String {
 
 /// The variable at `address`; or else its mapping, such as `[heap]`.
 pub fn data_name(machine: &Machine, context: ContextId, address: u64) -> &str {
-    let mapping = || machine.mapping_at(context, address).map(|mapping| &*mapping.name);
-    machine
-        .data_symbol(context, address)
-        .map(|symbol| symbol.name)
-        .or_else(mapping)
-        .unwrap_or(UNKNOWN)
+    let symbol = machine.data_symbol(context, address);
+    symbol.map_or_else(|| mapping_name(machine, context, address), |symbol| symbol.name)
+}
+
+/// What names a data address that has no symbol.
+pub fn mapping_name(machine: &Machine, context: ContextId, address: u64) -> &str {
+    machine.mapping_at(context, address).map_or(UNKNOWN, |mapping| &mapping.name)
 }

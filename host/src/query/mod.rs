@@ -25,7 +25,7 @@ pub use classes::Classes;
 pub use filter::Filter;
 pub use grouping::{Grouping, check_table};
 pub use key::{Key, Place, PlaceKey, UNKNOWN};
-pub use memory_key::data_name;
+pub use memory_key::{data_name, mapping_name};
 pub use numbering::Numbering;
 pub use over_time::{OverTime, Sum, column_with_role};
 pub use selection::{Filters, Selection};

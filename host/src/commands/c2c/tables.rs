@@ -7,9 +7,9 @@ use hwtrace_plugin_api::NO_ID;
 
 use super::access::{Counts, Line};
 use super::users::{Census, Party, Usage};
-use super::verdict::Writers;
+use super::verdict::{Verdict, Writers};
 use crate::machine::Machine;
-use crate::query::{PlaceKey, UNKNOWN, data_name};
+use crate::query::{PlaceKey, UNKNOWN, mapping_name};
 use crate::table::{Section, Summary, Value};
 
 const COUNTS: [&str; 7] =
@@ -30,10 +30,14 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     let party = |(user, usage)| Party::new(machine, user, usage);
     let mut parties: Vec<_> = census.users.into_iter().map(party).collect();
     parties.sort_unstable_by_key(|party| (party.user.line, party.user.offset));
-    let writers = Writers::new(&census.lines, &parties);
     let lines = parties.chunk_by(|a, b| a.user.line == b.user.line);
     let mut lines: Vec<_> = lines.filter(|line| hits(line) > 0).collect();
     lines.sort_by_cached_key(|line| Reverse(hits(line)));
+    let verdicts: Vec<_> = {
+        let writers = Writers::new(&census.lines, &parties);
+        lines.iter().map(|line| writers.judge(line)).collect()
+    };
+    let judged = || lines.iter().copied().zip(verdicts.iter().copied());
 
     let section = |title: &str, keys: &[&str], own: &[&str]| Section {
         title: title.to_owned(),
@@ -43,7 +47,7 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     };
     let shown = |names: &str| names.split(' ').map(String::from).collect();
     let line_table = Section {
-        rows: lines.iter().map(|line| line_row(machine, &writers, line)).collect(),
+        rows: judged().map(|(line, verdict)| line_row(machine, line, verdict)).collect(),
         primary: true,
         shown: shown(
             "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict",
@@ -74,10 +78,10 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     let no_sizes = "Some accesses have no known size, because their binary is missing or their \
                     instruction does not give one. Each of those counts as its first byte.";
     // A larger size could only turn false sharing into true.
-    let is_in_doubt = |line: &&[Party<'_>]| {
-        line.iter().any(|party| party.size.is_none()) && writers.judge(line).1 > 0
+    let is_in_doubt = |(line, verdict): (&[Party<'_>], Verdict)| {
+        line.iter().any(|party| party.size.is_none()) && verdict.false_hits > 0
     };
-    let notes = [(counts.hits == 0, no_hits), (lines.iter().any(is_in_doubt), no_sizes)];
+    let notes = [(counts.hits == 0, no_hits), (judged().any(is_in_doubt), no_sizes)];
     let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
     Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
 }
@@ -94,24 +98,17 @@ fn variable<'p>(machine: &Machine, parties: impl Iterator<Item = &'p Party<'p>>)
     let names = parties.take_while(|user| Some(user.offset) == lowest).map(|user| {
         let address = user.own_line.address + user.offset;
         let symbol = machine.data_symbol(user.context, address);
-        let name = symbol.map_or_else(|| data_name(machine, user.context, address), |it| it.name);
+        let name =
+            symbol.map_or_else(|| mapping_name(machine, user.context, address), |it| it.name);
         (symbol.is_none(), name == UNKNOWN, user.own_line, name)
     });
     names.min().map_or(Value::Absent, |(.., name)| name.into())
 }
 
-fn line_row(machine: &Machine, writers: &Writers<'_>, line: &[Party<'_>]) -> Vec<Value> {
-    let mut row = Vec::from(line_keys(line[0].user.line));
-    row.push(variable(machine, line.iter()));
-    row.extend(measures(line.iter()));
-    let (true_hits, false_hits) = writers.judge(line);
-    let verdict = match (true_hits, false_hits) {
-        (0, 0) => "unknown",
-        _ if true_hits >= false_hits => "true sharing",
-        _ => "false sharing",
-    };
-    row.extend([true_hits.into(), false_hits.into(), verdict.into()]);
-    row
+fn line_row(machine: &Machine, line: &[Party<'_>], verdict: Verdict) -> Vec<Value> {
+    let keys = line_keys(line[0].user.line).into_iter().chain([variable(machine, line.iter())]);
+    let verdict = [verdict.true_hits.into(), verdict.false_hits.into(), verdict.name().into()];
+    keys.chain(measures(line.iter())).chain(verdict).collect()
 }
 
 /// One row for each offset and source line.
@@ -122,10 +119,9 @@ fn offset_rows(machine: &Machine, line: &[Party<'_>]) -> Vec<Vec<Value>> {
         sites.entry((party.user.offset, code)).or_default().push(party);
     }
     let row = |((offset, code), parties): ((u64, [Value; 3]), Vec<&Party<'_>>)| {
-        let mut row = Vec::from(line_keys(line[0].user.line));
-        row.extend([Value::Hex(offset), variable(machine, parties.iter().copied())]);
-        row.extend(code.into_iter().chain(measures(parties.into_iter())));
-        row
+        let data = [Value::Hex(offset), variable(machine, parties.iter().copied())];
+        let keys = line_keys(line[0].user.line).into_iter().chain(data).chain(code);
+        keys.chain(measures(parties.into_iter())).collect()
     };
     sites.into_iter().map(row).collect()
 }

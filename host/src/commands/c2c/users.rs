@@ -85,7 +85,10 @@ impl<'a> Analysis<'a> for Census<'a> {
         Self { reader: self.reader, lines: self.lines.clone(), users: FxHashMap::default() }
     }
 
-    fn merge(&mut self, worker: Self) {
+    fn merge(&mut self, mut worker: Self) {
+        if worker.users.len() > self.users.len() {
+            std::mem::swap(&mut self.users, &mut worker.users);
+        }
         for (user, usage) in worker.users {
             self.users.entry(user).or_default().add(usage);
         }

@@ -17,6 +17,25 @@ fn identity(party: &Party<'_>) -> Identity {
     (context.tid, if [0, NO_ID].contains(&context.tid) { context.cpu } else { NO_ID })
 }
 
+/// A line's hits, by their cause. A hit with no other writer in the samples has neither.
+#[derive(Clone, Copy, Default)]
+pub struct Verdict {
+    /// On bytes that another thread writes.
+    pub true_hits: u64,
+    /// On a line that other threads write only elsewhere.
+    pub false_hits: u64,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match (self.true_hits, self.false_hits) {
+            (0, 0) => "unknown",
+            (true_hits, false_hits) if true_hits >= false_hits => "true sharing",
+            _ => "false sharing",
+        }
+    }
+}
+
 /// Who writes each contended line, and each of its bytes.
 pub struct Writers<'l> {
     lines: &'l Lines,
@@ -41,21 +60,20 @@ impl<'l> Writers<'l> {
         Self { lines, writers }
     }
 
-    /// Counts the hits on bytes that another thread writes, and those on a line that other threads
-    /// write only elsewhere. A hit with no other writer in the samples is neither.
-    pub fn judge(&self, parties: &[Party<'_>]) -> (u64, u64) {
-        let (mut true_hits, mut false_hits) = (0, 0);
+    /// Judges the parties of one line.
+    pub fn judge(&self, parties: &[Party<'_>]) -> Verdict {
+        let mut verdict = Verdict::default();
         for party in parties.iter().filter(|party| party.usage.counts.hits > 0) {
             let another_writes = |place| {
                 self.writers.get(&place).is_some_and(|&writer| writer != Some(identity(party)))
             };
             if bytes(self.lines, party).any(|(line, at)| another_writes((line, Some(at)))) {
-                true_hits += party.usage.counts.hits;
+                verdict.true_hits += party.usage.counts.hits;
             } else if bytes(self.lines, party).any(|(line, _)| another_writes((line, None))) {
-                false_hits += party.usage.counts.hits;
+                verdict.false_hits += party.usage.counts.hits;
             }
         }
-        (true_hits, false_hits)
+        verdict
     }
 }
 
