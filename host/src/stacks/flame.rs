@@ -25,7 +25,8 @@ impl CallTree {
         Ok(())
     }
 
-    /// A whole SVG document, with zoom and search. The tree must not be empty.
+    /// A whole SVG document, with zoom and search. The tree must not be empty. It needs no more
+    /// detail than [`Detail::HEAVY`](super::Detail::HEAVY), since lighter stacks are not drawn.
     pub fn write_flame_graph(&self, title: &str, out: &mut dyn Write) -> io::Result<()> {
         let mut options = flamegraph::Options::default();
         options.title = frame_name(title);
@@ -38,7 +39,7 @@ impl CallTree {
         options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
 
         let mut folded = Vec::new();
-        self.without_less_than(self.total() / HEAVY_PARTS).write_folded(&mut folded)?;
+        self.write_folded(&mut folded)?;
         flamegraph::from_lines(&mut options, String::from_utf8_lossy(&folded).lines(), out)
     }
 }

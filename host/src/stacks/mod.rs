@@ -24,4 +24,4 @@ pub use records::RecordWeights;
 pub use stack::{Doubt, Entry, Frame, Stack, StackVisitor};
 pub use sums::{Accumulator, StackSums};
 pub use tracker::Stacks;
-pub use tree::{CallNode, CallTree, Weight};
+pub use tree::{CallNode, CallTree, Detail, Weight};

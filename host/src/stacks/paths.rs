@@ -10,7 +10,7 @@ use std::iter;
 
 use hwtrace_plugin_api::ContextId;
 
-use super::tree::{Labels, Weight};
+use super::tree::{Detail, Labels, Weight};
 use super::trie::{Node, ROOT, Trie};
 use super::{Accumulator, CallTree, FunctionId, Functions, StackSums};
 use crate::engine::Input;
@@ -40,11 +40,11 @@ impl<'a> CallPaths<'a> {
     }
 
     /// Keeps the instructions that pass the code filters, each with all of its callers.
-    pub fn into_tree(self) -> CallTree {
+    pub fn into_tree(self, detail: Detail) -> CallTree {
         let (mut paths, _) = self.finish();
         paths.merge(&mut [], 0);
-        let tree = CallTree::new(&paths.trie, &paths.labels, Weight::Instructions);
-        CallTree { folded_below: paths.missed, ..tree }
+        let tree = CallTree::new(&paths.trie, &paths.labels, Weight::Instructions, detail);
+        CallTree { folded_below: tree.folded_below.max(paths.missed), ..tree }
     }
 }
 
@@ -112,51 +112,54 @@ impl Paths<'_> {
     /// Makes one node of each path, but for the paths of the first `apart` pages. Afterwards every
     /// node comes after its parent, and the trie's index is incomplete.
     fn merge(&mut self, pages: &mut [&mut Page], apart: usize) {
-        let old = self.trie.take_nodes();
-        self.trie.nodes.reserve(old.len());
         let own_roots = Vec::from_iter(pages.iter().take(apart).map(|page| page.path[0].0));
-        let is_adopted = |place: &usize| old[*place].parent as usize > *place;
-        let (roots_first, others) = ((0..old.len()).rev().filter(is_adopted), 0..old.len());
-        let mut places = vec![ROOT; old.len()];
+        let mut places = vec![ROOT; self.trie.nodes.len()];
         // By new place, the depth and whether it is on a page that stays apart.
-        let mut levels = Vec::<(u32, bool)>::new();
-        for place in roots_first.chain(others.filter(|place| !is_adopted(place))) {
-            let parent = places.get(old[place].parent as usize).copied().unwrap_or(ROOT);
-            let node = Node { parent, followers: [0; 2], ..old[place] };
+        let mut levels = Vec::<(u32, bool)>::with_capacity(places.len());
+        // Nodes only move towards the front, so they overwrite none that is still to be read.
+        for (index, old_place) in self.trie.put_parents_first().into_iter().enumerate() {
+            let (old, new) = (self.trie.nodes[index], levels.len() as u32);
+            let parent = places.get(old.parent as usize).copied().unwrap_or(ROOT);
+            let node = Node { parent, followers: [0; 2], ..old };
             let (depth, is_apart) = match levels.get(parent as usize) {
                 Some(&(depth, is_apart)) => (depth + 1, is_apart),
-                None => (0, own_roots.contains(&(place as u32))),
+                None => (0, own_roots.contains(&old_place)),
             };
-            places[place] = match depth.checked_sub(MAX_RECURSION_DEPTH) {
-                Some(excess) => self.add_deep(node, excess as usize),
-                None if is_apart => self.trie.push(node),
-                None => self.trie.add(node),
+            let place = match depth.checked_sub(MAX_RECURSION_DEPTH) {
+                Some(excess) => self.absorb_or_index_deep(&node, new, excess as usize),
+                None if is_apart => new,
+                None => self.trie.absorb_or_index(&node, new),
             };
-            levels.resize(self.trie.nodes.len(), (depth, is_apart));
+            if place == new {
+                self.trie.nodes[new as usize] = node;
+                levels.push((depth, is_apart));
+            }
+            places[old_place as usize] = place;
         }
+        self.trie.nodes.truncate(levels.len());
         for (rank, page) in pages.iter_mut().enumerate() {
             page.move_to(&places);
             page.is_shared |= rank >= apart;
         }
     }
 
-    /// Adds a node that is `excess` frames past the limit on recursion.
-    fn add_deep(&mut self, node: Node, excess: usize) -> u32 {
+    /// As [`Trie::absorb_or_index`], for a node that is `excess` frames past the limit on recursion.
+    fn absorb_or_index_deep(&mut self, node: &Node, new: u32, excess: usize) -> u32 {
         let nodes = &mut self.trie.nodes;
         let callers = iter::successors(Some(node.parent), |&it| Some(nodes[it as usize].parent));
         let mut callers = callers.take(excess.min(MAX_CYCLE_LEN));
         let Some(frame) = callers.find(|&it| nodes[it as usize].label == node.label) else {
-            return self.trie.add(node);
+            return self.trie.absorb_or_index(node, new);
         };
-        nodes[frame as usize].absorb(&node);
+        nodes[frame as usize].absorb(node);
         frame
     }
 
     /// Folds all but the heaviest paths, and those that are running, into their callers.
     fn fold(&mut self, pages: &mut [&mut Page]) {
         let mut ranks = self.trie.totals();
-        let old = self.trie.take_nodes();
-        ranks.iter_mut().zip(&old).for_each(|(rank, node)| *rank += node.missed);
+        let old = &self.trie.nodes;
+        ranks.iter_mut().zip(old).for_each(|(rank, node)| *rank += node.missed);
         let running = pages.iter().flat_map(|page| &page.path);
         running.for_each(|&(node, _)| ranks[node as usize] = u64::MAX);
         for (place, node) in old.iter().enumerate().rev() {
@@ -170,19 +173,24 @@ impl Paths<'_> {
             Some(excess) => *foldable.select_nth_unstable(excess).1 + 1,
             None => 0,
         };
-        self.trie.nodes.reserve(MAX_NODES);
-        let mut places = Vec::with_capacity(old.len());
-        for (node, rank) in old.into_iter().zip(ranks) {
+        let (mut places, mut kept) = (Vec::with_capacity(old.len()), 0);
+        self.trie.clear_index();
+        for (index, rank) in ranks.into_iter().enumerate() {
+            let node = self.trie.nodes[index];
             let parent = places.get(node.parent as usize).copied().unwrap_or(ROOT);
-            places.push(if parent == ROOT {
-                self.trie.push(node)
-            } else if rank >= least {
-                self.trie.add(Node { parent, ..node })
-            } else {
+            if rank < least {
                 self.trie.nodes[parent as usize].own += node.own;
-                parent
-            });
+                places.push(parent);
+                continue;
+            }
+            self.trie.nodes[kept as usize] = node;
+            if parent != ROOT {
+                self.trie.link(kept, parent, node.label);
+            }
+            places.push(kept);
+            kept += 1;
         }
+        self.trie.nodes.truncate(kept as usize);
         pages.iter_mut().for_each(|page| page.move_to(&places));
         // Nodes that weigh nothing lose nothing.
         self.missed = self.missed.max(if least > 1 { least } else { 0 });

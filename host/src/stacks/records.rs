@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::tree::Labels;
 use super::trie::{Node, ROOT, Trie};
-use super::{CallTree, Functions, Weight};
+use super::{CallTree, Detail, Functions, Weight};
 use crate::engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
 use crate::query::Place;
 
@@ -27,7 +27,7 @@ impl RecordWeights {
         Some(Self { trace, code, latency, weights: FxHashMap::default() })
     }
 
-    pub fn into_tree(self, input: &Input<'_>) -> CallTree {
+    pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> CallTree {
         let (mut trie, mut labels) = (Trie::default(), Labels::default());
         let (mut functions, mut label_of) = (Functions::default(), FxHashMap::default());
         for ((context, address), own) in self.weights {
@@ -37,7 +37,8 @@ impl RecordWeights {
             let parent = trie.add(Node::new(ROOT, labels.plain(&place.context.comm), 0));
             trie.add(Node::new(parent, label, own));
         }
-        CallTree::new(&trie, &labels, self.latency.map_or(Weight::Records, |_| Weight::Latency))
+        let weight = self.latency.map_or(Weight::Records, |_| Weight::Latency);
+        CallTree::new(&trie, &labels, weight, detail)
     }
 
     #[inline]

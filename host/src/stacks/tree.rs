@@ -1,5 +1,6 @@
 //! Stacks by name, with their weights: what a flame graph shows.
 
+use std::cmp::Reverse;
 use std::iter::successors;
 use std::sync::Arc;
 
@@ -29,6 +30,19 @@ impl Weight {
     }
 }
 
+/// Which stacks a [`CallTree`] has nodes for. The others are counted in their callers.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    All,
+    /// Those that have at least one part in this many of the weight.
+    OnePartIn(u64),
+}
+
+impl Detail {
+    /// The stacks that are wide enough to be drawn in a flame graph.
+    pub const HEAVY: Self = Self::OnePartIn(HEAVY_PARTS);
+}
+
 #[derive(Debug)]
 pub struct CallTree {
     pub weight: Weight,
@@ -54,24 +68,45 @@ pub struct CallNode {
 
 impl CallTree {
     /// The nodes of `trie` must come after their parents.
-    pub(super) fn new(trie: &Trie, labels: &Labels, weight: Weight) -> Self {
+    pub(super) fn new(trie: &Trie, labels: &Labels, weight: Weight, detail: Detail) -> Self {
         let (all, totals) = (&trie.nodes, trie.totals());
-        let label = |index: usize| &labels.0.items[all[index].label as usize];
-        let mut by_parent: Vec<_> = (0..all.len()).filter(|&index| totals[index] > 0).collect();
-        by_parent.sort_unstable_by_key(|&index| (all[index].parent, label(index)));
-        let children = |parent: u32, depth: usize| {
-            let start = by_parent.partition_point(|&index| all[index].parent < parent);
-            let len = by_parent[start..].iter().take_while(|&&it| all[it].parent == parent).count();
-            by_parent[start..start + len].iter().rev().map(move |&index| (index, depth))
+        let least = match detail {
+            Detail::All => 0,
+            Detail::OnePartIn(parts) => {
+                all.iter().fold(0, |sum, node| node.own.saturating_add(sum)) / parts
+            }
         };
-        let (mut nodes, mut waiting) = (Vec::new(), Vec::from_iter(children(ROOT, 0)));
+        let is_kept = |index: usize| totals[index] >= least || all[index].parent == ROOT;
+        let label = |index: usize| &labels.0.items[all[index].label as usize];
+        let weighty = || (0..all.len()).filter(|&index| totals[index] > 0);
+        // Each node's children are a linked list. The roots are listed past the last node.
+        let (mut first_child, mut next_sibling) =
+            (vec![ROOT; all.len() + 1], vec![ROOT; all.len()]);
+        for index in weighty() {
+            let first = &mut first_child[all.len().min(all[index].parent as usize)];
+            next_sibling[index] = std::mem::replace(first, index as u32);
+        }
+        let children = |parent: usize| {
+            let link = |index: u32| (index != ROOT).then_some(index as usize);
+            let next_sibling = &next_sibling;
+            successors(link(first_child[parent]), move |&index| link(next_sibling[index]))
+        };
+        let visit_children = |waiting: &mut Vec<_>, parent: usize, depth: usize| {
+            let start = waiting.len();
+            waiting.extend(children(parent).filter(|&it| is_kept(it)).map(|it| (it, depth)));
+            waiting[start..].sort_unstable_by_key(|&(index, _)| Reverse(label(index)));
+        };
+        let (mut nodes, mut waiting) = (Vec::new(), Vec::new());
+        visit_children(&mut waiting, all.len(), 0);
         while let Some((index, depth)) = waiting.pop() {
             let ((name, dso), node) = (label(index).clone(), all[index]);
-            let (own, calls, total) = (node.own, node.calls, totals[index]);
-            nodes.push(CallNode { name, dso, depth, own, total, calls });
-            waiting.extend(children(index as u32, depth + 1));
+            let folded = children(index).filter(|&child| !is_kept(child));
+            let own = folded.fold(node.own, |own, child| own.saturating_add(totals[child]));
+            nodes.push(CallNode { name, dso, depth, own, total: totals[index], calls: node.calls });
+            visit_children(&mut waiting, index, depth + 1);
         }
-        Self { weight, nodes, folded_below: 0 }
+        let folded_below = if nodes.len() < weighty().count() { least } else { 0 };
+        Self { weight, nodes, folded_below }
     }
 
     pub fn total(&self) -> u64 {
@@ -79,8 +114,7 @@ impl CallTree {
     }
 
     /// The tree without the nodes whose total is under `least`. Their weight goes to the parent.
-    #[must_use]
-    pub fn without_less_than(&self, least: u64) -> Self {
+    fn without_less_than(&self, least: u64) -> Self {
         let (mut nodes, mut path) = (Vec::<CallNode>::new(), Vec::<usize>::new());
         for node in &self.nodes {
             path.truncate(node.depth);

@@ -1,6 +1,9 @@
 //! Paths of labels, each with its counts.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use hashbrown::hash_table::{Entry, HashTable};
+use rustc_hash::FxBuildHasher;
 
 /// The parent of a node that has none.
 pub(super) const ROOT: u32 = u32::MAX;
@@ -28,13 +31,18 @@ impl Node {
         self.calls += other.calls;
         self.missed = self.missed.min(other.missed);
     }
+
+    fn hash(&self) -> u64 {
+        FxBuildHasher.hash_one((self.parent, self.label))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Trie {
     /// In the order that they were added.
     pub nodes: Vec<Node>,
-    children: FxHashMap<(u32, u32), u32>,
+    /// Places by parent and label. The keys stay in the nodes, so that more of it fits the cache.
+    index: HashTable<u32>,
 }
 
 impl Trie {
@@ -47,25 +55,56 @@ impl Trie {
     /// Adds a node, or its counts to the one with the same parent and label. Returns its place.
     pub fn add(&mut self, node: Node) -> u32 {
         let new = self.nodes.len() as u32;
-        let place = *self.children.entry((node.parent, node.label)).or_insert(new);
-        match self.nodes.get_mut(place as usize) {
-            Some(known) => known.absorb(&node),
-            None => self.nodes.push(node),
+        let place = self.absorb_or_index(&node, new);
+        if place == new {
+            self.nodes.push(node);
         }
         place
     }
 
-    /// Gives a node that was only pushed its parent and label.
-    pub fn link(&mut self, place: u32, parent: u32, label: u32) {
-        let node = &mut self.nodes[place as usize];
-        (node.parent, node.label) = (parent, label);
-        self.children.insert((parent, label), place);
+    /// Adds a node's counts to the one with the same parent and label, and returns that one's
+    /// place. If there is none it returns `new`, where the caller must then put the node.
+    #[inline]
+    pub fn absorb_or_index(&mut self, node: &Node, new: u32) -> u32 {
+        let at = |place: &u32| &self.nodes[*place as usize];
+        let is_same =
+            |place: &u32| (at(place).parent, at(place).label) == (node.parent, node.label);
+        match self.index.entry(node.hash(), is_same, |place| at(place).hash()) {
+            Entry::Vacant(entry) => *entry.insert(new).get(),
+            Entry::Occupied(entry) => {
+                self.nodes[*entry.get() as usize].absorb(node);
+                *entry.get()
+            }
+        }
     }
 
-    /// Empties the trie, which keeps the memory of its index.
-    pub fn take_nodes(&mut self) -> Vec<Node> {
-        self.children.clear();
-        std::mem::take(&mut self.nodes)
+    /// Gives a node that was only pushed its parent and label, which no other node may have.
+    pub fn link(&mut self, place: u32, parent: u32, label: u32) {
+        let node = Node { parent, label, ..self.nodes[place as usize] };
+        self.nodes[place as usize] = node;
+        self.absorb_or_index(&node, place);
+    }
+
+    /// Makes every node one that was only pushed, so that the nodes can be moved.
+    pub fn clear_index(&mut self) {
+        self.index.clear();
+    }
+
+    /// Moves roots and linked nodes to the front, the newest first, which puts every node after
+    /// its parent. Returns the place that each node had, which its children still refer to.
+    pub fn put_parents_first(&mut self) -> Vec<u32> {
+        self.clear_index();
+        let places = 0..self.nodes.len() as u32;
+        let (mut order, others): (Vec<_>, Vec<_>) =
+            places.partition(|&place| self.nodes[place as usize].parent > place);
+        order.reverse();
+        let early = Vec::from_iter(order.iter().map(|&place| self.nodes[place as usize]));
+        for (to, &from) in (early.len()..self.nodes.len()).zip(&others).rev() {
+            self.nodes[to] = self.nodes[from as usize];
+        }
+        self.nodes[..early.len()].copy_from_slice(&early);
+        order.extend(others);
+        order
     }
 
     /// The weight of each node with its descendants, which must come after it.

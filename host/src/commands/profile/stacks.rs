@@ -5,7 +5,7 @@ use clap::Args;
 use super::pprof;
 use crate::engine::Input;
 use crate::job::{Destination, Formatter, Output, Start, when_done};
-use crate::stacks::{CallPaths, CallTree, RecordWeights};
+use crate::stacks::{CallPaths, CallTree, Detail, RecordWeights};
 use crate::text::grouped;
 use crate::{Error, Result};
 
@@ -17,7 +17,7 @@ inventory::submit!(weighted(Formatter::new(
     "profile",
     "folded",
     "One line for each call stack, with its weight",
-    |start| output(start, start.destination()?, |tree, input, out| {
+    |start| output(start, start.destination()?, Detail::All, |tree, input, out| {
         let tree = tree.within(MAX_FOLDED_BYTES, |frame| frame.name.len() + 1);
         Ok(noting_folds(&tree, input).write_folded(out)?)
     }),
@@ -25,7 +25,7 @@ inventory::submit!(weighted(Formatter::new(
 
 inventory::submit!(weighted(
     Formatter::new("profile", "flamegraph", "A flame graph in SVG", |start| {
-        output(start, start.destination()?, |tree, input, out| {
+        output(start, start.destination()?, Detail::HEAVY, |tree, input, out| {
             let title = input.capture.path.file_name().unwrap_or_default().to_string_lossy();
             Ok(tree.write_flame_graph(&title, out)?)
         })
@@ -37,7 +37,7 @@ inventory::submit!(weighted(Formatter::new(
     "profile",
     "pprof",
     "Call stacks for pprof, as a gzipped protocol buffer",
-    |start| output(start, start.binary_destination()?, |tree, input, out| {
+    |start| output(start, start.binary_destination()?, Detail::All, |tree, input, out| {
         Ok(pprof::write(noting_folds(&tree.within(MAX_PPROF_FRAMES, |_| 1), input), out)?)
     }),
 )));
@@ -78,6 +78,7 @@ fn noting_folds<'t>(tree: &'t CallTree, input: &Input<'_>) -> &'t CallTree {
 fn output<'a>(
     start: Start<'a, '_>,
     mut out: Destination,
+    detail: Detail,
     write: fn(&CallTree, &Input<'_>, &mut Destination) -> Result<()>,
 ) -> Result<Box<dyn Output<'a> + 'a>> {
     let input = start.input;
@@ -91,7 +92,7 @@ fn output<'a>(
     };
     if let Some(trace) = input.flow_trace().filter(|_| !by_latency) {
         let paths = vec![CallPaths::of(input, trace)];
-        return Ok(when_done(paths, move |mut paths, _| finish(paths.remove(0).into_tree())));
+        return Ok(when_done(paths, move |mut paths, _| finish(paths.remove(0).into_tree(detail))));
     }
     let weights = (0..input.traces.len()).find_map(|at| RecordWeights::new(input, at, by_latency));
     let weights = vec![weights.ok_or_else(|| {
@@ -99,5 +100,5 @@ fn output<'a>(
         let lack = if by_latency { "latencies of code addresses" } else { "code addresses" };
         Error::Input(format!("{trace} has no {lack} to profile"))
     })?];
-    Ok(when_done(weights, move |mut weights, _| finish(weights.remove(0).into_tree(input))))
+    Ok(when_done(weights, move |mut weights, _| finish(weights.remove(0).into_tree(input, detail))))
 }

@@ -9,12 +9,12 @@ use crate::Result;
 use crate::engine::{AnyAnalysis, Input};
 use crate::plugin::{Measure, Table, View};
 use crate::query::{Grouping, OverTime, Sum, column_with_role};
-use crate::stacks::{CallPaths, CallTree, RecordWeights};
+use crate::stacks::{CallPaths, CallTree, Detail, RecordWeights};
 use crate::table::{Value, measure_text};
 use crate::text::grouped;
 
-/// A frame that is less than one part in this many is left out, to keep the page small.
-const FLAME_PARTS: u64 = 20_000;
+/// Lighter frames are left out, to keep the page small.
+const FLAME_DETAIL: Detail = Detail::OnePartIn(20_000);
 const MAX_BARS: u64 = 96;
 const TIME_LABELS: u64 = 4;
 
@@ -85,8 +85,8 @@ impl<'a> Charts<'a> {
         let name = input.traces[self.trace].name();
         let suffix = if input.traces.len() > 1 { format!(" ({name})") } else { String::new() };
         let tree = self.flame.map(|flame| match flame {
-            Flame::Flow(paths) => paths.into_tree(),
-            Flame::Records(weights) => weights.into_tree(input),
+            Flame::Flow(paths) => paths.into_tree(FLAME_DETAIL),
+            Flame::Records(weights) => weights.into_tree(input, FLAME_DETAIL),
         });
         let histogram = self.latencies.map(|(all, table, column)| histogram(all, table, column));
         let over_time = self.over_time.iter().flat_map(|sums| over_time(input, sums));
@@ -99,7 +99,7 @@ impl<'a> Charts<'a> {
 }
 
 fn flame(tree: &CallTree, suffix: &str) -> Json {
-    let nodes = tree.without_less_than(tree.total() / FLAME_PARTS).nodes.into_iter();
+    let nodes = tree.nodes.iter();
     let nodes = nodes.map(|it| json!([it.depth, it.total, &*it.name, it.dso.as_deref()]));
     let title = format!("Flame graph{suffix}");
     json!({ "title": title, "unit": tree.weight.name(), "nodes": Json::from_iter(nodes) })
