@@ -66,6 +66,7 @@ impl Writer<'_> {
             ["process", pid] => _ = self.perf.process(pid.parse()?),
             ["exec", name] => _ = self.perf.exec(name),
             ["fork", pid] => _ = self.perf.fork(pid.parse()?, pid.parse()?),
+            ["thread", pid, tid] => _ = self.perf.fork(pid.parse()?, tid.parse()?),
             ["switch", pid] => _ = self.perf.switch_to(pid.parse()?, pid.parse()?),
             ["mmap", path] => {
                 let mapping = self.mappings.iter().find(|mapping| mapping.path == path);
