@@ -1,28 +1,15 @@
-//! Decodes hardware traces in perf.data files, through plugins.
+//! The `hwtrace` program: its flags, configs and commands.
 //!
-//! Data flows one way: [`perf`] → [`capture`] → a [`plugin`], run by the [`engine`] → a [`query`] →
-//! one of the [`commands`]' formatters. A [`job`] ties one such flow together.
+//! These modules are public only for the program's own tests. To decode traces from Rust, use
+//! [`hwtrace_api`], as the program does.
 
-pub mod capture;
 pub mod cli;
-pub mod code;
-pub mod commands;
+mod commands;
 pub mod config;
-pub mod counts;
-pub mod coverage;
-pub mod encode;
-pub mod engine;
-pub mod error;
-pub mod fit;
-pub mod flow;
-pub mod itrace;
+mod demo;
+pub mod flags;
+mod globals;
 pub mod job;
-pub mod machine;
-pub mod perf;
-pub mod plugin;
-pub mod query;
-pub mod stacks;
-pub mod table;
-pub mod text;
-
-pub use error::{Error, Result};
+pub mod outputs;
+mod signals;
+mod terminal;

@@ -3,31 +3,27 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use clap::{ArgMatches, Args};
+use clap::{ArgMatches, Args, Command};
 use clap_complete::Shell;
+use hwtrace_api::{Error, Outcome, Result};
 
-use crate::cli::{Action, Command, Globals, definition, parsed};
-use crate::job::Outcome;
-use crate::{Error, Result};
+use super::help::{described, parsed};
 
-inventory::submit!(Command {
-    name: "completions",
-    rank: 95,
-    about: "Print a script that completes hwtrace's commands and flags in a shell",
-    examples: "hwtrace completions bash > ~/.local/share/bash-completion/completions/hwtrace\n\
-               hwtrace completions fish > ~/.config/fish/completions/hwtrace.fish",
-    flags: Completions::augment_args,
-    action: Action::Run(completions),
-});
-
-inventory::submit!(Command {
-    name: "man",
-    rank: 96,
-    about: "Print the main man page, or write those of all commands into a folder",
-    examples: "hwtrace man | man -l -\nhwtrace man ~/.local/share/man/man1",
-    flags: Man::augment_args,
-    action: Action::Run(man),
-});
+pub fn definitions() -> [Command; 2] {
+    [
+        described(
+            Completions::augment_args(Command::new("completions")),
+            "Print a script that completes hwtrace's commands and flags in a shell",
+            "hwtrace completions bash > ~/.local/share/bash-completion/completions/hwtrace\n\
+             hwtrace completions fish > ~/.config/fish/completions/hwtrace.fish",
+        ),
+        described(
+            Man::augment_args(Command::new("man")),
+            "Print the main man page, or write those of all commands into a folder",
+            "hwtrace man | man -l -\nhwtrace man ~/.local/share/man/man1",
+        ),
+    ]
+}
 
 #[derive(Args)]
 struct Completions {
@@ -42,21 +38,21 @@ struct Man {
     folder: Option<PathBuf>,
 }
 
-fn completions(_: &Globals, matches: &ArgMatches) -> Result<Outcome> {
+pub fn completions(mut root: Command, matches: &ArgMatches) -> Result<Outcome> {
     let Completions { shell } = parsed(matches)?;
     // The generator panics if a write fails, as it does when a pipe is closed.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut definition(), "hwtrace", &mut script);
+    clap_complete::generate(shell, &mut root, "hwtrace", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(Outcome::default())
 }
 
-fn man(_: &Globals, matches: &ArgMatches) -> Result<Outcome> {
+pub fn man(root: Command, matches: &ArgMatches) -> Result<Outcome> {
     match parsed::<Man>(matches)?.folder {
-        None => clap_mangen::Man::new(definition().disable_help_subcommand(true))
+        None => clap_mangen::Man::new(root.disable_help_subcommand(true))
             .render(&mut std::io::stdout().lock())?,
         Some(folder) => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(definition(), &folder))
+            .and_then(|()| clap_mangen::generate_to(root, &folder))
             .map_err(Error::io(format_args!("cannot write into {}", folder.display())))?,
     }
     Ok(Outcome::default())

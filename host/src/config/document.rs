@@ -4,10 +4,9 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use hwtrace_api::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-
-use crate::{Error, Result};
 
 pub(super) struct Document<'t> {
     pub path: &'t Path,
@@ -47,7 +46,7 @@ impl<'t> Document<'t> {
 
 /// A file and line.
 #[derive(Clone, Debug)]
-pub struct Location(String);
+pub struct Location(pub String);
 
 impl Location {
     pub fn error(&self, fault: impl Display) -> Error {

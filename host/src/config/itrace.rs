@@ -1,8 +1,9 @@
 //! `itrace` as a table of named options.
 
+use hwtrace_api::Result;
+use hwtrace_api::text::unknown_name;
+
 use super::document::Entry;
-use crate::Result;
-use crate::text::unknown_name;
 
 /// Each name, its letter, and the unit of a number given for it if it takes one.
 const OPTIONS: [(&str, char, Option<&str>); 18] = [
@@ -47,7 +48,7 @@ pub(super) fn letters(table: &Entry<'_, '_>) -> Result<String> {
             _ if entry.boolean()? => letter.to_string(),
             _ => continue,
         };
-        match option.parse::<crate::itrace::Itrace>() {
+        match option.parse::<hwtrace_api::Itrace>() {
             Ok(parsed) if parsed.letters.len() == 1 => letters.extend([option.as_str(), ","]),
             Ok(_) => {
                 return Err(entry.error(format_args!(

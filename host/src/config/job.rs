@@ -2,22 +2,22 @@
 
 use std::path::PathBuf;
 
+use hwtrace_api::text::unknown_name;
+use hwtrace_api::{Error, Plugin, PluginValue, Registry, Result};
+
 use super::document::{Entry, Location};
 use super::paths::{Found, Inputs, Template};
-use super::{Flags, Layer, itrace};
-use crate::cli::{Action, Command};
-use crate::engine::Tuning;
-use crate::job::{Job, JobOptions, OutputSpec, PluginValue};
-use crate::plugin::{Plugin, Registry};
-use crate::text::unknown_name;
-use crate::{Error, Result};
+use super::{itrace, values};
+use crate::flags::job::{self, JobSettings};
+use crate::flags::{Flag, Layer};
+use crate::outputs::{NamedOutput, OUTPUT_COMMANDS, OutputCommand, OutputSettings};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct JobConfig {
     inputs: Vec<Inputs>,
-    options: Layer,
+    options: Layer<JobSettings>,
     /// The options for captures whose PMU matches.
-    per_pmu: Vec<(glob::Pattern, Layer, Location)>,
+    per_pmu: Vec<(glob::Pattern, Layer<JobSettings>, Location)>,
     pub outputs: Vec<OutputConfig>,
 }
 
@@ -86,27 +86,27 @@ impl JobConfig {
         Ok(found)
     }
 
-    /// The job under the user's `flags`, as yet without outputs.
-    pub fn job(&self, flags: &Layer, plugin_values: &[PluginValue], tuning: Tuning) -> Result<Job> {
-        let resolve = |per_pmu: &Layer| -> Result<_> {
-            let mut options: JobOptions =
-                flags.clone().over(per_pmu).over(&self.options).resolve()?;
+    /// Its settings under the user's `flags`. The inputs are only those of the flags.
+    pub fn settings(
+        &self,
+        flags: &Layer<JobSettings>,
+        plugin_values: &[PluginValue],
+    ) -> JobSettings {
+        let resolve = |per_pmu: &Layer<JobSettings>| {
+            let mut settings = flags.clone().over(per_pmu).over(&self.options).resolve();
             // The last value wins, so those of `[plugins.NAME]` go first.
-            options.plugin_option.splice(..0, plugin_values.iter().cloned());
-            Ok(options)
+            settings.options.plugin_options.splice(..0, plugin_values.iter().cloned());
+            settings
         };
-        let per_pmu =
-            self.per_pmu.iter().map(|(pattern, layer, _)| Ok((pattern.clone(), resolve(layer)?)));
-        Ok(Job {
-            options: resolve(&Layer::default())?,
-            per_pmu: per_pmu.collect::<Result<_>>()?,
-            outputs: Vec::new(),
-            tuning,
-        })
+        let mut settings = resolve(&Layer::default());
+        settings.options.per_pmu = (self.per_pmu.iter())
+            .map(|(pattern, layer, _)| (pattern.clone(), resolve(layer).options))
+            .collect();
+        settings
     }
 }
 
-fn read_pmu_option(options: &mut Layer, entry: &Entry<'_, '_>) -> Result<()> {
+fn read_pmu_option(options: &mut Layer<JobSettings>, entry: &Entry<'_, '_>) -> Result<()> {
     if ["input", "input_format", "output"].contains(&entry.key) {
         return Err(entry.error(format_args!(
             "`{}` cannot depend on the PMU; give it its own [[job]]",
@@ -116,34 +116,42 @@ fn read_pmu_option(options: &mut Layer, entry: &Entry<'_, '_>) -> Result<()> {
     read_option(options, entry, &[])
 }
 
-fn read_option(options: &mut Layer, entry: &Entry<'_, '_>, other_keys: &[String]) -> Result<()> {
-    let flags = Flags::of::<JobOptions>();
-    match flags.arg(entry.key) {
-        Some(arg) if entry.key == "itrace" && entry.value.is_table() => {
-            options.set_text(arg, entry, itrace::letters(entry)?.into())
-        }
-        Some(arg) => options.set(arg, entry),
-        None if decoding_commands().any(|it| it.output_flags().arg(entry.key).is_some()) => {
-            Err(entry.error(format_args!("`{}` belongs in an [[output]]", entry.key)))
-        }
-        None => Err(unknown_key(entry, &flags, other_keys)),
-    }
+fn read_option(
+    options: &mut Layer<JobSettings>,
+    entry: &Entry<'_, '_>,
+    other_keys: &[String],
+) -> Result<()> {
+    let flags = job::flags();
+    let Some(flag) = values::find(&flags, entry.key) else {
+        let has_key =
+            |command: &&OutputCommand| values::find(&command.flags(), entry.key).is_some();
+        return Err(match OUTPUT_COMMANDS.iter().any(has_key) {
+            true => entry.error(format_args!("`{}` belongs in an [[output]]", entry.key)),
+            false => unknown_key(entry, &flags, other_keys),
+        });
+    };
+    let edits = match entry.key == "itrace" && entry.value.is_table() {
+        true => vec![values::edit(flag, entry, itrace::letters(entry)?)?],
+        false => values::edits(flag, entry)?,
+    };
+    options.set(flag, edits);
+    Ok(())
 }
 
-fn decoding_commands() -> impl Iterator<Item = &'static Command> {
-    Command::all().into_iter().filter(|command| matches!(command.action, Action::Decode { .. }))
-}
-
-fn unknown_key(entry: &Entry<'_, '_>, flags: &Flags, other_keys: &[String]) -> Error {
-    let known: Vec<_> = flags.keys().chain(other_keys.iter().cloned()).collect();
+fn unknown_key<T: 'static>(
+    entry: &Entry<'_, '_>,
+    flags: &[Flag<T>],
+    other_keys: &[String],
+) -> Error {
+    let known: Vec<_> = values::keys(flags).chain(other_keys.iter().cloned()).collect();
     entry.error(unknown_name("key", entry.key, known.iter().map(String::as_str)))
 }
 
 /// One `[[output]]`.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct OutputConfig {
-    pub command: &'static str,
-    settings: Layer,
+    pub command: &'static OutputCommand,
+    pub settings: Layer<OutputSettings>,
     path: Option<Template>,
     pub location: Location,
 }
@@ -151,26 +159,22 @@ pub struct OutputConfig {
 impl OutputConfig {
     fn new(table: &Entry<'_, '_>) -> Result<Self> {
         let entries = table.table()?;
-        let names: Vec<_> = decoding_commands().map(|command| command.name).collect();
+        let names: Vec<_> = OUTPUT_COMMANDS.map(|command| command.name).into();
         let Some(named) = entries.iter().find(|entry| entry.key == "command") else {
             return Err(table
                 .error(format_args!("an output needs a `command`: one of {}", names.join(", "))));
         };
         let name = named.string()?;
-        let command = decoding_commands().find(|command| command.name == name);
+        let command = OutputCommand::named(name);
         let command = command.ok_or_else(|| named.error(unknown_name("command", name, names)))?;
-        let mut output = Self {
-            command: command.name,
-            settings: Layer::default(),
-            path: None,
-            location: table.location(),
-        };
-        let flags = command.output_flags();
+        let mut output =
+            Self { command, settings: Layer::default(), path: None, location: table.location() };
+        let flags = command.flags();
         for entry in entries.iter().filter(|entry| entry.key != "command") {
-            match (entry.key, flags.arg(entry.key)) {
+            match (entry.key, values::find(&flags, entry.key)) {
                 ("path" | "output", _) => output.path = Some(Template::new(entry)?),
-                (_, Some(arg)) => output.settings.set(arg, entry)?,
-                (key, None) if Flags::of::<JobOptions>().arg(key).is_some() => {
+                (_, Some(flag)) => output.settings.set(flag, values::edits(flag, entry)?),
+                (key, None) if values::find(&job::flags(), key).is_some() => {
                     return Err(entry.error(format_args!(
                         "`{key}` is the whole job's; put it before the first table"
                     )));
@@ -181,24 +185,15 @@ impl OutputConfig {
         Ok(output)
     }
 
-    pub fn settings_under(&self, flags: &Layer) -> Layer {
-        flags.clone().over(&self.settings)
-    }
-
     pub fn path(&self, input: &Found) -> Option<PathBuf> {
         self.path.as_ref().map(|path| path.fill(input))
     }
 
     /// The output for one capture, under the user's `flags`.
-    pub fn spec(&self, flags: &Layer, input: &Found) -> Result<OutputSpec> {
-        let command = Command::named(self.command).expect("the name is a command's");
-        let resolve = || {
-            command.output(
-                self.settings_under(flags).matches(&command.output_flags())?,
-                self.path(input),
-            )
-        };
-        let spec = resolve().map_err(|error| self.location.error(error))?;
-        Ok(OutputSpec { origin: flags.is_empty().then(|| self.location.clone()), ..spec })
+    pub fn output(&self, flags: &Layer<OutputSettings>, input: &Found) -> Result<NamedOutput> {
+        let named = self.command.output(&flags.clone().over(&self.settings), self.path(input));
+        let mut named = named.map_err(|error| self.location.error(error))?;
+        named.output.origin = flags.is_empty().then(|| self.location.0.clone());
+        Ok(named)
     }
 }

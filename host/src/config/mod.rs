@@ -4,30 +4,28 @@ mod document;
 mod glob;
 mod itrace;
 mod job;
-mod layer;
 mod paths;
 mod plugins;
+mod values;
 
 use std::path::Path;
 
-pub use document::Location;
-pub use job::{JobConfig, OutputConfig};
-pub use layer::{Flags, Layer};
-pub use paths::Found;
+use hwtrace_api::{Error, PluginValue, Registry, Result};
 
-use crate::cli::Globals;
-use crate::job::PluginValue;
-use crate::plugin::Registry;
-use crate::{Error, Result};
+use crate::flags::Layer;
+use crate::flags::global::{self, GlobalSettings};
 use document::{Document, Entry};
 use plugins::PluginSettings;
+
+pub use job::{JobConfig, OutputConfig};
+pub use paths::Found;
 
 /// The keys that only the top level has, besides the global flags.
 const OWN_KEYS: [&str; 2] = ["job", "plugins"];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Config {
-    pub globals: Layer,
+    pub globals: Layer<GlobalSettings>,
     /// What the top level says of jobs.
     pub main: JobConfig,
     /// Each `[[job]]`, with the top level under it.
@@ -48,16 +46,16 @@ impl Config {
         let document = Document { path, text };
         let root = document.parse()?;
         let (mut config, globals) =
-            (Self { text: text.to_owned(), ..Self::default() }, Flags::of::<Globals>());
+            (Self { text: text.to_owned(), ..Self::default() }, global::flags());
         let other_keys: Vec<_> =
-            OWN_KEYS.map(String::from).into_iter().chain(globals.keys()).collect();
+            OWN_KEYS.map(String::from).into_iter().chain(values::keys(&globals)).collect();
         let mut jobs: Vec<Entry<'_, '_>> = Vec::new();
         for entry in document.entries(&root) {
-            match (entry.key, globals.arg(entry.key)) {
+            match (entry.key, values::find(&globals, entry.key)) {
                 ("config", _) => return Err(entry.error("a config cannot name another")),
                 ("job", _) => jobs = entry.items(),
                 ("plugins", _) => config.plugins.read(&entry)?,
-                (_, Some(arg)) => config.globals.set(arg, &entry)?,
+                (_, Some(flag)) => config.globals.set(flag, values::edits(flag, &entry)?),
                 (_, None) => config.main.read(&entry, &other_keys)?,
             }
         }

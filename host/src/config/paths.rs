@@ -3,10 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use hwtrace_api::Result;
+use hwtrace_api::text::unknown_name;
+
 use super::document::{Entry, Location};
 use super::glob::Glob;
-use crate::Result;
-use crate::text::unknown_name;
 
 /// A capture's path, or a glob of them.
 #[derive(Clone, Debug)]

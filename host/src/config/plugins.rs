@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use hwtrace_plugin_api::OptionType;
+use hwtrace_api::plugin_api::OptionType;
+use hwtrace_api::{PluginValue, Registry, Result};
 use semver::VersionReq;
 
 use super::document::{Entry, Location};
-use crate::Result;
-use crate::job::PluginValue;
-use crate::plugin::Registry;
 
 /// What the config says of the plugins. It can be checked only once they are loaded.
 #[derive(Clone, Debug, Default)]

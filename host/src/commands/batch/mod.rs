@@ -5,37 +5,29 @@ mod stamp;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use clap::{ArgMatches, Args};
+use clap::{ArgMatches, Args, Command};
+use hwtrace_api::text::printable;
+use hwtrace_api::{
+    Error, Health, Host, Outcome, Result, Section, Summary, SummaryFormat, Value,
+    remove_stale_partial_files,
+};
 
-use crate::cli::{Action, Command, Globals, parsed};
-use crate::code::Library;
-use crate::config::{Flags, Layer};
-use crate::engine::Tuning;
-use crate::job::{Job, JobOptions, Outcome, create_folders, for_each_input, remove_partial_files};
-use crate::plugin::Registry;
-use crate::table::{Section, Summary, Value, write_text};
-use crate::text::printable;
-use crate::{Error, Result};
+use super::help::{described, parsed};
+use crate::flags::{Layer, job};
+use crate::globals::Globals;
+use crate::job::{Job, create_folders};
 use plan::{Shard, Task};
 use stamp::Stamp;
 
-inventory::submit!(Command {
-    name: "batch",
-    rank: 80,
-    about: "Run the jobs of a TOML config over many captures",
-    examples: "hwtrace batch nightly.toml --dry-run\nhwtrace batch nightly.toml --shard 3/16",
-    flags: |command| Settings::augment_args(command).args(job_flags()),
-    action: Action::Run(run),
-});
-
-/// The flags of a job, bar those that name its input.
-fn job_flags() -> Vec<clap::Arg> {
-    let all = JobOptions::augment_args(clap::Command::new(""));
-    let names_input = |arg: &&clap::Arg| matches!(arg.get_long(), Some("input" | "demo"));
-    all.get_arguments().filter(|arg| !names_input(arg)).cloned().collect()
+pub fn definition() -> Command {
+    let job_flags = job::flags().into_iter().filter(|it| !["input", "demo"].contains(&it.name()));
+    described(
+        Settings::augment_args(Command::new("batch")).args(job_flags.map(|flag| flag.arg)),
+        "Run the jobs of a TOML config over many captures",
+        "hwtrace batch nightly.toml --dry-run\nhwtrace batch nightly.toml --shard 3/16",
+    )
 }
 
 #[derive(Args)]
@@ -87,35 +79,32 @@ impl Verdict {
 }
 
 struct Batch {
-    registry: Registry,
-    library: Arc<Library>,
     /// What identifies the program and its plugins in a stamp.
     program: String,
     started: SystemTime,
     force: bool,
 }
 
-fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
+pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let settings: Settings = parsed(matches)?;
     let globals = globals.with_config(&settings.batch_config)?;
-    let registry = globals.registry()?;
-    let flags = Layer::typed(&Flags::of::<JobOptions>(), matches);
-    let mut tasks = plan::tasks(&globals, &settings.batch_config, &flags, &registry)?;
+    let host = globals.host()?;
+    let flags = Layer::typed(&job::flags(), matches)?;
+    let mut tasks = plan::tasks(&globals.config, &settings.batch_config, &flags, host.registry())?;
     tasks.retain(|task| settings.shard.is_none_or(|shard| shard.takes(task)));
     let batch = Batch {
-        program: stamp::program(&registry),
+        program: stamp::program(host.registry()),
         started: SystemTime::now(),
-        registry,
-        library: Arc::default(),
         force: settings.force,
     };
     if settings.dry_run {
         return batch.show_plan(&tasks).map(|()| Outcome::default());
     }
-    remove_partial_files(tasks.iter().flat_map(Task::paths));
-    let verdicts = batch.run_all(&tasks, globals.tuning())?;
+    remove_stale_partial_files(tasks.iter().flat_map(Task::paths));
+    let verdicts = batch.run_all(&tasks, &host)?;
     // The outputs are the result, so nobody reading the summary does not hide a failure.
-    write_text(&summary(&tasks, &verdicts), &mut io::stdout().lock()).or_else(
+    let summary = summary(&tasks, &verdicts);
+    SummaryFormat::Text.write(&summary, &Health::default(), &mut io::stdout().lock()).or_else(
         |error| match error.kind() {
             io::ErrorKind::BrokenPipe => Ok(()),
             _ => Err(error),
@@ -151,31 +140,30 @@ impl Batch {
         let mut out = io::BufWriter::new(io::stdout().lock());
         for task in tasks {
             writeln!(out, "{}", printable(&task.input.path.to_string_lossy()))?;
-            for ((spec, path), stamp) in
+            for ((named, path), stamp) in
                 task.job.outputs.iter().zip(task.paths()).zip(self.fresh_stamps(task))
             {
-                let (formatter, state) =
-                    (spec.formatter, if stamp.is_some() { "keep " } else { "write" });
+                let state = if stamp.is_some() { "keep " } else { "write" };
                 writeln!(
                     out,
                     "  {state} {} ({} {})",
                     printable(&path.to_string_lossy()),
-                    formatter.command,
-                    formatter.format
+                    named.command,
+                    named.format
                 )?;
             }
         }
         Ok(out.flush()?)
     }
 
-    fn run_all(&self, tasks: &[Task], tuning: Tuning) -> Result<Vec<Verdict>> {
+    fn run_all(&self, tasks: &[Task], host: &Host) -> Result<Vec<Verdict>> {
         let inputs: Vec<_> = tasks.iter().map(|task| task.input.path.as_path()).collect();
-        for_each_input(&inputs, tuning, |place, tuning| {
-            self.run_one(&tasks[place], tuning).unwrap_or_else(Verdict::Failed)
+        host.for_each_input(&inputs, |place, host| {
+            self.run_one(&tasks[place], host).unwrap_or_else(Verdict::Failed)
         })
     }
 
-    fn run_one(&self, task: &Task, tuning: Tuning) -> Result<Verdict> {
+    fn run_one(&self, task: &Task, host: &Host) -> Result<Verdict> {
         let stamps = self.fresh_stamps(task);
         let stale: Vec<_> = (0..stamps.len()).filter(|&place| stamps[place].is_none()).collect();
         if stale.is_empty() {
@@ -185,11 +173,11 @@ impl Batch {
                 .map_or(Verdict::UpToDate, Verdict::Damaged));
         }
         let outputs = stale.iter().map(|&place| task.job.outputs[place].clone()).collect();
-        let job = Job { outputs, tuning, ..task.job.clone() };
+        let job = Job { outputs, settings: task.job.settings.clone() };
         create_folders(&job.outputs)?;
         // Taken first, so that a capture which changes during the decode counts as changed.
         let input = stamp::states(&task.input.path);
-        let Outcome { notes, incomplete, consulted } = job.run(&self.registry, &self.library)?;
+        let Outcome { notes, incomplete, consulted } = job.run(host)?;
         let consulted = consulted.iter().flat_map(|path| stamp::states(path));
         let consulted = consulted.map(|state| state.if_settled_by(self.started));
         let sources = Vec::from_iter(input.into_iter().chain(consulted));

@@ -4,14 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
+use hwtrace_api::{Error, Registry, Result, file_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::capture::file_of;
-use crate::cli::Globals;
-use crate::config::{Found, Layer};
+use crate::config::{Config, Found};
+use crate::flags::Layer;
+use crate::flags::job::JobSettings;
 use crate::job::Job;
-use crate::plugin::Registry;
-use crate::{Error, Result};
 
 pub struct Task {
     pub input: Found,
@@ -23,18 +22,18 @@ pub struct Task {
 
 impl Task {
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.job.outputs.iter().filter_map(|output| output.path.as_deref())
+        self.job.outputs.iter().filter_map(|named| named.output.path.as_deref())
     }
 }
 
-/// The tasks of the config that `globals` read from `path`, under the user's job `flags`.
+/// The tasks of the `config` that was read from `path`, under the user's job `flags`.
 pub fn tasks(
-    globals: &Globals,
+    config: &Config,
     path: &Path,
-    flags: &Layer,
+    flags: &Layer<JobSettings>,
     registry: &Registry,
 ) -> Result<Vec<Task>> {
-    let (config, no_flags) = (&globals.settings, Layer::default());
+    let no_flags = Layer::default();
     let plugin_values = config.plugin_values(registry)?;
     // Recipes hold paths, which must not depend on the folder that the batch is run from.
     let anchored = config.moved_to(
@@ -43,33 +42,29 @@ pub fn tasks(
     let anchored_values = anchored.plugin_values(registry)?;
     let mut tasks = Vec::new();
     for (configured, anchored) in config.batch_jobs().iter().zip(anchored.batch_jobs()) {
-        let (inputs, job) =
-            (configured.find_inputs()?, configured.job(flags, &plugin_values, globals.tuning())?);
+        let (inputs, settings) =
+            (configured.find_inputs()?, configured.settings(flags, &plugin_values));
         if inputs.is_empty() || configured.outputs.is_empty() {
             return Err(Error::Usage(
                 "each job of a batch needs an `input` and an [[output]]".to_owned(),
             ));
         }
-        let Job { options, per_pmu, .. } = anchored.job(flags, &anchored_values, job.tuning)?;
-        let shared = format!("{options:?} {per_pmu:?}");
-        let (mut specs, mut recipes) = (Vec::new(), Vec::new());
+        let options = anchored.settings(flags, &anchored_values).options;
+        let (mut outputs, mut recipes) = (Vec::new(), Vec::new());
         for (output, anchored) in configured.outputs.iter().zip(&anchored.outputs) {
-            let spec = output.spec(&no_flags, &inputs[0])?;
-            if spec.path.is_none() {
+            let named = output.output(&no_flags, &inputs[0])?;
+            if named.output.path.is_none() {
                 return Err(output.location.error("an output of a batch needs a `path`"));
             }
-            let settings: Vec<_> = anchored.settings_under(&no_flags).words().collect();
-            recipes.push(format!(
-                "{} {} {settings:?} {shared}",
-                output.command, spec.formatter.format
-            ));
-            specs.push(spec);
+            let content = anchored.output(&no_flags, &inputs[0])?.output.content;
+            recipes.push(format!("{content:?} {options:?}"));
+            outputs.push(named);
         }
         tasks.extend(inputs.into_iter().map(|input| {
-            let mut job = Job { outputs: specs.clone(), ..job.clone() };
-            job.options.input = Some(input.path.clone());
-            for (spec, output) in job.outputs.iter_mut().zip(&configured.outputs) {
-                spec.path = output.path(&input);
+            let settings = JobSettings { inputs: vec![input.path.clone()], ..settings.clone() };
+            let mut job = Job { settings, outputs: outputs.clone() };
+            for (named, output) in job.outputs.iter_mut().zip(&configured.outputs) {
+                named.output.path = output.path(&input);
             }
             let capture = identity(&input.path);
             let recipes = recipes.iter().map(|recipe| format!("{capture:?} {recipe}")).collect();

@@ -5,11 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use hwtrace_api::{Error, PluginOrigin, Registry, Result};
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
-
-use crate::plugin::{Origin, Registry};
-use crate::{Error, Result};
 
 /// Beside the outputs. Deleting it only makes them stale.
 const FOLDER: &str = ".hwtrace";
@@ -65,8 +63,8 @@ pub fn states(path: &Path) -> Vec<FileState> {
 /// What identifies this build of hwtrace, its plugins, and the home of perf's build-ID cache.
 pub fn program(registry: &Registry) -> String {
     let libraries = registry.plugins().iter().filter_map(|plugin| match &plugin.origin {
-        Origin::File(path) => Some(path.clone()),
-        Origin::BuiltIn => None,
+        PluginOrigin::File(path) => Some(path.clone()),
+        PluginOrigin::BuiltIn => None,
     });
     let files: Vec<_> = std::env::current_exe()
         .into_iter()

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 
+use hwtrace_api::{Error, Result};
+
 use super::preset::Events;
 use super::procfs::{self, CAP_PERFMON, CAP_SYS_ADMIN};
 use super::{Settings, perf};
-use crate::{Error, Result};
 
 pub fn check(settings: &Settings, events: &Events) -> Result<()> {
     // The highest `perf_event_paranoid` that allows it, and the least event that takes as much.

@@ -2,12 +2,11 @@
 
 use std::io::Write;
 
-use hwtrace_plugin_api::{PmuFacts, PmuFactsTarget, Str};
+use hwtrace_api::plugin_api::{PmuFacts, PmuFactsTarget, Str};
+use hwtrace_api::text::printable;
+use hwtrace_api::{Outcome, Result};
 
 use super::sysfs::{Family, no_pmu};
-use crate::Result;
-use crate::job::Outcome;
-use crate::text::printable;
 
 /// Names and what they stand for, under a title.
 #[derive(Default)]

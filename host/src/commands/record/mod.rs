@@ -12,27 +12,27 @@ mod sysfs;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgMatches, ValueHint};
+use clap::{ArgMatches, Args, Command, ValueHint};
+use hwtrace_api::{Error, Outcome, Result};
 
-use crate::cli::{Action, Command, Globals, parsed, tell};
-use crate::job::Outcome;
-use crate::{Error, Result};
+use super::help::{described, parsed};
+use crate::globals::Globals;
+use crate::terminal::tell;
 use buffers::Buffers;
 use perf::PerfRecord;
 use preset::Events;
 
-inventory::submit!(Command {
-    name: "record",
-    rank: 80,
-    about: "Record a hardware trace, through perf",
-    examples: "hwtrace record --list\n\
-               hwtrace record -- ./prog input\n\
-               hwtrace record -a --kernel -o system.data --dry-run -- sleep 1",
-    flags: <Settings as clap::Args>::augment_args,
-    action: Action::Run(run),
-});
+pub fn definition() -> Command {
+    described(
+        Settings::augment_args(Command::new("record")),
+        "Record a hardware trace, through perf",
+        "hwtrace record --list\n\
+         hwtrace record -- ./prog input\n\
+         hwtrace record -a --kernel -o system.data --dry-run -- sleep 1",
+    )
+}
 
-#[derive(clap::Args)]
+#[derive(Args)]
 struct Settings {
     /// Show this machine's trace PMUs, and the presets and options for them
     #[arg(long, conflicts_with_all = ["command", "dry_run"])]
@@ -109,10 +109,10 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
+pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let settings: Settings = parsed(matches)?;
-    let registry = globals.registry()?;
-    let families = sysfs::families(&registry, settings.pmu.as_ref());
+    let host = globals.host()?;
+    let families = sysfs::families(host.registry(), settings.pmu.as_ref());
     if settings.list {
         return list::print(&families);
     }

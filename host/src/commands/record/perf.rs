@@ -6,11 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use hwtrace_api::{Error, Result};
+
 use super::Settings;
 use super::arguments::Arguments;
 use super::buffers::Buffers;
 use super::preset::Events;
-use crate::{Error, Result};
 
 pub struct PerfRecord(Command);
 

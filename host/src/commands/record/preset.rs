@@ -1,14 +1,13 @@
 //! The choice of a preset, and the events that its plugin makes of it.
 
-use hwtrace_plugin_api::{
+use hwtrace_api::plugin_api::{
     RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording, RecordingTarget, Setting, Str,
 };
+use hwtrace_api::text::{printable, unknown_name};
+use hwtrace_api::{Error, PluginValue, Result};
 
 use super::Settings;
 use super::sysfs::{Family, no_pmu};
-use crate::job::PluginValue;
-use crate::text::{printable, unknown_name};
-use crate::{Error, Result};
 
 /// A plugin's part of a recording.
 #[derive(Default)]

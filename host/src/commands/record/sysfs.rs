@@ -3,10 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use hwtrace_plugin_api::{Pmu, RecorderTable};
-
-use crate::Error;
-use crate::plugin::{Plugin, Registry};
+use hwtrace_api::plugin_api::{Pmu, RecorderTable};
+use hwtrace_api::{Error, Plugin, Registry};
 
 /// A plugin that can record, and its PMUs on this machine.
 pub struct Family<'r> {

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::thread;
 
-use hwtrace::capture::Change;
+use hwtrace_capture::Change;
 use hwtrace_tests::perf::{Attr, Mapping, feature, record};
 
 use super::*;

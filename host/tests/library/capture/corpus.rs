@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hwtrace::capture::Change;
-use hwtrace::perf::{PerfFile, layout, record_name};
+use hwtrace_capture::Change;
+use hwtrace_capture::perf::{PerfFile, layout, record_name};
 use hwtrace_tests::{corpus, tool};
 
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hwtrace::capture::{Change, Map, MapKind, Task};
+use hwtrace_capture::{Change, Map, MapKind, Task};
 use hwtrace_plugin_api::{FileRange, Import, Importer, ImporterTable, NO_ID};
 
 use super::*;

@@ -11,8 +11,7 @@ mod records;
 
 use std::fs;
 
-use hwtrace::Result;
-use hwtrace::capture::Capture;
+use hwtrace_capture::{Capture, Result};
 use hwtrace_plugin_api::Chunk;
 use hwtrace_tests::Case;
 use hwtrace_tests::bytes::Fields;

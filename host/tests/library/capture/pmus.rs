@@ -9,7 +9,7 @@ fn summary(header: Header, write: impl FnOnce(&mut PerfData)) -> Vec<String> {
     let capture = open(&bare_file(header, write)).unwrap();
     assert_eq!(capture.damage, [""; 0]);
     let mut texts = texts(&capture).into_iter();
-    let line = |trace: &hwtrace::capture::AuxTrace| {
+    let line = |trace: &hwtrace_capture::AuxTrace| {
         let chunks: Vec<_> = texts.by_ref().take(capture.chunks(trace).len()).collect();
         format!("{}/{}: {}", trace.pmu, trace.info_type.unwrap_or(0), chunks.join(" "))
     };

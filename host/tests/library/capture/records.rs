@@ -1,7 +1,6 @@
 //! What single records mean.
 
-use hwtrace::capture::{Change, Map, MapKind, Task};
-use hwtrace::code::BuildId;
+use hwtrace_capture::{BuildId, Change, Map, MapKind, Task};
 use hwtrace_plugin_api::Mode;
 use hwtrace_tests::perf::{Attr, Mapping, TimeConv, misc, record};
 

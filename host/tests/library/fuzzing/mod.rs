@@ -4,9 +4,10 @@ mod targets;
 
 use std::panic::catch_unwind;
 
-use hwtrace::cli::{Action, Command};
+use hwtrace::outputs::OUTPUT_COMMANDS;
 use hwtrace_tests::damage::{Specimen, effort, mutant};
 use hwtrace_tests::{Case, Random};
+
 use targets::TARGETS;
 
 #[test]
@@ -29,8 +30,8 @@ fn no_mutant_of_a_seed_panics() {
 #[test]
 fn the_specimens_meet_each_decoding_command() {
     let lines = Specimen::ALL.map(Specimen::commands).concat();
-    for command in Command::all() {
+    for command in OUTPUT_COMMANDS {
         let is_met = lines.iter().any(|line| line.split(' ').next() == Some(command.name));
-        assert!(is_met || matches!(command.action, Action::Run(_)), "{}", command.name);
+        assert!(is_met, "{}", command.name);
     }
 }

@@ -3,7 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-use hwtrace::code::{BuildId, Cause, Inode, Library, Missing};
+use hwtrace_capture::{BuildId, Inode};
+use hwtrace_program::code::{Library, Missing, MissingCause};
 use hwtrace_tests::Elf;
 
 use super::*;
@@ -46,7 +47,7 @@ fn places_are_tried_in_order() {
 fn with_a_symfs_an_unchecked_local_file_is_not_used() {
     let case = Case::new();
     let recorded = case.write("own/app", program(1).to_bytes());
-    assert_eq!(find(&case, recorded, None).unwrap_err().cause, Cause::NotFound);
+    assert_eq!(find(&case, recorded, None).unwrap_err().cause, MissingCause::NotFound);
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn another_architecture_is_refused() {
     sideband.architecture = Some(object::Architecture::X86_64);
     let machine = machine(&sideband, &paths(&case));
     let missing = machine.mappings().next().unwrap().image().unwrap_err();
-    assert!(matches!(missing.cause, Cause::OtherArchitecture { .. }), "{missing}");
+    assert!(matches!(missing.cause, MissingCause::OtherArchitecture { .. }), "{missing}");
 }
 
 #[test]
@@ -87,7 +88,7 @@ fn a_path_cannot_climb_out_of_the_symfs() {
     case.install("/lib/other", &program(2));
     case.write("outside", program(1).to_bytes());
     for recorded in ["/../outside", "../outside", "/lib/../../outside"] {
-        assert_eq!(find(&case, recorded, None).unwrap_err().cause, Cause::NotFound);
+        assert_eq!(find(&case, recorded, None).unwrap_err().cause, MissingCause::NotFound);
     }
 }
 

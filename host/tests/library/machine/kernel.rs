@@ -1,6 +1,6 @@
 //! The kernel's code and symbols.
 
-use hwtrace::code::BuildId;
+use hwtrace_capture::BuildId;
 use hwtrace_tests::Elf;
 
 use super::*;

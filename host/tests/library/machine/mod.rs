@@ -9,10 +9,10 @@ mod threads;
 use std::path::Path;
 use std::sync::Arc;
 
-use hwtrace::capture::{Change, Map, MapKind, Sideband, Task, TimedChange};
-use hwtrace::code::CodePaths;
-use hwtrace::machine::Machine;
+use hwtrace_capture::{Change, Map, MapKind, Sideband, Task, TimedChange};
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID, Whereabouts};
+use hwtrace_program::code::CodePaths;
+use hwtrace_program::machine::Machine;
 use hwtrace_tests::{Case, tool};
 
 /// The pid that most tests trace.

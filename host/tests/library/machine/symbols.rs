@@ -1,6 +1,6 @@
 //! Symbols and source lines of real compilers' output.
 
-use hwtrace::code::{Image, Library, SymbolKind};
+use hwtrace_program::code::{Image, Library, SymbolKind};
 use hwtrace_tests::Elf;
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};

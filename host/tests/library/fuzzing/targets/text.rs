@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use hwtrace::config::{Config, Found, Layer};
-use hwtrace::engine::Tuning;
+use hwtrace::config::{Config, Found};
+use hwtrace::flags::Layer;
+use hwtrace_api::Host;
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::{Case, workspace_root};
 
-use super::job::REGISTRY;
 use super::traces::{install, trace_of};
 use super::{Choice, Target};
 
@@ -104,14 +104,13 @@ pub const CONFIG: Target = Target {
     run: |_, _, text| resolve(&String::from_utf8_lossy(text)).is_ok(),
 };
 
-fn resolve(text: &str) -> hwtrace::Result<()> {
+fn resolve(text: &str) -> hwtrace_api::Result<()> {
     let config = Config::parse(Path::new("config.toml"), text)?;
-    let values = config.plugin_values(&REGISTRY)?;
-    let tuning = Tuning { threads: 1, unit_bytes: None, batch_len: 1, show_progress: false };
+    let values = config.plugin_values(Host::new().registry())?;
     for job in config.jobs.iter().chain([&config.main]) {
-        job.job(&Layer::default(), &values, tuning)?;
+        job.settings(&Layer::default(), &values);
         for output in &job.outputs {
-            output.spec(&Layer::default(), &Found::at("captures/perf.data".into()))?;
+            output.output(&Layer::default(), &Found::at("captures/perf.data".into()))?;
         }
     }
     Ok(())

@@ -1,0 +1,205 @@
+//! The functions that ran, and which of them the user means.
+
+use std::collections::BTreeMap;
+
+use hwtrace_capture::text::printable;
+use hwtrace_capture::{Error, MapKind, Result};
+use hwtrace_engine::{Input, Place, PlaceKey, Value};
+use hwtrace_plugin_api::{ContextId, Isa};
+use hwtrace_program::code::Symbol;
+use hwtrace_program::machine::{Machine, Mapping};
+use rustc_hash::FxHashMap;
+
+const SUGGESTIONS: usize = 3;
+
+/// Numbers the binaries, so that all the mappings of one count together.
+pub struct Binaries<'a> {
+    numbers: FxHashMap<Vec<Value>, usize>,
+    by_mapping: Vec<usize>,
+    mappings: Vec<Vec<&'a Mapping>>,
+}
+
+impl<'a> Binaries<'a> {
+    /// What tells one binary from another.
+    pub const KEYS: [PlaceKey; 3] = [PlaceKey::Dso, PlaceKey::DsoPath, PlaceKey::BuildId];
+
+    pub fn new(machine: &'a Machine) -> Self {
+        let (numbers, by_mapping, mappings) = Default::default();
+        let mut all = Self { numbers, by_mapping, mappings };
+        let nowhere = Place::new(machine, ContextId::default(), None);
+        for mapping in machine.mappings() {
+            let place = Place { mapping: Some(mapping), ..nowhere };
+            let keys = Self::KEYS.map(|key| key.value(place)).into();
+            let number = *all.numbers.entry(keys).or_insert(all.mappings.len());
+            all.mappings.resize(all.numbers.len(), Vec::new());
+            all.mappings[number].push(mapping);
+            all.by_mapping.push(number);
+        }
+        all.mappings.iter_mut().for_each(|own| own.sort_by_key(|it| it.kind != MapKind::Code));
+        all
+    }
+
+    pub fn of(&self, mapping: &Mapping) -> usize {
+        self.by_mapping[mapping.id as usize]
+    }
+
+    pub fn with_keys(&self, keys: &[Value]) -> Option<usize> {
+        self.numbers.get(keys).copied()
+    }
+
+    /// The first mapping of an offset in a binary, and the address that it has there.
+    fn locate(&self, binary: usize, offset: u64) -> Option<(&'a Mapping, u64)> {
+        self.mappings[binary].iter().find_map(|&mapping| {
+            let inside = offset.wrapping_sub(mapping.offset);
+            (inside < mapping.end - mapping.start).then(|| (mapping, mapping.start + inside))
+        })
+    }
+}
+
+/// An instruction that the trace has.
+pub struct Site {
+    pub isa: Option<Isa>,
+    /// One for each measure.
+    pub values: Vec<Value>,
+}
+
+impl Site {
+    /// Its first measure, if that adds up.
+    pub fn count(&self) -> u64 {
+        if let Some(&Value::Unsigned(count)) = self.values.first() { count } else { 0 }
+    }
+}
+
+pub struct Function<'a> {
+    /// One of those that it ran in. Its symbol has the addresses of this one.
+    pub mapping: &'a Mapping,
+    pub symbol: Symbol<'a>,
+    pub count: u64,
+    /// By offset from its start.
+    pub sites: BTreeMap<u64, Site>,
+}
+
+/// All the functions of one trace.
+pub struct Profile<'a> {
+    pub measures: Vec<String>,
+    /// The measures that text shows; empty for all.
+    pub shown: Vec<String>,
+    /// The count of the whole trace, with the code that has no symbol.
+    pub count: u64,
+    /// The highest count first.
+    functions: Vec<Function<'a>>,
+}
+
+impl<'a> Profile<'a> {
+    /// Each site comes once, with its binary and its offset there if they are known.
+    pub fn new(
+        binaries: &Binaries<'a>,
+        measures: Vec<String>,
+        shown: Vec<String>,
+        sites: impl Iterator<Item = (Option<(usize, u64)>, Site)>,
+    ) -> Self {
+        let (mut functions, mut count) = (BTreeMap::new(), 0_u64);
+        for (place, site) in sites {
+            count = count.saturating_add(site.count());
+            let Some((binary, offset)) = place else { continue };
+            let Some((mapping, address)) = binaries.locate(binary, offset) else { continue };
+            let Some(symbol) = mapping.symbol(address) else { continue };
+            let function = functions
+                .entry((binary, mapping.file_offset(symbol.start)))
+                .or_insert_with(|| Function { mapping, symbol, count: 0, sites: BTreeMap::new() });
+            if mapping.id < function.mapping.id {
+                (function.mapping, function.symbol) = (mapping, symbol);
+            }
+            function.count = function.count.saturating_add(site.count());
+            function.sites.insert(address.wrapping_sub(symbol.start), site);
+        }
+        let mut functions: Vec<_> = functions.into_values().collect();
+        functions.sort_by_key(|function| std::cmp::Reverse(function.count));
+        Self { measures, shown, count, functions }
+    }
+}
+
+/// Every function that ran under `name`; without one, each trace's busiest.
+pub fn choose<'p>(
+    input: &Input<'_>,
+    profiles: &'p [Profile<'p>],
+    name: Option<&str>,
+) -> Result<Vec<(&'p Profile<'p>, &'p Function<'p>)>> {
+    let mut aliases = FxHashMap::default();
+    let mut is_called = |Function { mapping, symbol, .. }: &Function<'_>, name| {
+        let alias = aliases.entry(mapping.id).or_insert_with(|| {
+            Some(mapping.image().ok()?.address_of(name)?.wrapping_add(mapping.bias()?))
+        });
+        [symbol.name, symbol.raw_name].contains(&name) || *alias == Some(symbol.start)
+    };
+    let mut chosen = Vec::new();
+    for profile in profiles {
+        let ranked = profile.functions.iter().enumerate();
+        let own = ranked.filter(|(rank, it)| name.map_or(*rank == 0, |name| is_called(it, name)));
+        chosen.extend(own.map(|(_, function)| (profile, function)));
+    }
+    if chosen.is_empty() { Err(why_none(input, profiles, name)) } else { Ok(chosen) }
+}
+
+fn why_none(input: &Input<'_>, profiles: &[Profile<'_>], name: Option<&str>) -> Error {
+    let path = input.capture.path.display();
+    let passing = if input.selection.filters_anything() { " that passes the filters" } else { "" };
+    let functions = profiles.iter().flat_map(|profile| &profile.functions);
+    let ran: Vec<_> = functions.map(|function| function.symbol.name).collect();
+    let Some(name) = name.filter(|_| !ran.is_empty()) else {
+        if profiles.iter().all(|profile| profile.count == 0) {
+            return input.nothing_selected();
+        }
+        return Error::Input(format!(
+            "no code in {path}{passing} has a symbol; give the binaries with --symfs, -k or --kallsyms"
+        ));
+    };
+    let shown = printable(name);
+    Error::Input(match binary_with(&input.machine, name) {
+        Some(mapping) => format!(
+            "`{shown}` is in {}, but {path} has no instruction of it{passing}; \
+             if it was inlined, annotate its caller",
+            printable(&mapping.name)
+        ),
+        None => format!(
+            "the trace in {path} has no function `{shown}`{passing}{}; {}",
+            unnamed_share(profiles).unwrap_or_default(),
+            suggestion(name, &ran)
+        ),
+    })
+}
+
+/// The function may be in a binary that is missing or stripped.
+fn unnamed_share(profiles: &[Profile<'_>]) -> Option<String> {
+    profiles.iter().find_map(|Profile { count, functions, .. }| {
+        let named: f64 = functions.iter().map(|function| function.count as f64).sum();
+        let share = 1.0 - named / *count as f64;
+        (share >= 0.01).then(|| format!(" ({}% of it has no symbols)", Value::percent(share)))
+    })
+}
+
+fn binary_with<'m>(machine: &'m Machine, name: &str) -> Option<&'m Mapping> {
+    let mut searched = rustc_hash::FxHashSet::default();
+    machine.mappings().filter(|mapping| mapping.kind == MapKind::Code).find(|mapping| {
+        let image = mapping.image().ok().filter(|image| searched.insert(image.path()));
+        image.is_some_and(|it| it.symbols().any(|it| it.name == name || it.raw_name == name))
+    })
+}
+
+/// Names that hold `name` or are like it, or else the busiest.
+fn suggestion(name: &str, ran: &[&str]) -> String {
+    let name = name.to_lowercase();
+    let is_like = |known: &&&str| {
+        let known = known.to_lowercase();
+        known.contains(&name) || strsim::normalized_damerau_levenshtein(&known, &name) >= 0.7
+    };
+    let list = |names: &mut dyn Iterator<Item = &&str>| {
+        let mut seen = rustc_hash::FxHashSet::default();
+        let names = names.filter(|name| seen.insert(**name)).take(SUGGESTIONS);
+        Vec::from_iter(names.map(|name| format!("`{}`", printable(name)))).join(" or ")
+    };
+    match list(&mut ran.iter().filter(is_like)) {
+        none if none.is_empty() => format!("try {}, which ran most", list(&mut ran.iter())),
+        alike => format!("did you mean {alike}?"),
+    }
+}

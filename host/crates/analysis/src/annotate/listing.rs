@@ -1,0 +1,136 @@
+//! A function's instructions, each with its source and its measures.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use hwtrace_plugin_api::Isa;
+use hwtrace_program::code::{Instruction, SourceFrame, SourcePaths, SourceSearch, disassemble};
+use hwtrace_program::machine::Mapping;
+use rustc_hash::FxHashMap;
+
+use super::functions::{Function, Profile, Site};
+
+/// The most that is shown of a source line.
+const MAX_LINE: usize = 200;
+
+/// Opens each source file once.
+pub struct Sources {
+    paths: SourcePaths,
+    files: FxHashMap<(u32, String), SourceSearch>,
+}
+
+impl Sources {
+    pub fn new(paths: SourcePaths) -> Self {
+        Self { paths, files: FxHashMap::default() }
+    }
+
+    /// The file that a frame at `address` calls `name`.
+    fn find(&mut self, mapping: &Mapping, address: u64, name: &str) -> &SourceSearch {
+        let find =
+            || Some(self.paths.find(mapping.image().ok()?, mapping.link_address(address)?, name));
+        self.files
+            .entry((mapping.id, name.to_owned()))
+            .or_insert_with(|| find().unwrap_or_default())
+    }
+
+    pub fn into_searched_places(self) -> impl Iterator<Item = PathBuf> {
+        self.files.into_values().flat_map(|source| source.searched)
+    }
+}
+
+pub struct Listing<'p> {
+    pub profile: &'p Profile<'p>,
+    pub function: &'p Function<'p>,
+    pub lines: Vec<Line<'p>>,
+    /// What is missing from it, and the fix.
+    pub notes: Vec<String>,
+}
+
+pub struct Line<'p> {
+    pub offset: u64,
+    /// As objdump shows it, so the same in every process.
+    pub address: u64,
+    /// Empty if there is no code.
+    pub instruction: String,
+    /// The name of where a direct branch goes.
+    pub target: Option<String>,
+    /// The innermost first.
+    pub frames: Vec<SourceFrame>,
+    /// The text of the innermost frame's line.
+    pub source: Option<String>,
+    /// `None` if the trace never has it.
+    pub site: Option<&'p Site>,
+}
+
+impl<'p> Listing<'p> {
+    pub fn new(
+        profile: &'p Profile<'p>,
+        function: &'p Function<'p>,
+        sources: &mut Sources,
+    ) -> Self {
+        let Function { mapping, symbol, sites, .. } = function;
+        let bias = mapping.bias().unwrap_or(0);
+        let mut notes = Vec::from_iter(
+            mapping.image().err().map(|missing| format!("{}: {missing}", mapping.name)),
+        );
+        let line = |(offset, instruction): (u64, Option<Instruction>)| {
+            let address = symbol.start.wrapping_add(offset);
+            let frames = mapping.frames(address);
+            let source = frames.first().and_then(|frame| {
+                let source = sources.find(mapping, address, frame.file.as_deref()?);
+                notes.extend(source.note.as_ref().filter(|note| !notes.contains(note)).cloned());
+                let text = source.file.as_ref()?.line(frame.line)?;
+                let (shown, rest) = text.split_at(text.len().min(MAX_LINE));
+                let more = if rest.is_empty() { "" } else { "..." };
+                Some(String::from_utf8_lossy(shown).replace('\t', " ") + more)
+            });
+            let target = instruction.as_ref().and_then(|instruction| instruction.target);
+            Line {
+                offset,
+                address: address.wrapping_sub(bias),
+                instruction: instruction.map(|it| it.to_string()).unwrap_or_default(),
+                target: target.and_then(|target| name_of(mapping, target.wrapping_add(bias))),
+                frames,
+                source,
+                site: sites.get(&offset),
+            }
+        };
+        let lines = instructions(function, bias).into_iter().map(line).collect();
+        Self { profile, function, lines, notes }
+    }
+}
+
+/// By offset. Each site has an entry, even where reading on from the start would miss it, as it
+/// can after data among Thumb instructions.
+fn instructions(function: &Function<'_>, bias: u64) -> BTreeMap<u64, Option<Instruction>> {
+    let Function { mapping, symbol, sites, .. } = function;
+    let read = |isa: Option<Isa>, offset: u64, len: u64| {
+        let address = symbol.start.wrapping_add(offset);
+        let (code, isa) = mapping.code_at(address).zip(isa.or_else(|| mapping.only_isa()))?;
+        let code = &code[..code.len().min(len as usize)];
+        Some(disassemble(isa, code, address.wrapping_sub(bias), usize::MAX))
+    };
+    let first_isa = sites.values().next().and_then(|site| site.isa);
+    let len = symbol.end.wrapping_sub(symbol.start);
+    let mut all = BTreeMap::new();
+    for instruction in read(first_isa, 0, len).unwrap_or_default() {
+        let offset = instruction.address.wrapping_add(bias).wrapping_sub(symbol.start);
+        let hides_a_site =
+            sites.range(offset + 1..offset + u64::from(instruction.size)).count() > 0;
+        if !hides_a_site && sites.get(&offset).is_none_or(|site| site.isa == first_isa) {
+            all.insert(offset, Some(instruction));
+        }
+    }
+    for (&offset, site) in sites {
+        all.entry(offset).or_insert_with(|| read(site.isa, offset, 4)?.into_iter().next());
+    }
+    all
+}
+
+fn name_of(mapping: &Mapping, address: u64) -> Option<String> {
+    let symbol = mapping.symbol(address)?;
+    Some(match address.wrapping_sub(symbol.start) {
+        0 => symbol.name.to_owned(),
+        offset => format!("{}+{offset:#x}", symbol.name),
+    })
+}

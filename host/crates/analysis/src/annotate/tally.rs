@@ -1,0 +1,101 @@
+//! What a trace says of each instruction, wherever and however often its binary was loaded.
+
+use hwtrace_capture::Result;
+use hwtrace_engine::plugin::View;
+use hwtrace_engine::{Analyses, Input, PlaceKey, Value};
+use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa, Role};
+use rustc_hash::FxHashMap;
+
+use super::functions::{Binaries, Profile, Site};
+use crate::Section;
+use crate::query::{BlockCounts, BlockRuns, Grouping};
+
+pub enum Tally<'a> {
+    Flow(BlockCounts<'a>),
+    /// With the measures that the plugin's own report shows.
+    Records(Box<Grouping<'a>>, Vec<String>),
+}
+
+impl<'a> Tally<'a> {
+    /// `None` if the trace has no code addresses.
+    pub fn new(input: &'a Input<'a>, trace: usize) -> Result<Option<Self>> {
+        if input.traces[trace].has_flow() {
+            return Ok(Some(Self::Flow(BlockCounts::new(input, trace, &[]))));
+        }
+        let main = input.traces[trace].schema.tables.first();
+        let Some(table) = main.filter(|table| table.role(Role::CODE_ADDRESS).is_some()) else {
+            return Ok(None);
+        };
+        let keys = Binaries::KEYS.into_iter().chain([PlaceKey::DsoOffset]);
+        let view = View { sort: keys.map(|key| key.name().into()).collect(), ..View::default() };
+        let shown = table.views.first().map(|view| view.measures.clone()).unwrap_or_default();
+        Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, 0, &view)?), shown)))
+    }
+
+    pub fn analyses(&mut self) -> Analyses<'_, 'a> {
+        vec![match self {
+            Self::Flow(counts) => counts,
+            Self::Records(grouping, _) => &mut **grouping,
+        }]
+    }
+
+    pub fn finish(self, input: &'a Input<'a>) -> Profile<'a> {
+        let binaries = Binaries::new(&input.machine);
+        match self {
+            Self::Flow(counts) => of_flow(input, &binaries, &counts),
+            Self::Records(grouping, shown) => {
+                let Section { keys, measures, rows, .. } = grouping.into_section("");
+                let site = |mut row: Vec<Value>| {
+                    let values = row.split_off(keys.len());
+                    let place = match row.pop() {
+                        Some(Value::Hex(offset)) => binaries.with_keys(&row).zip(Some(offset)),
+                        _ => None,
+                    };
+                    (place, Site { isa: None, values })
+                };
+                Profile::new(&binaries, measures, shown, rows.into_iter().map(site))
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Executions {
+    isa: u8,
+    runs: u64,
+    taken: u64,
+    is_branch: bool,
+    is_conditional: bool,
+}
+
+fn of_flow<'a>(
+    input: &'a Input<'a>,
+    binaries: &Binaries<'a>,
+    counts: &BlockCounts<'a>,
+) -> Profile<'a> {
+    let mut sites = FxHashMap::<_, Executions>::default();
+    for BlockRuns { block, runs, taken, .. } in counts.runs() {
+        let mapping = input.machine.mapping_of(block.region);
+        let addresses = input.machine.instruction_addresses(block);
+        for address in addresses.filter(|&address| input.selection.admits_code(mapping, address)) {
+            let place = mapping.map(|it| (binaries.of(it), it.file_offset(address)));
+            let site = sites.entry(place).or_default();
+            site.isa = site.isa.max(block.isa.0);
+            site.runs += runs;
+            if address == block.last_address() && block.branch != Branch::NONE {
+                site.taken += taken;
+                site.is_branch = true;
+                site.is_conditional |= block.flags & BLOCK_CONDITIONAL != 0;
+            }
+        }
+    }
+    let site = |(place, Executions { isa, runs, taken, is_branch, is_conditional })| {
+        let only_if = |applies, value| if applies { value } else { Value::Absent };
+        let rate = only_if(is_conditional, Value::percent(taken as f64 / runs as f64));
+        let values = vec![Value::Unsigned(runs), only_if(is_branch, taken.into()), rate];
+        (place, Site { isa: Some(Isa(isa)), values })
+    };
+    let measures = ["executions", "taken", "taken_rate"].map(String::from).into();
+    let shown = ["executions", "taken_rate"].map(String::from).into();
+    Profile::new(binaries, measures, shown, sites.into_iter().map(site))
+}

@@ -1,0 +1,145 @@
+//! One load or store, read from a row by its columns' roles.
+
+use std::iter::Sum;
+use std::ops::AddAssign;
+
+use hwtrace_capture::{Error, Result};
+use hwtrace_engine::{Input, Needs, Order, Rows, Stream};
+use hwtrace_plugin_api::{ContextId, DataSource, NO_ID, Role};
+use hwtrace_program::machine::Machine;
+
+use crate::accesses::Accesses;
+
+/// A cache line of one address space.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Line {
+    /// [`NO_ID`] for the kernel's memory, which all processes share.
+    pub pid: u32,
+    pub address: u64,
+}
+
+/// Where an access went.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub line: Line,
+    pub physical_line: Option<u64>,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub accesses: Accesses<'a>,
+    machine: &'a Machine,
+    offset_mask: u64,
+    address: usize,
+    physical: Option<usize>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(input: &'a Input<'a>, accesses: Accesses<'a>, line_size: u64) -> Result<Self> {
+        let address = accesses.table.role(Role::DATA_ADDRESS).ok_or_else(|| {
+            let pmu = input.traces[accesses.trace].name();
+            Error::Input(format!("c2c needs data addresses, and the {pmu} trace has none"))
+        })?;
+        let physical = accesses.table.role(Role::PHYSICAL_ADDRESS);
+        Ok(Self {
+            accesses,
+            machine: &input.machine,
+            offset_mask: line_size - 1,
+            address,
+            physical,
+        })
+    }
+
+    pub fn line_size(&self) -> u64 {
+        self.offset_mask + 1
+    }
+
+    /// What it takes to read sources and targets, and the columns that have `roles`.
+    pub fn needs(&self, roles: &[Role]) -> Needs {
+        let Accesses { trace, index, table, source } = self.accesses;
+        let own = [source, self.address].into_iter().chain(self.physical);
+        let columns = own.chain(roles.iter().filter_map(|&role| table.role(role))).collect();
+        Needs { columns, contexts: true, ..Needs::new(trace, Stream::Table(index), Order::Any) }
+    }
+
+    /// Each row's data source; 0 for a row that is no access.
+    pub fn sources<'r>(&self, rows: &'r Rows) -> impl Iterator<Item = DataSource> + use<'r> {
+        let cells = &rows.columns[self.accesses.source];
+        cells
+            .values
+            .iter()
+            .zip(&cells.present)
+            .map(|(&value, &present)| DataSource(value * u64::from(present)))
+    }
+
+    #[inline]
+    pub fn target(&self, rows: &Rows, row: usize) -> Option<Target> {
+        let address = rows.columns[self.address].get(row)?;
+        let in_kernel = address.cast_signed() < 0;
+        let pid = if in_kernel { NO_ID } else { self.pid(rows.contexts[row]) };
+        let physical = rows.get(self.physical, row).filter(|&physical| physical != 0);
+        Some(Target {
+            line: Line { pid, address: address & !self.offset_mask },
+            physical_line: physical.map(|physical| physical & !self.offset_mask),
+            offset: address & self.offset_mask,
+        })
+    }
+
+    fn pid(&self, context: ContextId) -> u32 {
+        self.machine.context(context).map_or(NO_ID, |context| context.pid)
+    }
+}
+
+/// Accesses, by what they were.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub records: u64,
+    pub loads: u64,
+    pub stores: u64,
+    /// Loads that were peer hits, modified hits or both.
+    pub hits: u64,
+    pub peer: u64,
+    pub modified: u64,
+    /// Hits that another socket served.
+    pub remote: u64,
+}
+
+impl Counts {
+    #[inline]
+    pub fn of(source: DataSource) -> Self {
+        let load_with = |part| u64::from(source.has(DataSource::LOAD | part));
+        let (peer, modified) = (load_with(DataSource::PEER), load_with(DataSource::SNOOP_MODIFIED));
+        Self {
+            records: u64::from(source.0 != 0),
+            loads: source.has(DataSource::LOAD).into(),
+            stores: source.has(DataSource::STORE).into(),
+            hits: peer | modified,
+            peer,
+            modified,
+            remote: (peer | modified) & load_with(DataSource::REMOTE),
+        }
+    }
+}
+
+impl AddAssign for Counts {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.hits += other.hits;
+        self.peer += other.peer;
+        self.modified += other.modified;
+        self.remote += other.remote;
+    }
+}
+
+impl Sum for Counts {
+    #[inline]
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum += part);
+        sum
+    }
+}

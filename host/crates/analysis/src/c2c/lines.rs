@@ -1,0 +1,100 @@
+//! The first decode: which lines are contended.
+
+use hwtrace_engine::{Analysis, Batch, Needs, Worker};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::access::{Counts, Line, Reader, Target};
+
+/// Lines that are neighbours within this many bytes are neighbours in physical memory too.
+const MIN_PAGE: u64 = 4096;
+
+pub struct Search<'a> {
+    pub reader: Reader<'a>,
+    /// Of the whole trace.
+    pub counts: Counts,
+    found: FxHashSet<(Line, Option<u64>)>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(reader: Reader<'a>) -> Self {
+        Self { reader, counts: Counts::default(), found: FxHashSet::default() }
+    }
+
+    pub fn into_lines(self) -> Lines {
+        let mut found = Vec::from_iter(self.found);
+        found.sort_unstable();
+        let size = self.reader.line_size();
+        let mut lines = Lines { size, ..Lines::default() };
+        // An access can run on from the line before, so that line's users are gathered too.
+        let before = |&(line, physical_line): &(Line, Option<u64>)| {
+            let line = Line { address: line.address.checked_sub(size)?, ..line };
+            Some((line, physical_line.filter(|at| at % MIN_PAGE >= size).map(|at| at - size)))
+        };
+        for (line, physical_line) in found.iter().copied().chain(found.iter().filter_map(before)) {
+            let known = lines.find(Target { line, physical_line, offset: 0 }).unwrap_or(line);
+            lines.by_address.insert(line, known);
+            if let Some(physical_line) = physical_line {
+                lines.by_physical.entry(physical_line).or_insert(known);
+            }
+        }
+        lines
+    }
+}
+
+impl<'a> Analysis<'a> for Search<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        self.reader.needs(&[])
+    }
+
+    fn worker(&self) -> Self {
+        Self::new(self.reader)
+    }
+
+    fn merge(&mut self, worker: Self) {
+        self.counts += worker.counts;
+        self.found.extend(worker.found);
+    }
+}
+
+impl Worker for Search<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        let counts = || self.reader.sources(&batch.rows).map(Counts::of);
+        let sum: Counts = counts().sum();
+        self.counts += sum;
+        if sum.hits > 0 {
+            let hits = counts().enumerate().filter(|(_, counts)| counts.hits > 0);
+            let targets = hits.filter_map(|(row, _)| self.reader.target(&batch.rows, row));
+            self.found.extend(targets.map(|target| (target.line, target.physical_line)));
+        }
+    }
+}
+
+/// The contended lines, and those just before them. One that processes share goes by its address
+/// in the first to have a hit.
+#[derive(Default)]
+pub struct Lines {
+    pub size: u64,
+    by_address: FxHashMap<Line, Line>,
+    by_physical: FxHashMap<u64, Line>,
+}
+
+impl Lines {
+    /// The name of a line that is known by its virtual address alone.
+    pub fn at(&self, line: Line) -> Option<Line> {
+        self.by_address.get(&line).copied()
+    }
+
+    #[inline]
+    pub fn find(&self, target: Target) -> Option<Line> {
+        // Within one process, a physical line that turns up again is far more often reused than
+        // mapped twice.
+        let shared = || {
+            self.by_physical.get(&target.physical_line?).filter(|line| line.pid != target.line.pid)
+        };
+        self.by_address.get(&target.line).or_else(shared).copied()
+    }
+}

@@ -1,0 +1,225 @@
+//! Counts the ranges and branches of an instruction trace.
+//!
+//! The count of a step is that of its range, and of its branch too if the code gives the target.
+//! Only the other branches, which are *open*, need the step that follows them.
+
+use std::ops::Range;
+
+use hwtrace_capture::Result;
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Stream, Worker};
+use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, Step};
+use hwtrace_program::machine::Mapping;
+use rustc_hash::FxHashMap;
+
+use super::gather::{Choice, Gathered};
+use crate::flow::{Moment, Tracker, Transfer, TransferKind, Visitor};
+
+/// The lowest bit of a step's cell says that it is open, and the rest count its runs.
+const OPEN: u64 = 1;
+const ONE_RUN: u64 = 2;
+/// How many steps are searched for open branches at a time.
+const STRIDE: usize = 256;
+
+pub(super) struct FlowCounts<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    /// By source.
+    trackers: Vec<Tracker>,
+    sum: Counter<'a>,
+}
+
+impl<'a> FlowCounts<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
+        let trackers = vec![Tracker::default(); input.traces[trace].schema.sources.len()];
+        Self { input, trace, trackers, sum: Counter::new(input) }
+    }
+
+    pub fn gather(mut self, gathered: &mut Gathered<'_>) {
+        self.trackers.iter_mut().for_each(|tracker| tracker.finish(&mut self.sum));
+        let (Input { blocks, machine, .. }, mut sum) = (self.input, self.sum);
+        gathered.has_gaps |= sum.has_untraced;
+        let mapping_of = |step: Step| machine.mapping_of(blocks[step].region);
+        // What is left of each step's runs once those with a known target are taken away.
+        let mut unknown: Vec<_> = sum.cells.iter().map(|cell| cell / ONE_RUN).collect();
+        let entered = sum.entered.drain().map(|(pair, count)| {
+            let (left, entered) = (Step((pair >> 32) as u32), Step(pair as u32));
+            (left, mapping_of(entered), blocks[entered].start, count)
+        });
+        let headed = (sum.headed.drain())
+            .map(|((left, context, to), count)| (left, machine.mapping_at(context, to), to, count));
+        for (left, mapping, to, count) in entered.chain(headed) {
+            let block = &blocks[left];
+            let from = gathered.site(mapping_of(left), block.last_address());
+            let to = gathered.target(mapping, to);
+            gathered.branch(table_of(block), from, to, count);
+            unknown[left.0 as usize] -= count;
+        }
+        for (step, &cell) in (0..).map(Step).zip(&sum.cells).filter(|it| *it.1 >= ONE_RUN) {
+            let (block, mapping, runs) = (&blocks[step], mapping_of(step), cell / ONE_RUN);
+            let last = block.last_address();
+            let (first_site, from) =
+                (gathered.site(mapping, block.start), gathered.site(mapping, last));
+            gathered.span(|it| &mut it.ranges, first_site, last - block.start, runs);
+            if is_taken_branch(step, block) {
+                let to = gathered.site(mapping.filter(|_| cell & OPEN == 0), block.target);
+                gathered.branch(table_of(block), from, to, unknown[step.0 as usize]);
+            } else if !step.taken() && block.branch != Branch::NONE {
+                gathered.span(|it| &mut it.untaken, from, block.last_size.into(), runs);
+            }
+        }
+    }
+}
+
+fn is_taken_branch(step: Step, block: &Block) -> bool {
+    TransferKind::of(step, block).is_some_and(TransferKind::is_branch)
+}
+
+fn table_of(block: &Block) -> Choice {
+    match block.branch {
+        Branch::CALL => |tables| &mut tables.calls,
+        Branch::RETURN => |tables| &mut tables.returns,
+        _ => |tables| &mut tables.jumps,
+    }
+}
+
+impl<'a> Analysis<'a> for FlowCounts<'a> {
+    type Worker = Counter<'a>;
+
+    fn needs(&self) -> Needs {
+        Needs::new(self.trace, Stream::Flow, Order::Seams)
+    }
+
+    fn worker(&self) -> Counter<'a> {
+        Counter::new(self.input)
+    }
+
+    fn in_order(&mut self, batch: &Batch, items: Range<usize>, _: &()) -> Result<()> {
+        if items.start == 0 {
+            self.trackers[batch.source].across(self.input, &batch.flow, &mut self.sum);
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, worker: Counter<'a>) {
+        let sum = &mut self.sum;
+        sum.cells.resize(sum.cells.len().max(worker.cells.len()), 0);
+        for (total, cell) in sum.cells.iter_mut().zip(worker.cells) {
+            *total = (*total & !OPEN) + cell;
+        }
+        worker.entered.into_iter().for_each(|(key, n)| *sum.entered.entry(key).or_default() += n);
+        worker.headed.into_iter().for_each(|(key, n)| *sum.headed.entry(key).or_default() += n);
+        sum.has_untraced |= worker.has_untraced;
+    }
+}
+
+pub(super) struct Counter<'a> {
+    input: &'a Input<'a>,
+    /// By step.
+    cells: Vec<u64>,
+    /// Each open step that led straight to another, as a [`pair`].
+    entered: FxHashMap<u64, u64>,
+    /// Where open steps were going when an exception or a gap came first.
+    headed: FxHashMap<(Step, ContextId, u64), u64>,
+    has_untraced: bool,
+}
+
+#[inline]
+fn pair(left: Step, entered: Step) -> u64 {
+    u64::from(left.0) << 32 | u64::from(entered.0)
+}
+
+impl<'a> Counter<'a> {
+    fn new(input: &'a Input<'a>) -> Self {
+        let (entered, headed) = Default::default();
+        Self { input, cells: Vec::new(), entered, headed, has_untraced: false }
+    }
+
+    /// Whether a step is a taken branch whose target is not plainly in its own mapping.
+    fn is_open(&self, step: Step) -> bool {
+        let block = &self.input.blocks[step];
+        // A kernel's mapping can reach over its modules, so its file has the last word.
+        let stays = |mapping: &Mapping| {
+            let linked = mapping.image().ok().zip(mapping.link_address(block.target));
+            (mapping.start..mapping.end).contains(&block.target)
+                && linked.is_some_and(|(image, target)| image.segment_at(target).is_some())
+        };
+        let stays = || self.input.machine.mapping_of(block.region).is_some_and(stays);
+        is_taken_branch(step, block) && (block.flags & BLOCK_INDIRECT != 0 || !stays())
+    }
+
+    /// Counts a run of steps, and the open branches between them.
+    fn count(&mut self, steps: &[Step], open: &mut [u64; STRIDE]) {
+        let cells = self.cells.as_mut_slice();
+        for (left, entered) in steps.chunks(STRIDE).zip(steps[1..].chunks(STRIDE)) {
+            // Whether a step is open is hard to predict, so write every pair and keep some.
+            let mut kept = 0;
+            for (&left, &entered) in left.iter().zip(entered) {
+                let cell = &mut cells[left.0 as usize];
+                *cell += ONE_RUN;
+                open[kept % STRIDE] = pair(left, entered);
+                kept += (*cell & OPEN) as usize;
+            }
+            for &pair in &open[..kept] {
+                // `entry` is a call, and costs twice as much.
+                match self.entered.get_mut(&pair) {
+                    Some(count) => *count += 1,
+                    None => _ = self.entered.insert(pair, 1),
+                }
+            }
+        }
+        cells[steps[steps.len() - 1].0 as usize] += ONE_RUN;
+    }
+}
+
+/// Takes the transfers between runs of steps.
+impl Visitor for Counter<'_> {
+    fn transfer(&mut self, transfer: &Transfer) {
+        let counts = transfer.kind.is_branch() && transfer.before.selected;
+        let Some(left) = transfer.left.filter(|&left| counts && self.is_open(left)) else { return };
+        if let Some(entered) = transfer.entered {
+            *self.entered.entry(pair(left, entered)).or_default() += 1;
+        } else if transfer.to != NO_ADDRESS {
+            *self.headed.entry((left, transfer.before.context, transfer.to)).or_default() += 1;
+        }
+    }
+}
+
+impl Worker for Counter<'_> {
+    type Prepared = ();
+
+    /// Does what [`Tracker::within`] would, without a visit to each step.
+    fn process(&mut self, batch: &Batch) {
+        let (input, flow) = (self.input, &batch.flow);
+        for step in self.cells.len()..2 * input.blocks.count() {
+            self.cells.push(u64::from(self.is_open(Step(step as u32))));
+        }
+        let (mut tracker, mut open) = (None::<Tracker>, [0; STRIDE]);
+        for item in &flow.items {
+            let moment = Moment::from(item);
+            match &item.kind {
+                ItemKind::Steps(range) => {
+                    let steps = flow.steps(range);
+                    if let Some(tracker) = &mut tracker {
+                        tracker.enter(input, steps[0], moment, self);
+                    }
+                    if item.selected {
+                        self.count(steps, &mut open);
+                    }
+                    tracker.get_or_insert_default().run(
+                        input,
+                        &steps[steps.len() - 1..],
+                        moment,
+                        self,
+                    );
+                }
+                ItemKind::Event(event) => {
+                    self.has_untraced |= event.kind == EventKind::UNTRACED;
+                    if let Some(tracker) = &mut tracker {
+                        tracker.event(input, event, moment, self);
+                    }
+                }
+                ItemKind::Problem(_) => {}
+            }
+        }
+    }
+}

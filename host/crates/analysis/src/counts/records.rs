@@ -1,0 +1,150 @@
+//! Counts sampled branches, from any table whose columns have the roles.
+
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
+use hwtrace_plugin_api::{ContextId, NO_ID, Role};
+use hwtrace_program::machine::Mapping;
+use rustc_hash::FxHashMap;
+
+use super::gather::{Choice, Gathered};
+use crate::flow::BranchFlags;
+
+/// The longest instruction of any architecture, in bytes.
+const MAX_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Sampled {
+    space: u32,
+    /// 0 if it is unknown.
+    period: u64,
+    flags: BranchFlags,
+    from: u64,
+    to: u64,
+    /// The target of the last taken branch before this one, or 0.
+    previous: u64,
+}
+
+/// Both the analysis and its workers.
+#[derive(Clone)]
+pub(super) struct BranchRecords<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    table: usize,
+    /// Those of [`Sampled`]'s `from`, `to`, `previous` and `flags`.
+    columns: [Option<usize>; 4],
+    /// With one of the contexts that have the space.
+    counts: FxHashMap<Sampled, (ContextId, u64)>,
+}
+
+impl<'a> BranchRecords<'a> {
+    /// `None` if no table of the trace has branches.
+    pub fn new(input: &'a Input<'a>, trace: usize) -> Option<Self> {
+        let roles =
+            [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET, Role::BRANCH_FLAGS];
+        let tables = input.traces[trace].schema.tables.iter();
+        let (table, columns) = (tables.map(|table| roles.map(|role| table.role(role))).enumerate())
+            .find(|(_, [from, to, ..])| from.is_some() && to.is_some())?;
+        Some(Self { input, trace, table, columns, counts: FxHashMap::default() })
+    }
+
+    pub fn periods(&self) -> impl Iterator<Item = u64> {
+        self.counts.keys().map(|sampled| sampled.period)
+    }
+
+    /// Adds the counts as if they were sampled at the `common` period.
+    ///
+    /// Each part of the flow is counted by one kind of record only, or some would weigh more. With a
+    /// previous target, a taken branch stands for the whole range before it, untaken ones included.
+    pub fn gather(self, common: u64, gathered: &mut Gathered<'_>) {
+        for (Sampled { flags, from, to, previous, period, .. }, (context, count)) in self.counts {
+            let count = count.saturating_mul(period.checked_div(common).unwrap_or(1).max(1));
+            let mapping_at = |address| self.input.machine.mapping_at(context, address);
+            let Some(mapping) = mapping_at(from) else { continue };
+            let site = gathered.site(Some(mapping), from);
+            let first = Some(previous).filter(|&first| runs_straight(mapping, first, from));
+            if flags.intersects(BranchFlags::NOT_TAKEN) {
+                let size = to.wrapping_sub(from);
+                if first.is_none() {
+                    gathered.span(|it| &mut it.ranges, site, 0, count);
+                    let site = site.filter(|_| (1..=MAX_INSTRUCTION).contains(&size));
+                    gathered.span(|it| &mut it.untaken, site, size, count);
+                }
+                continue;
+            }
+            let first = first.unwrap_or(from);
+            let first_site = gathered.site(Some(mapping), first);
+            gathered.span(|it| &mut it.ranges, first_site, from - first, count);
+            let target = mapping_at(to);
+            // Only an exception, or the return from one, changes the privilege.
+            if target.is_some_and(|target| target.mode != mapping.mode) {
+                continue;
+            }
+            let target = gathered.target(target, to);
+            gathered.branch(table_of(flags), site, target, count);
+            if flags.intersects(BranchFlags::MISPREDICTED) {
+                gathered.branch(|it| &mut it.mispredicted, site, target, count);
+            }
+        }
+    }
+}
+
+/// A previous target from before an exception or a switch lies in some other function.
+fn runs_straight(mapping: &Mapping, first: u64, last: u64) -> bool {
+    let function = |address| mapping.symbol(address).map(|symbol| symbol.start);
+    (mapping.start.max(1)..=last).contains(&first) && function(first) == function(last)
+}
+
+fn table_of(flags: BranchFlags) -> Choice {
+    if flags.intersects(BranchFlags::CALL) {
+        |tables| &mut tables.calls
+    } else if flags.intersects(BranchFlags::RETURN) {
+        |tables| &mut tables.returns
+    } else {
+        |tables| &mut tables.jumps
+    }
+}
+
+impl<'a> Analysis<'a> for BranchRecords<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        Needs {
+            columns: self.columns.into_iter().flatten().collect(),
+            contexts: true,
+            ..Needs::new(self.trace, Stream::Table(self.table), Order::Any)
+        }
+    }
+
+    fn worker(&self) -> Self {
+        Self { counts: FxHashMap::default(), ..*self }
+    }
+
+    fn merge(&mut self, worker: Self) {
+        for (branch, (context, count)) in worker.counts {
+            self.counts.entry(branch).or_insert((context, 0)).1 += count;
+        }
+    }
+}
+
+impl Worker for BranchRecords<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        let (rows, [from, to, previous, flags]) = (&batch.rows, self.columns);
+        let (capture, trace) = (self.input.capture, &self.input.traces[self.trace]);
+        let cpu = trace.schema.sources[batch.source].cpu.unwrap_or(NO_ID);
+        let period = capture.sample_period(trace.name(), cpu).unwrap_or(0);
+        for (row, &context) in rows.contexts.iter().enumerate() {
+            let Some(to) = rows.get(to, row) else { continue };
+            let Some(from) = rows.get(from, row) else { continue };
+            let branch = Sampled {
+                space: self.input.machine.context(context).map_or(0, |context| context.space),
+                flags: BranchFlags(rows.get(flags, row).unwrap_or(0) as u32),
+                period,
+                from,
+                to,
+                previous: rows.get(previous, row).unwrap_or(0),
+            };
+            self.counts.entry(branch).or_insert((context, 0)).1 += 1;
+        }
+    }
+}

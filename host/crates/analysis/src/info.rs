@@ -1,0 +1,187 @@
+//! What a capture holds, how much of it decodes, and why the rest does not.
+
+use hwtrace_capture::perf::PerfFile;
+use hwtrace_capture::text::seconds;
+use hwtrace_engine::plugin::{Column, Source, Table};
+use hwtrace_engine::{Health, Input, OpenTrace, Query, Stream, TraceHealth, Value};
+
+use crate::query::{Findings, Survey};
+use crate::summary::{Section, Summary};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct InfoOptions {
+    /// Whether to list each table's columns too.
+    pub fields: bool,
+}
+
+/// Counts the rows of `tables`, which has an index for each trace, or else of the plugins' main ones.
+pub fn info<'a>(
+    input: &'a Input<'a>,
+    options: InfoOptions,
+    tables: &[usize],
+) -> Query<'a, Summary> {
+    let survey = |trace| {
+        let mut survey = Survey::new(input, trace);
+        survey.table = tables.get(trace).copied().unwrap_or(0);
+        Query::of(survey)
+    };
+    let surveys: Query<'_, _> = (0..input.traces.len()).map(survey).collect();
+    surveys.then(move |surveys, health| Ok(summarise(input, options, &surveys, health)))
+}
+
+fn summarise(
+    input: &Input<'_>,
+    options: InfoOptions,
+    surveys: &[Survey<'_>],
+    health: &Health,
+) -> Summary {
+    let capture = input.capture;
+    let mut summary = Summary { notes: capture.damage.clone(), ..Summary::default() };
+    summary.sections.extend(capture.perf().map(recording));
+    for ((trace, survey), health) in input.traces.iter().zip(surveys).zip(&health.traces) {
+        let (total, item) = (survey.total(), item_name(trace, survey.stream()));
+        summary.totals.push((item.to_owned(), total.items.into()));
+        summary.notes.extend(trace.schema.notes.iter().cloned());
+        summary.sections.extend([
+            configuration(trace, &total),
+            sources(trace, survey, item),
+            losses(trace, health),
+        ]);
+        summary.sections.extend(trace.schema.tables.iter().filter(|_| options.fields).map(fields));
+    }
+    let bytes: u64 = input.traces.iter().map(OpenTrace::bytes).sum();
+    summary.totals.push(("trace_bytes".to_owned(), bytes.into()));
+    // No share of the whole is known where the trace has gaps.
+    let decoded = health.decoded_percent().map(|percent| Value::percent(percent / 100.0));
+    summary.totals.push(("decoded".to_owned(), decoded.unwrap_or(Value::Absent)));
+    let gaps: u64 = health.traces.iter().map(TraceHealth::gaps).sum();
+    summary.totals.extend((gaps > 0).then(|| ("gaps".to_owned(), gaps.into())));
+    summary
+}
+
+fn item_name<'t>(trace: &'t OpenTrace<'_>, stream: Stream) -> &'t str {
+    match stream {
+        Stream::Flow => "instructions",
+        Stream::Table(table) => trace.schema.tables[table].count_name(),
+        Stream::Packets => "packets",
+    }
+}
+
+fn section(
+    title: &str,
+    keys: &[&str],
+    measures: &[&str],
+    rows: impl Iterator<Item = Vec<Value>>,
+) -> Section {
+    let names = |names: &[&str]| names.iter().copied().map(String::from).collect();
+    Section {
+        title: title.to_owned(),
+        keys: names(keys),
+        measures: names(measures),
+        rows: rows.collect(),
+        ..Section::default()
+    }
+}
+
+fn facts<'f>(title: &str, facts: impl IntoIterator<Item = (&'f str, String)>) -> Section {
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    section(
+        title,
+        &["fact", "value"],
+        &[],
+        known.map(|(name, value)| vec![name.into(), value.as_str().into()]),
+    )
+}
+
+fn recording(perf: &PerfFile) -> Section {
+    let features = perf.features();
+    facts(
+        "Recording",
+        [
+            ("host", features.hostname.clone()),
+            ("kernel", features.os_release.clone()),
+            ("architecture", features.arch.clone()),
+            ("CPU ID", features.cpuid.clone()),
+            ("CPUs online", features.cpus_online.map(|cpus| cpus.to_string()).unwrap_or_default()),
+            ("recorder", features.version.clone()),
+            ("command", features.cmdline.join(" ")),
+        ],
+    )
+}
+
+fn configuration(trace: &OpenTrace<'_>, total: &Findings) -> Section {
+    let plugin = trace.plugin;
+    let span = total.span.as_ref().filter(|_| trace.has_own_times()).map(|span| {
+        let [first, last, len] =
+            [*span.start(), *span.end(), span.end() - span.start()].map(seconds);
+        format!("{first} to {last} ({len} s)")
+    });
+    let if_any = |count: u64| if count == 0 { String::new() } else { count.to_string() };
+    let tables: Vec<_> = trace.schema.tables.iter().map(|table| table.name.as_str()).collect();
+    let own = [
+        ("PMU", trace.name().to_owned()),
+        ("plugin", format!("{} {} ({})", plugin.name, plugin.version, plugin.origin)),
+        ("bytes", trace.bytes().to_string()),
+        ("AUX records", trace.chunks.len().to_string()),
+        (
+            "span",
+            span.unwrap_or_else(|| {
+                "unknown: the trace has no timestamps on perf's clock".to_owned()
+            }),
+        ),
+        ("exceptions", if_any(total.exceptions)),
+        ("instructions with no path", if_any(total.untraced)),
+        ("tables", tables.join(", ")),
+    ];
+    let plugins = trace.schema.facts.iter().map(|(name, value)| (name.as_str(), value.clone()));
+    facts(&format!("{} trace", trace.name()), own.into_iter().chain(plugins))
+}
+
+fn sources(trace: &OpenTrace<'_>, survey: &Survey<'_>, item: &str) -> Section {
+    let row = |(source, found): (&Source, &Findings)| {
+        let cpu = source.cpu.map_or(Value::Absent, |cpu| u64::from(cpu).into());
+        let trace_id = source.trace_id.map_or(Value::Absent, |id| Value::Hex(id.into()));
+        vec![cpu, trace_id, source.name.as_str().into(), found.items.into()]
+    };
+    let rows = trace.schema.sources.iter().zip(&survey.sources).map(row);
+    Section {
+        primary: true,
+        ..section(
+            &format!("{} sources", trace.name()),
+            &["cpu", "trace_id", "source"],
+            &[item],
+            rows,
+        )
+    }
+}
+
+fn losses(trace: &OpenTrace<'_>, health: &TraceHealth) -> Section {
+    let rows = health.losses.iter().map(|loss| {
+        let (kind, reason) = (loss.kind.into(), loss.reason.as_str().into());
+        let share = loss.percent.map_or(Value::Absent, |percent| Value::percent(percent / 100.0));
+        vec![
+            kind,
+            reason,
+            share,
+            loss.bytes.into(),
+            loss.count.into(),
+            Value::Hex(loss.first_offset),
+        ]
+    });
+    let title = format!("{} trace that did not decode", trace.name());
+    section(&title, &["kind", "reason"], &["of_trace", "bytes", "times", "first_offset"], rows)
+}
+
+fn fields(table: &Table) -> Section {
+    let row = |column: &Column| {
+        let labels: Vec<_> = column.labels.iter().map(|(_, label)| &**label).collect();
+        let meaning = if labels.is_empty() {
+            column.help.clone()
+        } else {
+            format!("{}: {}", column.help, labels.join(", "))
+        };
+        vec![column.name.as_str().into(), meaning.as_str().into()]
+    };
+    let rows = table.columns.iter().filter(|column| !column.internal).map(row);
+    section(&format!("Columns of table {}", table.name), &["column", "meaning"], &[], rows)
+}

@@ -1,0 +1,101 @@
+//! Call stacks, kept only as far up to date as samples need them.
+
+use hwtrace_engine::{Batch, Input};
+use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
+
+use super::Location;
+use crate::flow::Moment;
+use crate::stacks::{Entry, Functions, Stack, StackVisitor, Stacks};
+
+pub(super) struct Calls<'a> {
+    input: &'a Input<'a>,
+    stacks: Stacks<'a>,
+    /// The most callers to give.
+    limit: usize,
+    /// How many steps of the current item the stacks have had.
+    followed: usize,
+    callers: Vec<Location>,
+}
+
+impl<'a> Calls<'a> {
+    /// `frames` counts the sampled function too.
+    pub fn new(input: &'a Input<'a>, trace: usize, frames: usize) -> Self {
+        let stacks = Stacks::new(input, trace);
+        Self { input, stacks, limit: frames - 1, followed: 0, callers: Vec::new() }
+    }
+
+    /// Brings the stacks up to the last of `steps`, with which the current item starts.
+    #[inline]
+    pub fn catch_up(&mut self, source: usize, steps: &[Step], moment: Moment) {
+        self.follow(source, steps, moment, &mut ());
+    }
+
+    /// Catches up, and says whether that started a stack or a handler.
+    pub fn opens_frame(&mut self, source: usize, steps: &[Step], moment: Moment) -> bool {
+        struct Opened(bool);
+        impl StackVisitor for Opened {
+            fn enter(&mut self, _: &Stack, _: &Functions<'_>, entry: Entry) {
+                self.0 |= matches!(entry, Entry::Start | Entry::Handler);
+            }
+        }
+        let mut opened = Opened(false);
+        self.follow(source, steps, moment, &mut opened);
+        opened.0
+    }
+
+    #[inline]
+    fn follow(
+        &mut self,
+        source: usize,
+        steps: &[Step],
+        now: Moment,
+        visitor: &mut impl StackVisitor,
+    ) {
+        if let Some(new @ [_, ..]) = steps.get(self.followed..) {
+            self.stacks.run(source, new, now, visitor);
+            self.followed = steps.len();
+        }
+    }
+
+    /// Takes what is left of an item, once its samples are made.
+    pub fn finish_item(&mut self, batch: &Batch, index: usize, steps: &[Step]) {
+        match steps {
+            [] => self.stacks.follow(batch, index..index + 1, &mut ()),
+            _ => self.catch_up(batch.source, steps, (&batch.flow.items[index]).into()),
+        }
+        self.followed = 0;
+    }
+
+    /// How many calls are open on a source.
+    pub fn depth(&self, source: usize) -> usize {
+        self.stacks.on(source).map_or(0, |stack| stack.frames.len().saturating_sub(1))
+    }
+
+    /// Where the open calls of a source return to, as seen from `ip`.
+    pub fn callers(&mut self, source: usize, ip: Location) -> &[Location] {
+        self.callers.clear();
+        let machine = &self.input.machine;
+        let (Some(stack), Some(context)) = (self.stacks.on(source), machine.context(ip.context))
+        else {
+            return &[];
+        };
+        let in_user = match context.mode {
+            Mode::KERNEL => {
+                let (time, cpu, tid) = (stack.moment.time, context.cpu, context.tid);
+                machine.locate(&Whereabouts { time, cpu, tid, mode: Mode::USER }).context
+            }
+            _ => ip.context,
+        };
+        let calls = (0..stack.frames.len())
+            .rev()
+            .map(|depth| (&stack.frames[depth], stack.frames[depth.saturating_sub(1)].privileged));
+        // The trace may have run on into the interrupt that took a sample of user code.
+        let calls = calls.skip_while(|(callee, _)| callee.privileged && context.mode == Mode::USER);
+        let known = calls.filter(|(callee, _)| callee.returns_to != NO_ADDRESS).take(self.limit);
+        self.callers.extend(known.map(|(callee, from_kernel)| Location {
+            context: if from_kernel { ip.context } else { in_user },
+            address: callee.returns_to,
+        }));
+        &self.callers
+    }
+}

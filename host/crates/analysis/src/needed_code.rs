@@ -1,0 +1,178 @@
+//! Which mappings a capture's results can depend on, found by decoding it.
+
+use hwtrace_capture::MapKind;
+use hwtrace_capture::perf::layout::record;
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Query, Stream, Worker};
+use hwtrace_plugin_api::{ContextId, Mode, Role, Step};
+use hwtrace_program::code::BinaryRole;
+use hwtrace_program::machine::{Machine, Mapping};
+use rustc_hash::FxHashMap;
+
+use crate::itrace::Recorded;
+
+/// The columns of records whose values commands name as code.
+const CODE_ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET];
+
+const PAGE: u64 = 4096;
+/// How many pages a thread remembers the binaries around.
+const PAGES_KEPT: usize = 1 << 16;
+
+/// The mappings whose code the trace ran or went to, and those whose variables it touched.
+pub fn needed_code<'a>(input: &'a Input<'a>) -> Query<'a, Vec<&'a Mapping>> {
+    let analyses = Query::from_iter(analyses(input).into_iter().map(Query::of));
+    analyses.map(|analyses| mappings(input, &analyses))
+}
+
+/// An analysis for each stream that has addresses.
+fn analyses<'a>(input: &'a Input<'a>) -> Vec<Addresses<'a>> {
+    // So far only trial decodes have opened files, and they will need the same ones again.
+    let (mut all, mut tried) = (Vec::new(), Marks::new(&input.machine));
+    let mappings = input.machine.mappings();
+    mappings.filter(|it| it.binary().was_searched()).for_each(|it| tried.add(Some(it)));
+    for (index, trace) in input.traces.iter().enumerate() {
+        let mut add = |stream, code: [_; 3], data| {
+            let columns = Vec::from_iter(code.into_iter().chain([data]).flatten());
+            if stream == Stream::Flow || !columns.is_empty() {
+                let needs =
+                    Needs { columns, contexts: true, ..Needs::new(index, stream, Order::Any) };
+                all.push(Addresses { needs, code, data, marks: tried.clone() });
+            }
+        };
+        if trace.has_flow() {
+            add(Stream::Flow, [None; 3], None);
+        }
+        for (place, table) in trace.schema.tables.iter().enumerate() {
+            add(
+                Stream::Table(place),
+                CODE_ROLES.map(|role| table.role(role)),
+                table.role(Role::DATA_ADDRESS),
+            );
+        }
+    }
+    all
+}
+
+fn mappings<'a>(input: &'a Input<'a>, analyses: &[Addresses<'a>]) -> Vec<&'a Mapping> {
+    let (machine, mut marks) = (&input.machine, Marks::new(&input.machine));
+    analyses.iter().for_each(|analysis| marks.merge(&analysis.marks));
+    for block in 0..input.blocks.count() as u32 {
+        marks.add(machine.mapping_of(input.blocks[Step::new(block, false)].region));
+    }
+    mark_samples(input, &mut marks);
+    // A module is linked against the kernel, whose symbols also name the module's.
+    let is_kernel = |mapping: &Mapping| mapping.binary().role() == BinaryRole::Kernel;
+    let in_kernel = machine.mappings().any(|it| it.mode == Mode::KERNEL && marks.has(it));
+    machine.mappings().filter(|it| marks.has(it) || in_kernel && is_kernel(it)).collect()
+}
+
+/// The samples of the capture's other events, which `script` shows with their callers and branches.
+fn mark_samples(input: &Input<'_>, marks: &mut Marks<'_>) {
+    let Some(perf) = input.capture.perf() else { return };
+    for recorded in Recorded::all(input, |kind| kind == record::SAMPLE) {
+        recorded.as_sample(perf.attrs(), &[], &[], |sample| {
+            let branches = sample.branch_stack.iter().flat_map(|branch| [&branch.from, &branch.to]);
+            for place in
+                [&sample.ip, &sample.addr].into_iter().chain(sample.callers).chain(branches)
+            {
+                marks.add_code(place.context, place.address);
+            }
+            marks.add_data(sample.addr.context, sample.addr.address);
+        });
+    }
+}
+
+/// A set of mappings.
+#[derive(Clone)]
+struct Marks<'a> {
+    machine: &'a Machine,
+    by_id: Vec<bool>,
+    /// The binaries that may have variables in a page, which take long to find among many maps.
+    around: FxHashMap<(ContextId, u64), Vec<&'a Mapping>>,
+}
+
+impl<'a> Marks<'a> {
+    fn new(machine: &'a Machine) -> Self {
+        Self { machine, by_id: vec![false; machine.mappings().len()], around: FxHashMap::default() }
+    }
+
+    fn has(&self, mapping: &Mapping) -> bool {
+        self.by_id[mapping.id as usize]
+    }
+
+    /// A file that is mapped as data may be anything, and holds no code that ran.
+    fn add(&mut self, mapping: Option<&Mapping>) {
+        if let Some(mapping) = mapping.filter(|mapping| mapping.kind != MapKind::Data) {
+            self.by_id[mapping.id as usize] = true;
+        }
+    }
+
+    fn add_code(&mut self, context: ContextId, address: u64) {
+        self.add(self.machine.mapping_at(context, address));
+    }
+
+    fn add_data(&mut self, context: ContextId, address: u64) {
+        // Constants and a loader's tables are read from the mapping that holds the code.
+        self.add_code(context, address);
+        if self.around.len() == PAGES_KEPT {
+            self.around.clear();
+        }
+        let (machine, page) = (self.machine, address & !(PAGE - 1));
+        let find = || machine.binaries_around(context, page).collect();
+        for mapping in self.around.entry((context, page)).or_insert_with(find) {
+            let is_marked = &mut self.by_id[mapping.id as usize];
+            *is_marked = *is_marked || mapping.symbol(address).is_some();
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.by_id.iter_mut().zip(&other.by_id).for_each(|(own, other)| *own |= other);
+    }
+}
+
+/// The analysis that marks the addresses in one stream. It is its own worker.
+#[derive(Clone)]
+struct Addresses<'a> {
+    needs: Needs,
+    code: [Option<usize>; CODE_ROLES.len()],
+    data: Option<usize>,
+    marks: Marks<'a>,
+}
+
+impl<'a> Analysis<'a> for Addresses<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        self.needs.clone()
+    }
+
+    fn worker(&self) -> Self {
+        self.clone()
+    }
+
+    fn merge(&mut self, worker: Self) {
+        self.marks.merge(&worker.marks);
+    }
+}
+
+impl Worker for Addresses<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, Batch { flow, rows, .. }: &Batch) {
+        // Flow can go where it has no block: into a JIT's code, or out of an address filter.
+        for item in &flow.items {
+            match &item.kind {
+                ItemKind::Event(event) => self.marks.add_code(item.context, event.address),
+                ItemKind::Problem(problem) => self.marks.add_code(item.context, problem.address),
+                ItemKind::Steps(_) => {}
+            }
+        }
+        for (row, &context) in rows.contexts.iter().enumerate() {
+            for address in self.code.iter().filter_map(|&column| rows.get(column, row)) {
+                self.marks.add_code(context, address);
+            }
+            if let Some(address) = rows.get(self.data, row) {
+                self.marks.add_data(context, address);
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Counts how often each block ran.
+
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, PlaceKey, Stream, Worker};
+use hwtrace_plugin_api::{Block, Branch, ContextId, Step};
+use rustc_hash::FxHashMap;
+
+use super::Classes;
+
+/// The runs of one block in one class of contexts.
+pub struct BlockRuns<'a> {
+    /// One of the class's contexts.
+    pub context: ContextId,
+    pub step: Step,
+    pub block: &'a Block,
+    pub runs: u64,
+    /// How many of the runs ended in a taken branch.
+    pub taken: u64,
+}
+
+/// The analysis that counts the steps which pass the context and time filters.
+pub struct BlockCounts<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    classes: Classes<'a>,
+    counted: Vec<(ContextId, Step, u64)>,
+}
+
+impl<'a> BlockCounts<'a> {
+    /// Keeps apart only the contexts that differ in one of `keys`.
+    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[PlaceKey]) -> Self {
+        Self { input, trace, classes: Classes::new(&input.machine, keys), counted: Vec::new() }
+    }
+
+    /// The counts, in no order. A block may come several times: add them up.
+    pub fn runs(&self) -> impl Iterator<Item = BlockRuns<'a>> {
+        self.counted.iter().map(|&(context, step, runs)| {
+            let block = &self.input.blocks[step];
+            let taken = if step.taken() && block.branch != Branch::NONE { runs } else { 0 };
+            BlockRuns { context, step, block, runs, taken }
+        })
+    }
+}
+
+impl<'a> Analysis<'a> for BlockCounts<'a> {
+    type Worker = Counter<'a>;
+
+    fn needs(&self) -> Needs {
+        Needs::new(self.trace, Stream::Flow, Order::Any)
+    }
+
+    fn worker(&self) -> Counter<'a> {
+        Counter {
+            input: self.input,
+            classes: self.classes.clone(),
+            class: ContextId::default(),
+            counts: Vec::new(),
+            touched: Vec::new(),
+            pending: 0,
+            counted: FxHashMap::default(),
+        }
+    }
+
+    fn merge(&mut self, worker: Counter<'a>) {
+        let settled = worker.counted.into_iter().map(|((class, step), runs)| (class, step, runs));
+        // In order of id, so that readers go through the blocks' table from end to end.
+        let unsettled = (0..).zip(worker.counts).filter(|&(_, runs)| runs > 0);
+        self.counted.extend(
+            settled.chain(unsettled.map(|(step, runs)| (worker.class, Step(step), runs.into()))),
+        );
+    }
+}
+
+/// Counts the current class in a flat array, and settles what it touched when the class changes.
+pub struct Counter<'a> {
+    input: &'a Input<'a>,
+    classes: Classes<'a>,
+    class: ContextId,
+    /// By step. Narrow, to stay in the cache; `pending` guards against overflow.
+    counts: Vec<u32>,
+    touched: Vec<Step>,
+    pending: usize,
+    counted: FxHashMap<(ContextId, Step), u64>,
+}
+
+impl Counter<'_> {
+    fn settle(&mut self) {
+        for step in self.touched.drain(..) {
+            let count = std::mem::take(&mut self.counts[step.0 as usize]);
+            *self.counted.entry((self.class, step)).or_default() += u64::from(count);
+        }
+        self.pending = 0;
+    }
+
+    fn count(&mut self, context: ContextId, steps: &[Step]) {
+        let class = self.classes.of(context);
+        if class != self.class || self.pending + steps.len() > u32::MAX as usize {
+            self.settle();
+            self.class = class;
+        }
+        self.pending += steps.len();
+        let counts = self.counts.as_mut_slice();
+        for &step in steps {
+            let count = &mut counts[step.0 as usize];
+            *count += 1;
+            if *count == 1 {
+                touch(&mut self.touched, step);
+            }
+        }
+    }
+}
+
+#[cold]
+fn touch(touched: &mut Vec<Step>, step: Step) {
+    touched.push(step);
+}
+
+impl Worker for Counter<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        self.counts.resize(2 * self.input.blocks.count(), 0);
+        for item in &batch.flow.items {
+            if let (ItemKind::Steps(range), true) = (&item.kind, item.selected) {
+                self.count(item.context, batch.flow.steps(range));
+            }
+        }
+    }
+}

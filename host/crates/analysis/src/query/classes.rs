@@ -1,0 +1,46 @@
+//! Contexts that a result does not tell apart.
+
+use hwtrace_engine::{Place, PlaceKey, Value};
+use hwtrace_plugin_api::ContextId;
+use hwtrace_program::machine::Machine;
+use rustc_hash::FxHashMap;
+
+/// Sorts contexts into classes that agree in some keys.
+#[derive(Clone)]
+pub struct Classes<'a> {
+    machine: &'a Machine,
+    keys: Vec<PlaceKey>,
+    by_space: bool,
+    by_values: FxHashMap<Vec<Value>, ContextId>,
+    by_context: FxHashMap<ContextId, ContextId>,
+}
+
+impl<'a> Classes<'a> {
+    /// Keys that depend on the code play no part.
+    pub fn new(machine: &'a Machine, keys: &[PlaceKey]) -> Self {
+        let keys = keys.iter().copied().filter(|key| !key.reads_code()).collect();
+        Self {
+            machine,
+            keys,
+            by_space: false,
+            by_values: FxHashMap::default(),
+            by_context: FxHashMap::default(),
+        }
+    }
+
+    /// Classes whose contexts also agree in every key of each code address.
+    pub fn seeing_same_code(machine: &'a Machine, keys: &[PlaceKey]) -> Self {
+        let keys = [keys, &[PlaceKey::Pid, PlaceKey::Mode]].concat();
+        Self { by_space: true, ..Self::new(machine, &keys) }
+    }
+
+    /// The first context that was seen of this one's class.
+    pub fn of(&mut self, context: ContextId) -> ContextId {
+        *self.by_context.entry(context).or_insert_with(|| {
+            let place = Place::new(self.machine, context, None);
+            let space = self.by_space.then(|| Value::Unsigned(place.context.space.into()));
+            let values = self.keys.iter().map(|key| key.value(place)).chain(space).collect();
+            *self.by_values.entry(values).or_insert(context)
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! How much each source holds, and over what time.
+
+use std::ops::RangeInclusive;
+
+use hwtrace_capture::Result;
+use hwtrace_engine::{
+    Analysis, Batch, Excerpt, Input, ItemKind, Needs, Order, PerBlock, Stream, Worker,
+};
+use hwtrace_plugin_api::{EventKind, NO_TIME, Unit};
+
+/// How much counts as an end of a source.
+const END_BYTES: u64 = 256 << 10;
+
+/// What one source decoded to, within the context and time filters.
+#[derive(Clone, Default)]
+pub struct Findings {
+    /// Instructions, records or packets.
+    pub items: u64,
+    pub exceptions: u64,
+    /// Instructions that the trace counts without giving their path.
+    pub untraced: u64,
+    pub span: Option<RangeInclusive<u64>>,
+}
+
+impl Findings {
+    pub fn add(&mut self, other: &Self) {
+        self.items += other.items;
+        self.exceptions += other.exceptions;
+        self.untraced = self.untraced.saturating_add(other.untraced);
+        other
+            .span
+            .iter()
+            .flat_map(|span| [*span.start(), *span.end()])
+            .for_each(|time| self.cover(time));
+    }
+
+    fn cover(&mut self, time: u64) {
+        if time != NO_TIME {
+            let (first, last) = self.span.take().map_or((time, time), RangeInclusive::into_inner);
+            self.span = Some(first.min(time)..=last.max(time));
+        }
+    }
+}
+
+/// The analysis that decodes a trace's main stream only to size it up. It is its own worker.
+pub struct Survey<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    /// The one to size up, if the trace is records.
+    pub table: usize,
+    excerpt: Option<Excerpt>,
+    pub sources: Vec<Findings>,
+    /// How many of each block's instructions pass the code filters.
+    instructions: PerBlock<u32>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
+        let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
+        Self { input, trace, table: 0, excerpt: None, sources, instructions: PerBlock::default() }
+    }
+
+    /// The first and last time in the traces, from the ends of their sources if those have any.
+    pub fn span(input: &'a Input<'a>) -> Result<RangeInclusive<u64>> {
+        for ends_only in [true, false] {
+            let mut surveys =
+                Vec::from_iter((0..input.traces.len()).map(|it| Self::new(input, it)));
+            if ends_only {
+                surveys.iter_mut().try_for_each(Self::keep_to_ends)?;
+            }
+            hwtrace_engine::run(input, surveys.iter_mut().map(|survey| survey as _).collect())?;
+            let mut whole = Findings::default();
+            surveys.iter().for_each(|survey| whole.add(&survey.total()));
+            if let Some(span) = whole.span {
+                return Ok(span);
+            }
+        }
+        Err(input.lacks_times())
+    }
+
+    fn keep_to_ends(&mut self) -> Result<()> {
+        let all = hwtrace_engine::plan(self.input, &self.needs(), END_BYTES)?;
+        // The last unit may be a mere tail.
+        let ends = |own: &[Unit]| [&own[..1], &own[own.len().saturating_sub(2).max(1)..]].concat();
+        let units = all.units.chunk_by(|a, b| a.source == b.source).flat_map(ends).collect();
+        self.excerpt = Some(Excerpt { units, ..all });
+        Ok(())
+    }
+
+    pub fn stream(&self) -> Stream {
+        self.input.traces[self.trace].main_stream(self.table)
+    }
+
+    pub fn total(&self) -> Findings {
+        let mut total = Findings::default();
+        self.sources.iter().for_each(|source| total.add(source));
+        total
+    }
+}
+
+impl<'a> Analysis<'a> for Survey<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        Needs {
+            time: true,
+            excerpt: self.excerpt.clone(),
+            ..Needs::new(self.trace, self.stream(), Order::Any)
+        }
+    }
+
+    fn worker(&self) -> Self {
+        Self { table: self.table, ..Self::new(self.input, self.trace) }
+    }
+
+    fn merge(&mut self, worker: Self) {
+        self.sources.iter_mut().zip(&worker.sources).for_each(|(own, other)| own.add(other));
+    }
+}
+
+impl Worker for Survey<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, batch: &Batch) {
+        let (input, found) = (self.input, &mut self.sources[batch.source]);
+        found.items += (batch.len() - batch.flow.items.len()) as u64;
+        batch.rows.times.iter().for_each(|&time| found.cover(time));
+        for item in batch.flow.items.iter().filter(|item| item.selected) {
+            found.cover(item.time);
+            match &item.kind {
+                ItemKind::Steps(range) => {
+                    for &step in batch.flow.steps(range) {
+                        let admitted =
+                            || if input.admits(step) { input.blocks[step].instructions } else { 0 };
+                        found.items +=
+                            u64::from(*self.instructions.get_or_insert_with(step, admitted));
+                    }
+                }
+                ItemKind::Event(event) => match event.kind {
+                    EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
+                        found.exceptions += 1
+                    }
+                    EventKind::UNTRACED => {
+                        found.untraced = found.untraced.saturating_add(event.value)
+                    }
+                    _ => {}
+                },
+                ItemKind::Problem(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The report of a plugin's records, from the measures and views that it declares.
+
+use hwtrace_capture::Result;
+use hwtrace_engine::plugin::{Table, View};
+use hwtrace_engine::{Input, Query};
+use hwtrace_plugin_api::{ColumnType, Role};
+
+use super::options::{ReportDetail, ReportOptions};
+use crate::query::{Grouping, Sort};
+use crate::summary::{Section, Summary};
+
+pub fn report<'a>(
+    input: &'a Input<'a>,
+    trace: usize,
+    options: &ReportOptions,
+) -> Result<Query<'a, Summary>> {
+    let tables = &input.traces[trace].schema.tables;
+    let main = input.traces[trace].table(options.table.as_deref())?;
+    let mut first = main_view(&tables[main]);
+    let Sort { keys: sort, ranks, measures } =
+        Sort::new(&options.sort, &tables[main], &tables[main].measures);
+    let mut others = Vec::new();
+    if !sort.is_empty() {
+        first = View { sort, measures: first.measures, ..View::default() };
+    } else if options.detail != ReportDetail::MainTable {
+        let joins = |table| options.table.is_none() && input.selection.suits(table);
+        for (index, table) in
+            tables.iter().enumerate().filter(|&(index, table)| index == main || joins(table))
+        {
+            let views = table.views.iter().skip(usize::from(index == main && has_main_view(table)));
+            others.extend(views.map(|view| (index, view.clone())));
+        }
+    }
+    let with_all_measures = View { measures, ..first.clone() };
+    if !first.measures.is_empty() {
+        first.measures.extend(ranks);
+    }
+    let mut views = vec![(first, Grouping::new(input, trace, main, &with_all_measures)?)];
+    for (table, view) in others {
+        let grouping = Grouping::new(input, trace, table, &view)?;
+        views.push((view, grouping));
+    }
+    let ReportOptions { limit, detail, .. } = *options;
+    let query = |(view, grouping): (View, _)| {
+        Query::of(grouping)
+            .map(move |grouping| (View { limit: limit.or(view.limit), ..view }, grouping))
+    };
+    Ok(Query::from_iter(views.into_iter().map(query)).map(move |views| summarise(views, detail)))
+}
+
+/// The main view covers every row, since the totals come from it.
+fn has_main_view(table: &Table) -> bool {
+    table.views.first().is_some_and(|view| view.filter.is_empty())
+}
+
+fn main_view(table: &Table) -> View {
+    if has_main_view(table) {
+        return table.views[0].clone();
+    }
+    let first_enum =
+        table.columns.iter().find(|column| column.kind == ColumnType::ENUM && !column.internal);
+    let sort = match table.role(Role::CODE_ADDRESS) {
+        Some(_) => ["comm", "dso", "symbol"].map(String::from).into(),
+        None => vec![first_enum.map_or("cpu", |column| &column.name).to_owned()],
+    };
+    View { sort, ..View::default() }
+}
+
+/// The first view gives the totals and the main rows.
+fn summarise(views: Vec<(View, Grouping<'_>)>, detail: ReportDetail) -> Summary {
+    let totals = views[0].1.totals();
+    let section = |(place, (view, grouping)): (usize, (View, Grouping<'_>))| Section {
+        primary: place == 0,
+        shown: view.measures,
+        limit: view.limit,
+        ..match view.limit.filter(|_| detail == ReportDetail::RowsWithinLimits) {
+            Some(limit) => grouping.into_leaders(&view.title, limit),
+            None => grouping.into_section(&view.title),
+        }
+    };
+    let sections = views.into_iter().enumerate().map(section).collect();
+    Summary { totals, sections, notes: Vec::new() }
+}

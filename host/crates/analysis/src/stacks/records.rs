@@ -1,0 +1,76 @@
+//! The [`CallTree`] of a plugin's records. They have no stacks, so it is one function deep.
+
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Place, Stream, Worker};
+use hwtrace_plugin_api::{ContextId, Role};
+use rustc_hash::FxHashMap;
+
+use super::tree::Labels;
+use super::trie::{Node, ROOT, Trie};
+use super::{CallTree, Detail, Functions, Weight};
+
+/// The analysis that weighs each code address in a trace's main table. It is its own worker.
+#[derive(Clone)]
+pub struct RecordWeights {
+    trace: usize,
+    code: usize,
+    latency: Option<usize>,
+    weights: FxHashMap<(ContextId, Option<u64>), u64>,
+}
+
+impl RecordWeights {
+    /// `None` if the records lack a code address, or the latency to weigh them by.
+    pub fn new(input: &Input<'_>, trace: usize, by_latency: bool) -> Option<Self> {
+        let table = input.traces[trace].schema.tables.first()?;
+        let latency = if by_latency { Some(table.role(Role::LATENCY)?) } else { None };
+        let code = table.role(Role::CODE_ADDRESS)?;
+        Some(Self { trace, code, latency, weights: FxHashMap::default() })
+    }
+
+    pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> CallTree {
+        let (mut trie, mut labels) = (Trie::default(), Labels::default());
+        let (mut functions, mut label_of) = (Functions::default(), FxHashMap::default());
+        for ((context, address), own) in self.weights {
+            let place = Place::new(&input.machine, context, address);
+            let id = functions.at(place.mapping, address.unwrap_or_default());
+            let label = *label_of.entry(id).or_insert_with(|| labels.function(&functions[id]));
+            let parent = trie.add(Node::new(ROOT, labels.plain(&place.context.comm), 0));
+            trie.add(Node::new(parent, label, own));
+        }
+        let weight = self.latency.map_or(Weight::Records, |_| Weight::Latency);
+        CallTree::new(&trie, &labels, weight, detail)
+    }
+
+    #[inline]
+    fn add(&mut self, site: (ContextId, Option<u64>), weight: u64) {
+        let sum = self.weights.entry(site).or_default();
+        *sum = sum.saturating_add(weight);
+    }
+}
+
+impl Analysis<'_> for RecordWeights {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        let columns = self.latency.into_iter().chain([self.code]).collect();
+        Needs { columns, contexts: true, ..Needs::new(self.trace, Stream::Table(0), Order::Any) }
+    }
+
+    fn worker(&self) -> Self {
+        self.clone()
+    }
+
+    fn merge(&mut self, worker: Self) {
+        worker.weights.into_iter().for_each(|(site, weight)| self.add(site, weight));
+    }
+}
+
+impl Worker for RecordWeights {
+    type Prepared = ();
+
+    fn process(&mut self, Batch { rows, .. }: &Batch) {
+        for (row, &context) in rows.contexts.iter().enumerate() {
+            let weight = self.latency.map_or(1, |it| rows.columns[it].get(row).unwrap_or(0));
+            self.add((context, rows.columns[self.code].get(row)), weight);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Results as tables.
+
+use std::cmp::Reverse;
+
+use hwtrace_engine::Value;
+
+/// What a question about a whole capture found.
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub totals: Vec<(String, Value)>,
+    pub sections: Vec<Section>,
+    /// Sentences that the reader needs.
+    pub notes: Vec<String>,
+}
+
+/// One table. Each row holds its keys, then its measures.
+#[derive(Debug, Default)]
+pub struct Section {
+    pub title: String,
+    pub keys: Vec<String>,
+    pub measures: Vec<String>,
+    pub rows: Vec<Vec<Value>>,
+    /// Whether these are the `rows` of JSON, and the table of CSV.
+    pub primary: bool,
+    /// The measures that text shows; empty for all.
+    pub shown: Vec<String>,
+    /// How many rows text shows.
+    pub limit: Option<usize>,
+    /// How many rows past the limit were never made.
+    pub omitted_rows: usize,
+    /// What shares are of, if the rows overlap and so do not add up to it.
+    pub whole: Option<u64>,
+    /// Whether the first measure is one, such as a percentile, whose sum means nothing.
+    pub lacks_shares: bool,
+}
+
+/// What a measure is called where a column has its name.
+pub fn hidden_measure_name(name: &str) -> String {
+    format!("total_{name}")
+}
+
+/// No two values of a row may have one name.
+fn name_beside(keys: &[String], measure: &str) -> String {
+    let is_hidden = keys.iter().any(|key| key == measure);
+    if is_hidden { hidden_measure_name(measure) } else { measure.to_owned() }
+}
+
+impl Section {
+    /// Sorts the rows by their first measure, highest first, and then by their keys.
+    pub fn ranked<'n>(
+        title: &str,
+        keys: impl IntoIterator<Item = &'n str>,
+        measures: impl IntoIterator<Item = &'n str>,
+        mut rows: Vec<Vec<Value>>,
+    ) -> Self {
+        let keys: Vec<_> = keys.into_iter().map(String::from).collect();
+        let first = keys.len();
+        // Comparing rows chases pointers. Most come into order by two numbers, which is quicker.
+        let number = |value: Option<&Value>| match value {
+            Some(Value::Unsigned(number) | Value::Hex(number)) => *number,
+            _ => 0,
+        };
+        rows.sort_by_cached_key(|row| (Reverse(number(row.get(first))), number(row.first())));
+        rows.sort_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
+        let measures = measures.into_iter().map(|name| name_beside(&keys, name)).collect();
+        Self { title: title.to_owned(), keys, measures, rows, ..Self::default() }
+    }
+
+    /// The name of each value in a row.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().chain(&self.measures).map(String::as_str)
+    }
+
+    /// Whether text and HTML show a measure.
+    pub fn shows(&self, measure: &str) -> bool {
+        self.shown.is_empty()
+            || self.shown.iter().any(|name| name_beside(&self.keys, name) == measure)
+    }
+
+    /// How many rows there are past the first `count`, made or not.
+    pub fn rows_past(&self, count: usize) -> usize {
+        self.rows.len() + self.omitted_rows - count
+    }
+
+    /// Each row's share of the first measure, if that is a count.
+    pub fn shares(&self) -> Option<Vec<Value>> {
+        let count = |row: &Vec<Value>| match row.get(self.keys.len())? {
+            Value::Unsigned(count) if !self.lacks_shares => Some(*count as f64),
+            _ => None,
+        };
+        let counts: Vec<f64> = self.rows.iter().map(count).collect::<Option<_>>()?;
+        let total = self.whole.map_or_else(|| counts.iter().sum(), |whole| whole as f64).max(1.0);
+        Some(counts.into_iter().map(|count| Value::percent(count / total)).collect())
+    }
+}

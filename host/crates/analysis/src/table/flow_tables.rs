@@ -1,0 +1,192 @@
+//! The tables that the host makes from instruction flow.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use hwtrace_engine::plugin::Table;
+use hwtrace_engine::{Batch, Input, ItemKind, PerBlock, Place, PlaceKey, Rows};
+use hwtrace_plugin_api::{
+    self as api, Block, Column, ColumnType, ContextId, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
+};
+
+use super::frame::Framer;
+use crate::flow::{Transfer, TransferKind, Visitor};
+
+const TRACE_ID: Column =
+    Column::new("trace_id", ColumnType::UNSIGNED, "The id of the source in the trace");
+const TIME: Column =
+    Column::new("time", ColumnType::UNSIGNED, "The last timestamp, in nanoseconds")
+        .role(Role::TIME);
+
+fn table(name: &str, columns: &[Column<'_>]) -> Table {
+    Table::from(&api::Table {
+        name: Str::new(name),
+        columns: Slice::new(columns),
+        ..Default::default()
+    })
+}
+
+/// Each block that ran, in as many parts as it has values in the chosen columns.
+pub static RANGES: LazyLock<Table> = LazyLock::new(|| {
+    table(
+        "ranges",
+        &[
+            TRACE_ID,
+            Column::new("start", ColumnType::HEX, "The first instruction").role(Role::CODE_ADDRESS),
+            Column::new("end", ColumnType::HEX, "The address after the last instruction"),
+            Column::new("instructions", ColumnType::UNSIGNED, "How many ran"),
+            TIME.internal(),
+        ],
+    )
+});
+
+/// Each taken branch instruction: what `report` counts as `taken_branches`.
+pub static BRANCHES: LazyLock<Table> = LazyLock::new(|| table("branches", TRANSFER_COLUMNS));
+/// The branches, with the exceptions and the starts and ends of trace among them.
+pub static TRANSFERS: LazyLock<Table> = LazyLock::new(|| table("transfers", TRANSFER_COLUMNS));
+
+const TRANSFER_COLUMNS: &[Column] = &[
+    TRACE_ID,
+    Column::new("from", ColumnType::HEX, "The last instruction before").role(Role::CODE_ADDRESS),
+    Column::new("to", ColumnType::HEX, "The first instruction after"),
+    Column::new("kind", ColumnType::ENUM, "What moved control").labels(KINDS),
+    TIME.internal(),
+];
+
+const KINDS: &[Label] = &[
+    Label::new(TransferKind::Jump as u64, "jump"),
+    Label::new(TransferKind::Call as u64, "call"),
+    Label::new(TransferKind::Return as u64, "return"),
+    Label::new(TransferKind::ExceptionReturn as u64, "exception_return"),
+    Label::new(TransferKind::SystemCall as u64, "syscall"),
+    Label::new(TransferKind::Interrupt as u64, "interrupt"),
+    Label::new(TransferKind::Fault as u64, "fault"),
+    Label::new(TransferKind::TraceStart as u64, "trace_start"),
+    Label::new(TransferKind::TraceEnd as u64, "trace_end"),
+];
+
+fn unless(unknown: u64, value: u64) -> Option<u64> {
+    (value != unknown).then_some(value)
+}
+
+/// Makes the rows of one of the tables above.
+pub struct FlowRows<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    branches_only: bool,
+    trace_id: Option<u64>,
+    parts: Parts<'a>,
+    pub rows: Rows,
+}
+
+impl<'a> FlowRows<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize, framer: &Framer<'_>) -> Self {
+        let name = &framer.table.name;
+        // A transfer has one address, so its columns have nothing to split.
+        let keys = framer.code_keys().filter(|_| *name == RANGES.name).collect();
+        let parts = Parts { input, keys, of_block: PerBlock::default(), all: Vec::new() };
+        let (branches_only, rows) = (*name == BRANCHES.name, Rows::default());
+        Self { input, trace, branches_only, trace_id: None, parts, rows }
+    }
+
+    /// Starts afresh, for rows from `source`.
+    pub fn reset(&mut self, source: usize) -> &mut Self {
+        let source = self.input.traces[self.trace].schema.sources.get(source);
+        self.trace_id = source.and_then(|source| source.trace_id).map(u64::from);
+        self.rows.reset(TRANSFER_COLUMNS.len());
+        self
+    }
+
+    pub fn add_ranges(&mut self, batch: &Batch) {
+        for item in &batch.flow.items {
+            let (ItemKind::Steps(range), true) = (&item.kind, item.selected) else { continue };
+            for &step in batch.flow.steps(range) {
+                for part in self.parts.of(step) {
+                    let [start, end, instructions] =
+                        [part.start, part.end, part.instructions].map(Some);
+                    self.rows.push(
+                        item.context,
+                        [self.trace_id, start, end, instructions, unless(NO_TIME, item.time)],
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// Consecutive instructions of a block that pass the code filters and agree in the chosen columns.
+struct Part {
+    start: u64,
+    end: u64,
+    instructions: u64,
+}
+
+/// Splits each block once, so that sums over rows are those of `report` for the same keys.
+struct Parts<'a> {
+    input: &'a Input<'a>,
+    keys: Vec<PlaceKey>,
+    /// Places in `all`.
+    of_block: PerBlock<Range<u32>>,
+    all: Vec<Part>,
+}
+
+impl Parts<'_> {
+    #[inline]
+    fn of(&mut self, step: api::Step) -> &[Part] {
+        let places = self.of_block.get_or_insert_with(step, || {
+            let first = self.all.len() as u32;
+            split(self.input, &self.keys, &self.input.blocks[step], &mut self.all);
+            first..self.all.len() as u32
+        });
+        &self.all[places.start as usize..places.end as usize]
+    }
+}
+
+fn split(input: &Input<'_>, keys: &[PlaceKey], block: &Block, parts: &mut Vec<Part>) {
+    let &Block { start, end, instructions, region, .. } = block;
+    if keys.is_empty() && !input.selection.filters_code() {
+        return parts.push(Part { start, end, instructions: instructions.into() });
+    }
+    let (machine, mapping) = (&input.machine, input.machine.mapping_of(region));
+    let nowhere = Place::new(machine, ContextId::default(), None);
+    let values = |address| {
+        let place = Place { mapping, address: Some(address), ..nowhere };
+        let admitted = input.selection.admits_code(mapping, address);
+        admitted.then(|| Vec::from_iter(keys.iter().map(|key| key.value(place))))
+    };
+    let all = Vec::from_iter(machine.instruction_addresses(block).map(|at| (at, values(at))));
+    let mut runs = all.chunk_by(|one, next| one.1 == next.1).peekable();
+    while let Some(run) = runs.next() {
+        if let (start, Some(_)) = run[0] {
+            let end = runs.peek().map_or(end, |next| next[0].0);
+            parts.push(Part { start, end, instructions: run.len() as u64 });
+        }
+    }
+}
+
+impl Visitor for FlowRows<'_> {
+    #[inline]
+    fn transfer(&mut self, transfer: &Transfer) {
+        let &Transfer { kind, from, to, before, .. } = transfer;
+        let wanted =
+            !self.branches_only || kind.is_branch() || kind == TransferKind::ExceptionReturn;
+        let blocks = &self.input.blocks;
+        let in_chosen_code = match (transfer.left, transfer.entered) {
+            _ if !self.input.selection.filters_code() => true,
+            (Some(step), _) => {
+                self.parts.of(step).last().is_some_and(|it| it.end == blocks[step].end)
+            }
+            (_, Some(step)) => {
+                self.parts.of(step).first().is_some_and(|it| it.start == blocks[step].start)
+            }
+            (None, None) => false,
+        };
+        if wanted && before.selected && in_chosen_code {
+            let [from, to] = [from, to].map(|address| unless(NO_ADDRESS, address));
+            self.rows.push(
+                before.context,
+                [self.trace_id, from, to, Some(kind as u64), unless(NO_TIME, before.time)],
+            );
+        }
+    }
+}

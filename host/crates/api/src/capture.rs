@@ -1,0 +1,177 @@
+//! An open capture, and the questions that it answers.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hwtrace_analysis::Summary;
+use hwtrace_analysis::c2c::C2cOptions;
+use hwtrace_analysis::info::InfoOptions;
+use hwtrace_analysis::mem::MemOptions;
+use hwtrace_analysis::needed_code::needed_code;
+use hwtrace_analysis::report::ReportOptions;
+use hwtrace_analysis::table::{Field, TableOptions};
+use hwtrace_capture::{MapKind, Result};
+use hwtrace_engine::Query;
+use hwtrace_engine::select::Filters;
+use hwtrace_formats::{Readers, archive};
+use hwtrace_program::code::CodePaths;
+use hwtrace_program::machine::Machine;
+
+use crate::answer::{Answer, Outcome};
+use crate::blocks::{self, Run};
+use crate::claims::open_capture;
+use crate::decode::{Decode, Traits};
+use crate::host::Host;
+use crate::options::Options;
+use crate::output::{Output, Question};
+use crate::rows::{self, TableRows};
+
+/// A perf.data, or whatever else a plugin has imported. It can answer any number of questions.
+pub struct Capture {
+    host: Host,
+    raw: hwtrace_capture::Capture,
+    options: Options,
+    /// Those of the options, and the folder that the capture is in if that is an archive.
+    code: CodePaths,
+    /// Who may read the capture, and so an output that holds its data.
+    readers: Readers,
+}
+
+impl Host {
+    /// Opens a file, a FIFO, `-` for standard input, or a folder from `perf record --kcore` or
+    /// [`Capture::archive`]. It reads the sideband, and decodes nothing yet.
+    pub fn open(&self, path: &Path, options: Options) -> Result<Capture> {
+        let raw = open_capture(path, options.input_format.as_deref(), &self.registry)?;
+        let options = options.for_capture(&raw, &self.registry)?;
+        options.code.check()?;
+        let (code, readers) =
+            (options.code.clone().with_bundle_of(path), Readers::of_capture(&raw));
+        Ok(Capture { host: self.clone(), raw, options, code, readers })
+    }
+}
+
+impl Capture {
+    /// Sets what messages and titles call the capture, such as for one in a temporary file.
+    pub fn set_name(&mut self, name: impl Into<PathBuf>) {
+        self.raw.path = name.into();
+    }
+
+    /// Replaces the filters for the questions that follow.
+    pub fn set_filters(&mut self, filters: Filters) {
+        self.options.filters = filters;
+    }
+
+    /// Where the instructions, latency or traffic went.
+    pub fn report(&self, options: &ReportOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::Report(options.clone()))
+    }
+
+    /// What the capture holds, how much of it decodes, and why the rest does not.
+    pub fn info(&self, options: InfoOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::Info(options))
+    }
+
+    /// What served the sampled loads and stores, and how long they took.
+    pub fn mem(&self, options: &MemOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::Mem(options.clone()))
+    }
+
+    /// The cache lines that CPUs fight over.
+    pub fn c2c(&self, options: C2cOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::C2c(options))
+    }
+
+    fn summary(&self, question: &Question) -> Result<Answer<Summary>> {
+        self.decode().answer(question.traits(), |attempt| {
+            attempt.run(question.query(attempt.input, &self.options)?)
+        })
+    }
+
+    /// Gives `take` all of a table's rows, source by source, and answers with its columns' names
+    /// and types. An error from `take` stops the decode.
+    pub fn table(
+        &self,
+        options: &TableOptions,
+        mut take: impl FnMut(&TableRows) -> Result<()>,
+    ) -> Result<Answer<Vec<Field>>> {
+        self.decode().answer(Traits::STREAMING, |attempt| {
+            attempt.run(rows::query(attempt.input, options, &mut take)?)
+        })
+    }
+
+    /// Gives `take` the blocks of an instruction trace: each source's in the order that they ran,
+    /// with the sources merged by time. An error from `take` stops the decode.
+    pub fn blocks(&self, mut take: impl FnMut(&Run<'_>) -> Result<()>) -> Result<Answer<()>> {
+        self.decode().answer(Traits::STREAMING, |attempt| {
+            attempt.run(blocks::in_order(attempt.input, &mut take)?)
+        })
+    }
+
+    /// Gives `fold` the same runs as [`blocks`](Self::blocks), in no fixed order, on the threads that
+    /// decode them. Each thread has a clone of `state`, and the answer is all of those.
+    pub fn fold_blocks<S: Clone + Send>(
+        &self,
+        state: S,
+        fold: impl Fn(&mut S, &Run<'_>) + Sync,
+    ) -> Result<Answer<Vec<S>>> {
+        self.decode().answer(Traits::default(), |attempt| {
+            attempt.run(blocks::folded(attempt.input, &state, &fold)?)
+        })
+    }
+
+    /// Writes all of `outputs`, in as few decodes as they allow. Each file appears whole or not at
+    /// all, and one that holds the capture's data is no more readable than the capture.
+    pub fn write(&self, outputs: &[Output]) -> Result<Answer<()>> {
+        let each = outputs.iter().map(|output| output.content.traits());
+        let traits = Traits {
+            streams: each.clone().any(|it| it.streams),
+            accepts_nothing: each.clone().all(|it| it.accepts_nothing),
+            told: each.map(|it| it.told).max().unwrap_or_default(),
+        };
+        // `T` is for the decoder, and so for every output.
+        let asks_for_samples = self.options.itrace.as_ref().is_some_and(|it| it.letters != "T");
+        self.decode().answer(traits, |attempt| {
+            let input = attempt.input;
+            let start = |output: &Output| output.query(input, &self.options, self.readers);
+            let queries: Query<'_, _> = outputs.iter().map(start).collect::<Result<_>>()?;
+            if asks_for_samples && !outputs.iter().any(|output| output.content.takes_itrace()) {
+                input.remarks.note(
+                    "--itrace is ignored, because this output counts the whole trace; \
+                     to make samples, use report, script or inject",
+                );
+            }
+            attempt.run(queries.map(drop))
+        })
+    }
+
+    /// Writes a tar file of the capture and the code that decoding it needs, whatever the filters.
+    /// `path` is `NAME.tar`, or `-` for stdout.
+    pub fn archive(&self, path: &Path) -> Result<Outcome> {
+        let options = Options { filters: Filters::default(), pmu: None, ..self.options.clone() };
+        let traits = Traits { accepts_nothing: true, ..Traits::default() };
+        let answer = Decode { options: &options, ..self.decode() }.answer(traits, |attempt| {
+            let input = attempt.input;
+            let query = needed_code(input).then(|mappings, _| {
+                let lines = archive::write(&self.raw, &mappings, Some(path))?;
+                lines.into_iter().for_each(|line| input.remarks.note(line));
+                Ok(())
+            });
+            attempt.run(query)
+        })?;
+        Ok(answer.outcome)
+    }
+
+    /// As [`archive`](Self::archive), with every file that is mapped as code, and no decode.
+    pub fn archive_all_code(&self, path: &Path) -> Result<Outcome> {
+        let machine = Machine::new(&self.raw.sideband, &self.code, Arc::clone(&self.host.library));
+        let mappings = Vec::from_iter(machine.mappings().filter(|it| it.kind == MapKind::Code));
+        let damage = self.raw.damage.clone();
+        let incomplete = !damage.is_empty();
+        let notes = [damage, archive::write(&self.raw, &mappings, Some(path))?].concat();
+        Ok(Outcome { notes, incomplete, ..Outcome::default() })
+    }
+
+    pub(crate) fn decode(&self) -> Decode<'_> {
+        Decode { host: &self.host, capture: &self.raw, options: &self.options, code: &self.code }
+    }
+}

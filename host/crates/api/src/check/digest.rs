@@ -1,0 +1,98 @@
+//! A hash of all that a decode gives, which does not depend on how it was batched.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use hwtrace_capture::Result;
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Stream};
+use hwtrace_plugin_api::{Block, OFFERS_PACKETS};
+
+/// What one stream of a trace decoded to.
+#[derive(Debug, PartialEq)]
+pub struct Digested {
+    pub stream: String,
+    pub items: u64,
+    hash: u64,
+}
+
+/// Decodes each stream that the input's one trace offers.
+pub fn digest_all(input: &Input<'_>) -> Result<Vec<Digested>> {
+    let trace = &input.traces[0];
+    let tables = trace.schema.tables.iter().enumerate();
+    let mut streams =
+        Vec::from_iter(trace.has_flow().then(|| ("flow".to_owned(), Stream::Flow, 0)));
+    streams.extend(tables.map(|(index, table)| {
+        (format!("table {}", table.name), Stream::Table(index), table.columns.len())
+    }));
+    streams.extend(
+        trace.schema.offers(OFFERS_PACKETS).then(|| ("packets".to_owned(), Stream::Packets, 0)),
+    );
+    let digest = |(name, stream, columns)| {
+        let needs = Needs {
+            columns: (0..columns).collect(),
+            time: true,
+            ..Needs::new(0, stream, Order::BySource)
+        };
+        let mut digest = Digest { input, needs, items: 0, hasher: DefaultHasher::new() };
+        for loss in hwtrace_engine::run(input, vec![&mut digest])?.losses() {
+            (loss.kind, &loss.reason, loss.count, loss.bytes).hash(&mut digest.hasher);
+        }
+        Ok(Digested { stream: name, items: digest.items, hash: digest.hasher.finish() })
+    };
+    streams.into_iter().map(digest).collect()
+}
+
+struct Digest<'a> {
+    input: &'a Input<'a>,
+    needs: Needs,
+    items: u64,
+    hasher: DefaultHasher,
+}
+
+impl Digest<'_> {
+    fn add(&mut self, source: usize, item: impl Hash) {
+        self.items += 1;
+        (source, item).hash(&mut self.hasher);
+    }
+}
+
+impl<'a> Analysis<'a> for Digest<'a> {
+    type Worker = ();
+
+    fn needs(&self) -> Needs {
+        self.needs.clone()
+    }
+
+    fn worker(&self) {}
+
+    fn in_order(&mut self, batch: &Batch, _: Range<usize>, (): &()) -> Result<()> {
+        let (input, source) = (self.input, batch.source);
+        for item in &batch.flow.items {
+            // Ids depend on the order of decoding, so they are left out.
+            let who = input
+                .machine
+                .context(item.context)
+                .map(|context| (context.tid, context.cpu, context.mode));
+            match &item.kind {
+                ItemKind::Steps(range) => batch.flow.steps(range).iter().for_each(|&step| {
+                    self.add(
+                        source,
+                        (item.time, who, Block { region: 0, ..input.blocks[step] }, step.taken()),
+                    );
+                }),
+                ItemKind::Event(event) => {
+                    self.add(source, (item.time, event.kind.0, event.value, event.address))
+                }
+                ItemKind::Problem(problem) => self.add(source, (problem.kind, problem.file_offset)),
+            }
+        }
+        for row in 0..batch.rows.len {
+            self.add(
+                source,
+                batch.rows.columns.iter().map(|cells| cells.get(row)).collect::<Vec<_>>(),
+            );
+        }
+        batch.listing.lines().for_each(|line| self.add(source, line));
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! The steps from an open capture to an answer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hwtrace_analysis::query::{Survey, check_table};
+use hwtrace_capture::{Capture, Error, Result};
+use hwtrace_engine::plugin::Plugin;
+use hwtrace_engine::select::Selection;
+use hwtrace_engine::{Health, Input, OpenTrace, Query, fit};
+use hwtrace_plugin_api::{Setting, Str, Trace};
+use hwtrace_program::code::CodePaths;
+use hwtrace_program::machine::Machine;
+use rustc_hash::FxHashSet;
+
+use crate::answer::{Answer, Outcome};
+use crate::host::Host;
+use crate::options::Options;
+use crate::remarks::{self, Told};
+
+/// How a decode must treat a query.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Traits {
+    /// Whether it passes on items as the decode runs, so that the decode cannot start again.
+    pub streams: bool,
+    /// Whether it has an answer even for a trace of which nothing decodes.
+    pub accepts_nothing: bool,
+    pub told: Told,
+}
+
+impl Traits {
+    pub const STREAMING: Self = Self { streams: true, accepts_nothing: false, told: Told::Nothing };
+}
+
+/// One try at an answer. A second follows if the first shows that a binary is the wrong build.
+pub(crate) struct Attempt<'a> {
+    pub input: &'a Input<'a>,
+    traits: Traits,
+    max_loss: Option<f64>,
+    is_last: bool,
+}
+
+/// An answer with the health of its decode, or `None` if another attempt is needed.
+type Tried<T> = Result<Option<(T, Health)>>;
+
+impl<'a> Attempt<'a> {
+    /// Runs `query`, and notes what its answer leaves unsaid.
+    pub fn run<T: 'a>(&self, mut query: Query<'a, T>) -> Tried<T> {
+        let Self { input, traits, max_loss, is_last } = *self;
+        let health = hwtrace_engine::run(input, query.analyses())?;
+        if health.suspects_a_build() && !is_last {
+            return Ok(None);
+        }
+        max_loss.map_or(Ok(()), |limit| health.check_max_loss(input, limit))?;
+        if health.decoded_nothing() && !traits.accepts_nothing {
+            return Err(remarks::why_nothing_decoded(input, &health));
+        }
+        let value = query.finish(&health);
+        let value = value.map_err(|error| remarks::with_missing_code(error, input, &health))?;
+        remarks::note_the_rest(input, &health, traits.told);
+        Ok(Some((value, health)))
+    }
+}
+
+/// Opens a trace with its plugin, and checks the measures and views that the plugin declares.
+pub(crate) fn open_trace<'a>(
+    plugin: &'a Plugin,
+    trace: &'a Trace<'a>,
+    periods: Vec<std::ops::RangeInclusive<u64>>,
+) -> Result<OpenTrace<'a>> {
+    let trace = OpenTrace::open(plugin, trace, periods)?;
+    for table in &trace.schema.tables {
+        check_table(table).map_err(|it| plugin.error(format!("table `{}`: {it}", table.name)))?;
+    }
+    Ok(trace)
+}
+
+/// All that a decode starts from.
+pub(crate) struct Decode<'d> {
+    pub host: &'d Host,
+    pub capture: &'d Capture,
+    pub options: &'d Options,
+    pub code: &'d CodePaths,
+}
+
+impl Decode<'_> {
+    /// Has `work` run a query with these `traits`. Unless that streams, it may be asked to twice.
+    pub fn answer<T>(
+        &self,
+        traits: Traits,
+        work: impl FnMut(Attempt<'_>) -> Tried<T>,
+    ) -> Result<Answer<T>> {
+        let Capture { damage, notes, .. } = self.capture;
+        let mut answer = self.with_plugins(traits, work).map_err(|error| match error {
+            Error::Input(message) if !damage.is_empty() => {
+                Error::Input(format!("{message} ({})", damage.join("; ")))
+            }
+            other => other,
+        })?;
+        answer.outcome.notes.splice(0..0, damage.iter().chain(notes).cloned());
+        answer.outcome.incomplete = !damage.is_empty();
+        Ok(answer)
+    }
+
+    fn with_plugins<T>(
+        &self,
+        traits: Traits,
+        work: impl FnMut(Attempt<'_>) -> Tried<T>,
+    ) -> Result<Answer<T>> {
+        let Self { host, capture, options, code } = *self;
+        let mut notes = Vec::new();
+        let claimed = options.claim(capture, &host.registry, &mut notes)?;
+        let chunks: Vec<_> = claimed.iter().map(|(trace, _)| capture.chunks(trace)).collect();
+        if chunks.iter().flatten().all(|chunk| chunk.data.is_empty()) {
+            let path = capture.path.display();
+            return Err(Error::Input(format!(
+                "{path} holds no trace data; check that the trace had a sink and that the traced code ran"
+            )));
+        }
+        let values = options.plugin_values(&host.registry)?;
+        let settings_of = |plugin: &Plugin| -> Vec<_> {
+            let own = values.iter().filter(|value| value.plugin == plugin.name);
+            own.map(|own| Setting { name: Str::new(&own.name), value: Str::new(&own.value) })
+                .collect()
+        };
+        let settings: Vec<_> = claimed.iter().map(|(_, plugin)| settings_of(plugin)).collect();
+        let lent: Vec<_> = (claimed.iter().zip(&chunks).zip(&settings))
+            .map(|(((trace, _), chunks), settings)| capture.trace(trace, chunks, settings))
+            .collect();
+        let traces = (claimed.iter().zip(&lent))
+            .map(|((trace, plugin), lent)| open_trace(plugin, lent, capture.periods(trace)))
+            .collect::<Result<_>>()?;
+        let machine = Machine::new(&capture.sideband, code, Arc::clone(&host.library));
+        let mut input = Input::new(capture, traces, machine, host.tuning, &*host.monitor);
+        notes.into_iter().for_each(|note| input.remarks.note(note));
+        let paths = values.iter().filter(|value| value.is_path(&host.registry));
+        input.remarks.consult(paths.map(|path| path.value.clone().into()));
+        let (value, health) = self
+            .with_fitting_code(&mut input, traits, work)
+            .map_err(|error| remarks::with_choice_of_table(error, &input))
+            .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
+        let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));
+        Ok(Answer { value, health, outcome: Outcome { notes, incomplete: false, consulted } })
+    }
+
+    /// Runs `work` with no file that the trace shows to be another build. Such files are rare and
+    /// take a decode to find, so work that can still be discarded is tried first.
+    fn with_fitting_code<T>(
+        &self,
+        input: &mut Input<'_>,
+        traits: Traits,
+        mut work: impl FnMut(Attempt<'_>) -> Tried<T>,
+    ) -> Result<(T, Health)> {
+        let Options { ref filters, max_loss, .. } = *self.options;
+        let mut attempt = |input: &mut Input<'_>, is_last| {
+            input.selection = Selection::new(filters, || Survey::span(input))?;
+            let tried = work(Attempt { input, traits, max_loss, is_last });
+            // Trial decodes must see the whole trace.
+            if matches!(tried, Ok(None)) {
+                input.selection = Selection::default();
+            }
+            tried
+        };
+        fit::prepare(input)?;
+        // Filters can keep a decode from the trace that shows a file to be wrong.
+        if !filters.skip_trace()
+            && !traits.streams
+            && let Some(answer) = attempt(input, false)?
+        {
+            return Ok(answer);
+        }
+        fit::reject_wrong_builds(input)?;
+        Ok(attempt(input, true)?.expect("the last attempt gives an answer"))
+    }
+}
+
+fn consulted_files(input: &Input<'_>) -> Vec<PathBuf> {
+    // Thousands of processes can map one file, which is enough to ask about once.
+    let mut files = FxHashSet::default();
+    let mappings = input.machine.mappings();
+    let distinct = mappings.filter(|it| files.insert((Arc::as_ptr(it.binary()), &it.name)));
+    let mut consulted: Vec<_> = distinct.flat_map(|it| it.searched_places()).collect();
+    consulted.extend(
+        input.remarks.take_consulted().into_iter().chain(input.capture.other_files.clone()),
+    );
+    consulted.sort();
+    consulted.dedup();
+    consulted
+}

@@ -1,0 +1,103 @@
+//! The sum of many inputs, each a capture or stored counts.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use hwtrace_analysis::counts::{Counting, Counts, stored};
+use hwtrace_capture::{Error, Result};
+use hwtrace_formats::profile::{CountsFormat, write_counts};
+
+use crate::answer::Outcome;
+use crate::decode::Traits;
+use crate::host::Host;
+use crate::options::Options;
+
+/// The ranges and branches of many inputs, added up by build.
+pub struct Merged {
+    counts: Counts,
+    inputs: Vec<PathBuf>,
+    outcome: Outcome,
+}
+
+impl Merged {
+    /// Writes a file, a folder with a file for each build, or stdout for `None`. `binary` picks one
+    /// binary by name, path or build ID.
+    pub fn write(
+        &mut self,
+        format: CountsFormat,
+        binary: Option<&str>,
+        path: Option<&Path>,
+    ) -> Result<()> {
+        self.outcome.notes.extend(write_counts(&self.counts, format, binary, path, &self.inputs)?);
+        Ok(())
+    }
+
+    /// How the merge went, and each [`write`](Self::write) since.
+    pub fn into_outcome(mut self) -> Outcome {
+        self.outcome.consulted.extend(self.counts.searched_places());
+        self.outcome
+    }
+}
+
+impl Host {
+    /// Adds up captures and counts files. One that cannot be used is left out, and makes the
+    /// outcome incomplete.
+    pub fn merge(&self, inputs: &[PathBuf], options: &Options) -> Result<Merged> {
+        options.code.check()?;
+        for path in inputs.iter().filter(|path| *path != "-") {
+            path.metadata().map_err(Error::io(format_args!("cannot read {}", path.display())))?;
+        }
+        let sum = Mutex::new(Counts::default());
+        let paths: Vec<_> = inputs.iter().map(PathBuf::as_path).collect();
+        let results = self.for_each_input(&paths, |place, host| {
+            let (counts, outcome) = host.count(paths[place], options)?;
+            sum.lock().unwrap_or_else(PoisonError::into_inner).add(counts);
+            Ok(outcome)
+        })?;
+        let mut counts = sum.into_inner().unwrap_or_else(PoisonError::into_inner);
+
+        let (mut whole, any_worked) = (Outcome::default(), results.iter().any(Result::is_ok));
+        for (path, result) in inputs.iter().zip(results) {
+            let outcome = match result {
+                Ok(outcome) => outcome,
+                Err(error) if matches!(error, Error::Usage(_)) || !any_worked => return Err(error),
+                // An input that is left out is a loss of unknown size.
+                Err(error) if options.max_loss.is_some() => return Err(error),
+                Err(error) => {
+                    counts.has_gaps = true;
+                    let notes = vec![format!("left out: {error}")];
+                    Outcome { notes, incomplete: true, ..Outcome::default() }
+                }
+            };
+            let notes = outcome.notes.iter().map(|note| format!("{}: {note}", path.display()));
+            whole.notes.extend(notes);
+            whole.incomplete |= outcome.incomplete;
+            whole.consulted.extend(outcome.consulted);
+        }
+        Ok(Merged { counts, inputs: inputs.to_vec(), outcome: whole })
+    }
+
+    fn count(&self, path: &Path, options: &Options) -> Result<(Counts, Outcome)> {
+        if !stored::is_counts_file(path) {
+            let capture = self.open(path, options.clone())?;
+            let answer = (capture.decode()).answer(Traits::default(), |attempt| {
+                attempt.run(Counting::query(attempt.input)?)
+            })?;
+            return Ok((answer.value, answer.outcome));
+        }
+        let name = path.display();
+        if options.filters.are_set() {
+            return Err(Error::Usage(format!(
+                "filters apply to captures, and {name} holds counts; filter when you make it"
+            )));
+        }
+        let counts = stored::read(path, &options.code, &self.library)?;
+        if counts.has_gaps && options.max_loss.is_some() {
+            return Err(Error::Input(format!(
+                "{name} was counted from a trace with losses of unknown size, which --max-loss \
+                 refuses; give --max-loss when you make it instead"
+            )));
+        }
+        Ok((counts, Outcome::default()))
+    }
+}

@@ -1,0 +1,138 @@
+//! What to decode, and how: the options that all questions about a capture share.
+
+use hwtrace_analysis::itrace::Itrace;
+use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{AuxTrace, Capture, Error, Result};
+use hwtrace_engine::plugin::{Plugin, Registry};
+use hwtrace_engine::select::Filters;
+use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType};
+use hwtrace_program::code::CodePaths;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The importer that reads the input, for one that is not a perf.data.
+    pub input_format: Option<String>,
+    /// Only the trace of this PMU is decoded. `*` stands for any text.
+    pub pmu: Option<String>,
+    /// The plugin to prefer where several claim a PMU.
+    pub plugin: Option<String>,
+    /// Of two values for one option, the last counts.
+    pub plugin_options: Vec<PluginValue>,
+    pub code: CodePaths,
+    /// The samples that reports, scripts and injected files are made from, as in perf.
+    pub itrace: Option<Itrace>,
+    /// A decode fails if more than this percentage did not decode, or a gap has an unknown size.
+    pub max_loss: Option<f64>,
+    pub filters: Filters,
+    /// The options that take the place of these for a capture whose PMU matches. The first match
+    /// counts.
+    pub per_pmu: Vec<(glob::Pattern, Self)>,
+}
+
+impl Options {
+    /// These options, or those of [`per_pmu`](Self::per_pmu) that `capture` calls for.
+    pub(crate) fn for_capture(mut self, capture: &Capture, registry: &Registry) -> Result<Self> {
+        let wanted = capture.traces.iter().filter(|trace| self.wants(trace, registry));
+        let mut choices: Vec<_> = wanted
+            .map(|trace| self.per_pmu.iter().position(|(pmu, _)| registry.picks(pmu, trace)))
+            .collect();
+        choices.dedup();
+        match choices[..] {
+            [] | [None] => Ok(self),
+            [Some(choice)] => Ok(self.per_pmu.swap_remove(choice).1),
+            _ => Err(Error::Usage(format!(
+                "the config gives the PMUs of {} different options; choose one with --pmu",
+                capture.path.display()
+            ))),
+        }
+    }
+
+    pub(crate) fn wants(&self, trace: &AuxTrace, registry: &Registry) -> bool {
+        self.pmu.as_ref().is_none_or(|pattern| {
+            glob::Pattern::new(pattern).is_ok_and(|pattern| registry.picks(&pattern, trace))
+        })
+    }
+
+    /// The plugins' options, checked against what the plugins declare.
+    pub(crate) fn plugin_values(&self, registry: &Registry) -> Result<Vec<PluginValue>> {
+        self.plugin_options
+            .iter()
+            .try_for_each(|value| value.check(registry))
+            .map_err(Error::Usage)?;
+        let trust = |plugin: &Plugin| PluginValue {
+            plugin: plugin.name.clone(),
+            name: OPTION_TRUST_TIMESTAMPS.to_owned(),
+            value: true.to_string(),
+        };
+        let trusts = self.itrace.as_ref().is_some_and(|itrace| itrace.has('T'));
+        let implied =
+            registry.plugins().iter().map(trust).filter(|it| trusts && it.check(registry).is_ok());
+        Ok(PluginValue::last_of_each(implied.chain(self.plugin_options.iter().cloned())))
+    }
+}
+
+/// The user's value for one of a plugin's options.
+#[derive(Clone, Debug)]
+pub struct PluginValue {
+    pub plugin: String,
+    pub name: String,
+    pub value: String,
+}
+
+impl std::str::FromStr for PluginValue {
+    type Err = &'static str;
+
+    /// Reads `PLUGIN.NAME=VALUE`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts =
+            text.split_once('=').and_then(|(key, value)| Some((key.rsplit_once('.')?, value)));
+        let ((plugin, name), value) = parts.ok_or("expected PLUGIN.NAME=VALUE")?;
+        Ok(Self { plugin: plugin.to_owned(), name: name.to_owned(), value: value.to_owned() })
+    }
+}
+
+impl PluginValue {
+    /// The last value of each option. A plugin gets no other, whichever match it would take.
+    pub fn last_of_each(values: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut kept: Vec<Self> = Vec::new();
+        for value in values {
+            kept.retain(|earlier| earlier.plugin != value.plugin || earlier.name != value.name);
+            kept.push(value);
+        }
+        kept
+    }
+
+    /// The plugin's declaration of the option.
+    pub fn spec(&self, registry: &Registry) -> Result<&'static OptionSpec<'static>, String> {
+        self.spec_among(registry.named(&self.plugin)?.decoder.options())
+    }
+
+    fn spec_among<'s>(&self, specs: &'s [OptionSpec<'s>]) -> Result<&'s OptionSpec<'s>, String> {
+        specs.iter().find(|spec| spec.name == self.name.as_str()).ok_or_else(|| {
+            let names: Vec<_> = specs.iter().map(|spec| spec.name.text()).collect();
+            unknown_name(
+                &format!("{} option", self.plugin),
+                &self.name,
+                names.iter().map(AsRef::as_ref),
+            )
+        })
+    }
+
+    pub(crate) fn is_path(&self, registry: &Registry) -> bool {
+        self.spec(registry).is_ok_and(|spec| spec.kind == OptionType::PATH)
+    }
+
+    fn check(&self, registry: &Registry) -> Result<(), String> {
+        self.check_among(registry.named(&self.plugin)?.decoder.options())
+    }
+
+    /// Checks that it is one of `specs`, and has that one's type.
+    pub fn check_among(&self, specs: &[OptionSpec<'_>]) -> Result<(), String> {
+        let wanted = match self.spec_among(specs)?.kind {
+            OptionType::BOOL if self.value.parse::<bool>().is_err() => "true or false",
+            OptionType::INTEGER if self.value.parse::<i128>().is_err() => "a decimal integer",
+            _ => return Ok(()),
+        };
+        Err(format!("{}.{} takes {wanted}, not `{}`", self.plugin, self.name, self.value))
+    }
+}

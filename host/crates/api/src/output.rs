@@ -1,0 +1,241 @@
+//! What can be written from a capture.
+
+use std::path::PathBuf;
+
+use hwtrace_analysis::Summary;
+use hwtrace_analysis::annotate::{self, annotate};
+use hwtrace_analysis::c2c::{C2cOptions, c2c};
+use hwtrace_analysis::counts::Counting;
+use hwtrace_analysis::info::{InfoOptions, info};
+use hwtrace_analysis::mem::{MemOptions, mem};
+use hwtrace_analysis::report::{ReportDetail, ReportOptions, report};
+use hwtrace_analysis::table::TableOptions;
+use hwtrace_capture::{Error, Result};
+use hwtrace_engine::{Input, Query};
+use hwtrace_formats::profile::{
+    CountsFormat, StackFormat, StackWeight, write_counts, write_stacks,
+};
+use hwtrace_formats::script::{ScriptOptions, script};
+use hwtrace_formats::summary::SummaryFormat;
+use hwtrace_formats::table::{TableFormat, export};
+use hwtrace_formats::{Destination, Readers, dump, html, inject, listing, timeline};
+use hwtrace_program::code::SourcePaths;
+
+use crate::decode::Traits;
+use crate::options::Options;
+use crate::remarks::Told;
+
+/// One file to write.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub content: Content,
+    /// `None` for stdout.
+    pub path: Option<PathBuf>,
+    /// Where it was asked for, such as a line of a config. An error in its options starts with this.
+    pub origin: Option<String>,
+}
+
+/// What an output holds, and in which format.
+#[derive(Clone, Debug)]
+pub enum Content {
+    Summary(Question, SummaryFormat),
+    /// The report as one web page, with charts and a flame graph.
+    Html(ReportOptions),
+    /// A function's instructions and source, with what the trace says of each.
+    Annotation(AnnotateOptions, SummaryFormat),
+    Table(TableOptions, TableFormat),
+    /// One line for each sample, as `perf script` prints it.
+    Script(ScriptOptions),
+    /// Each packet's offset, bytes and meaning.
+    Packets,
+    /// A perf.data in which samples stand for the trace.
+    Injected {
+        /// Whether to keep only the new samples, and the records that they need.
+        strip: bool,
+    },
+    /// A trace for the Perfetto viewer.
+    Timeline {
+        /// Shorter calls are left out: nanoseconds, or instructions if there are no timestamps.
+        min_duration: u64,
+    },
+    Stacks(StackFormat, StackWeight),
+    /// A profile or coverage. These alone can also be written from a [`Merged`](crate::Merged).
+    Counts {
+        format: CountsFormat,
+        /// The one binary to write, by name, path or build ID.
+        binary: Option<String>,
+    },
+}
+
+/// A question whose answer is a [`Summary`].
+#[derive(Clone, Debug)]
+pub enum Question {
+    Report(ReportOptions),
+    Info(InfoOptions),
+    Mem(MemOptions),
+    C2c(C2cOptions),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AnnotateOptions {
+    /// `None` picks the function that ran most.
+    pub symbol: Option<String>,
+    /// Where to look for source files.
+    pub source_dirs: Vec<PathBuf>,
+    /// Whether text also shows long stretches that did not run.
+    pub all: bool,
+}
+
+impl Question {
+    pub(crate) fn traits(&self) -> Traits {
+        let is_info = matches!(self, Self::Info(_));
+        let told = if is_info { Told::NotesAndLosses } else { Told::Notes };
+        Traits { streams: false, accepts_nothing: is_info, told }
+    }
+
+    pub(crate) fn query<'a>(
+        &self,
+        input: &'a Input<'a>,
+        options: &Options,
+    ) -> Result<Query<'a, Summary>> {
+        match self {
+            Self::Report(own) => report(input, own, options.itrace.as_ref()),
+            Self::Info(own) => Ok(info(input, *own, &[])),
+            Self::Mem(own) => mem(input, own),
+            Self::C2c(own) => c2c(input, *own),
+        }
+    }
+
+    /// The same question, without the rows that `format` would not hold.
+    fn for_format(&self, format: SummaryFormat, input: &Input<'_>) -> Self {
+        let Self::Report(options) = self else { return self.clone() };
+        let (detail, name) = match format {
+            SummaryFormat::Text => (ReportDetail::RowsWithinLimits, None),
+            SummaryFormat::Csv => (ReportDetail::MainTable, Some("csv")),
+            SummaryFormat::Json => (ReportDetail::Everything, Some("json")),
+        };
+        if let Some(name) = name.filter(|_| options.limit.is_some()) {
+            input.remarks.note(format!("{name} holds every row; --limit is for text and html"));
+        }
+        Self::Report(ReportOptions { detail, ..options.clone() })
+    }
+}
+
+impl Content {
+    /// Whether it passes the trace on item by item as the decode runs, and does not sum it up.
+    pub fn streams(&self) -> bool {
+        use Content::{Injected, Packets, Script, Table, Timeline};
+        matches!(self, Table(..) | Script(_) | Packets | Injected { .. } | Timeline { .. })
+    }
+
+    /// Whether it is something other than text.
+    pub fn is_binary(&self) -> bool {
+        matches!(
+            self,
+            Self::Table(_, TableFormat::Parquet)
+                | Self::Injected { .. }
+                | Self::Timeline { .. }
+                | Self::Stacks(StackFormat::Pprof, _)
+                | Self::Counts { format: CountsFormat::Stored, .. }
+        )
+    }
+
+    pub(crate) fn takes_itrace(&self) -> bool {
+        use Content::{Html, Injected, Script, Summary};
+        matches!(self, Summary(Question::Report(_), _) | Html(_) | Script(_) | Injected { .. })
+    }
+
+    pub(crate) fn traits(&self) -> Traits {
+        match self {
+            Self::Summary(question, SummaryFormat::Csv) => {
+                Traits { told: Told::Nothing, ..question.traits() }
+            }
+            Self::Summary(question, _) => question.traits(),
+            Self::Html(_) => Traits { told: Told::Notes, ..Traits::default() },
+            _ => Traits { streams: self.streams(), ..Traits::default() },
+        }
+    }
+}
+
+impl Output {
+    pub fn new(content: Content, path: impl Into<PathBuf>) -> Self {
+        Self { content, path: Some(path.into()), origin: None }
+    }
+
+    /// The query that writes it. `readers` are those who may read the capture.
+    pub(crate) fn query<'a>(
+        &self,
+        input: &'a Input<'a>,
+        options: &Options,
+        readers: Readers,
+    ) -> Result<Query<'a, ()>> {
+        let readers = if self.content.streams() { readers } else { Readers::Everyone };
+        // Names of columns and tables can be checked only against a trace.
+        self.start(input, options, readers).map_err(|error| match (&self.origin, error) {
+            (Some(origin), Error::Usage(fault)) => Error::Usage(format!("{origin}: {fault}")),
+            (_, error) => error,
+        })
+    }
+
+    fn start<'a>(
+        &self,
+        input: &'a Input<'a>,
+        options: &Options,
+        readers: Readers,
+    ) -> Result<Query<'a, ()>> {
+        let (itrace, inputs) = (options.itrace.as_ref(), std::slice::from_ref(&input.capture.path));
+        let open = || Destination::open(self.path.as_deref(), inputs, readers);
+        match self.content.clone() {
+            Content::Summary(question, format) => {
+                let query = question.for_format(format, input).query(input, options)?;
+                let mut out = open()?;
+                Ok(query.then(move |summary, health| {
+                    format.write(&summary, health, &mut out)?;
+                    out.commit()
+                }))
+            }
+            Content::Html(own) => html::html(input, &own, itrace, open()?),
+            Content::Annotation(own, format) => annotation(input, own, options, format, open()?),
+            Content::Table(own, format) => export(input, &own, format, open()?),
+            Content::Script(own) => script(input, itrace, own, open()?),
+            Content::Packets => dump::dump(input, &options.filters, open()?),
+            Content::Injected { strip } => inject::inject(input, itrace, strip, open()?),
+            Content::Timeline { min_duration } => timeline::timeline(input, min_duration, open()?),
+            Content::Stacks(format, weight) => write_stacks(input, format, weight, open()?),
+            Content::Counts { format, binary } => {
+                // The binary may be named by a path, which picks the build that is there.
+                input.remarks.consult(binary.iter().map(Into::into));
+                let path = self.path.clone();
+                Ok(Counting::query(input)?.then(move |counts, _| {
+                    let notes =
+                        write_counts(&counts, format, binary.as_deref(), path.as_deref(), inputs)?;
+                    notes.into_iter().for_each(|note| input.remarks.note(note));
+                    Ok(())
+                }))
+            }
+        }
+    }
+}
+
+fn annotation<'a>(
+    input: &'a Input<'a>,
+    AnnotateOptions { symbol, source_dirs, all }: AnnotateOptions,
+    options: &Options,
+    format: SummaryFormat,
+    mut out: Destination,
+) -> Result<Query<'a, ()>> {
+    let paths = SourcePaths { folders: source_dirs, symfs: options.code.symfs.clone() };
+    annotate(input, symbol, paths, move |listings, health| {
+        if format == SummaryFormat::Csv {
+            listings
+                .iter()
+                .flat_map(|listing| &listing.notes)
+                .for_each(|note| input.remarks.note(note));
+        }
+        match format {
+            SummaryFormat::Text => listing::write(listings, all, &mut out),
+            _ => format.write(&annotate::summary(listings), health, &mut out),
+        }?;
+        out.commit()
+    })
+}

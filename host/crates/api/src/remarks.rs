@@ -1,0 +1,111 @@
+//! What the user is told about a decode, besides its result.
+
+use std::collections::BTreeSet;
+
+use hwtrace_capture::Error;
+use hwtrace_engine::plugin::Table;
+use hwtrace_engine::{Health, Input};
+
+/// How many causes of loss, and how many missing binaries, are listed.
+const SHOWN: usize = 5;
+
+/// What a result says of the decode, so that the notes need not.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Told {
+    #[default]
+    Nothing,
+    /// The plugins' notes.
+    Notes,
+    NotesAndLosses,
+}
+
+/// Notes what the user should know, and the result has not `told`.
+pub(crate) fn note_the_rest(input: &Input<'_>, health: &Health, told: Told) {
+    if told < Told::Notes {
+        plugin_notes(input, health).for_each(|note| input.remarks.note(note));
+    }
+    let unnamed = binaries_without_symbols(input, health);
+    unnamed.iter().take(SHOWN).for_each(|line| input.remarks.note(line));
+    if unnamed.len() > SHOWN {
+        input.remarks.note(format!("{} more binaries have no symbols", unnamed.len() - SHOWN));
+    }
+    for trace in health.traces.iter().filter(|trace| !trace.losses.is_empty()) {
+        let headline = trace.headline(input.traces[trace.trace].name());
+        if told == Told::NotesAndLosses {
+            input.remarks.note(headline);
+            continue;
+        }
+        input.remarks.note(headline + ":");
+        trace.losses.iter().take(SHOWN).for_each(|loss| input.remarks.note(format!("  {loss}")));
+        if trace.losses.len() > SHOWN {
+            input.remarks.note(format!("  `hwtrace info` lists all {} causes", trace.losses.len()));
+        }
+    }
+}
+
+pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
+    let path = input.capture.path.display();
+    let Some(loss) = health.losses().next() else { return input.nothing_selected() };
+    let notes = input.capture.notes.iter().chain(plugin_notes(input, health));
+    let notes: String = notes.flat_map(|note| ["; ", note]).collect();
+    Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
+}
+
+/// Adds the likely cause to the error of a filter that wanted code which is missing.
+pub(crate) fn with_missing_code(error: Error, input: &Input<'_>, health: &Health) -> Error {
+    let lost = health.losses().find(|loss| loss.file.is_some()).map(|loss| loss.reason.clone());
+    match (error, lost.or_else(|| binaries_without_symbols(input, health).pop_first())) {
+        (Error::Input(message), Some(cause)) if input.selection.filters_code() => {
+            Error::Input(format!("{message}; note that {cause}"))
+        }
+        (error, _) => error,
+    }
+}
+
+/// Adds the fix to the error of a name that may suit only one of several traces.
+pub(crate) fn with_choice_of_trace(error: Error, input: &Input<'_>) -> Error {
+    match error {
+        Error::Usage(fault) if input.traces.len() > 1 && !fault.contains("--pmu") => {
+            let names: Vec<_> = input.traces.iter().map(|trace| trace.name()).collect();
+            Error::Usage(format!("{fault} (--pmu picks one of {})", names.join(", ")))
+        }
+        error => error,
+    }
+}
+
+/// Adds the fix to the error of a name that only a table other than the main one has.
+pub(crate) fn with_choice_of_table(error: Error, input: &Input<'_>) -> Error {
+    let Error::Usage(fault) = &error else { return error };
+    let is_missed = |name: &String| {
+        ["column", "sort key"]
+            .iter()
+            .any(|kind| fault.contains(&format!("unknown {kind} `{name}`")))
+    };
+    let has_it = |table: &Table| {
+        let measures = table.measures.iter().map(|measure| &measure.name);
+        table.columns.iter().map(|column| &column.name).chain(measures).any(is_missed)
+    };
+    let holder = input.traces.iter().find_map(|trace| {
+        let (main, others) = trace.schema.tables.split_first()?;
+        others.iter().find(|other| has_it(other) && !has_it(main))
+    });
+    match holder {
+        Some(table) => Error::Usage(format!("{fault} (it is in --table {})", table.name)),
+        None => error,
+    }
+}
+
+/// Those of the traces that were decoded.
+fn plugin_notes<'i>(input: &'i Input<'_>, health: &'i Health) -> impl Iterator<Item = &'i String> {
+    health.traces.iter().flat_map(|health| &input.traces[health.trace].schema.notes)
+}
+
+/// Records decode without their code, so no loss names the binaries that they lack.
+fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<String> {
+    let lost: BTreeSet<_> = health.losses().filter_map(|loss| loss.file.as_deref()).collect();
+    let lines = input.machine.mappings().filter_map(|mapping| {
+        let (missing, path) = (mapping.missed_for_symbols()?, mapping.path.to_string_lossy());
+        (!lost.contains(&*path)).then(|| format!("{path} has no symbols: {missing}"))
+    });
+    lines.collect()
+}

@@ -1,0 +1,84 @@
+//! A table's rows, for a caller's own code.
+
+use hwtrace_analysis::table::{Field, Frame, RowSink, TableOptions, table};
+use hwtrace_capture::Result;
+use hwtrace_engine::{Cells, Input, Query, Value};
+use hwtrace_plugin_api::ColumnType;
+use rustc_hash::FxHashMap;
+
+/// Consecutive rows of a table, by column. There is at least one row.
+pub struct TableRows {
+    pub len: usize,
+    pub columns: Vec<TableColumn>,
+}
+
+pub struct TableColumn {
+    pub field: Field,
+    cells: Cells,
+    /// What each raw value stands for, unless the column holds plain numbers.
+    names: FxHashMap<u64, Value>,
+}
+
+impl TableColumn {
+    /// Each row's cell as a number. That is the value itself in a column of numbers or addresses.
+    /// In one of names it is a code, which holds only within these rows.
+    pub fn numbers(&self) -> impl Iterator<Item = Option<u64>> {
+        (0..self.cells.values.len()).map(|row| self.cells.get(row))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        let value = |raw| plain(self.field.kind, raw).unwrap_or_else(|| self.names[&raw].clone());
+        self.numbers().map(move |cell| cell.map_or(Value::Absent, value))
+    }
+}
+
+fn plain(kind: ColumnType, raw: u64) -> Option<Value> {
+    match kind {
+        ColumnType::UNSIGNED => Some(Value::Unsigned(raw)),
+        ColumnType::HEX => Some(Value::Hex(raw)),
+        ColumnType::SIGNED => Some(Value::Signed(raw.cast_signed())),
+        _ => None,
+    }
+}
+
+type Take<'a> = &'a mut dyn FnMut(&TableRows) -> Result<()>;
+
+pub(crate) fn query<'a>(
+    input: &'a Input<'a>,
+    options: &TableOptions,
+    take: Take<'a>,
+) -> Result<Query<'a, Vec<Field>>> {
+    let query = table(input, options, |fields| Ok(Sink { fields: fields.to_vec(), take }))?;
+    Ok(query.map(|sink| sink.fields))
+}
+
+struct Sink<'a> {
+    fields: Vec<Field>,
+    take: Take<'a>,
+}
+
+impl RowSink for Sink<'_> {
+    type Encoder = Vec<Field>;
+    type Encoded = TableRows;
+
+    fn encoder(&self) -> Vec<Field> {
+        self.fields.clone()
+    }
+
+    fn encode(fields: &mut Vec<Field>, frame: &Frame<'_>) -> TableRows {
+        let column = |(index, field): (usize, &Field)| {
+            let (cells, mut names) = (frame.columns[index].clone(), FxHashMap::default());
+            if plain(field.kind, 0).is_none() {
+                for raw in (0..frame.len).filter_map(|row| cells.get(row)) {
+                    names.entry(raw).or_insert_with(|| frame.name(index, raw));
+                }
+            }
+            TableColumn { field: field.clone(), cells, names }
+        };
+        TableRows { len: frame.len, columns: fields.iter().enumerate().map(column).collect() }
+    }
+
+    fn write(&mut self, rows: &TableRows) -> Result<()> {
+        if rows.len == 0 { Ok(()) } else { (self.take)(rows) }
+    }
+}

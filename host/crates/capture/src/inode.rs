@@ -1,0 +1,33 @@
+//! The identity that a map record gives its file when it has no build ID.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+/// Tells two files at one path apart, as those of two containers. A copy has another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Inode {
+    pub major: u32,
+    pub minor: u32,
+    pub number: u64,
+    /// It changes when a number is used again, but is 0 in the records that perf makes up.
+    pub generation: u64,
+}
+
+impl Inode {
+    pub fn may_equal(self, other: Self) -> bool {
+        let generations = [self.generation, other.generation];
+        Self { generation: 0, ..self } == Self { generation: 0, ..other }
+            && (generations.contains(&0) || self.generation == other.generation)
+    }
+
+    /// Whether `path` is this very file, and was written to after `time`.
+    pub fn was_modified(self, path: &Path, time: SystemTime) -> bool {
+        path.metadata().is_ok_and(|file| {
+            (rustix::fs::major(file.dev()), rustix::fs::minor(file.dev()))
+                == (self.major, self.minor)
+                && file.ino() == self.number
+                && file.modified().is_ok_and(|modified| modified > time)
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! The one pass over a perf.data's records that opens it. It steps over the trace bytes.
+
+use hwtrace_plugin_api::{AUX_OVERWRITE, Clock, NO_ID, NO_TIME};
+use rustc_hash::FxHashMap;
+
+use crate::changes::SidebandBuilder;
+use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
+use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, Sample, SampleId};
+use crate::periods::Periods;
+use crate::queues::AuxRecords;
+use crate::ring::Cutter;
+use crate::store::Store;
+use crate::{AuxTrace, Capture, Owner, Result, Sideband, Task};
+
+/// A record's sample id, with the usual stand-ins for what it lacks.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub task: Task,
+    pub cpu: u32,
+    pub time: u64,
+    /// 0 is never an id.
+    pub id: u64,
+}
+
+impl From<SampleId> for Origin {
+    fn from(sample: SampleId) -> Self {
+        Self {
+            task: Task { pid: sample.pid.unwrap_or(NO_ID), tid: sample.tid.unwrap_or(NO_ID) },
+            cpu: sample.cpu.unwrap_or(NO_ID),
+            time: sample.time.filter(|&time| time != u64::MAX).unwrap_or(NO_TIME),
+            id: sample.id.unwrap_or(0),
+        }
+    }
+}
+
+pub fn read(perf: PerfFile) -> Result<Capture> {
+    let mut scan = Scan::new(&perf);
+    scan.add_all(perf.initial_records())?;
+    scan.add_all(perf.records())?;
+    let capture = scan.finish()?;
+    Ok(Capture { perf: Some(perf), ..capture })
+}
+
+struct Scan<'a> {
+    perf: &'a PerfFile,
+    sideband: SidebandBuilder,
+    aux: AuxRecords,
+    periods: Periods,
+    store: Store<'a>,
+    clock: Clock,
+    /// The CPU that each sample id was opened on. Switch records often name theirs only that way.
+    cpus: FxHashMap<u64, u32>,
+    /// How many records have been read, if they have no times.
+    ordinal: Option<u64>,
+    /// How much trace the hardware wrote in snapshot mode.
+    snapshot_bytes: u64,
+    /// Whether compressed records have been met, so that payloads may be compressed too.
+    is_compressed: bool,
+    /// How many records the kernel dropped.
+    lost: u64,
+    /// The first damage among the records, and in how many places there is some.
+    damaged: Option<(Malformed, u64)>,
+}
+
+impl<'a> Scan<'a> {
+    fn new(perf: &'a PerfFile) -> Self {
+        let is_timed = perf.attrs().iter().any(|attr| attr.sample_id_type() & sample::TIME != 0);
+        Self {
+            perf,
+            periods: Periods::default(),
+            cpus: FxHashMap::default(),
+            ordinal: (!is_timed).then_some(NO_TIME),
+            snapshot_bytes: 0,
+            sideband: SidebandBuilder::default(),
+            aux: AuxRecords::default(),
+            store: Store::new(perf.bytes()),
+            clock: Clock::default(),
+            is_compressed: false,
+            lost: 0,
+            damaged: None,
+        }
+    }
+
+    fn ends_in_records(&self) -> bool {
+        matches!(self.perf.ending(), Ending::Unfinished | Ending::CutInRecords)
+    }
+
+    fn add_all(&mut self, mut records: Records<'_>) -> Result<()> {
+        while let Some(record) = records.next_record() {
+            match record {
+                Ok(record) if record.kind == record::SAMPLE => self.add_sample(&record)?,
+                Ok(record) => self.add(&record)?,
+                // The ending already explains why the last record is not whole.
+                Err(damage) if damage.is_cut_short() && self.ends_in_records() => {}
+                Err(damage) => self.count(damage),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, record: &Record<'_>) -> Result<()> {
+        self.is_compressed |= record.was_compressed;
+        match record.parse(self.perf.attrs()) {
+            Ok((Body::TimeConv(conversion, short), _)) => self.clock = clock(conversion, short),
+            Ok((Body::Lost(count), _)) => self.lost = self.lost.saturating_add(count),
+            Ok((Body::Auxtrace(header), _)) => {
+                let (bytes, damage) = self.store.payload(record, self.is_compressed)?;
+                self.aux.add_buffer(header, bytes);
+                damage.into_iter().for_each(|damage| self.count(damage));
+            }
+            Ok((body, sample_id)) => {
+                let mut origin = self.origin(sample_id);
+                self.aux.add(record, body, origin, self.perf.attrs());
+                if origin.cpu == NO_ID {
+                    origin.cpu = self.cpus.get(&origin.id).copied().unwrap_or(NO_ID);
+                }
+                self.note_buffer_use(record, body, origin);
+                self.sideband.add(record, body, origin);
+            }
+            Err(damage) => self.count(damage),
+        }
+        Ok(())
+    }
+
+    fn origin(&mut self, sample_id: SampleId) -> Origin {
+        let origin = Origin::from(sample_id);
+        self.ordinal = self.ordinal.map(|ordinal| ordinal + 1);
+        Origin { time: self.ordinal.unwrap_or(origin.time), ..origin }
+    }
+
+    /// Notes which buffers there are, when they were written to, and how much.
+    #[inline]
+    fn note_buffer_use(&mut self, record: &Record<'_>, body: Body<'_>, origin: Origin) {
+        match body {
+            Body::IdIndex(entries) => {
+                self.cpus.extend(entries.iter().map(|it| (it.id.get(), it.cpu.get() as u32)));
+            }
+            Body::ItraceStart(thread) => {
+                self.periods.add_start(Owner::Cpu(origin.cpu), origin.time);
+                self.periods.add_start(Owner::Thread(thread.tid.get()), origin.time);
+            }
+            Body::Aux(aux) if aux.flags.get() & AUX_OVERWRITE != 0 => {
+                self.snapshot_bytes = self.snapshot_bytes.saturating_add(aux.aux_size.get());
+            }
+            _ if record.kind == record::FINISHED_ROUND && self.ordinal.is_some() => {
+                self.periods.add_round(origin.time);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_sample(&mut self, record: &Record<'_>) -> Result<()> {
+        let attrs = self.perf.attrs();
+        let attr = attrs.index_of(record);
+        if attrs.get(attr).is_some_and(|attr| attr.sample_type() & sample::AUX != 0) {
+            match record.sample(attrs) {
+                Ok(Sample { aux: Some(trace @ [_, ..]), origin, .. }) => {
+                    let origin = self.origin(origin);
+                    self.aux.add_sample(attr, origin, self.store.keep(record, trace)?);
+                }
+                Ok(_) => {}
+                Err(damage) => self.count(damage),
+            }
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, damage: Malformed) {
+        self.damaged.get_or_insert((damage, 0)).1 += 1;
+    }
+
+    fn finish(self) -> Result<Capture> {
+        let (mut damage, notes) = (self.damage(), self.notes());
+        let lacks_records = self.lost > 0 || self.ends_in_records() || self.damaged.is_some();
+        let mut cutter = Cutter::new(self.store, lacks_records);
+        let traces = self.aux.into_traces(self.perf, &mut cutter)?;
+        if let missing @ 1.. = cutter.missing_bytes {
+            damage
+                .push(format!("the capture lacks {missing} bytes of the trace that it announces"));
+        }
+        let is_untimed = self.ordinal.is_some();
+        Ok(Capture {
+            has_overwritten_trace: self.snapshot_bytes > traces.iter().map(AuxTrace::size).sum(),
+            traces,
+            periods: self.periods,
+            sideband: Sideband { is_untimed, ..self.sideband.finish(self.perf) },
+            damage,
+            notes,
+            files: cutter.store.into_files()?,
+            clock: self.clock,
+            ..Capture::default()
+        })
+    }
+
+    fn damage(&self) -> Vec<String> {
+        let len = self.perf.bytes().len();
+        let ending = match self.perf.ending() {
+            Ending::Whole => None,
+            Ending::Unfinished => Some(
+                "the recorder did not finish the capture (was it killed?), so its last records, \
+                 build IDs and PMU names are missing"
+                    .into(),
+            ),
+            Ending::CutInRecords => Some(format!(
+                "the capture is cut short at {len} bytes, so its last records, build IDs and PMU \
+                 names are missing"
+            )),
+            Ending::CutInFeatures => Some(format!(
+                "the capture is cut short at {len} bytes, after its records, so build IDs or PMU \
+                 names may be missing"
+            )),
+        };
+        let records = self.damaged.map(|(first, places)| match places {
+            1 => format!("some of the capture's records are lost: {first}"),
+            _ => format!("the capture's records are damaged in {places} places; first, {first}"),
+        });
+        ending.into_iter().chain(records).collect()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let lost = (self.lost > 0).then(|| {
+            let count = self.lost;
+            format!("the kernel had no room for {count} of its records; record with a larger -m")
+        });
+        let ignored = (self.perf.ignored_features().iter())
+            .map(|(number, damage)| format!("feature section {number} was ignored: {damage}"));
+        lost.into_iter().chain(ignored).collect()
+    }
+}
+
+fn clock(conversion: &TimeConv, short: Option<&TimeConvShort>) -> Clock {
+    if short.is_some_and(|short| short.cap_user_time_zero == 0) {
+        return Clock::default();
+    }
+    let short = short.filter(|short| short.cap_user_time_short != 0);
+    Clock {
+        time_zero: conversion.time_zero.get(),
+        time_cycles: short.map_or(0, |short| short.time_cycles.get()),
+        time_mask: short.map_or(0, |short| short.time_mask.get()),
+        time_mult: conversion.time_mult.get() as u32,
+        time_shift: conversion.time_shift.get() as u32,
+    }
+}

@@ -1,0 +1,106 @@
+//! What a capture says about threads and their memory.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use hwtrace_plugin_api::Mode;
+
+use crate::{BuildId, Inode};
+
+#[derive(Debug, Default)]
+pub struct Sideband {
+    /// Sorted by time; changes with the same time keep their order in the file.
+    pub changes: Vec<TimedChange>,
+    /// Whether the records have no times, as with `--per-thread`. Each one's place in the file then
+    /// stands in for its time here, and means nothing beside a timestamp.
+    pub is_untimed: bool,
+    /// Whether it has context switches, and so names every thread that was traced.
+    pub has_switches: bool,
+    /// The capture's table of build IDs, by path as recorded.
+    pub build_ids: Vec<(PathBuf, BuildId)>,
+    /// The `kcore_dir` that `perf record --kcore` saved beside the data.
+    pub kcore_dir: Option<PathBuf>,
+    /// The ELF machine that the capture was made on, if it says.
+    pub architecture: Option<object::Architecture>,
+    /// What `uname -r` and `uname -n` printed there, or nothing.
+    pub os_release: String,
+    pub hostname: String,
+    /// What perf calls its first CPU: on Arm, the value of `MIDR_EL1` in hexadecimal.
+    pub cpuid: String,
+    /// When the capture's file was last written, by which time the recording had ended.
+    pub modified: Option<SystemTime>,
+}
+
+#[derive(Debug)]
+pub struct TimedChange {
+    /// `NO_TIME` for what held before recording began, or in a capture without times.
+    pub time: u64,
+    /// `NO_ID` if the record does not say.
+    pub cpu: u32,
+    pub change: Change,
+}
+
+/// A process and one of its threads. Either may be `NO_ID`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Comm {
+        task: Task,
+        name: String,
+        exec: bool,
+    },
+    Fork {
+        task: Task,
+        parent: Task,
+        inherits_maps: bool,
+    },
+    Exit {
+        task: Task,
+    },
+    Map(Map),
+    /// `task` runs on the CPU from now on: a switch, or the start of tracing.
+    Runs {
+        task: Task,
+    },
+    /// The kernel made code with no file, such as a BPF program or a trampoline.
+    KernelSymbol {
+        address: u64,
+        len: u64,
+        name: String,
+        removed: bool,
+    },
+    /// The kernel patched its own code.
+    TextPoke {
+        address: u64,
+        old: Vec<u8>,
+        new: Vec<u8>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Map {
+    pub task: Task,
+    pub mode: Mode,
+    pub start: u64,
+    pub len: u64,
+    /// The offset in the file; for the kernel, the address of its reference symbol.
+    pub offset: u64,
+    pub path: PathBuf,
+    pub build_id: Option<BuildId>,
+    /// A record has room for this or for a build ID.
+    pub inode: Option<Inode>,
+    pub kind: MapKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    Code,
+    Data,
+    /// A memory image from an importer. `path` is on this machine, and it holds in every mode.
+    Raw,
+}

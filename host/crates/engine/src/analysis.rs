@@ -1,0 +1,178 @@
+//! What it takes to consume a decode.
+//!
+//! Each batch first goes to a [`Worker`] on the thread that decoded it. That is the place for
+//! counting and formatting. If the analysis asked for an [`Order`], the batch then goes, with what
+//! the worker made of it, to [`Analysis::in_order`] on one thread.
+
+use std::any::Any;
+use std::ops::Range;
+
+use hwtrace_capture::Result;
+use hwtrace_plugin_api::Unit;
+
+use crate::Batch;
+
+/// What to decode a trace into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Flow,
+    /// The rows of the schema's table with this index.
+    Table(usize),
+    Packets,
+}
+
+/// The order in which [`Analysis::in_order`] sees items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// It is not called.
+    Any,
+    /// Each source's in trace order, with the sources interleaved in no fixed way. A batch of flow
+    /// may lack all between its first step and its last: that is enough to join the batches, and
+    /// far less to keep.
+    Seams,
+    /// All of the first source's, then all of the next's.
+    BySource,
+    /// Each source's in trace order, merged by time; the lower source goes first in a tie.
+    ByTime,
+}
+
+/// Some units of a trace, from [`plan`](super::plan). Their size is fixed, so a result that rests
+/// on them alone does not depend on the number of threads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Excerpt {
+    pub unit_bytes: u64,
+    pub units: Vec<Unit>,
+}
+
+/// What an analysis asks of a decode.
+#[derive(Clone, Debug)]
+pub struct Needs {
+    /// An index into [`Input::traces`](super::Input::traces).
+    pub trace: usize,
+    pub stream: Stream,
+    pub order: Order,
+    /// The columns that it reads.
+    pub columns: Vec<usize>,
+    /// Whether it reads times or cycle counts.
+    pub time: bool,
+    /// Whether it reads the contexts of rows. Flow always has them.
+    pub contexts: bool,
+    /// Whether it reads the flow on CPUs that are not selected, and before the selected time.
+    pub history: bool,
+    /// What to decode, if not the whole trace.
+    pub excerpt: Option<Excerpt>,
+}
+
+impl Needs {
+    pub fn new(trace: usize, stream: Stream, order: Order) -> Self {
+        Self {
+            trace,
+            stream,
+            order,
+            columns: Vec::new(),
+            time: order == Order::ByTime,
+            contexts: false,
+            history: false,
+            excerpt: None,
+        }
+    }
+
+    /// Widens these needs to cover `other`'s too, unless one decode cannot serve both.
+    pub fn absorb(&mut self, other: &Self) -> bool {
+        let orders_clash =
+            self.order != other.order && self.order.min(other.order) >= Order::BySource;
+        let is_same_trace = (self.trace, self.stream) == (other.trace, other.stream);
+        if !is_same_trace || self.excerpt != other.excerpt || orders_clash {
+            return false;
+        }
+        self.order = self.order.max(other.order);
+        self.columns.extend(&other.columns);
+        self.time |= other.time;
+        self.contexts |= other.contexts;
+        self.history |= other.history;
+        true
+    }
+}
+
+/// A consumer of one decode. Its result must not depend on how the items fall into batches.
+pub trait Analysis<'a> {
+    type Worker: Worker + 'a;
+
+    fn needs(&self) -> Needs;
+
+    /// Makes the state for one thread.
+    fn worker(&self) -> Self::Worker;
+
+    /// Takes the next `items` in the order that it asked for. A batch may come in several parts.
+    fn in_order(
+        &mut self,
+        _batch: &Batch,
+        _items: Range<usize>,
+        _prepared: &<Self::Worker as Worker>::Prepared,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a thread's state back, after the last batch.
+    fn merge(&mut self, _worker: Self::Worker) {}
+}
+
+/// The part of an analysis that runs on each decoding thread.
+pub trait Worker: Send {
+    /// What it hands to [`Analysis::in_order`] with each batch.
+    type Prepared: Send + 'static;
+
+    fn process(&mut self, batch: &Batch) -> Self::Prepared;
+}
+
+/// For an analysis that does all of its work in order.
+impl Worker for () {
+    type Prepared = ();
+
+    fn process(&mut self, _: &Batch) {}
+}
+
+pub(super) type Prepared = Box<dyn Any + Send>;
+pub(super) type Process<'w> = Box<dyn FnMut(&Batch) -> Prepared + Send + 'w>;
+pub(super) type Consume<'w> = Box<dyn FnMut(&Batch, Range<usize>, &Prepared) -> Result<()> + 'w>;
+
+/// An analysis at work: a `process` for each thread, and the `consume` that follows them.
+pub struct Attached<'w> {
+    pub(super) processes: Vec<Process<'w>>,
+    pub(super) consume: Consume<'w>,
+}
+
+/// Runs a decode with an analysis attached.
+pub type Decode<'d> = Box<dyn FnOnce(Attached<'_>) -> Result<()> + 'd>;
+
+/// Any [`Analysis`], so that different ones can share a decode.
+pub trait AnyAnalysis<'a> {
+    fn any_needs(&self) -> Needs;
+
+    /// Makes workers for `threads`, lends them to `decode`, and merges them.
+    fn attach(&mut self, threads: usize, decode: Decode<'_>) -> Result<()>;
+}
+
+impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
+    fn any_needs(&self) -> Needs {
+        self.needs()
+    }
+
+    fn attach(&mut self, threads: usize, decode: Decode<'_>) -> Result<()> {
+        let mut workers: Vec<_> = (0..threads).map(|_| self.worker()).collect();
+        let processes = (workers.iter_mut())
+            .map(|worker| {
+                Box::new(|batch: &Batch| Box::new(worker.process(batch)) as Prepared) as Process<'_>
+            })
+            .collect();
+        let ordered = self.needs().order != Order::Any;
+        let consume =
+            Box::new(|batch: &Batch, items, prepared: &Prepared| match prepared.downcast_ref() {
+                Some(prepared) if ordered => self.in_order(batch, items, prepared),
+                _ => Ok(()),
+            });
+        decode(Attached { processes, consume })?;
+        workers.into_iter().for_each(|worker| self.merge(worker));
+        Ok(())
+    }
+}

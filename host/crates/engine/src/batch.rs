@@ -1,0 +1,213 @@
+//! Decoded trace, checked and owned by the host.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step, Unit};
+
+/// Consecutive items of one source. Only the field for the requested stream holds any.
+#[derive(Default)]
+pub struct Batch {
+    /// An index into the schema's sources.
+    pub source: usize,
+    /// The unit that it is from.
+    pub unit: Unit,
+    pub flow: Flow,
+    pub rows: Rows,
+    pub listing: PacketListing,
+}
+
+impl Batch {
+    /// How many flow items, rows or packets it holds.
+    pub fn len(&self) -> usize {
+        self.flow.items.len() + self.rows.len + self.listing.packets.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The time of an item, if times were asked for.
+    #[inline]
+    pub fn time(&self, item: usize) -> u64 {
+        match self.flow.items.get(item) {
+            Some(item) => item.time,
+            None => self.rows.times.get(item).copied().unwrap_or(NO_TIME),
+        }
+    }
+}
+
+/// What ran. Filters mark items rather than drop them, since stacks and branches need them all.
+#[derive(Default)]
+pub struct Flow {
+    pub items: Vec<Item>,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Flow {
+    /// The steps of a [`ItemKind::Steps`]. Their ids are all in [`Blocks`](super::Blocks).
+    #[inline]
+    pub fn steps(&self, range: &Range<usize>) -> &[Step] {
+        &self.steps[range.clone()]
+    }
+
+    /// Its first and last step, with the items before the one and after the other.
+    pub(super) fn seams(&self) -> Self {
+        let is_run = |item: &Item| matches!(item.kind, ItemKind::Steps(_));
+        let (first, last) =
+            (self.items.iter().position(is_run), self.items.iter().rposition(is_run));
+        let Some((first, last)) = first.zip(last) else {
+            return Self { items: self.items.clone(), steps: Vec::new() };
+        };
+        let mut items = [&self.items[..=first], &self.items[last..]].concat();
+        (items[first].kind, items[first + 1].kind) = (ItemKind::Steps(0..1), ItemKind::Steps(1..2));
+        Self { items, steps: vec![self.steps[0], self.steps[self.steps.len() - 1]] }
+    }
+}
+
+#[derive(Clone)]
+pub struct Item {
+    /// The last time that the trace gave, or `NO_TIME`.
+    pub time: u64,
+    pub context: ContextId,
+    /// Whether the time and context pass the user's filters. Code filters are up to the analysis.
+    pub selected: bool,
+    pub kind: ItemKind,
+}
+
+#[derive(Clone)]
+pub enum ItemKind {
+    /// Never empty. Where one run ends and the next begins has no meaning.
+    Steps(Range<usize>),
+    /// Any event but a context or a time, which every item carries.
+    Event(Event),
+    Problem(Problem),
+}
+
+/// The start of a stretch that did not decode.
+#[derive(Clone)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub detail: Arc<str>,
+    pub file_offset: u64,
+    pub address: u64,
+}
+
+/// The rows that pass the user's filters.
+#[derive(Default)]
+pub struct Rows {
+    pub len: usize,
+    /// One for each column of the table; empty unless asked for.
+    pub columns: Vec<Cells>,
+    /// Each row's own time or else its chunk's; empty unless asked for.
+    pub times: Vec<u64>,
+    /// Empty unless asked for.
+    pub contexts: Vec<ContextId>,
+}
+
+impl Rows {
+    /// A row's value in a column that the table may lack, such as the one for a role.
+    #[inline]
+    pub fn get(&self, column: Option<usize>, row: usize) -> Option<u64> {
+        self.columns[column?].get(row)
+    }
+
+    /// Empties the rows, to [`push`](Self::push) ones that have this many columns.
+    pub fn reset(&mut self, columns: usize) {
+        self.len = 0;
+        self.contexts.clear();
+        self.columns.resize_with(columns, Cells::default);
+        for cells in &mut self.columns {
+            cells.values.clear();
+            cells.present.clear();
+        }
+    }
+
+    #[inline]
+    pub fn push<const N: usize>(&mut self, context: ContextId, row: [Option<u64>; N]) {
+        self.len += 1;
+        self.contexts.push(context);
+        self.columns.iter_mut().zip(row).for_each(|(cells, value)| cells.push(value));
+    }
+
+    /// The rows for which `keep` is set, with only these `columns`.
+    pub fn pick(&self, keep: &[bool], columns: &[usize]) -> Self {
+        /// What was not asked for stays empty.
+        fn pick<T: Copy>(items: &[T], rows: &[u32]) -> Vec<T> {
+            let rows = if items.is_empty() { &[] } else { rows };
+            rows.iter().map(|&row| items[row as usize]).collect()
+        }
+        // Which rows are kept is unpredictable, so each is written and only those are counted.
+        let (mut rows, mut len) = (vec![0; keep.len()], 0);
+        for (row, &keep) in (0..).zip(keep) {
+            rows[len] = row;
+            len += usize::from(keep);
+        }
+        let cells = |(column, cells): (usize, &Cells)| {
+            let rows = if columns.contains(&column) { &rows[..len] } else { &[] };
+            Cells { values: pick(&cells.values, rows), present: pick(&cells.present, rows) }
+        };
+        Self {
+            len,
+            columns: self.columns.iter().enumerate().map(cells).collect(),
+            times: pick(&self.times, &rows[..len]),
+            contexts: pick(&self.contexts, &rows[..len]),
+        }
+    }
+}
+
+/// One column of [`Rows`].
+#[derive(Clone, Default)]
+pub struct Cells {
+    /// Has no meaning where a value is not present.
+    pub values: Vec<u64>,
+    pub present: Vec<bool>,
+}
+
+impl Cells {
+    /// Each row's value, or else `absent`.
+    pub fn or(&self, absent: u64) -> Cow<'_, [u64]> {
+        if self.present.iter().fold(true, |all, present| all & present) {
+            return self.values.as_slice().into();
+        }
+        (0..self.values.len()).map(|row| self.get(row).unwrap_or(absent)).collect()
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Option<u64>) {
+        self.values.push(value.unwrap_or(0));
+        self.present.push(value.is_some());
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<u64> {
+        self.present[row].then(|| self.values[row])
+    }
+}
+
+/// Packets from one chunk.
+#[derive(Default)]
+pub struct PacketListing {
+    /// An index into the trace's chunks.
+    pub chunk: usize,
+    pub(super) packets: Vec<Packet>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) text: Vec<u8>,
+}
+
+impl PacketListing {
+    /// Whether all the meanings are printable ASCII.
+    pub fn is_plain_text(&self) -> bool {
+        // No early exit, so that this vectorises.
+        self.text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+    }
+
+    /// Each packet's offset in the chunk, its bytes, and its meaning as the plugin wrote it.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, &[u8], &[u8])> {
+        self.packets.iter().scan((&self.bytes[..], &self.text[..]), |(bytes, text), packet| {
+            let own_bytes = bytes.split_off(..packet.bytes_len as usize)?;
+            Some((packet.offset, own_bytes, text.split_off(..packet.text_len as usize)?))
+        })
+    }
+}

@@ -1,0 +1,263 @@
+//! Checks what a decoder returns, and turns it into batches.
+
+use hwtrace_plugin_api::{
+    self as api, ContextId, Event, EventKind, NO_ID, NO_TIME, SinkTarget, Slice, Step, Unit,
+};
+use hwtrace_program::machine::Stretch;
+
+use crate::losses::Tally;
+use crate::pass::Pass;
+use crate::row_contexts::place_rows;
+use crate::{Batch, Item, ItemKind, Problem, Stream};
+
+/// A flow batch closes at this many steps or items, so that it stays in the cache.
+const FLOW_STEPS: usize = 1 << 14;
+const FLOW_ITEMS: usize = 1 << 11;
+/// Far more steps and events, and rows or packets, than one byte of trace can honestly give.
+const MAX_FLOW_PER_BYTE: u64 = 1 << 12;
+const MAX_ROWS_PER_BYTE: u64 = 1 << 6;
+/// A unit may read past its bounds, to the ends of its chunks and this much further.
+const READ_AHEAD_BYTES: u64 = 4 << 10;
+
+/// The sink for one unit.
+pub(super) struct Collector<'c, 'a> {
+    pass: &'c Pass<'a>,
+    tally: &'c mut Tally<'a>,
+    batch: &'c mut Batch,
+    /// Takes each full batch. It may leave the buffers, for reuse.
+    deliver: &'c mut dyn FnMut(&mut Batch),
+    unit: Unit,
+    time: u64,
+    context: Option<ContextId>,
+    context_selected: bool,
+    /// The context's open stretch, until something in it turns out to be ambiguous.
+    open_stretch: Option<Stretch>,
+    items_left: u64,
+    /// The first way in which the plugin broke the ABI's rules.
+    fault: Option<String>,
+}
+
+impl<'c, 'a> Collector<'c, 'a> {
+    pub fn new(
+        pass: &'c Pass<'a>,
+        unit: &Unit,
+        tally: &'c mut Tally<'a>,
+        batch: &'c mut Batch,
+        deliver: &'c mut dyn FnMut(&mut Batch),
+    ) -> Self {
+        let chunks = unit.pieces(pass.trace.chunks).map(|(chunk, _)| &pass.trace.chunks[chunk]);
+        let bytes = READ_AHEAD_BYTES + chunks.map(|chunk| chunk.data.len() as u64).sum::<u64>();
+        let is_flow = pass.needs.stream == Stream::Flow;
+        Self {
+            pass,
+            tally,
+            batch,
+            deliver,
+            unit: *unit,
+            open_stretch: None,
+            time: NO_TIME,
+            context: None,
+            context_selected: false,
+            items_left: bytes.saturating_mul(if is_flow {
+                MAX_FLOW_PER_BYTE
+            } else {
+                MAX_ROWS_PER_BYTE
+            }),
+            fault: None,
+        }
+    }
+
+    pub fn finish(mut self) -> Result<(), String> {
+        self.flush();
+        self.fault.map_or(Ok(()), Err)
+    }
+
+    fn flush(&mut self) {
+        if !self.batch.is_empty() {
+            (self.batch.source, self.batch.unit) = (self.unit.source as usize, self.unit);
+            (self.deliver)(self.batch);
+        }
+        self.batch.flow.items.clear();
+        self.batch.flow.steps.clear();
+        self.batch.rows.len = 0;
+        self.batch.listing.packets.clear();
+    }
+
+    /// Runs `take` on `len` items, unless the plugin has already broken a rule.
+    fn accept(&mut self, len: usize, take: impl FnOnce(&mut Self) -> Result<(), &'static str>) {
+        // Counts empty calls too, and lets one absurd length be reported as what it is.
+        let Some(left) = self.items_left.checked_sub((len as u64).clamp(1, 1 << 16)) else {
+            let reason = "it keeps returning output and makes no progress";
+            return self.pass.input.monitor.plugin_is_stuck(&self.pass.trace.plugin.error(reason));
+        };
+        self.items_left = left;
+        if self.fault.is_none() && len > 0 {
+            self.fault = take(self).err().map(|what| format!("it returned {what}"));
+        }
+    }
+
+    fn expect_flow(&self) -> Result<(), &'static str> {
+        (self.pass.needs.stream == Stream::Flow).then_some(()).ok_or("flow that was not asked for")
+    }
+
+    fn push(&mut self, kind: ItemKind) {
+        let selected = self.context_selected && self.pass.input.selection.admits_time(self.time);
+        let context = self.context.unwrap_or_default();
+        self.batch.flow.items.push(Item { time: self.time, context, selected, kind });
+        if self.batch.flow.steps.len() >= FLOW_STEPS || self.batch.flow.items.len() >= FLOW_ITEMS {
+            self.flush();
+        }
+    }
+
+    fn take_steps(&mut self, steps: &[Step]) -> Result<(), &'static str> {
+        self.expect_flow()?;
+        self.context.ok_or("steps before any context")?;
+        let limit = u32::try_from(2 * self.pass.input.blocks.count()).unwrap_or(u32::MAX);
+        // No early exit, so that this vectorises.
+        if steps.iter().fold(false, |bad, step| bad | (step.0 >= limit)) {
+            return Err("a step of a block that it never defined");
+        }
+        self.tally.decoded_any = true;
+        if let Some(stretch) = self.open_stretch.filter(|_| self.is_ambiguous(steps)) {
+            self.tally.add_ambiguous(stretch, self.context_lacks_thread());
+            self.open_stretch = None;
+        }
+        let start = self.batch.flow.steps.len();
+        self.batch.flow.steps.extend_from_slice(steps);
+        self.push(ItemKind::Steps(start..start + steps.len()));
+        Ok(())
+    }
+
+    fn context_lacks_thread(&self) -> bool {
+        let context = self.context.and_then(|id| self.pass.input.machine.context(id));
+        context.is_none_or(|context| context.tid == NO_ID)
+    }
+
+    fn is_ambiguous(&self, steps: &[Step]) -> bool {
+        let (machine, blocks) = (&self.pass.input.machine, &self.pass.input.blocks);
+        let has_no_binary = |&step: &Step| {
+            machine
+                .mapping_of(blocks[step].region)
+                .is_some_and(|it| it.id == machine.ambiguous().id)
+        };
+        self.counts_losses() && (self.context_lacks_thread() || steps.iter().any(has_no_binary))
+    }
+
+    /// Stacks need flow from outside the user's CPUs and times, but its losses are not theirs.
+    fn counts_losses(&self) -> bool {
+        let is_flow = self.pass.needs.stream == Stream::Flow;
+        self.pass.selects(&self.unit)
+            && (!is_flow || self.pass.input.selection.admits_time(self.time))
+    }
+
+    fn take_event(&mut self, event: &Event) -> Result<(), &'static str> {
+        self.expect_flow()?;
+        match event.kind {
+            EventKind::TIME => self.time = event.value,
+            EventKind::CONTEXT => {
+                let id = ContextId(u32::try_from(event.value).unwrap_or(NO_ID));
+                let context = self.pass.input.machine.context(id).ok_or("an unknown context")?;
+                (self.context, self.open_stretch) = (Some(id), context.open_stretch);
+                self.context_selected = self.pass.input.selection.admits_context(context);
+            }
+            _ => self.push(ItemKind::Event(*event)),
+        }
+        Ok(())
+    }
+
+    fn take_rows(&mut self, given: &api::Rows<'_>) -> Result<(), &'static str> {
+        let pass = self.pass;
+        let table = pass.table().ok_or("rows that were not asked for")?;
+        let chunk =
+            pass.trace.chunks.get(given.chunk as usize).ok_or("rows of an unknown chunk")?;
+        if given.columns.len() != pass.columns.len() {
+            return Err("rows with another number of columns than was asked for");
+        }
+        if given.len > MAX_ROWS_PER_BYTE * (chunk.data.len() as u64 + READ_AHEAD_BYTES) {
+            return Err("more rows than their chunk can hold");
+        }
+        let rows = &mut self.batch.rows;
+        let len = given.len as usize;
+        rows.columns.resize_with(table.columns.len(), Default::default);
+        for (&column, given) in pass.columns.iter().zip(given.columns.iter()) {
+            if given.values.len() != len || ![0, len].contains(&given.present.len()) {
+                return Err("a column of another length than its rows");
+            }
+            let cells = &mut rows.columns[column as usize];
+            given.values.as_slice().clone_into(&mut cells.values);
+            cells.present.clear();
+            cells.present.extend(given.present.iter().map(|&present| present != 0));
+            cells.present.resize(len, true);
+        }
+        rows.len = len;
+        self.tally.decoded_any = true;
+        place_rows(pass, table, self.unit.source as usize, given.chunk as usize, rows, self.tally);
+        if let Some(keep) = pass.input.selection.admitted_rows(
+            &pass.input.machine,
+            table,
+            pass.filter.as_ref(),
+            rows,
+        ) {
+            *rows = rows.pick(&keep, &pass.needs.columns);
+        }
+        self.flush();
+        Ok(())
+    }
+
+    fn take_packets(&mut self, given: &api::Packets<'_>) -> Result<(), &'static str> {
+        if self.pass.needs.stream != Stream::Packets {
+            return Err("packets that were not asked for");
+        }
+        self.pass.trace.chunks.get(given.chunk as usize).ok_or("packets of an unknown chunk")?;
+        let lens = given.packets.iter().fold((0, 0), |(bytes, text), packet| {
+            (bytes + packet.bytes_len as usize, text + packet.text_len as usize)
+        });
+        if lens != (given.bytes.len(), given.text.0.len()) {
+            return Err("packets whose lengths do not add up to their bytes and text");
+        }
+        let listing = &mut self.batch.listing;
+        listing.chunk = given.chunk as usize;
+        given.packets.as_slice().clone_into(&mut listing.packets);
+        given.bytes.as_slice().clone_into(&mut listing.bytes);
+        given.text.0.as_slice().clone_into(&mut listing.text);
+        self.tally.decoded_any = true;
+        self.flush();
+        Ok(())
+    }
+
+    fn take_problem(&mut self, problem: &api::Problem<'_>) {
+        let detail = self.tally.words_of(problem);
+        if self.counts_losses() {
+            self.tally.add(&self.pass.input.machine, self.context.unwrap_or_default(), problem);
+        }
+        if problem.count > 0 && self.pass.needs.stream == Stream::Flow {
+            let api::Problem { kind, file_offset, address, .. } = *problem;
+            self.push(ItemKind::Problem(Problem { kind, detail, file_offset, address }));
+        }
+    }
+}
+
+impl SinkTarget<'_> for Collector<'_, '_> {
+    fn steps(&mut self, steps: Slice<'_, Step>) {
+        self.accept(steps.len(), |this| this.take_steps(&steps));
+    }
+
+    fn event(&mut self, event: &Event) {
+        self.accept(1, |this| this.take_event(event));
+    }
+
+    fn rows(&mut self, rows: &api::Rows<'_>) {
+        self.accept(rows.len as usize, |this| this.take_rows(rows));
+    }
+
+    fn packets(&mut self, packets: &api::Packets<'_>) {
+        self.accept(packets.packets.len(), |this| this.take_packets(packets));
+    }
+
+    fn problem(&mut self, problem: &api::Problem<'_>) {
+        self.accept(1, |this| {
+            this.take_problem(problem);
+            Ok(())
+        });
+    }
+}

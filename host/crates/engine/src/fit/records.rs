@@ -1,0 +1,101 @@
+//! Finds the files that no build ID vouches for, and that sampled records show to be another build.
+//!
+//! Records decode without their code, so the wrong file would give its names in silence. But a
+//! record says whether it was a load, a store or a branch, and the instruction must be one too.
+
+use std::collections::BTreeMap;
+
+use hwtrace_capture::Result;
+use hwtrace_plugin_api::{DataSource, Isa, Role};
+use hwtrace_program::code::a64;
+use hwtrace_program::machine::Mapping;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{Input, Needs, Order, Stream, pass};
+
+/// Of a larger trace, about this much is read, spread evenly. It holds over 100,000 SPE records.
+const SAMPLE_BYTES: u64 = 8 << 20;
+const MIN_UNIT_BYTES: u64 = 16 << 10;
+/// Planning takes time for each unit, also for those that are not decoded.
+const MAX_UNITS: u64 = 4096;
+/// Damaged records, breakpoints and hot patches contradict the right file too, so it may fail at one
+/// of its sampled instructions, or at one in this many.
+const PLACES_PER_FAILURE: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Load,
+    Store,
+    Branch,
+}
+
+/// From now on, no code or name comes from such a file.
+pub(super) fn reject_wrong_builds(input: &mut Input<'_>, trace: usize) -> Result<()> {
+    if input.machine.mappings().any(Mapping::is_unchecked_program) {
+        for table in 0..input.traces[trace].schema.tables.len() {
+            for mapping in wrong_builds(input, trace, table)? {
+                input.machine.reject(mapping, "its instructions do not fit the sampled records");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The id of one mapping of each.
+fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32>> {
+    let roles = [Role::CODE_ADDRESS, Role::DATA_SOURCE, Role::BRANCH_TARGET];
+    let columns @ [code, source, target] =
+        roles.map(|role| input.traces[trace].schema.tables[table].role(role));
+    if code.is_none() || source.or(target).is_none() {
+        return Ok(Vec::new());
+    }
+    let columns = columns.into_iter().flatten().collect();
+    let needs = Needs {
+        columns,
+        contexts: true,
+        ..Needs::new(trace, Stream::Table(table), Order::BySource)
+    };
+    let bytes = input.traces[trace].bytes();
+    let mut excerpt = pass::plan(input, &needs, MIN_UNIT_BYTES.max(bytes / MAX_UNITS))?;
+    let every = bytes.div_ceil(SAMPLE_BYTES).max(1) as usize;
+    excerpt.units = excerpt.units.into_iter().step_by(every).collect();
+
+    let mut sampled = FxHashSet::default();
+    pass::visit(input, Needs { excerpt: Some(excerpt), ..needs }, |batch| {
+        for (row, &context) in batch.rows.contexts.iter().enumerate() {
+            let kind = match batch.rows.get(source, row).map(DataSource) {
+                Some(source) if source.has(DataSource::LOAD) => Some(Kind::Load),
+                Some(source) if source.has(DataSource::STORE) => Some(Kind::Store),
+                _ => batch.rows.get(target, row).map(|_| Kind::Branch),
+            };
+            sampled.extend(batch.rows.get(code, row).zip(kind).map(|place| (context, place)));
+        }
+    })?;
+
+    // For each file, one of its mappings and whether each sampled offset fitted all its records.
+    let mut files = BTreeMap::<_, (u32, FxHashMap<u64, bool>)>::new();
+    for (context, (address, kind)) in sampled {
+        let mapping = input.machine.mapping_at(context, address);
+        let Some(mapping) = mapping.filter(|it| it.is_unchecked_program()) else { continue };
+        if let Some(fits) = fits(mapping, address, kind) {
+            let (_, places) =
+                files.entry(mapping.file()).or_insert((mapping.id, Default::default()));
+            *places.entry(mapping.file_offset(address)).or_insert(true) &= fits;
+        }
+    }
+    let is_wrong = |places: &FxHashMap<u64, bool>| {
+        places.values().filter(|&&fits| !fits).count() > (places.len() / PLACES_PER_FAILURE).max(1)
+    };
+    Ok(files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
+}
+
+/// `None` if there is no A64 instruction at `address` to judge. Zeros stand for no code.
+fn fits(mapping: &Mapping, address: u64, kind: Kind) -> Option<bool> {
+    mapping.only_isa().filter(|&isa| isa == Isa::A64)?;
+    let word = u32::from_le_bytes(*mapping.code_at(address)?.first_chunk()?);
+    (word != 0).then(|| match kind {
+        Kind::Load => a64::can_load(word),
+        Kind::Store => a64::can_store(word),
+        Kind::Branch => a64::can_branch(word),
+    })
+}

@@ -1,0 +1,151 @@
+//! How much of a trace decoded, and why the rest did not.
+
+use std::fmt;
+
+use hwtrace_capture::{Error, Result};
+use hwtrace_plugin_api::ProblemKind;
+
+use crate::Input;
+
+/// The health of each trace that was decoded.
+#[derive(Debug, Default)]
+pub struct Health {
+    pub traces: Vec<TraceHealth>,
+}
+
+impl Health {
+    pub fn losses(&self) -> impl Iterator<Item = &Loss> {
+        self.traces.iter().flat_map(|trace| &trace.losses)
+    }
+
+    /// Whether no step, row or packet came out, before any filter.
+    pub fn decoded_nothing(&self) -> bool {
+        !self.traces.is_empty() && self.traces.iter().all(|trace| !trace.decoded_any)
+    }
+
+    pub fn suspects_a_build(&self) -> bool {
+        self.traces.iter().any(|trace| trace.suspects_a_build)
+    }
+
+    /// As [`TraceHealth::decoded_percent`], of all the traces together.
+    pub fn decoded_percent(&self) -> Option<f64> {
+        let bytes: u64 = self.traces.iter().map(|trace| trace.bytes).sum();
+        let weighted = self.traces.iter().map(|it| it.lost_percent() * it.bytes as f64);
+        decoded_percent(weighted.sum::<f64>() / bytes.max(1) as f64, self.losses())
+    }
+
+    /// Fails if a trace has lost more than `limit` percent, or an unknown amount.
+    pub fn check_max_loss(&self, input: &Input<'_>, limit: f64) -> Result<()> {
+        let is_over = |trace: &&TraceHealth| trace.gaps() > 0 || trace.lost_percent() > limit;
+        let Some(trace) = self.traces.iter().find(is_over) else { return Ok(()) };
+        let worst = trace.losses.iter().find(|loss| loss.is_gap).or(trace.losses.first());
+        Err(Error::Input(format!(
+            "{}, which --max-loss {limit} refuses: {}",
+            trace.headline(input.traces[trace.trace].name()),
+            worst.map_or("", |loss| &loss.reason)
+        )))
+    }
+}
+
+#[derive(Debug)]
+pub struct TraceHealth {
+    /// An index into [`Input::traces`].
+    pub trace: usize,
+    /// The size of the chunks that the user's CPUs and times pick.
+    pub bytes: u64,
+    pub decoded_any: bool,
+    /// Whether the code of a file that no build ID vouches for did not fit the trace.
+    pub suspects_a_build: bool,
+    /// The largest first.
+    pub losses: Vec<Loss>,
+}
+
+impl TraceHealth {
+    /// The share of the captured bytes that gave no result, from 0 to 100.
+    fn lost_percent(&self) -> f64 {
+        if !self.decoded_any && !self.losses.is_empty() {
+            return 100.0;
+        }
+        self.losses.iter().filter_map(|loss| loss.percent).sum::<f64>().min(100.0)
+    }
+
+    /// The share of the trace that decoded. It is 100 only if nothing was lost, and `None` if the
+    /// trace has gaps, since the size of the whole is then unknown.
+    pub fn decoded_percent(&self) -> Option<f64> {
+        decoded_percent(self.lost_percent(), self.losses.iter())
+    }
+
+    /// In how many places trace is missing from the capture.
+    pub fn gaps(&self) -> u64 {
+        self.losses.iter().filter(|loss| loss.is_gap).map(|loss| loss.count).sum()
+    }
+
+    /// One line on all the losses. A share of the captured bytes leaves out what was dropped.
+    pub fn headline(&self, name: &str) -> String {
+        let share = format!("{} of the {name} trace did not decode", Share(self.lost_percent()));
+        let gaps = match self.gaps() {
+            0 => return share,
+            1 => "a gap of unknown size".to_owned(),
+            count => format!("{count} gaps of unknown size"),
+        };
+        match self.losses.iter().all(|loss| loss.percent.is_none()) {
+            true => format!("the {name} trace has {gaps}"),
+            false => format!("{share}, and it has {gaps}"),
+        }
+    }
+}
+
+fn decoded_percent<'l>(lost: f64, losses: impl Iterator<Item = &'l Loss>) -> Option<f64> {
+    // It is shown in hundredths, and must not round up to the whole.
+    let mut ceilings = losses.map(|loss| (!loss.is_gap).then_some(99.99));
+    ceilings.try_fold(100.0 - lost, |percent, ceiling| Some(percent.min(ceiling?)))
+}
+
+/// A percentage that never reads as nothing.
+struct Share(f64);
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 < 0.005 { write!(f, "under 0.01%") } else { write!(f, "{:.2}%", self.0) }
+    }
+}
+
+/// All the problems that have one cause.
+#[derive(Debug)]
+pub struct Loss {
+    /// Its name in JSON.
+    pub kind: &'static str,
+    /// Whether the trace is not in the capture at all, so that its size is unknown.
+    pub is_gap: bool,
+    /// The binary at fault, as recorded.
+    pub file: Option<String>,
+    /// The cause, and then the fix or that it is normal.
+    pub reason: String,
+    pub count: u64,
+    pub bytes: u64,
+    /// `bytes` as a share of the trace, from 0 to 100; `None` for gaps that hold no bytes.
+    pub percent: Option<f64>,
+    pub first_offset: u64,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let times =
+            if self.count == 1 { "once".to_owned() } else { format!("{} times", self.count) };
+        let size = self.percent.map_or("unknown size".to_owned(), |it| Share(it).to_string());
+        write!(f, "{size} ({times}, first at {:#x}): {}", self.first_offset, self.reason)
+    }
+}
+
+/// A problem's name in JSON.
+pub fn kind_name(kind: ProblemKind) -> &'static str {
+    match kind {
+        ProblemKind::NO_CODE => "no_code",
+        ProblemKind::WRONG_CODE => "wrong_code",
+        ProblemKind::OVERFLOW => "overflow",
+        ProblemKind::UNSYNCHRONISED => "unsynchronised",
+        ProblemKind::BAD_PACKET => "bad_packet",
+        ProblemKind::UNSUPPORTED => "unsupported",
+        _ => "other",
+    }
+}

@@ -1,0 +1,80 @@
+//! A capture that is ready to decode.
+
+use hwtrace_capture::{Capture, Error};
+use hwtrace_plugin_api::Step;
+use hwtrace_program::machine::Machine;
+
+use crate::blocks::Blocks;
+use crate::monitor::Monitor;
+use crate::remarks::Remarks;
+use crate::select::Selection;
+use crate::trace::OpenTrace;
+use crate::tuning::Tuning;
+
+/// The parts that every analysis reads. Each has its own type, and this only holds them together.
+pub struct Input<'a> {
+    pub capture: &'a Capture,
+    /// Never empty.
+    pub traces: Vec<OpenTrace<'a>>,
+    pub machine: Machine,
+    pub blocks: Blocks,
+    pub selection: Selection,
+    pub tuning: Tuning,
+    pub monitor: &'a dyn Monitor,
+    pub remarks: Remarks,
+}
+
+impl<'a> Input<'a> {
+    /// An input with no filters.
+    pub fn new(
+        capture: &'a Capture,
+        traces: Vec<OpenTrace<'a>>,
+        machine: Machine,
+        tuning: Tuning,
+        monitor: &'a dyn Monitor,
+    ) -> Self {
+        let (blocks, selection, remarks) = Default::default();
+        Self { capture, traces, machine, blocks, selection, tuning, monitor, remarks }
+    }
+
+    /// Drops what earlier decodes have left, once the machine's threads or code have changed.
+    pub fn forget_decodes(&mut self) {
+        self.machine.forget_answers();
+        self.blocks = Blocks::default();
+    }
+
+    /// The index of the first trace that holds instruction flow.
+    pub fn flow_trace(&self) -> Option<usize> {
+        self.traces.iter().position(OpenTrace::has_flow)
+    }
+
+    /// What a message calls the traces when they lack something: "the PMU trace in PATH".
+    pub fn trace_name(&self) -> String {
+        format!("the {} trace in {}", self.traces[0].name(), self.capture.path.display())
+    }
+
+    /// The error for a result that would be empty.
+    pub fn nothing_selected(&self) -> Error {
+        let path = self.capture.path.display();
+        let is_untimed = !self.traces.iter().any(OpenTrace::has_own_times);
+        Error::Input(match self.selection.filters_anything() {
+            true if is_untimed && self.selection.filters_time() => format!(
+                "nothing in {path} passes the filters; its trace has no timestamps, so --time picks whole AUX records"
+            ),
+            true => format!("nothing in {path} passes the filters"),
+            false => format!("the trace in {path} holds no instructions or records"),
+        })
+    }
+
+    /// The error for a `--time` that nothing in the capture can be compared with.
+    pub fn lacks_times(&self) -> Error {
+        let path = self.capture.path.display();
+        Error::Input(format!("{path} has no times for --time to select; record with timestamps"))
+    }
+
+    /// Whether a step's block starts in code that passes `--dsos` and `--symbols`.
+    pub fn admits(&self, step: Step) -> bool {
+        let block = &self.blocks[step];
+        self.selection.admits_code(self.machine.mapping_of(block.region), block.start)
+    }
+}

@@ -1,0 +1,42 @@
+//! Decodes a trace on all cores, and feeds the batches to analyses.
+
+mod analysis;
+mod batch;
+mod blocks;
+mod collector;
+pub mod fit;
+mod health;
+mod input;
+mod key;
+mod lane;
+mod losses;
+mod memory_key;
+mod monitor;
+mod pass;
+mod placement;
+pub mod plugin;
+mod progress;
+mod query;
+mod remarks;
+mod row_contexts;
+mod schedule;
+pub mod select;
+mod trace;
+mod tuning;
+mod value;
+
+pub use analysis::*;
+pub use batch::*;
+pub use blocks::{Blocks, PerBlock};
+pub use health::{Health, Loss, TraceHealth, kind_name};
+pub use input::Input;
+pub use key::{Key, Place, PlaceKey, UNKNOWN};
+pub use memory_key::{MemoryKey, PAGE, data_name, mapping_name};
+pub use monitor::{Advance, Monitor, Silent, Work};
+pub use pass::{plan, run, visit};
+pub use placement::{Placed, Placement};
+pub use query::{Analyses, Query};
+pub use remarks::Remarks;
+pub use trace::OpenTrace;
+pub use tuning::Tuning;
+pub use value::Value;

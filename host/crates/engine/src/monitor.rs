@@ -1,0 +1,34 @@
+//! How a decode reaches its caller while it runs. The engine itself never prints or exits.
+
+use hwtrace_capture::Error;
+
+/// A piece of work, with its size.
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    /// One decode of this many bytes of trace.
+    Bytes(u64),
+    /// This many captures, whose own decodes may run side by side.
+    Captures(u64),
+}
+
+/// Called from any thread with each amount that is done, and dropped when the work ends.
+pub type Advance<'m> = Box<dyn Fn(u64) + Sync + 'm>;
+
+/// Watches decodes. By default, each method ignores what it is told.
+pub trait Monitor: Sync {
+    fn start(&self, _work: Work) -> Advance<'_> {
+        Box::new(|_| {})
+    }
+
+    /// Something that the user may want to stop for, and so should not hear of only at the end.
+    fn warn(&self, _line: &str) {}
+
+    /// A plugin is in an endless loop. Nothing can unwind through its code, so the decode will
+    /// never return, and ending the process is the only way out.
+    fn plugin_is_stuck(&self, _error: &Error) {}
+}
+
+/// The monitor that ignores everything.
+pub struct Silent;
+
+impl Monitor for Silent {}

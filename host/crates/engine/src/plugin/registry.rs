@@ -1,0 +1,114 @@
+//! The set of plugins in use, and the choice of one for a trace.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{AuxTrace, Error, Result};
+
+use super::{Plugin, PluginOrigin};
+
+#[derive(Default)]
+pub struct Registry {
+    /// Sorted by name.
+    plugins: Vec<Plugin>,
+    /// One line for each file that was passed over.
+    pub skipped: Vec<String>,
+}
+
+impl Registry {
+    /// Loads every `.so` in `folders`. Of two plugins with one name, the first found is kept, and
+    /// the built-in ones are found last.
+    pub fn load(folders: &[PathBuf], built_in: bool) -> Result<Self> {
+        let mut registry = Self::default();
+        for folder in folders {
+            for path in libraries(folder)? {
+                match Plugin::load(&path) {
+                    Ok(plugins) => plugins.into_iter().for_each(|plugin| registry.add(plugin)),
+                    Err(reason) => registry.skip(&PluginOrigin::File(path), &reason),
+                }
+            }
+        }
+        for descriptor in hwtrace_plugin_api::registered().filter(|_| built_in) {
+            match Plugin::new(descriptor, PluginOrigin::BuiltIn) {
+                Ok(plugin) => registry.add(plugin),
+                Err(reason) => registry.skip(&PluginOrigin::BuiltIn, &reason),
+            }
+        }
+        Ok(registry)
+    }
+
+    pub fn add(&mut self, plugin: Plugin) {
+        match self.plugins.binary_search_by(|other| other.name.cmp(&plugin.name)) {
+            Err(place) => self.plugins.insert(place, plugin),
+            Ok(_) if plugin.origin == PluginOrigin::BuiltIn => {}
+            Ok(place) if self.plugins[place].origin == plugin.origin => {}
+            Ok(place) => {
+                let reason = format!(
+                    "{} is already loaded from {}",
+                    plugin.name, self.plugins[place].origin
+                );
+                self.skip(&plugin.origin, &reason);
+            }
+        }
+    }
+
+    fn skip(&mut self, origin: &PluginOrigin, reason: &str) {
+        self.skipped.push(format!("skipped {origin}: {reason}"));
+    }
+
+    pub fn plugins(&self) -> &[Plugin] {
+        &self.plugins
+    }
+
+    pub fn named(&self, name: &str) -> Result<&Plugin, String> {
+        let known = self.plugins.iter().map(|plugin| plugin.name.as_str());
+        self.plugins
+            .iter()
+            .find(|plugin| plugin.name == name)
+            .ok_or_else(|| unknown_name("plugin", name, known))
+    }
+
+    /// The plugins that claim a trace, best first: the closest pattern, then a loaded plugin before
+    /// a built-in one, then by name. The info type counts only if the capture has no PMU name.
+    pub fn claimants(&self, trace: &AuxTrace) -> Vec<&Plugin> {
+        self.ranked(|plugin| match (&trace.importer, trace.pmu.as_str()) {
+            (Some(importer), _) => (*importer == plugin.name).then_some(0),
+            (None, "") => {
+                plugin.decoder.matcher().info_types.contains(&trace.info_type?).then_some(0)
+            }
+            (None, pmu) => plugin.claim(pmu),
+        })
+    }
+
+    /// Whether the user's `pattern` picks a trace: by its PMU's name, or by its plugin's.
+    pub fn picks(&self, pattern: &glob::Pattern, trace: &AuxTrace) -> bool {
+        // A trace that has lost its PMU's name may be that of any PMU of its plugin.
+        let may_be =
+            |plugin: &Plugin| trace.pmu.is_empty() && plugin.claim(pattern.as_str()).is_some();
+        pattern.matches(&trace.pmu)
+            || self.claimants(trace).iter().any(|it| it.answers_to(pattern) || may_be(it))
+    }
+
+    /// The plugins that have any `closeness`, in the order of [`claimants`](Self::claimants).
+    pub fn ranked(&self, closeness: impl Fn(&Plugin) -> Option<usize>) -> Vec<&Plugin> {
+        let mut claimants: Vec<_> =
+            self.plugins.iter().filter(|plugin| closeness(plugin).is_some()).collect();
+        claimants.sort_by_key(|plugin| {
+            (Reverse(closeness(plugin)), plugin.origin == PluginOrigin::BuiltIn)
+        });
+        claimants
+    }
+}
+
+fn libraries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let list = || folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>();
+    let mut paths: Vec<PathBuf> = list().map_err(|cause| {
+        Error::Usage(format!("cannot read the plugin folder {}: {cause}", folder.display()))
+    })?;
+    paths.retain(|path| {
+        path.extension().is_some_and(|extension| extension == "so") && path.is_file()
+    });
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,260 @@
+//! The host's checked copy of what a session says about its trace.
+
+use std::sync::Arc;
+
+use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{Error, Result};
+use hwtrace_plugin_api::{self as api, Aggregate, ColumnType, DescriptionTarget, NO_ID, Role, Str};
+
+use crate::Value;
+
+#[derive(Debug, Default)]
+pub struct Schema {
+    pub sources: Vec<Source>,
+    pub tables: Vec<Table>,
+    pub facts: Vec<(String, String)>,
+    pub notes: Vec<String>,
+    offers: u32,
+}
+
+impl Schema {
+    /// Whether the trace gives what an `OFFERS_*` bit stands for.
+    pub fn offers(&self, what: u32) -> bool {
+        self.offers & what != 0
+    }
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    pub cpu: Option<u32>,
+    pub trace_id: Option<u32>,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Never empty: a table that declares none counts its `records`.
+    pub measures: Vec<Measure>,
+    pub views: Vec<View>,
+    pub samples: Vec<SampleSpec>,
+}
+
+impl Table {
+    /// The index of the column called `name`.
+    pub fn column(&self, name: &str) -> Result<usize> {
+        let names = self.columns.iter().map(|column| column.name.as_str());
+        let found = names.clone().position(|known| known == name);
+        found.ok_or_else(|| Error::Usage(unknown_name("column", name, names)))
+    }
+
+    /// The index of the column that has `role`.
+    pub fn role(&self, role: Role) -> Option<usize> {
+        self.columns.iter().position(|column| column.role == role)
+    }
+
+    /// What the plugin calls the number of rows.
+    pub fn count_name(&self) -> &str {
+        let counts_all =
+            |measure: &&Measure| measure.aggregate == Aggregate::COUNT && measure.filter.is_empty();
+        self.measures.iter().find(counts_all).map_or("records", |measure| &measure.name)
+    }
+
+    /// Says what is wrong with the columns, if anything is.
+    pub fn check_columns(&self) -> Result<(), String> {
+        for (index, column) in self.columns.iter().enumerate() {
+            let is_word = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+            let earlier = &self.columns[..index];
+            let fault = if column.name.is_empty() || !column.name.bytes().all(is_word) {
+                "has a name that is not all lower-case letters, digits and _"
+            } else if earlier.iter().any(|other| other.name == column.name) {
+                "is declared twice"
+            } else if column.role != Role::NONE && self.role(column.role) != Some(index) {
+                "has the role of an earlier column"
+            } else if column.kind.0 > ColumnType::PCI_ID.0 {
+                "has an unknown type"
+            } else if column.kind == ColumnType::FLAGS
+                && column.labels.iter().any(|(bit, _)| *bit > 63)
+            {
+                "labels a bit above 63"
+            } else {
+                continue;
+            };
+            return Err(format!("column `{}` {fault}", column.name));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub name: String,
+    pub help: String,
+    pub kind: ColumnType,
+    pub role: Role,
+    /// Sorted by value.
+    pub labels: Vec<(u64, Arc<str>)>,
+    pub listed: bool,
+    pub internal: bool,
+}
+
+impl Column {
+    pub fn label(&self, value: u64) -> Option<&Arc<str>> {
+        let place = self.labels.binary_search_by_key(&value, |(value, _)| *value).ok()?;
+        Some(&self.labels[place].1)
+    }
+
+    /// A raw value of this column, as a person reads it.
+    pub fn value(&self, raw: u64) -> Value {
+        let name =
+            |value: u64| self.label(value).cloned().unwrap_or_else(|| value.to_string().into());
+        match self.kind {
+            ColumnType::SIGNED => Value::Signed(raw.cast_signed()),
+            ColumnType::HEX => Value::Hex(raw),
+            ColumnType::BOOL => Value::Bool(raw != 0),
+            ColumnType::ENUM => Value::Text(name(raw)),
+            ColumnType::FLAGS => {
+                let set: Vec<_> = (0..64).filter(|bit| raw >> bit & 1 == 1).map(name).collect();
+                set.join(":").as_str().into()
+            }
+            ColumnType::PCI_ID => {
+                format!("{:02x}:{:02x}.{}", raw >> 8, raw >> 3 & 0x1f, raw & 7).as_str().into()
+            }
+            _ => Value::Unsigned(raw),
+        }
+    }
+
+    /// One of the raw values that read as `raw` does; the same one for all of them.
+    pub fn canonical(&self, raw: u64) -> u64 {
+        match (self.kind, self.label(raw)) {
+            (ColumnType::BOOL, _) => raw.min(1),
+            (ColumnType::ENUM, Some(name)) => {
+                self.labels.iter().find(|(_, other)| other == name).map_or(raw, |label| label.0)
+            }
+            _ => raw,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Measure {
+    pub name: String,
+    pub aggregate: Aggregate,
+    pub argument: String,
+    pub filter: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub title: String,
+    pub sort: Vec<String>,
+    /// Empty for all.
+    pub measures: Vec<String>,
+    pub filter: String,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct SampleSpec {
+    pub letter: char,
+    pub name: String,
+    pub filter: String,
+}
+
+impl DescriptionTarget<'_> for Schema {
+    fn source(&mut self, source: &api::Source<'_>) {
+        let known = |id| (id != NO_ID).then_some(id);
+        let name = source.name.to_string();
+        self.sources.push(Source {
+            name,
+            cpu: known(source.cpu),
+            trace_id: known(source.trace_id),
+        });
+    }
+
+    fn offer(&mut self, offers: u32) {
+        self.offers |= offers;
+    }
+
+    fn table(&mut self, table: &api::Table<'_>) {
+        self.tables.push(table.into());
+    }
+
+    fn fact(&mut self, name: Str<'_>, value: Str<'_>) {
+        self.facts.push((name.to_string(), value.to_string()));
+    }
+
+    fn note(&mut self, note: Str<'_>) {
+        self.notes.push(note.to_string());
+    }
+}
+
+impl From<&api::Table<'_>> for Table {
+    fn from(table: &api::Table<'_>) -> Self {
+        let count = [api::Measure::count("records")];
+        let measures = if table.measures.is_empty() { &count[..] } else { &table.measures };
+        Self {
+            name: table.name.to_string(),
+            columns: table.columns.iter().map(Column::from).collect(),
+            measures: measures.iter().map(Measure::from).collect(),
+            views: table.views.iter().map(View::from).collect(),
+            samples: table.samples.iter().map(SampleSpec::from).collect(),
+        }
+    }
+}
+
+impl From<&api::Column<'_>> for Column {
+    fn from(column: &api::Column<'_>) -> Self {
+        let mut labels: Vec<_> =
+            column.labels.iter().map(|label| (label.value, label.name.text().into())).collect();
+        labels.sort();
+        Self {
+            name: column.name.to_string(),
+            help: column.help.to_string(),
+            kind: column.kind,
+            role: column.role,
+            labels,
+            listed: column.flags & api::COLUMN_LISTED != 0,
+            internal: column.flags & api::COLUMN_INTERNAL != 0,
+        }
+    }
+}
+
+impl From<&api::Measure<'_>> for Measure {
+    fn from(measure: &api::Measure<'_>) -> Self {
+        Self {
+            name: measure.name.to_string(),
+            aggregate: measure.aggregate,
+            argument: measure.argument.to_string(),
+            filter: measure.filter.to_string(),
+        }
+    }
+}
+
+impl From<&api::View<'_>> for View {
+    fn from(view: &api::View<'_>) -> Self {
+        let names = |list: Str<'_>| {
+            let list = list.text();
+            list.split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .map(String::from)
+                .collect()
+        };
+        Self {
+            title: view.title.to_string(),
+            sort: names(view.sort),
+            measures: names(view.measures),
+            filter: view.filter.to_string(),
+            limit: (view.limit != 0).then_some(view.limit as usize),
+        }
+    }
+}
+
+impl From<&api::Sample<'_>> for SampleSpec {
+    fn from(sample: &api::Sample<'_>) -> Self {
+        let (name, filter) = (sample.name.to_string(), sample.filter.to_string());
+        Self { letter: sample.letter.into(), name, filter }
+    }
+}

@@ -1,0 +1,38 @@
+//! What a decode has to say besides its result. Any thread may add to it.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+#[derive(Default)]
+pub struct Remarks {
+    notes: Mutex<Vec<String>>,
+    consulted: Mutex<Vec<PathBuf>>,
+}
+
+impl Remarks {
+    /// Adds a line for the user to read when the decode ends. A line that is repeated is kept once.
+    pub fn note(&self, note: impl Into<String>) {
+        let (mut notes, note) = (lock(&self.notes), note.into());
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+
+    /// Records files that a result depends on, whether or not they exist. The machine keeps its own
+    /// record of where it looked for binaries.
+    pub fn consult(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        lock(&self.consulted).extend(paths);
+    }
+
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.notes))
+    }
+
+    pub fn take_consulted(&self) -> Vec<PathBuf> {
+        std::mem::take(&mut lock(&self.consulted))
+    }
+}
+
+fn lock<T>(list: &Mutex<T>) -> MutexGuard<'_, T> {
+    list.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,173 @@
+//! The user's filters.
+
+use std::ops::RangeInclusive;
+
+use hwtrace_capture::Result;
+use hwtrace_plugin_api::Role;
+use hwtrace_program::machine::{Context, Machine, Mapping};
+
+use super::Filter;
+use super::window::Windows;
+use crate::Rows;
+use crate::plugin::Table;
+
+/// Which part of a trace to look at. An empty list passes everything.
+#[derive(Clone, Debug, Default)]
+pub struct Filters {
+    pub cpu: Vec<RangeInclusive<u32>>,
+    pub pid: Vec<u32>,
+    pub tid: Vec<u32>,
+    /// The names of threads.
+    pub comms: Vec<String>,
+    /// Binaries, by base name or path.
+    pub dsos: Vec<String>,
+    /// The names of functions.
+    pub symbols: Vec<String>,
+    pub time: Vec<Windows>,
+    /// What a record must pass, such as `latency > 200 && op == load`.
+    pub condition: Option<String>,
+}
+
+impl Filters {
+    /// Whether some of the trace need not be decoded at all.
+    pub fn skip_trace(&self) -> bool {
+        !self.cpu.is_empty() || !self.time.is_empty()
+    }
+
+    pub fn are_set(&self) -> bool {
+        let untimed = Selection { filters: self.clone(), windows: Vec::new() };
+        untimed.filters_anything() || !self.time.is_empty()
+    }
+}
+
+/// Answers whether something passes the [`Filters`]. An empty list passes everything.
+#[derive(Debug, Default)]
+pub struct Selection {
+    filters: Filters,
+    windows: Vec<RangeInclusive<u64>>,
+}
+
+fn admits<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl Selection {
+    /// `span` is the time that the capture covers. Only a window given as a share asks for it.
+    pub fn new(
+        filters: &Filters,
+        span: impl FnOnce() -> Result<RangeInclusive<u64>>,
+    ) -> Result<Self> {
+        let span =
+            if filters.time.iter().any(Windows::needs_span) { span()? } else { 0..=u64::MAX };
+        let windows = filters.time.iter().flat_map(|windows| windows.within(&span)).collect();
+        Ok(Self { filters: filters.clone(), windows })
+    }
+
+    pub fn filters_anything(&self) -> bool {
+        self.filters_time() || self.filters_context() || self.filters_code() || self.filters_rows()
+    }
+
+    pub fn filters_time(&self) -> bool {
+        !self.windows.is_empty()
+    }
+
+    pub fn filters_context(&self) -> bool {
+        let Filters { cpu, pid, tid, comms, .. } = &self.filters;
+        !(cpu.is_empty() && pid.is_empty() && tid.is_empty() && comms.is_empty())
+    }
+
+    pub fn filters_code(&self) -> bool {
+        !(self.filters.dsos.is_empty() && self.filters.symbols.is_empty())
+    }
+
+    pub fn filters_rows(&self) -> bool {
+        self.filters.condition.is_some()
+    }
+
+    /// The first and last time that can pass.
+    pub fn time_bounds(&self) -> Option<(u64, u64)> {
+        let windows = self.windows.iter();
+        windows
+            .clone()
+            .map(|window| *window.start())
+            .min()
+            .zip(windows.map(|window| *window.end()).max())
+    }
+
+    #[inline]
+    pub fn admits_time(&self, time: u64) -> bool {
+        admits(&self.windows, |window| window.contains(&time))
+    }
+
+    /// Whether any time in `span` passes.
+    pub fn admits_span(&self, span: RangeInclusive<u64>) -> bool {
+        admits(&self.windows, |window| window.start() <= span.end() && span.start() <= window.end())
+    }
+
+    pub fn admits_thread(&self, tid: u32) -> bool {
+        admits(&self.filters.tid, |&wanted| wanted == tid)
+    }
+
+    pub fn admits_cpu(&self, cpu: u32) -> bool {
+        admits(&self.filters.cpu, |range| range.contains(&cpu))
+    }
+
+    pub fn admits_context(&self, context: &Context) -> bool {
+        self.admits_cpu(context.cpu)
+            && admits(&self.filters.pid, |&pid| pid == context.pid)
+            && self.admits_thread(context.tid)
+            && admits(&self.filters.comms, |comm| *comm == *context.comm)
+    }
+
+    pub fn admits_code(&self, mapping: Option<&Mapping>, address: u64) -> bool {
+        let is_in = |dso: &String| {
+            mapping.is_some_and(|mapping| *dso == *mapping.name || mapping.path == *dso)
+        };
+        let symbol = || mapping?.symbol(address);
+        admits(&self.filters.dsos, is_in)
+            && admits(&self.filters.symbols, |name| {
+                symbol().is_some_and(|symbol| symbol.name == name)
+            })
+    }
+
+    /// `--where`, for the columns of `table`.
+    pub fn row_filter(&self, table: &Table) -> Result<Option<Filter>> {
+        self.filters.condition.as_ref().map(|text| Filter::parse(text, table)).transpose()
+    }
+
+    /// Whether `table` has all that `--where` names.
+    pub fn suits(&self, table: &Table) -> bool {
+        self.row_filter(table).is_ok()
+    }
+
+    /// Whether each row passes, or `None` if there is no filter.
+    pub(crate) fn admitted_rows(
+        &self,
+        machine: &Machine,
+        table: &Table,
+        filter: Option<&Filter>,
+        rows: &Rows,
+    ) -> Option<Vec<bool>> {
+        if !self.filters_anything() {
+            return None;
+        }
+        let mut keep = filter.map_or_else(|| vec![true; rows.len], |filter| filter.evaluate(rows));
+        keep.iter_mut().zip(&rows.times).for_each(|(keep, &time)| *keep &= self.admits_time(time));
+        if !self.filters_context() && !self.filters_code() {
+            return Some(keep);
+        }
+        let code = table.role(Role::CODE_ADDRESS);
+        let admits_code = |row, context| {
+            let address = rows.get(code, row);
+            address.is_some_and(|address| {
+                self.admits_code(machine.mapping_at(context, address), address)
+            })
+        };
+        for (row, (keep, &context)) in keep.iter_mut().zip(&rows.contexts).enumerate() {
+            *keep = *keep
+                && machine.context(context).is_some_and(|context| self.admits_context(context))
+                && (!self.filters_code() || admits_code(row, context));
+        }
+        Some(keep)
+    }
+}

@@ -1,0 +1,118 @@
+//! A trace that its plugin has opened and described.
+
+use std::ops::RangeInclusive;
+
+use hwtrace_capture::perf::Attr;
+use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{Error, Result};
+use hwtrace_plugin_api::{
+    Chunk, Description, NO_ID, OFFERS_FLOW, OFFERS_TIME, Role, SessionHandle, Trace,
+};
+
+use crate::analysis::Stream;
+use crate::placement::Placement;
+use crate::plugin::{Plugin, Schema};
+
+/// One PMU's trace, opened by its plugin.
+pub struct OpenTrace<'a> {
+    pub plugin: &'a Plugin,
+    pub schema: Schema,
+    pub chunks: &'a [Chunk<'a>],
+    /// When each chunk was written, on the sideband's clock; empty if that is not known.
+    pub(super) periods: Vec<RangeInclusive<u64>>,
+    pub placement: Placement,
+    /// False if its event leaves the kernel out.
+    pub traces_kernel: bool,
+    pmu: String,
+    pub(super) session: SessionHandle<'a>,
+}
+
+impl<'a> OpenTrace<'a> {
+    pub fn open(
+        plugin: &'a Plugin,
+        trace: &'a Trace<'a>,
+        periods: Vec<RangeInclusive<u64>>,
+    ) -> Result<Self> {
+        let blame = |reason| plugin.error(reason);
+        let session = plugin.decoder.open(trace).map_err(blame)?;
+        let mut schema = Schema::default();
+        session.describe(&mut Description::new(&mut schema)).map_err(blame)?;
+        for table in &schema.tables {
+            table
+                .check_columns()
+                .map_err(|fault| blame(format!("table `{}`: {fault}", table.name)))?;
+        }
+        Ok(Self {
+            plugin,
+            schema,
+            chunks: trace.chunks.as_slice(),
+            periods,
+            placement: Placement::default(),
+            traces_kernel: !Attr::new(&trace.attr, Vec::new()).excludes_kernel(),
+            pmu: trace.pmu.to_string(),
+            session,
+        })
+    }
+
+    /// The PMU's name, or else the plugin's.
+    pub fn name(&self) -> &str {
+        if self.pmu.is_empty() { &self.plugin.name } else { &self.pmu }
+    }
+
+    pub fn has_flow(&self) -> bool {
+        self.schema.offers(OFFERS_FLOW)
+    }
+
+    /// Whether it says what code the CPUs ran, as flow or as sampled records.
+    pub fn traces_code(&self) -> bool {
+        let main = self.schema.tables.first();
+        self.has_flow() || main.is_some_and(|table| table.role(Role::CODE_ADDRESS).is_some())
+    }
+
+    /// The stream that holds its results, with `table` for a trace of records.
+    pub fn main_stream(&self, table: usize) -> Stream {
+        match self.has_flow() {
+            true => Stream::Flow,
+            false if self.schema.tables.is_empty() => Stream::Packets,
+            false => Stream::Table(table),
+        }
+    }
+
+    /// Whether items have times finer than those of their chunks.
+    pub fn has_own_times(&self) -> bool {
+        self.schema.offers(OFFERS_TIME)
+            || self.schema.tables.iter().any(|table| table.role(Role::TIME).is_some())
+    }
+
+    /// The index of the table called `name`, or of the plugin's main one.
+    pub fn table(&self, name: Option<&str>) -> Result<usize> {
+        let mut names = self.schema.tables.iter().map(|table| table.name.as_str());
+        match name {
+            Some(name) => {
+                let unknown = self.lacks_table(name, names.clone());
+                names.position(|known| known == name).ok_or(unknown)
+            }
+            None if self.schema.tables.is_empty() => {
+                let advice = "`hwtrace info` says what it holds";
+                Err(Error::Input(format!("the {} trace has no records; {advice}", self.name())))
+            }
+            None => Ok(0),
+        }
+    }
+
+    /// The error for a table that is not among `known`. The plugin's notes may say why.
+    pub fn lacks_table<'n>(&self, name: &str, known: impl Iterator<Item = &'n str>) -> Error {
+        let notes = self.schema.notes.iter().flat_map(|note| [". ", note.trim_end_matches('.')]);
+        Error::Usage(unknown_name("table", name, known) + &String::from_iter(notes))
+    }
+
+    /// The CPU that a source's part of `chunk` ran on, or `NO_ID`.
+    pub fn cpu_of(&self, source: usize, chunk: &Chunk<'_>) -> u32 {
+        let chunk_cpu = if chunk.cpu == NO_ID { chunk.closing_cpu } else { chunk.cpu };
+        self.schema.sources[source].cpu.unwrap_or(chunk_cpu)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.chunks.iter().map(|chunk| chunk.data.len() as u64).sum()
+    }
+}

@@ -1,0 +1,103 @@
+//! A capture and its code in one tar file.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use hwtrace_capture::text::printable;
+use hwtrace_capture::{Capture, DATA, Error, Result};
+use hwtrace_program::code::{Bundle, MissingCause};
+use hwtrace_program::machine::Mapping;
+
+use crate::destination::Destination;
+use crate::readers::Readers;
+
+/// Archives `capture` and the files of `mappings`, and says what went in, a line each.
+pub fn write(
+    capture: &Capture,
+    mappings: &[&Mapping],
+    output: Option<&Path>,
+) -> Result<Vec<String>> {
+    let perf = capture.perf().ok_or_else(|| {
+        Error::Input(format!("{} is not a perf.data; copy it as it is", capture.path.display()))
+    })?;
+    let (output, folder) = names(&capture.path, output)?;
+    let mut out = Destination::open(Some(&output), &[&capture.path], Readers::Nobody)?;
+    let mut bundle = Bundle::default();
+    mappings.iter().for_each(|mapping| mapping.add_to(&mut bundle));
+    if let Some(kcore_dir) = &capture.sideband.kcore_dir {
+        bundle.add_kcore_dir(kcore_dir)?;
+    }
+    let mut listing = Vec::from_iter(bundle.listing().map(|line| format!("archived: {line}")));
+    listing.extend(missing_binaries(mappings).map(|line| format!("not archived: {line}")));
+    let manifest = manifest(&listing);
+    let own = [(Bundle::MANIFEST, manifest.as_bytes()), (DATA, perf.bytes())];
+    let files = own.into_iter().map(|(name, bytes)| (Path::new(name), bytes)).chain(bundle.files());
+    write_tar(&mut out, &folder, files, modified(&capture.path))?;
+    out.commit()?;
+    listing.push(format!("unpack the archive, then run `hwtrace report -i {}`", folder.display()));
+    Ok(listing)
+}
+
+/// The archive's path, and the name of the one folder that it unpacks to.
+pub fn names(input: &Path, output: Option<&Path>) -> Result<(PathBuf, PathBuf)> {
+    let name = input.file_name().filter(|name| *name != "-").unwrap_or("perf.data".as_ref());
+    let default = Path::new(name).with_added_extension("hwtrace.tar");
+    let output = output.unwrap_or(&default);
+    let tar = if *output == *"-" { &*default } else { output };
+    // `file_name` rules out the stems `.` and `..`.
+    match tar.file_stem().and_then(|stem| Path::new(stem).file_name()) {
+        Some(folder) if tar.extension().is_some_and(|extension| extension == "tar") => {
+            Ok((output.to_owned(), folder.into()))
+        }
+        _ => Err(Error::Usage(format!(
+            "{} is not NAME.tar; to compress the archive, pipe it from -o -",
+            output.display()
+        ))),
+    }
+}
+
+/// A line for each binary of which neither a file nor the kernel's copy has the code.
+fn missing_binaries(mappings: &[&Mapping]) -> impl Iterator<Item = String> {
+    let missing: BTreeMap<_, _> = mappings
+        .iter()
+        .filter_map(|mapping| Some(((&mapping.path, mapping.build_id), mapping.image().err()?)))
+        .filter(|(_, missing)| missing.cause != MissingCause::NoFile)
+        .collect();
+    missing.into_iter().map(|((path, _), missing)| format!("{}: {missing}", path.display()))
+}
+
+fn manifest(listing: &[String]) -> String {
+    let mut text = "A hardware trace and its code, from `hwtrace archive`.\n\
+                    Decode it with `hwtrace report -i THIS_FOLDER`, which needs this file.\n"
+        .to_owned();
+    text.extend(listing.iter().map(|line| format!("{}\n", printable(line))));
+    text
+}
+
+/// Every file gets the capture's time, so that the same inputs give the same archive.
+fn modified(input: &Path) -> u64 {
+    let time = input.metadata().and_then(|metadata| metadata.modified()).unwrap_or(UNIX_EPOCH);
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+fn write_tar<'f>(
+    out: impl Write,
+    folder: &Path,
+    files: impl Iterator<Item = (&'f Path, &'f [u8])>,
+    modified: u64,
+) -> io::Result<()> {
+    let mut tar = tar::Builder::new(out);
+    for (path, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Regular);
+        header.set_size(bytes.len() as u64);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(modified);
+        tar.append_data(&mut header, folder.join(path), bytes)?;
+    }
+    tar.finish()
+}

@@ -1,0 +1,22 @@
+//! Results as text, JSON, CSV, Parquet, HTML and profiles, in files that appear whole.
+
+pub mod archive;
+mod destination;
+pub mod dump;
+mod encode;
+pub mod html;
+mod inert;
+pub mod inject;
+pub mod listing;
+mod partial;
+pub mod profile;
+mod readers;
+pub mod script;
+mod spool;
+pub mod summary;
+pub mod table;
+pub mod timeline;
+
+pub use destination::Destination;
+pub use partial::{remove_own_partial_files, remove_stale_partial_files};
+pub use readers::Readers;

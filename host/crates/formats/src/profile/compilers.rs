@@ -1,0 +1,99 @@
+//! One build's counts, as the text that each compiler's converter reads.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use hwtrace_analysis::counts::{BuildCounts, OUTSIDE, Table, Tables};
+use hwtrace_capture::text::printable;
+
+/// What the addresses in an AutoFDO profile count from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AutofdoBase {
+    /// The start of the file, as in simpleperf and current AutoFDO.
+    #[default]
+    File,
+    /// The first segment's address, as in AutoFDO 0.19; it differs for what lld links.
+    Segment,
+}
+
+/// For `create_llvm_prof --profiler=text`.
+pub(super) fn autofdo(
+    build: &BuildCounts,
+    base: AutofdoBase,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let place = |address: u64| match base {
+        // In the kernel and its modules, there is code at 0.
+        _ if address == OUTSIDE => (!build.is_in_kernel()).then_some(0),
+        AutofdoBase::File => build.layout.file_offset(address),
+        AutofdoBase::Segment => address.checked_sub(build.layout.first_address),
+    };
+    let Tables { jumps, calls, returns, .. } = &build.tables;
+    // AutoFDO has no use for where a return went, and simpleperf leaves it out. What samples call
+    // a return may be a tail call.
+    let returns = (returns.rows())
+        .map(|((from, to), count)| ((from, if build.sampled { to } else { OUTSIDE }), count));
+    let outgoing =
+        jumps.rows().chain(calls.rows()).chain(returns).filter(|((from, _), _)| *from != OUTSIDE);
+    section(build.tables.ranges.rows(), "-", place, out)?;
+    writeln!(out, "0")?;
+    section(outgoing, "->", place, out)?;
+    if let Some(id) = build.identity.build_id() {
+        writeln!(out, "// build_id: 0x{:0<40}", id.to_string())?;
+    }
+    let path = build.paths.first().map(|path| path.to_string_lossy()).unwrap_or_default();
+    writeln!(out, "// {}\n", printable(&path))
+}
+
+/// For `llvm-profgen --unsymbolized-profile`.
+pub(super) fn llvm(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
+    /// llvm-profgen's address for all code in other binaries.
+    const EXTERNAL: u64 = 1;
+    /// It assumes this page size, whatever the machine's.
+    const PAGE: u64 = 4096;
+    let base = build.layout.code.first().map_or(0, |(address, _)| address & !(PAGE - 1));
+    let place =
+        |address| Some(if address == OUTSIDE { EXTERNAL } else { address }.wrapping_sub(base));
+    section(build.tables.ranges.rows(), "-", place, out)?;
+    section(build.tables.taken().filter(|((_, to), _)| *to != OUTSIDE), "->", place, out)
+}
+
+/// The number of rows, and then each as two addresses and a count.
+fn section(
+    rows: impl Iterator<Item = ((u64, u64), u64)>,
+    separator: &str,
+    place: impl Fn(u64) -> Option<u64>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let placed: Table =
+        rows.filter_map(|((from, to), count)| Some(((place(from)?, place(to)?), count))).collect();
+    writeln!(out, "{}", placed.rows().len())?;
+    placed
+        .rows()
+        .try_for_each(|((from, to), count)| writeln!(out, "{from:x}{separator}{to:x}:{count}"))
+}
+
+/// For `perf2bolt --pa`. BOLT counts edges, so it needs each step from one range into the next too.
+pub(super) fn bolt(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
+    /// A64 is the only Arm code that BOLT rewrites.
+    const CALL_SIZE: u64 = 4;
+    let tables = &build.tables;
+    let calls: BTreeSet<_> = tables.calls.rows().map(|((from, _), _)| from).collect();
+    let mut branches: Table = tables.jumps.rows().chain(tables.calls.rows()).collect();
+    let mut straight: Table = tables.ranges.rows().chain(tables.untaken.rows()).collect();
+    for ((from, to), count) in tables.returns.rows() {
+        match to.checked_sub(CALL_SIZE).filter(|call| calls.contains(call)) {
+            Some(call) => straight.add((call, to), count),
+            // Records may not tell an indirect jump from a return. BOLT can.
+            None => branches.add((from, to), count),
+        }
+    }
+    let place = |address| if address == OUTSIDE { 0 } else { address };
+    for ((from, to), count) in branches.rows() {
+        let missed = tables.mispredicted.get((from, to));
+        writeln!(out, "B {:x} {:x} {count} {missed}", place(from), place(to))?;
+    }
+    straight
+        .rows()
+        .try_for_each(|((first, last), count)| writeln!(out, "F {first:x} {last:x} {count}"))
+}

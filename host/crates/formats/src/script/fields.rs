@@ -1,0 +1,143 @@
+//! The fields of a line, and how `-F` chooses them.
+
+use std::ops::{BitOr, Sub};
+use std::str::FromStr;
+
+use hwtrace_capture::text::unknown_name;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fields(u32);
+
+macro_rules! fields {
+    ($($constant:ident $name:literal),* $(,)?) => {
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+        enum Bit { $($constant),* }
+
+        impl Fields {
+            $(pub const $constant: Self = Self(1 << Bit::$constant as u32);)*
+            const NAMED: &[(&str, Self)] = &[$(($name, Self::$constant)),*];
+        }
+    };
+}
+
+fields! {
+    COMM "comm", PID "pid", TID "tid", CPU "cpu", MISC "misc", TIME "time", PERIOD "period",
+    EVENT "event", FLAGS "flags", CALLINDENT "callindent", SYNTH "synth", ADDR "addr",
+    DATA_SRC "data_src", WEIGHT "weight", IP "ip", SYM "sym", SYMOFF "symoff", DSO "dso",
+    DSOFF "dsoff", SRCLINE "srcline", BRSTACK "brstack", BRSTACKSYM "brstacksym",
+    BRSTACKOFF "brstackoff", INSNLEN "insnlen", INSN "insn", DISASM "disasm", PHYS_ADDR "phys_addr",
+}
+
+impl Fields {
+    pub const NONE: Self = Self(0);
+    pub const BRANCH_STACK: Self = Self(Self::BRSTACK.0 | Self::BRSTACKSYM.0 | Self::BRSTACKOFF.0);
+    pub const INSTRUCTION: Self = Self(Self::INSNLEN.0 | Self::INSN.0 | Self::DISASM.0);
+    /// What a record gives besides its thread, time and code address.
+    pub const DETAILS: Self =
+        Self(Self::FLAGS.0 | Self::ADDR.0 | Self::DATA_SRC.0 | Self::WEIGHT.0 | Self::PHYS_ADDR.0);
+
+    /// Whether it has any of `fields`.
+    #[inline]
+    pub fn has(self, fields: Self) -> bool {
+        self.0 & fields.0 != 0
+    }
+
+    #[must_use]
+    pub fn only_if(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
+    }
+
+    fn names() -> impl Iterator<Item = &'static str> {
+        Self::NAMED.iter().map(|(name, _)| *name)
+    }
+
+    fn named(name: &str) -> Result<Self, String> {
+        let found = Self::NAMED.iter().find(|(known, _)| *known == name);
+        found.map(|(_, field)| *field).ok_or_else(|| unknown_name("field", name, Self::names()))
+    }
+}
+
+impl BitOr for Fields {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Sub for Fields {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
+/// One `-F`: a list of fields, or of `+FIELD` and `-FIELD`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FieldList {
+    /// Whether it starts from no fields, rather than from those so far.
+    replaces: bool,
+    added: Fields,
+    removed: Fields,
+}
+
+impl FieldList {
+    /// The names that a list can hold.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        Fields::names()
+    }
+
+    pub(super) fn apply(&self, fields: Fields) -> Fields {
+        (fields.only_if(!self.replaces) - self.removed) | self.added
+    }
+
+    /// perf drops a branch's target once `-F` says anything, unless it is only about `flags`.
+    pub(super) fn keeps_target(&self) -> bool {
+        !self.replaces && (self.added | self.removed) - Fields::FLAGS == Fields::NONE
+    }
+}
+
+impl FromStr for FieldList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let list = text.strip_prefix("hw:").unwrap_or(text);
+        let words: Vec<_> =
+            list.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
+        let is_change = |word: &&str| word.starts_with(['+', '-']);
+        let mut choice = Self { replaces: !words.iter().any(is_change), ..Self::default() };
+        if words.is_empty() {
+            return Err("name at least one field".into());
+        }
+        if !choice.replaces && !words.iter().all(is_change) {
+            return Err("give every field a + or a -, or none of them".into());
+        }
+        for word in words {
+            let field = Fields::named(word.trim_start_matches(['+', '-']))?;
+            (choice.added, choice.removed) = match word.starts_with('-') {
+                true => (choice.added - field, choice.removed | field),
+                false => (choice.added | field, choice.removed - field),
+            };
+        }
+        Ok(choice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(text: &str) -> Result<Fields, String> {
+        Ok(text.parse::<FieldList>()?.apply(Fields::COMM | Fields::IP))
+    }
+
+    #[test]
+    fn signs_change_the_fields_and_plain_names_replace_them() {
+        assert_eq!(chosen("+addr,-comm"), Ok(Fields::IP | Fields::ADDR));
+        assert_eq!(chosen("hw:tid,addr"), Ok(Fields::TID | Fields::ADDR));
+        assert!(chosen("ip,+addr").unwrap_err().contains("+ or a -"));
+        assert!(chosen("brstak").unwrap_err().contains("`brstack`"));
+    }
+}

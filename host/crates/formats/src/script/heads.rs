@@ -1,0 +1,177 @@
+//! The start of a line: who, when, and which event.
+
+use hwtrace_analysis::itrace::Sample;
+use hwtrace_capture::text::printable;
+use hwtrace_plugin_api::{ContextId, Mode};
+use hwtrace_program::machine::{Context, Machine};
+
+use super::fields::Fields;
+use super::layout::Layout;
+use super::options::{ScriptOptions, TimeBase};
+use super::text_cache::TextCache;
+use crate::encode::Encode;
+
+/// What times are counted from.
+#[derive(Clone, Copy)]
+enum Origin {
+    Boot,
+    First(Option<u64>),
+    Previous(Option<u64>),
+}
+
+/// The last head of one event from one source. Most lines start as the one before did.
+#[derive(Default)]
+struct Head {
+    /// Its context and period.
+    key: Option<(ContextId, u64)>,
+    time: u64,
+    text: Vec<u8>,
+    /// Where its time starts and ends.
+    time_span: (usize, usize),
+}
+
+pub struct Heads<'a> {
+    machine: &'a Machine,
+    nanoseconds: bool,
+    origin: Origin,
+    events: usize,
+    last: Vec<Head>,
+    threads: TextCache<(usize, ContextId)>,
+}
+
+impl<'a> Heads<'a> {
+    pub fn new(machine: &'a Machine, options: &ScriptOptions, events: usize) -> Self {
+        let origin = match options.time_base {
+            TimeBase::Clock => Origin::Boot,
+            TimeBase::FirstLine => Origin::First(None),
+            TimeBase::PreviousLine => Origin::Previous(None),
+        };
+        let (last, threads) = Default::default();
+        Self { machine, nanoseconds: options.ns, origin, events, last, threads }
+    }
+
+    #[inline]
+    pub fn write(&mut self, out: &mut Vec<u8>, layout: &Layout<'_>, sample: &Sample<'_>) {
+        let time = if layout.fields.has(Fields::TIME) { self.shown(sample.time) } else { 0 };
+        let slot = sample.source * self.events + sample.event;
+        let key = Some((sample.ip.context, sample.period));
+        match self.last.get(slot) {
+            Some(head) if head.key == key && head.time == time => {}
+            Some(head) if head.key == key => self.change_time(slot, time),
+            _ => self.make(slot, layout, sample, time),
+        }
+        out.extend_from_slice(&self.last[slot].text);
+    }
+
+    /// The head of one of the capture's records that is no sample.
+    pub fn write_plain(
+        &mut self,
+        out: &mut Vec<u8>,
+        fields: Fields,
+        context: ContextId,
+        time: u64,
+    ) {
+        if let Some(context) = self.machine.context(context) {
+            write_thread(out, fields, context, false);
+        }
+        if fields.has(Fields::TIME) {
+            write_time(out, self.shown(time), self.nanoseconds);
+        }
+    }
+
+    /// A time from its origin, in the unit that is printed.
+    #[inline]
+    fn shown(&mut self, time: u64) -> u64 {
+        let origin = match &mut self.origin {
+            Origin::Boot => 0,
+            Origin::First(first) => *first.get_or_insert(time),
+            Origin::Previous(previous) => previous.replace(time).unwrap_or(time),
+        };
+        let time = time.saturating_sub(origin);
+        if self.nanoseconds { time } else { time / 1000 }
+    }
+
+    fn change_time(&mut self, slot: usize, time: u64) {
+        let Head { text, time_span: (start, end), time: old, .. } = &mut self.last[slot];
+        let len = text.len();
+        write_time(text, time, self.nanoseconds);
+        if text.len() - len == *end - *start {
+            text.copy_within(len.., *start);
+            text.truncate(len);
+        } else {
+            let new = text.split_off(len);
+            let old = *start..std::mem::replace(end, *start + new.len());
+            text.splice(old, new);
+        }
+        *old = time;
+    }
+
+    fn make(&mut self, slot: usize, layout: &Layout<'_>, sample: &Sample<'_>, time: u64) {
+        if slot >= self.last.len() {
+            self.last.resize_with(slot + 1, Head::default);
+        }
+        let (head, fields, context) = (&mut self.last[slot], layout.fields, sample.ip.context);
+        (head.key, head.time) = (Some((context, sample.period)), time);
+        let text = &mut head.text;
+        text.clear();
+        self.threads.write(text, (sample.event, context), |text| {
+            if let Some(context) = self.machine.context(context) {
+                write_thread(text, fields, context, layout.shows_call_chain);
+            }
+        });
+        head.time_span.0 = text.len();
+        if fields.has(Fields::TIME) {
+            write_time(text, time, self.nanoseconds);
+        }
+        head.time_span.1 = text.len();
+        if fields.has(Fields::PERIOD) {
+            text.right_aligned(10, |text| text.decimal(sample.period));
+            text.push(b' ');
+        }
+        if fields.has(Fields::EVENT) {
+            text.text(&layout.name);
+            text.text(": ");
+        }
+    }
+}
+
+fn write_thread(out: &mut Vec<u8>, fields: Fields, context: &Context, unpadded: bool) {
+    let [pid, tid, cpu] = [context.pid, context.tid, context.cpu].map(u32::cast_signed);
+    if fields.has(Fields::COMM) {
+        out.right_aligned(if unpadded { 0 } else { 16 }, |out| out.text(&printable(&context.comm)));
+        out.push(b' ');
+    }
+    out.text(&match (fields.has(Fields::PID), fields.has(Fields::TID)) {
+        (true, true) => format!("{pid:7}/{tid:<7} "),
+        (true, false) => format!("{pid:7} "),
+        (false, true) => format!("{tid:7} "),
+        (false, false) => String::new(),
+    });
+    if fields.has(Fields::CPU) {
+        out.text(&format!("[{cpu:03}] "));
+    }
+    if fields.has(Fields::MISC) {
+        out.text(match context.mode {
+            Mode::KERNEL => "K     ",
+            Mode::USER => "U     ",
+            Mode::HYPERVISOR => "H     ",
+            Mode::GUEST_KERNEL => "G     ",
+            Mode::GUEST_USER => "g     ",
+            _ => "      ",
+        });
+    }
+}
+
+#[inline]
+fn write_time(out: &mut Vec<u8>, time: u64, nanoseconds: bool) {
+    let (second, (seconds, fraction)) = match nanoseconds {
+        true => (1_000_000_000, (time / 1_000_000_000, time % 1_000_000_000)),
+        false => (1_000_000, (time / 1_000_000, time % 1_000_000)),
+    };
+    out.right_aligned(5, |out| out.decimal(seconds));
+    // The leading 1 keeps the fraction's zeros, and then makes way for the point.
+    let point = out.len();
+    out.decimal(second + fraction);
+    out[point] = b'.';
+    out.text(": ");
+}

@@ -1,0 +1,45 @@
+//! A summary's main table, for spreadsheets.
+
+use std::io::{self, Write};
+
+use hwtrace_analysis::{Section, Summary};
+use hwtrace_engine::Value;
+
+use crate::inert::inert_cell;
+
+/// Writes the primary sections as one table, with the columns of them all.
+pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+    let sections = summary.sections.iter().filter(|section| section.primary);
+    let mut header: Vec<&str> = Vec::new();
+    for name in sections.clone().flat_map(Section::names) {
+        if !header.contains(&name) {
+            header.push(name);
+        }
+    }
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(header.iter().map(|name| inert_cell(name).into_owned()))?;
+    for section in sections {
+        let places: Vec<_> =
+            header.iter().map(|name| section.names().position(|own| own == *name)).collect();
+        for row in &section.rows {
+            writer.write_record(places.iter().map(
+                |place| match place.map(|place| &row[place]) {
+                    Some(Value::Text(text)) => inert_cell(text).into_owned(),
+                    value => value.map(Value::to_string).unwrap_or_default(),
+                },
+            ))?;
+        }
+    }
+    writer.flush()?;
+    out.write_all(writer.get_ref())
+}
+
+/// `text` as one cell, quoted if it needs to be.
+pub fn csv_cell(text: &str) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(64).from_writer(Vec::new());
+    let written =
+        writer.write_record([&*inert_cell(text)]).ok().and_then(|()| writer.into_inner().ok());
+    let mut cell = written.expect("writing to memory does not fail");
+    cell.pop();
+    cell
+}

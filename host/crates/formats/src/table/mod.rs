@@ -1,0 +1,39 @@
+//! A whole table, for other tools to query.
+
+mod delimited;
+mod parquet;
+
+use hwtrace_analysis::table::{TableOptions, table};
+use hwtrace_capture::Result;
+use hwtrace_engine::{Input, Query};
+
+use self::delimited::Lines;
+use self::parquet::Parquet;
+use crate::destination::Destination;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableFormat {
+    Csv,
+    JsonLines,
+    Parquet,
+}
+
+pub fn export<'a>(
+    input: &'a Input<'a>,
+    options: &TableOptions,
+    format: TableFormat,
+    out: Destination,
+) -> Result<Query<'a, ()>> {
+    Ok(match format {
+        TableFormat::Csv => table(input, options, |fields| Ok(Lines::<false>::new(fields, out)))?
+            .then(|lines, _| lines.finish()),
+        TableFormat::JsonLines => {
+            table(input, options, |fields| Ok(Lines::<true>::new(fields, out)))?
+                .then(|lines, _| lines.finish())
+        }
+        TableFormat::Parquet => {
+            table(input, options, |fields| Parquet::new(fields, out, input.tuning))?
+                .then(|parquet, _| parquet.finish())
+        }
+    })
+}

@@ -1,0 +1,160 @@
+//! The timeline of an instruction trace: what its items mean for each thread's clock.
+
+use std::ops::Range;
+
+use hwtrace_analysis::stacks::Stacks;
+use hwtrace_capture::Result;
+use hwtrace_capture::text::grouped;
+use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Needs, Problem, kind_name};
+use hwtrace_plugin_api::{EventKind, NO_TIME, OFFERS_TIME};
+
+use super::canvas::Mark;
+use super::perfetto::{Event, Name, Track, TrackKind, Writer};
+use super::threads::Threads;
+
+/// The viewer keeps every slice in the browser's memory, which is a few gigabytes at most.
+const COMFORTABLE_SLICES: u64 = 2_000_000;
+
+const INTERPOLATED: &str = "times between the trace's timestamps are interpolated";
+const UNTIMED: &str =
+    "the trace has no timestamps, so the axis is each thread's instructions, one to a nanosecond";
+
+pub struct Calls<'a> {
+    input: &'a Input<'a>,
+    trace: usize,
+    stacks: Stacks<'a>,
+    threads: Threads<'a>,
+    /// For what belongs to no thread.
+    about: Track,
+    /// Notes that wait for the first timestamp.
+    early: Vec<Name>,
+    warned: bool,
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(input: &'a Input<'a>, trace: usize, mut out: Writer, min_duration: u64) -> Self {
+        let timed = input.traces[trace].schema.offers(OFFERS_TIME);
+        if !timed {
+            input.remarks.note(UNTIMED);
+        }
+        let about =
+            out.track(if timed { "Axis: time" } else { "Axis: instructions" }, TrackKind::Plain);
+        let early = vec![out.name(if timed { INTERPOLATED } else { UNTIMED })];
+        let threads = Threads::new(input, out, timed, min_duration);
+        Self {
+            input,
+            trace,
+            stacks: Stacks::new(input, trace),
+            threads,
+            about,
+            early,
+            warned: false,
+        }
+    }
+
+    /// Returns the writer, which counts none of this track's notes as drawn.
+    pub fn finish(mut self) -> Writer {
+        self.write_notes();
+        self.threads.finish()
+    }
+
+    fn write_notes(&mut self) {
+        let Threads { out, now, .. } = &mut self.threads;
+        let drawn = out.drawn;
+        self.early.drain(..).for_each(|name| out.event(self.about, *now, Event::Instant(name)));
+        out.drawn = drawn;
+    }
+
+    fn take(&mut self, batch: &Batch, place: usize) {
+        let (item, source) = (&batch.flow.items[place], batch.source);
+        let timed = self.threads.timed;
+        let before = self.stacks.on(source).map(|stack| stack.thread);
+        if timed {
+            self.threads.now = self.threads.now.max(item.time);
+            if let Some((thread, out)) = before.and_then(|thread| self.threads.get(thread))
+                && !thread.paused
+            {
+                if let ItemKind::Event(event) = &item.kind
+                    && event.kind == EventKind::CYCLES
+                {
+                    thread.clock.count(event.value);
+                }
+                thread.stamp(item.time, out);
+            }
+        }
+        if !self.early.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed) {
+            self.write_notes();
+        }
+        self.stacks.follow(batch, place..place + 1, &mut self.threads);
+        let after = self.stacks.on(source).map(|stack| stack.thread);
+        if let Some((left, _)) =
+            before.filter(|_| before != after).and_then(|it| self.threads.get(it))
+            && !left.paused
+        {
+            left.pause();
+        }
+        match &item.kind {
+            ItemKind::Steps(_) => {}
+            ItemKind::Event(event) => self.event(event.kind, after),
+            ItemKind::Problem(problem) => self.problem(problem, item, after),
+        }
+    }
+
+    fn event(&mut self, kind: EventKind, thread: Option<usize>) {
+        let Some((thread, out)) = thread.and_then(|thread| self.threads.get(thread)) else {
+            return;
+        };
+        match kind {
+            EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
+                thread.in_exception = true;
+            }
+            EventKind::GAP | EventKind::UNTRACED if !thread.paused => {
+                if thread.shown {
+                    let name = if thread.in_exception { "exception, not traced" } else { "gap" };
+                    thread.clock.mark(Mark::Gap(out.name(name)));
+                }
+                thread.pause();
+            }
+            _ => {}
+        }
+    }
+
+    fn problem(&mut self, problem: &Problem, item: &Item, thread: Option<usize>) {
+        let text = format!("{}: {}", kind_name(problem.kind), problem.detail);
+        let (name, now) =
+            (self.threads.out.name(text.trim_end_matches([':', ' '])), self.threads.now);
+        match thread.and_then(|thread| self.threads.get(thread)) {
+            Some((thread, out)) if thread.shown => {
+                thread.clock.mark(Mark::Error(name));
+                thread.make_room(now, out);
+            }
+            None if item.selected && !self.early.contains(&name) => self.early.push(name),
+            _ => {}
+        }
+    }
+}
+
+impl<'a> Analysis<'a> for Calls<'a> {
+    type Worker = ();
+
+    fn needs(&self) -> Needs {
+        Stacks::needs(self.trace)
+    }
+
+    fn worker(&self) {}
+
+    fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
+        items.for_each(|place| self.take(batch, place));
+        if !self.warned && self.threads.out.drawn > COMFORTABLE_SLICES {
+            self.warned = true;
+            // At once rather than in a note, so that the user can stop before there is a file.
+            self.input.monitor.warn(&format!(
+                "the timeline of {} will have over {} slices, which may be too many for the \
+                 viewer; narrow it with --min-duration, --time or --symbols",
+                self.input.capture.path.display(),
+                grouped(COMFORTABLE_SLICES)
+            ));
+        }
+        self.threads.out.drain()
+    }
+}

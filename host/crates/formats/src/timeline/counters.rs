@@ -1,0 +1,56 @@
+//! The timeline of a plugin's records: their latency and their traffic, as counters.
+
+use hwtrace_analysis::query::{OverTime, Sum};
+use hwtrace_engine::Input;
+use hwtrace_plugin_api::Role;
+
+use super::perfetto::{Event, TrackKind, Writer};
+
+pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut Writer) {
+    let trace = &input.traces[counter.trace];
+    let column = &trace.schema.tables[counter.table].columns[counter.column].name;
+    if counter.is_by_ticks() && counter.intervals().next().is_some() {
+        let pmu = trace.name();
+        input
+            .remarks
+            .note(format!("the axis of the {pmu} trace is its ticks, one to a nanosecond"));
+    }
+    let (axis, per) = if counter.is_by_ticks() { (", by ticks", "tick") } else { ("", "ns") };
+    let width = counter.interval_len() as f64;
+    for (index, source) in trace.schema.sources.iter().enumerate() {
+        let own = counter.intervals().filter(|&(_, source, _)| source == index);
+        let own: Vec<_> = own.map(|(interval, _, sum)| (interval, sum)).collect();
+        let mut series = |what: &str, value: &dyn Fn(Sum) -> f64| {
+            let name = format!("{} {}: {what}{axis}", trace.name(), source.name);
+            write_series(counter, &name, &own, value, out);
+        };
+        if counter.role == Role::BYTES {
+            series(&format!("{column} per {per}"), &|sum| sum.total as f64 / width);
+        } else {
+            series(&format!("mean {column}"), &|sum| sum.total as f64 / sum.count as f64);
+            series(&format!("highest {column}"), &|sum| sum.highest as f64);
+        }
+    }
+}
+
+/// A counter keeps its value until the next, so an interval with no records needs a 0.
+fn write_series(
+    counter: &OverTime,
+    name: &str,
+    sums: &[(u64, Sum)],
+    value: &dyn Fn(Sum) -> f64,
+    out: &mut Writer,
+) {
+    if sums.is_empty() {
+        return;
+    }
+    let track = out.track(name, TrackKind::Counter);
+    let start = |interval: u64| interval.saturating_mul(counter.interval_len());
+    for (place, &(interval, sum)) in sums.iter().enumerate() {
+        out.event(track, start(interval), Event::Count(value(sum)));
+        let next = interval.saturating_add(1);
+        if sums.get(place + 1).is_none_or(|&(later, _)| later != next) {
+            out.event(track, start(next), Event::Count(0.0));
+        }
+    }
+}

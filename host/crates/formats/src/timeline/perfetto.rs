@@ -1,0 +1,211 @@
+//! Writes Perfetto's trace format: a `Trace` message of `TracePacket`s with track events.
+
+use hwtrace_capture::Result;
+use hwtrace_capture::text::printable;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::destination::Destination;
+use crate::spool::Spool;
+
+const TRACE_PACKET_TAG: u32 = 1;
+const SEQUENCE: u32 = 1;
+const INCREMENTAL_STATE_CLEARED: u32 = 1;
+const NEEDS_INCREMENTAL_STATE: u32 = 2;
+
+#[derive(Message)]
+struct TracePacket {
+    #[prost(uint64, optional, tag = "8")]
+    timestamp: Option<u64>,
+    #[prost(uint32, tag = "10")]
+    trusted_packet_sequence_id: u32,
+    #[prost(message, optional, tag = "11")]
+    track_event: Option<TrackEvent>,
+    #[prost(message, optional, boxed, tag = "12")]
+    interned_data: Option<Box<InternedData>>,
+    #[prost(uint32, tag = "13")]
+    sequence_flags: u32,
+    #[prost(message, optional, boxed, tag = "60")]
+    track_descriptor: Option<Box<TrackDescriptor>>,
+}
+
+#[derive(Message)]
+struct TrackEvent {
+    #[prost(int32, tag = "9")]
+    r#type: i32,
+    #[prost(uint64, tag = "10")]
+    name_iid: u64,
+    #[prost(uint64, tag = "11")]
+    track_uuid: u64,
+    #[prost(double, optional, tag = "44")]
+    double_counter_value: Option<f64>,
+}
+
+#[derive(Message)]
+struct InternedData {
+    #[prost(message, repeated, tag = "2")]
+    event_names: Vec<EventName>,
+}
+
+#[derive(Message)]
+struct EventName {
+    #[prost(uint64, tag = "1")]
+    iid: u64,
+    #[prost(string, tag = "2")]
+    name: String,
+}
+
+#[derive(Message)]
+struct TrackDescriptor {
+    #[prost(uint64, tag = "1")]
+    uuid: u64,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(message, optional, tag = "3")]
+    process: Option<ProcessDescriptor>,
+    #[prost(message, optional, tag = "4")]
+    thread: Option<ThreadDescriptor>,
+    #[prost(uint64, tag = "5")]
+    parent_uuid: u64,
+    #[prost(message, optional, tag = "8")]
+    counter: Option<CounterDescriptor>,
+}
+
+#[derive(Message)]
+struct ProcessDescriptor {
+    #[prost(int32, tag = "1")]
+    pid: i32,
+    #[prost(string, tag = "6")]
+    process_name: String,
+}
+
+#[derive(Message)]
+struct ThreadDescriptor {
+    #[prost(int32, tag = "1")]
+    pid: i32,
+    #[prost(int64, tag = "2")]
+    tid: i64,
+    #[prost(string, tag = "5")]
+    thread_name: String,
+}
+
+#[derive(Message)]
+struct CounterDescriptor {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Track(u64);
+
+/// The text of an event, as the trace has interned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Name(u32);
+
+pub enum TrackKind {
+    Plain,
+    Child(Track),
+    Process { pid: u32 },
+    Thread { pid: u32, tid: u32 },
+    Counter,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    Begin(Name),
+    End,
+    Instant(Name),
+    Count(f64),
+}
+
+pub struct Writer {
+    spool: Spool,
+    names: FxHashMap<String, Name>,
+    tracks: u64,
+    /// How many slices, instants and counter values there are.
+    pub drawn: u64,
+}
+
+impl Writer {
+    pub fn new(out: Destination) -> Self {
+        let mut writer =
+            Self { spool: Spool::new(out), names: FxHashMap::default(), tracks: 0, drawn: 0 };
+        let sequence_flags = INCREMENTAL_STATE_CLEARED;
+        writer.packet(TracePacket { sequence_flags, ..TracePacket::default() });
+        writer
+    }
+
+    #[inline]
+    fn packet(&mut self, packet: TracePacket) {
+        let packet = TracePacket { trusted_packet_sequence_id: SEQUENCE, ..packet };
+        prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.spool.buffer);
+    }
+
+    pub fn name(&mut self, text: &str) -> Name {
+        if let Some(&name) = self.names.get(text) {
+            return name;
+        }
+        let name = Name(self.names.len() as u32 + 1);
+        self.names.insert(text.to_owned(), name);
+        let event_names = vec![EventName { iid: name.0.into(), name: printable(text).into() }];
+        let interned_data = Some(Box::new(InternedData { event_names }));
+        self.packet(TracePacket { interned_data, ..TracePacket::default() });
+        name
+    }
+
+    /// A track that is still to be [described](Self::describe).
+    pub fn new_track(&mut self) -> Track {
+        self.tracks += 1;
+        Track(self.tracks)
+    }
+
+    pub fn track(&mut self, name: &str, kind: TrackKind) -> Track {
+        let track = self.new_track();
+        self.describe(track, name, kind);
+        track
+    }
+
+    /// Gives a track its name, or a new one.
+    pub fn describe(&mut self, Track(uuid): Track, name: &str, kind: TrackKind) {
+        let name = printable(name).into_owned();
+        let mut track = Box::new(TrackDescriptor { uuid, ..TrackDescriptor::default() });
+        match kind {
+            TrackKind::Plain => track.name = name,
+            TrackKind::Child(Track(parent)) => (track.name, track.parent_uuid) = (name, parent),
+            TrackKind::Counter => (track.name, track.counter) = (name, Some(CounterDescriptor {})),
+            TrackKind::Process { pid } => {
+                let pid = pid.cast_signed();
+                track.process = Some(ProcessDescriptor { pid, process_name: name });
+            }
+            TrackKind::Thread { pid, tid } => {
+                let (pid, tid) = (pid.cast_signed(), tid.into());
+                track.thread = Some(ThreadDescriptor { pid, tid, thread_name: name });
+            }
+        }
+        self.packet(TracePacket { track_descriptor: Some(track), ..TracePacket::default() });
+    }
+
+    pub fn event(&mut self, Track(track_uuid): Track, time: u64, event: Event) {
+        let (r#type, Name(name), double_counter_value) = match event {
+            Event::Begin(name) => (1, name, None),
+            Event::End => (2, Name(0), None),
+            Event::Instant(name) => (3, name, None),
+            Event::Count(value) => (4, Name(0), Some(value)),
+        };
+        self.drawn += u64::from(!matches!(event, Event::End));
+        let name_iid = name.into();
+        self.packet(TracePacket {
+            timestamp: Some(time),
+            track_event: Some(TrackEvent { r#type, name_iid, track_uuid, double_counter_value }),
+            sequence_flags: if name == 0 { 0 } else { NEEDS_INCREMENTAL_STATE },
+            ..TracePacket::default()
+        });
+    }
+
+    /// Passes the packets on, once there are enough.
+    pub fn drain(&mut self) -> Result<()> {
+        self.spool.drain_if_full();
+        self.spool.status()
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.spool.into_destination()?.commit()
+    }
+}

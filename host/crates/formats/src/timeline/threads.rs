@@ -1,0 +1,214 @@
+//! Turns each thread's stack into marks, and draws them once they have times.
+
+use std::sync::Arc;
+
+use hwtrace_analysis::stacks::{Entry, Frame, FunctionId, Functions, Stack, StackVisitor};
+use hwtrace_engine::{Input, Place};
+use hwtrace_plugin_api::{ContextId, NO_ID};
+use hwtrace_program::machine::{Context, is_guest};
+use rustc_hash::FxHashMap;
+
+use super::canvas::{Canvas, Mark};
+use super::clock::Clock;
+use super::perfetto::{Name, Track, TrackKind, Writer};
+
+/// With this many marks and still no timestamp, a thread's times are extrapolated.
+const MAX_WAITING: usize = 1 << 16;
+
+pub struct Thread {
+    pub clock: Clock<Mark>,
+    canvas: Canvas,
+    context: ContextId,
+    comm: Arc<str>,
+    /// Whether it passes the context and time filters.
+    pub shown: bool,
+    /// Whether it is off its CPU or out of the trace.
+    pub paused: bool,
+    /// Whether an exception is the last thing that it showed.
+    pub in_exception: bool,
+}
+
+impl Thread {
+    pub fn pause(&mut self) {
+        self.clock.pause();
+        self.paused = true;
+    }
+
+    pub fn stamp(&mut self, time: u64, out: &mut Writer) {
+        if time > self.clock.since() {
+            self.clock.stamp(time, |time, mark| self.canvas.draw(time, mark, out));
+        }
+    }
+
+    pub fn make_room(&mut self, now: u64, out: &mut Writer) {
+        if self.clock.waiting() >= MAX_WAITING {
+            self.extrapolate(now, out);
+        }
+    }
+
+    fn extrapolate(&mut self, now: u64, out: &mut Writer) {
+        self.clock.extrapolate(now, |time, mark| self.canvas.draw(time, mark, out));
+    }
+}
+
+pub struct Threads<'a> {
+    input: &'a Input<'a>,
+    pub out: Writer,
+    /// Whether the axis is time, rather than each thread's instructions.
+    pub timed: bool,
+    /// The latest timestamp so far, or 0.
+    pub now: u64,
+    min_duration: u64,
+    /// By [`Stack::thread`]. A thread has none until it first passes the filters.
+    threads: Vec<Option<Thread>>,
+    processes: FxHashMap<u32, Track>,
+    /// By function: `None` if the code filters leave it out.
+    names: Vec<Option<Name>>,
+}
+
+impl<'a> Threads<'a> {
+    pub fn new(input: &'a Input<'a>, out: Writer, timed: bool, min_duration: u64) -> Self {
+        let (threads, processes, names) = Default::default();
+        Self { input, out, timed, now: 0, min_duration, threads, processes, names }
+    }
+
+    pub fn get(&mut self, thread: usize) -> Option<(&mut Thread, &mut Writer)> {
+        Some((self.threads.get_mut(thread)?.as_mut()?, &mut self.out))
+    }
+
+    pub fn finish(mut self) -> Writer {
+        for thread in self.threads.iter_mut().flatten() {
+            thread.extrapolate(self.now, &mut self.out);
+            thread.canvas.close(thread.clock.since(), &mut self.out);
+        }
+        self.out
+    }
+
+    #[inline]
+    fn name(&mut self, function: FunctionId, all: &Functions<'_>) -> Option<Name> {
+        for new in all.iter().skip(self.names.len()) {
+            let is_admitted = self.input.selection.admits_code(new.mapping, new.address);
+            self.names.push(is_admitted.then(|| self.out.name(&new.name())));
+        }
+        self.names[function.0 as usize]
+    }
+
+    /// Brings a thread up to its stack's moment, as it was with `frames`.
+    #[inline]
+    fn catch_up(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[Frame]) {
+        let moment = stack.moment;
+        let is_current = |thread: &Thread| {
+            (thread.context, thread.shown, thread.paused)
+                == (moment.context, moment.selected, false)
+                && (moment.time <= thread.clock.since() || !self.timed)
+                && thread.clock.waiting() < MAX_WAITING
+        };
+        if !self.threads.get(stack.thread).and_then(Option::as_ref).is_some_and(is_current) {
+            self.update(stack, all, frames);
+        }
+    }
+
+    #[cold]
+    fn update(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[Frame]) {
+        let moment = stack.moment;
+        self.threads.resize_with(self.threads.len().max(stack.thread + 1), || None);
+        let context = Place::new(&self.input.machine, moment.context, None).context;
+        let mut thread = match self.threads[stack.thread].take() {
+            Some(thread) => thread,
+            None if moment.selected => self.add(moment.context, context),
+            None => return,
+        };
+        if thread.comm != context.comm {
+            self.describe(thread.canvas.calls, context);
+            thread.comm = context.comm.clone();
+        }
+        if std::mem::take(&mut thread.paused) {
+            thread.clock.mark(Mark::Resume);
+        }
+        if self.timed {
+            thread.stamp(moment.time, &mut self.out);
+        }
+        thread.make_room(self.now, &mut self.out);
+        if thread.shown != moment.selected {
+            for name in frames.iter().filter_map(|it| self.name(it.function, all)) {
+                thread.clock.mark(if moment.selected { Mark::Enter(name) } else { Mark::Leave });
+            }
+        }
+        (thread.context, thread.shown) = (moment.context, moment.selected);
+        self.threads[stack.thread] = Some(thread);
+    }
+
+    fn add(&mut self, id: ContextId, context: &Context) -> Thread {
+        let track = self.out.new_track();
+        self.describe(track, context);
+        Thread {
+            clock: Clock::default(),
+            canvas: Canvas::new(track, self.min_duration),
+            context: id,
+            comm: context.comm.clone(),
+            shown: false,
+            paused: false,
+            in_exception: false,
+        }
+    }
+
+    /// Only a stack that is the one stack of its thread id can be a thread to the viewer.
+    fn describe(&mut self, track: Track, &Context { pid, tid, cpu, mode, ref comm, .. }: &Context) {
+        if [0, NO_ID].contains(&tid) || is_guest(mode) {
+            let comm = if tid == NO_ID { "unknown thread" } else { comm };
+            let on_cpu = if cpu == NO_ID { String::new() } else { format!(" on CPU {cpu}") };
+            return self.out.describe(track, &format!("{comm}{on_cpu}"), TrackKind::Plain);
+        }
+        let pid = if pid == NO_ID { tid } else { pid };
+        if pid == tid || !self.processes.contains_key(&pid) {
+            let process = *self.processes.entry(pid).or_insert_with(|| self.out.new_track());
+            self.out.describe(process, comm, TrackKind::Process { pid });
+        }
+        self.out.describe(track, comm, TrackKind::Thread { pid, tid });
+    }
+
+    #[inline]
+    fn mark(
+        &mut self,
+        stack: &Stack,
+        all: &Functions<'_>,
+        frame: &Frame,
+        mark: impl FnOnce(Name) -> Mark,
+    ) {
+        if stack.moment.selected
+            && let Some(name) = self.name(frame.function, all)
+            && let Some((thread, _)) = self.get(stack.thread)
+        {
+            thread.clock.mark(mark(name));
+        }
+    }
+}
+
+impl StackVisitor for Threads<'_> {
+    #[inline]
+    fn enter(&mut self, stack: &Stack, all: &Functions<'_>, _: Entry) {
+        self.catch_up(stack, all, &stack.frames[..stack.frames.len() - 1]);
+        self.mark(stack, all, stack.top(), Mark::Enter);
+    }
+
+    #[inline]
+    fn leave(&mut self, stack: &Stack, all: &Functions<'_>) {
+        self.catch_up(stack, all, &stack.frames);
+        self.mark(stack, all, stack.top(), |_| Mark::Leave);
+    }
+
+    fn replace(&mut self, stack: &Stack, all: &Functions<'_>, old: &[Frame], kept: usize) {
+        self.catch_up(stack, all, old);
+        old[kept..].iter().for_each(|frame| self.mark(stack, all, frame, |_| Mark::Leave));
+        stack.frames[kept..].iter().for_each(|frame| self.mark(stack, all, frame, Mark::Enter));
+    }
+
+    #[inline]
+    fn ran(&mut self, stack: &Stack, all: &Functions<'_>, instructions: u64) {
+        self.catch_up(stack, all, &stack.frames);
+        if let Some((thread, _)) = self.get(stack.thread) {
+            thread.clock.run(instructions);
+            thread.in_exception = false;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A capture's code, laid out in a folder where the search finds it again on any machine.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use hwtrace_capture::text::grouped;
+use hwtrace_capture::{Error, KCORE_DIR, Result};
+
+use super::bytes::Bytes;
+use super::search::{beneath, build_id_path, debug_link, installed_debug_file};
+use super::{BinaryRole, BinarySpec, Image, ModuleList, SymbolList};
+
+/// A build-ID cache, for what has a build ID: one path can hold several builds in turn.
+pub(super) const BUILD_IDS: &str = "buildid";
+/// The traced machine's root, for what has none.
+pub(super) const SYMFS: &str = "symfs";
+pub(super) const KALLSYMS: &str = "kallsyms";
+
+/// Files by their paths in the folder, all of which are relative and have no `..`.
+#[derive(Default)]
+pub struct Bundle(BTreeMap<PathBuf, File>);
+
+struct File {
+    /// What a reader knows it as.
+    name: String,
+    bytes: Bytes,
+}
+
+impl File {
+    fn new(path: &Path, bytes: Bytes) -> Self {
+        Self { name: path.display().to_string(), bytes }
+    }
+
+    fn debug(image: &Image) -> Self {
+        Self::new(image.path(), image.bytes.clone())
+    }
+}
+
+impl Bundle {
+    /// The file that marks a folder as a bundle.
+    pub const MANIFEST: &str = "hwtrace-archive.txt";
+
+    pub fn files(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        self.0.iter().map(|(path, file)| (path.as_path(), &*file.bytes))
+    }
+
+    /// A line for each file: what it is, its size, and its place in the folder.
+    pub fn listing(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|(place, File { name, bytes })| {
+            format!("{name}, {} bytes, as {}", grouped(bytes.len() as u64), place.display())
+        })
+    }
+
+    /// Adds what `perf record --kcore` saved.
+    pub fn add_kcore_dir(&mut self, kcore_dir: &Path) -> Result<()> {
+        for name in ["kcore", "kallsyms", "modules"] {
+            let path = kcore_dir.join(name);
+            match Bytes::map(&path) {
+                Ok(bytes) => {
+                    _ = self.0.insert(Path::new(KCORE_DIR).join(name), File::new(&path, bytes))
+                }
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => {
+                    return Err(Error::io(format!("cannot read {}", path.display()))(cause));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_kallsyms(&mut self, list: &SymbolList) {
+        self.add_list("the kernel's symbols".as_ref(), KALLSYMS.into(), list);
+    }
+
+    /// Adds the list that goes with kallsyms, which places the modules that the capture does not.
+    pub(crate) fn add_modules(&mut self, list: &ModuleList) {
+        if !list.is_empty() {
+            let file =
+                || File::new("the list of modules".as_ref(), list.to_text().into_bytes().into());
+            self.0.entry("modules".into()).or_insert_with(file);
+        }
+    }
+
+    pub(crate) fn add_jit_map(&mut self, recorded: &Path, list: &SymbolList) {
+        self.add_list(recorded, in_symfs(recorded), list);
+    }
+
+    fn add_list(&mut self, name: &Path, place: PathBuf, list: &SymbolList) {
+        if !self.0.contains_key(&place) {
+            self.0.extend(list.symbol_lines().map(|lines| (place, File::new(name, lines.into()))));
+        }
+    }
+
+    /// Adds the `image` that was found for `wanted`, and the files with its debug information.
+    pub(super) fn add_image(&mut self, wanted: &BinarySpec, image: &Image) {
+        let cached = |id, name| Path::new(BUILD_IDS).join(build_id_path(id)).join(name);
+        let place = match (wanted.build_ids().find(|&id| image.build_id() == Some(id)), wanted.role)
+        {
+            (Some(id), _) => cached(id, wanted.role.name_in_cache()),
+            (None, BinaryRole::Kernel) => in_symfs("vmlinux".as_ref()),
+            (None, _) => in_symfs(wanted.file()),
+        };
+        if self.0.insert(place.clone(), File::new(&wanted.path, image.bytes.clone())).is_some() {
+            return;
+        }
+        if let Some(debug) = image.debug_file() {
+            let linked = || Some(place.with_file_name(".debug").join(debug_link(image)?.0));
+            let place = image.build_id().map(|id| cached(id, "debug")).or_else(linked);
+            self.0.extend(place.map(|place| (place, File::debug(debug))));
+        }
+        let sources = [image].into_iter().chain(image.debug_file());
+        for supplement in sources.filter_map(|source| image.supplement(source)) {
+            let place = supplement.build_id().map(|id| in_symfs(&installed_debug_file(id)));
+            self.0.extend(place.map(|place| (place, File::debug(&supplement))));
+        }
+    }
+}
+
+fn in_symfs(recorded: &Path) -> PathBuf {
+    beneath(SYMFS.as_ref(), recorded)
+}

@@ -1,0 +1,75 @@
+//! Shared bytes, and the only place where a path from a capture is opened.
+
+use std::io::{self, Read};
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::sync::Arc;
+
+use hwtrace_capture::perf::{Allowance, MappedFile, open_regular};
+
+/// The most that is read of a symbol list.
+const MAX_TEXT: u64 = 1 << 30;
+
+/// The contents of a file, or bytes made from them. Clones share the memory.
+#[derive(Clone)]
+pub(super) struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>);
+
+impl Bytes {
+    pub fn map(path: &Path) -> io::Result<Self> {
+        Ok(Self(Arc::new(MappedFile::open(path)?)))
+    }
+
+    /// For text, which may come from procfs or still be growing.
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut text = Vec::new();
+        open_regular(path)?.take(MAX_TEXT).read_to_end(&mut text)?;
+        Ok(text.into())
+    }
+
+    /// What these bytes hold if they are xz, gzip or zstd, and otherwise the same bytes.
+    pub fn decompressed(self) -> io::Result<Self> {
+        let decoder: Box<dyn Read + '_> = match *self {
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+                Box::new(lzma_rust2::XzReader::new(&*self, true))
+            }
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(&*self)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(&*self)?),
+            _ => return Ok(self.clone()),
+        };
+        let (mut plain, limit) = (Vec::new(), Allowance::limit(&self));
+        if decoder.take(limit + 1).read_to_end(&mut plain)? as u64 > limit {
+            return Err(io::Error::other("it expands past the limit of 1024 times its size"));
+        }
+        Ok(plain.into())
+    }
+
+    /// Shares `part`, a slice of these bytes. `None` if it is empty.
+    pub fn part(&self, part: &[u8]) -> Option<Self> {
+        let offset = self.element_offset(part.first()?)?;
+        Some(Self(Arc::new(Part(self.clone(), offset..offset + part.len()))))
+    }
+}
+
+struct Part(Bytes, Range<usize>);
+
+impl Deref for Part {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0[self.1.clone()]
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(bytes))
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,66 @@
+//! Why there is no code for a mapping, and what to do about it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use hwtrace_capture::BuildId;
+use object::Architecture;
+
+/// Its `Display` gives the cause and the fix in one line, to follow the binary's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    pub cause: MissingCause,
+    /// The build ID that the capture gives.
+    pub wanted: Option<BuildId>,
+    pub fix: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MissingCause {
+    NotFound,
+    /// Memory that no file backs, such as a JIT compiler's.
+    NoFile,
+    OtherBuild {
+        path: PathBuf,
+        found: Option<BuildId>,
+    },
+    /// A vmlinux whose banner names another release than the capture does.
+    OtherRelease {
+        path: PathBuf,
+        found: String,
+    },
+    OtherArchitecture {
+        path: PathBuf,
+        found: Architecture,
+    },
+    Unusable {
+        path: PathBuf,
+        reason: String,
+    },
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cause {
+            MissingCause::NotFound => write!(f, "not found"),
+            MissingCause::NoFile => write!(f, "no file holds this code"),
+            MissingCause::OtherBuild { path, found: Some(found) } => {
+                write!(f, "{path:?} has another build ID, {found}")
+            }
+            MissingCause::OtherBuild { path, found: None } => write!(f, "{path:?} has no build ID"),
+            MissingCause::OtherRelease { path, found } => {
+                write!(f, "{path:?} is another release, {found:?}")
+            }
+            MissingCause::OtherArchitecture { path, found } => {
+                write!(f, "{path:?} is for another architecture, {found:?}")
+            }
+            MissingCause::Unusable { path, reason } => write!(f, "cannot use {path:?}: {reason}"),
+        }?;
+        if let Some(wanted) = self.wanted {
+            write!(f, " (the capture has build ID {wanted})")?;
+        }
+        write!(f, "; {}", self.fix)
+    }
+}
+
+impl std::error::Error for Missing {}

@@ -1,0 +1,56 @@
+//! Chooses the kallsyms for a capture, and tells whether its modules are those of the traced boot.
+
+use std::path::{Path, PathBuf};
+
+use hwtrace_capture::Sideband;
+
+use crate::code::{CodePaths, ModuleList, SymbolList, TracedKernel, procfs};
+
+/// What is known of the traced boot, besides what the capture says.
+pub(super) struct Boot {
+    pub kallsyms: SymbolList,
+    /// Empty unless it is from the traced boot.
+    pub modules: ModuleList,
+}
+
+impl Boot {
+    /// `reference` is a symbol with its address in the capture, and `mapped` the name and the
+    /// address of each module there.
+    pub fn find(
+        sideband: &Sideband,
+        paths: &CodePaths,
+        kernel: &TracedKernel,
+        reference: Option<&(String, u64)>,
+        mapped: &[(&str, u64)],
+    ) -> Self {
+        let is_traced_boot = |kallsyms: &Path| {
+            reference.is_some_and(|(name, address)| SymbolList::places(kallsyms, name, *address))
+        };
+        let saved = || Some(sideband.kcore_dir.as_ref()?.join("kallsyms"));
+        let running = || {
+            let path = procfs().join("kallsyms");
+            (reference.is_some() && kernel.is_running() && is_traced_boot(&path)).then_some(path)
+        };
+        let Some(path) = paths.given_kallsyms().or_else(saved).or_else(running) else {
+            // perf never refreshes this copy, so even with KASLR off its modules may have moved.
+            return Self::without_modules(cached(paths, kernel));
+        };
+        // As in perf, the list of modules that goes with a kallsyms is the file beside it.
+        let modules = ModuleList::read(&path.with_file_name("modules"));
+        if !modules.is_empty() && !mapped.iter().all(|&(name, start)| modules.has(name, start)) {
+            return Self::without_modules(Some(path));
+        }
+        let modules = Some(modules).filter(|it| !it.is_empty() && is_traced_boot(&path));
+        Self { kallsyms: SymbolList::kallsyms(vec![path]), modules: modules.unwrap_or_default() }
+    }
+
+    fn without_modules(kallsyms: Option<PathBuf>) -> Self {
+        let kallsyms = SymbolList::kallsyms_without_modules(Vec::from_iter(kallsyms));
+        Self { kallsyms, modules: ModuleList::default() }
+    }
+}
+
+fn cached(paths: &CodePaths, kernel: &TracedKernel) -> Option<PathBuf> {
+    let id = kernel.build_id.filter(|_| paths.vmlinux.is_none())?;
+    Some(paths.cache_entries(id).last()?.join("kallsyms"))
+}

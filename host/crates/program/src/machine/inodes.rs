@@ -1,0 +1,73 @@
+//! Which files the maps without a build ID of their own stand for.
+
+use std::ops::Range;
+use std::path::Path;
+
+use hwtrace_capture::{BuildId, Change, Inode, Map, MapKind, Sideband};
+use rustc_hash::FxHashMap;
+
+use crate::code::Recorded;
+
+pub(super) struct Inodes<'a> {
+    sideband: &'a Sideband,
+    paths: FxHashMap<&'a [u8], Seen>,
+    /// The offsets of the first map of each file's code.
+    code: FxHashMap<Inode, Range<u64>>,
+    build_ids: FxHashMap<&'a Path, Vec<BuildId>>,
+}
+
+/// The files at one path.
+#[derive(Clone, Copy)]
+enum Seen {
+    One(Inode),
+    Several,
+}
+
+impl<'a> Inodes<'a> {
+    pub fn new(sideband: &'a Sideband) -> Self {
+        let (mut paths, mut code) = (FxHashMap::default(), FxHashMap::default());
+        for timed in &sideband.changes {
+            let Change::Map(map @ Map { inode: Some(inode), .. }) = &timed.change else { continue };
+            let seen = paths.entry(bytes(&map.path)).or_insert(Seen::One(*inode));
+            *seen = match *seen {
+                Seen::One(known) if known.may_equal(*inode) => Seen::One(known.max(*inode)),
+                _ => Seen::Several,
+            };
+            if map.kind == MapKind::Code {
+                code.entry(*inode).or_insert(map.offset..map.offset.saturating_add(map.len));
+            }
+        }
+        let mut build_ids = FxHashMap::<_, Vec<_>>::default();
+        for (path, id) in &sideband.build_ids {
+            build_ids.entry(path.as_path()).or_default().push(*id);
+        }
+        Self { sideband, paths, code, build_ids }
+    }
+
+    /// The map's inode, if it takes that to tell its file from another at the same path.
+    pub fn distinguishing(&self, map: &Map) -> Option<Inode> {
+        map.inode.filter(|_| matches!(self.paths.get(bytes(&map.path)), Some(Seen::Several)))
+    }
+
+    /// The ID of the file at `path`, which is the map's. The capture's table goes by path alone,
+    /// so it cannot vouch for one of several files there.
+    pub fn build_id(&self, map: &Map, path: &Path) -> Option<BuildId> {
+        let listed = || self.build_ids.get(path)?.last().copied();
+        map.build_id.or_else(|| listed().filter(|_| self.distinguishing(map).is_none()))
+    }
+
+    /// What to check the file of a map by, when it has no build ID.
+    pub fn recorded(&self, map: &Map) -> Option<Recorded> {
+        let (inode, ended) = (map.inode?, self.sideband.modified);
+        Some(Recorded {
+            code: self.code.get(&inode).cloned(),
+            is_modified: ended.is_some_and(|time| inode.was_modified(&map.path, time)),
+            build_ids: self.build_ids.get(map.path.as_path()).cloned().unwrap_or_default(),
+        })
+    }
+}
+
+/// Bytes hash faster than a path, which goes by its components.
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}

@@ -1,0 +1,325 @@
+//! A binary at an address.
+
+use std::fmt;
+use std::ops::{Range, RangeInclusive};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use hwtrace_capture::{BuildId, Inode, MapKind};
+use hwtrace_plugin_api::{Isa, Mode};
+use object::Architecture;
+
+use super::kernel::Kernel;
+use super::module::{Module, Veneers};
+use super::trampoline::Trampoline;
+use crate::code::{
+    Binary, BinaryRole, Bundle, Image, Missing, MissingCause, Segment, SourceFrame, Symbol,
+    SymbolKind, SymbolList,
+};
+
+/// Processes that map the same file in the same place share one. Addresses are run-time addresses.
+pub struct Mapping {
+    /// Its place in [`Machine::mappings`](super::Machine::mappings).
+    pub id: u32,
+    /// As recorded.
+    pub path: PathBuf,
+    /// What perf calls the dso.
+    pub name: Arc<str>,
+    pub start: u64,
+    /// Exclusive.
+    pub end: u64,
+    pub offset: u64,
+    pub build_id: Option<BuildId>,
+    /// Only if the capture has several files at its path, and no build ID for each.
+    pub inode: Option<Inode>,
+    pub mode: Mode,
+    pub kind: MapKind,
+    pub(super) binary: Arc<Binary>,
+    pub(super) origin: Origin,
+    pub(super) bias: OnceLock<Option<u64>>,
+    /// Set once a symbol was wanted from its file, and there was none to read.
+    pub(super) missed_file: OnceLock<()>,
+}
+
+/// How the binary got to its addresses.
+pub(super) enum Origin {
+    /// A range of a file.
+    File,
+    /// Memory that a JIT compiler may have written to, its map, and its process.
+    Jit(Arc<SymbolList>, u32),
+    /// The kernel itself.
+    Kernel(Arc<Kernel>),
+    /// KPTI's second address for part of the kernel. The mapping spans all that could be it.
+    Trampoline(Arc<Kernel>),
+    Module(Arc<Kernel>, Module),
+    /// Code that the kernel made, such as a BPF program.
+    Generated(Arc<Kernel>),
+}
+
+impl Mapping {
+    /// The file behind it, searched for on first use. For kernel code with no file, kcore.
+    pub fn image(&self) -> Result<&Image, &Missing> {
+        self.binary.image().or_else(|missing| self.kcore().ok_or(missing))
+    }
+
+    /// Its own file, never kcore. It can outlast the capture.
+    pub fn binary(&self) -> &Arc<Binary> {
+        &self.binary
+    }
+
+    /// The same for all the mappings of one file of the traced machine, within one run.
+    pub fn file(&self) -> (*const Binary, Option<Inode>) {
+        (Arc::as_ptr(&self.binary), self.inode)
+    }
+
+    /// Whether it is the code of a program or library for which the capture has no build ID.
+    pub fn is_unchecked_program(&self) -> bool {
+        self.build_id.is_none()
+            && self.kind == MapKind::Code
+            && self.binary.role() == BinaryRole::Program
+    }
+
+    /// Whether its code is from a file that no build ID vouches for.
+    pub fn is_unchecked(&self) -> bool {
+        let is_kernel_file = matches!(self.binary.role(), BinaryRole::Kernel | BinaryRole::Module);
+        self.is_unchecked_program()
+            || self.build_id.is_none() && is_kernel_file && !self.is_from_kcore()
+    }
+
+    pub fn is_from_kcore(&self) -> bool {
+        self.kcore().is_some()
+    }
+
+    /// Where its files were looked for, if anything has needed them.
+    pub fn searched_places(&self) -> Vec<PathBuf> {
+        let mut places = self.binary.searched_places();
+        match &self.origin {
+            Origin::Jit(map, _) => places.extend_from_slice(map.searched_places()),
+            Origin::Kernel(kernel) | Origin::Trampoline(kernel) | Origin::Module(kernel, _) => {
+                places.extend_from_slice(kernel.kallsyms.searched_places());
+                places.extend(kernel.kcore.iter().flat_map(|kcore| kcore.searched_places()));
+            }
+            Origin::File | Origin::Generated(_) => {}
+        }
+        places
+    }
+
+    /// Adds the files that give its code, symbols and lines, apart from kcore.
+    pub fn add_to(&self, bundle: &mut Bundle) {
+        self.binary.add_to(bundle);
+        match &self.origin {
+            Origin::Jit(map, pid) => bundle.add_jit_map(&jit_map_path(*pid), map),
+            Origin::Kernel(kernel) | Origin::Trampoline(kernel) | Origin::Module(kernel, _) => {
+                bundle.add_kallsyms(&kernel.kallsyms);
+                bundle.add_modules(&kernel.listed_modules);
+            }
+            Origin::File | Origin::Generated(_) => {}
+        }
+    }
+
+    /// The symbol that perf would show for `address`.
+    pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
+        let in_image = || {
+            let image = self.binary.image();
+            // Being asked for a variable that lies near it does not show that its file is needed.
+            if image.is_err() && (self.start..self.end).contains(&address) {
+                let _ = self.missed_file.set(());
+            }
+            let symbol = image.ok()?.symbol(self.link_address(address)?)?;
+            Some(symbol.moved_by(self.bias()?))
+        };
+        match &self.origin {
+            Origin::File => in_image(),
+            Origin::Jit(map, _) => map.at(address),
+            Origin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
+            Origin::Trampoline(kernel) => {
+                let shift = kernel.trampoline()?.shift();
+                Some(kernel.symbol(address.wrapping_sub(shift))?.moved_by(shift))
+            }
+            Origin::Module(kernel, module) => {
+                // Modules move apart from the kernel, so another boot's kallsyms is no use.
+                let is_ours =
+                    |symbol: &Symbol| kernel.kallsyms_slide() == 0 && symbol.start >= self.start;
+                let veneers = self.veneers(kernel, module);
+                veneers.at(address).or_else(|| {
+                    let symbol = kernel.listed_symbol(address).filter(is_ours).or_else(in_image)?;
+                    // kallsyms gives no sizes, so its last function would take in the veneers.
+                    let end = veneers.next_above(symbol.start).unwrap_or(u64::MAX).min(symbol.end);
+                    (address < end).then_some(Symbol { end, ..symbol })
+                })
+            }
+            Origin::Generated(_) => (self.start..self.end).contains(&address).then(|| Symbol {
+                name: &self.name,
+                raw_name: &self.name,
+                start: self.start,
+                end: self.end,
+                kind: SymbolKind::Function,
+            }),
+        }
+    }
+
+    /// How far it is from `address` to the start of the next symbol.
+    pub fn distance_to_next_symbol(&self, address: u64) -> Option<u64> {
+        let in_image =
+            || self.binary.image().ok()?.distance_to_next_symbol(self.link_address(address)?);
+        let listed = match &self.origin {
+            Origin::Jit(map, _) => map.distance_to_next(address),
+            Origin::Kernel(kernel) => kernel.distance_to_next_listed(address),
+            Origin::Trampoline(kernel) => {
+                kernel.distance_to_next_listed(address.wrapping_sub(kernel.trampoline()?.shift()))
+            }
+            Origin::Module(kernel, module) => {
+                let veneer =
+                    self.veneers(kernel, module).next_above(address).map(|at| at - address);
+                kernel.distance_to_next_listed(address).into_iter().chain(veneer).min()
+            }
+            Origin::File | Origin::Generated(_) => None,
+        };
+        listed.into_iter().chain(in_image()).min()
+    }
+
+    fn veneers<'a>(&self, kernel: &Kernel, module: &'a Module) -> &'a Veneers {
+        module.veneers(kernel, self.start, || {
+            let code = self.code_at(self.start).unwrap_or_default();
+            &code[..code.len().min((self.end - self.start) as usize)]
+        })
+    }
+
+    /// Why its file is missing, if that has left code without a name.
+    pub fn missed_for_symbols(&self) -> Option<&Missing> {
+        self.missed_file.get().filter(|()| self.kind == MapKind::Code)?;
+        self.image().err().filter(|missing| missing.cause != MissingCause::NoFile)
+    }
+
+    /// The source of the instruction at `address`: innermost inlined function first.
+    pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
+        let place = self.binary.image().ok().zip(self.link_address(address));
+        place.map(|(image, address)| image.frames(address)).unwrap_or_default()
+    }
+
+    /// The code from `address` on, for as far as it is in one piece. The kernel's is from kcore if
+    /// there is one, and without the pokes that [`Machine::region`](super::Machine::region) applies.
+    pub fn code_at(&self, address: u64) -> Option<&[u8]> {
+        self.code().into_iter().find_map(|(start, bytes)| {
+            bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())
+        })
+    }
+
+    /// The instruction set of all its code, for records, which do not give theirs.
+    pub fn only_isa(&self) -> Option<Isa> {
+        (self.image().ok()?.architecture() == Architecture::Aarch64).then_some(Isa::A64)
+    }
+
+    /// False if `addresses` are outside all that its file loads, so that no symbol covers them.
+    pub(super) fn may_name(&self, addresses: &RangeInclusive<u64>) -> bool {
+        if !matches!(self.origin, Origin::File) {
+            return true;
+        }
+        let Some((image, bias)) = self.image().ok().zip(self.bias()) else { return false };
+        image.segments().iter().any(|segment| {
+            let start = segment.address.wrapping_add(bias);
+            start <= *addresses.end()
+                && *addresses.start() < start.saturating_add(segment.memory_size)
+        })
+    }
+
+    /// The virtual address that the image has for `address`.
+    pub fn link_address(&self, address: u64) -> Option<u64> {
+        Some(address.wrapping_sub(self.bias()?))
+    }
+
+    /// Where `address` is in the mapped file. Opens no file.
+    pub fn file_offset(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.start).wrapping_add(self.offset)
+    }
+
+    /// A run-time address less its link address.
+    pub fn bias(&self) -> Option<u64> {
+        *self.bias.get_or_init(|| {
+            let shift = match &self.origin {
+                Origin::Trampoline(kernel) => kernel.trampoline()?.shift(),
+                _ => 0,
+            };
+            let Ok(image) = self.binary.image() else { return self.kcore().map(|_| shift) };
+            match &self.origin {
+                Origin::Kernel(kernel) | Origin::Trampoline(kernel) => {
+                    Some(kernel.vmlinux_slide()?.wrapping_add(shift))
+                }
+                Origin::Module(..) => Some(self.start),
+                _ => {
+                    let segment = self.segment(image)?;
+                    let file_start = self.start.wrapping_sub(self.offset);
+                    Some(file_start.wrapping_add(segment.offset).wrapping_sub(segment.address))
+                }
+            }
+        })
+    }
+
+    /// The segment that this mapping loads. Segments can share a page of the file.
+    fn segment<'a>(&self, image: &'a Image) -> Option<&'a Segment> {
+        let end = self.offset.saturating_add(self.end - self.start);
+        let overlap = |segment: &Segment| {
+            let segment_end = segment.offset.saturating_add(segment.file_size);
+            segment_end.min(end).saturating_sub(segment.offset.max(self.offset))
+        };
+        let overlapping = image.segments().iter().filter(|segment| overlap(segment) > 0);
+        overlapping.max_by_key(|s| (s.executable == (self.kind == MapKind::Code), overlap(s)))
+    }
+
+    /// The stretches of code that there are for this mapping, each with its address.
+    pub(super) fn code(&self) -> Vec<(u64, &[u8])> {
+        if let Origin::Trampoline(kernel) = &self.origin {
+            let code = |it: &Trampoline| Some((it.addresses.start, kernel.code_at(it.text)?));
+            return Vec::from_iter(kernel.trampoline().and_then(code));
+        }
+        if let Some(kcore) = self.kcore() {
+            return loaded_segments(kcore, 0);
+        }
+        let Ok(image) = self.binary.image() else { return Vec::new() };
+        match &self.origin {
+            Origin::Kernel(_) => {
+                self.bias().map(|slide| loaded_segments(image, slide)).unwrap_or_default()
+            }
+            Origin::Module(kernel, module) => {
+                vec![(self.start, module.linked(kernel, image, self.start))]
+            }
+            _ => vec![(self.start, image.file_range(self.offset, self.end - self.start))],
+        }
+    }
+
+    /// For the mapping of KPTI's trampoline, the addresses that it really has.
+    pub(super) fn trampoline(&self) -> Option<Range<u64>> {
+        let Origin::Trampoline(kernel) = &self.origin else { return None };
+        Some(kernel.trampoline()?.addresses.clone())
+    }
+
+    pub(super) fn is_generated(&self) -> bool {
+        matches!(self.origin, Origin::Generated(_))
+    }
+
+    fn kcore(&self) -> Option<&Image> {
+        match &self.origin {
+            Origin::File | Origin::Jit(..) => None,
+            Origin::Module(_, module) if module.is_late => None,
+            Origin::Trampoline(kernel) => kernel.kcore.as_ref()?.image().ok(),
+            Origin::Kernel(kernel) | Origin::Module(kernel, _) | Origin::Generated(kernel) => {
+                kernel.kcore_with(self.start..self.end)
+            }
+        }
+    }
+}
+
+/// Where a process's JIT compiler names its code.
+pub(super) fn jit_map_path(pid: u32) -> PathBuf {
+    format!("/tmp/perf-{pid}.map").into()
+}
+
+fn loaded_segments(image: &Image, bias: u64) -> Vec<(u64, &[u8])> {
+    image.loaded().map(|(address, bytes)| (address.wrapping_add(bias), bytes)).collect()
+}
+
+impl fmt::Debug for Mapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}..{:#x} {:?} at {:#x}", self.start, self.end, self.path, self.offset)
+    }
+}

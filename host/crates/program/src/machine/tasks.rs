@@ -1,0 +1,196 @@
+//! Threads and processes through time, and which thread each CPU ran.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use hwtrace_capture::Task;
+use hwtrace_plugin_api::{NO_ID, NO_TIME};
+use rustc_hash::FxHashMap;
+
+use super::layout::{Edit, Layout};
+use super::timeline::Timeline;
+
+/// An index into the processes. Unlike a pid, it is never reused.
+pub(super) type ProcessId = usize;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Thread {
+    pub task: Task,
+    pub process: Option<ProcessId>,
+    pub comm: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+struct Process {
+    /// The parent, and which of its edits made the maps that the fork copied.
+    inherited: Option<(ProcessId, Range<usize>)>,
+    /// Each with its time and its thread.
+    edits: Vec<(u64, u32, Edit)>,
+    /// How many edits there were after the last exec, if there was one.
+    exec: Option<usize>,
+    /// Built on first use: most processes of a system-wide capture never run.
+    layout: OnceLock<Layout>,
+}
+
+#[derive(Default)]
+pub(super) struct Tasks {
+    threads: FxHashMap<u32, Timeline<Thread>>,
+    processes: Vec<Process>,
+    latest_with_pid: FxHashMap<u32, ProcessId>,
+    running: FxHashMap<u32, Timeline<u32>>,
+    /// The CPUs on which the kernel's thread for taking them offline or online has run.
+    pub hotplugged: BTreeSet<u32>,
+}
+
+/// Changes, in order of time.
+impl Tasks {
+    pub fn name(&mut self, time: u64, task: Task, comm: &str, exec: bool) {
+        let thread = Thread { comm: Some(comm.into()), ..self.latest(task) };
+        if exec {
+            self.edit(time, thread.task, Edit::Exec);
+        }
+        // A thread's first name also holds for the time before it, unless it came with an exec.
+        match self.threads.get_mut(&task.tid).map(Timeline::latest_mut) {
+            Some(unnamed) if !exec && unnamed.comm.is_none() && unnamed.task == task => {
+                *unnamed = thread
+            }
+            _ => self.update(time, thread),
+        }
+    }
+
+    pub fn fork(&mut self, time: u64, task: Task, parent: Task, inherits_maps: bool) {
+        if task.pid == task.tid && task.pid != parent.pid {
+            let parent = self.latest_with_pid.get(&parent.pid).filter(|_| inherits_maps);
+            let inherited = parent.map(|&parent| {
+                let Process { edits, exec, .. } = &self.processes[parent];
+                (parent, exec.unwrap_or(0)..edits.len())
+            });
+            self.latest_with_pid.insert(task.pid, self.processes.len());
+            self.processes.push(Process { inherited, ..Process::default() });
+        }
+        let comm = self.threads.get(&parent.tid).and_then(|parent| parent.latest().comm.clone());
+        let process = self.process(task.pid);
+        self.update(time, Thread { task, process, comm });
+    }
+
+    pub fn map(&mut self, time: u64, task: Task, edit: Edit) {
+        self.meet(time, task);
+        self.edit(time, task, edit);
+    }
+
+    /// Notes that `task` exists.
+    fn meet(&mut self, time: u64, task: Task) {
+        let thread = self.latest(task);
+        self.update(time, thread);
+    }
+
+    pub fn run(&mut self, time: u64, cpu: u32, task: Task) {
+        self.meet(time, task);
+        let name = self.threads.get(&task.tid).and_then(|thread| thread.latest().comm.as_deref());
+        if name.and_then(|name| name.strip_prefix("cpuhp/")?.parse().ok()) == Some(cpu) {
+            self.hotplugged.insert(cpu);
+        }
+        self.running.entry(cpu).or_insert_with(|| Timeline::new(task.tid)).set(time, task.tid);
+    }
+
+    fn edit(&mut self, time: u64, task: Task, edit: Edit) {
+        let Some(process) = self.process(task.pid) else { return };
+        let process = &mut self.processes[process];
+        if matches!(edit, Edit::Exec) {
+            process.exec = Some(process.edits.len() + 1);
+        }
+        process.edits.push((time, task.tid, edit));
+    }
+
+    /// The thread as it stands, or a new one if its tid was last seen in another process.
+    fn latest(&mut self, task: Task) -> Thread {
+        match self.threads.get(&task.tid).map(Timeline::latest) {
+            Some(thread) if task.pid == NO_ID => thread.clone(),
+            known => {
+                let same = known.filter(|thread| [task.pid, NO_ID].contains(&thread.task.pid));
+                let comm = same.and_then(|thread| thread.comm.clone());
+                Thread { task, process: self.process(task.pid), comm }
+            }
+        }
+    }
+
+    fn process(&mut self, pid: u32) -> Option<ProcessId> {
+        let new = || {
+            self.processes.push(Process::default());
+            self.processes.len() - 1
+        };
+        (pid != NO_ID).then(|| *self.latest_with_pid.entry(pid).or_insert_with(new))
+    }
+
+    fn update(&mut self, time: u64, thread: Thread) {
+        if thread.task.tid != NO_ID {
+            let history = self.threads.entry(thread.task.tid);
+            history.or_insert_with(|| Timeline::new(thread.clone())).set(time, thread);
+        }
+    }
+}
+
+/// Questions.
+impl Tasks {
+    /// The thread `tid` at `time`, or for `NO_ID` the one on `cpu`. Narrows `span` to when the
+    /// answer holds.
+    pub fn thread(&self, tid: u32, cpu: u32, time: u64, span: &mut Range<u64>) -> Thread {
+        let tid = if tid == NO_ID { self.tid_on(cpu, time, span) } else { tid };
+        if let Some(history) = self.threads.get(&tid) {
+            return history.at(time, span).clone();
+        }
+        let (pid, process) = match tid {
+            0 => (0, None),
+            NO_ID => self.only_process().map_or((NO_ID, None), |pid| (pid, Some(0))),
+            _ => (NO_ID, None),
+        };
+        Thread { task: Task { pid, tid }, process, comm: None }
+    }
+
+    fn tid_on(&self, cpu: u32, time: u64, span: &mut Range<u64>) -> u32 {
+        match self.running.get(&cpu) {
+            Some(running) => *running.at(time, span),
+            None if self.threads.len() == 1 => self.threads.keys().copied().next().unwrap_or(NO_ID),
+            None => NO_ID,
+        }
+    }
+
+    pub fn knows(&self, tid: u32) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
+    /// Whether `thread` changed its own address space at `time`.
+    pub fn has_edited(&self, thread: &Thread, time: u64) -> bool {
+        let edits = thread.process.map_or(&[][..], |id| &self.processes[id].edits);
+        let edit = edits.get(edits.partition_point(|&(made, ..)| made < time));
+        edit.is_some_and(|&(made, tid, _)| (made, tid) == (time, thread.task.tid))
+    }
+
+    /// The address spaces that changed during the recording.
+    pub fn changed_layouts(&self) -> impl Iterator<Item = &Layout> {
+        let has_changed = |process: &Process| process.edits.iter().any(|it| it.0 != NO_TIME);
+        let ids = (0..self.processes.len()).filter(move |&id| has_changed(&self.processes[id]));
+        ids.map(|id| self.layout(id))
+    }
+
+    pub fn only_process(&self) -> Option<u32> {
+        self.latest_with_pid.keys().next().copied().filter(|_| self.processes.len() == 1)
+    }
+
+    pub fn layout(&self, process: ProcessId) -> &Layout {
+        let process = &self.processes[process];
+        process.layout.get_or_init(|| {
+            let mut heritage = Vec::new();
+            let mut inherited = &process.inherited;
+            while let Some((parent, edits)) = inherited {
+                let parent = &self.processes[*parent];
+                heritage.push(&parent.edits[edits.clone()]);
+                // A parent that had called exec kept nothing of its own parent.
+                inherited = if edits.start == 0 { &parent.inherited } else { &None };
+            }
+            let heritage = heritage.into_iter().rev().flatten().map(|(.., edit)| (NO_TIME, edit));
+            Layout::new(heritage.chain(process.edits.iter().map(|(time, _, edit)| (*time, edit))))
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! One flag: how it is spelled, and what it does to settings of type `T`.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use clap::builder::TypedValueParser;
+use clap::{Arg, ArgAction};
+
+/// What one use of a flag does, with its value already parsed.
+pub type Edit<T> = Arc<dyn Fn(&mut T) + Send + Sync>;
+
+type Parse<T> = Box<dyn Fn(&OsStr) -> Result<Edit<T>, clap::Error>>;
+
+pub struct Flag<T> {
+    /// Its id is its long name, which is also its key in a config.
+    pub arg: Arg,
+    parse: Parse<T>,
+}
+
+impl<T: 'static> Flag<T> {
+    pub fn new<P: TypedValueParser>(arg: Arg, parser: P, set: fn(&mut T, P::Value)) -> Self {
+        let arg = arg.value_parser(parser.clone());
+        let parse = move |text: &OsStr| {
+            let value = parser.parse_ref(&clap::Command::new(""), None, text)?;
+            Ok(Arc::new(move |settings: &mut T| set(settings, value.clone())) as Edit<T>)
+        };
+        Self { arg, parse: Box::new(parse) }
+    }
+
+    /// A flag that takes no value.
+    pub fn switch(arg: Arg, set: fn(&mut T)) -> Self {
+        Self { arg, parse: Box::new(move |_| Ok(Arc::new(set))) }
+    }
+
+    /// A flag of perf's that changes nothing here.
+    pub fn ignored(arg: Arg) -> Self {
+        Self::switch(arg, |_| {})
+    }
+
+    #[must_use]
+    pub fn under(self, heading: &'static str) -> Self {
+        Self { arg: self.arg.help_heading(heading), ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        self.arg.get_id().as_str()
+    }
+
+    /// The edit for one value, or what is wrong with the value. A switch ignores it.
+    pub fn parse(&self, text: &OsStr) -> Result<Edit<T>, String> {
+        (self.parse)(text).map_err(|error| {
+            let first_line =
+                || error.to_string().lines().next().unwrap_or_default().replacen("error: ", "", 1);
+            std::error::Error::source(&error).map_or_else(first_line, ToString::to_string)
+        })
+    }
+}
+
+/// `arg`, given any number of times.
+pub fn repeated(arg: Arg) -> Arg {
+    arg.action(ArgAction::Append)
+}
+
+/// `arg`, with any number of values between commas.
+pub fn list(arg: Arg) -> Arg {
+    repeated(arg).value_delimiter(',')
+}

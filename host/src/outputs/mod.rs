@@ -1,0 +1,133 @@
+//! The commands that decode: their flags and formats, as requests to the library.
+
+mod command;
+mod profile;
+mod script;
+mod streams;
+mod summaries;
+
+use std::path::{Path, PathBuf};
+
+use clap::arg;
+use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser};
+use hwtrace_api::{Content, Error, Output, Result};
+
+use crate::flags::{Flag, Layer};
+
+pub use command::{Format, OutputCommand, OutputSettings};
+pub use streams::DUMP;
+
+/// In the order of `--help`.
+pub static OUTPUT_COMMANDS: [&OutputCommand; 11] = [
+    &summaries::REPORT,
+    &summaries::INFO,
+    &script::SCRIPT,
+    &streams::DUMP,
+    &streams::EXPORT,
+    &summaries::MEM,
+    &summaries::C2C,
+    &profile::PROFILE,
+    &streams::TIMELINE,
+    &streams::INJECT,
+    &summaries::ANNOTATE,
+];
+
+/// Extensions that promise what no format does.
+const COMPRESSED: [&str; 4] = ["gz", "zst", "xz", "bz2"];
+
+/// An output, with what the user calls it.
+#[derive(Clone)]
+pub struct NamedOutput {
+    pub command: &'static str,
+    pub format: &'static str,
+    pub output: Output,
+}
+
+impl OutputCommand {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        OUTPUT_COMMANDS.into_iter().find(|command| command.name == name)
+    }
+
+    /// Whether some of its formats can merge many inputs.
+    pub fn merges(&self) -> bool {
+        let content = |format: &Format| (format.content)(OutputSettings::default());
+        self.formats.iter().any(|format| matches!(content(format), Content::Counts { .. }))
+    }
+
+    /// The flags that belong to one output, rather than to its job.
+    pub fn flags(&self) -> Vec<Flag<OutputSettings>> {
+        let default = self.default_format.map(|it| format!(", or else {it}")).unwrap_or_default();
+        let format = arg!(--format <FORMAT>)
+            .help(format!("The output's format [default: that of the file's extension{default}]"))
+            .hide(self.formats.len() == 1);
+        let formats = self.formats.iter().map(|it| PossibleValue::new(it.name).help(it.about));
+        let mut flags: Vec<Flag<OutputSettings>> = vec![
+            Flag::new(format, PossibleValuesParser::new(formats), |it, name| {
+                it.format = Some(name)
+            }),
+            Flag::new(
+                arg!(-o --output <PATH> "Write here instead of to stdout"),
+                PathBufValueParser::new(),
+                |it, path| it.path = Some(path),
+            ),
+        ];
+        flags.extend((self.own_flags)());
+        flags
+    }
+
+    /// The output that `layer` asks for. It goes to `path` unless the layer names another.
+    pub fn output(
+        &self,
+        layer: &Layer<OutputSettings>,
+        path: Option<PathBuf>,
+    ) -> Result<NamedOutput> {
+        layer.check_conflicts(&self.flags())?;
+        let settings = layer.resolve();
+        let path = settings.path.clone().or(path).filter(|path| *path != *"-");
+        let format = self.choose_format(settings.format.as_deref(), path.as_deref())?;
+        self.check_special_flags(format, layer)?;
+        let output = Output { content: (format.content)(settings), path, origin: None };
+        Ok(NamedOutput { command: self.name, format: format.name, output })
+    }
+
+    /// The format that is `named`, or else the one that `path` stands for.
+    fn choose_format(&self, named: Option<&str>, path: Option<&Path>) -> Result<&'static Format> {
+        let extension =
+            path.and_then(Path::extension).map(|it| it.to_string_lossy().to_lowercase());
+        // With one format there is no choice to get wrong, unless the name promises another.
+        let extension = extension.filter(|it| self.formats.len() > 1 || promises_a_format(it));
+        let wanted = named.or(extension.as_deref()).or(self.default_format);
+        let chosen =
+            self.formats.iter().find(|it| [Some(it.name), Some(it.extension)].contains(&wanted));
+        chosen.ok_or_else(|| {
+            let (name, formats) = (self.name, names(self.formats.iter()));
+            Error::Usage(match extension {
+                Some(extension) => format!(
+                    "{name} does not write .{extension} files; change the extension, or choose --format from {formats}"
+                ),
+                None => format!("{name} needs --format: one of {formats}"),
+            })
+        })
+    }
+
+    /// Refuses a flag that only the command's other formats take.
+    fn check_special_flags(&self, chosen: &Format, layer: &Layer<OutputSettings>) -> Result<()> {
+        let mut special = self.formats.iter().flat_map(|format| format.special_flags);
+        let stray = special.find(|flag| layer.sets(flag) && !chosen.special_flags.contains(flag));
+        let Some(stray) = stray else { return Ok(()) };
+        let takers = names(self.formats.iter().filter(|it| it.special_flags.contains(stray)));
+        Err(Error::Usage(format!(
+            "--{stray} does not apply to {}; it is for {takers}",
+            chosen.name
+        )))
+    }
+}
+
+fn names<'f>(formats: impl Iterator<Item = &'f Format>) -> String {
+    Vec::from_iter(formats.map(|format| format.name)).join(", ")
+}
+
+fn promises_a_format(extension: &str) -> bool {
+    let mut formats = OUTPUT_COMMANDS.iter().flat_map(|command| command.formats);
+    COMPRESSED.contains(&extension) || formats.any(|format| format.extension == extension)
+}
