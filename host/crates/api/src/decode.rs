@@ -51,7 +51,7 @@ impl<'a> Attempt<'a> {
         if health.suspects_a_build() && !is_last {
             return Ok(None);
         }
-        max_loss.map_or(Ok(()), |limit| health.check_max_loss(input, limit))?;
+        max_loss.map_or(Ok(()), |limit| health.check_max_loss(limit))?;
         if health.decoded_nothing() && !traits.accepts_nothing {
             return Err(remarks::why_nothing_decoded(input, &health));
         }

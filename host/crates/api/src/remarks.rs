@@ -30,7 +30,7 @@ pub(crate) fn note_the_rest(input: &Input<'_>, health: &Health, told: Told) {
         input.remarks.note(format!("{} more binaries have no symbols", unnamed.len() - SHOWN));
     }
     for trace in health.traces.iter().filter(|trace| !trace.losses.is_empty()) {
-        let headline = trace.headline(input.traces[trace.trace].name());
+        let headline = trace.headline();
         if told == Told::NotesAndLosses {
             input.remarks.note(headline);
             continue;

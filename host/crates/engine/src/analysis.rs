@@ -10,7 +10,7 @@ use std::ops::Range;
 use hwtrace_capture::Result;
 use hwtrace_plugin_api::Unit;
 
-use crate::Batch;
+use crate::batch::Batch;
 
 /// What to decode a trace into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub enum Order {
 /// Some units of a trace, from [`plan`](super::plan). Their size is fixed, so a result that rests
 /// on them alone does not depend on the number of threads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Excerpt {
+pub struct UnitList {
     pub unit_bytes: u64,
     pub units: Vec<Unit>,
 }
@@ -60,7 +60,7 @@ pub struct Needs {
     /// Whether it reads the flow on CPUs that are not selected, and before the selected time.
     pub history: bool,
     /// What to decode, if not the whole trace.
-    pub excerpt: Option<Excerpt>,
+    pub only: Option<UnitList>,
 }
 
 impl Needs {
@@ -73,7 +73,7 @@ impl Needs {
             time: order == Order::ByTime,
             contexts: false,
             history: false,
-            excerpt: None,
+            only: None,
         }
     }
 
@@ -82,7 +82,7 @@ impl Needs {
         let orders_clash =
             self.order != other.order && self.order.min(other.order) >= Order::BySource;
         let is_same_trace = (self.trace, self.stream) == (other.trace, other.stream);
-        if !is_same_trace || self.excerpt != other.excerpt || orders_clash {
+        if !is_same_trace || self.only != other.only || orders_clash {
             return false;
         }
         self.order = self.order.max(other.order);
@@ -133,24 +133,24 @@ impl Worker for () {
 }
 
 pub(super) type Prepared = Box<dyn Any + Send>;
-pub(super) type Process<'w> = Box<dyn FnMut(&Batch) -> Prepared + Send + 'w>;
-pub(super) type Consume<'w> = Box<dyn FnMut(&Batch, Range<usize>, &Prepared) -> Result<()> + 'w>;
+pub(super) type ProcessFn<'w> = Box<dyn FnMut(&Batch) -> Prepared + Send + 'w>;
+pub(super) type ConsumeFn<'w> = Box<dyn FnMut(&Batch, Range<usize>, &Prepared) -> Result<()> + 'w>;
 
 /// An analysis at work: a `process` for each thread, and the `consume` that follows them.
-pub struct Attached<'w> {
-    pub(super) processes: Vec<Process<'w>>,
-    pub(super) consume: Consume<'w>,
+pub struct Callbacks<'w> {
+    pub(super) processes: Vec<ProcessFn<'w>>,
+    pub(super) consume: ConsumeFn<'w>,
 }
 
 /// Runs a decode with an analysis attached.
-pub type Decode<'d> = Box<dyn FnOnce(Attached<'_>) -> Result<()> + 'd>;
+pub type DecodeFn<'d> = Box<dyn FnOnce(Callbacks<'_>) -> Result<()> + 'd>;
 
 /// Any [`Analysis`], so that different ones can share a decode.
 pub trait AnyAnalysis<'a> {
     fn any_needs(&self) -> Needs;
 
     /// Makes workers for `threads`, lends them to `decode`, and merges them.
-    fn attach(&mut self, threads: usize, decode: Decode<'_>) -> Result<()>;
+    fn attach(&mut self, threads: usize, decode: DecodeFn<'_>) -> Result<()>;
 }
 
 impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
@@ -158,11 +158,12 @@ impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
         self.needs()
     }
 
-    fn attach(&mut self, threads: usize, decode: Decode<'_>) -> Result<()> {
+    fn attach(&mut self, threads: usize, decode: DecodeFn<'_>) -> Result<()> {
         let mut workers: Vec<_> = (0..threads).map(|_| self.worker()).collect();
         let processes = (workers.iter_mut())
             .map(|worker| {
-                Box::new(|batch: &Batch| Box::new(worker.process(batch)) as Prepared) as Process<'_>
+                Box::new(|batch: &Batch| Box::new(worker.process(batch)) as Prepared)
+                    as ProcessFn<'_>
             })
             .collect();
         let ordered = self.needs().order != Order::Any;
@@ -171,7 +172,7 @@ impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
                 Some(prepared) if ordered => self.in_order(batch, items, prepared),
                 _ => Ok(()),
             });
-        decode(Attached { processes, consume })?;
+        decode(Callbacks { processes, consume })?;
         workers.into_iter().for_each(|worker| self.merge(worker));
         Ok(())
     }

@@ -16,7 +16,7 @@ const SHARD_STRIDE: u64 = 4096;
 pub struct Blocks {
     blocks: boxcar::Vec<Block>,
     /// Every thread defines nearly every block, and under one lock they would take turns.
-    shards: Box<[Shard]>,
+    shards: Box<[IdShard]>,
     /// Blocks are added one at a time, so that every id below the count has its block.
     adding: Mutex<()>,
 }
@@ -24,11 +24,11 @@ pub struct Blocks {
 /// Each block's hash and id. It has a cache line to itself.
 #[derive(Default)]
 #[repr(align(64))]
-struct Shard(Mutex<HashTable<(u32, u32)>>);
+struct IdShard(Mutex<HashTable<(u32, u32)>>);
 
 impl Default for Blocks {
     fn default() -> Self {
-        let shards = (0..SHARDS).map(|_| Shard::default()).collect();
+        let shards = (0..SHARDS).map(|_| IdShard::default()).collect();
         Self { blocks: boxcar::Vec::new(), shards, adding: Mutex::default() }
     }
 }

@@ -5,8 +5,6 @@ use std::fmt;
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::ProblemKind;
 
-use crate::Input;
-
 /// The health of each trace that was decoded.
 #[derive(Debug, Default)]
 pub struct Health {
@@ -35,13 +33,13 @@ impl Health {
     }
 
     /// Fails if a trace has lost more than `limit` percent, or an unknown amount.
-    pub fn check_max_loss(&self, input: &Input<'_>, limit: f64) -> Result<()> {
+    pub fn check_max_loss(&self, limit: f64) -> Result<()> {
         let is_over = |trace: &&TraceHealth| trace.gaps() > 0 || trace.lost_percent() > limit;
         let Some(trace) = self.traces.iter().find(is_over) else { return Ok(()) };
         let worst = trace.losses.iter().find(|loss| loss.is_gap).or(trace.losses.first());
         Err(Error::Input(format!(
             "{}, which --max-loss {limit} refuses: {}",
-            trace.headline(input.traces[trace.trace].name()),
+            trace.headline(),
             worst.map_or("", |loss| &loss.reason)
         )))
     }
@@ -49,8 +47,10 @@ impl Health {
 
 #[derive(Debug)]
 pub struct TraceHealth {
-    /// An index into [`Input::traces`].
+    /// An index into [`Input::traces`](crate::Input::traces).
     pub trace: usize,
+    /// The name of the trace's PMU, or else of its plugin.
+    pub name: String,
     /// The size of the chunks that the user's CPUs and times pick.
     pub bytes: u64,
     pub decoded_any: bool,
@@ -81,8 +81,9 @@ impl TraceHealth {
     }
 
     /// One line on all the losses. A share of the captured bytes leaves out what was dropped.
-    pub fn headline(&self, name: &str) -> String {
-        let share = format!("{} of the {name} trace did not decode", Share(self.lost_percent()));
+    pub fn headline(&self) -> String {
+        let name = &self.name;
+        let share = format!("{} of the {name} trace did not decode", Percent(self.lost_percent()));
         let gaps = match self.gaps() {
             0 => return share,
             1 => "a gap of unknown size".to_owned(),
@@ -102,9 +103,9 @@ fn decoded_percent<'l>(lost: f64, losses: impl Iterator<Item = &'l Loss>) -> Opt
 }
 
 /// A percentage that never reads as nothing.
-struct Share(f64);
+struct Percent(f64);
 
-impl fmt::Display for Share {
+impl fmt::Display for Percent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0 < 0.005 { write!(f, "under 0.01%") } else { write!(f, "{:.2}%", self.0) }
     }
@@ -132,7 +133,7 @@ impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let times =
             if self.count == 1 { "once".to_owned() } else { format!("{} times", self.count) };
-        let size = self.percent.map_or("unknown size".to_owned(), |it| Share(it).to_string());
+        let size = self.percent.map_or("unknown size".to_owned(), |it| Percent(it).to_string());
         write!(f, "{size} ({times}, first at {:#x}): {}", self.first_offset, self.reason)
     }
 }

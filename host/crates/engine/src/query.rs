@@ -12,7 +12,7 @@ pub type Analyses<'q, 'a> = Vec<&'q mut dyn AnyAnalysis<'a>>;
 ///
 /// Nothing is decoded until its [`analyses`](Self::analyses) are [`run`](crate::run). So queries
 /// can be combined first, and then share a decode where their needs allow.
-pub struct Query<'a, T>(Box<dyn Pending<'a, T> + 'a>);
+pub struct Query<'a, T>(Box<dyn ErasedQuery<'a, T> + 'a>);
 
 impl<'a, T: 'a> Query<'a, T> {
     /// A query for a `state` that holds several analyses.
@@ -21,7 +21,7 @@ impl<'a, T: 'a> Query<'a, T> {
         analyses: fn(&mut S) -> Analyses<'_, 'a>,
         finish: impl FnOnce(S, &Health) -> Result<T> + 'a,
     ) -> Self {
-        Self(Box::new(Parts { state, analyses, finish }))
+        Self(Box::new(TypedQuery { state, analyses, finish }))
     }
 
     /// The query whose answer is `analysis` itself, once it has seen the trace.
@@ -75,19 +75,19 @@ impl<'a, T: 'a> FromIterator<Query<'a, T>> for Query<'a, Vec<T>> {
     }
 }
 
-/// Hides the types of a query's [`Parts`].
-trait Pending<'a, T> {
+/// Hides the types of a query's [`TypedQuery`].
+trait ErasedQuery<'a, T> {
     fn analyses(&mut self) -> Analyses<'_, 'a>;
     fn finish(self: Box<Self>, health: &Health) -> Result<T>;
 }
 
-struct Parts<'a, S, F> {
+struct TypedQuery<'a, S, F> {
     state: S,
     analyses: fn(&mut S) -> Analyses<'_, 'a>,
     finish: F,
 }
 
-impl<'a, T, S, F: FnOnce(S, &Health) -> Result<T>> Pending<'a, T> for Parts<'a, S, F> {
+impl<'a, T, S, F: FnOnce(S, &Health) -> Result<T>> ErasedQuery<'a, T> for TypedQuery<'a, S, F> {
     fn analyses(&mut self) -> Analyses<'_, 'a> {
         (self.analyses)(&mut self.state)
     }

@@ -10,7 +10,7 @@ use hwtrace_plugin_api::{
 };
 
 use crate::analysis::Stream;
-use crate::placement::Placement;
+use crate::attribution::Attribution;
 use crate::plugin::{Plugin, Schema};
 
 /// One PMU's trace, opened by its plugin.
@@ -20,7 +20,7 @@ pub struct OpenTrace<'a> {
     pub chunks: &'a [Chunk<'a>],
     /// When each chunk was written, on the sideband's clock; empty if that is not known.
     pub(super) periods: Vec<RangeInclusive<u64>>,
-    pub placement: Placement,
+    pub attribution: Attribution,
     /// False if its event leaves the kernel out.
     pub traces_kernel: bool,
     pmu: String,
@@ -47,7 +47,7 @@ impl<'a> OpenTrace<'a> {
             schema,
             chunks: trace.chunks.as_slice(),
             periods,
-            placement: Placement::default(),
+            attribution: Attribution::default(),
             traces_kernel: !Attr::new(&trace.attr, Vec::new()).excludes_kernel(),
             pmu: trace.pmu.to_string(),
             session,

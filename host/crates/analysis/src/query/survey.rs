@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use hwtrace_capture::Result;
 use hwtrace_engine::{
-    Analysis, Batch, Excerpt, Input, ItemKind, Needs, Order, PerBlock, Stream, Worker,
+    Analysis, Batch, Input, ItemKind, Needs, Order, PerBlock, Stream, UnitList, Worker,
 };
 use hwtrace_plugin_api::{EventKind, NO_TIME, Unit};
 
@@ -48,7 +48,7 @@ pub struct Survey<'a> {
     trace: usize,
     /// The one to size up, if the trace is records.
     pub table: usize,
-    excerpt: Option<Excerpt>,
+    only: Option<UnitList>,
     pub sources: Vec<Findings>,
     /// How many of each block's instructions pass the code filters.
     instructions: PerBlock<u32>,
@@ -57,7 +57,7 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
-        Self { input, trace, table: 0, excerpt: None, sources, instructions: PerBlock::default() }
+        Self { input, trace, table: 0, only: None, sources, instructions: PerBlock::default() }
     }
 
     /// The first and last time in the traces, from the ends of their sources if those have any.
@@ -83,7 +83,7 @@ impl<'a> Survey<'a> {
         // The last unit may be a mere tail.
         let ends = |own: &[Unit]| [&own[..1], &own[own.len().saturating_sub(2).max(1)..]].concat();
         let units = all.units.chunk_by(|a, b| a.source == b.source).flat_map(ends).collect();
-        self.excerpt = Some(Excerpt { units, ..all });
+        self.only = Some(UnitList { units, ..all });
         Ok(())
     }
 
@@ -104,7 +104,7 @@ impl<'a> Analysis<'a> for Survey<'a> {
     fn needs(&self) -> Needs {
         Needs {
             time: true,
-            excerpt: self.excerpt.clone(),
+            only: self.only.clone(),
             ..Needs::new(self.trace, self.stream(), Order::Any)
         }
     }

@@ -11,8 +11,10 @@ use hwtrace_plugin_api::Mode;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::legs::{self, Leg, Verdict};
-use crate::{Input, Needs, Order, Stream, pass};
+use super::segments::{self, Segment, SegmentVerdict};
+use crate::analysis::{Needs, Order, Stream};
+use crate::decode::pass;
+use crate::input::Input;
 
 const UNIT_BYTES: u64 = 64 << 10;
 /// A file may fail at one in this many of the places where the trace enters it.
@@ -20,7 +22,7 @@ const PLACES_PER_FAILURE: usize = 1000;
 /// The same for the kernel, which also changes its code in ways that leave no record.
 const KERNEL_PLACES_PER_FAILURE: usize = 20;
 
-/// How many more of the legs from each offset in a file failed than did not.
+/// How many more of the segments from each offset in a file failed than did not.
 struct Evidence<'a> {
     mapping: &'a Mapping,
     balances: FxHashMap<u64, i64>,
@@ -56,14 +58,18 @@ fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
         return Ok(Vec::new());
     }
     let (machine, mut files) = (&input.machine, BTreeMap::new());
-    let weigh = |leg: Leg<'_>| {
-        let start = leg.steps.first().map(|&step| &input.blocks[step]);
-        let (mapping, address, weight) = match (start, leg.verdict) {
-            (Some(start), Verdict::Contradicted(_)) => {
+    let weigh = |segment: Segment<'_>| {
+        let start = segment.steps.first().map(|&step| &input.blocks[step]);
+        let (mapping, address, weight) = match (start, segment.verdict) {
+            (Some(start), SegmentVerdict::Contradicted(_)) => {
                 (machine.mapping_of(start.region), start.start, 1)
             }
-            (None, Verdict::Contradicted(at)) => (machine.mapping_at(leg.context, at), at, 1),
-            (Some(start), Verdict::Fits) => (machine.mapping_of(start.region), start.start, -1),
+            (None, SegmentVerdict::Contradicted(at)) => {
+                (machine.mapping_at(segment.context, at), at, 1)
+            }
+            (Some(start), SegmentVerdict::Fits) => {
+                (machine.mapping_of(start.region), start.start, -1)
+            }
             _ => return,
         };
         if let Some(mapping) = mapping.filter(|mapping| mapping.is_unchecked()) {
@@ -72,6 +78,6 @@ fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
             *evidence.balances.entry(mapping.file_offset(address)).or_default() += weight;
         }
     };
-    legs::follow(input, trace, pass::plan(input, &needs, UNIT_BYTES)?, weigh)?;
+    segments::follow(input, trace, pass::plan(input, &needs, UNIT_BYTES)?, weigh)?;
     Ok(files.values().filter(|it| it.condemns()).map(|it| it.mapping.id).collect())
 }

@@ -5,18 +5,18 @@
 //! costs only a look at its first units.
 
 mod builds;
-mod legs;
+mod patch_sites;
 mod patching;
 mod records;
+mod segments;
 mod stretches;
-mod switches;
 mod thread_ids;
 
 pub use builds::reject_wrong_builds;
 
 use hwtrace_capture::Result;
 
-use crate::Input;
+use crate::input::Input;
 
 /// Works out what `input`'s sideband does not say. It must have no filters yet.
 pub fn prepare(input: &mut Input<'_>) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Works out how a kernel had patched itself, where only vmlinux and the modules' files are at hand.
 //!
-//! A site in the wrong form takes one branch outcome too many or too few, so the legs that pass it
-//! mostly fail. Each trial flips some of the switches on failing legs, and keeps the values that
-//! let more legs fit. One leg can pass several wrong sites, so the flips are drawn at random, from
+//! A site in the wrong form takes one branch outcome too many or too few, so the segments that pass it
+//! mostly fail. Each trial flips some of the switches on failing segments, and keeps the values that
+//! let more segments fit. One segment can pass several wrong sites, so the flips are drawn at random, from
 //! a fixed seed.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,11 +12,13 @@ use hwtrace_capture::Result;
 use hwtrace_plugin_api::{Mode, Position, ProblemKind, Unit};
 use hwtrace_program::machine::Mapping;
 
-use super::legs::{self, Verdict};
-use super::switches::Switches;
-use crate::{
-    Analysis, Batch, Excerpt, Input, Item, ItemKind, Needs, Order, PerBlock, Stream, Worker, pass,
-};
+use super::patch_sites::PatchSites;
+use super::segments::{self, SegmentVerdict};
+use crate::analysis::{Analysis, Needs, Order, Stream, UnitList, Worker};
+use crate::batch::{Batch, Item, ItemKind};
+use crate::blocks::PerBlock;
+use crate::decode::pass;
+use crate::input::Input;
 
 const UNIT_BYTES: u64 = 4 << 10;
 /// A site that does not run in this many units, spread over the trace, hardly counts.
@@ -28,7 +30,7 @@ const TRIALS_PER_ROUND: usize = 24;
 /// The search ends after this many rounds in a row that change nothing.
 const PATIENCE: usize = 4;
 
-/// How the legs that pass a switch's sites went in one decode.
+/// How the segments that pass a switch's sites went in one decode.
 #[derive(Clone, Default)]
 struct Score {
     fits: u64,
@@ -45,12 +47,12 @@ impl Score {
     }
 }
 
-/// By switch; only those that some leg passed.
+/// By switch; only those that some segment passed.
 type Scores = BTreeMap<usize, Score>;
 
 pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
     let can_run = |it: &&Mapping| it.mode != Mode::KERNEL || input.traces[trace].traces_kernel;
-    if !input.machine.mappings().filter(can_run).any(Switches::serve) {
+    if !input.machine.mappings().filter(can_run).any(PatchSites::serve) {
         return Ok(());
     }
     input.forget_decodes();
@@ -58,7 +60,8 @@ pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
     if all.units.is_empty() {
         return Ok(());
     }
-    let mut search = Search { switches: Switches::of_decoded_code(input), input, trace, draws: 0 };
+    let mut search =
+        PatchSearch { switches: PatchSites::of_decoded_code(input), input, trace, draws: 0 };
     let scores = search.run(&all)?;
     // Whatever still fails often was patched in some other way, or changed during the recording.
     for (&switch, score) in &scores {
@@ -70,17 +73,16 @@ pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
 }
 
 /// An even spread of the units in which the decoder finds wrong code; none if it finds none.
-fn contradicted_units(input: &Input<'_>, trace: usize) -> Result<Excerpt> {
+fn contradicted_units(input: &Input<'_>, trace: usize) -> Result<UnitList> {
     let needs = Needs::new(trace, Stream::Flow, Order::Any);
-    let mut excerpt = pass::plan(input, &needs, UNIT_BYTES)?;
-    let mut found =
-        Contradicted(Needs { excerpt: Some(excerpt.clone()), ..needs }, BTreeSet::new());
+    let mut only = pass::plan(input, &needs, UNIT_BYTES)?;
+    let mut found = Contradicted(Needs { only: Some(only.clone()), ..needs }, BTreeSet::new());
     pass::run(input, vec![&mut found])?;
     // Some wrong sites show only as a stray return, so a short trace is taken whole.
-    let is_short = excerpt.units.len() <= MAX_UNITS && !found.1.is_empty();
-    excerpt.units.retain(|unit| is_short || found.1.contains(&order_of(unit)));
-    let stride = excerpt.units.len().div_ceil(MAX_UNITS).max(1);
-    Ok(Excerpt { units: excerpt.units.into_iter().step_by(stride).collect(), ..excerpt })
+    let is_short = only.units.len() <= MAX_UNITS && !found.1.is_empty();
+    only.units.retain(|unit| is_short || found.1.contains(&order_of(unit)));
+    let stride = only.units.len().div_ceil(MAX_UNITS).max(1);
+    Ok(UnitList { units: only.units.into_iter().step_by(stride).collect(), ..only })
 }
 
 fn order_of(unit: &Unit) -> (u32, u32, Position) {
@@ -98,7 +100,7 @@ impl Analysis<'_> for Contradicted {
     }
 
     fn worker(&self) -> Self {
-        Self(Needs { excerpt: None, ..self.0.clone() }, BTreeSet::new())
+        Self(Needs { only: None, ..self.0.clone() }, BTreeSet::new())
     }
 
     fn merge(&mut self, worker: Self) {
@@ -115,16 +117,16 @@ impl Worker for Contradicted {
     }
 }
 
-struct Search<'i, 'a> {
+struct PatchSearch<'i, 'a> {
     input: &'i mut Input<'a>,
     trace: usize,
-    switches: Switches,
+    switches: PatchSites,
     draws: u64,
 }
 
-impl Search<'_, '_> {
+impl PatchSearch<'_, '_> {
     /// Returns the scores of the values that it leaves.
-    fn run(&mut self, all: &Excerpt) -> Result<Scores> {
+    fn run(&mut self, all: &UnitList) -> Result<Scores> {
         let (mut scores, mut idle_rounds) = (self.score(all)?, 0);
         let mut proven = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
@@ -135,7 +137,7 @@ impl Search<'_, '_> {
             if units.is_empty() || idle_rounds == PATIENCE {
                 break;
             }
-            if self.round(&Excerpt { units, unit_bytes: all.unit_bytes }, &mut proven)? {
+            if self.round(&UnitList { units, unit_bytes: all.unit_bytes }, &mut proven)? {
                 (scores, idle_rounds) = (self.score(all)?, 0);
             } else {
                 idle_rounds += 1;
@@ -144,10 +146,10 @@ impl Search<'_, '_> {
         Ok(scores)
     }
 
-    /// Tries flips on `excerpt`. Says whether it kept any. A switch is `proven` once its other value
+    /// Tries flips on `only`. Says whether it kept any. A switch is `proven` once its other value
     /// has done far worse.
-    fn round(&mut self, excerpt: &Excerpt, proven: &mut BTreeSet<usize>) -> Result<bool> {
-        let (mut base, mut has_changed) = (self.score(excerpt)?, false);
+    fn round(&mut self, only: &UnitList, proven: &mut BTreeSet<usize>) -> Result<bool> {
+        let (mut base, mut has_changed) = (self.score(only)?, false);
         // Behind a wrong site lie others that only a flip brings into view.
         let mut hidden = BTreeSet::new();
         for _ in 0..TRIALS_PER_ROUND {
@@ -162,7 +164,7 @@ impl Search<'_, '_> {
             let flips = doubted.into_iter().filter(|&(_, rate)| self.draw() < 0.1 + rate / 4.0);
             let flips = Vec::from_iter(flips.map(|(switch, _)| switch));
             flips.iter().for_each(|&switch| self.switches.flip(&mut self.input.machine, switch));
-            let tried = self.score(excerpt)?;
+            let tried = self.score(only)?;
             hidden
                 .extend(tried.iter().filter(|(_, it)| it.failures > 0).map(|(&switch, _)| switch));
             let mut has_kept = false;
@@ -180,7 +182,7 @@ impl Search<'_, '_> {
                 self.switches.flip(&mut self.input.machine, switch);
             }
             if has_kept {
-                (base, has_changed) = (self.score(excerpt)?, true);
+                (base, has_changed) = (self.score(only)?, true);
             }
         }
         Ok(has_changed)
@@ -192,19 +194,19 @@ impl Search<'_, '_> {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(self.draws) as f64 / u64::MAX as f64
     }
 
-    fn score(&mut self, excerpt: &Excerpt) -> Result<Scores> {
+    fn score(&mut self, only: &UnitList) -> Result<Scores> {
         self.input.forget_decodes();
         let (input, switches) = (&*self.input, &self.switches);
         let (mut scores, mut in_block, mut passed) =
             (Scores::new(), PerBlock::default(), Vec::new());
-        legs::follow(input, self.trace, excerpt.clone(), |leg| {
-            let is_contradicted = matches!(leg.verdict, Verdict::Contradicted(_));
-            let has_failed = is_contradicted || leg.verdict == Verdict::Strayed;
-            if !has_failed && leg.verdict != Verdict::Fits {
+        segments::follow(input, self.trace, only.clone(), |segment| {
+            let is_contradicted = matches!(segment.verdict, SegmentVerdict::Contradicted(_));
+            let has_failed = is_contradicted || segment.verdict == SegmentVerdict::Strayed;
+            if !has_failed && segment.verdict != SegmentVerdict::Fits {
                 return;
             }
             passed.clear();
-            for &step in leg.steps.iter().chain(leg.caller) {
+            for &step in segment.steps.iter().chain(segment.caller) {
                 let block = &input.blocks[step];
                 let sites = || {
                     switches
@@ -213,8 +215,8 @@ impl Search<'_, '_> {
                 passed.extend(switches.of_sites(in_block.get_or_insert_with(step, sites).clone()));
             }
             if is_contradicted {
-                let mapping = input.machine.mapping_at(leg.context, leg.unfinished.start);
-                passed.extend(switches.of_sites(switches.sites_in(mapping, leg.unfinished)));
+                let mapping = input.machine.mapping_at(segment.context, segment.unfinished.start);
+                passed.extend(switches.of_sites(switches.sites_in(mapping, segment.unfinished)));
             }
             passed.sort_unstable();
             passed.dedup();
@@ -225,9 +227,9 @@ impl Search<'_, '_> {
                 score.contradictions += u64::from(is_contradicted);
                 if has_failed
                     && score.units.len() < UNITS_PER_SWITCH
-                    && !score.units.contains(&leg.unit)
+                    && !score.units.contains(&segment.unit)
                 {
-                    score.units.push(leg.unit);
+                    score.units.push(segment.unit);
                 }
             }
         })?;

@@ -11,7 +11,9 @@ use hwtrace_program::code::a64;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Input, Needs, Order, Stream, pass};
+use crate::analysis::{Needs, Order, Stream};
+use crate::decode::pass;
+use crate::input::Input;
 
 /// Of a larger trace, about this much is read, spread evenly. It holds over 100,000 SPE records.
 const SAMPLE_BYTES: u64 = 8 << 20;
@@ -56,12 +58,12 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
         ..Needs::new(trace, Stream::Table(table), Order::BySource)
     };
     let bytes = input.traces[trace].bytes();
-    let mut excerpt = pass::plan(input, &needs, MIN_UNIT_BYTES.max(bytes / MAX_UNITS))?;
+    let mut only = pass::plan(input, &needs, MIN_UNIT_BYTES.max(bytes / MAX_UNITS))?;
     let every = bytes.div_ceil(SAMPLE_BYTES).max(1) as usize;
-    excerpt.units = excerpt.units.into_iter().step_by(every).collect();
+    only.units = only.units.into_iter().step_by(every).collect();
 
     let mut sampled = FxHashSet::default();
-    pass::visit(input, Needs { excerpt: Some(excerpt), ..needs }, |batch| {
+    pass::visit(input, Needs { only: Some(only), ..needs }, |batch| {
         for (row, &context) in batch.rows.contexts.iter().enumerate() {
             let kind = match batch.rows.get(source, row).map(DataSource) {
                 Some(source) if source.has(DataSource::LOAD) => Some(Kind::Load),

@@ -13,8 +13,11 @@ use hwtrace_plugin_api::{Mode, NO_ADDRESS, NO_ID};
 use hwtrace_program::machine::{Epoch, EpochChoice, Machine, MappedContent, Stretch};
 use rustc_hash::FxHasher;
 
-use super::legs::{self, Leg, Verdict};
-use crate::{Excerpt, Input, Needs, Order, Placed, Stream, pass};
+use super::segments::{self, Segment, SegmentVerdict};
+use crate::analysis::{Needs, Order, Stream, UnitList};
+use crate::attribution::ChunkPart;
+use crate::decode::pass;
+use crate::input::Input;
 
 const UNIT_BYTES: u64 = 64 << 10;
 /// If one address holds more binaries than this within a chunk, the earliest are not tried.
@@ -35,11 +38,11 @@ struct Evidence {
 /// `names_threads` says whether the trace has thread IDs.
 pub(super) fn place(input: &mut Input<'_>, trace: usize, names_threads: bool) -> Result<()> {
     let needs = Needs::new(trace, Stream::Flow, Order::BySource);
-    let Some(excerpt) = open_units(input, &needs, names_threads)? else { return Ok(()) };
+    let Some(only) = open_units(input, &needs, names_threads)? else { return Ok(()) };
     let mut evidence = BTreeMap::new();
     for rank in 0..MAX_TRIALS {
-        input.traces[trace].placement.trial = Some(rank);
-        if run_trial(input, trace, excerpt.clone(), rank, &mut evidence)? <= rank + 1 {
+        input.traces[trace].attribution.trial = Some(rank);
+        if run_trial(input, trace, only.clone(), rank, &mut evidence)? <= rank + 1 {
             break;
         }
     }
@@ -51,15 +54,15 @@ pub(super) fn place(input: &mut Input<'_>, trace: usize, names_threads: bool) ->
         (owner(&first), solve(&input.machine, &epochs, stretches))
     });
     let placed = placed.collect();
-    let placement = &mut input.traces[trace].placement;
-    (placement.placed, placement.trial) = (placed, None);
+    let attribution = &mut input.traces[trace].attribution;
+    (attribution.placed, attribution.trial) = (placed, None);
     Ok(())
 }
 
 /// The units that touch a chunk during which the code at some address may have changed.
-fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<Option<Excerpt>> {
+fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<Option<UnitList>> {
     let trace = &input.traces[needs.trace];
-    if !trace.placement.lacks_times {
+    if !trace.attribution.lacks_times {
         return Ok(None);
     }
     let replacements = input.machine.replacements();
@@ -82,28 +85,30 @@ fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<O
         let until = next.map_or(u64::MAX, |next| end_of(next.start.chunk as usize));
         open_ends.range(end_of(unit.start.chunk as usize)..).next().is_some_and(|&end| end <= until)
     });
-    Ok(Some(Excerpt { units: units.map(|(_, unit)| *unit).collect(), ..all }))
+    Ok(Some(UnitList { units: units.map(|(_, unit)| *unit).collect(), ..all }))
 }
 
 /// Adds to the `evidence`. Says how many candidates the most contested address has.
 fn run_trial(
     input: &Input<'_>,
     trace: usize,
-    excerpt: Excerpt,
+    only: UnitList,
     rank: usize,
     evidence: &mut BTreeMap<Stretch, Evidence>,
 ) -> Result<usize> {
     let (machine, mut candidates) = (&input.machine, 0);
-    let weigh = |Leg { context, steps, verdict, may_map_code, .. }: Leg<'_>| {
+    let weigh = |Segment { context, steps, verdict, may_map_code, .. }: Segment<'_>| {
         let Some(who) = machine.context(context) else { return };
         let Some(stretch) = who.open_stretch else { return };
         let evidence = evidence.entry(stretch).or_default();
         evidence.may_map_code |=
-            may_map_code && (who.mode == Mode::USER || verdict == Verdict::Lost);
+            may_map_code && (who.mode == Mode::USER || verdict == SegmentVerdict::Lost);
         let (region, address) = match (steps.first(), verdict) {
             _ if who.mode != Mode::USER => return,
             (Some(&step), _) => (input.blocks[step].region, input.blocks[step].start),
-            (None, Verdict::Contradicted(at) | Verdict::NoCode(at)) if at != NO_ADDRESS => {
+            (None, SegmentVerdict::Contradicted(at) | SegmentVerdict::NoCode(at))
+                if at != NO_ADDRESS =>
+            {
                 (machine.region(context, at).id, at)
             }
             (None, _) => return,
@@ -115,7 +120,7 @@ fn run_trial(
         });
         // Wrong code can lead a decoder astray into a binary that has no rival.
         let is_contested = || machine.candidates_at(context, address) > 1;
-        if matches!(verdict, Verdict::Contradicted(_)) && is_contested() {
+        if matches!(verdict, SegmentVerdict::Contradicted(_)) && is_contested() {
             evidence.misfits.insert((address, content));
         }
         let (trial, path) = evidence.paths.entry(content).or_insert((rank, 0));
@@ -126,12 +131,12 @@ fn run_trial(
             *path = hasher.finish();
         }
     };
-    legs::follow(input, trace, excerpt, weigh)?;
+    segments::follow(input, trace, only, weigh)?;
     Ok(candidates)
 }
 
 /// The epochs that are left for each of one chunk's `stretches`, which are in order.
-fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)]) -> Vec<Placed> {
+fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)]) -> Vec<ChunkPart> {
     let content = |epoch, address| machine.code_in(epoch, address).map(MappedContent::of);
     let allowed = |(_, evidence): &(Stretch, Evidence)| -> Vec<bool> {
         let is_mapped = |&&address: &&u64| epochs.iter().any(|it| content(it, address).is_some());
@@ -151,7 +156,7 @@ fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)])
     }
     keep_in_order(&mut allowed);
 
-    let mut parts: Vec<Placed> = Vec::new();
+    let mut parts: Vec<ChunkPart> = Vec::new();
     for ((stretch, evidence), allowed) in stretches.iter().zip(allowed) {
         let left = epochs.iter().zip(allowed).filter(|&(_, is_allowed)| is_allowed);
         let left = Vec::from_iter(left.map(|(epoch, _)| epoch.clone()));
@@ -164,7 +169,7 @@ fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)])
         let choice = if is_alike { EpochChoice::Alike } else { EpochChoice::Undecided };
         if parts.last().is_none_or(|last| (&last.epochs, last.choice) != (&left, choice)) {
             let offset = if parts.is_empty() { 0 } else { stretch.start };
-            parts.push(Placed { offset, epochs: left, choice });
+            parts.push(ChunkPart { offset, epochs: left, choice });
         }
     }
     parts

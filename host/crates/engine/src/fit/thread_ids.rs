@@ -9,7 +9,9 @@ use std::sync::PoisonError;
 use hwtrace_capture::Result;
 use hwtrace_plugin_api::{Mode, NO_ID, POSITION_AS_TIME, Whereabouts};
 
-use crate::{Input, Needs, Order, pass};
+use crate::analysis::{Needs, Order};
+use crate::decode::pass;
+use crate::input::Input;
 
 /// The start of this many sources is decoded.
 const SOURCES: usize = 4;
@@ -36,9 +38,9 @@ pub(super) fn check(input: &mut Input<'_>, trace: usize) -> Result<bool> {
     }
     let has_foreign_ids = machine.knows_all_threads() && foreign.len() > known.len();
     let lacks_times = questions.iter().any(|it| it.time >= POSITION_AS_TIME);
-    let placement = &mut input.traces[trace].placement;
-    placement.has_foreign_ids = has_foreign_ids;
-    placement.lacks_times = lacks_times;
+    let attribution = &mut input.traces[trace].attribution;
+    attribution.has_foreign_ids = has_foreign_ids;
+    attribution.lacks_times = lacks_times;
     Ok(!has_foreign_ids && questions.iter().any(|it| it.tid != NO_ID))
 }
 
@@ -47,11 +49,11 @@ fn first_questions(input: &mut Input<'_>, trace: usize) -> Result<Vec<Whereabout
     let stream = input.traces[trace].main_stream(0);
     let needs = Needs { contexts: true, ..Needs::new(trace, stream, Order::Any) };
     let unit_bytes = MIN_UNIT_BYTES.max(input.traces[trace].bytes() / MAX_UNITS);
-    let mut excerpt = pass::plan(input, &needs, unit_bytes)?;
-    excerpt.units.dedup_by_key(|unit| unit.source);
-    excerpt.units.truncate(SOURCES);
-    input.traces[trace].placement.questions = Some(Default::default());
-    pass::visit(input, Needs { excerpt: Some(excerpt), ..needs }, |_| {})?;
-    let questions = input.traces[trace].placement.questions.take().unwrap_or_default();
+    let mut only = pass::plan(input, &needs, unit_bytes)?;
+    only.units.dedup_by_key(|unit| unit.source);
+    only.units.truncate(SOURCES);
+    input.traces[trace].attribution.questions = Some(Default::default());
+    pass::visit(input, Needs { only: Some(only), ..needs }, |_| {})?;
+    let questions = input.traces[trace].attribution.questions.take().unwrap_or_default();
     Ok(questions.into_inner().unwrap_or_else(PoisonError::into_inner))
 }

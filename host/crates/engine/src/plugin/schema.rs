@@ -6,7 +6,7 @@ use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{self as api, Aggregate, ColumnType, DescriptionTarget, NO_ID, Role, Str};
 
-use crate::Value;
+use crate::value::Value;
 
 #[derive(Debug, Default)]
 pub struct Schema {

@@ -11,7 +11,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::events::{ATTR_SIZE, NewEvent};
 use super::records::Words;
 use crate::destination::Destination;
-use crate::spool::Spool;
+use crate::output_buffer::OutputBuffer;
 
 /// The capture's sections that describe its events or its storage, and so no longer hold.
 const STALE_FEATURES: [u8; 5] = [
@@ -24,7 +24,7 @@ const STALE_FEATURES: [u8; 5] = [
 
 /// A file has its header at the start and its features at the end. A pipe has both as records.
 pub struct Container {
-    pub spool: Spool,
+    pub output: OutputBuffer,
     /// `None` for a pipe.
     header: Option<FileHeader>,
     features: BTreeMap<u8, Vec<u8>>,
@@ -33,26 +33,26 @@ pub struct Container {
 impl Container {
     pub fn start(out: Destination, events: &[NewEvent], perf: Option<&PerfFile>) -> Self {
         let (is_file, features) = (out.is_file(), features(events, perf));
-        let mut spool = Spool::new(out);
-        let header = is_file.then(|| start_file(&mut spool.buffer, events));
+        let mut output = OutputBuffer::new(out);
+        let header = is_file.then(|| start_file(&mut output.bytes, events));
         if !is_file {
-            start_pipe(&mut spool.buffer, events, &features);
+            start_pipe(&mut output.bytes, events, &features);
         }
-        Self { spool, header, features }
+        Self { output, header, features }
     }
 
     pub fn finish(self) -> Result<()> {
-        let Self { mut spool, header, features } = self;
-        let Some(mut header) = header else { return spool.into_destination()?.commit() };
-        header.data.size.set(spool.position() - header.data.offset.get());
-        let mut offset = spool.position() as usize + features.len() * size_of::<FileSection>();
+        let Self { mut output, header, features } = self;
+        let Some(mut header) = header else { return output.into_destination()?.commit() };
+        header.data.size.set(output.position() - header.data.offset.get());
+        let mut offset = output.position() as usize + features.len() * size_of::<FileSection>();
         for (&number, content) in &features {
             header.adds_features[usize::from(number / 8)] |= 1 << (number % 8);
-            spool.buffer.extend_from_slice(section(offset, content.len()).as_bytes());
+            output.bytes.extend_from_slice(section(offset, content.len()).as_bytes());
             offset += content.len();
         }
-        spool.buffer.extend(features.into_values().flatten());
-        let mut out = spool.into_destination()?;
+        output.bytes.extend(features.into_values().flatten());
+        let mut out = output.into_destination()?;
         out.rewrite_start(header.as_bytes())?;
         out.commit()
     }

@@ -42,7 +42,7 @@ impl<'a> Injector<'a> {
     #[inline]
     fn wrote(&mut self, fitted: bool) {
         self.too_large += u64::from(!fitted);
-        self.container.spool.drain_if_full();
+        self.container.output.drain_if_full();
     }
 }
 
@@ -53,7 +53,7 @@ impl Sink for Injector<'_> {
     fn sample(&mut self, sample: &Sample<'_>) {
         // perf sorts by time, and a sample with none would go before the maps that it needs.
         let time = if sample.time == NO_TIME { self.latest } else { sample.time };
-        let (out, event) = (&mut self.container.spool.buffer, &self.events[sample.event]);
+        let (out, event) = (&mut self.container.output.bytes, &self.events[sample.event]);
         let fitted =
             write_synthesised(out, &self.input.machine, event, &Sample { time, ..*sample });
         self.wrote(fitted);
@@ -72,7 +72,7 @@ impl Sink for Injector<'_> {
 
     fn recorded(&mut self, recorded: &Recorded<'_>, stack: &[BranchRecord], callers: &[Location]) {
         let Some(attrs) = self.input.capture.perf().map(|perf| perf.attrs()) else { return };
-        let (record, out) = (recorded.record(), &mut self.container.spool.buffer);
+        let (record, out) = (recorded.record(), &mut self.container.output.bytes);
         let index = attrs.index_of(&record);
         let Some(old) = attrs.get(index) else { return };
         self.latest = recorded.time;
@@ -92,6 +92,6 @@ impl Sink for Injector<'_> {
 
     #[inline]
     fn status(&mut self) -> Result<()> {
-        self.container.spool.status()
+        self.container.output.status()
     }
 }

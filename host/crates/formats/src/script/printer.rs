@@ -15,11 +15,11 @@ use super::options::{ScriptOptions, TimeBase};
 use super::sideband;
 use crate::destination::Destination;
 use crate::encode::Encode;
-use crate::spool::Spool;
+use crate::output_buffer::OutputBuffer;
 
 pub struct Printer<'a> {
     input: &'a Input<'a>,
-    spool: Spool,
+    output: OutputBuffer,
     lines: Lines<'a>,
     /// Where the layouts of the capture's own events start.
     first_recorded: usize,
@@ -29,7 +29,7 @@ impl<'a> Printer<'a> {
     pub fn new(plan: &Plan<'a>, options: ScriptOptions, out: Destination) -> Self {
         let (input, layouts) = (plan.input, Layout::all(plan, &options));
         let lines = Lines::new(&input.machine, options, layouts);
-        Self { input, spool: Spool::new(out), lines, first_recorded: plan.events.len() }
+        Self { input, output: OutputBuffer::new(out), lines, first_recorded: plan.events.len() }
     }
 
     /// Whether a synthesised event's lines have any of `fields`.
@@ -47,12 +47,12 @@ impl<'a> Printer<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        self.spool.into_destination()?.commit()
+        self.output.into_destination()?.commit()
     }
 
     fn end_line(&mut self) {
-        self.spool.buffer.push(b'\n');
-        self.spool.drain_if_full();
+        self.output.bytes.push(b'\n');
+        self.output.drain_if_full();
     }
 }
 
@@ -61,8 +61,8 @@ impl<'a> Sink for Printer<'a> {
 
     #[inline]
     fn sample(&mut self, sample: &Sample<'_>) {
-        self.lines.render(&mut self.spool.buffer, sample);
-        self.spool.drain_if_full();
+        self.lines.render(&mut self.output.bytes, sample);
+        self.output.drain_if_full();
     }
 
     fn renderer(&self) -> Option<Lines<'a>> {
@@ -75,8 +75,8 @@ impl<'a> Sink for Printer<'a> {
 
     #[inline]
     fn rendered(&mut self, bytes: &[u8]) {
-        self.spool.buffer.extend_from_slice(bytes);
-        self.spool.drain_if_full();
+        self.output.bytes.extend_from_slice(bytes);
+        self.output.drain_if_full();
     }
 
     fn error(&mut self, problem: &Problem, Moment { time, context, .. }: Moment) {
@@ -89,7 +89,7 @@ impl<'a> Sink for Printer<'a> {
         let ip = if problem.address == NO_ADDRESS { 0 } else { problem.address };
         let (code, kind, detail) =
             (problem.kind.0, kind_name(problem.kind), printable(&problem.detail));
-        self.spool.buffer.text(&format!(
+        self.output.bytes.text(&format!(
             " instruction trace error type 1 time {time} cpu {cpu} pid {pid} tid {tid} ip {ip:#x} \
              code {code}: {kind}{}{detail}",
             if detail.is_empty() { "" } else { ": " },
@@ -116,7 +116,7 @@ impl<'a> Sink for Printer<'a> {
             return;
         };
         if origin.cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu)) {
-            let out = &mut self.spool.buffer;
+            let out = &mut self.output.bytes;
             self.lines.heads.write_plain(out, layout.fields, recorded.ip.context, recorded.time);
             out.text(&printable(&sideband::describe(&record, body)));
             self.end_line();
@@ -125,6 +125,6 @@ impl<'a> Sink for Printer<'a> {
 
     #[inline]
     fn status(&mut self) -> Result<()> {
-        self.spool.status()
+        self.output.status()
     }
 }

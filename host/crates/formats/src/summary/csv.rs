@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use hwtrace_analysis::{Section, Summary};
 use hwtrace_engine::Value;
 
-use crate::inert::inert_cell;
+use crate::escape::spreadsheet_text;
 
 /// Writes the primary sections as one table, with the columns of them all.
 pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
@@ -17,14 +17,14 @@ pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(header.iter().map(|name| inert_cell(name).into_owned()))?;
+    writer.write_record(header.iter().map(|name| spreadsheet_text(name).into_owned()))?;
     for section in sections {
         let places: Vec<_> =
             header.iter().map(|name| section.names().position(|own| own == *name)).collect();
         for row in &section.rows {
             writer.write_record(places.iter().map(
                 |place| match place.map(|place| &row[place]) {
-                    Some(Value::Text(text)) => inert_cell(text).into_owned(),
+                    Some(Value::Text(text)) => spreadsheet_text(text).into_owned(),
                     value => value.map(Value::to_string).unwrap_or_default(),
                 },
             ))?;
@@ -37,8 +37,10 @@ pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
 /// `text` as one cell, quoted if it needs to be.
 pub fn csv_cell(text: &str) -> Vec<u8> {
     let mut writer = csv::WriterBuilder::new().buffer_capacity(64).from_writer(Vec::new());
-    let written =
-        writer.write_record([&*inert_cell(text)]).ok().and_then(|()| writer.into_inner().ok());
+    let written = writer
+        .write_record([&*spreadsheet_text(text)])
+        .ok()
+        .and_then(|()| writer.into_inner().ok());
     let mut cell = written.expect("writing to memory does not fail");
     cell.pop();
     cell

@@ -7,13 +7,13 @@ use hwtrace_engine::{Health, Loss, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
-use crate::inert::InertJson;
+use crate::escape::PrintableJson;
 
 /// Writes one object: `totals`, the primary `rows`, the other `sections`, `problems` and `notes`.
 pub fn write_json(summary: &Summary, health: &Health, out: &mut dyn Write) -> io::Result<()> {
     let (primary, others): (Vec<_>, Vec<_>) =
         summary.sections.iter().partition(|section| section.primary);
-    let mut serializer = serde_json::Serializer::with_formatter(&mut *out, InertJson);
+    let mut serializer = serde_json::Serializer::with_formatter(&mut *out, PrintableJson);
     let mut object = serializer.serialize_map(None)?;
     object.serialize_entry("totals", &Totals(&summary.totals))?;
     object.serialize_entry("rows", &primary.into_iter().flat_map(rows).collect::<Vec<_>>())?;

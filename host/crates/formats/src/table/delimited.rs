@@ -8,7 +8,7 @@ use serde::Serializer;
 
 use crate::destination::Destination;
 use crate::encode::{CellWriter, Escape};
-use crate::inert::InertJson;
+use crate::escape::PrintableJson;
 use crate::summary::csv_cell;
 
 pub struct Lines<const JSON: bool> {
@@ -34,7 +34,7 @@ impl<const JSON: bool> Lines<JSON> {
 }
 
 fn json_string(text: &str) -> Vec<u8> {
-    let mut json = serde_json::Serializer::with_formatter(Vec::new(), InertJson);
+    let mut json = serde_json::Serializer::with_formatter(Vec::new(), PrintableJson);
     json.serialize_str(text).expect("writing to memory does not fail");
     json.into_inner()
 }

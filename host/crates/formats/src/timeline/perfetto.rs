@@ -6,7 +6,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::destination::Destination;
-use crate::spool::Spool;
+use crate::output_buffer::OutputBuffer;
 
 const TRACE_PACKET_TAG: u32 = 1;
 const SEQUENCE: u32 = 1;
@@ -116,7 +116,7 @@ pub enum Event {
 }
 
 pub struct Writer {
-    spool: Spool,
+    output: OutputBuffer,
     names: FxHashMap<String, Name>,
     tracks: u64,
     /// How many slices, instants and counter values there are.
@@ -125,8 +125,12 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(out: Destination) -> Self {
-        let mut writer =
-            Self { spool: Spool::new(out), names: FxHashMap::default(), tracks: 0, drawn: 0 };
+        let mut writer = Self {
+            output: OutputBuffer::new(out),
+            names: FxHashMap::default(),
+            tracks: 0,
+            drawn: 0,
+        };
         let sequence_flags = INCREMENTAL_STATE_CLEARED;
         writer.packet(TracePacket { sequence_flags, ..TracePacket::default() });
         writer
@@ -135,7 +139,7 @@ impl Writer {
     #[inline]
     fn packet(&mut self, packet: TracePacket) {
         let packet = TracePacket { trusted_packet_sequence_id: SEQUENCE, ..packet };
-        prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.spool.buffer);
+        prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.output.bytes);
     }
 
     pub fn name(&mut self, text: &str) -> Name {
@@ -201,11 +205,11 @@ impl Writer {
 
     /// Passes the packets on, once there are enough.
     pub fn drain(&mut self) -> Result<()> {
-        self.spool.drain_if_full();
-        self.spool.status()
+        self.output.drain_if_full();
+        self.output.status()
     }
 
     pub fn commit(self) -> Result<()> {
-        self.spool.into_destination()?.commit()
+        self.output.into_destination()?.commit()
     }
 }

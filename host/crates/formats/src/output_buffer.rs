@@ -7,39 +7,39 @@ use hwtrace_capture::Result;
 use crate::destination::Destination;
 
 /// Small enough to stay in the cache, and large enough to make few system calls.
-const SPOOL_BYTES: usize = 128 << 10;
+const DRAIN_BYTES: usize = 128 << 10;
 
-pub struct Spool {
+pub struct OutputBuffer {
     /// Append here, and call [`drain_if_full`](Self::drain_if_full) after each whole piece.
-    pub buffer: Vec<u8>,
+    pub bytes: Vec<u8>,
     out: Destination,
     drained: u64,
     failure: Option<io::Error>,
 }
 
-impl Spool {
+impl OutputBuffer {
     pub fn new(out: Destination) -> Self {
-        Self { buffer: Vec::with_capacity(2 * SPOOL_BYTES), out, drained: 0, failure: None }
+        Self { bytes: Vec::with_capacity(2 * DRAIN_BYTES), out, drained: 0, failure: None }
     }
 
     #[inline]
     pub fn drain_if_full(&mut self) {
-        if self.buffer.len() >= SPOOL_BYTES {
+        if self.bytes.len() >= DRAIN_BYTES {
             self.drain();
         }
     }
 
     fn drain(&mut self) {
         if self.failure.is_none() {
-            self.failure = self.out.write_all(&self.buffer).err();
+            self.failure = self.out.write_all(&self.bytes).err();
         }
-        self.drained += self.buffer.len() as u64;
-        self.buffer.clear();
+        self.drained += self.bytes.len() as u64;
+        self.bytes.clear();
     }
 
     /// How many bytes it has been given.
     pub fn position(&self) -> u64 {
-        self.drained + self.buffer.len() as u64
+        self.drained + self.bytes.len() as u64
     }
 
     /// The error that a drain met, if one did.

@@ -1,4 +1,4 @@
-//! Sums a decode's problems by cause, and says what the user can do about each.
+//! ProblemCounts a decode's problems by cause, and says what the user can do about each.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +8,8 @@ use hwtrace_plugin_api::{AUX_OVERWRITE, ContextId, Mode, NO_ADDRESS, Problem, Pr
 use hwtrace_program::machine::{Machine, Mapping, Stretch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Input, Loss, TraceHealth, kind_name};
+use crate::health::{Loss, TraceHealth, kind_name};
+use crate::input::Input;
 
 const AMBIGUOUS: &str = "ambiguous";
 const AMBIGUOUS_CODE: &str = "one binary replaced another at the same address, and nothing shows which \
@@ -25,27 +26,27 @@ const UNMAPPED_KERNEL: &str = "kernel code ran at addresses that the capture has
 
 /// One thread's running sums of problems.
 #[derive(Default)]
-pub(super) struct Tally<'a> {
+pub(super) struct LossCounter<'a> {
     pub decoded_any: bool,
-    causes: FxHashMap<Cause, (Option<&'a Mapping>, Sums)>,
+    causes: FxHashMap<ProblemKey, (Option<&'a Mapping>, ProblemCounts)>,
     details: FxHashSet<Arc<str>>,
     /// Each with whether it is the thread that is open, rather than the code.
     ambiguous: BTreeSet<(bool, Stretch)>,
 }
 
 /// A kind, the plugin's words, and a mapping's id.
-type Cause = (ProblemKind, Arc<str>, Option<u32>);
+type ProblemKey = (ProblemKind, Arc<str>, Option<u32>);
 /// A kind's name, the reason, and the file at fault.
 type Explanation = (&'static str, String, Option<String>);
 
 #[derive(Clone, Copy)]
-struct Sums {
+struct ProblemCounts {
     count: u64,
     bytes: u64,
     first_offset: u64,
 }
 
-impl Sums {
+impl ProblemCounts {
     const NONE: Self = Self { count: 0, bytes: 0, first_offset: u64::MAX };
 
     fn add(&mut self, other: Self) {
@@ -55,7 +56,7 @@ impl Sums {
     }
 }
 
-impl<'a> Tally<'a> {
+impl<'a> LossCounter<'a> {
     /// A problem's words, shared with the others that have the same.
     pub fn words_of(&mut self, problem: &Problem<'_>) -> Arc<str> {
         let detail = problem.detail.text();
@@ -77,8 +78,8 @@ impl<'a> Tally<'a> {
             _ => self.words_of(problem),
         };
         let cause = (problem.kind, detail, mapping.map(|mapping| mapping.id));
-        let (_, sums) = self.causes.entry(cause).or_insert((mapping, Sums::NONE));
-        sums.add(Sums {
+        let (_, sums) = self.causes.entry(cause).or_insert((mapping, ProblemCounts::NONE));
+        sums.add(ProblemCounts {
             count: problem.count.into(),
             bytes: problem.bytes,
             first_offset: problem.file_offset,
@@ -94,8 +95,8 @@ impl<'a> Tally<'a> {
     /// Joins the threads' tallies for `bytes` of a trace, and adds what the capture itself lacks.
     pub fn total(tallies: Vec<Self>, input: &Input<'_>, trace: usize, bytes: u64) -> TraceHealth {
         let chunks = input.traces[trace].chunks;
-        let mut sums = BTreeMap::<Explanation, Sums>::new();
-        let mut add = |why, more| sums.entry(why).or_insert(Sums::NONE).add(more);
+        let mut sums = BTreeMap::<Explanation, ProblemCounts>::new();
+        let mut add = |why, more| sums.entry(why).or_insert(ProblemCounts::NONE).add(more);
         let mut suspects_a_build = false;
         for ((kind, detail, _), &(mapping, more)) in tallies.iter().flat_map(|it| &it.causes) {
             suspects_a_build |=
@@ -107,9 +108,9 @@ impl<'a> Tally<'a> {
             let reason = if is_thread { AMBIGUOUS_THREAD } else { AMBIGUOUS_CODE };
             let first_offset = chunks[chunk].file_offset + start;
             let bytes = end.saturating_sub(start);
-            add((AMBIGUOUS, reason.into(), None), Sums { count: 1, bytes, first_offset });
+            add((AMBIGUOUS, reason.into(), None), ProblemCounts { count: 1, bytes, first_offset });
         }
-        let gap_at = |first_offset| Sums { count: 1, bytes: 0, first_offset };
+        let gap_at = |first_offset| ProblemCounts { count: 1, bytes: 0, first_offset };
         let snapshot = chunks.iter().find(|chunk| chunk.flags & AUX_OVERWRITE != 0);
         if let Some(chunk) = snapshot.filter(|_| input.capture.has_overwritten_trace) {
             add(("overwritten", OVERWRITTEN.into(), None), gap_at(chunk.file_offset));
@@ -128,12 +129,13 @@ impl<'a> Tally<'a> {
         let mut losses = Vec::from_iter(sums.into_iter().map(|(why, sums)| loss(why, sums, bytes)));
         losses.sort_by_key(|loss| Reverse(loss.bytes));
         let decoded_any = tallies.iter().any(|tally| tally.decoded_any);
-        TraceHealth { trace, bytes, decoded_any, suspects_a_build, losses }
+        let name = input.traces[trace].name().to_owned();
+        TraceHealth { trace, name, bytes, decoded_any, suspects_a_build, losses }
     }
 }
 
-fn loss((kind, reason, file): Explanation, sums: Sums, trace_bytes: u64) -> Loss {
-    let Sums { count, bytes, first_offset } = sums;
+fn loss((kind, reason, file): Explanation, sums: ProblemCounts, trace_bytes: u64) -> Loss {
+    let ProblemCounts { count, bytes, first_offset } = sums;
     let is_gap = ["overflow", "overwritten", "offline", "damaged"].contains(&kind);
     let percent = (100.0 * bytes as f64 / trace_bytes.max(1) as f64).min(100.0);
     let percent = (!is_gap || bytes > 0).then_some(percent);

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use hwtrace_capture::text::{is_control, printable};
 
 /// `text` as a CSV cell that no spreadsheet takes for a formula.
-pub fn inert_cell(text: &str) -> Cow<'_, str> {
+pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
     let text = printable(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{text}").into()
@@ -16,9 +16,9 @@ pub fn inert_cell(text: &str) -> Cow<'_, str> {
 }
 
 /// Makes JSON that is as harmless as [`printable`] text. JSON itself escapes only ASCII's controls.
-pub struct InertJson;
+pub struct PrintableJson;
 
-impl serde_json::ser::Formatter for InertJson {
+impl serde_json::ser::Formatter for PrintableJson {
     fn write_string_fragment<W: Write + ?Sized>(
         &mut self,
         out: &mut W,
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn formulas_become_text() {
-        assert_eq!(inert_cell(" =1+1"), "' =1+1");
-        assert_eq!(inert_cell("a=1"), "a=1");
+        assert_eq!(spreadsheet_text(" =1+1"), "' =1+1");
+        assert_eq!(spreadsheet_text("a=1"), "a=1");
     }
 }

@@ -1,6 +1,6 @@
-//! Cuts flow into legs, and judges whether the code fitted each.
+//! Cuts flow into segments, and judges whether the code fitted each.
 //!
-//! A leg runs from one address that the trace gave to the next. In between, the decoder has only
+//! A segment runs from one address that the trace gave to the next. In between, the decoder has only
 //! the code to go by. Wrong code shows as one of the decoder's own signs, or as a return that does
 //! not go back to its call.
 
@@ -11,17 +11,20 @@ use hwtrace_plugin_api::{
     BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, ProblemKind, Step, Unit,
 };
 
-use crate::{Batch, Excerpt, Input, ItemKind, Needs, Order, Stream, pass};
+use crate::analysis::{Needs, Order, Stream, UnitList};
+use crate::batch::{Batch, ItemKind};
+use crate::decode::pass;
+use crate::input::Input;
 
 /// Deeper calls than this are forgotten, which costs only a check.
 const MAX_CALLS: usize = 1024;
 /// How many of the steps before a call its return vouches for.
 const CALLER_STEPS: usize = 16;
-/// A leg is cut here, so that a long loop takes no more memory than this.
+/// A segment is cut here, so that a long loop takes no more memory than this.
 const MAX_STEPS: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum SegmentVerdict {
     /// It led to a branch whose target the trace then gave.
     Fits,
     /// The decoder found that the code at this address, or `NO_ADDRESS`, cannot be what ran.
@@ -36,7 +39,7 @@ pub(super) enum Verdict {
     Open,
 }
 
-pub(super) struct Leg<'l> {
+pub(super) struct Segment<'l> {
     pub context: ContextId,
     pub unit: Unit,
     /// Empty if its first block was wrong or missing.
@@ -45,23 +48,22 @@ pub(super) struct Leg<'l> {
     pub caller: &'l [Step],
     /// The code after the steps that the decoder walked before it found a contradiction.
     pub unfinished: Range<u64>,
-    pub verdict: Verdict,
-    /// Whether a system call that maps code may have come between this leg and the next.
+    pub verdict: SegmentVerdict,
+    /// Whether a system call that maps code may have come between this segment and the next.
     pub may_map_code: bool,
 }
 
-/// Decodes `excerpt` of a trace, and hands each leg to `take`, in order within each source.
+/// Decodes `only` of a trace, and hands each segment to `take`, in order within each source.
 pub(super) fn follow<'a>(
     input: &'a Input<'a>,
     trace: usize,
-    excerpt: Excerpt,
-    take: impl FnMut(Leg<'_>),
+    only: UnitList,
+    take: impl FnMut(Segment<'_>),
 ) -> Result<()> {
-    let needs =
-        Needs { excerpt: Some(excerpt), ..Needs::new(trace, Stream::Flow, Order::BySource) };
+    let needs = Needs { only: Some(only), ..Needs::new(trace, Stream::Flow, Order::BySource) };
     let (context, unit, steps, awaits_target, calls, callers, caller) = Default::default();
     let (broke_off_at, exception) = (None, None);
-    let mut cutter = Cutter {
+    let mut cutter = Segmenter {
         input,
         take,
         context,
@@ -75,11 +77,11 @@ pub(super) fn follow<'a>(
         caller,
     };
     pass::visit(input, needs, |batch| cutter.add(batch))?;
-    cutter.end(Verdict::Open);
+    cutter.end(SegmentVerdict::Open);
     Ok(())
 }
 
-struct Cutter<'a, F> {
+struct Segmenter<'a, F> {
     input: &'a Input<'a>,
     take: F,
     context: ContextId,
@@ -97,18 +99,18 @@ struct Cutter<'a, F> {
     caller: Vec<Step>,
 }
 
-impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
+impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
     fn add(&mut self, batch: &Batch) {
         let (last, next) = (self.unit, batch.unit);
         if next != last && (next.source, next.start) != (last.source, last.end) {
-            self.end(Verdict::Open);
+            self.end(SegmentVerdict::Open);
         }
         self.unit = next;
         for item in &batch.flow.items {
             match &item.kind {
                 ItemKind::Steps(range) => {
                     if self.broke_off_at.is_some() {
-                        self.end(Verdict::Open);
+                        self.end(SegmentVerdict::Open);
                     }
                     self.enter(item.context);
                     batch.flow.steps(range).iter().for_each(|&step| self.step(step));
@@ -129,9 +131,9 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
                 ItemKind::Problem(problem) => {
                     self.enter(item.context);
                     self.end(match problem.kind {
-                        ProblemKind::WRONG_CODE => Verdict::Contradicted(problem.address),
-                        ProblemKind::NO_CODE => Verdict::NoCode(problem.address),
-                        _ => Verdict::Lost,
+                        ProblemKind::WRONG_CODE => SegmentVerdict::Contradicted(problem.address),
+                        ProblemKind::NO_CODE => SegmentVerdict::NoCode(problem.address),
+                        _ => SegmentVerdict::Lost,
                     });
                 }
             }
@@ -140,7 +142,7 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
 
     fn enter(&mut self, context: ContextId) {
         if context != self.context {
-            self.end(Verdict::Open);
+            self.end(SegmentVerdict::Open);
             self.context = context;
         }
     }
@@ -149,8 +151,8 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
         let block = &self.input.blocks[step];
         match self.awaits_target.map(|last| last.branch == Branch::RETURN) {
             Some(true) if !self.calls.is_empty() => self.returns_to(block.start),
-            Some(_) => self.end(Verdict::Fits),
-            None if self.steps.len() == MAX_STEPS => self.end(Verdict::Open),
+            Some(_) => self.end(SegmentVerdict::Fits),
+            None if self.steps.len() == MAX_STEPS => self.end(SegmentVerdict::Open),
             None => {}
         }
         self.steps.push(step);
@@ -167,7 +169,7 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
     fn returns_to(&mut self, address: u64) {
         let Some((expected, start)) = self.calls.pop() else { return };
         self.caller.extend(self.callers.drain(start..));
-        self.end(if address == expected { Verdict::Fits } else { Verdict::Strayed });
+        self.end(if address == expected { SegmentVerdict::Fits } else { SegmentVerdict::Strayed });
     }
 
     fn forget_calls(&mut self) {
@@ -175,25 +177,25 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
         self.callers.clear();
     }
 
-    fn end(&mut self, verdict: Verdict) {
+    fn end(&mut self, verdict: SegmentVerdict) {
         let may_map_code = match (verdict, self.exception.take()) {
-            (Verdict::Lost, _) => true,
-            (Verdict::Open, Some(EventKind::SYSTEM_CALL)) if !self.steps.is_empty() => {
+            (SegmentVerdict::Lost, _) => true,
+            (SegmentVerdict::Open, Some(EventKind::SYSTEM_CALL)) if !self.steps.is_empty() => {
                 let last = &self.input.blocks[self.steps[self.steps.len() - 1]];
                 self.input.machine.call_may_map_code(last)
             }
             (_, Some(exception)) => exception == EventKind::SYSTEM_CALL,
             // Tracing stopped with no exception, as at the edge of an address filter.
-            (Verdict::Open, None) => self.broke_off_at.is_some(),
+            (SegmentVerdict::Open, None) => self.broke_off_at.is_some(),
             (_, None) => false,
         };
         let unfinished = match (self.broke_off_at.take(), verdict) {
-            (Some(start), Verdict::Contradicted(at)) if at != NO_ADDRESS => start..at + 1,
+            (Some(start), SegmentVerdict::Contradicted(at)) if at != NO_ADDRESS => start..at + 1,
             _ => 0..0,
         };
-        if !self.steps.is_empty() || verdict != Verdict::Open || may_map_code {
+        if !self.steps.is_empty() || verdict != SegmentVerdict::Open || may_map_code {
             let (context, unit, steps) = (self.context, self.unit, &self.steps[..]);
-            (self.take)(Leg {
+            (self.take)(Segment {
                 context,
                 unit,
                 steps,
@@ -203,7 +205,7 @@ impl<F: FnMut(Leg<'_>)> Cutter<'_, F> {
                 may_map_code,
             });
         }
-        if verdict != Verdict::Fits {
+        if verdict != SegmentVerdict::Fits {
             self.forget_calls();
         }
         self.steps.clear();

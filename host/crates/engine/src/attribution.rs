@@ -9,17 +9,18 @@ use hwtrace_plugin_api::{
 use hwtrace_program::machine::{Epoch, EpochChoice, Stretch};
 use rustc_hash::FxHashMap;
 
-use crate::{Input, OpenTrace};
+use crate::input::Input;
+use crate::trace::OpenTrace;
 
 /// What trial decodes have shown about who ran a trace. [`crate::fit`] fills it in.
 #[derive(Default)]
-pub struct Placement {
+pub struct Attribution {
     /// Whether the trace's thread IDs are not the sideband's, so that context switches must tell.
     pub has_foreign_ids: bool,
     /// Whether the trace has no times to compare with the sideband's.
     pub lacks_times: bool,
     /// By chunk, CPU and thread: the parts of a chunk that spans several epochs, in order.
-    pub placed: FxHashMap<(usize, u32, u32), Vec<Placed>>,
+    pub placed: FxHashMap<(usize, u32, u32), Vec<ChunkPart>>,
     /// In a trial, each question about such a chunk starts a stretch with this candidate's code.
     pub trial: Option<usize>,
     /// Collects the decoders' questions, if it is there.
@@ -27,7 +28,7 @@ pub struct Placement {
 }
 
 /// The epochs that a chunk's trace can be from, up to the next such offset.
-pub struct Placed {
+pub struct ChunkPart {
     pub offset: u64,
     pub epochs: Vec<Epoch>,
     pub choice: EpochChoice,
@@ -63,14 +64,14 @@ impl OpenTrace<'_> {
 impl Input<'_> {
     pub(super) fn locate(&self, trace: usize, asked: &Whereabouts) -> Residence {
         let open = &self.traces[trace];
-        if let Some(questions) = &open.placement.questions {
+        if let Some(questions) = &open.attribution.questions {
             questions.lock().unwrap_or_else(PoisonError::into_inner).push(*asked);
         }
         let position = Position::from_time(asked.time);
         let position = position.filter(|it| (it.chunk as usize) < open.chunks.len());
         // The idle task runs no user code: a kernel that does not write the ID leaves it 0.
         let is_credible =
-            !open.placement.has_foreign_ids && (asked.tid, asked.mode) != (0, Mode::USER);
+            !open.attribution.has_foreign_ids && (asked.tid, asked.mode) != (0, Mode::USER);
         let bound = position.map_or(NO_ID, |it| open.chunks[it.chunk as usize].tid);
         let tid = if is_credible { asked.tid } else { bound };
         if let Some(Position { chunk, offset }) = position {
@@ -106,15 +107,15 @@ impl Input<'_> {
             let until = end.map_or(at(chunk + 1, 0), |end| at(chunk, end));
             Residence { context, space, from: at(chunk, start), until }
         };
-        if let Some(parts) = open.placement.placed.get(&(chunk, whole.cpu, whole.tid)) {
+        if let Some(parts) = open.attribution.placed.get(&(chunk, whole.cpu, whole.tid)) {
             let time = *open.period(chunk).end();
             let who = Whereabouts { time, cpu: whole.cpu, tid: whole.tid, mode };
             let next = parts.partition_point(|part| part.offset <= offset);
-            let (Placed { offset, epochs, choice }, next) = (&parts[next - 1], parts.get(next));
+            let (ChunkPart { offset, epochs, choice }, next) = (&parts[next - 1], parts.get(next));
             return among(&who, epochs, *choice, *offset, next.map(|next| next.offset));
         }
         let (who, epochs) = self.epochs_of(whole, mode);
-        match open.placement.trial {
+        match open.attribution.trial {
             Some(rank) if !Epoch::agree(&epochs) => {
                 among(&who, &epochs, EpochChoice::Trial(rank), offset, Some(offset + 1))
             }

@@ -11,11 +11,10 @@ use std::thread::{self, ScopedJoinHandle};
 use hwtrace_capture::Result;
 use hwtrace_plugin_api::Unit;
 
-use crate::Order;
-use crate::analysis::{Attached, Consume, Process};
-use crate::lane::{Lane, Processed};
-use crate::losses::Tally;
-use crate::pass::Pass;
+use super::losses::LossCounter;
+use super::pass::Pass;
+use super::thread::{DecoderThread, ProcessedBatch};
+use crate::analysis::{Callbacks, ConsumeFn, Order, ProcessFn};
 
 /// How many units each thread may decode ahead of the consumer. This is what bounds memory.
 const UNITS_AHEAD: usize = 3;
@@ -28,11 +27,11 @@ pub(super) fn decode<'a>(
     pass: &Pass<'a>,
     units: &[Unit],
     threads: usize,
-    attached: Vec<Attached<'_>>,
-) -> Result<Vec<Tally<'a>>> {
-    let mut lanes: Vec<Vec<Process<'_>>> = (0..threads).map(|_| Vec::new()).collect();
+    attached: Vec<Callbacks<'_>>,
+) -> Result<Vec<LossCounter<'a>>> {
+    let mut lanes: Vec<Vec<ProcessFn<'_>>> = (0..threads).map(|_| Vec::new()).collect();
     let mut consumers = Vec::new();
-    for Attached { processes, consume } in attached {
+    for Callbacks { processes, consume } in attached {
         lanes.iter_mut().zip(processes).for_each(|(lane, process)| lane.push(process));
         consumers.push(consume);
     }
@@ -41,7 +40,7 @@ pub(super) fn decode<'a>(
     }
     let queues = queues(pass, units);
     if threads == 1 {
-        let tally = Lane::run(pass, lanes.remove(0), |lane| match &queues[..] {
+        let tally = DecoderThread::run(pass, lanes.remove(0), |lane| match &queues[..] {
             [only] => only.iter().try_for_each(|unit| feed(lane, unit, &mut consumers)),
             _ => merge(queues, 1, &mut Inline(lane), &mut consumers),
         });
@@ -51,7 +50,7 @@ pub(super) fn decode<'a>(
     let part_len = if queues.len() == 1 { PART_LEN } else { usize::MAX };
     let (tasks, pending) = mpsc::channel::<Task<'_>>();
     let pending = Mutex::new(pending);
-    let serve = |lane: &mut Lane<'_, '_, '_>| {
+    let serve = |lane: &mut DecoderThread<'_, '_, '_>| {
         while let Some((unit, reply)) = next_task(&pending) {
             // The consumer has gone only if it failed, and then it has the error to give.
             let send = |part| _ = reply.send(part);
@@ -64,7 +63,7 @@ pub(super) fn decode<'a>(
         let spawn = |processes| {
             scope.spawn(|| {
                 // Dropping a task tells the consumer that this lane could not start.
-                Lane::run(pass, processes, serve)
+                DecoderThread::run(pass, processes, serve)
                     .inspect_err(|_| while next_task(&pending).is_some() {})
             })
         };
@@ -76,9 +75,13 @@ pub(super) fn decode<'a>(
 }
 
 /// Decodes a unit straight into the consumers.
-fn feed(lane: &mut Lane<'_, '_, '_>, unit: &Unit, consumers: &mut [Consume<'_>]) -> Result<()> {
+fn feed(
+    lane: &mut DecoderThread<'_, '_, '_>,
+    unit: &Unit,
+    consumers: &mut [ConsumeFn<'_>],
+) -> Result<()> {
     let mut status = Ok(());
-    let mut take = |part: Vec<Processed>| {
+    let mut take = |part: Vec<ProcessedBatch>| {
         if status.is_ok() {
             status = part.iter().try_for_each(|it| hand_over(it, 0..it.batch.len(), consumers));
         }
@@ -89,9 +92,9 @@ fn feed(lane: &mut Lane<'_, '_, '_>, unit: &Unit, consumers: &mut [Consume<'_>])
 }
 
 fn hand_over(
-    Processed { batch, prepared }: &Processed,
+    ProcessedBatch { batch, prepared }: &ProcessedBatch,
     items: Range<usize>,
-    consumers: &mut [Consume<'_>],
+    consumers: &mut [ConsumeFn<'_>],
 ) -> Result<()> {
     let mut pairs = consumers.iter_mut().zip(prepared);
     pairs.try_for_each(|(consume, prepared)| consume(batch, items.clone(), prepared))
@@ -100,11 +103,11 @@ fn hand_over(
 fn in_any_order<'a>(
     pass: &Pass<'a>,
     units: &[Unit],
-    mut lanes: Vec<Vec<Process<'_>>>,
-) -> Result<Vec<Tally<'a>>> {
+    mut lanes: Vec<Vec<ProcessFn<'_>>>,
+) -> Result<Vec<LossCounter<'a>>> {
     let next = AtomicUsize::new(0);
     let work = |processes| {
-        let outcome = Lane::run(pass, processes, |lane| {
+        let outcome = DecoderThread::run(pass, processes, |lane| {
             while let Some(unit) = units.get(next.fetch_add(1, Ordering::Relaxed)) {
                 lane.decode(unit)?;
             }
@@ -141,12 +144,12 @@ fn queues<'u>(pass: &Pass<'_>, units: &'u [Unit]) -> Vec<VecDeque<&'u Unit>> {
 
 /// The next batches of a unit.
 struct Part {
-    batches: Vec<Processed>,
+    batches: Vec<ProcessedBatch>,
     is_last: bool,
 }
 
 impl Part {
-    fn last(batches: Vec<Processed>) -> Self {
+    fn last(batches: Vec<ProcessedBatch>) -> Self {
         Self { batches, is_last: true }
     }
 }
@@ -160,7 +163,7 @@ trait Supplier<'u> {
 }
 
 /// Decodes on the consumer's thread, when a unit is due.
-struct Inline<'i, 'l, 'a, 'w>(&'i mut Lane<'l, 'a, 'w>);
+struct Inline<'i, 'l, 'a, 'w>(&'i mut DecoderThread<'l, 'a, 'w>);
 
 impl<'u> Supplier<'u> for Inline<'_, '_, '_, '_> {
     type Ticket = &'u Unit;
@@ -204,7 +207,7 @@ impl<'u> Supplier<'u> for Pool<'u> {
 struct Cursor<'u, Ticket> {
     waiting: VecDeque<&'u Unit>,
     ordered: VecDeque<Ticket>,
-    batches: VecDeque<Processed>,
+    batches: VecDeque<ProcessedBatch>,
     item: usize,
 }
 
@@ -236,7 +239,7 @@ impl<'u, Ticket> Cursor<'u, Ticket> {
     fn consume(
         &mut self,
         is_due: Option<impl Fn(u64) -> bool>,
-        consumers: &mut [Consume<'_>],
+        consumers: &mut [ConsumeFn<'_>],
     ) -> Result<()> {
         let batch = &self.batches[0].batch;
         let len = batch.len();
@@ -256,7 +259,7 @@ fn merge<'u>(
     queues: Vec<VecDeque<&'u Unit>>,
     ahead: usize,
     supplier: &mut impl Supplier<'u>,
-    consumers: &mut [Consume<'_>],
+    consumers: &mut [ConsumeFn<'_>],
 ) -> Result<()> {
     let mut cursors: Vec<_> = (queues.into_iter())
         .map(|waiting| Cursor {

@@ -7,7 +7,7 @@ use hwtrace_plugin_api::{Mode, Step};
 use hwtrace_program::code::{LoadedImage, Patch};
 use hwtrace_program::machine::{Machine, Mapping};
 
-use crate::Input;
+use crate::input::Input;
 
 /// What a traced function calls. If this has not run, ftrace is off.
 const TRACER: &str = "ftrace_caller";
@@ -27,8 +27,8 @@ enum State {
     Unknown,
 }
 
-/// Switches go by number here.
-pub(super) struct Switches {
+/// PatchSites go by number here.
+pub(super) struct PatchSites {
     /// Sorted by address. Those at one address are in the order that the kernel applies them.
     sites: Vec<Site>,
     states: Vec<State>,
@@ -38,7 +38,7 @@ pub(super) struct Switches {
     shifts: BTreeMap<u32, u64>,
 }
 
-impl Switches {
+impl PatchSites {
     /// Whether a mapping's code is read from the kernel's files, and so lacks its patches.
     pub fn serve(mapping: &Mapping) -> bool {
         mapping.mode == Mode::KERNEL && !mapping.is_from_kcore()

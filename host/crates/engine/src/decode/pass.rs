@@ -5,16 +5,17 @@ use std::ops::Range;
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{NO_TIME, OFFERS_PACKETS, Position, Product, Request, Role, Slice, Unit};
 
-use crate::analysis::Attached;
-use crate::losses::Tally;
+use super::losses::LossCounter;
+use super::progress::DecodeProgress;
+use super::schedule;
+use crate::analysis::{Analysis, AnyAnalysis, Callbacks, Needs, Order, Stream, UnitList};
+use crate::batch::Batch;
+use crate::health::{Health, TraceHealth};
+use crate::input::Input;
 use crate::monitor::Silent;
 use crate::plugin::Table;
-use crate::progress::Progress;
 use crate::select::Filter;
-use crate::{
-    Analysis, AnyAnalysis, Batch, Excerpt, Health, Input, Needs, OpenTrace, Order, Stream,
-    TraceHealth, schedule,
-};
+use crate::trace::OpenTrace;
 
 const KIB: u64 = 1 << 10;
 
@@ -63,10 +64,10 @@ pub fn visit<'a>(input: &'a Input<'a>, needs: Needs, take: impl FnMut(&Batch)) -
 }
 
 /// All the units of about `unit_bytes` that `needs` would decode, by source, to pick some from.
-pub fn plan<'a>(input: &'a Input<'a>, needs: &Needs, unit_bytes: u64) -> Result<Excerpt> {
-    let excerpt = Some(Excerpt { unit_bytes, units: Vec::new() });
-    let pass = Pass::new(input, Needs { order: Order::BySource, excerpt, ..needs.clone() })?;
-    Ok(Excerpt { unit_bytes, units: pass.plan()? })
+pub fn plan<'a>(input: &'a Input<'a>, needs: &Needs, unit_bytes: u64) -> Result<UnitList> {
+    let only = Some(UnitList { unit_bytes, units: Vec::new() });
+    let pass = Pass::new(input, Needs { order: Order::BySource, only, ..needs.clone() })?;
+    Ok(UnitList { unit_bytes, units: pass.plan()? })
 }
 
 pub(super) struct Pass<'a> {
@@ -79,7 +80,7 @@ pub(super) struct Pass<'a> {
     pub columns: Vec<u32>,
     /// The user's `--where`.
     pub filter: Option<Filter>,
-    pub progress: Progress<'a>,
+    pub progress: DecodeProgress<'a>,
 }
 
 impl<'a> Pass<'a> {
@@ -102,13 +103,13 @@ impl<'a> Pass<'a> {
                 filter = selection.row_filter(table)?;
                 needs.contexts |= selection.filters_context() || selection.filters_code();
                 // What cannot be placed is a problem, whichever outputs share the decode.
-                needs.contexts |= trace.placement.lacks_times;
+                needs.contexts |= trace.attribution.lacks_times;
                 needs.time |= needs.contexts;
                 let roles = [
                     (Role::TIME, needs.time),
                     (Role::THREAD, needs.contexts),
                     (Role::MODE, needs.contexts),
-                    (Role::CODE_ADDRESS, selection.filters_code() || trace.placement.lacks_times),
+                    (Role::CODE_ADDRESS, selection.filters_code() || trace.attribution.lacks_times),
                 ];
                 let roles = roles.into_iter().filter(|(_, needed)| *needed);
                 needs.columns.extend(roles.filter_map(|(role, _)| table.role(role)));
@@ -127,7 +128,8 @@ impl<'a> Pass<'a> {
         needs.columns.sort_unstable();
         needs.columns.dedup();
         let columns = needs.columns.iter().map(|&column| column as u32).collect();
-        let (trace_bytes, progress) = (trace.bytes(), Progress::new(input.capture, &Silent, 0));
+        let (trace_bytes, progress) =
+            (trace.bytes(), DecodeProgress::new(input.capture, &Silent, 0));
         Ok(Self { input, trace, trace_bytes, needs, columns, filter, progress })
     }
 
@@ -144,7 +146,7 @@ impl<'a> Pass<'a> {
         };
         let (from, until) = self.input.selection.time_bounds().unwrap_or((NO_TIME, u64::MAX));
         let fixed_unit_bytes =
-            self.needs.excerpt.as_ref().map(|it| it.unit_bytes).or(self.input.tuning.unit_bytes);
+            self.needs.only.as_ref().map(|it| it.unit_bytes).or(self.input.tuning.unit_bytes);
         Request {
             product,
             table,
@@ -229,17 +231,17 @@ impl<'a> Pass<'a> {
     }
 
     fn run(mut self, analyses: &mut [&mut dyn AnyAnalysis<'a>]) -> Result<TraceHealth> {
-        let excerpt = self.needs.excerpt.as_ref();
-        let units = excerpt.map_or_else(|| self.plan(), |excerpt| Ok(excerpt.units.clone()))?;
+        let only = self.needs.only.as_ref();
+        let units = only.map_or_else(|| self.plan(), |only| Ok(only.units.clone()))?;
         let bytes = units.iter().map(|unit| self.unit_bytes(unit)).sum();
-        self.progress = Progress::new(self.input.capture, self.input.monitor, bytes);
+        self.progress = DecodeProgress::new(self.input.capture, self.input.monitor, bytes);
         let threads = self.input.tuning.threads.min(units.len()).max(1);
         let mut tallies = Vec::new();
         attach_all(analyses, threads, Vec::new(), &mut |attached| {
             tallies = schedule::decode(&self, &units, threads, attached)?;
             Ok(())
         })?;
-        Ok(Tally::total(tallies, self.input, self.needs.trace, self.selected_bytes(&units)))
+        Ok(LossCounter::total(tallies, self.input, self.needs.trace, self.selected_bytes(&units)))
     }
 }
 
@@ -247,14 +249,14 @@ impl<'a> Pass<'a> {
 fn attach_all<'a>(
     analyses: &mut [&mut dyn AnyAnalysis<'a>],
     threads: usize,
-    attached: Vec<Attached<'_>>,
-    decode: &mut dyn FnMut(Vec<Attached<'_>>) -> Result<()>,
+    attached: Vec<Callbacks<'_>>,
+    decode: &mut dyn FnMut(Vec<Callbacks<'_>>) -> Result<()>,
 ) -> Result<()> {
     let Some((first, rest)) = analyses.split_first_mut() else { return decode(attached) };
     first.attach(
         threads,
         Box::new(|next| {
-            let mut attached: Vec<Attached<'_>> = attached;
+            let mut attached: Vec<Callbacks<'_>> = attached;
             attached.push(next);
             attach_all(rest, threads, attached, decode)
         }),

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID, NO_TIME, Position, Residence, Role, Whereabouts};
 use rustc_hash::FxHashMap;
 
-use crate::Rows;
-use crate::losses::Tally;
-use crate::pass::Pass;
+use super::losses::LossCounter;
+use super::pass::Pass;
+use crate::batch::Rows;
 use crate::plugin::Table;
 
 /// No mapping starts or ends within this many bytes.
@@ -20,7 +20,7 @@ pub(super) fn place_rows(
     source: usize,
     chunk_index: usize,
     rows: &mut Rows,
-    tally: &mut Tally<'_>,
+    tally: &mut LossCounter<'_>,
 ) {
     let chunk = &pass.trace.chunks[chunk_index];
     let cells = |role| table.role(role).map(|column| &rows.columns[column]);
@@ -43,7 +43,7 @@ pub(super) fn place_rows(
         (fill(Role::THREAD, chunk.tid.into()), fill(Role::MODE, Mode::UNKNOWN.0.into()));
     let cpu = pass.trace.cpu_of(source, chunk);
     locate_rows(pass, cpu, [&times, &threads, &modes], &mut rows.contexts);
-    if pass.trace.placement.lacks_times {
+    if pass.trace.attribution.lacks_times {
         narrow_by_address(pass, table, rows, tally);
     }
 }
@@ -87,7 +87,7 @@ fn locate_rows(
 }
 
 /// A row with no time is from one of the epochs that had code at its address.
-fn narrow_by_address(pass: &Pass<'_>, table: &Table, rows: &mut Rows, tally: &mut Tally<'_>) {
+fn narrow_by_address(pass: &Pass<'_>, table: &Table, rows: &mut Rows, tally: &mut LossCounter<'_>) {
     let (machine, code) = (&pass.input.machine, table.role(Role::CODE_ADDRESS));
     let mut narrowed = FxHashMap::default();
     for row in 0..rows.len {

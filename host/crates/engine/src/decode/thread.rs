@@ -7,46 +7,47 @@ use hwtrace_plugin_api::{
     Block, ContextId, DecoderHandle, Host, HostTarget, Region, Residence, Sink, Unit, Whereabouts,
 };
 
-use crate::analysis::{Prepared, Process};
-use crate::collector::Collector;
-use crate::losses::Tally;
-use crate::pass::Pass;
-use crate::{Batch, Input, Order, Stream};
+use super::collector::Collector;
+use super::losses::LossCounter;
+use super::pass::Pass;
+use crate::analysis::{Order, Prepared, ProcessFn, Stream};
+use crate::batch::Batch;
+use crate::input::Input;
 
 /// A batch, with what each analysis's worker made of it.
-pub(super) struct Processed {
+pub(super) struct ProcessedBatch {
     pub batch: Batch,
     pub prepared: Vec<Prepared>,
 }
 
-pub(super) struct Lane<'l, 'a, 'w> {
+pub(super) struct DecoderThread<'l, 'a, 'w> {
     pass: &'l Pass<'a>,
     decoder: DecoderHandle<'l>,
     bad_block: &'l Cell<Option<Block>>,
-    processes: Vec<Process<'w>>,
-    tally: Tally<'a>,
+    processes: Vec<ProcessFn<'w>>,
+    tally: LossCounter<'a>,
     batch: Batch,
 }
 
-impl<'a, 'w> Lane<'_, 'a, 'w> {
+impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
     /// Makes a lane on this thread and lends it to `work`.
     pub fn run(
         pass: &Pass<'a>,
-        processes: Vec<Process<'w>>,
-        work: impl FnOnce(&mut Lane<'_, 'a, 'w>) -> Result<()>,
-    ) -> Result<Tally<'a>> {
+        processes: Vec<ProcessFn<'w>>,
+        work: impl FnOnce(&mut DecoderThread<'_, 'a, 'w>) -> Result<()>,
+    ) -> Result<LossCounter<'a>> {
         let bad_block = &Cell::new(None);
-        let mut services = Services { input: pass.input, trace: pass.needs.trace, bad_block };
+        let mut services = HostServices { input: pass.input, trace: pass.needs.trace, bad_block };
         let decoder = (pass.trace.session.decoder(pass.request(), Host::new(&mut services)))
             .map_err(|reason| pass.trace.plugin.error(reason))?;
         let (tally, batch) = Default::default();
-        let mut lane = Lane { pass, decoder, bad_block, processes, tally, batch };
+        let mut lane = DecoderThread { pass, decoder, bad_block, processes, tally, batch };
         work(&mut lane)?;
         Ok(lane.tally)
     }
 
     /// Decodes and processes a unit. Returns its batches only if the pass has an order.
-    pub fn decode(&mut self, unit: &Unit) -> Result<Vec<Processed>> {
+    pub fn decode(&mut self, unit: &Unit) -> Result<Vec<ProcessedBatch>> {
         self.decode_in_parts(unit, usize::MAX, &mut drop)
     }
 
@@ -56,8 +57,8 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
         &mut self,
         unit: &Unit,
         part_len: usize,
-        hand_on: &mut dyn FnMut(Vec<Processed>),
-    ) -> Result<Vec<Processed>> {
+        hand_on: &mut dyn FnMut(Vec<ProcessedBatch>),
+    ) -> Result<Vec<ProcessedBatch>> {
         let (mut kept, mut len) = (Vec::new(), 0);
         let mut deliver = |batch: &mut Batch| {
             let prepared = self.processes.iter_mut().map(|process| process(batch)).collect();
@@ -69,7 +70,7 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
                 _ => std::mem::take(batch),
             };
             len += batch.len() + batch.flow.steps.len();
-            kept.push(Processed { batch, prepared });
+            kept.push(ProcessedBatch { batch, prepared });
             if len >= part_len {
                 hand_on(std::mem::take(&mut kept));
                 len = 0;
@@ -92,13 +93,13 @@ impl<'a, 'w> Lane<'_, 'a, 'w> {
 }
 
 /// What a decoder can ask of the host.
-struct Services<'s, 'a> {
+struct HostServices<'s, 'a> {
     input: &'a Input<'a>,
     trace: usize,
     bad_block: &'s Cell<Option<Block>>,
 }
 
-impl<'h, 'a: 'h> HostTarget<'h> for Services<'_, 'a> {
+impl<'h, 'a: 'h> HostTarget<'h> for HostServices<'_, 'a> {
     fn locate(&mut self, whereabouts: &Whereabouts) -> Residence {
         self.input.locate(self.trace, whereabouts)
     }

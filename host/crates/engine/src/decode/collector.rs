@@ -5,10 +5,11 @@ use hwtrace_plugin_api::{
 };
 use hwtrace_program::machine::Stretch;
 
-use crate::losses::Tally;
-use crate::pass::Pass;
-use crate::row_contexts::place_rows;
-use crate::{Batch, Item, ItemKind, Problem, Stream};
+use super::losses::LossCounter;
+use super::pass::Pass;
+use super::row_contexts::place_rows;
+use crate::analysis::Stream;
+use crate::batch::{Batch, Item, ItemKind, Problem};
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
@@ -22,7 +23,7 @@ const READ_AHEAD_BYTES: u64 = 4 << 10;
 /// The sink for one unit.
 pub(super) struct Collector<'c, 'a> {
     pass: &'c Pass<'a>,
-    tally: &'c mut Tally<'a>,
+    tally: &'c mut LossCounter<'a>,
     batch: &'c mut Batch,
     /// Takes each full batch. It may leave the buffers, for reuse.
     deliver: &'c mut dyn FnMut(&mut Batch),
@@ -41,7 +42,7 @@ impl<'c, 'a> Collector<'c, 'a> {
     pub fn new(
         pass: &'c Pass<'a>,
         unit: &Unit,
-        tally: &'c mut Tally<'a>,
+        tally: &'c mut LossCounter<'a>,
         batch: &'c mut Batch,
         deliver: &'c mut dyn FnMut(&mut Batch),
     ) -> Self {

@@ -9,13 +9,13 @@ use crate::monitor::{Advance, Monitor, Work};
 /// The capture's pages are dropped after this many bytes, which keeps memory flat.
 const RELEASE_BYTES: u64 = 32 << 20;
 
-pub(super) struct Progress<'a> {
+pub(super) struct DecodeProgress<'a> {
     capture: &'a Capture,
     done: AtomicU64,
     tell: Advance<'a>,
 }
 
-impl<'a> Progress<'a> {
+impl<'a> DecodeProgress<'a> {
     pub fn new(capture: &'a Capture, monitor: &'a dyn Monitor, bytes: u64) -> Self {
         Self { capture, done: AtomicU64::new(0), tell: monitor.start(Work::Bytes(bytes)) }
     }
