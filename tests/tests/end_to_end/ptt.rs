@@ -289,7 +289,7 @@ fn each_way_that_a_transaction_ends_is_told_apart() {
     case.run("report").success().says("the AUX buffer was full");
     let report = case.run("report --format json").success().says("the AUX buffer was full");
     assert!(!report.stderr.contains('%'), "{}", report.stderr);
-    assert!(report.says("has gaps of unknown size").json()["problems"][0]["percent"].is_null());
+    assert!(report.says("has a gap of unknown size").json()["problems"][0]["percent"].is_null());
 }
 
 #[test]
