@@ -1,12 +1,17 @@
 //! Checks decoded fields against rtlp-lib, a TLP parser that shares nothing with ours.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+#[macro_use(test)]
+extern crate hwtrace_tests;
 
 use hwtrace_hisi_ptt::{EntryFormat, Tlp, TlpKind};
+use hwtrace_tests::corpus;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rtlp_lib::{TlpMode, TlpPacket, TlpType};
+
+fn main() -> std::process::ExitCode {
+    hwtrace_tests::run_tests([])
+}
 
 const TYPES: [(TlpType, TlpKind); 19] = [
     (TlpType::MemReadReq, TlpKind::MRd),
@@ -174,29 +179,18 @@ fn only_a_pasid_prefix_gives_a_pasid() {
     assert_eq!(fields(0), (None, None, None));
 }
 
-fn corpus_file(name: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/ptt").join(name);
-    if !path.exists() {
-        // The test runner would hide `eprintln!`.
-        let line = format!("skipped {name}: there is no ../shared/corpus\n");
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
-    }
-    path.exists().then_some(path)
-}
-
-fn corpus_entries(name: &str, format: EntryFormat) -> Option<Vec<Tlp>> {
-    let buffer = std::fs::read(corpus_file(name)?).unwrap();
+fn corpus_entries(name: &str, format: EntryFormat) -> Vec<Tlp> {
+    let buffer = std::fs::read(corpus().join("ptt").join(name)).unwrap();
     assert_eq!(
         (EntryFormat::detect(&buffer), format.intact_bytes(&buffer)),
         (Some(format), buffer.len())
     );
-    Some(decode(format, &buffer))
+    decode(format, &buffer)
 }
 
 #[test]
 fn headers_from_aer_logs_agree() {
-    let Some(path) = corpus_file("aer-tlp-headers.txt") else { return };
-    let log = std::fs::read_to_string(path).unwrap();
+    let log = std::fs::read_to_string(corpus().join("ptt/aer-tlp-headers.txt")).unwrap();
     assert!(log.lines().count() > 20);
     for line in log.lines() {
         let mut words = line.split(' ').map(|word| u32::from_str_radix(word, 16).unwrap());
@@ -209,7 +203,7 @@ fn headers_from_aer_logs_agree() {
 #[test]
 fn real_8dw_entries_agree() {
     for name in ["8dw-commit.bin", "8dw-doc.bin", "8dw-tail.bin"] {
-        for tlp in corpus_entries(name, EntryFormat::EightDw).unwrap_or_default() {
+        for tlp in corpus_entries(name, EntryFormat::EightDw) {
             assert_eq!((tlp.kind, tlp.requester()), (TlpKind::MWr, Some(0x0100)));
             assert_agrees(&tlp, tlp.words);
         }
@@ -223,7 +217,7 @@ fn real_4dw_entries_are_read_from_the_high_end_of_word_0() {
         ("4dw-2022.bin", [0x2000_0001, 0x0080_100f, 0x0000_0400, 0x0001_0148], 0x7ff),
     ];
     for (name, header, stamp) in cases {
-        let Some(tlps) = corpus_entries(name, EntryFormat::FourDw) else { return };
+        let tlps = corpus_entries(name, EntryFormat::FourDw);
         assert_agrees(&tlps[0], header);
         assert_eq!((tlps[0].so(), tlps[0].stamp), (Some(true), stamp));
     }
