@@ -11,7 +11,7 @@ use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::gather::{Choice, Gathered};
+use super::gather::{Choice, Gathered, branch_table};
 use crate::flow::{Moment, Tracker, Transfer, TransferKind, Visitor};
 
 /// The lowest bit of a step's cell says that it is open, and the rest count its runs.
@@ -49,9 +49,10 @@ impl<'a> FlowCounts<'a> {
             .map(|((left, context, to), count)| (left, machine.mapping_at(context, to), to, count));
         for (left, mapping, to, count) in entered.chain(headed) {
             let block = &blocks[left];
+            let Some(table) = table_of(left, block) else { continue };
             let from = gathered.site(mapping_of(left), block.last_address());
             let to = gathered.target(mapping, to);
-            gathered.branch(table_of(block), from, to, count);
+            gathered.branch(table, from, to, count);
             unknown[left.0 as usize] -= count;
         }
         for (step, &cell) in (0..).map(Step).zip(&sum.cells).filter(|it| *it.1 >= ONE_RUN) {
@@ -60,9 +61,9 @@ impl<'a> FlowCounts<'a> {
             let (first_site, from) =
                 (gathered.site(mapping, block.start), gathered.site(mapping, last));
             gathered.span(|it| &mut it.ranges, first_site, last - block.start, runs);
-            if is_taken_branch(step, block) {
+            if let Some(table) = table_of(step, block) {
                 let to = gathered.site(mapping.filter(|_| cell & OPEN == 0), block.target);
-                gathered.branch(table_of(block), from, to, unknown[step.0 as usize]);
+                gathered.branch(table, from, to, unknown[step.0 as usize]);
             } else if !step.taken() && block.branch != Branch::NONE {
                 gathered.span(|it| &mut it.untaken, from, block.last_size.into(), runs);
             }
@@ -70,16 +71,9 @@ impl<'a> FlowCounts<'a> {
     }
 }
 
-fn is_taken_branch(step: Step, block: &Block) -> bool {
-    TransferKind::of(step, block).is_some_and(TransferKind::is_branch)
-}
-
-fn table_of(block: &Block) -> Choice {
-    match block.branch {
-        Branch::CALL => |tables| &mut tables.calls,
-        Branch::RETURN => |tables| &mut tables.returns,
-        _ => |tables| &mut tables.jumps,
-    }
+/// The table for the taken branch that ends a step, if there is one and profiles count it.
+fn table_of(step: Step, block: &Block) -> Option<Choice> {
+    branch_table(TransferKind::of(step, block)?)
 }
 
 impl<'a> Analysis<'a> for FlowCounts<'a> {
@@ -144,7 +138,7 @@ impl<'a> Counter<'a> {
                 && linked.is_some_and(|(image, target)| image.segment_at(target).is_some())
         };
         let stays = || self.input.machine.mapping_of(block.region).is_some_and(stays);
-        is_taken_branch(step, block) && (block.flags & BLOCK_INDIRECT != 0 || !stays())
+        table_of(step, block).is_some() && (block.flags & BLOCK_INDIRECT != 0 || !stays())
     }
 
     /// Counts a run of steps, and the open branches between them.
@@ -174,7 +168,7 @@ impl<'a> Counter<'a> {
 /// Takes the transfers between runs of steps.
 impl Visitor for Counter<'_> {
     fn transfer(&mut self, transfer: &Transfer) {
-        let counts = transfer.kind.is_branch() && transfer.before.selected;
+        let counts = branch_table(transfer.kind).is_some() && transfer.before.selected;
         let Some(left) = transfer.left.filter(|&left| counts && self.is_open(left)) else { return };
         if let Some(entered) = transfer.entered {
             *self.entered.entry(pair(left, entered)).or_default() += 1;
@@ -205,12 +199,7 @@ impl Worker for Counter<'_> {
                     if item.selected {
                         self.count(steps, &mut open);
                     }
-                    tracker.get_or_insert_default().run(
-                        input,
-                        &steps[steps.len() - 1..],
-                        moment,
-                        self,
-                    );
+                    tracker.get_or_insert_default().skip(input, steps, moment);
                 }
                 ItemKind::Event(event) => {
                     self.has_untraced |= event.kind == EventKind::UNTRACED;

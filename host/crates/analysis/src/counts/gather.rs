@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::flow::FlowCounts;
 use super::records::BranchRecords;
 use super::{BuildCounts, Counts, Identity, Layout, OUTSIDE, Table, Tables, common_period};
+use crate::flow::TransferKind;
 
 /// The analyses that count a capture: its instruction traces, or else its branch records.
 pub struct Counting<'a> {
@@ -203,3 +204,13 @@ impl Gathered<'_> {
 
 /// Picks one of the tables.
 pub(super) type Choice = fn(&mut Tables) -> &mut Table;
+
+/// The table that counts a kind of transfer. Compilers have no use for exceptions or their returns.
+pub(super) fn branch_table(kind: TransferKind) -> Option<Choice> {
+    match kind {
+        TransferKind::Jump => Some(|tables| &mut tables.jumps),
+        TransferKind::Call => Some(|tables| &mut tables.calls),
+        TransferKind::Return => Some(|tables| &mut tables.returns),
+        _ => None,
+    }
+}

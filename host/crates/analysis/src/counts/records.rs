@@ -5,7 +5,7 @@ use hwtrace_plugin_api::{ContextId, NO_ID, Role};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::gather::{Choice, Gathered};
+use super::gather::{Gathered, branch_table};
 use crate::flow::BranchFlags;
 
 /// The longest instruction of any architecture, in bytes.
@@ -79,7 +79,9 @@ impl<'a> BranchRecords<'a> {
                 continue;
             }
             let target = gathered.target(target, to);
-            gathered.branch(table_of(flags), site, target, count);
+            if let Some(table) = branch_table(flags.branch_kind()) {
+                gathered.branch(table, site, target, count);
+            }
             if flags.intersects(BranchFlags::MISPREDICTED) {
                 gathered.branch(|it| &mut it.mispredicted, site, target, count);
             }
@@ -91,16 +93,6 @@ impl<'a> BranchRecords<'a> {
 fn runs_straight(mapping: &Mapping, first: u64, last: u64) -> bool {
     let function = |address| mapping.symbol(address).map(|symbol| symbol.start);
     (mapping.start.max(1)..=last).contains(&first) && function(first) == function(last)
-}
-
-fn table_of(flags: BranchFlags) -> Choice {
-    if flags.intersects(BranchFlags::CALL) {
-        |tables| &mut tables.calls
-    } else if flags.intersects(BranchFlags::RETURN) {
-        |tables| &mut tables.returns
-    } else {
-        |tables| &mut tables.jumps
-    }
 }
 
 impl<'a> Analysis<'a> for BranchRecords<'a> {

@@ -1,7 +1,14 @@
 //! Instruction flow as transfers of control: taken branches, exceptions, and the ends of a trace.
+//!
+//! A plugin's `Branch` says what a block's last instruction is. [`TransferKind`] says what moved
+//! control at run time, and is what every analysis works with. [`BranchFlags`] is the same in
+//! perf's encoding, for samples.
 
+mod branch_flags;
 mod tracker;
 mod transfer;
 
-pub use tracker::{Tracker, Visitor};
-pub use transfer::{BranchFlags, Moment, Transfer, TransferKind};
+pub use branch_flags::BranchFlags;
+pub(crate) use tracker::{Tracker, Visitor};
+pub use transfer::Moment;
+pub(crate) use transfer::{Transfer, TransferKind};

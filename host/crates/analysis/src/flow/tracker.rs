@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use hwtrace_engine::{Flow, Input, Item, ItemKind};
-use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Event, EventKind, Mode, NO_ADDRESS, Step};
+use hwtrace_plugin_api::{Block, Event, EventKind, Mode, NO_ADDRESS, Step};
 
-use super::{Moment, Transfer, TransferKind};
+use super::transfer::{Moment, Transfer, TransferKind};
 
-/// Takes what a [`Tracker`] finds, in the order that it happened. A closure takes the transfers.
+/// Receives what a [`Tracker`] finds, in execution order. A closure receives only the transfers.
 pub trait Visitor {
     fn transfer(&mut self, transfer: &Transfer);
 
@@ -23,15 +23,17 @@ impl<F: FnMut(&Transfer)> Visitor for F {
     }
 }
 
-/// Follows one source.
+/// Finds the transfers in the flow of one source, such as a CPU.
 ///
-/// Either give every item to [`follow`](Self::follow) in order; or let workers take each batch
-/// [`within`](Self::within) itself, and take the batches [`across`](Self::across) in order.
+/// To work on one thread, pass every item to [`follow`](Self::follow) in order. To work in
+/// parallel, call [`within`](Self::within) for each batch on any thread, and
+/// [`across`](Self::across) for each batch in order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tracker {
-    /// How flow is leaving the last step, with no destination yet; `None` in a gap.
-    /// A [`TransferKind::TraceEnd`] is one that falls through, and counts only if a gap follows.
-    leaving: Option<Transfer>,
+    /// The transfer out of the last step, which waits for its destination. It is `None` in a gap. A
+    /// step that falls through gets a [`TransferKind::TraceEnd`], which is reported only if a gap
+    /// follows.
+    pending: Option<Transfer>,
 }
 
 impl Tracker {
@@ -56,7 +58,7 @@ impl Tracker {
         }
     }
 
-    /// Visits all that a batch shows on its own: from its first step on.
+    /// Visits a batch from its first step on, which needs nothing from earlier batches.
     #[inline]
     pub fn within(input: &Input<'_>, flow: &Flow, visitor: &mut impl Visitor) {
         let Some((first, steps, moment)) = runs(flow).next() else { return };
@@ -74,19 +76,19 @@ impl Tracker {
         };
         self.follow(input, flow, 0..first, visitor);
         self.enter(input, steps[0], moment, visitor);
-        let ignore = &mut |_: &Transfer| {};
-        self.run(input, &last_steps[last_steps.len() - 1..], last_moment, ignore);
-        self.follow(input, flow, last + 1..flow.items.len(), ignore);
+        self.skip(input, last_steps, last_moment);
+        self.follow(input, flow, last + 1..flow.items.len(), &mut |_: &Transfer| {});
     }
 
     /// Ends the flow, as a gap does. Call it after a source's last item.
     pub fn finish(&mut self, visitor: &mut impl Visitor) {
-        if let Some(leaving) = self.leaving.take() {
-            visitor.transfer(&Transfer { ends_trace: true, ..leaving });
+        if let Some(pending) = self.pending.take() {
+            visitor.transfer(&Transfer { ends_trace: true, ..pending });
         }
     }
 
-    /// The transfer into the first step of a run. This is all that a run needs of the past.
+    /// Visits the transfer into the first step of a run, which is all that depends on earlier
+    /// items.
     pub fn enter(
         &mut self,
         input: &Input<'_>,
@@ -94,17 +96,18 @@ impl Tracker {
         moment: Moment,
         visitor: &mut impl Visitor,
     ) {
-        if self.leaving.is_some_and(|leaving| switches_unseen(input, &leaving, moment)) {
+        if self.pending.is_some_and(|pending| hides_context_switch(input, &pending, moment)) {
             self.finish(visitor);
         }
-        let leaving = self.leaving.take().unwrap_or(unattached(TransferKind::TraceStart, moment));
-        if leaving.kind != TransferKind::TraceEnd {
+        let pending =
+            self.pending.take().unwrap_or(Transfer::new(TransferKind::TraceStart, moment));
+        if pending.kind != TransferKind::TraceEnd {
             let to = input.blocks[step].start;
-            visitor.transfer(&Transfer { to, entered: Some(step), after: moment, ..leaving });
+            visitor.transfer(&Transfer { to, entered: Some(step), after: moment, ..pending });
         }
     }
 
-    /// Steps that follow one another, once the first has been [entered](Self::enter).
+    /// Visits a run of steps, once its first step has been [entered](Self::enter).
     #[inline]
     pub fn run(
         &mut self,
@@ -119,14 +122,22 @@ impl Tracker {
         for &next in rest {
             let entered = &input.blocks[next];
             if let Some(kind) = TransferKind::of(step, block) {
-                let leaving = leaving(kind, step, block, moment);
-                visitor.transfer(&Transfer { to: entered.start, entered: Some(next), ..leaving });
+                let pending = Transfer::out_of(kind, step, block, moment);
+                visitor.transfer(&Transfer { to: entered.start, entered: Some(next), ..pending });
             }
             (step, block) = (next, entered);
             visitor.ran(step, block, moment);
         }
+        self.skip(input, steps, moment);
+    }
+
+    /// Moves to the end of a run of steps without visiting them.
+    #[inline]
+    pub fn skip(&mut self, input: &Input<'_>, steps: &[Step], moment: Moment) {
+        let Some(&step) = steps.last() else { return };
+        let block = &input.blocks[step];
         let kind = TransferKind::of(step, block).unwrap_or(TransferKind::TraceEnd);
-        self.leaving = Some(leaving(kind, step, block, moment));
+        self.pending = Some(Transfer::out_of(kind, step, block, moment));
     }
 
     pub fn event(
@@ -137,85 +148,55 @@ impl Tracker {
         visitor: &mut impl Visitor,
     ) {
         let exception = match event.kind {
-            EventKind::SYSTEM_CALL => TransferKind::SystemCall,
-            EventKind::INTERRUPT => TransferKind::Interrupt,
-            EventKind::FAULT => TransferKind::Fault,
+            kind if let Some(exception) = TransferKind::of_exception(kind) => exception,
             EventKind::EXCEPTION_RETURN => {
-                if let Some(leaving) = self.leaving.as_mut().filter(|it| !it.kind.is_exception()) {
-                    leaving.kind = TransferKind::ExceptionReturn;
+                if let Some(pending) = self.pending.as_mut().filter(|it| !it.kind.is_exception()) {
+                    pending.kind = TransferKind::ExceptionReturn;
                 }
                 return;
             }
             EventKind::GAP | EventKind::UNTRACED | EventKind::TRANSACTION_ABORT => {
-                if let Some(leaving) = self.leaving.as_mut().filter(|it| it.to == NO_ADDRESS) {
-                    leaving.to = event.address;
+                if let Some(pending) = self.pending.as_mut().filter(|it| it.to == NO_ADDRESS) {
+                    pending.to = event.address;
                 }
                 return self.finish(visitor);
             }
             _ => return,
         };
-        if self.leaving.is_some_and(|leaving| switches_unseen(input, &leaving, moment)) {
+        if self.pending.is_some_and(|pending| hides_context_switch(input, &pending, moment)) {
             self.finish(visitor);
         }
         let (to, returns_to) = (NO_ADDRESS, event.address);
-        self.leaving = match self.leaving {
+        self.pending = match self.pending {
             Some(last) if last.kind == TransferKind::TraceEnd => {
                 Some(Transfer { kind: exception, to, returns_to, ..last })
             }
             // The exception came at the destination, before anything there had run.
             last => {
-                let last = last.unwrap_or(unattached(TransferKind::TraceStart, moment));
+                let last = last.unwrap_or(Transfer::new(TransferKind::TraceStart, moment));
                 let to = if event.address == NO_ADDRESS { last.to } else { event.address };
                 visitor.transfer(&Transfer { to, after: moment, ..last });
-                Some(Transfer { from: to, returns_to, ..unattached(exception, moment) })
+                Some(Transfer { from: to, returns_to, ..Transfer::new(exception, moment) })
             }
         };
     }
 }
 
-/// Each run of steps, with its place among the items.
+/// Each run of steps, with the index of its item.
 fn runs(flow: &Flow) -> impl DoubleEndedIterator<Item = (usize, &[Step], Moment)> {
-    flow.items.iter().enumerate().filter_map(|(place, item): (_, &Item)| match &item.kind {
-        ItemKind::Steps(range) => Some((place, flow.steps(range), item.into())),
+    flow.items.iter().enumerate().filter_map(|(index, item): (_, &Item)| match &item.kind {
+        ItemKind::Steps(range) => Some((index, flow.steps(range), item.into())),
         _ => None,
     })
 }
 
-#[inline]
-fn unattached(kind: TransferKind, moment: Moment) -> Transfer {
-    Transfer {
-        kind,
-        from: NO_ADDRESS,
-        to: NO_ADDRESS,
-        returns_to: NO_ADDRESS,
-        left: None,
-        entered: None,
-        before: moment,
-        after: moment,
-        ends_trace: false,
-    }
-}
-
-#[inline]
-fn leaving(kind: TransferKind, step: Step, block: &Block, moment: Moment) -> Transfer {
-    let to = match kind {
-        TransferKind::TraceEnd => block.end,
-        TransferKind::Jump | TransferKind::Call if block.flags & BLOCK_INDIRECT == 0 => {
-            block.target
-        }
-        _ => NO_ADDRESS,
-    };
-    let returns_to = if kind == TransferKind::Call { block.end } else { NO_ADDRESS };
-    let from = block.last_address();
-    Transfer { from, to, returns_to, left: Some(step), ..unattached(kind, moment) }
-}
-
-/// One thread's user code never leads to another's: the kernel ran between them, untraced.
-fn switches_unseen(input: &Input<'_>, leaving: &Transfer, next: Moment) -> bool {
+/// Whether flow goes straight from one thread's user code to another's. The kernel must have run
+/// untraced in between, so that is a gap rather than a branch.
+fn hides_context_switch(input: &Input<'_>, pending: &Transfer, next: Moment) -> bool {
     let user_thread = |moment: Moment| {
         let context = input.machine.context(moment.context)?;
         (context.mode == Mode::USER).then_some(context.tid)
     };
-    leaving.before.context != next.context
-        && user_thread(leaving.before).zip(user_thread(next)).is_some_and(|(old, new)| old != new)
+    pending.before.context != next.context
+        && user_thread(pending.before).zip(user_thread(next)).is_some_and(|(old, new)| old != new)
 }

@@ -1,9 +1,7 @@
-//! One transfer of control, and perf's flags for it.
+//! One transfer of control.
 
-use std::ops::BitOr;
-
-use hwtrace_engine::{Blocks, Item};
-use hwtrace_plugin_api::{BLOCK_CONDITIONAL, BLOCK_INDIRECT, Block, Branch, ContextId, Step};
+use hwtrace_engine::Item;
+use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, Step};
 
 /// When, and in which context, something ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +19,7 @@ impl From<&Item> for Moment {
     }
 }
 
+/// What moved control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TransferKind {
     Jump,
@@ -32,12 +31,13 @@ pub enum TransferKind {
     Fault,
     /// Flow starts, or starts again after a gap.
     TraceStart,
-    /// Flow breaks off after an instruction that went nowhere but on.
+    /// The trace ends, or a gap begins, after an instruction that took no branch.
     TraceEnd,
 }
 
 impl TransferKind {
-    /// What a step did, if it ended in a taken branch.
+    /// The taken branch that ends a step, if there is one. Every count, table and sample of taken
+    /// branches uses this definition.
     #[inline]
     pub fn of(step: Step, block: &Block) -> Option<Self> {
         let kind = match block.branch {
@@ -50,10 +50,31 @@ impl TransferKind {
         step.taken().then_some(kind)
     }
 
-    /// Whether a branch instruction made it, within one exception level.
+    /// The exception that an event reports, if it reports one.
+    #[inline]
+    pub fn of_exception(event: EventKind) -> Option<Self> {
+        match event {
+            EventKind::SYSTEM_CALL => Some(Self::SystemCall),
+            EventKind::INTERRUPT => Some(Self::Interrupt),
+            EventKind::FAULT => Some(Self::Fault),
+            _ => None,
+        }
+    }
+
+    /// Where a transfer of this kind out of `block` goes, or `NO_ADDRESS` if the code does not say.
+    #[inline]
+    pub fn direct_target(self, block: &Block) -> u64 {
+        match self {
+            Self::TraceEnd => block.end,
+            Self::Jump | Self::Call if block.flags & BLOCK_INDIRECT == 0 => block.target,
+            _ => NO_ADDRESS,
+        }
+    }
+
+    /// Whether it is a taken branch, which is any kind that [`of`](Self::of) gives.
     #[inline]
     pub fn is_branch(self) -> bool {
-        matches!(self, Self::Jump | Self::Call | Self::Return)
+        matches!(self, Self::Jump | Self::Call | Self::Return | Self::ExceptionReturn)
     }
 
     #[inline]
@@ -66,13 +87,14 @@ impl TransferKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transfer {
     pub kind: TransferKind,
-    /// The last instruction of `left`; without one, the instruction that an exception held up.
+    /// The last instruction of `left`. Without that step, it is the instruction that an exception
+    /// interrupted.
     pub from: u64,
-    /// It may be known though nothing was seen to run there.
+    /// The destination, which may be known even if the trace shows nothing running there.
     pub to: u64,
     /// Where a call or an exception comes back to.
     pub returns_to: u64,
-    /// The step that ran last, unless another transfer has already left it.
+    /// The step that ran last, unless another transfer has come since.
     pub left: Option<Step>,
     /// The step that ran next, unless an exception or a gap came first.
     pub entered: Option<Step>,
@@ -83,72 +105,27 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// The flags that perf gives it.
+    /// A transfer with no known addresses or steps.
     #[inline]
-    pub fn flags(&self, blocks: &Blocks) -> BranchFlags {
-        use BranchFlags as F;
-        let kind = match self.kind {
-            TransferKind::Jump => self.left.map_or(F::NONE, |step| F::of_branch(&blocks[step])),
-            TransferKind::Call => F::CALL,
-            TransferKind::Return => F::RETURN,
-            TransferKind::ExceptionReturn => F::RETURN | F::INTERRUPT,
-            TransferKind::SystemCall => F::CALL | F::SYSTEM,
-            TransferKind::Interrupt => F::CALL | F::ASYNC | F::INTERRUPT,
-            TransferKind::Fault => F::CALL | F::INTERRUPT,
-            TransferKind::TraceStart => F::TRACE_BEGIN,
-            TransferKind::TraceEnd => F::NONE,
-        };
-        F::BRANCH | kind | if self.ends_trace { F::TRACE_END } else { F::NONE }
-    }
-}
-
-/// perf's `PERF_IP_FLAG_*` bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct BranchFlags(pub u32);
-
-impl BranchFlags {
-    pub const NONE: Self = Self(0);
-    pub const BRANCH: Self = Self(1 << 0);
-    pub const CALL: Self = Self(1 << 1);
-    pub const RETURN: Self = Self(1 << 2);
-    pub const CONDITIONAL: Self = Self(1 << 3);
-    /// A system call, or the return from one.
-    pub const SYSTEM: Self = Self(1 << 4);
-    pub const ASYNC: Self = Self(1 << 5);
-    pub const INTERRUPT: Self = Self(1 << 6);
-    pub const TRANSACTION_ABORT: Self = Self(1 << 7);
-    pub const TRACE_BEGIN: Self = Self(1 << 8);
-    pub const TRACE_END: Self = Self(1 << 9);
-    pub const IN_TRANSACTION: Self = Self(1 << 10);
-    pub const MISPREDICTED: Self = Self(1 << 15);
-    pub const NOT_TAKEN: Self = Self(1 << 16);
-
-    /// Those of a block's last instruction, taken or not. perf calls an indirect jump a return.
-    #[inline]
-    pub fn of_branch(block: &Block) -> Self {
-        match block.branch {
-            Branch::JUMP if block.flags & BLOCK_INDIRECT != 0 => Self::BRANCH | Self::RETURN,
-            Branch::JUMP if block.flags & BLOCK_CONDITIONAL != 0 => {
-                Self::BRANCH | Self::CONDITIONAL
-            }
-            Branch::JUMP => Self::BRANCH,
-            Branch::CALL => Self::BRANCH | Self::CALL,
-            Branch::RETURN | Branch::EXCEPTION_RETURN => Self::BRANCH | Self::RETURN,
-            _ => Self::NONE,
+    pub fn new(kind: TransferKind, moment: Moment) -> Self {
+        Self {
+            kind,
+            from: NO_ADDRESS,
+            to: NO_ADDRESS,
+            returns_to: NO_ADDRESS,
+            left: None,
+            entered: None,
+            before: moment,
+            after: moment,
+            ends_trace: false,
         }
     }
 
+    /// The transfer out of a step, as far as the code shows it without the step that follows.
     #[inline]
-    pub fn intersects(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-}
-
-impl BitOr for BranchFlags {
-    type Output = Self;
-
-    #[inline]
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+    pub fn out_of(kind: TransferKind, step: Step, block: &Block, moment: Moment) -> Self {
+        let returns_to = if kind == TransferKind::Call { block.end } else { NO_ADDRESS };
+        let (from, to) = (block.last_address(), kind.direct_target(block));
+        Self { from, to, returns_to, left: Some(step), ..Self::new(kind, moment) }
     }
 }

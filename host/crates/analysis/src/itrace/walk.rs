@@ -189,7 +189,7 @@ impl<S: Sink> Visitor for Walk<'_, '_, S> {
     #[inline(always)]
     fn transfer(&mut self, transfer: &Transfer) {
         let Transfer { kind, before, after, ends_trace, .. } = *transfer;
-        let flags = transfer.flags(&self.input.blocks);
+        let flags = BranchFlags::of_transfer(transfer, &self.input.blocks);
         let flags = match (kind, transfer.left) {
             (TransferKind::ExceptionReturn, _) if self.ends_system_call(transfer) => {
                 BranchFlags::BRANCH | BranchFlags::RETURN | BranchFlags::SYSTEM

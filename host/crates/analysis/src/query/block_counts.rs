@@ -1,10 +1,11 @@
 //! Counts how often each block ran.
 
 use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, PlaceKey, Stream, Worker};
-use hwtrace_plugin_api::{Block, Branch, ContextId, Step};
+use hwtrace_plugin_api::{Block, ContextId, Step};
 use rustc_hash::FxHashMap;
 
 use super::Classes;
+use crate::flow::TransferKind;
 
 /// The runs of one block in one class of contexts.
 pub struct BlockRuns<'a> {
@@ -35,7 +36,7 @@ impl<'a> BlockCounts<'a> {
     pub fn runs(&self) -> impl Iterator<Item = BlockRuns<'a>> {
         self.counted.iter().map(|&(context, step, runs)| {
             let block = &self.input.blocks[step];
-            let taken = if step.taken() && block.branch != Branch::NONE { runs } else { 0 };
+            let taken = if TransferKind::of(step, block).is_some() { runs } else { 0 };
             BlockRuns { context, step, block, runs, taken }
         })
     }

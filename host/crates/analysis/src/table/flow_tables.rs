@@ -168,8 +168,7 @@ impl Visitor for FlowRows<'_> {
     #[inline]
     fn transfer(&mut self, transfer: &Transfer) {
         let &Transfer { kind, from, to, before, .. } = transfer;
-        let wanted =
-            !self.branches_only || kind.is_branch() || kind == TransferKind::ExceptionReturn;
+        let wanted = !self.branches_only || kind.is_branch();
         let blocks = &self.input.blocks;
         let in_chosen_code = match (transfer.left, transfer.entered) {
             _ if !self.input.selection.filters_code() => true,
