@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use hwtrace_plugin_api::Isa;
-use hwtrace_program::code::{Instruction, SourceFrame, SourcePaths, SourceSearch, disassemble};
+use hwtrace_program::code::{SourceFrame, SourcePaths, SourceSearch};
+use hwtrace_program::isa::{Instruction, MAX_INSTRUCTION_SIZE, disassemble};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
@@ -122,7 +123,8 @@ fn instructions(function: &Function<'_>, bias: u64) -> BTreeMap<u64, Option<Inst
         }
     }
     for (&offset, site) in sites {
-        all.entry(offset).or_insert_with(|| read(site.isa, offset, 4)?.into_iter().next());
+        all.entry(offset)
+            .or_insert_with(|| read(site.isa, offset, MAX_INSTRUCTION_SIZE)?.into_iter().next());
     }
     all
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use hwtrace_engine::{Analysis, Batch, Needs, Place, Worker};
-use hwtrace_plugin_api::{ContextId, Isa, Role};
-use hwtrace_program::code::a64;
+use hwtrace_plugin_api::{ContextId, Role};
+use hwtrace_program::isa::a64;
 use hwtrace_program::machine::Machine;
 use rustc_hash::FxHashMap;
 
@@ -51,10 +51,7 @@ pub struct Party<'a> {
 impl<'a> Party<'a> {
     pub fn new(machine: &'a Machine, user: User, usage: Usage) -> Self {
         let place = Place::new(machine, user.context, user.code);
-        let size = || {
-            let mapping = place.mapping.filter(|mapping| mapping.only_isa() == Some(Isa::A64))?;
-            a64::access_size(u32::from_le_bytes(*mapping.code_at(user.code?)?.first_chunk()?))
-        };
+        let size = || a64::access_size(place.mapping?.a64_word_at(user.code?)?);
         Self { user, usage, place, size: size() }
     }
 }

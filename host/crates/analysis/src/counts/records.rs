@@ -2,14 +2,12 @@
 
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
 use hwtrace_plugin_api::{ContextId, NO_ID, Role};
+use hwtrace_program::isa::MAX_INSTRUCTION_SIZE;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
 use super::gather::{Gathered, branch_table};
 use crate::flow::BranchFlags;
-
-/// The longest instruction of any architecture, in bytes.
-const MAX_INSTRUCTION: u64 = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Sampled {
@@ -65,7 +63,7 @@ impl<'a> BranchRecords<'a> {
                 let size = to.wrapping_sub(from);
                 if first.is_none() {
                     gathered.span(|it| &mut it.ranges, site, 0, count);
-                    let site = site.filter(|_| (1..=MAX_INSTRUCTION).contains(&size));
+                    let site = site.filter(|_| (1..=MAX_INSTRUCTION_SIZE).contains(&size));
                     gathered.span(|it| &mut it.untaken, site, size, count);
                 }
                 continue;

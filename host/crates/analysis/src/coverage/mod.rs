@@ -3,19 +3,17 @@
 //! A line counts as often as its hottest instruction, summed over the copies of its function that
 //! inlining and templates make.
 
-mod conditionals;
 mod heat;
 mod lcov;
-mod source;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use hwtrace_program::code::{FunctionScope, SourceLine, SourceMap, conditional_branches};
 use rustc_hash::FxHashMap;
 
 use crate::counts::{BuildCounts, Tables};
 use heat::Heat;
-use source::{Line, Scope, Source};
 
 /// By source file.
 pub struct Coverage(BTreeMap<OsString, FileCoverage>);
@@ -36,13 +34,13 @@ impl Coverage {
             return Err("its counts are samples, and coverage needs an instruction trace".into());
         }
         let (image, tables) = (build.debug_image()?, &build.tables);
-        let source = Source::read(image);
+        let source = SourceMap::read(image);
         let heat = Heat::of(&tables.ranges);
-        let mut conditionals = conditionals::find(image);
+        let mut conditionals = conditional_branches(image);
         conditionals.extend(tables.untaken.rows().map(|((branch, _), _)| branch));
 
         let mut files: Vec<_> = source.files.iter().map(|_| FileCoverage::default()).collect();
-        let mut copies: FxHashMap<(Option<usize>, Line), u64> = FxHashMap::default();
+        let mut copies: FxHashMap<(Option<usize>, SourceLine), u64> = FxHashMap::default();
         let mut count_line = |scope, line, count: u64| {
             let hottest = copies.entry((scope, line)).or_default();
             *hottest = count.max(*hottest);
@@ -99,7 +97,7 @@ fn jumps_by_target(tables: &Tables) -> JumpsByTarget {
 }
 
 /// The runs of a function's entry, less the turns of any loop of its own that starts there.
-fn calls_of(scope: &Scope, heat: &Heat, jumps: &JumpsByTarget) -> u64 {
+fn calls_of(scope: &FunctionScope, heat: &Heat, jumps: &JumpsByTarget) -> u64 {
     let is_own = |from| scope.ranges.iter().any(|range| range.contains(from));
     let turns = jumps.get(&scope.entry).into_iter().flatten().filter(|(from, _)| is_own(from));
     let runs = heat.hottest(&(scope.entry..scope.entry.saturating_add(1)));

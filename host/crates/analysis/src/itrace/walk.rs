@@ -150,19 +150,8 @@ impl<S: Sink> Walk<'_, '_, S> {
     /// Whether a return from an exception lands just after a system call.
     #[cold]
     fn ends_system_call(&self, transfer: &Transfer) -> bool {
-        let Some(block) = transfer.entered.map(|step| &self.input.blocks[step]) else {
-            return false;
-        };
-        let before = |size| {
-            self.input.machine.mapping_of(block.region)?.code_at(block.start.checked_sub(size)?)
-        };
-        let word = || Some(u32::from_le_bytes(*before(4)?.first_chunk()?));
-        match block.isa {
-            Isa::A64 => word().is_some_and(|word| word & 0xffe0_001f == 0xd400_0001),
-            Isa::A32 => word().is_some_and(|word| word >> 24 & 0xf == 0xf && word >> 28 != 0xf),
-            Isa::T32 => before(2).is_some_and(|bytes| bytes.get(1) == Some(&0xdf)),
-            _ => false,
-        }
+        let block = transfer.entered.map(|step| &self.input.blocks[step]);
+        block.is_some_and(|block| self.input.machine.follows_system_call(block))
     }
 }
 

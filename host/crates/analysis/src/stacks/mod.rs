@@ -5,8 +5,6 @@
 
 mod flame;
 mod functions;
-mod idioms;
-mod landing_pads;
 mod paths;
 mod records;
 mod shapes;

@@ -1,10 +1,10 @@
 //! What stacks need to know about each block, worked out once.
 
 use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, NO_ADDRESS, Step};
+use hwtrace_program::isa::a64::Idioms;
 use rustc_hash::FxHashMap;
 
 use super::functions::Site;
-use super::idioms::Idioms;
 use super::thread::{Code, Exit, Leaving};
 
 /// Neither equals a function's id, nor the other.
@@ -99,9 +99,7 @@ fn leaving(step: Step, block: &Block, idioms: Idioms<'_>) -> Leaving {
         }
         Branch::RETURN if idioms.is_return_stub(block.start) => (Exit::Switch, NO_ADDRESS),
         Branch::JUMP => (Exit::IndirectJump, NO_ADDRESS),
-        Branch::CALL
-            if direct_target.wrapping_sub(block.end) == 4 && idioms.is_endless_loop(block.end) =>
-        {
+        Branch::CALL if idioms.skips_endless_loop(block.end, direct_target) => {
             (Exit::Jump, block.target)
         }
         Branch::CALL if idioms.calls_scheduler(block.end) => (Exit::Park, direct_target),

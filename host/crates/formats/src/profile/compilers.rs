@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use hwtrace_analysis::counts::{BuildCounts, OUTSIDE, Table, Tables};
 use hwtrace_capture::text::printable;
+use hwtrace_program::isa::a64;
 
 /// What the addresses in an AutoFDO profile count from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,14 +76,13 @@ fn section(
 
 /// For `perf2bolt --pa`. BOLT counts edges, so it needs each step from one range into the next too.
 pub(super) fn bolt(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
-    /// A64 is the only Arm code that BOLT rewrites.
-    const CALL_SIZE: u64 = 4;
     let tables = &build.tables;
     let calls: BTreeSet<_> = tables.calls.rows().map(|((from, _), _)| from).collect();
     let mut branches: Table = tables.jumps.rows().chain(tables.calls.rows()).collect();
     let mut straight: Table = tables.ranges.rows().chain(tables.untaken.rows()).collect();
     for ((from, to), count) in tables.returns.rows() {
-        match to.checked_sub(CALL_SIZE).filter(|call| calls.contains(call)) {
+        // A64 is the only Arm code that BOLT rewrites.
+        match to.checked_sub(a64::INSTRUCTION_SIZE).filter(|call| calls.contains(call)) {
             Some(call) => straight.add((call, to), count),
             // Records may not tell an indirect jump from a return. BOLT can.
             None => branches.add((from, to), count),

@@ -6,7 +6,8 @@ use hwtrace_analysis::itrace::Location;
 use hwtrace_capture::text::printable;
 use hwtrace_engine::UNKNOWN;
 use hwtrace_plugin_api::{Isa, Mode};
-use hwtrace_program::code::{Instruction, disassemble, inlining};
+use hwtrace_program::code::inlining;
+use hwtrace_program::isa::{Instruction, disassemble};
 use hwtrace_program::machine::{Machine, Mapping};
 
 use super::fields::Fields;

@@ -1,11 +1,12 @@
 //! Reads an ELF file's symbols, keeping and naming them as perf does.
 
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
-use object::{Architecture, Object, ObjectKind, SymbolIndex, elf};
+use object::{Object, ObjectKind, SymbolIndex, elf};
 
 use super::Image;
 use super::plt::Stubs;
 use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+use crate::isa;
 
 /// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym`.
 pub(super) fn read(image: &Image) -> SymbolTable {
@@ -48,7 +49,7 @@ fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry
             elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
             elf::STT_OBJECT => SymbolKind::Object,
             elf::STT_NOTYPE
-                if !is_mapping_symbol(file.data().get(name..)?)
+                if !isa::is_mapping_symbol(file.data().get(name..)?)
                     && !matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL)
                     && holds_labels(sections.section_name(endian, section).ok()?) =>
             {
@@ -57,8 +58,8 @@ fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry
             _ => return None,
         };
         let mut start: u64 = symbol.st_value(endian).into();
-        if kind == SymbolKind::Function && image.architecture() == Architecture::Arm {
-            start &= !1; // The bit marks Thumb code.
+        if kind == SymbolKind::Function {
+            start = isa::function_address(image.architecture(), start);
         }
         if image.kind() == ObjectKind::Relocatable {
             start = start.wrapping_add(image.section_address(section_index)?);
@@ -72,11 +73,6 @@ fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry
         Some(Entry { start, end, name, kind, binding })
     };
     table.enumerate().filter_map(entry).collect()
-}
-
-/// Whether `name` starts with one of the marks that assemblers put between code and data.
-fn is_mapping_symbol(name: &[u8]) -> bool {
-    matches!(name, [b'$', b'a' | b'd' | b't' | b'x', 0 | b'.', ..])
 }
 
 fn holds_labels(section_name: &[u8]) -> bool {

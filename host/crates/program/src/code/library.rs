@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::{BinaryRole, BinarySpec, Bundle, CodePaths, Image, Missing, MissingCause};
+use crate::isa::a64;
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
@@ -84,7 +85,7 @@ impl Binary {
     pub fn patched(&self, offset: u64, word: u32) -> Arc<Self> {
         self.with(|image| {
             let (path, mut file) = (image.path(), image.bytes().to_vec());
-            if let Some(old) = file.get_mut(offset as usize..).and_then(<[u8]>::first_chunk_mut) {
+            if let Some(old) = a64::word_mut(&mut file, offset) {
                 *old = word.to_le_bytes();
             }
             Image::parse(path, file.into(), Some(&self.wanted)).map_err(|error| {

@@ -1,10 +1,9 @@
 //! The programs that ran: their bytes, symbols and source lines.
 
-pub mod a64;
 mod bundle;
 mod bytes;
+mod conditionals;
 mod demangle;
-mod disassembly;
 mod dwarf;
 mod elf_symbols;
 mod image;
@@ -19,15 +18,16 @@ mod plt;
 mod recorded;
 mod search;
 mod source;
+mod source_map;
 mod symbol_list;
 mod symbols;
 mod traced_kernel;
 mod vdso;
-pub(crate) mod veneer;
 
+pub use crate::isa::a64;
 pub use bundle::Bundle;
-pub use disassembly::{Instruction, disassemble, is_wide_t32};
-pub use dwarf::{DwarfReader, SourceFrame, file_path};
+pub use conditionals::conditional_branches;
+pub use dwarf::SourceFrame;
 pub use image::{Image, Segment};
 pub use inlining::{inlining, position};
 pub use library::{Binary, Library};
@@ -35,8 +35,11 @@ pub use missing::{Missing, MissingCause};
 pub use patch_sites::{LoadedImage, Patch};
 pub use search::{BinaryRole, BinarySpec, CodePaths};
 pub use source::{SourceFile, SourcePaths, SourceSearch};
+pub use source_map::{FunctionScope, SourceLine, SourceMap};
 pub use symbols::{Symbol, SymbolKind};
+pub use traced_kernel::mount_point;
 
+pub(crate) use dwarf::DwarfReader;
 pub(crate) use module::{Imports, link as link_module};
 pub(crate) use module_list::ModuleList;
 pub(crate) use recorded::Recorded;

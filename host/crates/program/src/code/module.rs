@@ -7,8 +7,9 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
+use super::Image;
 use super::module_layout::{self, Kind, PLT, Site};
-use super::{Image, a64, veneer};
+use crate::isa::a64::{self, erratum_843419, veneer};
 
 /// Where debug information puts the sections that have no known place.
 const NOWHERE: u64 = 1 << 31;
@@ -76,7 +77,7 @@ struct Linker {
 
 impl Linker {
     fn apply(&mut self, place: u64, site: &Site, target: impl FnOnce() -> Option<u64>) {
-        let Some(&mut word) = self.word(place) else { return };
+        let Some(&mut word) = a64::word_mut(&mut self.text, place) else { return };
         match site.kind {
             Kind::Jump | Kind::Call | Kind::Conditional | Kind::TestBit => {}
             // The kernel makes this an ADR or a branch to a veneer, by how far the data is.
@@ -88,11 +89,11 @@ impl Linker {
             |to: u64| a64::with_distance(u32::from_le_bytes(word), to.wrapping_sub(place));
         let linked = branch_to(target.wrapping_sub(self.base))
             .or_else(|| branch_to(site.may_be_far.then(|| self.veneer_to(target))??));
-        self.set(place, linked.unwrap_or(0));
+        self.set(place, linked.unwrap_or(a64::NO_CODE));
     }
 
     fn give_up(&mut self, place: u64, may_take_slot: bool) {
-        self.set(place, 0);
+        self.set(place, a64::NO_CODE);
         if may_take_slot {
             (self.next_slot, self.last_veneer) = (None, None);
         }
@@ -104,22 +105,19 @@ impl Linker {
         }
         let slot = self.next_slot?;
         let place = if self.is_unsafe_for_adrp(slot) { slot + veneer::SIZE } else { slot };
-        let words = veneer::encode(self.base.wrapping_add(place), target);
-        (place..).step_by(4).zip(words).for_each(|(place, word)| self.set(place, word));
+        for (address, word) in veneer::encode(self.base.wrapping_add(place), target) {
+            self.set(address.wrapping_sub(self.base), word);
+        }
         (self.next_slot, self.last_veneer) = (Some(place + veneer::SIZE), Some((target, place)));
         Some(place)
     }
 
     fn is_unsafe_for_adrp(&self, place: u64) -> bool {
-        self.has_843419 && self.base.wrapping_add(place) & 0xfff >= 0xff8
-    }
-
-    fn word(&mut self, place: u64) -> Option<&mut [u8; 4]> {
-        self.text.get_mut(place as usize..)?.first_chunk_mut()
+        self.has_843419 && erratum_843419::is_unsafe_for_adrp(self.base.wrapping_add(place))
     }
 
     fn set(&mut self, place: u64, value: u32) {
-        if let Some(word) = self.word(place) {
+        if let Some(word) = a64::word_mut(&mut self.text, place) {
             *word = value.to_le_bytes();
         }
     }

@@ -8,14 +8,14 @@ use object::{
     SectionKind, SymbolIndex, elf,
 };
 
-use super::{Segment, veneer};
+use super::Segment;
+use crate::isa::a64::{INSTRUCTION_SIZE, erratum_843419, veneer};
 
 pub(super) const PLT: &str = ".plt";
 const FTRACE_TRAMPOLINE: &str = ".text.ftrace_trampoline";
 /// The most code that a module may have.
 const MAX_TEXT: u64 = 1 << 28;
 const CACHE_LINE: u64 = 64;
-const PAGE: u64 = 4096;
 
 /// A relocation in a module's code.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ pub(super) fn lay_out(file: &object::File<'_>, has_843419: bool) -> Vec<(Section
         } else if section.kind() == SectionKind::Text {
             let sites = sites(file, &section);
             veneers += veneers_reserved(&sites, has_843419);
-            let safe = safe_alignments(&sites).filter(|&safe| has_843419 && safe <= PAGE);
+            let safe = safe_alignments(&sites).flatten().filter(|_| has_843419);
             align = safe.fold(align, u64::max);
         } else if name != PLT && name != FTRACE_TRAMPOLINE {
             continue;
@@ -74,7 +74,9 @@ pub(super) fn lay_out(file: &object::File<'_>, has_843419: bool) -> Vec<(Section
     let place = |(name, section, align): (&str, object::Section<'_, '_>, u64)| {
         let (memory_size, align, (offset, file_size)) = match name {
             PLT => ((veneers + 1) * veneer::SIZE, CACHE_LINE, (0, 0)),
-            FTRACE_TRAMPOLINE => (ftrace_veneers(vermagic) * veneer::SIZE, 4, (0, 0)),
+            FTRACE_TRAMPOLINE => {
+                (ftrace_veneers(vermagic) * veneer::SIZE, INSTRUCTION_SIZE, (0, 0))
+            }
             _ => (section.size(), align, section.file_range()?),
         };
         let address = end.checked_next_multiple_of(align)?;
@@ -141,15 +143,14 @@ fn veneers_reserved(sites: &[Site], has_843419: bool) -> u64 {
     if !has_843419 {
         return branches;
     }
-    let slots = branches + safe_alignments(sites).filter(|&safe| safe > PAGE).count() as u64;
-    // A veneer starts with an ADRP itself, so one slot in each page may have to stay empty.
-    slots + slots.div_ceil(PAGE / veneer::SIZE)
+    let adrps = safe_alignments(sites).filter(Option::is_none).count() as u64;
+    erratum_843419::slots_for(branches + adrps)
 }
 
-/// For each `ADRP`, the least alignment of its section that keeps it off the end of a page.
-fn safe_alignments(sites: &[Site]) -> impl Iterator<Item = u64> {
+/// For each `ADRP`, the alignment of its section that avoids the erratum, if any does.
+fn safe_alignments(sites: &[Site]) -> impl Iterator<Item = Option<u64>> {
     let adrps = sites.iter().filter(|site| site.kind == Kind::Adrp);
-    adrps.map(|site| 2 << (site.offset | 7).trailing_ones().min(12))
+    adrps.map(|site| erratum_843419::safe_alignment(site.offset))
 }
 
 /// Linux 6.2 dropped one of ftrace's two entry points.

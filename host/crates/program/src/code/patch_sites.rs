@@ -8,12 +8,10 @@ use std::sync::Arc;
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationTarget, SymbolSection};
 use rustc_hash::FxHashMap;
 
-use super::{Image, SymbolKind, a64};
+use super::{Image, SymbolKind};
+use crate::isa::CodeMemory;
+use crate::isa::a64::{self, NOP};
 
-const NOP: u32 = 0xd503_201f;
-const B: u32 = 0x1400_0000;
-const BL: u32 = 0x9400_0000;
-const BTI_C: u32 = 0xd503_245f;
 /// The sizes of the kernel's `struct alt_instr` and `struct jump_entry`.
 const ALTERNATIVE_BYTES: usize = 12;
 const JUMP_ENTRY_BYTES: usize = 16;
@@ -61,6 +59,12 @@ pub struct LoadedImage<'a> {
     pub code_at: &'a dyn Fn(u64) -> Option<&'a [u8]>,
 }
 
+impl CodeMemory for LoadedImage<'_> {
+    fn code_at(&self, address: u64) -> Option<&[u8]> {
+        (self.code_at)(address)
+    }
+}
+
 impl LoadedImage<'_> {
     /// The alternatives and static keys that change the flow of control, in the kernel's order.
     pub fn patches(&self) -> Vec<Patch> {
@@ -81,22 +85,14 @@ impl LoadedImage<'_> {
         patches
     }
 
-    /// The calls to `tracer` that ftrace can put at the start of each function. The compiler leaves
-    /// two NOPs there, and the first is for saving the link register.
+    /// The calls to `tracer` that ftrace can put at the start of each function.
     pub fn tracer_calls(&self, tracer: u64) -> Vec<Patch> {
         let call = |start: u64| {
-            let first = if self.word(start)? == BTI_C { start + 4 } else { start };
-            let address = first + 4;
-            let patched = a64::with_distance(BL, tracer.wrapping_sub(address))?;
-            let patch = Patch { switch: Switch::Tracer(start), address, original: NOP, patched };
-            (self.word(first)? == NOP && self.word(address)? == NOP).then_some(patch)
+            let (address, patched) = a64::ftrace_call(self, start, tracer)?;
+            Some(Patch { switch: Switch::Tracer(start), address, original: NOP, patched })
         };
         let functions = self.image.symbols().filter(|symbol| symbol.kind == SymbolKind::Function);
         functions.filter_map(|function| call(function.start.wrapping_add(self.bias))).collect()
-    }
-
-    fn word(&self, address: u64) -> Option<u32> {
-        Some(u32::from_le_bytes(*(self.code_at)(address)?.first_chunk()?))
     }
 
     /// A module has a section for each table, and vmlinux has symbols at its ends.
@@ -140,7 +136,7 @@ impl LoadedImage<'_> {
         let patch = |offset: u64| {
             let address = site.wrapping_add(offset);
             let patched = replacement.map_or(Some(NOP), |start| {
-                let word = self.word(start.wrapping_add(offset))?;
+                let word = self.word_at(start.wrapping_add(offset))?;
                 match a64::distance_of(word).map(|by| by.wrapping_add(offset)) {
                     // A branch that leaves the replacement keeps its target as it moves.
                     Some(to) if to > len => {
@@ -149,9 +145,14 @@ impl LoadedImage<'_> {
                     _ => Some(word),
                 }
             })?;
-            Some(Patch { switch: switch.clone(), address, original: self.word(address)?, patched })
+            Some(Patch {
+                switch: switch.clone(),
+                address,
+                original: self.word_at(address)?,
+                patched,
+            })
         };
-        (0..len).step_by(4).map(patch).collect()
+        (0..len).step_by(a64::INSTRUCTION_SIZE as usize).map(patch).collect()
     }
 
     /// The file has a NOP or a jump, whichever suits the key's first value.
@@ -163,9 +164,8 @@ impl LoadedImage<'_> {
             Target::Address(key) => Target::Address(key & !3),
             Target::Symbol(symbol, offset) => Target::Symbol(symbol, offset & !3),
         };
-        let original = self.word(address)?;
-        let patched =
-            if original == NOP { a64::with_distance(B, to.wrapping_sub(address))? } else { NOP };
+        let original = self.word_at(address)?;
+        let patched = if original == NOP { a64::jump_by(to.wrapping_sub(address))? } else { NOP };
         Some(Patch { switch: Switch::StaticKey(self.id, key), address, original, patched })
     }
 }

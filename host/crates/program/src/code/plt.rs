@@ -5,14 +5,17 @@
 use std::ops::Range;
 
 use object::read::elf::{ElfFile, FileHeader, Rel, Rela, SectionHeader};
-use object::{Architecture, Object, ObjectSection, SymbolIndex};
+use object::{Object, ObjectSection, SymbolIndex};
 use rustc_hash::FxHashMap;
 
 use super::symbols::{Binding, Entry, SymbolKind};
+use crate::isa::{self, PltEntry};
 
 /// Entries for ifuncs, for slots that are bound at once, and for x86's indirect branch tracking
 /// can have sections of their own.
 const SECTIONS: [&str; 4] = [".plt", ".iplt", ".plt.got", ".plt.sec"];
+/// The size that is assumed for an entry whose instructions cannot be read.
+const USUAL_ENTRY_SIZE: u64 = 16;
 
 /// Symbols for the entries, and the text that their names are offsets in.
 #[derive(Default)]
@@ -21,9 +24,6 @@ pub(super) struct Stubs {
     pub names: Vec<u8>,
 }
 
-/// An entry's place in its section, and the address of its slot.
-type Stub = (Range<u64>, u64);
-
 impl Stubs {
     pub fn read<Elf: FileHeader>(file: &ElfFile<'_, Elf>) -> Self {
         let mut all = Self::default();
@@ -31,21 +31,17 @@ impl Stubs {
             SECTIONS.iter().filter_map(|it| Some((it, file.section_by_name(it)?)))
         {
             let (base, code) = (section.address(), section.data().unwrap_or_default());
-            let stubs = match file.architecture() {
-                Architecture::Aarch64 => {
-                    scan(code, |at, words| a64_stub(base.wrapping_add(at), words))
-                }
-                Architecture::Arm => scan(code, |at, words| a32_stub(base.wrapping_add(at), words)),
-                Architecture::X86_64 => x86_stubs(base, code),
-                _ if *name == ".plt" => in_order_of_slots(file, code.len() as u64),
-                _ => Vec::new(),
+            let stubs = match isa::plt_entries(file.architecture(), base, code) {
+                Some(entries) => entries,
+                None if *name == ".plt" => in_order_of_slots(file, code.len() as u64),
+                None => Vec::new(),
             };
-            let header = stubs.first().map_or(code.len() as u64, |(first, _)| first.start);
+            let header = stubs.first().map_or(code.len() as u64, |first| first.offsets.start);
             if header > 0 && *name == ".plt" {
                 all.push(base, 0..header, &[b".plt"]);
             }
             let targets = targets(file, &stubs);
-            for (place, slot) in stubs {
+            for PltEntry { offsets: place, slot } in stubs {
                 // perf names an ifunc's entry, whose relocation has no symbol, by its place.
                 let offset = section.file_range().unwrap_or_default().0.wrapping_add(place.start);
                 let unnamed = format!("offset_{offset:#x}");
@@ -69,116 +65,22 @@ impl Stubs {
     }
 }
 
-/// What starts at some word of a table.
-enum Found {
-    /// An entry of this many words, and its slot.
-    Stub(usize, u64),
-    /// This many words of something else.
-    Other(usize),
-}
-
-/// Reads a table of 32-bit instructions. `read` gets an offset and the words from there on.
-fn scan(code: &[u8], read: impl Fn(u64, &[u32]) -> Found) -> Vec<Stub> {
-    let words = Vec::from_iter(code.as_chunks().0.iter().copied().map(u32::from_le_bytes));
-    let (mut stubs, mut next) = (Vec::new(), 0);
-    while next < words.len() {
-        let offset = 4 * next as u64;
-        next += match read(offset, &words[next..]) {
-            Found::Stub(len, slot) => {
-                stubs.push((offset..offset + 4 * len as u64, slot));
-                len
-            }
-            Found::Other(len) => len,
-        };
-    }
-    stubs
-}
-
-/// An entry is `[bti c] adrp x16; ldr x17, [x16, #N]; ...; br x17`, and then padding.
-fn a64_stub(address: u64, words: &[u32]) -> Found {
-    const BTI_C: u32 = 0xd503_245f;
-    const BR_X17: u32 = 0xd61f_0220;
-    const NOP: u32 = 0xd503_201f;
-    /// `stp x16, x30, [sp, #-16]!`, after which the table's header looks like an entry.
-    const PUSH: u32 = 0xa9bf_7bf0;
-    /// The most words from the `adrp` to the `br`, with pointer authentication.
-    const LONGEST: usize = 5;
-    let lead = usize::from(words[0] == BTI_C);
-    match words[lead..] {
-        [PUSH, ..] => Found::Other(lead + 2),
-        [adrp, ldr, ..]
-            if adrp & 0x9f00_001f == 0x9000_0010
-                && ldr & 0xffc0_03ff == 0xf940_0211
-                && let Some(br) =
-                    words[lead..].iter().take(LONGEST).position(|&it| it == BR_X17) =>
-        {
-            let pages = (adrp >> 5 << 2 | adrp >> 29 & 3) & 0x1f_ffff;
-            let page = address.wrapping_add(4 * lead as u64) & !0xfff;
-            let page = page.wrapping_add_signed(i64::from(pages) << 43 >> 31);
-            let end = lead + br + 1;
-            let padding = words[end..].iter().take_while(|&&it| it == NOP).count();
-            Found::Stub(end + padding, page + u64::from(ldr >> 10 & 0xfff) * 8)
-        }
-        _ => Found::Other(1),
-    }
-}
-
-/// An entry works out its slot in `ip`, from immediates or from a literal, and loads `pc` from it.
-fn a32_stub(address: u64, words: &[u32]) -> Found {
-    const LDR_IP_LITERAL: u32 = 0xe59f_c004;
-    const ADD_IP_PC: u32 = 0xe28f_c000;
-    const ADD_IP_IP: u32 = 0xe28c_c000;
-    const LDR_PC_IP: u32 = 0xe5bc_f000;
-    const THUMB_BX_PC: u16 = 0x4778;
-    let lead = usize::from(words[0] as u16 == THUMB_BX_PC);
-    // `pc` reads as the address of the instruction after next.
-    let pc = (address as u32).wrapping_add(4 * lead as u32 + 8);
-    let (len, slot) = match words[lead..] {
-        [LDR_IP_LITERAL, _, _, literal, ..] => (4, pc.wrapping_add(4).wrapping_add(literal)),
-        [first, ref rest @ ..] if first & !0xfff == ADD_IP_PC => {
-            let adds = rest.iter().take_while(|&&it| it & !0xfff == ADD_IP_IP).take(2).count();
-            let Some(load) = rest.get(adds).filter(|&&it| it & !0xfff == LDR_PC_IP) else {
-                return Found::Other(1);
-            };
-            let immediates = words[lead..][..=adds].iter();
-            let immediates = immediates.map(|add| (add & 0xff).rotate_right(2 * (add >> 8 & 15)));
-            (adds + 2, immediates.fold(pc.wrapping_add(load & 0xfff), u32::wrapping_add))
-        }
-        _ => return Found::Other(1),
-    };
-    Found::Stub(lead + len, slot.into())
-}
-
-/// An entry is `[endbr64] [mov $N, %r11d] [bnd] jmp *SLOT(%rip)`, in 8 or 16 bytes.
-fn x86_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
-    let jump_at = |start: usize| {
-        let rest = code[start..].strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(&code[start..]);
-        let rest = if rest.starts_with(&[0x41, 0xbb]) { rest.get(6..)? } else { rest };
-        let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest).strip_prefix(&[0xff, 0x25])?;
-        let (distance, after) = rest.split_first_chunk()?;
-        let next = base.wrapping_add((code.len() - after.len()) as u64);
-        let size = if after.starts_with(&[0x66, 0x90]) { 8 } else { 16 };
-        let slot = next.wrapping_add_signed(i32::from_le_bytes(*distance).into());
-        Some((start as u64..start as u64 + size, slot))
-    };
-    (0..code.len()).step_by(8).filter_map(jump_at).collect()
-}
-
-/// For other instruction sets: an entry of 16 bytes for each slot, at the end of the table.
-fn in_order_of_slots<Elf: FileHeader>(file: &ElfFile<'_, Elf>, len: u64) -> Vec<Stub> {
+/// For other instruction sets: one entry for each slot, at the end of the table.
+fn in_order_of_slots<Elf: FileHeader>(file: &ElfFile<'_, Elf>, len: u64) -> Vec<PltEntry> {
     let mut slots =
         Vec::from_iter(relocations(file, [".rela.plt", ".rel.plt"]).map(|(slot, _)| slot));
     slots.sort_unstable();
-    let first = len.checked_sub(16 * slots.len() as u64).unwrap_or(len);
-    (first..len).step_by(16).map(|start| start..start + 16).zip(slots).collect()
+    let first = len.checked_sub(USUAL_ENTRY_SIZE * slots.len() as u64).unwrap_or(len);
+    let entry = |(start, slot)| PltEntry { offsets: start..start + USUAL_ENTRY_SIZE, slot };
+    (first..len).step_by(USUAL_ENTRY_SIZE as usize).zip(slots).map(entry).collect()
 }
 
 /// The name of the symbol that each stub's slot is bound to, or an empty one.
 fn targets<'a, Elf: FileHeader>(
     file: &ElfFile<'a, Elf>,
-    stubs: &[Stub],
+    stubs: &[PltEntry],
 ) -> FxHashMap<u64, &'a [u8]> {
-    let mut symbols: FxHashMap<_, _> = stubs.iter().map(|&(_, slot)| (slot, None)).collect();
+    let mut symbols: FxHashMap<_, _> = stubs.iter().map(|stub| (stub.slot, None)).collect();
     // The second pair can have millions of relocations, and is seldom needed.
     for sections in [[".rela.plt", ".rel.plt"], [".rela.dyn", ".rel.dyn"]] {
         if symbols.values().any(Option::is_none) {

@@ -12,6 +12,7 @@ use object::{Architecture, Object, ObjectKind, ObjectSection};
 use super::bundle::{BUILD_IDS, KALLSYMS, SYMFS};
 use super::bytes::Bytes;
 use super::{Bundle, Image, Missing, MissingCause, Recorded, TracedKernel, vdso};
+use crate::isa::runs_on;
 
 /// What a table of build IDs calls the vdso of 32-bit processes on a 64-bit kernel.
 pub(crate) const COMPAT_VDSO: &str = "[vdso32]";
@@ -441,16 +442,6 @@ impl BinarySpec {
         candidates.push(source.path().with_file_name(name));
         Some((id, candidates))
     }
-}
-
-fn runs_on(program: Architecture, machine: Architecture) -> bool {
-    use Architecture::{Aarch64, Aarch64_Ilp32, Arm, I386, Unknown, X86_64, X86_64_X32};
-    let family = |architecture| match architecture {
-        Arm | Aarch64_Ilp32 => Aarch64,
-        I386 | X86_64_X32 => X86_64,
-        other => other,
-    };
-    machine == Unknown || family(program) == family(machine)
 }
 
 fn is_linkable(module: &Image) -> bool {

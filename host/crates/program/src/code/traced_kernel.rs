@@ -51,8 +51,9 @@ impl TracedKernel {
     }
 }
 
-/// Where a kernel file system is. perf reads the same variables.
-fn mount_point(variable: &str, usual: &str) -> PathBuf {
+/// Where a kernel file system is mounted: at `usual`, unless the environment `variable` says
+/// otherwise. perf reads the same variables, `PROCFS_PATH` and `SYSFS_PATH`.
+pub fn mount_point(variable: &str, usual: &str) -> PathBuf {
     std::env::var_os(variable).map_or_else(|| usual.into(), PathBuf::from)
 }
 

@@ -20,6 +20,7 @@ use super::module::Module;
 use crate::code::{
     Binary, BinaryRole, BinarySpec, COMPAT_VDSO, CodePaths, Library, SymbolList, TracedKernel,
 };
+use crate::isa::a64::erratum_843419;
 
 /// The kernel's name. In its map record, the name of a reference symbol follows.
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -213,7 +214,7 @@ impl<'a> Binaries<'a> {
             build_id: kernel_map.and_then(|map| map.build_id).or(listed.map(|(_, id)| *id)),
             release: sideband.os_release.clone(),
             hostname: sideband.hostname.clone(),
-            has_erratum_843419: is_cortex_a53(&sideband.cpuid),
+            has_erratum_843419: erratum_843419::affects(&sideband.cpuid),
             kcore: sideband.kcore_dir.as_ref().map(|folder| folder.join("kcore")),
         };
         Self {
@@ -304,12 +305,6 @@ fn kernel_map(name: &str, addresses: Range<u64>) -> Map {
 
 fn file_name(map: &Map) -> Cow<'_, str> {
     map.path.file_name().unwrap_or(map.path.as_os_str()).to_string_lossy()
-}
-
-/// Whether `cpuid` is Arm's part number 0xd03, in any revision.
-fn is_cortex_a53(cpuid: &str) -> bool {
-    let midr = u64::from_str_radix(cpuid.trim_start_matches("0x"), 16);
-    midr.is_ok_and(|midr| midr & 0xff00_fff0 == 0x4100_d030)
 }
 
 fn role(map: &Map) -> BinaryRole {

@@ -16,6 +16,8 @@ use crate::code::{
     Binary, BinaryRole, Bundle, Image, Missing, MissingCause, Segment, SourceFrame, Symbol,
     SymbolKind, SymbolList,
 };
+use crate::isa::CodeMemory;
+use crate::isa::a64::Idioms;
 
 /// Processes that map the same file in the same place share one. Addresses are run-time addresses.
 pub struct Mapping {
@@ -210,6 +212,17 @@ impl Mapping {
         (self.image().ok()?.architecture() == Architecture::Aarch64).then_some(Isa::A64)
     }
 
+    /// The instruction at `address`, if this is known to be A64 code.
+    pub fn a64_word_at(&self, address: u64) -> Option<u32> {
+        self.only_isa().filter(|&isa| isa == Isa::A64).and_then(|_| self.word_at(address))
+    }
+
+    /// The idioms of user code, for an address whose instruction set no decoded block has given.
+    pub fn user_idioms(&self) -> Idioms<'_> {
+        let isa = (self.mode == Mode::USER).then(|| self.only_isa()).flatten();
+        Idioms::of(Some(self), isa.unwrap_or(Isa::OTHER))
+    }
+
     /// False if `addresses` are outside all that its file loads, so that no symbol covers them.
     pub(super) fn may_name(&self, addresses: &RangeInclusive<u64>) -> bool {
         if !matches!(self.origin, Origin::File) {
@@ -316,6 +329,12 @@ pub(super) fn jit_map_path(pid: u32) -> PathBuf {
 
 fn loaded_segments(image: &Image, bias: u64) -> Vec<(u64, &[u8])> {
     image.loaded().map(|(address, bytes)| (address.wrapping_add(bias), bytes)).collect()
+}
+
+impl CodeMemory for Mapping {
+    fn code_at(&self, address: u64) -> Option<&[u8]> {
+        Mapping::code_at(self, address)
+    }
 }
 
 impl fmt::Debug for Mapping {

@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 
 use super::kernel::Kernel;
-use crate::code::{Image, Symbol, SymbolKind, link_module, veneer};
+use crate::code::{Image, Symbol, SymbolKind, link_module};
+use crate::isa::a64::veneer;
 
 #[derive(Default)]
 pub(super) struct Module {

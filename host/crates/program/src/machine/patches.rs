@@ -12,9 +12,10 @@ impl PatchedCode {
     pub fn write(&mut self, mapping: &Mapping, address: u64, word: u32) {
         for (start, bytes) in mapping.code() {
             let offset = address.wrapping_sub(start) as usize;
-            if bytes.get(offset..).is_some_and(|rest| rest.len() >= 4) {
+            let word = word.to_le_bytes();
+            if bytes.get(offset..).is_some_and(|rest| rest.len() >= word.len()) {
                 let copy = self.0.entry((mapping.id, start)).or_insert_with(|| bytes.to_vec());
-                copy[offset..][..4].copy_from_slice(&word.to_le_bytes());
+                copy[offset..][..word.len()].copy_from_slice(&word);
             }
         }
     }

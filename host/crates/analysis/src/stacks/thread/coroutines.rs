@@ -7,10 +7,11 @@
 use std::mem;
 
 use hwtrace_plugin_api::NO_ADDRESS;
+use hwtrace_program::isa::a64::Idioms;
+use hwtrace_program::machine::Mapping;
 
 use super::Thread;
 use crate::stacks::functions::Site;
-use crate::stacks::idioms::Idioms;
 use crate::stacks::stack::Guess;
 use crate::stacks::suspended::{Coroutine, return_addresses};
 use crate::stacks::{Doubt, Entry, StackVisitor};
@@ -129,6 +130,7 @@ impl<V: StackVisitor> Thread<'_, '_, V> {
     }
 
     fn idioms(&self, address: u64) -> Idioms<'_> {
-        Idioms::in_mapping(self.code.machine.mapping_at(self.stack.moment.context, address))
+        let mapping = self.code.machine.mapping_at(self.stack.moment.context, address);
+        mapping.map(Mapping::user_idioms).unwrap_or_default()
     }
 }

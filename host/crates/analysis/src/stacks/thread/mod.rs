@@ -5,10 +5,9 @@ mod coroutines;
 use std::mem;
 
 use hwtrace_plugin_api::NO_ADDRESS;
-use hwtrace_program::machine::Machine;
+use hwtrace_program::machine::{LandingPads, Machine};
 
 use super::functions::{Habit, Site};
-use super::landing_pads::LandingPads;
 use super::stack::MAX_DEPTH;
 use super::suspended::Suspended;
 use super::{Doubt, Entry, Frame, Functions, Stack, StackVisitor};

@@ -5,10 +5,11 @@
 use addr2line::gimli::{
     self, BaseAddresses, DwEhPe, EhFrame, EndianSlice, Reader, RunTimeEndian, UnwindSection,
 };
-use hwtrace_program::code::{DwarfReader, Image};
-use hwtrace_program::machine::Mapping;
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
+
+use super::Mapping;
+use crate::code::{DwarfReader, Image};
 
 /// A function with exception handlers, in link addresses.
 struct Handlers {
@@ -20,7 +21,7 @@ struct Handlers {
 
 /// Each mapping's [`Handlers`], in order of address, read on first use.
 #[derive(Default)]
-pub(super) struct LandingPads(FxHashMap<u32, Vec<Handlers>>);
+pub struct LandingPads(FxHashMap<u32, Vec<Handlers>>);
 
 impl LandingPads {
     /// The landing pad of the call that returns to `return_address`.

@@ -1,4 +1,4 @@
-//! Instructions' sizes and text. Nothing that is counted depends on the text.
+//! Instructions as text, from capstone. It is only for display: no count depends on it.
 
 use std::fmt;
 
@@ -7,6 +7,9 @@ use capstone::arch::arm64::{Arm64CC, Arm64OperandType};
 use capstone::arch::{ArchDetail, DetailsArchInsn};
 use capstone::{Arch, Capstone, ExtraMode, Insn, InsnGroupType, Mode, NO_EXTRA_MODE};
 use hwtrace_plugin_api::Isa;
+
+use super::aarch32::t32_size;
+use super::memory::{WORD_SIZE, words};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instruction {
@@ -17,7 +20,7 @@ pub struct Instruction {
     pub operands: String,
     /// Where a direct branch goes.
     pub target: Option<u64>,
-    /// A branch that can fall through.
+    /// Whether it is a branch that can fall through.
     pub conditional: bool,
 }
 
@@ -45,7 +48,7 @@ fn engine(arch: Arch, mode: Mode) -> Option<Capstone> {
 
 /// The first `limit` whole instructions of `code`, which is loaded at `address`.
 pub fn disassemble(isa: Isa, mut code: &[u8], mut address: u64, limit: usize) -> Vec<Instruction> {
-    // capstone's details take two kilobytes an instruction.
+    // capstone needs two kilobytes for each instruction, so long code is given to it in parts.
     const AT_ONCE: usize = 1024;
     let mut all = Vec::new();
     while all.len() < limit {
@@ -61,7 +64,7 @@ pub fn disassemble(isa: Isa, mut code: &[u8], mut address: u64, limit: usize) ->
     all
 }
 
-/// Stops at the first instruction that capstone does not know.
+/// Disassembles up to the first instruction that capstone does not know.
 fn known(isa: Isa, code: &[u8], address: u64, limit: usize) -> Vec<Instruction> {
     let engine = match isa {
         Isa::A64 => &A64,
@@ -111,11 +114,12 @@ fn describe(engine: &Capstone, instruction: &Insn<'_>) -> Option<Instruction> {
 }
 
 fn raw_word(isa: Isa, code: &[u8], address: u64) -> Option<Instruction> {
-    let first = u16::from_le_bytes(*code.first_chunk()?);
-    let (size, word) = match isa {
-        Isa::T32 if !is_wide_t32(first) => (2, first.into()),
-        Isa::T32 => (4, u32::from_le_bytes(*code.first_chunk()?).rotate_left(16)),
-        _ => (4, u32::from_le_bytes(*code.first_chunk()?)),
+    let size = if isa == Isa::T32 { t32_size(code)? } else { WORD_SIZE } as u8;
+    let word = match (isa, code.get(..size.into())?) {
+        (_, &[low, high]) => u16::from_le_bytes([low, high]).into(),
+        // The first halfword of a wide T32 instruction is written as the upper one.
+        (Isa::T32, code) => words(code).next()?.rotate_left(16),
+        (_, code) => words(code).next()?,
     };
     Some(Instruction {
         address,
@@ -125,12 +129,6 @@ fn raw_word(isa: Isa, code: &[u8], address: u64) -> Option<Instruction> {
         target: None,
         conditional: false,
     })
-}
-
-/// Whether the T32 instruction that starts with this halfword has a second.
-#[inline]
-pub fn is_wide_t32(first: u16) -> bool {
-    first >= 0xe800
 }
 
 #[cfg(test)]

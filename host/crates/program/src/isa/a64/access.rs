@@ -1,30 +1,18 @@
-//! What an A64 instruction does to memory and to the PC, read from its encoding.
+//! What an A64 instruction does to memory.
 //!
-//! The answers err one way: an encoding that is not known here can do whatever its group can, and
-//! has no size. Fields keep the names that the Arm Architecture Reference Manual gives them.
+//! The answers are conservative: an encoding that is not known here is taken to do whatever its
+//! group can, and has no size. Fields keep their names from the Arm Architecture Reference Manual.
+
+use super::encoding::{BL, SYSTEM, bit, bits};
 
 /// Whether a profiler could report the instruction as a load. Prefetches and atomics count.
 pub fn can_load(word: u32) -> bool {
-    access(word).is_some_and(|access| access.direction != Direction::Store)
+    access(word).is_some_and(|access| access.direction != AccessDirection::Store)
 }
 
 /// Whether a profiler could report the instruction as a store. Atomics count.
 pub fn can_store(word: u32) -> bool {
-    access(word).is_some_and(|access| access.direction != Direction::Load)
-}
-
-/// Whether a profiler could report the instruction as a branch. ISB and system calls count.
-pub fn can_branch(word: u32) -> bool {
-    let is_isb = word & !0xf00 == 0xd503_30df;
-    bits(word, 28, 26) == 0b101 && (word >> 24 != 0xd5 || is_isb)
-}
-
-/// The number of the Linux system call that ends `code`, if an instruction there puts it in X8.
-pub fn system_call_number(code: &[u8]) -> Option<u32> {
-    let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-    let last_write = words.rfind(|&word| bits(word, 4, 0) == 8)?;
-    let is_movz = last_write & 0x7fe0_0000 == 0x5280_0000;
-    is_movz.then(|| bits(last_write, 20, 5))
+    access(word).is_some_and(|access| access.direction != AccessDirection::Load)
 }
 
 /// How many adjacent bytes the instruction reads or writes. It is `None` where the encoding does
@@ -33,169 +21,136 @@ pub fn access_size(word: u32) -> Option<u32> {
     access(word)?.size
 }
 
-/// The lowest bit and the width of a direct branch's distance, which counts words.
-fn distance_field(word: u32) -> Option<(u32, u32)> {
-    match word >> 24 & 0x7f {
-        0x14..=0x17 => Some((0, 26)),
-        0x34 | 0x35 | 0x54 if word >> 24 != 0xd4 => Some((5, 19)),
-        0x36 | 0x37 => Some((5, 14)),
-        _ => None,
-    }
-}
-
-/// How many bytes a direct branch jumps.
-pub fn distance_of(word: u32) -> Option<u64> {
-    let (shift, width) = distance_field(word)?;
-    let words = (word << (32 - shift - width)).cast_signed() >> (32 - width);
-    Some((4 * i64::from(words)).cast_unsigned())
-}
-
-/// A direct branch with another distance, if it can reach that far.
-pub fn with_distance(word: u32, bytes: u64) -> Option<u32> {
-    let (shift, width) = distance_field(word)?;
-    let mask = ((1 << width) - 1) << shift;
-    let moved = word & !mask | ((bytes >> 2) as u32) << shift & mask;
-    (distance_of(moved) == Some(bytes)).then_some(moved)
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+enum AccessDirection {
     Load,
     Store,
     Either,
 }
 
-struct Access {
-    direction: Direction,
+struct MemoryAccess {
+    direction: AccessDirection,
     size: Option<u32>,
 }
 
-impl Direction {
+impl AccessDirection {
     fn load_if(is_load: bool) -> Self {
         if is_load { Self::Load } else { Self::Store }
     }
 
-    fn of(self, size: u32) -> Access {
-        Access { direction: self, size: Some(size) }
+    fn of(self, size: u32) -> MemoryAccess {
+        MemoryAccess { direction: self, size: Some(size) }
     }
 
-    fn of_unknown_size(self) -> Access {
-        Access { direction: self, size: None }
+    fn of_unknown_size(self) -> MemoryAccess {
+        MemoryAccess { direction: self, size: None }
     }
 }
 
-fn bits(word: u32, high: u32, low: u32) -> u32 {
-    word >> low & u32::MAX >> (31 - high + low)
-}
-
-fn bit(word: u32, number: u32) -> bool {
-    word >> number & 1 == 1
-}
-
-fn access(word: u32) -> Option<Access> {
+fn access(word: u32) -> Option<MemoryAccess> {
     let direction = match (bits(word, 31, 29), bits(word, 28, 25)) {
         (_, 0b0100 | 0b0110 | 0b1100 | 0b1110) => return Some(load_or_store(word)),
         (_, 0b1010 | 0b1011) => control(word)?,
         // SVE
-        (0b100..=0b110, 0b0010) => Direction::Load,
-        (0b111, 0b0010) => Direction::Store,
+        (0b100..=0b110, 0b0010) => AccessDirection::Load,
+        (0b111, 0b0010) => AccessDirection::Store,
         // SME
-        (0b101 | 0b111, 0b0000) => Direction::Either,
+        (0b101 | 0b111, 0b0000) => AccessDirection::Either,
         _ => return None,
     };
     Some(direction.of_unknown_size())
 }
 
 /// The group "branches, exception generating and system".
-fn control(word: u32) -> Option<Direction> {
+fn control(word: u32) -> Option<AccessDirection> {
     match word >> 24 {
         // Calls and returns use the guarded control stack.
-        0x94..=0x97 => Some(Direction::Store),
-        0x55 | 0xd6 | 0xd7 => Some(Direction::Either),
+        _ if BL.matches(word) => Some(AccessDirection::Store),
+        0x55 | 0xd6 | 0xd7 => Some(AccessDirection::Either),
         // Cache maintenance, and the system registers that nested virtualisation keeps in memory.
-        0xd5 if bits(word, 20, 19) != 0 => Some(Direction::Either),
+        _ if SYSTEM.matches(word) && bits(word, 20, 19) != 0 => Some(AccessDirection::Either),
         _ => None,
     }
 }
 
 /// The group "loads and stores".
-fn load_or_store(word: u32) -> Access {
+fn load_or_store(word: u32) -> MemoryAccess {
     let simd = bit(word, 26);
     match (bits(word, 29, 28), bit(word, 24)) {
         (0b00, _) if simd => structures(word),
         (0b00, false) => exclusive_or_ordered(word),
-        (0b00, true) => Direction::Either.of_unknown_size(),
+        (0b00, true) => AccessDirection::Either.of_unknown_size(),
         (0b01, false) => match (bits(word, 31, 30), simd) {
-            (0b11, _) => Direction::Load.of_unknown_size(),
+            (0b11, _) => AccessDirection::Load.of_unknown_size(),
             // LDRSW of a literal
-            (0b10, false) => Direction::Load.of(4),
-            (opc, _) => Direction::Load.of(4 << opc),
+            (0b10, false) => AccessDirection::Load.of(4),
+            (opc, _) => AccessDirection::Load.of(4 << opc),
         },
         (0b01, true) => extensions(word),
         (0b10, _) => pair(word),
         (_, false) if bit(word, 21) && bits(word, 11, 10) == 0 => atomic(word),
         // LDRAA, LDRAB
-        (_, false) if bit(word, 21) && bit(word, 10) => Direction::Load.of(8),
+        (_, false) if bit(word, 21) && bit(word, 10) => AccessDirection::Load.of(8),
         _ => register(word),
     }
 }
 
 /// LDR and STR of any width, with their unscaled, unprivileged and sign-extending forms.
-fn register(word: u32) -> Access {
+fn register(word: u32) -> MemoryAccess {
     let (size, opc) = (bits(word, 31, 30), bits(word, 23, 22));
     match (bit(word, 26), size, opc) {
-        (true, 0, 0b10 | 0b11) => Direction::load_if(opc == 0b11).of(16),
-        (true, ..) => Direction::load_if(opc & 1 == 1).of(1 << size),
+        (true, 0, 0b10 | 0b11) => AccessDirection::load_if(opc == 0b11).of(16),
+        (true, ..) => AccessDirection::load_if(opc & 1 == 1).of(1 << size),
         // PRFM
-        (false, 3, 0b10) => Direction::Load.of_unknown_size(),
-        (false, ..) => Direction::load_if(opc != 0).of(1 << size),
+        (false, 3, 0b10) => AccessDirection::Load.of_unknown_size(),
+        (false, ..) => AccessDirection::load_if(opc != 0).of(1 << size),
     }
 }
 
-fn pair(word: u32) -> Access {
-    let direction = Direction::load_if(bit(word, 22));
+fn pair(word: u32) -> MemoryAccess {
+    let direction = AccessDirection::load_if(bit(word, 22));
     let each = match (bit(word, 26), bits(word, 31, 30)) {
         (true, opc) => 4 << opc.min(2),
         (false, 0b00) => 4,
         // LDPSW, whose encoding as a store is STGP
-        (false, 0b01) if direction == Direction::Load => 4,
+        (false, 0b01) if direction == AccessDirection::Load => 4,
         (false, _) => 8,
     };
     direction.of(2 * each)
 }
 
-fn exclusive_or_ordered(word: u32) -> Access {
-    let (direction, size) = (Direction::load_if(bit(word, 22)), 1 << bits(word, 31, 30));
+fn exclusive_or_ordered(word: u32) -> MemoryAccess {
+    let (direction, size) = (AccessDirection::load_if(bit(word, 22)), 1 << bits(word, 31, 30));
     let pair_size = 8 << bits(word, 30, 30);
     match (bit(word, 23), bit(word, 21)) {
         (_, false) => direction.of(size),
         // CAS
-        (true, true) => Direction::Either.of(size),
+        (true, true) => AccessDirection::Either.of(size),
         // LDXP, STXP
         (false, true) if bit(word, 31) => direction.of(pair_size),
         // CASP
-        (false, true) => Direction::Either.of(pair_size),
+        (false, true) => AccessDirection::Either.of(pair_size),
     }
 }
 
-fn atomic(word: u32) -> Access {
+fn atomic(word: u32) -> MemoryAccess {
     let size = bits(word, 31, 30);
     match (bit(word, 26), size, bits(word, 15, 12)) {
         // On floating point, where size 0 is BFloat16
-        (true, ..) => Direction::Either.of(1 << size.max(1)),
+        (true, ..) => AccessDirection::Either.of(1 << size.max(1)),
         // LDADD to LDUMIN, and SWP
-        (_, _, 0..=0b1000) => Direction::Either.of(1 << size),
+        (_, _, 0..=0b1000) => AccessDirection::Either.of(1 << size),
         // LDAPR
-        (_, _, 0b1100) => Direction::Load.of(1 << size),
+        (_, _, 0b1100) => AccessDirection::Load.of(1 << size),
         // ST64B and LD64B
-        (_, 3, _) => Direction::Either.of(64),
-        _ => Direction::Either.of_unknown_size(),
+        (_, 3, _) => AccessDirection::Either.of(64),
+        _ => AccessDirection::Either.of_unknown_size(),
     }
 }
 
 /// LD1 to LD4 and ST1 to ST4, of whole registers or of one lane of each.
-fn structures(word: u32) -> Access {
-    let direction = Direction::load_if(bit(word, 22));
+fn structures(word: u32) -> MemoryAccess {
+    let direction = AccessDirection::load_if(bit(word, 22));
     if !bit(word, 24) {
         let registers = match bits(word, 15, 12) {
             0b0111 => 1,
@@ -214,8 +169,8 @@ fn structures(word: u32) -> Access {
     direction.of(registers << scale)
 }
 
-/// The corner of the group that holds later extensions, such as memory tags and copies.
-fn extensions(word: u32) -> Access {
+/// The part of the group that holds later extensions, such as memory tags and copies.
+fn extensions(word: u32) -> MemoryAccess {
     let size = bits(word, 31, 30);
     match (bit(word, 26), bit(word, 21), bits(word, 11, 10)) {
         // LDAPUR, STLUR
@@ -223,11 +178,11 @@ fn extensions(word: u32) -> Access {
         // LDIAPP and STILP; LDAPR and STLR with writeback
         (false, false, 0b10) => {
             let registers = if bit(word, 23) { 1 } else { 2 };
-            Direction::load_if(bit(word, 22)).of(registers << size)
+            AccessDirection::load_if(bit(word, 22)).of(registers << size)
         }
         // LDCLRP, LDSETP, SWPP
-        (false, true, 0b00) if size == 0 => Direction::Either.of(16),
-        _ => Direction::Either.of_unknown_size(),
+        (false, true, 0b00) if size == 0 => AccessDirection::Either.of(16),
+        _ => AccessDirection::Either.of_unknown_size(),
     }
 }
 
@@ -237,7 +192,8 @@ mod tests {
     use hwtrace_tests::Random;
 
     use super::*;
-    use crate::code::{Instruction, disassemble};
+    use crate::isa::a64::can_branch;
+    use crate::isa::{Instruction, disassemble};
 
     /// The bytes that a load or store moves, worked out from its text alone.
     fn size_by_text(Instruction { mnemonic, operands, .. }: &Instruction) -> Option<u32> {

@@ -5,52 +5,54 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use addr2line::gimli::{self, AttributeValue, UnitRef};
-use hwtrace_program::code::{DwarfReader, Image, file_path};
 use object::ObjectKind;
 use rustc_hash::FxHashMap;
 
+use super::Image;
+use super::dwarf::{DwarfReader, file_path};
+
 type Dwarf<'d> = gimli::Dwarf<DwarfReader<'d>>;
-type Unit<'u, 'd> = UnitRef<'u, DwarfReader<'d>>;
-type Entry<'d> = gimli::DebuggingInformationEntry<DwarfReader<'d>>;
+type DwarfUnit<'u, 'd> = UnitRef<'u, DwarfReader<'d>>;
+type Die<'d> = gimli::DebuggingInformationEntry<DwarfReader<'d>>;
 
 /// How many entries are followed from a copy of a function towards its declaration.
 const MAX_ORIGINS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Line {
-    /// A place in [`Source::files`].
+pub struct SourceLine {
+    /// A place in [`SourceMap::files`].
     pub file: usize,
     pub number: u32,
 }
 
 /// One copy of a function, on its own or inlined.
-pub(super) struct Scope {
+pub struct FunctionScope {
     /// The linkage name, if it has one.
     pub name: Option<String>,
-    pub declared: Option<Line>,
+    pub declared: Option<SourceLine>,
     pub entry: u64,
     pub ranges: Vec<Range<u64>>,
     /// The scope that it is inlined into, and the line there that calls it.
     pub parent: Option<usize>,
-    pub called_from: Option<Line>,
+    pub called_from: Option<SourceLine>,
 }
 
 #[derive(Default)]
-pub(super) struct Source {
+pub struct SourceMap {
     pub files: Vec<PathBuf>,
     /// In order of address.
-    pub rows: Vec<(Range<u64>, Line)>,
-    pub scopes: Vec<Scope>,
+    pub rows: Vec<(Range<u64>, SourceLine)>,
+    pub scopes: Vec<FunctionScope>,
     /// The innermost scope from each address on.
     innermost: BTreeMap<u64, Option<usize>>,
 }
 
-impl Source {
+impl SourceMap {
     /// A unit that is damaged gives what comes before the damage.
     pub fn read(image: &Image) -> Self {
         let Some(dwarf) = image.dwarf() else { return Self::default() };
-        let (own, shared) = (Units::of(&dwarf), dwarf.sup().map(Units::of));
-        let mut reader = Reader {
+        let (own, shared) = (UnitList::of(&dwarf), dwarf.sup().map(UnitList::of));
+        let mut reader = SourceMapReader {
             image,
             own: &own,
             shared: shared.as_ref(),
@@ -71,7 +73,7 @@ impl Source {
     }
 
     /// Lays a scope over those that came before it.
-    fn add(&mut self, scope: Scope) -> usize {
+    fn add(&mut self, scope: FunctionScope) -> usize {
         let id = self.scopes.len();
         for range in &scope.ranges {
             let after = self.scope_at(range.end);
@@ -84,19 +86,19 @@ impl Source {
 }
 
 /// The units of one file, in order.
-struct Units<'u, 'd> {
+struct UnitList<'u, 'd> {
     dwarf: &'u Dwarf<'d>,
     units: Vec<gimli::Unit<DwarfReader<'d>>>,
 }
 
-impl<'u, 'd> Units<'u, 'd> {
+impl<'u, 'd> UnitList<'u, 'd> {
     fn of(dwarf: &'u Dwarf<'d>) -> Self {
         let mut headers = dwarf.units();
         let headers = std::iter::from_fn(|| headers.next().ok()?);
         Self { dwarf, units: headers.filter_map(|header| dwarf.unit(header).ok()).collect() }
     }
 
-    fn entry(&self, offset: gimli::DebugInfoOffset) -> Option<(Unit<'_, 'd>, Entry<'d>)> {
+    fn entry(&self, offset: gimli::DebugInfoOffset) -> Option<(DwarfUnit<'_, 'd>, Die<'d>)> {
         let started = self.units.partition_point(|unit| unit.header.offset().0 <= offset.0);
         let unit = self.units[..started].last()?;
         let entry = unit.entry(offset.to_unit_offset(&unit.header)?).ok()?;
@@ -104,25 +106,25 @@ impl<'u, 'd> Units<'u, 'd> {
     }
 }
 
-struct Reader<'u, 'd> {
+struct SourceMapReader<'u, 'd> {
     image: &'u Image,
-    own: &'u Units<'u, 'd>,
+    own: &'u UnitList<'u, 'd>,
     /// What `dwz` moved to another file.
-    shared: Option<&'u Units<'u, 'd>>,
-    source: Source,
-    /// The place of a unit's file in [`Source::files`], by its number there and by its path.
+    shared: Option<&'u UnitList<'u, 'd>>,
+    source: SourceMap,
+    /// The place of a unit's file in [`SourceMap::files`], by its number there and by its path.
     files: FxHashMap<(*const gimli::Unit<DwarfReader<'d>>, u64), Option<usize>>,
     paths: FxHashMap<PathBuf, usize>,
 }
 
-impl<'u, 'd> Reader<'u, 'd> {
+impl<'u, 'd> SourceMapReader<'u, 'd> {
     /// Linkers leave the functions that they discard at 0, or at another address without code.
     fn is_code(&self, address: u64) -> bool {
         (address != 0 || self.image.kind() == ObjectKind::Relocatable)
             && self.image.segment_at(address).is_some_and(|segment| segment.executable)
     }
 
-    fn read_rows(&mut self, unit: Unit<'u, 'd>) {
+    fn read_rows(&mut self, unit: DwarfUnit<'u, 'd>) {
         let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else {
             return;
         };
@@ -138,7 +140,7 @@ impl<'u, 'd> Reader<'u, 'd> {
         }
     }
 
-    fn read_scopes(&mut self, unit: Unit<'u, 'd>) {
+    fn read_scopes(&mut self, unit: DwarfUnit<'u, 'd>) {
         // Each function that the entry is inside, with its depth. One without code has no scope.
         let mut enclosing: Vec<(isize, Option<usize>)> = Vec::new();
         let mut entries = unit.entries();
@@ -157,10 +159,10 @@ impl<'u, 'd> Reader<'u, 'd> {
 
     fn scope(
         &mut self,
-        unit: Unit<'u, 'd>,
-        entry: &Entry<'d>,
+        unit: DwarfUnit<'u, 'd>,
+        entry: &Die<'d>,
         parent: Option<usize>,
-    ) -> Option<Scope> {
+    ) -> Option<FunctionScope> {
         let mut listed = unit.die_ranges(entry).ok()?;
         let ranges = std::iter::from_fn(|| listed.next().ok()?).map(|range| range.begin..range.end);
         let ranges: Vec<_> = ranges.filter(|it| !it.is_empty() && self.is_code(it.start)).collect();
@@ -182,14 +184,14 @@ impl<'u, 'd> Reader<'u, 'd> {
         };
         let declared = line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line);
         let called_from = line(gimli::DW_AT_call_file, gimli::DW_AT_call_line);
-        Some(Scope { name, declared, entry: start, ranges, parent, called_from })
+        Some(FunctionScope { name, declared, entry: start, ranges, parent, called_from })
     }
 
     /// The entry that this one is a copy or the definition of.
     fn origin(
         &self,
-        (unit, entry): &(Unit<'u, 'd>, Entry<'d>),
-    ) -> Option<(Unit<'u, 'd>, Entry<'d>)> {
+        (unit, entry): &(DwarfUnit<'u, 'd>, Die<'d>),
+    ) -> Option<(DwarfUnit<'u, 'd>, Die<'d>)> {
         let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification];
         let is_own = std::ptr::eq(unit.dwarf, self.own.dwarf);
         match links.into_iter().find_map(|link| entry.attr_value(link))? {
@@ -202,8 +204,13 @@ impl<'u, 'd> Reader<'u, 'd> {
         }
     }
 
-    /// Line 0 marks code that has no line of its own.
-    fn line(&mut self, unit: Unit<'u, 'd>, file: Option<u64>, number: Option<u64>) -> Option<Line> {
+    /// SourceLine 0 marks code that has no line of its own.
+    fn line(
+        &mut self,
+        unit: DwarfUnit<'u, 'd>,
+        file: Option<u64>,
+        number: Option<u64>,
+    ) -> Option<SourceLine> {
         let (index, number) = (file?, number?.try_into().ok().filter(|&number| number != 0)?);
         let file = *self.files.entry((unit.unit, index)).or_insert_with(|| {
             Some(*self.paths.entry(path(unit, index)?).or_insert_with_key(|path| {
@@ -211,15 +218,15 @@ impl<'u, 'd> Reader<'u, 'd> {
                 self.source.files.len() - 1
             }))
         });
-        Some(Line { file: file?, number })
+        Some(SourceLine { file: file?, number })
     }
 }
 
-fn text<'d>(unit: Unit<'_, 'd>, value: AttributeValue<DwarfReader<'d>>) -> Option<String> {
+fn text<'d>(unit: DwarfUnit<'_, 'd>, value: AttributeValue<DwarfReader<'d>>) -> Option<String> {
     Some(unit.attr_string(value).ok()?.to_string_lossy().into_owned())
 }
 
-fn path(unit: Unit<'_, '_>, index: u64) -> Option<PathBuf> {
+fn path(unit: DwarfUnit<'_, '_>, index: u64) -> Option<PathBuf> {
     Some(shortened(&file_path(unit, index)?))
 }
 

@@ -1,0 +1,22 @@
+//! A64, the instruction set of AArch64. An instruction is passed as its 32-bit word.
+
+mod access;
+mod branch;
+mod encoding;
+pub(crate) mod erratum_843419;
+mod idioms;
+mod linux;
+mod plt;
+pub(crate) mod veneer;
+
+pub use access::{access_size, can_load, can_store};
+pub use branch::can_branch;
+pub use encoding::{INSTRUCTION_SIZE, NO_CODE};
+pub use idioms::Idioms;
+
+pub(crate) use branch::{distance_of, jump_by, with_distance};
+pub(crate) use encoding::{NOP, word_mut};
+pub(crate) use linux::{ftrace_call, negative_constants, system_call_may_map_code};
+
+pub(super) use branch::{is_conditional_branch, is_system_call};
+pub(super) use plt::plt_entry;
