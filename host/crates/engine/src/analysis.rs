@@ -1,4 +1,4 @@
-//! What it takes to consume a decode.
+//! The traits that a consumer of decoded trace implements.
 //!
 //! Each batch first goes to a [`Worker`] on the thread that decoded it. That is the place for
 //! counting and formatting. If the analysis asked for an [`Order`], the batch then goes, with what
@@ -24,30 +24,37 @@ pub enum Stream {
 /// The order in which [`Analysis::in_order`] sees items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Order {
-    /// It is not called.
+    /// No order is needed, and [`Analysis::in_order`] is never called.
     Any,
-    /// Each source's in trace order, with the sources interleaved in no fixed way. A batch of flow
-    /// may lack all between its first step and its last: that is enough to join the batches, and
-    /// far less to keep.
+    /// Each source's batches in trace order, with the sources interleaved in no fixed way. A batch
+    /// of flow may have lost everything between its first step and its last. That is enough to join
+    /// the workers' results at the boundaries, and takes far less memory.
     Seams,
-    /// All of the first source's, then all of the next's.
+    /// All the items of the first source, then all those of the next.
     BySource,
-    /// Each source's in trace order, merged by time; the lower source goes first in a tie.
+    /// Each source's items in trace order, merged by time; the lower source goes first in a tie.
     ByTime,
 }
 
-/// Some units of a trace, from [`plan`](super::plan). Their size is fixed, so a result that rests
-/// on them alone does not depend on the number of threads.
+/// Some units of a trace, picked from those that [`plan`](crate::plan) gives. Their size does not
+/// come from [`Tuning`](crate::Tuning), so a result that rests on them alone does not depend on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnitList {
     pub unit_bytes: u64,
     pub units: Vec<Unit>,
 }
 
+impl UnitList {
+    /// Keeps the first unit of every `stride`, which spreads a sample evenly over the trace.
+    pub(crate) fn step_by(self, stride: usize) -> Self {
+        Self { units: self.units.into_iter().step_by(stride.max(1)).collect(), ..self }
+    }
+}
+
 /// What an analysis asks of a decode.
 #[derive(Clone, Debug)]
 pub struct Needs {
-    /// An index into [`Input::traces`](super::Input::traces).
+    /// An index into [`Input::traces`](crate::Input::traces).
     pub trace: usize,
     pub stream: Stream,
     pub order: Order,
@@ -57,9 +64,9 @@ pub struct Needs {
     pub time: bool,
     /// Whether it reads the contexts of rows. Flow always has them.
     pub contexts: bool,
-    /// Whether it reads the flow on CPUs that are not selected, and before the selected time.
+    /// Whether it also reads the flow outside `--cpu` and before `--time`, as call stacks must.
     pub history: bool,
-    /// What to decode, if not the whole trace.
+    /// The only units to decode; `None` for the whole trace.
     pub only: Option<UnitList>,
 }
 
@@ -77,7 +84,8 @@ impl Needs {
         }
     }
 
-    /// Widens these needs to cover `other`'s too, unless one decode cannot serve both.
+    /// Widens these needs to cover `other`'s too. If one decode cannot serve both, it changes
+    /// nothing and returns false.
     pub fn absorb(&mut self, other: &Self) -> bool {
         let orders_clash =
             self.order != other.order && self.order.min(other.order) >= Order::BySource;
@@ -132,20 +140,22 @@ impl Worker for () {
     fn process(&mut self, _: &Batch) {}
 }
 
-pub(super) type Prepared = Box<dyn Any + Send>;
-pub(super) type ProcessFn<'w> = Box<dyn FnMut(&Batch) -> Prepared + Send + 'w>;
-pub(super) type ConsumeFn<'w> = Box<dyn FnMut(&Batch, Range<usize>, &Prepared) -> Result<()> + 'w>;
+pub(crate) type AnyPrepared = Box<dyn Any + Send>;
+pub(crate) type ProcessFn<'w> = Box<dyn FnMut(&Batch) -> AnyPrepared + Send + 'w>;
+pub(crate) type ConsumeFn<'w> =
+    Box<dyn FnMut(&Batch, Range<usize>, &AnyPrepared) -> Result<()> + 'w>;
 
-/// An analysis at work: a `process` for each thread, and the `consume` that follows them.
+/// An analysis with its types erased: [`Worker::process`] for each thread, and
+/// [`Analysis::in_order`].
 pub struct Callbacks<'w> {
-    pub(super) processes: Vec<ProcessFn<'w>>,
-    pub(super) consume: ConsumeFn<'w>,
+    pub(crate) workers: Vec<ProcessFn<'w>>,
+    pub(crate) consume: ConsumeFn<'w>,
 }
 
-/// Runs a decode with an analysis attached.
+/// Runs a decode that calls an analysis's callbacks.
 pub type DecodeFn<'d> = Box<dyn FnOnce(Callbacks<'_>) -> Result<()> + 'd>;
 
-/// Any [`Analysis`], so that different ones can share a decode.
+/// The object-safe form of [`Analysis`], which lets analyses of different types share a decode.
 pub trait AnyAnalysis<'a> {
     fn any_needs(&self) -> Needs;
 
@@ -159,21 +169,22 @@ impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
     }
 
     fn attach(&mut self, threads: usize, decode: DecodeFn<'_>) -> Result<()> {
-        let mut workers: Vec<_> = (0..threads).map(|_| self.worker()).collect();
-        let processes = (workers.iter_mut())
+        let mut states: Vec<_> = (0..threads).map(|_| self.worker()).collect();
+        let workers = (states.iter_mut())
             .map(|worker| {
-                Box::new(|batch: &Batch| Box::new(worker.process(batch)) as Prepared)
+                Box::new(|batch: &Batch| Box::new(worker.process(batch)) as AnyPrepared)
                     as ProcessFn<'_>
             })
             .collect();
         let ordered = self.needs().order != Order::Any;
-        let consume =
-            Box::new(|batch: &Batch, items, prepared: &Prepared| match prepared.downcast_ref() {
+        let consume = Box::new(|batch: &Batch, items, prepared: &AnyPrepared| {
+            match prepared.downcast_ref() {
                 Some(prepared) if ordered => self.in_order(batch, items, prepared),
                 _ => Ok(()),
-            });
-        decode(Callbacks { processes, consume })?;
-        workers.into_iter().for_each(|worker| self.merge(worker));
+            }
+        });
+        decode(Callbacks { workers, consume })?;
+        states.into_iter().for_each(|worker| self.merge(worker));
         Ok(())
     }
 }

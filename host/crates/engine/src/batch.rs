@@ -38,22 +38,23 @@ impl Batch {
     }
 }
 
-/// What ran. Filters mark items rather than drop them, since stacks and branches need them all.
+/// Instruction flow. Filters mark items rather than drop them, since stacks and branches need them all.
 #[derive(Default)]
 pub struct Flow {
     pub items: Vec<Item>,
-    pub(super) steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
 }
 
 impl Flow {
-    /// The steps of a [`ItemKind::Steps`]. Their ids are all in [`Blocks`](super::Blocks).
+    /// The steps of an [`ItemKind::Steps`]. Their ids are all in [`Blocks`](crate::Blocks).
     #[inline]
     pub fn steps(&self, range: &Range<usize>) -> &[Step] {
         &self.steps[range.clone()]
     }
 
-    /// Its first and last step, with the items before the one and after the other.
-    pub(super) fn seams(&self) -> Self {
+    /// A copy for [`Order::Seams`](crate::Order::Seams), without all that lies between the first
+    /// step and the last.
+    pub(crate) fn seams(&self) -> Self {
         let is_run = |item: &Item| matches!(item.kind, ItemKind::Steps(_));
         let (first, last) =
             (self.items.iter().position(is_run), self.items.iter().rposition(is_run));
@@ -78,7 +79,7 @@ pub struct Item {
 
 #[derive(Clone)]
 pub enum ItemKind {
-    /// Never empty. Where one run ends and the next begins has no meaning.
+    /// A run of steps, for [`Flow::steps`]. It is never empty, and may be split anywhere.
     Steps(Range<usize>),
     /// Any event but a context or a time, which every item carries.
     Event(Event),
@@ -100,7 +101,7 @@ pub struct Rows {
     pub len: usize,
     /// One for each column of the table; empty unless asked for.
     pub columns: Vec<Cells>,
-    /// Each row's own time or else its chunk's; empty unless asked for.
+    /// Each row's own time, or else its chunk's. It is empty unless asked for.
     pub times: Vec<u64>,
     /// Empty unless asked for.
     pub contexts: Vec<ContextId>,
@@ -133,12 +134,13 @@ impl Rows {
 
     /// The rows for which `keep` is set, with only these `columns`.
     pub fn pick(&self, keep: &[bool], columns: &[usize]) -> Self {
-        /// What was not asked for stays empty.
+        /// A vector that is empty, because nobody asked for it, stays empty.
         fn pick<T: Copy>(items: &[T], rows: &[u32]) -> Vec<T> {
             let rows = if items.is_empty() { &[] } else { rows };
             rows.iter().map(|&row| items[row as usize]).collect()
         }
-        // Which rows are kept is unpredictable, so each is written and only those are counted.
+        // A branch on `keep` would often be mispredicted. So every index is written, and the length
+        // advances only past those that are kept.
         let (mut rows, mut len) = (vec![0; keep.len()], 0);
         for (row, &keep) in (0..).zip(keep) {
             rows[len] = row;
@@ -160,7 +162,7 @@ impl Rows {
 /// One column of [`Rows`].
 #[derive(Clone, Default)]
 pub struct Cells {
-    /// Has no meaning where a value is not present.
+    /// A value has no meaning where `present` is false.
     pub values: Vec<u64>,
     pub present: Vec<bool>,
 }
@@ -191,13 +193,13 @@ impl Cells {
 pub struct PacketListing {
     /// An index into the trace's chunks.
     pub chunk: usize,
-    pub(super) packets: Vec<Packet>,
-    pub(super) bytes: Vec<u8>,
-    pub(super) text: Vec<u8>,
+    pub(crate) packets: Vec<Packet>,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) text: Vec<u8>,
 }
 
 impl PacketListing {
-    /// Whether all the meanings are printable ASCII.
+    /// Whether the plugin's text for every packet is printable ASCII.
     pub fn is_plain_text(&self) -> bool {
         // No early exit, so that this vectorises.
         self.text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))

@@ -9,19 +9,20 @@ use hwtrace_plugin_api::{Block, Step};
 use rustc_hash::FxBuildHasher;
 
 const SHARDS: usize = 256;
-/// Blocks this close share a shard, so a thread that reads a function keeps that in its cache.
+/// Neighbouring blocks share a shard, so that shard stays cached while a thread walks a function.
 const SHARD_STRIDE: u64 = 4096;
 
 /// Every block met so far. Ids depend on thread timing, so no output may depend on them.
 pub struct Blocks {
     blocks: boxcar::Vec<Block>,
-    /// Every thread defines nearly every block, and under one lock they would take turns.
+    /// The index from block to id. Every thread defines nearly every block, so one lock would
+    /// serialise them.
     shards: Box<[IdShard]>,
     /// Blocks are added one at a time, so that every id below the count has its block.
     adding: Mutex<()>,
 }
 
-/// Each block's hash and id. It has a cache line to itself.
+/// The hashes and ids of some blocks. The alignment avoids false sharing between locks.
 #[derive(Default)]
 #[repr(align(64))]
 struct IdShard(Mutex<HashTable<(u32, u32)>>);
@@ -34,7 +35,7 @@ impl Default for Blocks {
 }
 
 impl Blocks {
-    pub(super) fn define(&self, block: &Block) -> u32 {
+    pub(crate) fn define(&self, block: &Block) -> u32 {
         let shard = (block.start / SHARD_STRIDE + u64::from(block.region)) as usize % SHARDS;
         let mut ids = lock(&self.shards[shard].0);
         let hash = FxBuildHasher.hash_one(block) as u32;

@@ -21,6 +21,7 @@ impl Health {
         !self.traces.is_empty() && self.traces.iter().all(|trace| !trace.decoded_any)
     }
 
+    /// See [`TraceHealth::suspects_a_build`].
     pub fn suspects_a_build(&self) -> bool {
         self.traces.iter().any(|trace| trace.suspects_a_build)
     }
@@ -51,10 +52,12 @@ pub struct TraceHealth {
     pub trace: usize,
     /// The name of the trace's PMU, or else of its plugin.
     pub name: String,
-    /// The size of the chunks that the user's CPUs and times pick.
+    /// The size of the chunks that pass `--cpu` and `--time`.
     pub bytes: u64,
+    /// Whether any step, row or packet came out, before any filter.
     pub decoded_any: bool,
-    /// Whether the code of a file that no build ID vouches for did not fit the trace.
+    /// Whether the trace contradicted a file for which the capture has no build ID, so that the file
+    /// may be another build.
     pub suspects_a_build: bool,
     /// The largest first.
     pub losses: Vec<Loss>,
@@ -80,7 +83,8 @@ impl TraceHealth {
         self.losses.iter().filter(|loss| loss.is_gap).map(|loss| loss.count).sum()
     }
 
-    /// One line on all the losses. A share of the captured bytes leaves out what was dropped.
+    /// Sums up the losses in one line. Gaps are named apart, since a percentage of the captured
+    /// bytes cannot include trace that was never captured.
     pub fn headline(&self) -> String {
         let name = &self.name;
         let share = format!("{} of the {name} trace did not decode", Percent(self.lost_percent()));
@@ -97,12 +101,12 @@ impl TraceHealth {
 }
 
 fn decoded_percent<'l>(lost: f64, losses: impl Iterator<Item = &'l Loss>) -> Option<f64> {
-    // It is shown in hundredths, and must not round up to the whole.
+    // The figure is shown with two decimals, and a tiny loss must not round up to 100.
     let mut ceilings = losses.map(|loss| (!loss.is_gap).then_some(99.99));
     ceilings.try_fold(100.0 - lost, |percent, ceiling| Some(percent.min(ceiling?)))
 }
 
-/// A percentage that never reads as nothing.
+/// Shows a percentage with two decimals, but never as "0.00%".
 struct Percent(f64);
 
 impl fmt::Display for Percent {
@@ -114,18 +118,19 @@ impl fmt::Display for Percent {
 /// All the problems that have one cause.
 #[derive(Debug)]
 pub struct Loss {
-    /// Its name in JSON.
+    /// The cause's name in JSON, such as `no_code` or `overflow`.
     pub kind: &'static str,
     /// Whether the trace is not in the capture at all, so that its size is unknown.
     pub is_gap: bool,
-    /// The binary at fault, as recorded.
+    /// The binary at fault, by the path that the capture has for it.
     pub file: Option<String>,
-    /// The cause, and then the fix or that it is normal.
+    /// The cause, and after a semicolon what to do about it.
     pub reason: String,
     pub count: u64,
     pub bytes: u64,
     /// `bytes` as a share of the trace, from 0 to 100; `None` for gaps that hold no bytes.
     pub percent: Option<f64>,
+    /// Where the first of the problems is in the capture's file.
     pub first_offset: u64,
 }
 

@@ -5,13 +5,14 @@ use hwtrace_plugin_api::Step;
 use hwtrace_program::machine::Machine;
 
 use crate::blocks::Blocks;
+use crate::locator::Locator;
 use crate::monitor::Monitor;
 use crate::remarks::Remarks;
 use crate::select::Selection;
 use crate::trace::OpenTrace;
 use crate::tuning::Tuning;
 
-/// The parts that every analysis reads. Each has its own type, and this only holds them together.
+/// Everything that a decode and its analyses read. Code that needs one part should take that part.
 pub struct Input<'a> {
     pub capture: &'a Capture,
     /// Never empty.
@@ -37,10 +38,15 @@ impl<'a> Input<'a> {
         Self { capture, traces, machine, blocks, selection, tuning, monitor, remarks }
     }
 
-    /// Drops what earlier decodes have left, once the machine's threads or code have changed.
-    pub fn forget_decodes(&mut self) {
+    /// Drops the contexts, regions and blocks of earlier decodes, which are stale once the machine's
+    /// code has changed.
+    pub(crate) fn forget_decodes(&mut self) {
         self.machine.forget_answers();
         self.blocks = Blocks::default();
+    }
+
+    pub(crate) fn locator(&self, trace: usize) -> Locator<'_> {
+        Locator { machine: &self.machine, trace: &self.traces[trace], index: trace }
     }
 
     /// The index of the first trace that holds instruction flow.
@@ -66,7 +72,7 @@ impl<'a> Input<'a> {
         })
     }
 
-    /// The error for a `--time` that nothing in the capture can be compared with.
+    /// The error for `--time` on a capture that has no times at all.
     pub fn lacks_times(&self) -> Error {
         let path = self.capture.path.display();
         Error::Input(format!("{path} has no times for --time to select; record with timestamps"))

@@ -11,16 +11,17 @@ pub enum Work {
     Captures(u64),
 }
 
-/// Called from any thread with each amount that is done, and dropped when the work ends.
+/// Is called, from any thread, with each further amount of work done. It is dropped at the end.
 pub type Advance<'m> = Box<dyn Fn(u64) + Sync + 'm>;
 
 /// Watches decodes. By default, each method ignores what it is told.
 pub trait Monitor: Sync {
+    /// A piece of work begins. One answer can take several decodes, some of them short trials.
     fn start(&self, _work: Work) -> Advance<'_> {
         Box::new(|_| {})
     }
 
-    /// Something that the user may want to stop for, and so should not hear of only at the end.
+    /// A warning that should be shown at once, because the user may want to interrupt the work.
     fn warn(&self, _line: &str) {}
 
     /// A plugin is in an endless loop. Nothing can unwind through its code, so the decode will

@@ -8,14 +8,15 @@ use crate::health::Health;
 /// Analyses of any types, lent to a decode.
 pub type Analyses<'q, 'a> = Vec<&'q mut dyn AnyAnalysis<'a>>;
 
-/// Some analyses, and the way from their results to an answer of type `T`.
+/// Some analyses, and a function that turns their results into an answer of type `T`.
 ///
 /// Nothing is decoded until its [`analyses`](Self::analyses) are [`run`](crate::run). So queries
 /// can be combined first, and then share a decode where their needs allow.
 pub struct Query<'a, T>(Box<dyn ErasedQuery<'a, T> + 'a>);
 
 impl<'a, T: 'a> Query<'a, T> {
-    /// A query for a `state` that holds several analyses.
+    /// A query whose `state` holds any number of analyses. `analyses` lists them, and `finish` makes
+    /// the answer after the decode.
     pub fn new<S: 'a>(
         state: S,
         analyses: fn(&mut S) -> Analyses<'_, 'a>,
@@ -46,6 +47,7 @@ impl<'a, T: 'a> Query<'a, T> {
         Query::new(self, Self::analyses, |query, health| next(query.finish(health)?, health))
     }
 
+    /// Both answers, from one decode where the analyses' needs allow.
     pub fn and<U: 'a>(self, other: Query<'a, U>) -> Query<'a, (T, U)> {
         Query::new(
             (self, other),
@@ -75,7 +77,7 @@ impl<'a, T: 'a> FromIterator<Query<'a, T>> for Query<'a, Vec<T>> {
     }
 }
 
-/// Hides the types of a query's [`TypedQuery`].
+/// A [`TypedQuery`] with the types of its state and its function erased.
 trait ErasedQuery<'a, T> {
     fn analyses(&mut self) -> Analyses<'_, 'a>;
     fn finish(self: Box<Self>, health: &Health) -> Result<T>;

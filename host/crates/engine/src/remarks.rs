@@ -1,4 +1,4 @@
-//! What a decode has to say besides its result. Any thread may add to it.
+//! The notes for the user, and the files consulted, that a decode gathers from any thread.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -6,7 +6,7 @@ use hwtrace_capture::perf::Attr;
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{
-    Chunk, Description, NO_ID, OFFERS_FLOW, OFFERS_TIME, Role, SessionHandle, Trace,
+    Chunk, Description, NO_ID, NO_TIME, OFFERS_FLOW, OFFERS_TIME, Role, SessionHandle, Trace,
 };
 
 use crate::analysis::Stream;
@@ -19,15 +19,16 @@ pub struct OpenTrace<'a> {
     pub schema: Schema,
     pub chunks: &'a [Chunk<'a>],
     /// When each chunk was written, on the sideband's clock; empty if that is not known.
-    pub(super) periods: Vec<RangeInclusive<u64>>,
-    pub attribution: Attribution,
-    /// False if its event leaves the kernel out.
-    pub traces_kernel: bool,
+    periods: Vec<RangeInclusive<u64>>,
+    pub(crate) attribution: Attribution,
+    /// False if the event has `exclude_kernel` set.
+    pub(crate) traces_kernel: bool,
     pmu: String,
-    pub(super) session: SessionHandle<'a>,
+    pub(crate) session: SessionHandle<'a>,
 }
 
 impl<'a> OpenTrace<'a> {
+    /// `periods` is what [`Capture::periods`](hwtrace_capture::Capture::periods) gives for the trace.
     pub fn open(
         plugin: &'a Plugin,
         trace: &'a Trace<'a>,
@@ -63,13 +64,13 @@ impl<'a> OpenTrace<'a> {
         self.schema.offers(OFFERS_FLOW)
     }
 
-    /// Whether it says what code the CPUs ran, as flow or as sampled records.
+    /// Whether it says which code the CPUs ran, as flow or as sampled records.
     pub fn traces_code(&self) -> bool {
         let main = self.schema.tables.first();
         self.has_flow() || main.is_some_and(|table| table.role(Role::CODE_ADDRESS).is_some())
     }
 
-    /// The stream that holds its results, with `table` for a trace of records.
+    /// Its flow if it has any, or else the rows of `table`, or else its packets.
     pub fn main_stream(&self, table: usize) -> Stream {
         match self.has_flow() {
             true => Stream::Flow,
@@ -78,7 +79,7 @@ impl<'a> OpenTrace<'a> {
         }
     }
 
-    /// Whether items have times finer than those of their chunks.
+    /// Whether the trace has timestamps of its own, and not only the times of its AUX records.
     pub fn has_own_times(&self) -> bool {
         self.schema.offers(OFFERS_TIME)
             || self.schema.tables.iter().any(|table| table.role(Role::TIME).is_some())
@@ -114,5 +115,30 @@ impl<'a> OpenTrace<'a> {
 
     pub fn bytes(&self) -> u64 {
         self.chunks.iter().map(|chunk| chunk.data.len() as u64).sum()
+    }
+
+    /// When a chunk was written, on the sideband's clock.
+    pub(crate) fn period(&self, chunk: usize) -> RangeInclusive<u64> {
+        self.periods.get(chunk).cloned().unwrap_or(NO_TIME..=u64::MAX)
+    }
+
+    /// As [`period`](Self::period), for the part of a chunk that `cpu` wrote. Where CPUs share a
+    /// sink, one of them may have started tracing before the CPU whose AUX record this is.
+    pub(crate) fn period_on(&self, index: usize, cpu: u32) -> RangeInclusive<u64> {
+        let (chunk, period) = (&self.chunks[index], self.period(index));
+        if chunk.cpu == NO_ID || chunk.cpu == cpu {
+            return period;
+        }
+        let previous = index.checked_sub(1).filter(|&it| self.chunks[it].queue == chunk.queue);
+        let start = previous.map_or(NO_TIME, |previous| *self.period(previous).end());
+        start.min(*period.start())..=*period.end()
+    }
+
+    /// The last chunk in the queue of `first` that ended before `until`, but none before `first`.
+    pub(crate) fn last_chunk_before(&self, first: usize, until: u64) -> usize {
+        let queue = self.chunks[first].queue;
+        let in_queue = self.chunks[first..].partition_point(|chunk| chunk.queue == queue);
+        let periods = self.periods.get(first..first + in_queue).unwrap_or_default();
+        first + periods.partition_point(|period| *period.end() < until).saturating_sub(1)
     }
 }

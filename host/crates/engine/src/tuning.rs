@@ -1,4 +1,4 @@
-//! Threads, and the sizes of the pieces that they take.
+//! The number of threads, and the sizes of their pieces of work.
 
 use std::io;
 
@@ -9,8 +9,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub threads: usize,
-    /// `None` suits the size to the work.
+    /// How much trace a thread decodes at a time. With `None`, each decode picks a size.
     pub unit_bytes: Option<u64>,
+    /// How many steps, rows or packets a plugin should return at a time.
     pub batch_len: u64,
 }
 

@@ -7,32 +7,34 @@ use hwtrace_program::machine::Stretch;
 
 use super::losses::LossCounter;
 use super::pass::Pass;
-use super::row_contexts::place_rows;
+use super::row_contexts::fill_times_and_contexts;
 use crate::analysis::Stream;
 use crate::batch::{Batch, Item, ItemKind, Problem};
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
 const FLOW_ITEMS: usize = 1 << 11;
-/// Far more steps and events, and rows or packets, than one byte of trace can honestly give.
+/// A plugin that returns more steps and events than this for each byte of trace, or more rows or
+/// packets, is taken to be in an endless loop. No real trace comes close.
 const MAX_FLOW_PER_BYTE: u64 = 1 << 12;
 const MAX_ROWS_PER_BYTE: u64 = 1 << 6;
 /// A unit may read past its bounds, to the ends of its chunks and this much further.
 const READ_AHEAD_BYTES: u64 = 4 << 10;
 
-/// The sink for one unit.
+/// Receives a decoder's output for one unit.
 pub(super) struct Collector<'c, 'a> {
     pass: &'c Pass<'a>,
-    tally: &'c mut LossCounter<'a>,
+    losses: &'c mut LossCounter<'a>,
     batch: &'c mut Batch,
-    /// Takes each full batch. It may leave the buffers, for reuse.
+    /// Receives each full batch. If it does not take the buffers, they are reused.
     deliver: &'c mut dyn FnMut(&mut Batch),
     unit: Unit,
     time: u64,
     context: Option<ContextId>,
     context_selected: bool,
-    /// The context's open stretch, until something in it turns out to be ambiguous.
+    /// The untimed stretch that the context stands for, until it has been reported as ambiguous.
     open_stretch: Option<Stretch>,
+    /// How much more output the plugin may return before it counts as stuck.
     items_left: u64,
     /// The first way in which the plugin broke the ABI's rules.
     fault: Option<String>,
@@ -42,16 +44,17 @@ impl<'c, 'a> Collector<'c, 'a> {
     pub fn new(
         pass: &'c Pass<'a>,
         unit: &Unit,
-        tally: &'c mut LossCounter<'a>,
+        losses: &'c mut LossCounter<'a>,
         batch: &'c mut Batch,
         deliver: &'c mut dyn FnMut(&mut Batch),
     ) -> Self {
         let chunks = unit.pieces(pass.trace.chunks).map(|(chunk, _)| &pass.trace.chunks[chunk]);
         let bytes = READ_AHEAD_BYTES + chunks.map(|chunk| chunk.data.len() as u64).sum::<u64>();
         let is_flow = pass.needs.stream == Stream::Flow;
+        let per_byte = if is_flow { MAX_FLOW_PER_BYTE } else { MAX_ROWS_PER_BYTE };
         Self {
             pass,
-            tally,
+            losses,
             batch,
             deliver,
             unit: *unit,
@@ -59,11 +62,7 @@ impl<'c, 'a> Collector<'c, 'a> {
             time: NO_TIME,
             context: None,
             context_selected: false,
-            items_left: bytes.saturating_mul(if is_flow {
-                MAX_FLOW_PER_BYTE
-            } else {
-                MAX_ROWS_PER_BYTE
-            }),
+            items_left: bytes.saturating_mul(per_byte),
             fault: None,
         }
     }
@@ -86,7 +85,8 @@ impl<'c, 'a> Collector<'c, 'a> {
 
     /// Runs `take` on `len` items, unless the plugin has already broken a rule.
     fn accept(&mut self, len: usize, take: impl FnOnce(&mut Self) -> Result<(), &'static str>) {
-        // Counts empty calls too, and lets one absurd length be reported as what it is.
+        // An empty call counts as one item, so that a loop of those is caught too. The upper limit
+        // lets a single absurd length reach the check that names it.
         let Some(left) = self.items_left.checked_sub((len as u64).clamp(1, 1 << 16)) else {
             let reason = "it keeps returning output and makes no progress";
             return self.pass.input.monitor.plugin_is_stuck(&self.pass.trace.plugin.error(reason));
@@ -118,9 +118,9 @@ impl<'c, 'a> Collector<'c, 'a> {
         if steps.iter().fold(false, |bad, step| bad | (step.0 >= limit)) {
             return Err("a step of a block that it never defined");
         }
-        self.tally.decoded_any = true;
+        self.losses.decoded_any = true;
         if let Some(stretch) = self.open_stretch.filter(|_| self.is_ambiguous(steps)) {
-            self.tally.add_ambiguous(stretch, self.context_lacks_thread());
+            self.losses.add_ambiguous(stretch, self.context_lacks_thread());
             self.open_stretch = None;
         }
         let start = self.batch.flow.steps.len();
@@ -144,7 +144,7 @@ impl<'c, 'a> Collector<'c, 'a> {
         self.counts_losses() && (self.context_lacks_thread() || steps.iter().any(has_no_binary))
     }
 
-    /// Stacks need flow from outside the user's CPUs and times, but its losses are not theirs.
+    /// Call stacks need flow from outside `--cpu` and `--time`, but losses there are not reported.
     fn counts_losses(&self) -> bool {
         let is_flow = self.pass.needs.stream == Stream::Flow;
         self.pass.selects(&self.unit)
@@ -191,8 +191,17 @@ impl<'c, 'a> Collector<'c, 'a> {
             cells.present.resize(len, true);
         }
         rows.len = len;
-        self.tally.decoded_any = true;
-        place_rows(pass, table, self.unit.source as usize, given.chunk as usize, rows, self.tally);
+        self.losses.decoded_any = true;
+        let (source, chunk) = (self.unit.source as usize, given.chunk as usize);
+        fill_times_and_contexts(
+            pass.locator(),
+            &pass.needs,
+            table,
+            source,
+            chunk,
+            rows,
+            self.losses,
+        );
         if let Some(keep) = pass.input.selection.admitted_rows(
             &pass.input.machine,
             table,
@@ -221,15 +230,15 @@ impl<'c, 'a> Collector<'c, 'a> {
         given.packets.as_slice().clone_into(&mut listing.packets);
         given.bytes.as_slice().clone_into(&mut listing.bytes);
         given.text.0.as_slice().clone_into(&mut listing.text);
-        self.tally.decoded_any = true;
+        self.losses.decoded_any = true;
         self.flush();
         Ok(())
     }
 
     fn take_problem(&mut self, problem: &api::Problem<'_>) {
-        let detail = self.tally.words_of(problem);
+        let detail = self.losses.intern_detail(problem);
         if self.counts_losses() {
-            self.tally.add(&self.pass.input.machine, self.context.unwrap_or_default(), problem);
+            self.losses.add(&self.pass.input.machine, self.context.unwrap_or_default(), problem);
         }
         if problem.count > 0 && self.pass.needs.stream == Stream::Flow {
             let api::Problem { kind, file_offset, address, .. } = *problem;

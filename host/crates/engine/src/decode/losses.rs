@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hwtrace_plugin_api::{AUX_OVERWRITE, ContextId, Mode, NO_ADDRESS, Problem, ProblemKind};
+use hwtrace_capture::Capture;
+use hwtrace_plugin_api::{AUX_OVERWRITE, Chunk, ContextId, Mode, NO_ADDRESS, Problem, ProblemKind};
 use hwtrace_program::machine::{Machine, Mapping, Stretch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::health::{Loss, TraceHealth, kind_name};
-use crate::input::Input;
+use crate::health::{Loss, kind_name};
+use crate::select::Selection;
+use crate::trace::OpenTrace;
 
 const AMBIGUOUS: &str = "ambiguous";
 const AMBIGUOUS_CODE: &str = "one binary replaced another at the same address, and nothing shows which \
@@ -22,22 +24,22 @@ const OVERWRITTEN: &str = "newer trace overwrote older between snapshots; that i
 const UNMAPPED: &str = "code ran at addresses that the capture has no map for; record with -a, or let \
     perf start the program without -C, unless the program moves its code with mremap";
 const UNMAPPED_KERNEL: &str = "kernel code ran at addresses that the capture has no map for; record \
-    as root with every module loaded, since perf maps none that comes later, nor any .init code";
+    as root and load every module first, since perf has no map for a later one or for .init code";
 
-/// One thread's running sums of problems.
+/// The problems that one decoding thread has met, summed by cause.
 #[derive(Default)]
 pub(super) struct LossCounter<'a> {
     pub decoded_any: bool,
     causes: FxHashMap<ProblemKey, (Option<&'a Mapping>, ProblemCounts)>,
     details: FxHashSet<Arc<str>>,
-    /// Each with whether it is the thread that is open, rather than the code.
+    /// The flag is set if it is the thread that is unknown, and clear if it is the binary.
     ambiguous: BTreeSet<(bool, Stretch)>,
 }
 
-/// A kind, the plugin's words, and a mapping's id.
+/// A problem's kind, the plugin's description of it, and the id of the mapping that it is in.
 type ProblemKey = (ProblemKind, Arc<str>, Option<u32>);
-/// A kind's name, the reason, and the file at fault.
-type Explanation = (&'static str, String, Option<String>);
+/// The [`Loss::kind`], [`Loss::reason`] and [`Loss::file`] of a loss.
+pub(super) type Explanation = (&'static str, String, Option<String>);
 
 #[derive(Clone, Copy)]
 struct ProblemCounts {
@@ -57,8 +59,8 @@ impl ProblemCounts {
 }
 
 impl<'a> LossCounter<'a> {
-    /// A problem's words, shared with the others that have the same.
-    pub fn words_of(&mut self, problem: &Problem<'_>) -> Arc<str> {
+    /// The plugin's description of a problem. Equal descriptions share one allocation.
+    pub fn intern_detail(&mut self, problem: &Problem<'_>) -> Arc<str> {
         let detail = problem.detail.text();
         self.details.get(&*detail).cloned().unwrap_or_else(|| {
             let detail = Arc::<str>::from(detail);
@@ -75,7 +77,7 @@ impl<'a> LossCounter<'a> {
         let detail = match (problem.kind, mapping) {
             (ProblemKind::NO_CODE, None) if in_kernel() => UNMAPPED_KERNEL.into(),
             (ProblemKind::NO_CODE, None) => UNMAPPED.into(),
-            _ => self.words_of(problem),
+            _ => self.intern_detail(problem),
         };
         let cause = (problem.kind, detail, mapping.map(|mapping| mapping.id));
         let (_, sums) = self.causes.entry(cause).or_insert((mapping, ProblemCounts::NONE));
@@ -86,52 +88,69 @@ impl<'a> LossCounter<'a> {
         });
     }
 
-    /// Notes trace that decoded, but to no one thread or binary.
+    /// Notes trace that decoded, but that could be from more than one thread or binary.
     pub fn add_ambiguous(&mut self, stretch: Stretch, is_thread: bool) {
-        // Several threads or CPUs can each have a part in the same bytes.
+        // Several threads or CPUs can share the same bytes, which must be counted once.
         self.ambiguous.insert((is_thread, Stretch { cpu: 0, tid: 0, ..stretch }));
     }
 
-    /// Joins the threads' tallies for `bytes` of a trace, and adds what the capture itself lacks.
-    pub fn total(tallies: Vec<Self>, input: &Input<'_>, trace: usize, bytes: u64) -> TraceHealth {
-        let chunks = input.traces[trace].chunks;
-        let mut sums = BTreeMap::<Explanation, ProblemCounts>::new();
-        let mut add = |why, more| sums.entry(why).or_insert(ProblemCounts::NONE).add(more);
-        let mut suspects_a_build = false;
-        for ((kind, detail, _), &(mapping, more)) in tallies.iter().flat_map(|it| &it.causes) {
-            suspects_a_build |=
-                *kind == ProblemKind::WRONG_CODE && mapping.is_some_and(Mapping::is_unchecked);
-            add(explain(&input.machine, *kind, detail, mapping), more);
-        }
-        let ambiguous = BTreeSet::from_iter(tallies.iter().flat_map(|it| &it.ambiguous));
-        for &(is_thread, Stretch { chunk, start, end, .. }) in ambiguous {
-            let reason = if is_thread { AMBIGUOUS_THREAD } else { AMBIGUOUS_CODE };
-            let first_offset = chunks[chunk].file_offset + start;
-            let bytes = end.saturating_sub(start);
-            add((AMBIGUOUS, reason.into(), None), ProblemCounts { count: 1, bytes, first_offset });
-        }
-        let gap_at = |first_offset| ProblemCounts { count: 1, bytes: 0, first_offset };
-        let snapshot = chunks.iter().find(|chunk| chunk.flags & AUX_OVERWRITE != 0);
-        if let Some(chunk) = snapshot.filter(|_| input.capture.has_overwritten_trace) {
-            add(("overwritten", OVERWRITTEN.into(), None), gap_at(chunk.file_offset));
-        }
-        // The kernel drops a CPU's events as it goes offline, with what their buffers hold.
-        let hotplugged =
-            input.machine.hotplugged_cpus().filter(|_| input.traces[trace].traces_code());
-        for cpu in hotplugged.filter(|&cpu| input.selection.admits_cpu(cpu)) {
-            let reason = format!("CPU {cpu} went offline or online; record while no CPU does");
-            add(("offline", reason, None), gap_at(0));
-        }
-        if !input.capture.damage.is_empty() {
-            let ends = chunks.iter().map(|chunk| chunk.file_offset + chunk.data.len() as u64);
-            add(("damaged", DAMAGED.into(), None), gap_at(ends.max().unwrap_or(0)));
-        }
-        let mut losses = Vec::from_iter(sums.into_iter().map(|(why, sums)| loss(why, sums, bytes)));
-        losses.sort_by_key(|loss| Reverse(loss.bytes));
-        let decoded_any = tallies.iter().any(|tally| tally.decoded_any);
-        let name = input.traces[trace].name().to_owned();
-        TraceHealth { trace, name, bytes, decoded_any, suspects_a_build, losses }
+    /// Whether the decoder found wrong code in a file for which the capture has no build ID.
+    pub fn suspects_a_build(&self) -> bool {
+        self.causes.iter().any(|((kind, ..), (mapping, _))| {
+            *kind == ProblemKind::WRONG_CODE && mapping.is_some_and(Mapping::is_unchecked)
+        })
     }
+}
+
+/// The gaps that no decoder can see, each with its offset in the capture.
+pub(super) fn sideband_gaps(
+    capture: &Capture,
+    machine: &Machine,
+    trace: &OpenTrace<'_>,
+    selection: &Selection,
+) -> Vec<(Explanation, u64)> {
+    let mut gaps = Vec::new();
+    let snapshot = trace.chunks.iter().find(|chunk| chunk.flags & AUX_OVERWRITE != 0);
+    if let Some(chunk) = snapshot.filter(|_| capture.has_overwritten_trace) {
+        gaps.push((("overwritten", OVERWRITTEN.into(), None), chunk.file_offset));
+    }
+    // When a CPU goes offline, the kernel drops its events and whatever their buffers hold.
+    let hotplugged = machine.hotplugged_cpus().filter(|_| trace.traces_code());
+    for cpu in hotplugged.filter(|&cpu| selection.admits_cpu(cpu)) {
+        let reason = format!("CPU {cpu} went offline or online; record while no CPU does");
+        gaps.push((("offline", reason, None), 0));
+    }
+    if !capture.damage.is_empty() {
+        let ends = trace.chunks.iter().map(|chunk| chunk.file_offset + chunk.data.len() as u64);
+        gaps.push((("damaged", DAMAGED.into(), None), ends.max().unwrap_or(0)));
+    }
+    gaps
+}
+
+/// Joins all the threads' counts and the `gaps` into the losses of a trace, the largest first.
+pub(super) fn total(
+    counters: &[LossCounter<'_>],
+    gaps: Vec<(Explanation, u64)>,
+    machine: &Machine,
+    chunks: &[Chunk<'_>],
+    trace_bytes: u64,
+) -> Vec<Loss> {
+    let mut sums = BTreeMap::<Explanation, ProblemCounts>::new();
+    let mut add = |why, more| sums.entry(why).or_insert(ProblemCounts::NONE).add(more);
+    let once = |first_offset, bytes| ProblemCounts { count: 1, bytes, first_offset };
+    for ((kind, detail, _), &(mapping, more)) in counters.iter().flat_map(|it| &it.causes) {
+        add(explain(machine, *kind, detail, mapping), more);
+    }
+    let ambiguous = BTreeSet::from_iter(counters.iter().flat_map(|it| &it.ambiguous));
+    for &(is_thread, Stretch { chunk, start, end, .. }) in ambiguous {
+        let reason = if is_thread { AMBIGUOUS_THREAD } else { AMBIGUOUS_CODE };
+        let counts = once(chunks[chunk].file_offset + start, end.saturating_sub(start));
+        add((AMBIGUOUS, reason.into(), None), counts);
+    }
+    gaps.into_iter().for_each(|(why, offset)| add(why, once(offset, 0)));
+    let mut losses = Vec::from_iter(sums.into_iter().map(|(why, sum)| loss(why, sum, trace_bytes)));
+    losses.sort_by_key(|loss| Reverse(loss.bytes));
+    losses
 }
 
 fn loss((kind, reason, file): Explanation, sums: ProblemCounts, trace_bytes: u64) -> Loss {
@@ -139,7 +158,7 @@ fn loss((kind, reason, file): Explanation, sums: ProblemCounts, trace_bytes: u64
     let is_gap = ["overflow", "overwritten", "offline", "damaged"].contains(&kind);
     let percent = (100.0 * bytes as f64 / trace_bytes.max(1) as f64).min(100.0);
     let percent = (!is_gap || bytes > 0).then_some(percent);
-    // A loss can begin before the user's time window, and go on into it.
+    // The count is 0 for a loss that began before the --time window and goes on into it.
     Loss { kind, is_gap, file, reason, count: count.max(1), bytes, percent, first_offset }
 }
 
@@ -149,6 +168,7 @@ fn explain(
     detail: &str,
     mapping: Option<&Mapping>,
 ) -> Explanation {
+    // A plugin puts its own advice after a semicolon.
     let advised = || match detail.contains("; ") {
         true => detail.to_owned(),
         false => format!("{detail}; {}", usual_advice(kind)),
@@ -179,8 +199,8 @@ fn explain(
 fn misfit_advice(mapping: &Mapping) -> &'static str {
     match mapping.mode {
         Mode::KERNEL if mapping.is_from_kcore() => {
-            "the kernel patched this code during the recording, so leave probes, tracepoints and \
-             modules as they are while it runs"
+            "the kernel patched this code during the recording, so do not change probes, \
+             tracepoints or modules while you record"
         }
         Mode::KERNEL => "the kernel patches its own code, so record with --kcore",
         _ if mapping.build_id.is_none() => "check that it is the traced build",
@@ -188,12 +208,12 @@ fn misfit_advice(mapping: &Mapping) -> &'static str {
     }
 }
 
-/// For a plugin that gives none of its own.
+/// The advice for a problem whose plugin gives none.
 fn usual_advice(kind: ProblemKind) -> &'static str {
     match kind {
         ProblemKind::WRONG_CODE => "check that the binaries are the traced builds",
         ProblemKind::OVERFLOW => {
-            "trace less at a time, with filters or fewer options, or give it a larger buffer"
+            "trace less at a time, with filters or fewer options, or record with a larger buffer"
         }
         ProblemKind::UNSYNCHRONISED => {
             "that is normal where trace starts or stops in mid-stream, as at a gap"
@@ -201,7 +221,9 @@ fn usual_advice(kind: ProblemKind) -> &'static str {
         ProblemKind::BAD_PACKET => {
             "the trace is damaged there, so record it again if much is lost; `hwtrace dump` shows it"
         }
-        ProblemKind::UNSUPPORTED => "record without that, or read it with `hwtrace dump`",
+        ProblemKind::UNSUPPORTED => {
+            "record without that feature, or list the packets with `hwtrace dump`"
+        }
         _ => "`hwtrace dump` shows the trace there",
     }
 }

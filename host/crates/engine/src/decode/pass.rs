@@ -1,90 +1,31 @@
-//! One decode of one trace, for all the analyses that can share it.
-
-use std::ops::Range;
+//! What one decode of one trace asks of its plugin: the stream, the columns and the units.
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{NO_TIME, OFFERS_PACKETS, Position, Product, Request, Role, Slice, Unit};
 
-use super::losses::LossCounter;
-use super::progress::DecodeProgress;
-use super::schedule;
-use crate::analysis::{Analysis, AnyAnalysis, Callbacks, Needs, Order, Stream, UnitList};
-use crate::batch::Batch;
-use crate::health::{Health, TraceHealth};
+use crate::analysis::{Needs, Order, Stream};
 use crate::input::Input;
-use crate::monitor::Silent;
+use crate::locator::Locator;
 use crate::plugin::Table;
 use crate::select::Filter;
 use crate::trace::OpenTrace;
 
 const KIB: u64 = 1 << 10;
 
-/// Decodes as few times as the analyses' needs allow.
-pub fn run<'a>(input: &'a Input<'a>, analyses: Vec<&mut dyn AnyAnalysis<'a>>) -> Result<Health> {
-    let mut groups: Vec<(Needs, Vec<_>)> = Vec::new();
-    for analysis in analyses {
-        let needs = analysis.any_needs();
-        match groups.iter_mut().position(|(shared, _)| shared.absorb(&needs)) {
-            Some(place) => groups[place].1.push(analysis),
-            None => groups.push((needs, vec![analysis])),
-        }
-    }
-    // A trace's health is that of its first pass, and a listing meets the fewest problems.
-    groups.sort_by_key(|(needs, _)| (needs.trace, needs.stream == Stream::Packets));
-    let mut health = Health::default();
-    for (needs, mut analyses) in groups {
-        health.traces.push(Pass::new(input, needs)?.run(&mut analyses)?);
-    }
-    health.traces.dedup_by_key(|health| health.trace);
-    Ok(health)
-}
-
-/// Decodes for `needs` alone. If they have an order, `take` gets each batch on this thread.
-pub fn visit<'a>(input: &'a Input<'a>, needs: Needs, take: impl FnMut(&Batch)) -> Result<Health> {
-    struct Visit<F>(Needs, F);
-
-    impl<F: FnMut(&Batch)> Analysis<'_> for Visit<F> {
-        type Worker = ();
-
-        fn needs(&self) -> Needs {
-            self.0.clone()
-        }
-
-        fn worker(&self) {}
-
-        fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
-            if items.start == 0 {
-                self.1(batch);
-            }
-            Ok(())
-        }
-    }
-
-    run(input, vec![&mut Visit(needs, take)])
-}
-
-/// All the units of about `unit_bytes` that `needs` would decode, by source, to pick some from.
-pub fn plan<'a>(input: &'a Input<'a>, needs: &Needs, unit_bytes: u64) -> Result<UnitList> {
-    let only = Some(UnitList { unit_bytes, units: Vec::new() });
-    let pass = Pass::new(input, Needs { order: Order::BySource, only, ..needs.clone() })?;
-    Ok(UnitList { unit_bytes, units: pass.plan()? })
-}
-
 pub(super) struct Pass<'a> {
     pub input: &'a Input<'a>,
     pub trace: &'a OpenTrace<'a>,
-    pub trace_bytes: u64,
+    trace_bytes: u64,
     /// The analyses' needs, widened by those of the user's filters.
     pub needs: Needs,
     /// The columns to ask the plugin for.
     pub columns: Vec<u32>,
     /// The user's `--where`.
     pub filter: Option<Filter>,
-    pub progress: DecodeProgress<'a>,
 }
 
 impl<'a> Pass<'a> {
-    fn new(input: &'a Input<'a>, mut needs: Needs) -> Result<Self> {
+    pub fn new(input: &'a Input<'a>, mut needs: Needs) -> Result<Self> {
         let (trace, selection) = (&input.traces[needs.trace], &input.selection);
         let mut filter = None;
         needs.time |= selection.filters_time();
@@ -102,7 +43,8 @@ impl<'a> Pass<'a> {
                 let table = &trace.schema.tables[index];
                 filter = selection.row_filter(table)?;
                 needs.contexts |= selection.filters_context() || selection.filters_code();
-                // What cannot be placed is a problem, whichever outputs share the decode.
+                // Rows of unknown origin are reported as losses, and that report must not depend
+                // on whether some analysis happens to read contexts.
                 needs.contexts |= trace.attribution.lacks_times;
                 needs.time |= needs.contexts;
                 let roles = [
@@ -128,9 +70,11 @@ impl<'a> Pass<'a> {
         needs.columns.sort_unstable();
         needs.columns.dedup();
         let columns = needs.columns.iter().map(|&column| column as u32).collect();
-        let (trace_bytes, progress) =
-            (trace.bytes(), DecodeProgress::new(input.capture, &Silent, 0));
-        Ok(Self { input, trace, trace_bytes, needs, columns, filter, progress })
+        Ok(Self { input, trace, trace_bytes: trace.bytes(), needs, columns, filter })
+    }
+
+    pub fn locator(&self) -> Locator<'a> {
+        self.input.locator(self.needs.trace)
     }
 
     pub fn table(&self) -> Option<&'a Table> {
@@ -159,7 +103,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Large units cost less to start. Ordered ones wait in memory, and by time one for each source.
+    /// Larger units cost less to start. But in an ordered pass decoded units wait in memory, and a
+    /// merge by time holds at least one for every source, so there they must be small.
     fn suitable_unit_bytes(&self) -> u64 {
         let sources = self.trace.schema.sources.len().max(1) as u64;
         match self.needs.order {
@@ -169,7 +114,8 @@ impl<'a> Pass<'a> {
             // A byte of flow or packets can become hundreds of bytes of text.
             Order::BySource if self.table().is_none() => 32 * KIB,
             Order::BySource => 128 * KIB,
-            // Most units then give no rows, and handing them over would cost more than their scan.
+            // Most units lie outside --time and give no rows. Passing small ones between threads
+            // would cost more than scanning them.
             Order::ByTime if self.table().is_some() && self.input.selection.filters_time() => {
                 (4096 * KIB / sources).clamp(16 * KIB, 1024 * KIB)
             }
@@ -181,7 +127,8 @@ impl<'a> Pass<'a> {
         unit.pieces(self.trace.chunks).map(|(_, bytes)| bytes.len() as u64).sum()
     }
 
-    fn plan(&self) -> Result<Vec<Unit>> {
+    /// Has the plugin cut the trace into units, checks them, and keeps those that are needed.
+    pub fn plan(&self) -> Result<Vec<Unit>> {
         let (trace, sources) = (self.trace, &self.trace.schema.sources);
         let mut units =
             trace.session.plan(&self.request()).map_err(|reason| trace.plugin.error(reason))?;
@@ -191,13 +138,13 @@ impl<'a> Pass<'a> {
                 .get(at.chunk as usize)
                 .is_some_and(|chunk| at.offset <= chunk.data.len() as u64)
         };
-        let is_sound = |unit: &Unit| {
+        let is_valid = |unit: &Unit| {
             (unit.source as usize) < sources.len()
                 && unit.start <= unit.end
                 && exists(unit.start)
                 && exists(unit.end)
         };
-        if !units.iter().all(is_sound) {
+        if !units.iter().all(is_valid) {
             return Err(trace.plugin.error("it planned a unit outside its sources or chunks"));
         }
         units.retain(|unit| self.needs.history || self.selects(unit));
@@ -207,14 +154,14 @@ impl<'a> Pass<'a> {
         Ok(units)
     }
 
-    /// Whether the user's filters want any of a unit's source.
+    /// Whether a unit's source passes `--cpu`.
     pub fn selects(&self, unit: &Unit) -> bool {
         let cpu = self.trace.schema.sources[unit.source as usize].cpu;
         cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu))
     }
 
-    /// The size of the chunks that the user's CPUs and times pick. Losses are shares of that.
-    fn selected_bytes(&self, units: &[Unit]) -> u64 {
+    /// The size of the chunks that pass `--cpu` and `--time`. Losses are percentages of this.
+    pub fn selected_bytes(&self, units: &[Unit]) -> u64 {
         let (selection, trace) = (&self.input.selection, self.trace);
         if !selection.filters_anything() {
             return self.trace_bytes;
@@ -229,36 +176,4 @@ impl<'a> Pass<'a> {
         let selected = chunks.into_iter().map(|index| index as usize).filter(is_in_time);
         selected.map(|index| trace.chunks[index].data.len() as u64).sum()
     }
-
-    fn run(mut self, analyses: &mut [&mut dyn AnyAnalysis<'a>]) -> Result<TraceHealth> {
-        let only = self.needs.only.as_ref();
-        let units = only.map_or_else(|| self.plan(), |only| Ok(only.units.clone()))?;
-        let bytes = units.iter().map(|unit| self.unit_bytes(unit)).sum();
-        self.progress = DecodeProgress::new(self.input.capture, self.input.monitor, bytes);
-        let threads = self.input.tuning.threads.min(units.len()).max(1);
-        let mut tallies = Vec::new();
-        attach_all(analyses, threads, Vec::new(), &mut |attached| {
-            tallies = schedule::decode(&self, &units, threads, attached)?;
-            Ok(())
-        })?;
-        Ok(LossCounter::total(tallies, self.input, self.needs.trace, self.selected_bytes(&units)))
-    }
-}
-
-/// Each analysis lends its workers only for the length of a call, so the calls nest.
-fn attach_all<'a>(
-    analyses: &mut [&mut dyn AnyAnalysis<'a>],
-    threads: usize,
-    attached: Vec<Callbacks<'_>>,
-    decode: &mut dyn FnMut(Vec<Callbacks<'_>>) -> Result<()>,
-) -> Result<()> {
-    let Some((first, rest)) = analyses.split_first_mut() else { return decode(attached) };
-    first.attach(
-        threads,
-        Box::new(|next| {
-            let mut attached: Vec<Callbacks<'_>> = attached;
-            attached.push(next);
-            attach_all(rest, threads, attached, decode)
-        }),
-    )
 }

@@ -1,4 +1,4 @@
-//! What follows from bytes being done with: the caller is told, and memory is given back.
+//! Counts the bytes that have been decoded, to report progress and to release the capture's pages.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -6,18 +6,18 @@ use hwtrace_capture::Capture;
 
 use crate::monitor::{Advance, Monitor, Work};
 
-/// The capture's pages are dropped after this many bytes, which keeps memory flat.
+/// The capture's mapped pages are dropped every this many bytes, so resident memory does not grow.
 const RELEASE_BYTES: u64 = 32 << 20;
 
 pub(super) struct DecodeProgress<'a> {
     capture: &'a Capture,
     done: AtomicU64,
-    tell: Advance<'a>,
+    report: Advance<'a>,
 }
 
 impl<'a> DecodeProgress<'a> {
     pub fn new(capture: &'a Capture, monitor: &'a dyn Monitor, bytes: u64) -> Self {
-        Self { capture, done: AtomicU64::new(0), tell: monitor.start(Work::Bytes(bytes)) }
+        Self { capture, done: AtomicU64::new(0), report: monitor.start(Work::Bytes(bytes)) }
     }
 
     pub fn advance(&self, bytes: u64) {
@@ -25,6 +25,6 @@ impl<'a> DecodeProgress<'a> {
         if before / RELEASE_BYTES != (before + bytes) / RELEASE_BYTES {
             self.capture.release_all();
         }
-        (self.tell)(bytes);
+        (self.report)(bytes);
     }
 }

@@ -6,32 +6,34 @@ use hwtrace_plugin_api::{ContextId, Mode, NO_ID, NO_TIME, Position, Residence, R
 use rustc_hash::FxHashMap;
 
 use super::losses::LossCounter;
-use super::pass::Pass;
+use crate::analysis::Needs;
 use crate::batch::Rows;
+use crate::locator::Locator;
 use crate::plugin::Table;
 
-/// No mapping starts or ends within this many bytes.
+/// Mappings are aligned to at least this, so all the addresses in such a page get one answer.
 const PAGE: u64 = 4096;
 
 /// Fills in the times and the contexts, where those were asked for.
-pub(super) fn place_rows(
-    pass: &Pass<'_>,
+pub(super) fn fill_times_and_contexts(
+    locator: Locator<'_>,
+    needs: &Needs,
     table: &Table,
     source: usize,
     chunk_index: usize,
     rows: &mut Rows,
-    tally: &mut LossCounter<'_>,
+    losses: &mut LossCounter<'_>,
 ) {
-    let chunk = &pass.trace.chunks[chunk_index];
+    let chunk = &locator.trace.chunks[chunk_index];
     let cells = |role| table.role(role).map(|column| &rows.columns[column]);
     let fill = |role, absent: u64| match cells(role) {
         Some(cells) => cells.or(absent),
         None => vec![absent; rows.len].into(),
     };
-    if pass.needs.time {
+    if needs.time {
         (*fill(Role::TIME, chunk.time)).clone_into(&mut rows.times);
     }
-    if !pass.needs.contexts {
+    if !needs.contexts {
         return;
     }
     let position = Position { chunk: chunk_index as u64, offset: 0 }.as_time();
@@ -41,20 +43,20 @@ pub(super) fn place_rows(
     };
     let (threads, modes) =
         (fill(Role::THREAD, chunk.tid.into()), fill(Role::MODE, Mode::UNKNOWN.0.into()));
-    let cpu = pass.trace.cpu_of(source, chunk);
-    locate_rows(pass, cpu, [&times, &threads, &modes], &mut rows.contexts);
-    if pass.trace.attribution.lacks_times {
-        narrow_by_address(pass, table, rows, tally);
+    let cpu = locator.trace.cpu_of(source, chunk);
+    locate_rows(locator, cpu, [&times, &threads, &modes], &mut rows.contexts);
+    if locator.trace.attribution.lacks_times {
+        narrow_by_address(locator, table, rows, losses);
     }
 }
 
 fn locate_rows(
-    pass: &Pass<'_>,
+    locator: Locator<'_>,
     cpu: u32,
     [times, threads, modes]: [&[u64]; 3],
     contexts: &mut Vec<ContextId>,
 ) {
-    // A thread goes back and forth between user and kernel mode, so each mode keeps its answer.
+    // A thread keeps alternating between user and kernel mode, so each mode caches its last answer.
     let mut known: [Option<((u64, u64), Residence)>; 2] = [None; 2];
     contexts.clear();
     while contexts.len() < times.len() {
@@ -67,9 +69,9 @@ fn locate_rows(
             .unwrap_or_else(|| {
                 let whereabouts =
                     Whereabouts { time, cpu, tid: tid as u32, mode: Mode(mode as u32) };
-                *known.insert((who, pass.input.locate(pass.needs.trace, &whereabouts)))
+                *known.insert((who, locator.locate(&whereabouts)))
             });
-        // Most batches have one context throughout, which a loop with no exit confirms quickly.
+        // Most batches have one context throughout. A loop with no early exit vectorises.
         let is_uniform =
             |cells: &[u64]| cells.iter().fold(0, |changes, cell| changes | cell ^ cells[0]) == 0;
         let all_hold = || {
@@ -86,20 +88,26 @@ fn locate_rows(
     }
 }
 
-/// A row with no time is from one of the epochs that had code at its address.
-fn narrow_by_address(pass: &Pass<'_>, table: &Table, rows: &mut Rows, tally: &mut LossCounter<'_>) {
-    let (machine, code) = (&pass.input.machine, table.role(Role::CODE_ADDRESS));
+/// Narrows the context of each untimed row to the epochs that had code at the row's address, and
+/// reports the rows that stay ambiguous.
+fn narrow_by_address(
+    locator: Locator<'_>,
+    table: &Table,
+    rows: &mut Rows,
+    losses: &mut LossCounter<'_>,
+) {
+    let (machine, code) = (locator.machine, table.role(Role::CODE_ADDRESS));
     let mut narrowed = FxHashMap::default();
     for row in 0..rows.len {
         let (id, address) = (rows.contexts[row], rows.get(code, row));
         let Some(context) = machine.context(id) else { continue };
         let Some(stretch) = context.open_stretch else { continue };
         let narrow = || {
-            let id = address.map_or(id, |at| pass.input.locate_code(stretch, context.mode, at));
+            let id = address.map_or(id, |at| locator.locate_code(stretch, context.mode, at));
             let mapping = address.and_then(|address| machine.mapping_at(id, address));
             let lacks_thread = machine.context(id).is_some_and(|context| context.tid == NO_ID);
             if lacks_thread || mapping.is_some_and(|it| it.id == machine.ambiguous().id) {
-                tally.add_ambiguous(stretch, lacks_thread);
+                losses.add_ambiguous(stretch, lacks_thread);
             }
             id
         };

@@ -1,128 +1,125 @@
-//! Spreads a pass's units over threads, and puts their batches back in order.
+//! Spreads a pass's units over threads.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, VecDeque};
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, ScopedJoinHandle};
 
-use hwtrace_capture::Result;
+use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::Unit;
 
+use super::decoder_thread::{DecoderThread, ProcessedBatch};
 use super::losses::LossCounter;
+use super::merge::{Executor, UnitPart, merge};
 use super::pass::Pass;
-use super::thread::{DecoderThread, ProcessedBatch};
+use super::progress::DecodeProgress;
 use crate::analysis::{Callbacks, ConsumeFn, Order, ProcessFn};
 
 /// How many units each thread may decode ahead of the consumer. This is what bounds memory.
 const UNITS_AHEAD: usize = 3;
-/// A tight loop packs many times the usual steps into a unit. So a unit goes to the consumer in
-/// parts of this many steps and items, and its thread waits once a few are unread.
+/// A tight loop packs many times the usual number of steps into a unit. So a unit goes to the
+/// consumer in parts of this many steps and items, and its thread waits while a few are unread.
 const PART_LEN: usize = 1 << 18;
 const PARTS_AHEAD: usize = 3;
 
+/// Decodes `units` for the analyses behind `callbacks`, and returns each thread's losses.
 pub(super) fn decode<'a>(
     pass: &Pass<'a>,
+    progress: &DecodeProgress<'_>,
     units: &[Unit],
     threads: usize,
-    attached: Vec<Callbacks<'_>>,
+    callbacks: Vec<Callbacks<'_>>,
 ) -> Result<Vec<LossCounter<'a>>> {
-    let mut lanes: Vec<Vec<ProcessFn<'_>>> = (0..threads).map(|_| Vec::new()).collect();
+    let mut by_thread: Vec<Vec<ProcessFn<'_>>> = (0..threads).map(|_| Vec::new()).collect();
     let mut consumers = Vec::new();
-    for Callbacks { processes, consume } in attached {
-        lanes.iter_mut().zip(processes).for_each(|(lane, process)| lane.push(process));
+    for Callbacks { workers, consume } in callbacks {
+        by_thread.iter_mut().zip(workers).for_each(|(own, worker)| own.push(worker));
         consumers.push(consume);
     }
     if pass.needs.order == Order::Any {
-        return in_any_order(pass, units, lanes);
+        return in_any_order(pass, progress, units, by_thread);
     }
     let queues = queues(pass, units);
     if threads == 1 {
-        let tally = DecoderThread::run(pass, lanes.remove(0), |lane| match &queues[..] {
-            [only] => only.iter().try_for_each(|unit| feed(lane, unit, &mut consumers)),
-            _ => merge(queues, 1, &mut Inline(lane), &mut consumers),
-        });
-        return Ok(vec![tally?]);
+        let losses =
+            DecoderThread::run(pass, progress, by_thread.remove(0), |thread| match &queues[..] {
+                [only] => only.iter().try_for_each(|unit| feed(thread, unit, &mut consumers)),
+                _ => merge(queues, 1, thread, &mut consumers),
+            });
+        return Ok(vec![losses?]);
     }
-    // With several queues, all threads could be waiting while the consumer needs another unit.
+    // With several queues, units must come whole. Otherwise every thread could be blocked on an
+    // unread part while the merge waits for a unit that no thread has started.
     let part_len = if queues.len() == 1 { PART_LEN } else { usize::MAX };
-    let (tasks, pending) = mpsc::channel::<Task<'_>>();
+    let (jobs, pending) = mpsc::channel::<DecodeJob<'_>>();
     let pending = Mutex::new(pending);
-    let serve = |lane: &mut DecoderThread<'_, '_, '_>| {
-        while let Some((unit, reply)) = next_task(&pending) {
-            // The consumer has gone only if it failed, and then it has the error to give.
+    let serve = |thread: &mut DecoderThread<'_, '_, '_>| {
+        while let Some((unit, reply)) = next_job(&pending) {
+            // A send fails only after the consumer has failed, and the consumer reports that.
             let send = |part| _ = reply.send(part);
-            let mut hand_on = |batches| send(Ok(Part { batches, is_last: false }));
-            send(lane.decode_in_parts(unit, part_len, &mut hand_on).map(Part::last));
+            let mut hand_on = |batches| send(Ok(UnitPart { batches, is_last: false }));
+            send(thread.decode_in_parts(unit, part_len, &mut hand_on).map(UnitPart::last));
         }
         Ok(())
     };
     thread::scope(|scope| {
-        let spawn = |processes| {
+        let spawn = |workers| {
             scope.spawn(|| {
-                // Dropping a task tells the consumer that this lane could not start.
-                DecoderThread::run(pass, processes, serve)
-                    .inspect_err(|_| while next_task(&pending).is_some() {})
+                // A thread that cannot start drops its jobs, so the consumer does not wait for them.
+                DecoderThread::run(pass, progress, workers, serve)
+                    .inspect_err(|_| while next_job(&pending).is_some() {})
             })
         };
-        let handles: Vec<_> = lanes.into_iter().map(spawn).collect();
+        let handles: Vec<_> = by_thread.into_iter().map(spawn).collect();
         let ahead = (UNITS_AHEAD * threads).div_ceil(queues.len());
-        let merged = merge(queues, ahead, &mut Pool(tasks), &mut consumers);
-        join(handles).and_then(|tallies| merged.map(|()| tallies))
+        let merged = merge(queues, ahead, &mut JobQueue(jobs), &mut consumers);
+        join(handles).and_then(|losses| merged.map(|()| losses))
     })
 }
 
 /// Decodes a unit straight into the consumers.
 fn feed(
-    lane: &mut DecoderThread<'_, '_, '_>,
+    thread: &mut DecoderThread<'_, '_, '_>,
     unit: &Unit,
     consumers: &mut [ConsumeFn<'_>],
 ) -> Result<()> {
     let mut status = Ok(());
     let mut take = |part: Vec<ProcessedBatch>| {
         if status.is_ok() {
-            status = part.iter().try_for_each(|it| hand_over(it, 0..it.batch.len(), consumers));
+            status = part.iter().try_for_each(|it| it.hand_over(0..it.batch.len(), consumers));
         }
     };
-    let last = lane.decode_in_parts(unit, PART_LEN, &mut take)?;
+    let last = thread.decode_in_parts(unit, PART_LEN, &mut take)?;
     take(last);
     status
 }
 
-fn hand_over(
-    ProcessedBatch { batch, prepared }: &ProcessedBatch,
-    items: Range<usize>,
-    consumers: &mut [ConsumeFn<'_>],
-) -> Result<()> {
-    let mut pairs = consumers.iter_mut().zip(prepared);
-    pairs.try_for_each(|(consume, prepared)| consume(batch, items.clone(), prepared))
-}
-
+/// Every thread, the caller's included, takes the next unit whenever it is free.
 fn in_any_order<'a>(
     pass: &Pass<'a>,
+    progress: &DecodeProgress<'_>,
     units: &[Unit],
-    mut lanes: Vec<Vec<ProcessFn<'_>>>,
+    mut by_thread: Vec<Vec<ProcessFn<'_>>>,
 ) -> Result<Vec<LossCounter<'a>>> {
     let next = AtomicUsize::new(0);
-    let work = |processes| {
-        let outcome = DecoderThread::run(pass, processes, |lane| {
+    let work = |workers| {
+        let outcome = DecoderThread::run(pass, progress, workers, |thread| {
             while let Some(unit) = units.get(next.fetch_add(1, Ordering::Relaxed)) {
-                lane.decode(unit)?;
+                thread.decode(unit)?;
             }
             Ok(())
         });
+        // One thread's error stops the others.
         outcome.inspect_err(|_| next.store(units.len(), Ordering::Relaxed))
     };
-    let own = lanes.remove(0);
+    let own = by_thread.remove(0);
     thread::scope(|scope| {
         let handles: Vec<_> =
-            lanes.into_iter().map(|processes| scope.spawn(|| work(processes))).collect();
+            by_thread.into_iter().map(|workers| scope.spawn(|| work(workers))).collect();
         let own = work(own);
-        let mut tallies = join(handles)?;
-        tallies.push(own?);
-        Ok(tallies)
+        let mut losses = join(handles)?;
+        losses.push(own?);
+        Ok(losses)
     })
 }
 
@@ -131,7 +128,7 @@ fn join<T>(handles: Vec<ScopedJoinHandle<'_, Result<T>>>) -> Result<Vec<T>> {
     results.map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
 }
 
-/// The units as queues to merge by time. Any other order is one queue, which merges to itself.
+/// One queue of units for each source if they are to be merged by time, and otherwise one in all.
 fn queues<'u>(pass: &Pass<'_>, units: &'u [Unit]) -> Vec<VecDeque<&'u Unit>> {
     if pass.needs.order != Order::ByTime {
         return vec![units.iter().collect()];
@@ -142,151 +139,40 @@ fn queues<'u>(pass: &Pass<'_>, units: &'u [Unit]) -> Vec<VecDeque<&'u Unit>> {
     queues
 }
 
-/// The next batches of a unit.
-struct Part {
-    batches: Vec<ProcessedBatch>,
-    is_last: bool,
-}
+/// With a single thread, a unit is decoded only when the merge waits for it.
+impl<'u> Executor<'u> for DecoderThread<'_, '_, '_> {
+    type Handle = &'u Unit;
 
-impl Part {
-    fn last(batches: Vec<ProcessedBatch>) -> Self {
-        Self { batches, is_last: true }
-    }
-}
-
-/// A way to get units decoded.
-trait Supplier<'u> {
-    type Ticket;
-
-    fn order(&mut self, unit: &'u Unit) -> Self::Ticket;
-    fn collect(&mut self, ticket: &Self::Ticket) -> Result<Part>;
-}
-
-/// Decodes on the consumer's thread, when a unit is due.
-struct Inline<'i, 'l, 'a, 'w>(&'i mut DecoderThread<'l, 'a, 'w>);
-
-impl<'u> Supplier<'u> for Inline<'_, '_, '_, '_> {
-    type Ticket = &'u Unit;
-
-    fn order(&mut self, unit: &'u Unit) -> &'u Unit {
+    fn submit(&mut self, unit: &'u Unit) -> &'u Unit {
         unit
     }
 
-    fn collect(&mut self, unit: &&'u Unit) -> Result<Part> {
-        self.0.decode(unit).map(Part::last)
+    fn wait(&mut self, unit: &&'u Unit) -> Result<UnitPart> {
+        self.decode(unit).map(UnitPart::last)
     }
 }
 
-type Task<'u> = (&'u Unit, mpsc::SyncSender<Result<Part>>);
+/// A unit to decode, and where to send its parts.
+type DecodeJob<'u> = (&'u Unit, mpsc::SyncSender<Result<UnitPart>>);
 
-fn next_task<'u>(pending: &Mutex<mpsc::Receiver<Task<'u>>>) -> Option<Task<'u>> {
+fn next_job<'u>(pending: &Mutex<mpsc::Receiver<DecodeJob<'u>>>) -> Option<DecodeJob<'u>> {
     pending.lock().ok()?.recv().ok()
 }
 
-/// Decodes on other threads, as soon as one is free.
-struct Pool<'u>(mpsc::Sender<Task<'u>>);
+/// Has each unit decoded by the first thread that is free.
+struct JobQueue<'u>(mpsc::Sender<DecodeJob<'u>>);
 
-impl<'u> Supplier<'u> for Pool<'u> {
-    type Ticket = mpsc::Receiver<Result<Part>>;
+impl<'u> Executor<'u> for JobQueue<'u> {
+    type Handle = mpsc::Receiver<Result<UnitPart>>;
 
-    fn order(&mut self, unit: &'u Unit) -> Self::Ticket {
-        let (reply, ticket) = mpsc::sync_channel(PARTS_AHEAD);
-        self.0.send((unit, reply)).expect("the queue outlives the pool");
-        ticket
+    fn submit(&mut self, unit: &'u Unit) -> Self::Handle {
+        let (reply, handle) = mpsc::sync_channel(PARTS_AHEAD);
+        self.0.send((unit, reply)).expect("the receiver outlives the merge");
+        handle
     }
 
-    fn collect(&mut self, ticket: &Self::Ticket) -> Result<Part> {
-        // The lane's own error comes first, when the threads are joined.
-        ticket.recv().unwrap_or_else(|_| {
-            Err(hwtrace_capture::Error::Input("a decoding thread stopped".to_owned()))
-        })
+    fn wait(&mut self, handle: &Self::Handle) -> Result<UnitPart> {
+        // The thread's own error replaces this one when the threads are joined.
+        handle.recv().unwrap_or_else(|_| Err(Error::Input("a decoding thread stopped".to_owned())))
     }
-}
-
-/// The reading position in one queue.
-struct Cursor<'u, Ticket> {
-    waiting: VecDeque<&'u Unit>,
-    ordered: VecDeque<Ticket>,
-    batches: VecDeque<ProcessedBatch>,
-    item: usize,
-}
-
-impl<'u, Ticket> Cursor<'u, Ticket> {
-    fn order_ahead(&mut self, ahead: usize, supplier: &mut impl Supplier<'u, Ticket = Ticket>) {
-        let wanted = ahead.saturating_sub(self.ordered.len()).min(self.waiting.len());
-        self.ordered.extend(self.waiting.drain(..wanted).map(|unit| supplier.order(unit)));
-    }
-
-    /// The time of the next item, once it is decoded; `None` at the end.
-    fn next_time(
-        &mut self,
-        ahead: usize,
-        supplier: &mut impl Supplier<'u, Ticket = Ticket>,
-    ) -> Result<Option<u64>> {
-        while self.batches.is_empty() {
-            let Some(ticket) = self.ordered.pop_front() else { return Ok(None) };
-            self.order_ahead(ahead, supplier);
-            let part = supplier.collect(&ticket)?;
-            if !part.is_last {
-                self.ordered.push_front(ticket);
-            }
-            self.batches = part.batches.into();
-        }
-        Ok(Some(self.batches[0].batch.time(self.item)))
-    }
-
-    /// Hands on the next item, and those after it in its batch while `is_due`.
-    fn consume(
-        &mut self,
-        is_due: Option<impl Fn(u64) -> bool>,
-        consumers: &mut [ConsumeFn<'_>],
-    ) -> Result<()> {
-        let batch = &self.batches[0].batch;
-        let len = batch.len();
-        let not_due =
-            is_due.and_then(|is_due| (self.item + 1..len).find(|&item| !is_due(batch.time(item))));
-        hand_over(&self.batches[0], self.item..not_due.unwrap_or(len), consumers)?;
-        self.item = not_due.unwrap_or(0);
-        if not_due.is_none() {
-            self.batches.pop_front();
-        }
-        Ok(())
-    }
-}
-
-/// Feeds the consumers every item, always from the queue whose next one is the earliest.
-fn merge<'u>(
-    queues: Vec<VecDeque<&'u Unit>>,
-    ahead: usize,
-    supplier: &mut impl Supplier<'u>,
-    consumers: &mut [ConsumeFn<'_>],
-) -> Result<()> {
-    let mut cursors: Vec<_> = (queues.into_iter())
-        .map(|waiting| Cursor {
-            waiting,
-            ordered: VecDeque::new(),
-            batches: VecDeque::new(),
-            item: 0,
-        })
-        .collect();
-    cursors.iter_mut().for_each(|cursor| cursor.order_ahead(ahead, supplier));
-    let mut others = BinaryHeap::new();
-    for (queue, cursor) in cursors.iter_mut().enumerate() {
-        others.extend(cursor.next_time(ahead, supplier)?.map(|time| Reverse((time, queue))));
-    }
-    let mut earliest = others.pop();
-    while let Some(Reverse((_, queue))) = earliest {
-        let rival = others.peek().copied();
-        let is_due = rival.map(|Reverse(rival)| move |time| (time, queue) < rival);
-        cursors[queue].consume(is_due, consumers)?;
-        let own = cursors[queue].next_time(ahead, supplier)?.map(|time| Reverse((time, queue)));
-        earliest = match (own, others.peek_mut()) {
-            (Some(own), Some(mut rival)) if *rival > own => {
-                Some(std::mem::replace(&mut *rival, own))
-            }
-            (None, rival) => rival.map(PeekMut::pop),
-            (own, _) => own,
-        };
-    }
-    Ok(())
 }

@@ -1,32 +1,41 @@
-//! Fits the sideband to the trace, by trial decodes before any output starts.
+//! Fills in what the sideband leaves open, by trial decodes before any output starts.
 //!
-//! A capture can leave open who ran a stretch of trace, or with which code. The trace itself often
-//! settles that, since it cannot follow code that did not run. A capture that leaves nothing open
-//! costs only a look at its first units.
+//! A capture may not say which thread ran some trace, or exactly which code. The trace itself often
+//! settles that, because a decoder that follows the wrong code soon meets a contradiction.
+//!
+//! | Question | Module |
+//! |---|---|
+//! | Are the trace's thread IDs those of the sideband, and has it timestamps? | `thread_ids` |
+//! | How had the kernel patched its own code? | `patching` |
+//! | Did untimed trace run before or after an exec or a remap? | `stretches` |
+//! | Is a file with no build ID the build that was traced? | `flow_builds`, `record_builds` |
+//!
+//! A capture that leaves nothing open costs only a decode of its first few units.
 
-mod builds;
+mod flow_builds;
 mod patch_sites;
 mod patching;
-mod records;
+mod record_builds;
 mod segments;
 mod stretches;
 mod thread_ids;
-
-pub use builds::reject_wrong_builds;
 
 use hwtrace_capture::Result;
 
 use crate::input::Input;
 
-/// Works out what `input`'s sideband does not say. It must have no filters yet.
+pub use flow_builds::reject_wrong_builds;
+
+/// Settles all of those questions but one: checking builds against instruction flow takes a whole
+/// decode, and is left to [`reject_wrong_builds`]. `input` must have no filters yet.
 pub fn prepare(input: &mut Input<'_>) -> Result<()> {
     for trace in 0..input.traces.len() {
-        let names_threads = thread_ids::check(input, trace)?;
+        let has_thread_ids = thread_ids::check(input, trace)?;
         if input.traces[trace].has_flow() {
             patching::patch(input, trace)?;
-            stretches::place(input, trace, names_threads)?;
+            stretches::attribute(input, trace, has_thread_ids)?;
         }
-        records::reject_wrong_builds(input, trace)?;
+        record_builds::reject_wrong_builds(input, trace)?;
     }
     input.forget_decodes();
     Ok(())

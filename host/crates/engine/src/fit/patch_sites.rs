@@ -1,4 +1,7 @@
-//! The patch sites of a machine's kernel, by address and by the switch that decides them.
+//! The instructions that the kernel may have patched, by address and by switch.
+//!
+//! A switch is whatever decides a group of sites together: a CPU capability for alternatives, a
+//! static key for jump labels, or whether ftrace traces a function.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,50 +10,50 @@ use hwtrace_plugin_api::{Mode, Step};
 use hwtrace_program::code::{LoadedImage, Patch};
 use hwtrace_program::machine::{Machine, Mapping};
 
-use crate::input::Input;
+use crate::blocks::Blocks;
 
-/// What a traced function calls. If this has not run, ftrace is off.
+/// The function that ftrace makes traced functions call. If it never ran, ftrace was off.
 const TRACER: &str = "ftrace_caller";
-/// No program runs this instruction, so a decoder stops before it and reports the loss.
+/// An undefined instruction. A decoder stops before it, and reports a loss.
 const UNDEFINED: u32 = 0;
 
-struct Site {
+struct SwitchedSite {
     mapping: u32,
     switch: usize,
     patch: Patch,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum SwitchState {
     AsInFile,
     Patched,
     Unknown,
 }
 
-/// PatchSites go by number here.
+/// A switch is known here by its index in `states` and `addresses`.
 pub(super) struct PatchSites {
     /// Sorted by address. Those at one address are in the order that the kernel applies them.
-    sites: Vec<Site>,
-    states: Vec<State>,
+    sites: Vec<SwitchedSite>,
+    states: Vec<SwitchState>,
     addresses: Vec<Vec<u64>>,
-    /// By mapping, how far it lies from the one that stands for its file. Each process has the vdso
-    /// at an address of its own.
+    /// Each process maps the vdso at its own address, but `sites` has only one of those mappings.
+    /// This gives, by mapping id, the distance from the mapping that `sites` has.
     shifts: BTreeMap<u32, u64>,
 }
 
 impl PatchSites {
     /// Whether a mapping's code is read from the kernel's files, and so lacks its patches.
-    pub fn serve(mapping: &Mapping) -> bool {
+    pub fn applies_to(mapping: &Mapping) -> bool {
         mapping.mode == Mode::KERNEL && !mapping.is_from_kcore()
             || mapping.binary().is_unbooted_vdso()
     }
 
-    /// Those of the binaries that `input`'s decodes have reached, all as they are in the files.
-    pub fn of_decoded_code(input: &Input<'_>) -> Self {
-        let blocks = (0..input.blocks.count()).map(|id| &input.blocks[Step::new(id as u32, false)]);
-        let places = blocks.filter_map(|it| Some((input.machine.mapping_of(it.region)?, it.start)));
+    /// The sites of each binary that has a block in `blocks`. All of them start out unpatched.
+    pub fn of_decoded_code(machine: &Machine, blocks: &Blocks) -> Self {
+        let blocks = (0..blocks.count()).map(|id| &blocks[Step::new(id as u32, false)]);
+        let places = blocks.filter_map(|it| Some((machine.mapping_of(it.region)?, it.start)));
         let (mut mappings, mut tracer) = (BTreeMap::new(), None);
-        for (mapping, address) in places.filter(|(mapping, _)| Self::serve(mapping)) {
+        for (mapping, address) in places.filter(|(mapping, _)| Self::applies_to(mapping)) {
             mappings.insert(mapping.id, mapping);
             let symbol = mapping.symbol(address).filter(|symbol| symbol.raw_name == TRACER);
             tracer = tracer.or(symbol.map(|symbol| symbol.start));
@@ -74,13 +77,13 @@ impl PatchSites {
         let mut sites = Vec::from_iter(patches.into_iter().map(|(mapping, patch)| {
             let switch = switches.partition_point(|switch| *switch < patch.switch);
             addresses[switch].push(patch.address);
-            Site { mapping, switch, patch }
+            SwitchedSite { mapping, switch, patch }
         }));
         sites.sort_by_key(|site| site.patch.address);
-        Self { sites, states: vec![State::AsInFile; switches.len()], addresses, shifts }
+        Self { sites, states: vec![SwitchState::AsInFile; switches.len()], addresses, shifts }
     }
 
-    /// The sites at `addresses` of a mapping, for [`of_sites`](Self::of_sites).
+    /// The indices of the sites at `addresses` of a mapping, for [`switches_of`](Self::switches_of).
     pub fn sites_in(&self, mapping: Option<&Mapping>, addresses: Range<u64>) -> Range<usize> {
         let shift = mapping.and_then(|mapping| self.shifts.get(&mapping.id));
         let moved = |&by| addresses.start.wrapping_sub(by)..addresses.end.wrapping_sub(by);
@@ -92,30 +95,34 @@ impl PatchSites {
         before(addresses.start)..before(addresses.end.max(addresses.start))
     }
 
-    pub fn of_sites(&self, sites: Range<usize>) -> impl Iterator<Item = usize> {
+    pub fn switches_of(&self, sites: Range<usize>) -> impl Iterator<Item = usize> {
         self.sites[sites].iter().map(|site| site.switch)
     }
 
     pub fn flip(&mut self, machine: &mut Machine, switch: usize) {
-        let is_patched = self.states[switch] == State::Patched;
-        self.set(machine, switch, if is_patched { State::AsInFile } else { State::Patched });
+        let is_patched = self.states[switch] == SwitchState::Patched;
+        self.set(
+            machine,
+            switch,
+            if is_patched { SwitchState::AsInFile } else { SwitchState::Patched },
+        );
     }
 
     /// Stops decoders at the switch's sites, where they would otherwise invent instructions.
-    pub fn spoil(&mut self, machine: &mut Machine, switch: usize) {
-        self.set(machine, switch, State::Unknown);
+    pub fn mark_unknown(&mut self, machine: &mut Machine, switch: usize) {
+        self.set(machine, switch, SwitchState::Unknown);
     }
 
-    fn set(&mut self, machine: &mut Machine, switch: usize, state: State) {
+    fn set(&mut self, machine: &mut Machine, switch: usize, state: SwitchState) {
         self.states[switch] = state;
         for &address in &self.addresses[switch] {
             let sites = &self.sites[self.sites_at(address..address.saturating_add(1))];
             let Some(first) = sites.first() else { continue };
             let word = sites.iter().fold(first.patch.original, |word, site| {
                 match self.states[site.switch] {
-                    State::AsInFile => word,
-                    State::Patched => site.patch.patched,
-                    State::Unknown => UNDEFINED,
+                    SwitchState::AsInFile => word,
+                    SwitchState::Patched => site.patch.patched,
+                    SwitchState::Unknown => UNDEFINED,
                 }
             });
             machine.patch(first.mapping, address, word);

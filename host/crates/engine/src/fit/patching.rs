@@ -1,9 +1,11 @@
-//! Works out how a kernel had patched itself, where only vmlinux and the modules' files are at hand.
+//! Works out how a kernel had patched itself, when its code comes from vmlinux and the modules'
+//! files, and not from a copy of /proc/kcore.
 //!
-//! A site in the wrong form takes one branch outcome too many or too few, so the segments that pass it
-//! mostly fail. Each trial flips some of the switches on failing segments, and keeps the values that
-//! let more segments fit. One segment can pass several wrong sites, so the flips are drawn at random, from
-//! a fixed seed.
+//! A site that is a `nop` in the file but was a branch in memory, or the reverse, makes the decoder
+//! use one branch outcome too few or too many. So the segments that pass it mostly fail. Each trial
+//! flips some of the switches that failing segments pass, and keeps the flips that let more
+//! segments fit. One segment can pass several wrong sites, so the flips are drawn at random, from a
+//! fixed seed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -17,11 +19,12 @@ use super::segments::{self, SegmentVerdict};
 use crate::analysis::{Analysis, Needs, Order, Stream, UnitList, Worker};
 use crate::batch::{Batch, Item, ItemKind};
 use crate::blocks::PerBlock;
-use crate::decode::pass;
+use crate::decode;
 use crate::input::Input;
 
 const UNIT_BYTES: u64 = 4 << 10;
-/// A site that does not run in this many units, spread over the trace, hardly counts.
+/// The search reads at most this many units, spread over the trace. A site that runs in none of
+/// them is too rare to matter.
 const MAX_UNITS: usize = 4096;
 /// A round's trials decode at most this many units for each switch in doubt.
 const UNITS_PER_SWITCH: usize = 2;
@@ -32,27 +35,38 @@ const PATIENCE: usize = 4;
 
 /// How the segments that pass a switch's sites went in one decode.
 #[derive(Clone, Default)]
-struct Score {
+struct SwitchScore {
     fits: u64,
     failures: u64,
-    /// The failures that the decoder itself found, which a switch of stacks cannot explain.
+    /// Those of the failures that the decoder reported. The rest are mismatched returns, which a
+    /// context switch can cause too.
     contradictions: u64,
     /// The first units with a failure.
     units: Vec<Unit>,
 }
 
-impl Score {
+impl SwitchScore {
     fn failure_rate(&self) -> f64 {
         self.failures as f64 / (self.fits + self.failures).max(1) as f64
     }
+
+    /// More segments fit, and either a smaller share of them fails, or under half.
+    fn is_better_than(&self, other: &Self) -> bool {
+        self.fits > other.fits && self.failure_rate() < other.failure_rate().max(0.5)
+    }
+
+    /// Few segments fail, and over twice as many fit, by a margin that is unlikely to be chance.
+    fn is_far_better_than(&self, other: &Self) -> bool {
+        self.fits > 2 * other.fits + 8 && self.failure_rate() < 0.1
+    }
 }
 
-/// By switch; only those that some segment passed.
-type Scores = BTreeMap<usize, Score>;
+/// The score of each switch that some segment passed.
+type SwitchScores = BTreeMap<usize, SwitchScore>;
 
 pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
     let can_run = |it: &&Mapping| it.mode != Mode::KERNEL || input.traces[trace].traces_kernel;
-    if !input.machine.mappings().filter(can_run).any(PatchSites::serve) {
+    if !input.machine.mappings().filter(can_run).any(PatchSites::applies_to) {
         return Ok(());
     }
     input.forget_decodes();
@@ -60,13 +74,13 @@ pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
     if all.units.is_empty() {
         return Ok(());
     }
-    let mut search =
-        PatchSearch { switches: PatchSites::of_decoded_code(input), input, trace, draws: 0 };
+    let switches = PatchSites::of_decoded_code(&input.machine, &input.blocks);
+    let mut search = PatchSearch { input, trace, switches, draws: 0 };
     let scores = search.run(&all)?;
     // Whatever still fails often was patched in some other way, or changed during the recording.
     for (&switch, score) in &scores {
         if score.contradictions * 10 > score.fits {
-            search.switches.spoil(&mut search.input.machine, switch);
+            search.switches.mark_unknown(&mut search.input.machine, switch);
         }
     }
     Ok(())
@@ -75,45 +89,57 @@ pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
 /// An even spread of the units in which the decoder finds wrong code; none if it finds none.
 fn contradicted_units(input: &Input<'_>, trace: usize) -> Result<UnitList> {
     let needs = Needs::new(trace, Stream::Flow, Order::Any);
-    let mut only = pass::plan(input, &needs, UNIT_BYTES)?;
-    let mut found = Contradicted(Needs { only: Some(only.clone()), ..needs }, BTreeSet::new());
-    pass::run(input, vec![&mut found])?;
-    // Some wrong sites show only as a stray return, so a short trace is taken whole.
-    let is_short = only.units.len() <= MAX_UNITS && !found.1.is_empty();
-    only.units.retain(|unit| is_short || found.1.contains(&order_of(unit)));
-    let stride = only.units.len().div_ceil(MAX_UNITS).max(1);
-    Ok(UnitList { units: only.units.into_iter().step_by(stride).collect(), ..only })
+    let mut all = decode::plan(input, &needs, UNIT_BYTES)?;
+    let needs = Needs { only: Some(all.clone()), ..needs };
+    let mut finder = WrongCodeFinder { needs, found: WrongCodeUnits::default() };
+    decode::run(input, vec![&mut finder])?;
+    let WrongCodeUnits(found) = finder.found;
+    // Some wrong sites show only as a mismatched return, so a short trace is searched whole.
+    if found.is_empty() || all.units.len() > MAX_UNITS {
+        all.units.retain(|unit| found.contains(&order_of(unit)));
+    }
+    let stride = all.units.len().div_ceil(MAX_UNITS);
+    Ok(all.step_by(stride))
 }
 
 fn order_of(unit: &Unit) -> (u32, u32, Position) {
     (unit.source, unit.tag, unit.start)
 }
 
-/// Collects the units that have a sign of wrong code. It is its own worker.
-struct Contradicted(Needs, BTreeSet<(u32, u32, Position)>);
+struct WrongCodeFinder {
+    needs: Needs,
+    found: WrongCodeUnits,
+}
 
-impl Analysis<'_> for Contradicted {
-    type Worker = Self;
+/// The units in which the decoder reported wrong code, each by its [`order_of`].
+#[derive(Default)]
+struct WrongCodeUnits(BTreeSet<(u32, u32, Position)>);
+
+impl Analysis<'_> for WrongCodeFinder {
+    type Worker = WrongCodeUnits;
 
     fn needs(&self) -> Needs {
-        self.0.clone()
+        self.needs.clone()
     }
 
-    fn worker(&self) -> Self {
-        Self(Needs { only: None, ..self.0.clone() }, BTreeSet::new())
+    fn worker(&self) -> WrongCodeUnits {
+        WrongCodeUnits::default()
     }
 
-    fn merge(&mut self, worker: Self) {
-        self.1.extend(worker.1);
+    fn merge(&mut self, worker: WrongCodeUnits) {
+        self.found.0.extend(worker.0);
     }
 }
 
-impl Worker for Contradicted {
+impl Worker for WrongCodeUnits {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        let is_sign = |item: &Item| matches!(&item.kind, ItemKind::Problem(it) if it.kind == ProblemKind::WRONG_CODE);
-        self.1.extend(batch.flow.items.iter().any(is_sign).then(|| order_of(&batch.unit)));
+        let is_wrong_code = |item: &Item| match &item.kind {
+            ItemKind::Problem(problem) => problem.kind == ProblemKind::WRONG_CODE,
+            _ => false,
+        };
+        self.0.extend(batch.flow.items.iter().any(is_wrong_code).then(|| order_of(&batch.unit)));
     }
 }
 
@@ -121,12 +147,13 @@ struct PatchSearch<'i, 'a> {
     input: &'i mut Input<'a>,
     trace: usize,
     switches: PatchSites,
+    /// How many random numbers have been drawn.
     draws: u64,
 }
 
 impl PatchSearch<'_, '_> {
-    /// Returns the scores of the values that it leaves.
-    fn run(&mut self, all: &UnitList) -> Result<Scores> {
+    /// Leaves the machine patched in the best way that it finds, and returns the scores of that.
+    fn run(&mut self, all: &UnitList) -> Result<SwitchScores> {
         let (mut scores, mut idle_rounds) = (self.score(all)?, 0);
         let mut proven = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
@@ -146,11 +173,11 @@ impl PatchSearch<'_, '_> {
         Ok(scores)
     }
 
-    /// Tries flips on `only`. Says whether it kept any. A switch is `proven` once its other value
-    /// has done far worse.
-    fn round(&mut self, only: &UnitList, proven: &mut BTreeSet<usize>) -> Result<bool> {
-        let (mut base, mut has_changed) = (self.score(only)?, false);
-        // Behind a wrong site lie others that only a flip brings into view.
+    /// Tries flips on `units`, and returns whether it kept any. A switch becomes `proven`, and is not
+    /// tried again, once its flip has done far worse.
+    fn round(&mut self, units: &UnitList, proven: &mut BTreeSet<usize>) -> Result<bool> {
+        let (mut base, mut has_changed) = (self.score(units)?, false);
+        // A decode stops at a wrong site, so it reaches the sites behind it only after a flip.
         let mut hidden = BTreeSet::new();
         for _ in 0..TRIALS_PER_ROUND {
             let rates = base.iter().map(|(&switch, score)| (switch, score.failure_rate()));
@@ -161,47 +188,48 @@ impl PatchSearch<'_, '_> {
             if doubted.is_empty() {
                 break;
             }
+            // The more often a switch fails, the likelier it is to be flipped.
             let flips = doubted.into_iter().filter(|&(_, rate)| self.draw() < 0.1 + rate / 4.0);
             let flips = Vec::from_iter(flips.map(|(switch, _)| switch));
             flips.iter().for_each(|&switch| self.switches.flip(&mut self.input.machine, switch));
-            let tried = self.score(only)?;
+            let tried = self.score(units)?;
             hidden
                 .extend(tried.iter().filter(|(_, it)| it.failures > 0).map(|(&switch, _)| switch));
             let mut has_kept = false;
             for switch in flips {
                 let [before, after] =
                     [&base, &tried].map(|it| it.get(&switch).cloned().unwrap_or_default());
-                if after.fits > before.fits && after.failure_rate() < before.failure_rate().max(0.5)
-                {
+                if after.is_better_than(&before) {
                     has_kept = true;
                     continue;
                 }
-                if before.fits > 2 * after.fits + 8 && before.failure_rate() < 0.1 {
+                if before.is_far_better_than(&after) {
                     proven.insert(switch);
                 }
                 self.switches.flip(&mut self.input.machine, switch);
             }
             if has_kept {
-                (base, has_changed) = (self.score(only)?, true);
+                (base, has_changed) = (self.score(units)?, true);
             }
         }
         Ok(has_changed)
     }
 
-    /// A number from 0 to 1.
+    /// The next pseudo-random number, from 0 to 1.
     fn draw(&mut self) -> f64 {
         self.draws += 1;
         BuildHasherDefault::<DefaultHasher>::new().hash_one(self.draws) as f64 / u64::MAX as f64
     }
 
-    fn score(&mut self, only: &UnitList) -> Result<Scores> {
+    /// Decodes `units` with the switches as they now stand.
+    fn score(&mut self, units: &UnitList) -> Result<SwitchScores> {
         self.input.forget_decodes();
         let (input, switches) = (&*self.input, &self.switches);
         let (mut scores, mut in_block, mut passed) =
-            (Scores::new(), PerBlock::default(), Vec::new());
-        segments::follow(input, self.trace, only.clone(), |segment| {
+            (SwitchScores::new(), PerBlock::default(), Vec::new());
+        segments::follow(input, self.trace, units.clone(), |segment| {
             let is_contradicted = matches!(segment.verdict, SegmentVerdict::Contradicted(_));
-            let has_failed = is_contradicted || segment.verdict == SegmentVerdict::Strayed;
+            let has_failed = is_contradicted || segment.verdict == SegmentVerdict::ReturnMismatch;
             if !has_failed && segment.verdict != SegmentVerdict::Fits {
                 return;
             }
@@ -212,11 +240,12 @@ impl PatchSearch<'_, '_> {
                     switches
                         .sites_in(input.machine.mapping_of(block.region), block.start..block.end)
                 };
-                passed.extend(switches.of_sites(in_block.get_or_insert_with(step, sites).clone()));
+                passed
+                    .extend(switches.switches_of(in_block.get_or_insert_with(step, sites).clone()));
             }
             if is_contradicted {
                 let mapping = input.machine.mapping_at(segment.context, segment.unfinished.start);
-                passed.extend(switches.of_sites(switches.sites_in(mapping, segment.unfinished)));
+                passed.extend(switches.switches_of(switches.sites_in(mapping, segment.unfinished)));
             }
             passed.sort_unstable();
             passed.dedup();

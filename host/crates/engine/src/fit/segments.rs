@@ -1,26 +1,28 @@
-//! Cuts flow into segments, and judges whether the code fitted each.
+//! Cuts instruction flow into segments, and judges whether the code fitted each.
 //!
-//! A segment runs from one address that the trace gave to the next. In between, the decoder has only
-//! the code to go by. Wrong code shows as one of the decoder's own signs, or as a return that does
-//! not go back to its call.
+//! A segment runs from one address that the trace gave to the next. In between, the trace has only
+//! taken and not-taken bits, and the decoder follows the code. Wrong code shows either as a problem
+//! that the decoder reports, or as a return that does not go back to its call.
 
 use std::ops::Range;
 
 use hwtrace_capture::Result;
 use hwtrace_plugin_api::{
-    BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, ProblemKind, Step, Unit,
+    BLOCK_INDIRECT, Branch, ContextId, EventKind, NO_ADDRESS, ProblemKind, Step, Unit,
 };
+use hwtrace_program::machine::Machine;
 
 use crate::analysis::{Needs, Order, Stream, UnitList};
 use crate::batch::{Batch, ItemKind};
-use crate::decode::pass;
+use crate::blocks::Blocks;
+use crate::decode;
 use crate::input::Input;
 
-/// Deeper calls than this are forgotten, which costs only a check.
+/// At this depth the open calls are forgotten, and their returns go unchecked.
 const MAX_CALLS: usize = 1024;
-/// How many of the steps before a call its return vouches for.
+/// A return to the right place also confirms this many of the steps that led to the call.
 const CALLER_STEPS: usize = 16;
-/// A segment is cut here, so that a long loop takes no more memory than this.
+/// A segment is cut at this length, so that a long loop does not fill the memory.
 const MAX_STEPS: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,73 +31,80 @@ pub(super) enum SegmentVerdict {
     Fits,
     /// The decoder found that the code at this address, or `NO_ADDRESS`, cannot be what ran.
     Contradicted(u64),
-    /// It ended in a return to some other place than its call. A switch of stacks does that too.
-    Strayed,
+    /// It ended in a return that did not go back to its call. That may be wrong code, or merely a
+    /// switch of stacks.
+    ReturnMismatch,
     /// It ran into an address that has no code.
     NoCode(u64),
     /// Trace after it is missing or damaged.
     Lost,
     /// It ended in a way that proves nothing.
-    Open,
+    Inconclusive,
 }
 
 pub(super) struct Segment<'l> {
     pub context: ContextId,
+    /// The unit in which it ended.
     pub unit: Unit,
     /// Empty if its first block was wrong or missing.
     pub steps: &'l [Step],
     /// If it ends in a return, the last steps before the call. The verdict is about those too.
     pub caller: &'l [Step],
-    /// The code after the steps that the decoder walked before it found a contradiction.
+    /// The addresses that the decoder walked after the last whole step, up to a contradiction.
     pub unfinished: Range<u64>,
     pub verdict: SegmentVerdict,
     /// Whether a system call that maps code may have come between this segment and the next.
     pub may_map_code: bool,
 }
 
-/// Decodes `only` of a trace, and hands each segment to `take`, in order within each source.
+/// Decodes some `units` of a trace, and hands each segment to `take`, in order within each source.
 pub(super) fn follow<'a>(
     input: &'a Input<'a>,
     trace: usize,
-    only: UnitList,
+    units: UnitList,
     take: impl FnMut(Segment<'_>),
 ) -> Result<()> {
-    let needs = Needs { only: Some(only), ..Needs::new(trace, Stream::Flow, Order::BySource) };
-    let (context, unit, steps, awaits_target, calls, callers, caller) = Default::default();
-    let (broke_off_at, exception) = (None, None);
-    let mut cutter = Segmenter {
-        input,
+    let needs = Needs { only: Some(units), ..Needs::new(trace, Stream::Flow, Order::BySource) };
+    let mut segmenter = Segmenter {
+        machine: &input.machine,
+        blocks: &input.blocks,
         take,
-        context,
-        unit,
-        steps,
-        awaits_target,
-        broke_off_at,
-        exception,
-        calls,
-        callers,
-        caller,
+        context: ContextId::default(),
+        unit: Unit::default(),
+        steps: Vec::new(),
+        indirect: None,
+        broke_off_at: None,
+        exception: None,
+        calls: Vec::new(),
+        callers: Vec::new(),
+        caller: Vec::new(),
     };
-    pass::visit(input, needs, |batch| cutter.add(batch))?;
-    cutter.end(SegmentVerdict::Open);
+    decode::visit(input, needs, |batch| segmenter.add(batch))?;
+    segmenter.end(SegmentVerdict::Inconclusive);
     Ok(())
 }
 
+/// Holds the segment so far, and the calls that lead up to it.
 struct Segmenter<'a, F> {
-    input: &'a Input<'a>,
+    machine: &'a Machine,
+    blocks: &'a Blocks,
     take: F,
     context: ContextId,
     unit: Unit,
     steps: Vec<Step>,
-    /// The last step, if its branch waits for a target.
-    awaits_target: Option<&'a Block>,
-    /// Where flow was going, if it broke off. A problem that comes next is about the steps before.
+    /// The kind of the last step's branch, if it was indirect and taken. The next step is then at
+    /// an address that the trace gave.
+    indirect: Option<Branch>,
+    /// Where flow was heading, if it has broken off. The segment stays open, because a problem that
+    /// the decoder reports next is about these steps.
     broke_off_at: Option<u64>,
-    /// The exception that came after the steps. A system call hides any other.
+    /// The exception that came after the steps. Of several, a system call is the one kept.
     exception: Option<EventKind>,
     /// The return address of each open call, and where its steps start in `callers`.
     calls: Vec<(u64, usize)>,
+    /// The last few steps before each open call.
     callers: Vec<Step>,
+    /// Those of the call that the segment has just returned from.
     caller: Vec<Step>,
 }
 
@@ -103,14 +112,14 @@ impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
     fn add(&mut self, batch: &Batch) {
         let (last, next) = (self.unit, batch.unit);
         if next != last && (next.source, next.start) != (last.source, last.end) {
-            self.end(SegmentVerdict::Open);
+            self.end(SegmentVerdict::Inconclusive);
         }
         self.unit = next;
         for item in &batch.flow.items {
             match &item.kind {
                 ItemKind::Steps(range) => {
                     if self.broke_off_at.is_some() {
-                        self.end(SegmentVerdict::Open);
+                        self.end(SegmentVerdict::Inconclusive);
                     }
                     self.enter(item.context);
                     batch.flow.steps(range).iter().for_each(|&step| self.step(step));
@@ -142,17 +151,17 @@ impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
 
     fn enter(&mut self, context: ContextId) {
         if context != self.context {
-            self.end(SegmentVerdict::Open);
+            self.end(SegmentVerdict::Inconclusive);
             self.context = context;
         }
     }
 
     fn step(&mut self, step: Step) {
-        let block = &self.input.blocks[step];
-        match self.awaits_target.map(|last| last.branch == Branch::RETURN) {
-            Some(true) if !self.calls.is_empty() => self.returns_to(block.start),
+        let block = &self.blocks[step];
+        match self.indirect {
+            Some(Branch::RETURN) if !self.calls.is_empty() => self.returns_to(block.start),
             Some(_) => self.end(SegmentVerdict::Fits),
-            None if self.steps.len() == MAX_STEPS => self.end(SegmentVerdict::Open),
+            None if self.steps.len() == MAX_STEPS => self.end(SegmentVerdict::Inconclusive),
             None => {}
         }
         self.steps.push(step);
@@ -163,13 +172,17 @@ impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
             self.calls.push((block.end, self.callers.len()));
             self.callers.extend(&self.steps[self.steps.len().saturating_sub(CALLER_STEPS)..]);
         }
-        self.awaits_target = (step.taken() && block.flags & BLOCK_INDIRECT != 0).then_some(block);
+        self.indirect = (step.taken() && block.flags & BLOCK_INDIRECT != 0).then_some(block.branch);
     }
 
     fn returns_to(&mut self, address: u64) {
         let Some((expected, start)) = self.calls.pop() else { return };
         self.caller.extend(self.callers.drain(start..));
-        self.end(if address == expected { SegmentVerdict::Fits } else { SegmentVerdict::Strayed });
+        self.end(if address == expected {
+            SegmentVerdict::Fits
+        } else {
+            SegmentVerdict::ReturnMismatch
+        });
     }
 
     fn forget_calls(&mut self) {
@@ -179,21 +192,24 @@ impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
 
     fn end(&mut self, verdict: SegmentVerdict) {
         let may_map_code = match (verdict, self.exception.take()) {
+            // Anything may have happened in trace that is lost.
             (SegmentVerdict::Lost, _) => true,
-            (SegmentVerdict::Open, Some(EventKind::SYSTEM_CALL)) if !self.steps.is_empty() => {
-                let last = &self.input.blocks[self.steps[self.steps.len() - 1]];
-                self.input.machine.call_may_map_code(last)
+            (SegmentVerdict::Inconclusive, Some(EventKind::SYSTEM_CALL))
+                if !self.steps.is_empty() =>
+            {
+                let last = &self.blocks[self.steps[self.steps.len() - 1]];
+                self.machine.call_may_map_code(last)
             }
             (_, Some(exception)) => exception == EventKind::SYSTEM_CALL,
             // Tracing stopped with no exception, as at the edge of an address filter.
-            (SegmentVerdict::Open, None) => self.broke_off_at.is_some(),
+            (SegmentVerdict::Inconclusive, None) => self.broke_off_at.is_some(),
             (_, None) => false,
         };
         let unfinished = match (self.broke_off_at.take(), verdict) {
             (Some(start), SegmentVerdict::Contradicted(at)) if at != NO_ADDRESS => start..at + 1,
             _ => 0..0,
         };
-        if !self.steps.is_empty() || verdict != SegmentVerdict::Open || may_map_code {
+        if !self.steps.is_empty() || verdict != SegmentVerdict::Inconclusive || may_map_code {
             let (context, unit, steps) = (self.context, self.unit, &self.steps[..]);
             (self.take)(Segment {
                 context,
@@ -210,6 +226,6 @@ impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
         }
         self.steps.clear();
         self.caller.clear();
-        self.awaits_target = None;
+        self.indirect = None;
     }
 }

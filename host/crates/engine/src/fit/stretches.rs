@@ -1,9 +1,13 @@
-//! Places trace with no timestamps among the execs, remaps and context switches of its chunk.
+//! Attributes trace with no timestamps to one of the epochs that its chunk spans.
 //!
-//! Those happen in the kernel, so each stretch from one entry to user code to the next lies in one
-//! epoch, and the epochs follow in order. A stretch rules out the epochs that have no code where it
-//! ran, and those whose code does not fit it. After the chunk's last system call that can map code,
-//! the thread has made all of its own maps. Trials decode it with each candidate's code in turn.
+//! An exec, a remap or a context switch starts a new epoch, and all of those happen in the kernel.
+//! So each stretch of trace, from one entry to user code to the next, lies within one epoch. These
+//! rules then narrow down which:
+//!
+//! - The epoch has code at the addresses where the stretch ran.
+//! - That code does not contradict the stretch. One trial decode is run for each candidate binary.
+//! - After the chunk's last system call that can map code, the thread has made all of its own maps.
+//! - Later stretches are in the same or later epochs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
@@ -16,7 +20,7 @@ use rustc_hash::FxHasher;
 use super::segments::{self, Segment, SegmentVerdict};
 use crate::analysis::{Needs, Order, Stream, UnitList};
 use crate::attribution::ChunkPart;
-use crate::decode::pass;
+use crate::decode;
 use crate::input::Input;
 
 const UNIT_BYTES: u64 = 64 << 10;
@@ -25,42 +29,47 @@ const MAX_TRIALS: usize = 32;
 
 /// What the trials have shown of one stretch.
 #[derive(Default)]
-struct Evidence {
+struct StretchEvidence {
     /// An address that the trace gave, in each region of user code that the stretch entered.
     entered: BTreeMap<u32, u64>,
-    /// Code that does not fit, with an address in it.
+    /// The candidates that the stretch contradicted, each with an address in it.
     misfits: BTreeSet<(u64, MappedContent)>,
-    /// A hash of the addresses that each candidate's code decoded to, with the trial that made it.
+    /// For each candidate: the first trial that used it, and a hash of the blocks that it decoded to.
     paths: BTreeMap<MappedContent, (usize, u64)>,
+    /// Whether the stretch may have ended in a system call that maps code.
     may_map_code: bool,
 }
 
-/// `names_threads` says whether the trace has thread IDs.
-pub(super) fn place(input: &mut Input<'_>, trace: usize, names_threads: bool) -> Result<()> {
+/// Runs the trials, and records the result in the trace's attribution.
+pub(super) fn attribute(input: &mut Input<'_>, trace: usize, has_thread_ids: bool) -> Result<()> {
     let needs = Needs::new(trace, Stream::Flow, Order::BySource);
-    let Some(only) = open_units(input, &needs, names_threads)? else { return Ok(()) };
+    let Some(units) = units_in_doubt(input, &needs, has_thread_ids)? else { return Ok(()) };
     let mut evidence = BTreeMap::new();
     for rank in 0..MAX_TRIALS {
         input.traces[trace].attribution.trial = Some(rank);
-        if run_trial(input, trace, only.clone(), rank, &mut evidence)? <= rank + 1 {
+        if run_trial(input, trace, units.clone(), rank, &mut evidence)? <= rank + 1 {
             break;
         }
     }
     let evidence = Vec::from_iter(evidence);
     let owner = |stretch: &Stretch| (stretch.chunk, stretch.cpu, stretch.tid);
-    let placed = evidence.chunk_by(|a, b| owner(&a.0) == owner(&b.0)).map(|stretches| {
+    let parts = evidence.chunk_by(|a, b| owner(&a.0) == owner(&b.0)).map(|stretches| {
         let (first, _) = stretches[0];
-        let (_, epochs) = input.epochs_of(first, Mode::UNKNOWN);
+        let (_, epochs) = input.locator(trace).epochs_of(first, Mode::UNKNOWN);
         (owner(&first), solve(&input.machine, &epochs, stretches))
     });
-    let placed = placed.collect();
+    let parts = parts.collect();
     let attribution = &mut input.traces[trace].attribution;
-    (attribution.placed, attribution.trial) = (placed, None);
+    (attribution.parts, attribution.trial) = (parts, None);
     Ok(())
 }
 
 /// The units that touch a chunk during which the code at some address may have changed.
-fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<Option<UnitList>> {
+fn units_in_doubt(
+    input: &Input<'_>,
+    needs: &Needs,
+    has_thread_ids: bool,
+) -> Result<Option<UnitList>> {
     let trace = &input.traces[needs.trace];
     if !trace.attribution.lacks_times {
         return Ok(None);
@@ -71,15 +80,17 @@ fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<O
         let next = replacements.partition_point(|time| time <= period.start());
         let whole = Stretch { trace: needs.trace, chunk, cpu, tid: NO_ID, start: 0, end: 0 };
         replacements.get(next).is_some_and(|time| time <= period.end())
-            || !names_threads && !Epoch::share_code(&input.epochs_of(whole, Mode::USER).1)
+            || !has_thread_ids
+                && !Epoch::share_code(&input.locator(needs.trace).epochs_of(whole, Mode::USER).1)
     };
     let end_of = |chunk: usize| *trace.period(chunk).end();
     let open_ends = BTreeSet::from_iter((0..trace.chunks.len()).filter(is_open).map(end_of));
     if open_ends.is_empty() {
         return Ok(None);
     }
-    // A unit's bounds name only some of the chunks of a shared sink, so this goes by time.
-    let all = pass::plan(input, needs, UNIT_BYTES)?;
+    // Where CPUs share a sink, a unit can read chunks that its bounds do not name. So a unit is
+    // kept if a chunk in doubt ended between its start and the start of the source's next unit.
+    let all = decode::plan(input, needs, UNIT_BYTES)?;
     let units = all.units.iter().enumerate().filter(|&(index, unit)| {
         let next = all.units.get(index + 1).filter(|next| next.source == unit.source);
         let until = next.map_or(u64::MAX, |next| end_of(next.start.chunk as usize));
@@ -88,13 +99,14 @@ fn open_units(input: &Input<'_>, needs: &Needs, names_threads: bool) -> Result<O
     Ok(Some(UnitList { units: units.map(|(_, unit)| *unit).collect(), ..all }))
 }
 
-/// Adds to the `evidence`. Says how many candidates the most contested address has.
+/// Decodes with the candidates at `rank`, and adds to the `evidence`. Returns the largest number of
+/// candidates at any newly entered address.
 fn run_trial(
     input: &Input<'_>,
     trace: usize,
-    only: UnitList,
+    units: UnitList,
     rank: usize,
-    evidence: &mut BTreeMap<Stretch, Evidence>,
+    evidence: &mut BTreeMap<Stretch, StretchEvidence>,
 ) -> Result<usize> {
     let (machine, mut candidates) = (&input.machine, 0);
     let weigh = |Segment { context, steps, verdict, may_map_code, .. }: Segment<'_>| {
@@ -118,7 +130,8 @@ fn run_trial(
             candidates = machine.candidates_at(context, address).max(candidates);
             address
         });
-        // Wrong code can lead a decoder astray into a binary that has no rival.
+        // Wrong code can lead the decoder into another binary, which is not to blame if it is the
+        // only candidate there.
         let is_contested = || machine.candidates_at(context, address) > 1;
         if matches!(verdict, SegmentVerdict::Contradicted(_)) && is_contested() {
             evidence.misfits.insert((address, content));
@@ -131,14 +144,18 @@ fn run_trial(
             *path = hasher.finish();
         }
     };
-    segments::follow(input, trace, only, weigh)?;
+    segments::follow(input, trace, units, weigh)?;
     Ok(candidates)
 }
 
 /// The epochs that are left for each of one chunk's `stretches`, which are in order.
-fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)]) -> Vec<ChunkPart> {
+fn solve(
+    machine: &Machine,
+    epochs: &[Epoch],
+    stretches: &[(Stretch, StretchEvidence)],
+) -> Vec<ChunkPart> {
     let content = |epoch, address| machine.code_in(epoch, address).map(MappedContent::of);
-    let allowed = |(_, evidence): &(Stretch, Evidence)| -> Vec<bool> {
+    let allowed = |(_, evidence): &(Stretch, StretchEvidence)| -> Vec<bool> {
         let is_mapped = |&&address: &&u64| epochs.iter().any(|it| content(it, address).is_some());
         let entered = Vec::from_iter(evidence.entered.values().filter(is_mapped));
         let allows = |epoch| {
@@ -162,8 +179,11 @@ fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)])
         let left = Vec::from_iter(left.map(|(epoch, _)| epoch.clone()));
         let decode_alike = |&address: &u64| {
             let contents = left.iter().filter_map(|epoch| machine.code_in(epoch, address));
-            let paths = contents.map(|it| Some(evidence.paths.get(&MappedContent::of(it))?.1));
-            BTreeSet::from_iter(paths).len() <= 1
+            let contents = BTreeSet::from_iter(contents.map(MappedContent::of));
+            let paths = contents.iter().map(|content| Some(evidence.paths.get(content)?.1));
+            let paths = BTreeSet::from_iter(paths);
+            // A candidate that was never tried has no path, and may differ from any other.
+            contents.len() <= 1 || paths.len() == 1 && !paths.contains(&None)
         };
         let is_alike = evidence.entered.values().all(decode_alike);
         let choice = if is_alike { EpochChoice::Alike } else { EpochChoice::Undecided };
@@ -175,8 +195,8 @@ fn solve(machine: &Machine, epochs: &[Epoch], stretches: &[(Stretch, Evidence)])
     parts
 }
 
-/// Takes away the epochs that would make a stretch earlier than the one before it, or later than
-/// the next. A stretch that contradicts the ones before it tells nothing, so each keeps some epoch.
+/// Rules out the epochs that would make a stretch earlier than the one before it, or later than the
+/// next. If that would leave a stretch with none, its own evidence is ignored instead.
 fn keep_in_order(allowed: &mut [Vec<bool>]) {
     let mut earliest = 0;
     for epochs in allowed.iter_mut() {

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{AuxTrace, Error, Result};
 
-use super::{Plugin, PluginOrigin};
+use super::loader::{Plugin, PluginOrigin};
 
 #[derive(Default)]
 pub struct Registry {
     /// Sorted by name.
     plugins: Vec<Plugin>,
-    /// One line for each file that was passed over.
+    /// For each library or plugin that was not loaded, a line that says why.
     pub skipped: Vec<String>,
 }
 
@@ -70,7 +70,8 @@ impl Registry {
     }
 
     /// The plugins that claim a trace, best first: the closest pattern, then a loaded plugin before
-    /// a built-in one, then by name. The info type counts only if the capture has no PMU name.
+    /// a built-in one, then by name. The type in `AUXTRACE_INFO` is used only if the capture lacks
+    /// the PMU's name.
     pub fn claimants(&self, trace: &AuxTrace) -> Vec<&Plugin> {
         self.ranked(|plugin| match (&trace.importer, trace.pmu.as_str()) {
             (Some(importer), _) => (*importer == plugin.name).then_some(0),
@@ -83,14 +84,14 @@ impl Registry {
 
     /// Whether the user's `pattern` picks a trace: by its PMU's name, or by its plugin's.
     pub fn picks(&self, pattern: &glob::Pattern, trace: &AuxTrace) -> bool {
-        // A trace that has lost its PMU's name may be that of any PMU of its plugin.
+        // If the capture lacks the PMU's name, any name that the plugin claims picks the trace.
         let may_be =
             |plugin: &Plugin| trace.pmu.is_empty() && plugin.claim(pattern.as_str()).is_some();
         pattern.matches(&trace.pmu)
             || self.claimants(trace).iter().any(|it| it.answers_to(pattern) || may_be(it))
     }
 
-    /// The plugins that have any `closeness`, in the order of [`claimants`](Self::claimants).
+    /// The plugins for which `closeness` is not `None`, in the order of [`claimants`](Self::claimants).
     pub fn ranked(&self, closeness: impl Fn(&Plugin) -> Option<usize>) -> Vec<&Plugin> {
         let mut claimants: Vec<_> =
             self.plugins.iter().filter(|plugin| closeness(plugin).is_some()).collect();

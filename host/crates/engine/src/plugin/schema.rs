@@ -54,7 +54,7 @@ impl Table {
         self.columns.iter().position(|column| column.role == role)
     }
 
-    /// What the plugin calls the number of rows.
+    /// The name of the measure that counts all rows.
     pub fn count_name(&self) -> &str {
         let counts_all =
             |measure: &&Measure| measure.aggregate == Aggregate::COUNT && measure.filter.is_empty();
@@ -62,7 +62,7 @@ impl Table {
     }
 
     /// Says what is wrong with the columns, if anything is.
-    pub fn check_columns(&self) -> Result<(), String> {
+    pub(crate) fn check_columns(&self) -> Result<(), String> {
         for (index, column) in self.columns.iter().enumerate() {
             let is_word = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
             let earlier = &self.columns[..index];
@@ -125,7 +125,7 @@ impl Column {
         }
     }
 
-    /// One of the raw values that read as `raw` does; the same one for all of them.
+    /// Maps all the raw values that are displayed alike to one of them, so that they group together.
     pub fn canonical(&self, raw: u64) -> u64 {
         match (self.kind, self.label(raw)) {
             (ColumnType::BOOL, _) => raw.min(1),

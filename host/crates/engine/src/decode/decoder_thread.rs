@@ -1,58 +1,75 @@
 //! One thread's share of a pass: its decoder, and the analyses' workers.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use hwtrace_capture::Result;
 use hwtrace_plugin_api::{
     Block, ContextId, DecoderHandle, Host, HostTarget, Region, Residence, Sink, Unit, Whereabouts,
 };
+use hwtrace_program::machine::Mapping;
 
 use super::collector::Collector;
 use super::losses::LossCounter;
 use super::pass::Pass;
-use crate::analysis::{Order, Prepared, ProcessFn, Stream};
+use super::progress::DecodeProgress;
+use crate::analysis::{AnyPrepared, ConsumeFn, Order, ProcessFn, Stream};
 use crate::batch::Batch;
-use crate::input::Input;
+use crate::blocks::Blocks;
+use crate::locator::Locator;
 
 /// A batch, with what each analysis's worker made of it.
 pub(super) struct ProcessedBatch {
     pub batch: Batch,
-    pub prepared: Vec<Prepared>,
+    prepared: Vec<AnyPrepared>,
 }
 
-pub(super) struct DecoderThread<'l, 'a, 'w> {
-    pass: &'l Pass<'a>,
-    decoder: DecoderHandle<'l>,
-    bad_block: &'l Cell<Option<Block>>,
-    processes: Vec<ProcessFn<'w>>,
-    tally: LossCounter<'a>,
+impl ProcessedBatch {
+    /// Gives some of the batch's items to each analysis.
+    pub fn hand_over(&self, items: Range<usize>, consumers: &mut [ConsumeFn<'_>]) -> Result<()> {
+        let mut pairs = consumers.iter_mut().zip(&self.prepared);
+        pairs.try_for_each(|(consume, prepared)| consume(&self.batch, items.clone(), prepared))
+    }
+}
+
+pub(super) struct DecoderThread<'t, 'a, 'w> {
+    pass: &'t Pass<'a>,
+    progress: &'t DecodeProgress<'t>,
+    decoder: DecoderHandle<'t>,
+    bad_block: &'t Cell<Option<Block>>,
+    workers: Vec<ProcessFn<'w>>,
+    losses: LossCounter<'a>,
+    /// The batch being filled. Its buffers are reused from unit to unit.
     batch: Batch,
 }
 
 impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
-    /// Makes a lane on this thread and lends it to `work`.
+    /// Makes a decoder on the calling thread, lends it to `work`, and returns the losses that it met.
     pub fn run(
         pass: &Pass<'a>,
-        processes: Vec<ProcessFn<'w>>,
+        progress: &DecodeProgress<'_>,
+        workers: Vec<ProcessFn<'w>>,
         work: impl FnOnce(&mut DecoderThread<'_, 'a, 'w>) -> Result<()>,
     ) -> Result<LossCounter<'a>> {
-        let bad_block = &Cell::new(None);
-        let mut services = HostServices { input: pass.input, trace: pass.needs.trace, bad_block };
+        let (locator, bad_block) = (pass.locator(), &Cell::new(None));
+        let mut services = HostServices { locator, blocks: &pass.input.blocks, bad_block };
         let decoder = (pass.trace.session.decoder(pass.request(), Host::new(&mut services)))
             .map_err(|reason| pass.trace.plugin.error(reason))?;
-        let (tally, batch) = Default::default();
-        let mut lane = DecoderThread { pass, decoder, bad_block, processes, tally, batch };
-        work(&mut lane)?;
-        Ok(lane.tally)
+        let (losses, batch) = Default::default();
+        let mut thread =
+            DecoderThread { pass, progress, decoder, bad_block, workers, losses, batch };
+        work(&mut thread)?;
+        Ok(thread.losses)
     }
 
-    /// Decodes and processes a unit. Returns its batches only if the pass has an order.
+    /// Decodes a unit and runs the workers on its batches. It returns the batches only if the pass
+    /// has an order.
     pub fn decode(&mut self, unit: &Unit) -> Result<Vec<ProcessedBatch>> {
         self.decode_in_parts(unit, usize::MAX, &mut drop)
     }
 
-    /// As [`decode`](Self::decode), but hands on the batches so far whenever they reach `part_len`
-    /// steps and items.
+    /// As [`decode`](Self::decode), but gives the batches so far to `hand_on` whenever they reach
+    /// `part_len` steps and items, and returns only the rest.
     pub fn decode_in_parts(
         &mut self,
         unit: &Unit,
@@ -61,11 +78,12 @@ impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
     ) -> Result<Vec<ProcessedBatch>> {
         let (mut kept, mut len) = (Vec::new(), 0);
         let mut deliver = |batch: &mut Batch| {
-            let prepared = self.processes.iter_mut().map(|process| process(batch)).collect();
+            let prepared = self.workers.iter_mut().map(|process| process(batch)).collect();
             let batch = match (self.pass.needs.order, self.pass.needs.stream) {
                 (Order::Any, _) => return,
                 (Order::Seams, Stream::Flow) => {
-                    Batch { source: batch.source, flow: batch.flow.seams(), ..Batch::default() }
+                    let (source, unit, flow) = (batch.source, batch.unit, batch.flow.seams());
+                    Batch { source, unit, flow, ..Batch::default() }
                 }
                 _ => std::mem::take(batch),
             };
@@ -77,46 +95,48 @@ impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
             }
         };
         let mut collector =
-            Collector::new(self.pass, unit, &mut self.tally, &mut self.batch, &mut deliver);
+            Collector::new(self.pass, unit, &mut self.losses, &mut self.batch, &mut deliver);
         let decoded = self.decoder.decode(unit, &mut Sink::new(&mut collector));
         let collected = collector.finish();
-        let blocks_sound = self.bad_block.get().map_or(Ok(()), |block| {
+        let blocks_valid = self.bad_block.get().map_or(Ok(()), |block| {
             Err(format!("it defined an impossible block at {:#x}", block.start))
         });
-        blocks_sound
+        // A bad block causes the other errors, so it is the one to report.
+        blocks_valid
             .and(decoded)
             .and(collected)
             .map_err(|reason| self.pass.trace.plugin.error(reason))?;
-        self.pass.progress.advance(self.pass.unit_bytes(unit));
+        self.progress.advance(self.pass.unit_bytes(unit));
         Ok(kept)
     }
 }
 
-/// What a decoder can ask of the host.
+/// Answers a decoder's calls to the host.
 struct HostServices<'s, 'a> {
-    input: &'a Input<'a>,
-    trace: usize,
+    locator: Locator<'a>,
+    blocks: &'a Blocks,
+    /// The call that defines a block cannot fail, so an invalid block is left here.
     bad_block: &'s Cell<Option<Block>>,
 }
 
 impl<'h, 'a: 'h> HostTarget<'h> for HostServices<'_, 'a> {
     fn locate(&mut self, whereabouts: &Whereabouts) -> Residence {
-        self.input.locate(self.trace, whereabouts)
+        self.locator.locate(whereabouts)
     }
 
     fn region(&mut self, context: ContextId, address: u64) -> Region<'h> {
-        self.input.machine.region(context, address)
+        self.locator.machine.region(context, address)
     }
 
     fn define_block(&mut self, block: &Block) -> u32 {
         let len = block.end.wrapping_sub(block.start);
-        let inside = |mapping: &hwtrace_program::machine::Mapping| {
+        let inside = |mapping: &Mapping| {
             (mapping.start..mapping.end).contains(&block.start) && len <= mapping.end - block.start
         };
         let sizes_fit = (1..=len).contains(&block.instructions.into())
             && (1..=len).contains(&block.last_size.into());
-        if sizes_fit && self.input.machine.mapping_of(block.region).is_some_and(inside) {
-            return self.input.blocks.define(block);
+        if sizes_fit && self.locator.machine.mapping_of(block.region).is_some_and(inside) {
+            return self.blocks.define(block);
         }
         self.bad_block.set(Some(*block));
         u32::MAX

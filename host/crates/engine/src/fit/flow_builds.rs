@@ -1,8 +1,8 @@
-//! Finds the files that no build ID vouches for, and that the trace shows to be another build.
+//! Rejects a file with no build ID if the instruction flow shows it to be another build.
 //!
-//! Wrong code decodes to plausible nonsense between the places where it shows, so none of such a
-//! file's counts can be trusted. Damaged trace contradicts the right file too, but not at the same
-//! place each time.
+//! Between the places where it is caught, wrong code decodes to plausible nonsense, so none of such
+//! a file's counts can be trusted. Damaged trace contradicts the right file too, but not at the same
+//! place each time. So a place counts against the file only if it fails more often than it fits.
 
 use std::collections::BTreeMap;
 
@@ -13,31 +13,32 @@ use rustc_hash::FxHashMap;
 
 use super::segments::{self, Segment, SegmentVerdict};
 use crate::analysis::{Needs, Order, Stream};
-use crate::decode::pass;
+use crate::decode;
 use crate::input::Input;
 
 const UNIT_BYTES: u64 = 64 << 10;
-/// A file may fail at one in this many of the places where the trace enters it.
-const PLACES_PER_FAILURE: usize = 1000;
+/// The right file may fail at one in this many of the addresses at which segments start in it.
+const ENTRIES_PER_FAILURE: usize = 1000;
 /// The same for the kernel, which also changes its code in ways that leave no record.
-const KERNEL_PLACES_PER_FAILURE: usize = 20;
+const KERNEL_ENTRIES_PER_FAILURE: usize = 20;
 
-/// How many more of the segments from each offset in a file failed than did not.
-struct Evidence<'a> {
+struct FileEvidence<'a> {
     mapping: &'a Mapping,
+    /// For each offset in the file: the segments from there that failed, less those that fitted.
     balances: FxHashMap<u64, i64>,
 }
 
-impl Evidence<'_> {
-    fn condemns(&self) -> bool {
+impl FileEvidence<'_> {
+    fn is_wrong_build(&self) -> bool {
         let is_kernel = self.mapping.mode == Mode::KERNEL;
-        let allowance = if is_kernel { KERNEL_PLACES_PER_FAILURE } else { PLACES_PER_FAILURE };
+        let allowance = if is_kernel { KERNEL_ENTRIES_PER_FAILURE } else { ENTRIES_PER_FAILURE };
         let failing = self.balances.values().filter(|&&balance| balance > 0).count();
         failing > self.balances.len() / allowance
     }
 }
 
-/// From now on, no code or name comes from such a file. `input` must have no filters.
+/// Decodes all instruction flow, and rejects each file with no build ID that does not fit it. No
+/// code or symbol comes from such a file afterwards. `input` must have no filters.
 pub fn reject_wrong_builds(input: &mut Input<'_>) -> Result<()> {
     for trace in 0..input.traces.len() {
         if input.traces[trace].has_flow() && input.machine.mappings().any(Mapping::is_unchecked) {
@@ -50,11 +51,11 @@ pub fn reject_wrong_builds(input: &mut Input<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The id of one mapping of each.
+/// The id of one mapping of each file that does not fit.
 fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
-    // Nearly always all fits, and a decode that only counts problems is the quickest way to know.
+    // Nearly always everything fits, and a decode that only counts problems shows that quickest.
     let needs = Needs::new(trace, Stream::Flow, Order::Any);
-    if !pass::visit(input, needs.clone(), |_| {})?.suspects_a_build() {
+    if !decode::visit(input, needs.clone(), |_| {})?.suspects_a_build() {
         return Ok(Vec::new());
     }
     let (machine, mut files) = (&input.machine, BTreeMap::new());
@@ -73,11 +74,11 @@ fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
             _ => return,
         };
         if let Some(mapping) = mapping.filter(|mapping| mapping.is_unchecked()) {
-            let new = || Evidence { mapping, balances: FxHashMap::default() };
+            let new = || FileEvidence { mapping, balances: FxHashMap::default() };
             let evidence = files.entry(mapping.file()).or_insert_with(new);
             *evidence.balances.entry(mapping.file_offset(address)).or_default() += weight;
         }
     };
-    segments::follow(input, trace, pass::plan(input, &needs, UNIT_BYTES)?, weigh)?;
-    Ok(files.values().filter(|it| it.condemns()).map(|it| it.mapping.id).collect())
+    segments::follow(input, trace, decode::plan(input, &needs, UNIT_BYTES)?, weigh)?;
+    Ok(files.values().filter(|it| it.is_wrong_build()).map(|it| it.mapping.id).collect())
 }

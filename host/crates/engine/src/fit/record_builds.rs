@@ -1,6 +1,6 @@
-//! Finds the files that no build ID vouches for, and that sampled records show to be another build.
+//! Rejects a file with no build ID if sampled records show it to be another build.
 //!
-//! Records decode without their code, so the wrong file would give its names in silence. But a
+//! Records decode without their code, so the wrong file would silently give wrong symbols. But a
 //! record says whether it was a load, a store or a branch, and the instruction must be one too.
 
 use std::collections::BTreeMap;
@@ -12,26 +12,26 @@ use hwtrace_program::machine::Mapping;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::{Needs, Order, Stream};
-use crate::decode::pass;
+use crate::decode;
 use crate::input::Input;
 
-/// Of a larger trace, about this much is read, spread evenly. It holds over 100,000 SPE records.
+/// At most about this much is read, spread evenly over the trace. That is over 100,000 SPE records.
 const SAMPLE_BYTES: u64 = 8 << 20;
 const MIN_UNIT_BYTES: u64 = 16 << 10;
-/// Planning takes time for each unit, also for those that are not decoded.
+/// Planning takes time for each unit, even for those that are not decoded.
 const MAX_UNITS: u64 = 4096;
-/// Damaged records, breakpoints and hot patches contradict the right file too, so it may fail at one
-/// of its sampled instructions, or at one in this many.
+/// Damaged records, breakpoints and live patches contradict the right file too. So a file may fail
+/// at one sampled address in this many, and always at one.
 const PLACES_PER_FAILURE: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+enum SampledOp {
     Load,
     Store,
     Branch,
 }
 
-/// From now on, no code or name comes from such a file.
+/// No code or symbol comes from a rejected file afterwards.
 pub(super) fn reject_wrong_builds(input: &mut Input<'_>, trace: usize) -> Result<()> {
     if input.machine.mappings().any(Mapping::is_unchecked_program) {
         for table in 0..input.traces[trace].schema.tables.len() {
@@ -43,7 +43,7 @@ pub(super) fn reject_wrong_builds(input: &mut Input<'_>, trace: usize) -> Result
     Ok(())
 }
 
-/// The id of one mapping of each.
+/// The id of one mapping of each file that does not fit.
 fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32>> {
     let roles = [Role::CODE_ADDRESS, Role::DATA_SOURCE, Role::BRANCH_TARGET];
     let columns @ [code, source, target] =
@@ -58,17 +58,16 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
         ..Needs::new(trace, Stream::Table(table), Order::BySource)
     };
     let bytes = input.traces[trace].bytes();
-    let mut only = pass::plan(input, &needs, MIN_UNIT_BYTES.max(bytes / MAX_UNITS))?;
-    let every = bytes.div_ceil(SAMPLE_BYTES).max(1) as usize;
-    only.units = only.units.into_iter().step_by(every).collect();
+    let all = decode::plan(input, &needs, MIN_UNIT_BYTES.max(bytes / MAX_UNITS))?;
+    let only = Some(all.step_by(bytes.div_ceil(SAMPLE_BYTES) as usize));
 
     let mut sampled = FxHashSet::default();
-    pass::visit(input, Needs { only: Some(only), ..needs }, |batch| {
+    decode::visit(input, Needs { only, ..needs }, |batch| {
         for (row, &context) in batch.rows.contexts.iter().enumerate() {
             let kind = match batch.rows.get(source, row).map(DataSource) {
-                Some(source) if source.has(DataSource::LOAD) => Some(Kind::Load),
-                Some(source) if source.has(DataSource::STORE) => Some(Kind::Store),
-                _ => batch.rows.get(target, row).map(|_| Kind::Branch),
+                Some(source) if source.has(DataSource::LOAD) => Some(SampledOp::Load),
+                Some(source) if source.has(DataSource::STORE) => Some(SampledOp::Store),
+                _ => batch.rows.get(target, row).map(|_| SampledOp::Branch),
             };
             sampled.extend(batch.rows.get(code, row).zip(kind).map(|place| (context, place)));
         }
@@ -91,13 +90,13 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
     Ok(files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
 }
 
-/// `None` if there is no A64 instruction at `address` to judge. Zeros stand for no code.
-fn fits(mapping: &Mapping, address: u64, kind: Kind) -> Option<bool> {
+/// `None` if there is no A64 instruction at `address` to judge. A word of zeros is taken as no code.
+fn fits(mapping: &Mapping, address: u64, kind: SampledOp) -> Option<bool> {
     mapping.only_isa().filter(|&isa| isa == Isa::A64)?;
     let word = u32::from_le_bytes(*mapping.code_at(address)?.first_chunk()?);
     (word != 0).then(|| match kind {
-        Kind::Load => a64::can_load(word),
-        Kind::Store => a64::can_store(word),
-        Kind::Branch => a64::can_branch(word),
+        SampledOp::Load => a64::can_load(word),
+        SampledOp::Store => a64::can_store(word),
+        SampledOp::Branch => a64::can_branch(word),
     })
 }

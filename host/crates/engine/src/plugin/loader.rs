@@ -1,0 +1,123 @@
+//! Loads a plugin, and checks that its version and layout suit this host.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use hwtrace_capture::Error;
+use hwtrace_plugin_api::{
+    API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, Entry, ImporterTable, InterfaceTable,
+    RecorderTable,
+};
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use semver::{Version, VersionReq};
+
+/// More than any library holds. It stops an entry point that never returns null.
+const MAX_PLUGINS_PER_LIBRARY: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PluginOrigin {
+    BuiltIn,
+    File(PathBuf),
+}
+
+impl fmt::Display for PluginOrigin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuiltIn => f.write_str("built in"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// A plugin whose version and layout suit this host.
+pub struct Plugin {
+    pub name: String,
+    pub version: Version,
+    pub origin: PluginOrigin,
+    pub descriptor: &'static Descriptor,
+    pub decoder: &'static DecoderTable,
+    pub importer: Option<&'static ImporterTable>,
+    pub recorder: Option<&'static RecorderTable>,
+}
+
+impl Plugin {
+    /// The plugins of a shared library, or why the file is of no use. This runs the library's code.
+    #[allow(unsafe_code)]
+    pub fn load(path: &Path) -> Result<Vec<Self>, String> {
+        // Given a bare file name, dlopen would search the system's library path instead.
+        let file = Path::new(".").join(path);
+        // SAFETY: the user named this file or its folder, and so trusts its initialisers.
+        let library =
+            unsafe { Library::open(Some(&file), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+                let cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
+                let cause = cause.trim_start_matches(&format!("{}: ", file.display()));
+                format!("not a library that loads here ({cause})")
+            })?;
+        // The library is never unloaded, since tables and thread-local destructors point into it.
+        let library = std::mem::ManuallyDrop::new(library);
+        // SAFETY: the ABI fixes the type of this symbol for all versions.
+        let entry = *unsafe { library.get::<Entry>(ENTRY_SYMBOL) }
+            .map_err(|_| format!("not an hwtrace plugin (it does not export {ENTRY_SYMBOL})"))?;
+        let plugins = (0..MAX_PLUGINS_PER_LIBRARY)
+            .map_while(|index| entry(index))
+            .map(|descriptor| Self::new(descriptor, PluginOrigin::File(path.to_owned())))
+            .collect::<Result<Vec<_>, _>>()?;
+        if plugins.is_empty() {
+            return Err("it registers no plugin".to_owned());
+        }
+        Ok(plugins)
+    }
+
+    pub fn new(descriptor: &'static Descriptor, origin: PluginOrigin) -> Result<Self, String> {
+        let name = descriptor.name.to_string();
+        let required = descriptor.api_requirement;
+        let api = Version::parse(API_VERSION).expect("Cargo versions are semver");
+        if !VersionReq::parse(&required.text()).is_ok_and(|required| required.matches(&api)) {
+            return Err(format!("{name} needs plugin API {required}, and this hwtrace has {api}"));
+        }
+        let version = Version::parse(&descriptor.version.text())
+            .map_err(|error| format!("{name} has the version `{}`: {error}", descriptor.version))?;
+        let decoder = interface::<DecoderTable>(descriptor)?
+            .ok_or_else(|| format!("{name} has no {} interface", DecoderTable::ID))?;
+        let (importer, recorder) = (interface(descriptor)?, interface(descriptor)?);
+        Ok(Self { name, version, origin, descriptor, decoder, importer, recorder })
+    }
+
+    /// The PMU name patterns that the plugin claims.
+    pub fn patterns(&self) -> impl Iterator<Item = String> {
+        self.decoder.matcher().pmus.as_slice().iter().map(ToString::to_string)
+    }
+
+    /// The names by which a user can pick all its PMUs: the plugin's own, and each of its patterns
+    /// without the wildcards, such as `arm_spe` for `arm_spe*`.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.patterns().map(|pattern| pattern.replace('*', "")).chain([self.name.clone()])
+    }
+
+    /// Whether `pattern` matches one of its [`names`](Self::names).
+    pub fn answers_to(&self, pattern: &glob::Pattern) -> bool {
+        self.names().any(|name| pattern.matches(&name))
+    }
+
+    /// `None` if the plugin does not claim this PMU. Otherwise the number of literal characters in
+    /// its best matching pattern, so that a more specific claim ranks higher.
+    pub fn claim(&self, pmu: &str) -> Option<usize> {
+        self.patterns()
+            .filter(|pattern| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(pmu)))
+            .map(|pattern| pattern.replace('*', "").len())
+            .max()
+    }
+
+    /// An error that this plugin caused.
+    pub fn error(&self, reason: impl Into<String>) -> Error {
+        Error::Plugin { plugin: self.name.clone(), reason: reason.into() }
+    }
+}
+
+/// A plugin's table of type `T`, if it has one; an error if its layout is not the host's.
+fn interface<T: InterfaceTable>(descriptor: &Descriptor) -> Result<Option<&'static T>, String> {
+    descriptor.table().map_err(|mismatch| {
+        let (name, id) = (descriptor.name, mismatch.id);
+        format!("{name} has another layout of {id}; rebuild it against plugin API {API_VERSION}")
+    })
+}
