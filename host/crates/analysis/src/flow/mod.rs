@@ -10,5 +10,5 @@ mod transfer;
 
 pub use branch_flags::BranchFlags;
 pub(crate) use tracker::{Tracker, Visitor};
-pub use transfer::Moment;
-pub(crate) use transfer::{Transfer, TransferKind};
+pub(crate) use transfer::Transfer;
+pub use transfer::{Moment, TransferKind};

@@ -5,7 +5,7 @@ use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
 
 use super::Location;
 use crate::flow::Moment;
-use crate::stacks::{Entry, Functions, Stack, StackVisitor, Stacks};
+use crate::stacks::{FrameEntry, Functions, Stack, StackVisitor, Stacks};
 
 pub(super) struct Calls<'a> {
     input: &'a Input<'a>,
@@ -34,8 +34,8 @@ impl<'a> Calls<'a> {
     pub fn opens_frame(&mut self, source: usize, steps: &[Step], moment: Moment) -> bool {
         struct Opened(bool);
         impl StackVisitor for Opened {
-            fn enter(&mut self, _: &Stack, _: &Functions<'_>, entry: Entry) {
-                self.0 |= matches!(entry, Entry::Start | Entry::Handler);
+            fn enter(&mut self, _: &Stack, _: &Functions<'_>, entry: FrameEntry) {
+                self.0 |= matches!(entry, FrameEntry::Start | FrameEntry::Handler);
             }
         }
         let mut opened = Opened(false);

@@ -7,7 +7,7 @@ use hwtrace_program::code::{Symbol, SymbolKind};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-/// A place in [`Functions`].
+/// An index into [`Functions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FunctionId(pub u32);
 
@@ -18,7 +18,7 @@ pub struct Function<'a> {
     pub symbol: Option<Symbol<'a>>,
     /// Some address in it.
     pub address: u64,
-    pub(super) habit: Habit,
+    pub(super) kind: FunctionKind,
 }
 
 impl Function<'_> {
@@ -32,33 +32,33 @@ impl Function<'_> {
     }
 }
 
-/// What a function is known to do to the stack.
+/// What a function's symbol says about its effect on the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Habit {
+pub(super) enum FunctionKind {
     Ordinary,
     /// A PLT entry: its jump is always a tail call.
-    Forwards,
-    /// `setjmp` and its like: a later jump can come back to where it returns.
-    SavesPlace,
+    PltStub,
+    /// `setjmp`, `sigsetjmp` or `getcontext`: a later jump can come back to its return address.
+    Setjmp,
     /// The unwinder: its jump goes to a landing pad.
-    Unwinds,
+    Unwinder,
 }
 
-impl Habit {
+impl FunctionKind {
     fn of(symbol: Symbol<'_>) -> Self {
         let name = symbol.name.trim_start_matches('_');
         match name.strip_suffix("@plt").unwrap_or(name) {
-            "setjmp" | "sigsetjmp" | "getcontext" => Self::SavesPlace,
-            _ if symbol.kind == SymbolKind::Stub => Self::Forwards,
-            name if name.starts_with("Unwind_") => Self::Unwinds,
+            "setjmp" | "sigsetjmp" | "getcontext" => Self::Setjmp,
+            _ if symbol.kind == SymbolKind::Stub => Self::PltStub,
+            name if name.starts_with("Unwind_") => Self::Unwinder,
             _ => Self::Ordinary,
         }
     }
 }
 
-/// Where flow arrives.
+/// An address at which flow arrives, with what the rules need to know about it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Site {
+pub(super) struct ResolvedAddress {
     pub address: u64,
     pub function: FunctionId,
     /// Whether it is the first instruction of a symbol.
@@ -67,7 +67,7 @@ pub(super) struct Site {
     pub follows_no_call: bool,
 }
 
-/// Every function met so far, numbered in the order of the flow.
+/// Every function seen so far, numbered in the order of the flow.
 #[derive(Default)]
 pub struct Functions<'a> {
     functions: Vec<Function<'a>>,
@@ -75,21 +75,30 @@ pub struct Functions<'a> {
 }
 
 impl<'a> Functions<'a> {
-    pub(super) fn site(&mut self, mapping: Option<&'a Mapping>, address: u64) -> Site {
+    pub(super) fn resolve(
+        &mut self,
+        mapping: Option<&'a Mapping>,
+        address: u64,
+    ) -> ResolvedAddress {
         let symbol = mapping.and_then(|mapping| mapping.symbol(address));
         let start = symbol.map(|symbol| symbol.start);
         let key = (mapping.map(|mapping| mapping.id), start);
         let function = *self.ids.entry(key).or_insert_with(|| {
-            let habit = symbol.map_or(Habit::Ordinary, Habit::of);
-            self.functions.push(Function { mapping, symbol, address, habit });
+            let kind = symbol.map_or(FunctionKind::Ordinary, FunctionKind::of);
+            self.functions.push(Function { mapping, symbol, address, kind });
             FunctionId(self.functions.len() as u32 - 1)
         });
-        Site { address, function, is_entry: start == Some(address), follows_no_call: false }
+        ResolvedAddress {
+            address,
+            function,
+            is_entry: start == Some(address),
+            follows_no_call: false,
+        }
     }
 
     /// The function that holds `address`.
     pub fn at(&mut self, mapping: Option<&'a Mapping>, address: u64) -> FunctionId {
-        self.site(mapping, address).function
+        self.resolve(mapping, address).function
     }
 
     /// In order of id.

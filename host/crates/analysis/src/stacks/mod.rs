@@ -1,25 +1,26 @@
-//! Each thread's call stack, worked out from the flow.
+//! Each thread's call stack, reconstructed from the instruction flow.
 //!
 //! [`Stacks`] follows the flow in time order and tells a [`StackVisitor`] of each frame that comes
 //! and goes. [`StackSums`] adds instructions up by stack, and a [`CallTree`] is one such result.
 
+mod aggregate;
 mod flame;
 mod functions;
 mod paths;
+mod pending;
 mod records;
-mod shapes;
+mod rules;
 mod stack;
-mod sums;
+mod step_cache;
 mod suspended;
-mod thread;
 mod tracker;
 mod tree;
 mod trie;
 
+pub use aggregate::{Accumulator, StackSums};
 pub use functions::{Function, FunctionId, Functions};
 pub use paths::CallPaths;
 pub use records::RecordWeights;
-pub use stack::{Doubt, Entry, Frame, Stack, StackVisitor};
-pub use sums::{Accumulator, StackSums};
+pub use stack::{FrameEntry, Stack, StackFrame, StackVisitor, Uncertainty};
 pub use tracker::Stacks;
 pub use tree::{CallNode, CallTree, Detail, Weight};

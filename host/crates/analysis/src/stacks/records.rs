@@ -4,11 +4,12 @@ use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Place, Stream, Worker
 use hwtrace_plugin_api::{ContextId, Role};
 use rustc_hash::FxHashMap;
 
-use super::tree::Labels;
+use super::tree::FrameNames;
 use super::trie::{Node, ROOT, Trie};
 use super::{CallTree, Detail, Functions, Weight};
 
-/// The analysis that weighs each code address in a trace's main table. It is its own worker.
+/// The analysis that sums the weight of each code address in a trace's main table. It is also its
+/// own worker.
 #[derive(Clone)]
 pub struct RecordWeights {
     trace: usize,
@@ -27,7 +28,7 @@ impl RecordWeights {
     }
 
     pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> CallTree {
-        let (mut trie, mut labels) = (Trie::default(), Labels::default());
+        let (mut trie, mut labels) = (Trie::default(), FrameNames::default());
         let (mut functions, mut label_of) = (Functions::default(), FxHashMap::default());
         for ((context, address), own) in self.weights {
             let place = Place::new(&input.machine, context, address);

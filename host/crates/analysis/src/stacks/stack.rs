@@ -3,26 +3,26 @@
 use super::{FunctionId, Functions};
 use crate::flow::Moment;
 
-/// Twice what fills a stack of 8 MiB. Only calls that never return get here, and then the inner
-/// half of the frames is dropped.
+/// Twice the number of frames that fit in a stack of 8 MiB. Only calls that never return reach this
+/// depth, and then the inner half of the frames is dropped.
 pub(super) const MAX_DEPTH: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Frame {
+pub struct StackFrame {
     pub function: FunctionId,
-    /// Where the frame below goes on, or `NO_ADDRESS` if the trace did not show it.
+    /// The return address, or `NO_ADDRESS` if the trace did not show the call.
     pub returns_to: u64,
     /// Whether an exception, a signal or untraced code started it, rather than a call.
     pub is_handler: bool,
     /// Whether it runs in a kernel or a hypervisor.
     pub privileged: bool,
-    /// Where its last `setjmp` returned to.
-    pub(super) saved_place: u64,
+    /// The return address of its last call of `setjmp`, where a `longjmp` would land.
+    pub(super) setjmp_return: u64,
 }
 
 /// How a frame came to be on top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum FrameEntry {
     Call,
     /// A jump to the start of a function. It took the place of the frame that just left.
     TailCall,
@@ -32,11 +32,12 @@ pub enum Entry {
     Handler,
     /// The trace started or resumed here. The stack was empty, and the callers are not known.
     Start,
-    /// The outermost frame returned here, so this function had called all since the last `Start`.
+    /// The outermost known frame returned here, so this function is the caller of everything since
+    /// the last `Start`.
     Caller,
 }
 
-impl Entry {
+impl FrameEntry {
     /// Whether it counts as a call of the function.
     #[inline]
     pub fn is_call(self) -> bool {
@@ -44,23 +45,24 @@ impl Entry {
     }
 }
 
-/// Why a stack's outer frames are only assumed.
+/// Why a stack's outer frames are assumed rather than known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    /// Trace was lost, so they may be those of an earlier call.
+pub enum Uncertainty {
+    /// Trace was lost, so the frames may be those of an earlier call.
     LostTrace,
-    /// Several coroutines were suspended where this one goes on.
-    WhichCoroutine,
+    /// Several coroutines were suspended at the address where this one resumed.
+    AmbiguousCoroutine,
     /// A return has shown the last assumption to be wrong, and these frames take its place.
     Corrected,
 }
 
-/// The suspended coroutine that a thread is taken to have resumed.
+/// The coroutine that a thread is assumed to have resumed, when several were possible.
 #[derive(Debug)]
-pub(super) struct Guess {
-    /// Where its frames returned to at the time, the innermost first.
+pub(super) struct AssumedCoroutine {
+    /// Its return addresses when it was resumed, innermost first.
     pub returns: Vec<u64>,
-    pub turn: u64,
+    /// Its position in the order of suspension.
+    pub sequence: u64,
 }
 
 #[derive(Debug)]
@@ -68,56 +70,56 @@ pub struct Stack {
     /// Threads are numbered from 0, in the order of the flow.
     pub thread: usize,
     /// A small number that stays with a coroutine while it is suspended. It passes to another
-    /// stack only with an [`Entry::Start`] or a [`Doubt::WhichCoroutine`].
+    /// stack only with an [`FrameEntry::Start`] or a [`Uncertainty::AmbiguousCoroutine`].
     pub id: usize,
     /// The outermost first. The last is the function that is running.
-    pub frames: Vec<Frame>,
-    /// That of the thread's latest step or exception.
+    pub frames: Vec<StackFrame>,
+    /// The moment of the thread's latest step or exception.
     pub moment: Moment,
-    /// How many of the outermost frames no return has yet shown to be the true callers.
+    /// How many of the outermost frames are assumed. A return into one of them confirms it.
     pub assumed: usize,
     pub(super) pid: u32,
-    pub(super) guess: Option<Guess>,
-    /// The frames that it had before it started afresh. Flow may yet return to one of them.
-    pub(super) set_aside: Vec<Frame>,
+    pub(super) assumed_coroutine: Option<AssumedCoroutine>,
+    /// The frames that it had before it last restarted, in case flow still returns to one.
+    pub(super) discarded: Vec<StackFrame>,
 }
 
 impl Stack {
     pub(super) fn new(thread: usize, id: usize, pid: u32, moment: Moment) -> Self {
-        let (frames, set_aside) = Default::default();
-        Self { thread, id, frames, moment, assumed: 0, pid, guess: None, set_aside }
+        let (frames, discarded) = Default::default();
+        Self { thread, id, frames, moment, assumed: 0, pid, assumed_coroutine: None, discarded }
     }
 
     /// The innermost frame. A stack that a visitor is given always has one.
     #[inline]
-    pub fn top(&self) -> &Frame {
+    pub fn top(&self) -> &StackFrame {
         self.frames.last().expect("a frame is running")
     }
 }
 
-/// Takes each change to a stack, in the order that it happened. The depth is `stack.frames.len()`.
+/// Receives each change to a stack, in execution order. The depth is `stack.frames.len()`.
 pub trait StackVisitor {
     /// The top frame is new.
     #[inline]
-    fn enter(&mut self, _stack: &Stack, _functions: &Functions<'_>, _entry: Entry) {}
+    fn enter(&mut self, _stack: &Stack, _functions: &Functions<'_>, _entry: FrameEntry) {}
 
     /// The top frame is about to go. Frames that are open when the trace ends never leave.
     #[inline]
     fn leave(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
 
-    /// Instructions ran in the top frame. Where one count ends and the next begins has no meaning.
+    /// Instructions ran in the top frame. One run of them may be reported in several calls.
     #[inline]
     fn ran(&mut self, _stack: &Stack, _functions: &Functions<'_>, _instructions: u64) {}
 
     /// The thread had the frames `old`, and only the first `kept` of them are still there.
-    fn replace(&mut self, _stack: &Stack, _: &Functions<'_>, _old: &[Frame], _kept: usize) {}
+    fn replace(&mut self, _stack: &Stack, _: &Functions<'_>, _old: &[StackFrame], _kept: usize) {}
 
-    /// The outermost [`Stack::assumed`] frames are in doubt.
-    fn assume(&mut self, _stack: &Stack, _functions: &Functions<'_>, _doubt: Doubt) {}
+    /// The outermost [`Stack::assumed`] frames have become uncertain.
+    fn assume(&mut self, _stack: &Stack, _functions: &Functions<'_>, _doubt: Uncertainty) {}
 
     /// Flow has come back to the top frame, which was assumed until now.
     fn confirm(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
 }
 
-/// For those who only look at the stack between steps.
+/// For callers that only read the stack between steps.
 impl StackVisitor for () {}

@@ -1,4 +1,7 @@
-//! Sorts the flow out by thread, and finds the steps and events that change a stack.
+//! Splits the flow by thread, and finds the steps and events that change a stack.
+//!
+//! This does not use [`crate::flow::Tracker`], which follows one source and visits every branch. A
+//! stack follows its thread from CPU to CPU, and skips the branches within a function.
 
 use std::ops::Range;
 
@@ -8,21 +11,23 @@ use hwtrace_plugin_api::{ContextId, Event, EventKind, Mode, NO_ADDRESS, NO_ID, P
 use hwtrace_program::machine::is_guest;
 use rustc_hash::FxHashMap;
 
-use super::shapes::Shapes;
-use super::thread::{Code, Exit, Leaving, Thread};
+use super::pending::{Cause, PendingTransfer};
+use super::rules::{SharedState, StackUpdater};
+use super::step_cache::StepCache;
 use super::{Functions, Stack, StackVisitor};
-use crate::flow::Moment;
+use crate::flow::TransferKind::{ExceptionReturn, Return};
+use crate::flow::{Moment, TransferKind};
 
-struct State {
+struct ThreadState {
     stack: Stack,
-    leaving: Leaving,
-    /// Where it ran last.
+    pending: PendingTransfer,
+    /// The source that it last ran on.
     source: usize,
 }
 
-/// What a source ran last.
+/// The thread that a source ran last.
 #[derive(Clone, Copy)]
-struct Running {
+struct ActiveThread {
     context: ContextId,
     thread: usize,
     privileged: bool,
@@ -31,13 +36,14 @@ struct Running {
 /// The stacks of all the threads in one trace.
 pub struct Stacks<'a> {
     input: &'a Input<'a>,
-    code: Code<'a>,
-    shapes: Shapes,
-    threads: Vec<State>,
-    /// By thread id, whether it runs a guest, and the source if the id is not one thread's.
-    numbers: FxHashMap<(u32, bool, Option<usize>), usize>,
+    shared: SharedState<'a>,
+    cache: StepCache,
+    threads: Vec<ThreadState>,
+    /// Indices into `threads`. The key is the tid, whether the thread runs a guest, and the source
+    /// if several threads share the tid.
+    thread_indices: FxHashMap<(u32, bool, Option<usize>), usize>,
     /// By source.
-    running: Vec<Option<Running>>,
+    active: Vec<Option<ActiveThread>>,
 }
 
 impl<'a> Stacks<'a> {
@@ -49,24 +55,24 @@ impl<'a> Stacks<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         Self {
             input,
-            code: Code::new(&input.machine),
-            shapes: Shapes::default(),
+            shared: SharedState::new(&input.machine),
+            cache: StepCache::default(),
             threads: Vec::new(),
-            numbers: FxHashMap::default(),
-            running: vec![None; input.traces[trace].schema.sources.len()],
+            thread_indices: FxHashMap::default(),
+            active: vec![None; input.traces[trace].schema.sources.len()],
         }
     }
 
     pub fn into_functions(self) -> Functions<'a> {
-        self.code.functions
+        self.shared.functions
     }
 
     /// The stack during the last instruction that `source` ran, before that instruction's branch.
     pub fn on(&self, source: usize) -> Option<&Stack> {
-        Some(&self.threads[self.running[source]?.thread].stack)
+        Some(&self.threads[self.active[source]?.thread].stack)
     }
 
-    /// Takes the next items of any kind.
+    /// Follows the next items of any kind.
     pub fn follow(&mut self, batch: &Batch, items: Range<usize>, visitor: &mut impl StackVisitor) {
         for item in &batch.flow.items[items] {
             match &item.kind {
@@ -75,12 +81,12 @@ impl<'a> Stacks<'a> {
                 }
                 ItemKind::Event(event) => self.event(batch.source, event, item.into(), visitor),
                 ItemKind::Problem(problem) if problem.kind == ProblemKind::NO_CODE => {}
-                ItemKind::Problem(_) => self.lose_track(batch.source),
+                ItemKind::Problem(_) => self.mark_lost(batch.source),
             }
         }
     }
 
-    /// Takes the next steps. To see the stack in the middle of an item, give its steps in parts.
+    /// Follows the next steps. To read the stack in the middle of an item, pass its steps in parts.
     pub fn run(
         &mut self,
         source: usize,
@@ -88,39 +94,39 @@ impl<'a> Stacks<'a> {
         moment: Moment,
         visitor: &mut impl StackVisitor,
     ) {
-        let Running { thread, privileged, .. } = self.switch_to(source, moment);
-        let Self { input, code, shapes, threads, .. } = self;
-        let State { stack, leaving, .. } = &mut threads[thread];
-        let mut thread = Thread { stack, code, visitor, privileged };
-        shapes.make_room(input.blocks.count());
+        let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment);
+        let Self { input, shared, cache, threads, .. } = self;
+        let ThreadState { stack, pending, .. } = &mut threads[thread];
+        let mut updater = StackUpdater { stack, shared, visitor, privileged };
+        cache.resize(input.blocks.count());
         let mut rest = steps;
         while let Some(&first) = rest.first() {
             let mut last = first;
-            if shapes.needs_a_look(first) {
-                let parts = shapes.learn(first, &input.blocks[first], thread.code);
+            if cache.needs_slow_path(first) {
+                let parts = cache.learn(first, &input.blocks[first], updater.shared);
                 if !parts.is_empty() {
-                    for &(site, instructions) in parts {
-                        thread.arrive(leaving.checked(site.address), site);
-                        thread.ran(instructions.into());
-                        *leaving = Leaving::at(Exit::Onward, NO_ADDRESS);
+                    for &(to, instructions) in parts {
+                        updater.arrive(*pending, to);
+                        updater.ran(instructions.into());
+                        *pending = PendingTransfer::at(Cause::FallThrough, NO_ADDRESS);
                     }
-                    (*leaving, rest) = (shapes.shapes[first.0 as usize].leaving, &rest[1..]);
+                    (*pending, rest) = (cache.ends[first.0 as usize].pending, &rest[1..]);
                     continue;
                 }
             }
-            let site = shapes.shapes[first.0 as usize].start;
-            thread.arrive(leaving.checked(site.address), site);
-            let (mut function, mut instructions) = (site.function.0, 0);
+            let to = cache.ends[first.0 as usize].start;
+            updater.arrive(*pending, to);
+            let (mut function, mut instructions) = (to.function.0, 0);
             while let Some((&step, others)) = rest.split_first() {
-                let outline = shapes.outlines[step.0 as usize];
-                if outline.starts_in != function {
+                let summary = cache.summaries[step.0 as usize];
+                if summary.starts_in != function {
                     break;
                 }
-                instructions += u64::from(outline.instructions);
-                (function, last, rest) = (outline.ends_in, step, others);
+                instructions += u64::from(summary.instructions);
+                (function, last, rest) = (summary.ends_in, step, others);
             }
-            thread.ran(instructions);
-            *leaving = shapes.shapes[last.0 as usize].leaving;
+            updater.ran(instructions);
+            *pending = cache.ends[last.0 as usize].pending;
         }
     }
 
@@ -132,92 +138,103 @@ impl<'a> Stacks<'a> {
         visitor: &mut impl StackVisitor,
     ) {
         match event.kind {
-            EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
-                let running = self.switch_to(source, moment);
-                let next = self.complete(running, event.address, visitor);
-                self.threads[running.thread].leaving = Leaving::at(Exit::Exception, next);
+            kind if let Some(exception) = TransferKind::of_exception(kind) => {
+                let active = self.switch_to(source, moment);
+                let next = self.complete(active, event.address, visitor);
+                self.threads[active.thread].pending =
+                    PendingTransfer::at(Cause::Transfer(exception), next);
             }
             EventKind::EXCEPTION_RETURN => {
-                if let Some(running) = self.still_on(source) {
-                    let leaving = Leaving::at(Exit::ExceptionReturn, NO_ADDRESS);
-                    self.threads[running.thread].leaving = leaving;
+                if let Some(active) = self.active_on(source) {
+                    let pending = PendingTransfer::at(Cause::Transfer(ExceptionReturn), NO_ADDRESS);
+                    self.threads[active.thread].pending = pending;
                 }
             }
-            EventKind::GAP => self.break_off(source, event.address, visitor),
+            EventKind::GAP => self.enter_gap(source, event.address, visitor),
             EventKind::UNTRACED | EventKind::TRANSACTION_ABORT => {
-                self.break_off(source, event.address, visitor);
-                self.lose_track(source);
+                self.enter_gap(source, event.address, visitor);
+                self.mark_lost(source);
             }
             _ => {}
         }
     }
 
-    /// Flow ends on its way to `heading`.
-    fn break_off(&mut self, source: usize, heading: u64, visitor: &mut impl StackVisitor) {
-        let Some(running) = self.still_on(source) else { return };
-        let State { stack, leaving, .. } = &self.threads[running.thread];
+    /// A gap begins while flow is on its way to `destination`.
+    fn enter_gap(&mut self, source: usize, destination: u64, visitor: &mut impl StackVisitor) {
+        let Some(active) = self.active_on(source) else { return };
+        let ThreadState { stack, pending, .. } = &self.threads[active.thread];
         let function = |stack: &Stack| stack.frames.last().map(|top| top.function);
-        let (before, Leaving { exit, next, .. }) = (function(stack), *leaving);
-        let next = match exit {
-            Exit::Exception | Exit::Away | Exit::Lost => next,
+        let (before, last) = (function(stack), *pending);
+        let next = match last.cause {
+            Cause::Untraced | Cause::Lost => last.next,
+            cause if cause.is_exception() => last.next,
             // The untraced code that started a handler has no frame to return to.
-            Exit::Return if stack.frames.last().is_some_and(|top| top.is_handler) => {
-                self.complete(running, NO_ADDRESS, visitor)
+            Cause::Transfer(Return) if stack.frames.last().is_some_and(|top| top.is_handler) => {
+                self.complete(active, NO_ADDRESS, visitor)
             }
-            Exit::ExceptionReturn => self.complete(running, NO_ADDRESS, visitor),
-            _ => self.complete(running, heading, visitor),
+            Cause::Transfer(ExceptionReturn) => self.complete(active, NO_ADDRESS, visitor),
+            _ => self.complete(active, destination, visitor),
         };
-        // Filters and missing code end the flow between functions. Anything else dropped trace.
-        let State { stack, leaving, .. } = &mut self.threads[running.thread];
-        let stayed = matches!(exit, Exit::Onward | Exit::Jump) && function(stack) == before;
-        *leaving =
-            Leaving::at(if stayed || exit == Exit::Lost { Exit::Lost } else { Exit::Away }, next);
+        // Address filters and missing code start a gap between functions. A gap that starts within
+        // a function means that trace was lost.
+        let ThreadState { stack, pending, .. } = &mut self.threads[active.thread];
+        let stayed = last.is_direct_jump_or_none() && function(stack) == before;
+        let is_lost = stayed || last.cause == Cause::Lost;
+        *pending = PendingTransfer::at(if is_lost { Cause::Lost } else { Cause::Untraced }, next);
     }
 
-    fn lose_track(&mut self, source: usize) {
-        if let Some(running) = self.still_on(source) {
-            self.threads[running.thread].leaving.exit = Exit::Lost;
+    fn mark_lost(&mut self, source: usize) {
+        if let Some(active) = self.active_on(source) {
+            self.threads[active.thread].pending.cause = Cause::Lost;
         }
     }
 
-    /// Carries out the last branch, though nothing ran where it went. Returns where flow goes on.
-    fn complete(&mut self, running: Running, heading: u64, visitor: &mut impl StackVisitor) -> u64 {
-        let State { stack, leaving, .. } = &mut self.threads[running.thread];
-        let address = if heading == NO_ADDRESS { leaving.target } else { heading };
-        if leaving.exit == Exit::Onward || stack.frames.is_empty() {
+    /// Completes the pending transfer, though nothing was seen to run at its destination. Returns
+    /// the address at which flow continues.
+    fn complete(
+        &mut self,
+        active: ActiveThread,
+        destination: u64,
+        visitor: &mut impl StackVisitor,
+    ) -> u64 {
+        let ThreadState { stack, pending, .. } = &mut self.threads[active.thread];
+        let address = if destination == NO_ADDRESS { pending.target } else { destination };
+        if pending.cause == Cause::FallThrough || stack.frames.is_empty() {
             return address;
         }
-        let mapping = self.input.machine.mapping_at(running.context, address);
+        let mapping = self.input.machine.mapping_at(active.context, address);
         let privileged = match mapping.filter(|mapping| mapping.kind != MapKind::Raw) {
             Some(mapping) => mapping.mode == Mode::KERNEL,
-            None => running.privileged,
+            None => active.privileged,
         };
-        let mut thread = Thread { stack, code: &mut self.code, visitor, privileged };
+        let mut updater = StackUpdater { stack, shared: &mut self.shared, visitor, privileged };
         if address == NO_ADDRESS {
-            return thread.depart(*leaving);
+            return updater.leave_for_unknown(*pending);
         }
-        let site = thread.code.functions.site(mapping, address);
-        thread.arrive(*leaving, site);
+        let to = updater.shared.functions.resolve(mapping, address);
+        // The trace's address overrides the code's.
+        let target = if pending.target == NO_ADDRESS { NO_ADDRESS } else { address };
+        updater.arrive(PendingTransfer { target, ..*pending }, to);
         address
     }
 
-    /// What `source` ran last, unless that thread has moved on to another.
-    fn still_on(&self, source: usize) -> Option<Running> {
-        self.running[source].filter(|running| self.threads[running.thread].source == source)
+    /// The thread that `source` ran last, unless it has since moved to another source.
+    fn active_on(&self, source: usize) -> Option<ActiveThread> {
+        self.active[source].filter(|active| self.threads[active.thread].source == source)
     }
 
     #[inline]
-    fn switch_to(&mut self, source: usize, moment: Moment) -> Running {
-        let running = match self.running[source] {
-            Some(running) if running.context == moment.context => running,
+    fn switch_to(&mut self, source: usize, moment: Moment) -> ActiveThread {
+        let active = match self.active[source] {
+            Some(active) if active.context == moment.context => active,
             _ => self.identify(source, moment),
         };
-        let state = &mut self.threads[running.thread];
+        let state = &mut self.threads[active.thread];
         (state.source, state.stack.moment) = (source, moment);
-        running
+        active
     }
 
-    fn identify(&mut self, source: usize, moment: Moment) -> Running {
+    fn identify(&mut self, source: usize, moment: Moment) -> ActiveThread {
         let context = self.input.machine.context(moment.context).expect("a checked context");
         let is_guest = is_guest(context.mode);
         let privileged =
@@ -225,20 +242,20 @@ impl<'a> Stacks<'a> {
         // Each CPU has an idle thread of its own.
         let own_source = [0, NO_ID].contains(&context.tid).then_some(source);
         let thread =
-            *self.numbers.entry((context.tid, is_guest, own_source)).or_insert_with(|| {
-                let id = self.code.suspended.new_id();
+            *self.thread_indices.entry((context.tid, is_guest, own_source)).or_insert_with(|| {
+                let id = self.shared.suspended.new_id();
                 let stack = Stack::new(self.threads.len(), id, context.pid, moment);
-                self.threads.push(State { stack, leaving: Leaving::default(), source });
+                self.threads.push(ThreadState { stack, pending: Default::default(), source });
                 self.threads.len() - 1
             });
-        let State { stack, leaving, .. } = &mut self.threads[thread];
+        let ThreadState { stack, pending, .. } = &mut self.threads[thread];
         stack.pid = context.pid;
-        // Only an exception changes the privilege, so the trace left one out.
-        let is_branch =
-            !matches!(leaving.exit, Exit::ExceptionReturn | Exit::Exception | Exit::Lost);
+        // Only an exception changes the privilege, so here one must have gone untraced.
+        let is_branch = !pending.cause.is_exception()
+            && !matches!(pending.cause, Cause::Transfer(ExceptionReturn) | Cause::Lost);
         if is_branch && stack.frames.last().is_some_and(|top| top.privileged != privileged) {
-            leaving.exit = Exit::Away;
+            pending.cause = Cause::Untraced;
         }
-        *self.running[source].insert(Running { context: moment.context, thread, privileged })
+        *self.active[source].insert(ActiveThread { context: moment.context, thread, privileged })
     }
 }

@@ -8,7 +8,7 @@ use super::Function;
 use super::trie::{ROOT, Trie};
 use crate::query::Numbering;
 
-/// A stack with one part in this many of the weight is heavy: no limit on size folds it.
+/// No limit on size folds a stack that has at least one part in this many of the total weight.
 pub(super) const HEAVY_PARTS: u64 = 10_000;
 
 /// What a [`CallTree`] counts.
@@ -55,20 +55,20 @@ pub struct CallTree {
 
 #[derive(Clone, Debug)]
 pub struct CallNode {
-    /// As the capture has it, so not yet safe to show.
+    /// The raw name from the capture, which must be escaped before it is shown.
     pub name: Arc<str>,
     pub dso: Option<Arc<str>>,
     /// 0 for a root.
     pub depth: usize,
     pub own: u64,
-    /// With its descendants.
+    /// Its own weight and that of its descendants.
     pub total: u64,
     pub calls: u64,
 }
 
 impl CallTree {
     /// The nodes of `trie` must come after their parents.
-    pub(super) fn new(trie: &Trie, labels: &Labels, weight: Weight, detail: Detail) -> Self {
+    pub(super) fn new(trie: &Trie, labels: &FrameNames, weight: Weight, detail: Detail) -> Self {
         let (all, totals) = (&trie.nodes, trie.totals());
         let least = match detail {
             Detail::All => 0,
@@ -133,16 +133,17 @@ impl CallTree {
     }
 
     /// Folds the lightest stacks into their callers, until a file that spells out each stack fits
-    /// in `limit`. A frame takes up `size` in every stack that it is part of.
+    /// in `limit`. `size` gives the space that a frame takes in each stack that includes it.
     #[must_use]
     pub fn within(&self, limit: usize, size: impl Fn(&CallNode) -> usize) -> Self {
-        // A node has a line while it is kept, if it has weight of its own or a child is folded.
-        struct Line {
+        // For a threshold in `empty_up_to + 1..=kept_up_to`, a node has a line in the file: it is
+        // kept, and has weight of its own or from a folded child.
+        struct FoldedLine {
             size: usize,
             kept_up_to: u64,
             empty_up_to: u64,
         }
-        let (mut lines, mut path) = (Vec::<Line>::new(), Vec::<usize>::new());
+        let (mut lines, mut path) = (Vec::<FoldedLine>::new(), Vec::<usize>::new());
         for node in &self.nodes {
             path.truncate(node.depth);
             let callers = path.last().map_or(0, |&parent| {
@@ -151,7 +152,11 @@ impl CallTree {
             });
             path.push(lines.len());
             let empty_up_to = if node.own > 0 { 0 } else { u64::MAX };
-            lines.push(Line { size: callers + size(node), kept_up_to: node.total, empty_up_to });
+            lines.push(FoldedLine {
+                size: callers + size(node),
+                kept_up_to: node.total,
+                empty_up_to,
+            });
         }
         let is_too_large = |&least: &u64| {
             let written =
@@ -165,13 +170,13 @@ impl CallTree {
     }
 }
 
-type Label = (Arc<str>, Option<Arc<str>>);
+type FrameName = (Arc<str>, Option<Arc<str>>);
 
 /// Numbers names, so that a function is one label wherever its binary was loaded.
 #[derive(Default)]
-pub(super) struct Labels(Numbering<Label>);
+pub(super) struct FrameNames(Numbering<FrameName>);
 
-impl Labels {
+impl FrameNames {
     pub fn plain(&mut self, name: &str) -> u32 {
         self.0.number((name.into(), None))
     }

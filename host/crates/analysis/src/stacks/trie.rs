@@ -1,4 +1,4 @@
-//! Paths of labels, each with its counts.
+//! A trie of call paths, each with its counts.
 
 use std::hash::BuildHasher;
 
@@ -15,21 +15,21 @@ pub(super) struct Node {
     pub own: u64,
     pub calls: u64,
     /// The most weight that its path can have lost to a caller before this node was made.
-    pub missed: u64,
-    /// The node that was entered next, the last time that this one was entered and was left.
-    pub followers: [u32; 2],
+    pub max_error: u64,
+    /// The node that was entered next, after this one was last entered and after it was last left.
+    pub successors: [u32; 2],
 }
 
 impl Node {
     pub fn new(parent: u32, label: u32, own: u64) -> Self {
-        Self { parent, label, own, calls: 0, missed: 0, followers: [0; 2] }
+        Self { parent, label, own, calls: 0, max_error: 0, successors: [0; 2] }
     }
 
     /// Adds the counts of another node of the same path.
     pub fn absorb(&mut self, other: &Self) {
         self.own = self.own.saturating_add(other.own);
         self.calls += other.calls;
-        self.missed = self.missed.min(other.missed);
+        self.max_error = self.max_error.min(other.max_error);
     }
 
     fn hash(&self) -> u64 {
@@ -41,7 +41,7 @@ impl Node {
 pub(super) struct Trie {
     /// In the order that they were added.
     pub nodes: Vec<Node>,
-    /// Places by parent and label. The keys stay in the nodes, so that more of it fits the cache.
+    /// Node indices by parent and label. The keys stay in the nodes, to keep the table small.
     index: HashTable<u32>,
 }
 
@@ -52,7 +52,7 @@ impl Trie {
         self.nodes.len() as u32 - 1
     }
 
-    /// Adds a node, or its counts to the one with the same parent and label. Returns its place.
+    /// Adds a node, or its counts to the one with the same parent and label. Returns its index.
     pub fn add(&mut self, node: Node) -> u32 {
         let new = self.nodes.len() as u32;
         let place = self.absorb_or_index(&node, new);
@@ -63,7 +63,7 @@ impl Trie {
     }
 
     /// Adds a node's counts to the one with the same parent and label, and returns that one's
-    /// place. If there is none it returns `new`, where the caller must then put the node.
+    /// index. If there is none, it returns `new`, where the caller must then put the node.
     #[inline]
     pub fn absorb_or_index(&mut self, node: &Node, new: u32) -> u32 {
         let at = |place: &u32| &self.nodes[*place as usize];
@@ -85,13 +85,13 @@ impl Trie {
         self.absorb_or_index(&node, place);
     }
 
-    /// Makes every node one that was only pushed, so that the nodes can be moved.
+    /// Empties the index, so that the nodes can be moved.
     pub fn clear_index(&mut self) {
         self.index.clear();
     }
 
-    /// Moves roots and linked nodes to the front, the newest first, which puts every node after
-    /// its parent. Returns the place that each node had, which its children still refer to.
+    /// Moves roots and linked nodes to the front, newest first, which puts every node after its
+    /// parent. Returns each node's old index, which its children still refer to.
     pub fn put_parents_first(&mut self) -> Vec<u32> {
         self.clear_index();
         let places = 0..self.nodes.len() as u32;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use hwtrace_analysis::flow::TransferKind;
 use hwtrace_analysis::stacks::Stacks;
 use hwtrace_capture::Result;
 use hwtrace_capture::text::grouped;
@@ -105,9 +106,7 @@ impl<'a> Calls<'a> {
             return;
         };
         match kind {
-            EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
-                thread.in_exception = true;
-            }
+            _ if TransferKind::of_exception(kind).is_some() => thread.in_exception = true,
             EventKind::GAP | EventKind::UNTRACED if !thread.paused => {
                 if thread.shown {
                     let name = if thread.in_exception { "exception, not traced" } else { "gap" };

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hwtrace_analysis::stacks::{Entry, Frame, FunctionId, Functions, Stack, StackVisitor};
+use hwtrace_analysis::stacks::{
+    FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor,
+};
 use hwtrace_engine::{Input, Place};
 use hwtrace_plugin_api::{ContextId, NO_ID};
 use hwtrace_program::machine::{Context, is_guest};
@@ -95,7 +97,7 @@ impl<'a> Threads<'a> {
 
     /// Brings a thread up to its stack's moment, as it was with `frames`.
     #[inline]
-    fn catch_up(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[Frame]) {
+    fn catch_up(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[StackFrame]) {
         let moment = stack.moment;
         let is_current = |thread: &Thread| {
             (thread.context, thread.shown, thread.paused)
@@ -109,7 +111,7 @@ impl<'a> Threads<'a> {
     }
 
     #[cold]
-    fn update(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[Frame]) {
+    fn update(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[StackFrame]) {
         let moment = stack.moment;
         self.threads.resize_with(self.threads.len().max(stack.thread + 1), || None);
         let context = Place::new(&self.input.machine, moment.context, None).context;
@@ -172,7 +174,7 @@ impl<'a> Threads<'a> {
         &mut self,
         stack: &Stack,
         all: &Functions<'_>,
-        frame: &Frame,
+        frame: &StackFrame,
         mark: impl FnOnce(Name) -> Mark,
     ) {
         if stack.moment.selected
@@ -186,7 +188,7 @@ impl<'a> Threads<'a> {
 
 impl StackVisitor for Threads<'_> {
     #[inline]
-    fn enter(&mut self, stack: &Stack, all: &Functions<'_>, _: Entry) {
+    fn enter(&mut self, stack: &Stack, all: &Functions<'_>, _: FrameEntry) {
         self.catch_up(stack, all, &stack.frames[..stack.frames.len() - 1]);
         self.mark(stack, all, stack.top(), Mark::Enter);
     }
@@ -197,7 +199,7 @@ impl StackVisitor for Threads<'_> {
         self.mark(stack, all, stack.top(), |_| Mark::Leave);
     }
 
-    fn replace(&mut self, stack: &Stack, all: &Functions<'_>, old: &[Frame], kept: usize) {
+    fn replace(&mut self, stack: &Stack, all: &Functions<'_>, old: &[StackFrame], kept: usize) {
         self.catch_up(stack, all, old);
         old[kept..].iter().for_each(|frame| self.mark(stack, all, frame, |_| Mark::Leave));
         stack.frames[kept..].iter().for_each(|frame| self.mark(stack, all, frame, Mark::Enter));

@@ -1,0 +1,165 @@
+//! The operations on a stack that all the rules are made of. Each tells the visitor what it did.
+
+use hwtrace_plugin_api::NO_ADDRESS;
+use hwtrace_program::machine::{LandingPads, Machine};
+
+use crate::stacks::functions::{FunctionKind, Functions, ResolvedAddress};
+use crate::stacks::stack::{FrameEntry, MAX_DEPTH, Stack, StackFrame, StackVisitor, Uncertainty};
+use crate::stacks::suspended::Suspended;
+
+/// The state that all threads' stacks share.
+pub(in crate::stacks) struct SharedState<'a> {
+    pub machine: &'a Machine,
+    pub functions: Functions<'a>,
+    pub suspended: Suspended,
+    pub(super) landing_pads: LandingPads,
+}
+
+impl<'a> SharedState<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        let (functions, suspended, landing_pads) = Default::default();
+        Self { machine, functions, suspended, landing_pads }
+    }
+}
+
+/// Applies the rules to one thread's stack.
+pub(in crate::stacks) struct StackUpdater<'t, 'a, V> {
+    pub stack: &'t mut Stack,
+    pub shared: &'t mut SharedState<'a>,
+    pub visitor: &'t mut V,
+    /// Whether the code that flow arrives in belongs to a kernel or a hypervisor.
+    pub privileged: bool,
+}
+
+impl<V: StackVisitor> StackUpdater<'_, '_, V> {
+    #[inline]
+    pub fn ran(&mut self, instructions: u64) {
+        self.visitor.ran(self.stack, &self.shared.functions, instructions);
+    }
+
+    /// Makes the top frame that of `to`, as a tail call does. An empty stack gains a frame, which
+    /// is reported as `if_empty`.
+    #[inline]
+    pub(super) fn make_current(&mut self, to: ResolvedAddress, if_empty: FrameEntry) {
+        match self.stack.frames.last() {
+            Some(top) if top.function == to.function => {}
+            Some(&StackFrame { returns_to, is_handler, .. }) => {
+                self.pop();
+                let entry = if to.is_entry { FrameEntry::TailCall } else { FrameEntry::Jump };
+                self.push(to, returns_to, is_handler, entry);
+            }
+            None => self.push(to, NO_ADDRESS, false, if_empty),
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        to: ResolvedAddress,
+        returns_to: u64,
+        is_handler: bool,
+        entry: FrameEntry,
+    ) {
+        if self.stack.frames.len() == MAX_DEPTH {
+            self.unwind(MAX_DEPTH / 2);
+        }
+        let Self { privileged, .. } = *self;
+        let function = to.function;
+        if self.shared.functions[function].kind == FunctionKind::Setjmp
+            && let Some(caller) = self.stack.frames.last_mut()
+        {
+            caller.setjmp_return = returns_to;
+        }
+        let frame =
+            StackFrame { function, returns_to, is_handler, privileged, setjmp_return: NO_ADDRESS };
+        self.stack.frames.push(frame);
+        self.visitor.enter(self.stack, &self.shared.functions, entry);
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) {
+        self.visitor.leave(self.stack, &self.shared.functions);
+        self.stack.frames.pop();
+    }
+
+    /// Returns to the caller of the top frame.
+    #[inline]
+    pub(super) fn leave(&mut self) {
+        self.pop();
+        if self.stack.frames.len() == self.stack.assumed {
+            self.confirm();
+        }
+    }
+
+    /// Leaves frames until only `depth` of them remain.
+    pub(super) fn unwind(&mut self, depth: usize) {
+        while self.stack.frames.len() > depth {
+            self.leave();
+        }
+    }
+
+    /// Marks the outermost `frames` as assumed.
+    pub(super) fn assume(&mut self, frames: usize, uncertainty: Uncertainty) {
+        self.stack.assumed = frames;
+        self.visitor.assume(self.stack, &self.shared.functions, uncertainty);
+    }
+
+    /// Marks the innermost assumed frame as known, since flow has returned to it.
+    #[cold]
+    pub(super) fn confirm(&mut self) {
+        if let Some(assumed) = self.stack.assumed.checked_sub(1) {
+            self.stack.assumed = assumed;
+            self.visitor.confirm(self.stack, &self.shared.functions);
+        }
+    }
+
+    /// How many frames remain after a return to `to`, if that is some frame's return address.
+    pub(super) fn depth_after_return(&self, to: ResolvedAddress) -> Option<usize> {
+        let found =
+            self.innermost_frames(self.privileged).find(|(_, it)| it.returns_to == to.address);
+        found.map(|(depth, _)| depth)
+    }
+
+    /// How many frames remain after a `longjmp` or a thrown exception lands at `to`. A frame whose
+    /// `setjmp` or landing pad matches wins over the innermost frame of the same function.
+    pub(super) fn depth_after_unwind(&mut self, to: ResolvedAddress) -> Option<usize> {
+        let function = self.shared.functions[to.function];
+        let may_be_pad = function.symbol.is_some() || self.top_kind() == FunctionKind::Unwinder;
+        let mut innermost = None;
+        for depth in (0..self.stack.frames.len() - 1).rev() {
+            let (frame, callee) = (self.stack.frames[depth], self.stack.frames[depth + 1]);
+            if [frame, callee].iter().any(|it| it.privileged != self.privileged) {
+                break;
+            }
+            if frame.function != to.function {
+                continue;
+            }
+            let pad = (function.mapping.filter(|_| may_be_pad))
+                .and_then(|mapping| self.shared.landing_pads.of_call(mapping, callee.returns_to));
+            if frame.setjmp_return == to.address || pad == Some(to.address) {
+                return Some(depth + 1);
+            }
+            innermost = innermost.or(Some(depth + 1));
+        }
+        // All code without symbols counts as one function, so a match there proves nothing.
+        innermost.filter(|_| function.symbol.is_some())
+    }
+
+    /// The frames from the top down, with their depths, for as long as they have this privilege.
+    pub(super) fn innermost_frames(
+        &self,
+        privileged: bool,
+    ) -> impl Iterator<Item = (usize, &StackFrame)> {
+        let frames = self.stack.frames.iter().enumerate().rev();
+        frames.take_while(move |(_, frame)| frame.privileged == privileged)
+    }
+
+    /// The depth at which the [innermost frames](Self::innermost_frames) of this privilege start.
+    pub(super) fn privilege_base(&self, privileged: bool) -> usize {
+        self.stack.frames.len() - self.innermost_frames(privileged).count()
+    }
+
+    pub(super) fn top_kind(&self) -> FunctionKind {
+        self.shared.functions[self.stack.top().function].kind
+    }
+}
