@@ -1,4 +1,4 @@
-//! Counts sampled branches, from any table whose columns have the roles.
+//! Counts sampled branches, from any table that has columns for a branch's source and target.
 
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
 use hwtrace_plugin_api::{ContextId, NO_ID, Role};
@@ -6,11 +6,12 @@ use hwtrace_program::isa::MAX_INSTRUCTION_SIZE;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::gather::{Gathered, branch_table};
+use super::builder::CountsBuilder;
+use super::tables::branch_table;
 use crate::flow::BranchFlags;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Sampled {
+struct SampledBranch {
     space: u32,
     /// 0 if it is unknown.
     period: u64,
@@ -27,10 +28,10 @@ pub(super) struct BranchRecords<'a> {
     input: &'a Input<'a>,
     trace: usize,
     table: usize,
-    /// Those of [`Sampled`]'s `from`, `to`, `previous` and `flags`.
+    /// The columns for [`SampledBranch`]'s `from`, `to`, `previous` and `flags`.
     columns: [Option<usize>; 4],
-    /// With one of the contexts that have the space.
-    counts: FxHashMap<Sampled, (ContextId, u64)>,
+    /// Each count comes with some context in the branch's address space.
+    counts: FxHashMap<SampledBranch, (ContextId, u64)>,
 }
 
 impl<'a> BranchRecords<'a> {
@@ -50,44 +51,48 @@ impl<'a> BranchRecords<'a> {
 
     /// Adds the counts as if they were sampled at the `common` period.
     ///
-    /// Each part of the flow is counted by one kind of record only, or some would weigh more. With a
-    /// previous target, a taken branch stands for the whole range before it, untaken ones included.
-    pub fn gather(self, common: u64, gathered: &mut Gathered<'_>) {
-        for (Sampled { flags, from, to, previous, period, .. }, (context, count)) in self.counts {
+    /// A taken branch with a previous target stands for the whole range before it, including any
+    /// untaken branches. So an untaken branch counts only if it has no previous target, or that
+    /// code would be counted twice.
+    pub fn add_to(self, common: u64, builder: &mut CountsBuilder<'_>) {
+        for (SampledBranch { flags, from, to, previous, period, .. }, (context, count)) in
+            self.counts
+        {
             let count = count.saturating_mul(period.checked_div(common).unwrap_or(1).max(1));
             let mapping_at = |address| self.input.machine.mapping_at(context, address);
             let Some(mapping) = mapping_at(from) else { continue };
-            let site = gathered.site(Some(mapping), from);
+            let site = builder.site(Some(mapping), from);
             let first = Some(previous).filter(|&first| runs_straight(mapping, first, from));
             if flags.intersects(BranchFlags::NOT_TAKEN) {
                 let size = to.wrapping_sub(from);
                 if first.is_none() {
-                    gathered.span(|it| &mut it.ranges, site, 0, count);
+                    builder.span(|it| &mut it.ranges, site, 0, count);
                     let site = site.filter(|_| (1..=MAX_INSTRUCTION_SIZE).contains(&size));
-                    gathered.span(|it| &mut it.untaken, site, size, count);
+                    builder.span(|it| &mut it.untaken, site, size, count);
                 }
                 continue;
             }
             let first = first.unwrap_or(from);
-            let first_site = gathered.site(Some(mapping), first);
-            gathered.span(|it| &mut it.ranges, first_site, from - first, count);
+            let first_site = builder.site(Some(mapping), first);
+            builder.span(|it| &mut it.ranges, first_site, from - first, count);
             let target = mapping_at(to);
             // Only an exception, or the return from one, changes the privilege.
             if target.is_some_and(|target| target.mode != mapping.mode) {
                 continue;
             }
-            let target = gathered.target(target, to);
+            let target = builder.target(target, to);
             if let Some(table) = branch_table(flags.branch_kind()) {
-                gathered.branch(table, site, target, count);
+                builder.branch(table, site, target, count);
             }
             if flags.intersects(BranchFlags::MISPREDICTED) {
-                gathered.branch(|it| &mut it.mispredicted, site, target, count);
+                builder.branch(|it| &mut it.mispredicted, site, target, count);
             }
         }
     }
 }
 
-/// A previous target from before an exception or a switch lies in some other function.
+/// Whether flow can have run straight from `first` to `last`. A previous target from before an
+/// exception or a context switch lies in another function.
 fn runs_straight(mapping: &Mapping, first: u64, last: u64) -> bool {
     let function = |address| mapping.symbol(address).map(|symbol| symbol.start);
     (mapping.start.max(1)..=last).contains(&first) && function(first) == function(last)
@@ -126,7 +131,7 @@ impl Worker for BranchRecords<'_> {
         for (row, &context) in rows.contexts.iter().enumerate() {
             let Some(to) = rows.get(to, row) else { continue };
             let Some(from) = rows.get(from, row) else { continue };
-            let branch = Sampled {
+            let branch = SampledBranch {
                 space: self.input.machine.context(context).map_or(0, |context| context.space),
                 flags: BranchFlags(rows.get(flags, row).unwrap_or(0) as u32),
                 period,

@@ -11,22 +11,22 @@ use hwtrace_capture::{BuildId, Error, Result};
 use hwtrace_program::code::{BinaryRole, BinarySpec, CodePaths, Library};
 use prost::Message;
 
-use super::{BuildCounts, Counts, Identity, Layout, Table, Tables};
+use super::{BuildCounts, BuildKey, CountTables, Counts, PairCounts, SegmentLayout};
 
 const MAGIC: [u8; 8] = *b"HWCOUNTS";
 const VERSION: u32 = 1;
-/// By their stored numbers.
+/// Indexed by the number that is stored.
 const ROLES: [BinaryRole; 4] =
     [BinaryRole::Program, BinaryRole::Vdso, BinaryRole::Kernel, BinaryRole::Module];
 
 #[derive(Message)]
-struct Header {
+struct StoredHeader {
     #[prost(bool, tag = "1")]
     has_gaps: bool,
 }
 
 #[derive(Message)]
-struct Build {
+struct StoredBuild {
     #[prost(bytes, tag = "1")]
     build_id: Vec<u8>,
     #[prost(uint64, tag = "2")]
@@ -42,25 +42,26 @@ struct Build {
     first_address: u64,
     #[prost(uint64, repeated, tag = "7")]
     code: Vec<u64>,
-    /// The first release neither wrote nor reads it.
+    /// The first release neither writes nor reads this field.
     #[prost(uint64, tag = "8")]
     period: u64,
 }
 
-/// Three numbers a row: the first address less the last row's, the second less the first, the count.
+/// Each row is three numbers: its first address minus the previous row's, its second address minus
+/// its first, and its count.
 #[derive(Message)]
-struct Rows {
+struct StoredTable {
     #[prost(sint64, repeated, tag = "1")]
     numbers: Vec<i64>,
 }
 
 pub fn write(builds: &[&BuildCounts], has_gaps: bool, out: &mut dyn Write) -> io::Result<()> {
     let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-    bytes.extend(Header { has_gaps }.encode_length_delimited_to_vec());
+    bytes.extend(StoredHeader { has_gaps }.encode_length_delimited_to_vec());
     for build in builds {
-        bytes.extend(Build::of(build).encode_length_delimited_to_vec());
+        bytes.extend(StoredBuild::of(build).encode_length_delimited_to_vec());
         for table in build.tables.all() {
-            bytes.extend(Rows::of(table).encode_length_delimited_to_vec());
+            bytes.extend(StoredTable::of(table).encode_length_delimited_to_vec());
         }
     }
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -73,7 +74,8 @@ pub fn is_counts_file(path: &Path) -> bool {
     open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC
 }
 
-/// `code` and `library` serve to find a build's file, should anything ask for it.
+/// Reads a counts file. `code` and `library` are used to find a build's file, if that is needed
+/// later.
 pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> {
     let refuse = |fault| Error::Input(format!("cannot use {}: {fault}", path.display()));
     let unreadable = Error::io(format!("cannot read {}", path.display()));
@@ -113,12 +115,12 @@ pub fn parse(bytes: &[u8]) -> Result<Counts, String> {
     if crc32fast::hash(&bytes[..bytes.len() - checksum.len()]) != u32::from_le_bytes(checksum) {
         return Err(DAMAGED.to_owned());
     }
-    let Header { has_gaps } = next(&mut body)?;
+    let StoredHeader { has_gaps } = next(&mut body)?;
     let mut counts = Counts { has_gaps, ..Counts::default() };
     while !body.is_empty() {
-        let mut build = next::<Build>(&mut body)?.check()?;
+        let mut build = next::<StoredBuild>(&mut body)?.check()?;
         for table in build.tables.all_mut() {
-            *table = next::<Rows>(&mut body)?.check()?;
+            *table = next::<StoredTable>(&mut body)?.check()?;
         }
         if build.tables.ranges.rows().any(|((first, last), _)| first > last) {
             return Err("a range ends before it starts".to_owned());
@@ -134,11 +136,11 @@ fn next<M: Message + Default>(body: &mut &[u8]) -> Result<M, String> {
     M::decode_length_delimited(body).map_err(|error| error.to_string())
 }
 
-impl Build {
+impl StoredBuild {
     fn of(build: &BuildCounts) -> Self {
         let (build_id, checksum) = match build.identity {
-            Identity::BuildId(id) => (id.as_bytes().to_vec(), 0),
-            Identity::Checksum(checksum) => (Vec::new(), checksum),
+            BuildKey::BuildId(id) => (id.as_bytes().to_vec(), 0),
+            BuildKey::Checksum(checksum) => (Vec::new(), checksum),
         };
         let paths = build.paths.iter();
         Self {
@@ -166,21 +168,21 @@ impl Build {
         code.sort_unstable();
         Ok(BuildCounts {
             identity: BuildId::new(&self.build_id)
-                .map_or(Identity::Checksum(self.checksum), Identity::BuildId),
+                .map_or(BuildKey::Checksum(self.checksum), BuildKey::BuildId),
             paths: paths.map(|path| OsString::from_vec(path.into()).into()).collect(),
-            layout: Layout { first_address: self.first_address, code },
+            layout: SegmentLayout { first_address: self.first_address, code },
             sampled: self.sampled,
             period: self.period,
-            tables: Tables::default(),
-            unweighted: Tables::default(),
+            tables: CountTables::default(),
+            unweighted: CountTables::default(),
             role: *ROLES.get(self.role as usize).ok_or("a build has an unknown role")?,
             files: Default::default(),
         })
     }
 }
 
-impl Rows {
-    fn of(table: &Table) -> Self {
+impl StoredTable {
+    fn of(table: &PairCounts) -> Self {
         let mut last = 0;
         let row = |((first, second), count): ((u64, u64), u64)| {
             let step = first.wrapping_sub(std::mem::replace(&mut last, first));
@@ -189,7 +191,7 @@ impl Rows {
         Self { numbers: table.rows().flat_map(row).collect() }
     }
 
-    fn check(self) -> Result<Table, &'static str> {
+    fn check(self) -> Result<PairCounts, &'static str> {
         let (rows, []) = self.numbers.as_chunks() else { return Err("a table ends inside a row") };
         let mut first = 0_u64;
         let row = |&[step, distance, count]: &[i64; 3]| {

@@ -4,7 +4,6 @@
 //! and goes. [`StackSums`] adds instructions up by stack, and a [`CallTree`] is one such result.
 
 mod aggregate;
-mod flame;
 mod functions;
 mod paths;
 mod pending;
@@ -23,4 +22,4 @@ pub use paths::CallPaths;
 pub use records::RecordWeights;
 pub use stack::{FrameEntry, Stack, StackFrame, StackVisitor, Uncertainty};
 pub use tracker::Stacks;
-pub use tree::{CallNode, CallTree, Detail, Weight};
+pub use tree::{CallNode, CallTree, Detail, HEAVY_PARTS, Weight};

@@ -9,7 +9,7 @@ use super::trie::{ROOT, Trie};
 use crate::query::Numbering;
 
 /// No limit on size folds a stack that has at least one part in this many of the total weight.
-pub(super) const HEAVY_PARTS: u64 = 10_000;
+pub const HEAVY_PARTS: u64 = 10_000;
 
 /// What a [`CallTree`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

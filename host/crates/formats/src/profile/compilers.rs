@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use hwtrace_analysis::counts::{BuildCounts, OUTSIDE, Table, Tables};
+use hwtrace_analysis::counts::{BuildCounts, CountTables, OUTSIDE, PairCounts};
 use hwtrace_capture::text::printable;
 use hwtrace_program::isa::a64;
 
@@ -24,14 +24,14 @@ pub(super) fn autofdo(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let place = |address: u64| match base {
-        // In the kernel and its modules, there is code at 0.
+        // 0 stands for another binary, except in the kernel and modules, which have code at 0.
         _ if address == OUTSIDE => (!build.is_in_kernel()).then_some(0),
         AutofdoBase::File => build.layout.file_offset(address),
         AutofdoBase::Segment => address.checked_sub(build.layout.first_address),
     };
-    let Tables { jumps, calls, returns, .. } = &build.tables;
-    // AutoFDO has no use for where a return went, and simpleperf leaves it out. What samples call
-    // a return may be a tail call.
+    let CountTables { jumps, calls, returns, .. } = &build.tables;
+    // AutoFDO has no use for the target of a return, and simpleperf leaves it out. Sampled returns
+    // keep theirs, since they may really be tail calls.
     let returns = (returns.rows())
         .map(|((from, to), count)| ((from, if build.sampled { to } else { OUTSIDE }), count));
     let outgoing =
@@ -66,7 +66,7 @@ fn section(
     place: impl Fn(u64) -> Option<u64>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let placed: Table =
+    let placed: PairCounts =
         rows.filter_map(|((from, to), count)| Some(((place(from)?, place(to)?), count))).collect();
     writeln!(out, "{}", placed.rows().len())?;
     placed
@@ -74,17 +74,19 @@ fn section(
         .try_for_each(|((from, to), count)| writeln!(out, "{from:x}{separator}{to:x}:{count}"))
 }
 
-/// For `perf2bolt --pa`. BOLT counts edges, so it needs each step from one range into the next too.
+/// For `perf2bolt --pa`. BOLT counts edges, so it also needs the fall-through from each range into
+/// the next.
 pub(super) fn bolt(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
     let tables = &build.tables;
     let calls: BTreeSet<_> = tables.calls.rows().map(|((from, _), _)| from).collect();
-    let mut branches: Table = tables.jumps.rows().chain(tables.calls.rows()).collect();
-    let mut straight: Table = tables.ranges.rows().chain(tables.untaken.rows()).collect();
+    let mut branches: PairCounts = tables.jumps.rows().chain(tables.calls.rows()).collect();
+    let mut straight: PairCounts = tables.ranges.rows().chain(tables.untaken.rows()).collect();
     for ((from, to), count) in tables.returns.rows() {
         // A64 is the only Arm code that BOLT rewrites.
         match to.checked_sub(a64::INSTRUCTION_SIZE).filter(|call| calls.contains(call)) {
             Some(call) => straight.add((call, to), count),
-            // Records may not tell an indirect jump from a return. BOLT can.
+            // Sampled records may flag an indirect jump as a return. BOLT tells them apart by the
+            // code.
             None => branches.add((from, to), count),
         }
     }

@@ -7,8 +7,9 @@ use hwtrace_analysis::counts::{BuildCounts, Counts, stored};
 use hwtrace_analysis::coverage::Coverage;
 use hwtrace_capture::{Error, Result};
 
-use super::choice::{self, Capacity};
 use super::compilers::{self, AutofdoBase};
+use super::lcov;
+use super::selection::{self, Capacity};
 use crate::destination::Destination;
 use crate::readers::Readers;
 
@@ -49,15 +50,15 @@ pub fn write_counts(
     path: Option<&Path>,
     inputs: &[PathBuf],
 ) -> Result<Vec<String>> {
-    let mut builds = choice::builds(counts, binary)?;
+    let mut builds = selection::builds(counts, binary)?;
     let (coverages, notes) = match format {
         CountsFormat::Lcov => keep_covered(&mut builds, counts.has_gaps)?,
         _ => (Vec::new(), builds.iter().filter_map(|build| guessed_period(build)).collect()),
     };
     let (extension, capacity) = format.extension_and_capacity();
     let mut coverages = coverages.iter();
-    // The files take the builds in order.
-    for (path, builds) in choice::files(path, extension, builds, capacity, binary.is_some())? {
+    // The files have the builds in their original order, so the coverages line up with them.
+    for (path, builds) in selection::files(path, extension, builds, capacity, binary.is_some())? {
         let mut out = Destination::open(path.as_deref(), inputs, Readers::Everyone)?;
         match format {
             CountsFormat::Autofdo(base) => compilers::autofdo(builds[0], base, &mut out),
@@ -68,7 +69,7 @@ pub fn write_counts(
                 if counts.has_gaps {
                     writeln!(out, "# {LOWER_BOUND}")?;
                 }
-                coverages.by_ref().take(builds.len()).try_for_each(|it| it.write_lcov(&mut out))
+                coverages.by_ref().take(builds.len()).try_for_each(|it| lcov::write(it, &mut out))
             }
         }?;
         out.commit()?;

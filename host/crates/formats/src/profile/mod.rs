@@ -1,9 +1,11 @@
 //! What ran, in the formats that compilers, coverage tools and profile viewers read.
 
-mod choice;
 mod compilers;
 mod counted;
+mod flame;
+mod lcov;
 mod pprof;
+mod selection;
 mod stacks;
 
 pub use compilers::AutofdoBase;

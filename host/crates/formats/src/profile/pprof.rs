@@ -9,7 +9,7 @@ use hwtrace_capture::text::printable;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-/// Each `i64` that stands for text is a place in `string_table`.
+/// Each `i64` that stands for text is an index into `string_table`.
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = "1")]
@@ -89,14 +89,14 @@ struct Function {
 
 /// The tables that samples refer to.
 #[derive(Default)]
-struct Tables<'t> {
+struct ProfileBuilder<'t> {
     profile: Profile,
     strings: FxHashMap<&'t str, i64>,
     mappings: FxHashMap<i64, u64>,
     locations: FxHashMap<(i64, u64), u64>,
 }
 
-impl<'t> Tables<'t> {
+impl<'t> ProfileBuilder<'t> {
     fn string(&mut self, text: &'t str) -> i64 {
         *self.strings.entry(text).or_insert_with(|| {
             self.profile.string_table.push(printable(text).into_owned());
@@ -128,30 +128,30 @@ impl<'t> Tables<'t> {
 }
 
 pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
-    let mut tables = Tables::default();
-    tables.string("");
-    let (key, unit) = (tables.string("comm"), tables.string("count"));
+    let mut builder = ProfileBuilder::default();
+    builder.string("");
+    let (key, unit) = (builder.string("comm"), builder.string("count"));
     let has_calls = tree.weight == Weight::Instructions;
     // pprof shows the last type unless asked for another.
     for name in has_calls.then_some("calls").into_iter().chain([tree.weight.name()]) {
-        let r#type = tables.string(name);
-        tables.profile.sample_type.push(ValueType { r#type, unit });
+        let r#type = builder.string(name);
+        builder.profile.sample_type.push(ValueType { r#type, unit });
     }
     // pprof names the profile after the first mapping.
     if let Some(dso) = tree.nodes.iter().max_by_key(|node| node.own).and_then(|it| it.dso.as_ref())
     {
-        tables.mapping(dso);
+        builder.mapping(dso);
     }
-    // Messages that follow one another are one message, so samples need not wait in memory.
+    // Protobuf merges concatenated messages, so each sample is written at once as a message.
     let mut out = GzEncoder::new(out, Compression::fast());
     let (mut comm, mut path) = (0, Vec::new());
     for node in &tree.nodes {
         if node.depth == 0 {
-            comm = tables.string(&node.name);
+            comm = builder.string(&node.name);
             continue;
         }
         path.truncate(node.depth - 1);
-        path.push(tables.location(node));
+        path.push(builder.location(node));
         let values = has_calls.then_some(node.calls).into_iter().chain([node.own]);
         let sample = Sample {
             location_id: path.iter().rev().copied().collect(),
@@ -162,6 +162,6 @@ pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
             out.write_all(&Profile { sample: vec![sample], ..Profile::default() }.encode_to_vec())?;
         }
     }
-    out.write_all(&tables.profile.encode_to_vec())?;
+    out.write_all(&builder.profile.encode_to_vec())?;
     out.try_finish()
 }

@@ -5,10 +5,10 @@ use hwtrace_capture::text::grouped;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query};
 
-use super::pprof;
+use super::{flame, pprof};
 use crate::destination::Destination;
 
-/// What viewers open in a few seconds: bytes of folded stacks, and frames in pprof's samples.
+/// Sizes that viewers open in a few seconds: bytes of folded stacks, and frames in pprof's samples.
 const MAX_FOLDED_BYTES: usize = 32 << 20;
 const MAX_PPROF_FRAMES: usize = 8 << 20;
 
@@ -45,11 +45,11 @@ pub fn write_stacks<'a>(
         match format {
             StackFormat::Folded => {
                 let tree = tree.within(MAX_FOLDED_BYTES, |frame| frame.name.len() + 1);
-                noting_folds(&tree, input).write_folded(&mut out)
+                flame::write_folded(noting_folds(&tree, input), &mut out)
             }
             StackFormat::FlameGraph => {
                 let title = input.capture.path.file_name().unwrap_or_default().to_string_lossy();
-                tree.write_flame_graph(&title, &mut out)
+                flame::write_flame_graph(&tree, &title, &mut out)
             }
             StackFormat::Pprof => {
                 pprof::write(noting_folds(&tree.within(MAX_PPROF_FRAMES, |_| 1), input), &mut out)

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use crate::counts::Table;
+use crate::counts::PairCounts;
 
 /// Each address where the count changes, and the count from there on.
-pub(super) struct Heat(Vec<(u64, u64)>);
+pub(super) struct ExecutionCounts(Vec<(u64, u64)>);
 
-impl Heat {
-    pub fn of(ranges: &Table) -> Self {
+impl ExecutionCounts {
+    pub fn of(ranges: &PairCounts) -> Self {
         let edges = |((first, last), count): ((u64, u64), u64)| {
             [(first, i128::from(count)), (last.saturating_add(1), -i128::from(count))]
         };
@@ -23,7 +23,7 @@ impl Heat {
     }
 
     /// The highest count among `addresses`.
-    pub fn hottest(&self, addresses: &Range<u64>) -> u64 {
+    pub fn highest(&self, addresses: &Range<u64>) -> u64 {
         let first = self.0.partition_point(|step| step.0 <= addresses.start).saturating_sub(1);
         let steps = self.0[first..].iter().take_while(|step| step.0 < addresses.end);
         steps.map(|step| step.1).max().unwrap_or(0)

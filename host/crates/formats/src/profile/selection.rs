@@ -3,36 +3,36 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use hwtrace_analysis::counts::{BuildCounts, Counts, Identity};
+use hwtrace_analysis::counts::{BuildCounts, BuildKey, Counts};
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{BuildId, Error, Result};
 use hwtrace_program::code::{CodePaths, Library};
 use rustc_hash::FxHashMap;
 
-/// The fewest digits that stand for a build ID.
+/// The fewest hex digits that are accepted as the prefix of a build ID.
 const MIN_DIGITS: usize = 8;
-/// The most of a binary's name that goes into a file's.
+/// How many characters of a binary's name go into the name of its profile.
 const MAX_NAME: usize = 128;
 
 /// What one file of a format can hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Capacity {
     OneBuild,
-    /// Several binaries, but it cannot keep two builds of one apart.
+    /// Several binaries, but only one build of each.
     OneBuildOfEach,
     AnyBuilds,
 }
 
 /// The builds that `--binary` picks. Never empty.
-pub(super) fn builds<'c>(counts: &'c Counts, wish: Option<&str>) -> Result<Vec<&'c BuildCounts>> {
+pub(super) fn builds<'c>(counts: &'c Counts, binary: Option<&str>) -> Result<Vec<&'c BuildCounts>> {
     let is_wanted = |build: &&BuildCounts| {
         let id = build.identity.to_string();
-        wish.is_none_or(|wish| {
-            is_id(wish, &id) || build.paths.iter().any(|path| is_name(wish, path))
+        binary.is_none_or(|binary| {
+            is_id(binary, &id) || build.paths.iter().any(|path| is_name(binary, path))
         })
     };
     let mut builds: Vec<_> = counts.builds.values().filter(is_wanted).collect();
-    let on_disk = wish.filter(|_| builds.is_empty()).and_then(identity_of_file);
+    let on_disk = binary.filter(|_| builds.is_empty()).and_then(identity_of_file);
     builds.extend(on_disk.and_then(|identity| counts.builds.get(&identity)));
     builds.sort_by_key(|build| build.name());
     if let Some(build) = builds.iter().find(|build| counts.mixed.contains(&build.identity)) {
@@ -42,61 +42,66 @@ pub(super) fn builds<'c>(counts: &'c Counts, wish: Option<&str>) -> Result<Vec<&
             build.name()
         )));
     }
-    match wish {
+    match binary {
         _ if !builds.is_empty() => Ok(builds),
-        Some(wish) => Err(Error::Input(why_absent(counts, wish))),
+        Some(binary) => Err(Error::Input(why_absent(counts, binary))),
         None => Err(Error::Input("the inputs hold no counts".to_owned())),
     }
 }
 
 /// The build of the ELF file at `path` on this machine.
-fn identity_of_file(path: &str) -> Option<Identity> {
+fn identity_of_file(path: &str) -> Option<BuildKey> {
     let image = Library::default().open(path.as_ref(), &CodePaths::default()).ok()?;
-    Some(Identity::of(&image))
+    Some(BuildKey::of(&image))
 }
 
-fn digits(wish: &str) -> String {
-    wish.trim_start_matches("0x").to_lowercase()
+fn digits(binary: &str) -> String {
+    binary.trim_start_matches("0x").to_lowercase()
 }
 
-/// Other tools pad a short ID with zeros.
-fn is_id(wish: &str, id: &str) -> bool {
-    let digits = digits(wish);
+/// Whether `binary` is a prefix of a build ID. Other tools pad a short ID with zeros.
+fn is_id(binary: &str, id: &str) -> bool {
+    let digits = digits(binary);
     digits.len() >= MIN_DIGITS && format!("{id:0<40}").starts_with(&digits)
 }
 
-/// The path, its base name, or what perf calls the kernel or a module.
-fn is_name(wish: &str, path: &Path) -> bool {
+/// Whether `binary` is the path, its base name, or perf's name for the kernel or a module.
+fn is_name(binary: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_kernel = name == "vmlinux" && wish == "[kernel.kallsyms]";
-    path == wish
-        || name == wish
+    let is_kernel = name == "vmlinux" && binary == "[kernel.kallsyms]";
+    path == binary
+        || name == binary
         || is_kernel
-        || hwtrace_program::machine::module_name(&name) == wish
+        || hwtrace_program::machine::module_name(&name) == binary
 }
 
-fn why_absent(counts: &Counts, wish: &str) -> String {
-    let on_disk = identity_of_file(wish);
-    let is_on_disk = |id| on_disk == Some(Identity::BuildId(id));
-    let has_id =
-        |id: &Option<BuildId>| id.is_some_and(|id| is_on_disk(id) || is_id(wish, &id.to_string()));
-    let mapped = counts.mapped.iter().find(|((path, id), _)| is_name(wish, path) || has_id(id));
+fn why_absent(counts: &Counts, binary: &str) -> String {
+    let on_disk = identity_of_file(binary);
+    let is_on_disk = |id| on_disk == Some(BuildKey::BuildId(id));
+    let has_id = |id: &Option<BuildId>| {
+        id.is_some_and(|id| is_on_disk(id) || is_id(binary, &id.to_string()))
+    };
+    let mapped = counts.mapped.iter().find(|((path, id), _)| is_name(binary, path) || has_id(id));
     match mapped.map(|(_, file)| file.image()) {
-        Some(Ok(_)) => format!("{wish} was mapped, but none of its code is in the selected trace"),
-        Some(Err(missing)) => format!("{wish} has no counts: {missing}"),
+        Some(Ok(_)) => {
+            format!("{binary} was mapped, but none of its code is in the selected trace")
+        }
+        Some(Err(missing)) => format!("{binary} has no counts: {missing}"),
         None if let Some(identity) = on_disk => format!(
-            "{wish} ({identity}) is not a build in the input, which has {}",
+            "{binary} ({identity}) is not a build in the input, which has {}",
             listed(counts.builds.values())
         ),
-        None if wish.len() >= MIN_DIGITS && digits(wish).chars().all(|c| c.is_ascii_hexdigit()) => {
+        None if binary.len() >= MIN_DIGITS
+            && digits(binary).chars().all(|c| c.is_ascii_hexdigit()) =>
+        {
             format!(
-                "build ID {wish} is not in the input, which has {}",
+                "build ID {binary} is not in the input, which has {}",
                 listed(counts.builds.values())
             )
         }
         None => {
             let names = Vec::from_iter(counts.builds.values().map(BuildCounts::name));
-            unknown_name("binary", wish, names.iter().map(AsRef::as_ref))
+            unknown_name("binary", binary, names.iter().map(AsRef::as_ref))
         }
     }
 }
@@ -107,16 +112,17 @@ fn listed<'b>(builds: impl IntoIterator<Item = &'b BuildCounts>) -> String {
 }
 
 /// A file to write, or `None` for stdout, and the builds that go into it.
-pub(super) type File<'c> = (Option<PathBuf>, Vec<&'c BuildCounts>);
+pub(super) type OutputFile<'c> = (Option<PathBuf>, Vec<&'c BuildCounts>);
 
-/// Makes the output's folder, if it is one. `picked` says whether the user named a binary.
+/// Assigns the builds to files, and creates the output folder if `path` names one. `picked` says
+/// whether the user gave `--binary`.
 pub(super) fn files<'c>(
     path: Option<&Path>,
     extension: &str,
     builds: Vec<&'c BuildCounts>,
     capacity: Capacity,
     picked: bool,
-) -> Result<Vec<File<'c>>> {
+) -> Result<Vec<OutputFile<'c>>> {
     let is_folder = |path: &&Path| {
         let is_special = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
         let is_plainly = path.is_dir() || path.as_os_str().as_bytes().ends_with(b"/");
@@ -155,7 +161,7 @@ pub(super) fn files<'c>(
     }
 }
 
-/// A name for each build's file: harmless in a folder and a shell, and unlike the others.
+/// A unique file name for each build, which is safe in a path and in a shell.
 fn file_stems(builds: &[&BuildCounts]) -> Vec<String> {
     let harmless = |(place, c): (usize, char)| {
         if c.is_ascii_alphanumeric() || (place > 0 && ".+-".contains(c)) { c } else { '_' }
@@ -165,7 +171,7 @@ fn file_stems(builds: &[&BuildCounts]) -> Vec<String> {
         .collect();
     let mut uses = FxHashMap::<String, usize>::default();
     stems.iter().for_each(|stem| *uses.entry(stem.to_lowercase()).or_default() += 1);
-    // A cut name may be that of another binary, whose profile an earlier run wrote to the folder.
+    // A truncated name may equal that of another binary, whose profile an earlier run wrote here.
     let stem_of = |(stem, build): (String, &&BuildCounts)| {
         let is_cut = build.name().chars().count() > MAX_NAME;
         if is_cut || uses[&stem.to_lowercase()] > 1 {

@@ -1,0 +1,178 @@
+//! Collects a capture's counts, and converts their run-time addresses to link addresses in builds.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hwtrace_capture::{Error, MapKind, Result};
+use hwtrace_engine::Input;
+use hwtrace_program::code::{Binary, BinaryRole};
+use hwtrace_program::machine::Mapping;
+use rustc_hash::FxHashMap;
+
+use super::tables::TableSelector;
+use super::{BuildCounts, BuildKey, CountTables, Counts, OUTSIDE, SegmentLayout};
+
+/// The link address of an instruction, and its build.
+#[derive(Clone, Copy)]
+pub(super) struct LinkAddress {
+    build: usize,
+    address: u64,
+    /// Whether it passes `--dsos` and `--symbols`.
+    admitted: bool,
+}
+
+/// A mapping's index in [`CountsBuilder::builds`], and its load bias.
+type LoadedBuild = Option<(usize, u64)>;
+
+/// The counts so far.
+pub(super) struct CountsBuilder<'a> {
+    input: &'a Input<'a>,
+    builds: Vec<BuildCounts>,
+    /// By mapping, once it has been asked for.
+    mappings: Vec<Option<LoadedBuild>>,
+    /// Indices into `builds`, so that a file without a build ID is checksummed only once.
+    files: FxHashMap<*const Binary, usize>,
+    /// The binaries that ran but have no link addresses, each with the reason.
+    left_out: BTreeMap<Arc<str>, String>,
+    pub has_gaps: bool,
+}
+
+impl<'a> CountsBuilder<'a> {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        let (builds, files, left_out) = Default::default();
+        let mappings = vec![None; input.machine.mappings().len()];
+        Self { input, builds, mappings, files, left_out, has_gaps: false }
+    }
+
+    /// It is an error if nothing was counted.
+    pub fn finish(self, sampled: bool, period: u64) -> Result<Counts> {
+        let mut counts = Counts { has_gaps: self.has_gaps, ..Counts::default() };
+        // Skip builds that are only branched to: an address filter may have kept them untraced.
+        for build in self.builds.into_iter().filter(|it| it.tables.ranges.rows().len() > 0) {
+            counts.add_build(BuildCounts { sampled, period, ..build });
+        }
+        for mapping in self.input.machine.mappings().filter(|it| it.kind == MapKind::Code) {
+            let file = (path_of(mapping), mapping.build_id);
+            counts.mapped.entry(file).or_insert_with(|| Arc::clone(mapping.binary()));
+        }
+        let mut left_out =
+            self.left_out.iter().map(|(name, why)| format!("{name} is left out: {why}"));
+        if !counts.builds.is_empty() {
+            left_out.for_each(|note| self.input.remarks.note(note));
+            return Ok(counts);
+        }
+        let path = self.input.capture.path.display();
+        Err(match left_out.next() {
+            Some(why) => Error::Input(format!("nothing in {path} can be profiled; {why}")),
+            None if sampled && !self.input.selection.filters_anything() => Error::Input(format!(
+                "{path} has no records of branches in a mapped file; record with branches on"
+            )),
+            None => self.input.nothing_selected(),
+        })
+    }
+
+    pub fn site(&mut self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
+        let id = mapping?.id as usize;
+        if self.mappings[id].is_none() {
+            self.mappings[id] = Some(self.place(mapping?));
+        }
+        let (build, bias) = self.mappings[id]??;
+        let admitted = self.input.selection.admits_code(mapping, address);
+        Some(LinkAddress { build, address: address.wrapping_sub(bias), admitted })
+    }
+
+    /// As [`site`](Self::site), for a branch target. Nothing was seen to run there, so a missing
+    /// binary is not reported.
+    pub fn target(&mut self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
+        self.site(mapping.filter(|mapping| mapping.binary().image().is_ok()), address)
+    }
+
+    fn place(&mut self, mapping: &Mapping) -> LoadedBuild {
+        let file = mapping.binary();
+        let (image, bias) = match (file.image(), mapping.bias()) {
+            (Ok(image), Some(bias)) => (image, bias),
+            (image, _) => {
+                let why = match image {
+                    // A copy of memory has the code, but not the addresses that it was linked at.
+                    Err(_) if mapping.image().is_ok() => {
+                        "a profile needs its ELF file; give that with -k or --symfs".to_owned()
+                    }
+                    Err(missing) => missing.to_string(),
+                    Ok(_) => "no ELF segment holds its code".to_owned(),
+                };
+                if self.input.selection.admits_code(Some(mapping), mapping.start) {
+                    self.left_out.insert(Arc::clone(&mapping.name), why);
+                }
+                return None;
+            }
+        };
+        let build = *self.files.entry(Arc::as_ptr(file)).or_insert_with(|| {
+            let identity = BuildKey::of(image);
+            self.builds.iter().position(|it| it.identity == identity).unwrap_or_else(|| {
+                self.builds.push(BuildCounts {
+                    identity,
+                    paths: Default::default(),
+                    layout: SegmentLayout::of(image),
+                    sampled: false,
+                    period: 0,
+                    tables: CountTables::default(),
+                    unweighted: CountTables::default(),
+                    role: file.role(),
+                    files: BTreeMap::new(),
+                });
+                self.builds.len() - 1
+            })
+        });
+        self.builds[build].paths.insert(path_of(mapping));
+        self.builds[build].add_file(file);
+        Some((build, bias))
+    }
+
+    /// Counts the pair of `site` and the address `distance` bytes after it.
+    pub fn span(
+        &mut self,
+        table: TableSelector,
+        site: Option<LinkAddress>,
+        distance: u64,
+        count: u64,
+    ) {
+        if let Some(LinkAddress { build, address, admitted: true }) = site {
+            let pair = (address, address.saturating_add(distance));
+            table(&mut self.builds[build].tables).add(pair, count);
+        }
+    }
+
+    /// Counts a taken branch for the build at each of its ends.
+    pub fn branch(
+        &mut self,
+        table: TableSelector,
+        from: Option<LinkAddress>,
+        to: Option<LinkAddress>,
+        count: u64,
+    ) {
+        let mut add = |build: usize, admitted, pair| {
+            if admitted {
+                table(&mut self.builds[build].tables).add(pair, count);
+            }
+        };
+        if let Some((from, to)) = from.zip(to).filter(|(from, to)| from.build == to.build) {
+            return add(from.build, from.admitted || to.admitted, (from.address, to.address));
+        }
+        if let Some(from) = from {
+            add(from.build, from.admitted, (from.address, OUTSIDE));
+        }
+        if let Some(to) = to {
+            add(to.build, to.admitted, (OUTSIDE, to.address));
+        }
+    }
+}
+
+/// The recorded path. The kernel has none, so it is called `vmlinux`.
+fn path_of(mapping: &Mapping) -> PathBuf {
+    if mapping.binary().role() == BinaryRole::Kernel {
+        "vmlinux".into()
+    } else {
+        mapping.path.clone()
+    }
+}

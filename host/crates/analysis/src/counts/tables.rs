@@ -1,0 +1,101 @@
+//! Counts of address ranges and branches.
+
+use std::collections::BTreeMap;
+
+use crate::flow::TransferKind;
+
+/// The address for the end of a branch that is in another binary, or that the trace does not give.
+pub const OUTSIDE: u64 = u64::MAX;
+
+/// A count for each pair of link addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PairCounts(pub(super) BTreeMap<(u64, u64), u64>);
+
+impl PairCounts {
+    pub fn add(&mut self, pair: (u64, u64), count: u64) {
+        if count > 0 {
+            let sum = self.0.entry(pair).or_default();
+            *sum = sum.saturating_add(count);
+        }
+    }
+
+    pub fn get(&self, pair: (u64, u64)) -> u64 {
+        self.0.get(&pair).copied().unwrap_or(0)
+    }
+
+    /// The sum of the pairs that start with `first`.
+    pub fn sum_from(&self, first: u64) -> u64 {
+        let rows = self.0.range((first, 0)..=(first, u64::MAX));
+        rows.fold(0, |sum, (_, &count)| sum.saturating_add(count))
+    }
+
+    /// In order of the pairs.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = ((u64, u64), u64)> {
+        self.0.iter().map(|(&pair, &count)| (pair, count))
+    }
+}
+
+impl Extend<((u64, u64), u64)> for PairCounts {
+    fn extend<I: IntoIterator<Item = ((u64, u64), u64)>>(&mut self, rows: I) {
+        rows.into_iter().for_each(|(pair, count)| self.add(pair, count));
+    }
+}
+
+impl FromIterator<((u64, u64), u64)> for PairCounts {
+    fn from_iter<I: IntoIterator<Item = ((u64, u64), u64)>>(rows: I) -> Self {
+        let mut table = Self::default();
+        table.extend(rows);
+        table
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CountTables {
+    /// The first and last instruction of each straight run. Ranges can overlap.
+    pub ranges: PairCounts,
+    /// Taken branches, from and to. One end of each may be [`OUTSIDE`].
+    pub jumps: PairCounts,
+    pub calls: PairCounts,
+    pub returns: PairCounts,
+    /// How many of the taken branches were mispredicted, where the trace says.
+    pub mispredicted: PairCounts,
+    /// Each untaken branch that ends a range, and the instruction after it.
+    pub untaken: PairCounts,
+}
+
+impl CountTables {
+    /// In their stored order.
+    pub(super) fn all(&self) -> [&PairCounts; 6] {
+        [&self.ranges, &self.jumps, &self.calls, &self.returns, &self.mispredicted, &self.untaken]
+    }
+
+    pub(super) fn all_mut(&mut self) -> [&mut PairCounts; 6] {
+        let Self { ranges, jumps, calls, returns, mispredicted, untaken } = self;
+        [ranges, jumps, calls, returns, mispredicted, untaken]
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.all_mut()
+            .into_iter()
+            .zip(other.all())
+            .for_each(|(sum, table)| sum.extend(table.rows()));
+    }
+
+    /// The taken branches of all kinds.
+    pub fn taken(&self) -> impl Iterator<Item = ((u64, u64), u64)> {
+        self.jumps.rows().chain(self.calls.rows()).chain(self.returns.rows())
+    }
+}
+
+/// Picks one of the [`CountTables`].
+pub(super) type TableSelector = fn(&mut CountTables) -> &mut PairCounts;
+
+/// The table that counts a kind of transfer. Compilers have no use for exceptions or their returns.
+pub(super) fn branch_table(kind: TransferKind) -> Option<TableSelector> {
+    match kind {
+        TransferKind::Jump => Some(|tables| &mut tables.jumps),
+        TransferKind::Call => Some(|tables| &mut tables.calls),
+        TransferKind::Return => Some(|tables| &mut tables.returns),
+        _ => None,
+    }
+}

@@ -1,0 +1,59 @@
+//! A [`CallTree`] as folded stacks, and as a flame graph.
+
+use std::io::{self, Write};
+
+use hwtrace_analysis::stacks::{CallTree, HEAVY_PARTS, Weight};
+use hwtrace_capture::text::printable;
+use inferno::flamegraph;
+
+/// One line for each stack: `thread;outermost;...;innermost weight`.
+pub(super) fn write_folded(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
+    let (mut line, mut starts) = (String::new(), Vec::new());
+    for node in &tree.nodes {
+        line.truncate(starts.get(node.depth).copied().unwrap_or(line.len()));
+        starts.truncate(node.depth);
+        starts.push(line.len());
+        line.extend((node.depth > 0).then_some(';'));
+        line.push_str(&frame_name(&node.name));
+        if node.own > 0 {
+            writeln!(out, "{line} {}", node.own)?;
+        }
+    }
+    Ok(())
+}
+
+/// A whole SVG document, with zoom and search. The tree must not be empty. It needs no more detail
+/// than `Detail::HEAVY`, since lighter stacks are not drawn.
+pub(super) fn write_flame_graph(
+    tree: &CallTree,
+    title: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut options = flamegraph::Options::default();
+    options.title = frame_name(title);
+    options.count_name = match tree.weight {
+        Weight::Latency => "of latency".to_owned(),
+        weight => weight.name().to_owned(),
+    };
+    options.deterministic = true;
+    options.min_width = 100.0 / HEAVY_PARTS as f64;
+    options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
+
+    let mut folded = Vec::new();
+    write_folded(tree, &mut folded)?;
+    flamegraph::from_lines(&mut options, String::from_utf8_lossy(&folded).lines(), out)
+}
+
+/// `name` with nothing that a reader of folded stacks, or of XML, would take for syntax.
+fn frame_name(name: &str) -> String {
+    let mut name = printable(name.trim()).replace(';', ":").replace(['\u{fffe}', '\u{ffff}'], "?");
+    let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
+    // A reader would take a final number for the count, and a leading `#` for a comment.
+    if let Some(space) = name.rfind(' ').filter(|&space| is_number(&name[space + 1..])) {
+        name.replace_range(space..=space, "_");
+    }
+    if name.is_empty() || name.starts_with('#') {
+        name.insert(0, '_');
+    }
+    name
+}

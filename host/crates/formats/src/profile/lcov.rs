@@ -1,0 +1,58 @@
+//! Coverage as an lcov tracefile.
+
+use std::io::{self, Write};
+
+use hwtrace_analysis::coverage::Coverage;
+use hwtrace_capture::text::printable;
+
+pub(super) fn write(coverage: &Coverage, out: &mut dyn Write) -> io::Result<()> {
+    for (path, file) in &coverage.0 {
+        write!(out, "TN:\nSF:")?;
+        // genhtml opens this path, so bytes that are not UTF-8 stay as they are.
+        for chunk in path.as_encoded_bytes().utf8_chunks() {
+            out.write_all(&[printable(chunk.valid()).as_bytes(), chunk.invalid()].concat())?;
+        }
+        writeln!(out)?;
+        // A comma would end the name, and a function without a linkage name may have one.
+        let functions = file.functions.iter();
+        let functions: Vec<_> =
+            functions.map(|(name, place)| (printable(name).replace(',', ";"), place)).collect();
+        for (name, (line, _)) in &functions {
+            writeln!(out, "FN:{line},{name}")?;
+        }
+        for (name, (_, calls)) in &functions {
+            writeln!(out, "FNDA:{calls},{name}")?;
+        }
+        totals("FN", file.functions.values().map(|(_, calls)| calls), out)?;
+
+        for (line, branches) in &file.branches {
+            for (block, outcomes) in branches.iter().enumerate() {
+                for (outcome, count) in outcomes.iter().enumerate() {
+                    match outcomes {
+                        [0, 0] => writeln!(out, "BRDA:{line},{block},{outcome},-"),
+                        _ => writeln!(out, "BRDA:{line},{block},{outcome},{count}"),
+                    }?;
+                }
+            }
+        }
+        totals("BR", file.branches.values().flatten().flatten(), out)?;
+
+        for (line, count) in &file.lines {
+            writeln!(out, "DA:{line},{count}")?;
+        }
+        totals("L", file.lines.values(), out)?;
+        writeln!(out, "end_of_record")?;
+    }
+    Ok(())
+}
+
+/// Writes lcov's two summary lines for one kind of item: how many were found, and how many hit.
+fn totals<'c>(
+    kind: &str,
+    counts: impl Iterator<Item = &'c u64>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (found, hit) =
+        counts.fold((0, 0), |(found, hit), &count| (found + 1, hit + u64::from(count > 0)));
+    writeln!(out, "{kind}F:{found}\n{kind}H:{hit}")
+}
