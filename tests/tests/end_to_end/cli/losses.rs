@@ -174,3 +174,44 @@ fn a_cpu_that_goes_offline_leaves_a_gap() {
     case.run("report").success().says("CPU 1 went offline");
     assert_eq!(case.run("report --cpu 0 --max-loss 0").success().stderr, "");
 }
+
+#[test]
+fn a_pid_namespace_is_noticed_although_the_first_cpus_have_no_records() {
+    let case = Case::new();
+    let mut perf = spe::Setup::cpus(6).create(case.data()).unwrap();
+    perf.time(1).process(1).exec("prog").mmap(&case.install("/prog", &looping(MAIN)));
+    for cpu in 0..5 {
+        perf.cpu(cpu).time(2).itrace_start().time(10).trace(&[0; 64], 0);
+    }
+    let record = Record { context: Some(4001), ..Record::other(MAIN).at(100) };
+    perf.cpu(5).time(20).itrace_start().switch_in().time(1000).trace(&spe::encode(&[record]), 0);
+    perf.finish().unwrap();
+    let report = case.every_path("report --format json --sort tid,symbol").success().json();
+    let row = &report["rows"][0];
+    assert_eq!((&row["tid"], &row["symbol"]), (&json!(1), &json!("spin")));
+}
+
+/// The trace fits only the first two of the libraries that replace each other, and those two differ.
+#[test]
+fn untimed_trace_counts_no_code_that_is_in_doubt_however_many_libraries_shared_its_address() {
+    for misfits in [2, 40] {
+        let (case, setup) = (Case::new(), Setup::ete());
+        let mut perf = setup.create(case.data()).unwrap();
+        perf.time(1).exec("prog").mmap(&case.install("/prog", &looping(MAIN))).itrace_start();
+        for index in 0..2 + misfits {
+            let code = match index {
+                0 => "spin: nop; nop; b.ne spin; ret".to_owned(),
+                1 => "spin: nop; b.ne spin; ret".to_owned(),
+                _ => format!("spin: nop {index}; b spin; ret"),
+            };
+            let library = case.install(&format!("/lib{index}"), &Elf::assemble(LIBRARY, &code));
+            perf.time(10 + index).mmap(&library);
+        }
+        let runs = [(MAIN, "E"), (LIBRARY, "EEN"), (MAIN, "E"), (MAIN, "E")];
+        perf.time(1000).trace(&setup.sink_bytes(0, &trace(&setup, &runs)), aux_flag::RAW);
+        perf.finish().unwrap();
+        let report = case.every_path("report --format json").success().json();
+        assert_eq!(report["totals"]["instructions"], 3 * 2, "{misfits} misfits");
+        assert_eq!(report["problems"][0]["kind"], "ambiguous");
+    }
+}
