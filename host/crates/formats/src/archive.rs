@@ -13,7 +13,8 @@ use hwtrace_program::machine::Mapping;
 use crate::destination::Destination;
 use crate::readers::Readers;
 
-/// Archives `capture` and the files of `mappings`, and says what went in, a line each.
+/// Archives `capture` and the files of `mappings`. Returns lines for the user, which list what went
+/// in and what is missing.
 pub fn write(
     capture: &Capture,
     mappings: &[&Mapping],
@@ -58,7 +59,7 @@ pub fn names(input: &Path, output: Option<&Path>) -> Result<(PathBuf, PathBuf)> 
     }
 }
 
-/// A line for each binary of which neither a file nor the kernel's copy has the code.
+/// A line for each binary whose code was found nowhere. Mappings that never had a file are left out.
 fn missing_binaries(mappings: &[&Mapping]) -> impl Iterator<Item = String> {
     let missing: BTreeMap<_, _> = mappings
         .iter()

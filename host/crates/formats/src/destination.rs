@@ -11,14 +11,15 @@ use std::rc::Rc;
 use hwtrace_capture::{Error, Result, file_of};
 use tempfile::TempPath;
 
-use crate::partial::{Listed, create_like, create_partial};
+use crate::partial::{CleanupEntry, create_like, create_partial};
 use crate::readers::Readers;
 
 const BUFFER_BYTES: usize = 64 << 10;
-/// The names of the files that the process already has open.
+/// Paths under these name a file that the process already has open.
 const OPEN_FILES: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 
-/// No output is one, and a traced build may be the only copy that matches its captures.
+/// An ELF file is never overwritten. No output is one, so naming one is a mistake, and it may be the
+/// only copy of the build that a capture needs.
 fn is_program(path: &Path) -> bool {
     let mut magic = [0; 4];
     path.is_file()
@@ -26,21 +27,22 @@ fn is_program(path: &Path) -> bool {
         && magic == *b"\x7fELF"
 }
 
-/// Dropping it without [`commit`](Self::commit) leaves no file, and any older one untouched.
+/// An output that is being written. Dropping it without [`commit`](Self::commit) leaves no
+/// file, and leaves any older one untouched.
 pub struct Destination {
     writer: BufWriter<File>,
-    pending: Option<Pending>,
+    partial_file: Option<PartialFile>,
 }
 
 /// The file being written, and the name that it gets when it is whole.
-struct Pending {
+struct PartialFile {
     partial: TempPath,
     path: PathBuf,
-    _listed: Listed,
+    _cleanup: CleanupEntry,
 }
 
 impl Destination {
-    /// Opens `path`, or stdout for `None` and `-`. It must not be one of the job's `inputs`.
+    /// Opens `path`, or stdout for `None` and `-`. It refuses to overwrite any of `inputs`.
     ///
     /// The file gets the group and mode of the one that it replaces, or else of any new file, less
     /// the rights of whoever is not among `readers`.
@@ -50,7 +52,7 @@ impl Destination {
         readers: Readers,
     ) -> Result<Self> {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
-            // Not `Stdout`, which scans all that it writes for line ends.
+            // This bypasses `Stdout`, which would scan all that it writes for line ends.
             return Ok(Self::in_place(io::stdout().as_fd().try_clone_to_owned()?.into(), readers)?);
         };
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
@@ -75,17 +77,20 @@ impl Destination {
             // A device, a pipe or a file that the shell opened for us cannot be replaced.
             return Self::in_place(File::options().append(true).open(path)?, readers);
         }
-        // Through a link, it is the target that gets replaced.
+        // If the path is a symbolic link, its target is replaced and the link stays.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let new = || create_partial(&path, 0o666);
         let (file, partial) = match existing {
             Some(existing) => create_like(&path, &existing, readers),
             None if readers == Readers::Everyone => new(),
-            // An empty file shows what the umask and the folder give a new one.
+            // A throwaway file shows the mode and group that the umask and the folder give.
             None => create_like(&path, &new()?.as_file().metadata()?, readers),
         }?
         .into_parts();
-        Ok(Self::new(file, Some(Pending { _listed: Listed::new(&partial), partial, path })))
+        Ok(Self::new(
+            file,
+            Some(PartialFile { _cleanup: CleanupEntry::new(&partial), partial, path }),
+        ))
     }
 
     fn in_place(file: File, readers: Readers) -> io::Result<Self> {
@@ -93,29 +98,32 @@ impl Destination {
         Ok(Self::new(file, None))
     }
 
-    fn new(file: File, pending: Option<Pending>) -> Self {
-        Self { writer: BufWriter::with_capacity(BUFFER_BYTES, file), pending }
+    fn new(file: File, partial_file: Option<PartialFile>) -> Self {
+        Self { writer: BufWriter::with_capacity(BUFFER_BYTES, file), partial_file }
     }
 
     /// Commits a destination that several analyses wrote to in turn, once they are dropped.
-    pub fn commit_shared(shared: Rc<RefCell<Self>>) -> Result<()> {
+    pub(crate) fn commit_shared(shared: Rc<RefCell<Self>>) -> Result<()> {
         Rc::into_inner(shared).expect("the analyses are dropped").into_inner().commit()
     }
 
-    /// Whether it is a file of its own, and so can [`rewrite_start`](Self::rewrite_start).
-    pub fn is_file(&self) -> bool {
-        self.pending.is_some()
+    /// Whether it is a new file rather than a stream, and so can [`rewrite_start`](Self::rewrite_start).
+    pub(crate) fn is_file(&self) -> bool {
+        self.partial_file.is_some()
     }
 
     /// Replaces the first bytes, for a header that says how long the rest is.
-    pub fn rewrite_start(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn rewrite_start(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.writer.flush()?;
         self.writer.get_ref().write_all_at(bytes, 0)
     }
 
+    /// Flushes the output, and gives a file its name.
     pub fn commit(mut self) -> Result<()> {
         self.writer.flush()?;
-        let Some(Pending { partial, path, _listed }) = self.pending else { return Ok(()) };
+        let Some(PartialFile { partial, path, _cleanup }) = self.partial_file else {
+            return Ok(());
+        };
         let renamed = partial.persist(&path).map_err(|failure| failure.error);
         renamed.map_err(Error::io(format_args!("cannot write {}", path.display())))
     }

@@ -1,4 +1,4 @@
-//! Each packet's offset, bytes and meaning.
+//! Lists each packet's offset, bytes and meaning, as `perf report -D` does.
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -14,7 +14,7 @@ use hwtrace_plugin_api::{NO_ID, NO_TIME, hex_digits};
 use crate::destination::Destination;
 use crate::encode::Encode;
 
-/// Meanings line up after this many bytes, as in perf.
+/// The column of bytes is padded to hold this many, as in perf, so that the meanings line up.
 const BYTES_IN_COLUMN: usize = 16;
 
 pub fn dump<'a>(
@@ -27,16 +27,17 @@ pub fn dump<'a>(
             "packets have no process or symbol, so dump takes only --cpu, --tid and --time";
         return Err(Error::Usage(reason.to_owned()));
     }
-    let binds_threads = |trace: &OpenTrace<'_>| trace.chunks.iter().any(|chunk| chunk.tid != NO_ID);
-    if !filters.tid.is_empty() && !input.traces.iter().any(binds_threads) {
+    let is_per_thread = |trace: &OpenTrace<'_>| trace.chunks.iter().any(|chunk| chunk.tid != NO_ID);
+    if !filters.tid.is_empty() && !input.traces.iter().any(is_per_thread) {
         return Err(Error::Usage("dump takes --tid only for a per-thread capture".to_owned()));
     }
     let out = Rc::new(RefCell::new(out));
     let dump = |trace| Query::of(Dump { input, trace, out: Rc::clone(&out), last: None });
     Ok(Query::from_iter((0..input.traces.len()).map(dump)).then(move |dumps, _| {
-        if dumps.into_iter().filter(|dump| dump.last.is_some()).count() == 0 {
+        if dumps.iter().all(|dump| dump.last.is_none()) {
             return Err(input.nothing_selected());
         }
+        drop(dumps);
         Destination::commit_shared(out)
     }))
 }
@@ -67,14 +68,14 @@ impl Dump<'_> {
 }
 
 impl<'a> Analysis<'a> for Dump<'a> {
-    type Worker = Lister<'a>;
+    type Worker = PacketFormatter<'a>;
 
     fn needs(&self) -> Needs {
         Needs::new(self.trace, Stream::Packets, Order::BySource)
     }
 
-    fn worker(&self) -> Lister<'a> {
-        Lister { input: self.input, trace: &self.input.traces[self.trace] }
+    fn worker(&self) -> PacketFormatter<'a> {
+        PacketFormatter { input: self.input, trace: &self.input.traces[self.trace] }
     }
 
     fn in_order(&mut self, batch: &Batch, _: Range<usize>, lines: &Vec<u8>) -> Result<()> {
@@ -86,13 +87,13 @@ impl<'a> Analysis<'a> for Dump<'a> {
     }
 }
 
-struct Lister<'a> {
+struct PacketFormatter<'a> {
     input: &'a Input<'a>,
     trace: &'a OpenTrace<'a>,
 }
 
-impl Lister<'_> {
-    /// Packets have no time, so a chunk is listed whole if its span meets the window.
+impl PacketFormatter<'_> {
+    /// Packets have no times, so a chunk is listed whole if it was written during the `--time` window.
     fn admits(&self, source: usize, index: usize) -> bool {
         let (selection, chunk) = (&self.input.selection, &self.trace.chunks[index]);
         let before = self.trace.chunks[..index].last().filter(|before| before.queue == chunk.queue);
@@ -102,7 +103,7 @@ impl Lister<'_> {
     }
 }
 
-impl Worker for Lister<'_> {
+impl Worker for PacketFormatter<'_> {
     type Prepared = Vec<u8>;
 
     fn process(&mut self, batch: &Batch) -> Vec<u8> {

@@ -10,11 +10,11 @@ pub trait Encode {
     fn decimal(&mut self, number: impl itoa::Integer);
     /// Lower-case digits with no prefix and no leading zeros.
     fn hex(&mut self, number: u64);
-    /// At least `width` digits, of 16 at most, with leading zeros.
+    /// As [`hex`](Self::hex), with leading zeros up to `width` digits. The widest is 16.
     fn hex_padded(&mut self, number: u64, width: usize);
-    /// What `write` appends, after as many spaces as it takes to fill `width` bytes.
+    /// Appends what `write` does, padded on the left with spaces to `width` bytes.
     fn right_aligned(&mut self, width: usize, write: impl FnOnce(&mut Self));
-    /// The same, with the spaces after it.
+    /// Appends what `write` does, padded on the right with spaces to `width` bytes.
     fn left_aligned(&mut self, width: usize, write: impl FnOnce(&mut Self));
 }
 
@@ -43,7 +43,7 @@ impl Encode for Vec<u8> {
     fn hex_padded(&mut self, number: u64, width: usize) {
         let digits = (16 - number.leading_zeros() as usize / 4).max(width).clamp(1, 16);
         let end = self.len() + digits;
-        // A copy of fixed size, cut back, is quicker than one of the right size.
+        // Copying all 16 digits and truncating is quicker than a copy of variable length.
         self.extend_from_slice(&hex_digits(number << (4 * (16 - digits))));
         self.truncate(end);
     }
@@ -71,18 +71,18 @@ impl Encode for Vec<u8> {
 /// Makes text safe for one kind of output.
 pub type Escape = fn(&str) -> Vec<u8>;
 
-/// Writes the cells of one column. A value that has a name is spelled and escaped once.
+/// Writes the cells of one column. It caches the escaped text of each value that has a name.
 #[derive(Clone)]
 pub struct CellWriter {
     kind: ColumnType,
     escape: Escape,
-    /// What `escape` puts around plain text.
+    /// The quote that `escape` puts around even plain text, as for JSON.
     quote: Option<u8>,
     names: FxHashMap<u64, Vec<u8>>,
 }
 
 impl CellWriter {
-    /// Keeps memory flat when a column of flags has no end of combinations.
+    /// The cache is emptied at this size, since a column of flags can have any number of values.
     const MAX_NAMES: usize = 1 << 16;
 
     pub fn new(kind: ColumnType, escape: Escape) -> Self {

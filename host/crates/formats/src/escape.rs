@@ -15,7 +15,8 @@ pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Makes JSON that is as harmless as [`printable`] text. JSON itself escapes only ASCII's controls.
+/// Escapes in JSON all the characters that [`printable`] does. JSON itself requires that only for
+/// the ASCII control characters.
 pub struct PrintableJson;
 
 impl serde_json::ser::Formatter for PrintableJson {

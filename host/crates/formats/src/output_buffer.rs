@@ -1,4 +1,6 @@
-//! A buffer for output that is made in small pieces, by code that cannot stop for an error.
+//! A buffer for output that hot loops append to in small pieces.
+//!
+//! Unlike with a `BufWriter`, appending cannot fail. An I/O error is kept until it is asked for.
 
 use std::io::{self, Write};
 
@@ -42,7 +44,7 @@ impl OutputBuffer {
         self.drained + self.bytes.len() as u64
     }
 
-    /// The error that a drain met, if one did.
+    /// Returns the first I/O error since the last call, if there was one.
     #[inline]
     pub fn status(&mut self) -> Result<()> {
         Ok(self.failure.take().map_or(Ok(()), Err)?)

@@ -15,12 +15,14 @@ use tempfile::NamedTempFile;
 use crate::readers::{Readers, set_mode};
 
 const PARTIAL_SUFFIX: &str = ".partial";
-/// The lock is held for a moment, unless by the very thread that a signal interrupted.
+/// A signal handler gives up on the lock after this many tries. Other threads hold it only briefly,
+/// but the thread that the signal interrupted would never release it.
 const LOCK_TRIES: usize = 1 << 20;
 
 static OWN_FILES: Mutex<Vec<CString>> = Mutex::new(Vec::new());
 
-/// How the name of a file on its way to `path` starts. A hash keeps it short enough.
+/// The start of the temporary name for `path`. It has a hash of the name, since the name itself may
+/// already be as long as the file system allows.
 fn partial_prefix(path: &Path) -> String {
     format!(".hwtrace-{:08x}-", crc32fast::hash(path.file_name().unwrap_or_default().as_bytes()))
 }
@@ -31,7 +33,8 @@ pub fn create_partial(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
     // `tempfile_in` would put the partial file's name in its errors.
     let create = |partial: &Path| {
         let file = File::options().write(true).create_new(true).mode(mode).open(partial)?;
-        // Where the file system has no locks, no other run can get one to remove the file.
+        // A failure to lock is harmless: on such a file system, no other run can take the lock that
+        // it needs to remove the file.
         if file.lock().is_ok() && !partial.exists() {
             // Another run removed it before it was locked. This error asks for a new name.
             return Err(io::ErrorKind::AlreadyExists.into());
@@ -46,7 +49,7 @@ pub fn create_partial(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
 
 /// As [`create_partial`], with the group and mode of `model` as far as `readers` allow.
 pub fn create_like(path: &Path, model: &Metadata, readers: Readers) -> io::Result<NamedTempFile> {
-    // Whoever opens a file can read it from then on, so it starts out private.
+    // Permissions are checked only when a file is opened, so it must be private from the start.
     let partial = create_partial(path, 0o600)?;
     let (file, mut mode) = (partial.as_file(), model.mode());
     if file.metadata()?.gid() != model.gid() && fchown(file, None, Some(model.gid())).is_err() {
@@ -56,7 +59,8 @@ pub fn create_like(path: &Path, model: &Metadata, readers: Readers) -> io::Resul
     Ok(partial)
 }
 
-/// Removes what killed runs left of these outputs, and nothing that a running one is writing.
+/// Removes the partial files that killed runs left for these outputs. It spares any that a live
+/// process is still writing.
 pub fn remove_stale_partial_files<'p>(outputs: impl Iterator<Item = &'p Path>) {
     let mut prefixes: FxHashMap<PathBuf, FxHashSet<String>> = FxHashMap::default();
     for output in outputs {
@@ -71,17 +75,17 @@ pub fn remove_stale_partial_files<'p>(outputs: impl Iterator<Item = &'p Path>) {
                 && let Ok(file) = open_regular(&entry.path())
                 && file.try_lock_shared().is_ok()
             {
-                // One that cannot be removed is only litter.
+                // A file that cannot be removed does no harm.
                 let _ = std::fs::remove_file(entry.path());
             }
         }
     }
 }
 
-/// While this lives, [`remove_own_partial_files`] knows of its file.
-pub struct Listed(CString);
+/// Registers a file with [`remove_own_partial_files`] until this is dropped.
+pub struct CleanupEntry(CString);
 
-impl Listed {
+impl CleanupEntry {
     pub fn new(path: &Path) -> Self {
         let path = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
         OWN_FILES.lock().unwrap_or_else(PoisonError::into_inner).push(path.clone());
@@ -89,7 +93,7 @@ impl Listed {
     }
 }
 
-impl Drop for Listed {
+impl Drop for CleanupEntry {
     fn drop(&mut self) {
         OWN_FILES.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.0);
     }
@@ -100,7 +104,7 @@ impl Drop for Listed {
 pub fn remove_own_partial_files() {
     let Some(paths) = (0..LOCK_TRIES).find_map(|_| OWN_FILES.try_lock().ok()) else { return };
     for path in paths.iter() {
-        // One that cannot be removed is only litter.
+        // A file that cannot be removed does no harm.
         let _ = rustix::fs::unlink(path.as_c_str());
     }
 }

@@ -19,7 +19,8 @@ pub enum Readers {
 }
 
 impl Readers {
-    /// Nobody, where no one file says who: for a pipe, or a container that a plugin imported.
+    /// Who may read the capture. It is `Nobody` where one file's mode does not tell: for a pipe, a
+    /// file with an ACL, or a container that a plugin imported.
     pub fn of_capture(capture: &Capture) -> Self {
         let file = capture.perf().and_then(|_| open_regular(&file_of(&capture.path)).ok());
         let metadata = file.filter(|file| !has_acl(file)).and_then(|file| file.metadata().ok());
@@ -34,7 +35,7 @@ impl Readers {
         }
     }
 
-    /// `mode`, less the rights that it would give anybody else if `file` had it.
+    /// Clears the bits of `mode` that would open `file` to anybody but these readers.
     pub(super) fn narrow(self, mode: u32, file: &File) -> io::Result<u32> {
         Ok(mode
             & match self {
@@ -44,8 +45,8 @@ impl Readers {
             })
     }
 
-    /// Shuts everybody else out of a file that the shell made for this output. One that already
-    /// holds something, such as a log, is the user's own choice of readers.
+    /// Narrows the mode of an empty file that the shell made for a redirection. A file that already
+    /// has content, such as a log, keeps the mode that the user gave it.
     pub(super) fn restrict_redirection(self, file: &File) -> io::Result<()> {
         let metadata = file.metadata()?;
         if self != Self::Everyone && metadata.is_file() && metadata.len() == 0 {
@@ -55,12 +56,12 @@ impl Readers {
     }
 }
 
-/// With a list, the group's bits in the mode are a mask for whoever it names.
+/// With an ACL, the mode's group bits also apply to the users and groups that the ACL names.
 fn has_acl(file: &File) -> bool {
     rustix::fs::fgetxattr(file, ACL, &mut [0_u8; 0][..]).is_ok()
 }
 
-/// Some file systems have no modes and refuse this, which must not cost the output.
+/// Errors are ignored, because some file systems have no modes and the output is still wanted there.
 pub(super) fn set_mode(file: &File, mode: u32) {
     let _ = file.set_permissions(Permissions::from_mode(mode));
 }

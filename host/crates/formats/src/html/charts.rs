@@ -13,12 +13,12 @@ use serde_json::{Value as Json, json};
 
 use crate::summary::measure_text;
 
-/// Lighter frames are left out, to keep the page small.
+/// Frames with a smaller share of the total are left out, to keep the page small.
 const FLAME_DETAIL: Detail = Detail::OnePartIn(20_000);
 const MAX_BARS: u64 = 96;
 const TIME_LABELS: u64 = 4;
 
-/// What is measured of each range of latencies, and of them all. The first ranks.
+/// The count gives the histogram's bars, and the other measures give its caption.
 const LATENCY_MEASURES: [(&str, Aggregate); 5] = [
     ("count", Aggregate::COUNT),
     ("median", Aggregate::P50),
@@ -34,7 +34,7 @@ pub struct Charts<'a> {
     input: &'a Input<'a>,
     trace: usize,
     flame: Option<Flame<'a>>,
-    /// With its table and its column.
+    /// The latency histogram, with the table and the index of the column that it is of.
     latencies: Option<(Grouping<'a>, &'a Table, usize)>,
     over_time: Vec<OverTime>,
 }
@@ -120,9 +120,9 @@ struct Chart {
 #[derive(serde::Serialize)]
 struct Bar {
     value: Value,
-    /// The part of a whole bar's range that it covers.
+    /// From 0 to 1. It is below 1 for a last bar that covers less time than the others.
     width: f64,
-    /// What it covers.
+    /// The latencies or times that it covers, as text.
     range: String,
     /// What the axis says at its left edge.
     label: Option<String>,
@@ -132,7 +132,7 @@ fn histogram(grouping: Grouping<'_>, table: &Table, column: usize) -> Chart {
     let spread = grouping.totals().into_iter().skip(1);
     let spread = spread.map(|(name, value)| format!("{name} {}", measure_text(&value)));
     let (name, spread) = (&table.columns[column].name, Vec::from_iter(spread).join(", "));
-    // A range is numbered by how many bits its latencies have.
+    // The buckets are powers of two, so each is numbered by the bit length of its latencies.
     let mut counts = std::collections::BTreeMap::new();
     for row in grouping.into_section("").rows {
         if let [Value::Unsigned(from), count, ..] = &row[..] {
@@ -161,7 +161,7 @@ fn histogram(grouping: Grouping<'_>, table: &Table, column: usize) -> Chart {
     }
 }
 
-/// All the sources together, from the first record on.
+/// The charts of all the sources together. Times count from the first record.
 fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
     let Some(((first, ..), (last, ..))) = sums.intervals().next().zip(sums.intervals().next_back())
     else {

@@ -1,4 +1,5 @@
-//! The report as one web page. Its script draws it from JSON, and only ever makes text of a name.
+//! The report as one web page. The page's script draws it from embedded JSON, and puts names from
+//! the capture only into text nodes.
 
 mod charts;
 mod page;

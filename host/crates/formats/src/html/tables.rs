@@ -6,10 +6,10 @@ use serde_json::{Value as Json, json};
 
 use crate::summary::measure_text;
 
-/// How many rows a page keeps of a table, and of one that text also cuts short.
+/// How many rows the page keeps of a table, and of a minor one that the text report also truncates.
 const MAX_ROWS: usize = 100_000;
 const MAX_MINOR_ROWS: usize = 1000;
-/// A script would round a larger number.
+/// JavaScript would round a larger integer, so those are written as strings.
 const MAX_EXACT: u64 = 1 << 53;
 
 pub fn totals(totals: &[(String, Value)]) -> Json {
@@ -66,7 +66,7 @@ fn cell(value: &Value) -> Json {
 /// What `info` says of the recording and of each trace.
 pub fn facts(info: &Summary) -> Json {
     let list = |section: &Section| {
-        // Where the plugin was loaded from tells of this machine, and not of the capture.
+        // The plugin's path describes this machine rather than the capture, and pages get shared.
         let rows = section.rows.iter().filter(|row| row[0] != Value::from("plugin"));
         json!({ "title": section.title, "rows": Vec::from_iter(rows) })
     };
