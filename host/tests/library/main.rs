@@ -3,6 +3,7 @@
 #[macro_use(test)]
 extern crate hwtrace_tests;
 
+mod api;
 mod capture;
 mod examples;
 mod fuzzing;

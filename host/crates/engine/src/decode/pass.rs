@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         let sources = self.trace.schema.sources.len().max(1) as u64;
         match self.needs.order {
             Order::Any | Order::Seams => (self.trace_bytes
-                / (16 * self.input.tuning.threads as u64))
+                / (16 * self.input.tuning.threads.max(1) as u64))
                 .clamp(128 * KIB, 2048 * KIB),
             // A byte of flow or packets can become hundreds of bytes of text.
             Order::BySource if self.table().is_none() => 32 * KIB,
