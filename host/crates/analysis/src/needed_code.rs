@@ -8,7 +8,7 @@ use hwtrace_program::code::BinaryRole;
 use hwtrace_program::machine::{Machine, Mapping};
 use rustc_hash::FxHashMap;
 
-use crate::itrace::Recorded;
+use crate::itrace::CaptureRecord;
 
 /// The columns of records whose values commands name as code.
 const CODE_ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET];
@@ -68,7 +68,7 @@ fn mappings<'a>(input: &'a Input<'a>, analyses: &[Addresses<'a>]) -> Vec<&'a Map
 /// The samples of the capture's other events, which `script` shows with their callers and branches.
 fn mark_samples(input: &Input<'_>, marks: &mut Marks<'_>) {
     let Some(perf) = input.capture.perf() else { return };
-    for recorded in Recorded::all(input, |kind| kind == record::SAMPLE) {
+    for recorded in CaptureRecord::all(input, |kind| kind == record::SAMPLE) {
         recorded.as_sample(perf.attrs(), &[], &[], |sample| {
             let branches = sample.branch_stack.iter().flat_map(|branch| [&branch.from, &branch.to]);
             for place in

@@ -66,7 +66,7 @@ impl<'a> CountsBuilder<'a> {
         Err(match left_out.next() {
             Some(why) => Error::Input(format!("nothing in {path} can be profiled; {why}")),
             None if sampled && !self.input.selection.filters_anything() => Error::Input(format!(
-                "{path} has no records of branches in a mapped file; record with branches on"
+                "{path} has no records of branches in a mapped file; record again, with the PMU set to sample branches"
             )),
             None => self.input.nothing_selected(),
         })

@@ -1,23 +1,28 @@
-//! perf's `--itrace`: the samples that a trace can stand for.
+//! perf's `--itrace`: samples synthesised from a trace.
 //!
-//! A [`Plan`] turns the letters into events. A [`Synthesis`] makes their samples, from flow and
-//! from records, and gives them in order to a command's [`Sink`].
+//! A [`SamplePlan`] turns the option's letters into events. A [`Synthesis`] makes their samples,
+//! from instruction flow and from records, and passes them in order to a [`SampleSink`].
 
-mod calls;
-mod flow;
+mod call_chains;
+mod capture_record;
+mod filter;
+mod flow_sampler;
+mod item_sampler;
 mod options;
-mod outlet;
 mod plan;
-mod recorded;
-mod records;
-mod rows;
+mod row_converter;
+mod row_sampler;
 mod sample;
-mod skim;
+mod sink;
+mod skip_index;
 mod synthesis;
-mod walk;
 
+pub use capture_record::CaptureRecord;
 pub use options::{Itrace, Period};
-pub use plan::{Event, EventKind, Plan};
-pub use recorded::Recorded;
-pub use sample::{BranchRecord, Location, Render, Sample, Sink};
+pub use plan::{SampleEvent, SampleKind, SamplePlan};
+pub use sample::{BranchRecord, ContextAddress, TraceSample};
+pub use sink::{Render, SampleSink};
 pub use synthesis::Synthesis;
+pub(crate) use {
+    ContextAddress as Location, SamplePlan as Plan, SampleSink as Sink, TraceSample as Sample,
+};

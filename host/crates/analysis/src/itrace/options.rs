@@ -16,7 +16,8 @@ pub enum Period {
 }
 
 impl Period {
-    /// The period in instructions or records. Like perf on Arm, this counts one for each unit.
+    /// The period in instructions or records. As in perf on Arm, a tick or a nanosecond counts as
+    /// one.
     pub fn count(self) -> u64 {
         let (Self::Instructions(count) | Self::Ticks(count) | Self::Nanoseconds(count)) = self;
         count.max(1)
@@ -66,15 +67,15 @@ impl FromStr for Itrace {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut itrace, mut rest) = (Self::default(), Rest(text));
-        while let Some(letter) = rest.letter() {
+        let (mut itrace, mut parser) = (Self::default(), LetterParser(text));
+        while let Some(letter) = parser.letter() {
             match letter {
-                'i' | 'y' => itrace.period = rest.period()?.or(itrace.period),
-                'g' | 'G' => itrace.call_chain = rest.size(letter, DEFAULT_CALL_CHAIN)?,
-                'l' | 'L' => itrace.branch_stack = rest.size(letter, DEFAULT_BRANCH_STACK)?,
-                's' => itrace.skip = rest.number()?.ok_or("`s` needs a count, such as s1000")?,
-                'e' => itrace.hidden_errors += &rest.minus_flags()?,
-                'd' => drop(rest.minus_flags()?),
+                'i' | 'y' => itrace.period = parser.period()?.or(itrace.period),
+                'g' | 'G' => itrace.call_chain = parser.size(letter, DEFAULT_CALL_CHAIN)?,
+                'l' | 'L' => itrace.branch_stack = parser.size(letter, DEFAULT_BRANCH_STACK)?,
+                's' => itrace.skip = parser.number()?.ok_or("`s` needs a count, such as s1000")?,
+                'e' => itrace.hidden_errors += &parser.minus_flags()?,
+                'd' => drop(parser.minus_flags()?),
                 _ if LETTERS.contains(letter) => {}
                 _ => return Err(format!("`{letter}` is not one of perf's letters, {LETTERS}")),
             }
@@ -87,9 +88,9 @@ impl FromStr for Itrace {
 }
 
 /// The text that is still to parse.
-struct Rest<'t>(&'t str);
+struct LetterParser<'t>(&'t str);
 
-impl Rest<'_> {
+impl LetterParser<'_> {
     fn eat(&mut self, prefix: &str) -> bool {
         self.0 = self.0.trim_start_matches([' ', ',']);
         self.0.strip_prefix(prefix).map(|rest| self.0 = rest).is_some()

@@ -1,4 +1,4 @@
-//! Which events the letters of `--itrace` make of a capture's traces.
+//! Turns the letters of `--itrace` into the events to synthesise from a capture's traces.
 
 use hwtrace_capture::perf::Attr;
 use hwtrace_capture::perf::layout::exclude;
@@ -13,11 +13,11 @@ use crate::flow::BranchFlags;
 
 /// perf's period for instruction samples from flow.
 const FLOW_PERIOD: u64 = 100_000;
-/// Letters that only say how to decode, so that alone they leave the default events.
+/// Letters that only say how to decode. With no others, the default events apply.
 const MODIFIERS: &str = "sqZT";
 
 #[derive(Debug)]
-pub enum EventKind {
+pub enum SampleKind {
     Instructions,
     Branches,
     /// One for each row that passes the filter. `letter` is `None` if the table declares no samples.
@@ -28,11 +28,11 @@ pub enum EventKind {
     },
 }
 
-/// A kind of sample: what perf would add to the capture's events.
+/// An event whose samples are synthesised, as perf would add it to the capture's events.
 #[derive(Debug)]
-pub struct Event<'a> {
+pub struct SampleEvent<'a> {
     pub name: String,
-    pub kind: EventKind,
+    pub kind: SampleKind,
     /// An index into [`Input::traces`].
     pub trace: usize,
     /// The event that recorded the trace.
@@ -44,11 +44,11 @@ pub struct Event<'a> {
     pub has_call_chain: bool,
 }
 
-pub struct Plan<'a> {
+pub struct SamplePlan<'a> {
     pub input: &'a Input<'a>,
-    /// With flow's default letters filled in.
+    /// The user's options, with the default letters for instruction flow filled in.
     pub itrace: Itrace,
-    pub events: Vec<Event<'a>>,
+    pub events: Vec<SampleEvent<'a>>,
     /// Whether the user named no event.
     pub(super) by_default: bool,
     /// Whether branch samples need their [`depth`](super::Sample::depth).
@@ -61,8 +61,9 @@ pub struct Plan<'a> {
     pub wanted_columns: Vec<Vec<usize>>,
 }
 
-impl<'a> Plan<'a> {
-    /// If `itrace` names no event, flow gets `flow_default` and records get all of theirs.
+impl<'a> SamplePlan<'a> {
+    /// If `itrace` names no event, instruction flow gets the letters `flow_default`, and a table of
+    /// records gets all the events that it declares.
     pub fn new(
         input: &'a Input<'a>,
         itrace: Option<&Itrace>,
@@ -96,9 +97,10 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Drops the events of tables with no code address, which `wanted_by` can do nothing with.
+    /// Drops the events whose tables have no code address. `wanted_by` names the command, for
+    /// messages.
     pub fn keep_events_with_code(&mut self, wanted_by: &str) -> Result<()> {
-        let has_code = |event: &Event<'_>| {
+        let has_code = |event: &SampleEvent<'_>| {
             self.table(event).is_none_or(|table| table.role(Role::CODE_ADDRESS).is_some())
         };
         let keep: Vec<_> = self.events.iter().map(has_code).collect();
@@ -126,14 +128,15 @@ impl<'a> Plan<'a> {
         flow.schema.offers(OFFERS_TIME) && !self.itrace.has('Z')
     }
 
-    /// As in perf, the times of each CPU's chunks stand in for timestamps on another clock.
+    /// Whether samples can be ordered by time. As in perf, the times of each CPU's chunks are used
+    /// if the trace has no timestamps on perf's clock.
     pub(super) fn is_timed(&self, flow: &OpenTrace<'_>) -> bool {
         let dates_cpus =
             flow.chunks.iter().any(|chunk| chunk.cpu != NO_ID && chunk.time != NO_TIME);
         self.has_timestamps(flow) || dates_cpus && !self.itrace.has('Z')
     }
 
-    /// The flags of which a branch needs one, if `c` or `r` narrows the branches.
+    /// With `c` or `r`, a branch is sampled only if it has one of these flags.
     pub(super) fn wanted_branches(&self) -> Option<BranchFlags> {
         let flag = |letter, flag| if self.itrace.has(letter) { flag } else { BranchFlags::NONE };
         let wanted = flag('c', BranchFlags::CALL) | flag('r', BranchFlags::RETURN);
@@ -142,8 +145,8 @@ impl<'a> Plan<'a> {
             .then_some(wanted | BranchFlags::TRACE_BEGIN | BranchFlags::TRACE_END)
     }
 
-    pub fn table(&self, event: &Event<'_>) -> Option<&'a Table> {
-        let EventKind::Row { table, .. } = event.kind else { return None };
+    pub fn table(&self, event: &SampleEvent<'_>) -> Option<&'a Table> {
+        let SampleKind::Row { table, .. } = event.kind else { return None };
         Some(&self.input.traces[event.trace].schema.tables[table])
     }
 
@@ -153,10 +156,10 @@ impl<'a> Plan<'a> {
         capture.perf()?.attrs().get(named(name).or_else(|| named(""))?.attr_index?)
     }
 
-    /// Returns the letters that the trace can serve.
+    /// Adds the events of an instruction trace, and returns the letters that it supports.
     fn add_flow(&mut self, trace: usize) -> String {
         let (attr, timed) = (self.attr(trace), self.is_timed(&self.input.traces[trace]));
-        let event = |name: &str, kind| Event {
+        let event = |name: &str, kind| SampleEvent {
             name: format!("{name}{}", attr.map(modifiers).unwrap_or_default()),
             kind,
             trace,
@@ -168,7 +171,7 @@ impl<'a> Plan<'a> {
         };
         let itrace = &self.itrace;
         if itrace.has_any("bcr") {
-            self.events.push(event("branches", EventKind::Branches));
+            self.events.push(event("branches", SampleKind::Branches));
         }
         let mut served = String::from("ibcre");
         if itrace.has('i') {
@@ -178,13 +181,13 @@ impl<'a> Plan<'a> {
             {
                 self.input
                     .remarks
-                    .note(format!("the period counts {period} instructions, as in perf"));
+                    .note(format!("--itrace samples every {period} instructions: as in perf, each tick or nanosecond of the period counts as one"));
             }
-            self.events.push(Event {
+            self.events.push(SampleEvent {
                 period,
                 has_branch_stack: itrace.has('l'),
                 has_call_chain: itrace.has('g'),
-                ..event("instructions", EventKind::Instructions)
+                ..event("instructions", SampleKind::Instructions)
             });
             served += "lg";
         }
@@ -201,9 +204,9 @@ impl<'a> Plan<'a> {
             )));
         }
         let (attr, has_branches) = (self.attr(trace), table.role(Role::BRANCH_TARGET).is_some());
-        let event = |name: &str, letter: Option<char>, filter| Event {
+        let event = |name: &str, letter: Option<char>, filter| SampleEvent {
             name: name.to_owned(),
-            kind: EventKind::Row { table: index, filter, letter },
+            kind: SampleKind::Row { table: index, filter, letter },
             trace,
             attr,
             period,
@@ -231,7 +234,7 @@ impl<'a> Plan<'a> {
         Ok(served)
     }
 
-    /// Says which letters give nothing, and fails if that leaves nothing to do.
+    /// Notes each letter that has no effect, and fails if nothing is left to do.
     fn check(&self, asked: &str, served: &str) -> Result<()> {
         let names: Vec<_> = self.input.traces.iter().map(OpenTrace::name).collect();
         let has_flow = self.input.flow_trace().is_some();
@@ -241,10 +244,12 @@ impl<'a> Plan<'a> {
             }
             'L' | 'G' if has_flow => {
                 format!(
-                    "--itrace={letter} needs timestamps on perf's clock; record with them, or add T if they are"
+                    "--itrace={letter} needs timestamps on perf's clock; record with timestamps, or add T if the trace's are already on that clock"
                 )
             }
-            'l' if served.contains('b') => "--itrace=l adds to other samples; add i or b".into(),
+            'l' if served.contains('b') => {
+                "--itrace=l adds a branch stack to other samples; add i or b".into()
+            }
             _ => format!("--itrace={letter} gives nothing from the {} trace", names.join(" or ")),
         };
         let unserved: Vec<_> = asked.chars().filter(|&it| !served.contains(it)).map(why).collect();
@@ -257,7 +262,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// What follows an event's name to say where it counts, such as `:u`.
+/// The modifiers that follow an event's name, such as `:u`.
 fn modifiers(attr: &Attr) -> String {
     let levels = [(exclude::KERNEL, 'k'), (exclude::USER, 'u'), (exclude::HYPERVISOR, 'h')];
     let machines = [(exclude::HOST, 'H'), (exclude::GUEST, 'G')];

@@ -1,32 +1,30 @@
-//! A synthesised sample, and what takes it.
+//! A sample that is synthesised from a trace.
 
-use hwtrace_capture::Result;
-use hwtrace_engine::{Problem, Rows};
+use hwtrace_engine::Rows;
 use hwtrace_plugin_api::{ContextId, Isa};
 
-use super::Recorded;
-use crate::flow::{BranchFlags, Moment};
+use crate::flow::BranchFlags;
 
-/// An address, and the context that gives it a meaning. As in perf, an unknown address is 0.
+/// An address, and the context whose address space it is in. As in perf, an unknown address is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Location {
+pub struct ContextAddress {
     pub context: ContextId,
     pub address: u64,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Sample<'s> {
+pub struct TraceSample<'s> {
     /// An index into [`Plan::events`](super::Plan::events).
     pub event: usize,
     /// An index into its trace's sources.
     pub source: usize,
     pub time: u64,
     pub period: u64,
-    pub ip: Location,
+    pub ip: ContextAddress,
     /// The instruction set at `ip`, if the trace says.
     pub isa: Isa,
     /// Where a branch went, or what a memory access touched.
-    pub addr: Location,
+    pub addr: ContextAddress,
     pub flags: BranchFlags,
     pub weight: u64,
     pub data_source: u64,
@@ -34,8 +32,8 @@ pub struct Sample<'s> {
     /// Newest first.
     pub branch_stack: &'s [BranchRecord],
     /// Where each open call returns to, innermost first.
-    pub callers: &'s [Location],
-    /// How many calls are open around a branch, with the one that it makes or ends.
+    pub callers: &'s [ContextAddress],
+    /// The call depth of a branch, which includes the call that it makes or returns from.
     pub depth: usize,
     /// The record that it was made from.
     pub row: Option<(&'s Rows, usize)>,
@@ -44,8 +42,8 @@ pub struct Sample<'s> {
 /// An entry of a branch stack.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BranchRecord {
-    pub from: Location,
-    pub to: Location,
+    pub from: ContextAddress,
+    pub to: ContextAddress,
     /// The flags word of a `perf_branch_entry`.
     pub flags: u64,
 }
@@ -89,7 +87,7 @@ impl BranchRecord {
                 (_, true, true) => "COND_RET",
                 (_, true, false) => "RET",
                 (_, _, true) => "COND",
-                // Hardware that does not mark calls gives them these flags too.
+                // Leave the type unknown: on hardware that does not flag calls, this may be one.
                 _ => "",
             };
         let kind = Self::TYPES.iter().position(|name| *name == kind).unwrap_or(0) as u64;
@@ -100,54 +98,5 @@ impl BranchRecord {
             | bit(BranchFlags::NOT_TAKEN, Self::NOT_TAKEN)
             | latency.min(0xffff) << Self::CYCLES_SHIFT
             | kind << Self::TYPE_SHIFT
-    }
-}
-
-/// Turns samples into bytes.
-pub trait Render: Send {
-    /// Learns the `ip`s of the next samples. Sampled code is scattered, so looking up many at once
-    /// lets their cache misses overlap.
-    fn expect(&mut self, _ips: impl Iterator<Item = Location>) {}
-
-    fn render(&mut self, out: &mut Vec<u8>, sample: &Sample<'_>);
-}
-
-/// For a sink that has no renderer.
-impl Render for () {
-    fn render(&mut self, _: &mut Vec<u8>, _: &Sample<'_>) {}
-}
-
-/// Takes the samples of a [`Synthesis`](super::Synthesis), in order and on one thread.
-pub trait Sink {
-    type Renderer: Render;
-
-    fn sample(&mut self, sample: &Sample<'_>);
-
-    /// Makes the bytes of records' samples on a decoding thread, if those depend on no other sample.
-    ///
-    /// Flow's samples never go this way: they are so many times the size of their trace that they
-    /// are best made in a buffer that stays in the cache.
-    fn renderer(&self) -> Option<Self::Renderer> {
-        None
-    }
-
-    /// What a renderer made of the next samples.
-    fn rendered(&mut self, _bytes: &[u8]) {}
-
-    /// Trace that did not decode, if `e` asks for it.
-    fn error(&mut self, _problem: &Problem, _moment: Moment) {}
-
-    /// Whether to pass it the capture's own records of this kind.
-    fn wants(&self, _kind: u32) -> bool {
-        false
-    }
-
-    /// One of those records, in its turn. A sample comes with the history that `L` and `G` add.
-    fn recorded(&mut self, _record: &Recorded<'_>, _stack: &[BranchRecord], _callers: &[Location]) {
-    }
-
-    /// Whether it can take more. An error ends the decode.
-    fn status(&mut self) -> Result<()> {
-        Ok(())
     }
 }

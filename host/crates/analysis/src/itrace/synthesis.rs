@@ -6,26 +6,26 @@ use std::rc::Rc;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{AnyAnalysis, Input, Query};
 
-use super::flow::FlowSampler;
-use super::outlet::Outlet;
-use super::records::RowSampler;
-use super::{Plan, Sink};
+use super::filter::SampleFilter;
+use super::flow_sampler::FlowSampler;
+use super::row_sampler::RowSampler;
+use super::{SamplePlan, SampleSink};
 
 /// Each trace's samples come in order of time if they have times, and else source by source.
 pub struct Synthesis<'a, S> {
     input: &'a Input<'a>,
-    outlet: Rc<RefCell<Outlet<'a, S>>>,
+    filter: Rc<RefCell<SampleFilter<'a, S>>>,
     flows: Vec<FlowSampler<'a, S>>,
     tables: Vec<RowSampler<'a, S>>,
-    /// Whether `e` is all that was asked for, so that no result is good news.
+    /// Whether only errors were asked for, so that finding none is a success.
     may_be_empty: bool,
 }
 
-impl<'a, S: Sink + 'a> Synthesis<'a, S> {
-    /// The answer is the sink, once all the samples have reached it.
-    pub fn query(plan: &Plan<'a>, sink: S) -> Result<Query<'a, S>> {
-        let (input, outlet) = (plan.input, Outlet::new(plan, sink));
-        if plan.history_trace().is_some() && !outlet.has_recorded_samples() {
+impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
+    /// The query's result is the sink, once all the samples have reached it.
+    pub fn query(plan: &SamplePlan<'a>, sink: S) -> Result<Query<'a, S>> {
+        let (input, filter) = (plan.input, SampleFilter::new(plan, sink));
+        if plan.history_trace().is_some() && !filter.has_recorded_samples() {
             let path = input.capture.path.display();
             let fault = format!(
                 "--itrace=L and G add to a capture's own samples, and {path} has none; \
@@ -36,17 +36,17 @@ impl<'a, S: Sink + 'a> Synthesis<'a, S> {
             }
             input.remarks.note(fault);
         }
-        let outlet = Rc::new(RefCell::new(outlet));
+        let filter = Rc::new(RefCell::new(filter));
         let leader = plan.history_trace().or(plan.events.first().map(|event| event.trace));
         let (mut flows, mut tables) = (Vec::new(), Vec::new());
         for trace in 0..input.traces.len() {
-            let leads = leader.is_none_or(|leader| leader == trace);
-            match RowSampler::new(plan, trace, leads, &outlet) {
+            let merges_records = leader.is_none_or(|leader| leader == trace);
+            match RowSampler::new(plan, trace, merges_records, &filter) {
                 Some(sampler) => tables.push(sampler),
-                None => flows.extend(FlowSampler::new(plan, trace, leads, &outlet)),
+                None => flows.extend(FlowSampler::new(plan, trace, merges_records, &filter)),
             }
         }
-        let synthesis = Self { input, outlet, flows, tables, may_be_empty: plan.events.is_empty() };
+        let synthesis = Self { input, filter, flows, tables, may_be_empty: plan.events.is_empty() };
         Ok(Query::new(synthesis, Self::analyses, |synthesis, _| synthesis.finish()))
     }
 
@@ -57,16 +57,16 @@ impl<'a, S: Sink + 'a> Synthesis<'a, S> {
 
     /// Passes on what is left after the decode, and gives the sink back.
     fn finish(self) -> Result<S> {
-        let Self { input, outlet, flows, tables, may_be_empty } = self;
+        let Self { input, filter, flows, tables, may_be_empty } = self;
         flows.into_iter().for_each(FlowSampler::finish);
         drop(tables);
-        let mut outlet = Rc::into_inner(outlet).expect("the samplers are gone").into_inner();
-        while let Some(record) = outlet.remaining() {
-            outlet.recorded(&record, &[], &[]);
+        let mut filter = Rc::into_inner(filter).expect("the samplers are gone").into_inner();
+        while let Some(record) = filter.remaining() {
+            filter.recorded(&record, &[], &[]);
         }
-        outlet.sink.status()?;
-        match (outlet.passed_any || may_be_empty, input.selection.filters_anything()) {
-            (true, _) => Ok(outlet.sink),
+        filter.sink.status()?;
+        match (filter.passed_any || may_be_empty, input.selection.filters_anything()) {
+            (true, _) => Ok(filter.sink),
             (false, true) => Err(input.nothing_selected()),
             (false, false) => Err(Error::Input(format!(
                 "the trace in {} gives no samples; try other --itrace letters or a shorter period",

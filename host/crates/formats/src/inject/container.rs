@@ -8,12 +8,13 @@ use hwtrace_capture::perf::{BuildIdEntry, PerfFile};
 use hwtrace_plugin_api::NO_ID;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::events::{ATTR_SIZE, NewEvent};
-use super::records::Words;
+use super::events::{ATTR_SIZE, OutputEvent};
+use super::records::RecordEncoder;
 use crate::destination::Destination;
 use crate::output_buffer::OutputBuffer;
 
-/// The capture's sections that describe its events or its storage, and so no longer hold.
+/// The feature sections that describe the input's events or storage, and so are wrong for the
+/// output.
 const STALE_FEATURES: [u8; 5] = [
     feature::GROUP_DESC,
     feature::AUXTRACE,
@@ -31,7 +32,7 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn start(out: Destination, events: &[NewEvent], perf: Option<&PerfFile>) -> Self {
+    pub fn start(out: Destination, events: &[OutputEvent], perf: Option<&PerfFile>) -> Self {
         let (is_file, features) = (out.is_file(), features(events, perf));
         let mut output = OutputBuffer::new(out);
         let header = is_file.then(|| start_file(&mut output.bytes, events));
@@ -63,7 +64,7 @@ fn section(offset: usize, size: usize) -> FileSection {
 }
 
 /// Leaves room for the header, and returns it as far as it is known.
-fn start_file(out: &mut Vec<u8>, events: &[NewEvent]) -> FileHeader {
+fn start_file(out: &mut Vec<u8>, events: &[OutputEvent]) -> FileHeader {
     out.resize(size_of::<FileHeader>(), 0);
     let mut table = Vec::new();
     for event in events {
@@ -83,7 +84,7 @@ fn start_file(out: &mut Vec<u8>, events: &[NewEvent]) -> FileHeader {
     }
 }
 
-fn start_pipe(out: &mut Vec<u8>, events: &[NewEvent], features: &BTreeMap<u8, Vec<u8>>) {
+fn start_pipe(out: &mut Vec<u8>, events: &[OutputEvent], features: &BTreeMap<u8, Vec<u8>>) {
     out.extend(layout::MAGIC);
     out.word(layout::PIPE_HEADER_SIZE);
     for event in events {
@@ -105,7 +106,7 @@ fn start_pipe(out: &mut Vec<u8>, events: &[NewEvent], features: &BTreeMap<u8, Ve
     }
 }
 
-fn features(events: &[NewEvent], perf: Option<&PerfFile>) -> BTreeMap<u8, Vec<u8>> {
+fn features(events: &[OutputEvent], perf: Option<&PerfFile>) -> BTreeMap<u8, Vec<u8>> {
     let sections = perf.into_iter().flat_map(PerfFile::feature_sections);
     let kept = sections.filter(|(number, _)| !STALE_FEATURES.contains(number));
     let mut features: BTreeMap<_, _> =
@@ -133,7 +134,7 @@ fn write_build_id(out: &mut Vec<u8>, entry: BuildIdEntry<'_>) {
     });
 }
 
-fn event_descriptions(events: &[NewEvent]) -> Vec<u8> {
+fn event_descriptions(events: &[OutputEvent]) -> Vec<u8> {
     let mut out = Vec::new();
     out.halves(events.len() as u32, ATTR_SIZE as u32);
     for event in events {

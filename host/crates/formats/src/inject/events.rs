@@ -1,8 +1,8 @@
-//! The events of the new file.
+//! The events of the output file.
 
 use std::collections::BTreeSet;
 
-use hwtrace_analysis::itrace::{Event, EventKind, Plan};
+use hwtrace_analysis::itrace::{SampleEvent, SampleKind, SamplePlan};
 use hwtrace_capture::perf::layout::{ATTR_SAMPLE_ID_ALL, EventAttr, exclude, record, sample};
 use hwtrace_capture::perf::{Attr, PerfFile};
 use zerocopy::{FromZeros, IntoBytes};
@@ -15,19 +15,19 @@ const BRANCH_INSTRUCTIONS: u64 = 4;
 /// `PERF_SAMPLE_BRANCH_ANY`.
 const ANY_BRANCH: u64 = 1 << 3;
 
-/// Every event's records start or end with an id, so that readers can tell them apart.
-pub struct NewEvent {
+/// Every event has `PERF_SAMPLE_IDENTIFIER`, so that readers can tell whose each record is.
+pub struct OutputEvent {
     pub fields: EventAttr,
     pub name: String,
     /// Never empty.
     pub ids: Vec<u64>,
-    /// Which of the capture's events it carries on.
+    /// The index of the capture's event that it copies, or `None` if it is synthesised.
     pub original: Option<usize>,
 }
 
-impl NewEvent {
+impl OutputEvent {
     /// One for each of the plan's events, and then the capture's own that have samples.
-    pub fn all(plan: &Plan<'_>, keeps_samples: bool) -> Vec<Self> {
+    pub fn all(plan: &SamplePlan<'_>, keeps_samples: bool) -> Vec<Self> {
         let perf = plan.input.capture.perf();
         let attrs = perf.map_or(&[][..], |perf| perf.attrs());
         let sampled = perf.filter(|_| keeps_samples).map(sampled_events).unwrap_or_default();
@@ -46,12 +46,12 @@ impl NewEvent {
         events
     }
 
-    fn synthesised(event: &Event<'_>) -> Self {
+    fn synthesised(event: &SampleEvent<'_>) -> Self {
         use sample::{ADDR, CPU, DATA_SRC, IP, PERIOD, PHYS_ADDR, TID, TIME, WEIGHT};
         let (config, more) = match event.kind {
-            EventKind::Instructions => (INSTRUCTIONS, 0),
-            EventKind::Branches => (BRANCH_INSTRUCTIONS, ADDR),
-            EventKind::Row { letter, .. } => (
+            SampleKind::Instructions => (INSTRUCTIONS, 0),
+            SampleKind::Branches => (BRANCH_INSTRUCTIONS, ADDR),
+            SampleKind::Row { letter, .. } => (
                 if letter == Some('i') { INSTRUCTIONS } else { 0 },
                 ADDR | WEIGHT | DATA_SRC | PHYS_ADDR,
             ),
@@ -65,7 +65,7 @@ impl NewEvent {
             .with_history(event.has_branch_stack, event.has_call_chain)
     }
 
-    fn kept(plan: &Plan<'_>, index: usize, attr: &Attr) -> Self {
+    fn kept(plan: &SamplePlan<'_>, index: usize, attr: &Attr) -> Self {
         let mut fields = attr.fields;
         fields.sample_type &= !sample::AUX;
         fields.aux_sample_size.set(0);

@@ -1,20 +1,38 @@
 //! Writes samples, and the capture's records that go with them, as they come.
 
-use hwtrace_analysis::itrace::{BranchRecord, Location, Plan, Recorded, Sample, Sink};
+use hwtrace_analysis::itrace::{
+    BranchRecord, CaptureRecord, ContextAddress, Itrace, SamplePlan, SampleSink, Synthesis,
+    TraceSample,
+};
 use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
-use hwtrace_engine::Input;
+use hwtrace_engine::{Input, Query};
 use hwtrace_plugin_api::NO_TIME;
 
 use super::container::Container;
-use super::events::NewEvent;
+use super::events::OutputEvent;
 use super::records::{History, write_kept, write_sideband, write_synthesised};
 use crate::destination::Destination;
 
-pub struct Injector<'a> {
+/// Writes the output file. With `strip`, it keeps only the samples that `itrace` makes or adds to,
+/// and the records that they need.
+pub fn inject<'a>(
+    input: &'a Input<'a>,
+    itrace: Option<&Itrace>,
+    strip: bool,
+    out: Destination,
+) -> Result<Query<'a, ()>> {
+    let mut plan = SamplePlan::new(input, itrace, "ib", None)?;
+    plan.wants_details = true;
+    plan.keep_events_with_code("inject")?;
+    let injector = Injector::new(&plan, strip, out);
+    Ok(Synthesis::query(&plan, injector)?.then(|injector, _| injector.finish()))
+}
+
+struct Injector<'a> {
     input: &'a Input<'a>,
     container: Container,
-    events: Vec<NewEvent>,
+    events: Vec<OutputEvent>,
     strip: bool,
     /// The time of the last of the capture's records.
     latest: u64,
@@ -23,13 +41,13 @@ pub struct Injector<'a> {
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(plan: &Plan<'a>, strip: bool, out: Destination) -> Self {
-        let events = NewEvent::all(plan, !strip || plan.history_trace().is_some());
+    fn new(plan: &SamplePlan<'a>, strip: bool, out: Destination) -> Self {
+        let events = OutputEvent::all(plan, !strip || plan.history_trace().is_some());
         let container = Container::start(out, &events, plan.input.capture.perf());
         Self { input: plan.input, container, events, strip, latest: NO_TIME, too_large: 0 }
     }
 
-    pub fn finish(self) -> Result<()> {
+    fn finish(self) -> Result<()> {
         if self.too_large > 0 {
             let count = self.too_large;
             return Err(hwtrace_capture::Error::Input(format!(
@@ -46,16 +64,16 @@ impl<'a> Injector<'a> {
     }
 }
 
-impl Sink for Injector<'_> {
+impl SampleSink for Injector<'_> {
     type Renderer = ();
 
     #[inline]
-    fn sample(&mut self, sample: &Sample<'_>) {
+    fn sample(&mut self, sample: &TraceSample<'_>) {
         // perf sorts by time, and a sample with none would go before the maps that it needs.
         let time = if sample.time == NO_TIME { self.latest } else { sample.time };
         let (out, event) = (&mut self.container.output.bytes, &self.events[sample.event]);
         let fitted =
-            write_synthesised(out, &self.input.machine, event, &Sample { time, ..*sample });
+            write_synthesised(out, &self.input.machine, event, &TraceSample { time, ..*sample });
         self.wrote(fitted);
     }
 
@@ -70,7 +88,12 @@ impl Sink for Injector<'_> {
         }
     }
 
-    fn recorded(&mut self, recorded: &Recorded<'_>, stack: &[BranchRecord], callers: &[Location]) {
+    fn recorded(
+        &mut self,
+        recorded: &CaptureRecord<'_>,
+        stack: &[BranchRecord],
+        callers: &[ContextAddress],
+    ) {
         let Some(attrs) = self.input.capture.perf().map(|perf| perf.attrs()) else { return };
         let (record, out) = (recorded.record(), &mut self.container.output.bytes);
         let index = attrs.index_of(&record);

@@ -1,27 +1,28 @@
-//! Encodes the records of the new file.
+//! Encodes the records of the output file.
 
-use hwtrace_analysis::itrace::{BranchRecord, Location, Sample};
+use hwtrace_analysis::itrace::{BranchRecord, ContextAddress, TraceSample};
 use hwtrace_capture::perf::layout::{EventHeader, chain, record, sample};
 use hwtrace_capture::perf::{self, Attr, Record, SampleId};
 use hwtrace_plugin_api::{Mode, NO_ID};
 use hwtrace_program::machine::Machine;
 use zerocopy::IntoBytes;
 
-use super::events::NewEvent;
+use super::events::OutputEvent;
 
 const HEADER_SIZE: usize = size_of::<EventHeader>();
 
 /// Appends the parts of a record.
-pub trait Words {
+pub trait RecordEncoder {
     fn word(&mut self, word: u64);
     fn halves(&mut self, low: u32, high: u32);
-    /// A header, and what `body` appends. Returns whether that fits; if not, appends nothing.
+    /// Appends a header and what `body` writes. Returns false, and appends nothing, if that is too
+    /// large for a record.
     fn record(&mut self, kind: u32, misc: u16, body: impl FnOnce(&mut Self)) -> bool;
-    /// Text, and at least one zero, up to a whole number of words.
+    /// Appends text and at least one zero byte, up to a multiple of eight bytes.
     fn padded(&mut self, text: &[u8]);
 }
 
-impl Words for Vec<u8> {
+impl RecordEncoder for Vec<u8> {
     #[inline]
     fn word(&mut self, word: u64) {
         self.extend_from_slice(&word.to_le_bytes());
@@ -57,8 +58,8 @@ impl Words for Vec<u8> {
 pub fn write_synthesised(
     out: &mut Vec<u8>,
     machine: &Machine,
-    event: &NewEvent,
-    sample: &Sample<'_>,
+    event: &OutputEvent,
+    sample: &TraceSample<'_>,
 ) -> bool {
     let Some(context) = machine.context(sample.ip.context) else { return false };
     out.record(record::SAMPLE, context.mode.0 as u16, |out| {
@@ -87,16 +88,17 @@ pub fn write_synthesised(
 
 /// What `L` and `G` add to one of the capture's samples.
 pub struct History<'h> {
-    pub ip: Location,
+    pub ip: ContextAddress,
     pub stack: &'h [BranchRecord],
-    pub callers: &'h [Location],
+    pub callers: &'h [ContextAddress],
 }
 
-/// Copies one of the capture's samples, with the fields that its new event has and without its trace.
+/// Copies one of the capture's samples. It gains the fields that its output event adds, and loses
+/// any AUX data.
 pub fn write_kept(
     out: &mut Vec<u8>,
     machine: &Machine,
-    (old, new): (&Attr, &NewEvent),
+    (old, new): (&Attr, &OutputEvent),
     (record, fields): (&Record<'_>, &perf::Sample<'_>),
     history: &History<'_>,
 ) -> bool {
@@ -126,10 +128,10 @@ pub fn write_kept(
     })
 }
 
-/// Copies a record that is no sample, as one of `new`'s.
+/// Copies a sideband record, and replaces its `sample_id` with one for the event `new`.
 pub fn write_sideband(
     out: &mut Vec<u8>,
-    (old, new): (&Attr, &NewEvent),
+    (old, new): (&Attr, &OutputEvent),
     record: &Record<'_>,
     origin: SampleId,
 ) -> bool {
@@ -164,7 +166,12 @@ fn write_branch_stack(out: &mut Vec<u8>, stack: &[BranchRecord]) {
     }
 }
 
-fn write_call_chain(out: &mut Vec<u8>, machine: &Machine, ip: Location, callers: &[Location]) {
+fn write_call_chain(
+    out: &mut Vec<u8>,
+    machine: &Machine,
+    ip: ContextAddress,
+    callers: &[ContextAddress],
+) {
     let (start, mut last_mark) = (out.len(), None);
     out.word(0);
     for frame in std::iter::once(&ip).chain(callers) {

@@ -6,14 +6,14 @@ use std::str::FromStr;
 use hwtrace_capture::text::unknown_name;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fields(u32);
+pub struct ScriptFields(u32);
 
 macro_rules! fields {
     ($($constant:ident $name:literal),* $(,)?) => {
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
         enum Bit { $($constant),* }
 
-        impl Fields {
+        impl ScriptFields {
             $(pub const $constant: Self = Self(1 << Bit::$constant as u32);)*
             const NAMED: &[(&str, Self)] = &[$(($name, Self::$constant)),*];
         }
@@ -28,11 +28,11 @@ fields! {
     BRSTACKOFF "brstackoff", INSNLEN "insnlen", INSN "insn", DISASM "disasm", PHYS_ADDR "phys_addr",
 }
 
-impl Fields {
+impl ScriptFields {
     pub const NONE: Self = Self(0);
     pub const BRANCH_STACK: Self = Self(Self::BRSTACK.0 | Self::BRSTACKSYM.0 | Self::BRSTACKOFF.0);
     pub const INSTRUCTION: Self = Self(Self::INSNLEN.0 | Self::INSN.0 | Self::DISASM.0);
-    /// What a record gives besides its thread, time and code address.
+    /// The fields that come from a record's columns, other than its thread, time and code address.
     pub const DETAILS: Self =
         Self(Self::FLAGS.0 | Self::ADDR.0 | Self::DATA_SRC.0 | Self::WEIGHT.0 | Self::PHYS_ADDR.0);
 
@@ -57,7 +57,7 @@ impl Fields {
     }
 }
 
-impl BitOr for Fields {
+impl BitOr for ScriptFields {
     type Output = Self;
 
     #[inline]
@@ -66,7 +66,7 @@ impl BitOr for Fields {
     }
 }
 
-impl Sub for Fields {
+impl Sub for ScriptFields {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -79,23 +79,24 @@ impl Sub for Fields {
 pub struct FieldList {
     /// Whether it starts from no fields, rather than from those so far.
     replaces: bool,
-    added: Fields,
-    removed: Fields,
+    added: ScriptFields,
+    removed: ScriptFields,
 }
 
 impl FieldList {
     /// The names that a list can hold.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        Fields::names()
+        ScriptFields::names()
     }
 
-    pub(super) fn apply(&self, fields: Fields) -> Fields {
+    pub(super) fn apply(&self, fields: ScriptFields) -> ScriptFields {
         (fields.only_if(!self.replaces) - self.removed) | self.added
     }
 
-    /// perf drops a branch's target once `-F` says anything, unless it is only about `flags`.
+    /// Whether a branch's target stays in the line. perf drops it for any `-F` that is about more
+    /// than `flags`.
     pub(super) fn keeps_target(&self) -> bool {
-        !self.replaces && (self.added | self.removed) - Fields::FLAGS == Fields::NONE
+        !self.replaces && (self.added | self.removed) - ScriptFields::FLAGS == ScriptFields::NONE
     }
 }
 
@@ -103,25 +104,25 @@ impl FromStr for FieldList {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let list = text.strip_prefix("hw:").unwrap_or(text);
+        let names = text.strip_prefix("hw:").unwrap_or(text);
         let words: Vec<_> =
-            list.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
+            names.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
         let is_change = |word: &&str| word.starts_with(['+', '-']);
-        let mut choice = Self { replaces: !words.iter().any(is_change), ..Self::default() };
+        let mut list = Self { replaces: !words.iter().any(is_change), ..Self::default() };
         if words.is_empty() {
             return Err("name at least one field".into());
         }
-        if !choice.replaces && !words.iter().all(is_change) {
+        if !list.replaces && !words.iter().all(is_change) {
             return Err("give every field a + or a -, or none of them".into());
         }
         for word in words {
-            let field = Fields::named(word.trim_start_matches(['+', '-']))?;
-            (choice.added, choice.removed) = match word.starts_with('-') {
-                true => (choice.added - field, choice.removed | field),
-                false => (choice.added | field, choice.removed - field),
+            let field = ScriptFields::named(word.trim_start_matches(['+', '-']))?;
+            (list.added, list.removed) = match word.starts_with('-') {
+                true => (list.added - field, list.removed | field),
+                false => (list.added | field, list.removed - field),
             };
         }
-        Ok(choice)
+        Ok(list)
     }
 }
 
@@ -129,14 +130,14 @@ impl FromStr for FieldList {
 mod tests {
     use super::*;
 
-    fn chosen(text: &str) -> Result<Fields, String> {
-        Ok(text.parse::<FieldList>()?.apply(Fields::COMM | Fields::IP))
+    fn chosen(text: &str) -> Result<ScriptFields, String> {
+        Ok(text.parse::<FieldList>()?.apply(ScriptFields::COMM | ScriptFields::IP))
     }
 
     #[test]
     fn signs_change_the_fields_and_plain_names_replace_them() {
-        assert_eq!(chosen("+addr,-comm"), Ok(Fields::IP | Fields::ADDR));
-        assert_eq!(chosen("hw:tid,addr"), Ok(Fields::TID | Fields::ADDR));
+        assert_eq!(chosen("+addr,-comm"), Ok(ScriptFields::IP | ScriptFields::ADDR));
+        assert_eq!(chosen("hw:tid,addr"), Ok(ScriptFields::TID | ScriptFields::ADDR));
         assert!(chosen("ip,+addr").unwrap_err().contains("+ or a -"));
         assert!(chosen("brstak").unwrap_err().contains("`brstack`"));
     }

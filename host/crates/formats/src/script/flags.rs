@@ -1,4 +1,4 @@
-//! perf's words for the flags of a branch, and of an entry in a branch stack.
+//! perf's names for the flags of a branch, and of an entry in a branch stack.
 
 use hwtrace_analysis::flow::BranchFlags as F;
 use hwtrace_analysis::itrace::BranchRecord;

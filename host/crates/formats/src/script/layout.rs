@@ -1,6 +1,6 @@
 //! Which fields each event's lines have.
 
-use hwtrace_analysis::itrace::{Event, EventKind, Plan};
+use hwtrace_analysis::itrace::{SampleEvent, SampleKind, SamplePlan};
 use hwtrace_capture::perf::Attr;
 use hwtrace_capture::perf::layout::sample;
 use hwtrace_capture::text::printable;
@@ -8,24 +8,24 @@ use hwtrace_engine::UNKNOWN;
 use hwtrace_engine::plugin::Column;
 use hwtrace_plugin_api::Role;
 
-use super::fields::Fields;
+use super::fields::ScriptFields;
 use super::options::ScriptOptions;
 use crate::encode::CellWriter;
 
 #[derive(Clone)]
-pub struct Layout<'a> {
-    pub fields: Fields,
+pub struct LineLayout<'a> {
+    pub fields: ScriptFields,
     /// Padded, so that all events' names end in one column.
     pub name: String,
     /// Whether `addr` is a branch's target, which follows `ip` after an arrow.
     pub is_branch: bool,
     pub shows_call_chain: bool,
-    pub listed: Vec<Listed<'a>>,
+    pub listed: Vec<ListedColumn<'a>>,
 }
 
-/// A column that its plugin wants in the line.
+/// A plugin's column that is printed in the `synth` field.
 #[derive(Clone)]
-pub struct Listed<'a> {
+pub struct ListedColumn<'a> {
     pub index: usize,
     pub column: &'a Column,
     /// What goes before its value.
@@ -33,28 +33,28 @@ pub struct Listed<'a> {
     pub writer: CellWriter,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> LineLayout<'a> {
     /// One for each of the plan's events, and then one for each of the capture's own.
-    pub fn all(plan: &Plan<'a>, options: &ScriptOptions) -> Vec<Self> {
+    pub fn all(plan: &SamplePlan<'a>, options: &ScriptOptions) -> Vec<Self> {
         let attrs = plan.input.capture.perf().map_or(&[][..], |perf| perf.attrs());
         let synthesised = plan.events.iter().map(|event| Self::of_event(plan, event, options));
         let recorded = attrs.iter().map(|attr| Self::of_attr(plan, attr));
         let mut layouts: Vec<_> = synthesised.chain(recorded).collect();
         let width = layouts.iter().map(|layout| layout.name.chars().count()).max().unwrap_or(0);
         for layout in &mut layouts {
-            // Lines with no code address are not perf's, and have nothing to line up with.
-            let width = if layout.fields.has(Fields::IP) { width } else { 0 };
+            // perf has no lines without a code address, so there is no column to match.
+            let width = if layout.fields.has(ScriptFields::IP) { width } else { 0 };
             layout.name = format!("{:>width$}", printable(&layout.name));
-            let fields = options.fields.iter().fold(layout.fields, |it, choice| choice.apply(it));
-            layout.fields = (fields | Fields::DSO.only_if(fields.has(Fields::DSOFF)))
-                - Fields::SYNTH.only_if(layout.listed.is_empty());
-            layout.shows_call_chain &= fields.has(Fields::IP) && !options.hide_call_graph;
+            let fields = options.fields.iter().fold(layout.fields, |it, list| list.apply(it));
+            layout.fields = (fields | ScriptFields::DSO.only_if(fields.has(ScriptFields::DSOFF)))
+                - ScriptFields::SYNTH.only_if(layout.listed.is_empty());
+            layout.shows_call_chain &= fields.has(ScriptFields::IP) && !options.hide_call_graph;
         }
         layouts
     }
 
     fn usual(name: &str, attr: Option<&Attr>, timed: bool) -> Self {
-        use Fields as F;
+        use ScriptFields as F;
         let has_cpu = attr.is_none_or(|attr| attr.sample_type() & sample::CPU != 0);
         let fields = F::COMM | F::TID | F::PERIOD | F::EVENT | F::IP | F::SYM | F::SYMOFF | F::DSO;
         Self {
@@ -66,7 +66,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn of_attr(plan: &Plan<'a>, attr: &Attr) -> Self {
+    fn of_attr(plan: &SamplePlan<'a>, attr: &Attr) -> Self {
         let has = |field| attr.sample_type() & field != 0;
         let name = if attr.name.is_empty() { UNKNOWN } else { &attr.name };
         let gets_chain = plan.itrace.has('G') && plan.history_trace().is_some();
@@ -76,28 +76,30 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn of_event(plan: &Plan<'a>, event: &Event<'a>, options: &ScriptOptions) -> Self {
+    fn of_event(plan: &SamplePlan<'a>, event: &SampleEvent<'a>, options: &ScriptOptions) -> Self {
         let mut layout = Self::usual(&event.name, event.attr, event.timed);
         layout.shows_call_chain = event.has_call_chain;
-        layout.is_branch = matches!(event.kind, EventKind::Branches);
-        if layout.is_branch && options.fields.iter().all(|choice| choice.keeps_target()) {
-            layout.fields = layout.fields | Fields::ADDR;
+        layout.is_branch = matches!(event.kind, SampleKind::Branches);
+        if layout.is_branch && options.fields.iter().all(|list| list.keeps_target()) {
+            layout.fields = layout.fields | ScriptFields::ADDR;
         }
         let Some(table) = plan.table(event) else { return layout };
         if table.role(Role::CODE_ADDRESS).is_none() {
             let sources = &plan.input.traces[event.trace].schema.sources;
             let has_several_cpus = sources.windows(2).any(|pair| pair[0].cpu != pair[1].cpu);
-            layout.fields = Fields::EVENT
+            layout.fields = ScriptFields::EVENT
                 .only_if(plan.events.len() > 1 || !table.samples.is_empty())
-                | (Fields::COMM | Fields::TID).only_if(table.role(Role::THREAD).is_some())
-                | Fields::CPU.only_if(has_several_cpus)
-                | Fields::TIME.only_if(event.timed);
+                | (ScriptFields::COMM | ScriptFields::TID)
+                    .only_if(table.role(Role::THREAD).is_some())
+                | ScriptFields::CPU.only_if(has_several_cpus)
+                | ScriptFields::TIME.only_if(event.timed);
         }
-        // A table that lists no columns shows all that it has; beside code, only if `-F` asks.
+        // If a table marks no columns as listed, all are shown. With a code address in the line,
+        // that takes `-F +synth`.
         let shows_all = !table.columns.iter().any(|it| it.listed);
-        layout.fields =
-            layout.fields | Fields::SYNTH.only_if(!(shows_all && layout.fields.has(Fields::IP)));
-        let listed = |(index, column): (usize, &'a Column)| Listed {
+        layout.fields = layout.fields
+            | ScriptFields::SYNTH.only_if(!(shows_all && layout.fields.has(ScriptFields::IP)));
+        let listed = |(index, column): (usize, &'a Column)| ListedColumn {
             index,
             column,
             label: format!(" {}=", column.name),

@@ -33,10 +33,10 @@ pub enum TimeBase {
     PreviousLine,
 }
 
-/// A usual choice of samples and fields.
+/// A preset of samples and fields, such as `--call-trace`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TraceView {
-    /// Indented by their depth.
+    /// Calls, indented by their depth.
     Calls,
     CallsAndReturns,
     InstructionBytes,

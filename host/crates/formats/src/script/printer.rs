@@ -1,52 +1,80 @@
 //! Writes the lines of samples, errors and the capture's own records, as they come.
 
 use hwtrace_analysis::flow::Moment;
-use hwtrace_analysis::itrace::{BranchRecord, Location, Plan, Recorded, Render, Sample, Sink};
+use hwtrace_analysis::itrace::{
+    BranchRecord, CaptureRecord, ContextAddress, Itrace, Render, SamplePlan, SampleSink, Synthesis,
+    TraceSample,
+};
 use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
 use hwtrace_capture::text::{printable, seconds};
-use hwtrace_engine::{Input, Problem, kind_name};
+use hwtrace_engine::{Input, Problem, Query, kind_name};
 use hwtrace_plugin_api::{NO_ADDRESS, NO_TIME};
 
-use super::fields::Fields;
-use super::layout::Layout;
-use super::lines::Lines;
-use super::options::{ScriptOptions, TimeBase};
+use super::fields::ScriptFields;
+use super::layout::LineLayout;
+use super::lines::LineRenderer;
+use super::options::{ScriptOptions, TimeBase, TraceView};
 use super::sideband;
 use crate::destination::Destination;
 use crate::encode::Encode;
 use crate::output_buffer::OutputBuffer;
 
-pub struct Printer<'a> {
+/// Prints a line for each sample that `itrace` and `options` ask for.
+pub fn script<'a>(
+    input: &'a Input<'a>,
+    itrace: Option<&Itrace>,
+    mut options: ScriptOptions,
+    out: Destination,
+) -> Result<Query<'a, ()>> {
+    let mut itrace = itrace.cloned();
+    if let Some((letters, fields)) = options.view.map(TraceView::itrace_and_fields) {
+        let implied: Itrace = letters.parse().expect("each view's letters are valid");
+        let itrace = itrace.get_or_insert_default();
+        itrace.letters += &implied.letters;
+        itrace.period = itrace.period.or(implied.period);
+        options.fields.insert(0, fields.parse().expect("each view's fields are valid"));
+        options.ns = true;
+    }
+    let mut plan = SamplePlan::new(input, itrace.as_ref(), "ce", options.table.as_deref())?;
+    plan.only_calls = options.view == Some(TraceView::Calls);
+    let printer = ScriptPrinter::new(&plan, options, out);
+    plan.wants_depth = printer.prints(ScriptFields::CALLINDENT);
+    plan.wants_details = printer.prints(ScriptFields::DETAILS);
+    plan.wanted_columns = printer.listed_columns();
+    Ok(Synthesis::query(&plan, printer)?.then(|printer, _| printer.finish()))
+}
+
+struct ScriptPrinter<'a> {
     input: &'a Input<'a>,
     output: OutputBuffer,
-    lines: Lines<'a>,
-    /// Where the layouts of the capture's own events start.
+    lines: LineRenderer<'a>,
+    /// The index of the first layout for one of the capture's own events.
     first_recorded: usize,
 }
 
-impl<'a> Printer<'a> {
-    pub fn new(plan: &Plan<'a>, options: ScriptOptions, out: Destination) -> Self {
-        let (input, layouts) = (plan.input, Layout::all(plan, &options));
-        let lines = Lines::new(&input.machine, options, layouts);
+impl<'a> ScriptPrinter<'a> {
+    fn new(plan: &SamplePlan<'a>, options: ScriptOptions, out: Destination) -> Self {
+        let (input, layouts) = (plan.input, LineLayout::all(plan, &options));
+        let lines = LineRenderer::new(&input.machine, options, layouts);
         Self { input, output: OutputBuffer::new(out), lines, first_recorded: plan.events.len() }
     }
 
     /// Whether a synthesised event's lines have any of `fields`.
-    pub fn prints(&self, fields: Fields) -> bool {
+    fn prints(&self, fields: ScriptFields) -> bool {
         self.lines.layouts[..self.first_recorded].iter().any(|layout| layout.fields.has(fields))
     }
 
     /// For each synthesised event, the columns that its lines list.
-    pub fn listed_columns(&self) -> Vec<Vec<usize>> {
-        let columns = |layout: &Layout<'_>| {
-            let listed = layout.listed.iter().filter(|_| layout.fields.has(Fields::SYNTH));
+    fn listed_columns(&self) -> Vec<Vec<usize>> {
+        let columns = |layout: &LineLayout<'_>| {
+            let listed = layout.listed.iter().filter(|_| layout.fields.has(ScriptFields::SYNTH));
             listed.map(|listed| listed.index).collect()
         };
         self.lines.layouts[..self.first_recorded].iter().map(columns).collect()
     }
 
-    pub fn finish(self) -> Result<()> {
+    fn finish(self) -> Result<()> {
         self.output.into_destination()?.commit()
     }
 
@@ -56,21 +84,21 @@ impl<'a> Printer<'a> {
     }
 }
 
-impl<'a> Sink for Printer<'a> {
-    type Renderer = Lines<'a>;
+impl<'a> SampleSink for ScriptPrinter<'a> {
+    type Renderer = LineRenderer<'a>;
 
     #[inline]
-    fn sample(&mut self, sample: &Sample<'_>) {
+    fn sample(&mut self, sample: &TraceSample<'_>) {
         self.lines.render(&mut self.output.bytes, sample);
         self.output.drain_if_full();
     }
 
-    fn renderer(&self) -> Option<Lines<'a>> {
-        let Lines { options, layouts, .. } = &self.lines;
+    fn renderer(&self) -> Option<LineRenderer<'a>> {
+        let LineRenderer { options, layouts, .. } = &self.lines;
         let depends_on_earlier_lines =
-            options.time_base != TimeBase::Clock || self.prints(Fields::DATA_SRC);
+            options.time_base != TimeBase::Clock || self.prints(ScriptFields::DATA_SRC);
         (!depends_on_earlier_lines)
-            .then(|| Lines::new(&self.input.machine, options.clone(), layouts.clone()))
+            .then(|| LineRenderer::new(&self.input.machine, options.clone(), layouts.clone()))
     }
 
     #[inline]
@@ -101,13 +129,18 @@ impl<'a> Sink for Printer<'a> {
         kind == record::SAMPLE || sideband::is_shown(&self.lines.options, kind)
     }
 
-    fn recorded(&mut self, recorded: &Recorded<'_>, stack: &[BranchRecord], callers: &[Location]) {
+    fn recorded(
+        &mut self,
+        recorded: &CaptureRecord<'_>,
+        stack: &[BranchRecord],
+        callers: &[ContextAddress],
+    ) {
         let Some(attrs) = self.input.capture.perf().map(|perf| perf.attrs()) else { return };
         let record = recorded.record();
         let event = self.first_recorded + attrs.index_of(&record);
         if recorded.is_sample() {
             return recorded.as_sample(attrs, stack, callers, |sample| {
-                self.sample(&Sample { event, ..sample })
+                self.sample(&TraceSample { event, ..sample })
             });
         }
         let (Ok((body, origin)), Some(layout)) =
@@ -117,7 +150,7 @@ impl<'a> Sink for Printer<'a> {
         };
         if origin.cpu.is_none_or(|cpu| self.input.selection.admits_cpu(cpu)) {
             let out = &mut self.output.bytes;
-            self.lines.heads.write_plain(out, layout.fields, recorded.ip.context, recorded.time);
+            self.lines.prefixes.write_plain(out, layout.fields, recorded.ip.context, recorded.time);
             out.text(&printable(&sideband::describe(&record, body)));
             self.end_line();
         }

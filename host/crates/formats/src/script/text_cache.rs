@@ -1,4 +1,4 @@
-//! Text that is costly to make and comes again and again.
+//! A cache for text that is costly to format and often repeated.
 
 use std::hash::Hash;
 

@@ -1,4 +1,4 @@
-//! The timeline of an instruction trace: what its items mean for each thread's clock.
+//! The timeline of an instruction trace: passes timestamps, gaps and errors to each thread's clock.
 
 use std::ops::Range;
 
@@ -9,60 +9,67 @@ use hwtrace_capture::text::grouped;
 use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Needs, Problem, kind_name};
 use hwtrace_plugin_api::{EventKind, NO_TIME, OFFERS_TIME};
 
-use super::canvas::Mark;
-use super::perfetto::{Event, Name, Track, TrackKind, Writer};
-use super::threads::Threads;
+use super::perfetto::{InternedName, PerfettoWriter, TimelineEvent, Track, TrackKind};
+use super::threads::ThreadTimelines;
+use super::tracks::Mark;
 
 /// The viewer keeps every slice in the browser's memory, which is a few gigabytes at most.
-const COMFORTABLE_SLICES: u64 = 2_000_000;
+const WARNING_SLICES: u64 = 2_000_000;
 
 const INTERPOLATED: &str = "times between the trace's timestamps are interpolated";
 const UNTIMED: &str =
     "the trace has no timestamps, so the axis is each thread's instructions, one to a nanosecond";
 
-pub struct Calls<'a> {
+pub struct CallTimeline<'a> {
     input: &'a Input<'a>,
     trace: usize,
     stacks: Stacks<'a>,
-    threads: Threads<'a>,
-    /// For what belongs to no thread.
-    about: Track,
+    threads: ThreadTimelines<'a>,
+    /// The track for notes that belong to no thread.
+    notes_track: Track,
     /// Notes that wait for the first timestamp.
-    early: Vec<Name>,
+    early_notes: Vec<InternedName>,
     warned: bool,
 }
 
-impl<'a> Calls<'a> {
-    pub fn new(input: &'a Input<'a>, trace: usize, mut out: Writer, min_duration: u64) -> Self {
+impl<'a> CallTimeline<'a> {
+    pub fn new(
+        input: &'a Input<'a>,
+        trace: usize,
+        mut out: PerfettoWriter,
+        min_duration: u64,
+    ) -> Self {
         let timed = input.traces[trace].schema.offers(OFFERS_TIME);
         if !timed {
             input.remarks.note(UNTIMED);
         }
-        let about =
+        let notes_track =
             out.track(if timed { "Axis: time" } else { "Axis: instructions" }, TrackKind::Plain);
-        let early = vec![out.name(if timed { INTERPOLATED } else { UNTIMED })];
-        let threads = Threads::new(input, out, timed, min_duration);
+        let early_notes = vec![out.name(if timed { INTERPOLATED } else { UNTIMED })];
+        let threads = ThreadTimelines::new(input, out, timed, min_duration);
         Self {
             input,
             trace,
             stacks: Stacks::new(input, trace),
             threads,
-            about,
-            early,
+            notes_track,
+            early_notes,
             warned: false,
         }
     }
 
-    /// Returns the writer, which counts none of this track's notes as drawn.
-    pub fn finish(mut self) -> Writer {
+    /// Returns the writer. Notes are not counted in its [`drawn`](PerfettoWriter::drawn).
+    pub fn finish(mut self) -> PerfettoWriter {
         self.write_notes();
         self.threads.finish()
     }
 
     fn write_notes(&mut self) {
-        let Threads { out, now, .. } = &mut self.threads;
+        let ThreadTimelines { out, now, .. } = &mut self.threads;
         let drawn = out.drawn;
-        self.early.drain(..).for_each(|name| out.event(self.about, *now, Event::Instant(name)));
+        self.early_notes
+            .drain(..)
+            .for_each(|name| out.event(self.notes_track, *now, TimelineEvent::Instant(name)));
         out.drawn = drawn;
     }
 
@@ -83,7 +90,8 @@ impl<'a> Calls<'a> {
                 thread.stamp(item.time, out);
             }
         }
-        if !self.early.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed) {
+        if !self.early_notes.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed)
+        {
             self.write_notes();
         }
         self.stacks.follow(batch, place..place + 1, &mut self.threads);
@@ -127,13 +135,15 @@ impl<'a> Calls<'a> {
                 thread.clock.mark(Mark::Error(name));
                 thread.make_room(now, out);
             }
-            None if item.selected && !self.early.contains(&name) => self.early.push(name),
+            None if item.selected && !self.early_notes.contains(&name) => {
+                self.early_notes.push(name)
+            }
             _ => {}
         }
     }
 }
 
-impl<'a> Analysis<'a> for Calls<'a> {
+impl<'a> Analysis<'a> for CallTimeline<'a> {
     type Worker = ();
 
     fn needs(&self) -> Needs {
@@ -144,14 +154,15 @@ impl<'a> Analysis<'a> for Calls<'a> {
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
         items.for_each(|place| self.take(batch, place));
-        if !self.warned && self.threads.out.drawn > COMFORTABLE_SLICES {
+        if !self.warned && self.threads.out.drawn > WARNING_SLICES {
             self.warned = true;
-            // At once rather than in a note, so that the user can stop before there is a file.
+            // Warn now rather than in a final note, so that the user can stop before the file is
+            // written.
             self.input.monitor.warn(&format!(
                 "the timeline of {} will have over {} slices, which may be too many for the \
                  viewer; narrow it with --min-duration, --time or --symbols",
                 self.input.capture.path.display(),
-                grouped(COMFORTABLE_SLICES)
+                grouped(WARNING_SLICES)
             ));
         }
         self.threads.out.drain()

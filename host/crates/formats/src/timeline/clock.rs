@@ -1,26 +1,27 @@
-//! Gives a time to what a thread does between two timestamps.
+//! Interpolates the times of what a thread does between two timestamps.
 
 use hwtrace_plugin_api::NO_TIME;
 
-/// One thread's marks since its last timestamp, each placed by the work that came before it.
+/// One thread's marks since its last timestamp, each with the work done before it.
 ///
-/// Work is in cycles as far as the trace has counted them, and estimated from instructions after.
+/// Work is measured in cycles up to the trace's last cycle count, and estimated from instructions
+/// after that.
 pub struct Clock<Mark> {
     /// The time at which the work was 0, or `NO_TIME`.
     since: u64,
-    marks: Vec<Placed<Mark>>,
+    marks: Vec<PendingMark<Mark>>,
     /// How often the thread stopped being traced, for an unknown time.
     pauses: u32,
     /// The work and the number of marks at the last cycle count.
     counted: (f64, usize),
-    /// How many ran after that.
+    /// How many instructions have run since that count.
     instructions: u64,
-    /// These two are from the last stretch that showed them.
+    /// This rate and the next are those of the last interval in which they could be measured.
     cycles_per_instruction: f64,
     time_per_work: f64,
 }
 
-struct Placed<Mark> {
+struct PendingMark<Mark> {
     work: f64,
     pauses: u32,
     mark: Mark,
@@ -52,7 +53,7 @@ impl<Mark> Clock<Mark> {
 
     #[inline]
     pub fn mark(&mut self, mark: Mark) {
-        self.marks.push(Placed { work: self.work(), pauses: self.pauses, mark });
+        self.marks.push(PendingMark { work: self.work(), pauses: self.pauses, mark });
     }
 
     #[inline]
@@ -64,7 +65,7 @@ impl<Mark> Clock<Mark> {
         self.pauses = self.pauses.saturating_add(1);
     }
 
-    /// What ran since the last count took this many cycles.
+    /// Records that the instructions since the last count took this many cycles.
     pub fn count(&mut self, cycles: u64) {
         let ((start, first), work) = (self.counted, self.work());
         if self.instructions == 0 || cycles == 0 {
@@ -76,8 +77,8 @@ impl<Mark> Clock<Mark> {
         (self.counted, self.instructions) = ((start + cycles as f64, self.marks.len()), 0);
     }
 
-    /// It is now `time`, which is later than [`since`](Self::since). Pauses share whatever time
-    /// the work would not have taken at its last speed.
+    /// Gives each mark a time up to `time`, which is later than [`since`](Self::since). If the
+    /// thread paused, the work keeps its previous rate and the pauses share the remaining time.
     pub fn stamp(&mut self, time: u64, place: impl FnMut(u64, Mark)) {
         let work = self.work();
         if self.since == NO_TIME {
@@ -93,7 +94,8 @@ impl<Mark> Clock<Mark> {
         self.release(time, rate, pause, place);
     }
 
-    /// Does without a timestamp, and goes on at the last speed. With none yet, starts at `origin`.
+    /// Gives each mark a time at the last known rate, without waiting for a timestamp. If there has
+    /// been no timestamp yet, time starts at `origin`.
     pub fn extrapolate(&mut self, origin: u64, place: impl FnMut(u64, Mark)) {
         let elapsed = (self.work() * self.time_per_work).round() as u64;
         self.since = if self.since == NO_TIME { origin } else { self.since };
@@ -107,7 +109,7 @@ impl<Mark> Clock<Mark> {
 
     fn release(&mut self, now: u64, rate: f64, pause: f64, mut place: impl FnMut(u64, Mark)) {
         let mut time = self.since;
-        for Placed { work, pauses, mark } in self.marks.drain(..) {
+        for PendingMark { work, pauses, mark } in self.marks.drain(..) {
             let elapsed = (work * rate + f64::from(pauses) * pause + 0.5) as u64;
             time = self.since.saturating_add(elapsed).clamp(time, now);
             place(time, mark);

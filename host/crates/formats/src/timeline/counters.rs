@@ -4,16 +4,16 @@ use hwtrace_analysis::query::{OverTime, Sum};
 use hwtrace_engine::Input;
 use hwtrace_plugin_api::Role;
 
-use super::perfetto::{Event, TrackKind, Writer};
+use super::perfetto::{PerfettoWriter, TimelineEvent, TrackKind};
 
-pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut Writer) {
+pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut PerfettoWriter) {
     let trace = &input.traces[counter.trace];
     let column = &trace.schema.tables[counter.table].columns[counter.column].name;
     if counter.is_by_ticks() && counter.intervals().next().is_some() {
         let pmu = trace.name();
-        input
-            .remarks
-            .note(format!("the axis of the {pmu} trace is its ticks, one to a nanosecond"));
+        input.remarks.note(format!(
+            "the time axis of the {pmu} trace is its ticks, each drawn as one nanosecond"
+        ));
     }
     let (axis, per) = if counter.is_by_ticks() { (", by ticks", "tick") } else { ("", "ns") };
     let width = counter.interval_len() as f64;
@@ -39,7 +39,7 @@ fn write_series(
     name: &str,
     sums: &[(u64, Sum)],
     value: &dyn Fn(Sum) -> f64,
-    out: &mut Writer,
+    out: &mut PerfettoWriter,
 ) {
     if sums.is_empty() {
         return;
@@ -47,10 +47,10 @@ fn write_series(
     let track = out.track(name, TrackKind::Counter);
     let start = |interval: u64| interval.saturating_mul(counter.interval_len());
     for (place, &(interval, sum)) in sums.iter().enumerate() {
-        out.event(track, start(interval), Event::Count(value(sum)));
+        out.event(track, start(interval), TimelineEvent::Count(value(sum)));
         let next = interval.saturating_add(1);
         if sums.get(place + 1).is_none_or(|&(later, _)| later != next) {
-            out.event(track, start(next), Event::Count(0.0));
+            out.event(track, start(next), TimelineEvent::Count(0.0));
         }
     }
 }

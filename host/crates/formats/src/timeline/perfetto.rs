@@ -97,7 +97,7 @@ pub struct Track(u64);
 
 /// The text of an event, as the trace has interned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Name(u32);
+pub struct InternedName(u32);
 
 pub enum TrackKind {
     Plain,
@@ -108,22 +108,22 @@ pub enum TrackKind {
 }
 
 #[derive(Clone, Copy)]
-pub enum Event {
-    Begin(Name),
+pub enum TimelineEvent {
+    Begin(InternedName),
     End,
-    Instant(Name),
+    Instant(InternedName),
     Count(f64),
 }
 
-pub struct Writer {
+pub struct PerfettoWriter {
     output: OutputBuffer,
-    names: FxHashMap<String, Name>,
+    names: FxHashMap<String, InternedName>,
     tracks: u64,
     /// How many slices, instants and counter values there are.
     pub drawn: u64,
 }
 
-impl Writer {
+impl PerfettoWriter {
     pub fn new(out: Destination) -> Self {
         let mut writer = Self {
             output: OutputBuffer::new(out),
@@ -142,11 +142,11 @@ impl Writer {
         prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.output.bytes);
     }
 
-    pub fn name(&mut self, text: &str) -> Name {
+    pub fn name(&mut self, text: &str) -> InternedName {
         if let Some(&name) = self.names.get(text) {
             return name;
         }
-        let name = Name(self.names.len() as u32 + 1);
+        let name = InternedName(self.names.len() as u32 + 1);
         self.names.insert(text.to_owned(), name);
         let event_names = vec![EventName { iid: name.0.into(), name: printable(text).into() }];
         let interned_data = Some(Box::new(InternedData { event_names }));
@@ -186,14 +186,14 @@ impl Writer {
         self.packet(TracePacket { track_descriptor: Some(track), ..TracePacket::default() });
     }
 
-    pub fn event(&mut self, Track(track_uuid): Track, time: u64, event: Event) {
-        let (r#type, Name(name), double_counter_value) = match event {
-            Event::Begin(name) => (1, name, None),
-            Event::End => (2, Name(0), None),
-            Event::Instant(name) => (3, name, None),
-            Event::Count(value) => (4, Name(0), Some(value)),
+    pub fn event(&mut self, Track(track_uuid): Track, time: u64, event: TimelineEvent) {
+        let (r#type, InternedName(name), double_counter_value) = match event {
+            TimelineEvent::Begin(name) => (1, name, None),
+            TimelineEvent::End => (2, InternedName(0), None),
+            TimelineEvent::Instant(name) => (3, name, None),
+            TimelineEvent::Count(value) => (4, InternedName(0), Some(value)),
         };
-        self.drawn += u64::from(!matches!(event, Event::End));
+        self.drawn += u64::from(!matches!(event, TimelineEvent::End));
         let name_iid = name.into();
         self.packet(TracePacket {
             timestamp: Some(time),
@@ -203,7 +203,7 @@ impl Writer {
         });
     }
 
-    /// Passes the packets on, once there are enough.
+    /// Writes the buffered packets out, once there are enough.
     pub fn drain(&mut self) -> Result<()> {
         self.output.drain_if_full();
         self.output.status()

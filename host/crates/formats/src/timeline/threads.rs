@@ -10,84 +10,84 @@ use hwtrace_plugin_api::{ContextId, NO_ID};
 use hwtrace_program::machine::{Context, is_guest};
 use rustc_hash::FxHashMap;
 
-use super::canvas::{Canvas, Mark};
 use super::clock::Clock;
-use super::perfetto::{Name, Track, TrackKind, Writer};
+use super::perfetto::{InternedName, PerfettoWriter, Track, TrackKind};
+use super::tracks::{Mark, ThreadTracks};
 
 /// With this many marks and still no timestamp, a thread's times are extrapolated.
 const MAX_WAITING: usize = 1 << 16;
 
-pub struct Thread {
+pub struct ThreadTimeline {
     pub clock: Clock<Mark>,
-    canvas: Canvas,
+    tracks: ThreadTracks,
     context: ContextId,
     comm: Arc<str>,
     /// Whether it passes the context and time filters.
     pub shown: bool,
     /// Whether it is off its CPU or out of the trace.
     pub paused: bool,
-    /// Whether an exception is the last thing that it showed.
+    /// Whether its last trace was an exception.
     pub in_exception: bool,
 }
 
-impl Thread {
+impl ThreadTimeline {
     pub fn pause(&mut self) {
         self.clock.pause();
         self.paused = true;
     }
 
-    pub fn stamp(&mut self, time: u64, out: &mut Writer) {
+    pub fn stamp(&mut self, time: u64, out: &mut PerfettoWriter) {
         if time > self.clock.since() {
-            self.clock.stamp(time, |time, mark| self.canvas.draw(time, mark, out));
+            self.clock.stamp(time, |time, mark| self.tracks.draw(time, mark, out));
         }
     }
 
-    pub fn make_room(&mut self, now: u64, out: &mut Writer) {
+    pub fn make_room(&mut self, now: u64, out: &mut PerfettoWriter) {
         if self.clock.waiting() >= MAX_WAITING {
             self.extrapolate(now, out);
         }
     }
 
-    fn extrapolate(&mut self, now: u64, out: &mut Writer) {
-        self.clock.extrapolate(now, |time, mark| self.canvas.draw(time, mark, out));
+    fn extrapolate(&mut self, now: u64, out: &mut PerfettoWriter) {
+        self.clock.extrapolate(now, |time, mark| self.tracks.draw(time, mark, out));
     }
 }
 
-pub struct Threads<'a> {
+pub struct ThreadTimelines<'a> {
     input: &'a Input<'a>,
-    pub out: Writer,
+    pub out: PerfettoWriter,
     /// Whether the axis is time, rather than each thread's instructions.
     pub timed: bool,
     /// The latest timestamp so far, or 0.
     pub now: u64,
     min_duration: u64,
     /// By [`Stack::thread`]. A thread has none until it first passes the filters.
-    threads: Vec<Option<Thread>>,
+    threads: Vec<Option<ThreadTimeline>>,
     processes: FxHashMap<u32, Track>,
     /// By function: `None` if the code filters leave it out.
-    names: Vec<Option<Name>>,
+    names: Vec<Option<InternedName>>,
 }
 
-impl<'a> Threads<'a> {
-    pub fn new(input: &'a Input<'a>, out: Writer, timed: bool, min_duration: u64) -> Self {
+impl<'a> ThreadTimelines<'a> {
+    pub fn new(input: &'a Input<'a>, out: PerfettoWriter, timed: bool, min_duration: u64) -> Self {
         let (threads, processes, names) = Default::default();
         Self { input, out, timed, now: 0, min_duration, threads, processes, names }
     }
 
-    pub fn get(&mut self, thread: usize) -> Option<(&mut Thread, &mut Writer)> {
+    pub fn get(&mut self, thread: usize) -> Option<(&mut ThreadTimeline, &mut PerfettoWriter)> {
         Some((self.threads.get_mut(thread)?.as_mut()?, &mut self.out))
     }
 
-    pub fn finish(mut self) -> Writer {
+    pub fn finish(mut self) -> PerfettoWriter {
         for thread in self.threads.iter_mut().flatten() {
             thread.extrapolate(self.now, &mut self.out);
-            thread.canvas.close(thread.clock.since(), &mut self.out);
+            thread.tracks.close(thread.clock.since(), &mut self.out);
         }
         self.out
     }
 
     #[inline]
-    fn name(&mut self, function: FunctionId, all: &Functions<'_>) -> Option<Name> {
+    fn name(&mut self, function: FunctionId, all: &Functions<'_>) -> Option<InternedName> {
         for new in all.iter().skip(self.names.len()) {
             let is_admitted = self.input.selection.admits_code(new.mapping, new.address);
             self.names.push(is_admitted.then(|| self.out.name(&new.name())));
@@ -95,11 +95,12 @@ impl<'a> Threads<'a> {
         self.names[function.0 as usize]
     }
 
-    /// Brings a thread up to its stack's moment, as it was with `frames`.
+    /// Brings a thread's timeline up to its stack's moment. `frames` is the stack before the
+    /// current change.
     #[inline]
     fn catch_up(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[StackFrame]) {
         let moment = stack.moment;
-        let is_current = |thread: &Thread| {
+        let is_current = |thread: &ThreadTimeline| {
             (thread.context, thread.shown, thread.paused)
                 == (moment.context, moment.selected, false)
                 && (moment.time <= thread.clock.since() || !self.timed)
@@ -121,7 +122,7 @@ impl<'a> Threads<'a> {
             None => return,
         };
         if thread.comm != context.comm {
-            self.describe(thread.canvas.calls, context);
+            self.describe(thread.tracks.calls, context);
             thread.comm = context.comm.clone();
         }
         if std::mem::take(&mut thread.paused) {
@@ -140,12 +141,12 @@ impl<'a> Threads<'a> {
         self.threads[stack.thread] = Some(thread);
     }
 
-    fn add(&mut self, id: ContextId, context: &Context) -> Thread {
+    fn add(&mut self, id: ContextId, context: &Context) -> ThreadTimeline {
         let track = self.out.new_track();
         self.describe(track, context);
-        Thread {
+        ThreadTimeline {
             clock: Clock::default(),
-            canvas: Canvas::new(track, self.min_duration),
+            tracks: ThreadTracks::new(track, self.min_duration),
             context: id,
             comm: context.comm.clone(),
             shown: false,
@@ -154,7 +155,8 @@ impl<'a> Threads<'a> {
         }
     }
 
-    /// Only a stack that is the one stack of its thread id can be a thread to the viewer.
+    /// Names a thread's track. The viewer allows one track for each tid, so idle threads, unknown
+    /// threads and guests get plain tracks.
     fn describe(&mut self, track: Track, &Context { pid, tid, cpu, mode, ref comm, .. }: &Context) {
         if [0, NO_ID].contains(&tid) || is_guest(mode) {
             let comm = if tid == NO_ID { "unknown thread" } else { comm };
@@ -175,7 +177,7 @@ impl<'a> Threads<'a> {
         stack: &Stack,
         all: &Functions<'_>,
         frame: &StackFrame,
-        mark: impl FnOnce(Name) -> Mark,
+        mark: impl FnOnce(InternedName) -> Mark,
     ) {
         if stack.moment.selected
             && let Some(name) = self.name(frame.function, all)
@@ -186,7 +188,7 @@ impl<'a> Threads<'a> {
     }
 }
 
-impl StackVisitor for Threads<'_> {
+impl StackVisitor for ThreadTimelines<'_> {
     #[inline]
     fn enter(&mut self, stack: &Stack, all: &Functions<'_>, _: FrameEntry) {
         self.catch_up(stack, all, &stack.frames[..stack.frames.len() - 1]);

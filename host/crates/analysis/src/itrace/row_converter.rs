@@ -1,4 +1,4 @@
-//! The samples of one row, by the roles of its table's columns.
+//! Converts one row to samples, by the roles of its table's columns.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use hwtrace_engine::select::Filter;
 use hwtrace_engine::{Batch, Rows};
 use hwtrace_plugin_api::Role;
 
-use super::{BranchRecord, EventKind, Location, Plan, Sample};
+use super::{BranchRecord, ContextAddress, SampleKind, SamplePlan, TraceSample};
 use crate::flow::BranchFlags;
 
 /// One of the plan's events.
@@ -36,8 +36,8 @@ struct Roles {
 pub(super) type Matches = Vec<Vec<bool>>;
 
 #[derive(Clone)]
-pub(super) struct Recipe {
-    /// All that it, and the sink, read.
+pub(super) struct RowConverter {
+    /// The columns that it and the sink read.
     pub columns: Vec<usize>,
     pub period: u64,
     events: Vec<RowEvent>,
@@ -46,11 +46,11 @@ pub(super) struct Recipe {
     stack_size: usize,
 }
 
-impl Recipe {
-    pub fn new(plan: &Plan<'_>, trace: usize, table: &Table, period: u64) -> Self {
+impl RowConverter {
+    pub fn new(plan: &SamplePlan<'_>, trace: usize, table: &Table, period: u64) -> Self {
         let (mut events, mut columns) = (Vec::new(), Vec::new());
         for (index, event) in plan.events.iter().enumerate().filter(|(_, it)| it.trace == trace) {
-            let EventKind::Row { ref filter, letter, .. } = event.kind else { continue };
+            let SampleKind::Row { ref filter, letter, .. } = event.kind else { continue };
             columns.extend(filter.columns());
             columns.extend(plan.wanted_columns.get(index).into_iter().flatten());
             let (filter, has_branch_stack) = (filter.clone(), event.has_branch_stack);
@@ -80,10 +80,10 @@ impl Recipe {
     }
 
     /// The code addresses of some rows.
-    pub fn ips(&self, rows: &Rows, range: Range<usize>) -> impl Iterator<Item = Location> {
+    pub fn ips(&self, rows: &Rows, range: Range<usize>) -> impl Iterator<Item = ContextAddress> {
         let addresses = self.roles.code.map(|column| &rows.columns[column].values[range.clone()]);
         let places = addresses.unwrap_or_default().iter().zip(&rows.contexts[range]);
-        places.map(|(&address, &context)| Location { context, address })
+        places.map(|(&address, &context)| ContextAddress { context, address })
     }
 
     #[inline]
@@ -92,11 +92,12 @@ impl Recipe {
         batch: &Batch,
         row: usize,
         matches: &Matches,
-        mut take: impl FnMut(&Sample<'_>),
+        mut take: impl FnMut(&TraceSample<'_>),
     ) {
         let (rows, roles) = (&batch.rows, &self.roles);
         let number = |column| rows.get(column, row).unwrap_or(0);
-        let place = |column| Location { context: rows.contexts[row], address: number(column) };
+        let place =
+            |column| ContextAddress { context: rows.contexts[row], address: number(column) };
         for (event, _) in self.events.iter().zip(matches).filter(|(_, matches)| matches[row]) {
             // As in perf, `b` shows the row as a branch, `i` as both, and the rest as an access.
             let as_branch = matches!(event.letter, Some('i' | 'b'));
@@ -107,7 +108,7 @@ impl Recipe {
             }
             let (ip, weight) = (place(roles.code), number(roles.latency));
             let stack = event.has_branch_stack.then(|| self.branch_stack(ip, flags, weight, place));
-            take(&Sample {
+            take(&TraceSample {
                 event: event.index,
                 source: batch.source,
                 time: rows.times[row],
@@ -120,7 +121,7 @@ impl Recipe {
                 physical_address: number(roles.physical.filter(|_| as_access)),
                 branch_stack: stack.as_deref().unwrap_or_default(),
                 row: Some((rows, row)),
-                ..Sample::default()
+                ..TraceSample::default()
             });
         }
     }
@@ -128,10 +129,10 @@ impl Recipe {
     /// The row's own branch, and the one before it, of which only the target is known.
     fn branch_stack(
         &self,
-        from: Location,
+        from: ContextAddress,
         flags: BranchFlags,
         latency: u64,
-        place: impl Fn(Option<usize>) -> Location,
+        place: impl Fn(Option<usize>) -> ContextAddress,
     ) -> Vec<BranchRecord> {
         let (to, previous) = (place(self.roles.target), place(self.roles.previous_target));
         let own = (flags.intersects(BranchFlags::BRANCH) || to.address != 0)

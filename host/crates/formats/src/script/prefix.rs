@@ -1,27 +1,27 @@
-//! The start of a line: who, when, and which event.
+//! The start of a line: its thread, time, period and event.
 
-use hwtrace_analysis::itrace::Sample;
+use hwtrace_analysis::itrace::TraceSample;
 use hwtrace_capture::text::printable;
 use hwtrace_plugin_api::{ContextId, Mode};
 use hwtrace_program::machine::{Context, Machine};
 
-use super::fields::Fields;
-use super::layout::Layout;
+use super::fields::ScriptFields;
+use super::layout::LineLayout;
 use super::options::{ScriptOptions, TimeBase};
 use super::text_cache::TextCache;
 use crate::encode::Encode;
 
 /// What times are counted from.
 #[derive(Clone, Copy)]
-enum Origin {
+enum TimeOrigin {
     Boot,
     First(Option<u64>),
     Previous(Option<u64>),
 }
 
-/// The last head of one event from one source. Most lines start as the one before did.
+/// The last prefix for one event from one source. Most lines start as the one before did.
 #[derive(Default)]
-struct Head {
+struct CachedPrefix {
     /// Its context and period.
     key: Option<(ContextId, u64)>,
     time: u64,
@@ -30,51 +30,51 @@ struct Head {
     time_span: (usize, usize),
 }
 
-pub struct Heads<'a> {
+pub struct PrefixWriter<'a> {
     machine: &'a Machine,
     nanoseconds: bool,
-    origin: Origin,
+    origin: TimeOrigin,
     events: usize,
-    last: Vec<Head>,
+    last: Vec<CachedPrefix>,
     threads: TextCache<(usize, ContextId)>,
 }
 
-impl<'a> Heads<'a> {
+impl<'a> PrefixWriter<'a> {
     pub fn new(machine: &'a Machine, options: &ScriptOptions, events: usize) -> Self {
         let origin = match options.time_base {
-            TimeBase::Clock => Origin::Boot,
-            TimeBase::FirstLine => Origin::First(None),
-            TimeBase::PreviousLine => Origin::Previous(None),
+            TimeBase::Clock => TimeOrigin::Boot,
+            TimeBase::FirstLine => TimeOrigin::First(None),
+            TimeBase::PreviousLine => TimeOrigin::Previous(None),
         };
         let (last, threads) = Default::default();
         Self { machine, nanoseconds: options.ns, origin, events, last, threads }
     }
 
     #[inline]
-    pub fn write(&mut self, out: &mut Vec<u8>, layout: &Layout<'_>, sample: &Sample<'_>) {
-        let time = if layout.fields.has(Fields::TIME) { self.shown(sample.time) } else { 0 };
+    pub fn write(&mut self, out: &mut Vec<u8>, layout: &LineLayout<'_>, sample: &TraceSample<'_>) {
+        let time = if layout.fields.has(ScriptFields::TIME) { self.shown(sample.time) } else { 0 };
         let slot = sample.source * self.events + sample.event;
         let key = Some((sample.ip.context, sample.period));
         match self.last.get(slot) {
-            Some(head) if head.key == key && head.time == time => {}
-            Some(head) if head.key == key => self.change_time(slot, time),
+            Some(prefix) if prefix.key == key && prefix.time == time => {}
+            Some(prefix) if prefix.key == key => self.change_time(slot, time),
             _ => self.make(slot, layout, sample, time),
         }
         out.extend_from_slice(&self.last[slot].text);
     }
 
-    /// The head of one of the capture's records that is no sample.
+    /// Writes the prefix of a sideband record.
     pub fn write_plain(
         &mut self,
         out: &mut Vec<u8>,
-        fields: Fields,
+        fields: ScriptFields,
         context: ContextId,
         time: u64,
     ) {
         if let Some(context) = self.machine.context(context) {
             write_thread(out, fields, context, false);
         }
-        if fields.has(Fields::TIME) {
+        if fields.has(ScriptFields::TIME) {
             write_time(out, self.shown(time), self.nanoseconds);
         }
     }
@@ -83,16 +83,16 @@ impl<'a> Heads<'a> {
     #[inline]
     fn shown(&mut self, time: u64) -> u64 {
         let origin = match &mut self.origin {
-            Origin::Boot => 0,
-            Origin::First(first) => *first.get_or_insert(time),
-            Origin::Previous(previous) => previous.replace(time).unwrap_or(time),
+            TimeOrigin::Boot => 0,
+            TimeOrigin::First(first) => *first.get_or_insert(time),
+            TimeOrigin::Previous(previous) => previous.replace(time).unwrap_or(time),
         };
         let time = time.saturating_sub(origin);
         if self.nanoseconds { time } else { time / 1000 }
     }
 
     fn change_time(&mut self, slot: usize, time: u64) {
-        let Head { text, time_span: (start, end), time: old, .. } = &mut self.last[slot];
+        let CachedPrefix { text, time_span: (start, end), time: old, .. } = &mut self.last[slot];
         let len = text.len();
         write_time(text, time, self.nanoseconds);
         if text.len() - len == *end - *start {
@@ -106,51 +106,51 @@ impl<'a> Heads<'a> {
         *old = time;
     }
 
-    fn make(&mut self, slot: usize, layout: &Layout<'_>, sample: &Sample<'_>, time: u64) {
+    fn make(&mut self, slot: usize, layout: &LineLayout<'_>, sample: &TraceSample<'_>, time: u64) {
         if slot >= self.last.len() {
-            self.last.resize_with(slot + 1, Head::default);
+            self.last.resize_with(slot + 1, CachedPrefix::default);
         }
-        let (head, fields, context) = (&mut self.last[slot], layout.fields, sample.ip.context);
-        (head.key, head.time) = (Some((context, sample.period)), time);
-        let text = &mut head.text;
+        let (prefix, fields, context) = (&mut self.last[slot], layout.fields, sample.ip.context);
+        (prefix.key, prefix.time) = (Some((context, sample.period)), time);
+        let text = &mut prefix.text;
         text.clear();
         self.threads.write(text, (sample.event, context), |text| {
             if let Some(context) = self.machine.context(context) {
                 write_thread(text, fields, context, layout.shows_call_chain);
             }
         });
-        head.time_span.0 = text.len();
-        if fields.has(Fields::TIME) {
+        prefix.time_span.0 = text.len();
+        if fields.has(ScriptFields::TIME) {
             write_time(text, time, self.nanoseconds);
         }
-        head.time_span.1 = text.len();
-        if fields.has(Fields::PERIOD) {
+        prefix.time_span.1 = text.len();
+        if fields.has(ScriptFields::PERIOD) {
             text.right_aligned(10, |text| text.decimal(sample.period));
             text.push(b' ');
         }
-        if fields.has(Fields::EVENT) {
+        if fields.has(ScriptFields::EVENT) {
             text.text(&layout.name);
             text.text(": ");
         }
     }
 }
 
-fn write_thread(out: &mut Vec<u8>, fields: Fields, context: &Context, unpadded: bool) {
+fn write_thread(out: &mut Vec<u8>, fields: ScriptFields, context: &Context, unpadded: bool) {
     let [pid, tid, cpu] = [context.pid, context.tid, context.cpu].map(u32::cast_signed);
-    if fields.has(Fields::COMM) {
+    if fields.has(ScriptFields::COMM) {
         out.right_aligned(if unpadded { 0 } else { 16 }, |out| out.text(&printable(&context.comm)));
         out.push(b' ');
     }
-    out.text(&match (fields.has(Fields::PID), fields.has(Fields::TID)) {
+    out.text(&match (fields.has(ScriptFields::PID), fields.has(ScriptFields::TID)) {
         (true, true) => format!("{pid:7}/{tid:<7} "),
         (true, false) => format!("{pid:7} "),
         (false, true) => format!("{tid:7} "),
         (false, false) => String::new(),
     });
-    if fields.has(Fields::CPU) {
+    if fields.has(ScriptFields::CPU) {
         out.text(&format!("[{cpu:03}] "));
     }
-    if fields.has(Fields::MISC) {
+    if fields.has(ScriptFields::MISC) {
         out.text(match context.mode {
             Mode::KERNEL => "K     ",
             Mode::USER => "U     ",
@@ -169,7 +169,7 @@ fn write_time(out: &mut Vec<u8>, time: u64, nanoseconds: bool) {
         false => (1_000_000, (time / 1_000_000, time % 1_000_000)),
     };
     out.right_aligned(5, |out| out.decimal(seconds));
-    // The leading 1 keeps the fraction's zeros, and then makes way for the point.
+    // Adding a leading 1 pads the fraction with zeros, and the point then overwrites it.
     let point = out.len();
     out.decimal(second + fraction);
     out[point] = b'.';

@@ -1,4 +1,4 @@
-//! The capture's own records, which take their turns among the synthesised samples.
+//! The capture's own records, which are merged by time into the synthesised samples.
 
 use std::borrow::Cow;
 
@@ -7,19 +7,19 @@ use hwtrace_capture::perf::{Attrs, Record, SampleId};
 use hwtrace_engine::Input;
 use hwtrace_plugin_api::{ContextId, NO_ID, NO_TIME, Whereabouts};
 
-use super::{BranchRecord, Location, Sample};
+use super::{BranchRecord, ContextAddress, TraceSample};
 
-pub struct Recorded<'a> {
+pub struct CaptureRecord<'a> {
     /// `NO_TIME` if it has none.
     pub time: u64,
-    /// Who made it, and for a sample, where they were.
-    pub ip: Location,
+    /// The context that made the record and, for a sample, its instruction pointer.
+    pub ip: ContextAddress,
     kind: u32,
     misc: u16,
     bytes: Cow<'a, [u8]>,
 }
 
-impl<'a> Recorded<'a> {
+impl<'a> CaptureRecord<'a> {
     pub fn record(&self) -> Record<'_> {
         let Self { kind, misc, ref bytes, .. } = *self;
         Record { kind, misc, bytes, payload: &[], offset: 0, was_compressed: false }
@@ -29,17 +29,18 @@ impl<'a> Recorded<'a> {
         self.kind == record::SAMPLE
     }
 
-    /// Lends a sample's fields. `stack` and `callers` stand in for those that it was recorded without.
+    /// Passes the record to `take` as a sample. `stack` and `callers` are used if it has no branch
+    /// stack or call chain of its own.
     pub fn as_sample(
         &self,
         attrs: &Attrs,
         stack: &[BranchRecord],
-        callers: &[Location],
-        take: impl FnOnce(Sample<'_>),
+        callers: &[ContextAddress],
+        take: impl FnOnce(TraceSample<'_>),
     ) {
         let record = self.record();
         let Ok(fields) = record.sample(attrs) else { return };
-        let place = |address| Location { address, ..self.ip };
+        let place = |address| ContextAddress { address, ..self.ip };
         let branch = |entry: &BranchEntry| BranchRecord {
             from: place(entry.from.get()),
             to: place(entry.to.get()),
@@ -51,7 +52,7 @@ impl<'a> Recorded<'a> {
                 chain.iter().map(|word| word.get()).filter(|&it| it < chain::FIRST_MARK);
             Vec::from_iter(addresses.skip(1).map(place))
         });
-        take(Sample {
+        take(TraceSample {
             time: self.time,
             period: fields
                 .period
@@ -63,11 +64,12 @@ impl<'a> Recorded<'a> {
             physical_address: fields.phys_addr.unwrap_or(0),
             branch_stack: own_stack.as_deref().unwrap_or(stack),
             callers: own_callers.as_deref().unwrap_or(callers),
-            ..Sample::default()
+            ..TraceSample::default()
         });
     }
 
-    /// The sound records of the `wanted` kinds, by time. Opening the capture reported the others.
+    /// The valid records of the `wanted` kinds, in order of time. Damaged ones were reported when
+    /// the capture was opened.
     pub fn all(input: &Input<'a>, wanted: impl Fn(u32) -> bool) -> Vec<Self> {
         let Some(perf) = input.capture.perf() else { return Vec::new() };
         let (mut all, mut records) = (Vec::new(), perf.records());
@@ -85,7 +87,7 @@ impl<'a> Recorded<'a> {
                     Cow::Borrowed(&perf.bytes()[record.offset as usize..][..record.bytes.len()])
                 }
             };
-            let ip = Location {
+            let ip = ContextAddress {
                 context: locate(input, &record, origin, time),
                 address: ip.unwrap_or(0),
             };

@@ -1,30 +1,30 @@
-//! Call stacks, kept only as far up to date as samples need them.
+//! Call chains for samples. The stacks advance lazily, up to the step that is being sampled.
 
 use hwtrace_engine::{Batch, Input};
 use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
 
-use super::Location;
+use super::ContextAddress;
 use crate::flow::Moment;
 use crate::stacks::{FrameEntry, Functions, Stack, StackVisitor, Stacks};
 
-pub(super) struct Calls<'a> {
+pub(super) struct CallChains<'a> {
     input: &'a Input<'a>,
     stacks: Stacks<'a>,
     /// The most callers to give.
     limit: usize,
-    /// How many steps of the current item the stacks have had.
+    /// How many steps of the current item the stacks have followed.
     followed: usize,
-    callers: Vec<Location>,
+    callers: Vec<ContextAddress>,
 }
 
-impl<'a> Calls<'a> {
+impl<'a> CallChains<'a> {
     /// `frames` counts the sampled function too.
     pub fn new(input: &'a Input<'a>, trace: usize, frames: usize) -> Self {
         let stacks = Stacks::new(input, trace);
         Self { input, stacks, limit: frames - 1, followed: 0, callers: Vec::new() }
     }
 
-    /// Brings the stacks up to the last of `steps`, with which the current item starts.
+    /// Advances the stacks to the last of `steps`, which are the start of the current item.
     #[inline]
     pub fn catch_up(&mut self, source: usize, steps: &[Step], moment: Moment) {
         self.follow(source, steps, moment, &mut ());
@@ -57,7 +57,7 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// Takes what is left of an item, once its samples are made.
+    /// Follows the rest of an item, once its samples are made.
     pub fn finish_item(&mut self, batch: &Batch, index: usize, steps: &[Step]) {
         match steps {
             [] => self.stacks.follow(batch, index..index + 1, &mut ()),
@@ -71,8 +71,8 @@ impl<'a> Calls<'a> {
         self.stacks.on(source).map_or(0, |stack| stack.frames.len().saturating_sub(1))
     }
 
-    /// Where the open calls of a source return to, as seen from `ip`.
-    pub fn callers(&mut self, source: usize, ip: Location) -> &[Location] {
+    /// The return addresses of a source's open calls, for a sample at `ip`.
+    pub fn callers(&mut self, source: usize, ip: ContextAddress) -> &[ContextAddress] {
         self.callers.clear();
         let machine = &self.input.machine;
         let (Some(stack), Some(context)) = (self.stacks.on(source), machine.context(ip.context))
@@ -92,7 +92,7 @@ impl<'a> Calls<'a> {
         // The trace may have run on into the interrupt that took a sample of user code.
         let calls = calls.skip_while(|(callee, _)| callee.privileged && context.mode == Mode::USER);
         let known = calls.filter(|(callee, _)| callee.returns_to != NO_ADDRESS).take(self.limit);
-        self.callers.extend(known.map(|(callee, from_kernel)| Location {
+        self.callers.extend(known.map(|(callee, from_kernel)| ContextAddress {
             context: if from_kernel { ip.context } else { in_user },
             address: callee.returns_to,
         }));

@@ -1,46 +1,47 @@
-//! Passes over the flow between instruction samples that are far apart.
+//! Skips the flow between instruction samples that are far apart.
 
 use hwtrace_engine::{Batch, Flow, Input, ItemKind, Worker};
 use hwtrace_plugin_api::{EventKind, Step};
 
 use crate::flow::TransferKind;
 
-/// How many steps lie between two of an outline's counts.
+/// How many steps lie between two of an index's counts.
 const STRIDE: usize = 64;
 
-/// What a worker notes about a batch, so that the thread that samples it need not read it all.
+/// Instruction counts that a worker takes of a batch, so that the sampler need not read every step.
 #[derive(Default)]
-pub struct Outline {
+pub struct SkipIndex {
     /// The instructions before every [`STRIDE`]th step.
     counts: Vec<u64>,
-    /// The ends of the stretches of steps in which only branches happen.
+    /// The end of each stretch of steps that has no change of context, no exception and no gap.
     stretch_ends: Vec<usize>,
 }
 
 /// Steps that can go unread.
-pub(super) struct Leap {
+pub(super) struct Skip {
     /// The first step to read.
     pub to: usize,
     pub instructions: u64,
-    /// The first step that a later leap may start from.
-    pub horizon: usize,
+    /// The first step at which a later skip may start.
+    pub next_skip: usize,
 }
 
-impl Outline {
-    /// Leaps from step `from` to where `branches` taken branches are left before the next thing to
-    /// look at: the end of the stretch, or the step in which `instructions` have run.
-    pub(super) fn leap(
+impl SkipIndex {
+    /// Skips from step `from` towards the end of its stretch, or to where `instructions` have run
+    /// if that is sooner. It stops at least `branches` taken branches early, to fill the branch
+    /// stack.
+    pub(super) fn skip(
         &self,
         input: &Input<'_>,
         flow: &Flow,
         from: usize,
         instructions: u64,
         branches: usize,
-    ) -> Leap {
+    ) -> Skip {
         let Some(&end) =
             self.stretch_ends.get(self.stretch_ends.partition_point(|&end| end <= from))
         else {
-            return Leap { to: from, instructions: 0, horizon: usize::MAX };
+            return Skip { to: from, instructions: 0, next_skip: usize::MAX };
         };
         let steps = flow.steps(&(0..end));
         let before = |step: usize| {
@@ -55,28 +56,30 @@ impl Outline {
         let is_taken =
             |&step: &usize| TransferKind::of(steps[step], &input.blocks[steps[step]]).is_some();
         let to = (from..near).rev().filter(is_taken).nth(branches).unwrap_or(from);
-        Leap { to, instructions: before(to) - start, horizon: (near + STRIDE).min(end) }
+        Skip { to, instructions: before(to) - start, next_skip: (near + STRIDE).min(end) }
     }
 }
 
-/// Makes outlines, or empty ones if every step is to be read.
-pub struct Outliner<'a> {
+/// Builds each batch's index, or an empty one if every step is to be read.
+pub struct SkipIndexer<'a> {
     input: &'a Input<'a>,
-    /// The instructions of each step; `None` if no outline is wanted.
+    /// The instruction count of each step, or `None` if no index is wanted.
     sizes: Option<Vec<u32>>,
 }
 
-impl<'a> Outliner<'a> {
+impl<'a> SkipIndexer<'a> {
     pub(super) fn new(input: &'a Input<'a>, wanted: bool) -> Self {
         Self { input, sizes: wanted.then(Vec::new) }
     }
 }
 
-impl Worker for Outliner<'_> {
-    type Prepared = Outline;
+impl Worker for SkipIndexer<'_> {
+    type Prepared = SkipIndex;
 
-    fn process(&mut self, batch: &Batch) -> Outline {
-        let (Some(sizes), input) = (&mut self.sizes, self.input) else { return Outline::default() };
+    fn process(&mut self, batch: &Batch) -> SkipIndex {
+        let (Some(sizes), input) = (&mut self.sizes, self.input) else {
+            return SkipIndex::default();
+        };
         let stretch_ends = stretch_ends(input, &batch.flow);
         sizes.resize(2 * input.blocks.count(), 0);
         let steps = batch.flow.steps(&(0..stretch_ends.last().copied().unwrap_or(0)));
@@ -91,7 +94,7 @@ impl Worker for Outliner<'_> {
             count += stride.iter().map(|step| u64::from(size(step))).sum::<u64>();
             counts.push(count);
         }
-        Outline { counts, stretch_ends }
+        SkipIndex { counts, stretch_ends }
     }
 }
 

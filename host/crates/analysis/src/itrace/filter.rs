@@ -1,4 +1,4 @@
-//! The last checks on a sample, on its way to the sink.
+//! Applies the code filters and `--itrace=s` to samples, and queues the capture's own records.
 
 use std::collections::VecDeque;
 
@@ -7,26 +7,26 @@ use hwtrace_engine::Input;
 use hwtrace_plugin_api::{ContextId, NO_TIME};
 use rustc_hash::FxHashMap;
 
-use super::{BranchRecord, Location, Plan, Recorded, Sample, Sink};
+use super::{BranchRecord, CaptureRecord, ContextAddress, SamplePlan, SampleSink, TraceSample};
 
-pub(super) struct Outlet<'a, S> {
+pub(super) struct SampleFilter<'a, S> {
     pub sink: S,
     input: &'a Input<'a>,
     to_skip: u64,
-    /// The answers of `--dsos` and `--symbols`, if there are any.
-    admitted_code: Option<FxHashMap<Location, bool>>,
-    recorded: VecDeque<Recorded<'a>>,
+    /// Whether each address passes `--dsos` and `--symbols`, or `None` if neither is given.
+    admitted_code: Option<FxHashMap<ContextAddress, bool>>,
+    recorded: VecDeque<CaptureRecord<'a>>,
     /// Whether anything has reached the sink.
     pub passed_any: bool,
 }
 
-impl<'a, S: Sink> Outlet<'a, S> {
-    /// Keeps memory flat where there is no end of threads and addresses.
-    const MAX_ANSWERS: usize = 1 << 19;
+impl<'a, S: SampleSink> SampleFilter<'a, S> {
+    /// The size at which `admitted_code` is cleared, so that memory stays bounded.
+    const MAX_CACHED: usize = 1 << 19;
 
-    pub fn new(plan: &Plan<'a>, sink: S) -> Self {
-        let Plan { input, itrace, .. } = plan;
-        let mut recorded = Recorded::all(input, |kind| sink.wants(kind));
+    pub fn new(plan: &SamplePlan<'a>, sink: S) -> Self {
+        let SamplePlan { input, itrace, .. } = plan;
+        let mut recorded = CaptureRecord::all(input, |kind| sink.wants(kind));
         recorded.sort_by_key(follows_all_trace);
         Self {
             input,
@@ -40,7 +40,7 @@ impl<'a, S: Sink> Outlet<'a, S> {
 
     /// Takes a sample whose time and context pass the filters.
     #[inline]
-    pub fn sample(&mut self, sample: &Sample<'_>) {
+    pub fn sample(&mut self, sample: &TraceSample<'_>) {
         if self.admitted_code.is_some() && !self.admits_code(sample.ip) {
             return;
         }
@@ -63,9 +63,9 @@ impl<'a, S: Sink> Outlet<'a, S> {
         !self.recorded.is_empty()
     }
 
-    fn admits_code(&mut self, ip: Location) -> bool {
+    fn admits_code(&mut self, ip: ContextAddress) -> bool {
         let Some(answers) = &mut self.admitted_code else { return true };
-        if answers.len() == Self::MAX_ANSWERS {
+        if answers.len() == Self::MAX_CACHED {
             answers.clear();
         }
         *answers.entry(ip).or_insert_with(|| {
@@ -75,14 +75,14 @@ impl<'a, S: Sink> Outlet<'a, S> {
     }
 
     pub fn has_recorded_samples(&self) -> bool {
-        self.recorded.iter().any(Recorded::is_sample)
+        self.recorded.iter().any(CaptureRecord::is_sample)
     }
 
-    /// The next of the capture's records that goes before trace of this time.
+    /// The capture's next record, if it comes before trace with this time.
     #[inline]
-    pub fn due(&mut self, time: u64) -> Option<Recorded<'a>> {
-        // A thread's maps hold from their time on, while a sample follows the trace of its time.
-        let is_due = |next: &mut Recorded<'_>| {
+    pub fn due(&mut self, time: u64) -> Option<CaptureRecord<'a>> {
+        // At equal times, an mmap or comm record goes before the trace, and a sample after it.
+        let is_due = |next: &mut CaptureRecord<'_>| {
             let is_earlier = next.time < time || next.time == time && !next.is_sample();
             (time == NO_TIME || is_earlier) && !follows_all_trace(next)
         };
@@ -90,15 +90,15 @@ impl<'a, S: Sink> Outlet<'a, S> {
     }
 
     /// The next of the records that are left when the trace has ended.
-    pub fn remaining(&mut self) -> Option<Recorded<'a>> {
+    pub fn remaining(&mut self) -> Option<CaptureRecord<'a>> {
         self.recorded.pop_front()
     }
 
     pub fn recorded(
         &mut self,
-        record: &Recorded<'_>,
+        record: &CaptureRecord<'_>,
         stack: &[BranchRecord],
-        callers: &[Location],
+        callers: &[ContextAddress],
     ) {
         if record.is_sample() {
             if !(self.admits(record.time, record.ip.context) && self.admits_code(record.ip)) {
@@ -117,7 +117,7 @@ impl<'a, S: Sink> Outlet<'a, S> {
     }
 }
 
-/// Records with no time, as with `--per-thread`, go before the trace, but a thread's exit cannot.
-fn follows_all_trace(recorded: &Recorded<'_>) -> bool {
+/// Records with no time, as with `--per-thread`, go before the trace, except for a thread's exit.
+fn follows_all_trace(recorded: &CaptureRecord<'_>) -> bool {
     recorded.time == NO_TIME && recorded.record().kind == record::EXIT
 }

@@ -1,0 +1,63 @@
+//! What receives synthesised samples.
+
+use hwtrace_capture::Result;
+use hwtrace_engine::Problem;
+
+use super::{BranchRecord, CaptureRecord, ContextAddress, TraceSample};
+use crate::flow::Moment;
+
+/// Turns samples into bytes.
+pub trait Render: Send {
+    /// Announces the `ip`s of the next samples. Sampled code is scattered, so looking up many at
+    /// once lets their cache misses overlap.
+    fn prefetch(&mut self, _ips: impl Iterator<Item = ContextAddress>) {}
+
+    fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>);
+}
+
+/// For a sink that has no renderer.
+impl Render for () {
+    fn render(&mut self, _: &mut Vec<u8>, _: &TraceSample<'_>) {}
+}
+
+/// Takes the samples of a [`Synthesis`](super::Synthesis), in order and on one thread.
+pub trait SampleSink {
+    type Renderer: Render;
+
+    fn sample(&mut self, sample: &TraceSample<'_>);
+
+    /// A renderer that formats the samples of records on a decoding thread, or `None` if a sample's
+    /// bytes depend on earlier samples.
+    ///
+    /// Samples of instruction flow are never rendered this way. They are so much larger than their
+    /// trace that they are best made in one buffer that stays in the cache.
+    fn renderer(&self) -> Option<Self::Renderer> {
+        None
+    }
+
+    /// Receives the bytes that a renderer made of the next samples.
+    fn rendered(&mut self, _bytes: &[u8]) {}
+
+    /// Trace that did not decode, if `e` asks for it.
+    fn error(&mut self, _problem: &Problem, _moment: Moment) {}
+
+    /// Whether to pass it the capture's own records of this kind.
+    fn wants(&self, _kind: u32) -> bool {
+        false
+    }
+
+    /// Receives one of those records. A sample comes with the branch stack and callers that `L` and
+    /// `G` add.
+    fn recorded(
+        &mut self,
+        _record: &CaptureRecord<'_>,
+        _stack: &[BranchRecord],
+        _callers: &[ContextAddress],
+    ) {
+    }
+
+    /// Whether it can take more. An error ends the decode.
+    fn status(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
