@@ -6,7 +6,7 @@ use clap::{ArgMatches, Command, arg, value_parser};
 use hwtrace_api::{Error, Outcome, Result};
 
 use super::help::described;
-use crate::config::{Found, OutputConfig};
+use crate::config::{FoundCapture, OutputConfig};
 use crate::flags::{Layer, job, repeated};
 use crate::globals::Globals;
 use crate::job::{Job, create_folders};
@@ -35,7 +35,7 @@ pub fn run(command: &OutputCommand, globals: &Globals, matches: &ArgMatches) -> 
         refuse_several(&job.settings.inputs)?;
     }
     let input = if job.settings.inputs.len() > 1 { MERGED.into() } else { job.input() };
-    job.outputs = outputs(command, globals, matches, &Found::at(input))?;
+    job.outputs = outputs(command, globals, matches, &FoundCapture::at(input))?;
     let mut outcome = job.run(&host)?;
     let config = &globals.config;
     let is_other = |output: &OutputConfig| output.command.name != command.name;
@@ -60,7 +60,7 @@ fn outputs(
     command: &OutputCommand,
     globals: &Globals,
     matches: &ArgMatches,
-    input: &Found,
+    input: &FoundCapture,
 ) -> Result<Vec<NamedOutput>> {
     let typed = Layer::typed(&command.flags(), matches)?;
     let configured =

@@ -25,9 +25,9 @@ impl<'t> Document<'t> {
     }
 
     /// The keys of `table`, in the order of the file.
-    pub fn entries<'d>(&'d self, table: &'d DeTable<'t>) -> Vec<Entry<'d, 't>> {
+    pub fn entries<'d>(&'d self, table: &'d DeTable<'t>) -> Vec<ConfigEntry<'d, 't>> {
         let mut entries: Vec<_> = (table.iter())
-            .map(|(key, value)| Entry {
+            .map(|(key, value)| ConfigEntry {
                 document: self,
                 key: key.get_ref(),
                 span: key.span(),
@@ -38,17 +38,17 @@ impl<'t> Document<'t> {
         entries
     }
 
-    fn locate(&self, span: Range<usize>) -> Location {
+    fn locate(&self, span: Range<usize>) -> ConfigLine {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        Location(format!("{}:{line}", self.path.display()))
+        ConfigLine(format!("{}:{line}", self.path.display()))
     }
 }
 
 /// A file and line.
 #[derive(Clone, Debug)]
-pub struct Location(pub String);
+pub struct ConfigLine(pub String);
 
-impl Location {
+impl ConfigLine {
     pub fn error(&self, fault: impl Display) -> Error {
         Error::Usage(format!("{}: {fault}", self.0))
     }
@@ -56,15 +56,15 @@ impl Location {
 
 /// A key and its value, or one item of its array.
 #[derive(Clone)]
-pub(super) struct Entry<'d, 't> {
+pub(super) struct ConfigEntry<'d, 't> {
     pub document: &'d Document<'t>,
     pub key: &'d str,
     pub value: &'d DeValue<'t>,
     span: Range<usize>,
 }
 
-impl<'d, 't> Entry<'d, 't> {
-    pub fn location(&self) -> Location {
+impl<'d, 't> ConfigEntry<'d, 't> {
+    pub fn location(&self) -> ConfigLine {
         self.document.locate(self.span.clone())
     }
 

@@ -3,7 +3,7 @@
 use hwtrace_api::Result;
 use hwtrace_api::text::unknown_name;
 
-use super::document::Entry;
+use super::document::ConfigEntry;
 
 /// Each name, its letter, and the unit of a number given for it if it takes one.
 const OPTIONS: [(&str, char, Option<&str>); 18] = [
@@ -28,7 +28,7 @@ const OPTIONS: [(&str, char, Option<&str>); 18] = [
 ];
 
 /// The string that says the same as the table.
-pub(super) fn letters(table: &Entry<'_, '_>) -> Result<String> {
+pub(super) fn letters(table: &ConfigEntry<'_, '_>) -> Result<String> {
     let mut letters = String::new();
     for entry in table.table()? {
         let Some((_, letter, unit)) = OPTIONS.into_iter().find(|(name, ..)| *name == entry.key)

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use hwtrace_api::text::unknown_name;
 use hwtrace_api::{Error, Plugin, PluginValue, Registry, Result};
 
-use super::document::{Entry, Location};
-use super::paths::{Found, Inputs, Template};
+use super::document::{ConfigEntry, ConfigLine};
+use super::paths::{FoundCapture, Inputs, Template};
 use super::{itrace, values};
 use crate::flags::job::{self, JobSettings};
 use crate::flags::{Flag, Layer};
@@ -17,13 +17,17 @@ pub struct JobConfig {
     inputs: Vec<Inputs>,
     options: Layer<JobSettings>,
     /// The options for captures whose PMU matches.
-    per_pmu: Vec<(glob::Pattern, Layer<JobSettings>, Location)>,
+    per_pmu: Vec<(glob::Pattern, Layer<JobSettings>, ConfigLine)>,
     pub outputs: Vec<OutputConfig>,
 }
 
 impl JobConfig {
     /// Takes one key. `other_keys` are the rest that are valid where it stands.
-    pub(super) fn read(&mut self, entry: &Entry<'_, '_>, other_keys: &[String]) -> Result<()> {
+    pub(super) fn read(
+        &mut self,
+        entry: &ConfigEntry<'_, '_>,
+        other_keys: &[String],
+    ) -> Result<()> {
         match entry.key {
             "input" => {
                 self.inputs = entry.items().iter().map(Inputs::new).collect::<Result<_>>()?
@@ -79,7 +83,7 @@ impl JobConfig {
     }
 
     /// The captures that it names, once each.
-    pub fn find_inputs(&self) -> Result<Vec<Found>> {
+    pub fn find_inputs(&self) -> Result<Vec<FoundCapture>> {
         let mut found = self.inputs.iter().map(Inputs::find).collect::<Result<Vec<_>>>()?.concat();
         found.sort();
         found.dedup_by(|a, b| a.path == b.path);
@@ -106,7 +110,7 @@ impl JobConfig {
     }
 }
 
-fn read_pmu_option(options: &mut Layer<JobSettings>, entry: &Entry<'_, '_>) -> Result<()> {
+fn read_pmu_option(options: &mut Layer<JobSettings>, entry: &ConfigEntry<'_, '_>) -> Result<()> {
     if ["input", "input_format", "output"].contains(&entry.key) {
         return Err(entry.error(format_args!(
             "`{}` cannot depend on the PMU; give it its own [[job]]",
@@ -118,7 +122,7 @@ fn read_pmu_option(options: &mut Layer<JobSettings>, entry: &Entry<'_, '_>) -> R
 
 fn read_option(
     options: &mut Layer<JobSettings>,
-    entry: &Entry<'_, '_>,
+    entry: &ConfigEntry<'_, '_>,
     other_keys: &[String],
 ) -> Result<()> {
     let flags = job::flags();
@@ -139,7 +143,7 @@ fn read_option(
 }
 
 fn unknown_key<T: 'static>(
-    entry: &Entry<'_, '_>,
+    entry: &ConfigEntry<'_, '_>,
     flags: &[Flag<T>],
     other_keys: &[String],
 ) -> Error {
@@ -153,11 +157,11 @@ pub struct OutputConfig {
     pub command: &'static OutputCommand,
     pub settings: Layer<OutputSettings>,
     path: Option<Template>,
-    pub location: Location,
+    pub location: ConfigLine,
 }
 
 impl OutputConfig {
-    fn new(table: &Entry<'_, '_>) -> Result<Self> {
+    fn new(table: &ConfigEntry<'_, '_>) -> Result<Self> {
         let entries = table.table()?;
         let names: Vec<_> = OUTPUT_COMMANDS.map(|command| command.name).into();
         let Some(named) = entries.iter().find(|entry| entry.key == "command") else {
@@ -185,12 +189,16 @@ impl OutputConfig {
         Ok(output)
     }
 
-    pub fn path(&self, input: &Found) -> Option<PathBuf> {
+    pub fn path(&self, input: &FoundCapture) -> Option<PathBuf> {
         self.path.as_ref().map(|path| path.fill(input))
     }
 
     /// The output for one capture, under the user's `flags`.
-    pub fn output(&self, flags: &Layer<OutputSettings>, input: &Found) -> Result<NamedOutput> {
+    pub fn output(
+        &self,
+        flags: &Layer<OutputSettings>,
+        input: &FoundCapture,
+    ) -> Result<NamedOutput> {
         let named = self.command.output(&flags.clone().over(&self.settings), self.path(input));
         let mut named = named.map_err(|error| self.location.error(error))?;
         named.output.origin = flags.is_empty().then(|| self.location.0.clone());

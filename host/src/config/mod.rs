@@ -14,11 +14,11 @@ use hwtrace_api::{Error, PluginValue, Registry, Result};
 
 use crate::flags::Layer;
 use crate::flags::global::{self, GlobalSettings};
-use document::{Document, Entry};
+use document::{ConfigEntry, Document};
 use plugins::PluginSettings;
 
 pub use job::{JobConfig, OutputConfig};
-pub use paths::Found;
+pub use paths::FoundCapture;
 
 /// The keys that only the top level has, besides the global flags.
 const OWN_KEYS: [&str; 2] = ["job", "plugins"];
@@ -49,7 +49,7 @@ impl Config {
             (Self { text: text.to_owned(), ..Self::default() }, global::flags());
         let other_keys: Vec<_> =
             OWN_KEYS.map(String::from).into_iter().chain(values::keys(&globals)).collect();
-        let mut jobs: Vec<Entry<'_, '_>> = Vec::new();
+        let mut jobs: Vec<ConfigEntry<'_, '_>> = Vec::new();
         for entry in document.entries(&root) {
             match (entry.key, values::find(&globals, entry.key)) {
                 ("config", _) => return Err(entry.error("a config cannot name another")),

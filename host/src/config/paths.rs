@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use hwtrace_api::Result;
 use hwtrace_api::text::unknown_name;
 
-use super::document::{Entry, Location};
+use super::document::{ConfigEntry, ConfigLine};
 use super::glob::Glob;
 
 /// A capture's path, or a glob of them.
@@ -16,25 +16,25 @@ pub struct Inputs {
     root: PathBuf,
     pattern: PathBuf,
     glob: Glob,
-    location: Location,
+    location: ConfigLine,
 }
 
 /// One capture.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Found {
+pub struct FoundCapture {
     pub path: PathBuf,
     /// Its path from where the glob's wildcards begin, which is the same on any machine.
     pub relative: PathBuf,
 }
 
-impl Found {
+impl FoundCapture {
     pub fn at(path: PathBuf) -> Self {
         Self { relative: path.file_name().unwrap_or_default().into(), path }
     }
 }
 
 impl Inputs {
-    pub(super) fn new(entry: &Entry<'_, '_>) -> Result<Self> {
+    pub(super) fn new(entry: &ConfigEntry<'_, '_>) -> Result<Self> {
         let (base, text) = entry.anchored_path()?;
         let fixed = &text[..text.find(['*', '?', '[']).unwrap_or(text.len())];
         let (root, pattern) = text.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
@@ -49,14 +49,14 @@ impl Inputs {
     }
 
     /// The captures, in order of name. It is an error if there is none.
-    pub fn find(&self) -> Result<Vec<Found>> {
+    pub fn find(&self) -> Result<Vec<FoundCapture>> {
         let whole = self.root.join(&self.pattern);
         if whole.exists() {
-            return Ok(vec![Found::at(whole)]);
+            return Ok(vec![FoundCapture::at(whole)]);
         }
         // A capture's path has no leading `./`.
         let root = self.root.strip_prefix(".").unwrap_or(&self.root);
-        let found = |path: PathBuf| Found {
+        let found = |path: PathBuf| FoundCapture {
             relative: path.strip_prefix(root).unwrap_or(&path).into(),
             path,
         };
@@ -71,7 +71,7 @@ impl Inputs {
     }
 }
 
-type Fill = fn(&Found) -> Option<&OsStr>;
+type Fill = fn(&FoundCapture) -> Option<&OsStr>;
 
 const PLACEHOLDERS: [(&str, Fill); 5] = [
     ("name", |input| input.path.file_name()),
@@ -90,7 +90,7 @@ pub struct Template {
 }
 
 impl Template {
-    pub(super) fn new(entry: &Entry<'_, '_>) -> Result<Self> {
+    pub(super) fn new(entry: &ConfigEntry<'_, '_>) -> Result<Self> {
         let (base, mut rest) = entry.anchored_path()?;
         // The input's folder already starts from the config's.
         let base = if rest.starts_with("{dir}") { PathBuf::new() } else { base };
@@ -112,7 +112,7 @@ impl Template {
         Ok(Self { base, parts })
     }
 
-    pub fn fill(&self, input: &Found) -> PathBuf {
+    pub fn fill(&self, input: &FoundCapture) -> PathBuf {
         let mut path = OsString::new();
         for (place, (text, fill)) in self.parts.iter().enumerate() {
             // After an empty placeholder, a slash must not make the path absolute.

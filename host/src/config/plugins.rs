@@ -6,25 +6,25 @@ use hwtrace_api::plugin_api::OptionType;
 use hwtrace_api::{PluginValue, Registry, Result};
 use semver::VersionReq;
 
-use super::document::{Entry, Location};
+use super::document::{ConfigEntry, ConfigLine};
 
 /// What the config says of the plugins. It can be checked only once they are loaded.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PluginSettings {
-    pins: Vec<(Location, String, VersionReq)>,
+    pins: Vec<(ConfigLine, String, VersionReq)>,
     options: Vec<Setting>,
 }
 
 #[derive(Clone, Debug)]
 struct Setting {
-    location: Location,
+    location: ConfigLine,
     value: PluginValue,
     /// Its type in the file and, for a string, what it would mean as a path.
     written_as: (OptionType, Option<PathBuf>),
 }
 
 impl PluginSettings {
-    pub fn read(&mut self, plugins: &Entry<'_, '_>) -> Result<()> {
+    pub fn read(&mut self, plugins: &ConfigEntry<'_, '_>) -> Result<()> {
         for plugin in plugins.table()? {
             let name = plugin.key.to_owned();
             let mut pin = (plugin.location(), name.clone(), None);

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction};
 use hwtrace_api::Result;
 use hwtrace_api::text::unknown_name;
 
-use super::document::Entry;
+use super::document::ConfigEntry;
 use crate::flags::{Edit, Flag};
 
 /// Flags that choose what to run, which a config says in other ways.
@@ -27,7 +27,10 @@ pub(super) fn keys<T: 'static>(flags: &[Flag<T>]) -> impl Iterator<Item = String
 }
 
 /// What `entry` does as a value of `flag`.
-pub(super) fn edits<T: 'static>(flag: &Flag<T>, entry: &Entry<'_, '_>) -> Result<Vec<Edit<T>>> {
+pub(super) fn edits<T: 'static>(
+    flag: &Flag<T>,
+    entry: &ConfigEntry<'_, '_>,
+) -> Result<Vec<Edit<T>>> {
     let arg = &flag.arg;
     match arg.get_action() {
         ArgAction::SetTrue if entry.boolean()? => Ok(vec![edit(flag, entry, "")?]),
@@ -50,7 +53,7 @@ pub(super) fn edits<T: 'static>(flag: &Flag<T>, entry: &Entry<'_, '_>) -> Result
 /// Parses one value. An error gives the line of `entry`.
 pub(super) fn edit<T: 'static>(
     flag: &Flag<T>,
-    entry: &Entry<'_, '_>,
+    entry: &ConfigEntry<'_, '_>,
     value: impl AsRef<OsStr>,
 ) -> Result<Edit<T>> {
     flag.parse(value.as_ref()).map_err(|fault| {
@@ -63,7 +66,7 @@ pub(super) fn edit<T: 'static>(
 }
 
 /// The text of a value, if TOML gives it the type that `arg` takes.
-fn text_of(arg: &Arg, entry: &Entry<'_, '_>) -> Result<OsString> {
+fn text_of(arg: &Arg, entry: &ConfigEntry<'_, '_>) -> Result<OsString> {
     let integers = [
         TypeId::of::<u8>(),
         TypeId::of::<u16>(),

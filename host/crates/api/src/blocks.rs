@@ -54,16 +54,16 @@ fn flow_trace(input: &Input<'_>) -> Result<usize> {
     input.flow_trace().ok_or_else(lack)
 }
 
-type Take<'a> = &'a mut dyn FnMut(&Run<'_>) -> Result<()>;
+type TakeRun<'a> = &'a mut dyn FnMut(&Run<'_>) -> Result<()>;
 
-pub(crate) fn in_order<'a>(input: &'a Input<'a>, take: Take<'a>) -> Result<Query<'a, ()>> {
+pub(crate) fn in_order<'a>(input: &'a Input<'a>, take: TakeRun<'a>) -> Result<Query<'a, ()>> {
     Ok(Query::of(InOrder { input, trace: flow_trace(input)?, take }).map(drop))
 }
 
 struct InOrder<'a> {
     input: &'a Input<'a>,
     trace: usize,
-    take: Take<'a>,
+    take: TakeRun<'a>,
 }
 
 impl<'a> Analysis<'a> for InOrder<'a> {
@@ -87,7 +87,7 @@ pub(crate) fn folded<'a, S: Clone + Send + 'a>(
     state: &S,
     fold: Fold<'a, S>,
 ) -> Result<Query<'a, Vec<S>>> {
-    let fresh = Folder { input, state: state.clone(), fold };
+    let fresh = ThreadFold { input, state: state.clone(), fold };
     let folds = Folds { trace: flow_trace(input)?, fresh, states: Vec::new() };
     Ok(Query::of(folds).map(|folds| folds.states))
 }
@@ -95,34 +95,34 @@ pub(crate) fn folded<'a, S: Clone + Send + 'a>(
 struct Folds<'a, S> {
     trace: usize,
     /// What each thread starts with a clone of.
-    fresh: Folder<'a, S>,
+    fresh: ThreadFold<'a, S>,
     states: Vec<S>,
 }
 
 #[derive(Clone)]
-struct Folder<'a, S> {
+struct ThreadFold<'a, S> {
     input: &'a Input<'a>,
     state: S,
     fold: Fold<'a, S>,
 }
 
 impl<'a, S: Clone + Send + 'a> Analysis<'a> for Folds<'a, S> {
-    type Worker = Folder<'a, S>;
+    type Worker = ThreadFold<'a, S>;
 
     fn needs(&self) -> Needs {
         Needs::new(self.trace, Stream::Flow, Order::Any)
     }
 
-    fn worker(&self) -> Folder<'a, S> {
+    fn worker(&self) -> ThreadFold<'a, S> {
         self.fresh.clone()
     }
 
-    fn merge(&mut self, worker: Folder<'a, S>) {
+    fn merge(&mut self, worker: ThreadFold<'a, S>) {
         self.states.push(worker.state);
     }
 }
 
-impl<S: Send> Worker for Folder<'_, S> {
+impl<S: Send> Worker for ThreadFold<'_, S> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {

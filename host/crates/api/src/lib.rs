@@ -20,7 +20,7 @@
 //! assert_eq!(answer.health.decoded_percent(), Some(100.0));
 //!
 //! let hottest = &answer.value.sections[0].rows[0];
-//! assert_eq!(hottest[0], Value::from("HOTTEST"));
+//! assert_eq!(hottest[0], Value::from("crc_byte"));
 //! # Ok::<(), hwtrace_api::Error>(())
 //! ```
 //!

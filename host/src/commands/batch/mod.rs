@@ -18,20 +18,20 @@ use super::help::{described, parsed};
 use crate::flags::{Layer, job};
 use crate::globals::Globals;
 use crate::job::{Job, create_folders};
-use plan::{Shard, Task};
+use plan::{PlannedJob, Shard};
 use stamp::Stamp;
 
 pub fn definition() -> Command {
     let job_flags = job::flags().into_iter().filter(|it| !["input", "demo"].contains(&it.name()));
     described(
-        Settings::augment_args(Command::new("batch")).args(job_flags.map(|flag| flag.arg)),
+        BatchFlags::augment_args(Command::new("batch")).args(job_flags.map(|flag| flag.arg)),
         "Run the jobs of a TOML config over many captures",
         "hwtrace batch nightly.toml --dry-run\nhwtrace batch nightly.toml --shard 3/16",
     )
 }
 
 #[derive(Args)]
-struct Settings {
+struct BatchFlags {
     /// The config
     #[arg(value_name = "CONFIG")]
     batch_config: PathBuf,
@@ -47,14 +47,14 @@ struct Settings {
 }
 
 /// How one capture's job went.
-enum Verdict {
+enum JobResult {
     Written(Vec<String>),
     UpToDate,
     Damaged(Vec<String>),
     Failed(Error),
 }
 
-impl Verdict {
+impl JobResult {
     const NAMES: [&str; 4] = ["written", "up to date", "damaged", "failed"];
 
     fn name(&self) -> &'static str {
@@ -78,7 +78,7 @@ impl Verdict {
     }
 }
 
-struct Batch {
+struct Runner {
     /// What identifies the program and its plugins in a stamp.
     program: String,
     started: SystemTime,
@@ -86,13 +86,13 @@ struct Batch {
 }
 
 pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
-    let settings: Settings = parsed(matches)?;
+    let settings: BatchFlags = parsed(matches)?;
     let globals = globals.with_config(&settings.batch_config)?;
     let host = globals.host()?;
     let flags = Layer::typed(&job::flags(), matches)?;
     let mut tasks = plan::tasks(&globals.config, &settings.batch_config, &flags, host.registry())?;
     tasks.retain(|task| settings.shard.is_none_or(|shard| shard.takes(task)));
-    let batch = Batch {
+    let batch = Runner {
         program: stamp::program(host.registry()),
         started: SystemTime::now(),
         force: settings.force,
@@ -100,33 +100,33 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     if settings.dry_run {
         return batch.show_plan(&tasks).map(|()| Outcome::default());
     }
-    remove_stale_partial_files(tasks.iter().flat_map(Task::paths));
-    let verdicts = batch.run_all(&tasks, &host)?;
+    remove_stale_partial_files(tasks.iter().flat_map(PlannedJob::paths));
+    let results = batch.run_all(&tasks, &host)?;
     // The outputs are the result, so nobody reading the summary does not hide a failure.
-    let summary = summary(&tasks, &verdicts);
+    let summary = summary(&tasks, &results);
     SummaryFormat::Text.write(&summary, &Health::default(), &mut io::stdout().lock()).or_else(
         |error| match error.kind() {
             io::ErrorKind::BrokenPipe => Ok(()),
             _ => Err(error),
         },
     )?;
-    let failures = verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Failed(_))).count();
+    let failures = results.iter().filter(|result| matches!(result, JobResult::Failed(_))).count();
     if failures > 0 && failures == tasks.len() {
-        let is_misused = verdicts.iter().all(|it| matches!(it, Verdict::Failed(Error::Usage(_))));
+        let is_misused = results.iter().all(|it| matches!(it, JobResult::Failed(Error::Usage(_))));
         let error = if is_misused { Error::Usage } else { Error::Input };
         return Err(error("every job failed".to_owned()));
     }
     let incomplete =
-        verdicts.iter().any(|verdict| matches!(verdict, Verdict::Failed(_) | Verdict::Damaged(_)));
+        results.iter().any(|result| matches!(result, JobResult::Failed(_) | JobResult::Damaged(_)));
     let notes = Vec::from_iter(
         (failures > 0).then(|| format!("{failures} of {} jobs failed", tasks.len())),
     );
     Ok(Outcome { notes, incomplete, ..Outcome::default() })
 }
 
-impl Batch {
+impl Runner {
     /// The stamp of each output that need not be written again.
-    fn fresh_stamps(&self, task: &Task) -> Vec<Option<Stamp>> {
+    fn fresh_stamps(&self, task: &PlannedJob) -> Vec<Option<Stamp>> {
         let fresh = |(path, recipe)| {
             Stamp::read(path).filter(|stamp| !self.force && stamp.holds(&self.program, recipe))
         };
@@ -136,7 +136,7 @@ impl Batch {
             .collect()
     }
 
-    fn show_plan(&self, tasks: &[Task]) -> Result<()> {
+    fn show_plan(&self, tasks: &[PlannedJob]) -> Result<()> {
         let mut out = io::BufWriter::new(io::stdout().lock());
         for task in tasks {
             writeln!(out, "{}", printable(&task.input.path.to_string_lossy()))?;
@@ -156,21 +156,21 @@ impl Batch {
         Ok(out.flush()?)
     }
 
-    fn run_all(&self, tasks: &[Task], host: &Host) -> Result<Vec<Verdict>> {
+    fn run_all(&self, tasks: &[PlannedJob], host: &Host) -> Result<Vec<JobResult>> {
         let inputs: Vec<_> = tasks.iter().map(|task| task.input.path.as_path()).collect();
         host.for_each_input(&inputs, |place, host| {
-            self.run_one(&tasks[place], host).unwrap_or_else(Verdict::Failed)
+            self.run_one(&tasks[place], host).unwrap_or_else(JobResult::Failed)
         })
     }
 
-    fn run_one(&self, task: &Task, host: &Host) -> Result<Verdict> {
+    fn run_one(&self, task: &PlannedJob, host: &Host) -> Result<JobResult> {
         let stamps = self.fresh_stamps(task);
         let stale: Vec<_> = (0..stamps.len()).filter(|&place| stamps[place].is_none()).collect();
         if stale.is_empty() {
             return Ok(stamps
                 .into_iter()
                 .find_map(|stamp| stamp?.damage)
-                .map_or(Verdict::UpToDate, Verdict::Damaged));
+                .map_or(JobResult::UpToDate, JobResult::Damaged));
         }
         let outputs = stale.iter().map(|&place| task.job.outputs[place].clone()).collect();
         let job = Job { outputs, settings: task.job.settings.clone() };
@@ -185,26 +185,25 @@ impl Batch {
             let damage = incomplete.then(|| notes.clone());
             Stamp::write(path, &self.program, &task.recipes[place], &sources, damage)?;
         }
-        Ok(if incomplete { Verdict::Damaged(notes) } else { Verdict::Written(notes) })
+        Ok(if incomplete { JobResult::Damaged(notes) } else { JobResult::Written(notes) })
     }
 }
 
-/// The count of each verdict, and a row for each job that has something to say.
-fn summary(tasks: &[Task], verdicts: &[Verdict]) -> Summary {
-    let count =
-        |name: &str| verdicts.iter().filter(|verdict| verdict.name() == name).count() as u64;
-    let row = |(task, verdict): (&Task, &Verdict)| {
-        let (path, remarks) = (task.input.path.to_string_lossy(), verdict.remarks());
-        (!remarks.is_empty()).then(|| [verdict.name(), &path, &remarks].map(Value::from).into())
+/// The count of each result, and a row for each job that has something to say.
+fn summary(tasks: &[PlannedJob], results: &[JobResult]) -> Summary {
+    let count = |name: &str| results.iter().filter(|result| result.name() == name).count() as u64;
+    let row = |(task, result): (&PlannedJob, &JobResult)| {
+        let (path, remarks) = (task.input.path.to_string_lossy(), result.remarks());
+        (!remarks.is_empty()).then(|| [result.name(), &path, &remarks].map(Value::from).into())
     };
-    let rows: Vec<_> = tasks.iter().zip(verdicts).filter_map(row).collect();
+    let rows: Vec<_> = tasks.iter().zip(results).filter_map(row).collect();
     let section = Section {
         keys: ["result", "capture", "remarks"].map(String::from).into(),
         rows,
         ..Section::default()
     };
     Summary {
-        totals: Verdict::NAMES.map(|name| (name.to_owned(), count(name).into())).into(),
+        totals: JobResult::NAMES.map(|name| (name.to_owned(), count(name).into())).into(),
         sections: Vec::from_iter((!section.rows.is_empty()).then_some(section)),
         notes: Vec::new(),
     }

@@ -7,20 +7,20 @@ use std::str::FromStr;
 use hwtrace_api::{Error, Registry, Result, file_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::config::{Config, Found};
+use crate::config::{Config, FoundCapture};
 use crate::flags::Layer;
 use crate::flags::job::JobSettings;
 use crate::job::Job;
 
-pub struct Task {
-    pub input: Found,
+pub struct PlannedJob {
+    pub input: FoundCapture,
     /// Each of its outputs has a path.
     pub job: Job,
     /// For each output, all the settings that decide what it holds.
     pub recipes: Vec<String>,
 }
 
-impl Task {
+impl PlannedJob {
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.job.outputs.iter().filter_map(|named| named.output.path.as_deref())
     }
@@ -32,7 +32,7 @@ pub fn tasks(
     path: &Path,
     flags: &Layer<JobSettings>,
     registry: &Registry,
-) -> Result<Vec<Task>> {
+) -> Result<Vec<PlannedJob>> {
     let no_flags = Layer::default();
     let plugin_values = config.plugin_values(registry)?;
     // Recipes hold paths, which must not depend on the folder that the batch is run from.
@@ -68,7 +68,7 @@ pub fn tasks(
             }
             let capture = identity(&input.path);
             let recipes = recipes.iter().map(|recipe| format!("{capture:?} {recipe}")).collect();
-            Task { input, job, recipes }
+            PlannedJob { input, job, recipes }
         }));
     }
     check_paths(&tasks)?;
@@ -76,7 +76,7 @@ pub fn tasks(
 }
 
 /// Refuses two outputs with one path, and an output that is an input.
-fn check_paths(tasks: &[Task]) -> Result<()> {
+fn check_paths(tasks: &[PlannedJob]) -> Result<()> {
     let inputs: FxHashSet<_> = (tasks.iter())
         .flat_map(|task| [identity(&task.input.path), identity(&file_of(&task.input.path))])
         .collect();
@@ -123,7 +123,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn takes(self, task: &Task) -> bool {
+    pub fn takes(self, task: &PlannedJob) -> bool {
         // A CRC's low bits follow patterns in the names; the multiplication mixes them all in.
         let hash =
             crc32fast::hash(task.input.relative.as_os_str().as_bytes()).wrapping_mul(0x9e37_79b1);

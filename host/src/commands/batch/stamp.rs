@@ -14,10 +14,10 @@ const FOLDER: &str = ".hwtrace";
 
 /// A file, and what it is like.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileState(OsString, State);
+pub struct FileState(OsString, Presence);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum State {
+enum Presence {
     /// The error's number tells a missing file from one in a folder that cannot be entered.
     Unreachable(Option<i32>),
     /// No tool can set the time of the last change back, as `cp -p` does that of the last write.
@@ -29,8 +29,8 @@ enum State {
 impl FileState {
     fn now(path: &Path) -> Self {
         let state = match path.metadata() {
-            Err(error) => State::Unreachable(error.raw_os_error()),
-            Ok(file) => State::Present {
+            Err(error) => Presence::Unreachable(error.raw_os_error()),
+            Ok(file) => Presence::Present {
                 size: file.len(),
                 inode: file.ino(),
                 changed: Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32),
@@ -43,8 +43,8 @@ impl FileState {
     /// For a file that was read at some time after `start`, since jobs share what they load.
     pub fn if_settled_by(self, start: SystemTime) -> Self {
         match self {
-            Self(path, State::Present { changed, .. }) if UNIX_EPOCH + changed > start => {
-                Self(path, State::Unsettled)
+            Self(path, Presence::Present { changed, .. }) if UNIX_EPOCH + changed > start => {
+                Self(path, Presence::Unsettled)
             }
             settled => settled,
         }

@@ -4,11 +4,12 @@ use std::fs::File;
 
 use hwtrace_api::{Error, Result};
 
+use super::flags::RecordFlags;
 use super::preset::Events;
+use super::probe::perf_succeeds;
 use super::procfs::{self, CAP_PERFMON, CAP_SYS_ADMIN};
-use super::{Settings, perf};
 
-pub fn check(settings: &Settings, events: &Events) -> Result<()> {
+pub fn check(settings: &RecordFlags, events: &Events) -> Result<()> {
     // The highest `perf_event_paranoid` that allows it, and the least event that takes as much.
     let (what, allowed, probe) = if settings.names_cpus() || events.needs_whole_cpus {
         ("tracing whole CPUs", 0, &["-a", "-e", "cpu-clock:k"][..])
@@ -21,7 +22,7 @@ pub fn check(settings: &Settings, events: &Events) -> Result<()> {
     if let Some(paranoid) = procfs::paranoid()
         && paranoid > allowed
         && !procfs::is_capable(CAP_PERFMON | CAP_SYS_ADMIN)
-        && !perf::succeeds(&settings.perf, &[&["stat"], probe, &["true"]].concat())?
+        && !perf_succeeds(&settings.perf, &[&["stat"], probe, &["true"]].concat())?
     {
         return Err(Error::Input(format!(
             "no permission: {what} needs root, CAP_PERFMON, or \

@@ -6,10 +6,11 @@
 use std::fs;
 
 use super::arguments::Arguments;
+use super::flags::RecordFlags;
 use super::preset::Events;
+use super::probe::perf_succeeds;
 use super::procfs::{self, CAP_IPC_LOCK};
 use super::sysfs::mount_point;
-use super::{Settings, perf};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -30,7 +31,7 @@ pub struct Buffers {
 
 impl Buffers {
     /// `None` leaves the sizes to the arguments of the user or the plugin, and to perf.
-    pub fn choose(settings: &Settings, events: &Events) -> Option<Self> {
+    pub fn choose(settings: &RecordFlags, events: &Events) -> Option<Self> {
         let user = Arguments::new(&settings.perf_arg);
         let page = procfs::field("self/smaps", "KernelPageSize:").unwrap_or(4) * KIB;
         let [user_data, user_aux] = sizes(&user, page);
@@ -41,7 +42,7 @@ impl Buffers {
         }
         let online = mount_point("SYSFS_PATH", "/sys").join("devices/system/cpu/online");
         let cpus = count_cpus(&fs::read_to_string(online).ok()?)?;
-        let layout = Layout::new(settings, &user, cpus, page, user_data.or(plugin_data));
+        let layout = BufferCounts::new(settings, &user, cpus, page, user_data.or(plugin_data));
 
         let available = procfs::field::<u64>("meminfo", "MemAvailable:")? * KIB;
         let useful = events.largest_aux.as_ref().and_then(|size| bytes(size, page));
@@ -71,7 +72,7 @@ impl Buffers {
 }
 
 /// How many buffers perf maps.
-struct Layout {
+struct BufferCounts {
     data_buffers: u64,
     aux_buffers: u64,
     page: u64,
@@ -79,9 +80,9 @@ struct Layout {
     data: Option<u64>,
 }
 
-impl Layout {
+impl BufferCounts {
     fn new(
-        settings: &Settings,
+        settings: &RecordFlags,
         user: &Arguments<'_>,
         cpus: u64,
         page: u64,
@@ -132,10 +133,10 @@ fn lock_limit(cpus: u64) -> Option<u64> {
 }
 
 /// perf's own file may carry the capability that this process lacks.
-fn perf_may_lock(settings: &Settings, limit: u64) -> bool {
+fn perf_may_lock(settings: &RecordFlags, limit: u64) -> bool {
     let size = spelled(limit.next_power_of_two().max(SMALLEST_AUX));
     let probe = ["record", "-e", "dummy:u", "--per-thread", "-m", &size, "-o", "-", "true"];
-    perf::succeeds(&settings.perf, &probe).unwrap_or(false)
+    perf_succeeds(&settings.perf, &probe).unwrap_or(false)
 }
 
 /// The sizes of the data and AUX buffers, as far as `arguments` set them.

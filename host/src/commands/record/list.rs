@@ -6,20 +6,20 @@ use hwtrace_api::plugin_api::{PmuFacts, PmuFactsTarget, Str};
 use hwtrace_api::text::printable;
 use hwtrace_api::{Outcome, Result};
 
-use super::sysfs::{Family, no_pmu};
+use super::sysfs::{PmuGroup, no_pmu};
 
 /// Names and what they stand for, under a title.
 #[derive(Default)]
-struct Block(Vec<(String, String)>);
+struct Paragraph(Vec<(String, String)>);
 
-impl PmuFactsTarget<'_> for Block {
+impl PmuFactsTarget<'_> for Paragraph {
     fn fact(&mut self, name: Str<'_>, value: Str<'_>) {
         self.0
             .push((name.to_string(), if value == "" { "none".into() } else { value.to_string() }));
     }
 }
 
-impl Block {
+impl Paragraph {
     fn write(&self, title: &str, out: &mut impl Write) -> Result<()> {
         let width = self.0.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
         writeln!(out, "{}", printable(title))?;
@@ -30,21 +30,21 @@ impl Block {
     }
 }
 
-pub fn print(families: &[Family<'_>]) -> Result<Outcome> {
-    if !families.iter().any(Family::is_present) {
-        return Err(no_pmu(families));
+pub fn print(groups: &[PmuGroup<'_>]) -> Result<Outcome> {
+    if !groups.iter().any(PmuGroup::is_present) {
+        return Err(no_pmu(groups));
     }
     let out = &mut std::io::stdout().lock();
-    for family @ Family { plugin, recorder, .. } in families.iter().filter(|it| it.is_present()) {
-        for pmu in family.pmus() {
-            let mut facts = Block::default();
+    for group @ PmuGroup { plugin, recorder, .. } in groups.iter().filter(|it| it.is_present()) {
+        for pmu in group.pmus() {
+            let mut facts = Paragraph::default();
             // One PMU that cannot be read should not hide the others.
             if let Err(reason) = recorder.describe(pmu, &mut PmuFacts::new(&mut facts)) {
                 facts.0.push(("error".to_owned(), reason));
             }
             facts.write(&format!("PMU {}", pmu.name), out)?;
         }
-        let mut choices = Block::default();
+        let mut choices = Paragraph::default();
         for preset in recorder.presets() {
             choices.0.push((format!("--preset {}", preset.name), preset.help.to_string()));
         }

@@ -3,20 +3,20 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
 use hwtrace_api::{Error, Result};
 
-use super::Settings;
 use super::arguments::Arguments;
 use super::buffers::Buffers;
+use super::flags::RecordFlags;
 use super::preset::Events;
+use super::probe::cannot_run;
 
 pub struct PerfRecord(Command);
 
 impl PerfRecord {
-    pub fn new(settings: &Settings, events: &Events, buffers: Option<&Buffers>) -> Self {
+    pub fn new(settings: &RecordFlags, events: &Events, buffers: Option<&Buffers>) -> Self {
         let mut perf = Command::new(&settings.perf);
         perf.arg("record").args(&events.arguments);
         if settings.all_cpus || (events.needs_whole_cpus && settings.cpu.is_none()) {
@@ -62,20 +62,7 @@ impl PerfRecord {
 
 /// perf copies the vdso and the binaries to its cache only when it writes a table of build IDs, which
 /// newer versions do only when asked. A pipe and the parts of a split output have no table.
-fn build_id_option(settings: &Settings) -> &'static str {
+fn build_id_option(settings: &RecordFlags) -> &'static str {
     let is_split = Arguments::new(&settings.perf_arg).has(&["--switch-output"]);
     if is_split || settings.output == *"-" { "--buildid-mmap" } else { "--no-buildid-mmap" }
-}
-
-/// Runs perf in silence, to learn what it is allowed to do.
-pub fn succeeds(perf: &Path, arguments: &[&str]) -> Result<bool> {
-    let run = Command::new(perf).args(arguments).output();
-    Ok(run.map_err(|cause| cannot_run(perf, &cause))?.status.success())
-}
-
-fn cannot_run(perf: &Path, cause: &io::Error) -> Error {
-    Error::Input(format!(
-        "cannot run {}: {cause}; install perf (linux-perf or linux-tools), or name it with --perf",
-        perf.display()
-    ))
 }

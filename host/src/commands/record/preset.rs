@@ -6,8 +6,8 @@ use hwtrace_api::plugin_api::{
 use hwtrace_api::text::{printable, unknown_name};
 use hwtrace_api::{Error, PluginValue, Result};
 
-use super::Settings;
-use super::sysfs::{Family, no_pmu};
+use super::flags::RecordFlags;
+use super::sysfs::{PmuGroup, no_pmu};
 
 /// A plugin's part of a recording.
 #[derive(Default)]
@@ -49,25 +49,25 @@ impl RecordingTarget<'_> for Events {
 }
 
 impl Events {
-    pub fn build(families: &[Family<'_>], settings: &Settings) -> Result<Self> {
+    pub fn build(groups: &[PmuGroup<'_>], settings: &RecordFlags) -> Result<Self> {
         match &settings.preset {
-            Some(name) => Self::of(named(families, name)?, settings),
-            None => Self::of_default(families, settings),
+            Some(name) => Self::of(named(groups, name)?, settings),
+            None => Self::of_default(groups, settings),
         }
     }
 
     /// Tries the first preset of each kind of PMU. One that follows a program is better than one
     /// that does not, and then the plugins' order decides.
-    fn of_default(families: &[Family<'_>], settings: &Settings) -> Result<Self> {
-        let present = families.iter().filter(|family| family.is_present());
-        let choices: Vec<_> = present.filter_map(|family| presets(family).next()).collect();
+    fn of_default(groups: &[PmuGroup<'_>], settings: &RecordFlags) -> Result<Self> {
+        let present = groups.iter().filter(|group| group.is_present());
+        let choices: Vec<_> = present.filter_map(|group| presets(group).next()).collect();
         let tried = choices.iter().map(|&choice| (choice, Self::of(choice, settings)));
-        let best = tried.min_by_key(|((family, _), events)| {
-            let knows = |name: &str| family.recorder.options().iter().any(|it| it.name == name);
+        let best = tried.min_by_key(|((group, _), events)| {
+            let knows = |name: &str| group.recorder.options().iter().any(|it| it.name == name);
             let unknown = settings.set.iter().filter(|(name, _)| !knows(name)).count();
             (unknown, events.as_ref().map_or((true, true), |it| (false, it.needs_whole_cpus)))
         });
-        let ((_, preset), events) = best.ok_or_else(|| no_pmu(families))?;
+        let ((_, preset), events) = best.ok_or_else(|| no_pmu(groups))?;
         let mut events = events?;
         let others = choices.iter().map(|(_, name)| name.text()).filter(|name| preset != &**name);
         let others = others.collect::<Vec<_>>().join(" or ");
@@ -77,8 +77,8 @@ impl Events {
         Ok(events)
     }
 
-    fn of((family, preset): Choice<'_>, settings: &Settings) -> Result<Self> {
-        let Family { plugin, recorder, .. } = family;
+    fn of((group, preset): Candidate<'_>, settings: &RecordFlags) -> Result<Self> {
+        let PmuGroup { plugin, recorder, .. } = group;
         let values = PluginValue::last_of_each(
             settings.set.iter().cloned().map(|(name, value)| PluginValue {
                 plugin: plugin.name.clone(),
@@ -91,7 +91,7 @@ impl Events {
             value.check_among(recorder.options()).map_err(Error::Usage)?;
             options.push(Setting { name: Str::new(&value.name), value: Str::new(&value.value) });
         }
-        let pmus: Vec<_> = family.pmus().collect();
+        let pmus: Vec<_> = group.pmus().collect();
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let request = RecordRequest {
             preset,
@@ -115,18 +115,18 @@ impl Events {
     }
 }
 
-type Choice<'f> = (&'f Family<'f>, Str<'static>);
+type Candidate<'f> = (&'f PmuGroup<'f>, Str<'static>);
 
-fn presets<'f>(family: &'f Family<'f>) -> impl Iterator<Item = Choice<'f>> {
-    family.recorder.presets().iter().map(move |preset| (family, preset.name))
+fn presets<'f>(group: &'f PmuGroup<'f>) -> impl Iterator<Item = Candidate<'f>> {
+    group.recorder.presets().iter().map(move |preset| (group, preset.name))
 }
 
-fn named<'f>(families: &'f [Family<'f>], name: &str) -> Result<Choice<'f>> {
-    let all = || families.iter().flat_map(presets);
+fn named<'f>(groups: &'f [PmuGroup<'f>], name: &str) -> Result<Candidate<'f>> {
+    let all = || groups.iter().flat_map(presets);
     let offers = all().filter(|(_, preset)| *preset == name);
-    match offers.min_by_key(|(family, _)| !family.is_present()) {
-        Some(choice @ (family, _)) if family.is_present() => Ok(choice),
-        Some((family, _)) => Err(no_pmu([family])),
+    match offers.min_by_key(|(group, _)| !group.is_present()) {
+        Some(choice @ (group, _)) if group.is_present() => Ok(choice),
+        Some((group, _)) => Err(no_pmu([group])),
         None => {
             let known: Vec<_> = all().map(|(_, preset)| preset.text()).collect();
             Err(Error::Usage(unknown_name("preset", name, known.iter().map(AsRef::as_ref))))

@@ -7,14 +7,14 @@ use hwtrace_api::plugin_api::{Pmu, RecorderTable};
 use hwtrace_api::{Error, Plugin, Registry};
 
 /// A plugin that can record, and its PMUs on this machine.
-pub struct Family<'r> {
+pub struct PmuGroup<'r> {
     pub plugin: &'r Plugin,
     pub recorder: &'static RecorderTable,
     /// Names and folders, sorted. There may be none.
     found: Vec<(String, PathBuf)>,
 }
 
-impl Family<'_> {
+impl PmuGroup<'_> {
     pub fn is_present(&self) -> bool {
         !self.found.is_empty()
     }
@@ -37,27 +37,27 @@ fn devices() -> PathBuf {
 }
 
 /// Every plugin that can record. A PMU goes to the best of those that claim it.
-pub fn families<'r>(registry: &'r Registry, wanted: Option<&glob::Pattern>) -> Vec<Family<'r>> {
+pub fn groups<'r>(registry: &'r Registry, wanted: Option<&glob::Pattern>) -> Vec<PmuGroup<'r>> {
     let entries = devices().read_dir().into_iter().flatten().flatten();
     let mut pmus: Vec<_> = entries
         .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
         .filter(|(name, _)| wanted.is_none_or(|wanted| wanted.matches(name)))
         .collect();
     pmus.sort();
-    let family = |plugin: &'r Plugin| {
+    let group = |plugin: &'r Plugin| {
         let is_its_own = |(name, _): &&(String, PathBuf)| {
             let claimants = registry.ranked(|plugin| plugin.recorder.and(plugin.claim(name)));
             claimants.first().is_some_and(|best| best.name == plugin.name)
         };
         let found = pmus.iter().filter(is_its_own).cloned().collect();
-        Some(Family { plugin, recorder: plugin.recorder?, found })
+        Some(PmuGroup { plugin, recorder: plugin.recorder?, found })
     };
-    registry.plugins().iter().filter_map(family).collect()
+    registry.plugins().iter().filter_map(group).collect()
 }
 
-/// Says that none of these families has a PMU here.
-pub fn no_pmu<'f>(families: impl IntoIterator<Item = &'f Family<'f>>) -> Error {
-    let patterns: Vec<_> = families.into_iter().flat_map(|it| it.plugin.patterns()).collect();
+/// Says that none of these groups has a PMU here.
+pub fn no_pmu<'f>(groups: impl IntoIterator<Item = &'f PmuGroup<'f>>) -> Error {
+    let patterns: Vec<_> = groups.into_iter().flat_map(|it| it.plugin.patterns()).collect();
     Error::Input(if patterns.is_empty() {
         "none of the plugins in use can record; load one with --plugin-dir".to_owned()
     } else {

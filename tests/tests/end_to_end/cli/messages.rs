@@ -72,7 +72,7 @@ fn an_input_that_is_no_capture_gets_the_fix_for_what_it_is() {
 
 #[test]
 fn a_command_that_makes_no_samples_says_that_it_ignores_itrace() {
-    hwtrace("export --demo --symbols main --itrace=b").success().says("samples from --itrace");
+    hwtrace("export --demo --symbols main --itrace=b").success().says("--itrace is ignored");
     for line in ["export --itrace=T", "script --itrace=b", "report --itrace=b"] {
         assert_eq!(hwtrace(format!("{line} --demo --symbols main")).success().stderr, "");
     }

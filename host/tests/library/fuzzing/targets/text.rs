@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use hwtrace::config::{Config, Found};
+use hwtrace::config::{Config, FoundCapture};
 use hwtrace::flags::Layer;
 use hwtrace_api::Host;
 use hwtrace_tests::damage::Specimen;
@@ -110,7 +110,7 @@ fn resolve(text: &str) -> hwtrace_api::Result<()> {
     for job in config.jobs.iter().chain([&config.main]) {
         job.settings(&Layer::default(), &values);
         for output in &job.outputs {
-            output.output(&Layer::default(), &Found::at("captures/perf.data".into()))?;
+            output.output(&Layer::default(), &FoundCapture::at("captures/perf.data".into()))?;
         }
     }
     Ok(())
