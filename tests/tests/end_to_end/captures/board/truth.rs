@@ -56,6 +56,10 @@ pub struct Difference {
 
 impl Difference {
     pub fn between(truth: &Counts, decoded: &Counts) -> Self {
+        // This is the usual case, and regrouping is slow in a debug build.
+        if truth == decoded {
+            return Self::default();
+        }
         let has_cpus = decoded.keys().any(|(cpu, ..)| cpu.is_some());
         let by_place =
             |counts| regroup(counts, |(cpu, tid, at)| (cpu.filter(|_| has_cpus), tid, at));
