@@ -3,9 +3,9 @@
 use hwtrace_capture::perf::PerfFile;
 use hwtrace_capture::text::seconds;
 use hwtrace_engine::plugin::{Column, Source, Table};
-use hwtrace_engine::{Health, Input, OpenTrace, Query, Stream, TraceHealth, Value};
+use hwtrace_engine::{Health, Input, Key, OpenTrace, Query, Stream, TraceHealth, Value};
 
-use crate::query::{Findings, Survey};
+use crate::aggregate::{SourceStats, Survey};
 use crate::summary::{Section, Summary};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -109,7 +109,7 @@ fn recording(perf: &PerfFile) -> Section {
     )
 }
 
-fn configuration(trace: &OpenTrace<'_>, total: &Findings) -> Section {
+fn configuration(trace: &OpenTrace<'_>, total: &SourceStats) -> Section {
     let plugin = trace.plugin;
     let span = total.span.as_ref().filter(|_| trace.has_own_times()).map(|span| {
         let [first, last, len] =
@@ -138,7 +138,7 @@ fn configuration(trace: &OpenTrace<'_>, total: &Findings) -> Section {
 }
 
 fn sources(trace: &OpenTrace<'_>, survey: &Survey<'_>, item: &str) -> Section {
-    let row = |(source, found): (&Source, &Findings)| {
+    let row = |(source, found): (&Source, &SourceStats)| {
         let cpu = source.cpu.map_or(Value::Absent, |cpu| u64::from(cpu).into());
         let trace_id = source.trace_id.map_or(Value::Absent, |id| Value::Hex(id.into()));
         vec![cpu, trace_id, source.name.as_str().into(), found.items.into()]
@@ -182,6 +182,7 @@ fn fields(table: &Table) -> Section {
         };
         vec![column.name.as_str().into(), meaning.as_str().into()]
     };
-    let rows = table.columns.iter().filter(|column| !column.internal).map(row);
+    let derived = Key::derived(table).map(|column| vec![column.name().into(), column.help.into()]);
+    let rows = table.columns.iter().filter(|column| !column.internal).map(row).chain(derived);
     section(&format!("Columns of table {}", table.name), &["column", "meaning"], &[], rows)
 }

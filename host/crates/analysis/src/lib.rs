@@ -1,6 +1,7 @@
 //! What a decode can tell: counts, stacks, samples, memory accesses and coverage.
 
 mod accesses;
+pub mod aggregate;
 pub mod annotate;
 pub mod c2c;
 pub mod counts;
@@ -10,7 +11,6 @@ pub mod info;
 pub mod itrace;
 pub mod mem;
 pub mod needed_code;
-pub mod query;
 pub mod report;
 pub mod stacks;
 mod summary;

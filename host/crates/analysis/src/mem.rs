@@ -7,7 +7,7 @@ use hwtrace_engine::{Input, Query, Value};
 use hwtrace_plugin_api::{Aggregate, DataSource, Role};
 
 use crate::accesses::Accesses;
-use crate::query::{Grouping, Sort, Subset};
+use crate::aggregate::{Grouping, Sort, Subset};
 use crate::summary::{Section, Summary};
 
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hwtrace_analysis::query::{Survey, check_table};
+use hwtrace_analysis::aggregate::{Survey, check_table};
 use hwtrace_capture::{Capture, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;

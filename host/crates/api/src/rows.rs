@@ -1,6 +1,6 @@
 //! A table's rows, for a caller's own code.
 
-use hwtrace_analysis::table::{Field, Frame, RowSink, TableOptions, table};
+use hwtrace_analysis::table::{Field, RowBatch, RowSink, TableOptions, table};
 use hwtrace_capture::Result;
 use hwtrace_engine::{Cells, Input, Query, Value};
 use hwtrace_plugin_api::ColumnType;
@@ -65,17 +65,17 @@ impl RowSink for Sink<'_> {
         self.fields.clone()
     }
 
-    fn encode(fields: &mut Vec<Field>, frame: &Frame<'_>) -> TableRows {
+    fn encode(fields: &mut Vec<Field>, batch: &RowBatch<'_>) -> TableRows {
         let column = |(index, field): (usize, &Field)| {
-            let (cells, mut names) = (frame.columns[index].clone(), FxHashMap::default());
+            let (cells, mut names) = (Cells::clone(&batch.columns[index]), FxHashMap::default());
             if plain(field.kind, 0).is_none() {
-                for raw in (0..frame.len).filter_map(|row| cells.get(row)) {
-                    names.entry(raw).or_insert_with(|| frame.name(index, raw));
+                for raw in (0..batch.len).filter_map(|row| cells.get(row)) {
+                    names.entry(raw).or_insert_with(|| batch.name(index, raw));
                 }
             }
             TableColumn { field: field.clone(), cells, names }
         };
-        TableRows { len: frame.len, columns: fields.iter().enumerate().map(column).collect() }
+        TableRows { len: batch.len, columns: fields.iter().enumerate().map(column).collect() }
     }
 
     fn write(&mut self, rows: &TableRows) -> Result<()> {

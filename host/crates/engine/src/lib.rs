@@ -53,13 +53,12 @@ mod analysis;
 mod attribution;
 mod batch;
 mod blocks;
+mod column;
 mod decode;
 pub mod fit;
 mod health;
 mod input;
-mod key;
 mod locator;
-mod memory_key;
 mod monitor;
 pub mod plugin;
 mod query;
@@ -72,11 +71,13 @@ mod value;
 pub use analysis::{Analysis, AnyAnalysis, Needs, Order, Stream, UnitList, Worker};
 pub use batch::{Batch, Cells, Flow, Item, ItemKind, PacketListing, Problem, Rows};
 pub use blocks::{Blocks, PerBlock};
+pub use column::{
+    ColumnReader, ContextClasses, DerivedColumn, Key, Numbering, Pair, PairNumbering, Place,
+    RowPlaces, UNKNOWN, mapping_name,
+};
 pub use decode::{plan, run};
 pub use health::{Health, Loss, TraceHealth, kind_name};
 pub use input::Input;
-pub use key::{Key, Place, PlaceKey, UNKNOWN};
-pub use memory_key::{MemoryKey, PAGE, data_name, mapping_name};
 pub use monitor::{Advance, Monitor, Silent, Work};
 pub use query::{Analyses, Query};
 pub use remarks::Remarks;

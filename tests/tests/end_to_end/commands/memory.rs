@@ -139,6 +139,82 @@ fn mem_takes_other_keys_and_filters() {
     case.run("mem --sort levl").exits(2).says("did you mean `level`?");
 }
 
+/// Six records, which their latencies tell apart.
+fn varied_records() -> Case {
+    let at = |physical, record| Record { physical_address: Some(physical), ..record };
+    capture(&[
+        (0, at(64, load(COUNTERS, L1, 1))),
+        (0, at(72, load(COUNTERS + 8, L2, 2))),
+        (1, at(1 << 30, load(LOCK, L2, 3))),
+        (3, load(HEAP + 4100, PEER, 4).with(event::TLB_WALK)),
+        (2, store(LOCK)),
+        (3, Record { total_latency: Some(6), ..Record::other(0x90_0000) }),
+    ])
+}
+
+fn exported(case: &Case, columns: &str, condition: &str) -> Vec<Value> {
+    let run = case.run(["export", "--format", "jsonl", "--columns", columns, "--where", condition]);
+    serde_json::Deserializer::from_slice(run.success().stdout.as_ref())
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
+}
+
+#[test]
+fn where_tests_derived_columns() {
+    let case = varied_records();
+    let conditions = [
+        ("symbol == reader && level == \"L2 hit\" && cacheline == 0x401000", json!([[2]])),
+        ("sym == writer || mem == 'L1 hit'", json!([[1], [5]])),
+        ("symbol == [unknown] && !present(dsoff)", json!([[6]])),
+        ("data_symbol in (right, lock)", json!([[2], [3], [5]])),
+        ("data_symbol != lock", json!([[1], [2], [4]])),
+        ("!data_symbol", json!([[6]])),
+        ("pid == 2000 && dso == prog && tlb == miss && snoop == peer", json!([[4]])),
+        ("page > 0x401000 || node", json!([[3], [4]])),
+        ("latency_from in (1, 4) && access == load && op == load", json!([[1], [4]])),
+        ("mode == user && comm == prog && tid == 1001", json!([[3]])),
+    ];
+    for (condition, latencies) in conditions {
+        let rows = exported(&case, "total_lat", condition).into();
+        assert_eq!(pick(&rows, "total_lat"), latencies, "{condition}");
+    }
+    let both = "data_symbol == lock && symbol == reader";
+    let report = case.every_path(["report", "--where", both, "--format", "json"]).success().json();
+    assert_eq!(report["totals"]["latency"], 3);
+    case.run(["report", "--where", "cachline == 0"]).exits(2).says("did you mean `cacheline`?");
+    case.run("export --columns data_symbl").exits(2).says("did you mean `data_symbol`?");
+    case.run(["report", "--where", "level > L1"]).exits(2).says("`level` holds names");
+    case.run(["report", "--where", "page == lock"]).exits(2).says("`page` takes a number");
+}
+
+#[test]
+fn every_derived_column_agrees_in_sort_where_and_export() {
+    let case = varied_records();
+    let info = case.run("info --fields --format json").success().json();
+    let fields = section(&info, "Columns of table records").as_array().unwrap();
+    let names = fields.iter().map(|field| field["column"].as_str().unwrap());
+    let derived = Vec::from_iter(names.skip_while(|name| *name != "comm"));
+    assert!(["symbol", "level", "latency_from"].iter().all(|name| derived.contains(name)));
+    let all = exported(&case, &format!("total_lat,{}", derived.join(",")), "total_lat");
+    for name in derived {
+        let report = case.run(["report", "--sort", name, "--format", "json"]).success().json();
+        assert_eq!(report["totals"]["records"], all.len());
+        for group in report["rows"].as_array().unwrap() {
+            let members =
+                Vec::from_iter(all.iter().filter(|row| row[name] == group[name]).cloned());
+            assert_eq!(group["records"], members.len(), "{name}");
+            let condition = match &group[name] {
+                Value::Null => format!("!present({name})"),
+                value => format!("{name} == {value}"),
+            };
+            let passing = exported(&case, "total_lat", &condition).into();
+            let [passing, members] = [passing, members.into()].map(|it| pick(&it, "total_lat"));
+            assert_eq!(passing, members, "{condition}");
+        }
+    }
+}
+
 #[test]
 fn a_remote_access_is_a_flag_on_its_level() {
     let case = capture(&[(0, load(LOCK, DRAM, 500).with(event::REMOTE_ACCESS))]);

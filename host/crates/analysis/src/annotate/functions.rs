@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hwtrace_capture::text::printable;
 use hwtrace_capture::{Error, MapKind, Result};
-use hwtrace_engine::{Input, Place, PlaceKey, Value};
+use hwtrace_engine::{DerivedColumn, Input, Place, Value};
 use hwtrace_plugin_api::{ContextId, Isa};
 use hwtrace_program::code::Symbol;
 use hwtrace_program::machine::{Machine, Mapping};
@@ -21,7 +21,8 @@ pub struct Binaries<'a> {
 
 impl<'a> Binaries<'a> {
     /// What tells one binary from another.
-    pub const KEYS: [PlaceKey; 3] = [PlaceKey::Dso, PlaceKey::DsoPath, PlaceKey::BuildId];
+    pub const KEYS: [DerivedColumn; 3] =
+        [DerivedColumn::DSO, DerivedColumn::DSO_PATH, DerivedColumn::BUILD_ID];
 
     pub fn new(machine: &'a Machine) -> Self {
         let (numbers, by_mapping, mappings) = Default::default();

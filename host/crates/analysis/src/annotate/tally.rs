@@ -2,13 +2,13 @@
 
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::View;
-use hwtrace_engine::{Analyses, Input, PlaceKey, Value};
+use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
 use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa, Role};
 use rustc_hash::FxHashMap;
 
 use super::functions::{Binaries, Profile, Site};
 use crate::Section;
-use crate::query::{BlockCounts, BlockRuns, Grouping};
+use crate::aggregate::{BlockCounts, BlockRuns, CodeSites, Grouping};
 
 pub enum Tally<'a> {
     Flow(BlockCounts<'a>),
@@ -26,7 +26,7 @@ impl<'a> Tally<'a> {
         let Some(table) = main.filter(|table| table.role(Role::CODE_ADDRESS).is_some()) else {
             return Ok(None);
         };
-        let keys = Binaries::KEYS.into_iter().chain([PlaceKey::DsoOffset]);
+        let keys = Binaries::KEYS.into_iter().chain([DerivedColumn::DSO_OFFSET]);
         let view = View { sort: keys.map(|key| key.name().into()).collect(), ..View::default() };
         let shown = table.views.first().map(|view| view.measures.clone()).unwrap_or_default();
         Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, 0, &view)?), shown)))
@@ -74,15 +74,16 @@ fn of_flow<'a>(
     counts: &BlockCounts<'a>,
 ) -> Profile<'a> {
     let mut sites = FxHashMap::<_, Executions>::default();
-    for BlockRuns { block, runs, taken, .. } in counts.runs() {
+    // Each instruction has its own offset, so this key splits blocks into single instructions.
+    let mut code = CodeSites::new(input, &[DerivedColumn::DSO_OFFSET]);
+    for BlockRuns { step, block, runs, taken, .. } in counts.runs() {
         let mapping = input.machine.mapping_of(block.region);
-        let addresses = input.machine.instruction_addresses(block);
-        for address in addresses.filter(|&address| input.selection.admits_code(mapping, address)) {
-            let place = mapping.map(|it| (binaries.of(it), it.file_offset(address)));
+        for part in code.parts(step) {
+            let place = mapping.map(|it| (binaries.of(it), it.file_offset(part.start)));
             let site = sites.entry(place).or_default();
             site.isa = site.isa.max(block.isa.0);
-            site.runs += runs;
-            if address == block.last_address() && block.branch != Branch::NONE {
+            site.runs += runs * u64::from(part.instructions);
+            if part.end == block.end && block.branch != Branch::NONE {
                 site.taken += taken;
                 site.is_branch = true;
                 site.is_conditional |= block.flags & BLOCK_CONDITIONAL != 0;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use hwtrace_engine::{PlaceKey, UNKNOWN, Value, mapping_name};
+use hwtrace_engine::{DerivedColumn, UNKNOWN, Value, mapping_name};
 use hwtrace_plugin_api::NO_ID;
 use hwtrace_program::machine::Machine;
 
@@ -15,7 +15,8 @@ use crate::{Section, Summary};
 const COUNTS: [&str; 7] =
     ["hits", "peer_hits", "modified_hits", "remote_hits", "records", "loads", "stores"];
 const PARTIES: [&str; 5] = ["mean_latency", "threads", "readers", "writers", "cpus"];
-const CODE_KEYS: [PlaceKey; 3] = [PlaceKey::Dso, PlaceKey::Symbol, PlaceKey::Srcline];
+const CODE_KEYS: [DerivedColumn; 3] =
+    [DerivedColumn::DSO, DerivedColumn::SYMBOL, DerivedColumn::SRCLINE];
 
 fn count_values(counts: Counts) -> [Value; 7] {
     let Counts { hits, peer, modified, remote, records, loads, stores } = counts;

@@ -1,13 +1,14 @@
 //! `report --children`: the flow report, with what ran under each row and how often it was called.
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::{Input, Place, PlaceKey, Query, Value};
+use hwtrace_engine::{Input, Query, Value};
 use hwtrace_plugin_api::ContextId;
 use rustc_hash::FxHashMap;
 
 use super::flow;
 use super::options::ReportOptions;
-use crate::stacks::{Accumulator, Function, FunctionId, Functions, StackSums};
+use crate::aggregate::{CodeSites, SiteId};
+use crate::stacks::{Accumulator, FunctionId, Functions, StackSums};
 use crate::summary::{Section, Summary};
 
 pub fn report<'a>(
@@ -21,30 +22,34 @@ pub fn report<'a>(
         return Err(Error::Usage(format!("--children counts by function, not by {name}")));
     }
     let (groups, group_of, sums) = Default::default();
-    let totals = Totals { input, keys: keys.clone(), groups, group_of, sums };
+    let totals = Totals { sites: CodeSites::new(input, &keys), groups, group_of, sums };
     let totals = Query::of(StackSums::new(input, trace, &keys, totals));
-    Ok(own.and(totals).map(|(own, totals)| with_totals(own, totals)))
+    Ok(own.and(totals).map(|(own, totals)| with_totals(input, own, totals)))
 }
 
-fn with_totals<'a>(mut summary: Summary, totals: StackSums<'a, Totals<'a>>) -> Summary {
+fn with_totals<'a>(
+    input: &Input<'_>,
+    mut summary: Summary,
+    totals: StackSums<'a, Totals<'a>>,
+) -> Summary {
     let Section { keys, measures, rows, .. } = summary.sections.remove(0);
     let split = |mut row: Vec<Value>| {
         let measures = row.split_off(keys.len());
         (row, measures)
     };
     let mut own: FxHashMap<_, _> = rows.into_iter().map(split).collect();
-    let (totals, functions) = totals.finish();
+    let (totals, _) = totals.finish();
     let (mut rows, mut whole) = (Vec::new(), 0);
     for (&(class, group), sum) in &totals.sums {
         whole += sum.own;
         let Some(group) = group.filter(|_| sum.total > 0) else { continue };
-        let mut row = totals.keys_of(class, &functions[group]);
+        let mut row = totals.sites.row(class, group);
         let own = own.remove(&row).unwrap_or_else(|| vec![Value::Unsigned(0); measures.len()]);
         row.extend([sum.total.into()].into_iter().chain(own).chain([sum.calls.into()]));
         rows.push(row);
     }
     // Totals include what the code filters leave out, so the header must say what shares are of.
-    if totals.input.selection.filters_code() {
+    if input.selection.filters_code() {
         summary.totals.insert(0, ("total_instructions".to_owned(), whole.into()));
     }
     let measures = measures.iter().map(String::as_str);
@@ -55,8 +60,9 @@ fn with_totals<'a>(mut summary: Summary, totals: StackSums<'a, Totals<'a>>) -> S
     summary
 }
 
-/// The first function that was seen with the same keys, or `None` if the filters leave it out.
-type Group = Option<FunctionId>;
+/// The functions that share a row, known by the site of the first. `None` is for those that the
+/// filters leave out.
+type Group = Option<SiteId>;
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -67,9 +73,8 @@ struct Sum {
 
 /// Counts the instructions during which a group has any frame, so recursion counts once.
 struct Totals<'a> {
-    input: &'a Input<'a>,
-    keys: Vec<PlaceKey>,
-    groups: FxHashMap<Vec<Value>, FunctionId>,
+    sites: CodeSites<'a>,
+    groups: FxHashMap<Vec<Value>, SiteId>,
     /// By function.
     group_of: Vec<Group>,
     sums: FxHashMap<(ContextId, Group), Sum>,
@@ -112,20 +117,13 @@ struct Account {
 }
 
 impl Totals<'_> {
-    fn keys_of(&self, context: ContextId, function: &Function<'_>) -> Vec<Value> {
-        let Function { mapping, address, .. } = *function;
-        let context = Place::new(&self.input.machine, context, None).context;
-        let place = Place { context, mapping, address: Some(address) };
-        self.keys.iter().map(|key| key.value(place)).collect()
-    }
-
     #[cold]
     fn group_new_functions(&mut self, all: &Functions<'_>) {
-        for (id, function) in all.iter().enumerate().skip(self.group_of.len()) {
-            let keys = self.keys_of(ContextId::default(), function);
-            let is_admitted = self.input.selection.admits_code(function.mapping, function.address);
-            let group = || *self.groups.entry(keys).or_insert(FunctionId(id as u32));
-            self.group_of.push(is_admitted.then(group));
+        for function in all.iter().skip(self.group_of.len()) {
+            let site = self.sites.add_if_selected(function.mapping, function.address);
+            let first_alike =
+                |site| *self.groups.entry(self.sites.values(site).into()).or_insert(site);
+            self.group_of.push(site.map(first_alike));
         }
     }
 }

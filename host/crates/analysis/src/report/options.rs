@@ -1,7 +1,7 @@
 //! What a report is asked for.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::PlaceKey;
+use hwtrace_engine::DerivedColumn;
 
 #[derive(Clone, Debug, Default)]
 pub struct ReportOptions {
@@ -27,13 +27,13 @@ pub enum ReportDetail {
 
 impl ReportOptions {
     /// The keys of a report on code.
-    pub(super) fn place_keys(&self) -> Result<Vec<PlaceKey>> {
+    pub(super) fn place_keys(&self) -> Result<Vec<DerivedColumn>> {
         let mut keys = Vec::new();
         if self.sort.first().is_none_or(|first| first.starts_with('+')) {
-            keys.extend([PlaceKey::Comm, PlaceKey::Dso, PlaceKey::Symbol]);
+            keys.extend([DerivedColumn::COMM, DerivedColumn::DSO, DerivedColumn::SYMBOL]);
         }
         for name in &self.sort {
-            let key = PlaceKey::parse(name.trim().trim_start_matches('+'))?;
+            let key = DerivedColumn::of_flow(name.trim().trim_start_matches('+'))?;
             if !keys.contains(&key) {
                 keys.push(key);
             }

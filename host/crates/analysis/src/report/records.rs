@@ -6,7 +6,7 @@ use hwtrace_engine::{Input, Query};
 use hwtrace_plugin_api::{ColumnType, Role};
 
 use super::options::{ReportDetail, ReportOptions};
-use crate::query::{Grouping, Sort};
+use crate::aggregate::{Grouping, Sort};
 use crate::summary::{Section, Summary};
 
 pub fn report<'a>(

@@ -5,11 +5,10 @@ use std::mem;
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, PlaceKey};
+use hwtrace_engine::{Analysis, Batch, ContextClasses, DerivedColumn, Input, Needs};
 use hwtrace_plugin_api::ContextId;
 
 use super::{FrameEntry, FunctionId, Functions, Stack, StackVisitor, Stacks, Uncertainty};
-use crate::query::Classes;
 
 /// How many of a stack's finished subtrees stay open for callers that the trace has yet to show.
 const MAX_EARLIER_SUBTREES: usize = 64;
@@ -59,8 +58,8 @@ pub struct StackSums<'a, A: Accumulator> {
 
 impl<'a, A: Accumulator> StackSums<'a, A> {
     /// Keeps apart only the contexts that differ in one of `keys`.
-    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[PlaceKey], sums: A) -> Self {
-        let classes = Classes::new(&input.machine, keys);
+    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[DerivedColumn], sums: A) -> Self {
+        let classes = ContextClasses::new(&input.machine, keys);
         let aggregator = StackAggregator { sums, classes, stacks: Vec::new() };
         Self { trace, stacks: Stacks::new(input, trace), aggregator }
     }
@@ -129,7 +128,7 @@ impl<S> OpenSubtrees<S> {
 
 struct StackAggregator<'a, A: Accumulator> {
     sums: A,
-    classes: Classes<'a>,
+    classes: ContextClasses<'a>,
     /// By [`Stack::id`].
     stacks: Vec<OpenSubtrees<A::Page>>,
 }

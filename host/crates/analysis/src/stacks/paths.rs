@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::iter;
 
-use hwtrace_engine::{Input, Place, PlaceKey};
+use hwtrace_engine::{DerivedColumn, Input, Place};
 use hwtrace_plugin_api::ContextId;
 
 use super::tree::{Detail, FrameNames, Weight};
@@ -35,7 +35,7 @@ impl<'a> CallPaths<'a> {
     pub fn of(input: &'a Input<'a>, trace: usize) -> Self {
         let (trie, labels, functions) = Default::default();
         let paths = PathTrie { input, trie, labels, functions, full_at: MAX_NODES, max_error: 0 };
-        Self::new(input, trace, &[PlaceKey::Comm], paths)
+        Self::new(input, trace, &[DerivedColumn::COMM], paths)
     }
 
     /// Keeps the instructions that pass the code filters, each with all of its callers.

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::iter::successors;
 use std::sync::Arc;
 
+use hwtrace_engine::Numbering;
+
 use super::Function;
 use super::trie::{ROOT, Trie};
-use crate::query::Numbering;
 
 /// No limit on size folds a stack that has at least one part in this many of the total weight.
 pub const HEAVY_PARTS: u64 = 10_000;

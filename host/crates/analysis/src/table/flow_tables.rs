@@ -1,15 +1,14 @@
 //! The tables that the host makes from instruction flow.
 
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use hwtrace_engine::plugin::Table;
-use hwtrace_engine::{Batch, Input, ItemKind, PerBlock, Place, PlaceKey, Rows};
+use hwtrace_engine::{Batch, Input, ItemKind, Key, Rows};
 use hwtrace_plugin_api::{
-    self as api, Block, Column, ColumnType, ContextId, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
+    self as api, Column, ColumnType, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
 };
 
-use super::frame::Framer;
+use crate::aggregate::CodeSites;
 use crate::flow::{Transfer, TransferKind, Visitor};
 
 const TRACE_ID: Column =
@@ -75,18 +74,18 @@ pub struct FlowRows<'a> {
     trace: usize,
     branches_only: bool,
     trace_id: Option<u64>,
-    parts: Parts<'a>,
+    sites: CodeSites<'a>,
     pub rows: Rows,
 }
 
 impl<'a> FlowRows<'a> {
-    pub fn new(input: &'a Input<'a>, trace: usize, framer: &Framer<'_>) -> Self {
-        let name = &framer.table.name;
-        // A transfer has one address, so its columns have nothing to split.
-        let keys = framer.code_keys().filter(|_| *name == RANGES.name).collect();
-        let parts = Parts { input, keys, of_block: PerBlock::default(), all: Vec::new() };
+    pub fn new(input: &'a Input<'a>, trace: usize, table: &Table, keys: &[Key]) -> Self {
+        let name = &table.name;
+        // A range is split wherever a column changes. A transfer has one address, so it never is.
+        let keys = keys.iter().filter_map(|key| key.of_place()).filter(|_| *name == RANGES.name);
+        let sites = CodeSites::new(input, &Vec::from_iter(keys));
         let (branches_only, rows) = (*name == BRANCHES.name, Rows::default());
-        Self { input, trace, branches_only, trace_id: None, parts, rows }
+        Self { input, trace, branches_only, trace_id: None, sites, rows }
     }
 
     /// Starts afresh, for rows from `source`.
@@ -101,65 +100,15 @@ impl<'a> FlowRows<'a> {
         for item in &batch.flow.items {
             let (ItemKind::Steps(range), true) = (&item.kind, item.selected) else { continue };
             for &step in batch.flow.steps(range) {
-                for part in self.parts.of(step) {
+                for part in self.sites.parts(step) {
                     let [start, end, instructions] =
-                        [part.start, part.end, part.instructions].map(Some);
+                        [part.start, part.end, part.instructions.into()].map(Some);
                     self.rows.push(
                         item.context,
                         [self.trace_id, start, end, instructions, unless(NO_TIME, item.time)],
                     );
                 }
             }
-        }
-    }
-}
-
-/// Consecutive instructions of a block that pass the code filters and agree in the chosen columns.
-struct Part {
-    start: u64,
-    end: u64,
-    instructions: u64,
-}
-
-/// Splits each block once, so that sums over rows are those of `report` for the same keys.
-struct Parts<'a> {
-    input: &'a Input<'a>,
-    keys: Vec<PlaceKey>,
-    /// Places in `all`.
-    of_block: PerBlock<Range<u32>>,
-    all: Vec<Part>,
-}
-
-impl Parts<'_> {
-    #[inline]
-    fn of(&mut self, step: api::Step) -> &[Part] {
-        let places = self.of_block.get_or_insert_with(step, || {
-            let first = self.all.len() as u32;
-            split(self.input, &self.keys, &self.input.blocks[step], &mut self.all);
-            first..self.all.len() as u32
-        });
-        &self.all[places.start as usize..places.end as usize]
-    }
-}
-
-fn split(input: &Input<'_>, keys: &[PlaceKey], block: &Block, parts: &mut Vec<Part>) {
-    let &Block { start, end, instructions, region, .. } = block;
-    if keys.is_empty() && !input.selection.filters_code() {
-        return parts.push(Part { start, end, instructions: instructions.into() });
-    }
-    let (machine, mapping) = (&input.machine, input.machine.mapping_of(region));
-    let nowhere = Place::new(machine, ContextId::default(), None);
-    let values = |address| {
-        let place = Place { mapping, address: Some(address), ..nowhere };
-        let admitted = input.selection.admits_code(mapping, address);
-        admitted.then(|| Vec::from_iter(keys.iter().map(|key| key.value(place))))
-    };
-    let all = Vec::from_iter(machine.instruction_addresses(block).map(|at| (at, values(at))));
-    let mut runs = all.chunk_by(|one, next| one.1 == next.1).peekable();
-    while let Some(run) = runs.next() {
-        if let (start, Some(_)) = run[0] {
-            let end = runs.peek().map_or(end, |next| next[0].0);
-            parts.push(Part { start, end, instructions: run.len() as u64 });
         }
     }
 }
@@ -173,10 +122,10 @@ impl Visitor for FlowRows<'_> {
         let in_chosen_code = match (transfer.left, transfer.entered) {
             _ if !self.input.selection.filters_code() => true,
             (Some(step), _) => {
-                self.parts.of(step).last().is_some_and(|it| it.end == blocks[step].end)
+                self.sites.parts(step).last().is_some_and(|it| it.end == blocks[step].end)
             }
             (_, Some(step)) => {
-                self.parts.of(step).first().is_some_and(|it| it.start == blocks[step].start)
+                self.sites.parts(step).first().is_some_and(|it| it.start == blocks[step].start)
             }
             (None, None) => false,
         };

@@ -203,6 +203,7 @@ impl<'c, 'a> Collector<'c, 'a> {
             self.losses,
         );
         if let Some(keep) = pass.input.selection.admitted_rows(
+            pass.input.capture,
             &pass.input.machine,
             table,
             pass.filter.as_ref(),

@@ -7,7 +7,7 @@ use crate::analysis::{Needs, Order, Stream};
 use crate::input::Input;
 use crate::locator::Locator;
 use crate::plugin::Table;
-use crate::select::Filter;
+use crate::select::Condition;
 use crate::trace::OpenTrace;
 
 const KIB: u64 = 1 << 10;
@@ -21,7 +21,7 @@ pub(super) struct Pass<'a> {
     /// The columns to ask the plugin for.
     pub columns: Vec<u32>,
     /// The user's `--where`.
-    pub filter: Option<Filter>,
+    pub filter: Option<Condition<'a>>,
 }
 
 impl<'a> Pass<'a> {
@@ -42,6 +42,7 @@ impl<'a> Pass<'a> {
             Stream::Table(index) => {
                 let table = &trace.schema.tables[index];
                 filter = selection.row_filter(table)?;
+                needs.contexts |= filter.as_ref().is_some_and(Condition::reads_contexts);
                 needs.contexts |= selection.filters_context() || selection.filters_code();
                 // Rows of unknown origin are reported as losses, and that report must not depend
                 // on whether some analysis happens to read contexts.
@@ -55,7 +56,7 @@ impl<'a> Pass<'a> {
                 ];
                 let roles = roles.into_iter().filter(|(_, needed)| *needed);
                 needs.columns.extend(roles.filter_map(|(role, _)| table.role(role)));
-                needs.columns.extend(filter.iter().flat_map(Filter::columns));
+                needs.columns.extend(filter.iter().flat_map(Condition::columns));
             }
             Stream::Packets if !trace.schema.offers(OFFERS_PACKETS) => {
                 return Err(trace.plugin.error("it does not list packets"));

@@ -2,11 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use hwtrace_capture::Result;
+use hwtrace_capture::{Capture, Result};
 use hwtrace_plugin_api::Role;
 use hwtrace_program::machine::{Context, Machine, Mapping};
 
-use super::Filter;
+use super::condition::Condition;
 use super::window::Windows;
 use crate::Rows;
 use crate::plugin::Table;
@@ -130,28 +130,30 @@ impl Selection {
             })
     }
 
-    /// `--where`, for the columns of `table`.
-    pub fn row_filter(&self, table: &Table) -> Result<Option<Filter>> {
-        self.filters.condition.as_ref().map(|text| Filter::parse(text, table)).transpose()
+    /// Parses `--where` against the columns of `table`.
+    pub(crate) fn row_filter<'a>(&self, table: &'a Table) -> Result<Option<Condition<'a>>> {
+        self.filters.condition.as_ref().map(|text| Condition::parse(text, table)).transpose()
     }
 
-    /// Whether `table` has all that `--where` names.
+    /// Whether `table` has every column that `--where` names.
     pub fn suits(&self, table: &Table) -> bool {
         self.row_filter(table).is_ok()
     }
 
     /// Whether each row passes, or `None` if there is no filter.
-    pub(crate) fn admitted_rows(
+    pub(crate) fn admitted_rows<'a>(
         &self,
-        machine: &Machine,
+        capture: &'a Capture,
+        machine: &'a Machine,
         table: &Table,
-        filter: Option<&Filter>,
+        filter: Option<&Condition<'a>>,
         rows: &Rows,
     ) -> Option<Vec<bool>> {
         if !self.filters_anything() {
             return None;
         }
-        let mut keep = filter.map_or_else(|| vec![true; rows.len], |filter| filter.evaluate(rows));
+        let passes = filter.map(|filter| filter.evaluate(rows, capture, machine));
+        let mut keep = passes.unwrap_or_else(|| vec![true; rows.len]);
         keep.iter_mut().zip(&rows.times).for_each(|(keep, &time)| *keep &= self.admits_time(time));
         if !self.filters_context() && !self.filters_code() {
             return Some(keep);

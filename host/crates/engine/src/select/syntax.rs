@@ -3,27 +3,63 @@
 use std::iter::Peekable;
 
 use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::ColumnType;
 
+use super::condition::{Condition, DerivedTest};
 use super::filter::{Comparison, Filter, Test};
-use crate::plugin::{Column, Table};
+use crate::column::Key;
+use crate::plugin::Table;
+use crate::value::Value;
 
 /// Deeper nesting is refused, so that neither parsing nor evaluation can overflow the stack.
 const MAX_DEPTH: usize = 64;
 const OPERATORS: [&str; 12] = ["&&", "||", "==", "!=", "<=", ">=", "<", ">", "!", "(", ")", ","];
+const COMPARISONS: [(&str, Comparison); 6] = [
+    ("==", Comparison::Equal),
+    ("!=", Comparison::NotEqual),
+    ("<", Comparison::Less),
+    ("<=", Comparison::AtMost),
+    (">", Comparison::Greater),
+    (">=", Comparison::AtLeast),
+];
 
-type Parsed<T> = Result<T, String>;
+type ParseResult<T> = Result<T, String>;
 
-pub(super) fn parse(text: &str, table: &Table) -> Parsed<Filter> {
-    let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), table };
-    let filter = parser.any(0)?;
-    parser
-        .tokens
-        .next()
-        .map_or(Ok(filter), |extra| Err(format!("expected `&&` or `||` before `{extra}`")))
+impl Filter {
+    /// Parses a filter that a plugin declared, which names only the plugin's own columns.
+    /// An empty `text` passes every row.
+    pub fn parse(text: &str, table: &Table) -> Result<Self> {
+        Ok(parse(text, table, |name, table| table.column(name).map(Key::Stored))?.0)
+    }
 }
 
-fn tokens(mut text: &str) -> Parsed<Vec<&str>> {
+impl<'a> Condition<'a> {
+    pub(super) fn parse(text: &str, table: &'a Table) -> Result<Self> {
+        let (filter, tests) = parse(text, table, |name, table| Key::parse(name, table, "column"))?;
+        Ok(Self::new(table, filter, tests))
+    }
+}
+
+fn parse(
+    text: &str,
+    table: &Table,
+    resolve: fn(&str, &Table) -> Result<Key>,
+) -> Result<(Filter, Vec<(Key, DerivedTest)>)> {
+    let parsed = tokens(text).and_then(|tokens| {
+        let is_empty = tokens.is_empty();
+        let tokens = tokens.into_iter().peekable();
+        let mut parser = Parser { tokens, table, resolve, derived: Vec::new() };
+        let filter = if is_empty { Filter::All(Vec::new()) } else { parser.any(0)? };
+        match parser.tokens.next() {
+            Some(extra) => Err(format!("expected `&&` or `||` before `{extra}`")),
+            None => Ok((filter, parser.derived)),
+        }
+    });
+    parsed.map_err(|fault| Error::Usage(format!("in `{text}`: {fault}")))
+}
+
+fn tokens(mut text: &str) -> ParseResult<Vec<&str>> {
     let ends_word = |c: char| c.is_whitespace() || "&|=!<>(),\"'".contains(c);
     let mut tokens = Vec::new();
     while let Some(first) = text.trim_start().chars().next() {
@@ -34,7 +70,7 @@ fn tokens(mut text: &str) -> Parsed<Vec<&str>> {
                 2 + text[1..].find(first).ok_or("a quote is not closed")?
             }
             None if ends_word(first) => {
-                return Err(format!("`{first}` is no operator; write `{first}{first}`"));
+                return Err(format!("`{first}` is not an operator; write `{first}{first}`"));
             }
             None => text.find(ends_word).unwrap_or(text.len()),
         };
@@ -47,6 +83,8 @@ fn tokens(mut text: &str) -> Parsed<Vec<&str>> {
 struct Parser<'p> {
     tokens: Peekable<std::vec::IntoIter<&'p str>>,
     table: &'p Table,
+    resolve: fn(&str, &Table) -> Result<Key>,
+    derived: Vec<(Key, DerivedTest)>,
 }
 
 impl<'p> Parser<'p> {
@@ -54,7 +92,7 @@ impl<'p> Parser<'p> {
         self.tokens.next_if_eq(&token).is_some()
     }
 
-    fn expect(&mut self, token: &str) -> Parsed<()> {
+    fn expect(&mut self, token: &str) -> ParseResult<()> {
         if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
     }
 
@@ -65,7 +103,7 @@ impl<'p> Parser<'p> {
         }
     }
 
-    fn word(&mut self, what: &str) -> Parsed<&'p str> {
+    fn word(&mut self, what: &str) -> ParseResult<&'p str> {
         let word = self.tokens.next_if(|token| !OPERATORS.contains(token));
         word.map(|word| word.trim_matches(['"', '\''])).ok_or_else(|| self.expected(what))
     }
@@ -73,8 +111,8 @@ impl<'p> Parser<'p> {
     fn separated<T>(
         &mut self,
         separator: &str,
-        item: impl Fn(&mut Self) -> Parsed<T>,
-    ) -> Parsed<Vec<T>> {
+        item: impl Fn(&mut Self) -> ParseResult<T>,
+    ) -> ParseResult<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(separator) {
             items.push(item(self)?);
@@ -82,12 +120,12 @@ impl<'p> Parser<'p> {
         Ok(items)
     }
 
-    fn any(&mut self, depth: usize) -> Parsed<Filter> {
+    fn any(&mut self, depth: usize) -> ParseResult<Filter> {
         let all = |this: &mut Self| this.separated("&&", |this| this.term(depth)).map(Filter::All);
         self.separated("||", all).map(Filter::Any)
     }
 
-    fn term(&mut self, depth: usize) -> Parsed<Filter> {
+    fn term(&mut self, depth: usize) -> ParseResult<Filter> {
         if depth > MAX_DEPTH {
             return Err(format!("it nests more than {MAX_DEPTH} deep"));
         }
@@ -102,63 +140,80 @@ impl<'p> Parser<'p> {
         if name == "present" && self.eat("(") {
             let name = self.word("a column")?;
             let column = self.column(name)?;
-            return self.expect(")").map(|()| Filter::Test(column, Test::Present));
+            return self.expect(")").map(|()| self.leaf(column, Test::Present));
         }
         self.test(self.column(name)?)
     }
 
-    fn column(&self, name: &str) -> Parsed<usize> {
-        self.table.column(name).map_err(|error| error.to_string())
+    fn column(&self, name: &str) -> ParseResult<Key> {
+        (self.resolve)(name, self.table).map_err(|error| error.to_string())
     }
 
-    fn test(&mut self, index: usize) -> Parsed<Filter> {
-        let column = &self.table.columns[index];
-        let literal = |this: &mut Self| literal(column, this.word("a value")?);
-        let compare = |comparison, value| {
-            let signed = column.kind == ColumnType::SIGNED;
-            Filter::Test(index, Test::Compare { comparison, value, signed })
-        };
-        if self.eat("in") {
+    fn leaf(&mut self, key: Key, test: Test) -> Filter {
+        match key {
+            Key::Stored(column) => Filter::Test(column, test),
+            Key::Derived(_) => self.derived_leaf(key, DerivedTest::Number(test)),
+        }
+    }
+
+    fn derived_leaf(&mut self, key: Key, test: DerivedTest) -> Filter {
+        self.derived.push((key, test));
+        Filter::Derived(self.derived.len() - 1)
+    }
+
+    /// Parses what follows the name of a column.
+    fn test(&mut self, key: Key) -> ParseResult<Filter> {
+        let (table, kind) = (self.table, key.kind(self.table));
+        // With no comparison, the test is `has`.
+        let (comparison, words) = if self.eat("in") {
             self.expect("(")?;
-            let options =
-                self.separated(",", |this| Ok(compare(Comparison::Equal, literal(this)?)))?;
-            return self.expect(")").map(|()| Filter::Any(options));
+            let words = self.separated(",", |this| this.word("a value"))?;
+            self.expect(")")?;
+            (Some(Comparison::Equal), words)
+        } else if let Some((_, it)) = COMPARISONS.into_iter().find(|(token, _)| self.eat(token)) {
+            (Some(it), vec![self.word("a value")?])
+        } else if self.eat("has") {
+            (None, vec![self.word("a value")?])
+        } else {
+            // A bare column of names tests for presence, as users cannot see which name has code 0.
+            let is_nonzero =
+                Test::Compare { comparison: Comparison::NotEqual, value: 0, signed: false };
+            let test = if kind == ColumnType::ENUM { Test::Present } else { is_nonzero };
+            return Ok(self.leaf(key, test));
+        };
+        if let (Key::Derived(column), ColumnType::ENUM) = (key, kind) {
+            let negated = comparison == Some(Comparison::NotEqual);
+            if !negated && comparison != Some(Comparison::Equal) {
+                return Err(format!("`{}` holds names; test it with ==, != or in", column.name()));
+            }
+            let names = words.into_iter().map(Value::from).collect();
+            return Ok(self.derived_leaf(key, DerivedTest::Name { names, negated }));
         }
-        if self.eat("has") {
-            return Ok(Filter::Test(index, Test::Has(literal(self)?)));
-        }
-        let comparisons = [
-            ("==", Comparison::Equal),
-            ("!=", Comparison::NotEqual),
-            ("<", Comparison::Less),
-            ("<=", Comparison::AtMost),
-            (">", Comparison::Greater),
-            (">=", Comparison::AtLeast),
-        ];
-        match comparisons.into_iter().find(|(operator, _)| self.eat(operator)) {
-            Some((_, comparison)) => Ok(compare(comparison, literal(self)?)),
-            // Users cannot see which of an enum's names has the code 0.
-            None if column.kind == ColumnType::ENUM => Ok(Filter::Test(index, Test::Present)),
-            None => Ok(compare(Comparison::NotEqual, 0)),
-        }
+        let leaf = |word| {
+            let (value, signed) = (literal(key, table, word)?, kind == ColumnType::SIGNED);
+            let compare = |comparison| Test::Compare { comparison, value, signed };
+            Ok(self.leaf(key, comparison.map_or(Test::Has(value), compare)))
+        };
+        words.into_iter().map(leaf).collect::<ParseResult<_>>().map(Filter::Any)
     }
 }
 
-/// The raw value that `word` stands for in `column`.
-fn literal(column: &Column, word: &str) -> Parsed<u64> {
-    let exact = column.labels.iter().find(|(_, label)| **label == *word);
-    let label =
-        exact.or_else(|| column.labels.iter().find(|(_, label)| label.eq_ignore_ascii_case(word)));
+/// The raw value that `word` stands for in a column.
+fn literal(key: Key, table: &Table, word: &str) -> ParseResult<u64> {
+    let (name, kind) = (key.name(table), key.kind(table));
+    let labels = if let Key::Stored(it) = key { &table.columns[it].labels[..] } else { &[] };
+    let exact = labels.iter().find(|(_, label)| **label == *word);
+    let label = exact.or_else(|| labels.iter().find(|(_, label)| label.eq_ignore_ascii_case(word)));
     let number = || match word.strip_prefix("0x") {
         Some(hex) => u64::from_str_radix(hex, 16).ok(),
         None => word.parse().ok(),
     };
-    let (value, wanted) = match column.kind {
+    let (value, wanted) = match kind {
         ColumnType::ENUM | ColumnType::FLAGS => {
-            let is_flags = column.kind == ColumnType::FLAGS;
+            let is_flags = kind == ColumnType::FLAGS;
             let value = label.map(|&(value, _)| if is_flags { 1 << value } else { value });
-            let labels = column.labels.iter().map(|(_, label)| &**label);
-            return value.or_else(number).ok_or_else(|| unknown_name(&column.name, word, labels));
+            let labels = labels.iter().map(|(_, label)| &**label);
+            return value.or_else(number).ok_or_else(|| unknown_name(name, word, labels));
         }
         ColumnType::BOOL => {
             (word.parse::<bool>().ok().map(u64::from).or_else(number), "true or false")
@@ -167,10 +222,10 @@ fn literal(column: &Column, word: &str) -> Parsed<u64> {
         ColumnType::PCI_ID => (pci_id(word).or_else(number), "an address such as 01:00.0"),
         _ => (number(), "a number, in decimal or 0x hex"),
     };
-    value.ok_or_else(|| format!("`{}` takes {wanted}, not `{word}`", column.name))
+    value.ok_or_else(|| format!("`{name}` takes {wanted}, not `{word}`"))
 }
 
-/// A domain may come first, as in sysfs. Records have none.
+/// Parses `[DOMAIN:]BUS:DEVICE.FUNCTION`. The domain is ignored, since records do not have one.
 fn pci_id(word: &str) -> Option<u64> {
     let field = |digits, limit| u64::from_str_radix(digits, 16).ok().filter(|&value| value < limit);
     let (rest, function) = word.rsplit_once('.')?;
@@ -178,4 +233,85 @@ fn pci_id(word: &str) -> Option<u64> {
     let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
     field(domain, 1 << 32)?;
     Some(field(bus, 256)? << 8 | field(device, 32)? << 3 | field(function, 8)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use hwtrace_plugin_api::{self as api, Column, ColumnType, DescriptionTarget, Label, Slice};
+
+    use super::*;
+    use crate::plugin::Schema;
+    use crate::{Cells, Rows};
+
+    const OPS: &[Label] = &[Label::new(0, "load"), Label::new(1, "store")];
+    const EVENTS: &[Label] = &[Label::new(1, "retired"), Label::new(3, "l1-miss")];
+    const COLUMNS: &[Column] = &[
+        Column::new("lat", ColumnType::UNSIGNED, ""),
+        Column::new("op", ColumnType::ENUM, "").labels(OPS),
+        Column::new("event", ColumnType::FLAGS, "").labels(EVENTS),
+        Column::new("delta", ColumnType::SIGNED, ""),
+        Column::new("device", ColumnType::PCI_ID, ""),
+    ];
+
+    /// The numbers of the sample rows that pass.
+    fn passing(text: &str) -> Result<Vec<usize>, String> {
+        let mut schema = Schema::default();
+        schema.table(&api::Table { columns: Slice::new(COLUMNS), ..Default::default() });
+        let columns = [
+            [Some(300), Some(0), None],
+            [Some(0), Some(1), Some(0)],
+            [Some(0b1010), Some(0b10), Some(0)],
+            [Some(u64::MAX), Some(5), Some(0)],
+            [Some(0x0100), Some(0x8209), None],
+        ];
+        let cells = |column: [Option<u64>; 3]| Cells {
+            values: column.map(Option::unwrap_or_default).into(),
+            present: column.map(|cell| cell.is_some()).into(),
+        };
+        let rows = Rows { len: 3, columns: columns.map(cells).into(), ..Default::default() };
+        let passes = Filter::parse(text, &schema.tables[0])
+            .map_err(|error| error.to_string())?
+            .evaluate(&rows);
+        Ok((0..3).filter(|&row| passes[row]).collect())
+    }
+
+    #[test]
+    fn each_form_picks_its_rows() {
+        let cases: &[(&str, &[usize])] = &[
+            ("", &[0, 1, 2]),
+            ("lat > 200 && op == load", &[0]),
+            ("lat<=0x12c", &[0, 1]),
+            ("lat != 300", &[1]),
+            ("!(lat == 300)", &[1, 2]),
+            ("lat", &[0]),
+            ("present(lat)", &[0, 1]),
+            ("op == store || op == LOAD && lat", &[0, 1]),
+            ("op in (store, '7')", &[1]),
+            ("event has l1-miss", &[0]),
+            ("delta < 0", &[0]),
+            ("delta >= -1", &[0, 1, 2]),
+            ("device == 82:01.1", &[1]),
+            ("device == 0000:82:01.1", &[1]),
+            ("op", &[0, 1, 2]),
+        ];
+        for (text, rows) in cases {
+            assert_eq!(passing(text).as_deref(), Ok(*rows), "{text}");
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        let cases = [
+            ("latt > 1", "did you mean `lat`?"),
+            ("op == lod", "did you mean `load`?"),
+            ("lat > fast", "`lat` takes a number"),
+            ("lat = 1", "write `==`"),
+            ("(lat", "expected `)` at the end"),
+            ("lat > 1 op", "expected `&&` or `||` before `op`"),
+            (&"!".repeat(100), "nests more than 64 deep"),
+        ];
+        for (text, fault) in cases {
+            assert!(passing(text).unwrap_err().contains(fault), "{text}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hwtrace_analysis::query::{Grouping, OverTime, Sum, column_with_role};
+use hwtrace_analysis::aggregate::{Grouping, IntervalSum, OverTime, column_with_role};
 use hwtrace_analysis::stacks::{CallPaths, CallTree, Detail, RecordWeights};
 use hwtrace_capture::Result;
 use hwtrace_capture::text::grouped;
@@ -169,7 +169,7 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
     };
     let intervals = last - first + 1;
     let per_bar = intervals.div_ceil(MAX_BARS);
-    let mut bars = vec![Sum::default(); ((last - first) / per_bar + 1) as usize];
+    let mut bars = vec![IntervalSum::default(); ((last - first) / per_bar + 1) as usize];
     for (interval, _, sum) in sums.intervals() {
         bars[((interval - first) / per_bar) as usize].add(sum);
     }
@@ -180,8 +180,8 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
         nanoseconds => format!("{:.1?}", Duration::from_nanos(nanoseconds)),
     };
     let label_every = (bars.len() as u64).div_ceil(TIME_LABELS);
-    let chart = |title: &str, what: &str, sums, value: fn(&Sum) -> Value| {
-        let bar = |(place, sum): (u64, &Sum)| Bar {
+    let chart = |title: &str, what: &str, sums, value: fn(&IntervalSum) -> Value| {
+        let bar = |(place, sum): (u64, &IntervalSum)| Bar {
             value: value(sum),
             width: (start(place + 1) - start(place)) as f64 / per_bar as f64,
             range: format!("{} to {}", time(place), time(place + 1)),
@@ -195,7 +195,7 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
     if sums.role == Role::BYTES {
         return vec![chart("Traffic over time", column, true, |sum| (sum.total as i128).into())];
     }
-    let mean = |sum: &Sum| Value::real(sum.total as f64 / sum.count.max(1) as f64);
+    let mean = |sum: &IntervalSum| Value::real(sum.total as f64 / sum.count.max(1) as f64);
     vec![
         chart("Latency over time", &format!("mean {column}"), false, mean),
         chart("Activity over time", table.count_name(), true, |sum| sum.count.into()),

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hwtrace_analysis::table::{Field, Frame, RowSink};
+use hwtrace_analysis::table::{Field, RowBatch, RowSink};
 use hwtrace_capture::Result;
 use serde::Serializer;
 
@@ -52,20 +52,20 @@ impl<const JSON: bool> RowSink for Lines<JSON> {
             .collect()
     }
 
-    fn encode(encoder: &mut Self::Encoder, frame: &Frame<'_>) -> Vec<u8> {
-        let mut out = Vec::with_capacity(frame.len * encoder.len() * if JSON { 24 } else { 10 });
-        for row in 0..frame.len {
+    fn encode(encoder: &mut Self::Encoder, batch: &RowBatch<'_>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(batch.len * encoder.len() * if JSON { 24 } else { 10 });
+        for row in 0..batch.len {
             out.extend(JSON.then_some(b'{'));
             let start = out.len();
             for (field, ((key, writer), cells)) in
-                encoder.iter_mut().zip(&frame.columns).enumerate()
+                encoder.iter_mut().zip(&batch.columns).enumerate()
             {
                 match cells.get(row) {
                     Some(raw) => {
                         if JSON {
                             out.extend_from_slice(key);
                         }
-                        writer.write(&mut out, raw, || frame.name(field, raw));
+                        writer.write(&mut out, raw, || batch.name(field, raw));
                     }
                     None if JSON => continue,
                     None => {}

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use hwtrace_analysis::table::{Field, Frame, RowSink};
+use hwtrace_analysis::table::{Field, RowBatch, RowSink};
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::Tuning;
 use hwtrace_plugin_api::ColumnType;
@@ -165,14 +165,14 @@ impl RowSink for Parquet {
         self.kinds.clone()
     }
 
-    fn encode(kinds: &mut Vec<ColumnType>, frame: &Frame<'_>) -> Vec<Column> {
+    fn encode(kinds: &mut Vec<ColumnType>, batch: &RowBatch<'_>) -> Vec<Column> {
         let encode = |(field, &kind): (usize, &ColumnType)| {
-            let cells = frame.columns[field];
+            let cells = &batch.columns[field];
             let present = cells.values.iter().zip(&cells.present).filter(|(_, present)| **present);
             let (mut names, mut indexes) = (Vec::new(), FxHashMap::default());
             let index = |(&raw, _)| {
                 *indexes.entry(raw).or_insert_with(|| {
-                    names.push(frame.name(field, raw).to_string().into_bytes().into());
+                    names.push(batch.name(field, raw).to_string().into_bytes().into());
                     names.len() as i64 - 1
                 })
             };

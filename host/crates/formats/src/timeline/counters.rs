@@ -1,6 +1,6 @@
 //! The timeline of a plugin's records: their latency and their traffic, as counters.
 
-use hwtrace_analysis::query::{OverTime, Sum};
+use hwtrace_analysis::aggregate::{IntervalSum, OverTime};
 use hwtrace_engine::Input;
 use hwtrace_plugin_api::Role;
 
@@ -20,7 +20,7 @@ pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut PerfettoWriter) {
     for (index, source) in trace.schema.sources.iter().enumerate() {
         let own = counter.intervals().filter(|&(_, source, _)| source == index);
         let own: Vec<_> = own.map(|(interval, _, sum)| (interval, sum)).collect();
-        let mut series = |what: &str, value: &dyn Fn(Sum) -> f64| {
+        let mut series = |what: &str, value: &dyn Fn(IntervalSum) -> f64| {
             let name = format!("{} {}: {what}{axis}", trace.name(), source.name);
             write_series(counter, &name, &own, value, out);
         };
@@ -37,8 +37,8 @@ pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut PerfettoWriter) {
 fn write_series(
     counter: &OverTime,
     name: &str,
-    sums: &[(u64, Sum)],
-    value: &dyn Fn(Sum) -> f64,
+    sums: &[(u64, IntervalSum)],
+    value: &dyn Fn(IntervalSum) -> f64,
     out: &mut PerfettoWriter,
 ) {
     if sums.is_empty() {

@@ -1,6 +1,6 @@
 //! The query that writes a timeline.
 
-use hwtrace_analysis::query::OverTime;
+use hwtrace_analysis::aggregate::OverTime;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query};
 

@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-const LANES: usize = 8;
+const PER_WORD: usize = 8;
 /// A word is emptied as soon as one of its bytes reaches 128.
 const NEARLY_FULL: u64 = 0x8080_8080_8080_8080;
 
@@ -19,18 +19,18 @@ static SPREAD: [u64; 256] = {
 };
 
 pub struct Counters {
-    banks: Vec<Bank>,
+    packs: Vec<PackedCounts>,
 }
 
 /// Up to eight conditions' counts, by group.
 #[derive(Clone, Default)]
-struct Bank {
+struct PackedCounts {
     recent: Vec<u64>,
     /// Only for the groups that filled their word. Where there are many groups, few do.
-    earlier: FxHashMap<u32, [u64; LANES]>,
+    earlier: FxHashMap<u32, [u64; PER_WORD]>,
 }
 
-impl Bank {
+impl PackedCounts {
     /// Adds each word to its group. No byte of one may exceed 128.
     #[inline(never)]
     fn add(&mut self, groups: &[u32], words: impl Iterator<Item = u64>) {
@@ -48,29 +48,29 @@ impl Bank {
 
 impl Counters {
     pub fn new(conditions: usize) -> Self {
-        Self { banks: vec![Bank::default(); conditions.div_ceil(LANES)] }
+        Self { packs: vec![PackedCounts::default(); conditions.div_ceil(PER_WORD)] }
     }
 
     pub fn make_room(&mut self, groups: usize) {
-        self.banks.iter_mut().for_each(|bank| bank.recent.resize(groups, 0));
+        self.packs.iter_mut().for_each(|pack| pack.recent.resize(groups, 0));
     }
 
     /// `groups` has each row's group, and `met` whether each row meets each condition.
     pub fn add(&mut self, groups: &[u32], met: &[Vec<bool>]) {
-        for (bank, conditions) in self.banks.iter_mut().zip(met.chunks(LANES)) {
+        for (pack, conditions) in self.packs.iter_mut().zip(met.chunks(PER_WORD)) {
             let mut rows = vec![0u8; groups.len()];
             for met in conditions.iter().rev() {
                 rows.iter_mut()
                     .zip(met)
                     .for_each(|(bits, &met)| *bits = *bits << 1 | u8::from(met));
             }
-            bank.add(groups, rows.into_iter().map(|bits| SPREAD[usize::from(bits)]));
+            pack.add(groups, rows.into_iter().map(|bits| SPREAD[usize::from(bits)]));
         }
     }
 
     /// Adds `other`, whose group `g` is group `groups[g]` here.
     pub fn merge(&mut self, other: &Self, groups: &[u32]) {
-        for (own, other) in self.banks.iter_mut().zip(&other.banks) {
+        for (own, other) in self.packs.iter_mut().zip(&other.packs) {
             own.add(groups, other.recent.iter().copied());
             for (&group, &counts) in &other.earlier {
                 add_counts(&mut own.earlier, groups[group as usize], counts);
@@ -79,14 +79,14 @@ impl Counters {
     }
 
     pub fn get(&self, group: usize, condition: usize) -> u64 {
-        let (bank, lane) = (&self.banks[condition / LANES], condition % LANES);
-        let earlier = bank.earlier.get(&(group as u32)).map_or(0, |counts| counts[lane]);
-        earlier + u64::from(bank.recent[group].to_le_bytes()[lane])
+        let (pack, byte) = (&self.packs[condition / PER_WORD], condition % PER_WORD);
+        let earlier = pack.earlier.get(&(group as u32)).map_or(0, |counts| counts[byte]);
+        earlier + u64::from(pack.recent[group].to_le_bytes()[byte])
     }
 }
 
 #[cold]
-fn add_counts(earlier: &mut FxHashMap<u32, [u64; LANES]>, group: u32, more: [u64; LANES]) {
+fn add_counts(earlier: &mut FxHashMap<u32, [u64; PER_WORD]>, group: u32, more: [u64; PER_WORD]) {
     let counts = earlier.entry(group).or_default();
     counts.iter_mut().zip(more).for_each(|(count, more)| *count += more);
 }

@@ -9,13 +9,13 @@ use hwtrace_plugin_api::{NO_TIME, Role};
 const MAX_INTERVALS: u64 = 4096;
 
 #[derive(Clone, Copy, Default)]
-pub struct Sum {
+pub struct IntervalSum {
     pub count: u64,
     pub total: u128,
     pub highest: u64,
 }
 
-impl Sum {
+impl IntervalSum {
     #[inline]
     pub fn add(&mut self, other: Self) {
         self.count += other.count;
@@ -48,7 +48,7 @@ pub struct OverTime {
     /// An interval's number is a time shifted by this much.
     shift: u32,
     /// By interval and source.
-    sums: BTreeMap<(u64, usize), Sum>,
+    sums: BTreeMap<(u64, usize), IntervalSum>,
 }
 
 impl OverTime {
@@ -62,7 +62,7 @@ impl OverTime {
         })
     }
 
-    fn add(&mut self, time: u64, source: usize, sum: Sum) {
+    fn add(&mut self, time: u64, source: usize, sum: IntervalSum) {
         self.sums.entry((time >> self.shift, source)).or_default().add(sum);
         while let Some((&(first, _), &(last, _))) =
             self.sums.keys().next().zip(self.sums.keys().next_back())
@@ -89,7 +89,7 @@ impl OverTime {
     }
 
     /// The number, source and sum of each interval that has records, in order.
-    pub fn intervals(&self) -> impl DoubleEndedIterator<Item = (u64, usize, Sum)> {
+    pub fn intervals(&self) -> impl DoubleEndedIterator<Item = (u64, usize, IntervalSum)> {
         self.sums.iter().map(|(&(interval, source), &sum)| (interval, source, sum))
     }
 }
@@ -124,7 +124,7 @@ impl Worker for OverTime {
 
     fn process(&mut self, Batch { rows, source, .. }: &Batch) {
         // Neighbours mostly share an interval, so they are summed before it is looked up.
-        let mut run: Option<(u64, Sum)> = None;
+        let mut run: Option<(u64, IntervalSum)> = None;
         for row in 0..rows.len {
             let time = match self.ticks {
                 None => Some(rows.times[row]).filter(|&time| time != NO_TIME),
@@ -137,8 +137,8 @@ impl Worker for OverTime {
             {
                 self.add(first, *source, sum);
             }
-            let (_, sum) = run.get_or_insert((time, Sum::default()));
-            sum.add(Sum { count: 1, total: value.into(), highest: value });
+            let (_, sum) = run.get_or_insert((time, IntervalSum::default()));
+            sum.add(IntervalSum { count: 1, total: value.into(), highest: value });
         }
         run.into_iter().for_each(|(first, sum)| self.add(first, *source, sum));
     }

@@ -1,23 +1,26 @@
 //! Contexts that a result does not tell apart.
 
-use hwtrace_engine::{Place, PlaceKey, Value};
 use hwtrace_plugin_api::ContextId;
 use hwtrace_program::machine::Machine;
 use rustc_hash::FxHashMap;
 
+use super::derived::DerivedColumn;
+use super::place::Place;
+use crate::value::Value;
+
 /// Sorts contexts into classes that agree in some keys.
 #[derive(Clone)]
-pub struct Classes<'a> {
+pub struct ContextClasses<'a> {
     machine: &'a Machine,
-    keys: Vec<PlaceKey>,
+    keys: Vec<DerivedColumn>,
     by_space: bool,
     by_values: FxHashMap<Vec<Value>, ContextId>,
     by_context: FxHashMap<ContextId, ContextId>,
 }
 
-impl<'a> Classes<'a> {
+impl<'a> ContextClasses<'a> {
     /// Keys that depend on the code play no part.
-    pub fn new(machine: &'a Machine, keys: &[PlaceKey]) -> Self {
+    pub fn new(machine: &'a Machine, keys: &[DerivedColumn]) -> Self {
         let keys = keys.iter().copied().filter(|key| !key.reads_code()).collect();
         Self {
             machine,
@@ -28,9 +31,9 @@ impl<'a> Classes<'a> {
         }
     }
 
-    /// Classes whose contexts also agree in every key of each code address.
-    pub fn seeing_same_code(machine: &'a Machine, keys: &[PlaceKey]) -> Self {
-        let keys = [keys, &[PlaceKey::Pid, PlaceKey::Mode]].concat();
+    /// ContextClasses whose contexts also agree in every key of each code address.
+    pub(super) fn sharing_code(machine: &'a Machine, keys: &[DerivedColumn]) -> Self {
+        let keys = [keys, &[DerivedColumn::PID, DerivedColumn::MODE]].concat();
         Self { by_space: true, ..Self::new(machine, &keys) }
     }
 

@@ -6,41 +6,40 @@
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::plugin::{Measure, Table};
 use hwtrace_engine::select::{Filter, Test};
-use hwtrace_engine::{Rows, Value};
+use hwtrace_engine::{Pair, PairNumbering, Rows, Value};
 use hwtrace_plugin_api::{Aggregate, ColumnType};
 
 use super::counters::Counters;
-use super::pairs::{Pair, PairNumbering};
 
 /// [`Measure`]s, resolved against their table.
 #[derive(Clone, Default)]
-pub struct Meters {
+pub struct MeasureSet {
     filters: Vec<Filter>,
     /// What rows are counted by: each is some of the filters, which must all pass.
     conditions: Vec<Vec<usize>>,
-    totals: Vec<(Total, Sampled)>,
-    histograms: Vec<Sampled>,
+    totals: Vec<(Reduction, Operand)>,
+    histograms: Vec<Operand>,
     /// Each measure, with the condition that its rows meet.
-    measures: Vec<(Formula, usize)>,
+    measures: Vec<(MeasureFormula, usize)>,
 }
 
 /// A column's values, in the rows that meet a condition.
 #[derive(Clone, Copy, PartialEq)]
-struct Sampled {
+struct Operand {
     column: usize,
     signed: bool,
     condition: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Total {
+enum Reduction {
     Sum,
     Max,
 }
 
-/// How a measure follows from the readings. Each number is an index into them.
+/// How a measure follows from the state. Each number is an index into them.
 #[derive(Clone, Copy)]
-enum Formula {
+enum MeasureFormula {
     Count,
     Percent { hits: usize },
     Sum { total: usize },
@@ -49,8 +48,8 @@ enum Formula {
     Percentile { histogram: usize, percent: u64 },
 }
 
-/// What [`Meters`] have seen, by group.
-pub struct Readings {
+/// What [`MeasureSet`] have seen, by group.
+pub struct MeasureState {
     counts: Counters,
     totals: Vec<Vec<i128>>,
     histograms: Vec<Histogram>,
@@ -87,27 +86,27 @@ fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     })
 }
 
-impl Meters {
+impl MeasureSet {
     pub fn new<'m>(measures: impl IntoIterator<Item = &'m Measure>, table: &Table) -> Result<Self> {
-        let mut meters = Self::default();
-        measures.into_iter().try_for_each(|measure| meters.push(measure, table))?;
-        Ok(meters)
+        let mut set = Self::default();
+        measures.into_iter().try_for_each(|measure| set.push(measure, table))?;
+        Ok(set)
     }
 
     fn push(&mut self, measure: &Measure, table: &Table) -> Result<()> {
         let filter = Filter::parse(&measure.filter, table)?;
         let resolved = match measure.aggregate {
-            Aggregate::COUNT => (Formula::Count, self.condition([filter])),
+            Aggregate::COUNT => (MeasureFormula::Count, self.condition([filter])),
             Aggregate::PERCENT => {
                 let part = Filter::parse(&measure.argument, table)?;
                 let hits = self.condition([filter.clone(), part]);
-                (Formula::Percent { hits }, self.condition([filter]))
+                (MeasureFormula::Percent { hits }, self.condition([filter]))
             }
             aggregate if aggregate.0 <= Aggregate::P99.0 => {
                 let column = table.column(&measure.argument)?;
                 let condition = self.condition([filter, Filter::Test(column, Test::Present)]);
                 let signed = table.columns[column].kind == ColumnType::SIGNED;
-                (self.formula(aggregate, Sampled { column, signed, condition }), condition)
+                (self.formula(aggregate, Operand { column, signed, condition }), condition)
             }
             _ => {
                 let name = &measure.name;
@@ -124,16 +123,16 @@ impl Meters {
         intern(&mut self.conditions, parts)
     }
 
-    fn formula(&mut self, aggregate: Aggregate, sampled: Sampled) -> Formula {
-        let mut total = |total| intern(&mut self.totals, (total, sampled));
-        let mut percentile = |percent| Formula::Percentile {
-            histogram: intern(&mut self.histograms, sampled),
+    fn formula(&mut self, aggregate: Aggregate, operand: Operand) -> MeasureFormula {
+        let mut total = |total| intern(&mut self.totals, (total, operand));
+        let mut percentile = |percent| MeasureFormula::Percentile {
+            histogram: intern(&mut self.histograms, operand),
             percent,
         };
         match aggregate {
-            Aggregate::SUM => Formula::Sum { total: total(Total::Sum) },
-            Aggregate::MEAN => Formula::Mean { total: total(Total::Sum) },
-            Aggregate::MAX => Formula::Max { total: total(Total::Max) },
+            Aggregate::SUM => MeasureFormula::Sum { total: total(Reduction::Sum) },
+            Aggregate::MEAN => MeasureFormula::Mean { total: total(Reduction::Sum) },
+            Aggregate::MAX => MeasureFormula::Max { total: total(Reduction::Max) },
             Aggregate::P50 => percentile(50),
             Aggregate::P90 => percentile(90),
             _ => percentile(99),
@@ -145,8 +144,8 @@ impl Meters {
         self.filters.iter().flat_map(Filter::columns)
     }
 
-    pub fn readings(&self) -> Readings {
-        Readings {
+    pub fn new_state(&self) -> MeasureState {
+        MeasureState {
             counts: Counters::new(self.conditions.len()),
             totals: vec![Vec::new(); self.totals.len()],
             histograms: self.histograms.iter().map(|_| Histogram::default()).collect(),
@@ -154,8 +153,8 @@ impl Meters {
     }
 
     /// Adds each row to its group, which is below `group_count`.
-    pub fn add(&self, readings: &mut Readings, rows: &Rows, groups: &[u32], group_count: usize) {
-        self.make_room(readings, group_count);
+    pub fn add(&self, state: &mut MeasureState, rows: &Rows, groups: &[u32], group_count: usize) {
+        self.make_room(state, group_count);
         let passes: Vec<_> = self.filters.iter().map(|filter| filter.evaluate(rows)).collect();
         let meets = |parts: &Vec<usize>| {
             let mut meets = vec![true; rows.len];
@@ -165,55 +164,55 @@ impl Meters {
             meets
         };
         let met: Vec<_> = self.conditions.iter().map(meets).collect();
-        readings.counts.add(groups, &met);
+        state.counts.add(groups, &met);
 
-        let cells = |sampled: &Sampled| {
-            groups.iter().zip(&rows.columns[sampled.column].values).zip(&met[sampled.condition])
+        let cells = |operand: &Operand| {
+            groups.iter().zip(&rows.columns[operand.column].values).zip(&met[operand.condition])
         };
-        for ((total, sampled), totals) in self.totals.iter().zip(&mut readings.totals) {
-            if self.histogram_of(sampled).is_some() {
+        for ((total, operand), totals) in self.totals.iter().zip(&mut state.totals) {
+            if self.histogram_of(operand).is_some() {
                 continue;
             }
-            sampled.add_to(totals, *total, cells(sampled));
+            operand.add_to(totals, *total, cells(operand));
         }
-        for (sampled, histogram) in self.histograms.iter().zip(&mut readings.histograms) {
-            for ((&group, &raw), _) in cells(sampled).filter(|(_, met)| **met) {
+        for (operand, histogram) in self.histograms.iter().zip(&mut state.histograms) {
+            for ((&group, &raw), _) in cells(operand).filter(|(_, met)| **met) {
                 histogram.add(group, raw, 1);
             }
         }
     }
 
     /// A histogram gives the sum and the maximum of its values too.
-    fn histogram_of(&self, sampled: &Sampled) -> Option<usize> {
-        self.histograms.iter().position(|other| other == sampled)
+    fn histogram_of(&self, operand: &Operand) -> Option<usize> {
+        self.histograms.iter().position(|other| other == operand)
     }
 
-    fn make_room(&self, readings: &mut Readings, group_count: usize) {
-        readings.counts.make_room(group_count);
-        for ((total, _), totals) in self.totals.iter().zip(&mut readings.totals) {
-            totals.resize(group_count, if *total == Total::Max { i128::MIN } else { 0 });
+    fn make_room(&self, state: &mut MeasureState, group_count: usize) {
+        state.counts.make_room(group_count);
+        for ((total, _), totals) in self.totals.iter().zip(&mut state.totals) {
+            totals.resize(group_count, if *total == Reduction::Max { i128::MIN } else { 0 });
         }
     }
 
-    /// Adds `other`, whose group `g` is group `groups[g]` of `readings`.
+    /// Adds `other`, whose group `g` is group `groups[g]` of `state`.
     pub fn merge(
         &self,
-        readings: &mut Readings,
-        other: &Readings,
+        state: &mut MeasureState,
+        other: &MeasureState,
         groups: &[u32],
         group_count: usize,
     ) {
-        self.make_room(readings, group_count);
-        readings.counts.merge(&other.counts, groups);
+        self.make_room(state, group_count);
+        state.counts.merge(&other.counts, groups);
         for (((total, _), own), other) in
-            self.totals.iter().zip(&mut readings.totals).zip(&other.totals)
+            self.totals.iter().zip(&mut state.totals).zip(&other.totals)
         {
             for (&group, &other) in groups.iter().zip(other) {
                 let own = &mut own[group as usize];
-                *own = if *total == Total::Max { other.max(*own) } else { other + *own };
+                *own = if *total == Reduction::Max { other.max(*own) } else { other + *own };
             }
         }
-        for (own, other) in readings.histograms.iter_mut().zip(&other.histograms) {
+        for (own, other) in state.histograms.iter_mut().zip(&other.histograms) {
             other
                 .iter()
                 .for_each(|(group, raw, count)| own.add(groups[group as usize], raw, count));
@@ -221,35 +220,37 @@ impl Meters {
     }
 
     /// Each group's first measure, if that is a count.
-    pub fn first_counts(&self, readings: &Readings, group_count: usize) -> Option<Vec<u64>> {
-        let &(Formula::Count, condition) = self.measures.first()? else { return None };
-        Some((0..group_count).map(|group| readings.counts.get(group, condition)).collect())
+    pub fn first_counts(&self, state: &MeasureState, group_count: usize) -> Option<Vec<u64>> {
+        let &(MeasureFormula::Count, condition) = self.measures.first()? else { return None };
+        Some((0..group_count).map(|group| state.counts.get(group, condition)).collect())
     }
 
     /// Appends its measures to each group's row.
-    pub fn append_values(&self, readings: &Readings, rows: &mut [Vec<Value>]) {
-        let distributions: Vec<_> = (self.histograms.iter().zip(&readings.histograms))
-            .map(|(sampled, histogram)| Distributions::new(sampled, histogram))
+    pub fn append_values(&self, state: &MeasureState, rows: &mut [Vec<Value>]) {
+        let distributions: Vec<_> = (self.histograms.iter().zip(&state.histograms))
+            .map(|(operand, histogram)| Distributions::new(operand, histogram))
             .collect();
         for (group, row) in rows.iter_mut().enumerate() {
             let total = |index: usize| {
-                let (total, sampled) = &self.totals[index];
+                let (total, operand) = &self.totals[index];
                 let from_bins =
                     |histogram: usize| distributions[histogram].total(group as u32, *total);
-                self.histogram_of(sampled).map_or(readings.totals[index][group], from_bins)
+                self.histogram_of(operand).map_or(state.totals[index][group], from_bins)
             };
             row.extend(self.measures.iter().map(|&(formula, condition)| {
-                let count = readings.counts.get(group, condition);
+                let count = state.counts.get(group, condition);
                 match formula {
-                    Formula::Count => count.into(),
-                    Formula::Sum { total: sum } => total(sum).into(),
+                    MeasureFormula::Count => count.into(),
+                    MeasureFormula::Sum { total: sum } => total(sum).into(),
                     _ if count == 0 => Value::Absent,
-                    Formula::Percent { hits } => {
-                        Value::percent(readings.counts.get(group, hits) as f64 / count as f64)
+                    MeasureFormula::Percent { hits } => {
+                        Value::percent(state.counts.get(group, hits) as f64 / count as f64)
                     }
-                    Formula::Mean { total: sum } => Value::real(total(sum) as f64 / count as f64),
-                    Formula::Max { total: max } => total(max).into(),
-                    Formula::Percentile { histogram, percent } => distributions[histogram]
+                    MeasureFormula::Mean { total: sum } => {
+                        Value::real(total(sum) as f64 / count as f64)
+                    }
+                    MeasureFormula::Max { total: max } => total(max).into(),
+                    MeasureFormula::Percentile { histogram, percent } => distributions[histogram]
                         .ranked(group as u32, (count * percent).div_ceil(100)),
                 }
             }));
@@ -257,21 +258,21 @@ impl Meters {
     }
 }
 
-impl Sampled {
+impl Operand {
     /// `cells` has each row's group and value, and whether it meets the condition.
     #[inline(never)]
     fn add_to<'c>(
         self,
         totals: &mut [i128],
-        total: Total,
+        total: Reduction,
         cells: impl Iterator<Item = ((&'c u32, &'c u64), &'c bool)>,
     ) {
         for ((&group, &raw), &met) in cells {
             let own = &mut totals[group as usize];
             match total {
-                Total::Sum => *own += self.widen(raw * u64::from(met)),
-                Total::Max if met & (self.widen(raw) > *own) => *own = self.widen(raw),
-                Total::Max => {}
+                Reduction::Sum => *own += self.widen(raw * u64::from(met)),
+                Reduction::Max if met & (self.widen(raw) > *own) => *own = self.widen(raw),
+                Reduction::Max => {}
             }
         }
     }
@@ -286,8 +287,8 @@ impl Sampled {
 struct Distributions(Vec<(u32, i128, u64)>);
 
 impl Distributions {
-    fn new(sampled: &Sampled, histogram: &Histogram) -> Self {
-        let bin = |(group, raw, count)| (group, sampled.widen(raw), count);
+    fn new(operand: &Operand, histogram: &Histogram) -> Self {
+        let bin = |(group, raw, count)| (group, operand.widen(raw), count);
         let mut bins: Vec<_> = histogram.iter().map(bin).collect();
         bins.sort_unstable();
         Self(bins)
@@ -298,10 +299,12 @@ impl Distributions {
         from.iter().take_while(move |bin| bin.0 == group).map(|&(_, value, count)| (value, count))
     }
 
-    fn total(&self, group: u32, total: Total) -> i128 {
+    fn total(&self, group: u32, total: Reduction) -> i128 {
         match total {
-            Total::Sum => self.bins(group).map(|(value, count)| value * i128::from(count)).sum(),
-            Total::Max => self.bins(group).last().map_or(0, |(value, _)| value),
+            Reduction::Sum => {
+                self.bins(group).map(|(value, count)| value * i128::from(count)).sum()
+            }
+            Reduction::Max => self.bins(group).last().map_or(0, |(value, _)| value),
         }
     }
 

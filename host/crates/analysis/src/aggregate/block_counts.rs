@@ -1,10 +1,11 @@
 //! Counts how often each block ran.
 
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, PlaceKey, Stream, Worker};
+use hwtrace_engine::{
+    Analysis, Batch, ContextClasses, DerivedColumn, Input, ItemKind, Needs, Order, Stream, Worker,
+};
 use hwtrace_plugin_api::{Block, ContextId, Step};
 use rustc_hash::FxHashMap;
 
-use super::Classes;
 use crate::flow::TransferKind;
 
 /// The runs of one block in one class of contexts.
@@ -22,14 +23,19 @@ pub struct BlockRuns<'a> {
 pub struct BlockCounts<'a> {
     input: &'a Input<'a>,
     trace: usize,
-    classes: Classes<'a>,
+    classes: ContextClasses<'a>,
     counted: Vec<(ContextId, Step, u64)>,
 }
 
 impl<'a> BlockCounts<'a> {
     /// Keeps apart only the contexts that differ in one of `keys`.
-    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[PlaceKey]) -> Self {
-        Self { input, trace, classes: Classes::new(&input.machine, keys), counted: Vec::new() }
+    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[DerivedColumn]) -> Self {
+        Self {
+            input,
+            trace,
+            classes: ContextClasses::new(&input.machine, keys),
+            counted: Vec::new(),
+        }
     }
 
     /// The counts, in no order. A block may come several times: add them up.
@@ -43,14 +49,14 @@ impl<'a> BlockCounts<'a> {
 }
 
 impl<'a> Analysis<'a> for BlockCounts<'a> {
-    type Worker = Counter<'a>;
+    type Worker = BlockCounter<'a>;
 
     fn needs(&self) -> Needs {
         Needs::new(self.trace, Stream::Flow, Order::Any)
     }
 
-    fn worker(&self) -> Counter<'a> {
-        Counter {
+    fn worker(&self) -> BlockCounter<'a> {
+        BlockCounter {
             input: self.input,
             classes: self.classes.clone(),
             class: ContextId::default(),
@@ -61,20 +67,20 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
         }
     }
 
-    fn merge(&mut self, worker: Counter<'a>) {
-        let settled = worker.counted.into_iter().map(|((class, step), runs)| (class, step, runs));
+    fn merge(&mut self, worker: BlockCounter<'a>) {
+        let flushed = worker.counted.into_iter().map(|((class, step), runs)| (class, step, runs));
         // In order of id, so that readers go through the blocks' table from end to end.
-        let unsettled = (0..).zip(worker.counts).filter(|&(_, runs)| runs > 0);
+        let pending = (0..).zip(worker.counts).filter(|&(_, runs)| runs > 0);
         self.counted.extend(
-            settled.chain(unsettled.map(|(step, runs)| (worker.class, Step(step), runs.into()))),
+            flushed.chain(pending.map(|(step, runs)| (worker.class, Step(step), runs.into()))),
         );
     }
 }
 
 /// Counts the current class in a flat array, and settles what it touched when the class changes.
-pub struct Counter<'a> {
+pub struct BlockCounter<'a> {
     input: &'a Input<'a>,
-    classes: Classes<'a>,
+    classes: ContextClasses<'a>,
     class: ContextId,
     /// By step. Narrow, to stay in the cache; `pending` guards against overflow.
     counts: Vec<u32>,
@@ -83,8 +89,8 @@ pub struct Counter<'a> {
     counted: FxHashMap<(ContextId, Step), u64>,
 }
 
-impl Counter<'_> {
-    fn settle(&mut self) {
+impl BlockCounter<'_> {
+    fn flush(&mut self) {
         for step in self.touched.drain(..) {
             let count = std::mem::take(&mut self.counts[step.0 as usize]);
             *self.counted.entry((self.class, step)).or_default() += u64::from(count);
@@ -95,7 +101,7 @@ impl Counter<'_> {
     fn count(&mut self, context: ContextId, steps: &[Step]) {
         let class = self.classes.of(context);
         if class != self.class || self.pending + steps.len() > u32::MAX as usize {
-            self.settle();
+            self.flush();
             self.class = class;
         }
         self.pending += steps.len();
@@ -115,7 +121,7 @@ fn touch(touched: &mut Vec<Step>, step: Step) {
     touched.push(step);
 }
 
-impl Worker for Counter<'_> {
+impl Worker for BlockCounter<'_> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {

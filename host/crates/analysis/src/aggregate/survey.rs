@@ -13,7 +13,7 @@ const END_BYTES: u64 = 256 << 10;
 
 /// What one source decoded to, within the context and time filters.
 #[derive(Clone, Default)]
-pub struct Findings {
+pub struct SourceStats {
     /// Instructions, records or packets.
     pub items: u64,
     pub exceptions: u64,
@@ -22,7 +22,7 @@ pub struct Findings {
     pub span: Option<RangeInclusive<u64>>,
 }
 
-impl Findings {
+impl SourceStats {
     pub fn add(&mut self, other: &Self) {
         self.items += other.items;
         self.exceptions += other.exceptions;
@@ -49,14 +49,14 @@ pub struct Survey<'a> {
     /// The one to size up, if the trace is records.
     pub table: usize,
     only: Option<UnitList>,
-    pub sources: Vec<Findings>,
+    pub sources: Vec<SourceStats>,
     /// How many of each block's instructions pass the code filters.
     instructions: PerBlock<u32>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
-        let sources = vec![Findings::default(); input.traces[trace].schema.sources.len()];
+        let sources = vec![SourceStats::default(); input.traces[trace].schema.sources.len()];
         Self { input, trace, table: 0, only: None, sources, instructions: PerBlock::default() }
     }
 
@@ -69,7 +69,7 @@ impl<'a> Survey<'a> {
                 surveys.iter_mut().try_for_each(Self::keep_to_ends)?;
             }
             hwtrace_engine::run(input, surveys.iter_mut().map(|survey| survey as _).collect())?;
-            let mut whole = Findings::default();
+            let mut whole = SourceStats::default();
             surveys.iter().for_each(|survey| whole.add(&survey.total()));
             if let Some(span) = whole.span {
                 return Ok(span);
@@ -91,8 +91,8 @@ impl<'a> Survey<'a> {
         self.input.traces[self.trace].main_stream(self.table)
     }
 
-    pub fn total(&self) -> Findings {
-        let mut total = Findings::default();
+    pub fn total(&self) -> SourceStats {
+        let mut total = SourceStats::default();
         self.sources.iter().for_each(|source| total.add(source));
         total
     }

@@ -3,7 +3,7 @@
 /// A cell within a group or a context.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
-pub(super) struct Pair {
+pub struct Pair {
     value: u64,
     /// The outer number, then whether the cell is present.
     tag: u32,
@@ -45,7 +45,7 @@ impl Pair {
 ///
 /// Nearly every pair is in the first slot that it tries. With hashbrown's table instead, a report of
 /// two million PTT packets takes 14% more CPU time.
-pub(super) struct PairNumbering {
+pub struct PairNumbering {
     /// Indexes into `pairs`. Its length is a power of two.
     slots: Vec<u32>,
     pairs: Vec<Pair>,
@@ -117,18 +117,18 @@ impl PairNumbering {
 
 /// A cache of a number for each pair, where there can be too many to keep them all. It grows while
 /// it keeps missing.
-pub(super) struct Recent {
+pub(super) struct PairCache {
     slots: Vec<(Pair, u32)>,
     misses: usize,
 }
 
-impl Default for Recent {
+impl Default for PairCache {
     fn default() -> Self {
         Self::with_slots(1 << 11)
     }
 }
 
-impl Recent {
+impl PairCache {
     const MAX_SLOTS: usize = 1 << 17;
 
     fn with_slots(slots: usize) -> Self {
@@ -168,7 +168,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::query::Numbering;
+    use crate::column::numbering::Numbering;
 
     proptest! {
         #![proptest_config(ProptestConfig {
@@ -183,14 +183,14 @@ mod tests {
             stride in prop_oneof![(0..64u32).prop_map(|power| 1u64 << power), any::<u64>()],
             keys in prop::collection::vec((0..3u32, prop::option::weighted(0.9, 0..4000u64)), 0..9000),
         ) {
-            let (mut own, mut recent) = (PairNumbering::default(), Recent::default());
+            let (mut own, mut cache) = (PairNumbering::default(), PairCache::default());
             let mut map = Numbering::default();
             for (outer, cell) in keys {
                 let cell = cell.map(|cell| cell.wrapping_mul(stride));
                 let pair = Pair::new(outer, cell.unwrap_or(stride), cell.is_some());
                 let expected = map.number((outer, cell));
                 prop_assert_eq!(own.number(pair), expected);
-                prop_assert_eq!(recent.get_or(pair, || expected), expected);
+                prop_assert_eq!(cache.get_or(pair, || expected), expected);
             }
             let pairs = own.pairs().iter().map(|pair| (pair.outer(), pair.cell()));
             prop_assert_eq!(Vec::from_iter(pairs), map.items);

@@ -1,0 +1,45 @@
+//! Picks the columns that the user asked for from batches of rows.
+
+use std::borrow::Cow;
+
+use hwtrace_engine::plugin::Table;
+use hwtrace_engine::{Cells, ColumnReader, Input, Key, Rows, Value};
+use hwtrace_plugin_api::ColumnType;
+
+/// A column of the output.
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub name: String,
+    pub kind: ColumnType,
+}
+
+/// Consecutive rows of the output, stored by column.
+pub struct RowBatch<'b> {
+    pub len: usize,
+    /// One for each [`Field`].
+    pub columns: Vec<Cow<'b, Cells>>,
+    readers: &'b [ColumnReader<'b>],
+}
+
+impl RowBatch<'_> {
+    /// The value that a raw cell stands for. It is the same in all the batches that one encoder
+    /// gets, so the encoder may cache it.
+    pub fn name(&self, field: usize, raw: u64) -> Value {
+        self.readers[field].value(raw)
+    }
+}
+
+/// One thread's readers for the chosen columns.
+pub(super) struct Projection<'a>(Vec<ColumnReader<'a>>);
+
+impl<'a> Projection<'a> {
+    pub fn new(input: &'a Input<'a>, table: &'a Table, keys: &[Key]) -> Self {
+        let reader = |&key| ColumnReader::new(key, table, input.capture, &input.machine);
+        Self(keys.iter().map(reader).collect())
+    }
+
+    pub fn apply<'b>(&'b mut self, rows: &'b Rows) -> RowBatch<'b> {
+        let columns = self.0.iter_mut().map(|reader| reader.cells(rows)).collect();
+        RowBatch { len: rows.len, columns, readers: &self.0 }
+    }
+}

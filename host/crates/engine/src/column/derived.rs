@@ -1,0 +1,241 @@
+//! The columns that the host derives from a row's thread and from its columns' roles.
+
+use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{Capture, Error, Result};
+use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
+use hwtrace_program::machine::Machine;
+
+use self::Granularity::{Function, Instruction, Thread};
+use super::place::Place;
+use crate::batch::Cells;
+use crate::value::Value;
+
+/// The value of a column of names when the name cannot be found. A number is absent instead.
+pub const UNKNOWN: &str = "[unknown]";
+
+pub(super) const PAGE: u64 = 4096;
+const CACHE_LINE: u64 = 64;
+
+const TEXT: ColumnType = ColumnType::ENUM;
+const DECIMAL: ColumnType = ColumnType::UNSIGNED;
+const HEX: ColumnType = ColumnType::HEX;
+
+/// A column that no plugin stores. A table has it if it has the column that the formula reads.
+#[derive(Clone, Copy, Debug)]
+pub struct DerivedColumn {
+    /// Its own name, and then any that perf has for it.
+    pub(super) names: &'static [&'static str],
+    pub help: &'static str,
+    pub(super) kind: ColumnType,
+    pub(super) formula: Formula,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Formula {
+    /// A property of the row's thread or code address.
+    Place(Granularity, fn(Place<'_>) -> Option<Value>),
+    /// A name for the value in the column with this role.
+    Name(Role, fn(u64) -> Value),
+    /// A number computed from the column with this role. It rewrites a whole batch in one call.
+    Number(Role, fn(&mut Cells, &Capture)),
+    /// A name for the row's data address. It must be the same throughout a page with no variables.
+    Data(fn(&Machine, ContextId, u64) -> &str),
+}
+
+/// The largest unit throughout which a property of a [`Place`] stays the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Granularity {
+    Thread,
+    Function,
+    Instruction,
+}
+
+/// Defines a constant for each column, and `ALL`, which lists them.
+macro_rules! derived_columns {
+    ($($id:ident: $names:expr, $kind:expr, $help:literal, $formula:expr;)*) => {
+        impl DerivedColumn {
+            $(pub const $id: Self =
+                Self { names: &$names, help: $help, kind: $kind, formula: $formula };)*
+            pub(super) const ALL: &[Self] = &[$(Self::$id),*];
+        }
+    };
+}
+
+derived_columns! {
+    COMM: ["comm"], TEXT, "The thread's name",
+        Formula::Place(Thread, |at| Some(Value::Text(at.context.comm.clone())));
+    PID: ["pid"], DECIMAL, "The process", Formula::Place(Thread, |at| id(at.context.pid));
+    TID: ["tid"], DECIMAL, "The thread", Formula::Place(Thread, |at| id(at.context.tid));
+    CPU: ["cpu"], DECIMAL, "The CPU", Formula::Place(Thread, |at| id(at.context.cpu));
+    MODE: ["mode"], TEXT, "The privilege: user, kernel, hypervisor, guest-user, guest-kernel",
+        Formula::Place(Thread, |at| mode_name(at.context.mode).map(Value::from));
+    DSO: ["dso"], TEXT, "The binary's base name",
+        Formula::Place(Function, |at| Some(Value::Text(at.mapping?.name.clone())));
+    DSO_PATH: ["dso_path"], TEXT, "The binary's path",
+        Formula::Place(Function, |at| Some(Value::from(&*at.mapping?.path.to_string_lossy())));
+    BUILD_ID: ["build_id"], TEXT, "The binary's build ID",
+        Formula::Place(Function, |at| Some(Value::from(&*at.mapping?.build_id?.to_string())));
+    DSO_OFFSET: ["dsoff"], HEX, "The instruction's offset in its binary",
+        Formula::Place(Instruction, |at| Some(Value::Hex(at.mapping?.file_offset(at.address?))));
+    SYMBOL: ["symbol", "sym"], TEXT, "The function",
+        Formula::Place(Function, |at| Some(at.mapping?.symbol(at.address?)?.name.into()));
+    SRCFILE: ["srcfile"], TEXT, "The source file",
+        Formula::Place(Instruction, |at| source(at, |file, _| file.into()));
+    SRCLINE: ["srcline"], TEXT, "The source file and line, as FILE:LINE",
+        Formula::Place(Instruction, |at| {
+            source(at, |file, line| format!("{file}:{line}").as_str().into())
+        });
+    IP: ["ip"], HEX, "The instruction's address",
+        Formula::Place(Instruction, |at| at.address.map(Value::Hex));
+    ACCESS: ["access"], TEXT, "The kind of memory access: load, store",
+        Formula::Name(Role::DATA_SOURCE, |cell| {
+            first_set(cell, &[(DataSource::LOAD, "load"), (DataSource::STORE, "store")])
+        });
+    LEVEL: ["level", "mem"], TEXT, "The cache or memory that served the access, such as L2 hit",
+        Formula::Name(Role::DATA_SOURCE, level_name);
+    SNOOP: ["snoop"], TEXT, "What the snoop found: modified, peer, hit, none",
+        Formula::Name(Role::DATA_SOURCE, |cell| first_set(cell, &[
+            (DataSource::SNOOP_MODIFIED, "modified"),
+            (DataSource::PEER, "peer"),
+            (DataSource::SNOOP_HIT, "hit"),
+            (DataSource::SNOOP_NONE, "none"),
+        ]));
+    TLB: ["tlb"], TEXT, "The outcome in the TLB: hit, miss",
+        Formula::Name(Role::DATA_SOURCE, |cell| {
+            first_set(cell, &[(DataSource::TLB_MISS, "miss"), (DataSource::TLB_HIT, "hit")])
+        });
+    DATA_SYMBOL: ["data_symbol", "symbol_daddr"], TEXT,
+        "The variable at the data address, or else its mapping, such as [heap]",
+        Formula::Data(|machine, context, address| match machine.data_symbol(context, address) {
+            Some(symbol) => symbol.name,
+            None => mapping_name(machine, context, address),
+        });
+    PAGE: ["page"], HEX, "The data address, rounded down to 4 KiB",
+        Formula::Number(Role::DATA_ADDRESS, |cells, _| update(cells, |at| Some(at & !(PAGE - 1))));
+    CACHELINE: ["cacheline", "dcacheline"], HEX, "The data address, rounded down to 64 bytes",
+        Formula::Number(Role::DATA_ADDRESS, |cells, _| {
+            update(cells, |at| Some(at & !(CACHE_LINE - 1)))
+        });
+    NODE: ["node"], DECIMAL, "The NUMA node of the physical address",
+        Formula::Number(Role::PHYSICAL_ADDRESS, |cells, capture| {
+            let topology = capture.perf().map(|perf| &perf.features().memory_topology);
+            update(cells, |at| topology?.node_of(at))
+        });
+    LATENCY_FROM: ["latency_from"], DECIMAL, "The latency, rounded down to a power of two",
+        Formula::Number(Role::LATENCY, |cells, _| {
+            update(cells, |latency| Some(latency.checked_ilog2().map_or(0, |power| 1 << power)))
+        });
+}
+
+impl PartialEq for DerivedColumn {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl DerivedColumn {
+    /// Finds a column among those that instruction flow has, which all describe a [`Place`].
+    pub fn of_flow(name: &str) -> Result<Self> {
+        let known = Self::ALL.iter().filter(|column| column.is_of_place());
+        known.clone().find(|column| column.names.contains(&name)).copied().ok_or_else(|| {
+            let names = known.flat_map(|column| column.names).copied();
+            Error::Usage(unknown_name("sort key", name, names))
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names[0]
+    }
+
+    /// The role of the stored column that it reads, unless it needs only the row's thread.
+    pub(super) fn role(self) -> Option<Role> {
+        match self.formula {
+            Formula::Place(Thread, _) => None,
+            Formula::Place(..) => Some(Role::CODE_ADDRESS),
+            Formula::Name(role, _) | Formula::Number(role, _) => Some(role),
+            Formula::Data(_) => Some(Role::DATA_ADDRESS),
+        }
+    }
+
+    pub(super) fn is_of_place(self) -> bool {
+        matches!(self.formula, Formula::Place(..))
+    }
+
+    /// Whether it depends on the code address, rather than on the thread.
+    pub fn reads_code(self) -> bool {
+        self.role() == Some(Role::CODE_ADDRESS)
+    }
+
+    /// Whether it can change from one instruction to the next within a function.
+    pub fn is_finer_than_symbol(self) -> bool {
+        matches!(self.formula, Formula::Place(Instruction, _))
+    }
+
+    /// Its value at `place`. A column that does not describe a place is absent.
+    pub fn value(self, place: Place<'_>) -> Value {
+        let Formula::Place(_, value) = self.formula else { return Value::Absent };
+        let unknown = || if self.kind == TEXT { UNKNOWN.into() } else { Value::Absent };
+        value(place).unwrap_or_else(unknown)
+    }
+}
+
+fn id(id: u32) -> Option<Value> {
+    (id != NO_ID).then(|| u64::from(id).into())
+}
+
+fn mode_name(mode: Mode) -> Option<&'static str> {
+    match mode {
+        Mode::USER => Some("user"),
+        Mode::KERNEL => Some("kernel"),
+        Mode::HYPERVISOR => Some("hypervisor"),
+        Mode::GUEST_USER => Some("guest-user"),
+        Mode::GUEST_KERNEL => Some("guest-kernel"),
+        _ => None,
+    }
+}
+
+/// Formats the file and line of the innermost inlined frame.
+fn source(at: Place<'_>, format: fn(&str, u32) -> Value) -> Option<Value> {
+    let frame = at.mapping?.frames(at.address?).into_iter().next()?;
+    Some(format(&frame.file?, frame.line))
+}
+
+/// The name of the first of `flags` that a data source has.
+fn first_set(cell: u64, flags: &[(DataSource, &str)]) -> Value {
+    let found = flags.iter().find(|(flag, _)| DataSource(cell).has(*flag));
+    found.map_or(UNKNOWN, |(_, name)| name).into()
+}
+
+/// Such as `L2 hit`, `peer L3 hit` or `remote RAM hit`.
+fn level_name(cell: u64) -> Value {
+    const LEVELS: [&str; 15] = [
+        "", "L1", "L2", "L3", "L4", "L2 MHB", "MSC", "L0", "uncached", "CXL", "I/O", "cache",
+        "LFB", "RAM", "PMEM",
+    ];
+    let source = DataSource(cell);
+    let level = LEVELS.get(source.level_number() as usize).copied().unwrap_or_default();
+    let when = |part, word| if source.has(part) { word } else { "" };
+    let words = [
+        when(DataSource::REMOTE, "remote"),
+        when(DataSource::PEER, "peer"),
+        if source.has(DataSource::LAST_LEVEL) { "LLC" } else { level },
+        when(DataSource::HIT, "hit"),
+        when(DataSource::MISS, "miss"),
+    ];
+    let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+    if words.is_empty() { UNKNOWN.into() } else { words.join(" ").as_str().into() }
+}
+
+#[inline]
+fn update(cells: &mut Cells, compute: impl Fn(u64) -> Option<u64>) {
+    for (value, present) in cells.values.iter_mut().zip(&mut cells.present) {
+        let computed = compute(*value);
+        *value = computed.unwrap_or(0);
+        *present &= computed.is_some();
+    }
+}
+
+/// The name of a data address that has no symbol.
+pub fn mapping_name(machine: &Machine, context: ContextId, address: u64) -> &str {
+    machine.mapping_at(context, address).map_or(UNKNOWN, |mapping| &mapping.name)
+}

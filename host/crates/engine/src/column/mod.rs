@@ -1,0 +1,22 @@
+//! The columns of a table: those that its plugin stores, and those that the host derives.
+//!
+//! A [`Key`] names either kind, and a [`ColumnReader`] reads either kind from a batch. Sorting,
+//! filtering and exporting all go through these two, so a new entry in `derived.rs` works in all.
+
+mod classes;
+mod derived;
+mod key;
+mod numbering;
+mod pairs;
+mod place;
+mod reader;
+mod row_places;
+
+pub use classes::ContextClasses;
+pub use derived::{DerivedColumn, UNKNOWN, mapping_name};
+pub use key::Key;
+pub use numbering::Numbering;
+pub use pairs::{Pair, PairNumbering};
+pub use place::Place;
+pub use reader::ColumnReader;
+pub use row_places::RowPlaces;

@@ -1,0 +1,98 @@
+//! Applies `--where`, which may test derived columns as well as stored ones.
+
+use std::sync::Mutex;
+
+use hwtrace_capture::Capture;
+use hwtrace_program::machine::Machine;
+
+use super::filter::{Filter, Test};
+use crate::batch::Rows;
+use crate::column::{ColumnReader, Key, Pair, PairNumbering};
+use crate::plugin::Table;
+use crate::value::Value;
+
+/// A test of a derived column.
+pub(super) enum DerivedTest {
+    Number(Test),
+    /// The value is one of `names`; or, if `negated`, is present and none of them.
+    Name {
+        names: Vec<Value>,
+        negated: bool,
+    },
+}
+
+/// A parsed `--where`, which all the decoding threads share.
+pub(crate) struct Condition<'a> {
+    table: &'a Table,
+    filter: Filter,
+    /// What each [`Filter::Derived`] stands for.
+    tests: Vec<(Key, DerivedTest)>,
+    /// Sets of caches that no thread is using, each with an entry for every test. A thread borrows
+    /// one for a batch, so the caches outlive units and need no lock for each row.
+    idle: Mutex<Vec<Vec<TestCache<'a>>>>,
+}
+
+struct TestCache<'a> {
+    reader: ColumnReader<'a>,
+    /// The distinct cells that a test of names has met, and whether each passed.
+    cells: PairNumbering,
+    outcomes: Vec<bool>,
+}
+
+impl<'a> Condition<'a> {
+    pub(super) fn new(table: &'a Table, filter: Filter, tests: Vec<(Key, DerivedTest)>) -> Self {
+        Self { table, filter, tests, idle: Mutex::default() }
+    }
+
+    /// The stored columns that it reads.
+    pub fn columns(&self) -> Vec<usize> {
+        let inputs = self.tests.iter().filter_map(|(key, _)| key.input(self.table));
+        inputs.chain(self.filter.columns()).collect()
+    }
+
+    pub fn reads_contexts(&self) -> bool {
+        self.tests.iter().any(|(key, _)| key.reads_contexts())
+    }
+
+    /// Whether each row passes.
+    pub(super) fn evaluate(
+        &self,
+        rows: &Rows,
+        capture: &'a Capture,
+        machine: &'a Machine,
+    ) -> Vec<bool> {
+        if self.tests.is_empty() {
+            return self.filter.evaluate(rows);
+        }
+        let new_cache = |&(key, _): &(Key, DerivedTest)| TestCache {
+            reader: ColumnReader::new(key, self.table, capture, machine),
+            cells: PairNumbering::default(),
+            outcomes: Vec::new(),
+        };
+        let idle = || self.idle.lock().expect("nothing panics while it holds the lock");
+        let borrowed = idle().pop();
+        let mut caches = borrowed.unwrap_or_else(|| self.tests.iter().map(new_cache).collect());
+        let mut derived = |index: usize| caches[index].evaluate(&self.tests[index].1, rows);
+        let passes = self.filter.evaluate_with(rows, &mut derived);
+        idle().push(caches);
+        passes
+    }
+}
+
+impl TestCache<'_> {
+    fn evaluate(&mut self, test: &DerivedTest, rows: &Rows) -> Vec<bool> {
+        let cells = self.reader.cells(rows);
+        let (names, negated) = match test {
+            DerivedTest::Number(test) => return test.evaluate(&cells),
+            DerivedTest::Name { names, negated } => (names, *negated),
+        };
+        let passes = |(&cell, &present): (&u64, &bool)| {
+            let number = self.cells.number(Pair::new(0, cell, present)) as usize;
+            if number == self.outcomes.len() {
+                self.outcomes.push(present && names.contains(&self.reader.value(cell)) != negated);
+            }
+            self.outcomes[number]
+        };
+        cells.values.iter().zip(&cells.present).map(passes).collect()
+    }
+}
