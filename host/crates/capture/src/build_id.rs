@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// An ELF build ID. Old captures pad short ones with zeros, so those do not count.
+/// An ELF build ID. Old captures pad a short one with zeros, so trailing zeros are ignored.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BuildId([u8; 20]);
 

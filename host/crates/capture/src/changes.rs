@@ -8,29 +8,30 @@ use hwtrace_plugin_api::{Mode, NO_ID};
 use object::Architecture;
 use rustc_hash::FxHashMap;
 
+use crate::origin::RecordOrigin;
 use crate::perf::layout::{self, misc};
 use crate::perf::{Body, BuildIdEntry, PerfFile, Record};
-use crate::scan::Origin;
 use crate::{BuildId, Change, Inode, Map, MapKind, Sideband, Task, TimedChange};
 
 #[derive(Default)]
-pub struct SidebandBuilder {
+pub(crate) struct SidebandBuilder {
     sideband: Sideband,
     /// The task last seen to run on each CPU, and since when.
     running: FxHashMap<u32, (Task, u64)>,
 }
 
 impl SidebandBuilder {
-    /// Takes in a record, if it is about threads or memory.
-    pub fn add(&mut self, record: &Record<'_>, body: Body<'_>, origin: Origin) {
+    /// Adds a record, if it is about threads or memory.
+    pub fn add(&mut self, record: &Record<'_>, body: Body<'_>, origin: RecordOrigin) {
         if let Body::BuildId(entry) = body {
             self.add_build_id(entry);
         }
         self.sideband.has_switches |= matches!(body, Body::Switch { .. });
         let Some(change) = change(record, body, origin) else { return };
-        let Origin { time, cpu, .. } = origin;
+        let RecordOrigin { time, cpu, .. } = origin;
         if let Change::Runs { task } = change {
-            // Most starts of tracing and half of all switches say nothing new.
+            // Most `ITRACE_START` records and half of all switches name the task that is already
+            // running.
             if self.running.get(&cpu).is_some_and(|&(last, since)| last == task && since <= time) {
                 return;
             }
@@ -50,7 +51,7 @@ impl SidebandBuilder {
     }
 
     fn add_build_id(&mut self, entry: BuildIdEntry<'_>) {
-        // A guest's file is not the host's file of the same path.
+        // A guest's file must not lend its build ID to the host's file at the same path.
         let is_guest_file = matches!(entry.mode, Mode::GUEST_KERNEL | Mode::GUEST_USER)
             && entry.filename.starts_with(b"/");
         if let Some(id) = BuildId::new(entry.id).filter(|_| !is_guest_file) {
@@ -59,7 +60,7 @@ impl SidebandBuilder {
     }
 }
 
-fn change(record: &Record<'_>, body: Body<'_>, origin: Origin) -> Option<Change> {
+fn change(record: &Record<'_>, body: Body<'_>, origin: RecordOrigin) -> Option<Change> {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let task = |thread: &layout::Thread| Task { pid: thread.pid.get(), tid: thread.tid.get() };
     let child = |fork: &layout::Fork| Task { pid: fork.pid.get(), tid: fork.tid.get() };
@@ -111,7 +112,8 @@ fn change(record: &Record<'_>, body: Body<'_>, origin: Origin) -> Option<Change>
     })
 }
 
-/// perf marks data in `misc`, simpleperf only in `prot`, and the kernel's own maps have no `prot`.
+/// perf marks a data map in `misc`, and simpleperf only in `prot`. The kernel's own maps have a
+/// `prot` of 0.
 fn map_kind(record: &Record<'_>, prot: Option<u32>) -> MapKind {
     let lacks_exec = prot.is_some_and(|prot| prot != 0 && prot & layout::PROT_EXEC == 0);
     if record.has(misc::MMAP_DATA) || lacks_exec { MapKind::Data } else { MapKind::Code }

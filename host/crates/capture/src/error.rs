@@ -1,4 +1,4 @@
-//! Why a job gave no result.
+//! The error type that all of the host's crates share.
 
 use std::fmt::Display;
 use std::io;
@@ -26,13 +26,14 @@ impl Error {
         move |cause| Self::Io { action: action.to_string(), cause }
     }
 
-    /// Whether the reader of our output has gone, which is no failure.
+    /// Whether the program that read our output has closed it, as `head` does. That is not a
+    /// failure.
     pub fn is_closed_pipe(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::BrokenPipe)
     }
 }
 
-/// Reads name their file with [`Error::io`]; a bare `?` is for writing results.
+/// A bare `?` on an I/O error blames the output. Code that reads names its file with [`Error::io`].
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Self {
         Self::io("cannot write the output")(cause)

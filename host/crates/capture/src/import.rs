@@ -7,19 +7,17 @@ use hwtrace_plugin_api::{
     FileRange, Import, ImportTarget, ImporterTable, Mode, NO_ID, NO_TIME, Slice, Str,
 };
 
-use crate::{
-    AuxTrace, Capture, Change, Error, Extent, Map, MapKind, Owner, Piece, Queue, Result, Source,
-    Task, TimedChange, input,
-};
+use crate::trace::{AuxQueue, AuxTrace, BackingFile, BufferOwner, StoredBytes, StoredChunk};
+use crate::{Capture, Change, Error, Map, MapKind, Result, Task, TimedChange, input};
 
 impl Capture {
     /// Opens a container that the plugin called `plugin_name` knows how to read.
     pub fn import(path: &Path, plugin_name: &str, importer: &ImporterTable) -> Result<Self> {
-        let mut found = Found::default();
+        let mut found = ImportBuilder::default();
         importer
             .import(path, &mut Import::new(&mut found))
             .map_err(|reason| Error::Plugin { plugin: plugin_name.into(), reason })?;
-        let Found { mut capture, trace, unreadable } = found;
+        let ImportBuilder { mut capture, trace, unreadable } = found;
         let mut unreadable = unreadable.into_iter();
         if trace.size() == 0
             && let Some(error) = unreadable.next()
@@ -28,7 +26,8 @@ impl Capture {
         }
         capture.damage.extend(unreadable.map(|error| format!("some trace is missing: {error}")));
         capture.path = path.into();
-        // The importer does not say which files describe a folder. They are like the one named.
+        // The importer does not say which files of a folder it has read, so all those with the
+        // extension of `path` are counted as inputs.
         let folder = path.with_file_name(".");
         if path.is_file() && importer.recognises(&folder) {
             let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -39,25 +38,26 @@ impl Capture {
     }
 }
 
+/// Collects what an importer reports.
 #[derive(Default)]
-struct Found {
+struct ImportBuilder {
     capture: Capture,
     trace: AuxTrace,
     unreadable: Vec<Error>,
 }
 
-impl Found {
+impl ImportBuilder {
     fn change(&mut self, change: Change) {
         self.capture.sideband.changes.push(TimedChange { time: NO_TIME, cpu: NO_ID, change });
     }
 
-    fn map_trace(&mut self, bytes: &FileRange<'_>) -> Result<Extent> {
+    fn map_trace(&mut self, bytes: &FileRange<'_>) -> Result<StoredBytes> {
         self.capture.other_files.push(bytes.path().into());
         let file = input::map_file(bytes.path())?;
         let Range { start, end } = clip(bytes, file.len() as u64);
-        let source = Source::File(self.capture.files.len() as u32);
+        let source = BackingFile::File(self.capture.files.len() as u32);
         self.capture.files.push(file);
-        Ok(Extent::new(source, start as usize, (end - start) as usize))
+        Ok(StoredBytes::new(source, start as usize, (end - start) as usize))
     }
 }
 
@@ -65,19 +65,21 @@ fn clip(bytes: &FileRange<'_>, file_len: u64) -> Range<u64> {
     bytes.offset.min(file_len)..bytes.offset.saturating_add(bytes.len).min(file_len)
 }
 
-impl ImportTarget<'_> for Found {
+impl ImportTarget<'_> for ImportBuilder {
     fn info(&mut self, info: Slice<'_, u8>) {
         self.trace.info = info.to_vec();
     }
 
     fn queue(&mut self, bytes: &FileRange<'_>, cpu: u32) {
         // A queue that cannot be read keeps its number, which the importer's info may use.
-        let mut pieces = Vec::new();
+        let mut chunks = Vec::new();
         match self.map_trace(bytes) {
-            Ok(bytes) => pieces.push(Piece { bytes, time: NO_TIME, flags: 0, closing_cpu: cpu }),
+            Ok(bytes) => {
+                chunks.push(StoredChunk { bytes, time: NO_TIME, flags: 0, closing_cpu: cpu })
+            }
             Err(error) => self.unreadable.push(error),
         }
-        self.trace.queues.push(Queue { owner: Owner::new(cpu, NO_ID), pieces });
+        self.trace.queues.push(AuxQueue { owner: BufferOwner::new(cpu, NO_ID), chunks });
     }
 
     fn thread(&mut self, tid: u32, name: Str<'_>) {

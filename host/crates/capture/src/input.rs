@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use crate::perf::{MappedFile, PerfFile, open_regular};
-use crate::spill::Spill;
+use crate::spill::SpillFile;
 use crate::{Error, Result};
 
 const STDIN: &str = "-";
@@ -16,7 +16,7 @@ pub const DATA: &str = "data";
 pub const KCORE_DIR: &str = "kcore_dir";
 
 /// What messages call the input.
-pub fn name(path: &Path) -> String {
+pub(crate) fn name(path: &Path) -> String {
     if path == STDIN { "standard input".into() } else { path.display().to_string() }
 }
 
@@ -29,7 +29,7 @@ pub fn file_of(path: &Path) -> PathBuf {
     }
 }
 
-pub fn is_perf_data(path: &Path) -> bool {
+pub(crate) fn is_perf_data(path: &Path) -> bool {
     let has_magic = |path: &Path| {
         open_regular(path).and_then(read_magic).is_ok_and(|start| PerfFile::has_magic(&start))
     };
@@ -39,7 +39,7 @@ pub fn is_perf_data(path: &Path) -> bool {
         || has_magic(&path.join(DATA))
 }
 
-pub fn map_perf_data(path: &Path) -> Result<MappedFile> {
+pub(crate) fn map_perf_data(path: &Path) -> Result<MappedFile> {
     let unreadable = || Error::io(format!("cannot read {}", name(path)));
     let refuse = |reason| Err(Error::Input(format!("{} {reason}", name(path))));
     if path == STDIN {
@@ -64,18 +64,18 @@ pub fn map_perf_data(path: &Path) -> Result<MappedFile> {
     }
 }
 
-pub fn map_file(path: &Path) -> Result<MappedFile> {
+pub(crate) fn map_file(path: &Path) -> Result<MappedFile> {
     MappedFile::open(path).map_err(Error::io(format_args!("cannot read {}", path.display())))
 }
 
-/// The folder that a capture is, given the folder or its `data`.
+/// The folder of a capture, where `path` is that folder or the `data` file in it.
 pub fn folder_of(path: &Path) -> Option<&Path> {
     let is_data = path.ends_with(DATA) && path.is_file();
     if is_data { path.parent() } else { Some(path).filter(|path| *path != STDIN) }
 }
 
 /// The copy of the kernel in a `--kcore` folder.
-pub fn kcore_dir(path: &Path) -> Option<PathBuf> {
+pub(crate) fn kcore_dir(path: &Path) -> Option<PathBuf> {
     Some(folder_of(path)?.join(KCORE_DIR)).filter(|kcore_dir| kcore_dir.is_dir())
 }
 
@@ -88,9 +88,9 @@ fn read_magic(input: impl Read) -> io::Result<Vec<u8>> {
 /// Copies a pipe to disk, because the maps that a trace needs can come after it.
 fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<MappedFile> {
     let start = read_magic(&mut pipe).map_err(unreadable)?;
-    // Anything else is about to be refused, and might never end.
+    // Input that is not a perf.data will be refused, so it is not copied: it might never end.
     let limit = if PerfFile::has_magic(&start) { u64::MAX } else { 0 };
-    let mut spill = Spill::default();
+    let mut spill = SpillFile::default();
     spill.append(start.as_slice())?;
     spill.append(pipe.take(limit))?;
     spill.map()

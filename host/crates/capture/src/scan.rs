@@ -1,56 +1,55 @@
-//! The one pass over a perf.data's records that opens it. It steps over the trace bytes.
+//! Opens a perf.data, in one pass over its records that skips the trace bytes.
+
+use std::path::Path;
 
 use hwtrace_plugin_api::{AUX_OVERWRITE, Clock, NO_ID, NO_TIME};
 use rustc_hash::FxHashMap;
 
+use crate::aux_records::AuxRecords;
 use crate::changes::SidebandBuilder;
+use crate::origin::RecordOrigin;
 use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
-use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, Sample, SampleId};
-use crate::periods::Periods;
-use crate::queues::AuxRecords;
-use crate::ring::Cutter;
-use crate::store::Store;
-use crate::{AuxTrace, Capture, Owner, Result, Sideband, Task};
+use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, SampleId, SampleRecord};
+use crate::periods::ChunkPeriods;
+use crate::splitter::RingSplitter;
+use crate::store::TraceStore;
+use crate::trace::{AuxTrace, BufferOwner};
+use crate::{Capture, Error, KCORE_DIR, Result, Sideband, folder_of, input};
 
-/// A record's sample id, with the usual stand-ins for what it lacks.
-#[derive(Clone, Copy)]
-pub struct Origin {
-    pub task: Task,
-    pub cpu: u32,
-    pub time: u64,
-    /// 0 is never an id.
-    pub id: u64,
-}
+impl Capture {
+    /// Opens a perf.data: a file, a FIFO, `-` for standard input, or a `--kcore` folder.
+    pub fn open(path: &Path) -> Result<Self> {
+        let perf = PerfFile::parse(input::map_perf_data(path)?)
+            .map_err(|reason| Error::Input(format!("{} {reason}", input::name(path))))?;
+        let mut scan = RecordScan::new(&perf);
+        scan.add_all(perf.initial_records())?;
+        scan.add_all(perf.records())?;
+        let capture = scan.finish()?;
+        let mut capture = Self { path: path.into(), perf: Some(perf), ..capture };
+        capture.sideband.kcore_dir = input::kcore_dir(path);
+        capture.other_files.extend(folder_of(path).map(|folder| folder.join(KCORE_DIR)));
+        let file = input::file_of(path).metadata().ok().filter(|file| file.is_file());
+        capture.sideband.modified = file.and_then(|file| file.modified().ok());
+        Ok(capture)
+    }
 
-impl From<SampleId> for Origin {
-    fn from(sample: SampleId) -> Self {
-        Self {
-            task: Task { pid: sample.pid.unwrap_or(NO_ID), tid: sample.tid.unwrap_or(NO_ID) },
-            cpu: sample.cpu.unwrap_or(NO_ID),
-            time: sample.time.filter(|&time| time != u64::MAX).unwrap_or(NO_TIME),
-            id: sample.id.unwrap_or(0),
-        }
+    /// Whether `path` is for [`Capture::open`] rather than an importer. A pipe is assumed to be,
+    /// since reading it would consume it.
+    pub fn is_perf_data(path: &Path) -> bool {
+        input::is_perf_data(path)
     }
 }
 
-pub fn read(perf: PerfFile) -> Result<Capture> {
-    let mut scan = Scan::new(&perf);
-    scan.add_all(perf.initial_records())?;
-    scan.add_all(perf.records())?;
-    let capture = scan.finish()?;
-    Ok(Capture { perf: Some(perf), ..capture })
-}
-
-struct Scan<'a> {
+struct RecordScan<'a> {
     perf: &'a PerfFile,
     sideband: SidebandBuilder,
     aux: AuxRecords,
-    periods: Periods,
-    store: Store<'a>,
+    periods: ChunkPeriods,
+    store: TraceStore<'a>,
     clock: Clock,
     /// The CPU that each sample id was opened on. Switch records often name theirs only that way.
     cpus: FxHashMap<u64, u32>,
-    /// How many records have been read, if they have no times.
+    /// In a capture without times, the number of records read so far, which stands in for the time.
     ordinal: Option<u64>,
     /// How much trace the hardware wrote in snapshot mode.
     snapshot_bytes: u64,
@@ -58,22 +57,22 @@ struct Scan<'a> {
     is_compressed: bool,
     /// How many records the kernel dropped.
     lost: u64,
-    /// The first damage among the records, and in how many places there is some.
+    /// The first damaged record, and how many there are.
     damaged: Option<(Malformed, u64)>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> RecordScan<'a> {
     fn new(perf: &'a PerfFile) -> Self {
         let is_timed = perf.attrs().iter().any(|attr| attr.sample_id_type() & sample::TIME != 0);
         Self {
             perf,
-            periods: Periods::default(),
+            periods: ChunkPeriods::default(),
             cpus: FxHashMap::default(),
             ordinal: (!is_timed).then_some(NO_TIME),
             snapshot_bytes: 0,
             sideband: SidebandBuilder::default(),
             aux: AuxRecords::default(),
-            store: Store::new(perf.bytes()),
+            store: TraceStore::new(perf.bytes()),
             clock: Clock::default(),
             is_compressed: false,
             lost: 0,
@@ -123,22 +122,22 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    fn origin(&mut self, sample_id: SampleId) -> Origin {
-        let origin = Origin::from(sample_id);
+    fn origin(&mut self, sample_id: SampleId) -> RecordOrigin {
+        let origin = RecordOrigin::from(sample_id);
         self.ordinal = self.ordinal.map(|ordinal| ordinal + 1);
-        Origin { time: self.ordinal.unwrap_or(origin.time), ..origin }
+        RecordOrigin { time: self.ordinal.unwrap_or(origin.time), ..origin }
     }
 
     /// Notes which buffers there are, when they were written to, and how much.
     #[inline]
-    fn note_buffer_use(&mut self, record: &Record<'_>, body: Body<'_>, origin: Origin) {
+    fn note_buffer_use(&mut self, record: &Record<'_>, body: Body<'_>, origin: RecordOrigin) {
         match body {
             Body::IdIndex(entries) => {
                 self.cpus.extend(entries.iter().map(|it| (it.id.get(), it.cpu.get() as u32)));
             }
             Body::ItraceStart(thread) => {
-                self.periods.add_start(Owner::Cpu(origin.cpu), origin.time);
-                self.periods.add_start(Owner::Thread(thread.tid.get()), origin.time);
+                self.periods.add_start(BufferOwner::Cpu(origin.cpu), origin.time);
+                self.periods.add_start(BufferOwner::Thread(thread.tid.get()), origin.time);
             }
             Body::Aux(aux) if aux.flags.get() & AUX_OVERWRITE != 0 => {
                 self.snapshot_bytes = self.snapshot_bytes.saturating_add(aux.aux_size.get());
@@ -155,7 +154,7 @@ impl<'a> Scan<'a> {
         let attr = attrs.index_of(record);
         if attrs.get(attr).is_some_and(|attr| attr.sample_type() & sample::AUX != 0) {
             match record.sample(attrs) {
-                Ok(Sample { aux: Some(trace @ [_, ..]), origin, .. }) => {
+                Ok(SampleRecord { aux: Some(trace @ [_, ..]), origin, .. }) => {
                     let origin = self.origin(origin);
                     self.aux.add_sample(attr, origin, self.store.keep(record, trace)?);
                 }
@@ -173,9 +172,9 @@ impl<'a> Scan<'a> {
     fn finish(self) -> Result<Capture> {
         let (mut damage, notes) = (self.damage(), self.notes());
         let lacks_records = self.lost > 0 || self.ends_in_records() || self.damaged.is_some();
-        let mut cutter = Cutter::new(self.store, lacks_records);
-        let traces = self.aux.into_traces(self.perf, &mut cutter)?;
-        if let missing @ 1.. = cutter.missing_bytes {
+        let mut splitter = RingSplitter::new(self.store, lacks_records);
+        let traces = self.aux.into_traces(self.perf, &mut splitter)?;
+        if let missing @ 1.. = splitter.missing_bytes {
             damage
                 .push(format!("the capture lacks {missing} bytes of the trace that it announces"));
         }
@@ -187,7 +186,7 @@ impl<'a> Scan<'a> {
             sideband: Sideband { is_untimed, ..self.sideband.finish(self.perf) },
             damage,
             notes,
-            files: cutter.store.into_files()?,
+            files: splitter.store.into_files()?,
             clock: self.clock,
             ..Capture::default()
         })

@@ -11,8 +11,8 @@ use crate::{BuildId, Inode};
 pub struct Sideband {
     /// Sorted by time; changes with the same time keep their order in the file.
     pub changes: Vec<TimedChange>,
-    /// Whether the records have no times, as with `--per-thread`. Each one's place in the file then
-    /// stands in for its time here, and means nothing beside a timestamp.
+    /// Whether the records have no times, as with `--per-thread`. A change's `time` is then its
+    /// position in the file, and cannot be compared with a timestamp in the trace.
     pub is_untimed: bool,
     /// Whether it has context switches, and so names every thread that was traced.
     pub has_switches: bool,
@@ -92,7 +92,7 @@ pub struct Map {
     pub offset: u64,
     pub path: PathBuf,
     pub build_id: Option<BuildId>,
-    /// A record has room for this or for a build ID.
+    /// An `MMAP2` record has either this or a build ID.
     pub inode: Option<Inode>,
     pub kind: MapKind,
 }
@@ -101,6 +101,7 @@ pub struct Map {
 pub enum MapKind {
     Code,
     Data,
-    /// A memory image from an importer. `path` is on this machine, and it holds in every mode.
+    /// A memory image from an importer. Its `path` is on this machine, and user and kernel code
+    /// both see it.
     Raw,
 }

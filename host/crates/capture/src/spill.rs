@@ -8,12 +8,12 @@ use crate::{Error, Result};
 
 /// A temporary file with no name, made when it is first needed.
 #[derive(Default)]
-pub struct Spill {
+pub(crate) struct SpillFile {
     file: Option<BufWriter<File>>,
     len: usize,
 }
 
-impl Spill {
+impl SpillFile {
     /// How many bytes have been appended.
     pub fn position(&self) -> usize {
         self.len

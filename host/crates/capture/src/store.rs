@@ -1,34 +1,36 @@
-//! Keeps a perf.data's trace bytes: where they are if possible, and else as copies on disk.
+//! Keeps track of a perf.data's trace bytes. They stay in the file where possible, and are
+//! otherwise copied to a temporary one.
 
-use crate::perf::{Allowance, Malformed, MappedFile, PayloadInflater, Record};
-use crate::spill::Spill;
-use crate::{Extent, Result, Source};
+use crate::Result;
+use crate::perf::{DecompressionBudget, Malformed, MappedFile, PayloadInflater, Record};
+use crate::spill::SpillFile;
+use crate::trace::{BackingFile, StoredBytes};
 
-/// The copies are the first and only of the capture's other files.
-const COPIES: Source = Source::File(0);
+/// The temporary file of copies, which is the only other file of a capture from perf.
+const COPIES: BackingFile = BackingFile::File(0);
 /// How many trace bytes are in memory at a time, in the rare cases where they must be read.
 const STEP: usize = 4 << 20;
 
-pub struct Store<'a> {
+pub(crate) struct TraceStore<'a> {
     perf_data: &'a MappedFile,
-    copies: Spill,
-    allowance: Allowance,
+    copies: SpillFile,
+    budget: DecompressionBudget,
 }
 
-impl<'a> Store<'a> {
+impl<'a> TraceStore<'a> {
     pub fn new(perf_data: &'a MappedFile) -> Self {
-        Self { perf_data, copies: Spill::default(), allowance: Allowance::default() }
+        Self { perf_data, copies: SpillFile::default(), budget: DecompressionBudget::default() }
     }
 
     /// Keeps `bytes`, which are part of `record` or its payload.
-    pub fn keep(&mut self, record: &Record<'_>, bytes: &[u8]) -> Result<Extent> {
+    pub fn keep(&mut self, record: &Record<'_>, bytes: &[u8]) -> Result<StoredBytes> {
         if record.was_compressed {
             let start = self.copies.position();
             self.copies.append(bytes)?;
             return Ok(self.copied_since(start, record.offset));
         }
         let start = self.perf_data.offset_of(bytes).unwrap_or(0);
-        Ok(Extent::new(Source::PerfData, start, bytes.len()))
+        Ok(StoredBytes::new(BackingFile::PerfData, start, bytes.len()))
     }
 
     /// Keeps the trace of an AUXTRACE record, as far as it can be read.
@@ -36,9 +38,9 @@ impl<'a> Store<'a> {
         &mut self,
         record: &Record<'_>,
         may_be_compressed: bool,
-    ) -> Result<(Extent, Option<Malformed>)> {
+    ) -> Result<(StoredBytes, Option<Malformed>)> {
         let start = self.copies.position();
-        let inflater = may_be_compressed.then(|| PayloadInflater::new(record, &mut self.allowance));
+        let inflater = may_be_compressed.then(|| PayloadInflater::new(record, &mut self.budget));
         let Some(mut inflater) = inflater.flatten() else {
             return Ok((self.keep(record, record.payload)?, None));
         };
@@ -52,7 +54,10 @@ impl<'a> Store<'a> {
     }
 
     /// `parts` as one run of bytes. There must be at least one.
-    pub fn join(&mut self, parts: impl ExactSizeIterator<Item = Extent>) -> Result<Extent> {
+    pub fn join(
+        &mut self,
+        parts: impl ExactSizeIterator<Item = StoredBytes>,
+    ) -> Result<StoredBytes> {
         let mut parts = parts.peekable();
         let first = *parts.peek().expect("there is a part");
         if parts.len() == 1 {
@@ -70,7 +75,7 @@ impl<'a> Store<'a> {
         Ok(self.copied_since(start, first.file_offset))
     }
 
-    pub fn are_equal(&mut self, left: Extent, right: Extent) -> Result<bool> {
+    pub fn are_equal(&mut self, left: StoredBytes, right: StoredBytes) -> Result<bool> {
         if left.len != right.len || left.len == 0 {
             return Ok(left.len == right.len);
         }
@@ -86,7 +91,7 @@ impl<'a> Store<'a> {
     }
 
     /// A copy of a short run of bytes.
-    pub fn read(&mut self, extent: Extent) -> Result<Vec<u8>> {
+    pub fn read(&mut self, extent: StoredBytes) -> Result<Vec<u8>> {
         let copies = self.map_for(extent)?;
         let file = copies.as_ref().unwrap_or(self.perf_data);
         let bytes = extent.of(file).to_vec();
@@ -94,7 +99,7 @@ impl<'a> Store<'a> {
         Ok(bytes)
     }
 
-    pub fn trailing_zeros(&mut self, extent: Extent) -> Result<u64> {
+    pub fn trailing_zeros(&mut self, extent: StoredBytes) -> Result<u64> {
         let copies = self.map_for(extent)?;
         let file = copies.as_ref().unwrap_or(self.perf_data);
         let zeros = extent.of(file).iter().rev().take_while(|&&byte| byte == 0).count();
@@ -102,17 +107,17 @@ impl<'a> Store<'a> {
         Ok(zeros as u64)
     }
 
-    /// What the capture has to keep besides the perf.data.
+    /// The files that the capture must keep mapped besides the perf.data.
     pub fn into_files(mut self) -> Result<Vec<MappedFile>> {
         (self.copies.position() > 0).then(|| self.copies.map()).into_iter().collect()
     }
 
     /// The map that holds `extent`, unless that is the perf.data's.
-    fn map_for(&mut self, extent: Extent) -> Result<Option<MappedFile>> {
+    fn map_for(&mut self, extent: StoredBytes) -> Result<Option<MappedFile>> {
         (extent.source == COPIES).then(|| self.copies.map()).transpose()
     }
 
-    fn copied_since(&self, start: usize, file_offset: u64) -> Extent {
-        Extent { source: COPIES, start, len: self.copies.position() - start, file_offset }
+    fn copied_since(&self, start: usize, file_offset: u64) -> StoredBytes {
+        StoredBytes { source: COPIES, start, len: self.copies.position() - start, file_offset }
     }
 }

@@ -1,4 +1,4 @@
-//! Text for people: names from captures made harmless, and help with mistyped ones.
+//! Text for messages: escaping names from a capture, suggesting names, and formatting numbers.
 
 use std::borrow::Cow;
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::Record;
-use super::layout::{ATTR_EXCLUDE_KERNEL, ATTR_SAMPLE_ID_ALL, EventAttr, record, sample};
+use super::layout::{ATTR_SAMPLE_ID_ALL, EventAttr, exclude, record, sample};
 
 /// One event.
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ impl Attr {
     }
 
     pub fn excludes_kernel(&self) -> bool {
-        self.fields.flags.get() & ATTR_EXCLUDE_KERNEL != 0
+        self.fields.flags.get() & exclude::KERNEL != 0
     }
 
     pub fn sample_type(&self) -> u64 {
@@ -88,12 +88,12 @@ impl Attrs {
         }
     }
 
-    pub fn index_of_id(&self, id: u64) -> Option<usize> {
+    pub(crate) fn index_of_id(&self, id: u64) -> Option<usize> {
         self.index_by_id.get(&id).copied()
     }
 
-    /// The event that a kernel record belongs to. All events keep the id in the same place, and
-    /// records that the recorder made up have none: they are laid out as the first event's.
+    /// The event that a kernel record belongs to. perf puts the sample id in the same place for all
+    /// events. The records that perf synthesises have none, and use the layout of the first event.
     pub fn index_of(&self, record: &Record<'_>) -> usize {
         match &self.attrs[..] {
             [first, _, ..] => first.id_in(record).and_then(|id| self.index_of_id(id)).unwrap_or(0),

@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-/// A field that cannot be right.
+/// A field that is truncated or has an impossible value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field} at offset {offset:#x} {fault}")]
 pub struct Malformed {
@@ -23,22 +23,22 @@ impl Malformed {
         Self { field, offset, fault: "has an impossible value" }
     }
 
-    /// Whether the field is only missing its end.
-    pub fn is_cut_short(&self) -> bool {
+    /// Whether the field is truncated, rather than wrong.
+    pub(crate) fn is_cut_short(&self) -> bool {
         self.fault == Self::CUT_SHORT
     }
 }
 
-pub(super) type Parsed<T> = Result<T, Malformed>;
+pub(super) type ReadResult<T> = Result<T, Malformed>;
 
 /// Bytes yet to be read, and where they are in the file.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cursor<'a> {
+pub(super) struct ByteCursor<'a> {
     pub rest: &'a [u8],
     pub offset: u64,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> ByteCursor<'a> {
     pub fn new(rest: &'a [u8], offset: u64) -> Self {
         Self { rest, offset }
     }
@@ -49,7 +49,7 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline]
-    pub fn bytes(&mut self, len: u64, field: &'static str) -> Parsed<&'a [u8]> {
+    pub fn bytes(&mut self, len: u64, field: &'static str) -> ReadResult<&'a [u8]> {
         if len > self.rest.len() as u64 {
             return Err(Malformed::cut_short(field, self.offset));
         }
@@ -65,30 +65,30 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next `len` bytes, to be read on their own.
-    pub fn part(&mut self, len: u64, field: &'static str) -> Parsed<Self> {
+    pub fn part(&mut self, len: u64, field: &'static str) -> ReadResult<Self> {
         let offset = self.offset;
         Ok(Self::new(self.bytes(len, field)?, offset))
     }
 
     #[inline]
-    pub fn array<T: Layout>(&mut self, count: u64, field: &'static str) -> Parsed<&'a [T]> {
+    pub fn array<T: Pod>(&mut self, count: u64, field: &'static str) -> ReadResult<&'a [T]> {
         let offset = self.offset;
         let bytes = self.bytes(count.saturating_mul(size_of::<T>() as u64), field)?;
         <[T]>::ref_from_bytes(bytes).map_err(|_| Malformed::cut_short(field, offset))
     }
 
     #[inline]
-    pub fn read<T: Layout>(&mut self, field: &'static str) -> Parsed<&'a T> {
+    pub fn read<T: Pod>(&mut self, field: &'static str) -> ReadResult<&'a T> {
         Ok(&self.array(1, field)?[0])
     }
 
     #[inline]
-    pub fn u32(&mut self, field: &'static str) -> Parsed<u32> {
+    pub fn u32(&mut self, field: &'static str) -> ReadResult<u32> {
         Ok(self.read::<U32>(field)?.get())
     }
 
     #[inline]
-    pub fn u64(&mut self, field: &'static str) -> Parsed<u64> {
+    pub fn u64(&mut self, field: &'static str) -> ReadResult<u64> {
         Ok(self.read::<U64>(field)?.get())
     }
 
@@ -103,22 +103,23 @@ impl<'a> Cursor<'a> {
     }
 
     /// A `perf_header_string`: a length, then text padded with zeros.
-    pub fn string(&mut self, field: &'static str) -> Parsed<String> {
+    pub fn string(&mut self, field: &'static str) -> ReadResult<String> {
         let len = self.u32(field)?;
         Ok(String::from_utf8_lossy(self.part(len.into(), field)?.c_string()).into_owned())
     }
 
-    /// `count` items. Each must take some bytes, so a wrong count fails at the end of them.
+    /// Reads `count` items. Each item consumes bytes, so a damaged count fails when the bytes run
+    /// out.
     pub fn list<T>(
         &mut self,
         count: impl Into<u64>,
-        mut item: impl FnMut(&mut Self) -> Parsed<T>,
-    ) -> Parsed<Vec<T>> {
+        mut item: impl FnMut(&mut Self) -> ReadResult<T>,
+    ) -> ReadResult<Vec<T>> {
         (0..count.into()).map(|_| item(self)).collect()
     }
 }
 
-/// A structure that any bytes, at any address, can stand for.
-pub(super) trait Layout: FromBytes + Immutable + KnownLayout + Unaligned {}
+/// Plain old data: a structure with no alignment, for which any bytes are valid.
+pub(super) trait Pod: FromBytes + Immutable + KnownLayout + Unaligned {}
 
-impl<T: FromBytes + Immutable + KnownLayout + Unaligned> Layout for T {}
+impl<T: FromBytes + Immutable + KnownLayout + Unaligned> Pod for T {}

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::Mode;
 use zerocopy::little_endian::U64;
 
 use super::Record;
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ByteCursor, ReadResult};
 use super::layout::{self, feature, misc};
 
 /// What the feature sections say. A field is empty if its section is absent or damaged.
@@ -60,7 +60,7 @@ impl MemoryTopology {
         Some(self.nodes.iter().find(|node| node.blocks.get(word).is_some_and(holds))?.node)
     }
 
-    fn parse(section: &mut Cursor<'_>) -> Parsed<Self> {
+    fn parse(section: &mut ByteCursor<'_>) -> ReadResult<Self> {
         section.u64("mem_topology.version")?;
         let block_size = section.u64("mem_topology.block_size")?;
         let count = section.u64("mem_topology.nr")?;
@@ -76,8 +76,8 @@ impl MemoryTopology {
 }
 
 impl Features {
-    /// Takes in a section, if it is one that we read.
-    pub(super) fn add(&mut self, number: u8, mut section: Cursor<'_>) -> Parsed<()> {
+    /// Reads a section, unless it is of a kind that hwtrace does not use.
+    pub(super) fn add(&mut self, number: u8, mut section: ByteCursor<'_>) -> ReadResult<()> {
         match number {
             feature::HOSTNAME => self.hostname = section.string("hostname")?,
             feature::OSRELEASE => self.os_release = section.string("osrelease")?,
@@ -113,7 +113,7 @@ impl Features {
     }
 }
 
-fn event_names(section: &mut Cursor<'_>) -> Parsed<Vec<String>> {
+fn event_names(section: &mut ByteCursor<'_>) -> ReadResult<Vec<String>> {
     let count = section.u32("event_desc.nr")?;
     let attr_size = section.u32("event_desc.attr_size")?;
     section.list(count, |event| {
@@ -125,7 +125,7 @@ fn event_names(section: &mut Cursor<'_>) -> Parsed<Vec<String>> {
     })
 }
 
-fn numa_node(entry: &mut Cursor<'_>) -> Parsed<NumaNode> {
+fn numa_node(entry: &mut ByteCursor<'_>) -> ReadResult<NumaNode> {
     Ok(NumaNode {
         node: entry.u32("numa_topology.node")?,
         mem_total_kib: entry.u64("numa_topology.mem_total")?,
@@ -143,7 +143,7 @@ pub struct BuildIdEntry<'a> {
 }
 
 impl<'a> BuildIdEntry<'a> {
-    pub(super) fn parse(record: &Record<'a>) -> Parsed<Self> {
+    pub(super) fn parse(record: &Record<'a>) -> ReadResult<Self> {
         let mut body = record.body();
         let layout::BuildId { data, size, .. } = body.read("build_id")?;
         let size = if record.has(misc::BUILD_ID_SIZE) { *size } else { u8::MAX };
@@ -152,7 +152,7 @@ impl<'a> BuildIdEntry<'a> {
     }
 
     /// The rows of a section, up to and including the first that is damaged.
-    pub(super) fn table(mut section: Cursor<'a>) -> impl Iterator<Item = Parsed<Self>> {
+    pub(super) fn table(mut section: ByteCursor<'a>) -> impl Iterator<Item = ReadResult<Self>> {
         std::iter::from_fn(move || {
             (!section.rest.is_empty()).then(|| {
                 let entry = Record::read(&mut section).and_then(|record| Self::parse(&record));

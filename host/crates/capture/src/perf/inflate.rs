@@ -1,45 +1,41 @@
-//! Decompresses records and payloads, within a limit and in flat memory.
+//! Decompresses records and payloads in constant memory, with a limit on how far they may expand.
 
 use std::io::Read;
 
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::Record;
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, Malformed, ReadResult};
 use super::layout::record;
 
 /// Holds the largest record that the kernel writes, several times over.
 const BUFFER_SIZE: usize = 256 << 10;
 const NOT_ZSTD: &str = "is not valid zstd";
 
-/// How many more bytes may be decompressed: 16 MiB, plus 1024 times what was read.
+/// How many more bytes may be decompressed: 16 MiB, plus 1024 times the compressed bytes read. This
+/// keeps a small damaged file from filling the disk.
 #[derive(Debug)]
-pub struct Allowance(u64);
+pub struct DecompressionBudget(u64);
 
-impl Default for Allowance {
+impl Default for DecompressionBudget {
     fn default() -> Self {
         Self(16 << 20)
     }
 }
 
-impl Allowance {
-    /// Whether `compressed`, on its own, may grow to `size` bytes.
-    pub fn covers(compressed: &[u8], size: u64) -> bool {
-        size <= Self::limit(compressed)
-    }
-
+impl DecompressionBudget {
     /// The most that `compressed`, on its own, may grow to.
     pub fn limit(compressed: &[u8]) -> u64 {
-        let mut allowance = Self::default();
-        allowance.earn(compressed);
-        allowance.0
+        let mut budget = Self::default();
+        budget.credit(compressed);
+        budget.0
     }
 
-    fn earn(&mut self, compressed: &[u8]) {
+    fn credit(&mut self, compressed: &[u8]) {
         self.0 += 1024 * compressed.len() as u64;
     }
 
-    fn spend(&mut self, len: usize, offset: u64) -> Parsed<()> {
+    fn spend(&mut self, len: usize, offset: u64) -> ReadResult<()> {
         let left = self.0.checked_sub(len as u64);
         self.0 = left.unwrap_or(0);
         left.map(drop).ok_or(fault(offset, "expands past the limit of 1024 times its size"))
@@ -47,32 +43,27 @@ impl Allowance {
 }
 
 /// Decompresses the payload of an `AUXTRACE` record from `simpleperf record -z`.
-pub struct PayloadInflater<'a> {
+pub(crate) struct PayloadInflater<'a> {
     decoder: zstd::Decoder<'static, &'a [u8]>,
     offset: u64,
-    allowance: &'a mut Allowance,
+    budget: &'a mut DecompressionBudget,
     buffer: Box<[u8]>,
 }
 
 impl<'a> PayloadInflater<'a> {
     /// `None` unless the payload is a zstd frame.
-    pub fn new(record: &Record<'a>, allowance: &'a mut Allowance) -> Option<Self> {
+    pub fn new(record: &Record<'a>, budget: &'a mut DecompressionBudget) -> Option<Self> {
         let magic = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
         let frame = Some(record.payload).filter(|payload| payload.starts_with(&magic))?;
-        allowance.earn(frame);
+        budget.credit(frame);
         let decoder = zstd::Decoder::with_buffer(frame).ok()?.single_frame();
-        Some(Self {
-            decoder,
-            offset: record.offset,
-            allowance,
-            buffer: vec![0; BUFFER_SIZE].into(),
-        })
+        Some(Self { decoder, offset: record.offset, budget, buffer: vec![0; BUFFER_SIZE].into() })
     }
 
-    /// The next bytes; none at the end.
-    pub fn next_bytes(&mut self) -> Parsed<&[u8]> {
+    /// The next decompressed bytes, which are empty at the end.
+    pub fn next_bytes(&mut self) -> ReadResult<&[u8]> {
         let len = self.decoder.read(&mut self.buffer).map_err(|_| fault(self.offset, NOT_ZSTD))?;
-        self.allowance.spend(len, self.offset)?;
+        self.budget.spend(len, self.offset)?;
         Ok(&self.buffer[..len])
     }
 }
@@ -87,11 +78,11 @@ pub(super) struct Inflater<'a> {
     buffer: Box<[u8]>,
     start: usize,
     end: usize,
-    allowance: Allowance,
+    budget: DecompressionBudget,
 }
 
 impl<'a> Inflater<'a> {
-    pub fn new(offset: u64) -> Parsed<Self> {
+    pub fn new(offset: u64) -> ReadResult<Self> {
         Ok(Self {
             decoder: Decoder::new().map_err(|_| fault(offset, "needs more memory"))?,
             input: &[],
@@ -99,26 +90,29 @@ impl<'a> Inflater<'a> {
             buffer: vec![0; BUFFER_SIZE].into(),
             start: 0,
             end: 0,
-            allowance: Allowance::default(),
+            budget: DecompressionBudget::default(),
         })
     }
 
     /// Continues the stream with a `COMPRESSED` or `COMPRESSED2` record.
-    pub fn feed(&mut self, container: &Record<'a>) -> Parsed<()> {
+    pub fn feed(&mut self, container: &Record<'a>) -> ReadResult<()> {
         let mut body = container.body();
         if container.kind == record::COMPRESSED2 {
             let size = body.u64("compressed2.data_size")?;
             body = body.part(size, "compressed2.data")?;
         }
         (self.input, self.offset) = (body.rest, container.offset);
-        self.allowance.earn(self.input);
+        self.budget.credit(self.input);
         Ok(())
     }
 
     /// Decompresses until a whole record is ready, or else the input is used up.
-    pub fn has_record(&mut self) -> Parsed<bool> {
+    pub fn has_record(&mut self) -> ReadResult<bool> {
         loop {
-            match Record::read(&mut Cursor::new(&self.buffer[self.start..self.end], self.offset)) {
+            match Record::read(&mut ByteCursor::new(
+                &self.buffer[self.start..self.end],
+                self.offset,
+            )) {
                 Ok(_) => return Ok(true),
                 Err(error) if !error.is_cut_short() => return Err(error),
                 Err(_) => {}
@@ -130,23 +124,23 @@ impl<'a> Inflater<'a> {
     }
 
     /// The record that [`Self::has_record`] found.
-    pub fn take_record(&mut self) -> Parsed<Record<'_>> {
+    pub fn take_record(&mut self) -> ReadResult<Record<'_>> {
         let record =
-            Record::read(&mut Cursor::new(&self.buffer[self.start..self.end], self.offset))?;
+            Record::read(&mut ByteCursor::new(&self.buffer[self.start..self.end], self.offset))?;
         self.start += record.bytes.len();
         Ok(Record { was_compressed: true, ..record })
     }
 
     /// Checks that the stream did not stop inside a record.
-    pub fn finish(&self) -> Parsed<()> {
+    pub fn finish(&self) -> ReadResult<()> {
         match self.start == self.end {
             true => Ok(()),
             false => Err(Malformed::cut_short("a compressed record", self.offset)),
         }
     }
 
-    /// Whether the decoder got any further.
-    fn refill(&mut self) -> Parsed<bool> {
+    /// Decompresses more input. Returns whether that made any progress.
+    fn refill(&mut self) -> ReadResult<bool> {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
         if self.end == BUFFER_SIZE {
@@ -156,7 +150,7 @@ impl<'a> Inflater<'a> {
             .map_err(|_| fault(self.offset, NOT_ZSTD))?;
         self.input = &self.input[status.bytes_read..];
         self.end += status.bytes_written;
-        self.allowance.spend(status.bytes_written, self.offset)?;
+        self.budget.spend(status.bytes_written, self.offset)?;
         Ok(status.bytes_read + status.bytes_written > 0)
     }
 }

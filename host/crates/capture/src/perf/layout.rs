@@ -180,7 +180,8 @@ pub mod feature {
 
 /// The `sample_id_all` bit of [`EventAttr::flags`].
 pub const ATTR_SAMPLE_ID_ALL: u64 = 1 << 18;
-pub const ATTR_EXCLUDE_KERNEL: u64 = 1 << 5;
+/// The `freq` bit of [`EventAttr::flags`], which makes `sample_period` a frequency.
+pub(crate) const ATTR_FREQ: u64 = 1 << 10;
 /// `PERF_ATTR_SIZE_VER0`.
 pub const ATTR_SIZE_VER0: usize = 64;
 /// `PERF_TYPE_MAX`: PMUs with a driver of their own are numbered from here.

@@ -29,21 +29,21 @@ impl MappedFile {
     pub fn release(&self, bytes: &[u8]) {
         if let Some(start) = self.offset_of(bytes) {
             let advice = UncheckedAdvice::DontNeed;
-            // SAFETY: the map is shared and read-only, so a dropped page comes back the same.
-            // If the advice fails, the pages only stay.
+            // SAFETY: the map is shared and read-only, so a dropped page comes back the same. If
+            // the call fails, the pages merely stay in memory.
             let _ = unsafe { self.0.unchecked_advise_range(advice, start, bytes.len()) };
         }
     }
 
     /// Starts to read `bytes`, and nothing around them, from the disk.
-    pub fn prefetch(&self, bytes: &[u8]) {
+    pub(crate) fn prefetch(&self, bytes: &[u8]) {
         if let Some(start) = self.offset_of(bytes) {
             let _ = self.0.advise_range(Advice::WillNeed, start, bytes.len());
         }
     }
 
     /// Where `bytes` start in the file, unless they are empty or not part of the map.
-    pub fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
+    pub(crate) fn offset_of(&self, bytes: &[u8]) -> Option<usize> {
         self.element_offset(bytes.first()?)
     }
 }

@@ -1,12 +1,14 @@
 //! Reads the perf.data container, without copying it.
 //!
-//! [`layout`] has the raw structures. [`Record`], [`Sample`] and [`Features`] read them with every
+//! [`layout`] has the raw structures. [`Record`], [`SampleRecord`] and [`Features`] read them with every
 //! size checked, and [`PerfFile`] is where to start.
 
 mod attr;
+mod body;
 mod cursor;
 mod features;
 mod file;
+mod header;
 mod inflate;
 pub mod layout;
 mod mapped_file;
@@ -15,11 +17,15 @@ mod records;
 mod sample;
 
 pub use attr::{Attr, Attrs};
+pub use body::Body;
 pub use cursor::Malformed;
 pub use features::{BuildIdEntry, Features, MemoryNode, MemoryTopology, NumaNode};
-pub use file::{Ending, PerfFile, Unreadable};
-pub use inflate::{Allowance, PayloadInflater};
+pub use file::{PerfFile, Unreadable};
+pub use header::Ending;
+pub use inflate::DecompressionBudget;
 pub use mapped_file::{MappedFile, open_regular};
-pub use record::{Body, Record, record_name};
+pub use record::{Record, record_name};
 pub use records::Records;
-pub use sample::{BranchStack, Registers, Sample, SampleId};
+pub use sample::{BranchStack, Registers, SampleId, SampleRecord};
+
+pub(crate) use inflate::PayloadInflater;

@@ -1,13 +1,13 @@
 //! Walks the records of a file.
 
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{ByteCursor, Malformed, ReadResult};
 use super::inflate::Inflater;
 use super::layout::{FileSection, record};
 use super::{MappedFile, Record};
 
-/// How far the walk goes before it gives back the pages behind it.
+/// After reading this many bytes, the pages already read are dropped from memory.
 const RELEASE_STEP: u64 = 16 << 20;
-/// How far behind a page fault the kernel may map pages too.
+/// How far before a faulting address the kernel may map pages too. Those must be dropped again.
 const FAULT_REACH: u64 = 2 << 20;
 /// How much is read ahead after a larger payload. Left alone, the kernel would read the megabytes
 /// of trace around the next record, and a file larger than memory would be read twice.
@@ -17,15 +17,16 @@ const PERF_MESSAGE: &[u8] = b"[ perf record: ";
 
 /// The records in file order. A compressed record is followed by those that it holds.
 ///
-/// This is no `Iterator`, because a decompressed record lasts only until the next is read.
+/// This is not an `Iterator`, because a decompressed record lasts only until the next is read.
 pub struct Records<'a> {
     file: &'a MappedFile,
-    data: Cursor<'a>,
-    /// Records whose offsets are known, in file order: where the walk can resume after damage.
-    landmarks: &'a [FileSection],
+    data: ByteCursor<'a>,
+    /// The file's index of AUXTRACE records, in file order. Reading resumes at one of them after
+    /// damage.
+    index: &'a [FileSection],
     released: u64,
     inflation: Inflation<'a>,
-    /// What to report once the record in hand has been used.
+    /// Damage to report after the current record has been returned.
     pending: Option<Malformed>,
 }
 
@@ -39,15 +40,15 @@ enum Inflation<'a> {
 impl<'a> Records<'a> {
     pub(super) fn new(
         file: &'a MappedFile,
-        data: Cursor<'a>,
-        landmarks: &'a [FileSection],
+        data: ByteCursor<'a>,
+        index: &'a [FileSection],
     ) -> Self {
         let released = data.offset;
-        Self { file, data, landmarks, released, inflation: Inflation::NotNeededYet, pending: None }
+        Self { file, data, index, released, inflation: Inflation::NotNeededYet, pending: None }
     }
 
-    /// The next record, or the damage in its place. After damage, whatever can still be read
-    /// follows: a broken zstd stream, for one, does not take the plain records with it.
+    /// The next record, or an error for a damaged one. Reading goes on after an error: for example,
+    /// the uncompressed records after a broken zstd stream are still returned.
     #[inline]
     pub fn next_record(&mut self) -> Option<Result<Record<'_>, Malformed>> {
         if let Some(damage) = self.pending.take() {
@@ -74,7 +75,7 @@ impl<'a> Records<'a> {
 
     /// The next record as it is stored, without looking into compressed ones.
     #[inline]
-    pub(super) fn next_stored(&mut self) -> Option<Parsed<Record<'a>>> {
+    pub(super) fn next_stored(&mut self) -> Option<ReadResult<Record<'a>>> {
         while self.data.rest.starts_with(PERF_MESSAGE) {
             let line = self.data.rest.split_inclusive(|&byte| byte == b'\n').next()?;
             self.data.skip(line.len() as u64);
@@ -86,24 +87,24 @@ impl<'a> Records<'a> {
             self.file.release(&self.file[self.released as usize..self.data.offset as usize]);
             self.released = self.data.offset - FAULT_REACH;
         }
-        Some(self.read_stored().inspect_err(|_| _ = self.skip_to_landmark()))
+        Some(self.read_stored().inspect_err(|_| _ = self.skip_to_indexed_record()))
     }
 
-    /// Gives the bytes that it skipped, which are all that were left if there is no landmark.
-    fn skip_to_landmark(&mut self) -> &'a [u8] {
+    /// Skips to the next indexed record, or to the end if there is none. Returns the skipped bytes.
+    fn skip_to_indexed_record(&mut self) -> &'a [u8] {
         let here = self.data.offset;
-        let passed = self.landmarks.iter().take_while(|next| next.offset.get() <= here).count();
-        self.landmarks = &self.landmarks[passed..];
-        self.data.skip(self.landmarks.first().map_or(u64::MAX, |next| next.offset.get() - here))
+        let passed = self.index.iter().take_while(|next| next.offset.get() <= here).count();
+        self.index = &self.index[passed..];
+        self.data.skip(self.index.first().map_or(u64::MAX, |next| next.offset.get() - here))
     }
 
     #[inline]
-    fn read_stored(&mut self) -> Parsed<Record<'a>> {
+    fn read_stored(&mut self) -> ReadResult<Record<'a>> {
         let record = Record::read(&mut self.data)?;
         let payload = self.data.bytes(record.payload_size()?, "a record's payload");
         let payload = payload.unwrap_or_else(|damage| {
             self.pending = Some(damage);
-            self.skip_to_landmark()
+            self.skip_to_indexed_record()
         });
         if payload.len() > READ_AHEAD {
             self.file.prefetch({ self.data }.skip(READ_AHEAD as u64));
@@ -112,7 +113,7 @@ impl<'a> Records<'a> {
     }
 
     #[inline]
-    fn has_inflated_record(&mut self) -> Parsed<bool> {
+    fn has_inflated_record(&mut self) -> ReadResult<bool> {
         let Inflation::Running(inflater) = &mut self.inflation else { return Ok(false) };
         let ready = match inflater.has_record() {
             Ok(false) if self.data.rest.is_empty() => inflater.finish().map(|()| false),
@@ -121,7 +122,7 @@ impl<'a> Records<'a> {
         ready.inspect_err(|_| self.inflation = Inflation::Stopped)
     }
 
-    fn inflate(&mut self, container: &Record<'a>) -> Parsed<()> {
+    fn inflate(&mut self, container: &Record<'a>) -> ReadResult<()> {
         if let Inflation::NotNeededYet = self.inflation {
             self.inflation = Inflation::Running(Box::new(Inflater::new(container.offset)?));
         }

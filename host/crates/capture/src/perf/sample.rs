@@ -2,9 +2,9 @@
 
 use zerocopy::little_endian::U64;
 
-use super::Attr;
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ByteCursor, Malformed, ReadResult};
 use super::layout::{BranchEntry, Thread, read_format, sample};
+use super::{Attr, Attrs, Record};
 
 /// Where and when a record was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct SampleId {
 
 /// A sample, with the fields that its event's `sample_type` asks for.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sample<'a> {
+pub struct SampleRecord<'a> {
     pub origin: SampleId,
     pub ip: Option<u64>,
     pub addr: Option<u64>,
@@ -58,30 +58,31 @@ pub struct Registers<'a> {
     pub values: &'a [U64],
 }
 
-/// Reads the fields that `present` has a bit for.
-struct Fields<'a> {
-    cursor: Cursor<'a>,
+/// Reads the optional fields of a sample in order. `present` is a mask of `PERF_SAMPLE_*` bits.
+struct SampleFieldReader<'a> {
+    cursor: ByteCursor<'a>,
     present: u64,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> SampleFieldReader<'a> {
     #[inline]
     fn get<T>(
         &mut self,
         bit: u64,
-        read: impl FnOnce(&mut Cursor<'a>) -> Parsed<T>,
-    ) -> Parsed<Option<T>> {
+        read: impl FnOnce(&mut ByteCursor<'a>) -> ReadResult<T>,
+    ) -> ReadResult<Option<T>> {
         (self.present & bit != 0).then(|| read(&mut self.cursor)).transpose()
     }
 
     #[inline]
-    fn word(&mut self, bit: u64, field: &'static str) -> Parsed<Option<u64>> {
+    fn word(&mut self, bit: u64, field: &'static str) -> ReadResult<Option<u64>> {
         self.get(bit, |cursor| cursor.u64(field))
     }
 
-    /// The fields that samples and sample ids share, and the address that samples have among them.
+    /// Reads the fields that samples and sample ids share, and `addr`, which lies among them in a
+    /// sample.
     #[inline]
-    fn origin(&mut self) -> Parsed<(SampleId, Option<u64>)> {
+    fn origin(&mut self) -> ReadResult<(SampleId, Option<u64>)> {
         let thread = self.get(sample::TID, |cursor| cursor.read::<Thread>("sample.tid"))?;
         let time = self.word(sample::TIME, "sample.time")?;
         let addr = self.word(sample::ADDR, "sample.addr")?;
@@ -100,9 +101,9 @@ impl<'a> Fields<'a> {
 impl SampleId {
     /// Takes the sample id off the end of `body`.
     #[inline]
-    pub(super) fn split_from(body: &mut Cursor<'_>, attr: &Attr) -> Parsed<Self> {
+    pub(super) fn split_from(body: &mut ByteCursor<'_>, attr: &Attr) -> ReadResult<Self> {
         let present = attr.sample_id_type();
-        let mut fields = Fields { cursor: *body, present };
+        let mut fields = SampleFieldReader { cursor: *body, present };
         let body_len = body.rest.len().saturating_sub(8 * present.count_ones() as usize);
         *body = fields.cursor.part(body_len as u64, "sample_id")?;
         let (origin, _) = fields.origin()?;
@@ -111,9 +112,20 @@ impl SampleId {
     }
 }
 
-impl<'a> Sample<'a> {
-    pub(super) fn parse(cursor: Cursor<'a>, attr: &Attr) -> Parsed<Self> {
-        let mut fields = Fields { cursor, present: attr.sample_type() };
+impl<'a> Record<'a> {
+    /// The fields of a `SAMPLE` record.
+    pub fn sample(&self, attrs: &Attrs) -> ReadResult<SampleRecord<'a>> {
+        let attr = attrs.get(attrs.index_of(self));
+        SampleRecord::parse(
+            self.body(),
+            attr.ok_or(Malformed::impossible("sample.id", self.offset))?,
+        )
+    }
+}
+
+impl<'a> SampleRecord<'a> {
+    fn parse(cursor: ByteCursor<'a>, attr: &Attr) -> ReadResult<Self> {
+        let mut fields = SampleFieldReader { cursor, present: attr.sample_type() };
         let attr = &attr.fields;
         let identifier = fields.word(sample::IDENTIFIER, "sample.identifier")?;
         let ip = fields.word(sample::IP, "sample.ip")?;
@@ -154,7 +166,7 @@ impl<'a> Sample<'a> {
     }
 }
 
-fn counter_values<'a>(cursor: &mut Cursor<'a>, format: u64) -> Parsed<&'a [U64]> {
+fn counter_values<'a>(cursor: &mut ByteCursor<'a>, format: u64) -> ReadResult<&'a [U64]> {
     use read_format::{GROUP, ID, LOST, TOTAL_TIME_ENABLED, TOTAL_TIME_RUNNING};
     let words = |bits: u64| u64::from((format & bits).count_ones());
     let counters = if format & GROUP == 0 { 1 } else { cursor.u64("sample.read.nr")? };
@@ -163,7 +175,7 @@ fn counter_values<'a>(cursor: &mut Cursor<'a>, format: u64) -> Parsed<&'a [U64]>
     cursor.array(values.saturating_add(times), "sample.read")
 }
 
-fn branch_stack<'a>(cursor: &mut Cursor<'a>, branch_type: u64) -> Parsed<BranchStack<'a>> {
+fn branch_stack<'a>(cursor: &mut ByteCursor<'a>, branch_type: u64) -> ReadResult<BranchStack<'a>> {
     let has = |bit| branch_type & bit != 0;
     let count = cursor.u64("sample.branch_stack.nr")?;
     let counters = if has(sample::BRANCH_COUNTERS) { count } else { 0 };
@@ -174,13 +186,13 @@ fn branch_stack<'a>(cursor: &mut Cursor<'a>, branch_type: u64) -> Parsed<BranchS
     })
 }
 
-fn registers<'a>(cursor: &mut Cursor<'a>, mask: u64) -> Parsed<Registers<'a>> {
+fn registers<'a>(cursor: &mut ByteCursor<'a>, mask: u64) -> ReadResult<Registers<'a>> {
     let abi = cursor.u64("sample.regs.abi")?;
     let count = if abi == 0 { 0 } else { mask.count_ones() };
     Ok(Registers { abi, values: cursor.array(count.into(), "sample.regs")? })
 }
 
-fn user_stack<'a>(cursor: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
+fn user_stack<'a>(cursor: &mut ByteCursor<'a>) -> ReadResult<&'a [u8]> {
     let size = cursor.u64("sample.stack_user.size")?;
     let mut stack = cursor.part(size, "sample.stack_user")?;
     let used = if size == 0 { 0 } else { cursor.u64("sample.stack_user.dyn_size")? };

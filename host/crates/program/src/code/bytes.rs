@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use hwtrace_capture::perf::{Allowance, MappedFile, open_regular};
+use hwtrace_capture::perf::{DecompressionBudget, MappedFile, open_regular};
 
 /// The most that is read of a symbol list.
 const MAX_TEXT: u64 = 1 << 30;
@@ -36,7 +36,7 @@ impl Bytes {
             [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(&*self)?),
             _ => return Ok(self.clone()),
         };
-        let (mut plain, limit) = (Vec::new(), Allowance::limit(&self));
+        let (mut plain, limit) = (Vec::new(), DecompressionBudget::limit(&self));
         if decoder.take(limit + 1).read_to_end(&mut plain)? as u64 > limit {
             return Err(io::Error::other("it expands past the limit of 1024 times its size"));
         }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use addr2line::gimli::{self, DwarfSections, EndianSlice, RunTimeEndian};
-use hwtrace_capture::perf::Allowance;
+use hwtrace_capture::perf::DecompressionBudget;
 use object::{Object, ObjectSection};
 
 use super::bytes::Bytes;
@@ -153,7 +153,7 @@ fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
         let section = file.section_by_name(name)?;
         let stored = section.compressed_data().ok()?;
         let size = stored.uncompressed_size;
-        let is_sane = size <= MAX_SECTION && Allowance::covers(stored.data, size);
+        let is_sane = size <= MAX_SECTION && size <= DecompressionBudget::limit(stored.data);
         let data = is_sane.then(|| stored.decompress().ok())??;
         Some(match module::relocate_debug_section(image, &file, &section, data) {
             Cow::Owned(data) => data.into(),

@@ -1,27 +1,32 @@
 //! The trace that `perf record --aux-sample` copies into samples.
 //!
-//! Each sample has the last bytes of a ring, and no position. Samples that come close together
-//! share trace, which only their bytes can show.
+//! Each sample has the latest bytes of a ring buffer, without their position. Samples that are
+//! close in time overlap, and the only way to find the overlap is to compare their bytes.
 
-use crate::store::Store;
-use crate::{Extent, Piece, Result};
+use crate::Result;
+use crate::store::TraceStore;
+use crate::trace::{StoredBytes, StoredChunk};
 
-/// Fewer equal bytes than this can be chance.
+/// An overlap shorter than this could be a coincidence.
 const MIN_SHARED: usize = 16;
 /// The kernel pads a sample's trace with zeros, to whole words.
 const MAX_PADDING: usize = 7;
 
-/// Joins each run of overlapping `samples` of one ring into a piece that has its bytes once. A
-/// decoder could not start where the new bytes do.
-pub fn without_repeats(samples: &[Piece], store: &mut Store<'_>) -> Result<Vec<Piece>> {
-    let mut runs: Vec<(Piece, Vec<Extent>)> = Vec::new();
+/// Joins each run of overlapping `samples` into one chunk without the repeated bytes. The new bytes
+/// of a sample cannot be a chunk of their own, since they may start in the middle of a packet.
+pub(crate) fn without_repeats(
+    samples: &[StoredChunk],
+    store: &mut TraceStore<'_>,
+) -> Result<Vec<StoredChunk>> {
+    let mut runs: Vec<(StoredChunk, Vec<StoredBytes>)> = Vec::new();
     let mut previous = Vec::new();
     for &sample in samples {
         let bytes = store.read(sample.bytes)?;
         match runs.last_mut().zip(overlap(&previous, &bytes)) {
             Some(((last, parts), (padding, shared))) => {
                 let end = parts.last_mut().expect("a run has a part");
-                // What the last part cannot give up was in the part before it, and so is trace.
+                // Only zeros in the last part can be padding. Any before it were in an earlier
+                // sample too, so they are trace.
                 let cut = padding.min(end.len);
                 *end = end.part(0, end.len - cut);
                 let skip = (shared + padding - cut).min(bytes.len());
@@ -32,8 +37,8 @@ pub fn without_repeats(samples: &[Piece], store: &mut Store<'_>) -> Result<Vec<P
         }
         previous = bytes;
     }
-    let join = |(last, parts): (Piece, Vec<_>)| {
-        Ok(Piece { bytes: store.join(parts.into_iter())?, ..last })
+    let join = |(last, parts): (StoredChunk, Vec<_>)| {
+        Ok(StoredChunk { bytes: store.join(parts.into_iter())?, ..last })
     };
     runs.into_iter().map(join).collect()
 }
@@ -47,9 +52,10 @@ fn overlap(old: &[u8], new: &[u8]) -> Option<(usize, usize)> {
     (shared >= MIN_SHARED).then_some((padding, shared))
 }
 
-/// The longest end of `old` that starts `new`, in linear time, by Knuth, Morris and Pratt's method.
+/// The length of the longest suffix of `old` that is a prefix of `new`. This is the
+/// Knuth-Morris-Pratt search, which takes linear time.
 fn longest_overlap(old: &[u8], new: &[u8]) -> usize {
-    // For each start of `new`, the longest shorter start that also ends it.
+    // For each prefix of `new`, the length of the longest shorter prefix that is also its suffix.
     let mut borders = vec![0];
     let extend = |borders: &[usize], mut len: usize, byte: &u8| {
         while len > 0 && new.get(len) != Some(byte) {
