@@ -1,4 +1,5 @@
-//! A capture's code, laid out in a folder where the search finds it again on any machine.
+//! The files that `hwtrace archive` packs, in a layout in which the search finds them on any
+//! machine.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -8,38 +9,34 @@ use hwtrace_capture::text::grouped;
 use hwtrace_capture::{Error, KCORE_DIR, Result};
 
 use super::bytes::Bytes;
-use super::search::{beneath, build_id_path, debug_link, installed_debug_file};
-use super::{BinaryRole, BinarySpec, Image, ModuleList, SymbolList};
-
-/// A build-ID cache, for what has a build ID: one path can hold several builds in turn.
-pub(super) const BUILD_IDS: &str = "buildid";
-/// The traced machine's root, for what has none.
-pub(super) const SYMFS: &str = "symfs";
-pub(super) const KALLSYMS: &str = "kallsyms";
+use super::paths::{
+    self, BUILD_IDS, KALLSYMS, SYMFS, beneath, build_id_path, installed_debug_file,
+};
+use super::{BinaryRole, BinarySpec, Image, ModuleList, ObjectFile, SymbolList};
 
 /// Files by their paths in the folder, all of which are relative and have no `..`.
 #[derive(Default)]
-pub struct Bundle(BTreeMap<PathBuf, File>);
+pub struct Bundle(BTreeMap<PathBuf, ArchivedFile>);
 
-struct File {
-    /// What a reader knows it as.
+struct ArchivedFile {
+    /// What the archive's listing calls it.
     name: String,
     bytes: Bytes,
 }
 
-impl File {
+impl ArchivedFile {
     fn new(path: &Path, bytes: Bytes) -> Self {
         Self { name: path.display().to_string(), bytes }
     }
 
-    fn debug(image: &Image) -> Self {
+    fn debug(image: &ObjectFile) -> Self {
         Self::new(image.path(), image.bytes.clone())
     }
 }
 
 impl Bundle {
     /// The file that marks a folder as a bundle.
-    pub const MANIFEST: &str = "hwtrace-archive.txt";
+    pub const MANIFEST: &str = paths::MANIFEST;
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, &[u8])> {
         self.0.iter().map(|(path, file)| (path.as_path(), &*file.bytes))
@@ -47,7 +44,7 @@ impl Bundle {
 
     /// A line for each file: what it is, its size, and its place in the folder.
     pub fn listing(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(place, File { name, bytes })| {
+        self.0.iter().map(|(place, ArchivedFile { name, bytes })| {
             format!("{name}, {} bytes, as {}", grouped(bytes.len() as u64), place.display())
         })
     }
@@ -58,7 +55,9 @@ impl Bundle {
             let path = kcore_dir.join(name);
             match Bytes::map(&path) {
                 Ok(bytes) => {
-                    _ = self.0.insert(Path::new(KCORE_DIR).join(name), File::new(&path, bytes))
+                    _ = self
+                        .0
+                        .insert(Path::new(KCORE_DIR).join(name), ArchivedFile::new(&path, bytes))
                 }
                 Err(cause) if cause.kind() == ErrorKind::NotFound => {}
                 Err(cause) => {
@@ -73,11 +72,16 @@ impl Bundle {
         self.add_list("the kernel's symbols".as_ref(), KALLSYMS.into(), list);
     }
 
-    /// Adds the list that goes with kallsyms, which places the modules that the capture does not.
+    /// Adds the `/proc/modules` that goes with kallsyms. It has the addresses of modules that were
+    /// loaded late.
     pub(crate) fn add_modules(&mut self, list: &ModuleList) {
         if !list.is_empty() {
-            let file =
-                || File::new("the list of modules".as_ref(), list.to_text().into_bytes().into());
+            let file = || {
+                ArchivedFile::new(
+                    "the list of modules".as_ref(),
+                    list.to_text().into_bytes().into(),
+                )
+            };
             self.0.entry("modules".into()).or_insert_with(file);
         }
     }
@@ -88,7 +92,9 @@ impl Bundle {
 
     fn add_list(&mut self, name: &Path, place: PathBuf, list: &SymbolList) {
         if !self.0.contains_key(&place) {
-            self.0.extend(list.symbol_lines().map(|lines| (place, File::new(name, lines.into()))));
+            self.0.extend(
+                list.symbol_lines().map(|lines| (place, ArchivedFile::new(name, lines.into()))),
+            );
         }
     }
 
@@ -101,18 +107,22 @@ impl Bundle {
             (None, BinaryRole::Kernel) => in_symfs("vmlinux".as_ref()),
             (None, _) => in_symfs(wanted.file()),
         };
-        if self.0.insert(place.clone(), File::new(&wanted.path, image.bytes.clone())).is_some() {
+        if self
+            .0
+            .insert(place.clone(), ArchivedFile::new(&wanted.path, image.bytes.clone()))
+            .is_some()
+        {
             return;
         }
         if let Some(debug) = image.debug_file() {
-            let linked = || Some(place.with_file_name(".debug").join(debug_link(image)?.0));
+            let linked = || Some(place.with_file_name(".debug").join(image.debug_link()?.0));
             let place = image.build_id().map(|id| cached(id, "debug")).or_else(linked);
-            self.0.extend(place.map(|place| (place, File::debug(debug))));
+            self.0.extend(place.map(|place| (place, ArchivedFile::debug(debug))));
         }
-        let sources = [image].into_iter().chain(image.debug_file());
-        for supplement in sources.filter_map(|source| image.supplement(source)) {
+        let sources = [&**image].into_iter().chain(image.debug_file());
+        for supplement in sources.filter_map(|source| wanted.find_supplement(source)) {
             let place = supplement.build_id().map(|id| in_symfs(&installed_debug_file(id)));
-            self.0.extend(place.map(|place| (place, File::debug(&supplement))));
+            self.0.extend(place.map(|place| (place, ArchivedFile::debug(&supplement))));
         }
     }
 }

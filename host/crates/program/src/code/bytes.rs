@@ -1,4 +1,4 @@
-//! Shared bytes, and the only place where a path from a capture is opened.
+//! The contents of files, shared between their readers. Only regular files are opened.
 
 use std::io::{self, Read};
 use std::ops::{Deref, Range};
@@ -19,7 +19,7 @@ impl Bytes {
         Ok(Self(Arc::new(MappedFile::open(path)?)))
     }
 
-    /// For text, which may come from procfs or still be growing.
+    /// Reads a text file. It is not mapped, because it may be in procfs or still be growing.
     pub fn read(path: &Path) -> io::Result<Self> {
         let mut text = Vec::new();
         open_regular(path)?.take(MAX_TEXT).read_to_end(&mut text)?;
@@ -46,13 +46,13 @@ impl Bytes {
     /// Shares `part`, a slice of these bytes. `None` if it is empty.
     pub fn part(&self, part: &[u8]) -> Option<Self> {
         let offset = self.element_offset(part.first()?)?;
-        Some(Self(Arc::new(Part(self.clone(), offset..offset + part.len()))))
+        Some(Self(Arc::new(SharedSlice(self.clone(), offset..offset + part.len()))))
     }
 }
 
-struct Part(Bytes, Range<usize>);
+struct SharedSlice(Bytes, Range<usize>);
 
-impl Deref for Part {
+impl Deref for SharedSlice {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hwtrace_plugin_api::Isa;
 use object::{Architecture, Object, ObjectKind, ObjectSymbol};
 
-use super::Image;
+use super::{Image, ObjectFile};
 use crate::isa;
 
 /// The link address of each conditional branch in `image`. Only Arm code is searched.
@@ -32,8 +32,9 @@ fn isa_starts(image: &Image) -> Vec<(u64, Isa)> {
         _ => return starts,
     }
     // A module's symbols are not link addresses, and its code has no data in it.
-    let files = [Some(image), image.debug_file()].into_iter().flatten();
-    for file in files.filter(|it| it.kind() != ObjectKind::Relocatable).filter_map(Image::elf) {
+    let files = [Some(&**image), image.debug_file()].into_iter().flatten();
+    for file in files.filter(|it| it.kind() != ObjectKind::Relocatable).filter_map(ObjectFile::elf)
+    {
         for symbol in file.symbols() {
             let isa = symbol.name_bytes().ok().and_then(isa::of_mapping_symbol);
             starts.extend(isa.map(|isa| (symbol.address(), isa)));

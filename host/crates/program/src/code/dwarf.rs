@@ -12,14 +12,15 @@ use addr2line::gimli::{self, DwarfSections, EndianSlice, RunTimeEndian};
 use hwtrace_capture::perf::DecompressionBudget;
 use object::{Object, ObjectSection};
 
+use super::ObjectFile;
 use super::bytes::Bytes;
+use super::debug_relocations::relocate_debug_section;
 use super::demangle::demangle;
-use super::{Image, module};
 
 /// The most that a compressed section may grow to.
 const MAX_SECTION: u64 = 1 << 32;
 
-pub type DwarfReader<'a> = EndianSlice<'a, RunTimeEndian>;
+pub(crate) type DwarfReader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// A place in the source. The line is 0 where the compiler gave none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,17 +32,17 @@ pub struct SourceFrame {
 }
 
 /// The path of a file in a unit's line table.
-pub fn file_path(unit: gimli::UnitRef<'_, DwarfReader<'_>>, index: u64) -> Option<PathBuf> {
+pub(crate) fn file_path(unit: gimli::UnitRef<'_, DwarfReader<'_>>, index: u64) -> Option<PathBuf> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
-    // Folder 0 is the compiler's own.
+    // Directory 0 is the compilation directory, which is added below.
     let folder = file.directory(header).filter(|_| file.directory_index() != 0);
     let folder = folder.and_then(|folder| unit.attr_string(folder).ok());
     let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
     Some(parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect())
 }
 
-/// What a line table shows of the text of one of its files.
+/// What a line table reveals about the text of one source file, to check a copy of it against.
 #[derive(Default)]
 pub(super) struct CompiledFile {
     pub path: PathBuf,
@@ -80,14 +81,14 @@ impl CompiledFile {
     }
 }
 
-struct Sections {
+struct DebugSections {
     main: DwarfSections<Bytes>,
     /// What `dwz` moved to a file that several binaries share.
     supplement: Option<DwarfSections<Bytes>>,
     endian: RunTimeEndian,
 }
 
-impl Sections {
+impl DebugSections {
     fn dwarf(&self) -> gimli::Dwarf<DwarfReader<'_>> {
         let supplement = self.supplement.as_ref();
         self.main.borrow_with_sup(supplement, |bytes| EndianSlice::new(bytes, self.endian))
@@ -98,21 +99,19 @@ type SharedContext<'a> = Option<Mutex<addr2line::Context<DwarfReader<'a>>>>;
 
 self_cell::self_cell!(
     pub(super) struct DebugInfo {
-        owner: Sections,
+        owner: DebugSections,
         #[not_covariant]
         dependent: SharedContext,
     }
 );
 
 impl DebugInfo {
-    /// From `image` or its debug file, if either has DWARF.
-    pub fn read(image: &Image) -> Option<Self> {
-        let has_dwarf = |image: &&Image| image.elf().is_some_and(|elf| elf.has_debug_symbols());
-        let source = Some(image).filter(has_dwarf).or_else(|| image.debug_file())?;
-        let file = Some(source).filter(has_dwarf)?.elf()?;
-        let sections = Sections {
+    /// The DWARF of `source`. The `supplement` is the file that its `.gnu_debugaltlink` names.
+    pub fn read(source: &ObjectFile, supplement: Option<&ObjectFile>) -> Option<Self> {
+        let file = source.elf()?;
+        let sections = DebugSections {
             main: sections(source)?,
-            supplement: image.supplement(source).and_then(|supplement| sections(&supplement)),
+            supplement: supplement.and_then(sections),
             endian: if file.is_little_endian() {
                 RunTimeEndian::Little
             } else {
@@ -129,7 +128,7 @@ impl DebugInfo {
     }
 
     pub fn frames(&self, address: u64) -> Option<Vec<SourceFrame>> {
-        // addr2line searches the range up to the next address, so there has to be one.
+        // addr2line searches the range `address..address + 1`, which must not overflow.
         address.checked_add(1)?;
         self.with_dependent(|_, context| {
             let context = context.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
@@ -138,7 +137,8 @@ impl DebugInfo {
         })
     }
 
-    /// The file called `name` in the unit that holds `address`, which must have frames.
+    /// The file called `name` in the unit that holds `address`. Call it only for an address with
+    /// frames.
     pub fn compiled_file(&self, address: u64, name: &str) -> Option<CompiledFile> {
         self.with_dependent(|_, context| {
             let context = context.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
@@ -147,7 +147,7 @@ impl DebugInfo {
     }
 }
 
-fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
+fn sections(image: &ObjectFile) -> Option<DwarfSections<Bytes>> {
     let file = image.elf()?;
     let read = |name: &str| {
         let section = file.section_by_name(name)?;
@@ -155,7 +155,7 @@ fn sections(image: &Image) -> Option<DwarfSections<Bytes>> {
         let size = stored.uncompressed_size;
         let is_sane = size <= MAX_SECTION && size <= DecompressionBudget::limit(stored.data);
         let data = is_sane.then(|| stored.decompress().ok())??;
-        Some(match module::relocate_debug_section(image, &file, &section, data) {
+        Some(match relocate_debug_section(image, &file, &section, data) {
             Cow::Owned(data) => data.into(),
             Cow::Borrowed(data) => image.bytes.part(data)?,
         })

@@ -3,18 +3,20 @@
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
 use object::{Object, ObjectKind, SymbolIndex, elf};
 
-use super::Image;
-use super::plt::Stubs;
-use super::symbols::{Binding, Entry, SymbolKind, SymbolTable};
+use super::ObjectFile;
+use super::plt::PltSymbols;
+use super::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable};
 use crate::isa;
 
 /// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym`.
-pub(super) fn read(image: &Image) -> SymbolTable {
-    let has_symtab = |image: &&Image| image.elf().is_some_and(|elf| elf.symbols().next().is_some());
-    let source = Some(image)
-        .filter(has_symtab)
-        .or_else(|| image.debug_file().filter(has_symtab))
-        .unwrap_or(image);
+pub(super) fn read<'a>(
+    image: &'a ObjectFile,
+    debug_file: impl FnOnce() -> Option<&'a ObjectFile>,
+) -> SymbolTable {
+    let has_symtab =
+        |image: &&ObjectFile| image.elf().is_some_and(|elf| elf.symbols().next().is_some());
+    let source =
+        Some(image).filter(has_symtab).or_else(|| debug_file().filter(has_symtab)).unwrap_or(image);
     let mut entries = match source.elf() {
         Some(object::File::Elf32(file)) => defined(&file, source),
         Some(object::File::Elf64(file)) => defined(&file, source),
@@ -22,15 +24,15 @@ pub(super) fn read(image: &Image) -> SymbolTable {
     };
     // A module's `.plt` is empty until the kernel loads it.
     let mut stubs = match image.elf().filter(|_| image.kind() != ObjectKind::Relocatable) {
-        Some(object::File::Elf32(file)) => Stubs::read(&file),
-        Some(object::File::Elf64(file)) => Stubs::read(&file),
-        _ => Stubs::default(),
+        Some(object::File::Elf32(file)) => PltSymbols::read(&file),
+        Some(object::File::Elf64(file)) => PltSymbols::read(&file),
+        _ => PltSymbols::default(),
     };
     entries.append(&mut stubs.entries);
     SymbolTable::new(entries, source.bytes.clone(), stubs.names.into())
 }
 
-fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry> {
+fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &ObjectFile) -> Vec<RawSymbol> {
     let (endian, sections) = (file.endian(), file.elf_section_table());
     let table = match file.elf_symbol_table() {
         symtab if symtab.len() > 1 => symtab,
@@ -65,16 +67,17 @@ fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &Image) -> Vec<Entry
             start = start.wrapping_add(image.section_address(section_index)?);
         }
         let binding = match symbol.st_bind() {
-            elf::STB_WEAK => Binding::Weak,
-            elf::STB_GLOBAL => Binding::Global,
-            _ => Binding::Local,
+            elf::STB_WEAK => SymbolBinding::Weak,
+            elf::STB_GLOBAL => SymbolBinding::Global,
+            _ => SymbolBinding::Local,
         };
         let end = start.saturating_add(symbol.st_size(endian).into());
-        Some(Entry { start, end, name, kind, binding })
+        Some(RawSymbol { start, end, name, kind, binding })
     };
     table.enumerate().filter_map(entry).collect()
 }
 
+/// Whether perf keeps the symbols without a type in this section.
 fn holds_labels(section_name: &[u8]) -> bool {
     section_name.windows(4).any(|word| word == b"text" || word == b"data")
 }

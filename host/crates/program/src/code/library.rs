@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::{BinaryRole, BinarySpec, Bundle, CodePaths, Image, Missing, MissingCause};
+use super::{BinaryRole, BinarySpec, Bundle, CodePaths, Image, Missing, MissingCause, ObjectFile};
 use crate::isa::a64;
 
 /// Opens each binary once, however many processes and captures map it.
@@ -29,7 +29,7 @@ impl Library {
         binary.found().clone()
     }
 
-    /// Touches no file.
+    /// The one `Binary` for `wanted`. Its file is not searched for yet.
     pub fn binary(&self, wanted: BinarySpec) -> Arc<Binary> {
         let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
         let new =
@@ -53,55 +53,64 @@ impl Binary {
         self.wanted.role
     }
 
-    pub fn add_to(&self, bundle: &mut Bundle) {
+    pub(crate) fn add_to(&self, bundle: &mut Bundle) {
         if let Ok(image) = self.image() {
             bundle.add_image(&self.wanted, image);
         }
     }
 
-    /// Whether anything has asked for its file. All memory that has none shares one `Binary`.
+    /// Whether anything has asked for its file. It is false for anonymous memory, which has none.
     pub fn was_searched(&self) -> bool {
         self.found.get().is_some() && self.role() != BinaryRole::Anonymous
     }
 
-    pub fn searched_places(&self) -> Vec<PathBuf> {
+    pub(crate) fn searched_places(&self) -> Vec<PathBuf> {
         let Some(found) = self.found.get() else { return Vec::new() };
         let for_debugging = found.iter().flat_map(|image| image.searched_places());
         self.wanted.searched_places().into_iter().chain(for_debugging).collect()
     }
 
-    /// The same binary with no image, since its file has turned out to be another build.
-    pub fn rejected(&self, reason: &str) -> Arc<Self> {
+    /// A copy with no image, for a file that has turned out not to be the traced build.
+    pub(crate) fn rejected(&self, reason: &str) -> Arc<Self> {
         self.with(|image| {
             Err(MissingCause::Unusable { path: image.path().into(), reason: reason.into() })
         })
     }
 
+    /// Whether it is a vdso taken from vmlinux, which lacks the patches that the kernel makes at
+    /// boot.
     pub fn is_unbooted_vdso(&self) -> bool {
         self.role() == BinaryRole::Vdso && self.image().is_ok_and(|image| image.is_unbooted)
     }
 
-    /// The same binary with one instruction replaced, at an offset in its file.
-    pub fn patched(&self, offset: u64, word: u32) -> Arc<Self> {
+    /// A copy with one instruction replaced, at an offset in its file.
+    pub(crate) fn patched(&self, offset: u64, word: u32) -> Arc<Self> {
         self.with(|image| {
             let (path, mut file) = (image.path(), image.bytes().to_vec());
             if let Some(old) = a64::word_mut(&mut file, offset) {
                 *old = word.to_le_bytes();
             }
-            Image::parse(path, file.into(), Some(&self.wanted)).map_err(|error| {
-                MissingCause::Unusable { path: path.into(), reason: error.to_string() }
-            })
+            ObjectFile::parse(path, file.into(), self.wanted.has_erratum_843419()).map_err(
+                |error| MissingCause::Unusable { path: path.into(), reason: error.to_string() },
+            )
         })
     }
 
-    fn with(&self, change: impl FnOnce(&Image) -> Result<Image, MissingCause>) -> Arc<Self> {
+    fn with(&self, change: impl FnOnce(&Image) -> Result<ObjectFile, MissingCause>) -> Arc<Self> {
         let missing =
             |cause| Missing { cause, wanted: self.wanted.build_id, fix: self.wanted.fix() };
         let found = self.image().map_err(Missing::clone).and_then(|it| change(it).map_err(missing));
-        Arc::new(Self { wanted: self.wanted.clone(), found: found.map(Arc::new).into() })
+        Arc::new(Self {
+            wanted: self.wanted.clone(),
+            found: found.map(|file| self.image_of(file)).into(),
+        })
     }
 
     fn found(&self) -> &Result<Arc<Image>, Missing> {
-        self.found.get_or_init(|| self.wanted.find().map(Arc::new))
+        self.found.get_or_init(|| self.wanted.find().map(|file| self.image_of(file)))
+    }
+
+    fn image_of(&self, file: ObjectFile) -> Arc<Image> {
+        Arc::new(Image::new(file, self.wanted.clone()))
     }
 }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use hwtrace_capture::BuildId;
 use object::Architecture;
 
-/// Its `Display` gives the cause and the fix in one line, to follow the binary's name.
+/// Why a binary has no image. It displays as one line with the cause and the fix, to be printed
+/// after the binary's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Missing {
     pub cause: MissingCause,

@@ -1,11 +1,18 @@
-//! The programs that ran: their bytes, symbols and source lines.
+//! Binaries: finding them on this machine, and reading their bytes, symbols and source lines.
+//!
+//! A [`BinarySpec`] says what a capture needs, and [`CodePaths`] where to look. The [`Library`] makes
+//! one [`Binary`] for each spec, which on first use finds its [`Image`] or is [`Missing`].
 
 mod bundle;
 mod bytes;
+mod candidates;
 mod conditionals;
+mod debug_relocations;
+mod debug_search;
 mod demangle;
 mod dwarf;
 mod elf_symbols;
+mod file_checks;
 mod image;
 mod inlining;
 mod library;
@@ -13,12 +20,17 @@ mod missing;
 mod module;
 mod module_layout;
 mod module_list;
+mod mounts;
+mod object_file;
 mod patch_sites;
+mod patch_table;
+mod paths;
 mod plt;
-mod recorded;
 mod search;
+mod segment;
 mod source;
 mod source_map;
+mod spec;
 mod symbol_list;
 mod symbols;
 mod traced_kernel;
@@ -28,21 +40,26 @@ pub use crate::isa::a64;
 pub use bundle::Bundle;
 pub use conditionals::conditional_branches;
 pub use dwarf::SourceFrame;
-pub use image::{Image, Segment};
+pub use image::Image;
 pub use inlining::{inlining, position};
 pub use library::{Binary, Library};
 pub use missing::{Missing, MissingCause};
+pub use mounts::mount_point;
+pub use object_file::ObjectFile;
 pub use patch_sites::{LoadedImage, Patch};
-pub use search::{BinaryRole, BinarySpec, CodePaths};
+pub use paths::CodePaths;
+pub use segment::LoadSegment;
 pub use source::{SourceFile, SourcePaths, SourceSearch};
 pub use source_map::{FunctionScope, SourceLine, SourceMap};
+pub use spec::{BinaryRole, BinarySpec};
 pub use symbols::{Symbol, SymbolKind};
-pub use traced_kernel::mount_point;
 
 pub(crate) use dwarf::DwarfReader;
-pub(crate) use module::{Imports, link as link_module};
+pub(crate) use file_checks::FileChecks;
+pub(crate) use module::link as link_module;
 pub(crate) use module_list::ModuleList;
-pub(crate) use recorded::Recorded;
-pub(crate) use search::COMPAT_VDSO;
+pub(crate) use mounts::procfs;
+pub(crate) use spec::COMPAT_VDSO;
 pub(crate) use symbol_list::SymbolList;
-pub(crate) use traced_kernel::{TracedKernel, procfs};
+pub(crate) use symbols::Imports;
+pub(crate) use traced_kernel::TracedKernel;

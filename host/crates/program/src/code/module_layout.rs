@@ -8,7 +8,7 @@ use object::{
     SectionKind, SymbolIndex, elf,
 };
 
-use super::Segment;
+use super::LoadSegment;
 use crate::isa::a64::{INSTRUCTION_SIZE, erratum_843419, veneer};
 
 pub(super) const PLT: &str = ".plt";
@@ -19,18 +19,18 @@ const CACHE_LINE: u64 = 64;
 
 /// A relocation in a module's code.
 #[derive(Clone, Copy)]
-pub(super) struct Site {
+pub(super) struct RelocationSite {
     pub offset: u64,
-    pub kind: Kind,
+    pub kind: RelocatedInstruction,
     pub symbol: SymbolIndex,
     pub addend: i64,
     /// Whether it is a `B` or `BL` out of its section, which may need a veneer.
     pub may_be_far: bool,
 }
 
-/// The instruction at a [`Site`].
+/// The instruction at a [`RelocationSite`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum RelocatedInstruction {
     Jump,
     Call,
     Conditional,
@@ -39,15 +39,18 @@ pub(super) enum Kind {
     Other,
 }
 
-impl Site {
-    fn key(&self) -> (Kind, usize, i64) {
+impl RelocationSite {
+    fn key(&self) -> (RelocatedInstruction, usize, i64) {
         (self.kind, self.symbol.0, self.addend)
     }
 }
 
-/// Places the code that stays loaded, from 0 on. `has_843419` says whether the kernel works around
-/// that erratum of the Cortex-A53, for which it keeps `ADRP` off the last two words of a page.
-pub(super) fn lay_out(file: &object::File<'_>, has_843419: bool) -> Vec<(SectionIndex, Segment)> {
+/// Gives an offset to each section of code that stays loaded. `has_843419` says whether the kernel
+/// works around that erratum of the Cortex-A53.
+pub(super) fn lay_out(
+    file: &object::File<'_>,
+    has_843419: bool,
+) -> Vec<(SectionIndex, LoadSegment)> {
     let vermagic = info(file, "vermagic");
     let can_unload = vermagic.is_none_or(|magic| magic.contains("mod_unload"));
     let mut veneers = 0;
@@ -81,7 +84,7 @@ pub(super) fn lay_out(file: &object::File<'_>, has_843419: bool) -> Vec<(Section
         };
         let address = end.checked_next_multiple_of(align)?;
         end = address.checked_add(memory_size).filter(|&end| end <= MAX_TEXT)?;
-        let segment = Segment { address, memory_size, offset, file_size, executable: true };
+        let segment = LoadSegment { address, memory_size, offset, file_size, executable: true };
         Some((section.index(), segment))
     };
     sections.into_iter().map_while(place).collect()
@@ -95,7 +98,10 @@ pub(super) fn info<'data>(file: &object::File<'data>, key: &str) -> Option<&'dat
 
 /// The relocations of `section`, in the order that the kernel applies them, which is also the
 /// order of their veneers.
-pub(super) fn sites(file: &object::File<'_>, section: &object::Section<'_, '_>) -> Vec<Site> {
+pub(super) fn sites(
+    file: &object::File<'_>,
+    section: &object::Section<'_, '_>,
+) -> Vec<RelocationSite> {
     let site = |(offset, relocation): (u64, object::Relocation)| {
         let symbol = match relocation.target() {
             RelocationTarget::Symbol(index) => index,
@@ -103,8 +109,8 @@ pub(super) fn sites(file: &object::File<'_>, section: &object::Section<'_, '_>) 
         };
         let kind = kind(relocation.flags());
         let home = || file.symbol_by_index(symbol).ok()?.section_index();
-        let may_be_far = kind <= Kind::Call && home() != Some(section.index());
-        Site { offset, kind, symbol, addend: relocation.addend(), may_be_far }
+        let may_be_far = kind <= RelocatedInstruction::Call && home() != Some(section.index());
+        RelocationSite { offset, kind, symbol, addend: relocation.addend(), may_be_far }
     };
     let mut sites: Vec<_> = section.relocations().map(site).collect();
     // The kernel gathers the far branches at the front, working inwards from both ends, and sorts
@@ -117,25 +123,27 @@ pub(super) fn sites(file: &object::File<'_>, section: &object::Section<'_, '_>) 
             (false, false) => back -= 1,
         }
     }
-    sites[..front].sort_by_key(Site::key);
+    sites[..front].sort_by_key(RelocationSite::key);
     sites
 }
 
-fn kind(flags: RelocationFlags) -> Kind {
-    let RelocationFlags::Elf { r_type } = flags else { return Kind::Other };
+fn kind(flags: RelocationFlags) -> RelocatedInstruction {
+    let RelocationFlags::Elf { r_type } = flags else { return RelocatedInstruction::Other };
     match r_type {
-        elf::R_AARCH64_JUMP26 => Kind::Jump,
-        elf::R_AARCH64_CALL26 => Kind::Call,
-        elf::R_AARCH64_CONDBR19 => Kind::Conditional,
-        elf::R_AARCH64_TSTBR14 => Kind::TestBit,
-        elf::R_AARCH64_ADR_PREL_PG_HI21 | elf::R_AARCH64_ADR_PREL_PG_HI21_NC => Kind::Adrp,
-        _ => Kind::Other,
+        elf::R_AARCH64_JUMP26 => RelocatedInstruction::Jump,
+        elf::R_AARCH64_CALL26 => RelocatedInstruction::Call,
+        elf::R_AARCH64_CONDBR19 => RelocatedInstruction::Conditional,
+        elf::R_AARCH64_TSTBR14 => RelocatedInstruction::TestBit,
+        elf::R_AARCH64_ADR_PREL_PG_HI21 | elf::R_AARCH64_ADR_PREL_PG_HI21_NC => {
+            RelocatedInstruction::Adrp
+        }
+        _ => RelocatedInstruction::Other,
     }
 }
 
 /// How many slots of `.plt` the kernel sets aside for one section.
-fn veneers_reserved(sites: &[Site], has_843419: bool) -> u64 {
-    let needs_slot = |&(index, site): &(usize, &Site)| {
+fn veneers_reserved(sites: &[RelocationSite], has_843419: bool) -> u64 {
+    let needs_slot = |&(index, site): &(usize, &RelocationSite)| {
         let repeats = index > 0 && site.addend == 0 && sites[index - 1].key() == site.key();
         site.may_be_far && !repeats
     };
@@ -148,12 +156,12 @@ fn veneers_reserved(sites: &[Site], has_843419: bool) -> u64 {
 }
 
 /// For each `ADRP`, the alignment of its section that avoids the erratum, if any does.
-fn safe_alignments(sites: &[Site]) -> impl Iterator<Item = Option<u64>> {
-    let adrps = sites.iter().filter(|site| site.kind == Kind::Adrp);
+fn safe_alignments(sites: &[RelocationSite]) -> impl Iterator<Item = Option<u64>> {
+    let adrps = sites.iter().filter(|site| site.kind == RelocatedInstruction::Adrp);
     adrps.map(|site| erratum_843419::safe_alignment(site.offset))
 }
 
-/// Linux 6.2 dropped one of ftrace's two entry points.
+/// How many veneers ftrace needs. Linux 6.2 dropped one of its two entry points.
 fn ftrace_veneers(vermagic: Option<&str>) -> u64 {
     let numbers = vermagic.into_iter().flat_map(|magic| magic.split(['.', '-', ' ']));
     if numbers.map_while(|number| number.parse::<u32>().ok()).lt([6, 2]) { 2 } else { 1 }

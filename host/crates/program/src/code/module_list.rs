@@ -15,7 +15,8 @@ impl ModuleList {
         let Ok(text) = Bytes::read(path) else { return Self::default() };
         let mut modules = Vec::from_iter(String::from_utf8_lossy(&text).lines().filter_map(module));
         modules.sort_by_key(|(_, addresses)| addresses.start);
-        // The size counts a module's data too, which since Linux 6.4 does not follow its code.
+        // The size includes a module's data, which since Linux 6.4 is elsewhere. So a module is
+        // taken to end no later than where the next one starts.
         let mut next = u64::MAX;
         for (_, addresses) in modules.iter_mut().rev() {
             (addresses.end, next) = (addresses.end.min(next), addresses.start);
@@ -45,7 +46,7 @@ impl ModuleList {
     }
 }
 
-/// `NAME SIZE USERS DEPENDANTS STATE ADDRESS`.
+/// Parses a line of the form `NAME SIZE USERS DEPENDANTS STATE ADDRESS`.
 fn module(line: &str) -> Option<(String, Range<u64>)> {
     let mut fields = line.split(' ');
     let (name, size) = (fields.next()?, fields.next()?.parse().ok()?);

@@ -8,7 +8,7 @@ use object::read::elf::{ElfFile, FileHeader, Rel, Rela, SectionHeader};
 use object::{Object, ObjectSection, SymbolIndex};
 use rustc_hash::FxHashMap;
 
-use super::symbols::{Binding, Entry, SymbolKind};
+use super::symbols::{RawSymbol, SymbolBinding, SymbolKind};
 use crate::isa::{self, PltEntry};
 
 /// Entries for ifuncs, for slots that are bound at once, and for x86's indirect branch tracking
@@ -17,14 +17,14 @@ const SECTIONS: [&str; 4] = [".plt", ".iplt", ".plt.got", ".plt.sec"];
 /// The size that is assumed for an entry whose instructions cannot be read.
 const USUAL_ENTRY_SIZE: u64 = 16;
 
-/// Symbols for the entries, and the text that their names are offsets in.
+/// A symbol for each entry, and the string table that holds their names.
 #[derive(Default)]
-pub(super) struct Stubs {
-    pub entries: Vec<Entry>,
+pub(super) struct PltSymbols {
+    pub entries: Vec<RawSymbol>,
     pub names: Vec<u8>,
 }
 
-impl Stubs {
+impl PltSymbols {
     pub fn read<Elf: FileHeader>(file: &ElfFile<'_, Elf>) -> Self {
         let mut all = Self::default();
         for (name, section) in
@@ -53,12 +53,12 @@ impl Stubs {
     }
 
     fn push(&mut self, base: u64, place: Range<u64>, name: &[&[u8]]) {
-        self.entries.push(Entry {
+        self.entries.push(RawSymbol {
             start: base.saturating_add(place.start),
             end: base.saturating_add(place.end),
             name: self.names.len(),
             kind: SymbolKind::Stub,
-            binding: Binding::Global,
+            binding: SymbolBinding::Global,
         });
         name.iter().for_each(|part| self.names.extend_from_slice(part));
         self.names.push(0);
@@ -81,7 +81,7 @@ fn targets<'a, Elf: FileHeader>(
     stubs: &[PltEntry],
 ) -> FxHashMap<u64, &'a [u8]> {
     let mut symbols: FxHashMap<_, _> = stubs.iter().map(|stub| (stub.slot, None)).collect();
-    // The second pair can have millions of relocations, and is seldom needed.
+    // `.rela.dyn` can have millions of relocations, so it is read only if a slot is still unnamed.
     for sections in [[".rela.plt", ".rel.plt"], [".rela.dyn", ".rel.dyn"]] {
         if symbols.values().any(Option::is_none) {
             for (slot, symbol) in relocations(file, sections) {

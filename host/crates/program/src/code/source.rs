@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Image;
 use super::bytes::Bytes;
 use super::dwarf::CompiledFile;
-use super::search::beneath;
+use super::paths::beneath;
 
 /// A larger file is not taken for source.
 const MAX_FILE: usize = 1 << 30;
@@ -23,7 +23,7 @@ pub struct SourcePaths {
 #[derive(Default)]
 pub struct SourceSearch {
     pub file: Option<SourceFile>,
-    /// Why there is no file, or why it is in doubt, and the fix.
+    /// A message that says why there is no file, or why the file may be wrong, and what to do.
     pub note: Option<String>,
     /// Where it was looked for.
     pub searched: Vec<PathBuf>,
@@ -47,7 +47,8 @@ impl SourcePaths {
             } else if is_newer && is_original {
                 "changed after the binary was built; give the compiled version's folder with --source-dir"
             } else {
-                // A copy's time says only when it was copied.
+                // The modification time of a copy is only when it was copied, so this earns just a
+                // warning.
                 let doubt = || {
                     format!(
                         "{path} is newer than the binary, which has no checksum of it; its lines fit, but may have been edited"
@@ -82,7 +83,8 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
-    /// It is mapped, since reading a file in procfs can block or take something from it.
+    /// Maps the file. The path comes from DWARF and may name a file in procfs, where a read could
+    /// block or consume data.
     fn open(path: &Path) -> Option<Self> {
         let text = Bytes::map(path).ok().filter(|text| (1..=MAX_FILE).contains(&text.len()))?;
         let later = memchr::memchr_iter(b'\n', &text).map(|end| end + 1);
@@ -116,24 +118,26 @@ impl SourceFile {
         }
         let has_columns =
             !GENERATOR_INPUTS.iter().any(|it| compiled.path.extension() == Some(it.as_ref()));
-        let mut misfits = 0;
+        let mut mismatches = 0;
         for &(line, column) in &compiled.positions {
             match self.whole_line(line) {
                 None => return false,
                 Some(_) if column == 0 || !has_columns => {}
                 Some([]) => return false,
-                Some(text) => misfits += usize::from(!starts_token(text, column)),
+                Some(text) => mismatches += usize::from(!starts_token(text, column)),
             }
         }
-        // A build that preprocesses apart, as distcc does, shifts the columns after each macro.
-        misfits <= if is_newer { 0 } else { compiled.positions.len() / 2 }
+        // A build that runs the preprocessor separately, as distcc does, shifts the columns after
+        // each macro. So some mismatches are allowed, unless the file is newer than the binary.
+        mismatches <= if is_newer { 0 } else { compiled.positions.len() / 2 }
     }
 }
 
 /// Whether code can come from `column` of a line. rustc gives the column after a closing brace.
 fn starts_token(line: &[u8], column: u64) -> bool {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-    // Compilers count bytes or characters.
+    // Some compilers count columns in bytes and others in characters, so only ASCII lines are
+    // checked.
     !line.is_ascii()
         || line.split_at_checked(column as usize - 1).is_some_and(|(before, rest)| {
             match rest.first() {

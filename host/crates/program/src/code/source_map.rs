@@ -20,7 +20,7 @@ const MAX_ORIGINS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SourceLine {
-    /// A place in [`SourceMap::files`].
+    /// An index into [`SourceMap::files`].
     pub file: usize,
     pub number: u32,
 }
@@ -37,6 +37,7 @@ pub struct FunctionScope {
     pub called_from: Option<SourceLine>,
 }
 
+/// The line table and the functions of a whole binary, by link address.
 #[derive(Default)]
 pub struct SourceMap {
     pub files: Vec<PathBuf>,
@@ -48,7 +49,7 @@ pub struct SourceMap {
 }
 
 impl SourceMap {
-    /// A unit that is damaged gives what comes before the damage.
+    /// Reads the DWARF of `image`. A damaged unit is read as far as the damage.
     pub fn read(image: &Image) -> Self {
         let Some(dwarf) = image.dwarf() else { return Self::default() };
         let (own, shared) = (UnitList::of(&dwarf), dwarf.sup().map(UnitList::of));
@@ -68,11 +69,12 @@ impl SourceMap {
         reader.source
     }
 
+    /// The index in `scopes` of the innermost function at `address`.
     pub fn scope_at(&self, address: u64) -> Option<usize> {
         *self.innermost.range(..=address).next_back()?.1
     }
 
-    /// Lays a scope over those that came before it.
+    /// Adds a scope, which becomes the innermost one at all of its addresses.
     fn add(&mut self, scope: FunctionScope) -> usize {
         let id = self.scopes.len();
         for range in &scope.ranges {
@@ -112,7 +114,7 @@ struct SourceMapReader<'u, 'd> {
     /// What `dwz` moved to another file.
     shared: Option<&'u UnitList<'u, 'd>>,
     source: SourceMap,
-    /// The place of a unit's file in [`SourceMap::files`], by its number there and by its path.
+    /// The index in [`SourceMap::files`] of each file, by its unit and number, and by its path.
     files: FxHashMap<(*const gimli::Unit<DwarfReader<'d>>, u64), Option<usize>>,
     paths: FxHashMap<PathBuf, usize>,
 }
@@ -171,7 +173,8 @@ impl<'u, 'd> SourceMapReader<'u, 'd> {
         let stated = stated.filter(|address| ranges.iter().any(|range| range.contains(address)));
         let start = stated.unwrap_or(ranges.first()?.start);
 
-        // The nearest entry with an attribute gives it.
+        // A copy of a function inherits each attribute that it lacks from the entry that it refers
+        // to.
         let origins = std::iter::successors(Some((unit, entry.clone())), |it| self.origin(it));
         let origins: Vec<_> = origins.take(MAX_ORIGINS).collect();
         let find = |name| origins.iter().find_map(|(unit, it)| Some((*unit, it.attr_value(name)?)));

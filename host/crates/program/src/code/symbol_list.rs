@@ -7,11 +7,11 @@ use std::sync::OnceLock;
 use hwtrace_capture::perf::open_regular;
 
 use super::bytes::Bytes;
-use super::symbols::{Binding, Entry, SymbolKind, SymbolTable, without_replaced};
+use super::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable, without_replaced};
 use super::{Imports, Symbol};
 
 /// Reads one line. The entry's name is an offset in that line.
-type LineReader = fn(&[u8]) -> Option<Entry>;
+type LineReader = fn(&[u8]) -> Option<RawSymbol>;
 
 /// A list that is read on first use, from the first of some paths that can be read.
 pub(crate) struct SymbolList {
@@ -27,7 +27,7 @@ impl SymbolList {
         Self { paths, read_line: kallsyms_line, replaces: false, table: OnceLock::new() }
     }
 
-    /// For a kallsyms whose modules may be those of another boot.
+    /// A kallsyms with its module symbols left out, since they may be from another boot.
     pub fn kallsyms_without_modules(paths: Vec<PathBuf>) -> Self {
         let read_line = |line: &[u8]| kallsyms_line(line).filter(|_| !line.contains(&b'\t'));
         Self { paths, read_line, replaces: false, table: OnceLock::new() }
@@ -71,8 +71,8 @@ impl SymbolList {
         }
     }
 
-    /// The list's lines that name a symbol, if it has any. A JIT's map is in a folder where anyone
-    /// can leave a link to another file, of which nothing should be passed on.
+    /// The lines of the list that name a symbol, if there are any. Other lines are left out of
+    /// archives: a JIT's map is in /tmp, where anyone can put a link to a private file.
     pub(super) fn symbol_lines(&self) -> Option<Vec<u8>> {
         let text = self.text()?;
         let symbols = lines(&text).filter(|line| (self.read_line)(line).is_some());
@@ -90,7 +90,7 @@ impl SymbolList {
             let mut offset = 0;
             for line in lines(&text) {
                 let entry = (self.read_line)(line);
-                entries.extend(entry.map(|entry| Entry { name: offset + entry.name, ..entry }));
+                entries.extend(entry.map(|entry| RawSymbol { name: offset + entry.name, ..entry }));
                 offset += line.len();
             }
             let entries = if self.replaces { without_replaced(entries) } else { entries };
@@ -105,7 +105,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// `ADDRESS TYPE NAME`, and a tab before the module. Addresses that were hidden read as 0.
-fn kallsyms_line(line: &[u8]) -> Option<Entry> {
+fn kallsyms_line(line: &[u8]) -> Option<RawSymbol> {
     let (start, rest) = hex_field(line).filter(|&(address, _)| address != 0)?;
     let &[letter, b' ', first, ..] = rest else { return None };
     let kind = match letter.to_ascii_uppercase() {
@@ -115,23 +115,23 @@ fn kallsyms_line(line: &[u8]) -> Option<Entry> {
         _ => return None,
     };
     let binding = match letter {
-        b'W' => Binding::Weak,
-        b'A'..=b'Z' => Binding::Global,
-        _ => Binding::Local,
+        b'W' => SymbolBinding::Weak,
+        b'A'..=b'Z' => SymbolBinding::Global,
+        _ => SymbolBinding::Local,
     };
-    Some(Entry { start, end: start, name: line.len() - rest.len() + 2, kind, binding })
+    Some(RawSymbol { start, end: start, name: line.len() - rest.len() + 2, kind, binding })
 }
 
 /// `START SIZE NAME`.
-fn jit_line(line: &[u8]) -> Option<Entry> {
+fn jit_line(line: &[u8]) -> Option<RawSymbol> {
     let (start, rest) = hex_field(line)?;
     let (size, name) = hex_field(rest).filter(|&(size, _)| size != 0)?;
-    Some(Entry {
+    Some(RawSymbol {
         start,
         end: start.saturating_add(size),
         name: line.len() - name.len(),
         kind: SymbolKind::Function,
-        binding: Binding::Global,
+        binding: SymbolBinding::Global,
     })
 }
 

@@ -5,13 +5,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use super::Imports;
+use rustc_hash::FxHashMap;
+
 use super::bytes::Bytes;
 use super::demangle::demangle;
 
 const PAGE: u64 = 4096;
 /// How many earlier symbols are tried for an address that the nearest one does not cover.
 const MAX_NESTED: usize = 16;
+
+/// The symbols that a module needs from the kernel, and their addresses where they are known.
+pub(crate) type Imports<'a> = FxHashMap<&'a [u8], Option<u64>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol<'a> {
@@ -41,35 +45,35 @@ pub enum SymbolKind {
     Stub,
 }
 
-/// From the least to the most preferred among aliases.
+/// A symbol's ELF binding. Among aliases, later variants are preferred.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Binding {
+pub(super) enum SymbolBinding {
     Weak,
     Local,
     Global,
 }
 
-/// A symbol whose name is still only a place in a file.
+/// A symbol whose name has not been read yet.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct RawSymbol {
     pub start: u64,
     pub end: u64,
     /// An offset in the table's names, or in its stub names for a stub.
     pub name: usize,
     pub kind: SymbolKind,
-    pub binding: Binding,
+    pub binding: SymbolBinding,
 }
 
-/// What is left of each of `entries` when each replaces whatever earlier ones it overlaps.
-pub(super) fn without_replaced(entries: Vec<Entry>) -> Vec<Entry> {
+/// Trims `entries` so that none overlap. Where two do, the later one wins.
+pub(super) fn without_replaced(entries: Vec<RawSymbol>) -> Vec<RawSymbol> {
     // By their ends, which are in the same order as their starts since no two overlap.
-    let mut kept = BTreeMap::<u64, Entry>::new();
+    let mut kept = BTreeMap::<u64, RawSymbol>::new();
     for new in entries.into_iter().filter(|entry| entry.start < entry.end) {
         while let Some((_, &old)) =
             kept.range(new.start + 1..).next().filter(|(_, old)| old.start < new.end)
         {
             kept.remove(&old.end);
-            let sides = [Entry { end: new.start, ..old }, Entry { start: new.end, ..old }];
+            let sides = [RawSymbol { end: new.start, ..old }, RawSymbol { start: new.end, ..old }];
             kept.extend(sides.into_iter().filter(|it| it.start < it.end).map(|it| (it.end, it)));
         }
         kept.insert(new.end, new);
@@ -78,10 +82,11 @@ pub(super) fn without_replaced(entries: Vec<Entry>) -> Vec<Entry> {
 }
 
 pub(super) struct SymbolTable {
-    entries: Vec<Entry>,
-    /// Beside each entry, the furthest end so far. Most of a stripped binary is beyond it.
-    reach: Vec<u64>,
-    /// Beside each entry, its name for display if that is not the raw one.
+    entries: Vec<RawSymbol>,
+    /// For each entry, the highest end of any up to it. This quickly rules out addresses that no
+    /// symbol covers, which are most in a stripped binary.
+    max_end: Vec<u64>,
+    /// For each entry, its demangled name if that differs from the raw one.
     shown: Vec<OnceLock<Option<Box<str>>>>,
     names: Bytes,
     stub_names: Bytes,
@@ -90,7 +95,7 @@ pub(super) struct SymbolTable {
 impl SymbolTable {
     /// A name ends at a NUL, a tab or the end of a line. As in perf, a symbol of no size reaches
     /// to the next one.
-    pub fn new(mut entries: Vec<Entry>, names: Bytes, stub_names: Bytes) -> Self {
+    pub fn new(mut entries: Vec<RawSymbol>, names: Bytes, stub_names: Bytes) -> Self {
         entries.sort_by_key(|entry| entry.start);
         let mut next = entries.last().map_or(0, |last| {
             last.start.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX).saturating_add(PAGE)
@@ -102,24 +107,25 @@ impl SymbolTable {
             next = entry.start;
         }
         let shown = entries.iter().map(|_| OnceLock::new()).collect();
-        let furthest = |reach: &mut u64, entry: &Entry| {
-            *reach = entry.end.max(*reach);
-            Some(*reach)
+        let furthest = |max_end: &mut u64, entry: &RawSymbol| {
+            *max_end = entry.end.max(*max_end);
+            Some(*max_end)
         };
-        let reach = entries.iter().scan(0, furthest).collect();
-        Self { entries, reach, shown, names, stub_names }
+        let max_end = entries.iter().scan(0, furthest).collect();
+        Self { entries, max_end, shown, names, stub_names }
     }
 
     /// The innermost symbol that covers `address`.
     pub fn at(&self, address: u64) -> Option<Symbol<'_>> {
         let mut end = self.entries.partition_point(|entry| entry.start <= address);
         for _ in 0..MAX_NESTED {
-            self.reach[..end].last().filter(|&&reach| address < reach)?;
+            self.max_end[..end].last().filter(|&&max_end| address < max_end)?;
             let start = self.entries[end - 1].start;
             let first = end
                 - self.entries[..end].iter().rev().take_while(|entry| entry.start == start).count();
-            let better =
-                |best, index| if self.merit(index) > self.merit(best) { index } else { best };
+            let better = |best, index| {
+                if self.preference(index) > self.preference(best) { index } else { best }
+            };
             let best = (first..end).reduce(better)?;
             if address < self.entries[best].end {
                 return Some(self.symbol(best));
@@ -142,13 +148,13 @@ impl SymbolTable {
 
     /// The address of the symbol that the linker calls `name`. Demangles nothing.
     pub fn address_of(&self, name: &str) -> Option<u64> {
-        let named = |entry: &&Entry| self.raw_name(entry) == name.as_bytes();
+        let named = |entry: &&RawSymbol| self.raw_name(entry) == name.as_bytes();
         self.entries.iter().find(named).map(|entry| entry.start)
     }
 
     /// Gives each of `imports` that this table exports its address, plus `bias`.
     pub fn resolve(&self, imports: &mut Imports<'_>, bias: u64) {
-        for entry in self.entries.iter().filter(|entry| entry.binding != Binding::Local) {
+        for entry in self.entries.iter().filter(|entry| entry.binding != SymbolBinding::Local) {
             if let Some(address) = imports.get_mut(self.raw_name(entry)) {
                 address.get_or_insert(entry.start.wrapping_add(bias));
             }
@@ -156,7 +162,7 @@ impl SymbolTable {
     }
 
     /// Orders the aliases of one address the way perf chooses among them.
-    fn merit(&self, index: usize) -> impl Ord {
+    fn preference(&self, index: usize) -> impl Ord {
         let Symbol { name, start, end, kind, .. } = self.symbol(index);
         let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
         let binding = self.entries[index].binding;
@@ -172,7 +178,7 @@ impl SymbolTable {
         Symbol { name, raw_name, start: entry.start, end: entry.end, kind: entry.kind }
     }
 
-    fn raw_name(&self, entry: &Entry) -> &[u8] {
+    fn raw_name(&self, entry: &RawSymbol) -> &[u8] {
         let names = if entry.kind == SymbolKind::Stub { &self.stub_names } else { &self.names };
         let rest = names.get(entry.name..).unwrap_or_default();
         rest[..memchr::memchr3(0, b'\t', b'\n', rest).unwrap_or(rest.len())].trim_ascii_end()

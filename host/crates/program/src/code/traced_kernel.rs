@@ -6,8 +6,9 @@ use hwtrace_capture::BuildId;
 use object::read::elf::NoteIterator;
 use object::{Endianness, elf};
 
-use super::Image;
+use super::ObjectFile;
 use super::bytes::Bytes;
+use super::mounts::{mount_point, procfs};
 
 /// What a capture says about its kernel.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
@@ -26,7 +27,7 @@ pub struct TracedKernel {
 impl TracedKernel {
     /// Whether this machine runs the same build. Without a build ID, the same release on a host
     /// of the same name counts as that.
-    pub fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         let has = |setting: &str, value: &str| {
             let path = procfs().join("sys/kernel").join(setting);
             Bytes::read(&path).is_ok_and(|text| text.trim_ascii() == value.as_bytes())
@@ -38,7 +39,7 @@ impl TracedKernel {
     }
 
     /// The release in the banner of `vmlinux`, if that is not the traced one.
-    pub fn other_release_of(&self, vmlinux: &Image) -> Option<String> {
+    pub(crate) fn other_release_of(&self, vmlinux: &ObjectFile) -> Option<String> {
         const BANNER: &[u8] = b"Linux version ";
         let releases = vmlinux.loaded().flat_map(|(_, bytes)| {
             memchr::memmem::find_iter(bytes, BANNER).filter_map(|at| {
@@ -49,16 +50,6 @@ impl TracedKernel {
         let found = releases.take(usize::from(!self.release.is_empty())).next()?;
         (found != self.release.as_bytes()).then(|| String::from_utf8_lossy(found).into_owned())
     }
-}
-
-/// Where a kernel file system is mounted: at `usual`, unless the environment `variable` says
-/// otherwise. perf reads the same variables, `PROCFS_PATH` and `SYSFS_PATH`.
-pub fn mount_point(variable: &str, usual: &str) -> PathBuf {
-    std::env::var_os(variable).map_or_else(|| usual.into(), PathBuf::from)
-}
-
-pub(crate) fn procfs() -> PathBuf {
-    mount_point("PROCFS_PATH", "/proc")
 }
 
 fn running_build_id() -> Option<BuildId> {

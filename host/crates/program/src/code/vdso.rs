@@ -7,9 +7,9 @@ use hwtrace_capture::perf::open_regular;
 use object::read::elf::FileHeader;
 use object::{Endianness, elf};
 
-use super::Image;
+use super::ObjectFile;
 use super::bytes::Bytes;
-use super::traced_kernel::procfs;
+use super::mounts::procfs;
 
 /// The smallest page size.
 const PAGE: usize = 4096;
@@ -18,7 +18,7 @@ const MAX_SIZE: usize = 1 << 20;
 
 /// The ELF files that start on a page of `kernel`, which is a vmlinux or a kcore. Its vdsos are
 /// among them. Looking for them this way needs no symbols, which many kernels lack for data.
-pub(super) fn embedded_in(kernel: &Image) -> impl Iterator<Item = (PathBuf, Bytes)> {
+pub(super) fn embedded_in(kernel: &ObjectFile) -> impl Iterator<Item = (PathBuf, Bytes)> {
     let pages = kernel.loaded().flat_map(|(address, bytes)| {
         let first = address.wrapping_neg() as usize % PAGE;
         (first..bytes.len()).step_by(PAGE).map(|at| &bytes[at..])

@@ -6,16 +6,18 @@ use hwtrace_capture::Sideband;
 
 use crate::code::{CodePaths, ModuleList, SymbolList, TracedKernel, procfs};
 
-/// What is known of the traced boot, besides what the capture says.
-pub(super) struct Boot {
+/// The kernel's symbols and modules as they were in the traced boot.
+pub(super) struct BootSymbols {
     pub kallsyms: SymbolList,
     /// Empty unless it is from the traced boot.
     pub modules: ModuleList,
 }
 
-impl Boot {
+impl BootSymbols {
     /// `reference` is a symbol with its address in the capture, and `mapped` the name and the
     /// address of each module there.
+    /// Chooses the kallsyms: the user's, the one in `kcore_dir`, the running kernel's, or the
+    /// cached one.
     pub fn find(
         sideband: &Sideband,
         paths: &CodePaths,
@@ -32,7 +34,8 @@ impl Boot {
             (reference.is_some() && kernel.is_running() && is_traced_boot(&path)).then_some(path)
         };
         let Some(path) = paths.given_kallsyms().or_else(saved).or_else(running) else {
-            // perf never refreshes this copy, so even with KASLR off its modules may have moved.
+            // perf never refreshes its cached copy, so even without KASLR the modules may have
+            // moved.
             return Self::without_modules(cached(paths, kernel));
         };
         // As in perf, the list of modules that goes with a kallsyms is the file beside it.

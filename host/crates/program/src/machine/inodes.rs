@@ -1,4 +1,4 @@
-//! Which files the maps without a build ID of their own stand for.
+//! Uses inodes to tell which file a map record means, when the record has no build ID.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,11 +6,11 @@ use std::path::Path;
 use hwtrace_capture::{BuildId, Change, Inode, Map, MapKind, Sideband};
 use rustc_hash::FxHashMap;
 
-use crate::code::Recorded;
+use crate::code::FileChecks;
 
 pub(super) struct Inodes<'a> {
     sideband: &'a Sideband,
-    paths: FxHashMap<&'a [u8], Seen>,
+    paths: FxHashMap<&'a [u8], InodesAtPath>,
     /// The offsets of the first map of each file's code.
     code: FxHashMap<Inode, Range<u64>>,
     build_ids: FxHashMap<&'a Path, Vec<BuildId>>,
@@ -18,7 +18,7 @@ pub(super) struct Inodes<'a> {
 
 /// The files at one path.
 #[derive(Clone, Copy)]
-enum Seen {
+enum InodesAtPath {
     One(Inode),
     Several,
 }
@@ -28,10 +28,12 @@ impl<'a> Inodes<'a> {
         let (mut paths, mut code) = (FxHashMap::default(), FxHashMap::default());
         for timed in &sideband.changes {
             let Change::Map(map @ Map { inode: Some(inode), .. }) = &timed.change else { continue };
-            let seen = paths.entry(bytes(&map.path)).or_insert(Seen::One(*inode));
+            let seen = paths.entry(bytes(&map.path)).or_insert(InodesAtPath::One(*inode));
             *seen = match *seen {
-                Seen::One(known) if known.may_equal(*inode) => Seen::One(known.max(*inode)),
-                _ => Seen::Several,
+                InodesAtPath::One(known) if known.may_equal(*inode) => {
+                    InodesAtPath::One(known.max(*inode))
+                }
+                _ => InodesAtPath::Several,
             };
             if map.kind == MapKind::Code {
                 code.entry(*inode).or_insert(map.offset..map.offset.saturating_add(map.len));
@@ -44,22 +46,23 @@ impl<'a> Inodes<'a> {
         Self { sideband, paths, code, build_ids }
     }
 
-    /// The map's inode, if it takes that to tell its file from another at the same path.
+    /// The map's inode, but only if the capture has several files at its path.
     pub fn distinguishing(&self, map: &Map) -> Option<Inode> {
-        map.inode.filter(|_| matches!(self.paths.get(bytes(&map.path)), Some(Seen::Several)))
+        map.inode
+            .filter(|_| matches!(self.paths.get(bytes(&map.path)), Some(InodesAtPath::Several)))
     }
 
-    /// The ID of the file at `path`, which is the map's. The capture's table goes by path alone,
-    /// so it cannot vouch for one of several files there.
+    /// The build ID of the map's file, which is listed under `path`. The capture's table has only
+    /// paths, so it is not used for a path that had several files.
     pub fn build_id(&self, map: &Map, path: &Path) -> Option<BuildId> {
         let listed = || self.build_ids.get(path)?.last().copied();
         map.build_id.or_else(|| listed().filter(|_| self.distinguishing(map).is_none()))
     }
 
-    /// What to check the file of a map by, when it has no build ID.
-    pub fn recorded(&self, map: &Map) -> Option<Recorded> {
+    /// The checks for the file of a map that has no build ID.
+    pub fn recorded(&self, map: &Map) -> Option<FileChecks> {
         let (inode, ended) = (map.inode?, self.sideband.modified);
-        Some(Recorded {
+        Some(FileChecks {
             code: self.code.get(&inode).cloned(),
             is_modified: ended.is_some_and(|time| inode.was_modified(&map.path, time)),
             build_ids: self.build_ids.get(map.path.as_path()).cloned().unwrap_or_default(),

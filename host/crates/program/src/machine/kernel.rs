@@ -52,7 +52,7 @@ impl Kernel {
         Some(address.wrapping_sub(linked))
     }
 
-    /// Not 0 if kallsyms was saved in another boot.
+    /// What to add to the addresses in kallsyms. It is 0 unless that was saved in another boot.
     pub fn kallsyms_slide(&self) -> u64 {
         let slide = || {
             let (name, address) = self.reference.as_ref()?;
@@ -101,7 +101,7 @@ impl Kernel {
                 image.resolve(imports, module.start);
             }
         }
-        // Other modules' symbols are in the same place only in the same boot.
+        // kallsyms has the right addresses for other modules only if it is from the traced boot.
         if self.kallsyms_slide() == 0 {
             self.kallsyms.resolve(imports);
         }

@@ -12,16 +12,16 @@ use super::Mapping;
 use crate::code::{DwarfReader, Image};
 
 /// A function with exception handlers, in link addresses.
-struct Handlers {
+struct HandlerTable {
     start: u64,
     end: u64,
     /// The address of its language-specific data.
     table: u64,
 }
 
-/// Each mapping's [`Handlers`], in order of address, read on first use.
+/// Each mapping's [`HandlerTable`], in order of address, read on first use.
 #[derive(Default)]
-pub struct LandingPads(FxHashMap<u32, Vec<Handlers>>);
+pub struct LandingPads(FxHashMap<u32, Vec<HandlerTable>>);
 
 impl LandingPads {
     /// The landing pad of the call that returns to `return_address`.
@@ -36,7 +36,7 @@ impl LandingPads {
     }
 }
 
-fn handlers(image: &Image) -> Option<Vec<Handlers>> {
+fn handlers(image: &Image) -> Option<Vec<HandlerTable>> {
     let file = image.elf().filter(Object::is_little_endian)?;
     let section = file.section_by_name(".eh_frame")?;
     let mut frames = EhFrame::new(section.data().ok()?, RunTimeEndian::Little);
@@ -49,7 +49,7 @@ fn handlers(image: &Image) -> Option<Vec<Handlers>> {
             && let Some(gimli::Pointer::Direct(table)) = function.lsda()
         {
             let (start, end) = (function.initial_address(), function.end_address());
-            found.push(Handlers { start, end, table });
+            found.push(HandlerTable { start, end, table });
         }
     }
     found.sort_by_key(|handlers| handlers.start);
@@ -59,7 +59,8 @@ fn handlers(image: &Image) -> Option<Vec<Handlers>> {
 /// Looks `call` up in a call-site table. Both offsets are from the function's start.
 fn pad_offset(mut table: DwarfReader<'_>, call: u64) -> Option<u64> {
     let is_omitted = |table: &mut DwarfReader<'_>| Some(DwEhPe(table.read_u8().ok()?).is_absent());
-    // Compilers give pads a base of their own only when they split a function into sections.
+    // A table with its own base for landing pads is not read. Compilers write one only when they
+    // split a function into sections.
     is_omitted(&mut table)?.then_some(())?;
     if !is_omitted(&mut table)? {
         table.skip_leb128().ok()?;

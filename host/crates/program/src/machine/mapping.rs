@@ -10,20 +10,21 @@ use hwtrace_plugin_api::{Isa, Mode};
 use object::Architecture;
 
 use super::kernel::Kernel;
-use super::module::{Module, Veneers};
+use super::module::{ModuleCode, Veneers};
 use super::trampoline::Trampoline;
 use crate::code::{
-    Binary, BinaryRole, Bundle, Image, Missing, MissingCause, Segment, SourceFrame, Symbol,
+    Binary, BinaryRole, Bundle, Image, LoadSegment, Missing, MissingCause, SourceFrame, Symbol,
     SymbolKind, SymbolList,
 };
 use crate::isa::CodeMemory;
 use crate::isa::a64::Idioms;
 
-/// Processes that map the same file in the same place share one. Addresses are run-time addresses.
+/// A binary, or anonymous memory, at a range of run-time addresses. Processes that map the same
+/// file at the same address share one `Mapping`.
 pub struct Mapping {
-    /// Its place in [`Machine::mappings`](super::Machine::mappings).
+    /// Its index in [`Machine::mappings`](super::Machine::mappings).
     pub id: u32,
-    /// As recorded.
+    /// The path that the capture gives.
     pub path: PathBuf,
     /// What perf calls the dso.
     pub name: Arc<str>,
@@ -32,28 +33,29 @@ pub struct Mapping {
     pub end: u64,
     pub offset: u64,
     pub build_id: Option<BuildId>,
-    /// Only if the capture has several files at its path, and no build ID for each.
+    /// Set only if the capture has several files at this path, and no build ID for each.
     pub inode: Option<Inode>,
     pub mode: Mode,
     pub kind: MapKind,
     pub(super) binary: Arc<Binary>,
-    pub(super) origin: Origin,
+    pub(super) origin: MappingOrigin,
     pub(super) bias: OnceLock<Option<u64>>,
-    /// Set once a symbol was wanted from its file, and there was none to read.
+    /// Set when a symbol was looked up and the file was missing.
     pub(super) missed_file: OnceLock<()>,
 }
 
 /// How the binary got to its addresses.
-pub(super) enum Origin {
+pub(super) enum MappingOrigin {
     /// A range of a file.
     File,
-    /// Memory that a JIT compiler may have written to, its map, and its process.
+    /// Anonymous code, with the symbols from `/tmp/perf-PID.map` and that PID.
     Jit(Arc<SymbolList>, u32),
     /// The kernel itself.
     Kernel(Arc<Kernel>),
-    /// KPTI's second address for part of the kernel. The mapping spans all that could be it.
+    /// KPTI's trampoline, a second address for part of the kernel. The mapping covers all the
+    /// addresses that it could have.
     Trampoline(Arc<Kernel>),
-    Module(Arc<Kernel>, Module),
+    Module(Arc<Kernel>, ModuleCode),
     /// Code that the kernel made, such as a BPF program.
     Generated(Arc<Kernel>),
 }
@@ -64,12 +66,13 @@ impl Mapping {
         self.binary.image().or_else(|missing| self.kcore().ok_or(missing))
     }
 
-    /// Its own file, never kcore. It can outlast the capture.
+    /// Its own binary, even where the code comes from kcore. The binary can outlive the capture.
     pub fn binary(&self) -> &Arc<Binary> {
         &self.binary
     }
 
-    /// The same for all the mappings of one file of the traced machine, within one run.
+    /// A key that is equal for all mappings of one file of the traced machine. It is valid only in
+    /// this process.
     pub fn file(&self) -> (*const Binary, Option<Inode>) {
         (Arc::as_ptr(&self.binary), self.inode)
     }
@@ -81,7 +84,7 @@ impl Mapping {
             && self.binary.role() == BinaryRole::Program
     }
 
-    /// Whether its code is from a file that no build ID vouches for.
+    /// Whether its code is from a file that could not be checked by build ID.
     pub fn is_unchecked(&self) -> bool {
         let is_kernel_file = matches!(self.binary.role(), BinaryRole::Kernel | BinaryRole::Module);
         self.is_unchecked_program()
@@ -96,12 +99,14 @@ impl Mapping {
     pub fn searched_places(&self) -> Vec<PathBuf> {
         let mut places = self.binary.searched_places();
         match &self.origin {
-            Origin::Jit(map, _) => places.extend_from_slice(map.searched_places()),
-            Origin::Kernel(kernel) | Origin::Trampoline(kernel) | Origin::Module(kernel, _) => {
+            MappingOrigin::Jit(map, _) => places.extend_from_slice(map.searched_places()),
+            MappingOrigin::Kernel(kernel)
+            | MappingOrigin::Trampoline(kernel)
+            | MappingOrigin::Module(kernel, _) => {
                 places.extend_from_slice(kernel.kallsyms.searched_places());
                 places.extend(kernel.kcore.iter().flat_map(|kcore| kcore.searched_places()));
             }
-            Origin::File | Origin::Generated(_) => {}
+            MappingOrigin::File | MappingOrigin::Generated(_) => {}
         }
         places
     }
@@ -110,12 +115,14 @@ impl Mapping {
     pub fn add_to(&self, bundle: &mut Bundle) {
         self.binary.add_to(bundle);
         match &self.origin {
-            Origin::Jit(map, pid) => bundle.add_jit_map(&jit_map_path(*pid), map),
-            Origin::Kernel(kernel) | Origin::Trampoline(kernel) | Origin::Module(kernel, _) => {
+            MappingOrigin::Jit(map, pid) => bundle.add_jit_map(&jit_map_path(*pid), map),
+            MappingOrigin::Kernel(kernel)
+            | MappingOrigin::Trampoline(kernel)
+            | MappingOrigin::Module(kernel, _) => {
                 bundle.add_kallsyms(&kernel.kallsyms);
                 bundle.add_modules(&kernel.listed_modules);
             }
-            Origin::File | Origin::Generated(_) => {}
+            MappingOrigin::File | MappingOrigin::Generated(_) => {}
         }
     }
 
@@ -123,7 +130,8 @@ impl Mapping {
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
         let in_image = || {
             let image = self.binary.image();
-            // Being asked for a variable that lies near it does not show that its file is needed.
+            // A search for a variable also asks neighbouring mappings. That does not make their
+            // files needed.
             if image.is_err() && (self.start..self.end).contains(&address) {
                 let _ = self.missed_file.set(());
             }
@@ -131,15 +139,16 @@ impl Mapping {
             Some(symbol.moved_by(self.bias()?))
         };
         match &self.origin {
-            Origin::File => in_image(),
-            Origin::Jit(map, _) => map.at(address),
-            Origin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
-            Origin::Trampoline(kernel) => {
+            MappingOrigin::File => in_image(),
+            MappingOrigin::Jit(map, _) => map.at(address),
+            MappingOrigin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
+            MappingOrigin::Trampoline(kernel) => {
                 let shift = kernel.trampoline()?.shift();
                 Some(kernel.symbol(address.wrapping_sub(shift))?.moved_by(shift))
             }
-            Origin::Module(kernel, module) => {
-                // Modules move apart from the kernel, so another boot's kallsyms is no use.
+            MappingOrigin::Module(kernel, module) => {
+                // Modules are placed independently of the kernel, so another boot's kallsyms is of
+                // no use.
                 let is_ours =
                     |symbol: &Symbol| kernel.kallsyms_slide() == 0 && symbol.start >= self.start;
                 let veneers = self.veneers(kernel, module);
@@ -150,13 +159,15 @@ impl Mapping {
                     (address < end).then_some(Symbol { end, ..symbol })
                 })
             }
-            Origin::Generated(_) => (self.start..self.end).contains(&address).then(|| Symbol {
-                name: &self.name,
-                raw_name: &self.name,
-                start: self.start,
-                end: self.end,
-                kind: SymbolKind::Function,
-            }),
+            MappingOrigin::Generated(_) => {
+                (self.start..self.end).contains(&address).then(|| Symbol {
+                    name: &self.name,
+                    raw_name: &self.name,
+                    start: self.start,
+                    end: self.end,
+                    kind: SymbolKind::Function,
+                })
+            }
         }
     }
 
@@ -165,22 +176,22 @@ impl Mapping {
         let in_image =
             || self.binary.image().ok()?.distance_to_next_symbol(self.link_address(address)?);
         let listed = match &self.origin {
-            Origin::Jit(map, _) => map.distance_to_next(address),
-            Origin::Kernel(kernel) => kernel.distance_to_next_listed(address),
-            Origin::Trampoline(kernel) => {
+            MappingOrigin::Jit(map, _) => map.distance_to_next(address),
+            MappingOrigin::Kernel(kernel) => kernel.distance_to_next_listed(address),
+            MappingOrigin::Trampoline(kernel) => {
                 kernel.distance_to_next_listed(address.wrapping_sub(kernel.trampoline()?.shift()))
             }
-            Origin::Module(kernel, module) => {
+            MappingOrigin::Module(kernel, module) => {
                 let veneer =
                     self.veneers(kernel, module).next_above(address).map(|at| at - address);
                 kernel.distance_to_next_listed(address).into_iter().chain(veneer).min()
             }
-            Origin::File | Origin::Generated(_) => None,
+            MappingOrigin::File | MappingOrigin::Generated(_) => None,
         };
         listed.into_iter().chain(in_image()).min()
     }
 
-    fn veneers<'a>(&self, kernel: &Kernel, module: &'a Module) -> &'a Veneers {
+    fn veneers<'a>(&self, kernel: &Kernel, module: &'a ModuleCode) -> &'a Veneers {
         module.veneers(kernel, self.start, || {
             let code = self.code_at(self.start).unwrap_or_default();
             &code[..code.len().min((self.end - self.start) as usize)]
@@ -207,7 +218,8 @@ impl Mapping {
         })
     }
 
-    /// The instruction set of all its code, for records, which do not give theirs.
+    /// The instruction set of all its code, if the file can have only one. Sampled records do not
+    /// give theirs.
     pub fn only_isa(&self) -> Option<Isa> {
         (self.image().ok()?.architecture() == Architecture::Aarch64).then_some(Isa::A64)
     }
@@ -223,9 +235,10 @@ impl Mapping {
         Idioms::of(Some(self), isa.unwrap_or(Isa::OTHER))
     }
 
-    /// False if `addresses` are outside all that its file loads, so that no symbol covers them.
+    /// Whether a symbol could cover any of `addresses`. It is false if they are outside the file's
+    /// segments.
     pub(super) fn may_name(&self, addresses: &RangeInclusive<u64>) -> bool {
-        if !matches!(self.origin, Origin::File) {
+        if !matches!(self.origin, MappingOrigin::File) {
             return true;
         }
         let Some((image, bias)) = self.image().ok().zip(self.bias()) else { return false };
@@ -246,19 +259,19 @@ impl Mapping {
         address.wrapping_sub(self.start).wrapping_add(self.offset)
     }
 
-    /// A run-time address less its link address.
+    /// The load bias: a run-time address minus its link address.
     pub fn bias(&self) -> Option<u64> {
         *self.bias.get_or_init(|| {
             let shift = match &self.origin {
-                Origin::Trampoline(kernel) => kernel.trampoline()?.shift(),
+                MappingOrigin::Trampoline(kernel) => kernel.trampoline()?.shift(),
                 _ => 0,
             };
             let Ok(image) = self.binary.image() else { return self.kcore().map(|_| shift) };
             match &self.origin {
-                Origin::Kernel(kernel) | Origin::Trampoline(kernel) => {
+                MappingOrigin::Kernel(kernel) | MappingOrigin::Trampoline(kernel) => {
                     Some(kernel.vmlinux_slide()?.wrapping_add(shift))
                 }
-                Origin::Module(..) => Some(self.start),
+                MappingOrigin::Module(..) => Some(self.start),
                 _ => {
                     let segment = self.segment(image)?;
                     let file_start = self.start.wrapping_sub(self.offset);
@@ -269,9 +282,9 @@ impl Mapping {
     }
 
     /// The segment that this mapping loads. Segments can share a page of the file.
-    fn segment<'a>(&self, image: &'a Image) -> Option<&'a Segment> {
+    fn segment<'a>(&self, image: &'a Image) -> Option<&'a LoadSegment> {
         let end = self.offset.saturating_add(self.end - self.start);
-        let overlap = |segment: &Segment| {
+        let overlap = |segment: &LoadSegment| {
             let segment_end = segment.offset.saturating_add(segment.file_size);
             segment_end.min(end).saturating_sub(segment.offset.max(self.offset))
         };
@@ -279,9 +292,9 @@ impl Mapping {
         overlapping.max_by_key(|s| (s.executable == (self.kind == MapKind::Code), overlap(s)))
     }
 
-    /// The stretches of code that there are for this mapping, each with its address.
+    /// Each contiguous run of this mapping's code, with its address.
     pub(super) fn code(&self) -> Vec<(u64, &[u8])> {
-        if let Origin::Trampoline(kernel) = &self.origin {
+        if let MappingOrigin::Trampoline(kernel) = &self.origin {
             let code = |it: &Trampoline| Some((it.addresses.start, kernel.code_at(it.text)?));
             return Vec::from_iter(kernel.trampoline().and_then(code));
         }
@@ -290,10 +303,10 @@ impl Mapping {
         }
         let Ok(image) = self.binary.image() else { return Vec::new() };
         match &self.origin {
-            Origin::Kernel(_) => {
+            MappingOrigin::Kernel(_) => {
                 self.bias().map(|slide| loaded_segments(image, slide)).unwrap_or_default()
             }
-            Origin::Module(kernel, module) => {
+            MappingOrigin::Module(kernel, module) => {
                 vec![(self.start, module.linked(kernel, image, self.start))]
             }
             _ => vec![(self.start, image.file_range(self.offset, self.end - self.start))],
@@ -302,22 +315,22 @@ impl Mapping {
 
     /// For the mapping of KPTI's trampoline, the addresses that it really has.
     pub(super) fn trampoline(&self) -> Option<Range<u64>> {
-        let Origin::Trampoline(kernel) = &self.origin else { return None };
+        let MappingOrigin::Trampoline(kernel) = &self.origin else { return None };
         Some(kernel.trampoline()?.addresses.clone())
     }
 
     pub(super) fn is_generated(&self) -> bool {
-        matches!(self.origin, Origin::Generated(_))
+        matches!(self.origin, MappingOrigin::Generated(_))
     }
 
     fn kcore(&self) -> Option<&Image> {
         match &self.origin {
-            Origin::File | Origin::Jit(..) => None,
-            Origin::Module(_, module) if module.is_late => None,
-            Origin::Trampoline(kernel) => kernel.kcore.as_ref()?.image().ok(),
-            Origin::Kernel(kernel) | Origin::Module(kernel, _) | Origin::Generated(kernel) => {
-                kernel.kcore_with(self.start..self.end)
-            }
+            MappingOrigin::File | MappingOrigin::Jit(..) => None,
+            MappingOrigin::Module(_, module) if module.is_late => None,
+            MappingOrigin::Trampoline(kernel) => kernel.kcore.as_ref()?.image().ok(),
+            MappingOrigin::Kernel(kernel)
+            | MappingOrigin::Module(kernel, _)
+            | MappingOrigin::Generated(kernel) => kernel.kcore_with(self.start..self.end),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What is worked out for one loaded module: its linked code, and the names of its veneers.
+//! The linked code of one loaded kernel module, and the names of its veneers. Both are made on
+//! first use.
 
 use std::sync::OnceLock;
 
@@ -7,14 +8,14 @@ use crate::code::{Image, Symbol, SymbolKind, link_module};
 use crate::isa::a64::veneer;
 
 #[derive(Default)]
-pub(super) struct Module {
+pub(super) struct ModuleCode {
     /// Whether it was loaded after the recording began, and so after kcore was copied.
     pub is_late: bool,
     linked: OnceLock<Vec<u8>>,
     veneers: OnceLock<Veneers>,
 }
 
-impl Module {
+impl ModuleCode {
     pub fn new(is_late: bool) -> Self {
         Self { is_late, ..Self::default() }
     }
@@ -39,7 +40,7 @@ impl Module {
     }
 }
 
-/// Addresses in order, each with its name.
+/// The address and the name of each veneer, sorted by address.
 pub(super) struct Veneers(Vec<(u64, String)>);
 
 impl Veneers {

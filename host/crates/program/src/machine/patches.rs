@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Mapping;
 
-/// By mapping and address, each segment that has been written to.
+/// A copy of each segment that has been patched, by its mapping and its address.
 #[derive(Default)]
 pub(super) struct PatchedCode(FxHashMap<(u32, u64), Vec<u8>>);
 

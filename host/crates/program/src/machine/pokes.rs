@@ -1,4 +1,5 @@
-//! The kernel's changes to its own code. Only the pages that it changed get new versions.
+//! The kernel's changes to its own code during the recording, from `TEXT_POKE` records. Only the
+//! pages that it changed get new versions.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -22,7 +23,7 @@ pub(super) struct Pokes {
 }
 
 /// One version of a page that was patched.
-pub(super) struct Patch<'a> {
+pub(super) struct PokedPage<'a> {
     /// How many of the page's pokes have been made.
     pub version: usize,
     indexes: &'a [usize],
@@ -43,12 +44,17 @@ impl Pokes {
         self.made.set(time, self.pokes.len());
     }
 
-    /// The patched page at `address` after `made` pokes, or the stretch between patched pages.
-    pub fn around(&self, address: u64, made: usize) -> (RangeInclusive<u64>, Option<Patch<'_>>) {
+    /// The addresses of the patched page at `address`, and its version after `made` pokes. If that
+    /// page is never patched, the addresses are all those between the nearest pages that are.
+    pub fn around(
+        &self,
+        address: u64,
+        made: usize,
+    ) -> (RangeInclusive<u64>, Option<PokedPage<'_>>) {
         let page = address / PAGE;
         if let Some(indexes) = self.pages.get(&page) {
             let version = indexes.partition_point(|&index| index < made);
-            let patch = Patch { version, indexes, pokes: &self.pokes };
+            let patch = PokedPage { version, indexes, pokes: &self.pokes };
             return (page * PAGE..=page * PAGE + (PAGE - 1), Some(patch));
         }
         let start = self.pages.range(..page).next_back().map_or(0, |(page, _)| (page + 1) * PAGE);
@@ -57,9 +63,9 @@ impl Pokes {
     }
 }
 
-impl Patch<'_> {
-    /// Brings `code`, which is at `start`, to this version. It may be from before or after the
-    /// pokes, or from between them, so all are undone first.
+impl PokedPage<'_> {
+    /// Patches `code`, which is at `start`, to this version. A copy from kcore may already have
+    /// some of the pokes, so all are undone first.
     pub fn apply(&self, start: u64, code: &mut [u8]) {
         let pokes = self.indexes.iter().map(|&index| &self.pokes[index]);
         let undone = pokes.clone().rev().map(|poke| (poke.address, &poke.old));

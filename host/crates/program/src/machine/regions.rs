@@ -1,30 +1,30 @@
-//! The ranges of code that are lent to decoders.
+//! The ranges of code that decoders are given.
 
 use hwtrace_plugin_api::Region;
 
+use super::address_space::AddressExtent;
 use super::interner::Interner;
-use super::layout::Extent;
-use super::pokes::Patch;
+use super::pokes::PokedPage;
 
-struct Entry {
+struct RegionEntry {
     mapping: Option<u32>,
     patched: Option<Vec<u8>>,
 }
 
 /// The code that a region is cut from.
 #[derive(Default)]
-pub(super) struct Code<'a> {
-    /// The mapping that it belongs to. An ambiguous region borrows one candidate's code.
+pub(super) struct RegionSource<'a> {
+    /// The mapping that the code is from. For an `[ambiguous]` region it is one of the candidates.
     pub mapping: Option<u32>,
-    /// Each with its address.
+    /// The contiguous runs of code, each with its address.
     pub segments: Vec<(u64, &'a [u8])>,
-    pub patch: Option<Patch<'a>>,
-    /// Whether pokes are the only record of its code, as of a trampoline's.
+    pub patch: Option<PokedPage<'a>>,
+    /// Whether the code is known only from pokes, as that of an ftrace trampoline is.
     pub is_generated: bool,
 }
 
 /// A region's id depends on its mapping, range and patches, and not on the context that asks.
-pub(super) struct Regions(Interner<(Extent, Option<u32>, Option<usize>), Entry>);
+pub(super) struct Regions(Interner<(AddressExtent, Option<u32>, Option<usize>), RegionEntry>);
 
 impl Regions {
     pub fn new() -> Self {
@@ -32,7 +32,12 @@ impl Regions {
     }
 
     /// The part of `extent` around `address` that has one segment of `from`, or none.
-    pub fn lend<'a>(&'a self, mut extent: Extent, from: Code<'a>, address: u64) -> Region<'a> {
+    pub fn region<'a>(
+        &'a self,
+        mut extent: AddressExtent,
+        from: RegionSource<'a>,
+        address: u64,
+    ) -> Region<'a> {
         let mut code: &[u8] = &[];
         for (at, bytes) in from.segments {
             let end = at.saturating_add(bytes.len() as u64);
@@ -57,7 +62,7 @@ impl Regions {
                 patch.apply(start, &mut patched);
                 patched
             });
-            Entry { mapping: extent.mapping, patched }
+            RegionEntry { mapping: extent.mapping, patched }
         });
         Region { id, start, last, code: entry.patched.as_deref().unwrap_or(code).into() }
     }

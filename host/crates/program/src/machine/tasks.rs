@@ -8,47 +8,47 @@ use hwtrace_capture::Task;
 use hwtrace_plugin_api::{NO_ID, NO_TIME};
 use rustc_hash::FxHashMap;
 
-use super::layout::{Edit, Layout};
+use super::address_space::{AddressSpace, SpaceEdit};
 use super::timeline::Timeline;
 
 /// An index into the processes. Unlike a pid, it is never reused.
 pub(super) type ProcessId = usize;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Thread {
+pub(super) struct ThreadState {
     pub task: Task,
     pub process: Option<ProcessId>,
     pub comm: Option<Arc<str>>,
 }
 
 #[derive(Default)]
-struct Process {
+struct ProcessHistory {
     /// The parent, and which of its edits made the maps that the fork copied.
     inherited: Option<(ProcessId, Range<usize>)>,
     /// Each with its time and its thread.
-    edits: Vec<(u64, u32, Edit)>,
+    edits: Vec<(u64, u32, SpaceEdit)>,
     /// How many edits there were after the last exec, if there was one.
     exec: Option<usize>,
     /// Built on first use: most processes of a system-wide capture never run.
-    layout: OnceLock<Layout>,
+    address_space: OnceLock<AddressSpace>,
 }
 
 #[derive(Default)]
 pub(super) struct Tasks {
-    threads: FxHashMap<u32, Timeline<Thread>>,
-    processes: Vec<Process>,
+    threads: FxHashMap<u32, Timeline<ThreadState>>,
+    processes: Vec<ProcessHistory>,
     latest_with_pid: FxHashMap<u32, ProcessId>,
     running: FxHashMap<u32, Timeline<u32>>,
     /// The CPUs on which the kernel's thread for taking them offline or online has run.
     pub hotplugged: BTreeSet<u32>,
 }
 
-/// Changes, in order of time.
+/// These methods record changes, and must be called in order of time.
 impl Tasks {
     pub fn name(&mut self, time: u64, task: Task, comm: &str, exec: bool) {
-        let thread = Thread { comm: Some(comm.into()), ..self.latest(task) };
+        let thread = ThreadState { comm: Some(comm.into()), ..self.latest(task) };
         if exec {
-            self.edit(time, thread.task, Edit::Exec);
+            self.edit(time, thread.task, SpaceEdit::Exec);
         }
         // A thread's first name also holds for the time before it, unless it came with an exec.
         match self.threads.get_mut(&task.tid).map(Timeline::latest_mut) {
@@ -63,30 +63,30 @@ impl Tasks {
         if task.pid == task.tid && task.pid != parent.pid {
             let parent = self.latest_with_pid.get(&parent.pid).filter(|_| inherits_maps);
             let inherited = parent.map(|&parent| {
-                let Process { edits, exec, .. } = &self.processes[parent];
+                let ProcessHistory { edits, exec, .. } = &self.processes[parent];
                 (parent, exec.unwrap_or(0)..edits.len())
             });
             self.latest_with_pid.insert(task.pid, self.processes.len());
-            self.processes.push(Process { inherited, ..Process::default() });
+            self.processes.push(ProcessHistory { inherited, ..ProcessHistory::default() });
         }
         let comm = self.threads.get(&parent.tid).and_then(|parent| parent.latest().comm.clone());
         let process = self.process(task.pid);
-        self.update(time, Thread { task, process, comm });
+        self.update(time, ThreadState { task, process, comm });
     }
 
-    pub fn map(&mut self, time: u64, task: Task, edit: Edit) {
-        self.meet(time, task);
+    pub fn map(&mut self, time: u64, task: Task, edit: SpaceEdit) {
+        self.add_thread(time, task);
         self.edit(time, task, edit);
     }
 
     /// Notes that `task` exists.
-    fn meet(&mut self, time: u64, task: Task) {
+    fn add_thread(&mut self, time: u64, task: Task) {
         let thread = self.latest(task);
         self.update(time, thread);
     }
 
     pub fn run(&mut self, time: u64, cpu: u32, task: Task) {
-        self.meet(time, task);
+        self.add_thread(time, task);
         let name = self.threads.get(&task.tid).and_then(|thread| thread.latest().comm.as_deref());
         if name.and_then(|name| name.strip_prefix("cpuhp/")?.parse().ok()) == Some(cpu) {
             self.hotplugged.insert(cpu);
@@ -94,36 +94,36 @@ impl Tasks {
         self.running.entry(cpu).or_insert_with(|| Timeline::new(task.tid)).set(time, task.tid);
     }
 
-    fn edit(&mut self, time: u64, task: Task, edit: Edit) {
+    fn edit(&mut self, time: u64, task: Task, edit: SpaceEdit) {
         let Some(process) = self.process(task.pid) else { return };
         let process = &mut self.processes[process];
-        if matches!(edit, Edit::Exec) {
+        if matches!(edit, SpaceEdit::Exec) {
             process.exec = Some(process.edits.len() + 1);
         }
         process.edits.push((time, task.tid, edit));
     }
 
-    /// The thread as it stands, or a new one if its tid was last seen in another process.
-    fn latest(&mut self, task: Task) -> Thread {
+    /// The thread's latest state, or a new one if its tid was last seen in another process.
+    fn latest(&mut self, task: Task) -> ThreadState {
         match self.threads.get(&task.tid).map(Timeline::latest) {
             Some(thread) if task.pid == NO_ID => thread.clone(),
             known => {
                 let same = known.filter(|thread| [task.pid, NO_ID].contains(&thread.task.pid));
                 let comm = same.and_then(|thread| thread.comm.clone());
-                Thread { task, process: self.process(task.pid), comm }
+                ThreadState { task, process: self.process(task.pid), comm }
             }
         }
     }
 
     fn process(&mut self, pid: u32) -> Option<ProcessId> {
         let new = || {
-            self.processes.push(Process::default());
+            self.processes.push(ProcessHistory::default());
             self.processes.len() - 1
         };
         (pid != NO_ID).then(|| *self.latest_with_pid.entry(pid).or_insert_with(new))
     }
 
-    fn update(&mut self, time: u64, thread: Thread) {
+    fn update(&mut self, time: u64, thread: ThreadState) {
         if thread.task.tid != NO_ID {
             let history = self.threads.entry(thread.task.tid);
             history.or_insert_with(|| Timeline::new(thread.clone())).set(time, thread);
@@ -131,11 +131,11 @@ impl Tasks {
     }
 }
 
-/// Questions.
+/// These methods answer questions, once all changes are recorded.
 impl Tasks {
     /// The thread `tid` at `time`, or for `NO_ID` the one on `cpu`. Narrows `span` to when the
     /// answer holds.
-    pub fn thread(&self, tid: u32, cpu: u32, time: u64, span: &mut Range<u64>) -> Thread {
+    pub fn thread(&self, tid: u32, cpu: u32, time: u64, span: &mut Range<u64>) -> ThreadState {
         let tid = if tid == NO_ID { self.tid_on(cpu, time, span) } else { tid };
         if let Some(history) = self.threads.get(&tid) {
             return history.at(time, span).clone();
@@ -145,7 +145,7 @@ impl Tasks {
             NO_ID => self.only_process().map_or((NO_ID, None), |pid| (pid, Some(0))),
             _ => (NO_ID, None),
         };
-        Thread { task: Task { pid, tid }, process, comm: None }
+        ThreadState { task: Task { pid, tid }, process, comm: None }
     }
 
     fn tid_on(&self, cpu: u32, time: u64, span: &mut Range<u64>) -> u32 {
@@ -161,36 +161,38 @@ impl Tasks {
     }
 
     /// Whether `thread` changed its own address space at `time`.
-    pub fn has_edited(&self, thread: &Thread, time: u64) -> bool {
+    pub fn has_edited(&self, thread: &ThreadState, time: u64) -> bool {
         let edits = thread.process.map_or(&[][..], |id| &self.processes[id].edits);
         let edit = edits.get(edits.partition_point(|&(made, ..)| made < time));
         edit.is_some_and(|&(made, tid, _)| (made, tid) == (time, thread.task.tid))
     }
 
     /// The address spaces that changed during the recording.
-    pub fn changed_layouts(&self) -> impl Iterator<Item = &Layout> {
-        let has_changed = |process: &Process| process.edits.iter().any(|it| it.0 != NO_TIME);
+    pub fn changed_address_spaces(&self) -> impl Iterator<Item = &AddressSpace> {
+        let has_changed = |process: &ProcessHistory| process.edits.iter().any(|it| it.0 != NO_TIME);
         let ids = (0..self.processes.len()).filter(move |&id| has_changed(&self.processes[id]));
-        ids.map(|id| self.layout(id))
+        ids.map(|id| self.address_space(id))
     }
 
     pub fn only_process(&self) -> Option<u32> {
         self.latest_with_pid.keys().next().copied().filter(|_| self.processes.len() == 1)
     }
 
-    pub fn layout(&self, process: ProcessId) -> &Layout {
+    pub fn address_space(&self, process: ProcessId) -> &AddressSpace {
         let process = &self.processes[process];
-        process.layout.get_or_init(|| {
-            let mut heritage = Vec::new();
+        process.address_space.get_or_init(|| {
+            let mut ancestry = Vec::new();
             let mut inherited = &process.inherited;
             while let Some((parent, edits)) = inherited {
                 let parent = &self.processes[*parent];
-                heritage.push(&parent.edits[edits.clone()]);
+                ancestry.push(&parent.edits[edits.clone()]);
                 // A parent that had called exec kept nothing of its own parent.
                 inherited = if edits.start == 0 { &parent.inherited } else { &None };
             }
-            let heritage = heritage.into_iter().rev().flatten().map(|(.., edit)| (NO_TIME, edit));
-            Layout::new(heritage.chain(process.edits.iter().map(|(time, _, edit)| (*time, edit))))
+            let ancestry = ancestry.into_iter().rev().flatten().map(|(.., edit)| (NO_TIME, edit));
+            AddressSpace::new(
+                ancestry.chain(process.edits.iter().map(|(time, _, edit)| (*time, edit))),
+            )
         })
     }
 }

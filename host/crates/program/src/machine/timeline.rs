@@ -4,7 +4,8 @@ use std::ops::Range;
 
 pub(super) const ALWAYS: Range<u64> = 0..u64::MAX;
 
-/// The first value also holds before its time, since a record can come after the trace it is for.
+/// The values that something has had, by time. The first also holds before its own time, since a
+/// record can come after the trace that needs it.
 pub(super) struct Timeline<T>(Vec<(u64, T)>);
 
 impl<T: PartialEq> Timeline<T> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::isa::a64;
 
 const PAGE: u64 = 4096;
-/// How far into `ret_to_user` the jump to the trampoline can be.
+/// How many bytes of `ret_to_user` are searched for the trampoline's address.
 const SEARCHED: usize = 1024;
 
 pub(super) struct Trampoline {

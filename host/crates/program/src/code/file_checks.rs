@@ -1,28 +1,32 @@
-//! What a map record shows of its file when the capture has no build ID for it.
+//! Checks a file against its map record, for a capture that has no build ID for it.
 
 use std::ops::Range;
 
 use hwtrace_capture::BuildId;
 
-use super::{Image, Segment};
+use super::{LoadSegment, ObjectFile};
 
 /// The page sizes of arm64.
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 
-/// The checks that stand in for a build ID. A copy of the traced file passes them all.
+/// What is known of a file that has no build ID. A copy of the traced file passes every check.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Recorded {
+pub struct FileChecks {
     /// The offsets in the file that were mapped as code.
     pub code: Option<Range<u64>>,
-    /// Whether the file at the recorded path has changed since.
+    /// Whether the file at the recorded path was modified after the recording.
     pub is_modified: bool,
     /// The IDs that the capture lists for the path, when it does not say which file has which.
     pub build_ids: Vec<BuildId>,
 }
 
-impl Recorded {
+impl FileChecks {
     /// Why `image` is not the file that was mapped, if that shows.
-    pub fn misfit(&self, image: &Image, is_at_recorded_path: bool) -> Option<&'static str> {
+    pub(crate) fn mismatch(
+        &self,
+        image: &ObjectFile,
+        is_at_recorded_path: bool,
+    ) -> Option<&'static str> {
         if self.is_modified && is_at_recorded_path {
             return Some("it was modified after the recording");
         }
@@ -33,12 +37,12 @@ impl Recorded {
 }
 
 /// Whether a loader that uses pages of this size could have mapped `offsets` of `image`.
-fn could_map(image: &Image, offsets: &Range<u64>, page: u64) -> bool {
+fn could_map(image: &ObjectFile, offsets: &Range<u64>, page: u64) -> bool {
     let pages = |start: u64, size: u64| {
         let end = start.saturating_add(size).checked_next_multiple_of(page);
         start - start % page..end.unwrap_or(u64::MAX)
     };
-    let in_file = |segment: &Segment| pages(segment.offset, segment.file_size);
+    let in_file = |segment: &LoadSegment| pages(segment.offset, segment.file_size);
     let (Some(first), Some(last)) = (image.segments().first(), image.segments().last()) else {
         // Code that a JIT compiler saved has no segments.
         return true;

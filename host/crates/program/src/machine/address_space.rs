@@ -1,10 +1,11 @@
 //! Every version of one address space.
 //!
-//! A version begins at an exec, or at a map that replaces part of another. Any other map holds for
-//! the whole of its version, because its record can come after the trace that needs it.
+//! A version begins at an exec, or at a map that replaces part of another. Any other map counts
+//! from the start of its version, because its record can come after the trace that needs it.
 //!
-//! Most versions only map a file over itself, as a loader does. An epoch lasts until code gives
-//! way to something else, so its last version serves for all of it.
+//! Most versions only map a file over itself, as the dynamic loader does. An epoch is a run of
+//! versions in which no code is replaced by something else, so its last version can decode all of
+//! it.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
@@ -33,7 +34,8 @@ impl MappedContent {
         Self { file, code_base: (mapping.kind == MapKind::Code).then_some(base) }
     }
 
-    /// Whether it is code that `new` takes away. A loader maps a file's data over its own tail.
+    /// Whether this is code that is lost when `new` is mapped over it. It is not lost when the
+    /// loader maps a file's data over the end of its first map of that file.
     fn is_code_lost_to(self, new: Option<Self>) -> bool {
         let keeps = |new: Self| new == self || (new.file == self.file && new.code_base.is_none());
         self.code_base.is_some() && !new.is_some_and(keeps)
@@ -42,29 +44,29 @@ impl MappedContent {
 
 /// One change to an address space.
 #[derive(Clone)]
-pub(super) enum Edit {
+pub(super) enum SpaceEdit {
     Map { mapping: u32, content: MappedContent, addresses: Range<u64> },
     Exec,
 }
 
-impl Edit {
+impl SpaceEdit {
     pub fn map(mapping: &Mapping) -> Self {
         let (content, addresses) = (MappedContent::of(mapping), mapping.start..mapping.end);
         Self::Map { mapping: mapping.id, content, addresses }
     }
 }
 
-/// What is left of a mapping, and the versions that have it.
-struct Piece {
+/// The part of a mapping that later ones have not replaced, and the versions that have it.
+struct MappedRange {
     mapping: u32,
     content: MappedContent,
     addresses: Range<u64>,
     versions: Range<u32>,
 }
 
-impl Piece {
-    /// Orders pieces by how far they are from `version`. Trace is often dated by the end of its
-    /// chunk, later than it ran, so the past wins a tie.
+impl MappedRange {
+    /// Orders ranges by how far they are from `version`. An earlier version wins a tie, because
+    /// trace is often dated by the end of its chunk, which is later than it ran.
     fn distance(&self, version: u32) -> (u32, bool) {
         match self.versions.start.checked_sub(version) {
             Some(ahead @ 1..) => (ahead, true),
@@ -75,75 +77,76 @@ impl Piece {
 
 /// Addresses that all have the same mapping, or none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Extent {
+pub(super) struct AddressExtent {
     pub mapping: Option<u32>,
     pub addresses: RangeInclusive<u64>,
 }
 
-impl Extent {
+impl AddressExtent {
     pub fn narrow(&mut self, to: RangeInclusive<u64>) {
         self.addresses =
             *self.addresses.start().max(to.start())..=*self.addresses.end().min(to.end());
     }
 }
 
-pub(super) struct Layout {
+pub(super) struct AddressSpace {
     pub versions: Timeline<u32>,
     /// The last version of each epoch.
     pub epochs: Timeline<u32>,
     /// Sorted by start.
-    pieces: Vec<Piece>,
-    /// Beside each piece, the highest end of any up to it.
-    reach: Vec<u64>,
+    pieces: Vec<MappedRange>,
+    /// For each of `pieces`, the highest end of any up to it.
+    max_end: Vec<u64>,
     /// Every start and end, sorted.
     edges: Vec<u64>,
 }
 
-impl Layout {
-    pub fn new<'a>(edits: impl IntoIterator<Item = (u64, &'a Edit)>) -> Self {
+impl AddressSpace {
+    pub fn new<'a>(edits: impl IntoIterator<Item = (u64, &'a SpaceEdit)>) -> Self {
         let (versions, epochs) = (Timeline::new(0), Timeline::new(0));
-        let mut builder = Builder { versions, epochs, live: BTreeMap::new(), replaced: Vec::new() };
+        let mut builder =
+            AddressSpaceBuilder { versions, epochs, live: BTreeMap::new(), replaced: Vec::new() };
         for (time, edit) in edits {
             match edit.clone() {
-                Edit::Map { mapping, content, addresses } => {
+                SpaceEdit::Map { mapping, content, addresses } => {
                     builder.map(time, mapping, content, addresses)
                 }
-                Edit::Exec => builder.clear(time, &(0..u64::MAX), None),
+                SpaceEdit::Exec => builder.clear(time, &(0..u64::MAX), None),
             }
         }
         let mut pieces = builder.replaced;
         pieces.extend(builder.live.into_values());
         pieces.sort_by_key(|piece| piece.addresses.start);
-        let reach = pieces.iter().scan(0, |reach: &mut u64, piece| {
-            *reach = piece.addresses.end.max(*reach);
-            Some(*reach)
+        let max_end = pieces.iter().scan(0, |max_end: &mut u64, piece| {
+            *max_end = piece.addresses.end.max(*max_end);
+            Some(*max_end)
         });
         let mut edges: Vec<u64> =
             pieces.iter().flat_map(|piece| [piece.addresses.start, piece.addresses.end]).collect();
         edges.sort_unstable();
-        let Builder { versions, epochs, .. } = builder;
-        Self { versions, epochs, reach: reach.collect(), pieces, edges }
+        let AddressSpaceBuilder { versions, epochs, .. } = builder;
+        Self { versions, epochs, max_end: max_end.collect(), pieces, edges }
     }
 
     /// What `version` has at `address`; failing that, what the nearest version has.
-    pub fn find(&self, version: u32, address: u64) -> Extent {
+    pub fn find(&self, version: u32, address: u64) -> AddressExtent {
         self.search(version, address).0
     }
 
     /// What `version` itself has at `address`.
-    pub fn find_exactly(&self, version: u32, address: u64) -> Extent {
+    pub fn find_exactly(&self, version: u32, address: u64) -> AddressExtent {
         let (extent, is_exact) = self.search(version, address);
-        Extent { mapping: extent.mapping.filter(|_| is_exact), ..extent }
+        AddressExtent { mapping: extent.mapping.filter(|_| is_exact), ..extent }
     }
 
-    fn search(&self, version: u32, address: u64) -> (Extent, bool) {
-        let mut nearest: Option<&Piece> = None;
-        let reaching = self.reach.partition_point(|&reach| reach <= address);
+    fn search(&self, version: u32, address: u64) -> (AddressExtent, bool) {
+        let mut nearest: Option<&MappedRange> = None;
+        let reaching = self.max_end.partition_point(|&max_end| max_end <= address);
         let candidates = self.pieces.get(reaching..self.started_by(address)).unwrap_or_default();
         for piece in candidates.iter().rev().filter(|piece| address < piece.addresses.end) {
             if piece.versions.contains(&version) {
                 let addresses = piece.addresses.start..=piece.addresses.end - 1;
-                return (Extent { mapping: Some(piece.mapping), addresses }, true);
+                return (AddressExtent { mapping: Some(piece.mapping), addresses }, true);
             }
             if nearest.is_none_or(|other| piece.distance(version) < other.distance(version)) {
                 nearest = Some(piece);
@@ -153,7 +156,10 @@ impl Layout {
         let next = self.edges.partition_point(|&edge| edge <= address);
         let start = self.edges[..next].last().copied().unwrap_or(0);
         let last = self.edges.get(next).map_or(u64::MAX, |edge| edge - 1);
-        (Extent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last }, false)
+        (
+            AddressExtent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last },
+            false,
+        )
     }
 
     /// The `wanted` mappings of `version` that start next at or below `address`, and next above.
@@ -164,7 +170,8 @@ impl Layout {
         wanted: impl Fn(u32) -> bool,
     ) -> [Option<u32>; 2] {
         let (below, above) = self.pieces.split_at(self.started_by(address));
-        let counts = |piece: &&Piece| piece.versions.contains(&version) && wanted(piece.mapping);
+        let counts =
+            |piece: &&MappedRange| piece.versions.contains(&version) && wanted(piece.mapping);
         [below.iter().rfind(counts), above.iter().find(counts)].map(|piece| Some(piece?.mapping))
     }
 
@@ -173,17 +180,18 @@ impl Layout {
     }
 }
 
-struct Builder {
+struct AddressSpaceBuilder {
     versions: Timeline<u32>,
     epochs: Timeline<u32>,
     /// The latest version, by start.
-    live: BTreeMap<u64, Piece>,
-    replaced: Vec<Piece>,
+    live: BTreeMap<u64, MappedRange>,
+    replaced: Vec<MappedRange>,
 }
 
-impl Builder {
+impl AddressSpaceBuilder {
     fn map(&mut self, time: u64, mapping: u32, content: MappedContent, addresses: Range<u64>) {
-        let repeats = |piece: &Piece| piece.mapping == mapping && piece.addresses == addresses;
+        let repeats =
+            |piece: &MappedRange| piece.mapping == mapping && piece.addresses == addresses;
         if !addresses.is_empty() && !self.live.get(&addresses.start).is_some_and(repeats) {
             self.clear(time, &addresses, Some(content));
             self.insert(mapping, content, addresses);
@@ -207,7 +215,7 @@ impl Builder {
         }
     }
 
-    fn take_overlapping(&mut self, range: &Range<u64>) -> Option<Piece> {
+    fn take_overlapping(&mut self, range: &Range<u64>) -> Option<MappedRange> {
         let (&start, piece) = self.live.range(..range.end).next_back()?;
         if piece.addresses.end > range.start { self.live.remove(&start) } else { None }
     }
@@ -215,7 +223,8 @@ impl Builder {
     fn insert(&mut self, mapping: u32, content: MappedContent, addresses: Range<u64>) {
         if !addresses.is_empty() {
             let versions = *self.versions.latest()..u32::MAX;
-            self.live.insert(addresses.start, Piece { mapping, content, addresses, versions });
+            self.live
+                .insert(addresses.start, MappedRange { mapping, content, addresses, versions });
         }
     }
 }

@@ -1,0 +1,117 @@
+//! What a capture says about a binary that it needs.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hwtrace_capture::BuildId;
+use object::Architecture;
+
+use super::{CodePaths, FileChecks, TracedKernel};
+
+/// What a table of build IDs calls the vdso of 32-bit processes on a 64-bit kernel.
+pub(crate) const COMPAT_VDSO: &str = "[vdso32]";
+
+/// What a binary is to the capture, which decides where to look for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum BinaryRole {
+    Program,
+    Vdso,
+    Kernel,
+    Module,
+    /// Memory with no file.
+    Anonymous,
+    /// An ELF file at a path on this machine.
+    LocalElf,
+    /// A raw memory image at a path on this machine.
+    LocalRaw,
+}
+
+impl BinaryRole {
+    /// What the binary is called in its entry of a build-ID cache.
+    pub(super) fn name_in_cache(self) -> &'static str {
+        if self == BinaryRole::Vdso { "vdso" } else { "elf" }
+    }
+}
+
+/// A binary that a capture needs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BinarySpec {
+    pub role: BinaryRole,
+    /// The path that the capture gives.
+    pub path: PathBuf,
+    pub build_id: Option<BuildId>,
+    pub architecture: Option<Architecture>,
+    /// For the kernel and what comes with it: its modules and its vdsos.
+    pub kernel: Option<Arc<TracedKernel>>,
+    /// For a program or library with no build ID.
+    pub recorded: Option<FileChecks>,
+    pub paths: Arc<CodePaths>,
+}
+
+impl BinarySpec {
+    /// The recorded path without its ` (deleted)`, or for a module without its `.xz`, `.gz` or
+    /// `.zst`.
+    pub(super) fn file(&self) -> &Path {
+        let path = self.path.as_os_str().as_bytes();
+        let suffixes: &[&str] =
+            if self.role == BinaryRole::Module { &[".xz", ".gz", ".zst"] } else { &[" (deleted)"] };
+        let plain = suffixes.iter().find_map(|suffix| path.strip_suffix(suffix.as_bytes()));
+        Path::new(OsStr::from_bytes(plain.unwrap_or(path)))
+    }
+
+    /// The build IDs under which it may be in a build-ID cache.
+    pub(super) fn build_ids(&self) -> impl Iterator<Item = BuildId> {
+        let listed = self.recorded.iter().flat_map(|recorded| &recorded.build_ids);
+        self.build_id.into_iter().chain(listed.copied())
+    }
+
+    pub(super) fn is_compat_vdso(&self) -> bool {
+        self.role == BinaryRole::Vdso && self.path == *COMPAT_VDSO
+    }
+
+    /// The name of a module for which the capture has no path.
+    pub(super) fn bare_module_name(&self) -> Option<&str> {
+        self.path
+            .to_str()
+            .filter(|_| self.role == BinaryRole::Module)?
+            .strip_prefix('[')?
+            .strip_suffix(']')
+    }
+
+    pub(super) fn has_erratum_843419(&self) -> bool {
+        self.kernel.as_ref().is_some_and(|kernel| kernel.has_erratum_843419)
+    }
+
+    /// The spec of the kernel that this binary comes with.
+    pub(super) fn vmlinux(&self) -> Self {
+        let build_id = self.kernel.as_ref().and_then(|kernel| kernel.build_id);
+        Self { role: BinaryRole::Kernel, build_id, ..self.clone() }
+    }
+
+    /// What the user can do if the binary is not found.
+    pub(super) fn fix(&self) -> &'static str {
+        match self.role {
+            BinaryRole::Program if self.build_id.is_none() => "give the traced build with --symfs",
+            BinaryRole::Program => "give the traced machine's copy with --symfs or --buildid-dir",
+            BinaryRole::Vdso if self.is_compat_vdso() => "give the traced kernel with -k VMLINUX",
+            BinaryRole::Vdso if self.build_id.is_some() => {
+                "give the traced machine's build-ID cache with --buildid-dir, or its kernel with \
+                 -k VMLINUX"
+            }
+            BinaryRole::Vdso => {
+                "run `hwtrace archive` on the traced machine, or give its kernel with -k VMLINUX"
+            }
+            BinaryRole::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
+            BinaryRole::Module if self.bare_module_name().is_some() => {
+                "put its file, as NAME.ko, in the folder of --symfs"
+            }
+            BinaryRole::Module => "give the module's file with --symfs, or record with --kcore",
+            BinaryRole::Anonymous => {
+                "that is normal for a JIT, whose code only SPE can profile; for the kernel's own, record with --kcore"
+            }
+            BinaryRole::LocalElf | BinaryRole::LocalRaw => "check the path",
+        }
+    }
+}

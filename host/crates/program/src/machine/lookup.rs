@@ -1,0 +1,163 @@
+//! Finds what a context has at an address: a mapping, its code, or a variable.
+
+use std::ops::{Range, RangeInclusive};
+
+use hwtrace_capture::MapKind;
+use hwtrace_plugin_api::{ContextId, Mode, Region};
+
+use super::address_space::{AddressExtent, AddressSpace, MappedContent};
+use super::context::{CandidateSpaces, EpochChoice, VisibleSpaces};
+use super::regions::RegionSource;
+use super::{Machine, Mapping};
+use crate::code::{Symbol, SymbolKind};
+
+impl Machine {
+    /// The widest range around `address` that has contiguous code, or that has no code at all.
+    pub fn region(&self, context: ContextId, address: u64) -> Region<'_> {
+        let view = self.contexts.code(context);
+        let (mut extent, source) = self.find(view, address);
+        let mut code = RegionSource { mapping: source, ..RegionSource::default() };
+        if let Some(mapping) = source.map(|id| self.mapping(id)) {
+            (code.segments, code.is_generated) =
+                (self.patched.segments(mapping), mapping.is_generated());
+            if mapping.mode == Mode::KERNEL {
+                let addresses;
+                (addresses, code.patch) = self.pokes.around(address, view.pokes);
+                extent.narrow(addresses);
+            }
+        }
+        self.regions.region(extent, code, address)
+    }
+
+    /// The mapping of a code or data address.
+    pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
+        Some(self.mapping(self.find(self.context(context)?.memory, address).0.mapping?))
+    }
+
+    /// The mapping that a [`Region`] is part of.
+    pub fn mapping_of(&self, region: u32) -> Option<&Mapping> {
+        Some(self.mapping(self.regions.mapping_of(region)?))
+    }
+
+    /// The variable at `address`. Captures seldom have data mappings, and a `.bss` mapping names no
+    /// file, so this looks in the binaries whose code is nearest below and above.
+    pub fn data_symbol(&self, context: ContextId, address: u64) -> Option<Symbol<'_>> {
+        self.binaries_around(context, address)
+            .filter_map(|mapping| mapping.symbol(address))
+            .find(|symbol| symbol.kind != SymbolKind::Label)
+    }
+
+    /// Whether any of a page's `addresses` is in a binary that [`Machine::data_symbol`] would ask.
+    pub fn has_variables(&self, context: ContextId, addresses: RangeInclusive<u64>) -> bool {
+        self.binaries_around(context, *addresses.start())
+            .any(|mapping| mapping.may_name(&addresses))
+    }
+
+    /// The binaries that may have a variable at `address`.
+    pub fn binaries_around(
+        &self,
+        context: ContextId,
+        address: u64,
+    ) -> impl Iterator<Item = &Mapping> {
+        let is_code = move |id| self.mapping(id).kind == MapKind::Code;
+        self.address_spaces(self.context(context).map(|context| context.memory).unwrap_or_default())
+            .flat_map(move |(address_space, version)| {
+                address_space.neighbours(version, address, is_code)
+            })
+            .filter_map(|id| Some(self.mapping(id?)))
+    }
+
+    /// How many different binaries `context` may have at `address`. It is 0 if its address space is
+    /// certain.
+    pub fn candidates_at(&self, context: ContextId, address: u64) -> usize {
+        let candidates = self.contexts.candidates(self.contexts.code(context));
+        candidates.map_or(0, |candidates| self.mappings_among(candidates, address).1.len())
+    }
+
+    fn address_spaces(&self, view: VisibleSpaces) -> impl Iterator<Item = (&AddressSpace, u32)> {
+        let process = view.process.map(|(id, version)| (self.tasks.address_space(id), version));
+        process.into_iter().chain(view.kernel.map(|version| (&self.kernel, version)))
+    }
+
+    /// What is at `address`, and the mapping to take its code from.
+    fn find(&self, view: VisibleSpaces, address: u64) -> (AddressExtent, Option<u32>) {
+        let mut found = AddressExtent { mapping: None, addresses: 0..=u64::MAX };
+        if let Some(candidates) = self.contexts.candidates(view) {
+            match self.find_among(candidates, address) {
+                (extent @ AddressExtent { mapping: None, .. }, _) => found = extent,
+                answer => return answer,
+            }
+        }
+        for (address_space, version) in self.address_spaces(view) {
+            let AddressExtent { mapping, addresses } = address_space.find(version, address);
+            found.narrow(addresses);
+            found.mapping = mapping;
+            if mapping.is_some() {
+                break;
+            }
+        }
+        if found.mapping.is_none() && view.kernel.is_some() {
+            self.find_trampoline(address, &mut found);
+        }
+        let source = found.mapping;
+        (found, source)
+    }
+
+    /// Narrows `unmapped`, which is around `address`, to KPTI's trampoline or to one side of it.
+    fn find_trampoline(&self, address: u64, unmapped: &mut AddressExtent) {
+        let above_kernel =
+            self.trampoline.map(|id| self.mapping(id)).filter(|it| address >= it.start);
+        let Some(Range { start, end }) = above_kernel.and_then(Mapping::trampoline) else { return };
+        if address < start {
+            unmapped.narrow(0..=start - 1);
+        } else if address >= end {
+            unmapped.narrow(end..=u64::MAX);
+        } else {
+            unmapped.narrow(start..=end - 1);
+            unmapped.mapping = self.trampoline;
+        }
+    }
+
+    /// What `candidates` have at `address`, and the mapping to take the code from. The extent is
+    /// valid for all of them, even if none has a mapping there.
+    fn find_among(
+        &self,
+        candidates: &CandidateSpaces,
+        address: u64,
+    ) -> (AddressExtent, Option<u32>) {
+        let (extent, mappings) = self.mappings_among(candidates, address);
+        let named = |mapping, code| (AddressExtent { mapping, ..extent.clone() }, code);
+        match (&mappings[..], candidates.choice) {
+            ([], _) => named(None, None),
+            (&[only], _) => named(Some(only), Some(only)),
+            (all, EpochChoice::Trial(rank)) => {
+                let tried = Some(all[rank.min(all.len() - 1)]);
+                named(tried, tried)
+            }
+            (all, EpochChoice::Alike) => named(Some(self.ambiguous().id), Some(all[0])),
+            (_, EpochChoice::Undecided) => named(Some(self.ambiguous().id), None),
+        }
+    }
+
+    /// The different mappings at `address`, the latest first. Data counts only if there is no code.
+    fn mappings_among(
+        &self,
+        candidates: &CandidateSpaces,
+        address: u64,
+    ) -> (AddressExtent, Vec<u32>) {
+        let mut common = AddressExtent { mapping: None, addresses: 0..=u64::MAX };
+        let mut found: Vec<&Mapping> = Vec::new();
+        for &(process, version) in candidates.versions.iter() {
+            let extent = self.tasks.address_space(process).find_exactly(version, address);
+            common.narrow(extent.addresses);
+            let mapping = extent.mapping.map(|id| self.mapping(id));
+            found.extend(mapping.filter(|it| {
+                !found.iter().any(|&other| MappedContent::of(other) == MappedContent::of(it))
+            }));
+        }
+        if found.iter().any(|mapping| mapping.kind == MapKind::Code) {
+            found.retain(|mapping| mapping.kind == MapKind::Code);
+        }
+        (common, found.into_iter().map(|mapping| mapping.id).collect())
+    }
+}

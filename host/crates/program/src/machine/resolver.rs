@@ -1,0 +1,120 @@
+//! Describes the binaries and the kernel of one capture, so that they can be searched for.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use hwtrace_capture::{BuildId, Change, Map, Sideband};
+use hwtrace_plugin_api::Mode;
+
+use super::boot::BootSymbols;
+use super::inodes::Inodes;
+use super::kernel::{Kernel, LoadedModule};
+use super::map_names::{KERNEL, file_name, module_name, role};
+use crate::code::{Binary, BinaryRole, BinarySpec, CodePaths, Library, TracedKernel};
+use crate::isa::a64::erratum_843419;
+
+/// Makes the [`BinarySpec`] of each of a capture's binaries, and gets the binary from the library.
+pub(super) struct BinaryResolver<'a> {
+    pub sideband: &'a Sideband,
+    pub inodes: Inodes<'a>,
+    pub kernel_map: Option<&'a Map>,
+    pub kernel: Arc<TracedKernel>,
+    pub paths: Arc<CodePaths>,
+    pub library: &'a Library,
+}
+
+impl<'a> BinaryResolver<'a> {
+    pub fn new(sideband: &'a Sideband, paths: &CodePaths, library: &'a Library) -> Self {
+        let kernel_map = sideband.changes.iter().find_map(|timed| match &timed.change {
+            Change::Map(map) if role(map) == BinaryRole::Kernel => Some(map),
+            _ => None,
+        });
+        // perf lists the kernel under the path of its vmlinux, if it found one.
+        let names_kernel = |path: &Path| {
+            path == KERNEL
+                || path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"vmlinux"))
+        };
+        let listed = sideband.build_ids.iter().find(|(path, _)| names_kernel(path));
+        let kernel = TracedKernel {
+            build_id: kernel_map.and_then(|map| map.build_id).or(listed.map(|(_, id)| *id)),
+            release: sideband.os_release.clone(),
+            hostname: sideband.hostname.clone(),
+            has_erratum_843419: erratum_843419::affects(&sideband.cpuid),
+            kcore: sideband.kcore_dir.as_ref().map(|folder| folder.join("kcore")),
+        };
+        Self {
+            sideband,
+            inodes: Inodes::new(sideband),
+            kernel_map,
+            kernel: Arc::new(kernel),
+            paths: Arc::new(paths.clone()),
+            library,
+        }
+    }
+
+    fn get(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
+        self.library.binary(self.wanted(role, path, build_id))
+    }
+
+    pub fn wanted(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> BinarySpec {
+        let comes_with_kernel =
+            matches!(role, BinaryRole::Vdso | BinaryRole::Kernel | BinaryRole::Module);
+        BinarySpec {
+            role,
+            path: path.into(),
+            build_id,
+            architecture: self.sideband.architecture,
+            kernel: comes_with_kernel.then(|| self.kernel.clone()),
+            recorded: None,
+            paths: self.paths.clone(),
+        }
+    }
+
+    pub fn kernel(&self) -> Kernel {
+        let (map, build_id) = (self.kernel_map, self.kernel.build_id);
+        // The offset is 0 if the recorder was not allowed to see kernel addresses.
+        let reference = map.filter(|map| map.offset != 0).and_then(|map| {
+            let symbol = map.path.to_str()?.strip_prefix(KERNEL).filter(|name| !name.is_empty())?;
+            Some((symbol.to_owned(), map.offset))
+        });
+        let module = |map: &Map| LoadedModule {
+            name: module_name(&file_name(map)),
+            start: map.start,
+            binary: self.get(BinaryRole::Module, &map.path, self.inodes.build_id(map, &map.path)),
+        };
+        let modules = Vec::from_iter(self.module_maps().map(module));
+        let mapped = Vec::from_iter(modules.iter().map(|module| (&*module.name, module.start)));
+        let boot = BootSymbols::find(
+            self.sideband,
+            &self.paths,
+            &self.kernel,
+            reference.as_ref(),
+            &mapped,
+        );
+        Kernel {
+            vmlinux: self.get(BinaryRole::Kernel, Path::new(KERNEL), build_id),
+            kcore: self
+                .kernel
+                .kcore
+                .as_ref()
+                .map(|path| self.get(BinaryRole::LocalElf, path, None)),
+            kallsyms: boot.kallsyms,
+            reference,
+            kallsyms_slide: OnceLock::new(),
+            vmlinux_slide: OnceLock::new(),
+            listed_modules: boot.modules,
+            modules,
+            trampoline: OnceLock::new(),
+        }
+    }
+
+    pub fn module_maps(&self) -> impl Iterator<Item = &Map> {
+        self.sideband.changes.iter().filter_map(|timed| match &timed.change {
+            Change::Map(map) if map.mode == Mode::KERNEL => {
+                (role(map) == BinaryRole::Module).then_some(map)
+            }
+            _ => None,
+        })
+    }
+}
