@@ -67,13 +67,13 @@ impl Pmus {
 }
 
 /// The indexes of the attrs whose PMUs are of one kind.
-type PmuGroup = Vec<usize>;
+type AttrGroup = Vec<usize>;
 
 fn pmu_name(perf: &PerfFile, attr: usize) -> &str {
     perf.features().pmu_mappings.get(&perf.attrs()[attr].pmu_type()).map_or("", String::as_str)
 }
 
-fn groups(perf: &PerfFile, infos: &[AuxtraceInfo], tracing: &BTreeSet<usize>) -> Vec<PmuGroup> {
+fn groups(perf: &PerfFile, infos: &[AuxtraceInfo], tracing: &BTreeSet<usize>) -> Vec<AttrGroup> {
     let attrs = perf.attrs();
     let dynamic = || (0..attrs.len()).filter(|&attr| attrs[attr].pmu_type() >= FIRST_DYNAMIC_PMU);
     let mut members: BTreeSet<usize> = dynamic().filter(|attr| tracing.contains(attr)).collect();
@@ -92,7 +92,7 @@ fn groups(perf: &PerfFile, infos: &[AuxtraceInfo], tracing: &BTreeSet<usize>) ->
         "" if infos.len() > 1 => ("", attrs[attr].pmu_type()),
         name => (name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'), 0),
     };
-    let mut groups: Vec<PmuGroup> = Vec::new();
+    let mut groups: Vec<AttrGroup> = Vec::new();
     for attr in members {
         match groups.iter().position(|group| kind(group[0]) == kind(attr)) {
             Some(known) => groups[known].push(attr),
@@ -107,9 +107,9 @@ fn groups(perf: &PerfFile, infos: &[AuxtraceInfo], tracing: &BTreeSet<usize>) ->
 /// its own if its config differs from the group's and the info record does not list it.
 fn split(
     perf: &PerfFile,
-    group: PmuGroup,
+    group: AttrGroup,
     info: Option<AuxtraceInfo>,
-) -> Vec<(PmuGroup, Option<AuxtraceInfo>)> {
+) -> Vec<(AttrGroup, Option<AuxtraceInfo>)> {
     let attrs = perf.attrs();
     let words = info.as_ref().map_or(&[][..], |info| info.private.as_chunks().0);
     let is_covered = |attr: usize| words.contains(&attrs[attr].pmu_type().to_le_bytes());
@@ -118,9 +118,10 @@ fn split(
             || attrs[one].pmu_type() == attrs[other].pmu_type()
             || is_covered(one) && is_covered(other)
     };
-    let mut parts = vec![PmuGroup::new()];
+    let mut parts = vec![AttrGroup::new()];
     for attr in group {
-        let fits = |part: &PmuGroup| part.first().is_none_or(|&first| belong_together(first, attr));
+        let fits =
+            |part: &AttrGroup| part.first().is_none_or(|&first| belong_together(first, attr));
         match parts.iter().position(fits) {
             Some(known) => parts[known].push(attr),
             None if parts.len() < MAX_TRACES => parts.push(vec![attr]),
@@ -134,9 +135,9 @@ fn split(
 /// chance, so the records that match the fewest groups are paired first. Ties go by file order.
 fn pair(
     perf: &PerfFile,
-    groups: Vec<PmuGroup>,
+    groups: Vec<AttrGroup>,
     mut infos: Vec<AuxtraceInfo>,
-) -> Vec<(PmuGroup, Option<AuxtraceInfo>)> {
+) -> Vec<(AttrGroup, Option<AuxtraceInfo>)> {
     let mut pairs: Vec<_> = groups.into_iter().map(|group| (group, None)).collect();
     while !infos.is_empty() {
         let free = || (0..pairs.len()).filter(|&pair| pairs[pair].1.is_none());
@@ -150,7 +151,7 @@ fn pair(
             .map(|(info, candidates)| (info, candidates[0]));
         match surest.or(free().next().map(|pair| (0, pair))) {
             Some((info, pair)) => pairs[pair].1 = Some(infos.remove(info)),
-            None => pairs.push((PmuGroup::new(), Some(infos.remove(0)))),
+            None => pairs.push((AttrGroup::new(), Some(infos.remove(0)))),
         }
     }
     pairs

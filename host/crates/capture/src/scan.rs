@@ -175,8 +175,9 @@ impl<'a> RecordScan<'a> {
         let mut splitter = RingSplitter::new(self.store, lacks_records);
         let traces = self.aux.into_traces(self.perf, &mut splitter)?;
         if let missing @ 1.. = splitter.missing_bytes {
-            damage
-                .push(format!("the capture lacks {missing} bytes of the trace that it announces"));
+            damage.push(format!(
+                "the capture lacks {missing} bytes of the trace that its AUX records describe"
+            ));
         }
         let is_untimed = self.ordinal.is_some();
         Ok(Capture {

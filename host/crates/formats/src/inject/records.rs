@@ -99,7 +99,7 @@ pub fn write_kept(
     out: &mut Vec<u8>,
     machine: &Machine,
     (old, new): (&Attr, &OutputEvent),
-    (record, fields): (&Record<'_>, &perf::Sample<'_>),
+    (record, fields): (&Record<'_>, &perf::SampleRecord<'_>),
     history: &History<'_>,
 ) -> bool {
     use sample::{ADDR, CPU, ID, IDENTIFIER, IP, PERIOD, STREAM_ID, TID, TIME};

@@ -32,7 +32,7 @@ impl FileChecks {
         }
         let code = self.code.as_ref()?;
         let fits = PAGE_SIZES.into_iter().any(|page| could_map(image, code, page));
-        (!fits).then_some("its segments do not fit the capture's map of it")
+        (!fits).then_some("its segments do not fit the memory map in the capture")
     }
 }
 

@@ -64,7 +64,7 @@ impl Binary {
         self.found.get().is_some() && self.role() != BinaryRole::Anonymous
     }
 
-    pub(crate) fn searched_places(&self) -> Vec<PathBuf> {
+    pub fn searched_places(&self) -> Vec<PathBuf> {
         let Some(found) = self.found.get() else { return Vec::new() };
         let for_debugging = found.iter().flat_map(|image| image.searched_places());
         self.wanted.searched_places().into_iter().chain(for_debugging).collect()

@@ -53,7 +53,7 @@ impl ObjectFile {
     pub(super) fn parse(path: &Path, bytes: Bytes, has_843419: bool) -> io::Result<Self> {
         let raw = Self::raw(path, bytes.clone());
         let file = object::File::parse(&*bytes)
-            .map_err(|cause| io::Error::other(format!("not a sound ELF file ({cause})")))?;
+            .map_err(|cause| io::Error::other(format!("not a valid ELF file ({cause})")))?;
         let segments = file.segments().map(|segment| LoadSegment {
             address: segment.address(),
             memory_size: segment.size(),
@@ -111,7 +111,7 @@ impl ObjectFile {
     }
 
     /// The segment whose bytes in the file hold `address`.
-    pub(crate) fn segment_at(&self, address: u64) -> Option<&LoadSegment> {
+    pub fn segment_at(&self, address: u64) -> Option<&LoadSegment> {
         let holds =
             |segment: &&LoadSegment| address.wrapping_sub(segment.address) < segment.file_size;
         self.segments.iter().find(holds)

@@ -51,7 +51,8 @@ impl SourcePaths {
                 // warning.
                 let doubt = || {
                     format!(
-                        "{path} is newer than the binary, which has no checksum of it; its lines fit, but may have been edited"
+                        "{path} is newer than the binary, which has no checksum of it; its lines \
+                         fit the line table, but may have been edited"
                     )
                 };
                 return SourceSearch { file: Some(file), note: is_newer.then(doubt), ..source };

@@ -52,7 +52,7 @@ impl SourceMap {
     /// Reads the DWARF of `image`. A damaged unit is read as far as the damage.
     pub fn read(image: &Image) -> Self {
         let Some(dwarf) = image.dwarf() else { return Self::default() };
-        let (own, shared) = (UnitList::of(&dwarf), dwarf.sup().map(UnitList::of));
+        let (own, shared) = (CompilationUnits::of(&dwarf), dwarf.sup().map(CompilationUnits::of));
         let mut reader = SourceMapReader {
             image,
             own: &own,
@@ -88,12 +88,12 @@ impl SourceMap {
 }
 
 /// The units of one file, in order.
-struct UnitList<'u, 'd> {
+struct CompilationUnits<'u, 'd> {
     dwarf: &'u Dwarf<'d>,
     units: Vec<gimli::Unit<DwarfReader<'d>>>,
 }
 
-impl<'u, 'd> UnitList<'u, 'd> {
+impl<'u, 'd> CompilationUnits<'u, 'd> {
     fn of(dwarf: &'u Dwarf<'d>) -> Self {
         let mut headers = dwarf.units();
         let headers = std::iter::from_fn(|| headers.next().ok()?);
@@ -110,9 +110,9 @@ impl<'u, 'd> UnitList<'u, 'd> {
 
 struct SourceMapReader<'u, 'd> {
     image: &'u Image,
-    own: &'u UnitList<'u, 'd>,
+    own: &'u CompilationUnits<'u, 'd>,
     /// What `dwz` moved to another file.
-    shared: Option<&'u UnitList<'u, 'd>>,
+    shared: Option<&'u CompilationUnits<'u, 'd>>,
     source: SourceMap,
     /// The index in [`SourceMap::files`] of each file, by its unit and number, and by its path.
     files: FxHashMap<(*const gimli::Unit<DwarfReader<'d>>, u64), Option<usize>>,

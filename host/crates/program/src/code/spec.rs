@@ -105,11 +105,12 @@ impl BinarySpec {
             }
             BinaryRole::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
             BinaryRole::Module if self.bare_module_name().is_some() => {
-                "put its file, as NAME.ko, in the folder of --symfs"
+                "name the module's file NAME.ko and put it in the folder given to --symfs"
             }
             BinaryRole::Module => "give the module's file with --symfs, or record with --kcore",
             BinaryRole::Anonymous => {
-                "that is normal for a JIT, whose code only SPE can profile; for the kernel's own, record with --kcore"
+                "that is normal for a JIT, whose code only SPE can profile; for code that the \
+                 kernel generates, record with --kcore"
             }
             BinaryRole::LocalElf | BinaryRole::LocalRaw => "check the path",
         }

@@ -6,7 +6,7 @@ use hwtrace_capture::Task;
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID};
 
 use super::interner::Interner;
-use super::tasks::{ProcessId, ThreadState};
+use super::tasks::{ProcessId, ThreadVersion};
 
 /// A thread on a CPU, in one mode, with one version of its name and maps.
 #[derive(Debug)]
@@ -78,7 +78,7 @@ pub(super) struct VisibleSpaces {
 }
 
 pub(super) struct Contexts {
-    contexts: Interner<(ThreadState, u32, Mode, VisibleSpaces, Option<Stretch>), Context>,
+    contexts: Interner<(ThreadVersion, u32, Mode, VisibleSpaces, Option<Stretch>), Context>,
     spaces: Interner<VisibleSpaces, VisibleSpaces>,
     candidates: Interner<CandidateSpaces, CandidateSpaces>,
 }
@@ -91,7 +91,7 @@ impl Contexts {
             candidates: Interner::new(),
         };
         let nobody =
-            ThreadState { task: Task { pid: NO_ID, tid: NO_ID }, process: None, comm: None };
+            ThreadVersion { task: Task { pid: NO_ID, tid: NO_ID }, process: None, comm: None };
         contexts.intern(
             nobody,
             NO_ID,
@@ -106,7 +106,7 @@ impl Contexts {
     /// `code` is the part of `memory` that the thread can run.
     pub fn intern(
         &self,
-        thread: ThreadState,
+        thread: ThreadVersion,
         cpu: u32,
         mode: Mode,
         memory: VisibleSpaces,

@@ -8,14 +8,14 @@ use hwtrace_plugin_api::{ContextId, Mode, NO_ID, Whereabouts};
 
 use super::context::{CandidateSpaces, EpochChoice, SpaceVersion, Stretch};
 use super::map_names::AMBIGUOUS;
-use super::tasks::ThreadState;
+use super::tasks::ThreadVersion;
 use super::timeline::ALWAYS;
 use super::{Machine, Mapping};
 
 /// A period in which one thread runs under one name, and none of its code is replaced.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Epoch {
-    thread: ThreadState,
+    thread: ThreadVersion,
     version: Option<SpaceVersion>,
     /// Whether the epoch began with the thread's own call of `exec` or `mmap`.
     pub began_in_own_call: bool,
@@ -96,9 +96,9 @@ impl Machine {
 }
 
 /// What the threads of `epochs` have in common. If they are one thread, it has its latest name.
-fn common_thread(epochs: &[Epoch]) -> ThreadState {
+fn common_thread(epochs: &[Epoch]) -> ThreadVersion {
     let latest = &epochs[epochs.len() - 1].thread;
-    let all = |same: fn(&ThreadState, &ThreadState) -> bool| {
+    let all = |same: fn(&ThreadVersion, &ThreadVersion) -> bool| {
         epochs.iter().all(|it| same(&it.thread, latest))
     };
     if Epoch::share_thread(epochs) {
@@ -107,5 +107,5 @@ fn common_thread(epochs: &[Epoch]) -> ThreadState {
     let pid = if all(|a, b| a.task.pid == b.task.pid) { latest.task.pid } else { NO_ID };
     let comm = latest.comm.clone().filter(|_| all(|a, b| a.comm == b.comm));
     let comm = comm.unwrap_or_else(|| Arc::from(AMBIGUOUS));
-    ThreadState { task: Task { pid, tid: NO_ID }, process: latest.process, comm: Some(comm) }
+    ThreadVersion { task: Task { pid, tid: NO_ID }, process: latest.process, comm: Some(comm) }
 }

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Residence, Whereabouts};
 
 use super::Machine;
 use super::context::{SpaceVersion, Stretch, VisibleSpaces, is_guest};
-use super::tasks::ThreadState;
+use super::tasks::ThreadVersion;
 use super::timeline::ALWAYS;
 
 impl Machine {
@@ -37,7 +37,7 @@ impl Machine {
     pub(super) fn intern(
         &self,
         &Whereabouts { time: at, cpu, mode, .. }: &Whereabouts,
-        mut thread: ThreadState,
+        mut thread: ThreadVersion,
         (process, candidates): (Option<SpaceVersion>, Option<u32>),
         open_stretch: Option<Stretch>,
         span: &mut Range<u64>,

@@ -15,7 +15,7 @@ use super::timeline::Timeline;
 pub(super) type ProcessId = usize;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct ThreadState {
+pub(super) struct ThreadVersion {
     pub task: Task,
     pub process: Option<ProcessId>,
     pub comm: Option<Arc<str>>,
@@ -35,7 +35,7 @@ struct ProcessHistory {
 
 #[derive(Default)]
 pub(super) struct Tasks {
-    threads: FxHashMap<u32, Timeline<ThreadState>>,
+    threads: FxHashMap<u32, Timeline<ThreadVersion>>,
     processes: Vec<ProcessHistory>,
     latest_with_pid: FxHashMap<u32, ProcessId>,
     running: FxHashMap<u32, Timeline<u32>>,
@@ -46,7 +46,7 @@ pub(super) struct Tasks {
 /// These methods record changes, and must be called in order of time.
 impl Tasks {
     pub fn name(&mut self, time: u64, task: Task, comm: &str, exec: bool) {
-        let thread = ThreadState { comm: Some(comm.into()), ..self.latest(task) };
+        let thread = ThreadVersion { comm: Some(comm.into()), ..self.latest(task) };
         if exec {
             self.edit(time, thread.task, SpaceEdit::Exec);
         }
@@ -71,7 +71,7 @@ impl Tasks {
         }
         let comm = self.threads.get(&parent.tid).and_then(|parent| parent.latest().comm.clone());
         let process = self.process(task.pid);
-        self.update(time, ThreadState { task, process, comm });
+        self.update(time, ThreadVersion { task, process, comm });
     }
 
     pub fn map(&mut self, time: u64, task: Task, edit: SpaceEdit) {
@@ -104,13 +104,13 @@ impl Tasks {
     }
 
     /// The thread's latest state, or a new one if its tid was last seen in another process.
-    fn latest(&mut self, task: Task) -> ThreadState {
+    fn latest(&mut self, task: Task) -> ThreadVersion {
         match self.threads.get(&task.tid).map(Timeline::latest) {
             Some(thread) if task.pid == NO_ID => thread.clone(),
             known => {
                 let same = known.filter(|thread| [task.pid, NO_ID].contains(&thread.task.pid));
                 let comm = same.and_then(|thread| thread.comm.clone());
-                ThreadState { task, process: self.process(task.pid), comm }
+                ThreadVersion { task, process: self.process(task.pid), comm }
             }
         }
     }
@@ -123,7 +123,7 @@ impl Tasks {
         (pid != NO_ID).then(|| *self.latest_with_pid.entry(pid).or_insert_with(new))
     }
 
-    fn update(&mut self, time: u64, thread: ThreadState) {
+    fn update(&mut self, time: u64, thread: ThreadVersion) {
         if thread.task.tid != NO_ID {
             let history = self.threads.entry(thread.task.tid);
             history.or_insert_with(|| Timeline::new(thread.clone())).set(time, thread);
@@ -135,7 +135,7 @@ impl Tasks {
 impl Tasks {
     /// The thread `tid` at `time`, or for `NO_ID` the one on `cpu`. Narrows `span` to when the
     /// answer holds.
-    pub fn thread(&self, tid: u32, cpu: u32, time: u64, span: &mut Range<u64>) -> ThreadState {
+    pub fn thread(&self, tid: u32, cpu: u32, time: u64, span: &mut Range<u64>) -> ThreadVersion {
         let tid = if tid == NO_ID { self.tid_on(cpu, time, span) } else { tid };
         if let Some(history) = self.threads.get(&tid) {
             return history.at(time, span).clone();
@@ -145,7 +145,7 @@ impl Tasks {
             NO_ID => self.only_process().map_or((NO_ID, None), |pid| (pid, Some(0))),
             _ => (NO_ID, None),
         };
-        ThreadState { task: Task { pid, tid }, process, comm: None }
+        ThreadVersion { task: Task { pid, tid }, process, comm: None }
     }
 
     fn tid_on(&self, cpu: u32, time: u64, span: &mut Range<u64>) -> u32 {
@@ -161,7 +161,7 @@ impl Tasks {
     }
 
     /// Whether `thread` changed its own address space at `time`.
-    pub fn has_edited(&self, thread: &ThreadState, time: u64) -> bool {
+    pub fn has_edited(&self, thread: &ThreadVersion, time: u64) -> bool {
         let edits = thread.process.map_or(&[][..], |id| &self.processes[id].edits);
         let edit = edits.get(edits.partition_point(|&(made, ..)| made < time));
         edit.is_some_and(|&(made, tid, _)| (made, tid) == (time, thread.task.tid))

@@ -17,43 +17,43 @@ pub(super) const PUSH_X16_X30: u32 = 0xa9bf_7bf0;
 /// The undefined instruction that older versions of Go emit for `UNDEF`.
 pub(super) const GO_UNDEF: u32 = 0xbea7_1700;
 
-pub(super) const B: Encoding = Encoding::new(0xfc00_0000, 0x1400_0000);
-pub(super) const BL: Encoding = Encoding::new(0xfc00_0000, 0x9400_0000);
+pub(super) const B: Opcode = Opcode::new(0xfc00_0000, 0x1400_0000);
+pub(super) const BL: Opcode = Opcode::new(0xfc00_0000, 0x9400_0000);
 /// `B.cond` and `BC.cond`.
-pub(super) const B_COND: Encoding = Encoding::new(0xff00_0000, 0x5400_0000);
+pub(super) const B_COND: Opcode = Opcode::new(0xff00_0000, 0x5400_0000);
 /// `CBZ` and `CBNZ`.
-pub(super) const CBZ: Encoding = Encoding::new(0x7e00_0000, 0x3400_0000);
+pub(super) const CBZ: Opcode = Opcode::new(0x7e00_0000, 0x3400_0000);
 /// `TBZ` and `TBNZ`.
-pub(super) const TBZ: Encoding = Encoding::new(0x7e00_0000, 0x3600_0000);
+pub(super) const TBZ: Opcode = Opcode::new(0x7e00_0000, 0x3600_0000);
 /// `CB<cc>`, which compares a register with another or with an immediate.
-pub(super) const CB_CC: Encoding = Encoding::new(0x7e00_0000, 0x7400_0000);
+pub(super) const CB_CC: Opcode = Opcode::new(0x7e00_0000, 0x7400_0000);
 /// Any jump, call or return through a register.
-pub(super) const BRANCH_TO_REGISTER: Encoding = Encoding::new(0xfe00_0000, 0xd600_0000);
-pub(super) const BR: Encoding = Encoding::new(0xffff_fc1f, 0xd61f_0000);
+pub(super) const BRANCH_TO_REGISTER: Opcode = Opcode::new(0xfe00_0000, 0xd600_0000);
+pub(super) const BR: Opcode = Opcode::new(0xffff_fc1f, 0xd61f_0000);
 /// `BLR`, with or without pointer authentication.
-pub(super) const BLR: Encoding = Encoding::new(0xfeff_0000, 0xd63f_0000);
+pub(super) const BLR: Opcode = Opcode::new(0xfeff_0000, 0xd63f_0000);
 
-pub(super) const SVC: Encoding = Encoding::new(0xffe0_001f, 0xd400_0001);
-pub(super) const BRK: Encoding = Encoding::new(0xffe0_0000, 0xd420_0000);
-pub(super) const UDF: Encoding = Encoding::new(0xffff_0000, 0);
+pub(super) const SVC: Opcode = Opcode::new(0xffe0_001f, 0xd400_0001);
+pub(super) const BRK: Opcode = Opcode::new(0xffe0_0000, 0xd420_0000);
+pub(super) const UDF: Opcode = Opcode::new(0xffff_0000, 0);
 /// The group of hints, barriers, cache maintenance and moves of system registers.
-pub(super) const SYSTEM: Encoding = Encoding::new(0xff00_0000, 0xd500_0000);
-pub(super) const HINT: Encoding = Encoding::new(0xffff_f01f, 0xd503_201f);
-pub(super) const ISB: Encoding = Encoding::new(0xffff_f0ff, 0xd503_30df);
+pub(super) const SYSTEM: Opcode = Opcode::new(0xff00_0000, 0xd500_0000);
+pub(super) const HINT: Opcode = Opcode::new(0xffff_f01f, 0xd503_201f);
+pub(super) const ISB: Opcode = Opcode::new(0xffff_f0ff, 0xd503_30df);
 
-pub(super) const ADRP: Encoding = Encoding::new(0x9f00_0000, 0x9000_0000);
+pub(super) const ADRP: Opcode = Opcode::new(0x9f00_0000, 0x9000_0000);
 /// `add Xd, Xn, #imm`, with no shift. `mov sp, Xn` is this with an immediate of 0.
-pub(super) const ADD_IMMEDIATE: Encoding = Encoding::new(0xffc0_0000, 0x9100_0000);
+pub(super) const ADD_IMMEDIATE: Opcode = Opcode::new(0xffc0_0000, 0x9100_0000);
 /// `sub Xd, Xn, #imm`, with or without a shift.
-pub(super) const SUB_IMMEDIATE: Encoding = Encoding::new(0xff80_0000, 0xd100_0000);
+pub(super) const SUB_IMMEDIATE: Opcode = Opcode::new(0xff80_0000, 0xd100_0000);
 /// `ldr Xt, [Xn, #imm]`
-pub(super) const LDR_IMMEDIATE: Encoding = Encoding::new(0xffc0_0000, 0xf940_0000);
+pub(super) const LDR_IMMEDIATE: Opcode = Opcode::new(0xffc0_0000, 0xf940_0000);
 /// `mov Xd, Xm`
-pub(super) const MOV_REGISTER: Encoding = Encoding::new(0xffe0_ffe0, 0xaa00_03e0);
+pub(super) const MOV_REGISTER: Opcode = Opcode::new(0xffe0_ffe0, 0xaa00_03e0);
 /// `MOVZ` of either width, with no shift.
-pub(super) const MOVZ: Encoding = Encoding::new(0x7fe0_0000, 0x5280_0000);
-pub(super) const MOVN: Encoding = Encoding::new(0xff80_0000, 0x9280_0000);
-pub(super) const MOVK: Encoding = Encoding::new(0xff80_0000, 0xf280_0000);
+pub(super) const MOVZ: Opcode = Opcode::new(0x7fe0_0000, 0x5280_0000);
+pub(super) const MOVN: Opcode = Opcode::new(0xff80_0000, 0x9280_0000);
+pub(super) const MOVK: Opcode = Opcode::new(0xff80_0000, 0xf280_0000);
 
 pub(super) const IP0: u32 = 16;
 pub(super) const IP1: u32 = 17;
@@ -63,12 +63,12 @@ pub(super) const SP: u32 = 31;
 
 /// The instructions that have `bits` wherever `mask` is set.
 #[derive(Clone, Copy)]
-pub(super) struct Encoding {
+pub(super) struct Opcode {
     mask: u32,
     pub bits: u32,
 }
 
-impl Encoding {
+impl Opcode {
     const fn new(mask: u32, bits: u32) -> Self {
         Self { mask, bits }
     }

@@ -1,12 +1,12 @@
 //! The stubs in a kernel module's `.plt`, through which it reaches code that is too far for a branch.
 
 use super::encoding::{
-    ADD_IMMEDIATE, ADRP, ADRP_PAGE, BR, Encoding, INSTRUCTION_SIZE, IP0, adrp_immediate, adrp_page,
+    ADD_IMMEDIATE, ADRP, ADRP_PAGE, BR, INSTRUCTION_SIZE, IP0, Opcode, adrp_immediate, adrp_page,
     imm12,
 };
 
 /// `adrp x16, PAGE; add x16, x16, #OFFSET; br x16`
-const VENEER: [Encoding; 3] = [ADRP.rd(IP0), ADD_IMMEDIATE.rd(IP0).rn(IP0), BR.rn(IP0)];
+const VENEER: [Opcode; 3] = [ADRP.rd(IP0), ADD_IMMEDIATE.rd(IP0).rn(IP0), BR.rn(IP0)];
 
 pub const SIZE: u64 = VENEER.len() as u64 * INSTRUCTION_SIZE;
 
