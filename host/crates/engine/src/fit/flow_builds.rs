@@ -11,7 +11,7 @@ use hwtrace_plugin_api::Mode;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::segments::{self, Segment, SegmentVerdict};
+use super::segments::{self, FlowSegment, SegmentVerdict};
 use crate::analysis::{Needs, Order, Stream};
 use crate::decode;
 use crate::input::Input;
@@ -59,7 +59,7 @@ fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
         return Ok(Vec::new());
     }
     let (machine, mut files) = (&input.machine, BTreeMap::new());
-    let weigh = |segment: Segment<'_>| {
+    let weigh = |segment: FlowSegment<'_>| {
         let start = segment.steps.first().map(|&step| &input.blocks[step]);
         let (mapping, address, weight) = match (start, segment.verdict) {
             (Some(start), SegmentVerdict::Contradicted(_)) => {

@@ -42,7 +42,7 @@ pub(super) enum SegmentVerdict {
     Inconclusive,
 }
 
-pub(super) struct Segment<'l> {
+pub(super) struct FlowSegment<'l> {
     pub context: ContextId,
     /// The unit in which it ended.
     pub unit: Unit,
@@ -62,7 +62,7 @@ pub(super) fn follow<'a>(
     input: &'a Input<'a>,
     trace: usize,
     units: UnitList,
-    take: impl FnMut(Segment<'_>),
+    take: impl FnMut(FlowSegment<'_>),
 ) -> Result<()> {
     let needs = Needs { only: Some(units), ..Needs::new(trace, Stream::Flow, Order::BySource) };
     let mut segmenter = Segmenter {
@@ -108,7 +108,7 @@ struct Segmenter<'a, F> {
     caller: Vec<Step>,
 }
 
-impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
+impl<F: FnMut(FlowSegment<'_>)> Segmenter<'_, F> {
     fn add(&mut self, batch: &Batch) {
         let (last, next) = (self.unit, batch.unit);
         if next != last && (next.source, next.start) != (last.source, last.end) {
@@ -211,7 +211,7 @@ impl<F: FnMut(Segment<'_>)> Segmenter<'_, F> {
         };
         if !self.steps.is_empty() || verdict != SegmentVerdict::Inconclusive || may_map_code {
             let (context, unit, steps) = (self.context, self.unit, &self.steps[..]);
-            (self.take)(Segment {
+            (self.take)(FlowSegment {
                 context,
                 unit,
                 steps,

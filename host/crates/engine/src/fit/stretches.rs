@@ -17,7 +17,7 @@ use hwtrace_plugin_api::{Mode, NO_ADDRESS, NO_ID};
 use hwtrace_program::machine::{Epoch, EpochChoice, Machine, MappedContent, Stretch};
 use rustc_hash::FxHasher;
 
-use super::segments::{self, Segment, SegmentVerdict};
+use super::segments::{self, FlowSegment, SegmentVerdict};
 use crate::analysis::{Needs, Order, Stream, UnitList};
 use crate::attribution::ChunkPart;
 use crate::decode;
@@ -109,7 +109,7 @@ fn run_trial(
     evidence: &mut BTreeMap<Stretch, StretchEvidence>,
 ) -> Result<usize> {
     let (machine, mut candidates) = (&input.machine, 0);
-    let weigh = |Segment { context, steps, verdict, may_map_code, .. }: Segment<'_>| {
+    let weigh = |FlowSegment { context, steps, verdict, may_map_code, .. }: FlowSegment<'_>| {
         let Some(who) = machine.context(context) else { return };
         let Some(stretch) = who.open_stretch else { return };
         let evidence = evidence.entry(stretch).or_default();
