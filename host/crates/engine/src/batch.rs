@@ -38,7 +38,8 @@ impl Batch {
     }
 }
 
-/// Instruction flow. Filters mark items rather than drop them, since stacks and branches need them all.
+/// Instruction flow. Filters mark items rather than drop them, since stacks and branches need them
+/// all.
 #[derive(Default)]
 pub struct Flow {
     pub items: Vec<Item>,

@@ -56,8 +56,8 @@ pub struct TraceHealth {
     pub bytes: u64,
     /// Whether any step, row or packet came out, before any filter.
     pub decoded_any: bool,
-    /// Whether the trace contradicted a file for which the capture has no build ID, so that the file
-    /// may be another build.
+    /// Whether the trace contradicted a file for which the capture has no build ID, so that the
+    /// file may be another build.
     pub suspects_a_build: bool,
     /// The largest first.
     pub losses: Vec<Loss>,

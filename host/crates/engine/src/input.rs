@@ -38,8 +38,8 @@ impl<'a> Input<'a> {
         Self { capture, traces, machine, blocks, selection, tuning, monitor, remarks }
     }
 
-    /// Drops the contexts, regions and blocks of earlier decodes, which are stale once the machine's
-    /// code has changed.
+    /// Drops the contexts, regions and blocks of earlier decodes, which are stale once the
+    /// machine's code has changed.
     pub(crate) fn forget_decodes(&mut self) {
         self.machine.forget_answers();
         self.blocks = Blocks::default();

@@ -52,7 +52,8 @@ impl Locator<'_> {
         }
     }
 
-    /// The lookup for the time at which a stretch's chunk ended, and the epochs that the chunk spans.
+    /// The lookup for the time at which a stretch's chunk ended, and the epochs that the chunk
+    /// spans.
     pub fn epochs_of(&self, stretch: Stretch, mode: Mode) -> (Whereabouts, Vec<Epoch>) {
         let Stretch { chunk, cpu, tid, .. } = stretch;
         let period = self.trace.period_on(chunk, cpu);
@@ -95,7 +96,8 @@ impl Locator<'_> {
         }
     }
 
-    /// The context of a sampled record in `stretch`, among the epochs that had code at its `address`.
+    /// The context of a sampled record in `stretch`, among the epochs that had code at its
+    /// `address`.
     pub fn locate_code(&self, stretch: Stretch, mode: Mode, address: u64) -> ContextId {
         let (who, mut epochs) = self.epochs_of(stretch, mode);
         let has_code = |epoch: &Epoch| self.machine.code_in(epoch, address).is_some();

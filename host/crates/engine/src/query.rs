@@ -15,8 +15,8 @@ pub type Analyses<'q, 'a> = Vec<&'q mut dyn AnyAnalysis<'a>>;
 pub struct Query<'a, T>(Box<dyn ErasedQuery<'a, T> + 'a>);
 
 impl<'a, T: 'a> Query<'a, T> {
-    /// A query whose `state` holds any number of analyses. `analyses` lists them, and `finish` makes
-    /// the answer after the decode.
+    /// A query whose `state` holds any number of analyses. `analyses` lists them, and `finish`
+    /// makes the answer after the decode.
     pub fn new<S: 'a>(
         state: S,
         analyses: fn(&mut S) -> Analyses<'_, 'a>,

@@ -28,7 +28,8 @@ pub struct OpenTrace<'a> {
 }
 
 impl<'a> OpenTrace<'a> {
-    /// `periods` is what [`Capture::periods`](hwtrace_capture::Capture::periods) gives for the trace.
+    /// `periods` is what [`Capture::periods`](hwtrace_capture::Capture::periods) gives for the
+    /// trace.
     pub fn open(
         plugin: &'a Plugin,
         trace: &'a Trace<'a>,
@@ -65,7 +66,7 @@ impl<'a> OpenTrace<'a> {
     }
 
     /// Whether it says which code the CPUs ran, as flow or as sampled records.
-    pub fn traces_code(&self) -> bool {
+    pub(crate) fn traces_code(&self) -> bool {
         let main = self.schema.tables.first();
         self.has_flow() || main.is_some_and(|table| table.role(Role::CODE_ADDRESS).is_some())
     }

@@ -59,7 +59,8 @@ pub fn names(input: &Path, output: Option<&Path>) -> Result<(PathBuf, PathBuf)> 
     }
 }
 
-/// A line for each binary whose code was found nowhere. Mappings that never had a file are left out.
+/// A line for each binary whose code was found nowhere. Mappings that never had a file are left
+/// out.
 fn missing_binaries(mappings: &[&Mapping]) -> impl Iterator<Item = String> {
     let missing: BTreeMap<_, _> = mappings
         .iter()

@@ -18,8 +18,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Paths under these name a file that the process already has open.
 const OPEN_FILES: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
 
-/// An ELF file is never overwritten. No output is one, so naming one is a mistake, and it may be the
-/// only copy of the build that a capture needs.
+/// An ELF file is never overwritten. No output is one, so naming one is a mistake, and it may be
+/// the only copy of the build that a capture needs.
 fn is_program(path: &Path) -> bool {
     let mut magic = [0; 4];
     path.is_file()
@@ -107,7 +107,8 @@ impl Destination {
         Rc::into_inner(shared).expect("the analyses are dropped").into_inner().commit()
     }
 
-    /// Whether it is a new file rather than a stream, and so can [`rewrite_start`](Self::rewrite_start).
+    /// Whether it is a new file rather than a stream, and so can
+    /// [`rewrite_start`](Self::rewrite_start).
     pub(crate) fn is_file(&self) -> bool {
         self.partial_file.is_some()
     }

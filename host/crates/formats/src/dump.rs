@@ -93,7 +93,8 @@ struct PacketFormatter<'a> {
 }
 
 impl PacketFormatter<'_> {
-    /// Packets have no times, so a chunk is listed whole if it was written during the `--time` window.
+    /// Packets have no times, so a chunk is listed whole if it was written during the `--time`
+    /// window.
     fn admits(&self, source: usize, index: usize) -> bool {
         let (selection, chunk) = (&self.input.selection, &self.trace.chunks[index]);
         let before = self.trace.chunks[..index].last().filter(|before| before.queue == chunk.queue);

@@ -3,9 +3,9 @@
 //! Each format has a module. Most give a [`Query`](hwtrace_engine::Query) that writes to a
 //! [`Destination`], so that several outputs can share one decode.
 //!
-//! **Invariant:** a file appears whole or not at all, and a failure leaves any older file as it was.
-//! Text from a capture stays text: it never becomes a terminal's escape sequence, a spreadsheet's
-//! formula or a page's markup.
+//! **Invariant:** a file appears whole or not at all, and a failure leaves any older file as it
+//! was. Text from a capture stays text: it never becomes a terminal's escape sequence, a
+//! spreadsheet's formula or a page's markup.
 //!
 //! # A file that appears whole
 //!

@@ -61,7 +61,8 @@ fn has_acl(file: &File) -> bool {
     rustix::fs::fgetxattr(file, ACL, &mut [0_u8; 0][..]).is_ok()
 }
 
-/// Errors are ignored, because some file systems have no modes and the output is still wanted there.
+/// Errors are ignored, because some file systems have no modes and the output is still wanted
+/// there.
 pub(super) fn set_mode(file: &File, mode: u32) {
     let _ = file.set_permissions(Permissions::from_mode(mode));
 }

@@ -44,7 +44,8 @@ pub(super) struct DecoderThread<'t, 'a, 'w> {
 }
 
 impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
-    /// Makes a decoder on the calling thread, lends it to `work`, and returns the losses that it met.
+    /// Makes a decoder on the calling thread, lends it to `work`, and returns the losses that it
+    /// met.
     pub fn run(
         pass: &Pass<'a>,
         progress: &DecodeProgress<'_>,

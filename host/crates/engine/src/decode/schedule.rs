@@ -65,7 +65,8 @@ pub(super) fn decode<'a>(
     thread::scope(|scope| {
         let spawn = |workers| {
             scope.spawn(|| {
-                // A thread that cannot start drops its jobs, so the consumer does not wait for them.
+                // A thread that cannot start drops its jobs, so the consumer does not wait for
+                // them.
                 DecoderThread::run(pass, progress, workers, serve)
                     .inspect_err(|_| while next_job(&pending).is_some() {})
             })

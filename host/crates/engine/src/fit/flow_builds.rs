@@ -1,8 +1,9 @@
 //! Rejects a file with no build ID if the instruction flow shows it to be another build.
 //!
 //! Between the places where it is caught, wrong code decodes to plausible nonsense, so none of such
-//! a file's counts can be trusted. Damaged trace contradicts the right file too, but not at the same
-//! place each time. So a place counts against the file only if it fails more often than it fits.
+//! a file's counts can be trusted. Damaged trace contradicts the right file too, but not at the
+//! same place each time. So a place counts against the file only if it fails more often than it
+//! fits.
 
 use std::collections::BTreeMap;
 

@@ -83,7 +83,8 @@ impl PatchSites {
         Self { sites, states: vec![SwitchState::AsInFile; switches.len()], addresses, shifts }
     }
 
-    /// The indices of the sites at `addresses` of a mapping, for [`switches_of`](Self::switches_of).
+    /// The indices of the sites at `addresses` of a mapping, for
+    /// [`switches_of`](Self::switches_of).
     pub fn sites_in(&self, mapping: Option<&Mapping>, addresses: Range<u64>) -> Range<usize> {
         let shift = mapping.and_then(|mapping| self.shifts.get(&mapping.id));
         let moved = |&by| addresses.start.wrapping_sub(by)..addresses.end.wrapping_sub(by);

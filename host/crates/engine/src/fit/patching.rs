@@ -39,7 +39,7 @@ struct SwitchScore {
     fits: u64,
     failures: u64,
     /// Those of the failures that the decoder reported. The rest are mismatched returns, which a
-    /// context switch can cause too.
+    /// switch of stacks can cause too.
     contradictions: u64,
     /// The first units with a failure.
     units: Vec<Unit>,
@@ -173,8 +173,8 @@ impl PatchSearch<'_, '_> {
         Ok(scores)
     }
 
-    /// Tries flips on `units`, and returns whether it kept any. A switch becomes `proven`, and is not
-    /// tried again, once its flip has done far worse.
+    /// Tries flips on `units`, and returns whether it kept any. A switch becomes `proven`, and is
+    /// not tried again, once its flip has done far worse.
     fn round(&mut self, units: &UnitList, proven: &mut BTreeSet<usize>) -> Result<bool> {
         let (mut base, mut has_changed) = (self.score(units)?, false);
         // A decode stops at a wrong site, so it reaches the sites behind it only after a flip.

@@ -90,7 +90,8 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
     Ok(files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
 }
 
-/// `None` if there is no A64 instruction at `address` to judge. A word of zeros is taken as no code.
+/// `None` if there is no A64 instruction at `address` to judge. A word of zeros is taken as no
+/// code.
 fn fits(mapping: &Mapping, address: u64, kind: SampledOp) -> Option<bool> {
     mapping.only_isa().filter(|&isa| isa == Isa::A64)?;
     let word = u32::from_le_bytes(*mapping.code_at(address)?.first_chunk()?);

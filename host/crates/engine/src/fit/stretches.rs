@@ -34,7 +34,8 @@ struct StretchEvidence {
     entered: BTreeMap<u32, u64>,
     /// The candidates that the stretch contradicted, each with an address in it.
     misfits: BTreeSet<(u64, MappedContent)>,
-    /// For each candidate: the first trial that used it, and a hash of the blocks that it decoded to.
+    /// For each candidate: the first trial that used it, and a hash of the blocks that it decoded
+    /// to.
     paths: BTreeMap<MappedContent, (usize, u64)>,
     /// Whether the stretch may have ended in a system call that maps code.
     may_map_code: bool,

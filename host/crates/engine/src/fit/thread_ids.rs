@@ -1,7 +1,7 @@
 //! Finds out whether a trace has timestamps, and whether its thread IDs are those of the sideband.
 //!
-//! In a PID namespace the IDs differ: perf's records have the namespace's, while SPE traces those of
-//! the root namespace. A kernel that does not write CONTEXTIDR leaves the traced ID at 0.
+//! In a PID namespace the IDs differ: perf's records have the namespace's, while SPE traces those
+//! of the root namespace. A kernel that does not write CONTEXTIDR leaves the traced ID at 0.
 
 use std::collections::BTreeSet;
 use std::sync::PoisonError;
@@ -21,7 +21,8 @@ const MIN_UNIT_BYTES: u64 = 4 << 10;
 /// Planning takes time for each unit, even for those that are not decoded.
 const MAX_PLANNED_UNITS: u64 = 4096;
 
-/// Records the findings in the trace's attribution. Returns whether the trace has usable thread IDs.
+/// Records the findings in the trace's attribution. Returns whether the trace has usable thread
+/// IDs.
 pub(super) fn check(input: &mut Input<'_>, trace: usize) -> Result<bool> {
     if !input.traces[trace].traces_code() {
         return Ok(false);

@@ -91,7 +91,8 @@ impl Registry {
             || self.claimants(trace).iter().any(|it| it.answers_to(pattern) || may_be(it))
     }
 
-    /// The plugins for which `closeness` is not `None`, in the order of [`claimants`](Self::claimants).
+    /// The plugins for which `closeness` is not `None`, in the order of
+    /// [`claimants`](Self::claimants).
     pub fn ranked(&self, closeness: impl Fn(&Plugin) -> Option<usize>) -> Vec<&Plugin> {
         let mut claimants: Vec<_> =
             self.plugins.iter().filter(|plugin| closeness(plugin).is_some()).collect();

@@ -125,7 +125,8 @@ impl Column {
         }
     }
 
-    /// Maps all the raw values that are displayed alike to one of them, so that they group together.
+    /// Maps all the raw values that are displayed alike to one of them, so that they group
+    /// together.
     pub fn canonical(&self, raw: u64) -> u64 {
         match (self.kind, self.label(raw)) {
             (ColumnType::BOOL, _) => raw.min(1),
