@@ -82,7 +82,7 @@ impl BuildCounts {
     }
 
     /// A copy of this very build that has DWARF, or why there is none.
-    pub fn debug_image(&self) -> Result<&Image, String> {
+    pub(crate) fn debug_image(&self) -> Result<&Image, String> {
         let mut faults = Vec::new();
         for file in self.files.values() {
             faults.push(match file.image() {

@@ -24,7 +24,7 @@ impl PairCounts {
     }
 
     /// The sum of the pairs that start with `first`.
-    pub fn sum_from(&self, first: u64) -> u64 {
+    pub(crate) fn sum_from(&self, first: u64) -> u64 {
         let rows = self.0.range((first, 0)..=(first, u64::MAX));
         rows.fold(0, |sum, (_, &count)| sum.saturating_add(count))
     }

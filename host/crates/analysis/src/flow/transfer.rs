@@ -39,7 +39,7 @@ impl TransferKind {
     /// The taken branch that ends a step, if there is one. Every count, table and sample of taken
     /// branches uses this definition.
     #[inline]
-    pub fn of(step: Step, block: &Block) -> Option<Self> {
+    pub(crate) fn of(step: Step, block: &Block) -> Option<Self> {
         let kind = match block.branch {
             Branch::JUMP => Self::Jump,
             Branch::CALL => Self::Call,
@@ -63,7 +63,7 @@ impl TransferKind {
 
     /// Where a transfer of this kind out of `block` goes, or `NO_ADDRESS` if the code does not say.
     #[inline]
-    pub fn direct_target(self, block: &Block) -> u64 {
+    pub(crate) fn direct_target(self, block: &Block) -> u64 {
         match self {
             Self::TraceEnd => block.end,
             Self::Jump | Self::Call if block.flags & BLOCK_INDIRECT == 0 => block.target,
@@ -71,21 +71,21 @@ impl TransferKind {
         }
     }
 
-    /// Whether it is a taken branch, which is any kind that [`of`](Self::of) gives.
+    /// Whether it is a taken branch, which is any kind that [`Self::of`] gives.
     #[inline]
-    pub fn is_branch(self) -> bool {
+    pub(crate) fn is_branch(self) -> bool {
         matches!(self, Self::Jump | Self::Call | Self::Return | Self::ExceptionReturn)
     }
 
     #[inline]
-    pub fn is_exception(self) -> bool {
+    pub(crate) fn is_exception(self) -> bool {
         matches!(self, Self::SystemCall | Self::Interrupt | Self::Fault)
     }
 }
 
 /// Control going anywhere but to the next instruction. An unknown address is `NO_ADDRESS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Transfer {
+pub(crate) struct Transfer {
     pub kind: TransferKind,
     /// The last instruction of `left`. Without that step, it is the instruction that an exception
     /// interrupted.

@@ -37,7 +37,7 @@ pub struct Itrace {
     /// How many samples to leave out at the start.
     pub skip: u64,
     /// The flags that follow `e` with a minus: `o` for overflows, `l` for lost trace.
-    pub hidden_errors: String,
+    pub(crate) hidden_errors: String,
 }
 
 impl Default for Itrace {
@@ -58,7 +58,7 @@ impl Itrace {
         self.letters.contains(letter)
     }
 
-    pub fn has_any(&self, letters: &str) -> bool {
+    pub(crate) fn has_any(&self, letters: &str) -> bool {
         letters.chars().any(|letter| self.has(letter))
     }
 }

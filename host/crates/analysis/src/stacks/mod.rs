@@ -1,7 +1,7 @@
 //! Each thread's call stack, reconstructed from the instruction flow.
 //!
 //! [`Stacks`] follows the flow in time order and tells a [`StackVisitor`] of each frame that comes
-//! and goes. [`StackSums`] adds instructions up by stack, and a [`CallTree`] is one such result.
+//! and goes. [`CallPaths`] adds instructions up by stack, and a [`CallTree`] is one such result.
 
 mod aggregate;
 mod functions;
@@ -16,7 +16,7 @@ mod tracker;
 mod tree;
 mod trie;
 
-pub use aggregate::{Accumulator, StackSums};
+pub(crate) use aggregate::{Accumulator, StackSums};
 pub use functions::{Function, FunctionId, Functions};
 pub use paths::CallPaths;
 pub use records::RecordWeights;

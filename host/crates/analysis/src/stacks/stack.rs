@@ -13,9 +13,9 @@ pub struct StackFrame {
     /// The return address, or `NO_ADDRESS` if the trace did not show the call.
     pub returns_to: u64,
     /// Whether an exception, a signal or untraced code started it, rather than a call.
-    pub is_handler: bool,
+    pub(crate) is_handler: bool,
     /// Whether it runs in a kernel or a hypervisor.
-    pub privileged: bool,
+    pub(crate) privileged: bool,
     /// The return address of its last call of `setjmp`, where a `longjmp` would land.
     pub(super) setjmp_return: u64,
 }
@@ -77,7 +77,7 @@ pub struct Stack {
     /// The moment of the thread's latest step or exception.
     pub moment: Moment,
     /// How many of the outermost frames are assumed. A return into one of them confirms it.
-    pub assumed: usize,
+    pub(crate) assumed: usize,
     pub(super) pid: u32,
     pub(super) assumed_coroutine: Option<AssumedCoroutine>,
     /// The frames that it had before it last restarted, in case flow still returns to one.
@@ -114,7 +114,7 @@ pub trait StackVisitor {
     /// The thread had the frames `old`, and only the first `kept` of them are still there.
     fn replace(&mut self, _stack: &Stack, _: &Functions<'_>, _old: &[StackFrame], _kept: usize) {}
 
-    /// The outermost [`Stack::assumed`] frames have become uncertain.
+    /// The outermost `Stack::assumed` frames have become uncertain.
     fn assume(&mut self, _stack: &Stack, _functions: &Functions<'_>, _doubt: Uncertainty) {}
 
     /// Flow has come back to the top frame, which was assumed until now.

@@ -63,7 +63,7 @@ impl<'a> Stacks<'a> {
         }
     }
 
-    pub fn into_functions(self) -> Functions<'a> {
+    pub(crate) fn into_functions(self) -> Functions<'a> {
         self.shared.functions
     }
 
