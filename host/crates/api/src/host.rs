@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hwtrace_engine::plugin::Registry;
 use hwtrace_engine::{Monitor, Silent, Tuning};
-use hwtrace_program::code::Library;
+use hwtrace_program::code::BinaryCache;
 
 // A built-in plugin is linked only if something names its crate.
 use hwtrace_arm_spe as _;
@@ -21,7 +21,7 @@ pub struct Host {
     /// It hears of progress, and of what cannot wait until a decode ends.
     pub monitor: Arc<dyn Monitor + Send>,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) library: Arc<Library>,
+    pub(crate) library: Arc<BinaryCache>,
 }
 
 impl Host {

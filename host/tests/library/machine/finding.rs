@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use hwtrace_capture::{BuildId, Inode};
-use hwtrace_program::code::{Library, Missing, MissingCause};
+use hwtrace_program::code::{BinaryCache, Missing, MissingCause};
 use hwtrace_tests::Elf;
 
 use super::*;
@@ -110,7 +110,7 @@ fn the_vdso_comes_from_the_cache() {
 
 #[test]
 fn captures_share_a_library_s_images() {
-    let (case, library) = (Case::new(), Arc::new(Library::default()));
+    let (case, library) = (Case::new(), Arc::new(BinaryCache::default()));
     case.install("/app", &program(1));
     let machines = [0x1000, 0x5000].map(|start| {
         let sideband = sideband([(1, Change::Map(map(PID, start, 0x1000, "/app")))]);

@@ -1,6 +1,6 @@
 //! Symbols and source lines of real compilers' output.
 
-use hwtrace_program::code::{Image, Library, SymbolKind};
+use hwtrace_program::code::{BinaryCache, Image, SymbolKind};
 use hwtrace_tests::Elf;
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -27,7 +27,7 @@ fn compile(case: &Case, options: &str) {
 }
 
 fn open(case: &Case) -> Arc<Image> {
-    Library::default().open(&case.path("symfs/lib.so"), &paths(case)).unwrap()
+    BinaryCache::default().open(&case.path("symfs/lib.so"), &paths(case)).unwrap()
 }
 
 /// A machine with only the code of `/lib.so` mapped, as a loader would at [`BIAS`].

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hwtrace_capture::perf::open_regular;
 use hwtrace_capture::{BuildId, Error, Result};
-use hwtrace_program::code::{BinaryRole, BinarySpec, CodePaths, Library};
+use hwtrace_program::code::{BinaryCache, BinaryRole, BinarySpec, CodePaths};
 use prost::Message;
 
 use super::{BuildCounts, BuildKey, CountTables, Counts, PairCounts, SegmentLayout};
@@ -74,9 +74,9 @@ pub fn is_counts_file(path: &Path) -> bool {
     open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MAGIC
 }
 
-/// Reads a counts file. `code` and `library` are used to find a build's file, if that is needed
+/// Reads a counts file. `code` and `binaries` are used to find a build's file, if that is needed
 /// later.
-pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> {
+pub fn read(path: &Path, code: &CodePaths, binaries: &BinaryCache) -> Result<Counts> {
     let refuse = |fault| Error::Input(format!("cannot use {}: {fault}", path.display()));
     let unreadable = Error::io(format!("cannot read {}", path.display()));
     let mut counts = parse(&std::fs::read(path).map_err(unreadable)?).map_err(refuse)?;
@@ -92,7 +92,7 @@ pub fn read(path: &Path, code: &CodePaths, library: &Library) -> Result<Counts> 
             recorded: None,
             paths: paths.clone(),
         };
-        let files = Vec::from_iter(build.paths.iter().map(|path| library.binary(wanted(path))));
+        let files = Vec::from_iter(build.paths.iter().map(|path| binaries.binary(wanted(path))));
         files.iter().for_each(|file| build.add_file(file));
     }
     Ok(counts)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hwtrace_analysis::counts::{BuildCounts, BuildKey, Counts};
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{BuildId, Error, Result};
-use hwtrace_program::code::{CodePaths, Library};
+use hwtrace_program::code::{BinaryCache, CodePaths};
 use rustc_hash::FxHashMap;
 
 /// The fewest hex digits that are accepted as the prefix of a build ID.
@@ -51,7 +51,7 @@ pub(super) fn builds<'c>(counts: &'c Counts, binary: Option<&str>) -> Result<Vec
 
 /// The build of the ELF file at `path` on this machine.
 fn identity_of_file(path: &str) -> Option<BuildKey> {
-    let image = Library::default().open(path.as_ref(), &CodePaths::default()).ok()?;
+    let image = BinaryCache::default().open(path.as_ref(), &CodePaths::default()).ok()?;
     Some(BuildKey::of(&image))
 }
 

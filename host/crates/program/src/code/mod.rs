@@ -1,10 +1,11 @@
 //! Binaries: finding them on this machine, and reading their bytes, symbols and source lines.
 //!
-//! A [`BinarySpec`] says what a capture needs, and [`CodePaths`] where to look. The [`Library`] makes
+//! A [`BinarySpec`] says what a capture needs, and [`CodePaths`] where to look. The [`BinaryCache`] makes
 //! one [`Binary`] for each spec, which on first use finds its [`Image`] or is [`Missing`].
 
 mod bundle;
 mod bytes;
+mod cache;
 mod candidates;
 mod conditionals;
 mod debug_relocations;
@@ -15,7 +16,6 @@ mod elf_symbols;
 mod file_checks;
 mod image;
 mod inlining;
-mod library;
 mod missing;
 mod module;
 mod module_layout;
@@ -38,11 +38,11 @@ mod vdso;
 
 pub use crate::isa::a64;
 pub use bundle::Bundle;
+pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
 pub use dwarf::SourceFrame;
 pub use image::Image;
 pub use inlining::{inlining, position};
-pub use library::{Binary, Library};
 pub use missing::{Missing, MissingCause};
 pub use mounts::mount_point;
 pub use object_file::ObjectFile;

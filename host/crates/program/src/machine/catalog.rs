@@ -16,7 +16,9 @@ use super::map_names::{AMBIGUOUS, KERNEL, file_name, module_name, role};
 use super::mapping::{Mapping, MappingOrigin, jit_map_path};
 use super::module::ModuleCode;
 use super::resolver::BinaryResolver;
-use crate::code::{Binary, BinaryRole, BinarySpec, COMPAT_VDSO, CodePaths, Library, SymbolList};
+use crate::code::{
+    Binary, BinaryCache, BinaryRole, BinarySpec, COMPAT_VDSO, CodePaths, SymbolList,
+};
 
 /// Map records with the same key share one mapping.
 #[derive(PartialEq, Eq, Hash)]
@@ -44,15 +46,15 @@ pub(super) struct Catalog<'a> {
     pub mappings: Vec<Mapping>,
     ids: FxHashMap<MappingKey<'a>, u32>,
     jit_maps: FxHashMap<u32, Arc<SymbolList>>,
-    /// A cache in front of the library, which is slower to ask. Many processes map the same file.
+    /// Saves asking the `BinaryCache`, which is slower. Many processes map the same file.
     files: FxHashMap<(OsString, BinaryRole, Option<BuildId>, Option<Inode>), MappedBinary>,
     kernel: Arc<Kernel>,
     binaries: BinaryResolver<'a>,
 }
 
 impl<'a> Catalog<'a> {
-    pub fn new(sideband: &'a Sideband, paths: &CodePaths, library: &'a Library) -> Self {
-        let binaries = BinaryResolver::new(sideband, paths, library);
+    pub fn new(sideband: &'a Sideband, paths: &CodePaths, cache: &'a BinaryCache) -> Self {
+        let binaries = BinaryResolver::new(sideband, paths, cache);
         Self {
             mappings: Vec::new(),
             ids: FxHashMap::default(),
@@ -178,7 +180,7 @@ impl<'a> Catalog<'a> {
             let is_unchecked = role == BinaryRole::Program && build_id.is_none();
             let recorded = is_unchecked.then(|| self.binaries.inodes.recorded(map)).flatten();
             let wanted = BinarySpec { recorded, ..self.binaries.wanted(role, path, build_id) };
-            MappedBinary { name, build_id, binary: self.binaries.library.binary(wanted) }
+            MappedBinary { name, build_id, binary: self.binaries.cache.binary(wanted) }
         };
         self.files.entry((path.into(), role, map.build_id, inode)).or_insert_with(new).clone()
     }

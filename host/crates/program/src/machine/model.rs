@@ -13,7 +13,7 @@ use super::patches::PatchedCode;
 use super::pokes::Pokes;
 use super::regions::Regions;
 use super::tasks::Tasks;
-use crate::code::{Binary, CodePaths, Library};
+use crate::code::{Binary, BinaryCache, CodePaths};
 
 /// The threads and the address spaces of the traced machine, at every time in the recording.
 pub struct Machine {
@@ -37,8 +37,8 @@ pub struct Machine {
 
 impl Machine {
     /// Replays the sideband. No binary is opened yet.
-    pub fn new(sideband: &Sideband, paths: &CodePaths, library: Arc<Library>) -> Self {
-        let mut catalog = Catalog::new(sideband, paths, &library);
+    pub fn new(sideband: &Sideband, paths: &CodePaths, cache: Arc<BinaryCache>) -> Self {
+        let mut catalog = Catalog::new(sideband, paths, &cache);
         let mut tasks = Tasks::default();
         let (mut kernel, mut perf_maps) = (Vec::new(), 0);
         let mut pokes = Pokes::new();

@@ -11,21 +11,21 @@ use super::boot::BootSymbols;
 use super::inodes::Inodes;
 use super::kernel::{Kernel, LoadedModule};
 use super::map_names::{KERNEL, file_name, module_name, role};
-use crate::code::{Binary, BinaryRole, BinarySpec, CodePaths, Library, TracedKernel};
+use crate::code::{Binary, BinaryCache, BinaryRole, BinarySpec, CodePaths, TracedKernel};
 use crate::isa::a64::erratum_843419;
 
-/// Makes the [`BinarySpec`] of each of a capture's binaries, and gets the binary from the library.
+/// Makes the [`BinarySpec`] of each of a capture's binaries, and gets the binary from the cache.
 pub(super) struct BinaryResolver<'a> {
     pub sideband: &'a Sideband,
     pub inodes: Inodes<'a>,
     pub kernel_map: Option<&'a Map>,
     pub kernel: Arc<TracedKernel>,
     pub paths: Arc<CodePaths>,
-    pub library: &'a Library,
+    pub cache: &'a BinaryCache,
 }
 
 impl<'a> BinaryResolver<'a> {
-    pub fn new(sideband: &'a Sideband, paths: &CodePaths, library: &'a Library) -> Self {
+    pub fn new(sideband: &'a Sideband, paths: &CodePaths, cache: &'a BinaryCache) -> Self {
         let kernel_map = sideband.changes.iter().find_map(|timed| match &timed.change {
             Change::Map(map) if role(map) == BinaryRole::Kernel => Some(map),
             _ => None,
@@ -49,12 +49,12 @@ impl<'a> BinaryResolver<'a> {
             kernel_map,
             kernel: Arc::new(kernel),
             paths: Arc::new(paths.clone()),
-            library,
+            cache,
         }
     }
 
     fn get(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
-        self.library.binary(self.wanted(role, path, build_id))
+        self.cache.binary(self.wanted(role, path, build_id))
     }
 
     pub fn wanted(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> BinarySpec {

@@ -10,11 +10,11 @@ use crate::isa::a64;
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
-pub struct Library {
+pub struct BinaryCache {
     binaries: Mutex<FxHashMap<BinarySpec, Arc<Binary>>>,
 }
 
-impl Library {
+impl BinaryCache {
     /// Opens the ELF file at `path` on this machine. `paths` serve to find its debug file.
     pub fn open(&self, path: &Path, paths: &CodePaths) -> Result<Arc<Image>, Missing> {
         let binary = self.binary(BinarySpec {
