@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction};
 use hwtrace_api::Result;
-use hwtrace_api::text::unknown_name;
 
 use super::document::ConfigEntry;
 use crate::flags::{Edit, Flag};
@@ -56,13 +55,7 @@ pub(super) fn edit<T: 'static>(
     entry: &ConfigEntry<'_, '_>,
     value: impl AsRef<OsStr>,
 ) -> Result<Edit<T>> {
-    flag.parse(value.as_ref()).map_err(|fault| {
-        let (choices, text) = (flag.arg.get_possible_values(), value.as_ref().to_string_lossy());
-        entry.error(match choices.as_slice() {
-            [] => format!("bad {} `{text}`: {fault}", entry.key),
-            choices => unknown_name(entry.key, &text, choices.iter().map(|it| it.get_name())),
-        })
-    })
+    flag.parse(entry.key, value.as_ref()).map_err(|fault| entry.error(fault))
 }
 
 /// The text of a value, if TOML gives it the type that `arg` takes.

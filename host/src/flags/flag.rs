@@ -1,10 +1,12 @@
 //! One flag: how it is spelled, and what it does to settings of type `T`.
 
+use std::error::Error;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
 use clap::builder::TypedValueParser;
 use clap::{Arg, ArgAction};
+use hwtrace_api::text::unknown_name;
 
 /// What one use of a flag does, with its value already parsed.
 pub type Edit<T> = Arc<dyn Fn(&mut T) + Send + Sync>;
@@ -46,12 +48,16 @@ impl<T: 'static> Flag<T> {
         self.arg.get_id().as_str()
     }
 
-    /// The edit for one value, or what is wrong with the value. A switch ignores it.
-    pub fn parse(&self, text: &OsStr) -> Result<Edit<T>, String> {
-        (self.parse)(text).map_err(|error| {
-            let first_line =
-                || error.to_string().lines().next().unwrap_or_default().replacen("error: ", "", 1);
-            std::error::Error::source(&error).map_or_else(first_line, ToString::to_string)
+    /// The edit for one value, which a switch ignores. An error calls the flag `name`.
+    pub fn parse(&self, name: &str, value: &OsStr) -> Result<Edit<T>, String> {
+        (self.parse)(value).map_err(|error| {
+            let (choices, text) = (self.arg.get_possible_values(), value.to_string_lossy());
+            if !choices.is_empty() {
+                return unknown_name(name, &text, choices.iter().map(|choice| choice.get_name()));
+            }
+            let fault =
+                error.source().map_or_else(|| error.kind().to_string(), ToString::to_string);
+            format!("bad {name} `{text}`: {fault}")
         })
     }
 }

@@ -19,9 +19,9 @@ impl<T: Clone + Default + 'static> Layer<T> {
         for flag in flags {
             let Ok(Some(values)) = matches.try_get_raw(flag.name()) else { continue };
             if matches.value_source(flag.name()) == Some(ValueSource::CommandLine) {
-                let refuse = |fault| Error::Usage(format!("--{}: {fault}", flag.name()));
-                let edits = values.map(|value| flag.parse(value)).collect::<Result<_, _>>();
-                layer.set(flag, edits.map_err(refuse)?);
+                let edits =
+                    values.map(|value| flag.parse(flag.name(), value)).collect::<Result<_, _>>();
+                layer.set(flag, edits.map_err(Error::Usage)?);
             }
         }
         Ok(layer)
