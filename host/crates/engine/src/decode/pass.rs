@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
         unit.pieces(self.trace.chunks).map(|(_, bytes)| bytes.len() as u64).sum()
     }
 
-    /// Has the plugin cut the trace into units, checks them, and keeps those that are needed.
+    /// Asks the plugin to cut the trace into units, checks them, and keeps those that are needed.
     pub fn plan(&self) -> Result<Vec<Unit>> {
         let (trace, sources) = (self.trace, &self.trace.schema.sources);
         let mut units =
