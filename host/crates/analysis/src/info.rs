@@ -51,7 +51,7 @@ fn summarise(
     }
     let bytes: u64 = input.traces.iter().map(OpenTrace::bytes).sum();
     summary.totals.push(("trace_bytes".to_owned(), bytes.into()));
-    // No share of the whole is known where the trace has gaps.
+    // A gap has no known size, so a trace with gaps has no decoded percentage.
     let decoded = health.decoded_percent().map(|percent| Value::percent(percent / 100.0));
     summary.totals.push(("decoded".to_owned(), decoded.unwrap_or(Value::Absent)));
     let gaps: u64 = health.traces.iter().map(TraceHealth::gaps).sum();

@@ -46,7 +46,7 @@ pub fn mem<'a>(input: &'a Input<'a>, options: &MemOptions) -> Result<Query<'a, S
     Ok(Query::of(groupings).then(move |all, _| summarise(input, trace, &views, all.analyses)))
 }
 
-/// The first gives the totals and the main rows.
+/// The first view gives the totals and the main rows.
 fn views(
     input: &Input<'_>,
     accesses: Accesses<'_>,

@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 
 use crate::itrace::CaptureRecord;
 
-/// The columns of records whose values commands name as code.
+/// The roles of the columns that hold code addresses.
 const CODE_ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET];
 
 const PAGE: u64 = 4096;
-/// How many pages a thread remembers the binaries around.
+/// How many pages each thread keeps in `MappingSet::around` before it starts again.
 const PAGES_KEPT: usize = 1 << 16;
 
 /// The mappings whose code the trace ran or went to, and those whose variables it touched.
@@ -25,8 +25,8 @@ pub fn needed_code<'a>(input: &'a Input<'a>) -> Query<'a, Vec<&'a Mapping>> {
 
 /// An analysis for each stream that has addresses.
 fn analyses<'a>(input: &'a Input<'a>) -> Vec<Addresses<'a>> {
-    // So far only trial decodes have opened files, and they will need the same ones again.
-    let (mut all, mut tried) = (Vec::new(), Marks::new(&input.machine));
+    // Any binary opened so far was needed by a trial decode, which every later run repeats.
+    let (mut all, mut tried) = (Vec::new(), MappingSet::new(&input.machine));
     let mappings = input.machine.mappings();
     mappings.filter(|it| it.binary().was_searched()).for_each(|it| tried.add(Some(it)));
     for (index, trace) in input.traces.iter().enumerate() {
@@ -53,7 +53,7 @@ fn analyses<'a>(input: &'a Input<'a>) -> Vec<Addresses<'a>> {
 }
 
 fn mappings<'a>(input: &'a Input<'a>, analyses: &[Addresses<'a>]) -> Vec<&'a Mapping> {
-    let (machine, mut marks) = (&input.machine, Marks::new(&input.machine));
+    let (machine, mut marks) = (&input.machine, MappingSet::new(&input.machine));
     analyses.iter().for_each(|analysis| marks.merge(&analysis.marks));
     for block in 0..input.blocks.count() as u32 {
         marks.add(machine.mapping_of(input.blocks[Step::new(block, false)].region));
@@ -66,7 +66,7 @@ fn mappings<'a>(input: &'a Input<'a>, analyses: &[Addresses<'a>]) -> Vec<&'a Map
 }
 
 /// The samples of the capture's other events, which `script` shows with their callers and branches.
-fn mark_samples(input: &Input<'_>, marks: &mut Marks<'_>) {
+fn mark_samples(input: &Input<'_>, marks: &mut MappingSet<'_>) {
     let Some(perf) = input.capture.perf() else { return };
     for recorded in CaptureRecord::all(input, |kind| kind == record::SAMPLE) {
         recorded.as_sample(perf.attrs(), &[], &[], |sample| {
@@ -83,14 +83,14 @@ fn mark_samples(input: &Input<'_>, marks: &mut Marks<'_>) {
 
 /// A set of mappings.
 #[derive(Clone)]
-struct Marks<'a> {
+struct MappingSet<'a> {
     machine: &'a Machine,
     by_id: Vec<bool>,
-    /// The binaries that may have variables in a page, which take long to find among many maps.
+    /// Caches the binaries that may have variables in a page, which are slow to find.
     around: FxHashMap<(ContextId, u64), Vec<&'a Mapping>>,
 }
 
-impl<'a> Marks<'a> {
+impl<'a> MappingSet<'a> {
     fn new(machine: &'a Machine) -> Self {
         Self { machine, by_id: vec![false; machine.mappings().len()], around: FxHashMap::default() }
     }
@@ -135,7 +135,7 @@ struct Addresses<'a> {
     needs: Needs,
     code: [Option<usize>; CODE_ROLES.len()],
     data: Option<usize>,
-    marks: Marks<'a>,
+    marks: MappingSet<'a>,
 }
 
 impl<'a> Analysis<'a> for Addresses<'a> {

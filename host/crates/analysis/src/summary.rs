@@ -28,7 +28,7 @@ pub struct Section {
     pub limit: Option<usize>,
     /// How many rows past the limit were never made.
     pub omitted_rows: usize,
-    /// What shares are of, if the rows overlap and so do not add up to it.
+    /// The total that shares are relative to, if that is not the sum of the rows.
     pub whole: Option<u64>,
     /// Whether the first measure is one, such as a percentile, whose sum means nothing.
     pub lacks_shares: bool,
@@ -39,7 +39,7 @@ pub fn hidden_measure_name(name: &str) -> String {
     format!("total_{name}")
 }
 
-/// No two values of a row may have one name.
+/// Renames a measure that has the name of a key, since names in a row must be unique.
 fn name_beside(keys: &[String], measure: &str) -> String {
     let is_hidden = keys.iter().any(|key| key == measure);
     if is_hidden { hidden_measure_name(measure) } else { measure.to_owned() }
@@ -55,7 +55,7 @@ impl Section {
     ) -> Self {
         let keys: Vec<_> = keys.into_iter().map(String::from).collect();
         let first = keys.len();
-        // Comparing rows chases pointers. Most come into order by two numbers, which is quicker.
+        // Comparing whole rows is slow, so a first sort by two cached numbers does most of it.
         let number = |value: Option<&Value>| match value {
             Some(Value::Unsigned(number) | Value::Hex(number)) => *number,
             _ => 0,
@@ -77,7 +77,7 @@ impl Section {
             || self.shown.iter().any(|name| name_beside(&self.keys, name) == measure)
     }
 
-    /// How many rows there are past the first `count`, made or not.
+    /// How many rows there are past the first `count`, including `omitted_rows`.
     pub fn rows_past(&self, count: usize) -> usize {
         self.rows.len() + self.omitted_rows - count
     }

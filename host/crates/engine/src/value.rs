@@ -28,7 +28,7 @@ impl Value {
         Self::PercentHundredths((share * 10_000.0).round() as i64)
     }
 
-    /// Its size, if it is a quantity. A percentage is between 0 and 100.
+    /// The number, if it is a quantity. A percentage is between 0 and 100.
     pub fn quantity(&self) -> Option<f64> {
         match *self {
             Self::Signed(number) => Some(number as f64),

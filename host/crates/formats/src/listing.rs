@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use hwtrace_analysis::annotate::{Line, Listing};
+use hwtrace_analysis::annotate::{Listing, ListingLine};
 use hwtrace_capture::text::{grouped, printable};
 use hwtrace_engine::Value;
 use hwtrace_program::code::{inlining, position};
 
 use crate::summary::measure_text;
 
-/// A stretch that did not run is left out from this length, except for its two ends.
+/// A run of this many instructions that are not in the trace is elided, except for its two ends.
 const LONG_STRETCH: usize = 16;
 const END_OF_STRETCH: usize = 2;
 
@@ -19,18 +19,18 @@ pub fn write(listings: &[Listing<'_>], in_full: bool, out: &mut dyn Write) -> io
             writeln!(out)?;
         }
         write_heading(listing, out)?;
-        let mut printer = Printer::new(listing, out);
-        printer.write_column_names()?;
+        let mut writer = ListingWriter::new(listing, out);
+        writer.write_column_names()?;
         for stretch in listing.lines.chunk_by(|a, b| a.site.is_some() == b.site.is_some()) {
             if in_full || stretch[0].site.is_some() || stretch.len() < LONG_STRETCH {
-                printer.write_lines(stretch)?;
+                writer.write_lines(stretch)?;
                 continue;
             }
             let hidden = stretch.len() - 2 * END_OF_STRETCH;
-            printer.write_lines(&stretch[..END_OF_STRETCH])?;
+            writer.write_lines(&stretch[..END_OF_STRETCH])?;
             let count = grouped(hidden as u64);
-            printer.write_row(&[], &format!("... {count} instructions not in the trace"))?;
-            printer.write_lines(&stretch[END_OF_STRETCH + hidden..])?;
+            writer.write_row(&[], &format!("... {count} instructions not in the trace"))?;
+            writer.write_lines(&stretch[END_OF_STRETCH + hidden..])?;
         }
     }
     Ok(())
@@ -60,7 +60,7 @@ fn share(part: u64, whole: u64) -> Value {
 }
 
 /// Measures on the left, and code on the right.
-struct Printer<'l> {
+struct ListingWriter<'l> {
     listing: &'l Listing<'l>,
     out: &'l mut dyn Write,
     /// The measures that are shown, after the share.
@@ -72,7 +72,7 @@ struct Printer<'l> {
     context: [Option<String>; 2],
 }
 
-impl<'l> Printer<'l> {
+impl<'l> ListingWriter<'l> {
     fn new(listing: &'l Listing<'l>, out: &'l mut dyn Write) -> Self {
         let Listing { profile, function, .. } = listing;
         let is_shown = |&measure: &usize| {
@@ -84,16 +84,16 @@ impl<'l> Printer<'l> {
         let names = ["share"].into_iter().chain(names);
         let names: Vec<_> = names.map(|name| name.rsplit_once('_').unwrap_or(("", name))).collect();
         let widths = names.iter().map(|(upper, lower)| upper.len().max(lower.len())).collect();
-        let mut printer = Self { listing, out, measures, names, widths, context: [None, None] };
+        let mut writer = Self { listing, out, measures, names, widths, context: [None, None] };
         for line in &listing.lines {
-            for (place, cell) in printer.cells(line).iter().enumerate() {
-                printer.widths[place] = printer.widths[place].max(cell.len());
+            for (place, cell) in writer.cells(line).iter().enumerate() {
+                writer.widths[place] = writer.widths[place].max(cell.len());
             }
         }
-        printer
+        writer
     }
 
-    fn cells(&self, line: &Line<'_>) -> Vec<String> {
+    fn cells(&self, line: &ListingLine<'_>) -> Vec<String> {
         let Some(site) = line.site else { return Vec::new() };
         let share = share(site.count(), self.listing.function.count);
         let values = self.measures.iter().map(|&measure| &site.values[measure]);
@@ -109,7 +109,7 @@ impl<'l> Printer<'l> {
         self.write_row(&lower, "")
     }
 
-    fn write_lines(&mut self, lines: &[Line<'_>]) -> io::Result<()> {
+    fn write_lines(&mut self, lines: &[ListingLine<'_>]) -> io::Result<()> {
         for line in lines {
             let text = line.source.as_deref().unwrap_or_default();
             let source = line.frames.first().filter(|frame| frame.line != 0);
@@ -122,7 +122,7 @@ impl<'l> Printer<'l> {
                 }
                 self.context = context;
             }
-            let Line { address, instruction, target, .. } = line;
+            let ListingLine { address, instruction, target, .. } = line;
             let (mnemonic, operands) = instruction.split_once(' ').unwrap_or((instruction, ""));
             let target = target.as_ref().map(|name| format!(" <{name}>")).unwrap_or_default();
             let code = format!("    {address:x}:  {mnemonic:7} {operands}{target}");

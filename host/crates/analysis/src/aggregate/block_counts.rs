@@ -77,14 +77,16 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
     }
 }
 
-/// Counts the current class in a flat array, and settles what it touched when the class changes.
+/// Counts one class of contexts at a time in a flat array. When the class changes, it moves the
+/// counts that are not zero to a map.
 pub struct BlockCounter<'a> {
     input: &'a Input<'a>,
     classes: ContextClasses<'a>,
     class: ContextId,
-    /// By step. Narrow, to stay in the cache; `pending` guards against overflow.
+    /// Indexed by step. 32 bits keep it in the cache, and it is flushed before it can overflow.
     counts: Vec<u32>,
     touched: Vec<Step>,
+    /// How many steps were counted since the last flush.
     pending: usize,
     counted: FxHashMap<(ContextId, Step), u64>,
 }

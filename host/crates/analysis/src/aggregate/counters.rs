@@ -26,12 +26,12 @@ pub struct Counters {
 #[derive(Clone, Default)]
 struct PackedCounts {
     recent: Vec<u64>,
-    /// Only for the groups that filled their word. Where there are many groups, few do.
+    /// The counts that were moved out of full words. When groups are many, few fill a word.
     earlier: FxHashMap<u32, [u64; PER_WORD]>,
 }
 
 impl PackedCounts {
-    /// Adds each word to its group. No byte of one may exceed 128.
+    /// Adds each word to its group. No byte in a word may exceed 128.
     #[inline(never)]
     fn add(&mut self, groups: &[u32], words: impl Iterator<Item = u64>) {
         let recent = self.recent.as_mut_slice();

@@ -15,7 +15,7 @@ use super::counters::Counters;
 #[derive(Clone, Default)]
 pub struct MeasureSet {
     filters: Vec<Filter>,
-    /// What rows are counted by: each is some of the filters, which must all pass.
+    /// Rows are counted for each condition: a list of indexes of filters that must all pass.
     conditions: Vec<Vec<usize>>,
     totals: Vec<(Reduction, Operand)>,
     histograms: Vec<Operand>,
@@ -37,7 +37,7 @@ enum Reduction {
     Max,
 }
 
-/// How a measure follows from the state. Each number is an index into them.
+/// How to compute a measure. `hits`, `total` and `histogram` are indexes into [`MeasureState`].
 #[derive(Clone, Copy)]
 enum MeasureFormula {
     Count,
@@ -48,7 +48,7 @@ enum MeasureFormula {
     Percentile { histogram: usize, percent: u64 },
 }
 
-/// What [`MeasureSet`] have seen, by group.
+/// The running counts, totals and histograms of a [`MeasureSet`], by group.
 pub struct MeasureState {
     counts: Counters,
     totals: Vec<Vec<i128>>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
 use hwtrace_plugin_api::{NO_TIME, Role};
 
-/// There are between half and all of this many intervals, each a power of two long.
+/// Intervals double in length until the trace spans no more than this many.
 const MAX_INTERVALS: u64 = 4096;
 
 #[derive(Clone, Copy, Default)]
@@ -43,7 +43,7 @@ pub struct OverTime {
     pub table: usize,
     pub role: Role,
     pub column: usize,
-    /// The axis, for records that have no time.
+    /// The column of ticks that serves as the time axis, if the records have no time.
     ticks: Option<usize>,
     /// An interval's number is a time shifted by this much.
     shift: u32,

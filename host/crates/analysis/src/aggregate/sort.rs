@@ -12,7 +12,7 @@ pub struct Sort {
 }
 
 impl Sort {
-    /// A column hides a measure of the same name, which then goes by [`hidden_measure_name`].
+    /// A column hides a measure of the same name, which is then called [`hidden_measure_name`].
     pub fn new(words: &[String], table: &Table, measures: &[Measure]) -> Self {
         let known = measures.iter().map(|measure| &measure.name);
         let (mut keys, mut ranks) = (Vec::new(), Vec::new());

@@ -8,7 +8,7 @@ use hwtrace_engine::{
 };
 use hwtrace_plugin_api::{EventKind, NO_TIME, Unit};
 
-/// How much counts as an end of a source.
+/// To find the time span, units of this size are decoded from each end of each source.
 const END_BYTES: u64 = 256 << 10;
 
 /// What one source decoded to, within the context and time filters.
@@ -42,11 +42,11 @@ impl SourceStats {
     }
 }
 
-/// The analysis that decodes a trace's main stream only to size it up. It is its own worker.
+/// Counts the items in each source of a trace, and finds their time span. It is its own worker.
 pub struct Survey<'a> {
     input: &'a Input<'a>,
     trace: usize,
-    /// The one to size up, if the trace is records.
+    /// The table to count, if the trace holds records.
     pub table: usize,
     only: Option<UnitList>,
     pub sources: Vec<SourceStats>,
@@ -60,7 +60,8 @@ impl<'a> Survey<'a> {
         Self { input, trace, table: 0, only: None, sources, instructions: PerBlock::default() }
     }
 
-    /// The first and last time in the traces, from the ends of their sources if those have any.
+    /// The first and last time in the traces. It decodes only the ends of each source, unless
+    /// those have no timestamps.
     pub fn span(input: &'a Input<'a>) -> Result<RangeInclusive<u64>> {
         for ends_only in [true, false] {
             let mut surveys =
@@ -80,7 +81,7 @@ impl<'a> Survey<'a> {
 
     fn keep_to_ends(&mut self) -> Result<()> {
         let all = hwtrace_engine::plan(self.input, &self.needs(), END_BYTES)?;
-        // The last unit may be a mere tail.
+        // The last unit may be very short, so the one before it is decoded too.
         let ends = |own: &[Unit]| [&own[..1], &own[own.len().saturating_sub(2).max(1)..]].concat();
         let units = all.units.chunk_by(|a, b| a.source == b.source).flat_map(ends).collect();
         self.only = Some(UnitList { units, ..all });

@@ -13,13 +13,13 @@ use rustc_hash::FxHashMap;
 const SUGGESTIONS: usize = 3;
 
 /// Numbers the binaries, so that all the mappings of one count together.
-pub struct Binaries<'a> {
+pub struct BinaryIndex<'a> {
     numbers: FxHashMap<Vec<Value>, usize>,
     by_mapping: Vec<usize>,
     mappings: Vec<Vec<&'a Mapping>>,
 }
 
-impl<'a> Binaries<'a> {
+impl<'a> BinaryIndex<'a> {
     /// What tells one binary from another.
     pub const KEYS: [DerivedColumn; 3] =
         [DerivedColumn::DSO, DerivedColumn::DSO_PATH, DerivedColumn::BUILD_ID];
@@ -57,47 +57,47 @@ impl<'a> Binaries<'a> {
     }
 }
 
-/// An instruction that the trace has.
-pub struct Site {
+/// The measures of one instruction that appears in the trace.
+pub struct InstructionCounts {
     pub isa: Option<Isa>,
     /// One for each measure.
     pub values: Vec<Value>,
 }
 
-impl Site {
-    /// Its first measure, if that adds up.
+impl InstructionCounts {
+    /// Its first measure if that is a count, and otherwise 0.
     pub fn count(&self) -> u64 {
         if let Some(&Value::Unsigned(count)) = self.values.first() { count } else { 0 }
     }
 }
 
-pub struct Function<'a> {
-    /// One of those that it ran in. Its symbol has the addresses of this one.
+pub struct AnnotatedFunction<'a> {
+    /// One of the mappings that it ran in. The addresses in `symbol` are in this mapping.
     pub mapping: &'a Mapping,
     pub symbol: Symbol<'a>,
     pub count: u64,
-    /// By offset from its start.
-    pub sites: BTreeMap<u64, Site>,
+    /// By offset from the function's start.
+    pub sites: BTreeMap<u64, InstructionCounts>,
 }
 
 /// All the functions of one trace.
-pub struct Profile<'a> {
+pub struct FunctionProfile<'a> {
     pub measures: Vec<String>,
     /// The measures that text shows; empty for all.
     pub shown: Vec<String>,
-    /// The count of the whole trace, with the code that has no symbol.
+    /// The count of the whole trace, including the code that has no symbol.
     pub count: u64,
     /// The highest count first.
-    functions: Vec<Function<'a>>,
+    functions: Vec<AnnotatedFunction<'a>>,
 }
 
-impl<'a> Profile<'a> {
+impl<'a> FunctionProfile<'a> {
     /// Each site comes once, with its binary and its offset there if they are known.
     pub fn new(
-        binaries: &Binaries<'a>,
+        binaries: &BinaryIndex<'a>,
         measures: Vec<String>,
         shown: Vec<String>,
-        sites: impl Iterator<Item = (Option<(usize, u64)>, Site)>,
+        sites: impl Iterator<Item = (Option<(usize, u64)>, InstructionCounts)>,
     ) -> Self {
         let (mut functions, mut count) = (BTreeMap::new(), 0_u64);
         for (place, site) in sites {
@@ -105,9 +105,10 @@ impl<'a> Profile<'a> {
             let Some((binary, offset)) = place else { continue };
             let Some((mapping, address)) = binaries.locate(binary, offset) else { continue };
             let Some(symbol) = mapping.symbol(address) else { continue };
-            let function = functions
-                .entry((binary, mapping.file_offset(symbol.start)))
-                .or_insert_with(|| Function { mapping, symbol, count: 0, sites: BTreeMap::new() });
+            let function =
+                functions.entry((binary, mapping.file_offset(symbol.start))).or_insert_with(|| {
+                    AnnotatedFunction { mapping, symbol, count: 0, sites: BTreeMap::new() }
+                });
             if mapping.id < function.mapping.id {
                 (function.mapping, function.symbol) = (mapping, symbol);
             }
@@ -123,11 +124,12 @@ impl<'a> Profile<'a> {
 /// Every function that ran under `name`; without one, each trace's busiest.
 pub fn choose<'p>(
     input: &Input<'_>,
-    profiles: &'p [Profile<'p>],
+    profiles: &'p [FunctionProfile<'p>],
     name: Option<&str>,
-) -> Result<Vec<(&'p Profile<'p>, &'p Function<'p>)>> {
+) -> Result<Vec<(&'p FunctionProfile<'p>, &'p AnnotatedFunction<'p>)>> {
     let mut aliases = FxHashMap::default();
-    let mut is_called = |Function { mapping, symbol, .. }: &Function<'_>, name| {
+    let mut is_called = |AnnotatedFunction { mapping, symbol, .. }: &AnnotatedFunction<'_>,
+                         name| {
         let alias = aliases.entry(mapping.id).or_insert_with(|| {
             Some(mapping.image().ok()?.address_of(name)?.wrapping_add(mapping.bias()?))
         });
@@ -142,7 +144,7 @@ pub fn choose<'p>(
     if chosen.is_empty() { Err(why_none(input, profiles, name)) } else { Ok(chosen) }
 }
 
-fn why_none(input: &Input<'_>, profiles: &[Profile<'_>], name: Option<&str>) -> Error {
+fn why_none(input: &Input<'_>, profiles: &[FunctionProfile<'_>], name: Option<&str>) -> Error {
     let path = input.capture.path.display();
     let passing = if input.selection.filters_anything() { " that passes the filters" } else { "" };
     let functions = profiles.iter().flat_map(|profile| &profile.functions);
@@ -170,9 +172,9 @@ fn why_none(input: &Input<'_>, profiles: &[Profile<'_>], name: Option<&str>) -> 
     })
 }
 
-/// The function may be in a binary that is missing or stripped.
-fn unnamed_share(profiles: &[Profile<'_>]) -> Option<String> {
-    profiles.iter().find_map(|Profile { count, functions, .. }| {
+/// Says how much of the trace has no symbols, since the function may be in that part.
+fn unnamed_share(profiles: &[FunctionProfile<'_>]) -> Option<String> {
+    profiles.iter().find_map(|FunctionProfile { count, functions, .. }| {
         let named: f64 = functions.iter().map(|function| function.count as f64).sum();
         let share = 1.0 - named / *count as f64;
         (share >= 0.01).then(|| format!(" ({}% of it has no symbols)", Value::percent(share)))
@@ -187,7 +189,7 @@ fn binary_with<'m>(machine: &'m Machine, name: &str) -> Option<&'m Mapping> {
     })
 }
 
-/// Names that hold `name` or are like it, or else the busiest.
+/// Suggests functions whose names contain or resemble `name`, or else those that ran most.
 fn suggestion(name: &str, ran: &[&str]) -> String {
     let name = name.to_lowercase();
     let is_like = |known: &&&str| {

@@ -9,23 +9,23 @@ use hwtrace_program::isa::{Instruction, MAX_INSTRUCTION_SIZE, disassemble};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::functions::{Function, Profile, Site};
+use super::functions::{AnnotatedFunction, FunctionProfile, InstructionCounts};
 
-/// The most that is shown of a source line.
+/// Source lines are cut off after this many bytes.
 const MAX_LINE: usize = 200;
 
 /// Opens each source file once.
-pub struct Sources {
+pub struct SourceFiles {
     paths: SourcePaths,
     files: FxHashMap<(u32, String), SourceSearch>,
 }
 
-impl Sources {
+impl SourceFiles {
     pub fn new(paths: SourcePaths) -> Self {
         Self { paths, files: FxHashMap::default() }
     }
 
-    /// The file that a frame at `address` calls `name`.
+    /// Finds the source file that the debug information at `address` calls `name`.
     fn find(&mut self, mapping: &Mapping, address: u64, name: &str) -> &SourceSearch {
         let find =
             || Some(self.paths.find(mapping.image().ok()?, mapping.link_address(address)?, name));
@@ -40,16 +40,16 @@ impl Sources {
 }
 
 pub struct Listing<'p> {
-    pub profile: &'p Profile<'p>,
-    pub function: &'p Function<'p>,
-    pub lines: Vec<Line<'p>>,
-    /// What is missing from it, and the fix.
+    pub profile: &'p FunctionProfile<'p>,
+    pub function: &'p AnnotatedFunction<'p>,
+    pub lines: Vec<ListingLine<'p>>,
+    /// Messages about missing binaries or sources, and how to supply them.
     pub notes: Vec<String>,
 }
 
-pub struct Line<'p> {
+pub struct ListingLine<'p> {
     pub offset: u64,
-    /// As objdump shows it, so the same in every process.
+    /// The link-time address, as objdump shows it, which is the same in every process.
     pub address: u64,
     /// Empty if there is no code.
     pub instruction: String,
@@ -59,17 +59,17 @@ pub struct Line<'p> {
     pub frames: Vec<SourceFrame>,
     /// The text of the innermost frame's line.
     pub source: Option<String>,
-    /// `None` if the trace never has it.
-    pub site: Option<&'p Site>,
+    /// `None` if the instruction does not appear in the trace.
+    pub site: Option<&'p InstructionCounts>,
 }
 
 impl<'p> Listing<'p> {
     pub fn new(
-        profile: &'p Profile<'p>,
-        function: &'p Function<'p>,
-        sources: &mut Sources,
+        profile: &'p FunctionProfile<'p>,
+        function: &'p AnnotatedFunction<'p>,
+        sources: &mut SourceFiles,
     ) -> Self {
-        let Function { mapping, symbol, sites, .. } = function;
+        let AnnotatedFunction { mapping, symbol, sites, .. } = function;
         let bias = mapping.bias().unwrap_or(0);
         let mut notes = Vec::from_iter(
             mapping.image().err().map(|missing| format!("{}: {missing}", mapping.name)),
@@ -86,7 +86,7 @@ impl<'p> Listing<'p> {
                 Some(String::from_utf8_lossy(shown).replace('\t', " ") + more)
             });
             let target = instruction.as_ref().and_then(|instruction| instruction.target);
-            Line {
+            ListingLine {
                 offset,
                 address: address.wrapping_sub(bias),
                 instruction: instruction.map(|it| it.to_string()).unwrap_or_default(),
@@ -101,10 +101,10 @@ impl<'p> Listing<'p> {
     }
 }
 
-/// By offset. Each site has an entry, even where reading on from the start would miss it, as it
-/// can after data among Thumb instructions.
-fn instructions(function: &Function<'_>, bias: u64) -> BTreeMap<u64, Option<Instruction>> {
-    let Function { mapping, symbol, sites, .. } = function;
+/// Disassembles a function, by offset. Every traced instruction gets an entry, even if a linear
+/// sweep from the start would miss it, as it can after data among Thumb instructions.
+fn instructions(function: &AnnotatedFunction<'_>, bias: u64) -> BTreeMap<u64, Option<Instruction>> {
+    let AnnotatedFunction { mapping, symbol, sites, .. } = function;
     let read = |isa: Option<Isa>, offset: u64, len: u64| {
         let address = symbol.start.wrapping_add(offset);
         let (code, isa) = mapping.code_at(address).zip(isa.or_else(|| mapping.only_isa()))?;

@@ -1,21 +1,21 @@
-//! A function's instructions and source, with what the trace says of each.
+//! A function's instructions and source, with the trace's measures for each.
 
 mod functions;
 mod listing;
+mod measures;
 mod table;
-mod tally;
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Health, Input, Query};
 use hwtrace_program::code::SourcePaths;
 
-use listing::Sources;
-use tally::Tally;
+use listing::SourceFiles;
+use measures::InstructionAnalysis;
 
-pub use listing::{Line, Listing};
+pub use listing::{Listing, ListingLine};
 pub use table::summary;
 
-/// Lends `take` the listing of each function called `symbol`, or else of the one that ran most.
+/// Calls `take` with the listing of each function called `symbol`, or else of the hottest.
 pub fn annotate<'a, T: 'a>(
     input: &'a Input<'a>,
     symbol: Option<String>,
@@ -26,16 +26,22 @@ pub fn annotate<'a, T: 'a>(
         let action = format!("cannot read --source-dir {}", folder.display());
         folder.read_dir().map_err(Error::io(action))?;
     }
-    let tallies = (0..input.traces.len()).filter_map(|trace| Tally::new(input, trace).transpose());
-    let tallies: Vec<_> = tallies.collect::<Result<_>>()?;
-    if tallies.is_empty() {
+    let analyses = (0..input.traces.len())
+        .filter_map(|trace| InstructionAnalysis::new(input, trace).transpose());
+    let analyses: Vec<_> = analyses.collect::<Result<_>>()?;
+    if analyses.is_empty() {
         let trace = input.trace_name();
         return Err(Error::Input(format!("annotate needs code addresses, and {trace} has none")));
     }
-    let profile = |tally| Query::new(tally, Tally::analyses, |tally, _| Ok(tally.finish(input)));
-    Ok(Query::from_iter(tallies.into_iter().map(profile)).then(move |profiles, health| {
+    let profile =
+        |analysis| {
+            Query::new(analysis, InstructionAnalysis::analyses, |analysis, _| {
+                Ok(analysis.finish(input))
+            })
+        };
+    Ok(Query::from_iter(analyses.into_iter().map(profile)).then(move |profiles, health| {
         let chosen = functions::choose(input, &profiles, symbol.as_deref())?;
-        let mut sources = Sources::new(paths);
+        let mut sources = SourceFiles::new(paths);
         let list = |(profile, function)| Listing::new(profile, function, &mut sources);
         let listings = Vec::from_iter(chosen.into_iter().map(list));
         input.remarks.consult(sources.into_searched_places());

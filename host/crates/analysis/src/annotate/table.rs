@@ -3,7 +3,7 @@
 use hwtrace_engine::Value;
 use hwtrace_program::code::inlining;
 
-use super::listing::{Line, Listing};
+use super::listing::{Listing, ListingLine};
 use crate::{Section, Summary};
 
 const KEYS: [&str; 11] = [
@@ -40,7 +40,7 @@ pub fn summary(listings: &[Listing<'_>]) -> Summary {
     summary
 }
 
-fn row(Listing { profile, function, .. }: &Listing<'_>, line: &Line<'_>) -> Vec<Value> {
+fn row(Listing { profile, function, .. }: &Listing<'_>, line: &ListingLine<'_>) -> Vec<Value> {
     let text = |text: Option<&str>| text.map_or(Value::Absent, Value::from);
     let frame = line.frames.first();
     let mut row = vec![

@@ -12,7 +12,7 @@ use crate::accesses::Accesses;
 
 /// A cache line of one address space.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Line {
+pub struct CacheLine {
     /// [`NO_ID`] for the kernel's memory, which all processes share.
     pub pid: u32,
     pub address: u64,
@@ -20,14 +20,14 @@ pub struct Line {
 
 /// Where an access went.
 #[derive(Clone, Copy)]
-pub struct Target {
-    pub line: Line,
+pub struct AccessTarget {
+    pub line: CacheLine,
     pub physical_line: Option<u64>,
     pub offset: u64,
 }
 
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
+pub struct AccessReader<'a> {
     pub accesses: Accesses<'a>,
     machine: &'a Machine,
     offset_mask: u64,
@@ -35,7 +35,7 @@ pub struct Reader<'a> {
     physical: Option<usize>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> AccessReader<'a> {
     pub fn new(input: &'a Input<'a>, accesses: Accesses<'a>, line_size: u64) -> Result<Self> {
         let address = accesses.table.role(Role::DATA_ADDRESS).ok_or_else(|| {
             let pmu = input.traces[accesses.trace].name();
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         self.offset_mask + 1
     }
 
-    /// What it takes to read sources and targets, and the columns that have `roles`.
+    /// Asks the decode for the data sources and addresses, and for the columns that have `roles`.
     pub fn needs(&self, roles: &[Role]) -> Needs {
         let Accesses { trace, index, table, source } = self.accesses;
         let own = [source, self.address].into_iter().chain(self.physical);
@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
         Needs { columns, contexts: true, ..Needs::new(trace, Stream::Table(index), Order::Any) }
     }
 
-    /// Each row's data source; 0 for a row that is no access.
+    /// Each row's data source; 0 for a row that is not a load or store.
     pub fn sources<'r>(&self, rows: &'r Rows) -> impl Iterator<Item = DataSource> + use<'r> {
         let cells = &rows.columns[self.accesses.source];
         cells
@@ -74,13 +74,13 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn target(&self, rows: &Rows, row: usize) -> Option<Target> {
+    pub fn target(&self, rows: &Rows, row: usize) -> Option<AccessTarget> {
         let address = rows.columns[self.address].get(row)?;
         let in_kernel = address.cast_signed() < 0;
         let pid = if in_kernel { NO_ID } else { self.pid(rows.contexts[row]) };
         let physical = rows.get(self.physical, row).filter(|&physical| physical != 0);
-        Some(Target {
-            line: Line { pid, address: address & !self.offset_mask },
+        Some(AccessTarget {
+            line: CacheLine { pid, address: address & !self.offset_mask },
             physical_line: physical.map(|physical| physical & !self.offset_mask),
             offset: address & self.offset_mask,
         })
@@ -91,9 +91,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Accesses, by what they were.
+/// How many accesses there were of each kind.
 #[derive(Clone, Copy, Default)]
-pub struct Counts {
+pub struct AccessCounts {
     pub records: u64,
     pub loads: u64,
     pub stores: u64,
@@ -105,7 +105,7 @@ pub struct Counts {
     pub remote: u64,
 }
 
-impl Counts {
+impl AccessCounts {
     #[inline]
     pub fn of(source: DataSource) -> Self {
         let load_with = |part| u64::from(source.has(DataSource::LOAD | part));
@@ -122,7 +122,7 @@ impl Counts {
     }
 }
 
-impl AddAssign for Counts {
+impl AddAssign for AccessCounts {
     #[inline]
     fn add_assign(&mut self, other: Self) {
         self.records += other.records;
@@ -135,7 +135,7 @@ impl AddAssign for Counts {
     }
 }
 
-impl Sum for Counts {
+impl Sum for AccessCounts {
     #[inline]
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         let mut sum = Self::default();

@@ -3,35 +3,35 @@
 use hwtrace_engine::{Analysis, Batch, Needs, Worker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::access::{Counts, Line, Reader, Target};
+use super::access::{AccessCounts, AccessReader, AccessTarget, CacheLine};
 
 /// Lines that are neighbours within this many bytes are neighbours in physical memory too.
 const MIN_PAGE: u64 = 4096;
 
-pub struct Search<'a> {
-    pub reader: Reader<'a>,
-    /// Of the whole trace.
-    pub counts: Counts,
-    found: FxHashSet<(Line, Option<u64>)>,
+pub struct ContentionSearch<'a> {
+    pub reader: AccessReader<'a>,
+    /// The counts for the whole trace.
+    pub counts: AccessCounts,
+    found: FxHashSet<(CacheLine, Option<u64>)>,
 }
 
-impl<'a> Search<'a> {
-    pub fn new(reader: Reader<'a>) -> Self {
-        Self { reader, counts: Counts::default(), found: FxHashSet::default() }
+impl<'a> ContentionSearch<'a> {
+    pub fn new(reader: AccessReader<'a>) -> Self {
+        Self { reader, counts: AccessCounts::default(), found: FxHashSet::default() }
     }
 
-    pub fn into_lines(self) -> Lines {
+    pub fn into_lines(self) -> ContendedLines {
         let mut found = Vec::from_iter(self.found);
         found.sort_unstable();
         let size = self.reader.line_size();
-        let mut lines = Lines { size, ..Lines::default() };
-        // An access can run on from the line before, so that line's users are gathered too.
-        let before = |&(line, physical_line): &(Line, Option<u64>)| {
-            let line = Line { address: line.address.checked_sub(size)?, ..line };
+        let mut lines = ContendedLines { size, ..ContendedLines::default() };
+        // An access can run on from the line before, so that line's accesses are gathered too.
+        let before = |&(line, physical_line): &(CacheLine, Option<u64>)| {
+            let line = CacheLine { address: line.address.checked_sub(size)?, ..line };
             Some((line, physical_line.filter(|at| at % MIN_PAGE >= size).map(|at| at - size)))
         };
         for (line, physical_line) in found.iter().copied().chain(found.iter().filter_map(before)) {
-            let known = lines.find(Target { line, physical_line, offset: 0 }).unwrap_or(line);
+            let known = lines.find(AccessTarget { line, physical_line, offset: 0 }).unwrap_or(line);
             lines.by_address.insert(line, known);
             if let Some(physical_line) = physical_line {
                 lines.by_physical.entry(physical_line).or_insert(known);
@@ -41,7 +41,7 @@ impl<'a> Search<'a> {
     }
 }
 
-impl<'a> Analysis<'a> for Search<'a> {
+impl<'a> Analysis<'a> for ContentionSearch<'a> {
     type Worker = Self;
 
     fn needs(&self) -> Needs {
@@ -58,12 +58,12 @@ impl<'a> Analysis<'a> for Search<'a> {
     }
 }
 
-impl Worker for Search<'_> {
+impl Worker for ContentionSearch<'_> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        let counts = || self.reader.sources(&batch.rows).map(Counts::of);
-        let sum: Counts = counts().sum();
+        let counts = || self.reader.sources(&batch.rows).map(AccessCounts::of);
+        let sum: AccessCounts = counts().sum();
         self.counts += sum;
         if sum.hits > 0 {
             let hits = counts().enumerate().filter(|(_, counts)| counts.hits > 0);
@@ -73,23 +73,23 @@ impl Worker for Search<'_> {
     }
 }
 
-/// The contended lines, and those just before them. One that processes share goes by its address
-/// in the first to have a hit.
+/// The contended lines, and those just before them. A line that several processes share is named
+/// by its address in the first of them, by process id, that has a hit.
 #[derive(Default)]
-pub struct Lines {
+pub struct ContendedLines {
     pub size: u64,
-    by_address: FxHashMap<Line, Line>,
-    by_physical: FxHashMap<u64, Line>,
+    by_address: FxHashMap<CacheLine, CacheLine>,
+    by_physical: FxHashMap<u64, CacheLine>,
 }
 
-impl Lines {
-    /// The name of a line that is known by its virtual address alone.
-    pub fn at(&self, line: Line) -> Option<Line> {
+impl ContendedLines {
+    /// Looks a line up by its virtual address alone.
+    pub fn at(&self, line: CacheLine) -> Option<CacheLine> {
         self.by_address.get(&line).copied()
     }
 
     #[inline]
-    pub fn find(&self, target: Target) -> Option<Line> {
+    pub fn find(&self, target: AccessTarget) -> Option<CacheLine> {
         // Within one process, a physical line that turns up again is far more often reused than
         // mapped twice.
         let shared = || {

@@ -1,20 +1,21 @@
-//! The cache lines that CPUs fight over.
+//! Finds the cache lines that CPUs contend for, as `perf c2c` does.
 //!
 //! A first decode finds the lines that a load got from another CPU's cache. A second one, if there
-//! are any, gathers every access to them. So memory follows the contention, not the trace's size.
+//! are any, gathers every access to them. So memory use depends on the
+//! number of contended lines, not on the trace's size.
 
 mod access;
+mod accessors;
 mod lines;
 mod tables;
-mod users;
 mod verdict;
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query};
 
-use self::access::Reader;
-use self::lines::Search;
-use self::users::Census;
+use self::access::AccessReader;
+use self::accessors::AccessorSearch;
+use self::lines::ContentionSearch;
 use crate::accesses::Accesses;
 use crate::summary::Summary;
 
@@ -37,17 +38,17 @@ pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Su
     if !line_size.is_power_of_two() {
         return Err(Error::Usage(format!("the line size {line_size} is not a power of two")));
     }
-    let reader = Reader::new(input, Accesses::find(input, "c2c")?, line_size)?;
-    Ok(Query::of(Search::new(reader)).then(move |search, _| {
+    let reader = AccessReader::new(input, Accesses::find(input, "c2c")?, line_size)?;
+    Ok(Query::of(ContentionSearch::new(reader)).then(move |search, _| {
         let counts = search.counts;
         if counts.records == 0 {
             return Err(Accesses::none_found(input));
         }
-        let mut census = Census::new(reader, search.into_lines());
+        let mut search = AccessorSearch::new(reader, search.into_lines());
         if counts.hits > 0 {
-            hwtrace_engine::run(input, vec![&mut census])?;
+            hwtrace_engine::run(input, vec![&mut search])?;
         }
-        let mut summary = tables::summary(&input.machine, counts, census, limit);
+        let mut summary = tables::summary(&input.machine, counts, search, limit);
         summary.notes.extend_from_slice(&input.traces[reader.accesses.trace].schema.notes);
         Ok(summary)
     }))

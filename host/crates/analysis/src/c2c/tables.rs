@@ -7,35 +7,40 @@ use hwtrace_engine::{DerivedColumn, UNKNOWN, Value, mapping_name};
 use hwtrace_plugin_api::NO_ID;
 use hwtrace_program::machine::Machine;
 
-use super::access::{Counts, Line};
-use super::users::{Census, Party, Usage};
-use super::verdict::{Verdict, Writers};
+use super::access::{AccessCounts, CacheLine};
+use super::accessors::{AccessStats, Accessor, AccessorSearch};
+use super::verdict::{Sharing, Writers};
 use crate::{Section, Summary};
 
 const COUNTS: [&str; 7] =
     ["hits", "peer_hits", "modified_hits", "remote_hits", "records", "loads", "stores"];
-const PARTIES: [&str; 5] = ["mean_latency", "threads", "readers", "writers", "cpus"];
+const ACCESSOR_MEASURES: [&str; 5] = ["mean_latency", "threads", "readers", "writers", "cpus"];
 const CODE_KEYS: [DerivedColumn; 3] =
     [DerivedColumn::DSO, DerivedColumn::SYMBOL, DerivedColumn::SRCLINE];
 
-fn count_values(counts: Counts) -> [Value; 7] {
-    let Counts { hits, peer, modified, remote, records, loads, stores } = counts;
+fn count_values(counts: AccessCounts) -> [Value; 7] {
+    let AccessCounts { hits, peer, modified, remote, records, loads, stores } = counts;
     [hits, peer, modified, remote, records, loads, stores].map(Value::from)
 }
 
-fn hits(parties: &[Party<'_>]) -> u64 {
-    parties.iter().map(|party| party.usage.counts.hits).sum()
+fn hits(accessors: &[Accessor<'_>]) -> u64 {
+    accessors.iter().map(|accessor| accessor.stats.counts.hits).sum()
 }
 
-pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usize) -> Summary {
-    let party = |(user, usage)| Party::new(machine, user, usage);
-    let mut parties: Vec<_> = census.users.into_iter().map(party).collect();
-    parties.sort_unstable_by_key(|party| (party.user.line, party.user.offset));
-    let lines = parties.chunk_by(|a, b| a.user.line == b.user.line);
+pub fn summary(
+    machine: &Machine,
+    counts: AccessCounts,
+    search: AccessorSearch<'_>,
+    limit: usize,
+) -> Summary {
+    let accessor = |(site, stats)| Accessor::new(machine, site, stats);
+    let mut accessors: Vec<_> = search.sites.into_iter().map(accessor).collect();
+    accessors.sort_unstable_by_key(|accessor| (accessor.site.line, accessor.site.offset));
+    let lines = accessors.chunk_by(|a, b| a.site.line == b.site.line);
     let mut lines: Vec<_> = lines.filter(|line| hits(line) > 0).collect();
     lines.sort_by_cached_key(|line| Reverse(hits(line)));
     let verdicts: Vec<_> = {
-        let writers = Writers::new(&census.lines, &parties);
+        let writers = Writers::new(&search.lines, &accessors);
         lines.iter().map(|line| writers.judge(line)).collect()
     };
     let judged = || lines.iter().copied().zip(verdicts.iter().copied());
@@ -43,7 +48,12 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     let section = |title: &str, keys: &[&str], own: &[&str]| Section {
         title: title.to_owned(),
         keys: keys.iter().map(|&key| key.to_owned()).collect(),
-        measures: COUNTS.iter().chain(&PARTIES).chain(own).map(|&name| name.to_owned()).collect(),
+        measures: COUNTS
+            .iter()
+            .chain(&ACCESSOR_MEASURES)
+            .chain(own)
+            .map(|&name| name.to_owned())
+            .collect(),
         ..Section::default()
     };
     let shown = |names: &str| names.split(' ').map(String::from).collect();
@@ -79,62 +89,62 @@ pub fn summary(machine: &Machine, counts: Counts, census: Census<'_>, limit: usi
     let no_sizes = "Some accesses have no known size, because their binary is missing or their \
                     instruction does not give one. Each of those counts as its first byte.";
     // A larger size could only turn false sharing into true.
-    let is_in_doubt = |(line, verdict): (&[Party<'_>], Verdict)| {
-        line.iter().any(|party| party.size.is_none()) && verdict.false_hits > 0
+    let is_in_doubt = |(line, verdict): (&[Accessor<'_>], Sharing)| {
+        line.iter().any(|accessor| accessor.size.is_none()) && verdict.false_hits > 0
     };
     let notes = [(counts.hits == 0, no_hits), (judged().any(is_in_doubt), no_sizes)];
     let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
     Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
 }
 
-fn line_keys(Line { pid, address }: Line) -> [Value; 2] {
+fn line_keys(CacheLine { pid, address }: CacheLine) -> [Value; 2] {
     [Value::Hex(address), if pid == NO_ID { Value::Absent } else { u64::from(pid).into() }]
 }
 
-/// The variable at the lowest offset that `parties` touch. Processes that share a line may each
+/// The variable at the lowest offset that `accessors` touch. Processes that share a line may each
 /// have their own name for it, or none, so a symbol comes before a mapping's name.
-fn variable<'p>(machine: &Machine, parties: impl Iterator<Item = &'p Party<'p>>) -> Value {
-    let mut parties = parties.map(|party| party.user).peekable();
-    let lowest = parties.peek().map(|user| user.offset);
-    let names = parties.take_while(|user| Some(user.offset) == lowest).map(|user| {
-        let address = user.own_line.address + user.offset;
-        let symbol = machine.data_symbol(user.context, address);
+fn variable<'p>(machine: &Machine, accessors: impl Iterator<Item = &'p Accessor<'p>>) -> Value {
+    let mut accessors = accessors.map(|accessor| accessor.site).peekable();
+    let lowest = accessors.peek().map(|site| site.offset);
+    let names = accessors.take_while(|site| Some(site.offset) == lowest).map(|site| {
+        let address = site.own_line.address + site.offset;
+        let symbol = machine.data_symbol(site.context, address);
         let name =
-            symbol.map_or_else(|| mapping_name(machine, user.context, address), |it| it.name);
-        (symbol.is_none(), name == UNKNOWN, user.own_line, name)
+            symbol.map_or_else(|| mapping_name(machine, site.context, address), |it| it.name);
+        (symbol.is_none(), name == UNKNOWN, site.own_line, name)
     });
     names.min().map_or(Value::Absent, |(.., name)| name.into())
 }
 
-fn line_row(machine: &Machine, line: &[Party<'_>], verdict: Verdict) -> Vec<Value> {
-    let keys = line_keys(line[0].user.line).into_iter().chain([variable(machine, line.iter())]);
+fn line_row(machine: &Machine, line: &[Accessor<'_>], verdict: Sharing) -> Vec<Value> {
+    let keys = line_keys(line[0].site.line).into_iter().chain([variable(machine, line.iter())]);
     let verdict = [verdict.true_hits.into(), verdict.false_hits.into(), verdict.name().into()];
     keys.chain(measures(line.iter())).chain(verdict).collect()
 }
 
 /// One row for each offset and source line.
-fn offset_rows(machine: &Machine, line: &[Party<'_>]) -> Vec<Vec<Value>> {
+fn offset_rows(machine: &Machine, line: &[Accessor<'_>]) -> Vec<Vec<Value>> {
     let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for party in line {
-        let code = CODE_KEYS.map(|key| key.value(party.place));
-        sites.entry((party.user.offset, code)).or_default().push(party);
+    for accessor in line {
+        let code = CODE_KEYS.map(|key| key.value(accessor.place));
+        sites.entry((accessor.site.offset, code)).or_default().push(accessor);
     }
-    let row = |((offset, code), parties): ((u64, [Value; 3]), Vec<&Party<'_>>)| {
-        let data = [Value::Hex(offset), variable(machine, parties.iter().copied())];
-        let keys = line_keys(line[0].user.line).into_iter().chain(data).chain(code);
-        keys.chain(measures(parties.into_iter())).collect()
+    let row = |((offset, code), accessors): ((u64, [Value; 3]), Vec<&Accessor<'_>>)| {
+        let data = [Value::Hex(offset), variable(machine, accessors.iter().copied())];
+        let keys = line_keys(line[0].site.line).into_iter().chain(data).chain(code);
+        keys.chain(measures(accessors.into_iter())).collect()
     };
     sites.into_iter().map(row).collect()
 }
 
-/// The values of [`COUNTS`] and [`PARTIES`].
-fn measures<'p>(parties: impl Iterator<Item = &'p Party<'p>>) -> impl Iterator<Item = Value> {
-    let mut whole = Usage::default();
+/// The values of [`COUNTS`] and [`ACCESSOR_MEASURES`].
+fn measures<'p>(accessors: impl Iterator<Item = &'p Accessor<'p>>) -> impl Iterator<Item = Value> {
+    let mut whole = AccessStats::default();
     let [mut readers, mut writers, mut cpus] = [const { BTreeSet::new() }; 3];
-    for Party { usage, place, .. } in parties {
-        whole.add(*usage);
-        readers.extend((usage.counts.loads > 0).then_some(place.context.tid));
-        writers.extend(usage.writes.then_some(place.context.tid));
+    for Accessor { stats, place, .. } in accessors {
+        whole.add(*stats);
+        readers.extend((stats.counts.loads > 0).then_some(place.context.tid));
+        writers.extend(stats.writes.then_some(place.context.tid));
         cpus.insert(place.context.cpu);
     }
     let mean_latency = match whole.counts.hits {
@@ -142,8 +152,9 @@ fn measures<'p>(parties: impl Iterator<Item = &'p Party<'p>>) -> impl Iterator<I
         hits => Value::real(whole.latency as f64 / hits as f64),
     };
     let threads = readers.union(&writers).filter(|&&tid| tid != NO_ID).count() as u64;
-    let parties = [mean_latency, threads.into(), id_list(readers), id_list(writers), id_list(cpus)];
-    count_values(whole.counts).into_iter().chain(parties)
+    let accessors =
+        [mean_latency, threads.into(), id_list(readers), id_list(writers), id_list(cpus)];
+    count_values(whole.counts).into_iter().chain(accessors)
 }
 
 /// Such as `0,4-7`.

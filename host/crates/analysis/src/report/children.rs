@@ -22,7 +22,7 @@ pub fn report<'a>(
         return Err(Error::Usage(format!("--children counts by function, not by {name}")));
     }
     let (groups, group_of, sums) = Default::default();
-    let totals = Totals { sites: CodeSites::new(input, &keys), groups, group_of, sums };
+    let totals = InclusiveCounts { sites: CodeSites::new(input, &keys), groups, group_of, sums };
     let totals = Query::of(StackSums::new(input, trace, &keys, totals));
     Ok(own.and(totals).map(|(own, totals)| with_totals(input, own, totals)))
 }
@@ -30,7 +30,7 @@ pub fn report<'a>(
 fn with_totals<'a>(
     input: &Input<'_>,
     mut summary: Summary,
-    totals: StackSums<'a, Totals<'a>>,
+    totals: StackSums<'a, InclusiveCounts<'a>>,
 ) -> Summary {
     let Section { keys, measures, rows, .. } = summary.sections.remove(0);
     let split = |mut row: Vec<Value>| {
@@ -48,7 +48,7 @@ fn with_totals<'a>(
         row.extend([sum.total.into()].into_iter().chain(own).chain([sum.calls.into()]));
         rows.push(row);
     }
-    // Totals include what the code filters leave out, so the header must say what shares are of.
+    // Inclusive counts cover callees that the filters leave out, so their total is shown too.
     if input.selection.filters_code() {
         summary.totals.insert(0, ("total_instructions".to_owned(), whole.into()));
     }
@@ -62,42 +62,42 @@ fn with_totals<'a>(
 
 /// The functions that share a row, known by the site of the first. `None` is for those that the
 /// filters leave out.
-type Group = Option<SiteId>;
+type FunctionGroup = Option<SiteId>;
 
 #[derive(Clone, Copy, Default)]
-struct Sum {
+struct GroupCounts {
     total: u64,
     own: u64,
     calls: u64,
 }
 
-/// Counts the instructions during which a group has any frame, so recursion counts once.
-struct Totals<'a> {
+/// Counts the instructions that run while a group has a frame on the stack. Recursion counts once.
+struct InclusiveCounts<'a> {
     sites: CodeSites<'a>,
     groups: FxHashMap<Vec<Value>, SiteId>,
     /// By function.
-    group_of: Vec<Group>,
-    sums: FxHashMap<(ContextId, Group), Sum>,
+    group_of: Vec<FunctionGroup>,
+    sums: FxHashMap<(ContextId, FunctionGroup), GroupCounts>,
 }
 
 #[derive(Default)]
-struct Page {
+struct StackCounts {
     class: ContextId,
     instructions: u64,
-    accounts: Vec<Account>,
-    places: FxHashMap<Group, usize>,
-    /// The account of each frame.
+    states: Vec<GroupState>,
+    places: FxHashMap<FunctionGroup, usize>,
+    /// For each frame on the stack, the index of its group in `states`.
     path: Vec<usize>,
 }
 
-impl Page {
+impl StackCounts {
     #[inline]
     fn leave(&mut self) {
         let Some(place) = self.path.pop() else { return };
-        let account = &mut self.accounts[place];
-        account.frames -= 1;
-        if account.frames == 0 {
-            account.sum.total += self.instructions - account.since;
+        let state = &mut self.states[place];
+        state.frames -= 1;
+        if state.frames == 0 {
+            state.sum.total += self.instructions - state.since;
         }
     }
 
@@ -109,14 +109,15 @@ impl Page {
 }
 
 #[derive(Default)]
-struct Account {
-    sum: Sum,
+struct GroupState {
+    sum: GroupCounts,
+    /// How many of the stack's frames belong to the group.
     frames: u32,
-    /// The page's instructions when the outermost of the frames came.
+    /// The stack's instruction count when the group's outermost frame was entered.
     since: u64,
 }
 
-impl Totals<'_> {
+impl InclusiveCounts<'_> {
     #[cold]
     fn group_new_functions(&mut self, all: &Functions<'_>) {
         for function in all.iter().skip(self.group_of.len()) {
@@ -128,55 +129,65 @@ impl Totals<'_> {
     }
 }
 
-impl Accumulator for Totals<'_> {
-    type Page = Page;
+impl Accumulator for InclusiveCounts<'_> {
+    type Page = StackCounts;
 
-    fn open(&mut self, class: ContextId) -> Page {
-        Page { class, ..Page::default() }
+    fn open(&mut self, class: ContextId) -> StackCounts {
+        StackCounts { class, ..StackCounts::default() }
     }
 
     #[inline]
-    fn enter(&mut self, page: &mut Page, callee: FunctionId, all: &Functions<'_>, calls: u64) {
+    fn enter(
+        &mut self,
+        stack: &mut StackCounts,
+        callee: FunctionId,
+        all: &Functions<'_>,
+        calls: u64,
+    ) {
         if callee.0 as usize >= self.group_of.len() {
             self.group_new_functions(all);
         }
-        let place = *page.places.entry(self.group_of[callee.0 as usize]).or_insert_with(|| {
-            page.accounts.push(Account::default());
-            page.accounts.len() - 1
+        let place = *stack.places.entry(self.group_of[callee.0 as usize]).or_insert_with(|| {
+            stack.states.push(GroupState::default());
+            stack.states.len() - 1
         });
-        let account = &mut page.accounts[place];
-        if account.frames == 0 {
-            account.since = page.instructions;
+        let state = &mut stack.states[place];
+        if state.frames == 0 {
+            state.since = stack.instructions;
         }
-        account.frames += 1;
-        account.sum.calls += calls;
-        page.path.push(place);
+        state.frames += 1;
+        state.sum.calls += calls;
+        stack.path.push(place);
     }
 
     #[inline]
-    fn leave(&mut self, page: &mut Page) {
-        page.leave();
+    fn leave(&mut self, stack: &mut StackCounts) {
+        stack.leave();
     }
 
     #[inline]
-    fn ran(&mut self, page: &mut Page, instructions: u64) {
-        page.instructions += instructions;
-        page.accounts[page.path[page.path.len() - 1]].sum.own += instructions;
+    fn ran(&mut self, stack: &mut StackCounts, instructions: u64) {
+        stack.instructions += instructions;
+        stack.states[stack.path[stack.path.len() - 1]].sum.own += instructions;
     }
 
-    fn adopt(&mut self, page: &mut Page, caller: FunctionId, all: &Functions<'_>) {
-        page.leave_all();
-        self.enter(page, caller, all, 0);
-        let account = &mut page.accounts[page.path[0]];
-        (account.sum.total, account.since) = (0, 0);
+    fn adopt(&mut self, stack: &mut StackCounts, caller: FunctionId, all: &Functions<'_>) {
+        stack.leave_all();
+        self.enter(stack, caller, all, 0);
+        let state = &mut stack.states[stack.path[0]];
+        (state.sum.total, state.since) = (0, 0);
     }
 
-    fn close(&mut self, mut page: Page) {
-        page.leave_all();
-        for (group, place) in page.places {
-            let Sum { total, own, calls } = page.accounts[place].sum;
-            let sum = self.sums.entry((page.class, group)).or_default();
-            *sum = Sum { total: sum.total + total, own: sum.own + own, calls: sum.calls + calls };
+    fn close(&mut self, mut stack: StackCounts) {
+        stack.leave_all();
+        for (group, place) in stack.places {
+            let GroupCounts { total, own, calls } = stack.states[place].sum;
+            let sum = self.sums.entry((stack.class, group)).or_default();
+            *sum = GroupCounts {
+                total: sum.total + total,
+                own: sum.own + own,
+                calls: sum.calls + calls,
+            };
         }
     }
 }

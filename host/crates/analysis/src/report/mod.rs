@@ -14,7 +14,7 @@ use crate::summary::Summary;
 
 pub use options::{ReportDetail, ReportOptions};
 
-/// The report of all the traces in a capture. It counts exactly, or else the samples of `itrace`.
+/// The report of all the traces in a capture. With `itrace`, it counts those samples instead.
 pub fn report<'a>(
     input: &'a Input<'a>,
     options: &ReportOptions,
@@ -39,7 +39,7 @@ pub fn report<'a>(
     Ok(parts.then(move |parts, _| join(input, parts, limit)))
 }
 
-/// Makes one summary of those of each trace.
+/// Joins the traces' summaries into one.
 fn join(input: &Input<'_>, parts: Vec<Summary>, limit: Option<usize>) -> Result<Summary> {
     let mut whole = Summary::default();
     for (Summary { totals, sections, notes }, trace) in parts.into_iter().zip(&input.traces) {

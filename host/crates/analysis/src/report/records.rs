@@ -48,7 +48,7 @@ pub fn report<'a>(
     Ok(Query::from_iter(views.into_iter().map(query)).map(move |views| summarise(views, detail)))
 }
 
-/// The main view covers every row, since the totals come from it.
+/// The first view can be the main one only if it has no filter, since the totals come from it.
 fn has_main_view(table: &Table) -> bool {
     table.views.first().is_some_and(|view| view.filter.is_empty())
 }

@@ -93,7 +93,7 @@ pub fn table<'a, S: RowSink + 'a>(
     let field = |key: &Key| Field { name: key.name(table).to_owned(), kind: key.kind(table) };
     let sink = open(&Vec::from_iter(keys.iter().map(field)))?;
     let plan = ExportPlan { input, trace, origin, table, keys };
-    let own = Encoding::new(&plan, &sink);
+    let own = ExportWorker::new(&plan, &sink);
     let export = Export { plan, sink, own, tracker: Tracker::default(), source: 0, rows: 0 };
     Ok(Query::of(export).then(move |mut export, _| {
         export.write_seam(|tracker, rows| tracker.finish(rows))?;
@@ -117,7 +117,7 @@ struct Export<'a, S: RowSink> {
     plan: ExportPlan<'a>,
     sink: S,
     /// Encodes the transfers from the end of one batch to the start of the next, which no worker sees.
-    own: Encoding<'a, S>,
+    own: ExportWorker<'a, S>,
     tracker: Tracker,
     source: usize,
     rows: usize,
@@ -143,7 +143,7 @@ impl<'a, S: RowSink> Export<'a, S> {
 }
 
 impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
-    type Worker = Encoding<'a, S>;
+    type Worker = ExportWorker<'a, S>;
 
     fn needs(&self) -> Needs {
         let ExportPlan { trace, origin, table, ref keys, .. } = self.plan;
@@ -161,7 +161,7 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
     }
 
     fn worker(&self) -> Self::Worker {
-        Encoding::new(&self.plan, &self.sink)
+        ExportWorker::new(&self.plan, &self.sink)
     }
 
     fn in_order(&mut self, batch: &Batch, _: Range<usize>, encoded: &Encoded<S>) -> Result<()> {
@@ -176,7 +176,7 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
 }
 
 /// What one thread needs to encode batches.
-struct Encoding<'a, S: RowSink> {
+struct ExportWorker<'a, S: RowSink> {
     input: &'a Input<'a>,
     origin: RowSource,
     flow: FlowRows<'a>,
@@ -184,7 +184,7 @@ struct Encoding<'a, S: RowSink> {
     encoder: S::Encoder,
 }
 
-impl<'a, S: RowSink> Encoding<'a, S> {
+impl<'a, S: RowSink> ExportWorker<'a, S> {
     fn new(plan: &ExportPlan<'a>, sink: &S) -> Self {
         let ExportPlan { input, trace, origin, table, ref keys } = *plan;
         let (flow, projection) =
@@ -199,7 +199,7 @@ impl<'a, S: RowSink> Encoding<'a, S> {
     }
 }
 
-impl<S: RowSink> Worker for Encoding<'_, S> {
+impl<S: RowSink> Worker for ExportWorker<'_, S> {
     type Prepared = Encoded<S>;
 
     fn process(&mut self, batch: &Batch) -> Encoded<S> {

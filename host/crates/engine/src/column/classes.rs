@@ -1,4 +1,4 @@
-//! Contexts that a result does not tell apart.
+//! Merges the contexts that a result does not need to tell apart.
 
 use hwtrace_plugin_api::ContextId;
 use hwtrace_program::machine::Machine;
@@ -8,7 +8,7 @@ use super::derived::DerivedColumn;
 use super::place::Place;
 use crate::value::Value;
 
-/// Sorts contexts into classes that agree in some keys.
+/// Partitions contexts into classes whose members have the same values for some sort keys.
 #[derive(Clone)]
 pub struct ContextClasses<'a> {
     machine: &'a Machine,
@@ -19,7 +19,7 @@ pub struct ContextClasses<'a> {
 }
 
 impl<'a> ContextClasses<'a> {
-    /// Keys that depend on the code play no part.
+    /// Ignores the keys that depend on the code address.
     pub fn new(machine: &'a Machine, keys: &[DerivedColumn]) -> Self {
         let keys = keys.iter().copied().filter(|key| !key.reads_code()).collect();
         Self {
@@ -31,13 +31,13 @@ impl<'a> ContextClasses<'a> {
         }
     }
 
-    /// ContextClasses whose contexts also agree in every key of each code address.
+    /// Also keeps address spaces apart, so that an address is the same code throughout a class.
     pub(super) fn sharing_code(machine: &'a Machine, keys: &[DerivedColumn]) -> Self {
         let keys = [keys, &[DerivedColumn::PID, DerivedColumn::MODE]].concat();
         Self { by_space: true, ..Self::new(machine, &keys) }
     }
 
-    /// The first context that was seen of this one's class.
+    /// The context that represents the class of `context`: the first member that was seen.
     pub fn of(&mut self, context: ContextId) -> ContextId {
         *self.by_context.entry(context).or_insert_with(|| {
             let place = Place::new(self.machine, context, None);

@@ -1,16 +1,16 @@
-//! Small numbers for the keys of rows, found in about a nanosecond.
+//! Hash tables for the lookups that are made for every row.
 
-/// A cell within a group or a context.
+/// A cell, which may be absent, and the outer number that scopes it: a group or a context.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 pub struct Pair {
     value: u64,
-    /// The outer number, then whether the cell is present.
+    /// The outer number, shifted left by one bit that says whether the cell is present.
     tag: u32,
 }
 
 impl Pair {
-    /// Equals no other, since an absent cell has the value 0.
+    /// Marks an empty slot. No real pair equals it, since an absent cell has the value 0.
     const NONE: Self = Self { value: 1, tag: 0 };
 
     #[inline]
@@ -32,8 +32,8 @@ impl Pair {
         (self.value ^ other.value) | u64::from(self.tag ^ other.tag) == 0
     }
 
-    /// Its first choice among `slots`. Consecutive pages become consecutive numbers, which the
-    /// golden ratio spreads most evenly.
+    /// The first slot to try. The rotation turns consecutive pages into consecutive keys, which
+    /// Fibonacci hashing spreads most evenly.
     #[inline]
     fn slot(self, slots: usize) -> usize {
         let key = self.value.rotate_right(12) ^ u64::from(self.tag) << 32;
@@ -59,10 +59,10 @@ impl Default for PairNumbering {
 
 impl PairNumbering {
     const VACANT: u32 = u32::MAX;
-    /// Up to this many slots fit the cache however few are taken, so collisions are what costs.
+    /// A table up to this size stays in the CPU's cache, so it is kept sparse to avoid collisions.
     const CHEAP_SLOTS: usize = 1 << 16;
 
-    /// By number.
+    /// The pairs, indexed by their numbers.
     pub fn pairs(&self) -> &[Pair] {
         &self.pairs
     }
@@ -76,7 +76,7 @@ impl PairNumbering {
         }
     }
 
-    /// A whole pair would be passed in memory, which `number` would then write for every row.
+    /// Takes the fields in registers. A whole pair would make `number` spill it for every row.
     #[cold]
     #[inline(never)]
     fn find_or_add(&mut self, value: u64, tag: u32) -> u32 {
@@ -95,7 +95,7 @@ impl PairNumbering {
         number
     }
 
-    /// The first of `pair`'s slots that is vacant or `is_match`. Growing steps visit every slot.
+    /// The first of `pair`'s slots that is vacant or `is_match`. Triangular probing reaches all.
     fn probe(&self, pair: Pair, is_match: impl Fn(u32) -> bool) -> usize {
         let (mut slot, mut step) = (pair.slot(self.slots.len()), 0);
         while self.slots[slot] != Self::VACANT && !is_match(self.slots[slot]) {
@@ -115,8 +115,8 @@ impl PairNumbering {
     }
 }
 
-/// A cache of a number for each pair, where there can be too many to keep them all. It grows while
-/// it keeps missing.
+/// A direct-mapped cache of a number for each pair, for when there are too many pairs to keep.
+/// It grows, up to a fixed size, while it keeps missing.
 pub(super) struct PairCache {
     slots: Vec<(Pair, u32)>,
     misses: usize,
@@ -177,7 +177,7 @@ mod tests {
             ..ProptestConfig::default()
         })]
 
-        /// Strides make the keys that a multiplying hash likes least.
+        /// Keys at a fixed stride are the worst case for a multiplicative hash.
         #[test]
         fn pairs_get_the_numbers_that_a_map_gives(
             stride in prop_oneof![(0..64u32).prop_map(|power| 1u64 << power), any::<u64>()],

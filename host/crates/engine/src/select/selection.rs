@@ -52,7 +52,7 @@ fn admits<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
 }
 
 impl Selection {
-    /// `span` is the time that the capture covers. Only a window given as a share asks for it.
+    /// `span` finds the capture's first and last time. It is called only if `--time` has a `%`.
     pub fn new(
         filters: &Filters,
         span: impl FnOnce() -> Result<RangeInclusive<u64>>,

@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-/// The windows of one word of `--time`.
+/// The time windows in one of the space-separated parts of `--time`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Windows {
     /// Nanoseconds on perf's clock.
     Absolute(RangeInclusive<u64>),
-    /// Parts of the trace's span, each from and to a percentage.
+    /// Parts of the trace's span, each given by the percentages at which it starts and ends.
     Shares(Vec<(f64, f64)>),
 }
 

@@ -11,10 +11,13 @@ const MAX_WIDTH: usize = 48;
 
 pub fn write_text(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let known = summary.totals.iter().filter(|(_, value)| *value != Value::Absent);
-    let names =
-        Column::new("#", known.clone().map(|(name, _)| format!("# {}", printable(name))), false);
+    let names = TextColumn::new(
+        "#",
+        known.clone().map(|(name, _)| format!("# {}", printable(name))),
+        false,
+    );
     write_rows(
-        &[names, Column::new("", known.map(|(_, value)| measure_text(value)), true)],
+        &[names, TextColumn::new("", known.map(|(_, value)| measure_text(value)), true)],
         1,
         out,
     )?;
@@ -33,19 +36,19 @@ fn write_section(section: &Section, out: &mut dyn Write) -> io::Result<()> {
         return writeln!(out, "# (none)");
     }
     let rows = &section.rows[..section.rows.len().min(section.limit.unwrap_or(usize::MAX))];
-    let shares = section
-        .shares()
-        .map(|shares| Column::new("share", shares[..rows.len()].iter().map(measure_text), true));
+    let shares = section.shares().map(|shares| {
+        TextColumn::new("share", shares[..rows.len()].iter().map(measure_text), true)
+    });
     let mut columns = Vec::from_iter(shares);
     for (place, name) in section.measures.iter().enumerate() {
         if section.shows(name) {
             let cells = rows.iter().map(|row| &row[section.keys.len() + place]);
             let is_text = cells.clone().any(|cell| matches!(cell, Value::Text(_)));
-            columns.push(Column::new(name, cells.map(measure_text), !is_text));
+            columns.push(TextColumn::new(name, cells.map(measure_text), !is_text));
         }
     }
     for (place, name) in section.keys.iter().enumerate() {
-        columns.push(Column::new(name, rows.iter().map(|row| key_text(&row[place])), false));
+        columns.push(TextColumn::new(name, rows.iter().map(|row| key_text(&row[place])), false));
     }
     write_rows(&columns, 0, out)?;
     match section.rows_past(rows.len()) {
@@ -68,14 +71,14 @@ pub fn measure_text(value: &Value) -> String {
     if let Value::Unsigned(count) = value { grouped(*count) } else { key_text(value) }
 }
 
-struct Column {
+struct TextColumn {
     /// The heading comes first.
     cells: Vec<String>,
     width: usize,
     to_the_right: bool,
 }
 
-impl Column {
+impl TextColumn {
     fn new(heading: &str, cells: impl Iterator<Item = String>, to_the_right: bool) -> Self {
         let cells: Vec<_> = std::iter::once(printable(heading).into_owned()).chain(cells).collect();
         let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0).min(MAX_WIDTH);
@@ -83,11 +86,11 @@ impl Column {
     }
 }
 
-fn write_rows(columns: &[Column], first: usize, out: &mut dyn Write) -> io::Result<()> {
+fn write_rows(columns: &[TextColumn], first: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut line = String::new();
     for row in first..columns.first().map_or(0, |column| column.cells.len()) {
         line.clear();
-        for Column { cells, width, to_the_right } in columns {
+        for TextColumn { cells, width, to_the_right } in columns {
             let padding = width.saturating_sub(cells[row].chars().count());
             let before = if *to_the_right { padding } else { 0 };
             line.extend(std::iter::repeat_n(' ', before));

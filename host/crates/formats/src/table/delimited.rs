@@ -1,4 +1,4 @@
-//! The text formats: CSV and JSON Lines, which differ only in what stands around the cells.
+//! The text formats: CSV and JSON Lines, which differ only in the punctuation around the cells.
 
 use std::io::Write;
 
@@ -11,14 +11,14 @@ use crate::encode::{CellWriter, Escape};
 use crate::escape::PrintableJson;
 use crate::summary::csv_cell;
 
-pub struct Lines<const JSON: bool> {
+pub struct TextRows<const JSON: bool> {
     fields: Vec<Field>,
     out: Destination,
     /// Held back until the first row, so that a job that fails at once prints nothing.
     header: Vec<u8>,
 }
 
-impl<const JSON: bool> Lines<JSON> {
+impl<const JSON: bool> TextRows<JSON> {
     const ESCAPE: Escape = if JSON { json_string } else { csv_cell };
 
     pub fn new(fields: &[Field], out: Destination) -> Self {
@@ -39,7 +39,7 @@ fn json_string(text: &str) -> Vec<u8> {
     json.into_inner()
 }
 
-impl<const JSON: bool> RowSink for Lines<JSON> {
+impl<const JSON: bool> RowSink for TextRows<JSON> {
     /// For each field, its key in JSON and its writer.
     type Encoder = Vec<(Vec<u8>, CellWriter)>;
     type Encoded = Vec<u8>;

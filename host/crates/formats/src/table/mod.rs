@@ -7,7 +7,7 @@ use hwtrace_analysis::table::{TableOptions, table};
 use hwtrace_capture::Result;
 use hwtrace_engine::{Input, Query};
 
-use self::delimited::Lines;
+use self::delimited::TextRows;
 use self::parquet::Parquet;
 use crate::destination::Destination;
 
@@ -25,10 +25,12 @@ pub fn export<'a>(
     out: Destination,
 ) -> Result<Query<'a, ()>> {
     Ok(match format {
-        TableFormat::Csv => table(input, options, |fields| Ok(Lines::<false>::new(fields, out)))?
-            .then(|lines, _| lines.finish()),
+        TableFormat::Csv => {
+            table(input, options, |fields| Ok(TextRows::<false>::new(fields, out)))?
+                .then(|lines, _| lines.finish())
+        }
         TableFormat::JsonLines => {
-            table(input, options, |fields| Ok(Lines::<true>::new(fields, out)))?
+            table(input, options, |fields| Ok(TextRows::<true>::new(fields, out)))?
                 .then(|lines, _| lines.finish())
         }
         TableFormat::Parquet => {

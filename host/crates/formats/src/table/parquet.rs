@@ -26,22 +26,22 @@ const GROUP_CELLS: usize = 1 << 21;
 pub struct Parquet {
     writer: SerializedFileWriter<Destination>,
     kinds: Vec<ColumnType>,
-    group: Vec<Column>,
+    group: Vec<ColumnChunk>,
     /// `None` for one thread.
     pool: Option<ThreadPool>,
 }
 
 /// Some of a column's cells.
 #[derive(Default)]
-pub struct Column {
-    /// For each row, 1 if it has a value.
+pub struct ColumnChunk {
+    /// Parquet's definition levels: for each row, 1 if it has a value.
     levels: Vec<i16>,
     /// The values that are present: raw, or for a named type an index into `names`.
     values: Vec<i64>,
     names: Vec<ByteArray>,
 }
 
-impl Column {
+impl ColumnChunk {
     fn append(&mut self, other: &Self, rows: std::ops::Range<usize>) {
         let present = |levels: &[i16]| levels.iter().filter(|&&level| level == 1).count();
         let first = present(&other.levels[..rows.start]);
@@ -122,7 +122,7 @@ impl Parquet {
             writer: SerializedFileWriter::new(out, schema.into(), properties.into())
                 .map_err(write_error)?,
             kinds: fields.iter().map(|field| field.kind).collect(),
-            group: fields.iter().map(|_| Column::default()).collect(),
+            group: fields.iter().map(|_| ColumnChunk::default()).collect(),
             pool: (tuning.threads > 1).then(|| tuning.pool()).transpose()?,
         })
     }
@@ -140,7 +140,7 @@ impl Parquet {
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
         let (schema, properties) = (self.writer.schema_descr(), self.writer.properties());
-        let compress = |(index, column): (usize, &mut Column)| {
+        let compress = |(index, column): (usize, &mut ColumnChunk)| {
             std::mem::take(column).compress(schema.column(index), Arc::clone(properties))
         };
         let columns: Result<Vec<_>, _> = match &self.pool {
@@ -159,13 +159,13 @@ impl Parquet {
 
 impl RowSink for Parquet {
     type Encoder = Vec<ColumnType>;
-    type Encoded = Vec<Column>;
+    type Encoded = Vec<ColumnChunk>;
 
     fn encoder(&self) -> Vec<ColumnType> {
         self.kinds.clone()
     }
 
-    fn encode(kinds: &mut Vec<ColumnType>, batch: &RowBatch<'_>) -> Vec<Column> {
+    fn encode(kinds: &mut Vec<ColumnType>, batch: &RowBatch<'_>) -> Vec<ColumnChunk> {
         let encode = |(field, &kind): (usize, &ColumnType)| {
             let cells = &batch.columns[field];
             let present = cells.values.iter().zip(&cells.present).filter(|(_, present)| **present);
@@ -180,7 +180,7 @@ impl RowSink for Parquet {
                 Physical::BYTE_ARRAY => present.map(index).collect(),
                 _ => present.map(|(raw, _)| raw.cast_signed()).collect(),
             };
-            Column {
+            ColumnChunk {
                 levels: cells.present.iter().map(|&present| present.into()).collect(),
                 values,
                 names,
@@ -190,7 +190,7 @@ impl RowSink for Parquet {
     }
 
     /// Groups have a fixed number of rows, so that the file does not depend on the batches.
-    fn write(&mut self, columns: &Vec<Column>) -> Result<()> {
+    fn write(&mut self, columns: &Vec<ColumnChunk>) -> Result<()> {
         let group_rows = GROUP_CELLS.div_ceil(columns.len().max(1));
         let (mut next, len) = (0, columns.first().map_or(0, |column| column.levels.len()));
         while next < len {

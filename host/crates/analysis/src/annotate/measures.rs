@@ -1,4 +1,4 @@
-//! What a trace says of each instruction, wherever and however often its binary was loaded.
+//! Measures each instruction of each binary, summed over all the places where it was loaded.
 
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::View;
@@ -6,17 +6,17 @@ use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
 use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa, Role};
 use rustc_hash::FxHashMap;
 
-use super::functions::{Binaries, Profile, Site};
+use super::functions::{BinaryIndex, FunctionProfile, InstructionCounts};
 use crate::Section;
 use crate::aggregate::{BlockCounts, BlockRuns, CodeSites, Grouping};
 
-pub enum Tally<'a> {
+pub enum InstructionAnalysis<'a> {
     Flow(BlockCounts<'a>),
-    /// With the measures that the plugin's own report shows.
+    /// Records grouped by instruction, and the measures that the plugin's own report shows.
     Records(Box<Grouping<'a>>, Vec<String>),
 }
 
-impl<'a> Tally<'a> {
+impl<'a> InstructionAnalysis<'a> {
     /// `None` if the trace has no code addresses.
     pub fn new(input: &'a Input<'a>, trace: usize) -> Result<Option<Self>> {
         if input.traces[trace].has_flow() {
@@ -26,7 +26,7 @@ impl<'a> Tally<'a> {
         let Some(table) = main.filter(|table| table.role(Role::CODE_ADDRESS).is_some()) else {
             return Ok(None);
         };
-        let keys = Binaries::KEYS.into_iter().chain([DerivedColumn::DSO_OFFSET]);
+        let keys = BinaryIndex::KEYS.into_iter().chain([DerivedColumn::DSO_OFFSET]);
         let view = View { sort: keys.map(|key| key.name().into()).collect(), ..View::default() };
         let shown = table.views.first().map(|view| view.measures.clone()).unwrap_or_default();
         Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, 0, &view)?), shown)))
@@ -39,8 +39,8 @@ impl<'a> Tally<'a> {
         }]
     }
 
-    pub fn finish(self, input: &'a Input<'a>) -> Profile<'a> {
-        let binaries = Binaries::new(&input.machine);
+    pub fn finish(self, input: &'a Input<'a>) -> FunctionProfile<'a> {
+        let binaries = BinaryIndex::new(&input.machine);
         match self {
             Self::Flow(counts) => of_flow(input, &binaries, &counts),
             Self::Records(grouping, shown) => {
@@ -51,9 +51,9 @@ impl<'a> Tally<'a> {
                         Some(Value::Hex(offset)) => binaries.with_keys(&row).zip(Some(offset)),
                         _ => None,
                     };
-                    (place, Site { isa: None, values })
+                    (place, InstructionCounts { isa: None, values })
                 };
-                Profile::new(&binaries, measures, shown, rows.into_iter().map(site))
+                FunctionProfile::new(&binaries, measures, shown, rows.into_iter().map(site))
             }
         }
     }
@@ -70,9 +70,9 @@ struct Executions {
 
 fn of_flow<'a>(
     input: &'a Input<'a>,
-    binaries: &Binaries<'a>,
+    binaries: &BinaryIndex<'a>,
     counts: &BlockCounts<'a>,
-) -> Profile<'a> {
+) -> FunctionProfile<'a> {
     let mut sites = FxHashMap::<_, Executions>::default();
     // Each instruction has its own offset, so this key splits blocks into single instructions.
     let mut code = CodeSites::new(input, &[DerivedColumn::DSO_OFFSET]);
@@ -94,9 +94,9 @@ fn of_flow<'a>(
         let only_if = |applies, value| if applies { value } else { Value::Absent };
         let rate = only_if(is_conditional, Value::percent(taken as f64 / runs as f64));
         let values = vec![Value::Unsigned(runs), only_if(is_branch, taken.into()), rate];
-        (place, Site { isa: Some(Isa(isa)), values })
+        (place, InstructionCounts { isa: Some(Isa(isa)), values })
     };
     let measures = ["executions", "taken", "taken_rate"].map(String::from).into();
     let shown = ["executions", "taken_rate"].map(String::from).into();
-    Profile::new(binaries, measures, shown, sites.into_iter().map(site))
+    FunctionProfile::new(binaries, measures, shown, sites.into_iter().map(site))
 }

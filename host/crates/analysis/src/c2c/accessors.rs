@@ -1,4 +1,4 @@
-//! The second decode: who touches the contended lines, and where.
+//! The second decode: which threads and instructions access the contended lines.
 
 use std::sync::Arc;
 
@@ -8,30 +8,30 @@ use hwtrace_program::isa::a64;
 use hwtrace_program::machine::Machine;
 use rustc_hash::FxHashMap;
 
-use super::access::{Counts, Line, Reader};
-use super::lines::Lines;
+use super::access::{AccessCounts, AccessReader, CacheLine};
+use super::lines::ContendedLines;
 
 /// One instruction of one thread, at one offset of a line.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct User {
-    pub line: Line,
+pub struct AccessSite {
+    pub line: CacheLine,
     /// The same line in the thread's own address space, which differs if processes share it.
-    pub own_line: Line,
+    pub own_line: CacheLine,
     pub offset: u64,
     pub context: ContextId,
     pub code: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub counts: Counts,
+pub struct AccessStats {
+    pub counts: AccessCounts,
     /// The total latency of the hits.
     pub latency: u64,
-    /// It stored, or did an atomic operation.
+    /// Whether it stored, or did an atomic operation.
     pub writes: bool,
 }
 
-impl Usage {
+impl AccessStats {
     pub fn add(&mut self, other: Self) {
         self.counts += other.counts;
         self.latency = self.latency.saturating_add(other.latency);
@@ -39,38 +39,38 @@ impl Usage {
     }
 }
 
-/// A [`User`] with its place, and what it did.
-pub struct Party<'a> {
-    pub user: User,
-    pub usage: Usage,
+/// A [`AccessSite`] with its thread and code looked up, and the accesses that it made.
+pub struct Accessor<'a> {
+    pub site: AccessSite,
+    pub stats: AccessStats,
     pub place: Place<'a>,
     /// How many bytes its instruction reads or writes, if the binary is there and says so.
     pub size: Option<u32>,
 }
 
-impl<'a> Party<'a> {
-    pub fn new(machine: &'a Machine, user: User, usage: Usage) -> Self {
-        let place = Place::new(machine, user.context, user.code);
-        let size = || a64::access_size(place.mapping?.a64_word_at(user.code?)?);
-        Self { user, usage, place, size: size() }
+impl<'a> Accessor<'a> {
+    pub fn new(machine: &'a Machine, site: AccessSite, stats: AccessStats) -> Self {
+        let place = Place::new(machine, site.context, site.code);
+        let size = || a64::access_size(place.mapping?.a64_word_at(site.code?)?);
+        Self { site, stats, place, size: size() }
     }
 }
 
 const ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::LATENCY, Role::ATOMIC];
 
-pub struct Census<'a> {
-    reader: Reader<'a>,
-    pub lines: Arc<Lines>,
-    pub users: FxHashMap<User, Usage>,
+pub struct AccessorSearch<'a> {
+    reader: AccessReader<'a>,
+    pub lines: Arc<ContendedLines>,
+    pub sites: FxHashMap<AccessSite, AccessStats>,
 }
 
-impl<'a> Census<'a> {
-    pub fn new(reader: Reader<'a>, lines: Lines) -> Self {
-        Self { reader, lines: lines.into(), users: FxHashMap::default() }
+impl<'a> AccessorSearch<'a> {
+    pub fn new(reader: AccessReader<'a>, lines: ContendedLines) -> Self {
+        Self { reader, lines: lines.into(), sites: FxHashMap::default() }
     }
 }
 
-impl<'a> Analysis<'a> for Census<'a> {
+impl<'a> Analysis<'a> for AccessorSearch<'a> {
     type Worker = Self;
 
     fn needs(&self) -> Needs {
@@ -78,20 +78,20 @@ impl<'a> Analysis<'a> for Census<'a> {
     }
 
     fn worker(&self) -> Self {
-        Self { reader: self.reader, lines: self.lines.clone(), users: FxHashMap::default() }
+        Self { reader: self.reader, lines: self.lines.clone(), sites: FxHashMap::default() }
     }
 
     fn merge(&mut self, mut worker: Self) {
-        if worker.users.len() > self.users.len() {
-            std::mem::swap(&mut self.users, &mut worker.users);
+        if worker.sites.len() > self.sites.len() {
+            std::mem::swap(&mut self.sites, &mut worker.sites);
         }
-        for (user, usage) in worker.users {
-            self.users.entry(user).or_default().add(usage);
+        for (site, stats) in worker.sites {
+            self.sites.entry(site).or_default().add(stats);
         }
     }
 }
 
-impl Worker for Census<'_> {
+impl Worker for AccessorSearch<'_> {
     type Prepared = ();
 
     fn process(&mut self, Batch { rows, .. }: &Batch) {
@@ -101,15 +101,15 @@ impl Worker for Census<'_> {
         {
             let Some(target) = self.reader.target(rows, row) else { continue };
             let Some(line) = self.lines.find(target) else { continue };
-            let user = User {
+            let site = AccessSite {
                 line,
                 own_line: target.line,
                 offset: target.offset,
                 context: rows.contexts[row],
                 code: rows.get(code, row),
             };
-            let counts = Counts::of(source);
-            self.users.entry(user).or_default().add(Usage {
+            let counts = AccessCounts::of(source);
+            self.sites.entry(site).or_default().add(AccessStats {
                 counts,
                 latency: counts.hits * rows.get(latency, row).unwrap_or(0),
                 writes: counts.stores > 0
