@@ -23,6 +23,3 @@ pub use plan::{SampleEvent, SampleKind, SamplePlan};
 pub use sample::{BranchRecord, ContextAddress, TraceSample};
 pub use sink::{Render, SampleSink};
 pub use synthesis::Synthesis;
-pub(crate) use {
-    ContextAddress as Location, SamplePlan as Plan, SampleSink as Sink, TraceSample as Sample,
-};

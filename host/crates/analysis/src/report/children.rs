@@ -130,7 +130,7 @@ impl InclusiveCounts<'_> {
 }
 
 impl Accumulator for InclusiveCounts<'_> {
-    type Page = StackCounts;
+    type Subtree = StackCounts;
 
     fn open(&mut self, class: ContextId) -> StackCounts {
         StackCounts { class, ..StackCounts::default() }

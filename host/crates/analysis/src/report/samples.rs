@@ -6,19 +6,19 @@ use rustc_hash::FxHashMap;
 
 use super::options::ReportOptions;
 use crate::aggregate::{CodeSites, SiteSums};
-use crate::itrace::{Itrace, Location, Plan, Sample, Sink, Synthesis};
+use crate::itrace::{ContextAddress, Itrace, SamplePlan, SampleSink, Synthesis, TraceSample};
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 2] = ["period", "samples"];
 
 /// For each event and each location, the sum of the periods and the number of samples.
-struct SampleCounts(Vec<FxHashMap<Location, [u64; 2]>>);
+struct SampleCounts(Vec<FxHashMap<ContextAddress, [u64; 2]>>);
 
-impl Sink for SampleCounts {
+impl SampleSink for SampleCounts {
     type Renderer = ();
 
     #[inline]
-    fn sample(&mut self, sample: &Sample<'_>) {
+    fn sample(&mut self, sample: &TraceSample<'_>) {
         let [period, samples] = self.0[sample.event].entry(sample.ip).or_default();
         (*period, *samples) = (*period + sample.period, *samples + 1);
     }
@@ -29,7 +29,7 @@ pub fn report<'a>(
     itrace: &Itrace,
     options: &ReportOptions,
 ) -> Result<Query<'a, Summary>> {
-    let mut plan = Plan::new(input, Some(itrace), "ib", options.table.as_deref())?;
+    let mut plan = SamplePlan::new(input, Some(itrace), "ib", options.table.as_deref())?;
     plan.keep_events_with_code("report --itrace")?;
     let events: Vec<_> = plan.events.iter().map(|event| event.name.clone()).collect();
     let counts = Synthesis::query(&plan, SampleCounts(vec![FxHashMap::default(); events.len()]))?;
@@ -48,7 +48,7 @@ fn summarise<'a>(
     // `instructions` is a plan's last event, and should be the report's first section.
     for (event, places) in events.iter().zip(counts.0).rev() {
         let (mut sites, mut sums) = (CodeSites::new(input, keys), SiteSums::default());
-        for (Location { context, address }, counts) in places {
+        for (ContextAddress { context, address }, counts) in places {
             sums.add(
                 context,
                 sites.add(input.machine.mapping_at(context, address), address),

@@ -19,25 +19,25 @@ const MAX_EARLIER_SUBTREES: usize = 64;
 /// them. So each stack adds to a subtree of its own, which starts with no frames and stays open for
 /// as long as it may still gain a caller at its root.
 pub trait Accumulator {
-    type Page;
+    type Subtree;
 
     /// Starts a subtree for a class of contexts.
-    fn open(&mut self, class: ContextId) -> Self::Page;
-    fn close(&mut self, subtree: Self::Page);
+    fn open(&mut self, class: ContextId) -> Self::Subtree;
+    fn close(&mut self, subtree: Self::Subtree);
 
     fn enter(
         &mut self,
-        subtree: &mut Self::Page,
+        subtree: &mut Self::Subtree,
         callee: FunctionId,
         functions: &Functions<'_>,
         calls: u64,
     );
-    fn leave(&mut self, subtree: &mut Self::Page);
-    fn ran(&mut self, subtree: &mut Self::Page, instructions: u64);
+    fn leave(&mut self, subtree: &mut Self::Subtree);
+    fn ran(&mut self, subtree: &mut Self::Subtree, instructions: u64);
 
     /// Leaves all frames, and enters the function that turns out to be the caller of the whole
     /// subtree.
-    fn adopt(&mut self, subtree: &mut Self::Page, caller: FunctionId, functions: &Functions<'_>);
+    fn adopt(&mut self, subtree: &mut Self::Subtree, caller: FunctionId, functions: &Functions<'_>);
 
     /// Whether it is time to [`make_room`](Self::make_room).
     #[inline]
@@ -46,7 +46,7 @@ pub trait Accumulator {
     }
 
     /// Frees memory, given all the open subtrees.
-    fn make_room(&mut self, _subtrees: Vec<&mut Self::Page>) {}
+    fn make_room(&mut self, _subtrees: Vec<&mut Self::Subtree>) {}
 }
 
 /// Counts what passes the context and time filters. Code filters are up to the accumulator.
@@ -103,7 +103,7 @@ impl<S> OpenSubtrees<S> {
     fn advance(
         &mut self,
         next: S,
-        sums: &mut impl Accumulator<Page = S>,
+        sums: &mut impl Accumulator<Subtree = S>,
         functions: &Functions<'_>,
     ) {
         let mut subtree = mem::replace(&mut self.current, next);
@@ -112,12 +112,12 @@ impl<S> OpenSubtrees<S> {
         self.close_earlier(MAX_EARLIER_SUBTREES, sums);
     }
 
-    fn close_earlier(&mut self, kept: usize, sums: &mut impl Accumulator<Page = S>) {
+    fn close_earlier(&mut self, kept: usize, sums: &mut impl Accumulator<Subtree = S>) {
         let excess = self.earlier.len().saturating_sub(kept);
         self.earlier.drain(..excess).for_each(|subtree| sums.close(subtree));
     }
 
-    fn close(mut self, sums: &mut impl Accumulator<Page = S>, functions: &Functions<'_>) {
+    fn close(mut self, sums: &mut impl Accumulator<Subtree = S>, functions: &Functions<'_>) {
         self.assumed
             .iter()
             .rev()
@@ -130,7 +130,7 @@ struct StackAggregator<'a, A: Accumulator> {
     sums: A,
     classes: ContextClasses<'a>,
     /// By [`Stack::id`].
-    stacks: Vec<OpenSubtrees<A::Page>>,
+    stacks: Vec<OpenSubtrees<A::Subtree>>,
 }
 
 impl<A: Accumulator> StackAggregator<'_, A> {

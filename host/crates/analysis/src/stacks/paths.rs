@@ -199,7 +199,7 @@ impl PathTrie<'_> {
 }
 
 impl Accumulator for PathTrie<'_> {
-    type Page = PathCursor;
+    type Subtree = PathCursor;
 
     fn open(&mut self, class: ContextId) -> PathCursor {
         let comm = self.labels.plain(&Place::new(&self.input.machine, class, None).context.comm);
