@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use hwtrace_capture::Result;
-use hwtrace_plugin_api::{DataSource, Isa, Role};
-use hwtrace_program::code::a64;
+use hwtrace_plugin_api::{DataSource, Role};
+use hwtrace_program::isa::a64;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -93,9 +93,8 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
 /// `None` if there is no A64 instruction at `address` to judge. A word of zeros is taken as no
 /// code.
 fn fits(mapping: &Mapping, address: u64, kind: SampledOp) -> Option<bool> {
-    mapping.only_isa().filter(|&isa| isa == Isa::A64)?;
-    let word = u32::from_le_bytes(*mapping.code_at(address)?.first_chunk()?);
-    (word != 0).then(|| match kind {
+    let word = mapping.a64_word_at(address)?;
+    (word != a64::NO_CODE).then(|| match kind {
         SampledOp::Load => a64::can_load(word),
         SampledOp::Store => a64::can_store(word),
         SampledOp::Branch => a64::can_branch(word),

@@ -36,7 +36,6 @@ mod symbols;
 mod traced_kernel;
 mod vdso;
 
-pub use crate::isa::a64;
 pub use bundle::Bundle;
 pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
