@@ -52,14 +52,14 @@ impl Job {
         let (files, mut options) = (demo::unpack()?, options.clone());
         options.code = files.code_paths();
         options.per_pmu.iter_mut().for_each(|(_, options)| options.code = files.code_paths());
-        let mut capture = host.open(&files.capture(), options)?;
+        let mut capture = host.open(files.capture(), options)?;
         capture.set_name(demo::NAME);
         Ok(capture.write(&outputs)?.outcome)
     }
 
     pub fn open(&self, host: &Host) -> Result<Capture> {
         terminal::refuse_as_input(&self.input())?;
-        host.open(&self.input(), self.settings.options.clone())
+        host.open(self.input(), self.settings.options.clone())
     }
 
     fn merge(&self, host: &Host, inputs: &[PathBuf]) -> Result<Outcome> {

@@ -19,7 +19,7 @@ fn options(case: &Case) -> Options {
 }
 
 fn open_with(host: &Host, case: &Case) -> Capture {
-    host.open(&case.data(), options(case)).unwrap()
+    host.open(case.data(), options(case)).unwrap()
 }
 
 fn open(case: &Case) -> Capture {
@@ -32,13 +32,11 @@ fn report_by(capture: &Capture, key: &str) -> Summary {
 }
 
 fn number(value: &Value) -> u64 {
-    let Value::Unsigned(number) = value else { panic!("{value:?} is not a count") };
-    *number
+    value.as_u64().unwrap_or_else(|| panic!("{value:?} is not a count"))
 }
 
 fn total(summary: &Summary, name: &str) -> u64 {
-    let found = summary.totals.iter().find(|(known, _)| known == name);
-    number(&found.unwrap_or_else(|| panic!("no {name} in {:?}", summary.totals)).1)
+    number(summary.total(name).unwrap_or_else(|| panic!("no {name} in {:?}", summary.totals)))
 }
 
 fn instructions(capture: &Capture) -> u64 {
@@ -89,7 +87,7 @@ fn report_and_info_say_that_all_of_a_sound_capture_decoded() {
         assert!(!report.value.sections[0].rows.is_empty(), "{specimen:?}");
         assert_eq!(report.health.decoded_percent(), Some(100.0), "{specimen:?}");
         assert!(!report.outcome.incomplete);
-        let info = capture.info(InfoOptions::default()).unwrap();
+        let info = capture.info(&InfoOptions::default()).unwrap();
         assert_eq!(total(&info.value, "trace_bytes"), report.health.traces[0].bytes);
     }
 }
@@ -98,13 +96,13 @@ fn report_and_info_say_that_all_of_a_sound_capture_decoded() {
 fn missing_code_is_a_loss_that_names_the_file_and_that_max_loss_refuses() {
     let case = Specimen::Ete.case();
     std::fs::remove_file(case.symfs().join("prog")).unwrap();
-    let info = open(&case).info(InfoOptions::default()).unwrap();
+    let info = open(&case).info(&InfoOptions::default()).unwrap();
     let loss = info.health.losses().next().unwrap();
     assert_eq!((loss.kind, loss.file.as_deref()), ("no_code", Some("/prog")));
     assert!(info.outcome.consulted.contains(&case.symfs().join("prog")));
 
     let strict = Options { max_loss: Some(1.0), ..options(&case) };
-    let refused = Host::new().open(&case.data(), strict).unwrap().info(InfoOptions::default());
+    let refused = Host::new().open(case.data(), strict).unwrap().info(&InfoOptions::default());
     assert!(matches!(refused, Err(Error::Input(message)) if message.contains("/prog")));
 }
 
@@ -120,7 +118,7 @@ fn mem_and_c2c_count_the_sampled_accesses() {
     let counts = section.rows.iter().map(|row| (row[0].to_string(), number(&row[records])));
     assert_eq!(BTreeMap::from_iter(counts), [("load".into(), 4), ("store".into(), 4)].into());
 
-    let c2c = capture.c2c(C2cOptions::default()).unwrap().value;
+    let c2c = capture.c2c(&C2cOptions::default()).unwrap().value;
     let lines = &c2c.sections.iter().find(|section| section.primary).unwrap().rows;
     assert!(matches!(&lines[..], [line] if line.contains(&Value::Hex(0x1000))), "{lines:?}");
 }
@@ -287,7 +285,7 @@ fn an_archive_decodes_alone_whatever_the_filters_were() {
     assert!(outcome.notes.iter().any(|note| note.contains("/prog")), "{:?}", outcome.notes);
     std::fs::remove_dir_all(case.symfs()).unwrap();
     case.run_tool("tar", "xf bundle.tar").success();
-    let unpacked = Host::new().open(&case.path("bundle"), Options::default()).unwrap();
+    let unpacked = Host::new().open(case.path("bundle"), Options::default()).unwrap();
     assert_eq!(instructions(&unpacked), expected);
 }
 
@@ -295,7 +293,7 @@ fn an_archive_decodes_alone_whatever_the_filters_were() {
 fn an_error_says_by_its_type_whether_the_caller_or_the_input_is_at_fault() {
     let case = Specimen::Spe.case();
     let try_open = |path: &Path| Host::new().open(path, Options::default()).err();
-    assert!(matches!(try_open(&case.path("absent")), Some(Error::Io { .. })));
+    assert!(matches!(try_open(case.path("absent")), Some(Error::Io { .. })));
     assert!(matches!(try_open(&case.write("junk", "not a capture")), Some(Error::Input(_))));
 
     let mut capture = open(&case);
@@ -314,7 +312,7 @@ fn an_error_from_a_callback_stops_the_decode_and_comes_back() {
     let (capture, mut calls) = (open_with(&host, &case), 0);
     let mut stop = || {
         calls += 1;
-        Err(Error::Input("enough".to_owned()))
+        Err(Error::Caller("enough".into()))
     };
     let errors = [
         capture.blocks(|_| stop()).err(),

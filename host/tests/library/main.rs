@@ -7,6 +7,7 @@ mod api;
 mod capture;
 mod examples;
 mod fuzzing;
+mod layers;
 mod machine;
 
 fn main() -> std::process::ExitCode {

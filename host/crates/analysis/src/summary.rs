@@ -13,6 +13,12 @@ pub struct Summary {
     pub notes: Vec<String>,
 }
 
+impl Summary {
+    pub fn total(&self, name: &str) -> Option<&Value> {
+        self.totals.iter().find_map(|(known, value)| (known == name).then_some(value))
+    }
+}
+
 /// One table. Each row holds its keys, then its measures.
 #[derive(Debug, Default)]
 pub struct Section {

@@ -40,7 +40,8 @@ pub struct Capture {
 impl Host {
     /// Opens a file, a FIFO, `-` for standard input, or a folder from `perf record --kcore` or
     /// [`Capture::archive`]. It reads the sideband, and decodes nothing yet.
-    pub fn open(&self, path: &Path, options: Options) -> Result<Capture> {
+    pub fn open(&self, path: impl AsRef<Path>, options: Options) -> Result<Capture> {
+        let path = path.as_ref();
         let raw = open_capture(path, options.input_format.as_deref(), &self.registry)?;
         let options = options.for_capture(&raw, &self.registry)?;
         options.code.check()?;
@@ -67,8 +68,8 @@ impl Capture {
     }
 
     /// What the capture holds, how much of it decodes, and why the rest does not.
-    pub fn info(&self, options: InfoOptions) -> Result<Answer<Summary>> {
-        self.summary(&Question::Info(options))
+    pub fn info(&self, options: &InfoOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::Info(*options))
     }
 
     /// What served the sampled loads and stores, and how long they took.
@@ -77,8 +78,8 @@ impl Capture {
     }
 
     /// The cache lines that CPUs fight over.
-    pub fn c2c(&self, options: C2cOptions) -> Result<Answer<Summary>> {
-        self.summary(&Question::C2c(options))
+    pub fn c2c(&self, options: &C2cOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::C2c(*options))
     }
 
     fn summary(&self, question: &Question) -> Result<Answer<Summary>> {
@@ -88,7 +89,7 @@ impl Capture {
     }
 
     /// Gives `take` all of a table's rows, source by source, and answers with its columns' names
-    /// and types. An error from `take` stops the decode.
+    /// and types. To stop the decode, `take` returns an [`Error::Caller`](crate::Error::Caller).
     pub fn table(
         &self,
         options: &TableOptions,
@@ -100,7 +101,7 @@ impl Capture {
     }
 
     /// Gives `take` the blocks of an instruction trace: each source's in the order that they ran,
-    /// with the sources merged by time. An error from `take` stops the decode.
+    /// with the sources merged by time. To stop the decode, `take` returns an [`Error::Caller`](crate::Error::Caller).
     pub fn blocks(&self, mut take: impl FnMut(&Run<'_>) -> Result<()>) -> Result<Answer<()>> {
         self.decode().answer(Traits::STREAMING, |attempt| {
             attempt.run(blocks::in_order(attempt.input, &mut take)?)

@@ -10,7 +10,7 @@
 //! ```
 //! use hwtrace_api::{Host, Options, ReportOptions, Value};
 //!
-//! # let (path, sysroot) = (std::path::Path::new("../../demo/demo.data"), "../../demo");
+//! # let (path, sysroot) = ("../../demo/demo.data", "../../demo");
 //! let mut options = Options::default();
 //! options.code.symfs = Some(sysroot.into());
 //! let capture = Host::new().open(path, options)?;
@@ -29,7 +29,7 @@
 //! ```
 //! use hwtrace_api::{Host, Options, TableOptions, Value};
 //!
-//! # let (path, sysroot) = (std::path::Path::new("../../demo/demo.data"), "../../demo");
+//! # let (path, sysroot) = ("../../demo/demo.data", "../../demo");
 //! let mut options = Options::default();
 //! options.code.symfs = Some(sysroot.into());
 //! options.filters.symbols = vec!["main".into()];
@@ -53,7 +53,7 @@
 //! ```
 //! use hwtrace_api::{Host, Options, ReportOptions, Value};
 //!
-//! # let (path, sysroot) = (std::path::Path::new("../../demo/demo.data"), "../../demo");
+//! # let (path, sysroot) = ("../../demo/demo.data", "../../demo");
 //! let mut options = Options::default();
 //! options.code.symfs = Some(sysroot.into());
 //! let capture = Host::new().open(path, options)?;
@@ -63,8 +63,8 @@
 //! })?;
 //! let instructions: u64 = of_each_thread.value.iter().sum();
 //!
-//! let totals = capture.report(&ReportOptions::default())?.value.totals;
-//! assert_eq!(totals[0], ("instructions".to_owned(), Value::from(instructions)));
+//! let report = capture.report(&ReportOptions::default())?.value;
+//! assert_eq!(report.total("instructions"), Some(&Value::from(instructions)));
 //! # Ok::<(), hwtrace_api::Error>(())
 //! ```
 //!
@@ -73,7 +73,7 @@
 //! ```
 //! use hwtrace_api::{Content, CountsFormat, Host, Options, Output, ReportOptions};
 //!
-//! # let (path, sysroot) = (std::path::Path::new("../../demo/demo.data"), "../../demo");
+//! # let (path, sysroot) = ("../../demo/demo.data", "../../demo");
 //! # let folder = tempfile::tempdir()?;
 //! # let folder = folder.path();
 //! let mut options = Options::default();
@@ -130,5 +130,5 @@ pub use hwtrace_formats::summary::SummaryFormat;
 pub use hwtrace_formats::table::TableFormat;
 pub use hwtrace_formats::{remove_own_partial_files, remove_stale_partial_files};
 pub use hwtrace_plugin_api as plugin_api;
-pub use hwtrace_program::code::CodePaths;
+pub use hwtrace_program::code::{CodePaths, mount_point};
 pub use hwtrace_program::machine::{Context, Mapping};

@@ -20,8 +20,10 @@ pub struct Merged {
 }
 
 impl Merged {
-    /// Writes a file, a folder with a file for each build, or stdout for `None`. `binary` picks one
-    /// binary by name, path or build ID.
+    /// Writes to `path`, or to stdout for `None`. `binary` picks one binary by name, path or build ID.
+    ///
+    /// Each build gets its own file if `path` is a folder. A format that holds one build takes it
+    /// for a folder too, unless `binary` is given or it has the format's extension.
     pub fn write(
         &mut self,
         format: CountsFormat,

@@ -18,6 +18,9 @@ pub enum Error {
     Plugin { plugin: String, reason: String },
     #[error("{action}: {cause}")]
     Io { action: String, cause: io::Error },
+    /// A caller's own error, with which its callback stopped a decode.
+    #[error(transparent)]
+    Caller(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {

@@ -28,6 +28,14 @@ impl Value {
         Self::PercentHundredths((share * 10_000.0).round() as i64)
     }
 
+    /// The number, if it is a count or an address.
+    pub fn as_u64(&self) -> Option<u64> {
+        match *self {
+            Self::Unsigned(number) | Self::Hex(number) => Some(number),
+            _ => None,
+        }
+    }
+
     /// The number, if it is a quantity. A percentage is between 0 and 100.
     pub fn quantity(&self) -> Option<f64> {
         match *self {

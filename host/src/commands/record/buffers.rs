@@ -5,12 +5,13 @@
 
 use std::fs;
 
+use hwtrace_api::mount_point;
+
 use super::arguments::Arguments;
 use super::flags::RecordFlags;
 use super::preset::Events;
 use super::probe::perf_succeeds;
 use super::procfs::{self, CAP_IPC_LOCK};
-use super::sysfs::mount_point;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::sysfs::mount_point;
+use hwtrace_api::mount_point;
 
 pub const CAP_IPC_LOCK: u64 = 1 << 14;
 pub const CAP_SYS_ADMIN: u64 = 1 << 21;

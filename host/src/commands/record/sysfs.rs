@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use hwtrace_api::plugin_api::{Pmu, RecorderTable};
-use hwtrace_api::{Error, Plugin, Registry};
+use hwtrace_api::{Error, Plugin, Registry, mount_point};
 
 /// A plugin that can record, and its PMUs on this machine.
 pub struct PmuGroup<'r> {
@@ -25,11 +25,6 @@ impl PmuGroup<'_> {
             folder: folder.as_os_str().as_bytes().into(),
         })
     }
-}
-
-/// Where a kernel file system is. perf reads the same variables.
-pub fn mount_point(variable: &str, usual: &str) -> PathBuf {
-    std::env::var_os(variable).map_or_else(|| usual.into(), PathBuf::from)
 }
 
 fn devices() -> PathBuf {
