@@ -7,21 +7,27 @@ use serde_json::Value;
 
 const KERNEL: &str = "
     _text: bl entry; .back: b _text
-    entry: nop; .capability: b .slow; nop; ret
+    entry: nop; .capability: b .slow
+    .a: b .b; nop; b.ne .b
+    .b: b .c; nop; b.ne .c
+    .c: b .d; nop; b.ne .d
+    .d: b .e; nop; b.ne .e
+    .e: nop; ret
     .slow: nop 2; b.ne .slow; ret
     tracepoint: nop; b.ne tracepoint; b .capability
     .replacement: nop
-    __alt_instructions: nop 3
+    __alt_instructions: nop 15
     __alt_instructions_end: nop
     __start___jump_table: nop 4
     __stop___jump_table: nop
     key: nop";
 
 /// The atoms of one turn of the loop, on a CPU that has the capability.
-const WITH_TRACEPOINT: &str = "EENEE";
-const WITHOUT_TRACEPOINT: &str = "EE";
+const WITH_TRACEPOINT: &str = "EENEEEEEE";
+const WITHOUT_TRACEPOINT: &str = "EEEEEE";
 
 /// A static key guards the tracepoint, and an alternative takes away the branch to the slow path.
+/// Four more alternatives are off, but would give the same atoms if they were on.
 fn vmlinux() -> Assembly {
     let mut kernel = assemble(0xffff_8000_8000_0000, KERNEL).unwrap();
     let at = |label: &str| kernel.labels.resolve(label).unwrap();
@@ -30,15 +36,19 @@ fn vmlinux() -> Assembly {
         kernel.elf.code[offset..][..bytes.len()].copy_from_slice(bytes);
     };
     for (place, target, size) in [
-        ("__alt_instructions", ".capability", 4),
-        ("__alt_instructions+4", ".replacement", 4),
         ("__start___jump_table", "entry", 4),
         ("__start___jump_table+4", "tracepoint", 4),
         ("__start___jump_table+8", "key", 8),
     ] {
         write(place, &at(target).wrapping_sub(at(place)).to_le_bytes()[..size]);
     }
-    write("__alt_instructions+8", &[7, 0, 4, 4]);
+    for (capability, site) in (0..).zip([".capability", ".a", ".b", ".c", ".d"]) {
+        let field = |offset| format!("__alt_instructions+{}", 12 * capability + offset);
+        for (place, target) in [(field(0), site), (field(4), ".replacement")] {
+            write(&place, &at(target).wrapping_sub(at(&place)).to_le_bytes()[..4]);
+        }
+        write(&field(8), &[capability, 0, 4, 4]);
+    }
     kernel
 }
 
@@ -64,7 +74,7 @@ fn instructions(report: &Value, symbol: &str) -> u64 {
 
 #[test]
 fn the_trace_shows_which_alternatives_and_static_keys_were_on() {
-    for (turn, entry, tracepoint) in [(WITH_TRACEPOINT, 4, 3), (WITHOUT_TRACEPOINT, 4, 0)] {
+    for (turn, entry, tracepoint) in [(WITH_TRACEPOINT, 8, 3), (WITHOUT_TRACEPOINT, 8, 0)] {
         let report = report_of(&[turn; 50]);
         let found = ["_text", "entry", "tracepoint"].map(|name| instructions(&report, name));
         assert_eq!(found, [2, entry, tracepoint].map(|each| 50 * each), "{report}");

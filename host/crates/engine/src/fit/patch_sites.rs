@@ -100,8 +100,12 @@ impl PatchSites {
         self.sites[sites].iter().map(|site| site.switch)
     }
 
+    pub fn is_patched(&self, switch: usize) -> bool {
+        self.states[switch] == SwitchState::Patched
+    }
+
     pub fn flip(&mut self, machine: &mut Machine, switch: usize) {
-        let is_patched = self.states[switch] == SwitchState::Patched;
+        let is_patched = self.is_patched(switch);
         self.set(
             machine,
             switch,

@@ -42,7 +42,9 @@ struct SwitchScore {
     /// switch of stacks can cause too.
     contradictions: u64,
     /// The first units with a failure.
-    units: Vec<Unit>,
+    failed_in: Vec<Unit>,
+    /// The first units with a fit.
+    fitted_in: Vec<Unit>,
 }
 
 impl SwitchScore {
@@ -53,6 +55,10 @@ impl SwitchScore {
     /// More segments fit, and either a smaller share of them fails, or under half.
     fn is_better_than(&self, other: &Self) -> bool {
         self.fits > other.fits && self.failure_rate() < other.failure_rate().max(0.5)
+    }
+
+    fn is_worse_than(&self, other: &Self) -> bool {
+        self.fits < other.fits || self.failures > other.failures
     }
 
     /// Few segments fail, and over twice as many fit, by a margin that is unlikely to be chance.
@@ -77,6 +83,7 @@ pub(super) fn patch(input: &mut Input<'_>, trace: usize) -> Result<()> {
     let switches = PatchSites::of_decoded_code(&input.machine, &input.blocks);
     let mut search = PatchSearch { input, trace, switches, draws: 0 };
     let scores = search.run(&all)?;
+    let scores = search.undo_needless_flips(&all, scores)?;
     // Whatever still fails often was patched in some other way, or changed during the recording.
     for (&switch, score) in &scores {
         if score.contradictions * 10 > score.fits {
@@ -158,7 +165,8 @@ impl PatchSearch<'_, '_> {
         let mut proven = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
             let doubted = scores.iter().filter(|(switch, _)| !proven.contains(*switch));
-            let mut units = Vec::from_iter(doubted.flat_map(|(_, it)| it.units.iter().copied()));
+            let mut units =
+                Vec::from_iter(doubted.flat_map(|(_, it)| it.failed_in.iter().copied()));
             units.sort_by_key(order_of);
             units.dedup();
             if units.is_empty() || idle_rounds == PATIENCE {
@@ -215,6 +223,36 @@ impl PatchSearch<'_, '_> {
         Ok(has_changed)
     }
 
+    /// Restores the file's instructions wherever the trace fits them as well, and returns the new
+    /// scores. A flip can be kept by chance, when another in its trial mended the same segments.
+    fn undo_needless_flips(
+        &mut self,
+        all: &UnitList,
+        scores: SwitchScores,
+    ) -> Result<SwitchScores> {
+        let mut undone = Vec::new();
+        for (&switch, score) in &scores {
+            if !self.switches.is_patched(switch) {
+                continue;
+            }
+            let units = UnitList { units: score.fitted_in.clone(), unit_bytes: all.unit_bytes };
+            let before = self.score(&units)?.remove(&switch).unwrap_or_default();
+            self.switches.flip(&mut self.input.machine, switch);
+            match self.score(&units)?.remove(&switch).unwrap_or_default().is_worse_than(&before) {
+                true => self.switches.flip(&mut self.input.machine, switch),
+                false => undone.push(switch),
+            }
+        }
+        if undone.is_empty() {
+            return Ok(scores);
+        }
+        // Those few units may not have had the site that shows a switch to be on.
+        let after = self.score(all)?;
+        undone.retain(|it| after.get(it).is_none_or(|after| after.is_worse_than(&scores[it])));
+        undone.iter().for_each(|&switch| self.switches.flip(&mut self.input.machine, switch));
+        if undone.is_empty() { Ok(after) } else { self.score(all) }
+    }
+
     /// The next pseudo-random number, from 0 to 1.
     fn draw(&mut self) -> f64 {
         self.draws += 1;
@@ -254,11 +292,9 @@ impl PatchSearch<'_, '_> {
                 score.fits += u64::from(!has_failed);
                 score.failures += u64::from(has_failed);
                 score.contradictions += u64::from(is_contradicted);
-                if has_failed
-                    && score.units.len() < UNITS_PER_SWITCH
-                    && !score.units.contains(&segment.unit)
-                {
-                    score.units.push(segment.unit);
+                let units = if has_failed { &mut score.failed_in } else { &mut score.fitted_in };
+                if units.len() < UNITS_PER_SWITCH && !units.contains(&segment.unit) {
+                    units.push(segment.unit);
                 }
             }
         })?;
