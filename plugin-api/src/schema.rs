@@ -1,7 +1,8 @@
 //! How a session describes its trace, so that the host can serve a PMU that it has never met.
 //!
-//! A `filter` is written as for `--where`, such as `op == load && total_lat > 200`; an empty one
-//! takes every row. Lists of names are separated by commas.
+//! A `filter` is written as for `--where`, such as `op == load && total_lat > 200`; it can name
+//! only the table's own columns, and an empty one takes every row.
+//! Lists of names are separated by commas.
 
 use std::ffi::c_void;
 

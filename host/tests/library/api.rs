@@ -293,7 +293,7 @@ fn an_archive_decodes_alone_whatever_the_filters_were() {
 fn an_error_says_by_its_type_whether_the_caller_or_the_input_is_at_fault() {
     let case = Specimen::Spe.case();
     let try_open = |path: &Path| Host::new().open(path, Options::default()).err();
-    assert!(matches!(try_open(case.path("absent")), Some(Error::Io { .. })));
+    assert!(matches!(try_open(&case.path("absent")), Some(Error::Io { .. })));
     assert!(matches!(try_open(&case.write("junk", "not a capture")), Some(Error::Input(_))));
 
     let mut capture = open(&case);

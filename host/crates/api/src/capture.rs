@@ -10,7 +10,7 @@ use hwtrace_analysis::mem::MemOptions;
 use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
 use hwtrace_analysis::table::{Field, TableOptions};
-use hwtrace_capture::{MapKind, Result};
+use hwtrace_capture::{CaptureFile, MapKind, Result};
 use hwtrace_engine::Query;
 use hwtrace_engine::select::Filters;
 use hwtrace_formats::{Readers, archive};
@@ -29,7 +29,7 @@ use crate::rows::{self, TableRows};
 /// A perf.data, or whatever else a plugin has imported. It can answer any number of questions.
 pub struct Capture {
     host: Host,
-    raw: hwtrace_capture::Capture,
+    raw: CaptureFile,
     options: Options,
     /// Those of the options, and the folder that the capture is in if that is an archive.
     code: CodePaths,
@@ -164,7 +164,7 @@ impl Capture {
 
     /// As [`archive`](Self::archive), with every file that is mapped as code, and no decode.
     pub fn archive_all_code(&self, path: &Path) -> Result<Outcome> {
-        let machine = Machine::new(&self.raw.sideband, &self.code, Arc::clone(&self.host.library));
+        let machine = Machine::new(&self.raw.sideband, &self.code, Arc::clone(&self.host.binaries));
         let mappings = Vec::from_iter(machine.mappings().filter(|it| it.kind == MapKind::Code));
         let damage = self.raw.damage.clone();
         let incomplete = !damage.is_empty();

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use hwtrace_capture::text::unknown_name;
-use hwtrace_capture::{AuxTrace, Capture, Error, Result};
+use hwtrace_capture::{AuxTrace, CaptureFile, Error, Result};
 use hwtrace_engine::plugin::{Plugin, Registry};
 
 use crate::options::Options;
 
 /// Opens a perf.data, or else whatever the importer of `format`, or any that knows it, reads.
-pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> Result<Capture> {
+pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> Result<CaptureFile> {
     let mut importers =
         registry.plugins().iter().filter_map(|plugin| Some((plugin, plugin.importer?)));
     let chosen = match format {
@@ -20,12 +20,12 @@ pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> R
             let named = importers.find(|(_, importer)| importer.format() == format);
             Some(named.ok_or(Error::Usage(unknown))?)
         }
-        None if Capture::is_perf_data(path) => None,
+        None if CaptureFile::is_perf_data(path) => None,
         None => importers.find(|(_, importer)| importer.recognises(path)),
     };
     match chosen {
-        Some((plugin, importer)) => Capture::import(path, &plugin.name, importer),
-        None => Capture::open(path),
+        Some((plugin, importer)) => CaptureFile::import(path, &plugin.name, importer),
+        None => CaptureFile::open(path),
     }
 }
 
@@ -33,7 +33,7 @@ impl Options {
     /// The traces to decode, each with its plugin.
     pub(crate) fn claim<'c>(
         &self,
-        capture: &'c Capture,
+        capture: &'c CaptureFile,
         registry: &'c Registry,
         notes: &mut Vec<String>,
     ) -> Result<Vec<(&'c AuxTrace, &'c Plugin)>> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hwtrace_analysis::aggregate::{Survey, check_table};
-use hwtrace_capture::{Capture, Error, Result};
+use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;
 use hwtrace_engine::{Health, Input, OpenTrace, Query, fit};
@@ -78,7 +78,7 @@ pub(crate) fn open_trace<'a>(
 /// All that a decode starts from.
 pub(crate) struct Decode<'d> {
     pub host: &'d Host,
-    pub capture: &'d Capture,
+    pub capture: &'d CaptureFile,
     pub options: &'d Options,
     pub code: &'d CodePaths,
 }
@@ -90,7 +90,7 @@ impl Decode<'_> {
         traits: Traits,
         work: impl FnMut(Attempt<'_>) -> Tried<T>,
     ) -> Result<Answer<T>> {
-        let Capture { damage, notes, .. } = self.capture;
+        let CaptureFile { damage, notes, .. } = self.capture;
         let mut answer = self.with_plugins(traits, work).map_err(|error| match error {
             Error::Input(message) if !damage.is_empty() => {
                 Error::Input(format!("{message} ({})", damage.join("; ")))
@@ -130,7 +130,7 @@ impl Decode<'_> {
         let traces = (claimed.iter().zip(&lent))
             .map(|((trace, plugin), lent)| open_trace(plugin, lent, capture.periods(trace)))
             .collect::<Result<_>>()?;
-        let machine = Machine::new(&capture.sideband, code, Arc::clone(&host.library));
+        let machine = Machine::new(&capture.sideband, code, Arc::clone(&host.binaries));
         let mut input = Input::new(capture, traces, machine, host.tuning, &*host.monitor);
         notes.into_iter().for_each(|note| input.remarks.note(note));
         let paths = values.iter().filter(|value| value.is_path(&host.registry));

@@ -21,7 +21,7 @@ pub struct Host {
     /// It hears of progress, and of what cannot wait until a decode ends.
     pub monitor: Arc<dyn Monitor + Send>,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) library: Arc<BinaryCache>,
+    pub(crate) binaries: Arc<BinaryCache>,
 }
 
 impl Host {
@@ -32,8 +32,8 @@ impl Host {
 
     /// A host with the plugins that [`Registry::load`] found.
     pub fn with_plugins(registry: Registry) -> Self {
-        let (tuning, library) = Default::default();
-        Self { tuning, monitor: Arc::new(Silent), registry: registry.into(), library }
+        let (tuning, binaries) = Default::default();
+        Self { tuning, monitor: Arc::new(Silent), registry: registry.into(), binaries }
     }
 
     pub fn registry(&self) -> &Registry {

@@ -93,7 +93,7 @@ impl Host {
                 "filters apply to captures, and {name} holds counts; filter when you make it"
             )));
         }
-        let counts = stored::read(path, &options.code, &self.library)?;
+        let counts = stored::read(path, &options.code, &self.binaries)?;
         if counts.has_gaps && options.max_loss.is_some() {
             return Err(Error::Input(format!(
                 "{name} was counted from a trace with losses of unknown size, which --max-loss \

@@ -2,7 +2,7 @@
 
 use hwtrace_analysis::itrace::Itrace;
 use hwtrace_capture::text::unknown_name;
-use hwtrace_capture::{AuxTrace, Capture, Error, Result};
+use hwtrace_capture::{AuxTrace, CaptureFile, Error, Result};
 use hwtrace_engine::plugin::{Plugin, Registry};
 use hwtrace_engine::select::Filters;
 use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType};
@@ -31,7 +31,11 @@ pub struct Options {
 
 impl Options {
     /// These options, or those of [`per_pmu`](Self::per_pmu) that `capture` calls for.
-    pub(crate) fn for_capture(mut self, capture: &Capture, registry: &Registry) -> Result<Self> {
+    pub(crate) fn for_capture(
+        mut self,
+        capture: &CaptureFile,
+        registry: &Registry,
+    ) -> Result<Self> {
         let wanted = capture.traces.iter().filter(|trace| self.wants(trace, registry));
         let mut choices: Vec<_> = wanted
             .map(|trace| self.per_pmu.iter().position(|(pmu, _)| registry.picks(pmu, trace)))

@@ -11,9 +11,9 @@ use crate::perf::{MappedFile, PerfFile};
 use crate::periods::ChunkPeriods;
 use crate::trace::{AuxQueue, AuxTrace, BackingFile, BufferOwner};
 
-/// A perf.data or an imported container. Open one with [`Capture::open`] or [`Capture::import`].
+/// A perf.data or an imported container. Open one with [`CaptureFile::open`] or [`CaptureFile::import`].
 #[derive(Debug, Default)]
-pub struct Capture {
+pub struct CaptureFile {
     /// The path as the user gave it.
     pub path: PathBuf,
     pub traces: Vec<AuxTrace>,
@@ -35,7 +35,7 @@ pub struct Capture {
     pub(crate) clock: Clock,
 }
 
-impl Capture {
+impl CaptureFile {
     /// The perf.data, unless the capture was imported.
     pub fn perf(&self) -> Option<&PerfFile> {
         self.perf.as_ref()

@@ -8,9 +8,9 @@ use hwtrace_plugin_api::{
 };
 
 use crate::trace::{AuxQueue, AuxTrace, BackingFile, BufferOwner, StoredBytes, StoredChunk};
-use crate::{Capture, Change, Error, Map, MapKind, Result, Task, TimedChange, input};
+use crate::{CaptureFile, Change, Error, Map, MapKind, Result, Task, TimedChange, input};
 
-impl Capture {
+impl CaptureFile {
     /// Opens a container that the plugin called `plugin_name` knows how to read.
     pub fn import(path: &Path, plugin_name: &str, importer: &ImporterTable) -> Result<Self> {
         let mut found = ImportBuilder::default();
@@ -41,7 +41,7 @@ impl Capture {
 /// Collects what an importer reports.
 #[derive(Default)]
 struct ImportBuilder {
-    capture: Capture,
+    capture: CaptureFile,
     trace: AuxTrace,
     unreadable: Vec<Error>,
 }

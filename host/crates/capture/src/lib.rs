@@ -1,13 +1,13 @@
 //! Reads captures of hardware trace: perf.data files, and the containers that plugins import.
 //!
-//! A [`Capture`] has two parts. Its [`AuxTrace`]s are the bytes that the hardware wrote, split into
+//! A [`CaptureFile`] has two parts. Its [`AuxTrace`]s are the bytes that the hardware wrote, split into
 //! chunks. Its [`Sideband`] is what the kernel recorded meanwhile: threads, memory maps and context
 //! switches. The [`perf`] module gives the raw records of a perf.data.
 //!
 //! ```
 //! use hwtrace_capture::{Capture, Change};
 //!
-//! let capture = Capture::open("../../demo/demo.data".as_ref())?;
+//! let capture = CaptureFile::open("../../demo/demo.data".as_ref())?;
 //! assert!(capture.damage.is_empty());
 //!
 //! let trace = &capture.traces[0];
@@ -21,7 +21,7 @@
 //! ```
 //!
 //! **Invariant:** this crate decodes no trace and opens no binary. It checks every size that it
-//! reads, so a damaged input gives an error or a line in [`Capture::damage`], never a panic. Trace
+//! reads, so a damaged input gives an error or a line in [`CaptureFile::damage`], never a panic. Trace
 //! bytes stay in files that are mapped into memory.
 
 mod aux_records;
@@ -47,7 +47,7 @@ pub mod text;
 mod trace;
 
 pub use build_id::BuildId;
-pub use capture::Capture;
+pub use capture::CaptureFile;
 pub use error::{Error, Result};
 pub use inode::Inode;
 pub use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of};

@@ -14,9 +14,9 @@ use crate::periods::ChunkPeriods;
 use crate::splitter::RingSplitter;
 use crate::store::TraceStore;
 use crate::trace::{AuxTrace, BufferOwner};
-use crate::{Capture, Error, KCORE_DIR, Result, Sideband, folder_of, input};
+use crate::{CaptureFile, Error, KCORE_DIR, Result, Sideband, folder_of, input};
 
-impl Capture {
+impl CaptureFile {
     /// Opens a perf.data: a file, a FIFO, `-` for standard input, or a `--kcore` folder.
     pub fn open(path: &Path) -> Result<Self> {
         let perf = PerfFile::parse(input::map_perf_data(path)?)
@@ -33,7 +33,7 @@ impl Capture {
         Ok(capture)
     }
 
-    /// Whether `path` is for [`Capture::open`] rather than an importer. A pipe is assumed to be,
+    /// Whether `path` is for [`CaptureFile::open`] rather than an importer. A pipe is assumed to be,
     /// since reading it would consume it.
     pub fn is_perf_data(path: &Path) -> bool {
         input::is_perf_data(path)
@@ -169,7 +169,7 @@ impl<'a> RecordScan<'a> {
         self.damaged.get_or_insert((damage, 0)).1 += 1;
     }
 
-    fn finish(self) -> Result<Capture> {
+    fn finish(self) -> Result<CaptureFile> {
         let (mut damage, notes) = (self.damage(), self.notes());
         let lacks_records = self.lost > 0 || self.ends_in_records() || self.damaged.is_some();
         let mut splitter = RingSplitter::new(self.store, lacks_records);
@@ -180,7 +180,7 @@ impl<'a> RecordScan<'a> {
             ));
         }
         let is_untimed = self.ordinal.is_some();
-        Ok(Capture {
+        Ok(CaptureFile {
             has_overwritten_trace: self.snapshot_bytes > traces.iter().map(AuxTrace::size).sum(),
             traces,
             periods: self.periods,
@@ -189,7 +189,7 @@ impl<'a> RecordScan<'a> {
             notes,
             files: splitter.store.into_files()?,
             clock: self.clock,
-            ..Capture::default()
+            ..CaptureFile::default()
         })
     }
 

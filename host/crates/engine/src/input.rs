@@ -1,6 +1,6 @@
 //! A capture that is ready to decode.
 
-use hwtrace_capture::{Capture, Error};
+use hwtrace_capture::{CaptureFile, Error};
 use hwtrace_plugin_api::Step;
 use hwtrace_program::machine::Machine;
 
@@ -14,7 +14,7 @@ use crate::tuning::Tuning;
 
 /// Everything that a decode and its analyses read. Code that needs one part should take that part.
 pub struct Input<'a> {
-    pub capture: &'a Capture,
+    pub capture: &'a CaptureFile,
     /// Never empty.
     pub traces: Vec<OpenTrace<'a>>,
     pub machine: Machine,
@@ -28,7 +28,7 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     /// An input with no filters.
     pub fn new(
-        capture: &'a Capture,
+        capture: &'a CaptureFile,
         traces: Vec<OpenTrace<'a>>,
         machine: Machine,
         tuning: Tuning,

@@ -28,7 +28,7 @@ pub struct OpenTrace<'a> {
 }
 
 impl<'a> OpenTrace<'a> {
-    /// `periods` is what [`Capture::periods`](hwtrace_capture::Capture::periods) gives for the
+    /// `periods` is what [`CaptureFile::periods`](hwtrace_capture::CaptureFile::periods) gives for the
     /// trace.
     pub fn open(
         plugin: &'a Plugin,

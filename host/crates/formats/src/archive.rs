@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use hwtrace_capture::text::printable;
-use hwtrace_capture::{Capture, DATA, Error, Result};
+use hwtrace_capture::{CaptureFile, DATA, Error, Result};
 use hwtrace_program::code::{Bundle, MissingCause};
 use hwtrace_program::machine::Mapping;
 
@@ -16,7 +16,7 @@ use crate::readers::Readers;
 /// Archives `capture` and the files of `mappings`. Returns lines for the user, which list what went
 /// in and what is missing.
 pub fn write(
-    capture: &Capture,
+    capture: &CaptureFile,
     mappings: &[&Mapping],
     output: Option<&Path>,
 ) -> Result<Vec<String>> {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use hwtrace_capture::perf::open_regular;
-use hwtrace_capture::{Capture, file_of};
+use hwtrace_capture::{CaptureFile, file_of};
 
 /// The extended attribute that holds a file's access control list.
 const ACL: &str = "system.posix_acl_access";
@@ -21,7 +21,7 @@ pub enum Readers {
 impl Readers {
     /// Who may read the capture. It is `Nobody` where one file's mode does not tell: for a pipe, a
     /// file with an ACL, or a container that a plugin imported.
-    pub fn of_capture(capture: &Capture) -> Self {
+    pub fn of_capture(capture: &CaptureFile) -> Self {
         let file = capture.perf().and_then(|_| open_regular(&file_of(&capture.path)).ok());
         let metadata = file.filter(|file| !has_acl(file)).and_then(|file| file.metadata().ok());
         metadata.as_ref().map_or(Self::Nobody, Self::of)

@@ -7,13 +7,13 @@
 //! Each of the three uses only those after it.
 //!
 //! ```
-//! use hwtrace_capture::Capture;
+//! use hwtrace_capture::CaptureFile;
 //! use hwtrace_plugin_api::Isa;
 //! use hwtrace_program::code::CodePaths;
 //! use hwtrace_program::isa::disassemble;
 //! use hwtrace_program::machine::Machine;
 //!
-//! let capture = Capture::open("../../demo/demo.data".as_ref())?;
+//! let capture = CaptureFile::open("../../demo/demo.data".as_ref())?;
 //! let paths = CodePaths { symfs: Some("../../demo".into()), ..CodePaths::default() };
 //! let machine = Machine::new(&capture.sideband, &paths, Default::default());
 //!

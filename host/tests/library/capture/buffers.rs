@@ -231,7 +231,7 @@ fn a_block_above_4_gib_is_one_chunk() {
     // The payload is a hole, and takes no room.
     let sparse = OpenOptions::new().write(true).open(&path).unwrap();
     sparse.set_len(start.len() as u64 + SIZE).unwrap();
-    let capture = Capture::open(&path).unwrap();
+    let capture = CaptureFile::open(&path).unwrap();
     assert_eq!(capture.damage, [""; 0]);
     assert_eq!(Vec::from_iter(chunks(&capture).iter().map(|c| c.data.len() as u64)), [SIZE]);
 }

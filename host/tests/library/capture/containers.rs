@@ -13,7 +13,7 @@ fn usual_records(perf: &mut PerfData) {
     perf.exec("prog").mmap(&program).trace(b"the trace", 0);
 }
 
-fn assert_usual(capture: &Capture) {
+fn assert_usual(capture: &CaptureFile) {
     assert_eq!(texts(capture), ["the trace"]);
     assert_eq!(capture.sideband.changes.len(), 2);
     assert_eq!(capture.sideband.build_ids.len(), 1);
@@ -72,10 +72,10 @@ fn perfs_messages_in_a_redirected_pipe_are_no_damage() {
 fn a_fifo_is_recognised_without_being_read() {
     let case = Case::new();
     assert!(Command::new("mkfifo").arg(case.data()).status().unwrap().success());
-    assert!(Capture::is_perf_data(&case.data()));
+    assert!(CaptureFile::is_perf_data(&case.data()));
     thread::scope(|scope| {
         scope.spawn(|| fs::write(case.data(), file(header().pipe(), usual_records)).unwrap());
-        assert_usual(&Capture::open(&case.data()).unwrap());
+        assert_usual(&CaptureFile::open(&case.data()).unwrap());
     });
 }
 
@@ -85,8 +85,8 @@ fn a_kcore_folder_opens_by_its_name_or_its_datas() {
     let data = case.write("recording/data", file(header(), usual_records));
     case.write("recording/kcore_dir/kallsyms", "");
     for path in [case.path("recording"), data] {
-        assert!(Capture::is_perf_data(&path));
-        let capture = Capture::open(&path).unwrap();
+        assert!(CaptureFile::is_perf_data(&path));
+        let capture = CaptureFile::open(&path).unwrap();
         assert_usual(&capture);
         assert_eq!(capture.sideband.kcore_dir, Some(case.path("recording/kcore_dir")));
     }
@@ -164,7 +164,7 @@ fn other_files_are_refused_in_one_line() {
 
     let case = Case::new();
     let text = case.write("folder/notes", "text");
-    assert!(!Capture::is_perf_data(&text) && !Capture::is_perf_data(&case.path("folder")));
-    let error = Capture::open(&case.path("folder")).unwrap_err().to_string();
+    assert!(!CaptureFile::is_perf_data(&text) && !CaptureFile::is_perf_data(&case.path("folder")));
+    let error = CaptureFile::open(&case.path("folder")).unwrap_err().to_string();
     assert!(error.contains("is a folder with no `data` file"), "{error}");
 }

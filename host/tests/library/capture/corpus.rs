@@ -46,7 +46,7 @@ fn sample_addresses(perf: &PerfFile) -> Vec<u64> {
 #[test]
 fn every_container_opens_whole_with_perfs_total() {
     for (path, total) in containers() {
-        let capture = Capture::open(&path).unwrap();
+        let capture = CaptureFile::open(&path).unwrap();
         assert_eq!([&*capture.damage, &*capture.notes], [[""; 0]; 2], "{path:?}");
         let perf = capture.perf().unwrap();
         assert!(!sample_addresses(perf).is_empty(), "{path:?}");
@@ -64,7 +64,7 @@ fn counts_and_samples_are_perfs() {
             let output = Command::new(&reference).args(args.split(' ')).arg(&path).output();
             String::from_utf8(output.unwrap().stdout).unwrap()
         };
-        let capture = Capture::open(&path).unwrap();
+        let capture = CaptureFile::open(&path).unwrap();
         let perf = capture.perf().unwrap();
 
         let stats = run("report --force --stats -i");
@@ -91,7 +91,7 @@ fn counts_and_samples_are_perfs() {
 #[test]
 fn simpleperf_files_open_with_their_trace() {
     let corpus = corpus();
-    let open = |name: &str| Capture::open(&corpus.join("simpleperf").join(name)).unwrap();
+    let open = |name: &str| CaptureFile::open(&corpus.join("simpleperf").join(name)).unwrap();
     for (name, sizes) in [
         ("perf_etm.data", &[0x50, 0x50, 0x50, 0x90][..]),
         ("perf_kernel.data", &[0x3ff0, 0x3ff0, 0x1940]),

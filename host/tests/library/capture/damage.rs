@@ -24,7 +24,7 @@ fn varied(header: Header) -> Vec<u8> {
 }
 
 /// Reads all that a command could.
-fn exercise(capture: &Capture) -> String {
+fn exercise(capture: &CaptureFile) -> String {
     let perf = capture.perf().unwrap();
     let mut records = perf.records();
     while let Some(record) = records.next_record() {
@@ -45,7 +45,7 @@ fn a_file_cut_at_any_byte_keeps_the_trace_before_the_cut_and_says_so() {
     let first_payload = find(&bytes, b"aaaaaaaa");
     let case = Case::new();
     for len in 0..bytes.len() {
-        match Capture::open(&case.write("cut", &bytes[..len])) {
+        match CaptureFile::open(&case.write("cut", &bytes[..len])) {
             Err(error) => assert!(len < data_start, "at {len}: {error}"),
             Ok(capture) => {
                 assert!(capture.damage[0].contains("cut short"), "at {len}: {:?}", capture.damage);
@@ -73,7 +73,7 @@ fn a_killed_recorder_leaves_its_records() {
     let mut perf = header().create(case.data()).unwrap();
     perf.auxtrace_info(INFO_TYPE, &[PMU_TYPE.into()]).exec("prog").trace(b"saved", 0).raw(&[3, 0]);
     drop(perf);
-    let capture = Capture::open(&case.data()).unwrap();
+    let capture = CaptureFile::open(&case.data()).unwrap();
     assert_eq!(texts(&capture), ["saved"]);
     assert_eq!((&*capture.traces[0].pmu, capture.traces[0].info_type), ("", Some(INFO_TYPE)));
     assert!(matches!(&capture.damage[..], [only] if only.contains("killed")));
@@ -168,7 +168,7 @@ fn mutated_files_never_panic() {
             let start = place.index(bytes.len() - 8) & !1;
             bytes[start..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
         }
-        match Capture::open(&case.write("mutant", &bytes)) {
+        match CaptureFile::open(&case.write("mutant", &bytes)) {
             Ok(capture) => prop_assert!(exercise(&capture).len() <= 3 * bytes.len()),
             Err(error) => prop_assert_eq!(error.to_string().lines().count(), 1),
         }

@@ -26,10 +26,10 @@ impl Importer for Folder {
     }
 }
 
-fn import(files: &[(&str, &str)]) -> Result<Capture> {
+fn import(files: &[(&str, &str)]) -> Result<CaptureFile> {
     let case = Case::new();
     files.iter().for_each(|(name, content)| _ = case.write(name, content));
-    Capture::import(&case.path(""), "vendor", &ImporterTable::of::<Folder>())
+    CaptureFile::import(&case.path(""), "vendor", &ImporterTable::of::<Folder>())
 }
 
 #[test]

@@ -11,7 +11,7 @@ mod records;
 
 use std::fs;
 
-use hwtrace_capture::{Capture, Result};
+use hwtrace_capture::{CaptureFile, Result};
 use hwtrace_plugin_api::Chunk;
 use hwtrace_tests::Case;
 use hwtrace_tests::bytes::Fields;
@@ -37,27 +37,27 @@ fn file(header: Header, write: impl FnOnce(&mut PerfData)) -> Vec<u8> {
     bare_file(header, |perf| write(perf.auxtrace_info(INFO_TYPE, &[PMU_TYPE.into()])))
 }
 
-fn open(bytes: &[u8]) -> Result<Capture> {
-    Capture::open(&Case::new().write("perf.data", bytes))
+fn open(bytes: &[u8]) -> Result<CaptureFile> {
+    CaptureFile::open(&Case::new().write("perf.data", bytes))
 }
 
-fn capture(header: Header, write: impl FnOnce(&mut PerfData)) -> Capture {
+fn capture(header: Header, write: impl FnOnce(&mut PerfData)) -> CaptureFile {
     open(&file(header, write)).unwrap()
 }
 
 /// A capture with nothing wrong.
-fn sound(header: Header, write: impl FnOnce(&mut PerfData)) -> Capture {
+fn sound(header: Header, write: impl FnOnce(&mut PerfData)) -> CaptureFile {
     let capture = capture(header, write);
     assert_eq!(capture.damage, [""; 0]);
     capture
 }
 
-fn chunks(capture: &Capture) -> Vec<Chunk<'_>> {
+fn chunks(capture: &CaptureFile) -> Vec<Chunk<'_>> {
     capture.traces.iter().flat_map(|trace| capture.chunks(trace)).collect()
 }
 
 /// The bytes of each chunk, which the tests write as text.
-fn texts(capture: &Capture) -> Vec<String> {
+fn texts(capture: &CaptureFile) -> Vec<String> {
     chunks(capture).iter().map(|chunk| String::from_utf8_lossy(&chunk.data).into()).collect()
 }
 

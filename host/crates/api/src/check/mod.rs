@@ -4,7 +4,7 @@ mod digest;
 
 use std::path::{Path, PathBuf};
 
-use hwtrace_capture::{Capture, Error, Result};
+use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::{Plugin, Registry};
 use hwtrace_engine::{Input, Monitor, Tuning};
 use hwtrace_plugin_api::{API_VERSION, Chunk, Slice, Trace};
@@ -32,7 +32,7 @@ pub type RunTrial<'r> = dyn Fn(&str, &dyn Fn() -> Finding) -> Result<()> + 'r;
 /// The plugins of one shared library, and a capture to try them on.
 pub struct PluginCheck {
     registry: Registry,
-    capture: Capture,
+    capture: CaptureFile,
     code: CodePaths,
 }
 
@@ -98,7 +98,7 @@ fn damaged(bytes: &[u8], period: u32) -> Vec<u8> {
 
 struct Trials<'t> {
     plugin: &'t Plugin,
-    capture: &'t Capture,
+    capture: &'t CaptureFile,
     code: &'t CodePaths,
     monitor: &'t dyn Monitor,
     run: &'t RunTrial<'t>,

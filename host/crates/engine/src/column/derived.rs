@@ -1,7 +1,7 @@
 //! The columns that the host derives from a row's thread and from its columns' roles.
 
 use hwtrace_capture::text::unknown_name;
-use hwtrace_capture::{Capture, Error, Result};
+use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
 use hwtrace_program::machine::Machine;
 
@@ -37,7 +37,7 @@ pub(super) enum Formula {
     /// A name for the value in the column with this role.
     Name(Role, fn(u64) -> Value),
     /// A number computed from the column with this role. It rewrites a whole batch in one call.
-    Number(Role, fn(&mut Cells, &Capture)),
+    Number(Role, fn(&mut Cells, &CaptureFile)),
     /// A name for the row's data address. It must be the same throughout a page with no variables.
     Data(fn(&Machine, ContextId, u64) -> &str),
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hwtrace_capture::Capture;
+use hwtrace_capture::CaptureFile;
 use hwtrace_plugin_api::{ColumnType, ContextId};
 use hwtrace_program::machine::Machine;
 
@@ -32,12 +32,12 @@ enum ReadMethod<'a> {
     Stored(&'a Column),
     Place(Box<RowPlaces<'a>>),
     Name(fn(u64) -> Value),
-    Number(fn(&mut Cells, &Capture), &'a Capture),
+    Number(fn(&mut Cells, &CaptureFile), &'a CaptureFile),
     Data(Box<DataNames<'a>>),
 }
 
 impl<'a> ColumnReader<'a> {
-    pub fn new(key: Key, table: &'a Table, capture: &'a Capture, machine: &'a Machine) -> Self {
+    pub fn new(key: Key, table: &'a Table, capture: &'a CaptureFile, machine: &'a Machine) -> Self {
         let method = match key {
             Key::Stored(column) => ReadMethod::Stored(&table.columns[column]),
             Key::Derived(column) => match column.formula {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hwtrace_capture::Capture;
+use hwtrace_capture::CaptureFile;
 use hwtrace_plugin_api::{AUX_OVERWRITE, Chunk, ContextId, Mode, NO_ADDRESS, Problem, ProblemKind};
 use hwtrace_program::machine::{Machine, Mapping, Stretch};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -104,7 +104,7 @@ impl<'a> LossCounter<'a> {
 
 /// The gaps that no decoder can see, each with its offset in the capture.
 pub(super) fn sideband_gaps(
-    capture: &Capture,
+    capture: &CaptureFile,
     machine: &Machine,
     trace: &OpenTrace<'_>,
     selection: &Selection,

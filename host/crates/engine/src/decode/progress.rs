@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hwtrace_capture::Capture;
+use hwtrace_capture::CaptureFile;
 
 use crate::monitor::{Advance, Monitor, Work};
 
@@ -10,13 +10,13 @@ use crate::monitor::{Advance, Monitor, Work};
 const RELEASE_BYTES: u64 = 32 << 20;
 
 pub(super) struct DecodeProgress<'a> {
-    capture: &'a Capture,
+    capture: &'a CaptureFile,
     done: AtomicU64,
     report: Advance<'a>,
 }
 
 impl<'a> DecodeProgress<'a> {
-    pub fn new(capture: &'a Capture, monitor: &'a dyn Monitor, bytes: u64) -> Self {
+    pub fn new(capture: &'a CaptureFile, monitor: &'a dyn Monitor, bytes: u64) -> Self {
         Self { capture, done: AtomicU64::new(0), report: monitor.start(Work::Bytes(bytes)) }
     }
 

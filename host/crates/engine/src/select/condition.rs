@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use hwtrace_capture::Capture;
+use hwtrace_capture::CaptureFile;
 use hwtrace_program::machine::Machine;
 
 use super::filter::{Filter, Test};
@@ -58,7 +58,7 @@ impl<'a> Condition<'a> {
     pub(super) fn evaluate(
         &self,
         rows: &Rows,
-        capture: &'a Capture,
+        capture: &'a CaptureFile,
         machine: &'a Machine,
     ) -> Vec<bool> {
         if self.tests.is_empty() {

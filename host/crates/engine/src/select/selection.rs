@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use hwtrace_capture::{Capture, Result};
+use hwtrace_capture::{CaptureFile, Result};
 use hwtrace_plugin_api::Role;
 use hwtrace_program::machine::{Context, Machine, Mapping};
 
@@ -143,7 +143,7 @@ impl Selection {
     /// Whether each row passes, or `None` if there is no filter.
     pub(crate) fn admitted_rows<'a>(
         &self,
-        capture: &'a Capture,
+        capture: &'a CaptureFile,
         machine: &'a Machine,
         table: &Table,
         filter: Option<&Condition<'a>>,
