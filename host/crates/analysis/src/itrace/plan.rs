@@ -51,13 +51,13 @@ pub struct SamplePlan<'a> {
     pub events: Vec<SampleEvent<'a>>,
     /// Whether the user named no event.
     pub(super) by_default: bool,
-    /// Whether branch samples need their [`depth`](super::Sample::depth).
+    /// Whether branch samples need their [`depth`](super::TraceSample::depth).
     pub wants_depth: bool,
     /// Whether to leave out the ends of the trace, and the starts that enter no function.
     pub only_calls: bool,
     /// Whether the sink reads more of a row's sample than its thread, time and `ip`.
     pub wants_details: bool,
-    /// By event, the columns that the sink reads from [rows](super::Sample::row) itself.
+    /// By event, the columns that the sink reads from [rows](super::TraceSample::row) itself.
     pub wanted_columns: Vec<Vec<usize>>,
 }
 

@@ -14,7 +14,7 @@ pub struct ContextAddress {
 
 #[derive(Clone, Copy, Default)]
 pub struct TraceSample<'s> {
-    /// An index into [`Plan::events`](super::Plan::events).
+    /// An index into [`SamplePlan::events`](super::SamplePlan::events).
     pub event: usize,
     /// An index into its trace's sources.
     pub source: usize,
