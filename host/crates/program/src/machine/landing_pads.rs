@@ -19,7 +19,7 @@ struct HandlerTable {
     table: u64,
 }
 
-/// Each mapping's [`HandlerTable`], in order of address, read on first use.
+/// Each mapping's exception handlers, in order of address, read on first use.
 #[derive(Default)]
 pub struct LandingPads(FxHashMap<u32, Vec<HandlerTable>>);
 
