@@ -5,7 +5,7 @@
 //! switches. The [`perf`] module gives the raw records of a perf.data.
 //!
 //! ```
-//! use hwtrace_capture::{Capture, Change};
+//! use hwtrace_capture::{CaptureFile, Change};
 //!
 //! let capture = CaptureFile::open("../../demo/demo.data".as_ref())?;
 //! assert!(capture.damage.is_empty());
