@@ -47,7 +47,7 @@
 //!
 //! # Every block that ran
 //!
-//! [`Capture::fold_blocks`] runs on the decoding threads, and so at the decoder's speed.
+//! [`Capture::fold_blocks`] runs on the decoding threads, so it uses every core.
 //! [`Capture::blocks`] gives the same blocks in order, on the calling thread.
 //!
 //! ```
