@@ -62,10 +62,7 @@ impl Section {
         let keys: Vec<_> = keys.into_iter().map(String::from).collect();
         let first = keys.len();
         // Comparing whole rows is slow, so a first sort by two cached numbers does most of it.
-        let number = |value: Option<&Value>| match value {
-            Some(Value::Unsigned(number) | Value::Hex(number)) => *number,
-            _ => 0,
-        };
+        let number = |value: Option<&Value>| value.and_then(Value::as_u64).unwrap_or(0);
         rows.sort_by_cached_key(|row| (Reverse(number(row.get(first))), number(row.first())));
         rows.sort_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
         let measures = measures.into_iter().map(|name| name_beside(&keys, name)).collect();

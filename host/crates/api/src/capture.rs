@@ -153,7 +153,7 @@ impl Capture {
         let answer = Decode { options: &options, ..self.decode() }.answer(traits, |attempt| {
             let input = attempt.input;
             let query = needed_code(input).then(|mappings, _| {
-                let lines = archive::write(&self.raw, &mappings, Some(path))?;
+                let lines = archive::write(&self.raw, &mappings, path)?;
                 lines.into_iter().for_each(|line| input.remarks.note(line));
                 Ok(())
             });
@@ -168,7 +168,7 @@ impl Capture {
         let mappings = Vec::from_iter(machine.mappings().filter(|it| it.kind == MapKind::Code));
         let damage = self.raw.damage.clone();
         let incomplete = !damage.is_empty();
-        let notes = [damage, archive::write(&self.raw, &mappings, Some(path))?].concat();
+        let notes = [damage, archive::write(&self.raw, &mappings, path)?].concat();
         Ok(Outcome { notes, incomplete, ..Outcome::default() })
     }
 

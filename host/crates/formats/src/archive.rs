@@ -15,15 +15,11 @@ use crate::readers::Readers;
 
 /// Archives `capture` and the files of `mappings`. Returns lines for the user, which list what went
 /// in and what is missing.
-pub fn write(
-    capture: &CaptureFile,
-    mappings: &[&Mapping],
-    output: Option<&Path>,
-) -> Result<Vec<String>> {
+pub fn write(capture: &CaptureFile, mappings: &[&Mapping], output: &Path) -> Result<Vec<String>> {
     let perf = capture.perf().ok_or_else(|| {
         Error::Input(format!("{} is not a perf.data; copy it as it is", capture.path.display()))
     })?;
-    let (output, folder) = names(&capture.path, output)?;
+    let (output, folder) = names(&capture.path, Some(output))?;
     let mut out = Destination::open(Some(&output), &[&capture.path], Readers::Nobody)?;
     let mut bundle = Bundle::default();
     mappings.iter().for_each(|mapping| mapping.add_to(&mut bundle));
