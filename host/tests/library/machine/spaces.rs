@@ -1,5 +1,6 @@
 //! Address spaces through time.
 
+use hwtrace_plugin_api::Residence;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -64,6 +65,41 @@ fn regions_without_code_are_as_wide_as_they_can_be() {
     assert_eq!(bounds(u64::MAX), (0xa000, u64::MAX, 0, false));
 }
 
+#[test]
+fn anonymous_memory_that_grows_or_is_mapped_again_needs_no_new_context() {
+    let heap = |pages| Map { kind: MapKind::Data, ..map(PID, 0x1000, pages * 0x1000, "[heap]") };
+    let grown = (1..50).map(|pages| (pages, Change::Map(heap(pages))));
+    let code = |page: u64| maps(100 + page, PID, (0x100 + page) << 12, 0x1000, "//anon");
+    let reserved = maps(99, PID, 0x10_0000, 0x10_0000, "//anon");
+    let machine = bare_machine(grown.chain([reserved]).chain((0..50).map(code)));
+    let Residence { context, from, until, .. } = machine.locate(&at(PID, 2, Mode::USER));
+    assert_eq!((from, until), (0, u64::MAX));
+    let names = [0x3_1fff, 0x3_2000, 0x1f_ffff].map(|address| dso(&machine, context, address));
+    assert_eq!(names, [Some("[heap]"), None, Some("[JIT] tid 7")]);
+    assert!(machine.mappings().len() < 5);
+}
+
+/// A search through the versions, or through the data maps, would take minutes.
+#[test]
+fn lookups_stay_quick_among_many_versions_and_data_maps() {
+    const COUNT: u64 = 30_000;
+    let data =
+        |start, path| Change::Map(Map { kind: MapKind::Data, ..map(PID, start, 0x1000, path) });
+    let step = |step: u64| {
+        let swapped = data(0x2000, ["/even", "/odd"][step as usize % 2]);
+        [(step, swapped), (step, data(step << 16, "//anon"))]
+    };
+    let code = maps(1, PID, 0x1000, 0x1000, "/code");
+    let machine = bare_machine([code].into_iter().chain((2..COUNT).flat_map(step)));
+    for time in 2..COUNT {
+        let context = user(&machine, PID, time);
+        assert_eq!(dso(&machine, context, 0x2000), Some(["even", "odd"][time as usize % 2]));
+        assert_eq!(dso(&machine, context, (COUNT - 1) << 16), Some("anon"));
+        let around = machine.binaries_around(context, time << 16).map(|mapping| &*mapping.name);
+        assert_eq!(Vec::from_iter(around), ["code"]);
+    }
+}
+
 const ADDRESSES: usize = 40;
 
 /// A map of `len` bytes at `start` from an offset in one file, or an exec.
@@ -77,6 +113,23 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::with_cases(100)
     })]
+
+    #[test]
+    fn an_address_that_a_version_lacks_has_what_the_nearest_one_has(
+        programs in vec((0..30_u64, 1..10_u64), 1..24),
+    ) {
+        let changes = (0..).zip(&programs).flat_map(|(time, &(start, len))| {
+            let mapped = maps(time + 1, PID, start, len, &format!("/{time}"));
+            [(time + 1, comm(task(PID), "next", true)), mapped]
+        });
+        let machine = bare_machine(changes);
+        for (now, address) in (0..programs.len()).flat_map(|now| (0..40).map(move |at| (now, at))) {
+            let holds = |&it: &usize| (programs[it].0..programs[it].0 + programs[it].1).contains(&address);
+            let nearest = (0..programs.len()).filter(holds).min_by_key(|it| it.abs_diff(now));
+            let found = dso(&machine, user(&machine, PID, now as u64 + 1), address);
+            prop_assert_eq!(found.map(String::from), nearest.map(|it| it.to_string()));
+        }
+    }
 
     #[test]
     fn regions_hold_what_was_mapped_and_keep_their_promises(edits in edits()) {

@@ -1,7 +1,7 @@
 //! Every version of one address space.
 //!
-//! A version begins at an exec, or at a map that replaces part of another. Any other map counts
-//! from the start of its version, because its record can come after the trace that needs it.
+//! A version begins at an exec, or at a map that replaces part of another mapping. Any other map
+//! counts from the start of its version, because its record can come after the trace that needs it.
 //!
 //! Most versions only map a file over itself, as the dynamic loader does. An epoch is a run of
 //! versions in which no code is replaced by something else, so its last version can decode all of
@@ -9,11 +9,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hwtrace_capture::MapKind;
 
 use super::Mapping;
+use super::segment_tree::SegmentTree;
 use super::timeline::Timeline;
 use crate::code::BinaryRole;
 
@@ -51,8 +52,11 @@ pub(super) enum SpaceEdit {
 
 impl SpaceEdit {
     pub fn map(mapping: &Mapping) -> Self {
-        let (content, addresses) = (MappedContent::of(mapping), mapping.start..mapping.end);
-        Self::Map { mapping: mapping.id, content, addresses }
+        Self::map_part(mapping, mapping.start..mapping.end)
+    }
+
+    pub fn map_part(mapping: &Mapping, addresses: Range<u64>) -> Self {
+        Self::Map { mapping: mapping.id, content: MappedContent::of(mapping), addresses }
     }
 }
 
@@ -95,10 +99,35 @@ pub(super) struct AddressSpace {
     pub epochs: Timeline<u32>,
     /// Sorted by start.
     pieces: Vec<MappedRange>,
-    /// For each of `pieces`, the highest end of any up to it.
-    max_end: Vec<u64>,
+    /// The pieces of code and the other pieces, each by version and then by start.
+    code: SegmentTree,
+    data: SegmentTree,
+    /// Built on first use, since only an address that its own version lacks needs it.
+    history: OnceLock<AddressHistory>,
+}
+
+/// What each address has held.
+struct AddressHistory {
     /// Every start and end, sorted.
     edges: Vec<u64>,
+    /// The pieces, by the number of edges up to an address and then by first version.
+    pieces: SegmentTree,
+}
+
+impl AddressHistory {
+    fn new(pieces: &[MappedRange]) -> Self {
+        let ends = |piece: &MappedRange| [piece.addresses.start, piece.addresses.end];
+        let mut edges = Vec::from_iter(pieces.iter().flat_map(ends));
+        edges.sort_unstable();
+        edges.dedup();
+        let item = |(id, piece): (u32, &MappedRange)| {
+            let [start, end] = ends(piece).map(|at| edges.partition_point(|&edge| edge <= at));
+            (start..end, u64::from(piece.versions.start), id)
+        };
+        let mut items = Vec::from_iter((0..).zip(pieces).map(item));
+        items.sort_unstable_by_key(|&(_, version, _)| version);
+        Self { pieces: SegmentTree::new(edges.len() + 1, items.into_iter()), edges }
+    }
 }
 
 impl AddressSpace {
@@ -114,69 +143,62 @@ impl AddressSpace {
                 SpaceEdit::Exec => builder.clear(time, &(0..u64::MAX), None),
             }
         }
-        let mut pieces = builder.replaced;
-        pieces.extend(builder.live.into_values());
+        let AddressSpaceBuilder { versions, epochs, live, replaced: mut pieces } = builder;
+        pieces.extend(live.into_values());
         pieces.sort_by_key(|piece| piece.addresses.start);
-        let max_end = pieces.iter().scan(0, |max_end: &mut u64, piece| {
-            *max_end = piece.addresses.end.max(*max_end);
-            Some(*max_end)
+        let [code, data] = [true, false].map(|is_code| {
+            let own =
+                (0..).zip(&pieces).filter(|(_, it)| it.content.code_base.is_some() == is_code);
+            let items = own.map(|(id, MappedRange { addresses, versions, .. })| {
+                (versions.start as usize..versions.end as usize, addresses.start, id)
+            });
+            SegmentTree::new(*versions.latest() as usize + 1, items)
         });
-        let mut edges: Vec<u64> =
-            pieces.iter().flat_map(|piece| [piece.addresses.start, piece.addresses.end]).collect();
-        edges.sort_unstable();
-        let AddressSpaceBuilder { versions, epochs, .. } = builder;
-        Self { versions, epochs, max_end: max_end.collect(), pieces, edges }
+        Self { versions, epochs, pieces, code, data, history: OnceLock::new() }
     }
 
     /// What `version` has at `address`; failing that, what the nearest version has.
     pub fn find(&self, version: u32, address: u64) -> AddressExtent {
-        self.search(version, address).0
+        self.mapped(version, address).unwrap_or_else(|| self.nearest(version, address))
     }
 
     /// What `version` itself has at `address`.
     pub fn find_exactly(&self, version: u32, address: u64) -> AddressExtent {
-        let (extent, is_exact) = self.search(version, address);
-        AddressExtent { mapping: extent.mapping.filter(|_| is_exact), ..extent }
+        let unmapped = || AddressExtent { mapping: None, ..self.nearest(version, address) };
+        self.mapped(version, address).unwrap_or_else(unmapped)
     }
 
-    fn search(&self, version: u32, address: u64) -> (AddressExtent, bool) {
-        let mut nearest: Option<&MappedRange> = None;
-        let reaching = self.max_end.partition_point(|&max_end| max_end <= address);
-        let candidates = self.pieces.get(reaching..self.started_by(address)).unwrap_or_default();
-        for piece in candidates.iter().rev().filter(|piece| address < piece.addresses.end) {
-            if piece.versions.contains(&version) {
-                let addresses = piece.addresses.start..=piece.addresses.end - 1;
-                return (AddressExtent { mapping: Some(piece.mapping), addresses }, true);
-            }
-            if nearest.is_none_or(|other| piece.distance(version) < other.distance(version)) {
-                nearest = Some(piece);
-            }
-        }
-        // The answer may differ past the next edge of any version.
-        let next = self.edges.partition_point(|&edge| edge <= address);
-        let start = self.edges[..next].last().copied().unwrap_or(0);
-        let last = self.edges.get(next).map_or(u64::MAX, |edge| edge - 1);
-        (
-            AddressExtent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last },
-            false,
-        )
+    /// The mappings of code in `version` that start next at or below `address`, and next above.
+    pub fn code_around(&self, version: u32, address: u64) -> [Option<u32>; 2] {
+        self.code.around(version as usize, address).map(|id| Some(self.piece(id?).mapping))
     }
 
-    /// The `wanted` mappings of `version` that start next at or below `address`, and next above.
-    pub fn neighbours(
-        &self,
-        version: u32,
-        address: u64,
-        wanted: impl Fn(u32) -> bool,
-    ) -> [Option<u32>; 2] {
-        let (below, above) = self.pieces.split_at(self.started_by(address));
-        let counts =
-            |piece: &&MappedRange| piece.versions.contains(&version) && wanted(piece.mapping);
-        [below.iter().rfind(counts), above.iter().find(counts)].map(|piece| Some(piece?.mapping))
+    fn mapped(&self, version: u32, address: u64) -> Option<AddressExtent> {
+        let below =
+            |tree: &SegmentTree| Some(self.piece(tree.around(version as usize, address)[0]?));
+        let mut pieces = [&self.code, &self.data].into_iter().filter_map(below);
+        let MappedRange { mapping, addresses, .. } =
+            pieces.find(|it| address < it.addresses.end)?;
+        Some(AddressExtent {
+            mapping: Some(*mapping),
+            addresses: addresses.start..=addresses.end - 1,
+        })
     }
 
-    fn started_by(&self, address: u64) -> usize {
-        self.pieces.partition_point(|piece| piece.addresses.start <= address)
+    /// The answer holds only up to the next edge of any version.
+    fn nearest(&self, version: u32, address: u64) -> AddressExtent {
+        let AddressHistory { edges, pieces } =
+            self.history.get_or_init(|| AddressHistory::new(&self.pieces));
+        let next = edges.partition_point(|&edge| edge <= address);
+        let around = pieces.around(next, version.into()).into_iter().flatten();
+        let nearest = around.map(|id| self.piece(id)).min_by_key(|piece| piece.distance(version));
+        let start = edges[..next].last().copied().unwrap_or(0);
+        let last = edges.get(next).map_or(u64::MAX, |edge| edge - 1);
+        AddressExtent { mapping: nearest.map(|piece| piece.mapping), addresses: start..=last }
+    }
+
+    fn piece(&self, id: u32) -> &MappedRange {
+        &self.pieces[id as usize]
     }
 }
 
@@ -189,25 +211,33 @@ struct AddressSpaceBuilder {
 }
 
 impl AddressSpaceBuilder {
-    fn map(&mut self, time: u64, mapping: u32, content: MappedContent, addresses: Range<u64>) {
-        let repeats =
-            |piece: &MappedRange| piece.mapping == mapping && piece.addresses == addresses;
-        if !addresses.is_empty() && !self.live.get(&addresses.start).is_some_and(repeats) {
-            self.clear(time, &addresses, Some(content));
-            self.insert(mapping, content, addresses);
+    fn map(&mut self, time: u64, mapping: u32, content: MappedContent, mut addresses: Range<u64>) {
+        if addresses.is_empty() {
+            return;
         }
+        let below_end = self.live.range(..addresses.end).rev().map(|(_, piece)| piece);
+        let mut overlapping = below_end.take_while(|piece| piece.addresses.end > addresses.start);
+        if overlapping.any(|piece| piece.mapping != mapping) {
+            self.clear(time, &addresses, Some(content));
+        }
+        // A mapping that only grows, as a heap does, needs no new version.
+        while let Some(piece) = self.take_overlapping(&addresses) {
+            let Range { start, end } = piece.addresses;
+            addresses = start.min(addresses.start)..end.max(addresses.end);
+            self.retire(piece);
+        }
+        self.insert(mapping, content, addresses);
     }
 
     /// Unmaps `hole` to make room for `new`, in a new version if anything was there.
     fn clear(&mut self, time: u64, hole: &Range<u64>, new: Option<MappedContent>) {
         let (next, mut ends_epoch) = (self.versions.latest() + 1, false);
-        while let Some(mut piece) = self.take_overlapping(hole) {
+        while let Some(piece) = self.take_overlapping(hole) {
             self.versions.set(time, next);
             ends_epoch |= piece.content.is_code_lost_to(new);
             self.insert(piece.mapping, piece.content, piece.addresses.start..hole.start);
             self.insert(piece.mapping, piece.content, hole.end..piece.addresses.end);
-            piece.versions.end = next;
-            self.replaced.push(piece);
+            self.retire(piece);
         }
         match ends_epoch {
             true => self.epochs.set(time, next),
@@ -218,6 +248,14 @@ impl AddressSpaceBuilder {
     fn take_overlapping(&mut self, range: &Range<u64>) -> Option<MappedRange> {
         let (&start, piece) = self.live.range(..range.end).next_back()?;
         if piece.addresses.end > range.start { self.live.remove(&start) } else { None }
+    }
+
+    /// Keeps `piece` for the versions before the latest.
+    fn retire(&mut self, mut piece: MappedRange) {
+        piece.versions.end = *self.versions.latest();
+        if !piece.versions.is_empty() {
+            self.replaced.push(piece);
+        }
     }
 
     fn insert(&mut self, mapping: u32, content: MappedContent, addresses: Range<u64>) {

@@ -11,6 +11,7 @@ use hwtrace_plugin_api::{Mode, NO_ID};
 use object::Architecture;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::address_space::SpaceEdit;
 use super::kernel::Kernel;
 use super::map_names::{AMBIGUOUS, KERNEL, file_name, module_name, role};
 use super::mapping::{Mapping, MappingOrigin, jit_map_path};
@@ -65,26 +66,30 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    pub fn add(&mut self, map: &'a Map) -> &Mapping {
-        let role = role(map);
+    pub fn add(&mut self, map: &'a Map) -> SpaceEdit {
+        let (role, addresses) = (role(map), map.start..map.start.saturating_add(map.len));
+        // Anonymous memory is the same at any address, so a process needs one mapping of each kind.
+        let (start, len, offset) = match role {
+            BinaryRole::Anonymous => (0, u64::MAX, 0),
+            _ => (map.start, map.len, map.offset),
+        };
         let identity = MappingKey {
             path: map.path.as_os_str().as_bytes(),
-            start: map.start,
-            len: map.len,
-            offset: map.offset,
+            start,
+            len,
+            offset,
             build_id: map.build_id,
             inode: self.binaries.inodes.distinguishing(map),
             is_data: map.kind == MapKind::Data,
             owner: (role == BinaryRole::Anonymous).then_some(map.task.pid),
         };
         let next = self.mappings.len() as u32;
-        match *self.ids.entry(identity).or_insert(next) {
-            id if id == next => {
-                let origin = self.origin(map, role);
-                self.push(map, role, origin)
-            }
-            id => &self.mappings[id as usize],
+        let id = *self.ids.entry(identity).or_insert(next);
+        if id == next {
+            let origin = self.origin(map, role);
+            self.push(&Map { start, len, offset, path: map.path.clone(), ..*map }, role, origin);
         }
+        SpaceEdit::map_part(&self.mappings[id as usize], addresses)
     }
 
     /// Adds code that the kernel made, which is a dso of its own with one symbol.

@@ -6,7 +6,7 @@ use hwtrace_capture::Task;
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID};
 
 use super::interner::Interner;
-use super::tasks::{ProcessId, ThreadVersion};
+use super::tasks::{Comm, ProcessId, Tasks, ThreadVersion};
 
 /// A thread on a CPU, in one mode, with one version of its name and maps.
 #[derive(Debug)]
@@ -23,8 +23,6 @@ pub struct Context {
     /// Set if the sideband does not settle which thread or which code ran. It is the part of the
     /// trace that this context is for, which trial decodes may then settle.
     pub open_stretch: Option<Stretch>,
-    /// What its data addresses can refer to.
-    pub(super) memory: VisibleSpaces,
 }
 
 /// Part of a chunk, as one thread or CPU ran it.
@@ -77,52 +75,49 @@ pub(super) struct VisibleSpaces {
     pub pokes: usize,
 }
 
+/// All that tells one context from another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ContextKey {
+    pub thread: ThreadVersion,
+    pub cpu: u32,
+    pub mode: Mode,
+    pub memory: VisibleSpaces,
+    pub open_stretch: Option<Stretch>,
+}
+
 pub(super) struct Contexts {
-    contexts: Interner<(ThreadVersion, u32, Mode, VisibleSpaces, Option<Stretch>), Context>,
-    spaces: Interner<VisibleSpaces, VisibleSpaces>,
-    candidates: Interner<CandidateSpaces, CandidateSpaces>,
+    contexts: Interner<ContextKey, Context>,
+    spaces: Interner<VisibleSpaces>,
+    candidates: Interner<CandidateSpaces>,
 }
 
 impl Contexts {
     pub fn new() -> Self {
-        let contexts = Self {
-            contexts: Interner::new(),
-            spaces: Interner::new(),
-            candidates: Interner::new(),
+        let (contexts, spaces, candidates) = Default::default();
+        let contexts = Self { contexts, spaces, candidates };
+        let task = Task { pid: NO_ID, tid: NO_ID };
+        let nobody = ContextKey {
+            thread: ThreadVersion { task, process: None, comm: Comm::Unknown },
+            cpu: NO_ID,
+            mode: Mode::UNKNOWN,
+            memory: VisibleSpaces::default(),
+            open_stretch: None,
         };
-        let nobody =
-            ThreadVersion { task: Task { pid: NO_ID, tid: NO_ID }, process: None, comm: None };
-        contexts.intern(
-            nobody,
-            NO_ID,
-            Mode::UNKNOWN,
-            VisibleSpaces::default(),
-            VisibleSpaces::default(),
-            None,
-        );
+        contexts.intern(nobody, nobody.memory, &Tasks::default());
         contexts
     }
 
-    /// `code` is the part of `memory` that the thread can run.
+    /// `code` is the part of the key's memory that the thread can run.
     pub fn intern(
         &self,
-        thread: ThreadVersion,
-        cpu: u32,
-        mode: Mode,
-        memory: VisibleSpaces,
+        key: ContextKey,
         code: VisibleSpaces,
-        open_stretch: Option<Stretch>,
+        tasks: &Tasks,
     ) -> (ContextId, &Context) {
-        let key = (thread, cpu, mode, memory, open_stretch);
-        let (id, context) = self.contexts.intern(key, |(thread, ..)| {
-            let Task { pid, tid } = thread.task;
-            let comm = match &thread.comm {
-                Some(comm) => comm.clone(),
-                None if tid == 0 => "swapper".into(),
-                None => format!(":{}", tid.cast_signed()).into(),
-            };
-            let (space, _) = self.spaces.intern(code, |&code| code);
-            Context { pid, tid, cpu, mode, comm, space, open_stretch, memory }
+        let (id, context) = self.contexts.intern(key, |_| {
+            let ContextKey { thread, cpu, mode, open_stretch, .. } = key;
+            let (Task { pid, tid }, (space, ())) = (thread.task, self.spaces.intern(code, |_| ()));
+            Context { pid, tid, cpu, mode, comm: tasks.comm(thread), space, open_stretch }
         });
         (ContextId(id), context)
     }
@@ -132,16 +127,21 @@ impl Contexts {
     }
 
     pub fn intern_candidates(&self, candidates: CandidateSpaces) -> u32 {
-        self.candidates.intern(candidates, CandidateSpaces::clone).0
+        self.candidates.intern(candidates, |_| ()).0
     }
 
     pub fn candidates(&self, view: VisibleSpaces) -> Option<&CandidateSpaces> {
-        self.candidates.get(view.candidates?)
+        self.candidates.key(view.candidates?)
+    }
+
+    /// What a context's data addresses can refer to.
+    pub fn memory(&self, id: ContextId) -> VisibleSpaces {
+        self.contexts.key(id.0).map(|key| key.memory).unwrap_or_default()
     }
 
     /// What a context can run.
     pub fn code(&self, id: ContextId) -> VisibleSpaces {
-        self.get(id).and_then(|context| self.spaces.get(context.space)).copied().unwrap_or_default()
+        self.get(id).and_then(|context| self.spaces.key(context.space)).copied().unwrap_or_default()
     }
 }
 

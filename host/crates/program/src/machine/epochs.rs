@@ -1,14 +1,12 @@
 //! Who may have run, and with which code, when a trace's time is known only to within a period.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use hwtrace_capture::{MapKind, Task};
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID, Whereabouts};
 
 use super::context::{CandidateSpaces, EpochChoice, SpaceVersion, Stretch};
-use super::map_names::AMBIGUOUS;
-use super::tasks::ThreadVersion;
+use super::tasks::{Comm, ThreadVersion};
 use super::timeline::ALWAYS;
 use super::{Machine, Mapping};
 
@@ -102,10 +100,10 @@ fn common_thread(epochs: &[Epoch]) -> ThreadVersion {
         epochs.iter().all(|it| same(&it.thread, latest))
     };
     if Epoch::share_thread(epochs) {
-        return latest.clone();
+        return *latest;
     }
     let pid = if all(|a, b| a.task.pid == b.task.pid) { latest.task.pid } else { NO_ID };
-    let comm = latest.comm.clone().filter(|_| all(|a, b| a.comm == b.comm));
-    let comm = comm.unwrap_or_else(|| Arc::from(AMBIGUOUS));
-    ThreadVersion { task: Task { pid, tid: NO_ID }, process: latest.process, comm: Some(comm) }
+    let is_named = latest.comm != Comm::Unknown && all(|a, b| a.comm == b.comm);
+    let comm = if is_named { latest.comm } else { Comm::Ambiguous };
+    ThreadVersion { task: Task { pid, tid: NO_ID }, process: latest.process, comm }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Residence, Whereabouts};
 
 use super::Machine;
-use super::context::{SpaceVersion, Stretch, VisibleSpaces, is_guest};
-use super::tasks::ThreadVersion;
+use super::context::{ContextKey, SpaceVersion, Stretch, VisibleSpaces, is_guest};
+use super::tasks::{Comm, ThreadVersion};
 use super::timeline::ALWAYS;
 
 impl Machine {
@@ -45,7 +45,7 @@ impl Machine {
         let access_mode = if self.has_raw_memory { Mode::UNKNOWN } else { mode };
         let mut memory = VisibleSpaces::default();
         if is_guest(access_mode) {
-            thread.comm = Some(format!("[guest/{}]", thread.task.pid.cast_signed()).into());
+            thread.comm = Comm::Guest;
         } else {
             (memory.process, memory.candidates) = (process, candidates);
         }
@@ -60,7 +60,8 @@ impl Machine {
         } else {
             memory
         };
-        let (id, context) = self.contexts.intern(thread, cpu, mode, memory, code, open_stretch);
+        let key = ContextKey { thread, cpu, mode, memory, open_stretch };
+        let (id, context) = self.contexts.intern(key, code, &self.tasks);
         (id, context.space)
     }
 }

@@ -31,7 +31,7 @@ impl Machine {
 
     /// The mapping of a code or data address.
     pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
-        Some(self.mapping(self.find(self.context(context)?.memory, address).0.mapping?))
+        Some(self.mapping(self.find(self.contexts.memory(context), address).0.mapping?))
     }
 
     /// The mapping that a [`Region`] is part of.
@@ -59,11 +59,8 @@ impl Machine {
         context: ContextId,
         address: u64,
     ) -> impl Iterator<Item = &Mapping> {
-        let is_code = move |id| self.mapping(id).kind == MapKind::Code;
-        self.address_spaces(self.context(context).map(|context| context.memory).unwrap_or_default())
-            .flat_map(move |(address_space, version)| {
-                address_space.neighbours(version, address, is_code)
-            })
+        self.address_spaces(self.contexts.memory(context))
+            .flat_map(move |(address_space, version)| address_space.code_around(version, address))
             .filter_map(|id| Some(self.mapping(id?)))
     }
 

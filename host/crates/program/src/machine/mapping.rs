@@ -20,7 +20,8 @@ use crate::isa::CodeMemory;
 use crate::isa::a64::Idioms;
 
 /// A binary, or anonymous memory, at a range of run-time addresses. Processes that map the same
-/// file at the same address share one `Mapping`.
+/// file at the same address share one `Mapping`. One for anonymous memory spans all addresses, and
+/// a process maps only parts of it.
 pub struct Mapping {
     /// Its index in [`Machine::mappings`](super::Machine::mappings).
     pub id: u32,

@@ -23,6 +23,7 @@ mod patches;
 mod pokes;
 mod regions;
 mod resolver;
+mod segment_tree;
 mod tasks;
 mod timeline;
 mod trampoline;

@@ -51,10 +51,10 @@ impl Machine {
                 Change::Runs { task } => tasks.run(time, cpu, *task),
                 Change::Map(map) if map.len == 0 || is_guest(map.mode) => {}
                 Change::Map(map) if map.mode == Mode::KERNEL && map.kind != MapKind::Raw => {
-                    kernel.push((time, SpaceEdit::map(catalog.add(map))));
+                    kernel.push((time, catalog.add(map)));
                     perf_maps = kernel.len();
                 }
-                Change::Map(map) => tasks.map(time, map.task, SpaceEdit::map(catalog.add(map))),
+                Change::Map(map) => tasks.map(time, map.task, catalog.add(map)),
                 Change::KernelSymbol { address, len, name, removed: false } => {
                     kernel
                         .push((time, SpaceEdit::map(catalog.add_generated(name, *address, *len))));
