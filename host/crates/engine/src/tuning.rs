@@ -1,9 +1,15 @@
-//! The number of threads, and the sizes of their pieces of work.
+//! The number of threads and the sizes of their pieces of work, and ways to spread work over them.
 
-use std::io;
+use std::cmp::Ordering;
+use std::sync::{Mutex, PoisonError};
+use std::{io, panic, thread};
 
 use hwtrace_capture::{Error, Result};
+use rayon::slice::ParallelSliceMut;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// A thread pays for its start only if it has about this many items to sort.
+const ITEMS_TO_SORT: usize = 16 << 10;
 
 /// How a decode is carried out. No result depends on it.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +24,7 @@ pub struct Tuning {
 impl Default for Tuning {
     /// One thread for each core.
     fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = thread::available_parallelism().map_or(1, usize::from);
         Self { threads, unit_bytes: None, batch_len: 4096 }
     }
 }
@@ -27,5 +33,71 @@ impl Tuning {
     pub fn pool(&self) -> Result<ThreadPool> {
         let pool = ThreadPoolBuilder::new().num_threads(self.threads).build();
         pool.map_err(io::Error::other).map_err(Error::io("cannot start threads"))
+    }
+
+    /// Gives each of `parts` to `work`, with the state of whichever thread is free, and returns the
+    /// states: at least one. The caller is one of the threads, so a single part starts no other.
+    pub fn fold<P, S: Send>(
+        &self,
+        parts: impl IntoIterator<Item = P, IntoIter: ExactSizeIterator + Send>,
+        state: impl Fn() -> S + Sync,
+        work: impl Fn(&mut S, P) + Sync,
+    ) -> Vec<S> {
+        let parts = parts.into_iter();
+        let (threads, parts) = (self.threads.min(parts.len()), Mutex::new(parts));
+        let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let run = || {
+            let mut state = state();
+            std::iter::from_fn(next).for_each(|part| work(&mut state, part));
+            state
+        };
+        thread::scope(|scope| {
+            // If a thread cannot start, the others do its share.
+            let start = |_| thread::Builder::new().spawn_scoped(scope, run).ok();
+            let others = Vec::from_iter((1..threads).map_while(start));
+            let others = others
+                .into_iter()
+                .map(|it| it.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+            [run()].into_iter().chain(others).collect()
+        })
+    }
+
+    /// What `work` makes of each of `parts`, in their order. See [`fold`](Self::fold).
+    pub fn map<P, T: Send>(
+        &self,
+        parts: impl IntoIterator<Item = P, IntoIter: ExactSizeIterator + Send>,
+        work: impl Fn(P) -> T + Sync,
+    ) -> Vec<T> {
+        let keep = |done: &mut Vec<_>, (place, part)| done.push((place, work(part)));
+        let done = self.fold(parts.into_iter().enumerate(), Vec::new, keep);
+        let mut done = Vec::from_iter(done.into_iter().flatten());
+        done.sort_by_key(|&(place, _)| place);
+        done.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// A stable sort, on as many threads as pay.
+    pub fn sort_by<T: Send>(&self, items: &mut [T], compare: impl Fn(&T, &T) -> Ordering + Sync) {
+        let threads = self.threads.min(items.len() / ITEMS_TO_SORT);
+        match (threads > 1).then(|| Self { threads, ..*self }.pool()) {
+            Some(Ok(pool)) => pool.install(|| items.par_sort_by(&compare)),
+            _ => items.sort_by(compare),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_do_not_depend_on_the_threads() {
+        for threads in [1, 2, 64] {
+            let tuning = Tuning { threads, ..Tuning::default() };
+            assert_eq!(tuning.map(0..500, |it| 2 * it), Vec::from_iter((0..1000).step_by(2)));
+            assert_eq!(tuning.fold(0..0, || 7, |_, _| ()), [7]);
+            let mut items = Vec::from_iter(0..3 * ITEMS_TO_SORT);
+            tuning.sort_by(&mut items, |a, b| (a % 7).cmp(&(b % 7)));
+            assert!(items.is_sorted_by_key(|it| (it % 7, it)));
+        }
     }
 }
