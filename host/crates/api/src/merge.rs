@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use hwtrace_analysis::counts::{Counting, Counts, stored};
 use hwtrace_capture::{Error, Result};
+use hwtrace_engine::Tuning;
 use hwtrace_formats::profile::{CountsFormat, write_counts};
 
 use crate::answer::Outcome;
@@ -16,6 +17,7 @@ use crate::options::Options;
 pub struct Merged {
     counts: Counts,
     inputs: Vec<PathBuf>,
+    tuning: Tuning,
     outcome: Outcome,
 }
 
@@ -30,7 +32,14 @@ impl Merged {
         binary: Option<&str>,
         path: Option<&Path>,
     ) -> Result<()> {
-        self.outcome.notes.extend(write_counts(&self.counts, format, binary, path, &self.inputs)?);
+        self.outcome.notes.extend(write_counts(
+            &self.counts,
+            format,
+            binary,
+            path,
+            &self.inputs,
+            &self.tuning,
+        )?);
         Ok(())
     }
 
@@ -76,7 +85,7 @@ impl Host {
             whole.incomplete |= outcome.incomplete;
             whole.consulted.extend(outcome.consulted);
         }
-        Ok(Merged { counts, inputs: inputs.to_vec(), outcome: whole })
+        Ok(Merged { counts, inputs: inputs.to_vec(), outcome: whole, tuning: self.tuning })
     }
 
     fn count(&self, path: &Path, options: &Options) -> Result<(Counts, Outcome)> {

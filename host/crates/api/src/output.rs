@@ -207,8 +207,14 @@ impl Output {
                 input.remarks.consult(binary.iter().map(Into::into));
                 let path = self.path.clone();
                 Ok(Counting::query(input)?.then(move |counts, _| {
-                    let notes =
-                        write_counts(&counts, format, binary.as_deref(), path.as_deref(), inputs)?;
+                    let notes = write_counts(
+                        &counts,
+                        format,
+                        binary.as_deref(),
+                        path.as_deref(),
+                        inputs,
+                        &input.tuning,
+                    )?;
                     notes.into_iter().for_each(|note| input.remarks.note(note));
                     Ok(())
                 }))

@@ -163,7 +163,8 @@ fn dwarf_that_dwz_moved_to_a_shared_file_is_read() {
     let inlined = |image: Arc<Image>| image.frames(image.address_of("hidden")?)[0].function.clone();
     assert_eq!(inlined(open(&case)).as_deref(), Some("bump"));
     std::fs::remove_file(case.path("symfs/common.debug")).unwrap();
-    assert_eq!(open(&case).dwarf().map(|dwarf| dwarf.sup.is_some()), Some(false));
+    let image = open(&case);
+    assert_eq!(image.frames(image.address_of("hidden").unwrap())[0].line, 4);
 }
 
 #[test]
@@ -194,6 +195,19 @@ fn lines_are_those_of_addr2line() {
     let theirs = case.run_tool(addr2line, &*args).stdout;
     // A discriminator may follow.
     assert_eq!(ours, Vec::from_iter(theirs.lines().filter_map(|line| line.split(' ').next())));
+}
+
+#[test]
+fn a_discarded_function_lends_no_lines_to_the_code_that_it_overlaps() {
+    let case = Case::new();
+    let unused = "counter = counter * 3 + 1;\n".repeat(1000);
+    case.write("a.c", format!("volatile int counter;\nvoid unused(void) {{\n{unused}}}\n"));
+    case.write("b.c", "__attribute__((visibility(\"default\"))) int used(void) { return 1; }\n");
+    let flags = "-g -shared -nostdlib -fvisibility=hidden -ffunction-sections -Wl,--gc-sections";
+    build(&case, "aarch64-linux-gnu-gcc", &format!("{flags} a.c b.c -o symfs/lib.so"));
+    let image = open(&case);
+    let used = image.address_of("used").unwrap();
+    assert_eq!((image.frames(used)[0].line, image.frames(used - 4).len()), (1, 0));
 }
 
 /// Strips `/lib.so`, and returns the address of a function that only `lib.debug` names.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hwtrace_capture::BuildId;
-use hwtrace_program::code::{Binary, BinaryRole, Image};
+use hwtrace_program::code::{Binary, BinaryRole, DebugInfo, Image};
 
 use super::CountTables;
 
@@ -82,7 +82,7 @@ impl BuildCounts {
     }
 
     /// A copy of this very build that has DWARF, or why there is none.
-    pub(crate) fn debug_image(&self) -> Result<&Image, String> {
+    pub(crate) fn debug_image(&self) -> Result<(&Image, &DebugInfo), String> {
         let mut faults = Vec::new();
         for file in self.files.values() {
             faults.push(match file.image() {
@@ -94,7 +94,7 @@ impl BuildCounts {
                         image.path().display()
                     ),
                 ),
-                Ok(image) if image.dwarf().is_some() => return Ok(image),
+                Ok(image) if let Some(info) = image.debug_info() => return Ok((image, info)),
                 Ok(_) => (
                     0,
                     "it has no DWARF; build with -g, or give its debug file with --symfs".into(),

@@ -3,10 +3,11 @@
 //! A line's count is that of its most executed instruction, summed over the copies of its function
 //! that inlining and templates make.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
-use hwtrace_program::code::{FunctionScope, SourceLine, SourceMap, conditional_branches};
+use hwtrace_engine::Tuning;
+use hwtrace_program::code::{FunctionScope, ScopeId, SourceMap, conditional_branches};
 use rustc_hash::FxHashMap;
 
 use super::execution_counts::ExecutionCounts;
@@ -26,59 +27,102 @@ pub struct FileCoverage {
 
 impl Coverage {
     /// The error says why the build has no coverage.
-    pub fn of(build: &BuildCounts) -> Result<Self, String> {
+    pub fn of(build: &BuildCounts, tuning: &Tuning) -> Result<Self, String> {
         if build.sampled {
             return Err("its counts are samples, and coverage needs an instruction trace".into());
         }
-        let (image, tables) = (build.debug_image()?, &build.tables);
-        let source = SourceMap::read(image);
-        let executed = ExecutionCounts::of(&tables.ranges);
+        let ((image, info), tables) = (build.debug_image()?, &build.tables);
         let mut conditionals = conditional_branches(image);
         conditionals.extend(tables.untaken.rows().map(|((branch, _), _)| branch));
+        let (executed, jumps) = (ExecutionCounts::of(&tables.ranges), jumps_by_target(tables));
+        let code = CodeCounts { tables, executed, jumps, conditionals };
 
-        let mut files: Vec<_> = source.files.iter().map(|_| FileCoverage::default()).collect();
-        let mut copies: FxHashMap<(Option<usize>, SourceLine), u64> = FxHashMap::default();
-        let mut count_line = |scope, line, count: u64| {
-            let highest = copies.entry((scope, line)).or_default();
-            *highest = count.max(*highest);
-        };
-        for (addresses, line) in &source.rows {
-            count_line(source.scope_at(addresses.start), *line, executed.highest(addresses));
-            for &branch in conditionals.range(addresses.clone()) {
-                let taken = [&tables.jumps, &tables.calls, &tables.returns];
-                let taken = taken.iter().fold(0, |sum, it| it.sum_from(branch).saturating_add(sum));
-                let outcomes = [taken, tables.untaken.sum_from(branch)];
-                files[line.file].branches.entry(line.number).or_default().push(outcomes);
-            }
+        let of_unit = |unit| code.by_file(SourceMap::read(image, info, unit));
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        for (path, part) in tuning.map(0..info.unit_count(), of_unit).into_iter().flatten() {
+            parts.entry(path).or_default().push(part);
         }
-        let jumps = jumps_by_target(tables);
-        for scope in &source.scopes {
-            let calls = calls_of(scope, &executed, &jumps);
-            if let Some(line) = scope.called_from {
-                count_line(scope.parent, line, calls);
-            }
-            if let Some((name, line)) = scope.name.as_ref().zip(scope.declared) {
-                let function = files[line.file].functions.entry(name.clone());
-                let (_, sum) = function.or_insert((line.number, 0));
-                *sum = sum.saturating_add(calls);
-            }
-        }
-        for ((_, line), count) in copies {
-            let sum = files[line.file].lines.entry(line.number).or_default();
-            *sum = sum.saturating_add(count);
-        }
-        let files = source
-            .files
-            .into_iter()
-            .map(OsString::from)
-            .zip(files)
-            .filter(|(_, file)| !file.lines.is_empty());
-        let files: BTreeMap<_, _> = files.collect();
+        let files = tuning.map(parts, |(path, parts)| (path, FileCoverage::sum(parts)));
+        let files = BTreeMap::from_iter(files.into_iter().filter(|(_, it)| !it.lines.is_empty()));
         if files.is_empty() {
             Err("its DWARF has no lines; build with -g".into())
         } else {
             Ok(Self(files))
         }
+    }
+}
+
+/// What one compilation unit has of one source file.
+#[derive(Default)]
+struct FilePart {
+    /// Some of a line's code: the line, the copy of a function that the code is in, and its count.
+    lines: Vec<(u32, Option<ScopeId>, u64)>,
+    /// The name, the line and the calls of each copy of a function.
+    functions: Vec<(String, u32, u64)>,
+    /// For each conditional branch: the address of its row of the line table, its line and its
+    /// outcomes.
+    branches: Vec<(u64, u32, [u64; 2])>,
+}
+
+impl FileCoverage {
+    fn sum(parts: Vec<FilePart>) -> Self {
+        let (mut file, mut copies, mut branches) =
+            (Self::default(), FxHashMap::default(), Vec::new());
+        for part in parts {
+            for (line, scope, count) in part.lines {
+                let highest = copies.entry((line, scope)).or_insert(0);
+                *highest = count.max(*highest);
+            }
+            for (name, line, calls) in part.functions {
+                let (_, sum) = file.functions.entry(name).or_insert((line, 0));
+                *sum = sum.saturating_add(calls);
+            }
+            branches.extend(part.branches);
+        }
+        for ((line, _), count) in copies {
+            let sum = file.lines.entry(line).or_default();
+            *sum = sum.saturating_add(count);
+        }
+        branches.sort_by_key(|&(address, ..)| address);
+        for (_, line, outcomes) in branches {
+            file.branches.entry(line).or_default().push(outcomes);
+        }
+        file
+    }
+}
+
+/// A build's counts, indexed by address.
+struct CodeCounts<'a> {
+    tables: &'a CountTables,
+    executed: ExecutionCounts,
+    jumps: JumpsByTarget,
+    conditionals: BTreeSet<u64>,
+}
+
+impl CodeCounts<'_> {
+    fn by_file(&self, source: SourceMap) -> Vec<(OsString, FilePart)> {
+        let Self { tables, executed, jumps, conditionals } = self;
+        let mut files = Vec::from_iter(source.files.iter().map(|_| FilePart::default()));
+        for (addresses, line, scope) in source.rows {
+            let file = &mut files[line.file];
+            file.lines.push((line.number, scope, executed.highest(&addresses)));
+            for &branch in conditionals.range(addresses.clone()) {
+                let taken = [&tables.jumps, &tables.calls, &tables.returns];
+                let taken = taken.iter().fold(0, |sum, it| it.sum_from(branch).saturating_add(sum));
+                let outcomes = [taken, tables.untaken.sum_from(branch)];
+                file.branches.push((addresses.start, line.number, outcomes));
+            }
+        }
+        for scope in source.scopes {
+            let calls = calls_of(&scope, executed, jumps);
+            if let Some(line) = scope.called_from {
+                files[line.file].lines.push((line.number, scope.parent, calls));
+            }
+            if let Some((name, line)) = scope.name.zip(scope.declared) {
+                files[line.file].functions.push((name, line.number, calls));
+            }
+        }
+        source.files.into_iter().map(OsString::from).zip(files).collect()
     }
 }
 

@@ -196,8 +196,8 @@ fn mode_name(mode: Mode) -> Option<&'static str> {
 
 /// Formats the file and line of the innermost inlined frame.
 fn source(at: Place<'_>, format: fn(&str, u32) -> Value) -> Option<Value> {
-    let frame = at.mapping?.frames(at.address?).into_iter().next()?;
-    Some(format(&frame.file?, frame.line))
+    let row = at.mapping?.source_row(at.address?)?;
+    Some(format(row.file?, row.line))
 }
 
 /// The name of the first of `flags` that a data source has.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use hwtrace_analysis::counts::{BuildCounts, Counts, stored};
 use hwtrace_analysis::coverage::Coverage;
 use hwtrace_capture::{Error, Result};
+use hwtrace_engine::Tuning;
 
 use super::compilers::{self, AutofdoBase};
 use super::lcov;
@@ -49,10 +50,11 @@ pub fn write_counts(
     binary: Option<&str>,
     path: Option<&Path>,
     inputs: &[PathBuf],
+    tuning: &Tuning,
 ) -> Result<Vec<String>> {
     let mut builds = selection::builds(counts, binary)?;
     let (coverages, notes) = match format {
-        CountsFormat::Lcov => keep_covered(&mut builds, counts.has_gaps)?,
+        CountsFormat::Lcov => keep_covered(&mut builds, counts.has_gaps, tuning)?,
         _ => (Vec::new(), builds.iter().filter_map(|build| guessed_period(build)).collect()),
     };
     let (extension, capacity) = format.extension_and_capacity();
@@ -69,7 +71,10 @@ pub fn write_counts(
                 if counts.has_gaps {
                     writeln!(out, "# {LOWER_BOUND}")?;
                 }
-                coverages.by_ref().take(builds.len()).try_for_each(|it| lcov::write(it, &mut out))
+                coverages
+                    .by_ref()
+                    .take(builds.len())
+                    .try_for_each(|it| lcov::write(it, tuning, &mut out))
             }
         }?;
         out.commit()?;
@@ -91,10 +96,11 @@ fn guessed_period(build: &BuildCounts) -> Option<String> {
 fn keep_covered(
     builds: &mut Vec<&BuildCounts>,
     has_gaps: bool,
+    tuning: &Tuning,
 ) -> Result<(Vec<Coverage>, Vec<String>)> {
     let (mut coverages, mut notes) = (Vec::new(), Vec::new());
     builds.retain(|build| {
-        let coverage = Coverage::of(build).map(|coverage| coverages.push(coverage));
+        let coverage = Coverage::of(build, tuning).map(|coverage| coverages.push(coverage));
         coverage
             .map_err(|why| notes.push(format!("{} has no coverage: {why}", build.name())))
             .is_ok()

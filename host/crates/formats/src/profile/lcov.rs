@@ -1,49 +1,56 @@
 //! Coverage as an lcov tracefile.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 
-use hwtrace_analysis::coverage::Coverage;
+use hwtrace_analysis::coverage::{Coverage, FileCoverage};
 use hwtrace_capture::text::printable;
+use hwtrace_engine::Tuning;
 
-pub(super) fn write(coverage: &Coverage, out: &mut dyn Write) -> io::Result<()> {
-    for (path, file) in &coverage.0 {
-        write!(out, "TN:\nSF:")?;
-        // genhtml opens this path, so bytes that are not UTF-8 stay as they are.
-        for chunk in path.as_encoded_bytes().utf8_chunks() {
-            out.write_all(&[printable(chunk.valid()).as_bytes(), chunk.invalid()].concat())?;
-        }
-        writeln!(out)?;
-        // A comma would end the name, and a function without a linkage name may have one.
-        let functions = file.functions.iter();
-        let functions: Vec<_> =
-            functions.map(|(name, place)| (printable(name).replace(',', ";"), place)).collect();
-        for (name, (line, _)) in &functions {
-            writeln!(out, "FN:{line},{name}")?;
-        }
-        for (name, (_, calls)) in &functions {
-            writeln!(out, "FNDA:{calls},{name}")?;
-        }
-        totals("FN", file.functions.values().map(|(_, calls)| calls), out)?;
+pub(super) fn write(coverage: &Coverage, tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
+    let records = tuning.map(&coverage.0, |(path, file)| {
+        let mut record = Vec::new();
+        write_file(path, file, &mut record).map(|()| record)
+    });
+    records.into_iter().try_for_each(|record| out.write_all(&record?))
+}
 
-        for (line, branches) in &file.branches {
-            for (block, outcomes) in branches.iter().enumerate() {
-                for (outcome, count) in outcomes.iter().enumerate() {
-                    match outcomes {
-                        [0, 0] => writeln!(out, "BRDA:{line},{block},{outcome},-"),
-                        _ => writeln!(out, "BRDA:{line},{block},{outcome},{count}"),
-                    }?;
-                }
+fn write_file(path: &OsStr, file: &FileCoverage, out: &mut dyn Write) -> io::Result<()> {
+    write!(out, "TN:\nSF:")?;
+    // genhtml opens this path, so bytes that are not UTF-8 stay as they are.
+    for chunk in path.as_encoded_bytes().utf8_chunks() {
+        out.write_all(&[printable(chunk.valid()).as_bytes(), chunk.invalid()].concat())?;
+    }
+    writeln!(out)?;
+    // A comma would end the name, and a function without a linkage name may have one.
+    let functions = file.functions.iter();
+    let functions: Vec<_> =
+        functions.map(|(name, place)| (printable(name).replace(',', ";"), place)).collect();
+    for (name, (line, _)) in &functions {
+        writeln!(out, "FN:{line},{name}")?;
+    }
+    for (name, (_, calls)) in &functions {
+        writeln!(out, "FNDA:{calls},{name}")?;
+    }
+    totals("FN", file.functions.values().map(|(_, calls)| calls), out)?;
+
+    for (line, branches) in &file.branches {
+        for (block, outcomes) in branches.iter().enumerate() {
+            for (outcome, count) in outcomes.iter().enumerate() {
+                match outcomes {
+                    [0, 0] => writeln!(out, "BRDA:{line},{block},{outcome},-"),
+                    _ => writeln!(out, "BRDA:{line},{block},{outcome},{count}"),
+                }?;
             }
         }
-        totals("BR", file.branches.values().flatten().flatten(), out)?;
-
-        for (line, count) in &file.lines {
-            writeln!(out, "DA:{line},{count}")?;
-        }
-        totals("L", file.lines.values(), out)?;
-        writeln!(out, "end_of_record")?;
     }
-    Ok(())
+    totals("BR", file.branches.values().flatten().flatten(), out)?;
+
+    for (line, count) in &file.lines {
+        writeln!(out, "DA:{line},{count}")?;
+    }
+    totals("L", file.lines.values(), out)?;
+    writeln!(out, "end_of_record")
 }
 
 /// Writes lcov's two summary lines for one kind of item: how many were found, and how many hit.

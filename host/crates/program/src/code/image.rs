@@ -5,12 +5,11 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use addr2line::gimli;
 use object::Object;
 
 use super::dwarf::DebugInfo;
 use super::symbols::SymbolTable;
-use super::{BinarySpec, DwarfReader, Imports, ObjectFile, SourceFrame, Symbol, elf_symbols};
+use super::{BinarySpec, Imports, ObjectFile, SourceFrame, Symbol, elf_symbols};
 
 /// An [`ObjectFile`] with its symbols and DWARF. They are read on first use, from a separate debug
 /// file if need be. Addresses here are link addresses.
@@ -57,12 +56,7 @@ impl Image {
 
     /// The source of the instruction at `address`: innermost inlined function first.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
-        self.debug_info().and_then(|info| info.frames(address)).unwrap_or_default()
-    }
-
-    /// Its DWARF or its debug file's, decompressed and relocated.
-    pub fn dwarf(&self) -> Option<gimli::Dwarf<DwarfReader<'_>>> {
-        self.debug_info().map(DebugInfo::dwarf)
+        self.debug_info().map(|info| info.frames(address)).unwrap_or_default()
     }
 
     pub(crate) fn resolve(&self, imports: &mut Imports<'_>, bias: u64) {
@@ -82,13 +76,14 @@ impl Image {
         places
     }
 
-    pub(super) fn debug_info(&self) -> Option<&DebugInfo> {
+    /// Its DWARF or its debug file's.
+    pub fn debug_info(&self) -> Option<&DebugInfo> {
         let has_dwarf = |file: &&ObjectFile| file.elf().is_some_and(|elf| elf.has_debug_symbols());
         let read = || {
             let source = Some(&self.file)
                 .filter(has_dwarf)
                 .or_else(|| self.debug_file().filter(has_dwarf))?;
-            DebugInfo::read(source, self.wanted.find_supplement(source).as_ref())
+            DebugInfo::read(self, source, self.wanted.find_supplement(source).as_ref())
         };
         self.debug_info.get_or_init(read).as_ref()
     }

@@ -2,9 +2,7 @@
 //!
 //! A recursive function has many frames, and only this tells which of them an exception reached.
 
-use addr2line::gimli::{
-    self, BaseAddresses, DwEhPe, EhFrame, EndianSlice, Reader, RunTimeEndian, UnwindSection,
-};
+use gimli::{BaseAddresses, DwEhPe, EhFrame, EndianSlice, Reader, RunTimeEndian, UnwindSection};
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 

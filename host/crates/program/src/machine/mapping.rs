@@ -13,8 +13,8 @@ use super::kernel::Kernel;
 use super::module::{ModuleCode, Veneers};
 use super::trampoline::Trampoline;
 use crate::code::{
-    Binary, BinaryRole, Bundle, Image, LoadSegment, Missing, MissingCause, SourceFrame, Symbol,
-    SymbolKind, SymbolList,
+    Binary, BinaryRole, Bundle, Image, LoadSegment, Missing, MissingCause, SourceFrame, SourceRow,
+    Symbol, SymbolKind, SymbolList,
 };
 use crate::isa::CodeMemory;
 use crate::isa::a64::Idioms;
@@ -209,6 +209,12 @@ impl Mapping {
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
         let place = self.binary.image().ok().zip(self.link_address(address));
         place.map(|(image, address)| image.frames(address)).unwrap_or_default()
+    }
+
+    /// The file and line of the first of its [`frames`](Self::frames).
+    pub fn source_row(&self, address: u64) -> Option<SourceRow<'_>> {
+        let (image, address) = self.binary.image().ok().zip(self.link_address(address))?;
+        image.debug_info()?.row(address)
     }
 
     /// The code from `address` on, for as far as it is in one piece. The kernel's is from kcore if

@@ -6,7 +6,7 @@ use object::{
     Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
 };
 
-use super::ObjectFile;
+use crate::code::ObjectFile;
 
 /// The address given to sections whose load address is unknown. It is beyond any module's code.
 const NOWHERE: u64 = 1 << 31;
