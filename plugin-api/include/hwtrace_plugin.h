@@ -38,6 +38,9 @@
 // The flow has cycle events.
 #define Hwtrace_OFFERS_CYCLES 8
 
+// The flow can also be decoded as [`Product::RELATIVE_FLOW`](crate::Product::RELATIVE_FLOW).
+#define Hwtrace_OFFERS_RELATIVE_FLOW 16
+
 // [`Column::flags`]: shown in the row's `script` line.
 #define Hwtrace_COLUMN_LISTED 1
 
@@ -408,6 +411,11 @@ typedef uint32_t Hwtrace_Product;
 #define Hwtrace_Product_RECORDS 1
 // A listing of packets.
 #define Hwtrace_Product_PACKETS 2
+// As [`FLOW`](Self::FLOW), but a [`Block`](crate::Block)'s addresses count from the start of
+// its region. Regions with the same id have the same bytes and length, and their starts may
+// differ by a multiple of 4 KiB, though not within one address space. So processes that load a
+// build at different addresses share its blocks. Since API 1.1.
+#define Hwtrace_Product_RELATIVE_FLOW 3
 
 // What the host wants from a decode. The result must not depend on `unit_bytes` or `batch_len`.
 typedef struct Hwtrace_Request {
@@ -492,7 +500,8 @@ typedef struct Hwtrace_Whereabouts {
 
 // A range of addresses, and the code there. It lasts as long as the session.
 typedef struct Hwtrace_Region {
-  // The same id always means the same bytes at the same addresses, in any context.
+  // The same id always means the same bytes at the same addresses, in any context; but see
+  // [`Product::RELATIVE_FLOW`](crate::Product::RELATIVE_FLOW).
   uint32_t id;
   uint64_t start;
   // Inclusive, so that a region can reach the top of memory.

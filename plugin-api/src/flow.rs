@@ -58,7 +58,8 @@ pub struct Residence {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, StableAbi)]
 pub struct Region<'a> {
-    /// The same id always means the same bytes at the same addresses, in any context.
+    /// The same id always means the same bytes at the same addresses, in any context; but see
+    /// [`Product::RELATIVE_FLOW`](crate::Product::RELATIVE_FLOW).
     pub id: u32,
     pub start: u64,
     /// Inclusive, so that a region can reach the top of memory.
@@ -124,6 +125,20 @@ impl Block {
     #[inline]
     pub fn last_address(&self) -> u64 {
         self.end.wrapping_sub(self.last_size.into())
+    }
+
+    /// The same block, with `distance` added to each of its addresses. The sums wrap.
+    #[inline]
+    #[must_use]
+    pub fn moved_by(&self, distance: u64) -> Self {
+        let is_direct =
+            matches!(self.branch, Branch::JUMP | Branch::CALL) && self.flags & BLOCK_INDIRECT == 0;
+        Self {
+            start: self.start.wrapping_add(distance),
+            end: self.end.wrapping_add(distance),
+            target: if is_direct { self.target.wrapping_add(distance) } else { self.target },
+            ..*self
+        }
     }
 }
 
@@ -222,6 +237,7 @@ callbacks!(Host<'a>: HostTarget {
     fn locate(whereabouts: &Whereabouts) -> Residence;
     /// The region that holds `address`. There always is one, though it may have no code.
     fn region(context: ContextId, address: u64) -> Region<'a>;
-    /// The id to use in a [`Step`]. Equal blocks get the same id, on every thread.
+    /// The id to use in a [`Step`]. Equal blocks get the same id, on every thread, and ids count up
+    /// from 0 with no gaps.
     fn define_block(block: &Block) -> u32;
 });

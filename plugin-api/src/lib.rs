@@ -14,6 +14,7 @@
 #[macro_use]
 mod callbacks;
 
+mod block_map;
 mod data_source;
 mod decoder;
 mod descriptor;
@@ -30,6 +31,7 @@ mod trace;
 mod unit;
 mod writer;
 
+pub use block_map::*;
 pub use data_source::*;
 pub use decoder::*;
 pub use descriptor::*;

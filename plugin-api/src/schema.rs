@@ -44,6 +44,8 @@ pub const OFFERS_PACKETS: u32 = 0x2;
 pub const OFFERS_TIME: u32 = 0x4;
 /// The flow has cycle events.
 pub const OFFERS_CYCLES: u32 = 0x8;
+/// The flow can also be decoded as [`Product::RELATIVE_FLOW`](crate::Product::RELATIVE_FLOW).
+pub const OFFERS_RELATIVE_FLOW: u32 = 0x10;
 
 /// A stream of trace with an order of its own: usually one CPU's.
 #[repr(C)]

@@ -20,6 +20,11 @@ impl Product {
     pub const RECORDS: Product = Product(1);
     /// A listing of packets.
     pub const PACKETS: Product = Product(2);
+    /// As [`FLOW`](Self::FLOW), but a [`Block`](crate::Block)'s addresses count from the start of
+    /// its region. Regions with the same id have the same bytes and length, and their starts may
+    /// differ by a multiple of 4 KiB, though not within one address space. So processes that load a
+    /// build at different addresses share its blocks. Since API 1.1.
+    pub const RELATIVE_FLOW: Product = Product(3);
 }
 
 /// What the host wants from a decode. The result must not depend on `unit_bytes` or `batch_len`.

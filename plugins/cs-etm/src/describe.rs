@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use hwtrace_plugin_api::{
-    Description, NO_ID, OFFERS_CYCLES, OFFERS_FLOW, OFFERS_PACKETS, OFFERS_TIME, Source,
+    Description, NO_ID, OFFERS_CYCLES, OFFERS_FLOW, OFFERS_PACKETS, OFFERS_RELATIVE_FLOW,
+    OFFERS_TIME, Source,
 };
 
 use crate::config::UnitConfig;
@@ -21,8 +22,8 @@ pub fn describe(topology: &Topology, description: &mut Description<'_>) {
     let used = topology.sources.iter().map(|source| &topology.units[source.unit]);
     let decoded: Vec<_> =
         used.clone().filter(|unit| !matches!(unit.config, UnitConfig::Undecoded { .. })).collect();
-    description
-        .offer(decoded.iter().fold(OFFERS_FLOW | OFFERS_PACKETS, |all, unit| all | offers(unit)));
+    let always = OFFERS_FLOW | OFFERS_RELATIVE_FLOW | OFFERS_PACKETS;
+    description.offer(decoded.iter().fold(always, |all, unit| all | offers(unit)));
 
     let mut fact = |name: &str, values: BTreeSet<String>| {
         if !values.is_empty() {
@@ -45,7 +46,7 @@ pub fn describe(topology: &Topology, description: &mut Description<'_>) {
 
 fn offers(unit: &TraceUnit) -> u32 {
     let features = unit.config.features();
-    let has_time = features.timestamps && unit.timebase != Timebase::Foreign;
+    let has_time = features.timestamps && !unit.timebase.is_foreign();
     (u32::from(has_time) * OFFERS_TIME) | (u32::from(features.cycle_counts) * OFFERS_CYCLES)
 }
 

@@ -76,7 +76,6 @@ impl<'w> PacketSink<'w> for FlowDecoder<'w, '_, '_> {
     fn consume(&mut self, position: u64, bytes: &[u8], after_sync: Option<&[u8]>) -> usize {
         let mut followed = 0;
         if let SyncState::Synced = self.state {
-            self.walker.limit_memory();
             self.walker.set_base(position);
             let SyncLoss { index, cause } =
                 match self.protocol.follow(bytes, after_sync, &mut self.walker) {

@@ -9,7 +9,7 @@ use crate::armv7::Armv7Decoder;
 use crate::config::UnitConfig;
 use crate::describe::describe;
 use crate::etm4::Etm4Decoder;
-use crate::flow::{Walker, WorkerState};
+use crate::flow::{Graphs, Walker, WorkerState};
 use crate::flow_decoder::FlowDecoder;
 use crate::frames::TraceIdSet;
 use crate::lister::PacketLister;
@@ -25,11 +25,12 @@ pub struct CoreSightSession<'a> {
     topology: Topology,
     chunks: &'a [Chunk<'a>],
     windows: WindowCache,
+    graphs: Graphs,
 }
 
 impl<'a> CoreSightSession<'a> {
     pub fn new(topology: Topology, chunks: &'a [Chunk<'a>]) -> Self {
-        Self { topology, chunks, windows: WindowCache::default() }
+        Self { topology, chunks, windows: WindowCache::default(), graphs: Graphs::default() }
     }
 }
 
@@ -64,7 +65,9 @@ impl Session for CoreSightSession<'_> {
         host: Host<'a>,
     ) -> Result<Box<dyn Decoder + 'a>> {
         let product = match request.product {
-            Product::FLOW => ProductState::Flow(WorkerState::new(&request, host)),
+            Product::FLOW | Product::RELATIVE_FLOW => {
+                ProductState::Flow(WorkerState::new(&request, host, &self.graphs))
+            }
             Product::PACKETS => ProductState::Packets(PacketWriter::default()),
             _ => return Err("a CoreSight trace has instruction flow, not records".into()),
         };
@@ -109,7 +112,7 @@ struct UnitDecoder<'a> {
 
 impl Decoder for UnitDecoder<'_> {
     fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
-        let CoreSightSession { topology, chunks, windows } = self.session;
+        let CoreSightSession { topology, chunks, windows, .. } = self.session;
         let source = &topology.sources[unit.source as usize];
         let buffer = &topology.buffers[source.buffer];
         let windowing = Windowing::new(buffer, chunks, self.request.unit_bytes);

@@ -66,6 +66,10 @@ pub struct Needs {
     pub contexts: bool,
     /// Whether it also reads the flow outside `--cpu` and before `--time`, as call stacks must.
     pub history: bool,
+    /// Whether processes that load one build may share its blocks, wherever they load it. A block
+    /// then has the addresses and the mapping of one of them, which is right for its names and its
+    /// code, and [`Slides`](crate::Slides) gives its run-time addresses.
+    pub shares_blocks: bool,
     /// The only units to decode; `None` for the whole trace.
     pub only: Option<UnitList>,
 }
@@ -80,6 +84,7 @@ impl Needs {
             time: order == Order::ByTime,
             contexts: false,
             history: false,
+            shares_blocks: false,
             only: None,
         }
     }
@@ -98,6 +103,7 @@ impl Needs {
         self.time |= other.time;
         self.contexts |= other.contexts;
         self.history |= other.history;
+        self.shares_blocks &= other.shares_blocks;
         true
     }
 }
@@ -123,6 +129,12 @@ pub trait Analysis<'a> {
 
     /// Takes a thread's state back, after the last batch.
     fn merge(&mut self, _worker: Self::Worker) {}
+
+    /// Takes all the threads' states back. An analysis that can merge them in parallel overrides
+    /// this instead.
+    fn merge_all(&mut self, workers: Vec<Self::Worker>) {
+        workers.into_iter().for_each(|worker| self.merge(worker));
+    }
 }
 
 /// The part of an analysis that runs on each decoding thread.
@@ -184,7 +196,7 @@ impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
             }
         });
         decode(Callbacks { workers, consume })?;
-        states.into_iter().for_each(|worker| self.merge(worker));
+        self.merge_all(states);
         Ok(())
     }
 }

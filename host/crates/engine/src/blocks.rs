@@ -2,10 +2,11 @@
 
 use std::hash::BuildHasher;
 use std::ops::Index;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use hashbrown::HashTable;
-use hwtrace_plugin_api::{Block, Step};
+use hwtrace_plugin_api::{Block, BlockMap, Step};
 use rustc_hash::FxBuildHasher;
 
 const SHARDS: usize = 256;
@@ -14,12 +15,11 @@ const SHARD_STRIDE: u64 = 4096;
 
 /// Every block met so far. Ids depend on thread timing, so no output may depend on them.
 pub struct Blocks {
-    blocks: boxcar::Vec<Block>,
+    blocks: BlockMap<Block>,
+    count: AtomicU32,
     /// The index from block to id. Every thread defines nearly every block, so one lock would
     /// serialise them.
     shards: Box<[IdShard]>,
-    /// Blocks are added one at a time, so that every id below the count has its block.
-    adding: Mutex<()>,
 }
 
 /// The hashes and ids of some blocks. The alignment avoids false sharing between locks.
@@ -30,36 +30,40 @@ struct IdShard(Mutex<HashTable<(u32, u32)>>);
 impl Default for Blocks {
     fn default() -> Self {
         let shards = (0..SHARDS).map(|_| IdShard::default()).collect();
-        Self { blocks: boxcar::Vec::new(), shards, adding: Mutex::default() }
+        Self { blocks: BlockMap::default(), count: AtomicU32::new(0), shards }
     }
 }
 
 impl Blocks {
     pub(crate) fn define(&self, block: &Block) -> u32 {
         let shard = (block.start / SHARD_STRIDE + u64::from(block.region)) as usize % SHARDS;
-        let mut ids = lock(&self.shards[shard].0);
+        let mut ids = self.shards[shard].0.lock().unwrap_or_else(PoisonError::into_inner);
         let hash = FxBuildHasher.hash_one(block) as u32;
         let entry = ids.entry(
             FxBuildHasher.hash_one(hash),
-            |&(_, id)| self.blocks[id as usize] == *block,
+            |&(_, id)| self.blocks.get(id) == Some(block),
             |&(hash, _)| FxBuildHasher.hash_one(hash),
         );
         entry.or_insert_with(|| (hash, self.add(block))).get().1
     }
 
     fn add(&self, block: &Block) -> u32 {
-        let _turn = lock(&self.adding);
-        self.blocks.push(*block) as u32
+        let id = self.count.fetch_add(1, Ordering::Relaxed);
+        self.blocks.get_or_init(id, || *block);
+        id
+    }
+
+    /// An id is counted a moment before its block is stored.
+    #[cold]
+    fn wait_for(&self, step: Step) -> &Block {
+        assert!((step.block() as usize) < self.count(), "a step's block is defined");
+        self.blocks.entry(step.block()).wait()
     }
 
     /// One more than the highest id.
     pub fn count(&self) -> usize {
-        self.blocks.count()
+        self.count.load(Ordering::Relaxed) as usize
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
 }
 
 impl Index<Step> for Blocks {
@@ -67,7 +71,7 @@ impl Index<Step> for Blocks {
 
     #[inline]
     fn index(&self, step: Step) -> &Block {
-        &self.blocks[step.block() as usize]
+        self.blocks.get(step.block()).unwrap_or_else(|| self.wait_for(step))
     }
 }
 

@@ -4,7 +4,7 @@ use hwtrace_plugin_api::{Event, EventKind, ProblemKind};
 
 use super::address::{Address, AddressHistory};
 use super::element::Element;
-use super::fast_path::common_packets;
+use super::fast_path::{Stop, common_packets};
 use super::lookahead::{Lookahead, next_timestamp};
 use super::packet::{ContextUpdate, Etm4Packet};
 use super::parser::{Etm4Parser, IGNORE, SYNC_ZEROS};
@@ -91,17 +91,11 @@ impl Protocol for Etm4Decoder {
                 }
             }
             if !features.speculation && self.expecting == Expecting::Anything {
-                index = match (features.return_stack, self.parser.aarch64) {
-                    (_, true) if !walker.is_running() => {
-                        self.skip_fast::<true>(bytes, index, walker)
-                    }
-                    (_, false) if !walker.is_running() => {
-                        self.skip_fast::<false>(bytes, index, walker)
-                    }
-                    (false, true) => self.follow_fast::<false, true>(bytes, index, walker),
-                    (true, true) => self.follow_fast::<true, true>(bytes, index, walker),
-                    (false, false) => self.follow_fast::<false, false>(bytes, index, walker),
-                    (true, false) => self.follow_fast::<true, false>(bytes, index, walker),
+                index = match (walker.is_running(), self.parser.aarch64) {
+                    (true, true) => self.follow_fast::<true>(bytes, index, walker),
+                    (true, false) => self.follow_fast::<false>(bytes, index, walker),
+                    (false, true) => self.skip_fast::<true>(bytes, index, walker),
+                    (false, false) => self.skip_fast::<false>(bytes, index, walker),
                 };
             }
             let Some((packet, len)) = self.parser.parse(&bytes[index..]) else { return Ok(index) };
@@ -133,18 +127,22 @@ impl Etm4Decoder {
         }
     }
 
-    /// Follows atoms and target addresses from `index`, and says where other packets start.
+    /// Follows the common packets from `index`, and says where other packets start.
     #[inline(never)]
-    fn follow_fast<const RETURN_STACK: bool, const AARCH64: bool>(
+    fn follow_fast<const AARCH64: bool>(
         &mut self,
         bytes: &[u8],
         index: usize,
         walker: &mut Walker,
     ) -> usize {
-        let (history, bytes_left) = (&mut self.parser.history, &bytes[index..]);
-        let (rest, left_over) = walker.with_cursor::<RETURN_STACK, _>(|cursor| {
-            common_packets::<AARCH64>(bytes_left, history, cursor)
-        });
+        let (before, parser, bytes_left) = (self.parser, &mut self.parser, &bytes[index..]);
+        let Stop { rest, left_over, ticks } = walker
+            .with_slots(|slots| common_packets::<AARCH64>(bytes_left, parser, slots))
+            .unwrap_or_else(|mut followed| {
+                *parser = before;
+                common_packets::<AARCH64>(bytes_left, parser, &mut followed)
+            });
+        ticks.inspect(|&ticks| walker.passed_timestamp(ticks));
         let index = bytes.len() - rest.len();
         if !left_over.is_empty() {
             walker.seek(index - 1);
@@ -161,9 +159,9 @@ impl Etm4Decoder {
         index: usize,
         walker: &mut Walker,
     ) -> usize {
-        let history = &mut self.parser.history;
+        let parser = &mut self.parser;
         let rest = walker
-            .with_skip_state(|skip| common_packets::<AARCH64>(&bytes[index..], history, skip).0);
+            .with_skip_state(|skip| common_packets::<AARCH64>(&bytes[index..], parser, skip).rest);
         rest.map_or(index, |rest| bytes.len() - rest.len())
     }
 

@@ -76,8 +76,23 @@ impl Etm4Parser {
     /// packet gives `None` and leaves the state unchanged.
     #[inline]
     pub fn parse(&mut self, bytes: &[u8]) -> Option<(Etm4Packet, usize)> {
+        self.parse_with(bytes, Self::packet)
+    }
+
+    /// As [`parse`](Self::parse), but `None` for any packet but a timestamp or a cycle count.
+    #[inline(always)]
+    pub fn parse_timing(&mut self, bytes: &[u8]) -> Option<(Etm4Packet, usize)> {
+        self.parse_with(bytes, |parser, reader| parser.timing(reader.byte()?, reader))
+    }
+
+    #[inline(always)]
+    fn parse_with(
+        &mut self,
+        bytes: &[u8],
+        parse: impl FnOnce(&mut Self, &mut PacketBytes<'_>) -> Option<Etm4Packet>,
+    ) -> Option<(Etm4Packet, usize)> {
         let mut reader = PacketBytes { bytes, is_malformed: false };
-        let packet = self.packet(&mut reader)?;
+        let packet = parse(self, &mut reader)?;
         let packet = if reader.is_malformed { Etm4Packet::Malformed } else { packet };
         Some((packet, bytes.len() - reader.bytes.len()))
     }
@@ -90,7 +105,7 @@ impl Etm4Parser {
             atoms::FIRST_HEADER.. => Etm4Packet::Atoms(atoms::BY_HEADER[usize::from(header)]),
             0x00 => extension(reader)?,
             0x01 => self.trace_info(reader)?,
-            0x02 | 0x03 => self.timestamp(header & 1 == 1, reader)?,
+            0x02 | 0x03 | 0x0c..=0x1f => self.timing(header, reader)?,
             0x04 => Etm4Packet::TraceOn,
             0x05 if config.m_profile => Etm4Packet::FunctionReturn,
             0x06 => self.exception(reader)?,
@@ -101,7 +116,6 @@ impl Etm4Parser {
             },
             0x0a if config.is_ete() => Etm4Packet::TransactionStart,
             0x0b if config.is_ete() => Etm4Packet::TransactionCommit,
-            0x0c..=0x1f => self.cycle_count(header, reader)?,
             0x20..=0x2c if config.traces_loads_or_stores() => Etm4Packet::Data,
             0x2d => Etm4Packet::Commit(reader.continued()?),
             0x2e..=0x3f => cancel(header, reader)?,
@@ -196,6 +210,16 @@ impl Etm4Parser {
         Some(Etm4Packet::TraceInfo { info, speculation, threshold })
     }
 
+    #[inline(always)]
+    fn timing(&mut self, header: u8, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
+        match header {
+            0x02 | 0x03 => self.timestamp(header & 1 == 1, reader),
+            0x0c..=0x1f => self.cycle_count(header, reader),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
     fn timestamp(&mut self, has_cycles: bool, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
         let mut ticks = self.ticks;
         for shift in (0..=56).step_by(7) {

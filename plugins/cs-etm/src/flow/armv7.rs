@@ -3,8 +3,8 @@
 
 use hwtrace_plugin_api::Branch;
 
-use super::blocks::code_from;
-use super::fast_path::Atoms;
+use super::atoms::Atoms;
+use super::node::code_from;
 use super::walker::Walker;
 use crate::isa::{self, StopReason};
 
@@ -16,12 +16,11 @@ impl Walker<'_, '_, '_> {
     /// Runs one instruction. `executed` is false if it failed its condition.
     pub fn instruction(&mut self, progress: &mut BlockProgress, executed: bool) {
         let ran = std::mem::take(&mut progress.0) + 1;
-        let Some(link) = self.next_block() else { return };
-        let node = self.blocks.node(link);
+        let Some(node) = self.next_block() else { return };
         if ran < node.block.instructions {
             progress.0 = ran;
         } else if node.stop == StopReason::EndOfCode {
-            self.run_unlinked(link, false);
+            self.run_unlinked(false);
         } else {
             self.atoms(Atoms::one(executed));
         }
@@ -42,10 +41,11 @@ impl Walker<'_, '_, '_> {
     /// target is the entry below the return address that it has just pushed.
     pub fn return_before_link(&mut self) {
         if self.at.awaits_target() {
-            let links = self.blocks.node(self.at).block.branch == Branch::CALL;
+            let links = self.blocks.node(self.last_block).block.branch == Branch::CALL;
             let link = if links { self.stack.pop() } else { None };
             self.take_return();
-            link.filter(|_| !self.at.awaits_target()).inspect(|&link| self.stack.push(link));
+            link.filter(|_| !self.at.awaits_target())
+                .inspect(|&link| self.stack.push_if(true, link));
         }
     }
 }

@@ -1,190 +1,177 @@
-//! The program as a graph: each block is read once, then linked to its two successors.
+//! One thread's access to the block graph: it reads code into the graph, and gives its blocks their
+//! run-time addresses.
 
-use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use hwtrace_plugin_api::{Block, Branch, Host, Region, Residence, Step};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
-use super::link::Link;
+use super::graph::{BlockGraph, EdgeTable, GraphKind, Graphs};
+use super::link::{Edge, Link};
+use super::node::Node;
+use super::pages::{PageCache, RegionIndex};
 use super::pc::Pc;
-use super::returns::NO_RETURN;
-use super::targets::TargetCache;
-use crate::isa::{self, Scan, StopReason, Waypoints};
 
-/// Past this many blocks the graph is cleared, so that a damaged trace cannot fill memory.
-const MAX_BLOCKS: usize = 1 << 20;
 const RECENT_REGIONS: usize = 16;
+/// Past this many entries a thread empties a map, so that its memory does not follow the trace.
+const MAX_CACHED: usize = 1 << 12;
 
-/// One outcome of a block's waypoint: the step to report, and the position that follows.
+/// A block in one address space, which gives it a run-time address.
 #[derive(Clone, Copy)]
-pub struct Edge {
-    pub step: Step,
-    pub next: Link,
+pub struct PlacedLink {
+    pub link: Link,
+    pub space: u32,
 }
 
-/// The details of a block. They are kept apart from its edges because the fast path never reads
-/// them.
-#[derive(Clone, Copy)]
-pub struct Node {
-    pub start: Pc,
-    /// The target, if the block ends in a direct branch.
-    pub target: Option<Pc>,
-    pub block: Block,
-    pub stop: StopReason,
+impl PlacedLink {
+    pub const NONE: Self = Self { link: Link::NONE, space: 0 };
 }
 
-impl Node {
-    pub fn end(&self) -> Pc {
-        Pc::new(self.block.end, self.block.isa)
-    }
-}
-
-/// The blocks read so far. Processes that map the same region share its blocks.
-pub struct BlockGraph<'a> {
-    waypoints: Waypoints,
-    /// Two for each node: not taken, then taken.
-    pub edges: Vec<Edge>,
-    /// The address that each edge pushes on the return stack, or [`NO_RETURN`].
-    pub returns: Vec<Pc>,
-    pub targets: TargetCache,
-    nodes: Vec<Node>,
-    /// Finds a node by its region and start address. Entries hold only a 32-bit hash of that key,
-    /// so that the table stays in the CPU's cache.
-    by_start: HashTable<(u32, Link)>,
+pub struct BlockReader<'a> {
+    pub kind: GraphKind,
+    /// Whether the host wants the addresses of blocks relative to their regions.
+    is_relative: bool,
+    graph: Arc<BlockGraph>,
+    pub(super) edges: EdgeTable,
+    pages: PageCache,
+    recent: Vec<(u32, Region<'a>, Arc<RegionIndex>)>,
+    /// Where each address space has each region, for every link that this thread may hold.
+    starts: FxHashMap<(u32, u32), u64>,
     /// The host's ids for blocks that do not end at their first waypoint, and so are not nodes.
     irregular: FxHashMap<Block, u32>,
-    regions: Vec<(u32, Region<'a>)>,
 }
 
-impl<'a> BlockGraph<'a> {
-    pub fn new(waypoints: Waypoints) -> Self {
-        Self {
-            waypoints,
-            edges: Vec::new(),
-            returns: Vec::new(),
-            targets: TargetCache::new(),
-            nodes: Vec::new(),
-            by_start: HashTable::new(),
-            irregular: FxHashMap::default(),
-            regions: Vec::new(),
+impl<'a> BlockReader<'a> {
+    pub fn new(graphs: &Graphs, kind: GraphKind, is_relative: bool) -> Self {
+        let (edges, recent, starts, irregular) = Default::default();
+        let (graph, pages) = (graphs.get(kind), PageCache::new());
+        Self { kind, is_relative, graph, edges, pages, recent, starts, irregular }
+    }
+
+    /// Forgets old address spaces if there are many. The caller must hold no [`Link`].
+    pub fn limit_memory(&mut self) {
+        if self.starts.len() > MAX_CACHED {
+            self.starts.clear();
+            self.recent.clear();
+            self.pages = PageCache::new();
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.nodes.len() + self.irregular.len() > MAX_BLOCKS
+    /// The block at a link, with its run-time addresses.
+    pub fn node(&self, PlacedLink { link, space }: PlacedLink) -> Node {
+        fence(Ordering::Acquire);
+        let node = self.graph.nodes.get(link.0 / 2).expect("a link is stored after its node");
+        node.moved_by(self.starts[&(space, node.block.region)])
     }
 
-    /// Empties the graph, which invalidates every [`Link`].
-    pub fn clear(&mut self) {
-        *self = Self::new(self.waypoints);
+    pub fn region(&mut self, host: &mut Host<'a>, at: &Residence, address: u64) -> Region<'a> {
+        let place = self.recent_place(host, at, address);
+        self.recent[place].1
     }
 
-    /// The block that starts at `link`, or whose indirect branch `link` comes after.
-    pub fn node(&self, link: Link) -> &Node {
-        &self.nodes[link.node()]
-    }
-
-    pub fn region(
-        &mut self,
-        host: &mut Host<'a>,
-        residence: &Residence,
-        address: u64,
-    ) -> Region<'a> {
-        let holds = |(space, region): &&(u32, Region<'a>)| {
-            *space == residence.space && (region.start..=region.last).contains(&address)
+    fn recent_place(&mut self, host: &mut Host<'a>, at: &Residence, address: u64) -> usize {
+        let holds = |(space, region, _): &(u32, Region<'a>, _)| {
+            *space == at.space && (region.start..=region.last).contains(&address)
         };
-        if let Some(&(_, region)) = self.regions.iter().rfind(holds) {
-            return region;
-        }
-        if self.regions.len() == RECENT_REGIONS {
-            self.regions.remove(0);
-        }
-        let region = host.region(residence.context, address);
-        self.regions.push((residence.space, region));
-        region
-    }
-
-    /// Like [`Self::find`], with a cache, for addresses that the trace gives and is likely to
-    /// repeat.
-    pub fn find_target(&mut self, host: &mut Host<'a>, residence: &Residence, pc: Pc) -> Link {
-        self.targets.view().get(pc, residence.space).unwrap_or_else(|| {
-            let link = self.find(host, residence, pc);
-            self.targets.insert(pc, residence.space, link);
-            link
+        self.recent.iter().rposition(holds).unwrap_or_else(|| {
+            if self.recent.len() == RECENT_REGIONS {
+                self.recent.remove(0);
+            }
+            let region = host.region(at.context, address);
+            self.starts.insert((at.space, region.id), region.start);
+            self.recent.push((at.space, region, self.graph.index_of(&region)));
+            self.recent.len() - 1
         })
     }
 
-    /// The block that starts at `pc`.
-    pub fn find(&mut self, host: &mut Host<'a>, residence: &Residence, pc: Pc) -> Link {
-        let region = self.region(host, residence, pc.address());
-        let hash = FxBuildHasher.hash_one((region.id, pc)) as u32;
-        let is_wanted = |node: &Node| node.start == pc && node.block.region == region.id;
-        let entry = self.by_start.entry(
-            FxBuildHasher.hash_one(hash),
-            |&(_, link)| is_wanted(&self.nodes[link.node()]),
-            |&(hash, _)| FxBuildHasher.hash_one(hash),
-        );
-        let link = Link(self.edges.len() as u32);
-        match entry {
-            Entry::Occupied(known) => return known.get().1,
-            Entry::Vacant(new) => new.insert((hash, link)),
-        };
-        self.read(host, &region, pc);
-        link
+    /// The block that starts at `pc`; [`Link::NONE`] if the code there cannot run.
+    #[inline(always)]
+    pub fn find(&mut self, host: &mut Host<'a>, at: &Residence, pc: Pc) -> Link {
+        match self.pages.get(pc, at.space) {
+            Link::NONE => self.find_uncached(host, at, pc),
+            link => link,
+        }
+    }
+
+    #[cold]
+    fn find_uncached(&mut self, host: &mut Host<'a>, at: &Residence, pc: Pc) -> Link {
+        let place = self.recent_place(host, at, pc.address());
+        let (_, region, index) = &self.recent[place];
+        if region.code.is_empty() {
+            return Link::NONE;
+        }
+        let page = index.page(region, pc);
+        self.pages.insert(pc, at.space, page);
+        if page.get(pc) == Link::NONE {
+            let node = Node::scan(region, pc, u64::MAX, self.kind.waypoints);
+            if !node.can_run() {
+                return Link::NONE;
+            }
+            let relative = node.moved_by(region.start.wrapping_neg());
+            let id =
+                host.define_block(if self.is_relative { &relative.block } else { &node.block });
+            let new = || Node { link: Link::of(Step::new(id, false)), ..relative };
+            page.set(pc, self.graph.nodes.get_or_init(id, new).link);
+        }
+        page.get(pc)
     }
 
     /// Reads the block at `pc`, up to its first waypoint but no further than `len` bytes.
-    pub fn scan(&self, region: &Region<'a>, pc: Pc, len: u64) -> Node {
-        let code = code_from(region, pc.address());
-        let code = &code[..len.min(code.len() as u64) as usize];
-        node_of(region.id, pc, &isa::scan(code, pc.address(), pc.isa(), self.waypoints))
+    pub fn scan(&mut self, host: &mut Host<'a>, at: &Residence, pc: Pc, len: u64) -> Node {
+        Node::scan(&self.region(host, at, pc.address()), pc, len, self.kind.waypoints)
     }
 
-    fn read(&mut self, host: &mut Host<'a>, region: &Region<'a>, pc: Pc) {
-        let node = self.scan(region, pc, u64::MAX);
-        let id = match node.stop {
-            StopReason::Waypoint { .. } | StopReason::EndOfCode => host.define_block(&node.block),
-            StopReason::InvalidOpcode | StopReason::NoCode => 0,
-        };
-        let pushed = if node.block.branch == Branch::CALL { node.end() } else { NO_RETURN };
-        self.edges.extend(
-            [false, true].map(|taken| Edge { step: Step::new(id, taken), next: Link::NONE }),
-        );
-        self.returns.extend([NO_RETURN, pushed]);
-        self.nodes.push(node);
+    /// Works out where `step` leads, and links the edge if it leads there in every process. The
+    /// result has no link if the block cannot take that atom, or its successor cannot run.
+    #[cold]
+    pub fn link(&mut self, host: &mut Host<'a>, at: &Residence, step: Step) -> Edge {
+        let node = self.node(PlacedLink { link: Link::of(step), space: at.space });
+        if !node.takes_atom(step.taken()) {
+            return Edge::UNLINKED;
+        }
+        let pushes =
+            self.kind.has_return_stack && step.taken() && node.block.branch == Branch::CALL;
+        let successor = node.successor(step.taken());
+        let next = successor.map_or(Link::INDIRECT, |pc| self.find(host, at, pc));
+        let edge = Edge::new(next, pushes);
+        if successor.is_none_or(|pc| next != Link::NONE && self.is_beside(host, at, &node, pc)) {
+            self.edges_with(node.link).set(step, edge);
+        }
+        edge
+    }
+
+    /// The block that the call at the end of `call` returns to, in the address space of `at`.
+    #[cold]
+    pub fn link_return(&mut self, host: &mut Host<'a>, at: &Residence, call: PlacedLink) -> Link {
+        let node = self.node(call);
+        let link = self.find(host, at, node.end());
+        if call.space == at.space && self.is_beside(host, at, &node, node.end()) {
+            self.edges_with(call.link).set_return(call.link, link);
+        }
+        link
+    }
+
+    /// Whether `pc` is in the region of `node`. Processes that share a region may have different
+    /// code outside it.
+    fn is_beside(&mut self, host: &mut Host<'a>, at: &Residence, node: &Node, pc: Pc) -> bool {
+        self.region(host, at, pc.address()).id == node.block.region
+    }
+
+    fn edges_with(&mut self, link: Link) -> &EdgeTable {
+        if !self.edges.has(link) {
+            self.edges = self.graph.edges_with(link, self.kind);
+        }
+        &self.edges
     }
 
     /// The host's id for a block that is not a node of the graph.
-    pub fn define(&mut self, host: &mut Host<'a>, block: &Block) -> u32 {
-        *self.irregular.entry(*block).or_insert_with(|| host.define_block(block))
-    }
-}
-
-/// The bytes from `address` to the end of its region.
-pub fn code_from<'a>(region: &Region<'a>, address: u64) -> &'a [u8] {
-    let offset = usize::try_from(address.wrapping_sub(region.start)).ok();
-    offset.and_then(|offset| region.code.as_slice().get(offset..)).unwrap_or_default()
-}
-
-fn node_of(region: u32, start: Pc, scan: &Scan) -> Node {
-    let last = &scan.waypoint;
-    let block = Block {
-        start: start.address(),
-        end: start.address().wrapping_add(scan.bytes),
-        target: last.target.map_or(0, |target| target.address),
-        region,
-        instructions: scan.instructions,
-        last_size: scan.last_size,
-        isa: start.isa(),
-        branch: last.branch,
-        flags: last.block_flags(),
-    };
-    Node {
-        start,
-        target: last.target.map(|to| Pc::new(to.address, to.isa)),
-        block,
-        stop: scan.stop,
+    pub fn define(&mut self, host: &mut Host<'a>, at: &Residence, block: &Block) -> u32 {
+        let origin = if self.is_relative { self.starts[&(at.space, block.region)] } else { 0 };
+        let block = block.moved_by(origin.wrapping_neg());
+        if self.irregular.len() == MAX_CACHED {
+            self.irregular.clear();
+        }
+        *self.irregular.entry(block).or_insert_with(|| host.define_block(&block))
     }
 }

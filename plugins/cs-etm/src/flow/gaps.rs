@@ -2,8 +2,8 @@
 
 use hwtrace_plugin_api::{Event, EventKind, NO_ADDRESS, ProblemKind};
 
-use super::blocks::Node;
 use super::link::Link;
+use super::node::Node;
 use super::output::LossCause;
 use super::pc::Pc;
 use super::walker::{NextAddress, Walker};
@@ -37,9 +37,9 @@ impl Walker<'_, '_, '_> {
         match self.stack_lost_to {
             _ if !self.at.awaits_target() || self.restarting => self.lose(NO_START),
             Some(cause) => self.lose_counted(cause, 0),
-            None if self.has_return_stack => self.lose(NO_RETURN_ADDRESS),
+            None if self.blocks.kind.has_return_stack => self.lose(NO_RETURN_ADDRESS),
             None => {
-                let branch = self.blocks.node(self.at).block.last_address();
+                let branch = self.blocks.node(self.last_block).block.last_address();
                 self.lose(LossCause::wrong_code(
                     "an indirect branch has no target in the trace",
                     branch,
@@ -55,7 +55,7 @@ impl Walker<'_, '_, '_> {
         self.set_next_address(NextAddress::Unknown);
         self.missing = None;
         self.stack.clear();
-        self.stack_lost_to = self.has_return_stack.then_some(cause);
+        self.stack_lost_to = self.blocks.kind.has_return_stack.then_some(cause);
     }
 
     /// Starts a loss at a block that has no code, or an invalid opcode.

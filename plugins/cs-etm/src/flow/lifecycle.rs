@@ -27,14 +27,6 @@ impl<'w> Walker<'w, '_, '_> {
         self.out.forget_idle_trace();
     }
 
-    /// Clears the block graph if it has grown too large.
-    pub fn limit_memory(&mut self) {
-        if self.blocks.is_full() && !self.at.awaits_target() {
-            self.leave_graph();
-            self.blocks.clear();
-        }
-    }
-
     /// Starts a loss before [`Self::begin`], when no event may be reported yet.
     pub fn lose_before_begin(&mut self, cause: LossCause) {
         self.out.start_loss(cause, 1);

@@ -1,37 +1,57 @@
 //! Positions in the block graph.
 
-/// A position in the block graph. At the start of a block, it is the index of the block's first
-/// edge.
+use hwtrace_plugin_api::Step;
+
+/// A position in the block graph. At the start of a block it is twice the host's id for that block,
+/// so that adding an atom gives the [`Step`], which is also the index of the edge to follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link(pub(super) u32);
 
-const AFTER_INDIRECT: u32 = 1 << 30;
-
 impl Link {
-    /// No position in the graph. An edge that leads here has not been linked, so the fast path
-    /// stops at it.
-    pub const NONE: Link = Link(1 << 31);
+    /// No position in the graph. An edge that leads here has not been linked.
+    pub const NONE: Link = Link(1 << 30);
+    /// The position after an indirect branch, while the trace has yet to give the target.
+    pub const INDIRECT: Link = Link(1 << 31);
 
-    /// The position after this block's indirect branch, while the trace has yet to give the target.
-    pub fn after_indirect(self) -> Link {
-        Link(self.0 | AFTER_INDIRECT)
+    /// The start of the block that `step` ran.
+    #[inline(always)]
+    pub fn of(step: Step) -> Self {
+        Self(step.0 & !1)
     }
 
     #[inline(always)]
     pub fn awaits_target(self) -> bool {
-        self.0 & AFTER_INDIRECT != 0
+        self == Self::INDIRECT
     }
 
     pub fn is_block(self) -> bool {
-        self.0 < AFTER_INDIRECT
+        self.0 < Self::NONE.0
     }
 
     #[inline(always)]
-    pub fn edge(self, taken: bool) -> usize {
-        self.0 as usize + usize::from(taken)
+    pub fn step(self, taken: bool) -> Step {
+        Step(self.0 + u32::from(taken))
+    }
+}
+
+/// Where a step leads. Bit 0, which no [`Link`] uses, is set if it pushes on the return stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge(pub(super) u32);
+
+impl Edge {
+    pub const UNLINKED: Edge = Edge(Link::NONE.0);
+
+    pub fn new(next: Link, pushes: bool) -> Self {
+        Self(next.0 | u32::from(pushes))
     }
 
-    pub fn node(self) -> usize {
-        (self.0 & !AFTER_INDIRECT) as usize / 2
+    #[inline(always)]
+    pub fn next(self) -> Link {
+        Link(self.0 & !1)
+    }
+
+    #[inline(always)]
+    pub fn pushes(self) -> bool {
+        self.0 & 1 == 1
     }
 }

@@ -1,78 +1,40 @@
 //! Steps, events and problems on their way to the host.
 
+use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
+
 use hwtrace_plugin_api::{Event, NO_ADDRESS, Problem, ProblemKind, Sink, Slice, Step};
 
 use crate::stream::OffsetMap;
 
-const SLOTS: usize = 4096;
+pub const SLOTS: usize = 4096;
 /// The fast path checks for a full batch once per packet, so one packet's atoms must fit after it.
 const SLACK: usize = 32;
-/// The value of [`StepCount::mark`] once steps that ran after the mark have been flushed.
-const FLUSHED: usize = usize::MAX;
-
-/// The number of buffered steps, and what it was when the trace last gave an address.
-#[derive(Clone, Copy, Default)]
-pub struct StepCount {
-    len: usize,
-    mark: usize,
-}
-
-impl StepCount {
-    #[inline(always)]
-    pub fn mark(&mut self) {
-        self.mark = self.len;
-    }
-
-    /// Whether any step has run since the trace last gave an address.
-    pub fn is_past_mark(self) -> bool {
-        self.mark != self.len
-    }
-}
+const MIN_READ_AHEAD: usize = 32;
 
 /// Steps that have not yet been passed to the host.
 pub struct StepBuffer {
-    slots: Box<[Step; SLOTS]>,
-    pub count: StepCount,
+    /// After the first `len`, these are the fast path's.
+    pub slots: Box<[Step; SLOTS]>,
+    pub len: usize,
+    /// The events that the fast path has read, each with the index of the slot that it comes before.
+    pub events: Vec<(usize, Event)>,
     batch_len: usize,
+    /// How many atoms the fast path reads before it follows them. What it reads past a fault is
+    /// wasted, so this starts small after a fault and then doubles.
+    read_ahead: usize,
 }
 
 impl StepBuffer {
     pub fn new(batch_len: u64) -> Self {
         let batch_len = batch_len.clamp(1, (SLOTS - SLACK) as u64) as usize;
-        Self { slots: Box::new([Step(0); SLOTS]), count: StepCount::default(), batch_len }
+        let slots = Box::new([Step(0); SLOTS]);
+        Self { slots, len: 0, events: Vec::new(), batch_len, read_ahead: MIN_READ_AHEAD }
     }
 
-    /// The writer has its own copy of `count`, which the caller must store back afterwards.
-    #[inline(always)]
-    pub fn writer(&mut self) -> StepWriter<'_> {
-        StepWriter { slots: &mut self.slots, count: self.count, batch_len: self.batch_len }
-    }
-
-    fn take(&mut self) -> &[Step] {
-        let count = self.count;
-        self.count = StepCount { len: 0, mark: if count.is_past_mark() { FLUSHED } else { 0 } };
-        &self.slots[..count.len]
-    }
-}
-
-/// Appends to a [`StepBuffer`]. It holds the count by value, so that the count can stay in
-/// registers.
-pub struct StepWriter<'s> {
-    slots: &'s mut [Step; SLOTS],
-    pub count: StepCount,
-    batch_len: usize,
-}
-
-impl StepWriter<'_> {
-    #[inline(always)]
-    pub fn is_full(&self) -> bool {
-        self.count.len >= self.batch_len
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, step: Step) {
-        self.slots[self.count.len % SLOTS] = step;
-        self.count.len += 1;
+    /// The slot at which the fast path should stop reading.
+    pub fn limit(&self) -> usize {
+        self.batch_len.min(self.len + self.read_ahead)
     }
 }
 
@@ -122,6 +84,8 @@ pub struct FlowOutput<'w, 's> {
     pub position: u64,
     /// Output is dropped during the warm-up, since another work unit reports that trace.
     pub muted: bool,
+    /// Whether any step has run since the trace last gave an address.
+    pub has_run_since_address: bool,
     loss: Option<OpenLoss>,
     /// The stream position at which the last loss ended, if no step has been decoded since.
     idle_since: Option<u64>,
@@ -135,31 +99,58 @@ impl<'w, 's> FlowOutput<'w, 's> {
             offsets: OffsetMap::default(),
             position: 0,
             muted: true,
+            has_run_since_address: false,
             loss: None,
             idle_since: None,
         }
     }
 
     pub fn flush(&mut self) {
-        let steps = self.steps.take();
+        let len = std::mem::take(&mut self.steps.len);
+        self.send(0..len);
+    }
+
+    fn send(&mut self, steps: Range<usize>) {
         self.idle_since = self.idle_since.filter(|_| steps.is_empty());
         if !steps.is_empty() && !self.muted {
-            self.sink.steps(Slice::new(steps));
+            // The host must see the blocks that other threads defined, and that edges led to.
+            fence(Ordering::Acquire);
+            self.sink.steps(Slice::new(&self.steps.slots[steps]));
         }
     }
 
     /// Passes the batch on if it is full.
     pub fn make_room(&mut self) {
-        if self.steps.writer().is_full() {
+        if self.steps.len >= self.steps.batch_len {
             self.flush();
         }
     }
 
+    #[inline]
     pub fn step(&mut self, step: Step) {
         self.make_room();
-        let mut slots = self.steps.writer();
-        slots.push(step);
-        self.steps.count = slots.count;
+        self.steps.slots[self.steps.len] = step;
+        self.steps.len += 1;
+        self.has_run_since_address = true;
+    }
+
+    /// Takes the slots before `end`, which the fast path has turned into steps, and the events among
+    /// them. `is_whole` says that it followed all that it read.
+    pub fn commit(&mut self, end: usize, is_whole: bool) {
+        self.has_run_since_address |= end > self.steps.len;
+        let (mut events, mut sent) = (std::mem::take(&mut self.steps.events), 0);
+        for (index, event) in events.drain(..).take_while(|&(index, _)| is_whole || index < end) {
+            self.send(std::mem::replace(&mut sent, index)..index);
+            if !self.muted {
+                self.sink.event(&event);
+            }
+        }
+        let steps = &mut *self.steps;
+        if sent > 0 {
+            steps.slots.copy_within(sent..end, 0);
+        }
+        (steps.len, steps.events) = (end - sent, events);
+        steps.read_ahead = if is_whole { SLOTS.min(2 * steps.read_ahead) } else { MIN_READ_AHEAD };
     }
 
     pub fn event(&mut self, event: Event) {

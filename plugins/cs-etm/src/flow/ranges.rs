@@ -3,8 +3,8 @@
 
 use hwtrace_plugin_api::{Block, Branch, Event, EventKind, NO_ADDRESS, ProblemKind, Step};
 
-use super::blocks::Node;
 use super::link::Link;
+use super::node::Node;
 use super::output::LossCause;
 use super::pc::Pc;
 use super::walker::{NextAddress, Walker};
@@ -36,9 +36,8 @@ impl Walker<'_, '_, '_> {
     /// Runs the instructions before `end`, none of which is a waypoint.
     pub fn run_to(&mut self, end: u64) {
         while self.has_position()
-            && let Some(link) = self.next_block()
+            && let Some(whole) = self.next_block()
         {
-            let whole = *self.blocks.node(link);
             let start = whole.block.start;
             if end < start && self.inferred_pc().is_some() {
                 return self.lose(LossCause::wrong_code(
@@ -77,21 +76,20 @@ impl Walker<'_, '_, '_> {
             self.jump(source);
         }
         let mut before: Option<Block> = None;
-        while let Some(link) = self.next_block() {
-            let node = *self.blocks.node(link);
+        while let Some(node) = self.next_block() {
             let block = joined(before, &node.block);
             match node.stop {
                 StopReason::InvalidOpcode | StopReason::NoCode => return self.lose_at(&node),
                 StopReason::Waypoint { .. } if block.last_address() == source.address() => {
                     self.run(&block, true);
-                    return self.cross_waypoint(link, true);
+                    return self.cross_waypoint(&node, true);
                 }
                 _ if block.end > source.address() => {
                     let cause = "a source address is not a branch";
                     return self.lose(LossCause::wrong_code(cause, source.address()));
                 }
                 StopReason::Waypoint { may_fall_through: false } => {
-                    self.run_unlinked(link, false);
+                    self.run_unlinked(false);
                     return;
                 }
                 _ => before = self.fall_through(block),
@@ -116,8 +114,7 @@ impl Walker<'_, '_, '_> {
     /// Reports the instructions of a Q element. Their path is known only if no branch precedes the
     /// last.
     fn run_counted(&mut self, count: u32, next: Pc) {
-        let Some(link) = self.next_block() else { return };
-        let whole = *self.blocks.node(link);
+        let Some(whole) = self.next_block() else { return };
         let node = self.prefix(&whole, next.address());
         let is_branch = whole.block.branch != Branch::NONE;
         if is_branch && whole.block.instructions == count {
@@ -131,14 +128,13 @@ impl Walker<'_, '_, '_> {
 
     /// The instructions of `whole` that start before `end`.
     fn prefix(&mut self, whole: &Node, end: u64) -> Node {
-        let region = self.blocks.region(self.host, &self.residence, whole.block.start);
         let len = end.saturating_sub(whole.block.start);
-        let node = self.blocks.scan(&region, whole.start, len);
+        let node = self.scan(whole.start(), len);
         // `end` can lie inside a 32-bit T32 instruction.
         let is_short =
             matches!(node.stop, StopReason::EndOfCode | StopReason::NoCode) && node.block.end < end;
         match is_short {
-            true => self.blocks.scan(&region, whole.start, len.saturating_add(MAX_SIZE / 2)),
+            true => self.scan(whole.start(), len.saturating_add(MAX_SIZE / 2)),
             false => node,
         }
     }
@@ -156,7 +152,7 @@ impl Walker<'_, '_, '_> {
     }
 
     fn run(&mut self, block: &Block, taken: bool) {
-        let id = self.blocks.define(self.host, block);
+        let id = self.blocks.define(self.host, &self.residence, block);
         self.out.step(Step::new(id, taken));
     }
 }

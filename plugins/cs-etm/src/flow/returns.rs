@@ -1,38 +1,40 @@
 //! The return stack, which lets a trace leave out the targets of returns.
 
-use super::pc::Pc;
+use super::blocks::PlacedLink;
 
 /// This is deeper than any trace unit's stack, so every entry that the hardware has is here too.
 const DEPTH: usize = 32;
 
-/// The value that an edge pushes if it is not a call.
-pub const NO_RETURN: Pc = Pc(0);
-
-/// When the stack is full, a push overwrites its oldest entry.
-#[derive(Default)]
+/// The blocks that made the latest calls. When the stack is full, a push overwrites its oldest
+/// entry.
 pub struct ReturnStack {
-    entries: [Pc; DEPTH],
+    calls: [PlacedLink; DEPTH],
+    /// The place above the top, before wrapping.
+    next: usize,
     len: usize,
 }
 
 impl ReturnStack {
-    /// Pushes `pc` unless it is [`NO_RETURN`].
+    pub fn new() -> Self {
+        Self { calls: [PlacedLink::NONE; DEPTH], next: 0, len: 0 }
+    }
+
+    /// Pushes `call` if `pushes`. It takes no branch, since a CPU cannot predict which blocks call.
     #[inline(always)]
-    pub fn push(&mut self, pc: Pc) {
-        if pc != NO_RETURN {
-            self.entries[self.len % DEPTH] = pc;
-            self.len += 1;
-        }
+    pub fn push_if(&mut self, pushes: bool, call: PlacedLink) {
+        self.calls[self.next % DEPTH] = call;
+        self.next = self.next.wrapping_add(pushes.into());
+        self.len = (self.len + usize::from(pushes)).min(DEPTH - 1);
     }
 
     #[inline(always)]
-    pub fn top(&self) -> Option<Pc> {
-        Some(self.entries[self.len.checked_sub(1)? % DEPTH])
+    pub fn top(&self) -> Option<PlacedLink> {
+        (self.len > 0).then(|| self.calls[self.next.wrapping_sub(1) % DEPTH])
     }
 
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Pc> {
-        self.top().inspect(|_| self.len -= 1)
+    pub fn pop(&mut self) -> Option<PlacedLink> {
+        self.top().inspect(|_| (self.next, self.len) = (self.next.wrapping_sub(1), self.len - 1))
     }
 
     pub fn clear(&mut self) {

@@ -8,7 +8,6 @@ use hwtrace_plugin_api::{NO_TIME, Position};
 
 use super::context::{Context, LookupTime, holds_at};
 use super::walker::Walker;
-use crate::topology::Timebase;
 
 impl Walker<'_, '_, '_> {
     /// Handles a timestamp packet.
@@ -17,6 +16,15 @@ impl Walker<'_, '_, '_> {
         self.time = time;
         self.announce_time();
         self.set_lookup_time(Some(time));
+    }
+
+    /// Takes the last timestamp that the fast path passed. That changes neither the thread nor its
+    /// maps, and the fast path has reported it.
+    pub fn passed_timestamp(&mut self, ticks: u64) {
+        if let Some(time) = self.unit.timebase.time(ticks) {
+            self.time = time;
+            self.lookup_time.time = self.lookup_time.time.and(Some(time));
+        }
     }
 
     /// Whether the decoder must call [`next_timestamp`](Self::next_timestamp) before it goes on,
@@ -42,7 +50,7 @@ impl Walker<'_, '_, '_> {
     /// Notes that the kernel may have run since the last timestamp.
     pub(super) fn mark_time_stale(&mut self) {
         self.lookup_time.is_stale = self.unit.config.features().timestamps
-            && self.unit.timebase != Timebase::Foreign
+            && !self.unit.timebase.is_foreign()
             && self.chunk.time != NO_TIME;
     }
 

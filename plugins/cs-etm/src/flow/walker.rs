@@ -3,24 +3,28 @@
 use std::ops::RangeInclusive;
 
 use hwtrace_plugin_api::{
-    Branch, Chunk, Event, EventKind, Host, NO_TIME, Request, Residence, Sink,
+    Chunk, Event, EventKind, Host, NO_TIME, Product, Request, Residence, Sink,
 };
 
-use super::blocks::BlockGraph;
+use super::atoms::Atoms;
+use super::blocks::{BlockReader, PlacedLink};
 use super::context::{Context, LookupTime, ResidenceCache};
-use super::fast_path::{Atoms, Cursor, FastPath, SkipState};
-use super::link::Link;
+use super::graph::{GraphKind, Graphs};
+use super::link::{Edge, Link};
+use super::node::Node;
 use super::output::{FlowOutput, LossCause, StepBuffer};
 use super::pc::Pc;
 use super::returns::ReturnStack;
-use crate::isa::{StopReason, Waypoints};
+use crate::isa::StopReason;
 use crate::topology::TraceUnit;
 
 /// The caches and buffers that a decoding thread keeps from one work unit to the next.
 pub struct WorkerState<'a> {
     host: Host<'a>,
-    /// There is a graph for each set of waypoints, since the set decides where blocks end.
-    blocks: Vec<(Waypoints, BlockGraph<'a>)>,
+    graphs: &'a Graphs,
+    /// One for each kind of graph.
+    blocks: Vec<BlockReader<'a>>,
+    is_relative: bool,
     residences: ResidenceCache,
     steps: StepBuffer,
     wants_time: bool,
@@ -28,10 +32,12 @@ pub struct WorkerState<'a> {
 }
 
 impl<'a> WorkerState<'a> {
-    pub fn new(request: &Request<'_>, host: Host<'a>) -> Self {
+    pub fn new(request: &Request<'_>, host: Host<'a>, graphs: &'a Graphs) -> Self {
         Self {
             host,
+            graphs,
             blocks: Vec::new(),
+            is_relative: request.product == Product::RELATIVE_FLOW,
             residences: ResidenceCache::default(),
             steps: StepBuffer::new(request.batch_len),
             wants_time: request.wants_time != 0,
@@ -52,23 +58,24 @@ pub(super) enum NextAddress {
 /// Follows one source's program through one segment of its trace.
 pub struct Walker<'w, 'a, 's> {
     pub(super) host: &'w mut Host<'a>,
-    pub(super) blocks: &'w mut BlockGraph<'a>,
+    pub(super) blocks: &'w mut BlockReader<'a>,
     pub(super) out: FlowOutput<'w, 's>,
     pub(super) residences: &'w mut ResidenceCache,
     pub(super) unit: &'w TraceUnit,
     pub(super) chunk: &'w Chunk<'w>,
     pub(super) chunk_index: usize,
-    wants_time: bool,
+    pub(super) wants_time: bool,
     pub(super) until: u64,
 
     pub(super) at: Link,
+    /// While `at` is [`Link::INDIRECT`], the block that ends in that branch.
+    pub(super) last_block: PlacedLink,
     /// Valid only while `at` is [`Link::NONE`].
     pub(super) next_address: NextAddress,
     /// During a loss for lack of code, the surrounding addresses that have no code either.
     pub(super) missing: Option<RangeInclusive<u64>>,
 
     pub(super) stack: ReturnStack,
-    pub(super) has_return_stack: bool,
     /// The loss that cleared `stack`, while the trace unit's own stack may still have entries.
     pub(super) stack_lost_to: Option<LossCause>,
     /// The trace unit's return stack stays empty until the next address.
@@ -91,15 +98,18 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
         chunk: &'w Chunk<'w>,
         chunk_index: usize,
     ) -> Self {
-        let WorkerState { host, blocks, residences, steps, wants_time, until } = worker;
-        let waypoints = unit.config.waypoints();
-        let index = blocks.iter().position(|(known, _)| *known == waypoints).unwrap_or_else(|| {
-            blocks.push((waypoints, BlockGraph::new(waypoints)));
+        let WorkerState { host, graphs, blocks, is_relative, residences, steps, wants_time, until } =
+            worker;
+        let has_return_stack = unit.config.features().return_stack;
+        let kind = GraphKind { waypoints: unit.config.waypoints(), has_return_stack };
+        let index = blocks.iter().position(|known| known.kind == kind).unwrap_or_else(|| {
+            blocks.push(BlockReader::new(graphs, kind, *is_relative));
             blocks.len() - 1
         });
+        blocks[index].limit_memory();
         Self {
             host,
-            blocks: &mut blocks[index].1,
+            blocks: &mut blocks[index],
             out: FlowOutput::new(sink, steps),
             residences,
             unit,
@@ -108,10 +118,10 @@ impl<'w, 'a, 's> Walker<'w, 'a, 's> {
             wants_time: *wants_time,
             until: *until,
             at: Link::NONE,
+            last_block: PlacedLink::NONE,
             next_address: NextAddress::Unknown,
             missing: None,
-            stack: ReturnStack::default(),
-            has_return_stack: unit.config.features().return_stack,
+            stack: ReturnStack::new(),
             stack_lost_to: None,
             restarting: false,
             context: None,
@@ -131,58 +141,22 @@ impl Walker<'_, '_, '_> {
         self.out.position = self.base + index as u64;
     }
 
-    /// Runs a packet loop on the fast path, and takes over the position that it reaches.
-    #[inline(always)]
-    pub fn with_cursor<const RETURN_STACK: bool, R>(
-        &mut self,
-        run: impl FnOnce(&mut Cursor<'_, RETURN_STACK>) -> R,
-    ) -> R {
-        let mut cursor = Cursor {
-            edges: &self.blocks.edges,
-            returns: &self.blocks.returns,
-            targets: self.blocks.targets.view(),
-            stack: &mut self.stack,
-            steps: self.out.steps.writer(),
-            space: self.residence.space,
-            at: self.at,
-        };
-        let result = run(&mut cursor);
-        let count = cursor.steps.count;
-        self.at = cursor.at;
-        self.out.steps.count = count;
-        result
-    }
-
-    /// Runs a packet loop that skips lost trace. Returns `None` if there is no loss to skip.
-    #[inline(always)]
-    pub fn with_skip_state<R>(&mut self, run: impl FnOnce(&mut SkipState) -> R) -> Option<R> {
-        if !self.out.is_losing() || self.restarting {
-            return None;
-        }
-        let mut skip = SkipState { missing: self.missing.clone(), latest: None };
-        let result = run(&mut skip);
-        skip.latest.inspect(|&address| self.out.move_loss(address));
-        Some(result)
-    }
-
-    /// Whether a cursor can take atoms and addresses now.
-    #[inline]
-    pub fn is_running(&self) -> bool {
-        self.at != Link::NONE && !self.restarting
-    }
-
     /// Runs to one waypoint for each atom.
     pub fn atoms(&mut self, mut atoms: Atoms) {
         while !atoms.is_empty() {
-            self.out.make_room();
-            let Some(link) = self.next_block() else { return };
-            if self.blocks.edges[link.edge(atoms.first())].next == Link::NONE {
-                atoms = if self.run_unlinked(link, atoms.first()) { atoms.rest() } else { atoms };
-            } else if self.has_return_stack {
-                atoms = self.with_cursor::<true, _>(|cursor| cursor.atoms(atoms));
-            } else {
-                atoms = self.with_cursor::<false, _>(|cursor| cursor.atoms(atoms));
+            if !self.at.is_block() && self.next_link().is_none() {
+                return;
             }
+            let step = self.at.step(atoms.first());
+            match self.blocks.edges.get(step) {
+                Edge::UNLINKED if !self.run_unlinked(step.taken()) => continue,
+                Edge::UNLINKED => {}
+                edge => {
+                    self.out.step(step);
+                    self.cross(edge);
+                }
+            }
+            atoms = atoms.skip(1);
         }
     }
 
@@ -207,7 +181,7 @@ impl Walker<'_, '_, '_> {
 
     /// Applies an execution state to the address that the trace has just given.
     pub fn execution_state(&mut self, aarch64: bool) {
-        self.leave_graph();
+        self.leave_graph(self.residence.space);
         if self.inferred_pc().is_none()
             && let NextAddress::At(pc) = &mut self.next_address
         {
@@ -260,10 +234,10 @@ impl Walker<'_, '_, '_> {
 
     /// Looks `context` up again, and reports it if the host's answer has changed.
     pub(super) fn update_residence(&mut self, context: Context, is_first: bool) {
-        let before = self.residence.context;
+        let before = self.residence;
         self.locate(context);
-        if is_first || self.residence.context != before {
-            self.leave_graph();
+        if is_first || self.residence.context != before.context {
+            self.leave_graph(before.space);
             self.out.split_loss();
             self.missing = None;
             self.announce_context();
@@ -277,28 +251,32 @@ impl Walker<'_, '_, '_> {
     /// Moves to an address that the trace gave, as opposed to one inferred from the code.
     pub(super) fn set_traced_address(&mut self, next_address: NextAddress) {
         self.set_next_address(next_address);
-        self.out.steps.count.mark();
+        self.out.has_run_since_address = false;
     }
 
-    /// Replaces the current block with its address, which stays valid if the context or graph
-    /// changes.
-    pub(super) fn leave_graph(&mut self) {
+    /// Replaces the current block with its address in `space`, which stays valid in any context.
+    fn leave_graph(&mut self, space: u32) {
         if self.at.is_block() {
-            self.set_next_address(NextAddress::At(self.blocks.node(self.at).start));
+            let node = self.blocks.node(PlacedLink { link: self.at, space });
+            self.set_next_address(NextAddress::At(node.start()));
         }
+    }
+
+    fn placed(&self, link: Link) -> PlacedLink {
+        PlacedLink { link, space: self.residence.space }
     }
 
     /// The start of the block that runs next, if that is known.
     pub fn next_pc(&self) -> Option<Pc> {
         match (self.at, self.next_address) {
             (Link::NONE, NextAddress::At(pc) | NextAddress::Interrupted(pc)) => Some(pc),
-            (at, _) => at.is_block().then(|| self.blocks.node(at).start),
+            (at, _) => at.is_block().then(|| self.blocks.node(self.placed(at)).start()),
         }
     }
 
     /// The next address, if it was inferred from the code and not just given by the trace.
     pub(super) fn inferred_pc(&self) -> Option<Pc> {
-        self.next_pc().filter(|_| self.out.steps.count.is_past_mark())
+        self.out.has_run_since_address.then(|| self.next_pc()).flatten()
     }
 
     pub(super) fn empty_return_stack(&mut self) {
@@ -310,19 +288,21 @@ impl Walker<'_, '_, '_> {
     /// stack.
     pub(super) fn take_return(&mut self) {
         if self.at.awaits_target()
-            && let Some(pc) = self.stack.pop()
+            && let Some(call) = self.stack.pop()
         {
-            self.set_traced_address(NextAddress::At(pc));
+            self.set_traced_address(NextAddress::At(self.blocks.node(call).end()));
         }
     }
 
     /// Whether both the context and the next address are known, so that a block can be looked up.
     pub(super) fn has_position(&self) -> bool {
-        self.context.is_some() && self.next_pc().is_some()
+        let has_address = self.at == Link::NONE && self.next_address != NextAddress::Unknown;
+        self.context.is_some() && (self.at.is_block() || has_address)
     }
 
-    /// The block that runs next. If that is not known, this starts or continues a loss.
-    pub(super) fn next_block(&mut self) -> Option<Link> {
+    /// Looks up the block that runs next. If its address is not known, this starts or continues a
+    /// loss. The link is [`Link::NONE`] if the code there cannot run.
+    fn next_link(&mut self) -> Option<Link> {
         self.take_return();
         if !self.has_position() {
             if !self.out.is_losing() {
@@ -330,52 +310,62 @@ impl Walker<'_, '_, '_> {
             }
             return None;
         }
-        if let (Link::NONE, Some(pc)) = (self.at, self.next_pc()) {
-            self.at = self.blocks.find_target(self.host, &self.residence, pc);
+        if self.at == Link::NONE {
+            let pc = self.next_pc()?;
+            self.next_address = NextAddress::At(pc);
+            self.at = self.blocks.find(self.host, &self.residence, pc);
         }
         Some(self.at)
     }
 
-    /// Runs the block at `link`, whose edge is not linked yet. Returns whether that consumed the
-    /// atom, which a block that ends with its region does not.
-    pub(super) fn run_unlinked(&mut self, link: Link, taken: bool) -> bool {
-        let node = *self.blocks.node(link);
+    /// The block that runs next. If that is not known, this starts or continues a loss.
+    pub(super) fn next_block(&mut self) -> Option<Node> {
+        Some(match self.next_link()? {
+            Link::NONE => self.scan(self.next_pc()?, u64::MAX),
+            link => self.blocks.node(self.placed(link)),
+        })
+    }
+
+    pub(super) fn scan(&mut self, pc: Pc, len: u64) -> Node {
+        self.blocks.scan(self.host, &self.residence, pc, len)
+    }
+
+    /// Runs the next block, whose edge is not linked. Returns whether that consumed the atom, which
+    /// a block that ends with its region does not.
+    pub(super) fn run_unlinked(&mut self, taken: bool) -> bool {
+        let Some(node) = self.next_block() else { return true };
         match node.stop {
             StopReason::InvalidOpcode | StopReason::NoCode => self.lose_at(&node),
             StopReason::EndOfCode => {
-                self.out.step(self.blocks.edges[link.edge(false)].step);
+                self.out.step(node.link.step(false));
                 self.set_next_address(NextAddress::At(node.end()));
                 return false;
             }
-            StopReason::Waypoint { may_fall_through: false } if !taken => {
+            StopReason::Waypoint { .. } if !node.takes_atom(taken) => {
                 let branch = node.block.last_address();
                 self.lose(LossCause::wrong_code("an unconditional branch was not taken", branch));
             }
             StopReason::Waypoint { .. } => {
-                self.out.step(self.blocks.edges[link.edge(taken)].step);
-                self.cross_waypoint(link, taken);
+                self.out.step(node.link.step(taken));
+                self.cross_waypoint(&node, taken);
             }
         }
         true
     }
 
-    /// Moves past the waypoint of the block at `link`, and links the edge if it always leads there.
-    pub(super) fn cross_waypoint(&mut self, link: Link, taken: bool) {
-        let (node, edge) = (*self.blocks.node(link), link.edge(taken));
-        if self.has_return_stack {
-            self.stack.push(self.blocks.returns[edge]);
+    /// Moves past the waypoint of `node`, which is the current block.
+    pub(super) fn cross_waypoint(&mut self, node: &Node, taken: bool) {
+        let edge = self.blocks.link(self.host, &self.residence, node.link.step(taken));
+        self.cross(edge);
+        if let Some(pc) = node.successor(taken) {
+            self.next_address = NextAddress::At(pc);
         }
-        let branches = taken && node.block.branch != Branch::NONE;
-        let Some(next) = (if branches { node.target } else { Some(node.end()) }) else {
-            self.at = link.after_indirect();
-            self.blocks.edges[edge].next = self.at;
-            return;
-        };
-        self.at = self.blocks.find(self.host, &self.residence, next);
-        // An edge into another region stays unlinked. Processes that share this region may map
-        // different code at the target.
-        if self.blocks.node(self.at).block.region == node.block.region {
-            self.blocks.edges[edge].next = self.at;
-        }
+    }
+
+    #[inline]
+    fn cross(&mut self, edge: Edge) {
+        self.last_block = self.placed(self.at);
+        self.stack.push_if(edge.pushes(), self.last_block);
+        self.at = edge.next();
     }
 }

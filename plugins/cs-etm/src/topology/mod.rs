@@ -45,6 +45,11 @@ pub enum Timebase {
 }
 
 impl Timebase {
+    #[inline]
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Self::Foreign)
+    }
+
     /// Converts a timestamp. A counter that was never started reads 0, so that gives `None`.
     #[inline]
     pub fn time(&self, ticks: u64) -> Option<u64> {

@@ -1,5 +1,7 @@
 //! A mock host with one page of code, which logs everything that the decoder reports.
 
+use std::cell::RefCell;
+
 use hwtrace_cs_etm::CsEtm;
 use hwtrace_plugin_api::*;
 
@@ -18,6 +20,7 @@ pub enum Logged {
 
 struct Machine<'a> {
     code: &'a [u8],
+    blocks: &'a RefCell<Vec<Block>>,
 }
 
 impl<'a> HostTarget<'a> for Machine<'a> {
@@ -36,22 +39,27 @@ impl<'a> HostTarget<'a> for Machine<'a> {
     }
 
     fn define_block(&mut self, block: &Block) -> u32 {
-        (block.start << 14 | block.end) as u32
+        let mut blocks = self.blocks.borrow_mut();
+        let known = blocks.iter().position(|known| known == block);
+        known.unwrap_or_else(|| {
+            blocks.push(*block);
+            blocks.len() - 1
+        }) as u32
     }
 }
 
-#[derive(Default)]
-struct Log {
+struct Log<'a> {
+    blocks: &'a RefCell<Vec<Block>>,
     items: Vec<Logged>,
     time: Option<u64>,
     context: Option<u64>,
 }
 
-impl SinkTarget<'_> for Log {
+impl SinkTarget<'_> for Log<'_> {
     fn steps(&mut self, steps: Slice<'_, Step>) {
         self.items.extend(steps.iter().map(|step| {
-            let id = u64::from(step.block());
-            Logged::Step { start: id >> 14, end: id & 0x3fff, taken: step.taken() }
+            let Block { start, end, .. } = self.blocks.borrow()[step.block() as usize];
+            Logged::Step { start, end, taken: step.taken() }
         }));
     }
 
@@ -138,7 +146,9 @@ impl Setup {
 
         let table = DecoderTable::of::<CsEtm>();
         let session = table.open(&trace).unwrap();
-        let (mut machine, mut log) = (Machine { code }, Log::default());
+        let blocks = &RefCell::default();
+        let mut machine = Machine { code, blocks };
+        let mut log = Log { blocks, items: Vec::new(), time: None, context: None };
         let mut decoder = session.decoder(request, Host::new(&mut machine)).unwrap();
         for unit in &session.plan(&request).unwrap()[self.skipped_units..] {
             decoder.decode(unit, &mut Sink::new(&mut log)).unwrap();

@@ -4,19 +4,15 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_plugin_api::{
-    Block, ContextId, DecoderHandle, Host, HostTarget, Region, Residence, Sink, Unit, Whereabouts,
-};
-use hwtrace_program::machine::Mapping;
+use hwtrace_plugin_api::{Block, DecoderHandle, Host, Sink, Unit};
 
 use super::collector::Collector;
+use super::host_services::HostServices;
 use super::losses::LossCounter;
 use super::pass::Pass;
 use super::progress::DecodeProgress;
 use crate::analysis::{AnyPrepared, ConsumeFn, Order, ProcessFn, Stream};
 use crate::batch::Batch;
-use crate::blocks::Blocks;
-use crate::locator::Locator;
 
 /// A batch, with what each analysis's worker made of it.
 pub(super) struct ProcessedBatch {
@@ -52,8 +48,8 @@ impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
         workers: Vec<ProcessFn<'w>>,
         work: impl FnOnce(&mut DecoderThread<'_, 'a, 'w>) -> Result<()>,
     ) -> Result<LossCounter<'a>> {
-        let (locator, bad_block) = (pass.locator(), &Cell::new(None));
-        let mut services = HostServices { locator, blocks: &pass.input.blocks, bad_block };
+        let bad_block = &Cell::new(None);
+        let mut services = HostServices { pass, bad_block };
         let decoder = (pass.trace.session.decoder(pass.request(), Host::new(&mut services)))
             .map_err(|reason| pass.trace.plugin.error(reason))?;
         let (losses, batch) = Default::default();
@@ -109,37 +105,5 @@ impl<'a, 'w> DecoderThread<'_, 'a, 'w> {
             .map_err(|reason| self.pass.trace.plugin.error(reason))?;
         self.progress.advance(self.pass.unit_bytes(unit));
         Ok(kept)
-    }
-}
-
-/// Answers a decoder's calls to the host.
-struct HostServices<'s, 'a> {
-    locator: Locator<'a>,
-    blocks: &'a Blocks,
-    /// The call that defines a block cannot fail, so an invalid block is left here.
-    bad_block: &'s Cell<Option<Block>>,
-}
-
-impl<'h, 'a: 'h> HostTarget<'h> for HostServices<'_, 'a> {
-    fn locate(&mut self, whereabouts: &Whereabouts) -> Residence {
-        self.locator.locate(whereabouts)
-    }
-
-    fn region(&mut self, context: ContextId, address: u64) -> Region<'h> {
-        self.locator.machine.region(context, address)
-    }
-
-    fn define_block(&mut self, block: &Block) -> u32 {
-        let len = block.end.wrapping_sub(block.start);
-        let inside = |mapping: &Mapping| {
-            (mapping.start..mapping.end).contains(&block.start) && len <= mapping.end - block.start
-        };
-        let sizes_fit = (1..=len).contains(&block.instructions.into())
-            && (1..=len).contains(&block.last_size.into());
-        if sizes_fit && self.locator.machine.mapping_of(block.region).is_some_and(inside) {
-            return self.blocks.define(block);
-        }
-        self.bad_block.set(Some(*block));
-        u32::MAX
     }
 }

@@ -6,6 +6,7 @@
 
 mod collector;
 mod decoder_thread;
+mod host_services;
 mod losses;
 mod merge;
 mod pass;

@@ -1,7 +1,9 @@
 //! What one decode of one trace asks of its plugin: the stream, the columns and the units.
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_plugin_api::{NO_TIME, OFFERS_PACKETS, Position, Product, Request, Role, Slice, Unit};
+use hwtrace_plugin_api::{
+    NO_TIME, OFFERS_PACKETS, OFFERS_RELATIVE_FLOW, Position, Product, Request, Role, Slice, Unit,
+};
 
 use crate::analysis::{Needs, Order, Stream};
 use crate::input::Input;
@@ -83,8 +85,14 @@ impl<'a> Pass<'a> {
         Some(&self.trace.schema.tables[index])
     }
 
+    /// Whether the plugin gives blocks relative to their regions, so that processes share them.
+    pub fn is_relative(&self) -> bool {
+        self.needs.shares_blocks && self.trace.schema.offers(OFFERS_RELATIVE_FLOW)
+    }
+
     pub fn request(&self) -> Request<'_> {
         let (product, table) = match self.needs.stream {
+            Stream::Flow if self.is_relative() => (Product::RELATIVE_FLOW, 0),
             Stream::Flow => (Product::FLOW, 0),
             Stream::Table(index) => (Product::RECORDS, index as u32),
             Stream::Packets => (Product::PACKETS, 0),

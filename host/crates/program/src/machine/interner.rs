@@ -1,7 +1,7 @@
 //! A table that threads add to while others read it.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
@@ -34,9 +34,7 @@ impl<K: Eq + Hash, V> Interner<K, V> {
 
     /// `make` must not use this interner.
     pub fn intern(&self, key: K, make: impl FnOnce(&K) -> V) -> (u32, &V) {
-        let hash = FxBuildHasher.hash_one(&key);
-        let (shard, hash) = (&self.shards[(hash >> 32) as usize % SHARDS], hash as u32);
-        let mut ids = shard.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut ids, hash) = self.shard(&key);
         let entry = ids.entry(
             FxBuildHasher.hash_one(hash),
             |&(_, id)| self.entries[id as usize].0 == key,
@@ -48,6 +46,19 @@ impl<K: Eq + Hash, V> Interner<K, V> {
         };
         let (_, id) = *entry.or_insert_with(add).get();
         (id, &self.entries[id as usize].1)
+    }
+
+    pub fn find(&self, key: &K) -> Option<&V> {
+        let (ids, hash) = self.shard(key);
+        let is_key = |&(_, id): &(u32, u32)| self.entries[id as usize].0 == *key;
+        self.get(ids.find(FxBuildHasher.hash_one(hash), is_key)?.1)
+    }
+
+    /// The shard that has `key`, and the hash that it has there.
+    fn shard(&self, key: &K) -> (MutexGuard<'_, HashTable<(u32, u32)>>, u32) {
+        let hash = FxBuildHasher.hash_one(key);
+        let shard = &self.shards[(hash >> 32) as usize % SHARDS];
+        (shard.0.lock().unwrap_or_else(PoisonError::into_inner), hash as u32)
     }
 
     pub fn key(&self, id: u32) -> Option<&K> {

@@ -7,6 +7,7 @@ use hwtrace_plugin_api::{ContextId, Mode, Region};
 
 use super::address_space::{AddressExtent, AddressSpace, MappedContent};
 use super::context::{CandidateSpaces, EpochChoice, VisibleSpaces};
+use super::mapping::MappingOrigin;
 use super::regions::RegionSource;
 use super::{Machine, Mapping};
 use crate::code::{Symbol, SymbolKind};
@@ -27,6 +28,32 @@ impl Machine {
             }
         }
         self.regions.region(extent, code, address)
+    }
+
+    /// As [`region`](Self::region), but all processes that map the same part of a file get the
+    /// same id, wherever they map it. The id's mapping and start are those of one of them.
+    pub fn shared_region(&self, context: ContextId, address: u64) -> Region<'_> {
+        let region = self.region(context, address);
+        let mapping = self.mapping_of(region.id).filter(|mapping| {
+            matches!(mapping.origin, MappingOrigin::File)
+                && (mapping.kind, mapping.mode) == (MapKind::Code, Mode::USER)
+                && !region.code.is_empty()
+        });
+        let shared = mapping
+            .zip(self.context(context))
+            .and_then(|(mapping, context)| self.regions.shared_id(context.space, mapping, &region));
+        Region { id: shared.unwrap_or(region.id), ..region }
+    }
+
+    /// How far above [`start_of`](Self::start_of) a region lies in `context`, with wrapping. It is 0
+    /// unless [`shared_region`](Self::shared_region) gave that id in the context's address space.
+    pub fn slide(&self, context: ContextId, region: u32) -> u64 {
+        self.context(context).and_then(|it| self.regions.slide(it.space, region)).unwrap_or(0)
+    }
+
+    /// The first address of a [`Region`], in the mapping that [`mapping_of`](Self::mapping_of) gives.
+    pub fn start_of(&self, region: u32) -> Option<u64> {
+        self.regions.start_of(region)
     }
 
     /// The mapping of a code or data address.

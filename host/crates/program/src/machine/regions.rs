@@ -1,13 +1,37 @@
 //! The ranges of code that decoders are given.
 
+use hwtrace_capture::Inode;
 use hwtrace_plugin_api::Region;
 
+use super::Mapping;
 use super::address_space::AddressExtent;
 use super::interner::Interner;
 use super::pokes::PokedPage;
 
+/// Copies of a region are whole pages apart, so that code which rounds its own address is the same
+/// in each.
+const PAGE: u64 = 4096;
+
+/// What decides a region's id.
+#[derive(PartialEq, Eq, Hash)]
+enum RegionKey {
+    /// Code at one address, with the mapping that it is from and the version of its patches.
+    Placed(AddressExtent, Option<u32>, Option<usize>),
+    /// A part of a file, wherever a process has mapped it.
+    Shared {
+        /// The address of the `Binary`, of which there is one for each file.
+        binary: usize,
+        inode: Option<Inode>,
+        /// The file offsets of the mapping's start and end, and of the region's.
+        offsets: [u64; 4],
+        start_in_page: u64,
+    },
+}
+
 struct RegionEntry {
+    /// For a shared region, this and `start` are those of the first copy that was asked for.
     mapping: Option<u32>,
+    start: u64,
     patched: Option<Vec<u8>>,
 }
 
@@ -23,12 +47,16 @@ pub(super) struct RegionSource<'a> {
     pub is_generated: bool,
 }
 
-/// A region's id depends on its mapping, range and patches, and not on the context that asks.
-pub(super) struct Regions(Interner<(AddressExtent, Option<u32>, Option<usize>), RegionEntry>);
+/// The regions that have been asked for. An id does not depend on the context that asks.
+pub(super) struct Regions {
+    entries: Interner<RegionKey, RegionEntry>,
+    /// Where each address space has each shared region.
+    starts: Interner<(u32, u32), u64>,
+}
 
 impl Regions {
     pub fn new() -> Self {
-        Self(Interner::new())
+        Self { entries: Interner::new(), starts: Interner::new() }
     }
 
     /// The part of `extent` around `address` that has one segment of `from`, or none.
@@ -55,19 +83,46 @@ impl Regions {
         let (start, last) = extent.addresses.clone().into_inner();
         let patch = from.patch.filter(|_| !code.is_empty() || from.is_generated);
         let version = patch.as_ref().map(|patch| patch.version);
-        let (id, entry) = self.0.intern((extent, from.mapping, version), |(extent, ..)| {
+        let mapping = extent.mapping;
+        let key = RegionKey::Placed(extent, from.mapping, version);
+        let (id, entry) = self.entries.intern(key, |_| {
             let patched = patch.map(|patch| {
                 let mut patched = code.to_vec();
                 patched.resize((last - start) as usize + 1, 0);
                 patch.apply(start, &mut patched);
                 patched
             });
-            RegionEntry { mapping: extent.mapping, patched }
+            RegionEntry { mapping, start, patched }
         });
         Region { id, start, last, code: entry.patched.as_deref().unwrap_or(code).into() }
     }
 
+    /// The id that `region` of `mapping` shares with its copies in other address spaces. If `space`
+    /// has the file twice, only one of the two gets it, so that an id stands for one address there.
+    pub fn shared_id(&self, space: u32, mapping: &Mapping, region: &Region<'_>) -> Option<u32> {
+        let ((binary, inode), start) = (mapping.file(), region.start);
+        let offsets =
+            [mapping.start, mapping.end, start, region.last].map(|at| mapping.file_offset(at));
+        let key = RegionKey::Shared {
+            binary: binary.addr(),
+            inode,
+            offsets,
+            start_in_page: start % PAGE,
+        };
+        let first = |_: &_| RegionEntry { mapping: Some(mapping.id), start, patched: None };
+        let (id, _) = self.entries.intern(key, first);
+        (*self.starts.intern((space, id), |_| start).1 == start).then_some(id)
+    }
+
+    pub fn slide(&self, space: u32, region: u32) -> Option<u64> {
+        Some(self.starts.find(&(space, region))?.wrapping_sub(self.start_of(region)?))
+    }
+
+    pub fn start_of(&self, region: u32) -> Option<u64> {
+        Some(self.entries.get(region)?.start)
+    }
+
     pub fn mapping_of(&self, region: u32) -> Option<u32> {
-        self.0.get(region)?.mapping
+        self.entries.get(region)?.mapping
     }
 }
