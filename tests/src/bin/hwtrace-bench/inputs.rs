@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use hwtrace_tests::workspace_root;
 
-use crate::path_from_env;
+use crate::big_program;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -16,10 +16,13 @@ pub enum Kind {
     Spe,
     Ptt,
     Snapshot,
+    /// Large in one way, for the jobs in `scale`.
+    Shape,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
+    /// Mostly the cost of starting.
     Small,
     Usual,
     /// Ten times the usual. Peers would take too long.
@@ -33,6 +36,27 @@ pub struct Input {
     pub kind: Kind,
     pub size: Size,
 }
+
+/// Whether `--goals` includes the input called `name`. The others repeat what these show.
+pub fn has_goals(name: &str) -> bool {
+    name.contains('/')
+        || ["-large", "hot-code", "dense", BIG_PROGRAM].iter().any(|it| name.contains(it))
+}
+
+const BIG_PROGRAM: &str = "functions-400000";
+
+/// The captures of real programs in `HWTRACE_LARGE`. The rest there are shapes.
+const LARGE_PROGRAMS: [(&str, Kind); 3] =
+    [("gcc", Kind::Ete), ("python", Kind::Ete), ("python-spe", Kind::Spe)];
+
+/// The longest of each kind in `HWTRACE_BOARD`. Those of the kernel have its kcore.
+const BOARD: [(&str, Kind); 5] = [
+    ("ete-vhe/python", Kind::Ete),
+    ("ete-vhe/kernel-all", Kind::Ete),
+    ("etm4-etr/user-kernel", Kind::Frames),
+    ("spe-vhe/spe-pipeline", Kind::Spe),
+    ("ptt/ptt-8dw", Kind::Ptt),
+];
 
 /// Each program's source and the compiler's flags.
 const WORKLOADS: [(&str, &str); 3] =
@@ -86,6 +110,15 @@ pub fn prepare(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<Vec<Input
         }
         inputs.push(input);
     }
+    if wanted(BIG_PROGRAM) {
+        let path = folder.join(BIG_PROGRAM).with_extension("data");
+        let input = Input { kind: Kind::Shape, ..described(BIG_PROGRAM.to_owned(), path) };
+        if !input.path.exists() {
+            eprintln!("making {BIG_PROGRAM}");
+            big_program::make(&input.path, &input.symfs)?;
+        }
+        inputs.push(input);
+    }
     inputs.extend(at_hand()?.into_iter().filter(|input| wanted(&input.name)));
     Ok(inputs)
 }
@@ -108,21 +141,38 @@ fn described(name: String, path: PathBuf) -> Input {
 }
 
 fn at_hand() -> Result<Vec<Input>> {
-    let mut inputs = Vec::new();
-    if let Some(folder) = path_from_env("HWTRACE_CAPTURES") {
-        let mut paths: Vec<_> =
-            fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "data"));
-        paths.sort();
-        let name =
-            |path: &Path| format!("standard/{}", path.file_stem().unwrap_or_default().display());
-        inputs.extend(paths.into_iter().map(|path| described(name(&path), path)));
+    let mut inputs = captures_in("HWTRACE_CAPTURES", "standard")?;
+    for input in captures_in("HWTRACE_LARGE", "large")? {
+        let program = LARGE_PROGRAMS.iter().find(|(name, _)| input.name == format!("large/{name}"));
+        inputs.push(Input { kind: program.map_or(Kind::Shape, |&(_, kind)| kind), ..input });
+    }
+    if let Some(folder) = path_from_env("HWTRACE_BOARD") {
+        inputs.extend(BOARD.map(|(name, kind)| {
+            let path = folder.join(format!("{name}.data"));
+            let (name, symfs) = (format!("board/{name}"), path.with_file_name("symfs"));
+            Input { name, path, symfs, kind, size: Size::Small }
+        }));
     }
     let snapshot = workspace_root().join("../shared/corpus/snapshots/bugfix-exact-match");
     inputs.extend(
         snapshot.exists().then(|| described("real/bugfix-exact-match".to_owned(), snapshot)),
     );
     Ok(inputs)
+}
+
+/// The captures in the folder that `variable` names, if it is set, as `GROUP/NAME`.
+fn captures_in(variable: &str, group: &str) -> Result<Vec<Input>> {
+    let Some(folder) = path_from_env(variable) else { return Ok(Vec::new()) };
+    let mut paths: Vec<_> =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "data"));
+    paths.sort();
+    let name = |path: &Path| format!("{group}/{}", path.file_stem().unwrap_or_default().display());
+    Ok(paths.into_iter().map(|path| described(name(&path), path)).collect())
+}
+
+pub fn path_from_env(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from)
 }
 
 fn synthesise(input: &Input, programs: &str, options: &str, folder: &Path) -> Result<()> {

@@ -5,17 +5,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use hwtrace_tests::binary;
 
-use crate::inputs::{Input, Kind, Size, run};
-use crate::path_from_env;
+use crate::inputs::{Input, Kind, Size, path_from_env, run};
 
 pub struct Job {
     pub line: &'static str,
     kinds: &'static [Kind],
     peer: Peer,
-    /// On a capture of the usual size.
-    goal: Option<f64>,
+    /// How many times faster than its peer it should be, on the inputs whose names hold the text.
+    /// The first that fits counts.
+    goals: Goals,
 }
+
+type Goals = &'static [(&'static str, u16)];
 
 #[derive(Clone, Copy)]
 enum Peer {
@@ -24,8 +27,8 @@ enum Peer {
     OpenCsd,
 }
 
-/// For `report` on a small instruction trace, which is mostly the cost of starting.
-const SMALL_GOAL: f64 = 4.0;
+/// The job that runs the library's example, in place of the program.
+const LIBRARY: &str = "count_instructions";
 
 const FLOW: &[Kind] = &[Kind::Ete, Kind::Frames];
 const ANY_FLOW: &[Kind] = &[Kind::Ete, Kind::Frames, Kind::Snapshot];
@@ -36,46 +39,76 @@ const REPORT: Peer = Peer::Perf("report --stdio");
 const DUMP: Peer = Peer::Perf("report -D");
 const INJECT: Peer = Peer::Perf("inject --itrace=i100000il --strip -o /dev/null");
 
-const fn versus(line: &'static str, kinds: &'static [Kind], peer: Peer, goal: u8) -> Job {
-    Job { line, kinds, peer, goal: Some(goal as f64) }
+const STACKS: Goals = &[("large/", 250), ("standard/", 40)];
+
+const fn versus(line: &'static str, kinds: &'static [Kind], peer: Peer, goals: Goals) -> Job {
+    Job { line, kinds, peer, goals }
 }
 
 const fn alone(line: &'static str, kinds: &'static [Kind]) -> Job {
-    Job { line, kinds, peer: Peer::None, goal: None }
+    Job { line, kinds, peer: Peer::None, goals: &[] }
 }
 
 pub const JOBS: &[Job] = &[
-    versus("report", &[Kind::Ete], REPORT, 250),
-    versus("report", &[Kind::Frames], REPORT, 150),
-    versus("report", SPE, REPORT, 60),
-    versus("report", PTT, DUMP, 80),
+    versus(
+        "report",
+        &[Kind::Ete],
+        REPORT,
+        &[("ete-small", 4), ("large/", 500), ("standard/", 600), ("", 250)],
+    ),
+    versus("report", &[Kind::Frames], REPORT, &[("standard/", 400), ("", 150)]),
+    versus("report", SPE, REPORT, &[("", 100)]),
+    versus("report", PTT, DUMP, &[("", 80)]),
     alone("report", &[Kind::Snapshot]),
-    versus("report -j 1", &[Kind::Ete], Peer::OpenCsd, 50),
+    versus("report -j 1", &[Kind::Ete], Peer::OpenCsd, &[("standard/", 90)]),
     alone("report --format json", ALL),
     alone("report --format csv", ALL),
     alone("report --format html", ALL),
-    alone("report --children", FLOW),
+    versus("report --children", FLOW, REPORT, STACKS),
     alone("info", ALL),
-    versus("script --itrace=b", FLOW, Peer::Perf("script --itrace=b"), 25),
-    versus("script --itrace=i1i", SPE, Peer::Perf("script --itrace=i1i"), 15),
+    versus("script --itrace=b", FLOW, Peer::Perf("script --itrace=b"), &[("standard/", 75)]),
+    versus("script --itrace=i1i", SPE, Peer::Perf("script --itrace=i1i"), &[("standard/", 25)]),
     alone("script", &[Kind::Spe, Kind::Ptt]),
     alone("script --time 1%/50", SPE),
-    versus("dump", &[Kind::Ete, Kind::Frames, Kind::Spe, Kind::Ptt], DUMP, 15),
+    versus("dump", &[Kind::Ete, Kind::Frames, Kind::Spe, Kind::Ptt], DUMP, &[("standard/", 15)]),
     alone("export --format csv", ALL),
     alone("export --format jsonl", ALL),
     alone("export --format parquet", ALL),
-    versus("profile --format llvm -o FOLDER", FLOW, INJECT, 80),
+    versus("profile --format llvm -o FOLDER", FLOW, INJECT, &[("standard/", 170)]),
     alone("profile --format autofdo -o FOLDER", FLOW),
     alone("profile --format bolt -o FOLDER", FLOW),
     alone("profile --format counts", FLOW),
-    versus("profile --format flamegraph", FLOW, REPORT, 40),
+    versus("profile --format flamegraph", FLOW, REPORT, STACKS),
     alone("profile --format folded", ANY_FLOW),
     alone("profile --format pprof", FLOW),
-    versus("inject --itrace=i100000il --strip -o /dev/null", FLOW, INJECT, 30),
+    versus("inject --itrace=i100000il --strip -o /dev/null", FLOW, INJECT, &[("standard/", 30)]),
     alone("timeline -o /dev/null", ALL),
-    versus("mem", SPE, Peer::Perf("mem report --stdio"), 25),
-    versus("c2c", SPE, Peer::Perf("c2c report --stdio"), 10),
+    versus("mem", SPE, Peer::Perf("report --mem-mode --stdio"), &[("standard/", 40)]),
+    versus("c2c", SPE, Peer::Perf("c2c report --stdio"), &[("standard/", 10)]),
+    alone(LIBRARY, FLOW),
 ];
+
+/// What `FOLDER` stands for in a job's line.
+pub fn output_folder() -> PathBuf {
+    binary().with_file_name("bench-output")
+}
+
+/// The command that runs the job `line` on `input`.
+pub fn command(line: &str, input: &Input, threads: Option<usize>) -> Command {
+    let threads = threads.map(|threads| threads.to_string());
+    if line == LIBRARY {
+        let mut command = Command::new(binary().with_file_name("examples").join(LIBRARY));
+        command.args([&input.path, &input.symfs]).args(threads);
+        return command;
+    }
+    let (mut command, folder) = (Command::new(binary()), output_folder());
+    command
+        .args(line.split(' ').map(|word| if word == "FOLDER" { &*folder } else { word.as_ref() }));
+    command.args(threads.iter().flat_map(|threads| ["-j", threads]));
+    command.arg("-i").arg(&input.path).arg("--symfs").arg(&input.symfs);
+    command.arg("--buildid-dir").arg(input.path.with_file_name(".debug"));
+    command
+}
 
 impl Job {
     pub fn suits(&self, input: &Input) -> bool {
@@ -85,14 +118,19 @@ impl Job {
     }
 
     pub fn has_goal(&self) -> bool {
-        self.goal.is_some()
+        !self.goals.is_empty() || self.is_library()
     }
 
+    pub fn is_library(&self) -> bool {
+        self.line == LIBRARY
+    }
+
+    /// How many times faster than its peer it should be on `input`.
     pub fn goal(&self, input: &Input) -> Option<f64> {
-        match input.size {
-            Size::Small => (self.line == "report" && input.kind == Kind::Ete).then_some(SMALL_GOAL),
-            _ => self.goal,
-        }
+        let fits = |part: &str| {
+            input.name.contains(part) && (input.size == Size::Usual || part.ends_with("-small"))
+        };
+        self.goals.iter().find(|(part, _)| fits(part)).map(|&(_, goal)| goal.into())
     }
 
     /// The peer's command, if the peer is at hand.

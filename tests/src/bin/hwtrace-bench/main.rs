@@ -1,29 +1,45 @@
 //! Times every command and format on emulated captures, beside perf and OpenCSD.
 
+mod big_program;
 mod inputs;
 mod jobs;
+mod scale;
 mod timing;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::env;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 use clap::Parser;
-use hwtrace_tests::{binary, plugin_dir};
+use hwtrace_tests::plugin_dir;
 
-use inputs::Input;
-use jobs::{JOBS, Job};
-use timing::{Timing, time};
+use inputs::{Input, Size};
+use jobs::{JOBS, Job, command};
+use timing::{Stopwatch, Timing};
 
-/// Times hwtrace as whole processes, and prints a Markdown table.
+const HEADING: &str = "\
+| Input | Job | ms | Loaded | Second thread | MiB | MiB, -j 192 | Alone | Main thread | Peer, ms | Times faster | Goal | Missed |
+|---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|";
+
+/// The cores of a large server, and the memory that any job may take with a thread for each.
+const MANY_THREADS: usize = 192;
+const MAX_MIB: u64 = 400;
+/// How many times faster two threads should be than one.
+const SECOND_THREAD: f64 = 1.8;
+/// The share of the CPU time that may be serial, at ten times the usual size.
+const MAX_SERIAL: f64 = 0.02;
+
+/// Times hwtrace as whole processes, and prints Markdown tables.
 ///
 /// HWTRACE_PERF names perf 7.3, and HWTRACE_OPENCSD_COUNT a program that takes a capture and its
-/// symfs and counts the instructions with OpenCSD. HWTRACE_CAPTURES adds a folder of captures.
+/// symfs and counts the instructions with OpenCSD. HWTRACE_CAPTURES, HWTRACE_LARGE and HWTRACE_BOARD
+/// add the folders of the standard, the large and the board's captures.
+///
+/// Two columns give the serial share of the CPU time, and each errs on the high side. "Alone" is
+/// the share with -j 2 during which one thread was idle, so the machine must be quiet. "Main thread" is
+/// the first thread's share with -j 192, which also counts work that it does in order while the
+/// others decode.
 #[derive(Parser)]
 struct Cli {
     /// Only the inputs whose names hold one of these
@@ -35,7 +51,7 @@ struct Cli {
     /// The best of this many runs counts; a peer runs for at most about a second, or once
     #[arg(long, default_value_t = 5)]
     runs: usize,
-    /// Only the jobs that have a goal
+    /// Only the jobs and the inputs that have a goal, and no loaded plugins
     #[arg(long)]
     goals: bool,
     /// Leave out the peers, which take minutes
@@ -50,75 +66,88 @@ struct Cli {
 }
 
 impl Cli {
-    fn wants(&self, job: &Job) -> bool {
-        let is_named = self.jobs.iter().any(|start| job.line.starts_with(start));
-        (is_named || self.jobs.is_empty()) && (job.has_goal() || !self.goals)
+    fn names_job(&self, line: &str) -> bool {
+        self.jobs.is_empty() || self.jobs.iter().any(|start| line.starts_with(start))
+    }
+
+    fn wants_input(&self, name: &str) -> bool {
+        let is_named = |name: &str| self.inputs.iter().any(|part| name.contains(part));
+        let is_control =
+            scale::JOBS.iter().any(|it| it.control() == Some(name) && is_named(it.input));
+        is_named(name)
+            || is_control
+            || self.inputs.is_empty() && (!self.goals || inputs::has_goals(name))
     }
 }
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
-    let wanted =
-        |name: &str| cli.inputs.is_empty() || cli.inputs.iter().any(|part| name.contains(part));
-    let inputs = inputs::prepare(&cli.folder, wanted)?;
+    let inputs = inputs::prepare(&cli.folder, |name| cli.wants_input(name))?;
     if cli.prepare {
         return Ok(());
     }
-    println!("| Input | Job | ms | Loaded | -j 1 | MiB | Peer, ms | Times faster | Goal |");
-    println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
-    let mut peers = HashMap::new();
+    std::fs::create_dir_all(jobs::output_folder())?;
+    // Into the page cache, or the first command would time the disk.
+    for input in inputs.iter().filter(|input| input.path.is_file()) {
+        io::copy(&mut File::open(&input.path)?, &mut io::sink())?;
+    }
+    let print = |cells: Vec<String>| println!("| {} |", cells.join(" | "));
+    let mut stopwatch = Stopwatch::new(cli.runs);
+    println!("{HEADING}");
     for input in &inputs {
-        if input.path.is_file() {
-            // Into the page cache, or the first command would time the disk.
-            io::copy(&mut File::open(&input.path)?, &mut io::sink())?;
+        let wanted = |job: &&Job| cli.names_job(job.line) && (job.has_goal() || !cli.goals);
+        for job in JOBS.iter().filter(wanted).filter(|job| job.suits(input)) {
+            print(row(&cli, input, job, &mut stopwatch)?);
         }
-        for job in JOBS.iter().filter(|job| cli.wants(job) && job.suits(input)) {
-            println!("{}", row(&cli, input, job, &mut peers)?);
-        }
+    }
+    println!("\n{}", scale::HEADING);
+    for job in scale::JOBS.iter().filter(|job| cli.names_job(job.line)) {
+        job.row(&inputs, &mut stopwatch)?.into_iter().for_each(print);
     }
     Ok(())
 }
 
-/// `peers` holds the commands that were already timed, since jobs share them.
-fn row(cli: &Cli, input: &Input, job: &Job, peers: &mut HashMap<String, Timing>) -> Result<String> {
-    let scratch = tempfile::tempdir()?;
-    let ours = |flags: &[&str]| {
-        let mut command = Command::new(binary());
-        let words = job
-            .line
-            .split(' ')
-            .map(|word| if word == "FOLDER" { scratch.path() } else { word.as_ref() });
-        command.args(words).args(flags).arg("-i").arg(&input.path);
-        time(command.arg("--symfs").arg(&input.symfs), cli.runs)
-    };
-    let built_in = ours(&[])?;
-    let loaded = ours(&["--no-builtin-plugins", "--plugin-dir", &plugin_dir().to_string_lossy()])?;
-    let alone = if job.line.contains("-j 1") { built_in } else { ours(&["-j", "1"])? };
-    let peer = if cli.no_peers { None } else { job.peer(input, &cli.folder)? };
-    let time_once = |mut command: Command| match peers.entry(format!("{command:?}")) {
-        Entry::Occupied(known) => Ok(*known.get()),
-        Entry::Vacant(new) => time(&mut command, cli.runs).map(|timing| *new.insert(timing)),
-    };
-    let peer = peer.map(time_once).transpose()?;
-    let ratio = |slower: Timing| slower.seconds / built_in.seconds;
-    let goal = peer.zip(job.goal(input)).map(|(peer, goal)| match ratio(peer) >= goal {
-        true => format!("{goal}"),
-        false => format!("{goal}, missed"),
+fn row(cli: &Cli, input: &Input, job: &Job, stopwatch: &mut Stopwatch) -> Result<Vec<String>> {
+    let cores = std::thread::available_parallelism()?.get();
+    let has_threads = !job.line.contains(" -j ");
+    let ours = |threads| command(job.line, input, has_threads.then_some(threads));
+    let mut time = |threads| stopwatch.time(&mut ours(threads));
+    let (usual, one, two, many) = (time(cores)?, time(1)?, time(2)?, time(MANY_THREADS)?);
+    let loaded = (!cli.goals && !job.is_library()).then(|| {
+        stopwatch.time(ours(cores).args(["--no-builtin-plugins", "--plugin-dir"]).arg(plugin_dir()))
     });
-    let cells = [
+    let (loaded, goal) = (loaded.transpose()?, job.goal(input));
+    let wants_peer = !cli.no_peers && (goal.is_some() || !cli.goals);
+    let peer = if wants_peer { job.peer(input, &cli.folder)? } else { None };
+    let peer = peer.map(|mut peer| stopwatch.time(&mut peer)).transpose()?;
+
+    let ratio = |slower: Timing| slower.seconds / usual.seconds;
+    let scales = has_threads && input.size != Size::Small;
+    let second = scales.then_some(one.seconds / two.seconds);
+    let serial = [two.alone_share(), many.main_share()].map(|share| scales.then_some(share));
+    let missed = [
+        ("goal", peer.zip(goal).is_some_and(|(peer, goal)| ratio(peer) < goal)),
+        ("second thread", second.is_some_and(|gain| gain < SECOND_THREAD)),
+        ("memory", many.peak_mib > MAX_MIB),
+        ("serial", input.size == Size::Large && serial.iter().flatten().any(|&it| it > MAX_SERIAL)),
+    ];
+    let shown =
+        |number: Option<f64>, places| number.map(|it| format!("{it:.places$}")).unwrap_or_default();
+    let [alone, main] =
+        serial.map(|it| it.map(|share| format!("{:.1}%", 100.0 * share)).unwrap_or_default());
+    Ok(vec![
         input.name.clone(),
         format!("`{}`", job.line.replace(" -o /dev/null", "")),
-        format!("{:.0}", 1e3 * built_in.seconds),
-        format!("{:.2}", ratio(loaded)),
-        format!("{:.2}", ratio(alone)),
-        (built_in.peak_kib >> 10).to_string(),
-        peer.map(|peer| format!("{:.0}", 1e3 * peer.seconds)).unwrap_or_default(),
-        peer.map(|peer| format!("{:.1}", ratio(peer))).unwrap_or_default(),
-        goal.unwrap_or_default(),
-    ];
-    Ok(format!("| {} |", cells.join(" | ")))
-}
-
-fn path_from_env(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).map(PathBuf::from)
+        shown(Some(1e3 * usual.seconds), 0),
+        shown(loaded.map(ratio), 2),
+        shown(second, 2),
+        usual.peak_mib.to_string(),
+        many.peak_mib.to_string(),
+        alone,
+        main,
+        shown(peer.map(|peer| 1e3 * peer.seconds), 0),
+        shown(peer.map(ratio), 1),
+        shown(goal, 0),
+        Vec::from_iter(missed.iter().filter(|(_, is_missed)| *is_missed).map(|it| it.0)).join("; "),
+    ])
 }
