@@ -78,6 +78,10 @@ impl RowSink for Sink<'_> {
         TableRows { len: batch.len, columns: fields.iter().enumerate().map(column).collect() }
     }
 
+    fn bytes_of(rows: &TableRows) -> usize {
+        rows.len * rows.columns.len() * (size_of::<u64>() + size_of::<bool>())
+    }
+
     fn write(&mut self, rows: &TableRows) -> Result<()> {
         if rows.len == 0 { Ok(()) } else { (self.take)(rows) }
     }

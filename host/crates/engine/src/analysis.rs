@@ -3,14 +3,19 @@
 //! Each batch first goes to a [`Worker`] on the thread that decoded it. That is the place for
 //! counting and formatting. If the analysis asked for an [`Order`], the batch then goes, with what
 //! the worker made of it, to [`Analysis::in_order`] on one thread.
+//!
+//! An analysis whose result is a stream of bytes can ask to [render](Needs::renders) instead. The
+//! workers then get the items a [`Portion`] at a time, already in order, and only
+//! [`Analysis::join`] and [`Analysis::write`] run on one thread.
 
-use std::any::Any;
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use hwtrace_capture::Result;
 use hwtrace_plugin_api::Unit;
 
 use crate::batch::Batch;
+use crate::portion::{AnyPortion, AnyPrepared, Decoded, Portion, RenderBuffer, Rendered};
 
 /// What to decode a trace into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +75,8 @@ pub struct Needs {
     /// then has the addresses and the mapping of one of them, which is right for its names and its
     /// code, and [`Slides`](crate::Slides) gives its run-time addresses.
     pub shares_blocks: bool,
+    /// Whether its items go to [`Worker::render`], in place of [`Analysis::in_order`].
+    pub renders: bool,
     /// The only units to decode; `None` for the whole trace.
     pub only: Option<UnitList>,
 }
@@ -85,6 +92,7 @@ impl Needs {
             contexts: false,
             history: false,
             shares_blocks: false,
+            renders: false,
             only: None,
         }
     }
@@ -103,6 +111,7 @@ impl Needs {
         self.time |= other.time;
         self.contexts |= other.contexts;
         self.history |= other.history;
+        self.renders |= other.renders;
         self.shares_blocks &= other.shares_blocks;
         true
     }
@@ -117,6 +126,10 @@ pub trait Analysis<'a> {
     /// Makes the state for one thread.
     fn worker(&self) -> Self::Worker;
 
+    /// Takes each batch once, before any of its items are put in order. A source's batches come in
+    /// trace order, so this is the place to give `prepared` what it needs from those before.
+    fn join(&mut self, _batch: &Batch, _prepared: &mut <Self::Worker as Worker>::Prepared) {}
+
     /// Takes the next `items` in the order that it asked for. A batch may come in several parts.
     fn in_order(
         &mut self,
@@ -124,6 +137,11 @@ pub trait Analysis<'a> {
         _items: Range<usize>,
         _prepared: &<Self::Worker as Worker>::Prepared,
     ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the next part of what the workers [rendered](Worker::render).
+    fn write(&mut self, _part: &Rendered) -> Result<()> {
         Ok(())
     }
 
@@ -140,9 +158,17 @@ pub trait Analysis<'a> {
 /// The part of an analysis that runs on each decoding thread.
 pub trait Worker: Send {
     /// What it hands to [`Analysis::in_order`] with each batch.
-    type Prepared: Send + 'static;
+    type Prepared: Send + Sync + 'static;
 
     fn process(&mut self, batch: &Batch) -> Self::Prepared;
+
+    /// The memory that `prepared` holds, which counts against the decode's look-ahead.
+    fn bytes_of(_prepared: &Self::Prepared) -> usize {
+        0
+    }
+
+    /// Turns items into bytes for [`Analysis::write`]. A worker gets only some of the portions.
+    fn render(&mut self, _portion: &Portion<'_, Self::Prepared>, _out: &mut RenderBuffer<'_>) {}
 }
 
 /// For an analysis that does all of its work in order.
@@ -152,16 +178,69 @@ impl Worker for () {
     fn process(&mut self, _: &Batch) {}
 }
 
-pub(crate) type AnyPrepared = Box<dyn Any + Send>;
-pub(crate) type ProcessFn<'w> = Box<dyn FnMut(&Batch) -> AnyPrepared + Send + 'w>;
-pub(crate) type ConsumeFn<'w> =
-    Box<dyn FnMut(&Batch, Range<usize>, &AnyPrepared) -> Result<()> + 'w>;
+/// The object-safe form of [`Worker`].
+pub(crate) trait AnyWorker: Send {
+    /// Also returns the memory that the result holds.
+    fn process(&mut self, batch: &Batch) -> (AnyPrepared, usize);
+    fn render(&mut self, portion: &AnyPortion, out: &mut RenderBuffer<'_>);
+}
 
-/// An analysis with its types erased: [`Worker::process`] for each thread, and
-/// [`Analysis::in_order`].
+/// The object-safe form of an analysis's work in order.
+pub(crate) trait AnyConsumer {
+    fn join(&mut self, decoded: &mut Decoded);
+    fn in_order(&mut self, portion: &AnyPortion) -> Result<()>;
+    fn write(&mut self, part: &Rendered) -> Result<()>;
+}
+
+/// An analysis or one of its workers, lent to a pass.
+struct Attached<'w, 'a, T> {
+    inner: &'w mut T,
+    /// The analysis's place among those of the pass, and its own needs.
+    index: usize,
+    needs: &'w Needs,
+    input: PhantomData<&'a ()>,
+}
+
+impl<W: Worker> AnyWorker for Attached<'_, '_, W> {
+    fn process(&mut self, batch: &Batch) -> (AnyPrepared, usize) {
+        let prepared = self.inner.process(batch);
+        let bytes = W::bytes_of(&prepared);
+        (Box::new(prepared), bytes)
+    }
+
+    fn render(&mut self, portion: &AnyPortion, out: &mut RenderBuffer<'_>) {
+        if self.needs.renders {
+            self.inner.render(&portion.of(self.index), out);
+        }
+    }
+}
+
+impl<'a, A: Analysis<'a>> AnyConsumer for Attached<'_, 'a, A> {
+    fn join(&mut self, Decoded { batch, prepared, .. }: &mut Decoded) {
+        let prepared = prepared[self.index].downcast_mut().expect("its own worker made this");
+        self.inner.join(batch, prepared);
+    }
+
+    fn in_order(&mut self, portion: &AnyPortion) -> Result<()> {
+        if self.needs.renders || self.needs.order == Order::Any {
+            return Ok(());
+        }
+        let portion = portion.of(self.index);
+        portion.in_order().try_for_each(|(piece, items)| {
+            let (batch, _, prepared) = portion.pieces[piece];
+            self.inner.in_order(batch, items, prepared)
+        })
+    }
+
+    fn write(&mut self, part: &Rendered) -> Result<()> {
+        self.inner.write(part)
+    }
+}
+
+/// An analysis with its types erased: a worker for each thread, and its work in order.
 pub struct Callbacks<'w> {
-    pub(crate) workers: Vec<ProcessFn<'w>>,
-    pub(crate) consume: ConsumeFn<'w>,
+    pub(crate) workers: Vec<Box<dyn AnyWorker + 'w>>,
+    pub(crate) consumer: Box<dyn AnyConsumer + 'w>,
 }
 
 /// Runs a decode that calls an analysis's callbacks.
@@ -171,8 +250,9 @@ pub type DecodeFn<'d> = Box<dyn FnOnce(Callbacks<'_>) -> Result<()> + 'd>;
 pub trait AnyAnalysis<'a> {
     fn any_needs(&self) -> Needs;
 
-    /// Makes workers for `threads`, lends them to `decode`, and merges them.
-    fn attach(&mut self, threads: usize, decode: DecodeFn<'_>) -> Result<()>;
+    /// Makes workers for `threads`, lends them to `decode`, and merges them. `index` is its place
+    /// among the analyses of that decode.
+    fn attach(&mut self, index: usize, threads: usize, decode: DecodeFn<'_>) -> Result<()>;
 }
 
 impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
@@ -180,22 +260,14 @@ impl<'a, A: Analysis<'a>> AnyAnalysis<'a> for A {
         self.needs()
     }
 
-    fn attach(&mut self, threads: usize, decode: DecodeFn<'_>) -> Result<()> {
+    fn attach(&mut self, index: usize, threads: usize, decode: DecodeFn<'_>) -> Result<()> {
         let mut states: Vec<_> = (0..threads).map(|_| self.worker()).collect();
-        let workers = (states.iter_mut())
-            .map(|worker| {
-                Box::new(|batch: &Batch| Box::new(worker.process(batch)) as AnyPrepared)
-                    as ProcessFn<'_>
-            })
-            .collect();
-        let ordered = self.needs().order != Order::Any;
-        let consume = Box::new(|batch: &Batch, items, prepared: &AnyPrepared| {
-            match prepared.downcast_ref() {
-                Some(prepared) if ordered => self.in_order(batch, items, prepared),
-                _ => Ok(()),
-            }
-        });
-        decode(Callbacks { workers, consume })?;
+        let (needs, input) = (&self.needs(), PhantomData);
+        let attach =
+            |inner| Box::new(Attached { inner, index, needs, input }) as Box<dyn AnyWorker>;
+        let workers = states.iter_mut().map(attach).collect();
+        let consumer = Box::new(Attached { inner: self, index, needs, input });
+        decode(Callbacks { workers, consumer })?;
         self.merge_all(states);
         Ok(())
     }

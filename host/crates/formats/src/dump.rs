@@ -107,6 +107,10 @@ impl PacketFormatter<'_> {
 impl Worker for PacketFormatter<'_> {
     type Prepared = Vec<u8>;
 
+    fn bytes_of(lines: &Vec<u8>) -> usize {
+        lines.capacity()
+    }
+
     fn process(&mut self, batch: &Batch) -> Vec<u8> {
         if !self.admits(batch.source, batch.listing.chunk) {
             return Vec::new();

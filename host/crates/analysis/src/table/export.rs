@@ -23,10 +23,12 @@ pub struct TableOptions {
 /// Takes a table's rows. It encodes them on the decoding threads, and writes them in order on one.
 pub trait RowSink {
     type Encoder: Send;
-    type Encoded: Send + 'static;
+    type Encoded: Send + Sync + 'static;
 
     fn encoder(&self) -> Self::Encoder;
     fn encode(encoder: &mut Self::Encoder, batch: &RowBatch<'_>) -> Self::Encoded;
+    /// The memory that `encoded` holds.
+    fn bytes_of(encoded: &Self::Encoded) -> usize;
     fn write(&mut self, encoded: &Self::Encoded) -> Result<()>;
 }
 
@@ -201,6 +203,10 @@ impl<'a, S: RowSink> ExportWorker<'a, S> {
 
 impl<S: RowSink> Worker for ExportWorker<'_, S> {
     type Prepared = Encoded<S>;
+
+    fn bytes_of((_, encoded): &Encoded<S>) -> usize {
+        S::bytes_of(encoded)
+    }
 
     fn process(&mut self, batch: &Batch) -> Encoded<S> {
         match self.origin {

@@ -3,13 +3,20 @@
 //! Analyses that can share a decode are grouped into a [`Pass`]. The plugin cuts the trace into
 //! units, [`schedule`] spreads those over threads, and on each thread a [`collector`] checks the
 //! decoder's output and packs it into batches.
+//!
+//! In a pass that has an order, the batches wait in the [`look_ahead`] until the [`merge`] cuts them
+//! into portions. Those wait in the [`backlog`] for a thread to put their items in order and render
+//! them. The [`pipeline`] says when each thread may go on.
 
+mod backlog;
 mod collector;
 mod decoder_thread;
 mod host_services;
+mod look_ahead;
 mod losses;
 mod merge;
 mod pass;
+mod pipeline;
 mod progress;
 mod row_contexts;
 mod schedule;
@@ -118,6 +125,7 @@ fn attach_all<'a>(
 ) -> Result<()> {
     let Some((first, rest)) = analyses.split_first_mut() else { return decode(attached) };
     first.attach(
+        attached.len(),
         threads,
         Box::new(|next| {
             let mut attached: Vec<Callbacks<'_>> = attached;

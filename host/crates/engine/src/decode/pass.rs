@@ -112,23 +112,25 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Larger units cost less to start. But in an ordered pass decoded units wait in memory, and a
-    /// merge by time holds at least one for every source, so there they must be small.
+    /// Larger units cost less to start. But in an ordered pass decoded units wait in memory: at least
+    /// one for every thread, and in a merge by time one for every source.
     fn suitable_unit_bytes(&self) -> u64 {
         let sources = self.trace.schema.sources.len().max(1) as u64;
+        let threads = self.input.tuning.threads.max(1) as u64;
+        let small = |most: u64| most.min(4096 * KIB / threads).max(16 * KIB);
         match self.needs.order {
-            Order::Any | Order::Seams => (self.trace_bytes
-                / (16 * self.input.tuning.threads.max(1) as u64))
-                .clamp(128 * KIB, 2048 * KIB),
+            Order::Any | Order::Seams => {
+                (self.trace_bytes / (16 * threads)).clamp(128 * KIB, 2048 * KIB)
+            }
             // A byte of flow or packets can become hundreds of bytes of text.
-            Order::BySource if self.table().is_none() => 32 * KIB,
-            Order::BySource => 128 * KIB,
+            Order::BySource if self.table().is_none() => small(32 * KIB),
+            Order::BySource => small(128 * KIB),
             // Most units lie outside --time and give no rows. Passing small ones between threads
             // would cost more than scanning them.
             Order::ByTime if self.table().is_some() && self.input.selection.filters_time() => {
                 (4096 * KIB / sources).clamp(16 * KIB, 1024 * KIB)
             }
-            Order::ByTime => (2048 * KIB / sources).clamp(16 * KIB, 128 * KIB),
+            Order::ByTime => small((2048 * KIB / sources).min(128 * KIB)),
         }
     }
 

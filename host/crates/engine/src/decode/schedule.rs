@@ -1,26 +1,29 @@
-//! Spreads a pass's units over threads.
+//! Spreads a pass's work over threads. The calling thread is one of them.
 
-use std::collections::VecDeque;
+use std::mem::swap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, mpsc};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 
-use hwtrace_capture::{Error, Result};
+use hwtrace_capture::Result;
 use hwtrace_plugin_api::Unit;
 
-use super::decoder_thread::{DecoderThread, ProcessedBatch};
+use super::backlog::Backlog;
+use super::decoder_thread::DecoderThread;
+use super::look_ahead::{LookAhead, Ticket};
 use super::losses::LossCounter;
-use super::merge::{Executor, UnitPart, merge};
+use super::merge::set_merge_times;
 use super::pass::Pass;
+use super::pipeline::{Pipeline, PipelineLink, PipelineState, Sequencer, Wait};
 use super::progress::DecodeProgress;
-use crate::analysis::{Callbacks, ConsumeFn, Order, ProcessFn};
+use crate::analysis::{AnyWorker, Callbacks, Order, Stream};
+use crate::batch::Batch;
+use crate::portion::{AnyPortion, Decoded, RenderBuffer, Rendered};
 
-/// How many units each thread may decode ahead of the consumer. This is what bounds memory.
-const UNITS_AHEAD: usize = 3;
-/// A tight loop packs many times the usual number of steps into a unit. So a unit goes to the
-/// consumer in parts of this many steps and items, and its thread waits while a few are unread.
-const PART_LEN: usize = 1 << 18;
-const PARTS_AHEAD: usize = 3;
+/// A thread hands on its batches whenever they take this much memory, and when its unit ends.
+const HAND_ON_BYTES: usize = 128 << 10;
+
+/// One thread's worker for each analysis.
+type Workers<'w> = Vec<Box<dyn AnyWorker + 'w>>;
 
 /// Decodes `units` for the analyses behind `callbacks`, and returns each thread's losses.
 pub(super) fn decode<'a>(
@@ -30,150 +33,204 @@ pub(super) fn decode<'a>(
     threads: usize,
     callbacks: Vec<Callbacks<'_>>,
 ) -> Result<Vec<LossCounter<'a>>> {
-    let mut by_thread: Vec<Vec<ProcessFn<'_>>> = (0..threads).map(|_| Vec::new()).collect();
+    let mut by_thread: Vec<Workers<'_>> = (0..threads).map(|_| Vec::new()).collect();
     let mut consumers = Vec::new();
-    for Callbacks { workers, consume } in callbacks {
+    for Callbacks { workers, consumer } in callbacks {
         by_thread.iter_mut().zip(workers).for_each(|(own, worker)| own.push(worker));
-        consumers.push(consume);
+        consumers.push(consumer);
     }
     if pass.needs.order == Order::Any {
-        return in_any_order(pass, progress, units, by_thread);
+        let next = AtomicUsize::new(0);
+        let work = |workers| in_any_order(pass, progress, units, &next, workers);
+        return spread(by_thread, work, work);
     }
-    let queues = queues(pass, units);
-    if threads == 1 {
-        let losses =
-            DecoderThread::run(pass, progress, by_thread.remove(0), |thread| match &queues[..] {
-                [only] => only.iter().try_for_each(|unit| feed(thread, unit, &mut consumers)),
-                _ => merge(queues, 1, thread, &mut consumers),
-            });
-        return Ok(vec![losses?]);
-    }
-    // With several queues, units must come whole. Otherwise every thread could be blocked on an
-    // unread part while the merge waits for a unit that no thread has started.
-    let part_len = if queues.len() == 1 { PART_LEN } else { usize::MAX };
-    let (jobs, pending) = mpsc::channel::<DecodeJob<'_>>();
-    let pending = Mutex::new(pending);
-    let serve = |thread: &mut DecoderThread<'_, '_, '_>| {
-        while let Some((unit, reply)) = next_job(&pending) {
-            // A send fails only after the consumer has failed, and the consumer reports that.
-            let send = |part| _ = reply.send(part);
-            let mut hand_on = |batches| send(Ok(UnitPart { batches, is_last: false }));
-            send(thread.decode_in_parts(unit, part_len, &mut hand_on).map(UnitPart::last));
-        }
-        Ok(())
+    let look_ahead = LookAhead::new(pass, units, threads);
+    let (queues, renders) = (look_ahead.queues(), pass.needs.renders);
+    let pipeline = &Pipeline::new(look_ahead, Backlog::new(threads, renders));
+    let mut sequencer = Sequencer::new(consumers, renders, queues);
+    let work = |link: PipelineLink<'_, '_, '_>, workers| {
+        OrderedThread::run(pass, progress, link, workers, queues > 1)
     };
+    let losses = spread(
+        by_thread,
+        |workers| work(PipelineLink { pipeline, sequencer: Some(&mut sequencer) }, workers),
+        |workers| work(PipelineLink { pipeline, sequencer: None }, workers),
+    )?;
+    sequencer.failure.map_or(Ok(losses), Err)
+}
+
+/// Gives the first workers to `caller` on this thread, and the others to `helper` on new ones.
+fn spread<'w, T: Send>(
+    mut by_thread: Vec<Workers<'w>>,
+    caller: impl FnOnce(Workers<'w>) -> Result<T>,
+    helper: impl Fn(Workers<'w>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let own = by_thread.remove(0);
     thread::scope(|scope| {
-        let spawn = |workers| {
-            scope.spawn(|| {
-                // A thread that cannot start drops its jobs, so the consumer does not wait for
-                // them.
-                DecoderThread::run(pass, progress, workers, serve)
-                    .inspect_err(|_| while next_job(&pending).is_some() {})
-            })
-        };
-        let handles: Vec<_> = by_thread.into_iter().map(spawn).collect();
-        let ahead = (UNITS_AHEAD * threads).div_ceil(queues.len());
-        let merged = merge(queues, ahead, &mut JobQueue(jobs), &mut consumers);
-        join(handles).and_then(|losses| merged.map(|()| losses))
+        let handles = Vec::from_iter(by_thread.into_iter().map(|it| scope.spawn(|| helper(it))));
+        let joined = (handles.into_iter())
+            .map(|handle| handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        std::iter::once(caller(own)).chain(joined).collect()
     })
 }
 
-/// Decodes a unit straight into the consumers.
-fn feed(
-    thread: &mut DecoderThread<'_, '_, '_>,
-    unit: &Unit,
-    consumers: &mut [ConsumeFn<'_>],
-) -> Result<()> {
-    let mut status = Ok(());
-    let mut take = |part: Vec<ProcessedBatch>| {
-        if status.is_ok() {
-            status = part.iter().try_for_each(|it| it.hand_over(0..it.batch.len(), consumers));
-        }
-    };
-    let last = thread.decode_in_parts(unit, PART_LEN, &mut take)?;
-    take(last);
-    status
-}
-
-/// Every thread, the caller's included, takes the next unit whenever it is free.
+/// Takes the `next` unit whenever the thread is free.
 fn in_any_order<'a>(
     pass: &Pass<'a>,
     progress: &DecodeProgress<'_>,
     units: &[Unit],
-    mut by_thread: Vec<Vec<ProcessFn<'_>>>,
-) -> Result<Vec<LossCounter<'a>>> {
-    let next = AtomicUsize::new(0);
-    let work = |workers| {
-        let outcome = DecoderThread::run(pass, progress, workers, |thread| {
-            while let Some(unit) = units.get(next.fetch_add(1, Ordering::Relaxed)) {
-                thread.decode(unit)?;
+    next: &AtomicUsize,
+    mut workers: Workers<'_>,
+) -> Result<LossCounter<'a>> {
+    let mut process = |batch: &mut Batch| workers.iter_mut().for_each(|it| _ = it.process(batch));
+    let outcome = DecoderThread::run(pass, progress, |decoder| {
+        while let Some(unit) = units.get(next.fetch_add(1, Ordering::Relaxed)) {
+            decoder.decode(unit, &mut process)?;
+        }
+        Ok(())
+    });
+    // One thread's error stops the others.
+    outcome.inspect_err(|_| next.store(units.len(), Ordering::Relaxed))
+}
+
+enum OrderedJob<'u> {
+    /// A portion to put in order and to render, and its number.
+    Portion(usize, AnyPortion),
+    Unit(Ticket, &'u Unit),
+}
+
+impl<'u> OrderedJob<'u> {
+    /// Portions go first, because they free memory and their batches are still in the cache.
+    fn start(state: &mut PipelineState<'u>) -> Option<Self> {
+        let portion = state.backlog.start().map(|(number, it)| Self::Portion(number, it));
+        portion.or_else(|| state.look_ahead.start().map(|(ticket, it)| Self::Unit(ticket, it)))
+    }
+}
+
+/// One thread's share of a pass that has an order.
+struct OrderedThread<'p, 'u, 'c, 'w> {
+    link: PipelineLink<'p, 'u, 'c>,
+    workers: Workers<'w>,
+    keeps_only_seams: bool,
+    merges: bool,
+    /// The batches that it has not yet handed on, and their size.
+    decoded: Vec<Decoded>,
+    bytes: usize,
+    spare: Vec<Decoded>,
+    part: Rendered,
+    has_ended: bool,
+}
+
+impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
+    fn run<'a>(
+        pass: &Pass<'a>,
+        progress: &DecodeProgress<'_>,
+        link: PipelineLink<'p, 'u, 'c>,
+        workers: Workers<'w>,
+        merges: bool,
+    ) -> Result<LossCounter<'a>> {
+        let keeps_only_seams =
+            (pass.needs.order, pass.needs.stream) == (Order::Seams, Stream::Flow);
+        let (decoded, bytes, spare, part, has_ended) = Default::default();
+        let mut this = Self {
+            link,
+            workers,
+            keeps_only_seams,
+            merges,
+            decoded,
+            bytes,
+            spare,
+            part,
+            has_ended,
+        };
+        DecoderThread::run(pass, progress, |decoder| {
+            while let Some(job) =
+                this.link.exchange(|_| {}, Wait::Work, OrderedJob::start).flatten()
+            {
+                match job {
+                    OrderedJob::Portion(number, portion) => this.work_on(number, portion),
+                    OrderedJob::Unit(ticket, unit) => {
+                        let outcome = decoder.decode(unit, &mut |batch| this.keep(ticket, batch));
+                        this.hand_on(ticket, Some(outcome));
+                    }
+                }
             }
             Ok(())
-        });
-        // One thread's error stops the others.
-        outcome.inspect_err(|_| next.store(units.len(), Ordering::Relaxed))
-    };
-    let own = by_thread.remove(0);
-    thread::scope(|scope| {
-        let handles: Vec<_> =
-            by_thread.into_iter().map(|workers| scope.spawn(|| work(workers))).collect();
-        let own = work(own);
-        let mut losses = join(handles)?;
-        losses.push(own?);
-        Ok(losses)
-    })
-}
-
-fn join<T>(handles: Vec<ScopedJoinHandle<'_, Result<T>>>) -> Result<Vec<T>> {
-    let results = handles.into_iter().map(ScopedJoinHandle::join);
-    results.map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-}
-
-/// One queue of units for each source if they are to be merged by time, and otherwise one in all.
-fn queues<'u>(pass: &Pass<'_>, units: &'u [Unit]) -> Vec<VecDeque<&'u Unit>> {
-    if pass.needs.order != Order::ByTime {
-        return vec![units.iter().collect()];
-    }
-    let mut queues = vec![VecDeque::new(); pass.trace.schema.sources.len()];
-    units.iter().for_each(|unit| queues[unit.source as usize].push_back(unit));
-    queues.retain(|queue| !queue.is_empty());
-    queues
-}
-
-/// With a single thread, a unit is decoded only when the merge waits for it.
-impl<'u> Executor<'u> for DecoderThread<'_, '_, '_> {
-    type Handle = &'u Unit;
-
-    fn submit(&mut self, unit: &'u Unit) -> &'u Unit {
-        unit
+        })
     }
 
-    fn wait(&mut self, unit: &&'u Unit) -> Result<UnitPart> {
-        self.decode(unit).map(UnitPart::last)
+    /// Runs the workers on a batch, and takes it.
+    fn keep(&mut self, ticket: Ticket, batch: &mut Batch) {
+        if self.has_ended {
+            return;
+        }
+        let mut decoded = self.spare.pop().unwrap_or_default();
+        decoded.prepared.clear();
+        decoded.bytes = size_of::<Decoded>();
+        for (prepared, bytes) in self.workers.iter_mut().map(|worker| worker.process(batch)) {
+            decoded.prepared.push(prepared);
+            decoded.bytes += bytes;
+        }
+        if self.keeps_only_seams {
+            let (source, unit, flow) = (batch.source, batch.unit, batch.flow.seams());
+            decoded.batch = Batch { source, unit, flow, ..Batch::default() };
+        } else {
+            swap(&mut decoded.batch, batch);
+        }
+        if self.merges {
+            set_merge_times(&mut decoded);
+        }
+        decoded.bytes += decoded.batch_bytes();
+        self.bytes += decoded.bytes;
+        self.decoded.push(decoded);
+        if self.bytes >= HAND_ON_BYTES {
+            self.hand_on(ticket, None);
+        }
     }
-}
 
-/// A unit to decode, and where to send its parts.
-type DecodeJob<'u> = (&'u Unit, mpsc::SyncSender<Result<UnitPart>>);
-
-fn next_job<'u>(pending: &Mutex<mpsc::Receiver<DecodeJob<'u>>>) -> Option<DecodeJob<'u>> {
-    pending.lock().ok()?.recv().ok()
-}
-
-/// Has each unit decoded by the first thread that is free.
-struct JobQueue<'u>(mpsc::Sender<DecodeJob<'u>>);
-
-impl<'u> Executor<'u> for JobQueue<'u> {
-    type Handle = mpsc::Receiver<Result<UnitPart>>;
-
-    fn submit(&mut self, unit: &'u Unit) -> Self::Handle {
-        let (reply, handle) = mpsc::sync_channel(PARTS_AHEAD);
-        self.0.send((unit, reply)).expect("the receiver outlives the merge");
-        handle
+    /// Hands on the batches so far. Unless the unit has an outcome, it then waits for room for more.
+    fn hand_on(&mut self, ticket: Ticket, mut outcome: Option<Result<()>>) {
+        let wait = if outcome.is_some() { Wait::Nothing } else { Wait::RoomForBatches(ticket) };
+        let (is_over, is_caller) = (outcome.is_some(), self.link.sequencer.is_some());
+        self.bytes = 0;
+        loop {
+            let add = |state: &mut PipelineState<'u>| {
+                let wanted = self.decoded.len().saturating_sub(self.spare.len());
+                self.spare.extend(state.spare.drain(state.spare.len().saturating_sub(wanted)..));
+                state.look_ahead.add(ticket, &mut self.decoded);
+                outcome.take().into_iter().for_each(|it| state.look_ahead.finish(ticket, it));
+            };
+            let other_work = |state: &mut PipelineState<'u>| {
+                let goes_on = is_over || state.has_room_for(ticket, is_caller);
+                if goes_on { None } else { state.backlog.start() }
+            };
+            match self.link.exchange(add, wait, other_work) {
+                Some(Some((number, portion))) => self.work_on(number, portion),
+                Some(None) => return,
+                None => return self.has_ended = true,
+            }
+        }
     }
 
-    fn wait(&mut self, handle: &Self::Handle) -> Result<UnitPart> {
-        // The thread's own error replaces this one when the threads are joined.
-        handle.recv().unwrap_or_else(|_| Err(Error::Input("a decoding thread stopped".to_owned())))
+    fn work_on(&mut self, number: usize, mut portion: AnyPortion) {
+        portion.put_in_order();
+        for (analysis, worker) in self.workers.iter_mut().enumerate() {
+            let mut pass_on = |part: &mut Rendered, wait| {
+                part.analysis = analysis;
+                if self.link.exchange(|it| it.backlog.add(number, part), wait, |_| {}).is_none() {
+                    *part = Rendered::default();
+                }
+            };
+            let mut out = RenderBuffer {
+                rendered: std::mem::take(&mut self.part),
+                pass_on: &mut |part| pass_on(part, Wait::RoomForText(number)),
+            };
+            worker.render(&portion, &mut out);
+            self.part = out.rendered;
+            if !(self.part.bytes.is_empty() && self.part.marks.is_empty()) {
+                pass_on(&mut self.part, Wait::Nothing);
+            }
+        }
+        self.link.exchange(|state| state.backlog.finish(number, portion), Wait::Nothing, |_| {});
     }
 }

@@ -83,6 +83,10 @@ impl<const JSON: bool> RowSink for TextRows<JSON> {
         out
     }
 
+    fn bytes_of(lines: &Vec<u8>) -> usize {
+        lines.capacity()
+    }
+
     fn write(&mut self, lines: &Vec<u8>) -> Result<()> {
         if !lines.is_empty() {
             self.out.write_all(&std::mem::take(&mut self.header))?;

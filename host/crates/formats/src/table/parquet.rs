@@ -189,6 +189,10 @@ impl RowSink for Parquet {
         kinds.iter().enumerate().map(encode).collect()
     }
 
+    fn bytes_of(columns: &Vec<ColumnChunk>) -> usize {
+        columns.iter().map(|it| size_of_val(&it.levels[..]) + size_of_val(&it.values[..])).sum()
+    }
+
     /// Groups have a fixed number of rows, so that the file does not depend on the batches.
     fn write(&mut self, columns: &Vec<ColumnChunk>) -> Result<()> {
         let group_rows = GROUP_CELLS.div_ceil(columns.len().max(1));
