@@ -7,7 +7,7 @@ mod features;
 use crate::isa::Waypoints;
 pub use armv7::Armv7Config;
 pub use etm4::Etm4Config;
-use features::Features;
+pub use features::Features;
 
 /// A trace unit's protocol, with the registers that decide how it encodes its trace.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! Address compression. A packet gives an address relative to the last three.
 
+use std::hint::select_unpredictable;
+
 /// An address with bit 0 set for instruction set 1, which is T32.
 pub type Address = u64;
 
@@ -61,7 +63,11 @@ impl AddressHistory {
             true => payload & !0xff | low << 1 | 1,
         };
         match form {
-            AddressForm::Match(index) => (self.0[usize::from(index)], 0),
+            // An index that is not a constant would keep the history out of registers.
+            AddressForm::Match(index) => {
+                let older = select_unpredictable(index == 1, self.0[1], self.0[2]);
+                (select_unpredictable(index == 0, newest, older), 0)
+            }
             AddressForm::Short { is1 } => {
                 let (shift, more) = (2 - u64::from(is1), payload >> 7 & 1);
                 let changed = (1 << (7 + 8 * more + shift)) - 1;

@@ -4,7 +4,7 @@ use hwtrace_plugin_api::{Event, EventKind, ProblemKind};
 
 use super::address::{Address, AddressHistory};
 use super::element::Element;
-use super::fast_path::{Stop, common_packets};
+use super::fast_path::follow_fast;
 use super::lookahead::{Lookahead, next_timestamp};
 use super::packet::{ContextUpdate, Etm4Packet};
 use super::parser::{Etm4Parser, IGNORE, SYNC_ZEROS};
@@ -91,11 +91,9 @@ impl Protocol for Etm4Decoder {
                 }
             }
             if !features.speculation && self.expecting == Expecting::Anything {
-                index = match (walker.is_running(), self.parser.aarch64) {
-                    (true, true) => self.follow_fast::<true>(bytes, index, walker),
-                    (true, false) => self.follow_fast::<false>(bytes, index, walker),
-                    (false, true) => self.skip_fast::<true>(bytes, index, walker),
-                    (false, false) => self.skip_fast::<false>(bytes, index, walker),
+                index = match self.parser.aarch64 {
+                    true => follow_fast::<true>(&mut self.parser, features, bytes, index, walker),
+                    false => follow_fast::<false>(&mut self.parser, features, bytes, index, walker),
                 };
             }
             let Some((packet, len)) = self.parser.parse(&bytes[index..]) else { return Ok(index) };
@@ -125,44 +123,6 @@ impl Etm4Decoder {
             speculation: Speculation::default(),
             context: Context::default(),
         }
-    }
-
-    /// Follows the common packets from `index`, and says where other packets start.
-    #[inline(never)]
-    fn follow_fast<const AARCH64: bool>(
-        &mut self,
-        bytes: &[u8],
-        index: usize,
-        walker: &mut Walker,
-    ) -> usize {
-        let (before, parser, bytes_left) = (self.parser, &mut self.parser, &bytes[index..]);
-        let Stop { rest, left_over, ticks } = walker
-            .with_slots(|slots| common_packets::<AARCH64>(bytes_left, parser, slots))
-            .unwrap_or_else(|mut followed| {
-                *parser = before;
-                common_packets::<AARCH64>(bytes_left, parser, &mut followed)
-            });
-        ticks.inspect(|&ticks| walker.passed_timestamp(ticks));
-        let index = bytes.len() - rest.len();
-        if !left_over.is_empty() {
-            walker.seek(index - 1);
-            walker.atoms(left_over);
-        }
-        index
-    }
-
-    /// Like [`Self::follow_fast`], but skips trace that is being lost.
-    #[inline(never)]
-    fn skip_fast<const AARCH64: bool>(
-        &mut self,
-        bytes: &[u8],
-        index: usize,
-        walker: &mut Walker,
-    ) -> usize {
-        let parser = &mut self.parser;
-        let rest = walker
-            .with_skip_state(|skip| common_packets::<AARCH64>(&bytes[index..], parser, skip).rest);
-        rest.map_or(index, |rest| bytes.len() - rest.len())
     }
 
     fn handle(&mut self, packet: Etm4Packet, walker: &mut Walker) -> Result<(), LossCause> {

@@ -4,21 +4,81 @@ use super::address::{AddressForm, AddressHistory};
 use super::atoms;
 use super::packet::Etm4Packet;
 use super::parser::Etm4Parser;
-use crate::flow::{Atoms, FastPath, Pc};
+use crate::config::Features;
+use crate::flow::{Atoms, FastPath, Pc, Walker};
+
+/// Follows or skips the common packets from `index`, and says where other packets start.
+pub fn follow_fast<const AARCH64: bool>(
+    parser: &mut Etm4Parser,
+    features: Features,
+    bytes: &[u8],
+    index: usize,
+    walker: &mut Walker,
+) -> usize {
+    let Stop { rest, left_over, ticks } = if !walker.is_running() {
+        skip::<AARCH64>(&bytes[index..], parser, walker)
+    } else if features.return_stack || features.branch_broadcast {
+        follow_at_once::<AARCH64>(&bytes[index..], parser, walker)
+    } else {
+        follow_in_lanes::<AARCH64>(&bytes[index..], parser, walker)
+    };
+    let index = bytes.len() - rest.len();
+    ticks.inspect(|&ticks| walker.passed_timestamp(ticks));
+    if !left_over.is_empty() {
+        walker.seek(index - 1);
+        walker.atoms(left_over);
+    }
+    index
+}
+
+// Each of these three is a function of its own, so that its loop has all the registers.
+
+#[inline(never)]
+fn skip<'b, const AARCH64: bool>(
+    rest: &'b [u8],
+    parser: &mut Etm4Parser,
+    walker: &mut Walker,
+) -> Stop<'b> {
+    let stop = walker.with_skip_state(|skip| common_packets::<AARCH64>(rest, parser, skip));
+    stop.unwrap_or(Stop { rest, left_over: Atoms::NONE, ticks: None })
+}
+
+#[inline(never)]
+fn follow_at_once<'b, const AARCH64: bool>(
+    bytes: &'b [u8],
+    parser: &mut Etm4Parser,
+    walker: &mut Walker,
+) -> Stop<'b> {
+    walker.with_cursor(|cursor| common_packets::<AARCH64>(bytes, parser, cursor))
+}
+
+#[inline(never)]
+fn follow_in_lanes<'b, const AARCH64: bool>(
+    bytes: &'b [u8],
+    parser: &mut Etm4Parser,
+    walker: &mut Walker,
+) -> Stop<'b> {
+    let before = *parser;
+    let read = walker.with_read_ahead(|ahead| common_packets::<AARCH64>(bytes, parser, ahead));
+    read.unwrap_or_else(|mut followed| {
+        *parser = before;
+        common_packets::<AARCH64>(bytes, parser, &mut followed)
+    })
+}
 
 /// Where the fast loop stopped.
-pub struct Stop<'b> {
-    pub rest: &'b [u8],
+struct Stop<'b> {
+    rest: &'b [u8],
     /// Any atoms of the last packet that were not taken.
-    pub left_over: Atoms,
+    left_over: Atoms,
     /// The last timestamp that was taken.
-    pub ticks: Option<u64>,
+    ticks: Option<u64>,
 }
 
 /// Passes on atoms, target addresses, timestamps and cycle counts, for as long as `fast_path` takes
 /// them.
 #[inline(always)]
-pub fn common_packets<'b, const AARCH64: bool>(
+fn common_packets<'b, const AARCH64: bool>(
     mut rest: &'b [u8],
     parser: &mut Etm4Parser,
     fast_path: &mut impl FastPath,

@@ -44,8 +44,7 @@ impl Walker<'_, '_, '_> {
             let links = self.blocks.node(self.last_block).block.branch == Branch::CALL;
             let link = if links { self.stack.pop() } else { None };
             self.take_return();
-            link.filter(|_| !self.at.awaits_target())
-                .inspect(|&link| self.stack.push_if(true, link));
+            link.filter(|_| !self.at.awaits_target()).inspect(|&link| self.stack.push(link));
         }
     }
 }

@@ -1,15 +1,19 @@
 //! The outcomes of a run of waypoints.
 
-/// Up to 31 branch outcomes, oldest in bit 0, under a 1 that marks their end.
+/// Up to 32 branch outcomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Atoms(pub(super) u32);
+pub struct Atoms {
+    /// The oldest is in bit 0.
+    pub(super) bits: u32,
+    len: u32,
+}
 
 impl Atoms {
-    pub const NONE: Atoms = Atoms(1);
+    pub const NONE: Atoms = Atoms::new(0, 0);
 
     /// A set bit of `taken` is an E atom, and a clear one an N.
     pub const fn new(taken: u32, count: u32) -> Self {
-        Self(taken | 1 << count)
+        Self { bits: taken, len: count }
     }
 
     pub const fn one(taken: bool) -> Self {
@@ -18,23 +22,23 @@ impl Atoms {
 
     #[inline(always)]
     pub fn is_empty(self) -> bool {
-        self.0 <= 1
+        self.len == 0
     }
 
     #[inline(always)]
     pub(super) fn len(self) -> usize {
-        (self.0 | 1).ilog2() as usize
+        self.len as usize
     }
 
     #[inline(always)]
     pub(super) fn first(self) -> bool {
-        self.0 & 1 == 1
+        self.bits & 1 == 1
     }
 
     /// All but the oldest `count`, which is at most their number.
     #[inline(always)]
     pub(super) fn skip(self, count: usize) -> Self {
-        Self(self.0 >> count)
+        Self::new(self.bits.unbounded_shr(count as u32), self.len - count as u32)
     }
 
     /// Whether each branch was taken, oldest first.

@@ -34,7 +34,7 @@ pub struct BlockReader<'a> {
     is_relative: bool,
     graph: Arc<BlockGraph>,
     pub(super) edges: EdgeTable,
-    pages: PageCache,
+    pub(super) pages: PageCache,
     recent: Vec<(u32, Region<'a>, Arc<RegionIndex>)>,
     /// Where each address space has each region, for every link that this thread may hold.
     starts: FxHashMap<(u32, u32), u64>,
@@ -141,15 +141,14 @@ impl<'a> BlockReader<'a> {
         edge
     }
 
-    /// The block that the call at the end of `call` returns to, in the address space of `at`.
-    #[cold]
-    pub fn link_return(&mut self, host: &mut Host<'a>, at: &Residence, call: PlacedLink) -> Link {
+    /// Where the call at the end of a block returns to. It also links that, for the next time.
+    pub fn return_address(&mut self, host: &mut Host<'a>, at: &Residence, call: PlacedLink) -> Pc {
         let node = self.node(call);
-        let link = self.find(host, at, node.end());
         if call.space == at.space && self.is_beside(host, at, &node, node.end()) {
+            let link = self.find(host, at, node.end());
             self.edges_with(call.link).set_return(call.link, link);
         }
-        link
+        node.end()
     }
 
     /// Whether `pc` is in the region of `node`. Processes that share a region may have different
@@ -158,7 +157,8 @@ impl<'a> BlockReader<'a> {
         self.region(host, at, pc.address()).id == node.block.region
     }
 
-    fn edges_with(&mut self, link: Link) -> &EdgeTable {
+    /// The edges, with room for those of the block at `link`.
+    pub(super) fn edges_with(&mut self, link: Link) -> &EdgeTable {
         if !self.edges.has(link) {
             self.edges = self.graph.edges_with(link, self.kind);
         }

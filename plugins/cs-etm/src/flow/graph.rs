@@ -71,7 +71,7 @@ impl BlockGraph {
 #[derive(Clone, Default)]
 pub(super) struct EdgeTable {
     /// An [`Edge`] for each step.
-    pub next: Arc<[AtomicU32]>,
+    next: Arc<[AtomicU32]>,
     /// With a return stack, the [`Link`] that each block's call returns to.
     returns: Arc<[AtomicU32]>,
 }
@@ -82,21 +82,35 @@ impl EdgeTable {
     }
 
     #[inline(always)]
-    pub fn get(&self, step: Step) -> Edge {
-        Edge(load(&self.next, step.0))
+    pub fn view(&self) -> Edges<'_> {
+        Edges { next: &self.next, returns: &self.returns }
     }
 
     pub fn set(&self, step: Step, edge: Edge) {
         self.next[step.0 as usize].store(edge.0, Ordering::Release);
     }
 
-    #[inline(always)]
-    pub fn return_of(&self, call: Link) -> Link {
-        Link(load(&self.returns, call.0 / 2))
-    }
-
     pub fn set_return(&self, call: Link, link: Link) {
         self.returns[call.0 as usize / 2].store(link.0, Ordering::Release);
+    }
+}
+
+/// An [`EdgeTable`] that fits in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Edges<'e> {
+    pub next: &'e [AtomicU32],
+    returns: &'e [AtomicU32],
+}
+
+impl Edges<'_> {
+    #[inline(always)]
+    pub fn get(self, step: Step) -> Edge {
+        Edge(load(self.next, step.0))
+    }
+
+    #[inline(always)]
+    pub fn return_of(self, call: Link) -> Link {
+        Link(load(self.returns, call.0 / 2))
     }
 }
 

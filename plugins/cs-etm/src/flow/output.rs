@@ -5,11 +5,13 @@ use std::sync::atomic::{Ordering, fence};
 
 use hwtrace_plugin_api::{Event, NO_ADDRESS, Problem, ProblemKind, Sink, Slice, Step};
 
+use super::pc::Pc;
 use crate::stream::OffsetMap;
 
 pub const SLOTS: usize = 4096;
 /// The fast path checks for a full batch once per packet, so one packet's atoms must fit after it.
 const SLACK: usize = 32;
+pub const MAX_TARGETS: usize = SLOTS / 4;
 const MIN_READ_AHEAD: usize = 32;
 
 /// Steps that have not yet been passed to the host.
@@ -19,7 +21,9 @@ pub struct StepBuffer {
     pub len: usize,
     /// The events that the fast path has read, each with the index of the slot that it comes before.
     pub events: Vec<(usize, Event)>,
-    batch_len: usize,
+    /// The addresses that it has read ahead, likewise.
+    pub targets: Box<[(usize, Pc); MAX_TARGETS]>,
+    pub batch_len: usize,
     /// How many atoms the fast path reads before it follows them. What it reads past a fault is
     /// wasted, so this starts small after a fault and then doubles.
     read_ahead: usize,
@@ -29,7 +33,8 @@ impl StepBuffer {
     pub fn new(batch_len: u64) -> Self {
         let batch_len = batch_len.clamp(1, (SLOTS - SLACK) as u64) as usize;
         let slots = Box::new([Step(0); SLOTS]);
-        Self { slots, len: 0, events: Vec::new(), batch_len, read_ahead: MIN_READ_AHEAD }
+        let targets = Box::new([(0, Pc::default()); MAX_TARGETS]);
+        Self { slots, targets, len: 0, events: Vec::new(), batch_len, read_ahead: MIN_READ_AHEAD }
     }
 
     /// The slot at which the fast path should stop reading.

@@ -148,7 +148,7 @@ impl Walker<'_, '_, '_> {
                 return;
             }
             let step = self.at.step(atoms.first());
-            match self.blocks.edges.get(step) {
+            match self.blocks.edges.view().get(step) {
                 Edge::UNLINKED if !self.run_unlinked(step.taken()) => continue,
                 Edge::UNLINKED => {}
                 edge => {
@@ -290,7 +290,8 @@ impl Walker<'_, '_, '_> {
         if self.at.awaits_target()
             && let Some(call) = self.stack.pop()
         {
-            self.set_traced_address(NextAddress::At(self.blocks.node(call).end()));
+            let pc = self.blocks.return_address(self.host, &self.residence, call);
+            self.set_traced_address(NextAddress::At(pc));
         }
     }
 
@@ -365,7 +366,9 @@ impl Walker<'_, '_, '_> {
     #[inline]
     fn cross(&mut self, edge: Edge) {
         self.last_block = self.placed(self.at);
-        self.stack.push_if(edge.pushes(), self.last_block);
+        if edge.pushes() {
+            self.stack.push(self.last_block);
+        }
         self.at = edge.next();
     }
 }

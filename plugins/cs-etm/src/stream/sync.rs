@@ -2,7 +2,8 @@
 
 use std::iter::successors;
 
-use memchr::memmem::{Finder, FinderRev};
+use memchr::arch::all::packedpair::HeuristicFrequencyRank;
+use memchr::memmem::{Finder, FinderBuilder, FinderRev};
 
 use super::fragment::Fragment;
 
@@ -15,10 +16,20 @@ pub struct SyncFinder {
     backward: FinderRev<'static>,
 }
 
+/// Left to itself the search would look for two zeros, which most 64-bit addresses have.
+struct ZerosAreCommon;
+
+impl HeuristicFrequencyRank for ZerosAreCommon {
+    fn rank(&self, byte: u8) -> u8 {
+        u8::from(byte == 0)
+    }
+}
+
 impl SyncFinder {
     pub fn new(zeros: usize) -> Self {
         let packet = [&vec![0; zeros][..], &[LAST_BYTE]].concat();
-        let forward = Finder::new(&packet).into_owned();
+        let forward =
+            FinderBuilder::new().build_forward_with_ranker(ZerosAreCommon, &packet).into_owned();
         Self { forward, backward: FinderRev::new(&packet).into_owned() }
     }
 

@@ -3,6 +3,8 @@
 //! Each thread counts in a cache of bounded size, and adds what it evicts to totals that all threads
 //! share. So memory follows the size of the program once, and not once for each thread.
 
+mod step_counters;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,11 +15,10 @@ use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
 use rustc_hash::FxHashMap;
 
 use crate::flow::TransferKind;
+use step_counters::StepCounters;
 
-/// The low bits of a counter are its count, and the others are those of its step.
-const COUNT: u32 = 0xffff;
 /// How many counters all the threads may have together.
-const MAX_COUNTERS: usize = 1 << 23;
+const MAX_COUNTERS: usize = 1 << 25;
 const BLOCKS_PER_PART: usize = 1 << 13;
 
 /// The runs of one block in one class of contexts.
@@ -93,9 +94,10 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
     }
 
     fn worker(&self) -> BlockCounter<'a> {
-        let (class_of, class, counters, in_use, others) = Default::default();
+        let (class_of, class, others) = Default::default();
         let totals = self.totals.clone();
-        BlockCounter { input: self.input, totals, class_of, class, counters, in_use, others }
+        let counters = StepCounters::new(MAX_COUNTERS / self.input.tuning.threads.max(1));
+        BlockCounter { input: self.input, totals, class_of, class, counters, others }
     }
 
     fn merge_all(&mut self, workers: Vec<BlockCounter<'a>>) {
@@ -113,10 +115,7 @@ pub struct BlockCounter<'a> {
     totals: Arc<BlockTotals<'a>>,
     class_of: FxHashMap<ContextId, ContextId>,
     class: ContextId,
-    /// A direct-mapped cache, indexed by the low bits of a step. Its length is a power of two.
-    counters: Vec<u32>,
-    /// The indexes of the counters that are not 0.
-    in_use: Vec<u32>,
+    counters: StepCounters,
     others: OtherRuns,
 }
 
@@ -133,68 +132,37 @@ impl BlockCounter<'_> {
         }
     }
 
-    fn count(&mut self, mut steps: &[Step]) {
-        while let Some(place) = count_in(&mut self.counters, steps) {
-            let step = steps[place];
-            let index = step.0 & (self.counters.len() - 1) as u32;
-            match std::mem::replace(&mut self.counters[index as usize], step.0 & !COUNT | 1) {
-                0 => self.in_use.push(index),
-                evicted => self.add(index, evicted),
-            }
-            steps = &steps[place + 1..];
-        }
-    }
-
     fn flush(&mut self) {
-        while let Some(index) = self.in_use.pop() {
-            let counter = std::mem::take(&mut self.counters[index as usize]);
-            self.add(index, counter);
-        }
-    }
-
-    /// Adds what was the counter at `index` to the totals.
-    fn add(&mut self, index: u32, counter: u32) {
-        let (step, runs) = (Step(counter & !COUNT | index & COUNT), u64::from(counter & COUNT));
-        let (id, outcome) = (step.block(), usize::from(step.taken()));
-        match self.totals.first.get_or_init(id, || (self.class, Default::default())) {
-            (class, totals) if *class == self.class => {
-                totals[outcome].fetch_add(runs, Ordering::Relaxed);
+        self.counters.drain(|step, runs| {
+            let (id, outcome) = (step.block(), usize::from(step.taken()));
+            match self.totals.first.get_or_init(id, || (self.class, Default::default())) {
+                (class, totals) if *class == self.class => {
+                    totals[outcome].fetch_add(runs, Ordering::Relaxed);
+                }
+                _ => {
+                    let total = &mut self.others.entry((self.class, id)).or_default()[outcome];
+                    *total = total.wrapping_add(runs);
+                }
             }
-            _ => self.others.entry((self.class, id)).or_default()[outcome] += runs,
-        }
+        });
     }
-}
-
-/// Counts `steps` up to the first whose counter is unused, full or another step's, and returns its
-/// place.
-#[inline]
-fn count_in(counters: &mut [u32], steps: &[Step]) -> Option<usize> {
-    let mask = counters.len().checked_sub(1)?;
-    steps.iter().position(|step| {
-        let counter = &mut counters[step.0 as usize & mask];
-        let is_usable = (1..COUNT).contains(&counter.wrapping_sub(step.0 & !COUNT));
-        if is_usable {
-            *counter += 1;
-        }
-        !is_usable
-    })
 }
 
 impl Worker for BlockCounter<'_> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        // The cache grows before two steps can share a counter, so no counter has to move.
-        let allowed = MAX_COUNTERS / self.input.tuning.threads.max(1);
-        let wanted = (2 * self.input.blocks.count()).min(allowed).max(COUNT as usize);
-        self.counters.resize(wanted.next_power_of_two(), 0);
+        self.counters.make_room(2 * self.input.blocks.count());
+        if self.counters.is_full() {
+            self.flush();
+        }
         let mut context = None;
         for item in &batch.flow.items {
             if let (ItemKind::Steps(range), true) = (&item.kind, item.selected) {
                 if context.replace(item.context) != Some(item.context) {
                     self.switch_to(item.context);
                 }
-                self.count(batch.flow.steps(range));
+                self.counters.count(batch.flow.steps(range));
             }
         }
     }
