@@ -98,6 +98,7 @@ impl SinkTarget<'_> for Log<'_> {
 #[derive(Clone, Copy)]
 pub struct Setup {
     pub return_stack: bool,
+    pub branch_broadcast: bool,
     pub speculation: u64,
     pub is_framed: bool,
     pub product: Product,
@@ -109,6 +110,7 @@ pub struct Setup {
 
 pub const RAW: Setup = Setup {
     return_stack: false,
+    branch_broadcast: false,
     speculation: 0,
     is_framed: false,
     product: Product::FLOW,
@@ -122,7 +124,8 @@ pub const CHUNK_TIME: u64 = 1 << 40;
 
 impl Setup {
     pub fn decode(&self, code: &[u8], data: &[u8]) -> Vec<Logged> {
-        let configr = 0x850 | u64::from(self.return_stack) << 12;
+        let configr =
+            0x850 | u64::from(self.return_stack) << 12 | u64::from(self.branch_broadcast) << 3;
         let registers = [configr, TRACE_ID.into(), 0x0801_8ea1, 0x4100_fff0, 0x1088];
         let rest = [self.speculation, 0, 0x4773_5a13, 1];
         let words = [&[2, 1, 0, 0x5050_5050_5050_5050, 0, 9][..], &registers, &rest].concat();

@@ -173,12 +173,12 @@ fn frames(stream: &[u8]) -> Vec<u8> {
     frames
 }
 
-/// A trace of mostly valid packets in random order, with some damage.
-fn random_trace() -> impl Strategy<Value = Vec<u8>> {
+/// A packet that is most likely valid, though not for the code at hand.
+fn random_packet() -> impl Strategy<Value = Vec<u8>> {
     let target =
         || prop_oneof![9 => (0..10u64).prop_map(|nth| CODE_START + 4 * nth), 1 => Just(0x3000)];
     let timed_sync = |(target, time)| [&sync(target)[..], &[0x02, time]].concat();
-    let packet = prop_oneof![
+    prop_oneof![
         200 => (0xc0..=0xffu8).prop_map(|header| vec![header]),
         100 => target().prop_map(address),
         20 => (0x90..=0x92u8).prop_map(|header| vec![header]),
@@ -187,8 +187,27 @@ fn random_trace() -> impl Strategy<Value = Vec<u8>> {
         10 => target().prop_map(|from| address_packet(0xb6, from)),
         5 => Just(vec![0x04]),
         5 => any::<[u8; 2]>().prop_map(Vec::from),
-    ];
-    prop::collection::vec(packet, 1000).prop_map(|packets| packets.concat())
+    ]
+}
+
+fn random_trace() -> impl Strategy<Value = Vec<u8>> {
+    prop::collection::vec(random_packet(), 1000).prop_map(|packets| packets.concat())
+}
+
+/// Thousands of turns round [`PROGRAM`], with timestamps, cycle counts and a rare stray packet.
+fn long_run() -> impl Strategy<Value = Vec<u8>> {
+    let piece = |packet: Vec<u8>| {
+        let timing = prop_oneof![(1..128u8).prop_map(|time| vec![0x02, time]), Just(vec![0x11])];
+        prop_oneof![3000 => Just(vec![]), 300 => timing, 2 => random_packet()]
+            .prop_map(move |extra| [&packet[..], &extra].concat())
+    };
+    // The last is 24 E atoms.
+    let spins = prop_oneof![9 => Just(vec![]), 9 => Just(vec![E]), 1 => Just(vec![0xd4; 3])];
+    let turn = (spins, [vec![N], vec![E], vec![E], address(0x100c), vec![E]].map(piece));
+    prop::collection::vec(turn, 1500).prop_map(|turns| {
+        let turns = turns.into_iter().flat_map(|(spins, rest)| [spins, rest.concat()]);
+        [sync(0x1000)].into_iter().chain(turns).flatten().collect()
+    })
 }
 
 proptest! {
@@ -214,6 +233,16 @@ proptest! {
         let agreed = expected.iter().zip(&split).take_while(|(one, other)| one == other).count();
         prop_assert!(expected.len() > 200);
         prop_assert_eq!(expected.get(agreed), split.get(agreed), "item {}", agreed);
+    }
+
+    /// Branch broadcast makes the decoder follow each packet as it reads it, and changes no result.
+    #[test]
+    fn lanes_give_what_a_single_walk_does(data in long_run()) {
+        let expected = Setup { branch_broadcast: true, batch_len: 1, ..RAW }.decode(&code(), &data);
+        let found = RAW.decode(&code(), &data);
+        let agreed = expected.iter().zip(&found).take_while(|(one, other)| one == other).count();
+        prop_assert!(count_steps(&expected) > 1000);
+        prop_assert_eq!(expected.get(agreed), found.get(agreed), "item {}", agreed);
     }
 
     #[test]

@@ -8,12 +8,14 @@ use hwtrace_program::machine::Stretch;
 use super::losses::LossCounter;
 use super::pass::Pass;
 use super::row_contexts::fill_times_and_contexts;
-use crate::analysis::Stream;
+use crate::analysis::{Order, Stream};
 use crate::batch::{Batch, Item, ItemKind, Problem};
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
 const FLOW_ITEMS: usize = 1 << 11;
+/// A batch that no other thread reads is smaller, to stay in the first-level cache.
+const UNORDERED_FLOW_STEPS: usize = 1 << 11;
 /// A plugin that returns more steps and events than this for each byte of trace, or more rows or
 /// packets, is taken to be in an endless loop. No real trace comes close.
 const MAX_FLOW_PER_BYTE: u64 = 1 << 12;
@@ -105,7 +107,9 @@ impl<'c, 'a> Collector<'c, 'a> {
         let selected = self.context_selected && self.pass.input.selection.admits_time(self.time);
         let context = self.context.unwrap_or_default();
         self.batch.flow.items.push(Item { time: self.time, context, selected, kind });
-        if self.batch.flow.steps.len() >= FLOW_STEPS || self.batch.flow.items.len() >= FLOW_ITEMS {
+        let is_ordered = self.pass.needs.order != Order::Any;
+        let max_steps = if is_ordered { FLOW_STEPS } else { UNORDERED_FLOW_STEPS };
+        if self.batch.flow.steps.len() >= max_steps || self.batch.flow.items.len() >= FLOW_ITEMS {
             self.flush();
         }
     }
@@ -113,9 +117,11 @@ impl<'c, 'a> Collector<'c, 'a> {
     fn take_steps(&mut self, steps: &[Step]) -> Result<(), &'static str> {
         self.expect_flow()?;
         self.context.ok_or("steps before any context")?;
-        let limit = u32::try_from(2 * self.pass.input.blocks.count()).unwrap_or(u32::MAX);
-        // No early exit, so that this vectorises.
-        if steps.iter().fold(false, |bad, step| bad | (step.0 >= limit)) {
+        // A step is valid if neither it nor its distance below the last is negative. In this form
+        // the check vectorises on any CPU.
+        let last = (2 * self.pass.input.blocks.count() as u32).wrapping_sub(1);
+        let signs = steps.iter().fold(0, |signs, step| signs | step.0 | last.wrapping_sub(step.0));
+        if signs.cast_signed() < 0 {
             return Err("a step of a block that it never defined");
         }
         self.losses.decoded_any = true;
