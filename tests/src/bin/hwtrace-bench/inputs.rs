@@ -63,7 +63,7 @@ const WORKLOADS: [(&str, &str); 3] =
     [("text.cpp", "-O2 -g -static"), ("search.c", "-O2 -g"), ("sprawl.c", "-O0")];
 
 /// Each capture's name, and how `hwtrace-synth` makes it from which programs.
-const CAPTURES: [(&str, &str, &str); 16] = [
+const CAPTURES: [(&str, &str, &str); 17] = [
     ("ete-small", "search", "ete --per-thread --no-timestamps --instructions 300000"),
     ("ete-thread", "text", "ete --per-thread --no-timestamps --instructions 100000000"),
     (
@@ -72,6 +72,12 @@ const CAPTURES: [(&str, &str, &str); 16] = [
         "ete --per-thread --no-timestamps --one-record --instructions 100000000",
     ),
     ("ete-cpus", "text search", "ete --copies 2 --cpus 4 --vmid --instructions 25000000"),
+    // A timestamp after each atom packet, as `perf record` asks for by default.
+    (
+        "ete-dense-times",
+        "text search",
+        "ete --copies 2 --cpus 4 --vmid --timestamp-bytes 1 --instructions 25000000",
+    ),
     ("ete-cpus-large", "text search", "ete --copies 2 --cpus 4 --vmid --instructions 250000000"),
     ("ete-hot-code", "sprawl", "ete --per-thread --no-timestamps --instructions 100000000"),
     (
