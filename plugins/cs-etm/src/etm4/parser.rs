@@ -76,25 +76,18 @@ impl Etm4Parser {
     /// packet gives `None` and leaves the state unchanged.
     #[inline]
     pub fn parse(&mut self, bytes: &[u8]) -> Option<(Etm4Packet, usize)> {
-        self.parse_with(bytes, Self::packet)
+        let mut reader = PacketBytes { bytes, is_malformed: false };
+        let packet = self.packet(&mut reader)?;
+        let packet = if reader.is_malformed { Etm4Packet::Malformed } else { packet };
+        Some((packet, bytes.len() - reader.bytes.len()))
     }
 
     /// As [`parse`](Self::parse), but `None` for any packet but a timestamp or a cycle count.
     #[inline(always)]
     pub fn parse_timing(&mut self, bytes: &[u8]) -> Option<(Etm4Packet, usize)> {
-        self.parse_with(bytes, |parser, reader| parser.timing(reader.byte()?, reader))
-    }
-
-    #[inline(always)]
-    fn parse_with(
-        &mut self,
-        bytes: &[u8],
-        parse: impl FnOnce(&mut Self, &mut PacketBytes<'_>) -> Option<Etm4Packet>,
-    ) -> Option<(Etm4Packet, usize)> {
         let mut reader = PacketBytes { bytes, is_malformed: false };
-        let packet = parse(self, &mut reader)?;
-        let packet = if reader.is_malformed { Etm4Packet::Malformed } else { packet };
-        Some((packet, bytes.len() - reader.bytes.len()))
+        let packet = self.timing(reader.byte()?, &mut reader)?;
+        (!reader.is_malformed).then_some((packet, bytes.len() - reader.bytes.len()))
     }
 
     #[inline]
@@ -221,15 +214,19 @@ impl Etm4Parser {
 
     #[inline(always)]
     fn timestamp(&mut self, has_cycles: bool, reader: &mut PacketBytes<'_>) -> Option<Etm4Packet> {
-        let mut ticks = self.ticks;
-        for shift in (0..=56).step_by(7) {
+        // The bytes up to the first without bit 7 replace the low bits, seven each. Their number
+        // varies from packet to packet, so it is found without a branch.
+        let payload = reader.peek();
+        let len = (!payload & 0x8080_8080_8080_8080).trailing_zeros() as usize / 8 + 1;
+        reader.bytes.split_off(..len.min(8))?;
+        let pairs = payload & 0x007f_007f_007f_007f | (payload & 0x7f00_7f00_7f00_7f00) >> 1;
+        let fours = pairs & 0x0000_3fff_0000_3fff | (pairs & 0x3fff_0000_3fff_0000) >> 2;
+        let low = fours & 0x0fff_ffff | fours >> 32 << 28;
+        let ticks = match len {
             // The ninth byte has no continuation bit.
-            let (byte, mask) = (u64::from(reader.byte()?), if shift == 56 { 0xff } else { 0x7f });
-            ticks = ticks & !(mask << shift) | (byte & mask) << shift;
-            if byte & 0x80 == 0 {
-                break;
-            }
-        }
+            9 => low | u64::from(reader.byte()?) << 56,
+            _ => self.ticks >> (7 * len) << (7 * len) | low & ((1 << (7 * len)) - 1),
+        };
         let cycles = reader.continued_if(has_cycles)?;
         self.ticks = ticks;
         Some(Etm4Packet::Timestamp { ticks, cycles })
