@@ -151,12 +151,25 @@ fn blocks_add_up_to_the_report_and_come_in_order_of_time() {
 }
 
 #[test]
+fn a_panic_in_the_callers_code_unwinds_to_the_caller() {
+    let case = Specimen::Ete.case();
+    let capture = open(&case);
+    let fail = || std::panic::resume_unwind(Box::new(7));
+    let runs: [&dyn Fn(); 2] =
+        [&|| _ = capture.blocks(|_| fail()), &|| _ = capture.fold_blocks((), |(), _| _ = fail())];
+    for run in runs {
+        let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_err();
+        assert_eq!(panic.downcast_ref(), Some(&7));
+    }
+}
+
+#[test]
 fn a_block_leads_to_its_binary_and_its_function() {
     let case = Specimen::Ete.case();
     let (capture, mut counts) = (open(&case), BTreeMap::new());
     let answer = capture.blocks(|run| {
         for (block, _) in run.blocks() {
-            let symbol = run.mapping(block).unwrap().symbol(block.start).unwrap();
+            let symbol = run.mapping(&block).unwrap().symbol(block.start).unwrap();
             *counts.entry(symbol.name.to_string()).or_default() += u64::from(block.instructions);
         }
         Ok(())

@@ -2,11 +2,12 @@
 
 use hwtrace_capture::MapKind;
 use hwtrace_capture::perf::layout::record;
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Query, Stream, Worker};
+use hwtrace_engine::{
+    Analysis, Batch, Input, ItemKind, Needs, Order, Query, SharedCache, Stream, Worker,
+};
 use hwtrace_plugin_api::{ContextId, Mode, Role, Step};
 use hwtrace_program::code::BinaryRole;
 use hwtrace_program::machine::{Machine, Mapping};
-use rustc_hash::FxHashMap;
 
 use crate::itrace::CaptureRecord;
 
@@ -14,10 +15,9 @@ use crate::itrace::CaptureRecord;
 const CODE_ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET];
 
 const PAGE: u64 = 4096;
-/// How many pages each thread keeps in `MappingSet::around` before it starts again.
-const PAGES_KEPT: usize = 1 << 16;
 
-/// The mappings whose code the trace ran or went to, and those whose variables it touched.
+/// The mappings whose code the trace ran or went to, and those whose variables it touched. Of
+/// several that map the same code of one file, it may give only one.
 pub fn needed_code<'a>(input: &'a Input<'a>) -> Query<'a, Vec<&'a Mapping>> {
     let analyses = Query::from_iter(analyses(input).into_iter().map(Query::of));
     analyses.map(|analyses| mappings(input, &analyses))
@@ -33,8 +33,12 @@ fn analyses<'a>(input: &'a Input<'a>) -> Vec<Addresses<'a>> {
         let mut add = |stream, code: [_; 3], data| {
             let columns = Vec::from_iter(code.into_iter().chain([data]).flatten());
             if stream == Stream::Flow || !columns.is_empty() {
-                let needs =
-                    Needs { columns, contexts: true, ..Needs::new(index, stream, Order::Any) };
+                let needs = Needs {
+                    columns,
+                    contexts: true,
+                    shares_blocks: true,
+                    ..Needs::new(index, stream, Order::Any)
+                };
                 all.push(Addresses { needs, code, data, marks: tried.clone() });
             }
         };
@@ -87,12 +91,16 @@ struct MappingSet<'a> {
     machine: &'a Machine,
     by_id: Vec<bool>,
     /// Caches the binaries that may have variables in a page, which are slow to find.
-    around: FxHashMap<(ContextId, u64), Vec<&'a Mapping>>,
+    around: SharedCache<(ContextId, u64), Vec<&'a Mapping>>,
 }
 
 impl<'a> MappingSet<'a> {
     fn new(machine: &'a Machine) -> Self {
-        Self { machine, by_id: vec![false; machine.mappings().len()], around: FxHashMap::default() }
+        Self {
+            machine,
+            by_id: vec![false; machine.mappings().len()],
+            around: SharedCache::default(),
+        }
     }
 
     fn has(&self, mapping: &Mapping) -> bool {
@@ -113,12 +121,11 @@ impl<'a> MappingSet<'a> {
     fn add_data(&mut self, context: ContextId, address: u64) {
         // Constants and a loader's tables are read from the mapping that holds the code.
         self.add_code(context, address);
-        if self.around.len() == PAGES_KEPT {
-            self.around.clear();
+        let page = (context, address & !(PAGE - 1));
+        if self.around.get(&page).is_none() {
+            self.around.insert(page, self.machine.binaries_around(context, page.1).collect(), 0);
         }
-        let (machine, page) = (self.machine, address & !(PAGE - 1));
-        let find = || machine.binaries_around(context, page).collect();
-        for mapping in self.around.entry((context, page)).or_insert_with(find) {
+        for mapping in self.around.get(&page).into_iter().flatten() {
             let is_marked = &mut self.by_id[mapping.id as usize];
             *is_marked = *is_marked || mapping.symbol(address).is_some();
         }

@@ -1,10 +1,14 @@
 //! The blocks of an instruction trace, for a caller's own code.
 
+use std::cell::RefCell;
+use std::convert::Infallible;
 use std::ops::Range;
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Needs, Order, Query, Stream, Worker};
-use hwtrace_plugin_api::{Block, NO_TIME, Step};
+use hwtrace_engine::{
+    Analysis, Batch, Input, Item, ItemKind, Needs, Order, Query, Slides, Stream, Worker,
+};
+use hwtrace_plugin_api::{Block, ContextId, NO_TIME, Step};
 use hwtrace_program::machine::{Context, Mapping};
 
 /// Blocks that one thread ran in a row. Where one run ends and the next begins has no meaning.
@@ -16,37 +20,69 @@ pub struct Run<'a> {
     pub time: Option<u64>,
     steps: &'a [Step],
     input: &'a Input<'a>,
+    context_id: ContextId,
+    /// Gives [`Slides::of`].
+    slide: &'a dyn Fn(ContextId, u32) -> u64,
 }
 
 impl<'a> Run<'a> {
-    /// Each block that starts in code which passes the filters, and whether the branch that ends
-    /// it was taken.
+    /// Each block that starts in code which passes the filters, at the addresses where it ran, and
+    /// whether the branch that ends it was taken.
     #[inline]
-    pub fn blocks(&self) -> impl Iterator<Item = (&'a Block, bool)> + use<'a> {
-        let (input, filters_code) = (self.input, self.input.selection.filters_code());
+    pub fn blocks(&self) -> impl Iterator<Item = (Block, bool)> + use<'a> {
+        let &Self { input, context_id, slide, .. } = self;
+        let filters_code = input.selection.filters_code();
         let admitted = self.steps.iter().filter(move |&&step| !filters_code || input.admits(step));
-        admitted.map(move |&step| (&input.blocks[step], step.taken()))
+        let mut last = (u32::MAX, 0);
+        admitted.map(move |&step| {
+            let block = &input.blocks[step];
+            if last.0 != block.region {
+                last = (block.region, slide(context_id, block.region));
+            }
+            (block.moved_by(last.1), step.taken())
+        })
     }
 
     /// The binary that holds a block, which also gives its symbol and source lines.
     pub fn mapping(&self, block: &Block) -> Option<&'a Mapping> {
-        self.input.machine.mapping_of(block.region)
+        match (self.slide)(self.context_id, block.region) {
+            0 => self.input.machine.mapping_of(block.region),
+            _ => self.input.machine.mapping_at(self.context_id, block.start),
+        }
     }
 }
 
-fn runs<'r>(
-    input: &'r Input<'r>,
-    batch: &'r Batch,
-    items: Range<usize>,
-) -> impl Iterator<Item = Run<'r>> {
-    batch.flow.items[items].iter().filter_map(move |item| {
-        let Item { kind: ItemKind::Steps(steps), selected: true, time, context } = item else {
-            return None;
-        };
-        let (context, time) =
-            (input.machine.context(*context)?, (*time != NO_TIME).then_some(*time));
-        Some(Run { context, time, steps: batch.flow.steps(steps), input })
-    })
+/// One thread's means to turn items into runs.
+#[derive(Clone)]
+struct RunReader<'a> {
+    input: &'a Input<'a>,
+    slides: RefCell<Slides<'a>>,
+}
+
+impl<'a> RunReader<'a> {
+    fn new(input: &'a Input<'a>) -> Self {
+        Self { input, slides: Slides::new(&input.machine).into() }
+    }
+
+    #[inline]
+    fn read<E>(
+        &self,
+        batch: &Batch,
+        items: Range<usize>,
+        mut take: impl FnMut(&Run<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let input = self.input;
+        let slide = &|context, region| self.slides.borrow_mut().of(context, region);
+        for &Item { ref kind, selected, time, context: context_id } in &batch.flow.items[items] {
+            if let (ItemKind::Steps(range), true) = (kind, selected)
+                && let Some(context) = input.machine.context(context_id)
+            {
+                let (time, steps) = ((time != NO_TIME).then_some(time), batch.flow.steps(range));
+                take(&Run { context, time, steps, input, context_id, slide })?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn flow_trace(input: &Input<'_>) -> Result<usize> {
@@ -57,11 +93,12 @@ fn flow_trace(input: &Input<'_>) -> Result<usize> {
 type TakeRun<'a> = &'a mut dyn FnMut(&Run<'_>) -> Result<()>;
 
 pub(crate) fn in_order<'a>(input: &'a Input<'a>, take: TakeRun<'a>) -> Result<Query<'a, ()>> {
-    Ok(Query::of(InOrder { input, trace: flow_trace(input)?, take }).map(drop))
+    Ok(Query::of(InOrder { reader: RunReader::new(input), trace: flow_trace(input)?, take })
+        .map(drop))
 }
 
 struct InOrder<'a> {
-    input: &'a Input<'a>,
+    reader: RunReader<'a>,
     trace: usize,
     take: TakeRun<'a>,
 }
@@ -70,13 +107,13 @@ impl<'a> Analysis<'a> for InOrder<'a> {
     type Worker = ();
 
     fn needs(&self) -> Needs {
-        Needs::new(self.trace, Stream::Flow, Order::ByTime)
+        Needs { shares_blocks: true, ..Needs::new(self.trace, Stream::Flow, Order::ByTime) }
     }
 
     fn worker(&self) {}
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
-        runs(self.input, batch, items).try_for_each(|run| (self.take)(&run))
+        self.reader.read(batch, items, &mut self.take)
     }
 }
 
@@ -87,7 +124,7 @@ pub(crate) fn folded<'a, S: Clone + Send + 'a>(
     state: &S,
     fold: Fold<'a, S>,
 ) -> Result<Query<'a, Vec<S>>> {
-    let fresh = ThreadFold { input, state: state.clone(), fold };
+    let fresh = ThreadFold { reader: RunReader::new(input), state: state.clone(), fold };
     let folds = Folds { trace: flow_trace(input)?, fresh, states: Vec::new() };
     Ok(Query::of(folds).map(|folds| folds.states))
 }
@@ -101,7 +138,7 @@ struct Folds<'a, S> {
 
 #[derive(Clone)]
 struct ThreadFold<'a, S> {
-    input: &'a Input<'a>,
+    reader: RunReader<'a>,
     state: S,
     fold: Fold<'a, S>,
 }
@@ -110,7 +147,7 @@ impl<'a, S: Clone + Send + 'a> Analysis<'a> for Folds<'a, S> {
     type Worker = ThreadFold<'a, S>;
 
     fn needs(&self) -> Needs {
-        Needs::new(self.trace, Stream::Flow, Order::Any)
+        Needs { shares_blocks: true, ..Needs::new(self.trace, Stream::Flow, Order::Any) }
     }
 
     fn worker(&self) -> ThreadFold<'a, S> {
@@ -126,7 +163,9 @@ impl<S: Send> Worker for ThreadFold<'_, S> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        let runs = runs(self.input, batch, 0..batch.flow.items.len());
-        runs.for_each(|run| (self.fold)(&mut self.state, &run));
+        let Ok(()) = self.reader.read(batch, 0..batch.flow.items.len(), |run| {
+            (self.fold)(&mut self.state, run);
+            Ok::<_, Infallible>(())
+        });
     }
 }

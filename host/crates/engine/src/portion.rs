@@ -134,7 +134,7 @@ pub struct Rendered {
     pub bytes: Vec<u8>,
     /// Offsets in `bytes` at which the analysis has something to do in order, each with a number
     /// of its own choice.
-    pub marks: Vec<(usize, usize)>,
+    pub marks: Vec<(usize, u64)>,
     /// Which of the pass's analyses it is for.
     pub(crate) analysis: usize,
 }

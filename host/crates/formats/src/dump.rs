@@ -2,13 +2,15 @@
 
 use std::cell::RefCell;
 use std::io::Write;
-use std::ops::Range;
 use std::rc::Rc;
 
 use hwtrace_capture::text::printable;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::select::Filters;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, OpenTrace, Order, Query, Stream, Worker};
+use hwtrace_engine::{
+    Analysis, Batch, Input, Needs, OpenTrace, Order, Portion, Query, RenderBuffer, Rendered,
+    Stream, Worker,
+};
 use hwtrace_plugin_api::{NO_ID, NO_TIME, hex_digits};
 
 use crate::destination::Destination;
@@ -50,9 +52,42 @@ struct Dump<'a> {
     last: Option<(usize, usize)>,
 }
 
-impl Dump<'_> {
+impl<'a> Analysis<'a> for Dump<'a> {
+    type Worker = PacketFormatter<'a>;
+
+    fn needs(&self) -> Needs {
+        Needs { renders: true, ..Needs::new(self.trace, Stream::Packets, Order::BySource) }
+    }
+
+    fn worker(&self) -> PacketFormatter<'a> {
+        PacketFormatter { input: self.input, trace: &self.input.traces[self.trace] }
+    }
+
+    fn join(&mut self, batch: &Batch, listing: &mut BatchListing) {
+        let place = (batch.source, batch.listing.chunk);
+        listing.has_heading = listing.is_admitted && self.last.replace(place) != Some(place);
+    }
+
+    fn write(&mut self, part: &Rendered) -> Result<()> {
+        Ok(self.out.borrow_mut().write_all(&part.bytes)?)
+    }
+}
+
+/// How a batch is to be listed.
+struct BatchListing {
+    is_admitted: bool,
+    is_plain: bool,
+    has_heading: bool,
+}
+
+struct PacketFormatter<'a> {
+    input: &'a Input<'a>,
+    trace: &'a OpenTrace<'a>,
+}
+
+impl PacketFormatter<'_> {
     fn heading(&self, source: usize, chunk: usize) -> String {
-        let trace = &self.input.traces[self.trace];
+        let trace = self.trace;
         let (source, chunk) = (&trace.schema.sources[source], &trace.chunks[chunk]);
         let mut parts = vec![printable(&source.name).into_owned()];
         parts.extend(source.cpu.map(|cpu| format!("CPU {cpu}")));
@@ -65,34 +100,7 @@ impl Dump<'_> {
             chunk.file_offset
         )
     }
-}
 
-impl<'a> Analysis<'a> for Dump<'a> {
-    type Worker = PacketFormatter<'a>;
-
-    fn needs(&self) -> Needs {
-        Needs::new(self.trace, Stream::Packets, Order::BySource)
-    }
-
-    fn worker(&self) -> PacketFormatter<'a> {
-        PacketFormatter { input: self.input, trace: &self.input.traces[self.trace] }
-    }
-
-    fn in_order(&mut self, batch: &Batch, _: Range<usize>, lines: &Vec<u8>) -> Result<()> {
-        let (source, chunk) = (batch.source, batch.listing.chunk);
-        if !lines.is_empty() && self.last.replace((source, chunk)) != Some((source, chunk)) {
-            writeln!(self.out.borrow_mut(), "{}", self.heading(source, chunk))?;
-        }
-        Ok(self.out.borrow_mut().write_all(lines)?)
-    }
-}
-
-struct PacketFormatter<'a> {
-    input: &'a Input<'a>,
-    trace: &'a OpenTrace<'a>,
-}
-
-impl PacketFormatter<'_> {
     /// Packets have no times, so a chunk is listed whole if it was written during the `--time`
     /// window.
     fn admits(&self, source: usize, index: usize) -> bool {
@@ -105,33 +113,38 @@ impl PacketFormatter<'_> {
 }
 
 impl Worker for PacketFormatter<'_> {
-    type Prepared = Vec<u8>;
+    type Prepared = BatchListing;
 
-    fn bytes_of(lines: &Vec<u8>) -> usize {
-        lines.capacity()
+    fn process(&mut self, batch: &Batch) -> BatchListing {
+        let is_admitted = self.admits(batch.source, batch.listing.chunk);
+        BatchListing { is_admitted, is_plain: batch.listing.is_plain_text(), has_heading: false }
     }
 
-    fn process(&mut self, batch: &Batch) -> Vec<u8> {
-        if !self.admits(batch.source, batch.listing.chunk) {
-            return Vec::new();
-        }
-        let mut out = Vec::with_capacity(128 * batch.len());
-        let is_plain = batch.listing.is_plain_text();
-        for (offset, bytes, meaning) in batch.listing.lines() {
-            out.text(".  ");
-            out.hex_padded(offset, 8);
-            out.text(": ");
-            if !bytes.is_empty() {
-                write_bytes(&mut out, bytes);
+    fn render(&mut self, portion: &Portion<'_, BatchListing>, buffer: &mut RenderBuffer<'_>) {
+        for (batch, packets, listing) in portion.pieces.iter().filter(|it| it.2.is_admitted) {
+            let out = &mut buffer.rendered.bytes;
+            if listing.has_heading && packets.start == 0 {
+                out.text(&self.heading(batch.source, batch.listing.chunk));
+                out.push(b'\n');
             }
-            out.push(b' ');
-            match is_plain {
-                true => out.extend_from_slice(meaning),
-                false => out.text(&printable(&String::from_utf8_lossy(meaning))),
+            for (offset, bytes, meaning) in
+                batch.listing.lines().take(packets.end).skip(packets.start)
+            {
+                out.text(".  ");
+                out.hex_padded(offset, 8);
+                out.text(": ");
+                if !bytes.is_empty() {
+                    write_bytes(out, bytes);
+                }
+                out.push(b' ');
+                match listing.is_plain {
+                    true => out.extend_from_slice(meaning),
+                    false => out.text(&printable(&String::from_utf8_lossy(meaning))),
+                }
+                out.push(b'\n');
             }
-            out.push(b'\n');
+            buffer.pass_on_if_full();
         }
-        out
     }
 }
 

@@ -68,6 +68,14 @@ impl Encode for Vec<u8> {
     }
 }
 
+/// A number's hexadecimal digits, padded on the left with spaces.
+#[inline]
+pub fn hex_column(number: u64) -> [u8; 16] {
+    let digits_mask = u128::MAX >> (8 * ((number | 1).leading_zeros() / 4));
+    let zeros_to_spaces = u128::from_be_bytes([b'0' ^ b' '; 16]) & !digits_mask;
+    (u128::from_be_bytes(hex_digits(number)) ^ zeros_to_spaces).to_be_bytes()
+}
+
 /// Makes text safe for one kind of output.
 pub type Escape = fn(&str) -> Vec<u8>;
 
@@ -137,7 +145,8 @@ mod tests {
             let (number, mut out) = (bits >> shift, Vec::new());
             out.hex_padded(number, width);
             out.decimal(number);
-            prop_assert_eq!(out, format!("{number:0width$x}{number}").into_bytes());
+            out.extend(hex_column(number));
+            prop_assert_eq!(out, format!("{number:0width$x}{number}{number:16x}").into_bytes());
         }
     }
 }

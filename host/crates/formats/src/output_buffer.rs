@@ -27,15 +27,26 @@ impl OutputBuffer {
     #[inline]
     pub fn drain_if_full(&mut self) {
         if self.bytes.len() >= DRAIN_BYTES {
-            self.drain();
+            self.drain_with(&[]);
         }
     }
 
-    fn drain(&mut self) {
-        if self.failure.is_none() {
-            self.failure = self.out.write_all(&self.bytes).err();
+    /// Appends whole pieces. Many bytes at once are written without a copy.
+    pub fn write(&mut self, bytes: &[u8]) {
+        if bytes.len() < DRAIN_BYTES / 2 {
+            self.bytes.extend_from_slice(bytes);
+            return self.drain_if_full();
         }
-        self.drained += self.bytes.len() as u64;
+        self.drain_with(bytes);
+    }
+
+    /// Writes the buffer, and then `more`.
+    fn drain_with(&mut self, more: &[u8]) {
+        if self.failure.is_none() {
+            self.failure =
+                self.out.write_all(&self.bytes).and_then(|()| self.out.write_all(more)).err();
+        }
+        self.drained += (self.bytes.len() + more.len()) as u64;
         self.bytes.clear();
     }
 
@@ -51,7 +62,7 @@ impl OutputBuffer {
     }
 
     pub fn into_destination(mut self) -> Result<Destination> {
-        self.drain();
+        self.drain_with(&[]);
         self.status()?;
         Ok(self.out)
     }

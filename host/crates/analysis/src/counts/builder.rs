@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hwtrace_capture::{Error, MapKind, Result};
 use hwtrace_engine::Input;
-use hwtrace_program::code::{Binary, BinaryRole};
+use hwtrace_program::code::BinaryRole;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::tables::TableSelector;
-use super::{BuildCounts, BuildKey, CountTables, Counts, OUTSIDE, SegmentLayout};
+use super::tables::{PairRow, TableSelector};
+use super::{BuildCounts, BuildKey, CountTables, Counts, OUTSIDE, PairCounts, SegmentLayout};
 
 /// The link address of an instruction, and its build.
 #[derive(Clone, Copy)]
@@ -22,73 +22,21 @@ pub(super) struct LinkAddress {
     admitted: bool,
 }
 
-/// A mapping's index in [`CountsBuilder::builds`], and its load bias.
+/// A mapping's index in [`KnownBuilds::builds`], and its load bias.
 type LoadedBuild = Option<(usize, u64)>;
 
-/// The counts so far.
-pub(super) struct CountsBuilder<'a> {
-    input: &'a Input<'a>,
+#[derive(Default)]
+struct KnownBuilds {
     builds: Vec<BuildCounts>,
-    /// By mapping, once it has been asked for.
-    mappings: Vec<Option<LoadedBuild>>,
-    /// Indices into `builds`, so that a file without a build ID is checksummed only once.
-    files: FxHashMap<*const Binary, usize>,
+    /// Indices into `builds` by the address of a `Binary`, so that a file without a build ID is
+    /// checksummed only once.
+    files: FxHashMap<usize, usize>,
     /// The binaries that ran but have no link addresses, each with the reason.
     left_out: BTreeMap<Arc<str>, String>,
-    pub has_gaps: bool,
 }
 
-impl<'a> CountsBuilder<'a> {
-    pub fn new(input: &'a Input<'a>) -> Self {
-        let (builds, files, left_out) = Default::default();
-        let mappings = vec![None; input.machine.mappings().len()];
-        Self { input, builds, mappings, files, left_out, has_gaps: false }
-    }
-
-    /// It is an error if nothing was counted.
-    pub fn finish(self, sampled: bool, period: u64) -> Result<Counts> {
-        let mut counts = Counts { has_gaps: self.has_gaps, ..Counts::default() };
-        // Skip builds that are only branched to: an address filter may have kept them untraced.
-        for build in self.builds.into_iter().filter(|it| it.tables.ranges.rows().len() > 0) {
-            counts.add_build(BuildCounts { sampled, period, ..build });
-        }
-        for mapping in self.input.machine.mappings().filter(|it| it.kind == MapKind::Code) {
-            let file = (path_of(mapping), mapping.build_id);
-            counts.mapped.entry(file).or_insert_with(|| Arc::clone(mapping.binary()));
-        }
-        let mut left_out =
-            self.left_out.iter().map(|(name, why)| format!("{name} is left out: {why}"));
-        if !counts.builds.is_empty() {
-            left_out.for_each(|note| self.input.remarks.note(note));
-            return Ok(counts);
-        }
-        let path = self.input.capture.path.display();
-        Err(match left_out.next() {
-            Some(why) => Error::Input(format!("nothing in {path} can be profiled; {why}")),
-            None if sampled && !self.input.selection.filters_anything() => Error::Input(format!(
-                "{path} has no records of branches in a mapped file; record again, with the PMU set to sample branches"
-            )),
-            None => self.input.nothing_selected(),
-        })
-    }
-
-    pub fn site(&mut self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
-        let id = mapping?.id as usize;
-        if self.mappings[id].is_none() {
-            self.mappings[id] = Some(self.place(mapping?));
-        }
-        let (build, bias) = self.mappings[id]??;
-        let admitted = self.input.selection.admits_code(mapping, address);
-        Some(LinkAddress { build, address: address.wrapping_sub(bias), admitted })
-    }
-
-    /// As [`site`](Self::site), for a branch target. Nothing was seen to run there, so a missing
-    /// binary is not reported.
-    pub fn target(&mut self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
-        self.site(mapping.filter(|mapping| mapping.binary().image().is_ok()), address)
-    }
-
-    fn place(&mut self, mapping: &Mapping) -> LoadedBuild {
+impl KnownBuilds {
+    fn place(&mut self, input: &Input<'_>, mapping: &Mapping) -> LoadedBuild {
         let file = mapping.binary();
         let (image, bias) = match (file.image(), mapping.bias()) {
             (Ok(image), Some(bias)) => (image, bias),
@@ -101,13 +49,13 @@ impl<'a> CountsBuilder<'a> {
                     Err(missing) => missing.to_string(),
                     Ok(_) => "no ELF segment holds its code".to_owned(),
                 };
-                if self.input.selection.admits_code(Some(mapping), mapping.start) {
+                if input.selection.admits_code(Some(mapping), mapping.start) {
                     self.left_out.insert(Arc::clone(&mapping.name), why);
                 }
                 return None;
             }
         };
-        let build = *self.files.entry(Arc::as_ptr(file)).or_insert_with(|| {
+        let build = *self.files.entry(Arc::as_ptr(file).addr()).or_insert_with(|| {
             let identity = BuildKey::of(image);
             self.builds.iter().position(|it| it.identity == identity).unwrap_or_else(|| {
                 self.builds.push(BuildCounts {
@@ -128,6 +76,102 @@ impl<'a> CountsBuilder<'a> {
         self.builds[build].add_file(file);
         Some((build, bias))
     }
+}
+
+/// The counts so far.
+pub(super) struct CountsBuilder<'a> {
+    input: &'a Input<'a>,
+    known: Mutex<KnownBuilds>,
+    /// By mapping, once it has been asked for.
+    mappings: Vec<OnceLock<LoadedBuild>>,
+    /// What each thread has added, by build.
+    rows: Vec<Vec<CountTables<Vec<PairRow>>>>,
+    pub has_gaps: bool,
+}
+
+impl<'a> CountsBuilder<'a> {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        let mappings = vec![OnceLock::new(); input.machine.mappings().len()];
+        Self { input, known: Mutex::default(), mappings, rows: Vec::new(), has_gaps: false }
+    }
+
+    /// Has all threads turn the items of `parts` into rows.
+    pub fn add<P: IntoIterator>(
+        &mut self,
+        parts: impl IntoIterator<Item = P, IntoIter: ExactSizeIterator + Send>,
+        add: impl Fn(&mut CountRows<'_, 'a>, P::Item) + Sync,
+    ) {
+        let new = || CountRows { builder: self, by_build: Vec::new() };
+        let rows = (self.input.tuning)
+            .fold(parts, new, |rows, part| part.into_iter().for_each(|item| add(rows, item)));
+        let rows = Vec::from_iter(rows.into_iter().map(|rows| rows.by_build));
+        self.rows.extend(rows);
+    }
+
+    /// It is an error if nothing was counted.
+    pub fn finish(self, sampled: bool, period: u64) -> Result<Counts> {
+        let KnownBuilds { mut builds, left_out, .. } =
+            self.known.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let tables = builds.iter_mut().enumerate().flat_map(|(build, counts)| {
+            (0..).zip(counts.tables.all_mut()).map(move |(place, table)| (build, place, table))
+        });
+        let sum = |(build, place, table): (usize, usize, &mut PairCounts)| {
+            let parts = self.rows.iter().filter_map(|by_build| by_build.get(build));
+            *table = parts.flat_map(|tables| tables.all()[place]).copied().collect();
+        };
+        self.input.tuning.map(Vec::from_iter(tables), sum);
+        let mut counts = Counts { has_gaps: self.has_gaps, ..Counts::default() };
+        // Skip builds that are only branched to: an address filter may have kept them untraced.
+        for build in builds.into_iter().filter(|it| it.tables.ranges.rows().len() > 0) {
+            counts.add_build(BuildCounts { sampled, period, ..build });
+        }
+        for mapping in self.input.machine.mappings().filter(|it| it.kind == MapKind::Code) {
+            let file = (path_of(mapping), mapping.build_id);
+            counts.mapped.entry(file).or_insert_with(|| Arc::clone(mapping.binary()));
+        }
+        let mut left_out = left_out.iter().map(|(name, why)| format!("{name} is left out: {why}"));
+        if !counts.builds.is_empty() {
+            left_out.for_each(|note| self.input.remarks.note(note));
+            return Ok(counts);
+        }
+        let path = self.input.capture.path.display();
+        Err(match left_out.next() {
+            Some(why) => Error::Input(format!("nothing in {path} can be profiled; {why}")),
+            None if sampled && !self.input.selection.filters_anything() => Error::Input(format!(
+                "{path} has no records of branches in a mapped file; record again, with the PMU set to sample branches"
+            )),
+            None => self.input.nothing_selected(),
+        })
+    }
+}
+
+/// The rows that one thread adds.
+pub(super) struct CountRows<'b, 'a> {
+    builder: &'b CountsBuilder<'a>,
+    by_build: Vec<CountTables<Vec<PairRow>>>,
+}
+
+impl CountRows<'_, '_> {
+    pub fn site(&self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
+        let (CountsBuilder { input, known, mappings, .. }, own) = (self.builder, mapping?);
+        let place = || known.lock().unwrap_or_else(PoisonError::into_inner).place(input, own);
+        let (build, bias) = (*mappings[own.id as usize].get_or_init(place))?;
+        let admitted = input.selection.admits_code(mapping, address);
+        Some(LinkAddress { build, address: address.wrapping_sub(bias), admitted })
+    }
+
+    /// As [`site`](Self::site), for a branch target. Nothing was seen to run there, so a missing
+    /// binary is not reported.
+    pub fn target(&self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
+        self.site(mapping.filter(|mapping| mapping.binary().image().is_ok()), address)
+    }
+
+    fn push(&mut self, build: usize, table: TableSelector, row: PairRow) {
+        if row.1 > 0 {
+            self.by_build.resize_with(self.by_build.len().max(build + 1), CountTables::default);
+            table(&mut self.by_build[build]).push(row);
+        }
+    }
 
     /// Counts the pair of `site` and the address `distance` bytes after it.
     pub fn span(
@@ -139,7 +183,7 @@ impl<'a> CountsBuilder<'a> {
     ) {
         if let Some(LinkAddress { build, address, admitted: true }) = site {
             let pair = (address, address.saturating_add(distance));
-            table(&mut self.builds[build].tables).add(pair, count);
+            self.push(build, table, (pair, count));
         }
     }
 
@@ -153,7 +197,7 @@ impl<'a> CountsBuilder<'a> {
     ) {
         let mut add = |build: usize, admitted, pair| {
             if admitted {
-                table(&mut self.builds[build].tables).add(pair, count);
+                self.push(build, table, (pair, count));
             }
         };
         if let Some((from, to)) = from.zip(to).filter(|(from, to)| from.build == to.build) {

@@ -1,18 +1,22 @@
 //! Counts sampled branches, from any table that has columns for a branch's source and target.
 
+use std::sync::Arc;
+
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
-use hwtrace_plugin_api::{ContextId, NO_ID, Role};
+use hwtrace_plugin_api::{BlockMap, ContextId, NO_ID, Role};
 use hwtrace_program::isa::MAX_INSTRUCTION_SIZE;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-use super::builder::CountsBuilder;
+use super::builder::{CountRows, CountsBuilder};
+use super::key_counts::KeyCounts;
 use super::tables::branch_table;
 use crate::flow::BranchFlags;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct SampledBranch {
-    space: u32,
+    /// One context stands for all those of an address space.
+    context: ContextId,
     /// 0 if it is unknown.
     period: u64,
     flags: BranchFlags,
@@ -30,8 +34,11 @@ pub(super) struct BranchRecords<'a> {
     table: usize,
     /// The columns for [`SampledBranch`]'s `from`, `to`, `previous` and `flags`.
     columns: [Option<usize>; 4],
-    /// Each count comes with some context in the branch's address space.
-    counts: FxHashMap<SampledBranch, (ContextId, u64)>,
+    /// The context that stands for each address space.
+    contexts: Arc<BlockMap<ContextId>>,
+    tally: KeyCounts<SampledBranch>,
+    /// What the workers have counted.
+    counts: Vec<FxHashMap<SampledBranch, u64>>,
 }
 
 impl<'a> BranchRecords<'a> {
@@ -42,11 +49,12 @@ impl<'a> BranchRecords<'a> {
         let tables = input.traces[trace].schema.tables.iter();
         let (table, columns) = (tables.map(|table| roles.map(|role| table.role(role))).enumerate())
             .find(|(_, [from, to, ..])| from.is_some() && to.is_some())?;
-        Some(Self { input, trace, table, columns, counts: FxHashMap::default() })
+        let (contexts, tally) = (Arc::default(), KeyCounts::new(input.tuning));
+        Some(Self { input, trace, table, columns, contexts, tally, counts: Vec::new() })
     }
 
     pub fn periods(&self) -> impl Iterator<Item = u64> {
-        self.counts.keys().map(|sampled| sampled.period)
+        self.counts.iter().flat_map(FxHashMap::keys).map(|sampled| sampled.period)
     }
 
     /// Adds the counts as if they were sampled at the `common` period.
@@ -55,39 +63,38 @@ impl<'a> BranchRecords<'a> {
     /// untaken branches. So an untaken branch counts only if it has no previous target, or that
     /// code would be counted twice.
     pub fn add_to(self, common: u64, builder: &mut CountsBuilder<'_>) {
-        for (SampledBranch { flags, from, to, previous, period, .. }, (context, count)) in
-            self.counts
-        {
+        builder.add(self.counts, |rows: &mut CountRows<'_, '_>, (branch, count)| {
+            let SampledBranch { context, flags, from, to, previous, period } = branch;
             let count = count.saturating_mul(period.checked_div(common).unwrap_or(1).max(1));
             let mapping_at = |address| self.input.machine.mapping_at(context, address);
-            let Some(mapping) = mapping_at(from) else { continue };
-            let site = builder.site(Some(mapping), from);
+            let Some(mapping) = mapping_at(from) else { return };
+            let site = rows.site(Some(mapping), from);
             let first = Some(previous).filter(|&first| runs_straight(mapping, first, from));
             if flags.intersects(BranchFlags::NOT_TAKEN) {
                 let size = to.wrapping_sub(from);
                 if first.is_none() {
-                    builder.span(|it| &mut it.ranges, site, 0, count);
+                    rows.span(|it| &mut it.ranges, site, 0, count);
                     let site = site.filter(|_| (1..=MAX_INSTRUCTION_SIZE).contains(&size));
-                    builder.span(|it| &mut it.untaken, site, size, count);
+                    rows.span(|it| &mut it.untaken, site, size, count);
                 }
-                continue;
+                return;
             }
             let first = first.unwrap_or(from);
-            let first_site = builder.site(Some(mapping), first);
-            builder.span(|it| &mut it.ranges, first_site, from - first, count);
+            let first_site = rows.site(Some(mapping), first);
+            rows.span(|it| &mut it.ranges, first_site, from - first, count);
             let target = mapping_at(to);
             // Only an exception, or the return from one, changes the privilege.
             if target.is_some_and(|target| target.mode != mapping.mode) {
-                continue;
+                return;
             }
-            let target = builder.target(target, to);
+            let target = rows.target(target, to);
             if let Some(table) = branch_table(flags.branch_kind()) {
-                builder.branch(table, site, target, count);
+                rows.branch(table, site, target, count);
             }
             if flags.intersects(BranchFlags::MISPREDICTED) {
-                builder.branch(|it| &mut it.mispredicted, site, target, count);
+                rows.branch(|it| &mut it.mispredicted, site, target, count);
             }
-        }
+        });
     }
 }
 
@@ -110,13 +117,11 @@ impl<'a> Analysis<'a> for BranchRecords<'a> {
     }
 
     fn worker(&self) -> Self {
-        Self { counts: FxHashMap::default(), ..*self }
+        self.clone()
     }
 
     fn merge(&mut self, worker: Self) {
-        for (branch, (context, count)) in worker.counts {
-            self.counts.entry(branch).or_insert((context, 0)).1 += count;
-        }
+        self.counts.extend(worker.tally.into_parts());
     }
 }
 
@@ -131,15 +136,16 @@ impl Worker for BranchRecords<'_> {
         for (row, &context) in rows.contexts.iter().enumerate() {
             let Some(to) = rows.get(to, row) else { continue };
             let Some(from) = rows.get(from, row) else { continue };
+            let space = self.input.machine.context(context).map_or(0, |context| context.space);
             let branch = SampledBranch {
-                space: self.input.machine.context(context).map_or(0, |context| context.space),
+                context: *self.contexts.get_or_init(space, || context),
                 flags: BranchFlags(rows.get(flags, row).unwrap_or(0) as u32),
                 period,
                 from,
                 to,
                 previous: rows.get(previous, row).unwrap_or(0),
             };
-            self.counts.entry(branch).or_insert((context, 0)).1 += 1;
+            self.tally.count(branch);
         }
     }
 }

@@ -5,10 +5,14 @@
 //! perf's encoding, for samples.
 
 mod branch_flags;
+mod placer;
+mod step_table;
 mod tracker;
 mod transfer;
 
 pub use branch_flags::BranchFlags;
-pub(crate) use tracker::{Tracker, Visitor};
+pub(crate) use placer::BlockPlacer;
+pub(crate) use step_table::StepTable;
+pub(crate) use tracker::{Tracker, Visitor, joined_items, pairs_where};
 pub(crate) use transfer::Transfer;
 pub use transfer::{Moment, TransferKind};

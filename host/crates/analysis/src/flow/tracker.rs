@@ -5,13 +5,20 @@ use std::ops::Range;
 use hwtrace_engine::{Flow, Input, Item, ItemKind};
 use hwtrace_plugin_api::{Block, Event, EventKind, Mode, NO_ADDRESS, Step};
 
+use super::placer::BlockPlacer;
 use super::transfer::{Moment, Transfer, TransferKind};
 
 /// Receives what a [`Tracker`] finds, in execution order. A closure receives only the transfers.
 pub trait Visitor {
     fn transfer(&mut self, transfer: &Transfer);
 
-    /// A block ran. The transfer into it comes before, and the one out of it after.
+    /// Whether to call [`ran`](Self::ran). It is quicker to look only at the taken branches.
+    #[inline]
+    fn sees_blocks(&self) -> bool {
+        false
+    }
+
+    /// A block ran, at these addresses. The transfer into it comes before, and the one out of it after.
     #[inline]
     fn ran(&mut self, _step: Step, _block: &Block, _moment: Moment) {}
 }
@@ -23,7 +30,7 @@ impl<F: FnMut(&Transfer)> Visitor for F {
     }
 }
 
-/// Finds the transfers in the flow of one source, such as a CPU.
+/// Finds the transfers in the flow of one source, such as a CPU, with their run-time addresses.
 ///
 /// To work on one thread, pass every item to [`follow`](Self::follow) in order. To work in
 /// parallel, call [`within`](Self::within) for each batch on any thread, and
@@ -40,7 +47,7 @@ impl Tracker {
     #[inline]
     pub fn follow(
         &mut self,
-        input: &Input<'_>,
+        placer: &mut BlockPlacer<'_>,
         flow: &Flow,
         items: Range<usize>,
         visitor: &mut impl Visitor,
@@ -49,10 +56,10 @@ impl Tracker {
             match &item.kind {
                 ItemKind::Steps(range) => {
                     let steps = flow.steps(range);
-                    self.enter(input, steps[0], item.into(), visitor);
-                    self.run(input, steps, item.into(), visitor);
+                    self.enter(placer, steps[0], item.into(), visitor);
+                    self.run(placer, steps, item.into(), visitor);
                 }
-                ItemKind::Event(event) => self.event(input, event, item.into(), visitor),
+                ItemKind::Event(event) => self.event(placer, event, item.into(), visitor),
                 ItemKind::Problem(_) => {}
             }
         }
@@ -60,24 +67,29 @@ impl Tracker {
 
     /// Visits a batch from its first step on, which needs nothing from earlier batches.
     #[inline]
-    pub fn within(input: &Input<'_>, flow: &Flow, visitor: &mut impl Visitor) {
+    pub fn within(placer: &mut BlockPlacer<'_>, flow: &Flow, visitor: &mut impl Visitor) {
         let Some((first, steps, moment)) = runs(flow).next() else { return };
         let mut tracker = Self::default();
-        tracker.run(input, steps, moment, visitor);
-        tracker.follow(input, flow, first + 1..flow.items.len(), visitor);
+        tracker.run(placer, steps, moment, visitor);
+        tracker.follow(placer, flow, first + 1..flow.items.len(), visitor);
     }
 
     /// Visits what [`within`](Self::within) leaves out: the transfers before a batch's first step.
-    pub fn across(&mut self, input: &Input<'_>, flow: &Flow, visitor: &mut impl Visitor) {
+    pub fn across(
+        &mut self,
+        placer: &mut BlockPlacer<'_>,
+        flow: &Flow,
+        visitor: &mut impl Visitor,
+    ) {
         let (Some((first, steps, moment)), Some((last, last_steps, last_moment))) =
             (runs(flow).next(), runs(flow).next_back())
         else {
-            return self.follow(input, flow, 0..flow.items.len(), visitor);
+            return self.follow(placer, flow, 0..flow.items.len(), visitor);
         };
-        self.follow(input, flow, 0..first, visitor);
-        self.enter(input, steps[0], moment, visitor);
-        self.skip(input, last_steps, last_moment);
-        self.follow(input, flow, last + 1..flow.items.len(), &mut |_: &Transfer| {});
+        self.follow(placer, flow, 0..first, visitor);
+        self.enter(placer, steps[0], moment, visitor);
+        self.skip(placer, last_steps, last_moment);
+        self.follow(placer, flow, last + 1..flow.items.len(), &mut |_: &Transfer| {});
     }
 
     /// Ends the flow, as a gap does. Call it after a source's last item.
@@ -91,18 +103,19 @@ impl Tracker {
     /// items.
     pub fn enter(
         &mut self,
-        input: &Input<'_>,
+        placer: &mut BlockPlacer<'_>,
         step: Step,
         moment: Moment,
         visitor: &mut impl Visitor,
     ) {
-        if self.pending.is_some_and(|pending| hides_context_switch(input, &pending, moment)) {
+        if self.pending.is_some_and(|pending| hides_context_switch(placer.input, &pending, moment))
+        {
             self.finish(visitor);
         }
         let pending =
             self.pending.take().unwrap_or(Transfer::new(TransferKind::TraceStart, moment));
         if pending.kind != TransferKind::TraceEnd {
-            let to = input.blocks[step].start;
+            let to = placer.place(step, moment.context).start;
             visitor.transfer(&Transfer { to, entered: Some(step), after: moment, ..pending });
         }
     }
@@ -111,38 +124,71 @@ impl Tracker {
     #[inline]
     pub fn run(
         &mut self,
-        input: &Input<'_>,
+        placer: &mut BlockPlacer<'_>,
         steps: &[Step],
         moment: Moment,
         visitor: &mut impl Visitor,
     ) {
+        if !visitor.sees_blocks() {
+            for (step, next) in pairs_where(steps, Step::taken) {
+                let block = placer.place(step, moment.context);
+                let Some(kind) = TransferKind::of(step, &block) else { continue };
+                let (to, entered) = (placer.place(next, moment.context).start, Some(next));
+                let pending = Transfer::out_of(kind, step, &block, moment);
+                visitor.transfer(&Transfer { to, entered, ..pending });
+            }
+            return self.skip(placer, steps, moment);
+        }
         let Some((&first, rest)) = steps.split_first() else { return };
-        let (mut step, mut block) = (first, &input.blocks[first]);
-        visitor.ran(step, block, moment);
+        let (mut step, mut block) = (first, placer.place(first, moment.context));
+        visitor.ran(step, &block, moment);
         for &next in rest {
-            let entered = &input.blocks[next];
-            if let Some(kind) = TransferKind::of(step, block) {
-                let pending = Transfer::out_of(kind, step, block, moment);
+            let entered = placer.place(next, moment.context);
+            if let Some(kind) = TransferKind::of(step, &block) {
+                let pending = Transfer::out_of(kind, step, &block, moment);
                 visitor.transfer(&Transfer { to: entered.start, entered: Some(next), ..pending });
             }
             (step, block) = (next, entered);
-            visitor.ran(step, block, moment);
+            visitor.ran(step, &block, moment);
         }
-        self.skip(input, steps, moment);
+        self.leave(step, &block, moment);
+    }
+
+    /// Visits the transfers that an item has besides those between its steps.
+    #[inline]
+    pub fn pass(
+        &mut self,
+        placer: &mut BlockPlacer<'_>,
+        flow: &Flow,
+        item: &Item,
+        visitor: &mut impl Visitor,
+    ) {
+        match &item.kind {
+            ItemKind::Steps(range) => {
+                self.enter(placer, flow.steps(range)[0], item.into(), visitor);
+                self.skip(placer, flow.steps(range), item.into());
+            }
+            ItemKind::Event(event) => self.event(placer, event, item.into(), visitor),
+            ItemKind::Problem(_) => {}
+        }
     }
 
     /// Moves to the end of a run of steps without visiting them.
     #[inline]
-    pub fn skip(&mut self, input: &Input<'_>, steps: &[Step], moment: Moment) {
+    fn skip(&mut self, placer: &mut BlockPlacer<'_>, steps: &[Step], moment: Moment) {
         let Some(&step) = steps.last() else { return };
-        let block = &input.blocks[step];
+        self.leave(step, &placer.place(step, moment.context), moment);
+    }
+
+    #[inline]
+    fn leave(&mut self, step: Step, block: &Block, moment: Moment) {
         let kind = TransferKind::of(step, block).unwrap_or(TransferKind::TraceEnd);
         self.pending = Some(Transfer::out_of(kind, step, block, moment));
     }
 
     pub fn event(
         &mut self,
-        input: &Input<'_>,
+        placer: &mut BlockPlacer<'_>,
         event: &Event,
         moment: Moment,
         visitor: &mut impl Visitor,
@@ -163,7 +209,8 @@ impl Tracker {
             }
             _ => return,
         };
-        if self.pending.is_some_and(|pending| hides_context_switch(input, &pending, moment)) {
+        if self.pending.is_some_and(|pending| hides_context_switch(placer.input, &pending, moment))
+        {
             self.finish(visitor);
         }
         let (to, returns_to) = (NO_ADDRESS, event.address);
@@ -180,6 +227,53 @@ impl Tracker {
             }
         };
     }
+}
+
+/// Each step that passes `test` and has another after it, with that one.
+///
+/// A branch on each step would often be mispredicted, so this tests 64 at a time into a mask.
+#[inline(always)]
+pub fn pairs_where(
+    steps: &[Step],
+    test: impl Fn(Step) -> bool,
+) -> impl Iterator<Item = (Step, Step)> {
+    let (mut start, mut end, mut mask) = (0, 0, 0u64);
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while mask == 0 {
+                (start, end) = (end, (end + 64).min(steps.len().saturating_sub(1)));
+                if start == end {
+                    return None;
+                }
+                for &step in steps[start..end].iter().rev() {
+                    mask = 2 * mask + u64::from(test(step));
+                }
+            }
+            let place = start + mask.trailing_zeros() as usize;
+            mask &= mask - 1;
+            Some((steps[place], steps[place + 1]))
+        },
+    )
+}
+
+/// Each item with its index, but with neighbouring runs of steps joined if they differ only in time.
+/// A trace may have a timestamp every few steps, and most analyses need not stop at those.
+pub fn joined_items(flow: &Flow) -> impl Iterator<Item = (usize, Item)> {
+    let mut items = flow.items.iter().enumerate().peekable();
+    std::iter::from_fn(move || {
+        let (index, first) = items.next()?;
+        let mut joined = first.clone();
+        while let ItemKind::Steps(steps) = &mut joined.kind
+            && let Some((_, next)) = items.peek()
+            && let ItemKind::Steps(more) = &next.kind
+            && (next.context, next.selected) == (first.context, first.selected)
+        {
+            steps.end = more.end;
+            items.next();
+        }
+        Some((index, joined))
+    })
 }
 
 /// Each run of steps, with the index of its item.

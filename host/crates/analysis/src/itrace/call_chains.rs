@@ -1,6 +1,6 @@
 //! Call chains for samples. The stacks advance lazily, up to the step that is being sampled.
 
-use hwtrace_engine::{Batch, Input};
+use hwtrace_engine::{Batch, Input, ItemKind};
 use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
 
 use super::ContextAddress;
@@ -58,10 +58,13 @@ impl<'a> CallChains<'a> {
     }
 
     /// Follows the rest of an item, once its samples are made.
-    pub fn finish_item(&mut self, batch: &Batch, index: usize, steps: &[Step]) {
-        match steps {
-            [] => self.stacks.follow(batch, index..index + 1, &mut ()),
-            _ => self.catch_up(batch.source, steps, (&batch.flow.items[index]).into()),
+    pub fn finish_item(&mut self, batch: &Batch, index: usize) {
+        let item = &batch.flow.items[index];
+        match &item.kind {
+            ItemKind::Steps(range) => {
+                self.catch_up(batch.source, batch.flow.steps(range), item.into())
+            }
+            _ => self.stacks.follow(batch, index..index + 1, &mut ()),
         }
         self.followed = 0;
     }

@@ -1,77 +1,107 @@
 //! Applies the code filters and `--itrace=s` to samples, and queues the capture's own records.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
-use hwtrace_engine::Input;
+use hwtrace_engine::{Input, Problem, Rendered, SharedCache};
 use hwtrace_plugin_api::{ContextId, NO_TIME};
-use rustc_hash::FxHashMap;
 
 use super::{BranchRecord, CaptureRecord, ContextAddress, SamplePlan, SampleSink, TraceSample};
+use crate::flow::Moment;
+
+/// `--dsos` and `--symbols`, with a cache that its clones share.
+#[derive(Clone)]
+pub(super) struct CodeFilter<'a> {
+    input: &'a Input<'a>,
+    /// It is `None` if neither flag is given.
+    answers: Option<SharedCache<ContextAddress, bool>>,
+}
+
+impl CodeFilter<'_> {
+    #[inline]
+    pub fn admits(&mut self, ip: ContextAddress) -> bool {
+        self.answers.is_none() || self.look_up(ip)
+    }
+
+    fn look_up(&mut self, ip: ContextAddress) -> bool {
+        let Some(answers) = &mut self.answers else { return true };
+        answers.get(&ip).copied().unwrap_or_else(|| {
+            let mapping = self.input.machine.mapping_at(ip.context, ip.address);
+            let answer = self.input.selection.admits_code(mapping, ip.address);
+            answers.insert(ip, answer, 0);
+            answer
+        })
+    }
+
+    pub fn pause(&mut self) {
+        self.answers.iter_mut().for_each(SharedCache::release);
+    }
+}
+
+/// Whether a time and a context pass the filters.
+pub(super) fn admits(input: &Input<'_>, time: u64, context: ContextId) -> bool {
+    let Input { selection, machine, .. } = input;
+    let context = machine.context(context);
+    selection.admits_time(time) && context.is_some_and(|it| selection.admits_context(it))
+}
 
 pub(super) struct SampleFilter<'a, S> {
     pub sink: S,
     input: &'a Input<'a>,
     to_skip: u64,
-    /// Whether each address passes `--dsos` and `--symbols`, or `None` if neither is given.
-    admitted_code: Option<FxHashMap<ContextAddress, bool>>,
+    pub code: CodeFilter<'a>,
     recorded: VecDeque<CaptureRecord<'a>>,
+    /// For each of those records, the earliest time of trace that goes after it. They are sorted.
+    pub due_times: Arc<[u64]>,
     /// Whether anything has reached the sink.
     pub passed_any: bool,
 }
 
 impl<'a, S: SampleSink> SampleFilter<'a, S> {
-    /// The size at which `admitted_code` is cleared, so that memory stays bounded.
-    const MAX_CACHED: usize = 1 << 19;
-
-    pub fn new(plan: &SamplePlan<'a>, sink: S) -> Self {
+    pub fn new(plan: &SamplePlan<'a>, mut sink: S) -> Self {
         let SamplePlan { input, itrace, .. } = plan;
         let mut recorded = CaptureRecord::all(input, |kind| sink.wants(kind));
+        sink.expect_records(recorded.last().map_or(NO_TIME, |last| last.time));
         recorded.sort_by_key(follows_all_trace);
+        let mut due_times = Vec::from_iter(recorded.iter().map(due_time));
+        due_times.sort_unstable();
+        let answers = input.selection.filters_code().then(SharedCache::default);
         Self {
             input,
             to_skip: itrace.skip,
-            admitted_code: input.selection.filters_code().then(FxHashMap::default),
+            code: CodeFilter { input, answers },
             recorded: recorded.into(),
+            due_times: due_times.into(),
             sink,
             passed_any: false,
         }
     }
 
-    /// Takes a sample whose time and context pass the filters.
-    #[inline]
-    pub fn sample(&mut self, sample: &TraceSample<'_>) {
-        if self.admitted_code.is_some() && !self.admits_code(sample.ip) {
-            return;
-        }
-        if self.to_skip > 0 {
-            self.to_skip -= 1;
-            return;
-        }
-        self.passed_any = true;
-        self.sink.sample(sample);
+    /// Whether samples can be rendered without knowing those before them.
+    pub fn can_render(&self) -> bool {
+        self.to_skip == 0 && self.sink.renderer().is_some()
     }
 
-    /// Takes what a renderer made of samples that pass all the filters.
-    #[inline]
-    pub fn rendered(&mut self, bytes: &[u8]) {
+    /// Takes rendered samples that pass all the filters. Each mark has the time of those after it.
+    pub fn write(&mut self, Rendered { bytes, marks, .. }: &Rendered) -> Result<()> {
+        let mut written = 0;
+        for &(offset, time) in marks {
+            self.sink.rendered(&bytes[std::mem::replace(&mut written, offset)..offset]);
+            self.pass_due(time);
+        }
+        self.sink.rendered(&bytes[written..]);
         self.passed_any |= !bytes.is_empty();
-        self.sink.rendered(bytes);
+        self.sink.status()
     }
 
-    pub fn has_recorded(&self) -> bool {
-        !self.recorded.is_empty()
-    }
-
-    fn admits_code(&mut self, ip: ContextAddress) -> bool {
-        let Some(answers) = &mut self.admitted_code else { return true };
-        if answers.len() == Self::MAX_CACHED {
-            answers.clear();
+    /// Passes on, as they are, the capture's records that come before trace with this time.
+    #[inline]
+    pub fn pass_due(&mut self, time: u64) {
+        while let Some(record) = self.due(time) {
+            self.recorded(&record, &[], &[]);
         }
-        *answers.entry(ip).or_insert_with(|| {
-            let mapping = self.input.machine.mapping_at(ip.context, ip.address);
-            self.input.selection.admits_code(mapping, ip.address)
-        })
     }
 
     pub fn has_recorded_samples(&self) -> bool {
@@ -81,10 +111,8 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
     /// The capture's next record, if it comes before trace with this time.
     #[inline]
     pub fn due(&mut self, time: u64) -> Option<CaptureRecord<'a>> {
-        // At equal times, an mmap or comm record goes before the trace, and a sample after it.
         let is_due = |next: &mut CaptureRecord<'_>| {
-            let is_earlier = next.time < time || next.time == time && !next.is_sample();
-            (time == NO_TIME || is_earlier) && !follows_all_trace(next)
+            (time == NO_TIME || due_time(next) <= time) && !follows_all_trace(next)
         };
         self.recorded.pop_front_if(is_due)
     }
@@ -101,7 +129,8 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         callers: &[ContextAddress],
     ) {
         if record.is_sample() {
-            if !(self.admits(record.time, record.ip.context) && self.admits_code(record.ip)) {
+            if !(admits(self.input, record.time, record.ip.context) && self.code.admits(record.ip))
+            {
                 return;
             }
             self.passed_any = true;
@@ -109,12 +138,30 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         self.sink.recorded(record, stack, callers);
     }
 
-    /// Whether a time and a context pass the filters.
-    pub fn admits(&self, time: u64, context: ContextId) -> bool {
-        let Input { selection, machine, .. } = self.input;
-        let context = machine.context(context);
-        selection.admits_time(time) && context.is_some_and(|it| selection.admits_context(it))
+    /// Takes a sample whose time and context pass the filters.
+    #[inline]
+    pub fn sample(&mut self, sample: &TraceSample<'_>) {
+        if !self.code.admits(sample.ip) {
+            return;
+        }
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+            return;
+        }
+        self.passed_any = true;
+        self.sink.sample(sample);
     }
+
+    pub fn error(&mut self, problem: &Problem, moment: Moment) {
+        self.passed_any = true;
+        self.sink.error(problem, moment);
+    }
+}
+
+/// At equal times, an mmap or comm record goes before the trace, and a sample after it.
+#[inline]
+fn due_time(recorded: &CaptureRecord<'_>) -> u64 {
+    recorded.time + u64::from(recorded.is_sample())
 }
 
 /// Records with no time, as with `--per-thread`, go before the trace, except for a thread's exit.

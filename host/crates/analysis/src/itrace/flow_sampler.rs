@@ -1,54 +1,47 @@
-//! Synthesises samples from a trace's instruction flow, and skips the steps that no sample needs.
+//! Synthesises samples from a trace's instruction flow.
+//!
+//! Each thread samples and renders whole portions of the flow, from the state that was joined to the
+//! start of each batch. Only if a sample depends on much earlier flow does one thread make them all.
 
 use std::cell::RefCell;
+use std::mem::replace;
 use std::ops::Range;
 use std::rc::Rc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Flow, Input, ItemKind, Needs, Order, Stream};
-use hwtrace_plugin_api::{Mode, NO_ID, NO_TIME, ProblemKind, Step};
+use hwtrace_engine::{
+    Analysis, Batch, Input, Needs, Order, Portion, RenderBuffer, Rendered, Stream, Worker,
+};
+use hwtrace_plugin_api::{Mode, NO_ID, NO_TIME, ProblemKind};
 
 use super::call_chains::CallChains;
 use super::filter::SampleFilter;
-use super::item_sampler::{ItemSampler, SampleOptions, SampleState};
-use super::skip_index::{SkipIndex, SkipIndexer};
-use super::{BranchRecord, CaptureRecord, ContextAddress, SampleKind, SamplePlan, SampleSink};
-use crate::flow::{Moment, Tracker};
+use super::item_sampler::SampleOptions;
+use super::period_index::PeriodIndex;
+use super::rendering::SampleRenderer;
+use super::source_reader::{SourceReader, SourceState};
+use super::{
+    BranchRecord, CaptureRecord, ContextAddress, Render, SampleKind, SamplePlan, SampleSink,
+};
+use crate::flow::{BlockPlacer, StepTable, Transfer};
+use crate::stacks::Stacks;
 
-/// Below this period it is quicker to read every step than to build a [`SkipIndex`].
-const MIN_SKIP_PERIOD: u64 = 512;
+/// Below this period it is quicker to read every step than to look for the sampled ones.
+const MIN_SKIP_PERIOD: u64 = 64;
 
 pub(super) struct FlowSampler<'a, S> {
     input: &'a Input<'a>,
     filter: Rc<RefCell<SampleFilter<'a, S>>>,
     needs: Needs,
-    options: SampleOptions,
-    /// The kinds of problem to leave out, if `e` asks for the others.
-    hidden_problems: Option<Vec<ProblemKind>>,
-    skips: bool,
     /// Whether the capture's own records are merged by time into these samples.
     merges_records: bool,
     /// Whether `L` adds branches to the capture's own samples.
     adds_branches: bool,
     /// Whether `G` adds callers to them.
     adds_callers: bool,
+    reader: SourceReader<'a>,
     calls: Option<CallChains<'a>>,
     sources: Vec<SourceState>,
-}
-
-#[derive(Default)]
-struct SourceState {
-    reader: StepReader,
-    state: SampleState,
-}
-
-#[derive(Default)]
-struct StepReader {
-    tracker: Tracker,
-    /// The step of the current batch at which a skip in progress ends.
-    skip_to: Option<usize>,
-    /// The first step of the current batch at which another skip may start.
-    next_skip: usize,
 }
 
 impl<'a, S: SampleSink> FlowSampler<'a, S> {
@@ -74,25 +67,28 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         let event = instructions.map(|index| &plan.events[index]);
         let adds_branches = adds_history && itrace.has('L');
         let has_branch_stack = event.is_some_and(|event| event.has_branch_stack);
-        let options = SampleOptions {
-            instructions,
-            branches,
-            branch_flags: plan.wanted_branches(),
-            period: event.map_or(u64::MAX, |event| event.period),
-            history: if has_branch_stack || adds_branches { itrace.branch_stack } else { 0 },
-            has_branch_stack,
-            has_call_chain: event.is_some_and(|event| event.has_call_chain),
-            depth: branches.is_some() && plan.wants_depth,
-            only_calls: branches.is_some() && plan.only_calls,
-        };
-        let adds_callers = adds_history && itrace.has('G');
-        let follows_calls =
-            options.has_call_chain || options.depth || options.only_calls || adds_callers;
         let hidden = itrace.hidden_errors.chars().filter_map(|flag| match flag {
             'o' => Some(ProblemKind::OVERFLOW),
             'l' => Some(ProblemKind::UNSYNCHRONISED),
             _ => None,
         });
+        let period = event.map_or(u64::MAX, |event| event.period);
+        let options = SampleOptions {
+            instructions,
+            branches,
+            branch_flags: plan.wanted_branches(),
+            period,
+            history: if has_branch_stack || adds_branches { itrace.branch_stack } else { 0 },
+            has_branch_stack,
+            has_call_chain: event.is_some_and(|event| event.has_call_chain),
+            depth: branches.is_some() && plan.wants_depth,
+            only_calls: branches.is_some() && plan.only_calls,
+            skips: period >= MIN_SKIP_PERIOD && branches.is_none() && !adds_history,
+            hidden_problems: itrace.has('e').then(|| hidden.collect()),
+        };
+        let adds_callers = adds_history && itrace.has('G');
+        let follows_calls =
+            options.has_call_chain || options.depth || options.only_calls || adds_callers;
         // Stacks follow a thread from CPU to CPU, so they need time order even if only chunks have
         // times.
         let order = if plan.is_timed(open) || follows_calls && !itrace.has('Z') {
@@ -100,21 +96,23 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         } else {
             Order::BySource
         };
+        let reader =
+            SourceReader { options, placer: BlockPlacer::new(input), sizes: StepTable::default() };
         Some(Self {
             input,
             filter: Rc::clone(filter),
             needs: Needs {
                 time: true,
                 history: follows_calls,
+                shares_blocks: !follows_calls || Stacks::needs(trace).shares_blocks,
+                renders: !follows_calls && !adds_history && filter.borrow().can_render(),
                 ..Needs::new(trace, Stream::Flow, order)
             },
-            hidden_problems: itrace.has('e').then(|| hidden.collect()),
-            skips: options.period >= MIN_SKIP_PERIOD && branches.is_none() && !adds_history,
             merges_records,
             adds_branches,
             adds_callers,
             calls: follows_calls.then(|| CallChains::new(input, trace, itrace.call_chain)),
-            options,
+            reader,
             sources: open.schema.sources.iter().map(|_| SourceState::default()).collect(),
         })
     }
@@ -122,42 +120,10 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
     pub fn finish(mut self) {
         let shared = Rc::clone(&self.filter);
         let filter = &mut *shared.borrow_mut();
-        for source in 0..self.sources.len() {
-            let last = self.sources[source].state.last;
-            let now = last.map_or_else(Moment::default, |(_, moment)| moment);
-            let (reader, mut sampler) = self.sampler(filter, source, now, &[]);
-            reader.tracker.finish(&mut sampler);
+        for (source, state) in self.sources.iter_mut().enumerate() {
+            self.reader.finish(state, source, &mut (&mut *filter, self.calls.as_mut()));
         }
         self.pass_recorded(filter, NO_TIME);
-    }
-
-    #[inline]
-    fn sampler<'w>(
-        &'w mut self,
-        filter: &'w mut SampleFilter<'a, S>,
-        source: usize,
-        now: Moment,
-        steps: &'w [Step],
-    ) -> (&'w mut StepReader, ItemSampler<'w, 'a, S>) {
-        let SourceState { reader, state } = &mut self.sources[source];
-        let (input, options, calls) = (self.input, &self.options, self.calls.as_mut());
-        // Only instructions inside `--time` count, since a decoder may leave out any of the others.
-        let counts = options.instructions.is_some() && input.selection.admits_time(now.time);
-        (
-            reader,
-            ItemSampler {
-                input,
-                options,
-                state,
-                filter,
-                calls,
-                source,
-                now,
-                steps,
-                done: 0,
-                counts,
-            },
-        )
     }
 
     #[inline]
@@ -177,7 +143,7 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         let machine = &self.input.machine;
         let sampled = machine.context(sample.ip.context)?;
         let last_ran = |(index, source): (usize, &SourceState)| {
-            let (_, moment) = source.state.last?;
+            let (_, moment) = source.samples.last?;
             let traced = machine.context(moment.context).filter(|it| it.tid == sampled.tid)?;
             (traced.cpu == sampled.cpu || sampled.cpu == NO_ID).then_some((moment.time, index))
         };
@@ -192,113 +158,127 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         // The trace may have run on into the interrupt that took the sample.
         let is_later =
             |it: &BranchRecord| runs_as(sample.ip, Mode::USER) && runs_as(it.to, Mode::KERNEL);
-        self.sources[source].state.history.drain(..).skip_while(is_later).collect()
-    }
-
-    #[inline]
-    fn take(
-        &mut self,
-        filter: &mut SampleFilter<'a, S>,
-        batch: &Batch,
-        index: usize,
-        skip_index: &SkipIndex,
-    ) {
-        let item = &batch.flow.items[index];
-        let (input, now, mut steps) = (self.input, Moment::from(item), &[][..]);
-        match &item.kind {
-            ItemKind::Steps(range) => {
-                steps = batch.flow.steps(range);
-                let skip_index = self.skips.then_some(skip_index);
-                let (reader, mut sampler) = self.sampler(filter, batch.source, now, steps);
-                reader.read(&mut sampler, &batch.flow, range, skip_index);
-            }
-            ItemKind::Event(event) => {
-                let (reader, mut sampler) = self.sampler(filter, batch.source, now, &[]);
-                reader.tracker.event(input, event, now, &mut sampler);
-            }
-            ItemKind::Problem(problem) => {
-                if item.selected
-                    && self
-                        .hidden_problems
-                        .as_ref()
-                        .is_some_and(|hidden| !hidden.contains(&problem.kind))
-                {
-                    filter.passed_any = true;
-                    filter.sink.error(problem, now);
-                }
-            }
-        }
-        if let Some(calls) = &mut self.calls {
-            calls.finish_item(batch, index, steps);
-        }
+        self.sources[source].samples.history.drain(..).skip_while(is_later).collect()
     }
 }
 
-impl StepReader {
-    /// Reads the steps of an item. With an index, it reads only those that lead up to a sample.
-    #[inline]
-    fn read<S: SampleSink>(
-        &mut self,
-        sampler: &mut ItemSampler<'_, '_, S>,
-        flow: &Flow,
-        steps: &Range<usize>,
-        skip_index: Option<&SkipIndex>,
-    ) {
-        let (input, now, mut at) = (sampler.input, sampler.now, steps.start);
-        while at < steps.end {
-            match self.skip_to {
-                Some(step) if step >= steps.end => return,
-                Some(step) => (at, self.skip_to, sampler.done) = (step, None, step - steps.start),
-                None => {
-                    self.tracker.enter(input, sampler.steps[sampler.done], now, sampler);
-                    sampler.note_thread();
-                    if let Some(skip_index) = skip_index.filter(|_| at >= self.next_skip) {
-                        let skip = skip_index.skip(
-                            input,
-                            flow,
-                            at,
-                            sampler.until_sample(),
-                            sampler.options.history,
-                        );
-                        sampler.pass_over(skip.instructions);
-                        (self.skip_to, self.next_skip) = (Some(skip.to), skip.next_skip);
-                        continue;
-                    }
-                }
-            }
-            let stop = if skip_index.is_some() { steps.end.min(self.next_skip) } else { steps.end };
-            self.tracker.run(input, flow.steps(&(at..stop)), now, sampler);
-            at = stop;
-        }
-    }
-}
-
-impl<'a, S: SampleSink> Analysis<'a> for FlowSampler<'a, S> {
-    type Worker = SkipIndexer<'a>;
+impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
+    type Worker = FlowRenderer<'a, S::Renderer>;
 
     fn needs(&self) -> Needs {
         self.needs.clone()
     }
 
-    fn worker(&self) -> SkipIndexer<'a> {
-        SkipIndexer::new(self.input, self.skips)
+    fn worker(&self) -> Self::Worker {
+        let renderer = || SampleRenderer::new(&self.filter.borrow(), self.merges_records);
+        let renderer = self.needs.renders.then(renderer).flatten();
+        FlowRenderer { reader: self.reader.clone(), renderer }
     }
 
-    fn in_order(
-        &mut self,
-        batch: &Batch,
-        items: Range<usize>,
-        skip_index: &SkipIndex,
-    ) -> Result<()> {
+    fn join(&mut self, batch: &Batch, seams: &mut FlowSeams) {
+        if !self.needs.renders {
+            return;
+        }
+        let (reader, state) = (&mut self.reader, &mut self.sources[batch.source]);
+        seams.at_first_run = state.samples.since_sample;
+        if reader.options.has_branch_stack {
+            state.tracker.clone().across(&mut reader.placer, &batch.flow, &mut |it: &Transfer| {
+                seams.at_first_run *= u64::from(!it.ends_trace);
+            });
+        }
+        let end = seams.end.take().unwrap_or_else(|| {
+            let mut end = state.clone();
+            reader.leave(&mut end, batch);
+            end
+        });
+        seams.start = replace(state, end);
+        seams.set_phase(state, batch.flow.items.len(), reader.options.period);
+    }
+
+    fn in_order(&mut self, batch: &Batch, items: Range<usize>, seams: &FlowSeams) -> Result<()> {
         let shared = Rc::clone(&self.filter);
         let filter = &mut *shared.borrow_mut();
-        if items.start == 0 {
-            self.sources[batch.source].reader.next_skip = 0;
+        for item in items.clone() {
+            self.pass_recorded(filter, batch.flow.items[item].time);
+            let output = &mut (&mut *filter, self.calls.as_mut());
+            self.reader.take(&mut self.sources[batch.source], (batch, &seams.index), item, output);
+            self.calls.iter_mut().for_each(|calls| calls.finish_item(batch, item));
         }
-        for index in items {
-            self.pass_recorded(filter, batch.flow.items[index].time);
-            self.take(filter, batch, index, skip_index);
+        if items.end == batch.flow.items.len() {
+            self.reader.leave(&mut self.sources[batch.source], batch);
         }
         filter.sink.status()
+    }
+
+    fn write(&mut self, part: &Rendered) -> Result<()> {
+        self.filter.borrow_mut().write(part)
+    }
+}
+
+/// What lets a thread start to sample at any item of a batch.
+#[derive(Default)]
+pub(super) struct FlowSeams {
+    index: PeriodIndex,
+    /// The state after the batch, but for its count of instructions, if no earlier batch bears on it.
+    end: Option<SourceState>,
+    /// The state before the batch, and how far the period had come when its first run began. These
+    /// are known once it is joined.
+    start: SourceState,
+    at_first_run: u64,
+}
+
+impl FlowSeams {
+    /// Gives `state`, which has been moved to the start of `item`, its count of instructions.
+    fn set_phase(&self, state: &mut SourceState, item: usize, period: u64) {
+        if item > self.index.first_run {
+            state.samples.since_sample = self.index.phase(item, self.at_first_run, period);
+        }
+    }
+}
+
+pub(super) struct FlowRenderer<'a, R> {
+    reader: SourceReader<'a>,
+    /// It is `None` if one thread makes all the samples.
+    renderer: Option<SampleRenderer<'a, R>>,
+}
+
+impl<R: Render> Worker for FlowRenderer<'_, R> {
+    type Prepared = FlowSeams;
+
+    fn process(&mut self, batch: &Batch) -> FlowSeams {
+        let (SourceReader { placer, options, sizes }, mut seams) =
+            (&mut self.reader, FlowSeams::default());
+        if options.skips || self.renderer.is_some() {
+            let sizes = (options.instructions.is_some() && options.period > 1).then_some(sizes);
+            seams.index = PeriodIndex::new(placer, &batch.flow, sizes, options.has_branch_stack);
+        }
+        if self.renderer.is_some() {
+            let mut end = SourceState::default();
+            seams.end = self.reader.leave(&mut end, batch).then_some(end);
+        }
+        seams
+    }
+
+    fn bytes_of(seams: &FlowSeams) -> usize {
+        let history = seams.end.as_ref().map_or(0, |end| end.samples.history.capacity());
+        size_of::<FlowSeams>() + seams.index.bytes() + history * size_of::<BranchRecord>()
+    }
+
+    fn render(&mut self, portion: &Portion<'_, FlowSeams>, out: &mut RenderBuffer<'_>) {
+        let (reader, Some(renderer)) = (&mut self.reader, &mut self.renderer) else { return };
+        let mut states = Vec::from_iter(portion.pieces.iter().map(|(batch, items, seams)| {
+            let mut state = seams.start.clone();
+            reader.seek(&mut state, batch, (items.start, 0));
+            seams.set_phase(&mut state, items.start, reader.options.period);
+            state
+        }));
+        let mut output = renderer.start(out);
+        for (piece, items) in portion.in_order() {
+            let (batch, _, seams) = portion.pieces[piece];
+            for item in items {
+                output.reach(batch.flow.items[item].time);
+                reader.take(&mut states[piece], (batch, &seams.index), item, &mut output);
+            }
+        }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 
-use hwtrace_engine::Input;
-use hwtrace_plugin_api::{Block, ContextId, Isa, NO_ADDRESS, Step};
+use hwtrace_engine::{Input, Problem};
+use hwtrace_plugin_api::{Block, ContextId, Isa, NO_ADDRESS, ProblemKind, Step};
 
 use super::call_chains::CallChains;
-use super::filter::SampleFilter;
+use super::filter::{self, SampleFilter};
 use super::{BranchRecord, ContextAddress, SampleSink, TraceSample};
 use crate::flow::{BranchFlags, Moment, Transfer, TransferKind, Visitor};
 
 /// Which samples to make from a trace's flow, and what they carry.
+#[derive(Clone)]
 pub(super) struct SampleOptions {
     /// The index of each of these two events in the plan, if it has that event.
     pub instructions: Option<usize>,
@@ -27,27 +28,85 @@ pub(super) struct SampleOptions {
     pub depth: bool,
     /// Whether a start or an end of the trace is a sample only if it enters a function.
     pub only_calls: bool,
+    /// Whether samples are so far apart that most steps can go unread.
+    pub skips: bool,
+    /// The kinds of problem to leave out, if `e` asks for the others.
+    pub hidden_problems: Option<Vec<ProblemKind>>,
+}
+
+impl SampleOptions {
+    pub fn shows(&self, problem: ProblemKind) -> bool {
+        self.hidden_problems.as_ref().is_some_and(|hidden| !hidden.contains(&problem))
+    }
 }
 
 /// What one source carries over from item to item.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct SampleState {
     /// The running thread's branches since the last gap, newest first.
     pub history: VecDeque<BranchRecord>,
     pub last: Option<(Step, Moment)>,
-    since_sample: u64,
+    pub since_sample: u64,
     /// The flags of the last branch, which perf also gives to the instructions that follow it.
     flags: BranchFlags,
     context: ContextId,
 }
 
+/// Where a sampler puts what it finds.
+pub(super) trait SampleOutput<'a> {
+    /// Takes a sample whose time and context pass the filters.
+    fn sample(&mut self, sample: &TraceSample<'_>);
+    fn error(&mut self, problem: &Problem, moment: Moment);
+
+    /// As [`sample`](Self::sample), and adds the callers at the end of `steps`.
+    fn sample_with_callers(&mut self, sample: &TraceSample<'_>, _steps: &[Step], _now: Moment) {
+        self.sample(sample);
+    }
+
+    /// The call stacks, which only a thread that sees all the flow can follow.
+    fn calls(&mut self) -> Option<&mut CallChains<'a>> {
+        None
+    }
+}
+
+/// For flow that is read only to learn a sampler's state.
+impl SampleOutput<'_> for () {
+    fn sample(&mut self, _: &TraceSample<'_>) {}
+    fn error(&mut self, _: &Problem, _: Moment) {}
+}
+
+/// For the one thread that makes all the samples.
+impl<'a, S: SampleSink> SampleOutput<'a>
+    for (&mut SampleFilter<'a, S>, Option<&mut CallChains<'a>>)
+{
+    #[inline]
+    fn sample(&mut self, sample: &TraceSample<'_>) {
+        self.0.sample(sample);
+    }
+
+    fn error(&mut self, problem: &Problem, moment: Moment) {
+        self.0.error(problem, moment);
+    }
+
+    fn sample_with_callers(&mut self, sample: &TraceSample<'_>, steps: &[Step], now: Moment) {
+        let callers = self.1.as_mut().map(|calls| {
+            calls.catch_up(sample.source, steps, now);
+            calls.callers(sample.source, sample.ip)
+        });
+        self.0.sample(&TraceSample { callers: callers.unwrap_or_default(), ..*sample });
+    }
+
+    fn calls(&mut self) -> Option<&mut CallChains<'a>> {
+        self.1.as_deref_mut()
+    }
+}
+
 /// Makes the samples of one item.
-pub(super) struct ItemSampler<'w, 'a, S> {
+pub(super) struct ItemSampler<'w, 'a, O> {
     pub input: &'a Input<'a>,
     pub options: &'w SampleOptions,
     pub state: &'w mut SampleState,
-    pub filter: &'w mut SampleFilter<'a, S>,
-    pub calls: Option<&'w mut CallChains<'a>>,
+    pub output: &'w mut O,
     pub source: usize,
     pub now: Moment,
     /// The item's steps, and how many of them have run.
@@ -57,17 +116,7 @@ pub(super) struct ItemSampler<'w, 'a, S> {
     pub counts: bool,
 }
 
-impl<S: SampleSink> ItemSampler<'_, '_, S> {
-    /// How many more instructions run up to and including the next sampled one.
-    pub fn until_sample(&self) -> u64 {
-        if self.counts { self.options.period - self.state.since_sample } else { u64::MAX }
-    }
-
-    /// Counts skipped instructions, none of which may be due for a sample.
-    pub fn pass_over(&mut self, instructions: u64) {
-        self.state.since_sample += if self.counts { instructions } else { 0 };
-    }
-
+impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
     /// Clears the branch history if the thread has changed.
     #[inline]
     pub fn note_thread(&mut self) {
@@ -84,26 +133,29 @@ impl<S: SampleSink> ItemSampler<'_, '_, S> {
     fn admits(&self, moment: Moment) -> bool {
         match moment.time == self.now.time {
             true => moment.selected,
-            false => self.filter.admits(self.now.time, moment.context),
+            false => filter::admits(self.input, self.now.time, moment.context),
         }
     }
 
-    fn sample_instruction(&mut self, block: &Block, address: u64, moment: Moment, period: u64) {
+    /// Samples the instruction at `offset` in a step's block, which ran at the addresses of `block`.
+    #[inline]
+    fn sample_instruction(
+        &mut self,
+        (step, block): (Step, &Block),
+        offset: u64,
+        moment: Moment,
+        period: u64,
+    ) {
         let Some(event) = self.options.instructions.filter(|_| self.admits(moment)) else { return };
         let SampleState { history, flags, .. } = self.state;
-        let ip = ContextAddress { context: moment.context, address };
-        let callers =
-            self.calls.as_deref_mut().filter(|_| self.options.has_call_chain).map(|calls| {
-                calls.catch_up(self.source, &self.steps[..self.done], self.now);
-                calls.callers(self.source, ip)
-            });
-        self.filter.sample(&TraceSample {
+        let ip = ContextAddress { context: moment.context, address: block.start + offset };
+        let sample = TraceSample {
             event,
             source: self.source,
             time: self.now.time,
             period,
             ip,
-            callers: callers.unwrap_or_default(),
+            site: u32::try_from(offset).ok().map(|offset| (step.block(), offset)),
             isa: block.isa,
             flags: *flags,
             branch_stack: if self.options.has_branch_stack {
@@ -112,16 +164,20 @@ impl<S: SampleSink> ItemSampler<'_, '_, S> {
                 &[]
             },
             ..TraceSample::default()
-        });
+        };
+        match self.options.has_call_chain {
+            true => self.output.sample_with_callers(&sample, &self.steps[..self.done], self.now),
+            false => self.output.sample(&sample),
+        }
     }
 
     /// Samples the instructions of a block in which a period ends.
-    fn sample_block(&mut self, block: &Block, moment: Moment) {
-        let period = self.options.period;
-        let mut wait = self.until_sample();
-        let mut addresses = self.input.machine.instruction_addresses(block);
+    fn sample_block(&mut self, step: Step, block: &Block, moment: Moment) {
+        let (period, shared) = (self.options.period, &self.input.blocks[step]);
+        let mut wait = period - self.state.since_sample;
+        let mut addresses = self.input.machine.instruction_addresses(shared);
         while let Some(address) = addresses.nth(wait as usize - 1) {
-            self.sample_instruction(block, address, moment, period);
+            self.sample_instruction((step, block), address - shared.start, moment, period);
             wait = period;
         }
     }
@@ -131,13 +187,19 @@ impl<S: SampleSink> ItemSampler<'_, '_, S> {
         let period = std::mem::take(&mut self.state.since_sample);
         if let Some((step, moment)) = self.state.last.filter(|_| period > 0) {
             let block = &self.input.blocks[step];
-            self.sample_instruction(block, block.last_address(), moment, period);
+            let block = block.moved_by(self.input.machine.slide(moment.context, block.region));
+            self.sample_instruction(
+                (step, &block),
+                block.last_address() - block.start,
+                moment,
+                period,
+            );
         }
     }
 
     /// How many calls are open in the function that a transfer enters or leaves.
     fn depth(&mut self, transfer: &Transfer, flags: BranchFlags) -> usize {
-        let Some(calls) = &mut self.calls else { return 0 };
+        let Some(calls) = self.output.calls() else { return 0 };
         let enters = flags.intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN);
         let has_entered = enters && transfer.entered.is_some();
         calls.catch_up(self.source, &self.steps[..self.done + usize::from(has_entered)], self.now);
@@ -150,7 +212,7 @@ impl<S: SampleSink> ItemSampler<'_, '_, S> {
             return transfer.ends_trace && transfer.kind != TransferKind::Call;
         }
         let steps = &self.steps[..self.done + usize::from(transfer.entered.is_some())];
-        !self.calls.as_mut().is_some_and(|calls| calls.opens_frame(self.source, steps, self.now))
+        !self.output.calls().is_some_and(|calls| calls.opens_frame(self.source, steps, self.now))
     }
 
     /// Whether a return from an exception lands just after a system call.
@@ -161,17 +223,22 @@ impl<S: SampleSink> ItemSampler<'_, '_, S> {
     }
 }
 
-impl<S: SampleSink> Visitor for ItemSampler<'_, '_, S> {
+impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
     #[inline]
+    fn sees_blocks(&self) -> bool {
+        self.options.instructions.is_some() || self.options.depth || self.options.only_calls
+    }
+
+    #[inline(always)]
     fn ran(&mut self, step: Step, block: &Block, moment: Moment) {
-        self.state.last = Some((step, moment));
         self.done += 1;
         if self.counts {
-            let (size, until_sample) = (u64::from(block.instructions), self.until_sample());
+            let size = u64::from(block.instructions);
+            let until_sample = self.options.period - self.state.since_sample;
             self.state.since_sample = match size.checked_sub(until_sample) {
                 None => self.state.since_sample + size,
                 Some(beyond) => {
-                    self.sample_block(block, moment);
+                    self.sample_block(step, block, moment);
                     beyond % self.options.period
                 }
             };
@@ -211,13 +278,14 @@ impl<S: SampleSink> Visitor for ItemSampler<'_, '_, S> {
             && !(self.options.only_calls && self.is_gap_without_call(transfer))
         {
             let depth = if self.options.depth { self.depth(transfer, flags) } else { 0 };
-            self.filter.sample(&TraceSample {
+            self.output.sample(&TraceSample {
                 event,
                 depth,
                 source: self.source,
                 time: self.now.time,
                 period: 1,
                 ip: from,
+                site: transfer.left.zip(transfer.entered).map(|(left, to)| (left.0, to.0)),
                 isa: transfer.left.map_or(Isa::OTHER, |step| self.input.blocks[step].isa),
                 addr: to,
                 flags,

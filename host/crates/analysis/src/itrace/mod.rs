@@ -1,7 +1,8 @@
 //! perf's `--itrace`: samples synthesised from a trace.
 //!
 //! A [`SamplePlan`] turns the option's letters into events. A [`Synthesis`] makes their samples,
-//! from instruction flow and from records, and passes them in order to a [`SampleSink`].
+//! from instruction flow and from records, and passes them in order to a [`SampleSink`]. Where
+//! it can, it has them turned into bytes on all threads first.
 
 mod call_chains;
 mod capture_record;
@@ -9,12 +10,14 @@ mod filter;
 mod flow_sampler;
 mod item_sampler;
 mod options;
+mod period_index;
 mod plan;
+mod rendering;
 mod row_converter;
 mod row_sampler;
 mod sample;
 mod sink;
-mod skip_index;
+mod source_reader;
 mod synthesis;
 
 pub use capture_record::CaptureRecord;

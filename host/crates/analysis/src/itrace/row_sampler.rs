@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Needs, Order, Stream, Worker};
+use hwtrace_engine::{
+    Analysis, Batch, Needs, Order, Portion, RenderBuffer, Rendered, Stream, Worker,
+};
 
 use super::filter::SampleFilter;
+use super::rendering::SampleRenderer;
 use super::row_converter::{Matches, RowConverter};
 use super::{Render, SampleKind, SamplePlan, SampleSink};
 
@@ -19,9 +21,6 @@ pub(super) struct RowSampler<'a, S> {
     filter: Rc<RefCell<SampleFilter<'a, S>>>,
     needs: Needs,
     converter: RowConverter,
-    /// Whether every row is sampled, so that workers can render rows without knowing what came
-    /// before.
-    takes_every_row: bool,
     /// Whether the capture's own records are merged by time into these samples.
     merges_records: bool,
     /// For each source, the rows since its last sample.
@@ -46,11 +45,12 @@ impl<'a, S: SampleSink> RowSampler<'a, S> {
             needs: Needs {
                 time: true,
                 contexts: true,
+                // With a longer period, which rows are sampled depends on those before.
+                renders: event.period == 1 && filter.borrow().can_render(),
                 columns: converter.columns.clone(),
                 ..needs
             },
             converter,
-            takes_every_row: event.period == 1 && plan.itrace.skip == 0,
             merges_records,
             passed: vec![0; plan.input.traces[trace].schema.sources.len()],
         })
@@ -58,102 +58,70 @@ impl<'a, S: SampleSink> RowSampler<'a, S> {
 }
 
 impl<'a, S: SampleSink + 'a> Analysis<'a> for RowSampler<'a, S> {
-    type Worker = RowPreparer<S::Renderer>;
+    type Worker = RowPreparer<'a, S::Renderer>;
 
     fn needs(&self) -> Needs {
         self.needs.clone()
     }
 
     fn worker(&self) -> Self::Worker {
-        let renderer = self.takes_every_row.then(|| self.filter.borrow().sink.renderer()).flatten();
-        RowPreparer { converter: self.converter.clone(), renderer, buffers: Vec::new() }
+        let renderer = || SampleRenderer::new(&self.filter.borrow(), self.merges_records);
+        let renderer = self.needs.renders.then(renderer).flatten();
+        RowPreparer { converter: self.converter.clone(), renderer }
     }
 
     #[inline]
-    fn in_order(
-        &mut self,
-        batch: &Batch,
-        rows: Range<usize>,
-        prepared: &PreparedRows,
-    ) -> Result<()> {
+    fn in_order(&mut self, batch: &Batch, rows: Range<usize>, matches: &Matches) -> Result<()> {
         let filter = &mut *self.filter.borrow_mut();
-        let interleaves = self.merges_records && filter.has_recorded();
-        if let (PreparedRows::Rendered(rendered), false) = (prepared, interleaves) {
-            filter.rendered(rendered.of(rows));
-            return filter.sink.status();
-        }
         for row in rows {
-            while let Some(record) =
-                interleaves.then(|| filter.due(batch.rows.times[row])).flatten()
-            {
-                filter.recorded(&record, &[], &[]);
+            if self.merges_records {
+                filter.pass_due(batch.rows.times[row]);
             }
-            match prepared {
-                PreparedRows::Rendered(rendered) => filter.rendered(rendered.of(row..row + 1)),
-                PreparedRows::Matched(matches) => {
-                    let passed = &mut self.passed[batch.source];
-                    *passed += 1;
-                    if *passed == self.converter.period {
-                        *passed = 0;
-                        self.converter.samples(batch, row, matches, |sample| filter.sample(sample));
-                    }
-                }
+            let passed = &mut self.passed[batch.source];
+            *passed += 1;
+            if *passed == self.converter.period {
+                *passed = 0;
+                self.converter.samples(batch, row, matches, |sample| filter.sample(sample));
             }
         }
         filter.sink.status()
     }
-}
 
-pub(super) enum PreparedRows {
-    Matched(Matches),
-    Rendered(Arc<Rendered>),
-}
-
-/// The bytes of a batch's samples.
-#[derive(Clone, Default)]
-pub(super) struct Rendered {
-    bytes: Vec<u8>,
-    /// The offset of each row's bytes, and then the total length.
-    starts: Vec<usize>,
-}
-
-impl Rendered {
-    #[inline]
-    fn of(&self, rows: Range<usize>) -> &[u8] {
-        &self.bytes[self.starts[rows.start]..self.starts[rows.end]]
+    fn write(&mut self, part: &Rendered) -> Result<()> {
+        self.filter.borrow_mut().write(part)
     }
 }
 
-pub(super) struct RowPreparer<R> {
+pub(super) struct RowPreparer<'a, R> {
     converter: RowConverter,
-    renderer: Option<R>,
-    /// A buffer is reused once it has been written, since faulting in new pages costs more than
-    /// rendering.
-    buffers: Vec<Arc<Rendered>>,
+    /// It is `None` if one thread makes all the samples.
+    renderer: Option<SampleRenderer<'a, R>>,
 }
 
-impl<R: Render> Worker for RowPreparer<R> {
-    type Prepared = PreparedRows;
+impl<R: Render> Worker for RowPreparer<'_, R> {
+    type Prepared = Matches;
 
-    fn process(&mut self, batch: &Batch) -> PreparedRows {
-        let matches = self.converter.matches(&batch.rows);
-        let Some(renderer) = &mut self.renderer else { return PreparedRows::Matched(matches) };
-        let free = self.buffers.iter().rposition(|buffer| Arc::strong_count(buffer) == 1);
-        let mut buffer = free.map(|index| self.buffers.remove(index)).unwrap_or_default();
-        let Rendered { bytes, starts } = Arc::make_mut(&mut buffer);
-        bytes.clear();
-        starts.clear();
-        starts.push(0);
-        for row in 0..batch.rows.len {
-            if row % LOOK_AHEAD == 0 {
-                renderer.prefetch(
-                    self.converter.ips(&batch.rows, row..batch.rows.len.min(row + LOOK_AHEAD)),
-                );
+    fn process(&mut self, batch: &Batch) -> Matches {
+        self.converter.matches(&batch.rows)
+    }
+
+    fn bytes_of(matches: &Matches) -> usize {
+        matches.iter().map(Vec::len).sum()
+    }
+
+    fn render(&mut self, portion: &Portion<'_, Matches>, out: &mut RenderBuffer<'_>) {
+        let (converter, Some(renderer)) = (&self.converter, &mut self.renderer) else { return };
+        let mut output = renderer.start(out);
+        for (piece, rows) in portion.in_order() {
+            let (batch, ref all, matches) = portion.pieces[piece];
+            for row in rows {
+                if (row - all.start) % LOOK_AHEAD == 0 {
+                    let next = row..all.end.min(row + LOOK_AHEAD);
+                    output.renderer().prefetch(converter.ips(&batch.rows, next));
+                }
+                output.reach(batch.rows.times[row]);
+                converter.samples(batch, row, matches, |sample| output.render(sample));
             }
-            self.converter.samples(batch, row, &matches, |sample| renderer.render(bytes, sample));
-            starts.push(bytes.len());
         }
-        self.buffers.push(Arc::clone(&buffer));
-        PreparedRows::Rendered(buffer)
     }
 }

@@ -21,6 +21,9 @@ pub struct TraceSample<'s> {
     pub time: u64,
     pub period: u64,
     pub ip: ContextAddress,
+    /// Is the same for samples of one event whose `ip` and `addr` are at the same places in the
+    /// same binaries, wherever those were loaded. Only samples of instruction flow may have it.
+    pub site: Option<(u32, u32)>,
     /// The instruction set at `ip`, if the trace says.
     pub isa: Isa,
     /// Where a branch went, or what a memory access touched.

@@ -13,6 +13,12 @@ pub trait Render: Send {
     fn prefetch(&mut self, _ips: impl Iterator<Item = ContextAddress>) {}
 
     fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>);
+
+    /// Trace that did not decode, if `e` asks for it.
+    fn error(&mut self, _out: &mut Vec<u8>, _problem: &Problem, _moment: Moment) {}
+
+    /// Announces that the next sample may be long in coming.
+    fn pause(&mut self) {}
 }
 
 /// For a sink that has no renderer.
@@ -26,11 +32,7 @@ pub trait SampleSink {
 
     fn sample(&mut self, sample: &TraceSample<'_>);
 
-    /// A renderer that formats the samples of records on a decoding thread, or `None` if a sample's
-    /// bytes depend on earlier samples.
-    ///
-    /// Samples of instruction flow are never rendered this way. They are so much larger than their
-    /// trace that they are best made in one buffer that stays in the cache.
+    /// A renderer for one more thread, or `None` if a sample's bytes depend on earlier samples.
     fn renderer(&self) -> Option<Self::Renderer> {
         None
     }
@@ -45,6 +47,10 @@ pub trait SampleSink {
     fn wants(&self, _kind: u32) -> bool {
         false
     }
+
+    /// Is told the time of the last of those records, before any sample. All of them go before a
+    /// sample that has no time.
+    fn expect_records(&mut self, _last_time: u64) {}
 
     /// Receives one of those records. A sample comes with the branch stack and callers that `L` and
     /// `G` add.

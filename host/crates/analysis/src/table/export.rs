@@ -9,7 +9,7 @@ use hwtrace_plugin_api::Role;
 
 use super::flow_tables::{BRANCHES, FlowRows, RANGES, TRANSFERS};
 use super::projection::{Field, Projection, RowBatch};
-use crate::flow::Tracker;
+use crate::flow::{BlockPlacer, Tracker};
 
 #[derive(Clone, Debug, Default)]
 pub struct TableOptions {
@@ -98,7 +98,7 @@ pub fn table<'a, S: RowSink + 'a>(
     let own = ExportWorker::new(&plan, &sink);
     let export = Export { plan, sink, own, tracker: Tracker::default(), source: 0, rows: 0 };
     Ok(Query::of(export).then(move |mut export, _| {
-        export.write_seam(|tracker, rows| tracker.finish(rows))?;
+        export.write_seam(|tracker, _, rows| tracker.finish(rows))?;
         if export.rows == 0 && input.selection.filters_anything() {
             return Err(input.nothing_selected());
         }
@@ -134,11 +134,14 @@ impl<'a, S: RowSink> Export<'a, S> {
         self.sink.write(encoded)
     }
 
-    fn write_seam(&mut self, find: impl FnOnce(&mut Tracker, &mut FlowRows<'a>)) -> Result<()> {
+    fn write_seam(
+        &mut self,
+        find: impl FnOnce(&mut Tracker, &mut BlockPlacer<'a>, &mut FlowRows<'a>),
+    ) -> Result<()> {
         if self.own.origin != RowSource::Transfers {
             return Ok(());
         }
-        find(&mut self.tracker, self.own.flow.reset(self.source));
+        find(&mut self.tracker, &mut self.own.placer, self.own.flow.reset(self.source));
         let encoded = self.own.encode(None);
         self.write(&encoded)
     }
@@ -157,6 +160,7 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
             },
             _ => Needs {
                 time: table.role(Role::TIME).is_some_and(|time| keys.contains(&Key::Stored(time))),
+                shares_blocks: true,
                 ..Needs::new(trace, Stream::Flow, Order::BySource)
             },
         }
@@ -166,20 +170,23 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
         ExportWorker::new(&self.plan, &self.sink)
     }
 
-    fn in_order(&mut self, batch: &Batch, _: Range<usize>, encoded: &Encoded<S>) -> Result<()> {
+    fn in_order(&mut self, batch: &Batch, items: Range<usize>, encoded: &Encoded<S>) -> Result<()> {
+        // The whole batch is written with its first items.
+        if items.start > 0 {
+            return Ok(());
+        }
         if batch.source != self.source {
-            self.write_seam(|tracker, rows| tracker.finish(rows))?;
+            self.write_seam(|tracker, _, rows| tracker.finish(rows))?;
             self.source = batch.source;
         }
-        let input = self.own.input;
-        self.write_seam(|tracker, rows| tracker.across(input, &batch.flow, rows))?;
+        self.write_seam(|tracker, placer, rows| tracker.across(placer, &batch.flow, rows))?;
         self.write(encoded)
     }
 }
 
 /// What one thread needs to encode batches.
 struct ExportWorker<'a, S: RowSink> {
-    input: &'a Input<'a>,
+    placer: BlockPlacer<'a>,
     origin: RowSource,
     flow: FlowRows<'a>,
     projection: Projection<'a>,
@@ -191,7 +198,7 @@ impl<'a, S: RowSink> ExportWorker<'a, S> {
         let ExportPlan { input, trace, origin, table, ref keys } = *plan;
         let (flow, projection) =
             (FlowRows::new(input, trace, table, keys), Projection::new(input, table, keys));
-        Self { input, origin, flow, projection, encoder: sink.encoder() }
+        Self { placer: BlockPlacer::new(input), origin, flow, projection, encoder: sink.encoder() }
     }
 
     /// Encodes a plugin's `records`, or else the rows made from flow.
@@ -211,9 +218,9 @@ impl<S: RowSink> Worker for ExportWorker<'_, S> {
     fn process(&mut self, batch: &Batch) -> Encoded<S> {
         match self.origin {
             RowSource::Records(_) => return self.encode(Some(&batch.rows)),
-            RowSource::Ranges => self.flow.reset(batch.source).add_ranges(batch),
+            RowSource::Ranges => self.flow.reset(batch.source).add_ranges(&mut self.placer, batch),
             RowSource::Transfers => {
-                Tracker::within(self.input, &batch.flow, self.flow.reset(batch.source))
+                Tracker::within(&mut self.placer, &batch.flow, self.flow.reset(batch.source))
             }
         }
         self.encode(None)

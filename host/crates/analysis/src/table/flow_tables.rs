@@ -9,7 +9,7 @@ use hwtrace_plugin_api::{
 };
 
 use crate::aggregate::CodeSites;
-use crate::flow::{Transfer, TransferKind, Visitor};
+use crate::flow::{BlockPlacer, Transfer, TransferKind, Visitor};
 
 const TRACE_ID: Column =
     Column::new("trace_id", ColumnType::UNSIGNED, "The id of the source in the trace");
@@ -73,6 +73,7 @@ pub struct FlowRows<'a> {
     input: &'a Input<'a>,
     trace: usize,
     branches_only: bool,
+    splits_blocks: bool,
     trace_id: Option<u64>,
     sites: CodeSites<'a>,
     pub rows: Rows,
@@ -83,9 +84,12 @@ impl<'a> FlowRows<'a> {
         let name = &table.name;
         // A range is split wherever a column changes. A transfer has one address, so it never is.
         let keys = keys.iter().filter_map(|key| key.of_place()).filter(|_| *name == RANGES.name);
-        let sites = CodeSites::new(input, &Vec::from_iter(keys));
+        let keys = Vec::from_iter(keys);
+        let splits_blocks =
+            keys.iter().any(|key| key.reads_code()) || input.selection.filters_code();
+        let sites = CodeSites::new(input, &keys);
         let (branches_only, rows) = (*name == BRANCHES.name, Rows::default());
-        Self { input, trace, branches_only, trace_id: None, sites, rows }
+        Self { input, trace, branches_only, splits_blocks, trace_id: None, sites, rows }
     }
 
     /// Starts afresh, for rows from `source`.
@@ -96,20 +100,37 @@ impl<'a> FlowRows<'a> {
         self
     }
 
-    pub fn add_ranges(&mut self, batch: &Batch) {
+    /// Fills the rows a column at a time, since most columns are the same throughout an item.
+    pub fn add_ranges(&mut self, placer: &mut BlockPlacer<'_>, batch: &Batch) {
+        let Rows { len, columns, contexts, .. } = &mut self.rows;
+        let [trace_ids, starts, ends, counts, times] = &mut columns[..] else { return };
+        let mut add = |start, end, instructions: u32| {
+            starts.values.push(start);
+            ends.values.push(end);
+            counts.values.push(instructions.into());
+            counts.values.len()
+        };
         for item in &batch.flow.items {
             let (ItemKind::Steps(range), true) = (&item.kind, item.selected) else { continue };
             for &step in batch.flow.steps(range) {
+                let block = placer.place(step, item.context);
+                if !self.splits_blocks {
+                    *len = add(block.start, block.end, block.instructions);
+                    continue;
+                }
+                let slide = block.start.wrapping_sub(self.input.blocks[step].start);
                 for part in self.sites.parts(step) {
-                    let [start, end, instructions] =
-                        [part.start, part.end, part.instructions.into()].map(Some);
-                    self.rows.push(
-                        item.context,
-                        [self.trace_id, start, end, instructions, unless(NO_TIME, item.time)],
-                    );
+                    let [start, end] = [part.start, part.end].map(|at| at.wrapping_add(slide));
+                    *len = add(start, end, part.instructions);
                 }
             }
+            contexts.resize(*len, item.context);
+            times.values.resize(*len, item.time);
+            times.present.resize(*len, item.time != NO_TIME);
         }
+        trace_ids.values.resize(*len, self.trace_id.unwrap_or(0));
+        trace_ids.present.resize(*len, self.trace_id.is_some());
+        [starts, ends, counts].into_iter().for_each(|cells| cells.present.resize(*len, true));
     }
 }
 

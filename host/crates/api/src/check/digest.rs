@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Stream};
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Slides, Stream};
 use hwtrace_plugin_api::{Block, OFFERS_PACKETS};
 
 /// What one stream of a trace decoded to.
@@ -31,9 +31,11 @@ pub fn digest_all(input: &Input<'_>) -> Result<Vec<Digested>> {
         let needs = Needs {
             columns: (0..columns).collect(),
             time: true,
+            shares_blocks: true,
             ..Needs::new(0, stream, Order::BySource)
         };
-        let mut digest = Digest { input, needs, items: 0, hasher: DefaultHasher::new() };
+        let slides = Slides::new(&input.machine);
+        let mut digest = Digest { input, slides, needs, items: 0, hasher: DefaultHasher::new() };
         for loss in hwtrace_engine::run(input, vec![&mut digest])?.losses() {
             (loss.kind, &loss.reason, loss.count, loss.bytes).hash(&mut digest.hasher);
         }
@@ -44,6 +46,7 @@ pub fn digest_all(input: &Input<'_>) -> Result<Vec<Digested>> {
 
 struct Digest<'a> {
     input: &'a Input<'a>,
+    slides: Slides<'a>,
     needs: Needs,
     items: u64,
     hasher: DefaultHasher,
@@ -65,7 +68,10 @@ impl<'a> Analysis<'a> for Digest<'a> {
 
     fn worker(&self) {}
 
-    fn in_order(&mut self, batch: &Batch, _: Range<usize>, (): &()) -> Result<()> {
+    fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
+        if items.start > 0 {
+            return Ok(());
+        }
         let (input, source) = (self.input, batch.source);
         for item in &batch.flow.items {
             // Ids depend on the order of decoding, so they are left out.
@@ -75,10 +81,8 @@ impl<'a> Analysis<'a> for Digest<'a> {
                 .map(|context| (context.tid, context.cpu, context.mode));
             match &item.kind {
                 ItemKind::Steps(range) => batch.flow.steps(range).iter().for_each(|&step| {
-                    self.add(
-                        source,
-                        (item.time, who, Block { region: 0, ..input.blocks[step] }, step.taken()),
-                    );
+                    let block = self.slides.place(item.context, &input.blocks[step]);
+                    self.add(source, (item.time, who, Block { region: 0, ..block }, step.taken()));
                 }),
                 ItemKind::Event(event) => {
                     self.add(source, (item.time, event.kind.0, event.value, event.address))

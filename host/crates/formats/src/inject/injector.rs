@@ -1,7 +1,9 @@
 //! Writes samples, and the capture's records that go with them, as they come.
 
+use std::sync::Arc;
+
 use hwtrace_analysis::itrace::{
-    BranchRecord, CaptureRecord, ContextAddress, Itrace, SamplePlan, SampleSink, Synthesis,
+    BranchRecord, CaptureRecord, ContextAddress, Itrace, Render, SamplePlan, SampleSink, Synthesis,
     TraceSample,
 };
 use hwtrace_capture::Result;
@@ -29,13 +31,30 @@ pub fn inject<'a>(
     Ok(Synthesis::query(&plan, injector)?.then(|injector, _| injector.finish()))
 }
 
+/// Encodes synthesised samples, which are always small enough for a record.
+#[derive(Clone)]
+struct SampleEncoder<'a> {
+    input: &'a Input<'a>,
+    events: Arc<[OutputEvent]>,
+    /// The time of the last of the capture's records.
+    latest: u64,
+}
+
+impl Render for SampleEncoder<'_> {
+    #[inline]
+    fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>) {
+        // perf sorts by time, and a sample with none would go before the maps that it needs.
+        let time = if sample.time == NO_TIME { self.latest } else { sample.time };
+        let event = &self.events[sample.event];
+        write_synthesised(out, &self.input.machine, event, &TraceSample { time, ..*sample });
+    }
+}
+
 struct Injector<'a> {
     input: &'a Input<'a>,
     container: Container,
-    events: Vec<OutputEvent>,
+    encoder: SampleEncoder<'a>,
     strip: bool,
-    /// The time of the last of the capture's records.
-    latest: u64,
     /// How many records were too large for perf.data.
     too_large: u64,
 }
@@ -44,7 +63,8 @@ impl<'a> Injector<'a> {
     fn new(plan: &SamplePlan<'a>, strip: bool, out: Destination) -> Self {
         let events = OutputEvent::all(plan, !strip || plan.history_trace().is_some());
         let container = Container::start(out, &events, plan.input.capture.perf());
-        Self { input: plan.input, container, events, strip, latest: NO_TIME, too_large: 0 }
+        let encoder = SampleEncoder { input: plan.input, events: events.into(), latest: NO_TIME };
+        Self { input: plan.input, container, encoder, strip, too_large: 0 }
     }
 
     fn finish(self) -> Result<()> {
@@ -56,31 +76,33 @@ impl<'a> Injector<'a> {
         }
         self.container.finish()
     }
-
-    #[inline]
-    fn wrote(&mut self, fitted: bool) {
-        self.too_large += u64::from(!fitted);
-        self.container.output.drain_if_full();
-    }
 }
 
-impl SampleSink for Injector<'_> {
-    type Renderer = ();
+impl<'a> SampleSink for Injector<'a> {
+    type Renderer = SampleEncoder<'a>;
 
     #[inline]
     fn sample(&mut self, sample: &TraceSample<'_>) {
-        // perf sorts by time, and a sample with none would go before the maps that it needs.
-        let time = if sample.time == NO_TIME { self.latest } else { sample.time };
-        let (out, event) = (&mut self.container.output.bytes, &self.events[sample.event]);
-        let fitted =
-            write_synthesised(out, &self.input.machine, event, &TraceSample { time, ..*sample });
-        self.wrote(fitted);
+        self.encoder.render(&mut self.container.output.bytes, sample);
+        self.container.output.drain_if_full();
+    }
+
+    fn renderer(&self) -> Option<SampleEncoder<'a>> {
+        Some(self.encoder.clone())
+    }
+
+    fn rendered(&mut self, bytes: &[u8]) {
+        self.container.output.write(bytes);
+    }
+
+    fn expect_records(&mut self, last_time: u64) {
+        self.encoder.latest = last_time;
     }
 
     fn wants(&self, kind: u32) -> bool {
         use record::*;
         match kind {
-            SAMPLE => self.events.iter().any(|event| event.original.is_some()),
+            SAMPLE => self.encoder.events.iter().any(|event| event.original.is_some()),
             // Not `EXIT`: perf forgets a thread there, and its last trace is often dated later.
             MMAP | MMAP2 | COMM | FORK | KSYMBOL | TEXT_POKE | BUILD_ID => true,
             SWITCH | SWITCH_CPU_WIDE | NAMESPACES | CGROUP | BPF_EVENT | TIME_CONV => !self.strip,
@@ -98,19 +120,20 @@ impl SampleSink for Injector<'_> {
         let (record, out) = (recorded.record(), &mut self.container.output.bytes);
         let index = attrs.index_of(&record);
         let Some(old) = attrs.get(index) else { return };
-        self.latest = recorded.time;
         let fitted = if recorded.is_sample() {
-            let new = self.events.iter().find(|event| event.original == Some(index));
+            let new = self.encoder.events.iter().find(|event| event.original == Some(index));
             let (Some(new), Ok(fields)) = (new, record.sample(attrs)) else { return };
             let history = History { ip: recorded.ip, stack, callers };
             write_kept(out, &self.input.machine, (old, new), (&record, &fields), &history)
         } else {
-            let (Some(new), Ok((_, origin))) = (self.events.first(), record.parse(attrs)) else {
+            let (Some(new), Ok((_, origin))) = (self.encoder.events.first(), record.parse(attrs))
+            else {
                 return;
             };
             write_sideband(out, (old, new), &record, origin)
         };
-        self.wrote(fitted);
+        self.too_large += u64::from(!fitted);
+        self.container.output.drain_if_full();
     }
 
     #[inline]

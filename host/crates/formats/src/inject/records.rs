@@ -60,8 +60,8 @@ pub fn write_synthesised(
     machine: &Machine,
     event: &OutputEvent,
     sample: &TraceSample<'_>,
-) -> bool {
-    let Some(context) = machine.context(sample.ip.context) else { return false };
+) {
+    let Some(context) = machine.context(sample.ip.context) else { return };
     out.record(record::SAMPLE, context.mode.0 as u16, |out| {
         out.word(event.ids[0]);
         out.word(sample.ip.address);
@@ -83,7 +83,7 @@ pub fn write_synthesised(
                 .into_iter()
                 .for_each(|word| out.word(word));
         }
-    })
+    });
 }
 
 /// What `L` and `G` add to one of the capture's samples.

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use hwtrace_analysis::counts::{BuildCounts, CountTables, OUTSIDE, PairCounts};
+use hwtrace_analysis::counts::{BuildCounts, CountTables, OUTSIDE, PairRow, summed};
 use hwtrace_capture::text::printable;
 use hwtrace_program::isa::a64;
+
+use crate::encode::Encode;
 
 /// What the addresses in an AutoFDO profile count from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,17 +63,36 @@ pub(super) fn llvm(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
 
 /// The number of rows, and then each as two addresses and a count.
 fn section(
-    rows: impl Iterator<Item = ((u64, u64), u64)>,
+    rows: impl Iterator<Item = PairRow>,
     separator: &str,
     place: impl Fn(u64) -> Option<u64>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let placed: PairCounts =
-        rows.filter_map(|((from, to), count)| Some(((place(from)?, place(to)?), count))).collect();
-    writeln!(out, "{}", placed.rows().len())?;
-    placed
-        .rows()
-        .try_for_each(|((from, to), count)| writeln!(out, "{from:x}{separator}{to:x}:{count}"))
+    let placed = summed(rows.filter_map(|((from, to), n)| Some(((place(from)?, place(to)?), n))));
+    writeln!(out, "{}", placed.len())?;
+    write_rows(&placed, ["", separator, ":"], out, |_, _| {})
+}
+
+/// Writes a line for each row: its three numbers, each after its label, and what `more` adds.
+fn write_rows(
+    rows: &[PairRow],
+    labels: [&str; 3],
+    out: &mut dyn Write,
+    more: impl Fn(&mut Vec<u8>, usize),
+) -> io::Result<()> {
+    let mut line = Vec::new();
+    rows.iter().enumerate().try_for_each(|(index, &((first, second), count))| {
+        line.clear();
+        line.text(labels[0]);
+        line.hex(first);
+        line.text(labels[1]);
+        line.hex(second);
+        line.text(labels[2]);
+        line.decimal(count);
+        more(&mut line, index);
+        line.push(b'\n');
+        out.write_all(&line)
+    })
 }
 
 /// For `perf2bolt --pa`. BOLT counts edges, so it also needs the fall-through from each range into
@@ -79,23 +100,24 @@ fn section(
 pub(super) fn bolt(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
     let tables = &build.tables;
     let calls: BTreeSet<_> = tables.calls.rows().map(|((from, _), _)| from).collect();
-    let mut branches: PairCounts = tables.jumps.rows().chain(tables.calls.rows()).collect();
-    let mut straight: PairCounts = tables.ranges.rows().chain(tables.untaken.rows()).collect();
+    let mut branches: Vec<_> = tables.jumps.rows().chain(tables.calls.rows()).collect();
+    let mut straight: Vec<_> = tables.ranges.rows().chain(tables.untaken.rows()).collect();
     for ((from, to), count) in tables.returns.rows() {
         // A64 is the only Arm code that BOLT rewrites.
         match to.checked_sub(a64::INSTRUCTION_SIZE).filter(|call| calls.contains(call)) {
-            Some(call) => straight.add((call, to), count),
+            Some(call) => straight.push(((call, to), count)),
             // Sampled records may flag an indirect jump as a return. BOLT tells them apart by the
             // code.
-            None => branches.add((from, to), count),
+            None => branches.push(((from, to), count)),
         }
     }
     let place = |address| if address == OUTSIDE { 0 } else { address };
-    for ((from, to), count) in branches.rows() {
-        let missed = tables.mispredicted.get((from, to));
-        writeln!(out, "B {:x} {:x} {count} {missed}", place(from), place(to))?;
-    }
-    straight
-        .rows()
-        .try_for_each(|((first, last), count)| writeln!(out, "F {first:x} {last:x} {count}"))
+    let branches = summed(branches);
+    let placed =
+        Vec::from_iter(branches.iter().map(|&((from, to), n)| ((place(from), place(to)), n)));
+    write_rows(&placed, ["B ", " ", " "], out, |line, index| {
+        line.push(b' ');
+        line.decimal(tables.mispredicted.get(branches[index].0));
+    })?;
+    write_rows(&summed(straight), ["F ", " ", " "], out, |_, _| {})
 }

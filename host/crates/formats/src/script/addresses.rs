@@ -12,46 +12,33 @@ use hwtrace_program::machine::{Machine, Mapping};
 
 use super::fields::ScriptFields;
 use super::options::ScriptOptions;
-use crate::encode::Encode;
+use crate::encode::{Encode, hex_column};
 
 /// A cache key that is equal for addresses that print the same, so that the threads of a process
 /// share cached text.
 pub type AddressKey = (u64, u64);
 
+#[derive(Clone)]
 pub struct AddressWriter<'a> {
     machine: &'a Machine,
     demangles: bool,
     full_source_path: bool,
-    /// For each context, the first half of an [`AddressKey`], or 0 until it is known.
-    spaces: Vec<u64>,
 }
 
 impl<'a> AddressWriter<'a> {
     pub fn new(machine: &'a Machine, options: &ScriptOptions) -> Self {
         let ScriptOptions { no_demangle, full_source_path, .. } = *options;
-        Self { machine, demangles: !no_demangle, full_source_path, spaces: Vec::new() }
+        Self { machine, demangles: !no_demangle, full_source_path }
     }
 
     #[inline]
-    pub fn key(&mut self, at: ContextAddress) -> AddressKey {
-        match self.spaces.get(at.context.0 as usize) {
-            Some(&space) if space != 0 => (space, at.address),
-            _ => (self.learn_space(at), at.address),
-        }
-    }
-
-    #[cold]
-    fn learn_space(&mut self, ContextAddress { context, .. }: ContextAddress) -> u64 {
-        let index = context.0 as usize;
-        self.spaces.resize(self.spaces.len().max(index + 1), 0);
+    pub fn key(&self, ContextAddress { context, address }: ContextAddress) -> AddressKey {
         // Kernel contexts share an address space, but not a key: their call chains reach into
         // different processes.
-        self.spaces[index] = match self.machine.context(context).filter(|it| it.mode == Mode::USER)
-        {
-            Some(user) => 1 << 32 | u64::from(user.space),
-            None => 2 << 32 | u64::from(context.0),
-        };
-        self.spaces[index]
+        match self.machine.context(context).filter(|it| it.mode == Mode::USER) {
+            Some(user) => (1 << 32 | u64::from(user.space), address),
+            None => (u64::from(context.0), address),
+        }
     }
 
     fn mapping(&self, at: ContextAddress) -> Option<&'a Mapping> {
@@ -105,7 +92,7 @@ impl<'a> AddressWriter<'a> {
 
     /// The address in its column, with its symbol and binary.
     pub fn write(&self, out: &mut Vec<u8>, fields: ScriptFields, at: ContextAddress) {
-        out.right_aligned(16, |out| out.hex(at.address));
+        out.extend_from_slice(&hex_column(at.address));
         if fields.has(ScriptFields::SYM) {
             out.push(b' ');
             self.write_symbol(out, at, fields.has(ScriptFields::SYMOFF));
@@ -153,9 +140,6 @@ impl<'a> AddressWriter<'a> {
         at: ContextAddress,
         isa: Isa,
     ) {
-        if !fields.has(ScriptFields::INSTRUCTION) {
-            return;
-        }
         let (instruction, bytes) = self.instruction(at, isa).unzip();
         if fields.has(ScriptFields::INSNLEN) {
             out.text(" ilen: ");

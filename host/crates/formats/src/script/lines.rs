@@ -1,9 +1,10 @@
 //! Puts a sample's fields together into a line, from cached pieces.
 
-use hwtrace_analysis::flow::BranchFlags;
+use hwtrace_analysis::flow::{BranchFlags, Moment};
 use hwtrace_analysis::itrace::{BranchRecord, ContextAddress, Render, TraceSample};
-use hwtrace_capture::text::printable;
-use hwtrace_plugin_api::{DataSource, Isa};
+use hwtrace_capture::text::{printable, seconds};
+use hwtrace_engine::{Problem, kind_name};
+use hwtrace_plugin_api::{DataSource, Isa, NO_ADDRESS, NO_TIME};
 use hwtrace_program::machine::Machine;
 
 use super::addresses::{AddressKey, AddressWriter};
@@ -14,19 +15,33 @@ use super::layout::LineLayout;
 use super::options::{ScriptOptions, TraceView};
 use super::prefix::PrefixWriter;
 use super::text_cache::TextCache;
-use crate::encode::Encode;
+use crate::encode::{Encode, hex_column};
 
 /// The width of the binary's name in `--call-trace`.
 const CALL_TRACE_DSO_WIDTH: usize = 50;
+const ARROW: &str = " => ";
 
+/// The addresses in the text of a branch, and where the second one starts.
+#[derive(Clone, Copy)]
+struct BranchText {
+    addresses: [u64; 2],
+    target_column: u32,
+}
+
+/// A clone is for another thread, and shares the cached text.
+#[derive(Clone)]
 pub struct LineRenderer<'a> {
+    machine: &'a Machine,
     pub options: ScriptOptions,
     /// By event.
     pub layouts: Vec<LineLayout<'a>>,
     pub prefixes: PrefixWriter<'a>,
     addresses: AddressWriter<'a>,
     flags: TextCache<BranchFlags>,
-    branches: TextCache<(AddressKey, AddressKey)>,
+    /// By [`TraceSample::site`]. These hold for all processes, once their addresses are replaced.
+    branch_sites: TextCache<(u32, u32), BranchText>,
+    code_sites: TextCache<(u32, u32), u64>,
+    branches: TextCache<(AddressKey, AddressKey), BranchText>,
     code: TextCache<AddressKey>,
     instructions: TextCache<(AddressKey, Isa)>,
     call_names: TextCache<AddressKey>,
@@ -56,6 +71,39 @@ impl Render for LineRenderer<'_> {
         }
         out.push(b'\n');
     }
+
+    fn error(
+        &mut self,
+        out: &mut Vec<u8>,
+        problem: &Problem,
+        Moment { time, context, .. }: Moment,
+    ) {
+        let Some(context) = self.machine.context(context) else { return };
+        let [cpu, pid, tid] = [context.cpu, context.pid, context.tid].map(u32::cast_signed);
+        let time = match time {
+            NO_TIME => "0".to_owned(),
+            _ => seconds(time),
+        };
+        let ip = if problem.address == NO_ADDRESS { 0 } else { problem.address };
+        let (code, kind, detail) =
+            (problem.kind.0, kind_name(problem.kind), printable(&problem.detail));
+        out.text(&format!(
+            " instruction trace error type 1 time {time} cpu {cpu} pid {pid} tid {tid} ip {ip:#x} \
+             code {code}: {kind}{}{detail}\n",
+            if detail.is_empty() { "" } else { ": " },
+        ));
+    }
+
+    fn pause(&mut self) {
+        self.prefixes.release();
+        self.flags.release();
+        self.branch_sites.release();
+        self.code_sites.release();
+        self.branches.release();
+        self.code.release();
+        self.instructions.release();
+        self.branch_entries.release();
+    }
 }
 
 impl<'a> LineRenderer<'a> {
@@ -63,9 +111,12 @@ impl<'a> LineRenderer<'a> {
         Self {
             prefixes: PrefixWriter::new(machine, &options, layouts.len()),
             addresses: AddressWriter::new(machine, &options),
+            machine,
             layouts,
             options,
             flags: TextCache::default(),
+            branch_sites: TextCache::default(),
+            code_sites: TextCache::default(),
             branches: TextCache::default(),
             code: TextCache::default(),
             instructions: TextCache::default(),
@@ -82,22 +133,55 @@ impl<'a> LineRenderer<'a> {
         if fields.has(ScriptFields::CALLINDENT) {
             self.write_call(out, fields, sample);
         }
-        let (key, addresses) =
-            ((self.addresses.key(sample.ip), self.addresses.key(sample.addr)), &self.addresses);
-        self.branches.write(out, key, |out| {
+        let (addresses, start) = (&self.addresses, out.len());
+        let (from, to) = (sample.ip.address, sample.addr.address);
+        let make = |out: &mut Vec<u8>| {
             if fields.has(ScriptFields::IP) {
                 out.push(b' ');
                 addresses.write(out, fields, sample.ip);
             }
+            let target_column = (out.len() - start + ARROW.len()) as u32;
             if fields.has(ScriptFields::ADDR) {
-                out.text(" => ");
+                out.text(ARROW);
                 addresses.write(out, fields, sample.addr);
             }
             if fields.has(ScriptFields::IP) {
                 addresses.write_source_line(out, fields, sample.ip);
             }
-            addresses.write_instruction(out, fields, sample.ip, sample.isa);
-        });
+            BranchText { addresses: [from, to], target_column }
+        };
+        let text = match sample.site {
+            Some(site) => self.branch_sites.write(out, site, make),
+            None => self.branches.write(
+                out,
+                (addresses.key(sample.ip), addresses.key(sample.addr)),
+                make,
+            ),
+        };
+        if text.addresses != [from, to] {
+            if fields.has(ScriptFields::IP) {
+                replace_address(out, start + 1, from);
+            }
+            if fields.has(ScriptFields::ADDR) {
+                replace_address(out, start + text.target_column as usize, to);
+            }
+        }
+        self.write_instruction(out, fields, sample);
+    }
+
+    #[inline(always)]
+    fn write_instruction(
+        &mut self,
+        out: &mut Vec<u8>,
+        fields: ScriptFields,
+        sample: &TraceSample<'_>,
+    ) {
+        if fields.has(ScriptFields::INSTRUCTION) {
+            let (key, addresses) = (self.addresses.key(sample.ip), &self.addresses);
+            self.instructions.write(out, (key, sample.isa), |out| {
+                addresses.write_instruction(out, fields, sample.ip, sample.isa);
+            });
+        }
     }
 
     /// The function that a branch enters or leaves, indented by its depth.
@@ -138,7 +222,7 @@ impl<'a> LineRenderer<'a> {
         if self.layouts[sample.event].shows_call_chain {
             self.write_call_chain(out, fields, sample);
         } else if fields.has(ScriptFields::IP) {
-            self.write_code(out, b' ', fields, sample.ip);
+            self.write_code(out, b' ', fields, sample.ip, sample.site);
         }
         if fields.has(ScriptFields::BRANCH_STACK) {
             sample
@@ -146,12 +230,7 @@ impl<'a> LineRenderer<'a> {
                 .iter()
                 .for_each(|branch| self.write_branch_entry(out, fields, branch));
         }
-        if fields.has(ScriptFields::INSTRUCTION) {
-            let (key, addresses) = (self.addresses.key(sample.ip), &self.addresses);
-            self.instructions.write(out, (key, sample.isa), |out| {
-                addresses.write_instruction(out, fields, sample.ip, sample.isa);
-            });
-        }
+        self.write_instruction(out, fields, sample);
         if fields.has(ScriptFields::PHYS_ADDR) {
             out.right_aligned(16, |out| out.hex(sample.physical_address));
         }
@@ -164,13 +243,22 @@ impl<'a> LineRenderer<'a> {
         separator: u8,
         fields: ScriptFields,
         at: ContextAddress,
+        site: Option<(u32, u32)>,
     ) {
-        let (key, addresses) = (self.addresses.key(at), &self.addresses);
         out.push(separator);
-        self.code.write(out, key, |out| {
+        let (addresses, start) = (&self.addresses, out.len());
+        let make = |out: &mut Vec<u8>| {
             addresses.write(out, fields, at);
             addresses.write_source_line(out, fields, at);
+        };
+        let Some(site) = site else { return self.code.write(out, addresses.key(at), make) };
+        let written = self.code_sites.write(out, site, |out| {
+            make(out);
+            at.address
         });
+        if written != at.address {
+            replace_address(out, start, at.address);
+        }
     }
 
     fn write_call_chain(
@@ -182,7 +270,7 @@ impl<'a> LineRenderer<'a> {
         out.push(b'\n');
         let frames = std::iter::once(&sample.ip).chain(sample.callers);
         for &frame in frames.take(self.options.max_stack.unwrap_or(usize::MAX)) {
-            self.write_code(out, b'\t', fields, frame);
+            self.write_code(out, b'\t', fields, frame, None);
             out.push(b'\n');
         }
     }
@@ -237,4 +325,9 @@ impl<'a> LineRenderer<'a> {
         }
         write_entry_flags(out, branch.flags);
     }
+}
+
+#[inline]
+fn replace_address(out: &mut [u8], column: usize, address: u64) {
+    out[column..][..16].copy_from_slice(&hex_column(address));
 }

@@ -11,6 +11,9 @@ use super::options::{ScriptOptions, TimeBase};
 use super::text_cache::TextCache;
 use crate::encode::Encode;
 
+/// With more sources and events than this, some share a cached prefix.
+const MAX_PREFIXES: usize = 1 << 10;
+
 /// What times are counted from.
 #[derive(Clone, Copy)]
 enum TimeOrigin {
@@ -20,16 +23,17 @@ enum TimeOrigin {
 }
 
 /// The last prefix for one event from one source. Most lines start as the one before did.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct CachedPrefix {
-    /// Its context and period.
-    key: Option<(ContextId, u64)>,
+    /// Its event, context and period.
+    key: Option<(usize, ContextId, u64)>,
     time: u64,
     text: Vec<u8>,
     /// Where its time starts and ends.
     time_span: (usize, usize),
 }
 
+#[derive(Clone)]
 pub struct PrefixWriter<'a> {
     machine: &'a Machine,
     nanoseconds: bool,
@@ -53,14 +57,18 @@ impl<'a> PrefixWriter<'a> {
     #[inline]
     pub fn write(&mut self, out: &mut Vec<u8>, layout: &LineLayout<'_>, sample: &TraceSample<'_>) {
         let time = if layout.fields.has(ScriptFields::TIME) { self.shown(sample.time) } else { 0 };
-        let slot = sample.source * self.events + sample.event;
-        let key = Some((sample.ip.context, sample.period));
+        let slot = (sample.source * self.events + sample.event) % MAX_PREFIXES;
+        let key = Some((sample.event, sample.ip.context, sample.period));
         match self.last.get(slot) {
             Some(prefix) if prefix.key == key && prefix.time == time => {}
             Some(prefix) if prefix.key == key => self.change_time(slot, time),
             _ => self.make(slot, layout, sample, time),
         }
         out.extend_from_slice(&self.last[slot].text);
+    }
+
+    pub fn release(&mut self) {
+        self.threads.release();
     }
 
     /// Writes the prefix of a sideband record.
@@ -111,7 +119,7 @@ impl<'a> PrefixWriter<'a> {
             self.last.resize_with(slot + 1, CachedPrefix::default);
         }
         let (prefix, fields, context) = (&mut self.last[slot], layout.fields, sample.ip.context);
-        (prefix.key, prefix.time) = (Some((context, sample.period)), time);
+        (prefix.key, prefix.time) = (Some((sample.event, context, sample.period)), time);
         let text = &mut prefix.text;
         text.clear();
         self.threads.write(text, (sample.event, context), |text| {

@@ -7,9 +7,8 @@ use hwtrace_analysis::itrace::{
 };
 use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
-use hwtrace_capture::text::{printable, seconds};
-use hwtrace_engine::{Input, Problem, Query, kind_name};
-use hwtrace_plugin_api::{NO_ADDRESS, NO_TIME};
+use hwtrace_capture::text::printable;
+use hwtrace_engine::{Input, Problem, Query};
 
 use super::fields::ScriptFields;
 use super::layout::LineLayout;
@@ -77,11 +76,6 @@ impl<'a> ScriptPrinter<'a> {
     fn finish(self) -> Result<()> {
         self.output.into_destination()?.commit()
     }
-
-    fn end_line(&mut self) {
-        self.output.bytes.push(b'\n');
-        self.output.drain_if_full();
-    }
 }
 
 impl<'a> SampleSink for ScriptPrinter<'a> {
@@ -94,35 +88,18 @@ impl<'a> SampleSink for ScriptPrinter<'a> {
     }
 
     fn renderer(&self) -> Option<LineRenderer<'a>> {
-        let LineRenderer { options, layouts, .. } = &self.lines;
-        let depends_on_earlier_lines =
-            options.time_base != TimeBase::Clock || self.prints(ScriptFields::DATA_SRC);
-        (!depends_on_earlier_lines)
-            .then(|| LineRenderer::new(&self.input.machine, options.clone(), layouts.clone()))
+        let depends_on_earlier_lines = self.lines.options.time_base != TimeBase::Clock
+            || self.prints(ScriptFields::DATA_SRC | ScriptFields::CALLINDENT);
+        (!depends_on_earlier_lines).then(|| self.lines.clone())
     }
 
-    #[inline]
     fn rendered(&mut self, bytes: &[u8]) {
-        self.output.bytes.extend_from_slice(bytes);
-        self.output.drain_if_full();
+        self.output.write(bytes);
     }
 
-    fn error(&mut self, problem: &Problem, Moment { time, context, .. }: Moment) {
-        let Some(context) = self.input.machine.context(context) else { return };
-        let [cpu, pid, tid] = [context.cpu, context.pid, context.tid].map(u32::cast_signed);
-        let time = match time {
-            NO_TIME => "0".to_owned(),
-            _ => seconds(time),
-        };
-        let ip = if problem.address == NO_ADDRESS { 0 } else { problem.address };
-        let (code, kind, detail) =
-            (problem.kind.0, kind_name(problem.kind), printable(&problem.detail));
-        self.output.bytes.text(&format!(
-            " instruction trace error type 1 time {time} cpu {cpu} pid {pid} tid {tid} ip {ip:#x} \
-             code {code}: {kind}{}{detail}",
-            if detail.is_empty() { "" } else { ": " },
-        ));
-        self.end_line();
+    fn error(&mut self, problem: &Problem, moment: Moment) {
+        self.lines.error(&mut self.output.bytes, problem, moment);
+        self.output.drain_if_full();
     }
 
     fn wants(&self, kind: u32) -> bool {
@@ -152,7 +129,8 @@ impl<'a> SampleSink for ScriptPrinter<'a> {
             let out = &mut self.output.bytes;
             self.lines.prefixes.write_plain(out, layout.fields, recorded.ip.context, recorded.time);
             out.text(&printable(&sideband::describe(&record, body)));
-            self.end_line();
+            out.push(b'\n');
+            self.output.drain_if_full();
         }
     }
 

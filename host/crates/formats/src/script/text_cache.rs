@@ -1,54 +1,59 @@
 //! A cache for text that is costly to format and often repeated.
 
 use std::hash::Hash;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use hwtrace_engine::SharedCache;
 
-/// A cache starts afresh beyond this much text, or this many keys, so that memory stays flat.
-const MAX_BYTES: usize = 32 << 20;
-const MAX_KEYS: usize = 400_000;
+/// The text for each key, and something about that text. Clones share it.
+#[derive(Clone)]
+pub struct TextCache<K, About = ()>(SharedCache<K, (Arc<[u8]>, About)>);
 
-pub struct TextCache<K> {
-    spans: FxHashMap<K, (u32, u32)>,
-    text: Vec<u8>,
-}
-
-impl<K> Default for TextCache<K> {
+impl<K, About> Default for TextCache<K, About> {
     fn default() -> Self {
-        Self { spans: FxHashMap::default(), text: Vec::new() }
+        Self(SharedCache::default())
     }
 }
 
-impl<K: Hash + Eq> TextCache<K> {
+impl<K: Hash + Eq + Clone, About: Copy> TextCache<K, About> {
     /// Appends the text for `key`, which `make` appends the first time.
-    #[inline]
-    pub fn write(&mut self, out: &mut Vec<u8>, key: K, make: impl FnOnce(&mut Vec<u8>)) {
-        match self.spans.get(&key) {
-            Some(&(start, end)) => out.extend_from_slice(&self.text[start as usize..end as usize]),
-            None => self.add(out, key, make),
-        }
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        out: &mut Vec<u8>,
+        key: K,
+        make: impl FnOnce(&mut Vec<u8>) -> About,
+    ) -> About {
+        let Some((text, about)) = self.0.get(&key) else { return self.add(out, key, make) };
+        out.extend_from_slice(text);
+        *about
     }
 
     /// Brings the text of `keys` into the processor's cache.
     #[inline]
-    pub fn warm(&self, keys: impl Iterator<Item = K>) {
-        let ends = |&(start, end): &(u32, u32)| {
-            let text = &self.text[start as usize..end as usize];
+    pub fn warm(&mut self, keys: impl Iterator<Item = K>) {
+        let read = keys.filter_map(|key| {
+            let (text, _) = self.0.get(&key)?;
             Some(text.first()? ^ text.last()?)
-        };
-        let read = keys.filter_map(|key| self.spans.get(&key).and_then(ends));
+        });
         std::hint::black_box(read.fold(0, |all, bytes| all ^ bytes));
     }
 
+    /// See [`SharedCache::release`].
+    pub fn release(&mut self) {
+        self.0.release();
+    }
+
     #[cold]
-    fn add(&mut self, out: &mut Vec<u8>, key: K, make: impl FnOnce(&mut Vec<u8>)) {
-        if self.text.len() > MAX_BYTES || self.spans.len() > MAX_KEYS {
-            self.text.clear();
-            self.spans.clear();
-        }
-        let start = self.text.len();
-        make(&mut self.text);
-        out.extend_from_slice(&self.text[start..]);
-        self.spans.insert(key, (start as u32, self.text.len() as u32));
+    fn add(
+        &mut self,
+        out: &mut Vec<u8>,
+        key: K,
+        make: impl FnOnce(&mut Vec<u8>) -> About,
+    ) -> About {
+        let start = out.len();
+        let about = make(out);
+        self.0.insert(key, (out[start..].into(), about), out.len() - start);
+        about
     }
 }

@@ -33,6 +33,18 @@ fn skipping_between_samples_changes_none() {
     }
 }
 
+/// With `s`, one thread makes all the samples. Without it, each starts anywhere in the flow.
+#[test]
+fn threads_that_render_give_what_one_thread_would() {
+    for (seed, letters) in [(1, "i7il3b"), (2, "i100il"), (3, "Zi30il8c")] {
+        let (case, _) = record(two_timed_cpus(), 3, 100, seed);
+        let script = format!("script --ns -F +flags,+brstack --itrace={letters}");
+        let in_order = case.run(format!("{script}s1")).success().stdout;
+        assert!(in_order.lines().count() > 100);
+        assert!(case.every_path(script).stdout.lines().skip(1).eq(in_order.lines()), "{letters}");
+    }
+}
+
 #[test]
 fn a_period_takes_every_nth_instruction_and_s_drops_the_first() {
     let (case, _) = record(Setup::ete(), 1, 200, 4);
