@@ -1,5 +1,7 @@
 //! Buffers that turn a decoder's records and packets into batches.
 
+use std::ops::Range;
+
 use crate::{Packet, Packets, Request, Rows, Sink, Slice, Str, Values};
 
 /// One column's values, while a batch is built.
@@ -7,25 +9,30 @@ use crate::{Packet, Packets, Request, Rows, Sink, Slice, Str, Values};
 pub struct ColumnBuffer {
     values: Vec<u64>,
     present: Vec<u8>,
+    /// The rows that are being added. Any after them are left from an earlier batch.
+    rows: Range<usize>,
 }
 
 impl ColumnBuffer {
-    /// Sets the column to `field` of each record.
+    /// Sets the new rows to `field` of each record.
     #[inline]
     pub fn fill<R>(&mut self, records: &[R], field: impl Fn(&R) -> Option<u64>) {
-        self.values.resize(records.len(), 0);
-        self.present.resize(records.len(), 0);
-        for ((record, value), present) in
-            records.iter().zip(&mut self.values).zip(&mut self.present)
-        {
+        self.rows.end = self.rows.start + records.len();
+        let rows = self.rows.clone();
+        if self.values.len() < rows.end {
+            self.values.resize(rows.end, 0);
+            self.present.resize(rows.end, 0);
+        }
+        let cells = self.values[rows.clone()].iter_mut().zip(&mut self.present[rows]);
+        for (record, (value, present)) in records.iter().zip(cells) {
             let field = field(record);
             (*value, *present) = (field.unwrap_or(0), field.is_some().into());
         }
     }
 
-    /// Gives the value 0 to the rows that have none.
+    /// Gives the value 0 to the new rows that have none.
     pub fn default_to_zero(&mut self) {
-        self.present.fill(1);
+        self.present[self.rows.clone()].fill(1);
     }
 }
 
@@ -33,12 +40,14 @@ impl ColumnBuffer {
 pub struct RowWriter<'a> {
     wanted: &'a [u32],
     buffers: Vec<ColumnBuffer>,
+    /// How many rows wait to be flushed.
+    len: usize,
 }
 
 impl<'a> RowWriter<'a> {
     pub fn new(request: &Request<'a>) -> Self {
         let wanted = request.columns.as_slice();
-        Self { wanted, buffers: wanted.iter().map(|_| ColumnBuffer::default()).collect() }
+        Self { wanted, buffers: wanted.iter().map(|_| ColumnBuffer::default()).collect(), len: 0 }
     }
 
     /// Passes `len` rows of a chunk. `fill` gets each wanted column's index and its buffer.
@@ -47,18 +56,35 @@ impl<'a> RowWriter<'a> {
         sink: &mut Sink<'_>,
         chunk: usize,
         len: usize,
-        mut fill: impl FnMut(usize, &mut ColumnBuffer),
+        fill: impl FnMut(usize, &mut ColumnBuffer),
     ) {
+        self.append(len, fill);
+        self.flush(sink, chunk);
+    }
+
+    /// As [`write`](Self::write), but keeps the rows until a [`flush`](Self::flush). Adding a few
+    /// hundred at a time keeps their records in the first-level cache from column to column.
+    pub fn append(&mut self, len: usize, mut fill: impl FnMut(usize, &mut ColumnBuffer)) {
         if len == 0 {
             return;
         }
         for (&column, buffer) in self.wanted.iter().zip(&mut self.buffers) {
+            buffer.rows = self.len..self.len;
             fill(column as usize, buffer);
+        }
+        self.len += len;
+    }
+
+    /// Passes the waiting rows, which all come from `chunk`.
+    pub fn flush(&mut self, sink: &mut Sink<'_>, chunk: usize) {
+        let len = std::mem::take(&mut self.len);
+        if len == 0 {
+            return;
         }
         let columns: Vec<_> = (self.buffers.iter())
             .map(|buffer| Values {
-                values: Slice::new(&buffer.values),
-                present: Slice::new(&buffer.present),
+                values: Slice::new(&buffer.values[..buffer.rows.end]),
+                present: Slice::new(&buffer.present[..buffer.rows.end]),
             })
             .collect();
         sink.rows(&Rows { chunk: chunk as u64, len: len as u64, columns: Slice::new(&columns) });

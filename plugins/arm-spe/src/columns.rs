@@ -12,7 +12,7 @@ use crate::record::perf_time;
 #[derive(Clone, Copy)]
 pub struct ColumnDefinition {
     pub column: Column<'static>,
-    pub fill: fn(&RecordBatch<'_>, &mut ColumnBuffer),
+    pub fill: fn(&RecordBatch<'_, '_>, &mut ColumnBuffer),
 }
 
 /// Defines a column that is a field, or a function of one. Each column gets its own compiled loop.
@@ -54,7 +54,7 @@ macro_rules! flag {
 
 const fn custom(
     column: Column<'static>,
-    fill: fn(&RecordBatch<'_>, &mut ColumnBuffer),
+    fill: fn(&RecordBatch<'_, '_>, &mut ColumnBuffer),
 ) -> ColumnDefinition {
     ColumnDefinition { column, fill }
 }
@@ -191,20 +191,20 @@ pub const RECORDS: &[ColumnDefinition] = &[
     custom(
         hex("data_src", "perf's data source").role(Role::DATA_SOURCE).internal(),
         |batch, out| {
-            let sources = DataSourceCache::new(batch.kind);
+            let sources = batch.sources.get_or_init(|| DataSourceCache::new(batch.kind));
             batch.fill(out, |record| sources.of(record));
         },
     ),
 ];
 
-fn fill_time(batch: &RecordBatch<'_>, out: &mut ColumnBuffer) {
+fn fill_time(batch: &RecordBatch<'_, '_>, out: &mut ColumnBuffer) {
     let clock = batch.clock;
     batch.convert(out, Field::Timestamp, |counter| perf_time(&clock, counter));
 }
 
 /// A host kernel at EL2 writes thread IDs to CONTEXTIDR_EL2, and leaves CONTEXTIDR_EL1 to its
 /// guests.
-fn fill_context(batch: &RecordBatch<'_>, out: &mut ColumnBuffer) {
+fn fill_context(batch: &RecordBatch<'_, '_>, out: &mut ColumnBuffer) {
     match batch.scanner.shared_slot(Field::ContextEl2) {
         Some(slot) if slot.mask == 0 => batch.convert(out, Field::ContextEl1, Some),
         Some(_) => batch.convert(out, Field::ContextEl2, Some),

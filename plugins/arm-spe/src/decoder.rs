@@ -1,5 +1,6 @@
 //! Decoding units to rows or to a listing.
 
+use std::cell::OnceCell;
 use std::ops::{Range, RangeInclusive};
 
 use hwtrace_plugin_api::{
@@ -7,7 +8,7 @@ use hwtrace_plugin_api::{
     ProblemKind, Product, Request, Result, RowWriter, Sink, Trace, Unit,
 };
 
-use crate::batch::RecordBatch;
+use crate::batch::{RecordBatch, blocks_of};
 use crate::clocks::ChunkClocks;
 use crate::columns::ColumnDefinition;
 use crate::cpu::{CpuKind, Cpus, cpu_of};
@@ -18,8 +19,10 @@ use crate::scan::{RecordRef, Scanner, SkippedBytes};
 use crate::split::Splitter;
 use crate::tables::{self, ClassTable};
 
-/// At most this many rows are found before they are read, so that their bytes are still in cache.
-const MAX_BATCH_LEN: u64 = 4096;
+const MAX_BATCH_LEN: u64 = 2048;
+/// This many records are found before they are read, so that their bytes stay in the first-level
+/// cache from column to column.
+const STRIP_LEN: usize = 256;
 
 pub struct SpeDecoder<'a> {
     trace: &'a Trace<'a>,
@@ -109,8 +112,9 @@ impl<'a> RowReader<'a> {
         clock: Clock,
     ) {
         let (data, cpu) = (chunk.data.as_slice(), cpu_of(chunk));
+        let (mut room, sources) = (self.batch_len, &OnceCell::new());
         while !range.is_empty() {
-            let skipped = self.scanner.scan(data, &mut range, self.batch_len, &mut self.rows);
+            let skipped = self.scanner.scan(data, &mut range, room.min(STRIP_LEN), &mut self.rows);
             let (scanner, rows) = (&self.scanner, &mut self.rows);
             // Timestamps can go backwards by any amount, so every record's time must be checked.
             if self.window != (0..=u64::MAX) {
@@ -123,14 +127,20 @@ impl<'a> RowReader<'a> {
                     class_table.classes.contains(&scanner.record(data, row).operation().class)
                 });
             }
-            let batch = RecordBatch { scanner, data, rows, cpu, kind, clock };
-            self.writer.write(sink, index, rows.len(), |column, buffer| {
+            let blocks = blocks_of(data, rows);
+            let batch = RecordBatch { scanner, data, rows, blocks, cpu, kind, sources, clock };
+            self.writer.append(rows.len(), |column, buffer| {
                 let ColumnDefinition { column, fill } = &self.columns[column];
                 fill(&batch, buffer);
                 if self.class_table.is_some() && tables::defaults_to_zero(column) {
                     buffer.default_to_zero();
                 }
             });
+            room -= rows.len();
+            if room == 0 || range.is_empty() || skipped.is_some() {
+                self.writer.flush(sink, index);
+                room = self.batch_len;
+            }
             if let Some(skipped) = skipped {
                 sink.problem(&problem(chunk, &skipped));
             }

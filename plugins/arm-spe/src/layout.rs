@@ -73,7 +73,7 @@ impl FieldSlot {
 }
 
 /// The bytes that [`RecordLayout::differs`] compares at a time. Most CPUs pad records to this size.
-const BLOCK: usize = 64;
+pub const BLOCK: usize = 64;
 /// The longest record whose layout is reused. A longer one is parsed every time.
 pub const MAX_LAYOUT_LEN: usize = 2 * BLOCK;
 
@@ -180,12 +180,15 @@ impl RecordLayout {
     }
 
     /// 0 if the record that starts `window` has this layout's headers.
-    #[inline]
-    pub fn differs(&self, window: &[u8; MAX_LAYOUT_LEN]) -> u8 {
+    #[inline(always)]
+    pub fn differs(&self, window: &[u8; MAX_LAYOUT_LEN]) -> u64 {
+        let word =
+            |bytes: &[u8; MAX_LAYOUT_LEN], i: usize| u64::from_ne_bytes(bytes.as_chunks().0[i]);
         // There is no early exit and the length is fixed, so that this compiles to vector code.
         let block = |start: usize| {
-            (start..start + BLOCK)
-                .fold(0, |sum, i| sum | (window[i] & self.mask[i] ^ self.headers[i]))
+            (start / 8..(start + BLOCK) / 8).fold(0, |sum, i| {
+                sum | (word(window, i) & word(&self.mask, i) ^ word(&self.headers, i))
+            })
         };
         block(0) | if self.len > BLOCK { block(BLOCK) } else { 0 }
     }

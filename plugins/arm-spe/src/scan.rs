@@ -99,8 +99,8 @@ impl Scanner {
             && let Some(layout) = self.layouts.get(usize::from(index))
             // The three conditions are tested as one, and `start` advances by the stride, so that
             // the next record's address does not wait for this layout's length to load.
-            && usize::from(layout.differs(window) | u8::from(!layout.reusable))
-                | (layout.len ^ self.stride)
+            && layout.differs(window) | u64::from(!layout.reusable)
+                | (layout.len ^ self.stride) as u64
                 == 0
         {
             rows.push(RecordRef { start, layout: index });
