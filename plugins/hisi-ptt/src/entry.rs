@@ -27,6 +27,13 @@ impl EntryFormat {
         }
     }
 
+    /// The time fields of the whole entries in `buffer`.
+    pub fn stamps(self, buffer: &[u8]) -> impl ExactSizeIterator<Item = u32> {
+        let (word, mask) = (if self == EntryFormat::FourDw { 0 } else { 7 }, self.time_mask());
+        let entries = buffer.chunks_exact(self.entry_bytes());
+        entries.map(move |entry| u32::from_le_bytes(entry.as_chunks().0[word]) & mask)
+    }
+
     /// The format that the first entries of `buffer` show, or `None` if it holds only zeros.
     ///
     /// In 8DW, every second group of 16 bytes starts with a marker. Only half of those are

@@ -5,16 +5,17 @@
 #[macro_use]
 mod columns;
 
-mod checkpoints;
 mod entry;
 mod first_entries;
 mod import;
 mod listing;
 mod matching;
 mod names;
+mod open_requests;
 mod raw;
 mod recorder;
 mod records;
+mod relay;
 mod session;
 mod settings;
 mod stream;
@@ -22,6 +23,7 @@ mod stream;
 mod tests;
 mod time;
 mod tlp;
+mod transaction;
 mod transactions;
 
 pub use entry::EntryFormat;

@@ -5,8 +5,8 @@ use hwtrace_plugin_api::{
     Result, Role, RowWriter, Sink, Slice, Table, Unit, View,
 };
 
-use crate::checkpoints::{Checkpoints, StreamState};
 use crate::names::{ADDRESS_TYPES, FLAGS, HINTS, MESSAGES, ROUTINGS, STATUSES, TlpError, TlpKind};
+use crate::relay::Relay;
 use crate::stream::{EntryStream, StreamItem};
 use crate::time::{Ambiguity, TimeUnwrapper, TlpTime};
 use crate::tlp::Tlp;
@@ -145,20 +145,19 @@ pub fn describe(description: &mut Description<'_>) {
     });
 }
 
-pub struct RecordDecoder<'a> {
-    stream: EntryStream<'a>,
+pub struct RecordDecoder<'a, 't> {
+    stream: EntryStream<'t>,
     /// `None` if no time column is wanted.
-    clocks: Option<&'a Checkpoints<TimeUnwrapper>>,
+    clocks: Option<&'a Relay<'t, TimeUnwrapper>>,
     batch_len: usize,
     writer: RowWriter<'a>,
-    tlps: Vec<Tlp>,
     times: Vec<TlpTime>,
 }
 
-impl<'a> RecordDecoder<'a> {
+impl<'a, 't> RecordDecoder<'a, 't> {
     pub fn new(
-        stream: EntryStream<'a>,
-        clocks: &'a Checkpoints<TimeUnwrapper>,
+        stream: EntryStream<'t>,
+        clocks: &'a Relay<'t, TimeUnwrapper>,
         request: &Request<'a>,
     ) -> Self {
         let wants_time = request.columns.iter().any(|&column| column < TIME_COLUMNS.len() as u32);
@@ -167,26 +166,25 @@ impl<'a> RecordDecoder<'a> {
             clocks: wants_time.then_some(clocks),
             batch_len: request.batch_len as usize,
             writer: RowWriter::new(request),
-            tlps: Vec::new(),
             times: Vec::new(),
         }
     }
 }
 
-impl Decoder for RecordDecoder<'_> {
+impl Decoder for RecordDecoder<'_, '_> {
     fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
-        let Self { stream, clocks, batch_len, writer, tlps, times } = self;
-        let mut clock = clocks.map(|clocks| clocks.resume(stream, unit));
+        let Self { stream, clocks, batch_len, writer, times } = self;
+        let mut clock = clocks.map(|clocks| TimeUnwrapper::before(clocks, stream, unit));
         stream.walk(unit, *batch_len, |item, span| match item {
             StreamItem::Entries => {
-                stream.format.read(span.bytes, tlps);
-                if let Some(clock) = &mut clock {
-                    times.clear();
-                    times.extend(tlps.iter().map(|tlp| clock.advance(tlp)));
-                }
-                writer.write(sink, span.chunk, tlps.len(), |column, buffer| {
-                    fill(column, tlps, times, buffer);
+                stream.read_strips(span, |tlps| {
+                    if let Some(clock) = &mut clock {
+                        times.clear();
+                        times.extend(tlps.iter().map(|tlp| clock.advance(tlp)));
+                    }
+                    writer.append(tlps.len(), |column, buffer| fill(column, tlps, times, buffer));
                 });
+                writer.flush(sink, span.chunk);
             }
             StreamItem::Gap(problem) => {
                 sink.problem(&problem);
@@ -194,9 +192,6 @@ impl Decoder for RecordDecoder<'_> {
             }
             StreamItem::End => {}
         });
-        if let Some((clocks, clock)) = clocks.zip(clock) {
-            clocks.finish(unit, clock);
-        }
         Ok(())
     }
 }

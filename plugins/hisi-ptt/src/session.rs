@@ -5,11 +5,12 @@ use hwtrace_plugin_api::{
     Request, Result, Session, Source, Str, Trace, Unit, queues,
 };
 
-use crate::checkpoints::Checkpoints;
 use crate::listing::ListingDecoder;
-use crate::matching::TransactionMatcher;
+use crate::matching::MatchRules;
+use crate::open_requests::OpenRequests;
 use crate::raw::{self, RawDecoder};
 use crate::records::{self, RecordDecoder};
+use crate::relay::{PART_BYTES, Relay};
 use crate::settings::{self, TraceSettings};
 use crate::stream::EntryStream;
 use crate::time::TimeUnwrapper;
@@ -29,12 +30,16 @@ impl Plugin for HisiPtt {
         let matched = settings.matching().ok().filter(|_| settings.unknown_pattern.is_none());
         let clock = TimeUnwrapper::new(settings.time_encoding);
         let buses = &settings.root_buses;
-        let matchers =
-            |matched| buses.iter().map(move |&bus| TransactionMatcher::new(matched, bus, clock));
+        let none_open = |matched| {
+            buses
+                .iter()
+                .map(move |&root_bus| OpenRequests::new(MatchRules { matched, root_bus }, clock))
+        };
+        let stream = EntryStream { chunks: trace.chunks.as_slice(), format: settings.format };
         Ok(Box::new(PttSession {
-            stream: EntryStream { chunks: trace.chunks.as_slice(), format: settings.format },
-            clocks: Checkpoints::new(vec![clock; buses.len()]),
-            matchers: matched.map(|matched| Checkpoints::new(matchers(matched).collect())),
+            stream,
+            clocks: Relay::new(stream, vec![clock; buses.len()]),
+            requests: matched.map(|matched| Relay::new(stream, none_open(matched).collect())),
             settings,
         }))
     }
@@ -43,9 +48,9 @@ impl Plugin for HisiPtt {
 struct PttSession<'a> {
     stream: EntryStream<'a>,
     settings: TraceSettings,
-    clocks: Checkpoints<TimeUnwrapper>,
+    clocks: Relay<'a, TimeUnwrapper>,
     /// `None` if requests cannot be matched with completions.
-    matchers: Option<Checkpoints<TransactionMatcher>>,
+    requests: Option<Relay<'a, OpenRequests>>,
 }
 
 impl Session for PttSession<'_> {
@@ -60,14 +65,16 @@ impl Session for PttSession<'_> {
             None => records::describe(description),
             Some(_) => raw::describe(description),
         }
-        if let Some(matched) = self.settings.matching().ok().filter(|_| self.matchers.is_some()) {
+        if let Some(matched) = self.settings.matching().ok().filter(|_| self.requests.is_some()) {
             transactions::describe(description, matched);
         }
     }
 
     fn plan(&self, request: &Request<'_>, plan: &mut Plan<'_>) -> Result<()> {
+        let matches = (request.product, request.table) == (Product::RECORDS, 1);
+        let unit_bytes = request.unit_bytes.min(if matches { PART_BYTES } else { u64::MAX });
         for (source, queue) in (0..).zip(queues(self.stream.chunks)) {
-            for unit in Unit::split(self.stream.chunks, queue, source, request.unit_bytes) {
+            for unit in Unit::split(self.stream.chunks, queue, source, unit_bytes) {
                 plan.unit(&unit);
             }
         }
@@ -76,14 +83,14 @@ impl Session for PttSession<'_> {
 
     fn decoder<'a>(&'a self, request: Request<'a>, _: Host<'a>) -> Result<Box<dyn Decoder + 'a>> {
         let (stream, known) = (self.stream, self.settings.unknown_pattern.is_none());
-        Ok(match (request.product, request.table, &self.matchers) {
+        Ok(match (request.product, request.table, &self.requests) {
             (Product::PACKETS, ..) => Box::new(ListingDecoder::new(stream, known, &request)),
             (Product::RECORDS, 0, _) if known => {
                 Box::new(RecordDecoder::new(stream, &self.clocks, &request))
             }
             (Product::RECORDS, 0, _) => Box::new(RawDecoder::new(stream, &request)),
-            (Product::RECORDS, 1, Some(matchers)) => {
-                Box::new(TransactionDecoder::new(stream, matchers, &request))
+            (Product::RECORDS, 1, Some(requests)) => {
+                Box::new(TransactionDecoder::new(stream, &self.clocks, requests, &request))
             }
             _ => return Err("a PTT trace decodes only to packets and to its tables".into()),
         })

@@ -5,6 +5,10 @@ use std::ops::Range;
 use hwtrace_plugin_api::{AUX_TRUNCATED, Chunk, Problem, ProblemKind, Unit};
 
 use crate::entry::{EntryFormat, is_padding};
+use crate::tlp::Tlp;
+
+/// This many TLPs fit in the first-level cache, beside what is made of them.
+const STRIP_LEN: usize = 512;
 
 /// A stretch of a chunk.
 #[derive(Clone, Copy)]
@@ -16,11 +20,11 @@ pub struct Span<'a> {
 
 /// What comes next in a stream.
 #[derive(Clone, Copy)]
-pub enum StreamItem<'a> {
+pub enum StreamItem {
     /// Whole entries that hold TLPs.
     Entries,
     /// TLPs are missing here.
-    Gap(Problem<'a>),
+    Gap(Problem<'static>),
     /// Nothing more follows.
     End,
 }
@@ -33,12 +37,7 @@ pub struct EntryStream<'a> {
 
 impl<'a> EntryStream<'a> {
     /// Visits the entries that start in `unit`, at most `batch_len` at a time.
-    pub fn walk(
-        &self,
-        unit: &Unit,
-        batch_len: usize,
-        mut visit: impl FnMut(StreamItem<'a>, Span<'a>),
-    ) {
+    pub fn walk(&self, unit: &Unit, batch_len: usize, mut visit: impl FnMut(StreamItem, Span<'a>)) {
         for (chunk, range) in unit.pieces(self.chunks).filter(|(_, range)| !range.is_empty()) {
             let ends_chunk = range.end == self.chunks[chunk].data.len();
             self.walk_range(chunk, range, batch_len, &mut visit);
@@ -48,12 +47,21 @@ impl<'a> EntryStream<'a> {
         }
     }
 
+    /// Reads the TLPs of a span of entries, a few at a time.
+    pub fn read_strips(&self, span: Span<'_>, mut visit: impl FnMut(&[Tlp])) {
+        let mut tlps = Vec::new();
+        for strip in span.bytes.chunks(STRIP_LEN * self.format.entry_bytes()) {
+            self.format.read(strip, &mut tlps);
+            visit(&tlps);
+        }
+    }
+
     fn walk_range(
         &self,
         chunk: usize,
         range: Range<usize>,
         batch_len: usize,
-        visit: &mut impl FnMut(StreamItem<'a>, Span<'a>),
+        visit: &mut impl FnMut(StreamItem, Span<'a>),
     ) {
         let (data, size) = (self.chunks[chunk].data.as_slice(), self.format.entry_bytes());
         let end = range.end.next_multiple_of(size).min(data.len());
@@ -79,7 +87,7 @@ impl<'a> EntryStream<'a> {
 
     /// Reports a loss after a chunk, and the end of its queue. Empty chunks belong to no work unit,
     /// so their flags are handled here, with the chunk before them.
-    fn end_chunk(&self, index: usize, visit: &mut impl FnMut(StreamItem<'a>, Span<'a>)) {
+    fn end_chunk(&self, index: usize, visit: &mut impl FnMut(StreamItem, Span<'a>)) {
         let chunk = &self.chunks[index];
         let later = self.chunks[index + 1..].iter().take_while(|next| next.queue == chunk.queue);
         let empty = later.clone().take_while(|next| next.data.is_empty());
@@ -93,7 +101,7 @@ impl<'a> EntryStream<'a> {
         }
     }
 
-    fn problem(&self, kind: ProblemKind, detail: &'a str, span: Span<'_>) -> Problem<'a> {
+    fn problem(&self, kind: ProblemKind, detail: &'static str, span: Span<'_>) -> Problem<'static> {
         let file_offset = self.chunks[span.chunk].file_offset + span.offset as u64;
         Problem::new(kind, detail, file_offset, span.bytes.len() as u64)
     }

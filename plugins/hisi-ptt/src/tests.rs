@@ -1,5 +1,7 @@
 //! Properties that hold for any bytes, however the work is cut up and ordered.
 
+use std::sync::Mutex;
+
 use hwtrace_plugin_api::{
     AUX_TRUNCATED, Block, Chunk, ContextId, Event, Host, HostTarget, Packets, Plan, Plugin,
     Problem, Product, Region, Request, Residence, Rows, Setting, Sink, SinkTarget, Slice, Step,
@@ -7,6 +9,7 @@ use hwtrace_plugin_api::{
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use crate::session::HisiPtt;
@@ -62,25 +65,32 @@ impl SinkTarget<'_> for Lines {
 }
 
 /// Decodes the units in an order that `shuffle` picks, and returns the output in trace order.
-fn decode(trace: &Trace<'_>, request: Request<'_>, shuffle: usize) -> Vec<String> {
+fn decode(trace: &Trace<'_>, request: Request<'_>, shuffle: usize, threads: usize) -> Vec<String> {
     let session = HisiPtt::open(trace).unwrap();
     let mut units = Vec::new();
     session.plan(&request, &mut Plan::new(&mut units)).unwrap();
-    let mut order: Vec<_> = (0..units.len()).collect();
-    order.sort_by_key(|index| index.wrapping_mul(shuffle));
-
-    let mut host = NoCode;
-    let mut decoder = session.decoder(request, Host::new(&mut host)).unwrap();
     let mut output: Vec<_> = units.iter().map(|_| Lines(Vec::new())).collect();
-    for index in order {
-        decoder.decode(&units[index], &mut Sink::new(&mut output[index])).unwrap();
-    }
+    let mut jobs: Vec<_> = units.iter().zip(&mut output).enumerate().collect();
+    jobs.sort_by_key(|(index, _)| index.wrapping_mul(shuffle));
+
+    let jobs = Mutex::new(jobs.into_iter());
+    let next = || jobs.lock().unwrap().next();
+    let work = || {
+        let mut host = NoCode;
+        let mut decoder = session.decoder(request, Host::new(&mut host)).unwrap();
+        for (_, (unit, lines)) in std::iter::from_fn(next) {
+            decoder.decode(unit, &mut Sink::new(lines)).unwrap();
+        }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     output.into_iter().flat_map(|lines| lines.0).collect()
 }
 
 /// Sixteen bytes, mostly 4DW reads and completions. They use few tags, so that many of them match.
+/// The requesters are a root port and two devices.
 fn slot() -> impl Strategy<Value = [u32; 4]> {
-    let (time, tag) = (0..0x800_u32, (0..4_u32).prop_map(|tag| 0x0100_0000 | tag << 8));
+    let (time, tag) =
+        (0..0x800_u32, (0..3_u32, 0..3_u32).prop_map(|(bus, tag)| bus << 24 | tag << 8));
     prop_oneof![
         4 => (time.clone(), tag.clone()).prop_map(|(time, tag)| [2 << 11 | time, tag, 0x1000, 0]),
         4 => (time, tag, 4..=8_u32).prop_map(|(time, tag, due)| [0x9400_0800 | time, due, tag, 0]),
@@ -93,7 +103,7 @@ fn slot() -> impl Strategy<Value = [u32; 4]> {
 /// A chunk's bytes, which may end inside an entry, and whether trace was lost after it.
 fn chunk() -> impl Strategy<Value = (Vec<u8>, bool)> {
     let cut = prop_oneof![4 => Just(0), 1 => 0..400_usize];
-    (vec(slot(), 0..24), cut, prop::bool::weighted(0.2)).prop_map(|(slots, cut, lost)| {
+    (vec(slot(), 0..40), cut, prop::bool::weighted(0.2)).prop_map(|(slots, cut, lost)| {
         let mut bytes: Vec<_> = slots.concat().into_iter().flat_map(u32::to_le_bytes).collect();
         bytes.truncate(bytes.len().saturating_sub(cut));
         (bytes, lost)
@@ -111,9 +121,12 @@ proptest! {
     #[test]
     fn output_does_not_depend_on_units_or_batches_or_their_order(
         contents in vec(chunk(), 1..8),
-        unit_bytes in 5..200_u64,
+        unit_bytes in 5..300_u64,
         batch_len in 1..9_u64,
-        shuffle: usize,
+        shuffle in prop_oneof![Just(1), any::<usize>()],
+        threads in 1..5_usize,
+        direction in select(&["2", "3"][..]),
+        time in select(&["counter", "delta"][..]),
     ) {
         let chunks: Vec<_> = (0..).zip(&contents).map(|(index, (bytes, lost))| Chunk {
             data: Slice::new(bytes),
@@ -130,7 +143,7 @@ proptest! {
             ("8dw", Product::PACKETS, 0),
         ];
         for (format, product, table) in jobs {
-            let options = [("format", format), ("direction", "2")]
+            let options = [("format", format), ("direction", direction), ("time", time), ("root_bus", "0")]
                 .map(|(name, value)| Setting { name: name.into(), value: value.into() });
             let (chunks, options) = (Slice::new(&chunks), Slice::new(&options));
             let trace = Trace { chunks, options, ..Trace::default() };
@@ -145,7 +158,7 @@ proptest! {
                 wants_time: 1,
             };
             let split = Request { unit_bytes, batch_len, ..whole };
-            prop_assert_eq!(decode(&trace, split, shuffle), decode(&trace, whole, 1));
+            prop_assert_eq!(decode(&trace, split, shuffle, threads), decode(&trace, whole, 1, 1));
         }
     }
 }

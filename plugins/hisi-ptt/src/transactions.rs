@@ -5,17 +5,22 @@ use hwtrace_plugin_api::{
     RowWriter, Sink, Slice, Table, Unit, View,
 };
 
-use crate::checkpoints::Checkpoints;
-use crate::matching::{Outcome, Transaction, TransactionMatcher};
+use crate::matching::{Boundary, UnitMatcher};
+use crate::open_requests::{MatchedUnit, OpenRequests};
 use crate::records::{
     ADDRESS, COMPLETER, LENGTH, PAGE, PAYLOAD_BYTES, REGISTER, REQUESTER, STATUS, TAG, TICKS, TYPE,
 };
+use crate::relay::Relay;
 use crate::settings::MatchedRequests;
 use crate::stream::{EntryStream, StreamItem};
-use crate::tlp::Tlp;
+use crate::time::TimeUnwrapper;
+use crate::transaction::{Outcome, Transaction};
 
-columns!(Transaction {
-    TICKS => |row| Some(row.started),
+/// This many transactions stay in the first-level cache while each column is read from them.
+const STRIP_LEN: usize = 256;
+
+columns!(&Transaction {
+    TICKS => |row| Some(row.started.ticks),
     TYPE => |row| Some(row.first.kind),
     REQUESTER => |row| row.first.requester(),
     COMPLETER => |row| row.completions.map(|it| it.completer.into()).or(row.first.completer()),
@@ -34,12 +39,12 @@ columns!(Transaction {
     PAYLOAD_BYTES => |row| Some(row.completions.map_or(0, |it| it.payload_bytes)),
     Column::new("latency", Type::UNSIGNED, "Ticks to the last completion")
         .role(Role::LATENCY).listed()
-        => |row| matches!(row.outcome, Outcome::Completed | Outcome::Failed).then_some(row.elapsed),
+        => |row| matches!(row.outcome, Outcome::Completed | Outcome::Failed).then_some(row.elapsed()),
     Column::new("first_latency", Type::UNSIGNED, "Ticks to the first completion")
         => |row| row.completions.filter(|_| row.outcome != Outcome::NoRequest)
             .map(|it| it.first_latency),
     Column::new("waited", Type::UNSIGNED, "Ticks that an unanswered request was seen open").listed()
-        => |row| is_unanswered(row).then_some(row.elapsed),
+        => |row| is_unanswered(row).then_some(row.elapsed()),
     Column::new("time_ambiguous", Type::BOOL, "Set if time was ambiguous while it was open")
         .listed() => |row| row.is_time_ambiguous.then_some(true),
     Column::new("outstanding", Type::UNSIGNED, "Open requests when it was sent, including itself")
@@ -104,52 +109,48 @@ pub fn describe(description: &mut Description<'_>, matched: MatchedRequests) {
     });
 }
 
-pub struct TransactionDecoder<'a> {
-    stream: EntryStream<'a>,
-    matchers: &'a Checkpoints<TransactionMatcher>,
+pub struct TransactionDecoder<'a, 't> {
+    stream: EntryStream<'t>,
+    clocks: &'a Relay<'t, TimeUnwrapper>,
+    requests: &'a Relay<'t, OpenRequests>,
     batch_len: usize,
     writer: RowWriter<'a>,
-    tlps: Vec<Tlp>,
-    ended: Vec<Transaction>,
 }
 
-impl<'a> TransactionDecoder<'a> {
+impl<'a, 't> TransactionDecoder<'a, 't> {
     pub fn new(
-        stream: EntryStream<'a>,
-        matchers: &'a Checkpoints<TransactionMatcher>,
+        stream: EntryStream<'t>,
+        clocks: &'a Relay<'t, TimeUnwrapper>,
+        requests: &'a Relay<'t, OpenRequests>,
         request: &Request<'a>,
     ) -> Self {
-        let (batch_len, writer) = (request.batch_len as usize, RowWriter::new(request));
-        Self { stream, matchers, batch_len, writer, tlps: Vec::new(), ended: Vec::new() }
+        let (batch_len, writer) = (request.batch_len.max(1) as usize, RowWriter::new(request));
+        Self { stream, clocks, requests, batch_len, writer }
     }
 }
 
-impl Decoder for TransactionDecoder<'_> {
+impl Decoder for TransactionDecoder<'_, '_> {
     fn decode(&mut self, unit: &Unit, sink: &mut Sink<'_>) -> Result<()> {
-        let Self { stream, matchers, batch_len, writer, tlps, ended } = self;
-        let mut batches = Vec::new();
-        ended.clear();
-        matchers.advance(stream, unit, |matcher| {
-            stream.walk(unit, *batch_len, |item, span| {
-                let first = ended.len();
-                let keep = |row| ended.push(row);
-                match item {
-                    StreamItem::Entries => {
-                        stream.format.read(span.bytes, tlps);
-                        matcher.follow(tlps, keep);
-                    }
-                    StreamItem::Gap(_) => matcher.interrupt(Outcome::TraceLost, keep),
-                    StreamItem::End => matcher.interrupt(Outcome::StillOpen, keep),
-                }
-                batches.push((item, span.chunk, first..ended.len()));
-            });
+        let Self { stream, clocks, requests, batch_len, writer } = self;
+        let mut matched = requests.join(unit, || {
+            let clock = TimeUnwrapper::before(clocks, stream, unit);
+            MatchedUnit::new(UnitMatcher::new(requests.initial(unit).rules, clock), stream, unit)
         });
-        for (item, chunk, rows) in batches {
+        let boundaries = std::mem::take(&mut matched.matcher.boundaries);
+        let mut rows = &matched.rows()[..];
+        for Boundary { item, chunk, at } in boundaries {
             if let StreamItem::Gap(problem) = item {
                 sink.problem(&problem);
             }
-            let rows = &ended[rows];
-            writer.write(sink, chunk, rows.len(), |column, buffer| FILL[column](rows, buffer));
+            let ended;
+            (ended, rows) =
+                rows.split_at(rows.partition_point(|row| row.ended.sequence <= at.sequence));
+            for batch in ended.chunks(*batch_len) {
+                for strip in batch.chunks(STRIP_LEN) {
+                    writer.append(strip.len(), |column, buffer| FILL[column](strip, buffer));
+                }
+                writer.flush(sink, chunk);
+            }
         }
         Ok(())
     }
