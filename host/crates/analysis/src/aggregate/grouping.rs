@@ -3,21 +3,24 @@
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::{Measure, View};
 use hwtrace_engine::{
-    Analysis, Batch, Cells, ColumnReader, Input, Needs, Order, Pair, PairNumbering, RowPlaces,
-    Stream, Value, Worker,
+    Analysis, ColumnReader, Input, Needs, Order, RowPlaces, Stream, Tuning, Value,
 };
 
-use super::groups::Groups;
-use super::measure::MeasureState;
+use super::grouper::Grouper;
+use super::groups::{Group, Groups};
+use super::tally::Tally;
 use super::view_plan::ViewPlan;
 use crate::summary::Section;
 
+/// A thread measures this many groups at a time.
+const GROUPS_PER_PART: usize = 512;
+
 /// The analysis that gives one view of a table.
 pub struct Grouping<'a> {
-    input: &'a Input<'a>,
+    tuning: Tuning,
     needs: Needs,
-    plan: ViewPlan<'a>,
-    groups: Groups,
+    /// Each thread gets a clone of this one, which sees no rows.
+    grouper: Grouper<'a>,
 }
 
 impl<'a> Grouping<'a> {
@@ -43,54 +46,53 @@ impl<'a> Grouping<'a> {
         let mut needs = Needs::new(trace, Stream::Table(table), Order::Any);
         needs.contexts = plan.keys.iter().any(|key| key.reads_contexts());
         needs.columns = [plan.columns.clone(), plan.filter.columns()].concat();
-        Ok(Self { input, needs, groups: Groups::new(&plan), plan })
+        let (Input { capture, machine, tuning, .. }, table) = (input, plan.table);
+        let of_place = Vec::from_iter(plan.keys.iter().filter_map(|key| key.of_place()));
+        let places = (!of_place.is_empty()).then(|| RowPlaces::new(machine, table, of_place));
+        let reader = |key| ColumnReader::new(key, table, capture, machine);
+        let readers = plan.cell_keys().map(reader).collect();
+        let grouper =
+            Grouper::new(Groups::new(plan, tuning.threads), places, readers, tuning.threads);
+        Ok(Self { tuning: *tuning, needs, grouper })
     }
 
     /// Each measure over all the rows that pass the view's filter.
     pub fn totals(&self) -> Vec<(String, Value)> {
-        let (measures, mut values) = (&self.plan.measures, Vec::new());
-        let mut whole = measures.new_state();
-        measures.merge(&mut whole, &self.groups.state, &vec![0; self.groups.count()], 1);
-        measures.append_values(&whole, std::slice::from_mut(&mut values));
-        self.plan.measure_names.iter().cloned().zip(values).collect()
+        let (whole, plan) = (self.grouper.groups.whole(self.tuning), &self.grouper.groups.plan);
+        let bins = Vec::from_iter(whole.iter().flat_map(Tally::bins));
+        plan.measure_names.iter().cloned().zip(plan.measures.values(&plan.layout, &bins)).collect()
     }
 
     /// The groups, ranked by their first measure.
     pub fn into_section(self, title: &str) -> Section {
-        self.section(title, 0..self.groups.count(), &self.groups.state)
+        self.into_leaders(title, usize::MAX)
     }
 
     /// As [`Grouping::into_section`], but may leave out groups that rank below the first `limit`.
     /// With many groups, making their rows costs more than counting them did.
     pub fn into_leaders(self, title: &str, limit: usize) -> Section {
-        let (measures, count) = (&self.plan.measures, self.groups.count());
-        let counts = measures.first_counts(&self.groups.state, count);
-        let Some(counts) = counts.filter(|_| limit < count) else {
-            return self.into_section(title);
-        };
-        let least = *counts.clone().select_nth_unstable(count - 1 - limit).1;
-        let leaders: Vec<_> = (0..count).filter(|&group| counts[group] >= least).collect();
-        let mut numbers = vec![leaders.len() as u32; count];
-        (0..).zip(&leaders).for_each(|(number, &group)| numbers[group] = number);
-        let mut state = measures.new_state();
-        measures.merge(&mut state, &self.groups.state, &numbers, leaders.len() + 1);
-        Section {
-            omitted_rows: count - leaders.len(),
-            whole: Some(counts.iter().sum()),
-            ..self.section(title, leaders.into_iter(), &state)
-        }
+        let plan = &self.grouper.groups.plan;
+        self.grouper.groups.read(self.tuning, |groups, tuning| {
+            let first = |bins: Group<'_>| plan.measures.values(&plan.layout, bins).next()?.as_u64();
+            let amounts = (plan.first_adds_up && limit < groups.len())
+                .then(|| map_groups(groups, tuning, first).collect::<Option<Vec<_>>>())
+                .flatten();
+            let whole =
+                amounts.as_ref().and_then(|it| it.iter().copied().try_fold(0, u64::checked_add));
+            let Some(amounts) = amounts.filter(|_| whole.is_some()) else {
+                return self.section(title, groups, tuning);
+            };
+            let least = *amounts.clone().select_nth_unstable(groups.len() - 1 - limit).1;
+            let leaders = groups.iter().zip(amounts).filter(|&(_, amount)| amount >= least);
+            let leaders = Vec::from_iter(leaders.map(|(&group, _)| group));
+            let omitted_rows = groups.len() - leaders.len();
+            Section { omitted_rows, whole, ..self.section(title, &leaders, tuning) }
+        })
     }
 
-    /// `state` are those of `groups`, in order.
-    fn section(
-        &self,
-        title: &str,
-        groups: impl Iterator<Item = usize>,
-        state: &MeasureState,
-    ) -> Section {
-        let plan = &self.plan;
-        let mut rows: Vec<_> = groups.map(|group| self.groups.keys_of(group, plan)).collect();
-        plan.measures.append_values(state, &mut rows);
+    fn section(&self, title: &str, groups: &[Group<'_>], tuning: Tuning) -> Section {
+        let plan = &self.grouper.groups.plan;
+        let rows = map_groups(groups, tuning, |bins| self.row(bins)).collect();
         let keys = plan.keys.iter().map(|key| key.name(plan.table));
         let measures = plan.measure_names.iter().map(String::as_str);
         Section {
@@ -98,6 +100,35 @@ impl<'a> Grouping<'a> {
             ..Section::ranked(title, keys, measures, rows)
         }
     }
+
+    /// The keys and the measures of a group.
+    fn row(&self, bins: Group<'_>) -> Vec<Value> {
+        let Grouper { groups, places, readers, .. } = &self.grouper;
+        let ViewPlan { keys, measures, layout, measure_names, .. } = &groups.plan;
+        let place = places.as_ref().zip(layout.place(bins[0]));
+        let mut places =
+            place.into_iter().flat_map(|(places, place)| places.values(place)).cloned();
+        let mut cells = readers.iter().enumerate().map(|(index, reader)| {
+            layout.cell(bins[0], index).map_or(Value::Absent, |cell| reader.value(cell))
+        });
+        let mut row = Vec::with_capacity(keys.len() + measure_names.len());
+        row.extend(keys.iter().filter_map(|key| match key.of_place() {
+            Some(_) => places.next(),
+            None => cells.next(),
+        }));
+        row.extend(measures.values(layout, bins));
+        row
+    }
+}
+
+/// What `work` makes of each group, in their order.
+fn map_groups<T: Send>(
+    groups: &[Group<'_>],
+    tuning: Tuning,
+    work: impl Fn(Group<'_>) -> T + Sync,
+) -> impl Iterator<Item = T> {
+    let part = |part: &[Group<'_>]| Vec::from_iter(part.iter().map(|bins| work(bins)));
+    tuning.map(groups.chunks(GROUPS_PER_PART), part).into_iter().flatten()
 }
 
 impl<'a> Analysis<'a> for Grouping<'a> {
@@ -108,58 +139,11 @@ impl<'a> Analysis<'a> for Grouping<'a> {
     }
 
     fn worker(&self) -> Grouper<'a> {
-        let (Input { capture, machine, .. }, plan) = (self.input, self.plan.clone());
-        let of_place = plan.keys.iter().filter_map(|key| key.of_place()).collect();
-        let reader = |key| ColumnReader::new(key, plan.table, capture, machine);
-        Grouper {
-            places: RowPlaces::new(machine, plan.table, of_place),
-            readers: plan.cell_keys().map(reader).collect(),
-            groups: Groups::new(&plan),
-            plan,
-        }
+        self.grouper.clone()
     }
 
-    fn merge(&mut self, mut worker: Grouper<'a>) {
-        worker.groups.places = worker.places.values;
-        self.groups.merge(worker.groups, &worker.readers, &self.plan);
-    }
-}
-
-/// One thread's share of a [`Grouping`]. It puts each row in its group.
-pub struct Grouper<'a> {
-    plan: ViewPlan<'a>,
-    places: RowPlaces<'a>,
-    /// One for each level of `groups`.
-    readers: Vec<ColumnReader<'a>>,
-    groups: Groups,
-}
-
-impl Worker for Grouper<'_> {
-    type Prepared = ();
-
-    fn process(&mut self, batch: &Batch) {
-        let ViewPlan { filter, columns, measures, .. } = &self.plan;
-        let picked =
-            (!filter.passes_all()).then(|| batch.rows.pick(&filter.evaluate(&batch.rows), columns));
-        let rows = picked.as_ref().unwrap_or(&batch.rows);
-        if rows.len == 0 {
-            return;
-        }
-        let mut groups = self.places.number_rows(rows);
-        let mut count = self.places.values.items.len();
-        for (level, reader) in self.groups.levels.iter_mut().zip(&mut self.readers) {
-            subdivide(level, &reader.cells(rows), &mut groups);
-            count = level.pairs().len();
-        }
-        measures.add(&mut self.groups.state, rows, &groups, count);
-    }
-}
-
-/// Moves each row from its group to the subgroup for its cell.
-#[inline(never)]
-fn subdivide(level: &mut PairNumbering, cells: &Cells, groups: &mut [u32]) {
-    let cells = cells.values.iter().zip(&cells.present);
-    for (group, (&value, &present)) in groups.iter_mut().zip(cells) {
-        *group = level.number(Pair::new(*group, value, present));
+    fn merge_all(&mut self, workers: Vec<Grouper<'a>>) {
+        let tallies = workers.into_iter().map(|worker| worker.tally).collect();
+        self.grouper.groups.take_all(tallies, self.tuning);
     }
 }

@@ -1,84 +1,118 @@
-//! Groups of rows, numbered by their keys, and the measures of each.
+//! The bins of one view from all threads, and the groups that they make up.
+//!
+//! A group's bins are all in one shard. So threads add to the shards at once, and in the end each
+//! shard is sorted into groups apart from the others.
 
-use hwtrace_engine::{ColumnReader, Key, Numbering, Pair, PairNumbering, Value};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
-use super::measure::MeasureState;
+use hwtrace_engine::{Key, Tuning};
+use hwtrace_plugin_api::ColumnType;
+
+use super::packed::PackedTally;
+use super::tally::Tally;
 use super::view_plan::ViewPlan;
 
-/// A row finds its group in steps. The keys that describe its thread and code give a first number,
-/// and each other key then maps that number and its own cell to the next. So a row costs one small
-/// lookup for each key, and cells are turned into names only once, at the end.
-pub(super) struct Groups {
-    pub places: Numbering<Vec<Value>>,
-    /// One step for each of the plan's cell keys.
-    pub levels: Vec<PairNumbering>,
-    /// Each thread has its own codes for a derived column. A merge replaces them with indexes here.
-    derived: Numbering<Value>,
-    pub state: MeasureState,
+const MAX_SHARDS: usize = 256;
+/// A thread pays for its start only if it has about this many bins to work on.
+const BINS_PER_THREAD: usize = 4096;
+
+/// The bins of one group.
+pub(super) type Group<'b> = &'b [&'b [u64]];
+
+pub(super) struct Groups<'a> {
+    pub plan: ViewPlan<'a>,
+    shards: Vec<Mutex<Tally>>,
+    /// Each thread starts at another shard, so that they do not queue for the same locks.
+    next_start: AtomicUsize,
 }
 
-impl Groups {
-    pub fn new(plan: &ViewPlan<'_>) -> Self {
-        Self {
-            places: Numbering::default(),
-            levels: plan.cell_keys().map(|_| PairNumbering::default()).collect(),
-            derived: Numbering::default(),
-            state: plan.measures.new_state(),
+impl<'a> Groups<'a> {
+    pub fn new(plan: ViewPlan<'a>, threads: usize) -> Self {
+        let shards = 0..threads.saturating_mul(32).clamp(1, MAX_SHARDS);
+        let shards = shards.map(|_| Mutex::new(plan.new_tally())).collect();
+        Self { plan, shards, next_start: AtomicUsize::new(0) }
+    }
+
+    /// Moves one thread's bins here.
+    pub fn take(&self, tally: &mut PackedTally) {
+        let (ViewPlan { layout, table, .. }, shards) = (&self.plan, self.shards.len());
+        let labelled = |key| match key {
+            Key::Stored(column) => Some(&table.columns[column])
+                .filter(|column| [ColumnType::ENUM, ColumnType::BOOL].contains(&column.kind)),
+            Key::Derived(_) => None,
+        };
+        let labelled = Vec::from_iter(self.plan.cell_keys().map(labelled));
+        let (mut by_shard, usual) = (vec![Vec::new(); shards], tally.len() / shards * 9 / 8);
+        tally.drain(|bin| {
+            // Cells with the same value must become equal, and so must absent ones.
+            for (index, column) in labelled.iter().enumerate() {
+                let canonical = |cell| column.map_or(cell, |column| column.canonical(cell));
+                bin[layout.cell_word(index)] = layout.cell(bin, index).map_or(0, canonical);
+            }
+            let bins =
+                &mut by_shard[(((layout.group_hash(bin) >> 32) * shards as u64) >> 32) as usize];
+            if bins.is_empty() {
+                bins.reserve(usual * bin.len());
+            }
+            bins.extend_from_slice(bin);
+        });
+        let start = self.next_start.fetch_add(shards / 2 + 1, Ordering::Relaxed);
+        for shard in (start..start + shards).map(|shard| shard % shards) {
+            if !by_shard[shard].is_empty() {
+                lock(&self.shards[shard]).add_bins(&std::mem::take(&mut by_shard[shard]));
+            }
         }
     }
 
-    pub fn count(&self) -> usize {
-        self.levels.last().map_or(self.places.items.len(), |level| level.pairs().len())
+    /// Moves the bins that the threads still have here, at the end of a decode.
+    pub fn take_all(&self, tallies: Vec<PackedTally>, tuning: Tuning) {
+        let tuning = for_bins(tuning, tallies.iter().map(PackedTally::len).sum());
+        tuning.map(tallies, |mut tally| self.take(&mut tally));
     }
 
-    /// Whether a merge would leave every cell as it is.
-    fn is_canonical(&self, plan: &ViewPlan<'_>) -> bool {
-        plan.cell_keys().zip(&self.levels).all(|(key, level)| {
-            let Key::Stored(column) = key else { return false };
-            let mut cells = level.pairs().iter().filter_map(|pair| pair.cell());
-            cells.all(|cell| plan.table.columns[column].canonical(cell) == cell)
-        })
+    fn for_shards(&self, tuning: Tuning) -> Tuning {
+        for_bins(tuning, self.shards.iter().map(|shard| lock(shard).bins().len()).sum())
     }
 
-    /// Adds one thread's groups, whose cells came from `readers`. Cells with the same value merge.
-    pub fn merge(&mut self, other: Self, readers: &[ColumnReader<'_>], plan: &ViewPlan<'_>) {
-        if self.count() == 0 && other.is_canonical(plan) {
-            return *self = other;
-        }
-        let places = other.places.items.into_iter();
-        let mut numbers: Vec<_> = places.map(|place| self.places.number(place)).collect();
-        for (index, key) in plan.cell_keys().enumerate() {
-            let mut canonical = |cell: u64| match key {
-                Key::Stored(column) => plan.table.columns[column].canonical(cell),
-                Key::Derived(_) => self.derived.number(readers[index].value(cell)).into(),
+    /// Bins that hold the same rows as all the groups do, but make up a single group.
+    pub fn whole(&self, tuning: Tuning) -> Vec<Tally> {
+        let add = |whole: &mut Tally, shard| {
+            let mut words = Vec::from_iter(lock(shard).bins().flatten().copied());
+            words
+                .chunks_exact_mut(whole.bin_len())
+                .for_each(|bin| self.plan.layout.forget_group(bin));
+            whole.add_bins(&words);
+        };
+        self.for_shards(tuning).fold(&self.shards, || self.plan.new_tally(), add)
+    }
+
+    /// Lends `read` all the groups, in no particular order, with the tuning that suits their size.
+    pub fn read<T>(&self, tuning: Tuning, read: impl FnOnce(&[Group<'_>], Tuning) -> T) -> T {
+        let (layout, tuning) = (&self.plan.layout, self.for_shards(tuning));
+        let locked = Vec::from_iter(self.shards.iter().map(lock));
+        let tallies = Vec::from_iter(locked.iter().map(|tally| &**tally));
+        let sorted = tuning.map(tallies, |tally| {
+            let mut bins = Vec::from_iter(tally.bins().map(|bin| (layout.group_hash(bin), bin)));
+            let order = |a: &(u64, _), b: &(u64, _)| {
+                a.0.cmp(&b.0).then_with(|| layout.compare_groups(a.1, b.1))
             };
-            let renumber = |pair: &Pair| {
-                let (outer, cell) =
-                    (numbers[pair.outer() as usize], pair.cell().map(&mut canonical));
-                self.levels[index].number(Pair::new(outer, cell.unwrap_or(0), cell.is_some()))
-            };
-            numbers = other.levels[index].pairs().iter().map(renumber).collect();
+            bins.sort_unstable_by(order);
+            let lens = Vec::from_iter(bins.chunk_by(|a, b| order(a, b).is_eq()).map(<[_]>::len));
+            (Vec::from_iter(bins.into_iter().map(|(_, bin)| bin)), lens)
+        });
+        let mut groups = Vec::with_capacity(sorted.iter().map(|(_, lens)| lens.len()).sum());
+        for (bins, lens) in &sorted {
+            groups.extend(lens.iter().scan(&bins[..], |rest, &len| rest.split_off(..len)));
         }
-        let count = self.count();
-        plan.measures.merge(&mut self.state, &other.state, &numbers, count);
+        read(&groups, tuning)
     }
+}
 
-    /// A merged group's keys, with room for its measures.
-    pub fn keys_of(&self, mut group: usize, plan: &ViewPlan<'_>) -> Vec<Value> {
-        let mut row = Vec::with_capacity(plan.keys.len() + plan.measure_names.len());
-        for (key, level) in plan.cell_keys().rev().zip(self.levels.iter().rev()) {
-            let pair = level.pairs()[group];
-            row.push(pair.cell().map_or(Value::Absent, |cell| match key {
-                Key::Stored(column) => plan.table.columns[column].value(cell),
-                Key::Derived(_) => self.derived.items[cell as usize].clone(),
-            }));
-            group = pair.outer() as usize;
-        }
-        row.reverse();
-        let places = plan.keys.iter().enumerate().filter(|(_, key)| key.of_place().is_some());
-        for ((index, _), value) in places.zip(&self.places.items[group]) {
-            row.insert(index, value.clone());
-        }
-        row
-    }
+fn lock(shard: &Mutex<Tally>) -> MutexGuard<'_, Tally> {
+    shard.lock().expect("nothing panics while it holds the lock")
+}
+
+fn for_bins(tuning: Tuning, bins: usize) -> Tuning {
+    Tuning { threads: tuning.threads.min(bins / BINS_PER_THREAD).max(1), ..tuning }
 }

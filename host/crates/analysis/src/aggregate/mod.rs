@@ -1,15 +1,18 @@
 //! Analyses that count, group and sum what was decoded. Reports are built from these.
 
+mod bin;
 mod block_counts;
 mod code_sites;
-mod counters;
+mod grouper;
 mod grouping;
 mod groups;
 mod measure;
 mod over_time;
+mod packed;
 mod sort;
 mod subset;
 mod survey;
+mod tally;
 mod view_plan;
 
 pub(crate) use block_counts::{BlockCounts, BlockRuns};

@@ -33,11 +33,10 @@ impl<'a, A: Analysis<'a>> Analysis<'a> for Subset<A> {
         SubsetWorker { filter: self.filter.clone(), columns: self.needs().columns, workers }
     }
 
-    fn merge(&mut self, worker: Self::Worker) {
-        self.analyses
-            .iter_mut()
-            .zip(worker.workers)
-            .for_each(|(analysis, own)| analysis.merge(own));
+    fn merge_all(&mut self, mut workers: Vec<Self::Worker>) {
+        for analysis in self.analyses.iter_mut().rev() {
+            analysis.merge_all(workers.iter_mut().filter_map(|it| it.workers.pop()).collect());
+        }
     }
 }
 

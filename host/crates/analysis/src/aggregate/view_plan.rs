@@ -7,7 +7,9 @@ use hwtrace_engine::plugin::{Measure, Table, View};
 use hwtrace_engine::select::Filter;
 use hwtrace_plugin_api::Aggregate;
 
+use super::bin::BinLayout;
 use super::measure::MeasureSet;
+use super::tally::Tally;
 
 /// Says what is wrong with a table that a plugin declared, if anything is.
 pub fn check_table(table: &Table) -> Result<(), String> {
@@ -23,12 +25,12 @@ pub fn check_table(table: &Table) -> Result<(), String> {
 }
 
 /// A [`View`], resolved against its table.
-#[derive(Clone)]
 pub(super) struct ViewPlan<'a> {
     pub table: &'a Table,
     pub keys: Vec<Key>,
     pub filter: Filter,
     pub measures: MeasureSet,
+    pub layout: BinLayout,
     pub measure_names: Vec<String>,
     /// Whether the first measure is a count or a sum, so that a share of its total has a meaning.
     pub first_adds_up: bool,
@@ -47,28 +49,33 @@ impl<'a> ViewPlan<'a> {
             true => known.iter().collect(),
             false => view.measures.iter().map(named).collect::<Result<_>>()?,
         };
-        let mut plan = Self {
-            table,
-            keys: view
-                .sort
-                .iter()
-                .map(|name| Key::parse(name, table, "sort key"))
-                .collect::<Result<_>>()?,
-            filter: Filter::parse(&view.filter, table)?,
-            measure_names: measures.iter().map(|measure| measure.name.clone()).collect(),
-            first_adds_up: measures
-                .first()
-                .is_some_and(|it| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate)),
-            measures: MeasureSet::new(measures, table)?,
-            columns: Vec::new(),
-        };
-        let inputs = plan.keys.iter().filter_map(|key| key.input(table));
-        plan.columns = inputs.chain(plan.measures.columns()).collect();
-        Ok(plan)
+        let key = |name: &String| Key::parse(name, table, "sort key");
+        let keys: Vec<_> = view.sort.iter().map(key).collect::<Result<_>>()?;
+        let filter = Filter::parse(&view.filter, table)?;
+        let measure_names = measures.iter().map(|measure| measure.name.clone()).collect();
+        let first_adds_up = measures
+            .first()
+            .is_some_and(|it| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate));
+        let measures = MeasureSet::new(measures, table)?;
+        let cells = keys.iter().filter(|key| key.of_place().is_none()).count();
+        let layout = BinLayout::new(
+            measures.filters.len(),
+            measures.histograms.len(),
+            cells < keys.len(),
+            cells,
+        );
+        let columns =
+            keys.iter().filter_map(|key| key.input(table)).chain(measures.columns()).collect();
+        Ok(Self { table, keys, filter, measures, layout, measure_names, first_adds_up, columns })
+    }
+
+    /// An empty table of its bins.
+    pub fn new_tally(&self) -> Tally {
+        Tally::new(self.layout.key_len(), self.measures.reductions())
     }
 
     /// The keys that do not describe a row's thread or code.
-    pub fn cell_keys(&self) -> impl DoubleEndedIterator<Item = Key> {
+    pub fn cell_keys(&self) -> impl Iterator<Item = Key> {
         self.keys.iter().copied().filter(|key| key.of_place().is_none())
     }
 }

@@ -183,7 +183,7 @@ fn id(id: u32) -> Option<Value> {
     (id != NO_ID).then(|| u64::from(id).into())
 }
 
-fn mode_name(mode: Mode) -> Option<&'static str> {
+pub(super) fn mode_name(mode: Mode) -> Option<&'static str> {
     match mode {
         Mode::USER => Some("user"),
         Mode::KERNEL => Some("kernel"),

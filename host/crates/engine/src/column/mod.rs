@@ -11,12 +11,12 @@ mod pairs;
 mod place;
 mod reader;
 mod row_places;
+mod vocabulary;
 
 pub use classes::ContextClasses;
 pub use derived::{DerivedColumn, UNKNOWN, mapping_name};
 pub use key::Key;
 pub use numbering::Numbering;
-pub use pairs::{Pair, PairNumbering};
 pub use place::Place;
 pub use reader::ColumnReader;
 pub use row_places::RowPlaces;

@@ -1,9 +1,11 @@
-//! Hash tables for the lookups that are made for every row.
+//! A cache for the lookups that are made for every row.
 
-/// A cell, which may be absent, and the outer number that scopes it: a group or a context.
-#[derive(Clone, Copy)]
+use std::sync::Arc;
+
+/// A cell, which may be absent, and the outer number that scopes it, such as a context.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(C, packed(4))]
-pub struct Pair {
+pub(super) struct Pair {
     value: u64,
     /// The outer number, shifted left by one bit that says whether the cell is present.
     tag: u32,
@@ -31,135 +33,111 @@ impl Pair {
     fn is(self, other: Self) -> bool {
         (self.value ^ other.value) | u64::from(self.tag ^ other.tag) == 0
     }
-
-    /// The first slot to try. The rotation turns consecutive pages into consecutive keys, which
-    /// Fibonacci hashing spreads most evenly.
-    #[inline]
-    fn slot(self, slots: usize) -> usize {
-        let key = self.value.rotate_right(12) ^ u64::from(self.tag) << 32;
-        (((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * slots as u64) >> 32) as usize
-    }
 }
 
-/// Numbers pairs in the order they come, for a lookup on every row.
+/// One thread's direct-mapped cache of a number for each pair. It grows while it keeps missing.
 ///
-/// Nearly every pair is in the first slot that it tries. With hashbrown's table instead, a report of
-/// two million PTT packets takes 14% more CPU time.
-pub struct PairNumbering {
-    /// Indexes into `pairs`. Its length is a power of two.
-    slots: Vec<u32>,
-    pairs: Vec<Pair>,
-}
-
-impl Default for PairNumbering {
-    fn default() -> Self {
-        Self { slots: vec![Self::VACANT; 1 << 10], pairs: Vec::new() }
-    }
-}
-
-impl PairNumbering {
-    const VACANT: u32 = u32::MAX;
-    /// A table up to this size stays in the CPU's cache, so it is kept sparse to avoid collisions.
-    const CHEAP_SLOTS: usize = 1 << 16;
-
-    /// The pairs, indexed by their numbers.
-    pub fn pairs(&self) -> &[Pair] {
-        &self.pairs
-    }
-
-    #[inline]
-    pub fn number(&mut self, pair: Pair) -> u32 {
-        let number = self.slots[pair.slot(self.slots.len())];
-        match self.pairs.get(number as usize) {
-            Some(found) if found.is(pair) => number,
-            _ => self.find_or_add(pair.value, pair.tag),
-        }
-    }
-
-    /// Takes the fields in registers. A whole pair would make `number` spill it for every row.
-    #[cold]
-    #[inline(never)]
-    fn find_or_add(&mut self, value: u64, tag: u32) -> u32 {
-        let pair = Pair { value, tag };
-        let slot = self.probe(pair, |number| self.pairs[number as usize].is(pair));
-        if self.slots[slot] != Self::VACANT {
-            return self.slots[slot];
-        }
-        let number = self.pairs.len() as u32;
-        self.pairs.push(pair);
-        self.slots[slot] = number;
-        let slots_per_pair = if self.slots.len() < Self::CHEAP_SLOTS { 32 } else { 4 };
-        if self.pairs.len() * slots_per_pair > self.slots.len() {
-            self.grow();
-        }
-        number
-    }
-
-    /// The first of `pair`'s slots that is vacant or `is_match`. Triangular probing reaches all.
-    fn probe(&self, pair: Pair, is_match: impl Fn(u32) -> bool) -> usize {
-        let (mut slot, mut step) = (pair.slot(self.slots.len()), 0);
-        while self.slots[slot] != Self::VACANT && !is_match(self.slots[slot]) {
-            step += 1;
-            slot = (slot + step) & (self.slots.len() - 1);
-        }
-        slot
-    }
-
-    fn grow(&mut self) {
-        self.slots.fill(Self::VACANT);
-        self.slots.resize(2 * self.slots.len(), Self::VACANT);
-        for (number, &pair) in (0..).zip(&self.pairs) {
-            let slot = self.probe(pair, |_| false);
-            self.slots[slot] = number;
-        }
-    }
-}
-
-/// A direct-mapped cache of a number for each pair, for when there are too many pairs to keep.
-/// It grows, up to a fixed size, while it keeps missing.
+/// With a hashbrown map, the lookups for four million SPE records take about twice as long, since
+/// neighbouring instructions do not share cache lines there.
+///
+/// A clone starts empty, and all the clones divide one allowance of memory between them.
 pub(super) struct PairCache {
+    /// Its length is a power of two.
     slots: Vec<(Pair, u32)>,
     misses: usize,
+    /// Counts the clones.
+    clones: Arc<()>,
 }
 
 impl Default for PairCache {
     fn default() -> Self {
-        Self::with_slots(1 << 11)
+        Self::among(Arc::default())
+    }
+}
+
+impl Clone for PairCache {
+    fn clone(&self) -> Self {
+        Self::among(Arc::clone(&self.clones))
     }
 }
 
 impl PairCache {
-    const MAX_SLOTS: usize = 1 << 17;
+    const MIN_SLOTS: usize = 1 << 8;
+    const MAX_SLOTS: usize = 1 << 18;
+    const SLOTS_OF_ALL_CLONES: usize = 1 << 20;
 
-    fn with_slots(slots: usize) -> Self {
-        Self { slots: vec![(Pair::NONE, 0); slots], misses: 0 }
+    fn among(clones: Arc<()>) -> Self {
+        Self { slots: vec![(Pair::NONE, 0); Self::MIN_SLOTS], misses: 0, clones }
     }
 
+    /// Appends the number of each of `values`, which are all present. It is faster than a call of
+    /// [`get_or`](Self::get_or) for each, since its first loop has no branch.
     #[inline]
+    pub fn extend(
+        &mut self,
+        numbers: &mut Vec<u64>,
+        outer: u32,
+        values: &[u64],
+        find: impl Fn(Pair) -> u32,
+    ) {
+        const MISSED: u64 = 1 << 32;
+        let (start, slots) = (numbers.len(), &self.slots[..]);
+        numbers.extend(values.iter().map(move |&value| {
+            let pair = Pair::new(outer, value, true);
+            let (known, number) = slots[slot(pair, slots.len())];
+            u64::from(number) | u64::from(!known.is(pair)) * MISSED
+        }));
+        for (numbers, values) in numbers[start..].chunks_mut(16).zip(values.chunks(16)) {
+            if numbers.iter().fold(0, |all, number| all | number) >= MISSED {
+                for (number, &value) in numbers.iter_mut().zip(values).filter(|it| *it.0 >= MISSED)
+                {
+                    let pair = Pair::new(outer, value, true);
+                    *number = self.get_or(pair, || find(pair)).into();
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
     pub fn get_or(&mut self, pair: Pair, find: impl FnOnce() -> u32) -> u32 {
-        let (known, number) = self.slots[self.slot(pair)];
-        if known.is(pair) { number } else { self.miss(pair, find) }
+        let (known, number) = self.slots[slot(pair, self.slots.len())];
+        if known.is(pair) { number } else { self.miss(pair.value, pair.tag, find) }
     }
 
-    /// Neighbouring instructions get neighbouring slots, and so share cache lines.
-    #[inline]
-    fn slot(&self, pair: Pair) -> usize {
-        const NEAR: u64 = 0xfc;
-        let far = Pair { value: pair.value & !NEAR, ..pair };
-        far.slot(self.slots.len()) ^ (pair.value & NEAR) as usize >> 2
-    }
-
+    /// Takes the fields in registers. A whole pair would make `get_or` spill it for every row.
     #[cold]
     #[inline(never)]
-    fn miss(&mut self, pair: Pair, find: impl FnOnce() -> u32) -> u32 {
+    fn miss(&mut self, value: u64, tag: u32, find: impl FnOnce() -> u32) -> u32 {
+        let pair = Pair { value, tag };
         self.misses += 1;
-        if self.misses > 2 * self.slots.len() && self.slots.len() < Self::MAX_SLOTS {
-            *self = Self::with_slots(4 * self.slots.len());
+        if self.misses > self.slots.len() / 4 {
+            self.grow();
         }
-        let (slot, number) = (self.slot(pair), find());
-        self.slots[slot] = (pair, number);
+        let (index, number) = (slot(pair, self.slots.len()), find());
+        self.slots[index] = (pair, number);
         number
     }
+
+    fn grow(&mut self) {
+        self.misses = 0;
+        let allowance = Self::SLOTS_OF_ALL_CLONES / Arc::strong_count(&self.clones);
+        let len = 4 * self.slots.len();
+        if len <= allowance.min(Self::MAX_SLOTS) {
+            let known = std::mem::replace(&mut self.slots, vec![(Pair::NONE, 0); len]);
+            for entry in known.into_iter().filter(|(pair, _)| !pair.is(Pair::NONE)) {
+                self.slots[slot(entry.0, len)] = entry;
+            }
+        }
+    }
+}
+
+/// Neighbouring instructions get neighbouring slots, and so share cache lines. The blocks that they
+/// make up are spread by Fibonacci hashing.
+#[inline(always)]
+fn slot(pair: Pair, slots: usize) -> usize {
+    let far = (pair.value & !0x3c).rotate_right(6) ^ u64::from(pair.tag) << 40;
+    let hash = far.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - slots.trailing_zeros());
+    (hash ^ pair.value >> 2 & 15) as usize
 }
 
 #[cfg(test)]
@@ -183,17 +161,27 @@ mod tests {
             stride in prop_oneof![(0..64u32).prop_map(|power| 1u64 << power), any::<u64>()],
             keys in prop::collection::vec((0..3u32, prop::option::weighted(0.9, 0..4000u64)), 0..9000),
         ) {
-            let (mut own, mut cache) = (PairNumbering::default(), PairCache::default());
-            let mut map = Numbering::default();
+            let (mut cache, mut map) = (PairCache::default(), Numbering::default());
+            let mut other = cache.clone();
             for (outer, cell) in keys {
                 let cell = cell.map(|cell| cell.wrapping_mul(stride));
                 let pair = Pair::new(outer, cell.unwrap_or(stride), cell.is_some());
                 let expected = map.number((outer, cell));
-                prop_assert_eq!(own.number(pair), expected);
+                prop_assert_eq!((pair.outer(), pair.cell()), (outer, cell));
                 prop_assert_eq!(cache.get_or(pair, || expected), expected);
+                let mut numbers = Vec::new();
+                other.extend(&mut numbers, outer, cell.as_slice(), |_| expected);
+                prop_assert_eq!(numbers, Vec::from_iter(cell.map(|_| u64::from(expected))));
             }
-            let pairs = own.pairs().iter().map(|pair| (pair.outer(), pair.cell()));
-            prop_assert_eq!(Vec::from_iter(pairs), map.items);
         }
+    }
+
+    #[test]
+    fn clones_share_one_allowance() {
+        let mut caches = vec![PairCache::default(); 192];
+        for address in 0..100_000 {
+            caches[0].get_or(Pair::new(0, 4 * address, true), || 0);
+        }
+        assert_eq!(caches[0].slots.len(), 4096);
     }
 }

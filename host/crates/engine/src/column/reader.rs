@@ -1,25 +1,25 @@
 //! Reads one column, stored or derived, from batches of rows.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use hwtrace_capture::CaptureFile;
 use hwtrace_plugin_api::{ColumnType, ContextId};
-use hwtrace_program::machine::Machine;
+use hwtrace_program::machine::{Interner, Machine};
 
 use super::derived::{Formula, PAGE};
 use super::key::Key;
-use super::numbering::Numbering;
 use super::pairs::{Pair, PairCache};
 use super::row_places::RowPlaces;
 use crate::batch::{Cells, Rows};
 use crate::plugin::{Column, Table};
 use crate::value::Value;
 
-/// One thread's reader of a column.
+/// One thread's reader of a column. Other threads take clones.
 ///
 /// Its cells are plain numbers, so no row costs a string. In a numeric column a cell is the value
-/// itself. In a column of names it is a code, which only the same reader can turn into the name,
-/// and two codes may have the same name.
+/// itself. In a derived column of names it is a small code for the name, which the clones share.
+#[derive(Clone)]
 pub struct ColumnReader<'a> {
     /// The stored column that the cells come from. [`RowPlaces`] finds its own.
     input: usize,
@@ -28,10 +28,11 @@ pub struct ColumnReader<'a> {
 }
 
 /// A [`Formula`] with its caches.
+#[derive(Clone)]
 enum ReadMethod<'a> {
     Stored(&'a Column),
     Place(Box<RowPlaces<'a>>),
-    Name(fn(u64) -> Value),
+    Name(ValueNames),
     Number(fn(&mut Cells, &CaptureFile), &'a CaptureFile),
     Data(Box<DataNames<'a>>),
 }
@@ -44,7 +45,10 @@ impl<'a> ColumnReader<'a> {
                 Formula::Place(..) => {
                     ReadMethod::Place(RowPlaces::new(machine, table, vec![column]).into())
                 }
-                Formula::Name(_, name) => ReadMethod::Name(name),
+                Formula::Name(_, name) => {
+                    let (names, by_value) = Default::default();
+                    ReadMethod::Name(ValueNames { name, names, by_value })
+                }
                 Formula::Number(_, compute) => ReadMethod::Number(compute, capture),
                 Formula::Data(name) => {
                     let (names, by_page, by_address) = Default::default();
@@ -59,22 +63,21 @@ impl<'a> ColumnReader<'a> {
     pub fn cells<'r>(&mut self, rows: &'r Rows) -> Cow<'r, Cells> {
         let input = || &rows.columns[self.input];
         Cow::Owned(match &mut self.method {
-            ReadMethod::Stored(_) | ReadMethod::Name(_) => return Cow::Borrowed(input()),
+            ReadMethod::Stored(_) => return Cow::Borrowed(input()),
+            ReadMethod::Name(names) => {
+                let Cells { values, present } = input();
+                Cells { values: names.numbers(values), present: present.clone() }
+            }
             ReadMethod::Place(places) => {
-                let numbers = places.number_rows(rows).into_iter();
-                if self.kind == ColumnType::ENUM {
-                    Cells {
-                        values: numbers.map(u64::from).collect(),
-                        present: vec![true; rows.len],
+                let mut cells =
+                    Cells { values: places.number_rows(rows), present: vec![true; rows.len] };
+                if self.kind != ColumnType::ENUM {
+                    for (cell, present) in cells.values.iter_mut().zip(&mut cells.present) {
+                        let value = places.values(*cell)[0].as_u64();
+                        (*cell, *present) = (value.unwrap_or(0), value.is_some());
                     }
-                } else {
-                    let cell = |number| match places.values.items[number as usize][0] {
-                        Value::Unsigned(value) | Value::Hex(value) => (value, true),
-                        _ => (0, false),
-                    };
-                    let (values, present) = numbers.map(cell).unzip();
-                    Cells { values, present }
                 }
+                cells
             }
             ReadMethod::Number(compute, capture) => {
                 let mut cells = input().clone();
@@ -94,10 +97,14 @@ impl<'a> ColumnReader<'a> {
     pub fn value(&self, cell: u64) -> Value {
         match &self.method {
             ReadMethod::Stored(column) => column.value(cell),
-            ReadMethod::Name(name) => name(cell),
-            ReadMethod::Data(names) => names.names.items[cell as usize].into(),
+            ReadMethod::Name(names) => {
+                names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
+            }
+            ReadMethod::Data(names) => {
+                names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
+            }
             ReadMethod::Place(places) if self.kind == ColumnType::ENUM => {
-                places.values.items[cell as usize][0].clone()
+                places.values(cell)[0].clone()
             }
             _ if self.kind == ColumnType::HEX => Value::Hex(cell),
             _ => Value::Unsigned(cell),
@@ -105,11 +112,30 @@ impl<'a> ColumnReader<'a> {
     }
 }
 
+/// Numbers the names of a stored column's values.
+#[derive(Clone)]
+struct ValueNames {
+    name: fn(u64) -> Value,
+    names: Arc<Interner<Value>>,
+    by_value: PairCache,
+}
+
+impl ValueNames {
+    fn numbers(&mut self, values: &[u64]) -> Vec<u64> {
+        let number =
+            |pair: Pair| self.names.intern((self.name)(pair.cell().unwrap_or(0)), |_| ()).0;
+        let mut numbers = Vec::new();
+        self.by_value.extend(&mut numbers, 0, values, number);
+        numbers
+    }
+}
+
 /// Numbers the names of data addresses. A trace can have too many addresses to remember them all.
+#[derive(Clone)]
 struct DataNames<'a> {
     machine: &'a Machine,
     name: fn(&Machine, ContextId, u64) -> &str,
-    names: Numbering<&'a str>,
+    names: Arc<Interner<Value>>,
     /// Most pages are heap or stack, with one name for every address.
     by_page: PairCache,
     by_address: PairCache,
@@ -121,7 +147,8 @@ impl DataNames<'_> {
     #[inline]
     fn number(&mut self, context: ContextId, address: u64) -> u32 {
         let machine = self.machine;
-        let mut name = |address| self.names.number((self.name)(machine, context, address));
+        let name =
+            |address| self.names.intern((self.name)(machine, context, address).into(), |_| ()).0;
         let page = address & !(PAGE - 1);
         let of_page = self.by_page.get_or(Pair::new(context.0, page, true), || {
             if machine.has_variables(context, page..=page + (PAGE - 1)) {

@@ -1,13 +1,13 @@
 //! Applies `--where`, which may test derived columns as well as stored ones.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use hwtrace_capture::CaptureFile;
 use hwtrace_program::machine::Machine;
 
 use super::filter::{Filter, Test};
 use crate::batch::Rows;
-use crate::column::{ColumnReader, Key, Pair, PairNumbering};
+use crate::column::{ColumnReader, Key};
 use crate::plugin::Table;
 use crate::value::Value;
 
@@ -27,21 +27,23 @@ pub(crate) struct Condition<'a> {
     filter: Filter,
     /// What each [`Filter::Derived`] stands for.
     tests: Vec<(Key, DerivedTest)>,
-    /// Sets of caches that no thread is using, each with an entry for every test. A thread borrows
-    /// one for a batch, so the caches outlive units and need no lock for each row.
+    /// A cache for every test. All the others are clones of these.
+    unused: OnceLock<Vec<TestCache<'a>>>,
+    /// Sets of caches that no thread is using. A thread borrows one for a batch, so the caches
+    /// outlive units and need no lock for each row.
     idle: Mutex<Vec<Vec<TestCache<'a>>>>,
 }
 
+#[derive(Clone)]
 struct TestCache<'a> {
     reader: ColumnReader<'a>,
-    /// The distinct cells that a test of names has met, and whether each passed.
-    cells: PairNumbering,
-    outcomes: Vec<bool>,
+    /// For a test of names, whether each code that it has met passed.
+    outcomes: Vec<Option<bool>>,
 }
 
 impl<'a> Condition<'a> {
     pub(super) fn new(table: &'a Table, filter: Filter, tests: Vec<(Key, DerivedTest)>) -> Self {
-        Self { table, filter, tests, idle: Mutex::default() }
+        Self { table, filter, tests, unused: OnceLock::new(), idle: Mutex::default() }
     }
 
     /// The stored columns that it reads.
@@ -66,12 +68,12 @@ impl<'a> Condition<'a> {
         }
         let new_cache = |&(key, _): &(Key, DerivedTest)| TestCache {
             reader: ColumnReader::new(key, self.table, capture, machine),
-            cells: PairNumbering::default(),
             outcomes: Vec::new(),
         };
         let idle = || self.idle.lock().expect("nothing panics while it holds the lock");
         let borrowed = idle().pop();
-        let mut caches = borrowed.unwrap_or_else(|| self.tests.iter().map(new_cache).collect());
+        let unused = self.unused.get_or_init(|| self.tests.iter().map(new_cache).collect());
+        let mut caches = borrowed.unwrap_or_else(|| unused.clone());
         let mut derived = |index: usize| caches[index].evaluate(&self.tests[index].1, rows);
         let passes = self.filter.evaluate_with(rows, &mut derived);
         idle().push(caches);
@@ -87,11 +89,11 @@ impl TestCache<'_> {
             DerivedTest::Name { names, negated } => (names, *negated),
         };
         let passes = |(&cell, &present): (&u64, &bool)| {
-            let number = self.cells.number(Pair::new(0, cell, present)) as usize;
-            if number == self.outcomes.len() {
-                self.outcomes.push(present && names.contains(&self.reader.value(cell)) != negated);
+            if cell as usize >= self.outcomes.len() {
+                self.outcomes.resize(cell as usize + 1, None);
             }
-            self.outcomes[number]
+            let test = || names.contains(&self.reader.value(cell)) != negated;
+            present & *self.outcomes[cell as usize].get_or_insert_with(test)
         };
         cells.values.iter().zip(&cells.present).map(passes).collect()
     }

@@ -10,7 +10,6 @@ use super::condition::{Condition, DerivedTest};
 use super::filter::{Comparison, Filter, Test};
 use crate::column::Key;
 use crate::plugin::Table;
-use crate::value::Value;
 
 /// Deeper nesting is refused, so that neither parsing nor evaluation can overflow the stack.
 const MAX_DEPTH: usize = 64;
@@ -186,7 +185,10 @@ impl<'p> Parser<'p> {
             if !negated && comparison != Some(Comparison::Equal) {
                 return Err(format!("`{}` holds names; test it with ==, != or in", column.name()));
             }
-            let names = words.into_iter().map(Value::from).collect();
+            let names = words
+                .into_iter()
+                .map(|word| column.parse_name(word))
+                .collect::<ParseResult<_>>()?;
             return Ok(self.derived_leaf(key, DerivedTest::Name { names, negated }));
         }
         let leaf = |word| {
