@@ -130,7 +130,7 @@ pub static C2C: OutputCommand = OutputCommand {
 };
 
 fn c2c_flags() -> Vec<Flag<OutputSettings>> {
-    let C2cOptions { line_size, limit } = C2cOptions::default();
+    let C2cOptions { line_size, limit, .. } = C2cOptions::default();
     vec![
         Flag::new(
             arg!(--"line-size" <BYTES> "The size of a cache line")

@@ -40,6 +40,7 @@ pub mod c2c;
 pub mod counts;
 pub mod coverage;
 pub mod flow;
+mod function_finder;
 pub mod info;
 pub mod itrace;
 pub mod mem;

@@ -8,6 +8,7 @@ use hwtrace_plugin_api::{Aggregate, DataSource, Role};
 
 use crate::accesses::Accesses;
 use crate::aggregate::{Grouping, Sort, Subset};
+use crate::report::ReportDetail;
 use crate::summary::{Section, Summary};
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,7 @@ pub struct MemOptions {
     pub sort: Vec<String>,
     /// How many rows of each table text shows.
     pub limit: Option<usize>,
+    pub detail: ReportDetail,
 }
 
 const HISTOGRAM: &str = "Latency histogram";
@@ -43,7 +45,9 @@ pub fn mem<'a>(input: &'a Input<'a>, options: &MemOptions) -> Result<Query<'a, S
         filter: Filter::parse(&format!("present({})", table.columns[source].name), table)?,
         analyses: views.iter().map(grouping).collect::<Result<_>>()?,
     };
-    Ok(Query::of(groupings).then(move |all, _| summarise(input, trace, &views, all.analyses)))
+    let detail = options.detail;
+    Ok(Query::of(groupings)
+        .then(move |all, _| summarise(input, trace, &views, detail, all.analyses)))
 }
 
 /// The first view gives the totals and the main rows.
@@ -115,11 +119,14 @@ fn summarise(
     input: &Input<'_>,
     trace: usize,
     views: &[View],
+    detail: ReportDetail,
     groupings: Vec<Grouping<'_>>,
 ) -> Result<Summary> {
     let totals = groupings[0].totals();
     let section = |(view, grouping): (&View, Grouping<'_>)| {
-        let section = Section { limit: view.limit, ..grouping.into_section(&view.title) };
+        let wanted = view.limit.filter(|_| detail == ReportDetail::RowsWithinLimits);
+        let section = grouping.into_leaders(&view.title, wanted.unwrap_or(usize::MAX));
+        let section = Section { limit: view.limit, ..section };
         if view.title == HISTOGRAM { into_histogram(section) } else { section }
     };
     let mut sections: Vec<_> = views.iter().zip(groupings).map(section).collect();

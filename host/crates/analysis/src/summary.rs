@@ -1,8 +1,13 @@
 //! Results as tables.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 
-use hwtrace_engine::Value;
+use hwtrace_engine::{Tuning, Value};
+
+const ROWS_PER_THREAD: usize = 4096;
+
+/// A row, after its first measure and its first key where those are whole numbers.
+type RankedRow = (Option<u64>, Option<u64>, Vec<Value>);
 
 /// What a question about a whole capture found.
 #[derive(Debug, Default)]
@@ -52,19 +57,50 @@ fn name_beside(keys: &[String], measure: &str) -> String {
 }
 
 impl Section {
-    /// Sorts the rows by their first measure, highest first, and then by their keys.
+    /// As [`ranked_on`](Self::ranked_on), on this thread.
     pub fn ranked<'n>(
         title: &str,
         keys: impl IntoIterator<Item = &'n str>,
         measures: impl IntoIterator<Item = &'n str>,
-        mut rows: Vec<Vec<Value>>,
+        rows: Vec<Vec<Value>>,
+    ) -> Self {
+        Self::ranked_on(
+            title,
+            keys,
+            measures,
+            rows,
+            &Tuning { threads: 1, unit_bytes: None, batch_len: 0 },
+        )
+    }
+
+    /// Sorts the rows by their first measure, highest first, and then by their keys.
+    pub fn ranked_on<'n>(
+        title: &str,
+        keys: impl IntoIterator<Item = &'n str>,
+        measures: impl IntoIterator<Item = &'n str>,
+        rows: Vec<Vec<Value>>,
+        tuning: &Tuning,
     ) -> Self {
         let keys: Vec<_> = keys.into_iter().map(String::from).collect();
         let first = keys.len();
-        // Comparing whole rows is slow, so a first sort by two cached numbers does most of it.
-        let number = |value: Option<&Value>| value.and_then(Value::as_u64).unwrap_or(0);
-        rows.sort_by_cached_key(|row| (Reverse(number(row.get(first))), number(row.first())));
-        rows.sort_by(|a, b| (Reverse(a.get(first)), a).cmp(&(Reverse(b.get(first)), b)));
+        // Rows lie all over memory, so two numbers that are kept beside each do most of the sort.
+        let number = |value: Option<&Value>| value.and_then(Value::as_u64);
+        let keyed = |row: Vec<Value>| (number(row.get(first)), number(row.first()), row);
+        let mut rows = Vec::from_iter(rows.into_iter().map(keyed));
+        let by_measure = |a: &RankedRow, b: &RankedRow| match a.0.zip(b.0) {
+            Some((a, b)) => b.cmp(&a),
+            None => b.2.get(first).cmp(&a.2.get(first)),
+        };
+        let by_keys = |a: &RankedRow, b: &RankedRow| {
+            a.1.zip(b.1).map_or(Ordering::Equal, |(a, b)| a.cmp(&b)).then_with(|| a.2.cmp(&b.2))
+        };
+        tuning.sort_by(&mut rows, by_measure);
+        // Each set of ties is sorted on its own, so that its rows stay in the cache.
+        let tuning =
+            Tuning { threads: tuning.threads.min(rows.len() / ROWS_PER_THREAD), ..*tuning };
+        let ties = rows.chunk_by_mut(|a, b| by_measure(a, b).is_eq()).filter(|it| it.len() > 1);
+        tuning.map(Vec::from_iter(ties), |ties| tuning.sort_by(ties, by_keys));
+        let rows = rows.into_iter().map(|(.., row)| row).collect();
         let measures = measures.into_iter().map(|name| name_beside(&keys, name)).collect();
         Self { title: title.to_owned(), keys, measures, rows, ..Self::default() }
     }

@@ -51,6 +51,14 @@ impl Host {
     }
 }
 
+impl Drop for Capture {
+    fn drop(&mut self) {
+        let changes = std::mem::take(&mut self.raw.sideband.changes);
+        let count = changes.len();
+        self.host.tuning.discard(changes, count);
+    }
+}
+
 impl Capture {
     /// Sets what messages and titles call the capture, such as for one in a temporary file.
     pub fn set_name(&mut self, name: impl Into<PathBuf>) {

@@ -140,6 +140,8 @@ impl Decode<'_> {
             .map_err(|error| remarks::with_choice_of_table(error, &input))
             .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
         let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));
+        let items = capture.sideband.changes.len() + input.blocks.count();
+        host.tuning.discard((input.machine, input.blocks), items);
         Ok(Answer { value, health, outcome: Outcome { notes, incomplete: false, consulted } })
     }
 

@@ -108,16 +108,26 @@ impl Question {
 
     /// The same question, without the rows that `format` would not hold.
     fn for_format(&self, format: SummaryFormat, input: &Input<'_>) -> Self {
-        let Self::Report(options) = self else { return self.clone() };
         let (detail, name) = match format {
             SummaryFormat::Text => (ReportDetail::RowsWithinLimits, None),
             SummaryFormat::Csv => (ReportDetail::MainTable, Some("csv")),
             SummaryFormat::Json => (ReportDetail::Everything, Some("json")),
         };
-        if let Some(name) = name.filter(|_| options.limit.is_some()) {
-            input.remarks.note(format!("{name} holds every row; --limit is for text and html"));
+        let mut question = self.clone();
+        match &mut question {
+            Self::Report(options) => {
+                if let Some(name) = name.filter(|_| options.limit.is_some()) {
+                    input
+                        .remarks
+                        .note(format!("{name} holds every row; --limit is for text and html"));
+                }
+                options.detail = detail;
+            }
+            Self::Mem(options) => options.detail = detail,
+            Self::C2c(options) => options.detail = detail,
+            Self::Info(_) => {}
         }
-        Self::Report(ReportOptions { detail, ..options.clone() })
+        question
     }
 }
 
@@ -190,7 +200,9 @@ impl Output {
                 let query = question.for_format(format, input).query(input, options)?;
                 let mut out = open()?;
                 Ok(query.then(move |summary, health| {
-                    format.write(&summary, health, &mut out)?;
+                    format.write(&summary, health, &input.tuning, &mut out)?;
+                    let rows = summary.sections.iter().map(|it| it.rows.len()).sum();
+                    input.tuning.discard(summary, rows);
                     out.commit()
                 }))
             }
@@ -240,7 +252,7 @@ fn annotation<'a>(
         }
         match format {
             SummaryFormat::Text => listing::write(listings, all, &mut out),
-            _ => format.write(&annotate::summary(listings), health, &mut out),
+            _ => format.write(&annotate::summary(listings), health, &input.tuning, &mut out),
         }?;
         out.commit()
     })

@@ -11,6 +11,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// A thread pays for its start only if it has about this many items to sort.
 const ITEMS_TO_SORT: usize = 16 << 10;
 
+/// Fewer items are freed in less time than a thread takes to start.
+const ITEMS_TO_FREE: usize = 2 << 10;
+
 /// How a decode is carried out. No result depends on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -73,6 +76,15 @@ impl Tuning {
         let mut done = Vec::from_iter(done.into_iter().flatten());
         done.sort_by_key(|&(place, _)| place);
         done.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Frees `value`, which holds so many `items`, without making the caller wait. A program that
+    /// is about to end never has to.
+    pub fn discard(&self, value: impl Send + 'static, items: usize) {
+        if self.threads > 1 && items >= ITEMS_TO_FREE {
+            // If the thread cannot start, the value is dropped here.
+            let _ = thread::Builder::new().spawn(move || drop(value));
+        }
     }
 
     /// A stable sort, on as many threads as pay.

@@ -104,12 +104,12 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let results = batch.run_all(&tasks, &host)?;
     // The outputs are the result, so nobody reading the summary does not hide a failure.
     let summary = summary(&tasks, &results);
-    SummaryFormat::Text.write(&summary, &Health::default(), &mut io::stdout().lock()).or_else(
-        |error| match error.kind() {
+    SummaryFormat::Text
+        .write(&summary, &Health::default(), &host.tuning, &mut io::stdout().lock())
+        .or_else(|error| match error.kind() {
             io::ErrorKind::BrokenPipe => Ok(()),
             _ => Err(error),
-        },
-    )?;
+        })?;
     let failures = results.iter().filter(|result| matches!(result, JobResult::Failed(_))).count();
     if failures > 0 && failures == tasks.len() {
         let is_misused = results.iter().all(|it| matches!(it, JobResult::Failed(Error::Usage(_))));

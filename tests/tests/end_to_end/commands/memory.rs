@@ -289,6 +289,34 @@ fn c2c_tells_planted_false_sharing_from_true() {
     assert_eq!(pick(&wide["rows"], "hits true_hits false_hits"), json!([[60, 20, 40]]));
 }
 
+/// Text makes only the rows that it shows, and threads share out the lines and the rows.
+#[test]
+fn a_limit_changes_no_row_of_many_and_counts_the_rest() {
+    const LINES: u64 = 5000;
+    let (mut random, mut records) = (Random::new(3), Vec::new());
+    for line in (0..LINES).map(|line| HEAP + 64 * line) {
+        records.push((0, store(line + 8 * random.below(2))));
+        records.extend(
+            (0..=random.below(3)).map(|_| (1, load(line, PEER, 50 + random.below(99) as u16))),
+        );
+    }
+    let case = capture(&records);
+    let report = case.every_path("c2c --format json").success().json();
+    let lengths =
+        [&report["rows"], section(&report, "Their offsets")].map(|it| it.as_array().unwrap().len());
+    assert_eq!(lengths, [5000, 10_000]);
+    for (command, rest) in
+        [("c2c", "# and 9,994 more"), ("mem --sort cacheline", "# and 4,997 more")]
+    {
+        let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        let all = case.run(&*format!("{command} --limit {LINES}")).success().stdout;
+        let all = Vec::from_iter(all.lines().map(words));
+        let few = case.every_path(&*format!("{command} --limit 3")).success().prints(rest).stdout;
+        let mut shown = few.lines().filter(|line| !line.starts_with("# and")).map(words);
+        assert!(shown.all(|line| all.contains(&line)), "{few}");
+    }
+}
+
 #[test]
 fn c2c_counts_lines_as_perf_does() {
     let perf = tool("perf");

@@ -1,19 +1,25 @@
 //! Divides code into sites by the user's keys and filters, and sums counts by site.
 //!
-//! A site is code throughout which the keys have the same values: a function, or one instruction
-//! if a key such as `srcline` needs that. Names are looked up once for each site.
+//! A site is all the code in which the keys have the same values, such as a function or a source
+//! line.
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use hwtrace_engine::{DerivedColumn, Input, PerBlock, Place, Value};
-use hwtrace_plugin_api::{Block, ContextId, Step};
-use hwtrace_program::machine::Mapping;
+use hwtrace_engine::{ContextClasses, DerivedColumn, Input, Place, Value};
+use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
+use hwtrace_program::machine::{Interner, Mapping};
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+use crate::function_finder::FunctionFinder;
+
+/// A thread forgets the sites that it has met once there are this many.
+const RECENT_SITES: usize = 3000;
+const ROWS_PER_PART: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(u32);
 
-/// Consecutive instructions of a block that pass the code filters and agree in every key.
+/// Consecutive instructions of a block that pass the code filters and are in one site.
 #[derive(Clone, Copy)]
 pub struct BlockPart {
     pub start: u64,
@@ -22,169 +28,194 @@ pub struct BlockPart {
     pub site: SiteId,
 }
 
+/// Nearly every block is one part, which then needs no allocation.
+enum BlockParts {
+    One(BlockPart),
+    Other(Box<[BlockPart]>),
+}
+
+/// A mapping's id, the start of a function, and a line with the address of its file's name.
+type SiteKey = (u32, Option<u64>, Option<(usize, u32)>);
+
+/// Each thread takes a clone, and all the clones give the same ids.
+#[derive(Clone)]
 pub struct CodeSites<'a> {
     input: &'a Input<'a>,
     keys: Vec<DerivedColumn>,
     /// Those of `keys` that depend on the code. The others depend on the thread.
     code_keys: Vec<DerivedColumn>,
-    /// The values of `code_keys`, for one site after another.
-    values: Vec<Value>,
-    /// By region and address. `None` stands for code that the filters leave out.
-    instructions: FxHashMap<(u32, u64), Option<SiteId>>,
-    /// By region and the start of the symbol, if there is one.
-    functions: FxHashMap<(u32, Option<u64>), Option<SiteId>>,
-    /// The last symbol lookup: a region, the addresses that it holds for, and their site.
-    latest: (u32, Range<u64>, Option<SiteId>),
-    /// Ranges of `parts`.
-    of_block: PerBlock<Range<u32>>,
-    parts: Vec<BlockPart>,
+    /// What the keys and the filters tell apart within a mapping.
+    by_function: bool,
+    by_line: bool,
+    by_instruction: bool,
+    /// The values of `code_keys` for each site.
+    values: Arc<Interner<Box<[Value]>>>,
+    of_block: Arc<BlockMap<BlockParts>>,
+    functions: FunctionFinder,
+    /// `None` stands for code that the filters leave out.
+    recent: FxHashMap<SiteKey, Option<SiteId>>,
 }
 
 impl<'a> CodeSites<'a> {
     pub fn new(input: &'a Input<'a>, keys: &[DerivedColumn]) -> Self {
-        let code_keys = keys.iter().copied().filter(|key| key.reads_code()).collect();
-        let (values, instructions, functions, latest, of_block, parts) = Default::default();
-        let keys = keys.to_vec();
-        Self { input, keys, code_keys, values, instructions, functions, latest, of_block, parts }
+        let is_line = |key: &_| [DerivedColumn::SRCLINE, DerivedColumn::SRCFILE].contains(key);
+        Self {
+            input,
+            keys: keys.to_vec(),
+            code_keys: keys.iter().copied().filter(|key| key.reads_code()).collect(),
+            by_function: keys.contains(&DerivedColumn::SYMBOL) || input.selection.filters_code(),
+            by_line: keys.iter().any(is_line),
+            by_instruction: keys.iter().any(|key| key.is_finer_than_symbol() && !is_line(key)),
+            values: Arc::default(),
+            of_block: Arc::default(),
+            functions: FunctionFinder::default(),
+            recent: FxHashMap::default(),
+        }
     }
 
-    /// Makes a site for one address, whether or not it passes the filters.
-    pub fn add(&mut self, mapping: Option<&Mapping>, address: u64) -> SiteId {
+    /// The site of one address, whether or not it passes the filters.
+    pub fn add(&self, mapping: Option<&Mapping>, address: u64) -> SiteId {
         let any_thread = Place::new(&self.input.machine, ContextId::default(), None);
         let place = Place { mapping, address: Some(address), ..any_thread };
-        let site = SiteId(self.values.len() as u32);
-        self.values.extend(self.code_keys.iter().map(|key| key.value(place)));
-        site
+        let values = self.code_keys.iter().map(|key| key.value(place)).collect();
+        SiteId(self.values.intern(values, |_| ()).0)
     }
 
-    pub fn add_if_selected(&mut self, mapping: Option<&Mapping>, address: u64) -> Option<SiteId> {
+    pub fn add_if_selected(&self, mapping: Option<&Mapping>, address: u64) -> Option<SiteId> {
         self.input.selection.admits_code(mapping, address).then(|| self.add(mapping, address))
     }
 
-    /// The values of the keys that depend on the code. Two sites may have the same ones.
+    /// As [`add_if_selected`](Self::add_if_selected), but quick for code that it has met of late.
+    /// Also gives an address up to which the site surely goes on.
+    pub fn find(&mut self, mapping: Option<&Mapping>, address: u64) -> (Option<SiteId>, u64) {
+        let Some(mapped) = mapping.filter(|_| !self.by_instruction) else {
+            return (self.add_if_selected(mapping, address), address);
+        };
+        let (function, mut end) =
+            if self.by_function { self.functions.at(mapped, address) } else { (None, u64::MAX) };
+        let row = self.by_line.then(|| mapped.source_row(address)).flatten();
+        if self.by_line {
+            end = end.min(address.saturating_add(row.map_or(0, |row| row.len)));
+        }
+        let line = row.and_then(|row| Some((row.file?.as_ptr().addr(), row.line)));
+        let key = (mapped.id, function, line);
+        let site = self.recent.get(&key).copied().unwrap_or_else(|| {
+            let site = self.add_if_selected(mapping, address);
+            if self.recent.len() == RECENT_SITES {
+                self.recent.clear();
+            }
+            self.recent.insert(key, site);
+            site
+        });
+        (site, end)
+    }
+
+    /// The values of the keys that depend on the code.
     pub fn values(&self, site: SiteId) -> &[Value] {
-        &self.values[site.0 as usize..][..self.code_keys.len()]
+        self.values.key(site.0).expect("the site is from a clone")
     }
 
     /// The values of all the keys, for a site that ran in `context`.
     pub fn row(&self, context: ContextId, site: SiteId) -> Vec<Value> {
+        self.row_values(context, site).collect()
+    }
+
+    fn row_values(&self, context: ContextId, site: SiteId) -> impl Iterator<Item = Value> {
         let (thread, mut code) =
             (Place::new(&self.input.machine, context, None), self.values(site).iter());
-        let value = |key: &DerivedColumn| {
+        self.keys.iter().map(move |key| {
             let of_code = key.reads_code().then(|| code.next()).flatten();
             of_code.cloned().unwrap_or_else(|| key.value(thread))
-        };
-        self.keys.iter().map(value).collect()
+        })
     }
 
     /// The parts of a step's block, in order. Each block is split only once.
     #[inline]
     pub fn parts(&mut self, step: Step) -> &[BlockPart] {
-        // No split gives a range that ends before it starts.
-        const NOT_SPLIT: Range<u32> = Range { start: 1, end: 0 };
-        let mut range = self.of_block.get_or_insert_with(step, || NOT_SPLIT).clone();
-        if range == NOT_SPLIT {
-            let (input, first) = (self.input, self.parts.len() as u32);
-            self.split(&input.blocks[step]);
-            range = first..self.parts.len() as u32;
-            *self.of_block.get_or_insert_with(step, || NOT_SPLIT) = range.clone();
+        if self.of_block.get(step.block()).is_none() {
+            self.remember(step);
         }
-        &self.parts[range.start as usize..range.end as usize]
+        match self.of_block.get(step.block()).expect("it has been split") {
+            BlockParts::One(part) => std::slice::from_ref(part),
+            BlockParts::Other(parts) => parts,
+        }
     }
 
-    #[inline(never)]
-    fn split(&mut self, block: &Block) {
+    #[cold]
+    fn remember(&mut self, step: Step) {
+        let mut parts = Vec::new();
+        self.split(&self.input.blocks[step], |part| parts.push(part));
+        self.of_block.get_or_init(step.block(), || match parts[..] {
+            [part] => BlockParts::One(part),
+            _ => BlockParts::Other(parts.into()),
+        });
+    }
+
+    /// Gives `take` the parts of `block`, in order.
+    pub fn split(&mut self, block: &Block, mut take: impl FnMut(BlockPart)) {
         let (machine, &Block { start, end, instructions, region, .. }) =
             (&self.input.machine, block);
         let mapping = machine.mapping_of(region);
-        if let Some(site) = self.site_of_whole(mapping, block) {
-            return self.parts.extend(site.map(|site| BlockPart {
-                start,
-                end,
-                instructions,
-                site,
-            }));
-        }
-        let first = self.parts.len();
-        let mut addresses = machine.instruction_addresses(block).peekable();
-        while let Some(start) = addresses.next() {
-            let end = addresses.peek().copied().unwrap_or(end);
-            let Some(site) = self.instruction_site(mapping, region, start) else { continue };
-            let continues =
-                |last: &BlockPart| last.end == start && self.values(last.site) == self.values(site);
-            let is_continued = self.parts[first..].last().is_some_and(continues);
-            match self.parts.last_mut().filter(|_| is_continued) {
-                Some(last) => (last.end, last.instructions) = (end, last.instructions + 1),
-                None => self.parts.push(BlockPart { start, end, instructions: 1, site }),
+        let (mut site, mut until) = self.find(mapping, start);
+        let (mut start, mut left) = (start, instructions);
+        if until < end {
+            for (passed, address) in (0..).zip(machine.instruction_addresses(block)).skip(1) {
+                let last = site;
+                if address >= until {
+                    (site, until) = self.find(mapping, address);
+                }
+                if site != last {
+                    let own = left - (instructions - passed);
+                    last.into_iter().for_each(|site| {
+                        take(BlockPart { start, end: address, instructions: own, site })
+                    });
+                    (start, left) = (address, left - own);
+                }
             }
         }
+        site.into_iter().for_each(|site| take(BlockPart { start, end, instructions: left, site }));
     }
 
-    fn instruction_site(
-        &mut self,
-        mapping: Option<&Mapping>,
-        region: u32,
-        at: u64,
-    ) -> Option<SiteId> {
-        self.instructions.get(&(region, at)).copied().unwrap_or_else(|| {
-            let site = self.add_if_selected(mapping, at);
-            self.instructions.insert((region, at), site);
-            site
-        })
-    }
-
-    /// The site that holds all of `block`, or `None` if its instructions need a look one by one.
-    fn site_of_whole(
-        &mut self,
-        mapping: Option<&Mapping>,
-        block: &Block,
-    ) -> Option<Option<SiteId>> {
-        if self.code_keys.is_empty() && !self.input.selection.filters_code() {
-            return Some(Some(SiteId(0)));
+    /// A row of keys and counts for each distinct set of keys, and the total counts.
+    pub fn rows<const N: usize>(&self, sums: Vec<SiteSums<N>>) -> (Vec<Vec<Value>>, [u64; N]) {
+        let (Input { machine, tuning, .. }, mut total) = (self.input, [0; N]);
+        let mut classes = ContextClasses::new(machine, &self.keys);
+        let mut all = Vec::from_iter(sums.into_iter().flat_map(|sums| sums.0));
+        for run in all.chunk_by_mut(|a, b| a.1 == b.1) {
+            let class = classes.of(run[0].1);
+            for (_, context, counts) in run {
+                *context = class;
+                add(&mut total, *counts);
+            }
         }
-        if self.code_keys.iter().any(|key| key.is_finer_than_symbol()) {
-            return None;
-        }
-        let (mapping, &Block { start, region, .. }) = (mapping?, block);
-        if self.latest.0 != region || !self.latest.1.contains(&start) {
-            let symbol = mapping.symbol(start);
-            let next = mapping.distance_to_next_symbol(start).map(|gap| start.saturating_add(gap));
-            let end = next.into_iter().chain(symbol.map(|symbol| symbol.end)).min();
-            let function = (region, symbol.map(|symbol| symbol.start));
-            let site = self.functions.get(&function).copied().unwrap_or_else(|| {
-                let site = self.add_if_selected(Some(mapping), start);
-                self.functions.insert(function, site);
-                site
-            });
-            self.latest = (region, start..end.unwrap_or(u64::MAX), site);
-        }
-        let (_, addresses, site) = &self.latest;
-        (block.end <= addresses.end).then_some(*site)
+        tuning.sort_by(&mut all, |a, b| (a.0, a.1.0).cmp(&(b.0, b.1.0)));
+        let groups = Vec::from_iter(all.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)));
+        let row = |group: &&[(SiteId, ContextId, [u64; N])]| {
+            let (site, context, mut sums) = group[0];
+            group[1..].iter().for_each(|&(.., counts)| add(&mut sums, counts));
+            Vec::from_iter(self.row_values(context, site).chain(sums.map(Value::Unsigned)))
+        };
+        let rows =
+            tuning.map(groups.chunks(ROWS_PER_PART), |it| Vec::from_iter(it.iter().map(row)));
+        (rows.into_iter().flatten().collect(), total)
     }
 }
 
-/// `N` counts for each site in each context.
-#[derive(Clone, Default)]
-pub struct SiteSums<const N: usize>(FxHashMap<(ContextId, SiteId), [u64; N]>);
+/// `N` counts for some sites and contexts, each of which may come several times.
+#[derive(Default)]
+pub struct SiteSums<const N: usize>(Vec<(SiteId, ContextId, [u64; N])>);
 
 impl<const N: usize> SiteSums<N> {
+    /// How many of the latest entries are searched for the same site.
+    const NEARBY: usize = 8;
+
     #[inline]
     pub fn add(&mut self, context: ContextId, site: SiteId, counts: [u64; N]) {
-        add(self.0.entry((context, site)).or_insert([0; N]), counts);
-    }
-
-    /// Returns a row of keys and counts for each distinct set of keys, and the total counts.
-    pub fn into_rows(self, sites: &CodeSites<'_>) -> (Vec<Vec<Value>>, [u64; N]) {
-        let (mut by_keys, mut total) = (FxHashMap::default(), [0; N]);
-        for ((context, site), counts) in self.0 {
-            add(by_keys.entry(sites.row(context, site)).or_insert([0; N]), counts);
-            add(&mut total, counts);
+        match self.0.iter_mut().rev().take(Self::NEARBY).find(|it| (it.0, it.1) == (site, context))
+        {
+            Some((.., sums)) => add(sums, counts),
+            None => self.0.push((site, context, counts)),
         }
-        let row = |(mut row, counts): (Vec<Value>, [u64; N])| {
-            row.extend(counts.map(Value::Unsigned));
-            row
-        };
-        (by_keys.into_iter().map(row).collect(), total)
     }
 }
 

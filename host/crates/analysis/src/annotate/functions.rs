@@ -1,6 +1,6 @@
 //! The functions that ran, and which of them the user means.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hwtrace_capture::text::printable;
 use hwtrace_capture::{Error, MapKind, Result};
@@ -40,20 +40,25 @@ impl<'a> BinaryIndex<'a> {
         all
     }
 
-    pub fn of(&self, mapping: &Mapping) -> usize {
-        self.by_mapping[mapping.id as usize]
+    pub fn place(&self, mapping: &Mapping, address: u64) -> BinaryOffset {
+        (self.by_mapping[mapping.id as usize], mapping.file_offset(address))
     }
 
     pub fn with_keys(&self, keys: &[Value]) -> Option<usize> {
         self.numbers.get(keys).copied()
     }
 
-    /// The first mapping of an offset in a binary, and the address that it has there.
-    fn locate(&self, binary: usize, offset: u64) -> Option<(&'a Mapping, u64)> {
-        self.mappings[binary].iter().find_map(|&mapping| {
+    /// The start of the function at a place, the first mapping of that place, and the symbol there.
+    fn function_at(
+        &self,
+        (binary, offset): BinaryOffset,
+    ) -> Option<(BinaryOffset, &'a Mapping, Symbol<'a>)> {
+        let (mapping, address) = self.mappings[binary].iter().find_map(|&mapping| {
             let inside = offset.wrapping_sub(mapping.offset);
             (inside < mapping.end - mapping.start).then(|| (mapping, mapping.start + inside))
-        })
+        })?;
+        let symbol = mapping.symbol(address)?;
+        Some(((binary, mapping.file_offset(symbol.start)), mapping, symbol))
     }
 }
 
@@ -89,57 +94,90 @@ pub struct FunctionProfile<'a> {
     pub count: u64,
     /// The highest count first.
     functions: Vec<AnnotatedFunction<'a>>,
+    /// The indexes of those that the user means, by binary and by offset there. Only these have
+    /// sites.
+    chosen: BTreeMap<BinaryOffset, usize>,
 }
 
+/// A binary's number, and an offset in its file.
+pub type BinaryOffset = (usize, u64);
+
 impl<'a> FunctionProfile<'a> {
-    /// Each site comes once, with its binary and its offset there if they are known.
+    /// Sums `counts` by the function that each is in, and chooses those called `name`, or else the
+    /// busiest.
     pub fn new(
         binaries: &BinaryIndex<'a>,
-        measures: Vec<String>,
-        shown: Vec<String>,
-        sites: impl Iterator<Item = (Option<(usize, u64)>, InstructionCounts)>,
+        (measures, shown): (Vec<String>, Vec<String>),
+        counts: impl Iterator<Item = (Option<BinaryOffset>, u64)>,
+        name: Option<&str>,
     ) -> Self {
         let (mut functions, mut count) = (BTreeMap::new(), 0_u64);
-        for (place, site) in sites {
-            count = count.saturating_add(site.count());
-            let Some((binary, offset)) = place else { continue };
-            let Some((mapping, address)) = binaries.locate(binary, offset) else { continue };
-            let Some(symbol) = mapping.symbol(address) else { continue };
-            let function =
-                functions.entry((binary, mapping.file_offset(symbol.start))).or_insert_with(|| {
-                    AnnotatedFunction { mapping, symbol, count: 0, sites: BTreeMap::new() }
-                });
+        for (place, own) in counts {
+            count = count.saturating_add(own);
+            let Some((start, mapping, symbol)) = place.and_then(|it| binaries.function_at(it))
+            else {
+                continue;
+            };
+            let new = || AnnotatedFunction { mapping, symbol, count: 0, sites: BTreeMap::new() };
+            let function = functions.entry(start).or_insert_with(new);
             if mapping.id < function.mapping.id {
                 (function.mapping, function.symbol) = (mapping, symbol);
             }
-            function.count = function.count.saturating_add(site.count());
-            function.sites.insert(address.wrapping_sub(symbol.start), site);
+            function.count = function.count.saturating_add(own);
         }
-        let mut functions: Vec<_> = functions.into_values().collect();
-        functions.sort_by_key(|function| std::cmp::Reverse(function.count));
-        Self { measures, shown, count, functions }
+        let mut functions = Vec::from_iter(functions);
+        functions.sort_by_key(|(_, function)| std::cmp::Reverse(function.count));
+
+        let mut aliases = FxHashMap::default();
+        let mut is_called = |AnnotatedFunction { mapping, symbol, .. }: &AnnotatedFunction<'_>,
+                             name| {
+            let alias = aliases.entry(mapping.id).or_insert_with(|| {
+                Some(mapping.image().ok()?.address_of(name)?.wrapping_add(mapping.bias()?))
+            });
+            [symbol.name, symbol.raw_name].contains(&name) || *alias == Some(symbol.start)
+        };
+        let ranked = functions.iter().enumerate();
+        let chosen =
+            ranked.filter(|(rank, (_, it))| name.map_or(*rank == 0, |name| is_called(it, name)));
+        let chosen = chosen.map(|(rank, (start, _))| (*start, rank)).collect();
+        let functions = functions.into_iter().map(|(_, function)| function).collect();
+        Self { measures, shown, count, functions, chosen }
+    }
+
+    /// Whether any of `len` bytes from a place on may be in a chosen function.
+    pub fn may_want(&self, (binary, offset): BinaryOffset, len: u64) -> bool {
+        let mut started = self.chosen.range((binary, 0)..(binary, offset.saturating_add(len)));
+        started.next_back().is_some_and(|(&(_, start), &index)| {
+            let Symbol { start: first, end, .. } = self.functions[index].symbol;
+            offset < start.saturating_add(end.wrapping_sub(first))
+        })
+    }
+
+    /// Keeps the measures of an instruction, if it is in a chosen function.
+    pub fn add_site(
+        &mut self,
+        binaries: &BinaryIndex<'a>,
+        place: BinaryOffset,
+        site: InstructionCounts,
+    ) {
+        if let Some((start, ..)) = binaries.function_at(place)
+            && let Some(&index) = self.chosen.get(&start)
+        {
+            self.functions[index].sites.insert(place.1.wrapping_sub(start.1), site);
+        }
     }
 }
 
-/// Every function that ran under `name`; without one, each trace's busiest.
+/// The chosen functions of all the traces. `name` is what they were chosen by.
 pub fn choose<'p>(
     input: &Input<'_>,
     profiles: &'p [FunctionProfile<'p>],
     name: Option<&str>,
 ) -> Result<Vec<(&'p FunctionProfile<'p>, &'p AnnotatedFunction<'p>)>> {
-    let mut aliases = FxHashMap::default();
-    let mut is_called = |AnnotatedFunction { mapping, symbol, .. }: &AnnotatedFunction<'_>,
-                         name| {
-        let alias = aliases.entry(mapping.id).or_insert_with(|| {
-            Some(mapping.image().ok()?.address_of(name)?.wrapping_add(mapping.bias()?))
-        });
-        [symbol.name, symbol.raw_name].contains(&name) || *alias == Some(symbol.start)
-    };
     let mut chosen = Vec::new();
     for profile in profiles {
-        let ranked = profile.functions.iter().enumerate();
-        let own = ranked.filter(|(rank, it)| name.map_or(*rank == 0, |name| is_called(it, name)));
-        chosen.extend(own.map(|(_, function)| (profile, function)));
+        let ranks = BTreeSet::from_iter(profile.chosen.values());
+        chosen.extend(ranks.into_iter().map(|&rank| (profile, &profile.functions[rank])));
     }
     if chosen.is_empty() { Err(why_none(input, profiles, name)) } else { Ok(chosen) }
 }

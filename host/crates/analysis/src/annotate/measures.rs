@@ -6,9 +6,10 @@ use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
 use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa, Role};
 use rustc_hash::FxHashMap;
 
-use super::functions::{BinaryIndex, FunctionProfile, InstructionCounts};
+use super::functions::{BinaryIndex, BinaryOffset, FunctionProfile, InstructionCounts};
 use crate::Section;
-use crate::aggregate::{BlockCounts, BlockRuns, CodeSites, Grouping};
+use crate::aggregate::{BlockCounts, BlockRuns, Grouping};
+use crate::function_finder::FunctionFinder;
 
 pub enum InstructionAnalysis<'a> {
     Flow(BlockCounts<'a>),
@@ -39,10 +40,11 @@ impl<'a> InstructionAnalysis<'a> {
         }]
     }
 
-    pub fn finish(self, input: &'a Input<'a>) -> FunctionProfile<'a> {
+    /// Chooses the functions called `name`, or else the busiest.
+    pub fn finish(self, input: &'a Input<'a>, name: Option<&str>) -> FunctionProfile<'a> {
         let binaries = BinaryIndex::new(&input.machine);
         match self {
-            Self::Flow(counts) => of_flow(input, &binaries, &counts),
+            Self::Flow(counts) => of_flow(input, &binaries, &counts, name),
             Self::Records(grouping, shown) => {
                 let Section { keys, measures, rows, .. } = grouping.into_section("");
                 let site = |mut row: Vec<Value>| {
@@ -53,7 +55,15 @@ impl<'a> InstructionAnalysis<'a> {
                     };
                     (place, InstructionCounts { isa: None, values })
                 };
-                FunctionProfile::new(&binaries, measures, shown, rows.into_iter().map(site))
+                let sites = Vec::from_iter(rows.into_iter().map(site));
+                let counts = sites.iter().map(|(place, site)| (*place, site.count()));
+                let mut profile = FunctionProfile::new(&binaries, (measures, shown), counts, name);
+                for (place, site) in sites.into_iter().filter_map(|(at, it)| Some((at?, it))) {
+                    if profile.may_want(place, 1) {
+                        profile.add_site(&binaries, place, site);
+                    }
+                }
+                profile
             }
         }
     }
@@ -72,31 +82,65 @@ fn of_flow<'a>(
     input: &'a Input<'a>,
     binaries: &BinaryIndex<'a>,
     counts: &BlockCounts<'a>,
+    name: Option<&str>,
 ) -> FunctionProfile<'a> {
+    let Input { machine, selection, tuning, .. } = input;
+    let measures = ["executions", "taken", "taken_rate"].map(String::from).into();
+    let shown = ["executions", "taken_rate"].map(String::from).into();
+    let totals = tuning.map(counts.parts(), |runs| by_function(input, binaries, runs));
+    let mut profile =
+        FunctionProfile::new(binaries, (measures, shown), totals.into_iter().flatten(), name);
+
+    let is_wanted = |&BlockRuns { block, .. }: &BlockRuns<'_>| {
+        let place = machine.mapping_of(block.region).map(|it| binaries.place(it, block.start));
+        place.is_some_and(|place| profile.may_want(place, block.end - block.start))
+    };
+    let wanted = tuning.map(counts.parts(), |runs| Vec::from_iter(runs.filter(is_wanted)));
     let mut sites = FxHashMap::<_, Executions>::default();
-    // Each instruction has its own offset, so this key splits blocks into single instructions.
-    let mut code = CodeSites::new(input, &[DerivedColumn::DSO_OFFSET]);
-    for BlockRuns { step, block, runs, taken, .. } in counts.runs() {
-        let mapping = input.machine.mapping_of(block.region);
-        for part in code.parts(step) {
-            let place = mapping.map(|it| (binaries.of(it), it.file_offset(part.start)));
-            let site = sites.entry(place).or_default();
+    for BlockRuns { block, runs, taken, .. } in wanted.into_iter().flatten() {
+        let Some(mapping) = machine.mapping_of(block.region) else { continue };
+        let addresses = (1..).zip(machine.instruction_addresses(block));
+        for (number, address) in addresses.filter(|it| selection.admits_code(Some(mapping), it.1)) {
+            let site = sites.entry(binaries.place(mapping, address)).or_default();
             site.isa = site.isa.max(block.isa.0);
-            site.runs += runs * u64::from(part.instructions);
-            if part.end == block.end && block.branch != Branch::NONE {
+            site.runs += runs;
+            if number == block.instructions && block.branch != Branch::NONE {
                 site.taken += taken;
                 site.is_branch = true;
                 site.is_conditional |= block.flags & BLOCK_CONDITIONAL != 0;
             }
         }
     }
-    let site = |(place, Executions { isa, runs, taken, is_branch, is_conditional })| {
+    for (place, Executions { isa, runs, taken, is_branch, is_conditional }) in sites {
         let only_if = |applies, value| if applies { value } else { Value::Absent };
         let rate = only_if(is_conditional, Value::percent(taken as f64 / runs as f64));
         let values = vec![Value::Unsigned(runs), only_if(is_branch, taken.into()), rate];
-        (place, InstructionCounts { isa: Some(Isa(isa)), values })
-    };
-    let measures = ["executions", "taken", "taken_rate"].map(String::from).into();
-    let shown = ["executions", "taken_rate"].map(String::from).into();
-    FunctionProfile::new(binaries, measures, shown, sites.into_iter().map(site))
+        profile.add_site(binaries, place, InstructionCounts { isa: Some(Isa(isa)), values });
+    }
+    profile
+}
+
+/// For each function that passes the filters, a place in it and how many instructions it ran.
+fn by_function<'a>(
+    input: &Input<'_>,
+    binaries: &BinaryIndex<'_>,
+    runs: impl Iterator<Item = BlockRuns<'a>>,
+) -> Vec<(Option<BinaryOffset>, u64)> {
+    let (mut functions, mut totals) = (FunctionFinder::default(), FxHashMap::default());
+    for BlockRuns { block, runs, .. } in runs {
+        let Some(mapping) = input.machine.mapping_of(block.region) else { continue };
+        let is_whole = block.end <= functions.at(mapping, block.start).1;
+        let mut add = |address, count| {
+            let key = (mapping.id, functions.at(mapping, address).0);
+            totals.entry(key).or_insert((mapping, address, 0)).2 += count;
+        };
+        match is_whole {
+            true => add(block.start, runs * u64::from(block.instructions)),
+            false => input.machine.instruction_addresses(block).for_each(|at| add(at, runs)),
+        }
+    }
+    let totals = totals.into_values().filter(|it| input.selection.admits_code(Some(it.0), it.1));
+    totals
+        .map(|(mapping, address, count)| (Some(binaries.place(mapping, address)), count))
+        .collect()
 }

@@ -33,12 +33,12 @@ pub fn annotate<'a, T: 'a>(
         let trace = input.trace_name();
         return Err(Error::Input(format!("annotate needs code addresses, and {trace} has none")));
     }
-    let profile =
-        |analysis| {
-            Query::new(analysis, InstructionAnalysis::analyses, |analysis, _| {
-                Ok(analysis.finish(input))
-            })
-        };
+    let profile = |analysis| {
+        let symbol = symbol.clone();
+        Query::new(analysis, InstructionAnalysis::analyses, move |analysis, _| {
+            Ok(analysis.finish(input, symbol.as_deref()))
+        })
+    };
     Ok(Query::from_iter(analyses.into_iter().map(profile)).then(move |profiles, health| {
         let chosen = functions::choose(input, &profiles, symbol.as_deref())?;
         let mut sources = SourceFiles::new(paths);

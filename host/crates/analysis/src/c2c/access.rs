@@ -76,18 +76,44 @@ impl<'a> AccessReader<'a> {
     #[inline]
     pub fn target(&self, rows: &Rows, row: usize) -> Option<AccessTarget> {
         let address = rows.columns[self.address].get(row)?;
-        let in_kernel = address.cast_signed() < 0;
-        let pid = if in_kernel { NO_ID } else { self.pid(rows.contexts[row]) };
         let physical = rows.get(self.physical, row).filter(|&physical| physical != 0);
         Some(AccessTarget {
-            line: CacheLine { pid, address: address & !self.offset_mask },
+            line: self.line_at(rows.contexts[row], address),
             physical_line: physical.map(|physical| physical & !self.offset_mask),
             offset: address & self.offset_mask,
         })
     }
 
-    fn pid(&self, context: ContextId) -> u32 {
-        self.machine.context(context).map_or(NO_ID, |context| context.pid)
+    /// The line that holds `address` in the address space of `context`.
+    #[inline]
+    pub fn line_at(&self, context: ContextId, address: u64) -> CacheLine {
+        let in_kernel = address.cast_signed() < 0;
+        let process = self.machine.context(context).filter(|_| !in_kernel);
+        CacheLine { pid: process.map_or(NO_ID, |it| it.pid), address: address & !self.offset_mask }
+    }
+}
+
+/// What an access adds to [`AccessCounts`], and whether it writes, as one bit each.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AccessKind(u8);
+
+impl AccessKind {
+    pub fn of(source: DataSource, is_atomic: bool) -> Self {
+        let AccessCounts { loads, stores, peer, modified, remote, .. } = AccessCounts::of(source);
+        let bits = [stores | u64::from(is_atomic), loads, stores, peer, modified, remote];
+        Self(bits.iter().rfold(0, |kind, &bit| kind << 1 | bit as u8))
+    }
+
+    /// Whether it is a store or an atomic operation.
+    pub fn writes(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    /// The counts of so many `records` of this kind.
+    pub fn counts(self, records: u64) -> AccessCounts {
+        let [_, loads, stores, peer, modified, remote] =
+            std::array::from_fn(|bit| records * u64::from(self.0 >> bit & 1));
+        AccessCounts { records, loads, stores, hits: peer.max(modified), peer, modified, remote }
     }
 }
 

@@ -83,6 +83,10 @@ pub struct ContendedLines {
 }
 
 impl ContendedLines {
+    pub fn offset_of(&self, address: u64) -> u64 {
+        address & (self.size - 1)
+    }
+
     /// Looks a line up by its virtual address alone.
     pub fn at(&self, line: CacheLine) -> Option<CacheLine> {
         self.by_address.get(&line).copied()

@@ -16,7 +16,9 @@ use hwtrace_engine::{Input, Query};
 use self::access::AccessReader;
 use self::accessors::AccessorSearch;
 use self::lines::ContentionSearch;
+use self::tables::LineTables;
 use crate::accesses::Accesses;
+use crate::report::ReportDetail;
 use crate::summary::Summary;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,16 +27,17 @@ pub struct C2cOptions {
     pub line_size: u64,
     /// How many lines text shows.
     pub limit: usize,
+    pub detail: ReportDetail,
 }
 
 impl Default for C2cOptions {
     fn default() -> Self {
-        Self { line_size: 64, limit: 20 }
+        Self { line_size: 64, limit: 20, detail: ReportDetail::default() }
     }
 }
 
 pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Summary>> {
-    let C2cOptions { line_size, limit } = options;
+    let line_size = options.line_size;
     if !line_size.is_power_of_two() {
         return Err(Error::Usage(format!("the line size {line_size} is not a power of two")));
     }
@@ -44,11 +47,13 @@ pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Su
         if counts.records == 0 {
             return Err(Accesses::none_found(input));
         }
-        let mut search = AccessorSearch::new(reader, search.into_lines());
+        let mut search = AccessorSearch::new(input, reader, search.into_lines());
         if counts.hits > 0 {
             hwtrace_engine::run(input, vec![&mut search])?;
         }
-        let mut summary = tables::summary(&input.machine, counts, search, limit);
+        let accessors = search.finish(&input.machine);
+        let tables = LineTables { input, reader, accessors: &accessors };
+        let mut summary = tables.summary(counts, options.limit, options.detail);
         summary.notes.extend_from_slice(&input.traces[reader.accesses.trace].schema.notes);
         Ok(summary)
     }))

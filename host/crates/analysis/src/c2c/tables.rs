@@ -1,17 +1,19 @@
 //! The tables of contended lines and of their offsets, and each line's verdict.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use hwtrace_engine::{DerivedColumn, UNKNOWN, Value, mapping_name};
+use hwtrace_engine::{DerivedColumn, Input, Place, UNKNOWN, Value, mapping_name};
 use hwtrace_plugin_api::NO_ID;
-use hwtrace_program::machine::Machine;
 
-use super::access::{AccessCounts, CacheLine};
-use super::accessors::{AccessStats, Accessor, AccessorSearch};
-use super::verdict::{Sharing, Writers};
+use super::access::{AccessCounts, AccessReader, CacheLine};
+use super::accessors::{Accessor, Accessors};
+use super::verdict::{Judge, Sharing, Writers};
+use crate::aggregate::{CodeSites, SiteId};
+use crate::report::ReportDetail;
 use crate::{Section, Summary};
 
+const LINES_PER_PART: usize = 256;
 const COUNTS: [&str; 7] =
     ["hits", "peer_hits", "modified_hits", "remote_hits", "records", "loads", "stores"];
 const ACCESSOR_MEASURES: [&str; 5] = ["mean_latency", "threads", "readers", "writers", "cpus"];
@@ -23,138 +25,202 @@ fn count_values(counts: AccessCounts) -> [Value; 7] {
     [hits, peer, modified, remote, records, loads, stores].map(Value::from)
 }
 
-fn hits(accessors: &[Accessor<'_>]) -> u64 {
-    accessors.iter().map(|accessor| accessor.stats.counts.hits).sum()
+/// A line that has hits.
+struct JudgedLine<'t> {
+    line: CacheLine,
+    accessors: &'t [Accessor],
+    hits: u64,
+    verdict: Sharing,
+    /// How many rows it has in the table of offsets.
+    offset_rows: usize,
+    /// Whether the verdict could change with the sizes that are unknown.
+    is_in_doubt: bool,
 }
 
-pub fn summary(
-    machine: &Machine,
-    counts: AccessCounts,
-    search: AccessorSearch<'_>,
-    limit: usize,
-) -> Summary {
-    let accessor = |(site, stats)| Accessor::new(machine, site, stats);
-    let mut accessors: Vec<_> = search.sites.into_iter().map(accessor).collect();
-    accessors.sort_unstable_by_key(|accessor| (accessor.site.line, accessor.site.offset));
-    let lines = accessors.chunk_by(|a, b| a.site.line == b.site.line);
-    let mut lines: Vec<_> = lines.filter(|line| hits(line) > 0).collect();
-    lines.sort_by_cached_key(|line| Reverse(hits(line)));
-    let verdicts: Vec<_> = {
-        let writers = Writers::new(&search.lines, &accessors);
-        lines.iter().map(|line| writers.judge(line)).collect()
-    };
-    let judged = || lines.iter().copied().zip(verdicts.iter().copied());
+pub struct LineTables<'t, 'a> {
+    pub input: &'a Input<'a>,
+    pub reader: AccessReader<'a>,
+    pub accessors: &'t Accessors,
+}
 
-    let section = |title: &str, keys: &[&str], own: &[&str]| Section {
-        title: title.to_owned(),
-        keys: keys.iter().map(|&key| key.to_owned()).collect(),
-        measures: COUNTS
-            .iter()
-            .chain(&ACCESSOR_MEASURES)
-            .chain(own)
-            .map(|&name| name.to_owned())
-            .collect(),
-        ..Section::default()
-    };
-    let shown = |names: &str| names.split(' ').map(String::from).collect();
-    let line_table = Section {
-        rows: judged().map(|(line, verdict)| line_row(machine, line, verdict)).collect(),
-        primary: true,
-        shown: shown(
-            "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict",
-        ),
-        limit: Some(limit),
-        ..section(
-            "Contended lines",
-            &["cacheline", "pid", "data_symbol"],
-            &["true_hits", "false_hits", "verdict"],
-        )
-    };
-    let offsets: Vec<_> = lines.iter().map(|line| offset_rows(machine, line)).collect();
-    let offset_table = Section {
-        shown: shown("hits loads stores mean_latency readers writers cpus"),
-        limit: Some(offsets.iter().take(limit).map(Vec::len).sum()),
-        rows: offsets.into_iter().flatten().collect(),
-        ..section(
-            "Their offsets",
-            &["cacheline", "pid", "offset", "data_symbol", "dso", "symbol", "srcline"],
-            &[],
-        )
-    };
+impl<'t, 'a: 't> LineTables<'t, 'a> {
+    pub fn summary(&self, counts: AccessCounts, limit: usize, detail: ReportDetail) -> Summary {
+        let sites = CodeSites::new(self.input, &CODE_KEYS);
+        let lines = self.ranked_lines(&sites);
+        let wanted = if detail == ReportDetail::RowsWithinLimits { limit } else { usize::MAX };
+        let (made, omitted) = lines.split_at(wanted.min(lines.len()));
+        let rows = self.input.tuning.map(made.chunks(LINES_PER_PART), |lines| {
+            let mut sites = sites.clone();
+            let offsets = lines.iter().flat_map(|line| self.offset_rows(line, &mut sites));
+            (Vec::from_iter(lines.iter().map(|line| self.line_row(line))), Vec::from_iter(offsets))
+        });
+        let (line_rows, offset_rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
 
-    let mut totals: Vec<_> =
-        COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
-    totals.push(("lines".to_owned(), (lines.len() as u64).into()));
-    let no_hits = "No sampled load was served by another CPU's cache.";
-    let no_sizes = "Some accesses have no known size, because their binary is missing or their \
-                    instruction does not give one. Each of those counts as its first byte.";
-    // A larger size could only turn false sharing into true.
-    let is_in_doubt = |(line, verdict): (&[Accessor<'_>], Sharing)| {
-        line.iter().any(|accessor| accessor.size.is_none()) && verdict.false_hits > 0
-    };
-    let notes = [(counts.hits == 0, no_hits), (judged().any(is_in_doubt), no_sizes)];
-    let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
-    Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
+        let whole = Some(lines.iter().map(|line| line.hits).sum());
+        let section = |title: &str, keys: &[&str], own: &[&str], shown: &str| Section {
+            title: title.to_owned(),
+            keys: keys.iter().map(|&key| key.to_owned()).collect(),
+            measures: COUNTS
+                .iter()
+                .chain(&ACCESSOR_MEASURES)
+                .chain(own)
+                .map(|&name| name.to_owned())
+                .collect(),
+            shown: shown.split(' ').map(String::from).collect(),
+            whole,
+            ..Section::default()
+        };
+        let line_table = Section {
+            rows: line_rows.into_iter().flatten().collect(),
+            omitted_rows: omitted.len(),
+            primary: true,
+            limit: Some(limit),
+            ..section(
+                "Contended lines",
+                &["cacheline", "pid", "data_symbol"],
+                &["true_hits", "false_hits", "verdict"],
+                "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict",
+            )
+        };
+        let offset_table = Section {
+            rows: offset_rows.into_iter().flatten().collect(),
+            omitted_rows: omitted.iter().map(|line| line.offset_rows).sum(),
+            limit: Some(lines.iter().take(limit).map(|line| line.offset_rows).sum()),
+            ..section(
+                "Their offsets",
+                &["cacheline", "pid", "offset", "data_symbol", "dso", "symbol", "srcline"],
+                &[],
+                "hits loads stores mean_latency readers writers cpus",
+            )
+        };
+
+        let mut totals: Vec<_> =
+            COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
+        totals.push(("lines".to_owned(), (lines.len() as u64).into()));
+        let no_hits = "No sampled load was served by another CPU's cache.";
+        let no_sizes = "Some accesses have no known size, because their binary is missing or their \
+                        instruction does not give one. Each of those counts as its first byte.";
+        let notes =
+            [(counts.hits == 0, no_hits), (lines.iter().any(|it| it.is_in_doubt), no_sizes)];
+        let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
+        Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
+    }
+
+    /// The lines with the most hits come first.
+    fn ranked_lines(&self, sites: &CodeSites<'a>) -> Vec<JudgedLine<'t>> {
+        let (tuning, judge) = (&self.input.tuning, Judge::new(self.input, self.accessors));
+        let state = || (sites.clone(), Writers::default(), Vec::new());
+        let states = tuning.fold(self.accessors.filled_shards(), state, |state, shard| {
+            let (sites, writers, lines) = state;
+            for accessors in shard.chunk_by(|a, b| a.site.line == b.site.line) {
+                let hits @ 1.. = accessors.iter().map(Accessor::hits).sum::<u64>() else {
+                    continue;
+                };
+                let verdict = judge.judge(accessors, writers);
+                let offset_rows =
+                    self.by_offset(accessors, sites).chunk_by(|a, b| a.0 == b.0).count();
+                // A larger size could only turn false sharing into true.
+                let is_in_doubt =
+                    verdict.false_hits > 0 && accessors.iter().any(|it| it.site.size.is_none());
+                let line = accessors[0].site.line;
+                lines.push(JudgedLine { line, accessors, hits, verdict, offset_rows, is_in_doubt });
+            }
+        });
+        let mut lines = Vec::from_iter(states.into_iter().flat_map(|(.., lines)| lines));
+        tuning
+            .sort_by(&mut lines, |a, b| (Reverse(a.hits), a.line).cmp(&(Reverse(b.hits), b.line)));
+        lines
+    }
+
+    /// Sorts `accessors` by their offset and their source line.
+    fn by_offset(
+        &self,
+        accessors: &[Accessor],
+        sites: &mut CodeSites<'a>,
+    ) -> Vec<((u64, SiteId), Accessor)> {
+        let mut keyed = Vec::from_iter(accessors.iter().map(|&accessor| {
+            let Place { mapping, address, .. } = self.place(&accessor);
+            let (site, _) = sites.find(mapping, address.unwrap_or(0));
+            let site = site.unwrap_or_else(|| sites.add(mapping, address.unwrap_or(0)));
+            ((self.offset(&accessor), site), accessor)
+        }));
+        keyed.sort_unstable_by_key(|&(key, _)| key);
+        keyed
+    }
+
+    fn line_row(
+        &self,
+        &JudgedLine { line, accessors, verdict, .. }: &JudgedLine<'_>,
+    ) -> Vec<Value> {
+        let keys = line_keys(line).into_iter().chain([self.variable(accessors)]);
+        let verdict = [verdict.true_hits.into(), verdict.false_hits.into(), verdict.name().into()];
+        keys.chain(self.measures(accessors)).chain(verdict).collect()
+    }
+
+    /// One row for each offset and source line.
+    fn offset_rows(&self, line: &JudgedLine<'_>, sites: &mut CodeSites<'a>) -> Vec<Vec<Value>> {
+        let mut keyed = self.by_offset(line.accessors, sites);
+        keyed.sort_by_key(|&((offset, site), _)| (offset, sites.values(site)));
+        let row = |group: &[((u64, SiteId), Accessor)]| {
+            let ((offset, site), accessors) =
+                (group[0].0, Vec::from_iter(group.iter().map(|it| it.1)));
+            let data = [Value::Hex(offset), self.variable(&accessors)];
+            let keys = line_keys(line.line).into_iter().chain(data);
+            keys.chain(sites.values(site).iter().cloned())
+                .chain(self.measures(&accessors))
+                .collect()
+        };
+        keyed.chunk_by(|a, b| a.0 == b.0).map(row).collect()
+    }
+
+    /// The variable at the lowest offset that `accessors` touch. Processes that share a line may
+    /// each have their own name for it, or none, so a symbol comes before a mapping's name.
+    fn variable(&self, accessors: &[Accessor]) -> Value {
+        let (machine, lowest) =
+            (&self.input.machine, accessors.iter().map(|it| self.offset(it)).min());
+        let names = accessors.iter().filter(|it| Some(self.offset(it)) == lowest).map(|it| {
+            let (context, address) = (it.site.context(), it.site.address);
+            let symbol = machine.data_symbol(context, address);
+            let name = symbol.map_or_else(|| mapping_name(machine, context, address), |it| it.name);
+            (symbol.is_none(), name == UNKNOWN, self.reader.line_at(context, address), name)
+        });
+        names.min().map_or(Value::Absent, |(.., name)| name.into())
+    }
+
+    /// The values of [`COUNTS`] and [`ACCESSOR_MEASURES`].
+    fn measures(&self, accessors: &[Accessor]) -> impl Iterator<Item = Value> + use<> {
+        let (mut counts, mut latency) = (AccessCounts::default(), 0_u64);
+        let [mut readers, mut writers, mut cpus] = [const { BTreeSet::new() }; 3];
+        for accessor @ Accessor { site, .. } in accessors {
+            let own = site.kind.counts(accessor.records);
+            let context = Place::new(&self.input.machine, site.context(), None).context;
+            counts += own;
+            latency = latency.saturating_add(accessor.latency);
+            readers.extend((own.loads > 0).then_some(context.tid));
+            writers.extend(site.kind.writes().then_some(context.tid));
+            cpus.insert(context.cpu);
+        }
+        let mean_latency = match counts.hits {
+            0 => Value::Absent,
+            hits => Value::real(latency as f64 / hits as f64),
+        };
+        let threads = readers.union(&writers).filter(|&&tid| tid != NO_ID).count() as u64;
+        let accessors =
+            [mean_latency, threads.into(), id_list(readers), id_list(writers), id_list(cpus)];
+        count_values(counts).into_iter().chain(accessors)
+    }
+
+    fn place(&self, Accessor { site, .. }: &Accessor) -> Place<'a> {
+        Place::new(&self.input.machine, site.context(), site.code())
+    }
+
+    fn offset(&self, accessor: &Accessor) -> u64 {
+        self.accessors.lines.offset_of(accessor.site.address)
+    }
 }
 
 fn line_keys(CacheLine { pid, address }: CacheLine) -> [Value; 2] {
     [Value::Hex(address), if pid == NO_ID { Value::Absent } else { u64::from(pid).into() }]
-}
-
-/// The variable at the lowest offset that `accessors` touch. Processes that share a line may each
-/// have their own name for it, or none, so a symbol comes before a mapping's name.
-fn variable<'p>(machine: &Machine, accessors: impl Iterator<Item = &'p Accessor<'p>>) -> Value {
-    let mut accessors = accessors.map(|accessor| accessor.site).peekable();
-    let lowest = accessors.peek().map(|site| site.offset);
-    let names = accessors.take_while(|site| Some(site.offset) == lowest).map(|site| {
-        let address = site.own_line.address + site.offset;
-        let symbol = machine.data_symbol(site.context, address);
-        let name =
-            symbol.map_or_else(|| mapping_name(machine, site.context, address), |it| it.name);
-        (symbol.is_none(), name == UNKNOWN, site.own_line, name)
-    });
-    names.min().map_or(Value::Absent, |(.., name)| name.into())
-}
-
-fn line_row(machine: &Machine, line: &[Accessor<'_>], verdict: Sharing) -> Vec<Value> {
-    let keys = line_keys(line[0].site.line).into_iter().chain([variable(machine, line.iter())]);
-    let verdict = [verdict.true_hits.into(), verdict.false_hits.into(), verdict.name().into()];
-    keys.chain(measures(line.iter())).chain(verdict).collect()
-}
-
-/// One row for each offset and source line.
-fn offset_rows(machine: &Machine, line: &[Accessor<'_>]) -> Vec<Vec<Value>> {
-    let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for accessor in line {
-        let code = CODE_KEYS.map(|key| key.value(accessor.place));
-        sites.entry((accessor.site.offset, code)).or_default().push(accessor);
-    }
-    let row = |((offset, code), accessors): ((u64, [Value; 3]), Vec<&Accessor<'_>>)| {
-        let data = [Value::Hex(offset), variable(machine, accessors.iter().copied())];
-        let keys = line_keys(line[0].site.line).into_iter().chain(data).chain(code);
-        keys.chain(measures(accessors.into_iter())).collect()
-    };
-    sites.into_iter().map(row).collect()
-}
-
-/// The values of [`COUNTS`] and [`ACCESSOR_MEASURES`].
-fn measures<'p>(accessors: impl Iterator<Item = &'p Accessor<'p>>) -> impl Iterator<Item = Value> {
-    let mut whole = AccessStats::default();
-    let [mut readers, mut writers, mut cpus] = [const { BTreeSet::new() }; 3];
-    for Accessor { stats, place, .. } in accessors {
-        whole.add(*stats);
-        readers.extend((stats.counts.loads > 0).then_some(place.context.tid));
-        writers.extend(stats.writes.then_some(place.context.tid));
-        cpus.insert(place.context.cpu);
-    }
-    let mean_latency = match whole.counts.hits {
-        0 => Value::Absent,
-        hits => Value::real(whole.latency as f64 / hits as f64),
-    };
-    let threads = readers.union(&writers).filter(|&&tid| tid != NO_ID).count() as u64;
-    let accessors =
-        [mean_latency, threads.into(), id_list(readers), id_list(writers), id_list(cpus)];
-    count_values(whole.counts).into_iter().chain(accessors)
 }
 
 /// Such as `0,4-7`.

@@ -8,6 +8,7 @@ use crate::aggregate::{BlockCounts, BlockRuns, CodeSites, SiteSums};
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 2] = ["instructions", "taken_branches"];
+const BLOCKS_PER_PART: usize = 4096;
 
 pub fn report<'a>(
     input: &'a Input<'a>,
@@ -22,17 +23,31 @@ pub fn report<'a>(
 fn summarise<'a>(
     input: &'a Input<'a>,
     keys: &[DerivedColumn],
-    counts: &BlockCounts<'_>,
+    counts: &BlockCounts<'a>,
 ) -> Summary {
-    let (mut sites, mut sums) = (CodeSites::new(input, keys), SiteSums::default());
-    for BlockRuns { context, step, block, runs, taken } in counts.runs() {
-        for part in sites.parts(step) {
-            let taken = if part.end == block.end { taken } else { 0 };
-            sums.add(context, part.site, [runs * u64::from(part.instructions), taken]);
+    let sites = CodeSites::new(input, keys);
+    let sum = |runs: &mut dyn Iterator<Item = BlockRuns<'_>>| {
+        let (mut sites, mut sums) = (sites.clone(), SiteSums::default());
+        for BlockRuns { context, block, runs, taken, .. } in runs {
+            sites.split(block, |part| {
+                let taken = if part.end == block.end { taken } else { 0 };
+                sums.add(context, part.site, [runs * u64::from(part.instructions), taken]);
+            });
         }
-    }
-    let (rows, total) = sums.into_rows(&sites);
-    let section = Section::ranked("", keys.iter().map(|key| key.name()), MEASURES, rows);
+        sums
+    };
+    let tuning = &input.tuning;
+    let sums = if keys.iter().any(|key| key.is_finer_than_symbol()) {
+        // Line tables are far larger than the CPU's caches, so it pays to visit them in order.
+        let keyed = |runs: BlockRuns<'a>| ((runs.block.region, runs.block.start), runs);
+        let mut all = tuning.map(counts.parts(), |runs| Vec::from_iter(runs.map(keyed))).concat();
+        tuning.sort_by(&mut all, |a, b| a.0.cmp(&b.0));
+        tuning.map(all.chunks(BLOCKS_PER_PART), |part| sum(&mut part.iter().map(|it| it.1)))
+    } else {
+        tuning.map(counts.parts(), |mut runs| sum(&mut runs))
+    };
+    let (rows, total) = sites.rows(sums);
+    let section = Section::ranked_on("", keys.iter().map(|key| key.name()), MEASURES, rows, tuning);
     Summary {
         totals: MEASURES.map(String::from).into_iter().zip(total.map(Value::Unsigned)).collect(),
         sections: vec![Section { primary: true, ..section }],

@@ -10,6 +10,7 @@ use crate::itrace::{ContextAddress, Itrace, SamplePlan, SampleSink, Synthesis, T
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 2] = ["period", "samples"];
+const PLACES_PER_PART: usize = 4096;
 
 /// For each event and each location, the sum of the periods and the number of samples.
 struct SampleCounts(Vec<FxHashMap<ContextAddress, [u64; 2]>>);
@@ -47,20 +48,27 @@ fn summarise<'a>(
     let (mut summary, mut samples) = (Summary::default(), 0);
     // `instructions` is a plan's last event, and should be the report's first section.
     for (event, places) in events.iter().zip(counts.0).rev() {
-        let (mut sites, mut sums) = (CodeSites::new(input, keys), SiteSums::default());
-        for (ContextAddress { context, address }, counts) in places {
-            sums.add(
-                context,
-                sites.add(input.machine.mapping_at(context, address), address),
-                counts,
-            );
-        }
-        let (rows, total) = sums.into_rows(&sites);
+        let (sites, places) = (CodeSites::new(input, keys), Vec::from_iter(places));
+        let sums = input.tuning.map(places.chunks(PLACES_PER_PART), |places| {
+            let mut sums = SiteSums::default();
+            for &(ContextAddress { context, address }, counts) in places {
+                let site = sites.add(input.machine.mapping_at(context, address), address);
+                sums.add(context, site, counts);
+            }
+            sums
+        });
+        let (rows, total) = sites.rows(sums);
         let name = event.split(':').next().unwrap_or(event);
         summary.totals.push((name.to_owned(), Value::Unsigned(total[0])));
         samples += total[1];
         if !rows.is_empty() {
-            let section = Section::ranked(event, keys.iter().map(|key| key.name()), MEASURES, rows);
+            let section = Section::ranked_on(
+                event,
+                keys.iter().map(|key| key.name()),
+                MEASURES,
+                rows,
+                &input.tuning,
+            );
             summary.sections.push(Section {
                 primary: summary.sections.is_empty(),
                 limit,

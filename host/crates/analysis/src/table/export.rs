@@ -94,7 +94,8 @@ pub fn table<'a, S: RowSink + 'a>(
     let keys = chosen_keys(table, &options.columns)?;
     let field = |key: &Key| Field { name: key.name(table).to_owned(), kind: key.kind(table) };
     let sink = open(&Vec::from_iter(keys.iter().map(field)))?;
-    let plan = ExportPlan { input, trace, origin, table, keys };
+    let flow = FlowRows::new(input, trace, table, &keys);
+    let plan = ExportPlan { input, trace, origin, table, keys, flow };
     let own = ExportWorker::new(&plan, &sink);
     let export = Export { plan, sink, own, tracker: Tracker::default(), source: 0, rows: 0 };
     Ok(Query::of(export).then(move |mut export, _| {
@@ -113,6 +114,7 @@ struct ExportPlan<'a> {
     origin: RowSource,
     table: &'a Table,
     keys: Vec<Key>,
+    flow: FlowRows<'a>,
 }
 
 struct Export<'a, S: RowSink> {
@@ -195,9 +197,8 @@ struct ExportWorker<'a, S: RowSink> {
 
 impl<'a, S: RowSink> ExportWorker<'a, S> {
     fn new(plan: &ExportPlan<'a>, sink: &S) -> Self {
-        let ExportPlan { input, trace, origin, table, ref keys } = *plan;
-        let (flow, projection) =
-            (FlowRows::new(input, trace, table, keys), Projection::new(input, table, keys));
+        let ExportPlan { input, origin, table, ref keys, .. } = *plan;
+        let (flow, projection) = (plan.flow.for_thread(), Projection::new(input, table, keys));
         Self { placer: BlockPlacer::new(input), origin, flow, projection, encoder: sink.encoder() }
     }
 

@@ -92,6 +92,11 @@ impl<'a> FlowRows<'a> {
         Self { input, trace, branches_only, splits_blocks, trace_id: None, sites, rows }
     }
 
+    /// One with no rows, which shares the splitting of blocks with this one.
+    pub fn for_thread(&self) -> Self {
+        Self { sites: self.sites.clone(), rows: Rows::default(), ..*self }
+    }
+
     /// Starts afresh, for rows from `source`.
     pub fn reset(&mut self, source: usize) -> &mut Self {
         let source = self.input.traces[self.trace].schema.sources.get(source);

@@ -96,7 +96,7 @@ fn run_pass<'a>(pass: &Pass<'a>, analyses: &mut [&mut dyn AnyAnalysis<'a>]) -> R
     let only = pass.needs.only.as_ref();
     let units = only.map_or_else(|| pass.plan(), |only| Ok(only.units.clone()))?;
     let to_decode = units.iter().map(|unit| pass.unit_bytes(unit)).sum();
-    let progress = DecodeProgress::new(capture, *monitor, to_decode);
+    let progress = DecodeProgress::new(capture, *monitor, to_decode, tuning.threads);
     let threads = tuning.threads.min(units.len()).max(1);
     let mut counters = Vec::new();
     attach_all(analyses, threads, Vec::new(), &mut |callbacks| {

@@ -3,15 +3,14 @@
 //! Records decode without their code, so the wrong file would silently give wrong symbols. But a
 //! record says whether it was a load, a store or a branch, and the instruction must be one too.
 
-use std::collections::BTreeMap;
-
-use hwtrace_capture::Result;
+use hwtrace_capture::{Inode, Result};
 use hwtrace_plugin_api::{DataSource, Role};
 use hwtrace_program::isa::a64;
-use hwtrace_program::machine::Mapping;
-use rustc_hash::{FxHashMap, FxHashSet};
+use hwtrace_program::machine::{Machine, Mapping};
+use rustc_hash::FxHashMap;
 
-use crate::analysis::{Needs, Order, Stream};
+use crate::analysis::{Analysis, Needs, Order, Stream, Worker};
+use crate::batch::Batch;
 use crate::decode;
 use crate::input::Input;
 
@@ -24,7 +23,7 @@ const MAX_UNITS: u64 = 4096;
 /// at one sampled address in this many, and always at one.
 const PLACES_PER_FAILURE: usize = 100;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 enum SampledOp {
     Load,
     Store,
@@ -46,48 +45,86 @@ pub(super) fn reject_wrong_builds(input: &mut Input<'_>, trace: usize) -> Result
 /// The id of one mapping of each file that does not fit.
 fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32>> {
     let roles = [Role::CODE_ADDRESS, Role::DATA_SOURCE, Role::BRANCH_TARGET];
-    let columns @ [code, source, target] =
+    let roles @ [code, source, target] =
         roles.map(|role| input.traces[trace].schema.tables[table].role(role));
     if code.is_none() || source.or(target).is_none() {
         return Ok(Vec::new());
     }
-    let columns = columns.into_iter().flatten().collect();
-    let needs = Needs {
-        columns,
-        contexts: true,
-        ..Needs::new(trace, Stream::Table(table), Order::BySource)
-    };
+    let columns = roles.into_iter().flatten().collect();
+    let needs =
+        Needs { columns, contexts: true, ..Needs::new(trace, Stream::Table(table), Order::Any) };
     let bytes = input.traces[trace].bytes();
     let all = decode::plan(input, &needs, MIN_UNIT_BYTES.max(bytes / MAX_UNITS))?;
     let only = Some(all.step_by(bytes.div_ceil(SAMPLE_BYTES) as usize));
 
-    let mut sampled = FxHashSet::default();
-    decode::visit(input, Needs { only, ..needs }, |batch| {
-        for (row, &context) in batch.rows.contexts.iter().enumerate() {
-            let kind = match batch.rows.get(source, row).map(DataSource) {
-                Some(source) if source.has(DataSource::LOAD) => Some(SampledOp::Load),
-                Some(source) if source.has(DataSource::STORE) => Some(SampledOp::Store),
-                _ => batch.rows.get(target, row).map(|_| SampledOp::Branch),
-            };
-            sampled.extend(batch.rows.get(code, row).zip(kind).map(|place| (context, place)));
-        }
-    })?;
-
-    // For each file, one of its mappings and whether each sampled offset fitted all its records.
-    let mut files = BTreeMap::<_, (u32, FxHashMap<u64, bool>)>::new();
-    for (context, (address, kind)) in sampled {
-        let mapping = input.machine.mapping_at(context, address);
-        let Some(mapping) = mapping.filter(|it| it.is_unchecked_program()) else { continue };
-        if let Some(fits) = fits(mapping, address, kind) {
-            let (_, places) =
-                files.entry(mapping.file()).or_insert((mapping.id, Default::default()));
-            *places.entry(mapping.file_offset(address)).or_insert(true) &= fits;
-        }
-    }
+    let (machine, needs) = (&input.machine, Needs { only, ..needs });
+    let mut check = BuildCheck { machine, needs, roles, files: FxHashMap::default() };
+    decode::run(input, vec![&mut check])?;
     let is_wrong = |places: &FxHashMap<u64, bool>| {
         places.values().filter(|&&fits| !fits).count() > (places.len() / PLACES_PER_FAILURE).max(1)
     };
-    Ok(files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
+    Ok(check.files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
+}
+
+/// The address of a file's `Binary`, and its inode.
+type FileKey = (usize, Option<Inode>);
+
+#[derive(Clone)]
+struct BuildCheck<'a> {
+    machine: &'a Machine,
+    needs: Needs,
+    /// The columns of the code address, the data source and the branch target.
+    roles: [Option<usize>; 3],
+    /// For each file, one of its mappings and whether each sampled offset fitted all its records.
+    files: FxHashMap<FileKey, (u32, FxHashMap<u64, bool>)>,
+}
+
+impl BuildCheck<'_> {
+    fn add(&mut self, file: FileKey, mapping: u32, offset: u64, fits: bool) {
+        let (_, places) = self.files.entry(file).or_insert((mapping, FxHashMap::default()));
+        *places.entry(offset).or_insert(true) &= fits;
+    }
+}
+
+impl<'a> Analysis<'a> for BuildCheck<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        self.needs.clone()
+    }
+
+    fn worker(&self) -> Self {
+        self.clone()
+    }
+
+    fn merge(&mut self, worker: Self) {
+        for (file, (mapping, places)) in worker.files {
+            places.into_iter().for_each(|(offset, fits)| self.add(file, mapping, offset, fits));
+        }
+    }
+}
+
+impl Worker for BuildCheck<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, Batch { rows, .. }: &Batch) {
+        let [code, source, target] = self.roles;
+        for (row, &context) in rows.contexts.iter().enumerate() {
+            let kind = match rows.get(source, row).map(DataSource) {
+                Some(source) if source.has(DataSource::LOAD) => Some(SampledOp::Load),
+                Some(source) if source.has(DataSource::STORE) => Some(SampledOp::Store),
+                _ => rows.get(target, row).map(|_| SampledOp::Branch),
+            };
+            if let Some((address, kind)) = rows.get(code, row).zip(kind)
+                && let Some(mapping) = self.machine.mapping_at(context, address)
+                && mapping.is_unchecked_program()
+                && let Some(fits) = fits(mapping, address, kind)
+            {
+                let (binary, inode) = mapping.file();
+                self.add((binary.addr(), inode), mapping.id, mapping.file_offset(address), fits);
+            }
+        }
+    }
 }
 
 /// `None` if there is no A64 instruction at `address` to judge. A word of zeros is taken as no

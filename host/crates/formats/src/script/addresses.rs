@@ -104,18 +104,16 @@ impl<'a> AddressWriter<'a> {
         let Some(mapping) = self.mapping(at).filter(|_| fields.has(ScriptFields::SRCLINE)) else {
             return;
         };
-        let frames = mapping.frames(at.address);
         // Inlined callers are shown only with `disasm`, so that scripts which parse perf's
         // `srcline` keep working.
-        let calls = inlining(&frames).filter(|_| fields.has(ScriptFields::DISASM));
-        let innermost = frames.into_iter().next();
-        let line = match innermost.and_then(|frame| Some((frame.file?, frame.line))) {
+        let calls = fields
+            .has(ScriptFields::DISASM)
+            .then(|| inlining(&mapping.frames(at.address)))
+            .flatten();
+        let line = match mapping.source_row(at.address).and_then(|it| Some((it.file?, it.line))) {
             Some((file, line)) => {
-                let name = Path::new(&file).file_name().filter(|_| !self.full_source_path);
-                format!(
-                    "{}:{line}",
-                    name.map_or(file.as_str().into(), |name| name.to_string_lossy())
-                )
+                let name = Path::new(file).file_name().filter(|_| !self.full_source_path);
+                format!("{}:{line}", name.map_or(file.into(), |name| name.to_string_lossy()))
             }
             None => {
                 let address = mapping.link_address(at.address);

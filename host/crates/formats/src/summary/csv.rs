@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 
 use hwtrace_analysis::{Section, Summary};
-use hwtrace_engine::Value;
+use hwtrace_engine::{Tuning, Value};
 
+use super::rows::write_rows;
 use crate::escape::spreadsheet_text;
 
 /// Writes the primary sections as one table, with the columns of them all.
-pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_csv(summary: &Summary, tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
     let sections = summary.sections.iter().filter(|section| section.primary);
     let mut header: Vec<&str> = Vec::new();
     for name in sections.clone().flat_map(Section::names) {
@@ -18,20 +19,24 @@ pub fn write_csv(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     }
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header.iter().map(|name| spreadsheet_text(name).into_owned()))?;
+    writer.flush()?;
+    out.write_all(writer.get_ref())?;
     for section in sections {
         let places: Vec<_> =
             header.iter().map(|name| section.names().position(|own| own == *name)).collect();
-        for row in &section.rows {
-            writer.write_record(places.iter().map(
-                |place| match place.map(|place| &row[place]) {
+        write_rows(&section.rows, tuning, out, |_, rows, text| {
+            let mut writer = csv::Writer::from_writer(text);
+            for row in rows {
+                let cell = |place: &Option<usize>| match place.map(|place| &row[place]) {
                     Some(Value::Text(text)) => spreadsheet_text(text).into_owned(),
                     value => value.map(Value::to_string).unwrap_or_default(),
-                },
-            ))?;
-        }
+                };
+                writer.write_record(places.iter().map(cell))?;
+            }
+            writer.flush()
+        })?;
     }
-    writer.flush()?;
-    out.write_all(writer.get_ref())
+    Ok(())
 }
 
 /// `text` as one cell, quoted if it needs to be.

@@ -3,26 +3,59 @@
 use std::io::{self, Write};
 
 use hwtrace_analysis::{Section, Summary};
-use hwtrace_engine::{Health, Loss, Value};
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use hwtrace_engine::{Health, Loss, Tuning, Value};
+use serde::ser::{Serialize, Serializer};
 use serde_json::json;
 
+use super::rows::write_rows;
 use crate::escape::PrintableJson;
 
 /// Writes one object: `totals`, the primary `rows`, the other `sections`, `problems` and `notes`.
-pub fn write_json(summary: &Summary, health: &Health, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_json(
+    summary: &Summary,
+    health: &Health,
+    tuning: &Tuning,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (primary, others): (Vec<_>, Vec<_>) =
         summary.sections.iter().partition(|section| section.primary);
-    let mut serializer = serde_json::Serializer::with_formatter(&mut *out, PrintableJson);
-    let mut object = serializer.serialize_map(None)?;
-    object.serialize_entry("totals", &Totals(&summary.totals))?;
-    object.serialize_entry("rows", &primary.into_iter().flat_map(rows).collect::<Vec<_>>())?;
-    let titled = |section| Titled { rows: rows(section).collect(), title: &section.title };
-    object.serialize_entry("sections", &others.into_iter().map(titled).collect::<Vec<_>>())?;
-    object.serialize_entry("problems", &problems_json(health))?;
-    object.serialize_entry("notes", &summary.notes)?;
-    object.end()?;
-    writeln!(out)
+    write_after("{\"totals\":", &Totals(&summary.totals), out)?;
+    write_rows_of(&primary, tuning, out)?;
+    write!(out, ",\"sections\":[")?;
+    for (index, section) in others.into_iter().enumerate() {
+        write_after(if index == 0 { "{\"title\":" } else { ",{\"title\":" }, &section.title, out)?;
+        write_rows_of(&[section], tuning, out)?;
+        write!(out, "}}")?;
+    }
+    write_after("],\"problems\":", &problems_json(health), out)?;
+    write_after(",\"notes\":", &summary.notes, out)?;
+    writeln!(out, "}}")
+}
+
+/// Writes the member `rows`, after another.
+fn write_rows_of(sections: &[&Section], tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
+    write!(out, ",\"rows\":[")?;
+    let mut earlier = 0;
+    for section in sections {
+        write_rows(&section.rows, tuning, out, |first, rows, text| {
+            let separator = |index| if index == 0 { "" } else { "," };
+            let mut rows = (earlier + first..).zip(rows);
+            rows.try_for_each(|(index, row)| {
+                write_after(separator(index), &Row(section, row), text)
+            })
+        })?;
+        earlier += section.rows.len();
+    }
+    write!(out, "]")
+}
+
+fn write_after<W: Write + ?Sized>(
+    prefix: &str,
+    value: &impl Serialize,
+    out: &mut W,
+) -> io::Result<()> {
+    out.write_all(prefix.as_bytes())?;
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, PrintableJson))?)
 }
 
 pub fn problems_json(health: &Health) -> serde_json::Value {
@@ -38,16 +71,6 @@ pub fn problems_json(health: &Health) -> serde_json::Value {
         })
     };
     health.losses().map(problem).collect()
-}
-
-fn rows(section: &Section) -> impl Iterator<Item = Row<'_>> {
-    section.rows.iter().map(move |row| Row(section, row))
-}
-
-#[derive(serde::Serialize)]
-struct Titled<'s> {
-    title: &'s str,
-    rows: Vec<Row<'s>>,
 }
 
 struct Row<'s>(&'s Section, &'s [Value]);

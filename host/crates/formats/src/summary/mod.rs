@@ -2,12 +2,13 @@
 
 mod csv;
 mod json;
+mod rows;
 mod text;
 
 use std::io::{self, Write};
 
 use hwtrace_analysis::Summary;
-use hwtrace_engine::Health;
+use hwtrace_engine::{Health, Tuning};
 
 pub(crate) use csv::csv_cell;
 pub(crate) use json::problems_json;
@@ -24,11 +25,17 @@ pub enum SummaryFormat {
 }
 
 impl SummaryFormat {
-    pub fn write(self, summary: &Summary, health: &Health, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write(
+        self,
+        summary: &Summary,
+        health: &Health,
+        tuning: &Tuning,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         match self {
-            Self::Text => text::write_text(summary, out),
-            Self::Json => json::write_json(summary, health, out),
-            Self::Csv => csv::write_csv(summary, out),
+            Self::Text => text::write_text(summary, tuning, out),
+            Self::Json => json::write_json(summary, health, tuning, out),
+            Self::Csv => csv::write_csv(summary, tuning, out),
         }
     }
 }

@@ -1,103 +1,125 @@
 //! A summary for a terminal.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use hwtrace_analysis::{Section, Summary};
 use hwtrace_capture::text::{grouped, printable};
-use hwtrace_engine::Value;
+use hwtrace_engine::{Tuning, Value};
+
+use super::rows::{ROWS_PER_PART, write_rows};
 
 /// A wider cell pushes its own row out of line, rather than every row.
 const MAX_WIDTH: usize = 48;
 
-pub fn write_text(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_text(summary: &Summary, tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
     let known = summary.totals.iter().filter(|(_, value)| *value != Value::Absent);
-    let names = TextColumn::new(
-        "#",
-        known.clone().map(|(name, _)| format!("# {}", printable(name))),
-        false,
+    let totals = Vec::from_iter(
+        known.map(|(name, it)| [format!("# {}", printable(name)), measure_text(it)]),
     );
-    write_rows(
-        &[names, TextColumn::new("", known.map(|(_, value)| measure_text(value)), true)],
-        1,
-        out,
-    )?;
+    let mut columns = [false, true].map(|to_the_right| TextColumn { width: 0, to_the_right });
+    totals.iter().for_each(|cells| widen(&mut columns, cells));
+    totals.iter().try_for_each(|cells| write_line(&columns, cells, out))?;
     for note in &summary.notes {
         writeln!(out, "# {}", printable(note))?;
     }
-    summary.sections.iter().try_for_each(|section| write_section(section, out))
+    summary.sections.iter().try_for_each(|section| write_section(section, tuning, out))
 }
 
-fn write_section(section: &Section, out: &mut dyn Write) -> io::Result<()> {
+fn write_section(section: &Section, tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out)?;
     if !section.title.is_empty() {
         writeln!(out, "# {}", printable(&section.title))?;
     }
-    if section.rows.is_empty() {
+    if section.rows_past(0) == 0 {
         return writeln!(out, "# (none)");
     }
     let rows = &section.rows[..section.rows.len().min(section.limit.unwrap_or(usize::MAX))];
-    let shares = section.shares().map(|shares| {
-        TextColumn::new("share", shares[..rows.len()].iter().map(measure_text), true)
-    });
-    let mut columns = Vec::from_iter(shares);
-    for (place, name) in section.measures.iter().enumerate() {
-        if section.shows(name) {
-            let cells = rows.iter().map(|row| &row[section.keys.len() + place]);
-            let is_text = cells.clone().any(|cell| matches!(cell, Value::Text(_)));
-            columns.push(TextColumn::new(name, cells.map(measure_text), !is_text));
+    let (shares, keys) = (section.shares(), section.keys.len());
+    let measures = (keys..).zip(&section.measures).filter(|(_, name)| section.shows(name));
+    let (measures, names): (Vec<_>, Vec<_>) = measures.unzip();
+    let names = names.into_iter().chain(&section.keys).map(|name| printable(name));
+    let heading = Vec::from_iter(shares.iter().map(|_| "share".into()).chain(names));
+    let cells = |index: usize| {
+        let (row, share) = (&rows[index], shares.iter().map(move |shares| &shares[index]));
+        let measures = share.chain(measures.iter().map(|&place| &row[place]));
+        measures.map(|it| (it, true)).chain(row[..keys].iter().map(|it| (it, false)))
+    };
+
+    // A column is to the right if it is a measure and none of its cells is text.
+    let column = |place| TextColumn { width: 0, to_the_right: place + keys < heading.len() };
+    let mut columns = Vec::from_iter((0..heading.len()).map(column));
+    widen(&mut columns, &heading);
+    let parts = tuning.map((0..rows.len()).step_by(ROWS_PER_PART), |first| {
+        // No cell has a line break, so one ends each.
+        let (mut columns, mut texts) = (columns.clone(), String::new());
+        for index in (first..rows.len()).take(ROWS_PER_PART) {
+            for (column, (value, is_measure)) in columns.iter_mut().zip(cells(index)) {
+                let text = if is_measure { measure_cell(value) } else { key_text(value) };
+                widen(std::slice::from_mut(column), [&text]);
+                column.to_the_right &= !matches!(value, Value::Text(_));
+                texts.extend([&text, "\n"]);
+            }
         }
+        (columns, texts)
+    });
+    for (place, own) in parts.iter().flat_map(|(columns, _)| columns.iter().enumerate()) {
+        columns[place].width = own.width.max(columns[place].width);
+        columns[place].to_the_right &= own.to_the_right;
     }
-    for (place, name) in section.keys.iter().enumerate() {
-        columns.push(TextColumn::new(name, rows.iter().map(|row| key_text(&row[place])), false));
-    }
-    write_rows(&columns, 0, out)?;
+    write_line(&columns, &heading, out)?;
+    write_rows(rows, tuning, out, |first, rows, out| {
+        let mut texts = parts[first / ROWS_PER_PART].1.split('\n');
+        rows.iter().try_for_each(|_| write_line(&columns, &mut texts, out))
+    })?;
     match section.rows_past(rows.len()) {
         0 => Ok(()),
         hidden => writeln!(out, "# and {} more", grouped(hidden as u64)),
     }
 }
 
-fn key_text(value: &Value) -> String {
+fn key_text(value: &Value) -> Cow<'_, str> {
     match value {
-        Value::Absent => "-".to_owned(),
-        Value::Text(text) => printable(text).into_owned(),
-        Value::PercentHundredths(_) => format!("{value}%"),
-        _ => value.to_string(),
+        Value::Absent => "-".into(),
+        Value::Text(text) => printable(text),
+        Value::PercentHundredths(_) => format!("{value}%").into(),
+        _ => value.to_string().into(),
     }
+}
+
+fn measure_cell(value: &Value) -> Cow<'_, str> {
+    if let Value::Unsigned(count) = value { grouped(*count).into() } else { key_text(value) }
 }
 
 /// A measure as a person reads it.
 pub fn measure_text(value: &Value) -> String {
-    if let Value::Unsigned(count) = value { grouped(*count) } else { key_text(value) }
+    measure_cell(value).into_owned()
 }
 
+#[derive(Clone, Copy)]
 struct TextColumn {
-    /// The heading comes first.
-    cells: Vec<String>,
     width: usize,
     to_the_right: bool,
 }
 
-impl TextColumn {
-    fn new(heading: &str, cells: impl Iterator<Item = String>, to_the_right: bool) -> Self {
-        let cells: Vec<_> = std::iter::once(printable(heading).into_owned()).chain(cells).collect();
-        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0).min(MAX_WIDTH);
-        Self { cells, width, to_the_right }
+fn widen(columns: &mut [TextColumn], cells: impl IntoIterator<Item: AsRef<str>>) {
+    for (column, cell) in columns.iter_mut().zip(cells) {
+        column.width = cell.as_ref().chars().count().clamp(column.width, MAX_WIDTH);
     }
 }
 
-fn write_rows(columns: &[TextColumn], first: usize, out: &mut dyn Write) -> io::Result<()> {
-    let mut line = String::new();
-    for row in first..columns.first().map_or(0, |column| column.cells.len()) {
-        line.clear();
-        for TextColumn { cells, width, to_the_right } in columns {
-            let padding = width.saturating_sub(cells[row].chars().count());
-            let before = if *to_the_right { padding } else { 0 };
-            line.extend(std::iter::repeat_n(' ', before));
-            line.push_str(&cells[row]);
-            line.extend(std::iter::repeat_n(' ', padding - before + 2));
-        }
-        writeln!(out, "{}", line.trim_end())?;
+fn write_line(
+    columns: &[TextColumn],
+    cells: impl IntoIterator<Item: AsRef<str>>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut line = String::with_capacity(256);
+    for (TextColumn { width, to_the_right }, cell) in columns.iter().zip(cells) {
+        let padding = width.saturating_sub(cell.as_ref().chars().count());
+        let before = if *to_the_right { padding } else { 0 };
+        line.extend(std::iter::repeat_n(' ', before));
+        line.push_str(cell.as_ref());
+        line.extend(std::iter::repeat_n(' ', padding - before + 2));
     }
-    Ok(())
+    writeln!(out, "{}", line.trim_end())
 }

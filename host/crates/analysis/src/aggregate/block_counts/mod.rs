@@ -22,6 +22,7 @@ const MAX_COUNTERS: usize = 1 << 25;
 const BLOCKS_PER_PART: usize = 1 << 13;
 
 /// The runs of one block in one class of contexts.
+#[derive(Clone, Copy)]
 pub struct BlockRuns<'a> {
     /// One of the class's contexts.
     pub context: ContextId,
@@ -48,6 +49,7 @@ type OtherRuns = FxHashMap<(ContextId, u32), [u64; 2]>;
 pub struct BlockCounts<'a> {
     input: &'a Input<'a>,
     trace: usize,
+    shares_blocks: bool,
     totals: Arc<BlockTotals<'a>>,
     others: Vec<OtherRuns>,
 }
@@ -57,7 +59,9 @@ impl<'a> BlockCounts<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize, keys: &[DerivedColumn]) -> Self {
         let classes = ContextClasses::new(&input.machine, keys).into();
         let totals = Arc::new(BlockTotals { classes, first: BlockMap::default() });
-        Self { input, trace, totals, others: Vec::new() }
+        // Code has another address in each process, and `ip` is the one key that shows it.
+        let shares_blocks = !keys.contains(&DerivedColumn::IP);
+        Self { input, trace, shares_blocks, totals, others: Vec::new() }
     }
 
     /// The counts, in parts that threads can take. A block may come several times: add them up.
@@ -80,17 +84,16 @@ impl<'a> BlockCounts<'a> {
             })
         })
     }
-
-    pub fn runs(&self) -> impl Iterator<Item = BlockRuns<'a>> {
-        self.parts().flatten()
-    }
 }
 
 impl<'a> Analysis<'a> for BlockCounts<'a> {
     type Worker = BlockCounter<'a>;
 
     fn needs(&self) -> Needs {
-        Needs { shares_blocks: true, ..Needs::new(self.trace, Stream::Flow, Order::Any) }
+        Needs {
+            shares_blocks: self.shares_blocks,
+            ..Needs::new(self.trace, Stream::Flow, Order::Any)
+        }
     }
 
     fn worker(&self) -> BlockCounter<'a> {
