@@ -91,9 +91,21 @@ impl<K, V> Clone for SharedCache<K, V> {
 impl<K: Hash + Eq + Clone, V: Clone> SharedCache<K, V> {
     #[inline(always)]
     pub fn get(&mut self, key: &K) -> Option<&V> {
+        self.open();
+        self.peek(key)
+    }
+
+    /// Prepares for [`peek`](Self::peek).
+    #[inline(always)]
+    pub fn open(&mut self) {
         if self.table.is_none() {
             self.take_current();
         }
+    }
+
+    /// As [`get`](Self::get), for several values at once. It finds none unless the handle is open.
+    #[inline(always)]
+    pub fn peek(&self, key: &K) -> Option<&V> {
         let (found, value) = self.table.as_ref()?.slot(key)?.get()?;
         // Another thread may have filled an empty slot since.
         (found == key).then_some(value)

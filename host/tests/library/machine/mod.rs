@@ -2,6 +2,7 @@
 
 mod finding;
 mod kernel;
+mod load_addresses;
 mod spaces;
 mod symbols;
 mod threads;

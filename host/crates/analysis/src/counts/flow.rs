@@ -189,6 +189,7 @@ impl Worker for TargetCounter<'_> {
     fn process(&mut self, Batch { flow, .. }: &Batch) {
         let (input, counts) = (self.placer.input, &mut self.counts);
         self.kinds.grow(input);
+        let mut pairs = Vec::with_capacity(1 << 11);
         let (kinds, mut tracker, mut has_run) = (&self.kinds, Tracker::default(), false);
         for (_, item) in joined_items(flow) {
             match has_run {
@@ -208,9 +209,11 @@ impl Worker for TargetCounter<'_> {
             for (left, entered) in pairs_where(steps, |step| kinds.get(step) != NEEDS_NOTHING) {
                 let kind = || if needs_target(input, left) { NEEDS_TARGET } else { NEEDS_NOTHING };
                 if kinds.get_or_init(left, || kind().into()) == NEEDS_TARGET.into() {
-                    counts.entered.count(pair(left, entered));
+                    pairs.push(pair(left, entered));
                 }
             }
         }
+        // In a loop of their own, the cache misses of many lookups overlap.
+        pairs.into_iter().for_each(|pair| counts.entered.count(pair));
     }
 }

@@ -18,6 +18,16 @@ pub trait Visitor {
         false
     }
 
+    /// Takes the steps with a taken bit in a run, each with the next step, for as long as it can do
+    /// without their transfers. It returns the first for which it cannot.
+    #[inline(always)]
+    fn take_pairs(
+        &mut self,
+        pairs: &mut impl Iterator<Item = (Step, Step)>,
+    ) -> Option<(Step, Step)> {
+        pairs.next()
+    }
+
     /// A block ran, at these addresses. The transfer into it comes before, and the one out of it after.
     #[inline]
     fn ran(&mut self, _step: Step, _block: &Block, _moment: Moment) {}
@@ -130,7 +140,8 @@ impl Tracker {
         visitor: &mut impl Visitor,
     ) {
         if !visitor.sees_blocks() {
-            for (step, next) in pairs_where(steps, Step::taken) {
+            let mut pairs = pairs_where(steps, Step::taken);
+            while let Some((step, next)) = visitor.take_pairs(&mut pairs) {
                 let block = placer.place(step, moment.context);
                 let Some(kind) = TransferKind::of(step, &block) else { continue };
                 let (to, entered) = (placer.place(next, moment.context).start, Some(next));

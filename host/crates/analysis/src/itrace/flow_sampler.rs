@@ -83,6 +83,9 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             has_call_chain: event.is_some_and(|event| event.has_call_chain),
             depth: branches.is_some() && plan.wants_depth,
             only_calls: branches.is_some() && plan.only_calls,
+            takes_every_branch: !(itrace.has_any("cr")
+                || adds_branches
+                || input.selection.filters_code()),
             skips: period >= MIN_SKIP_PERIOD && branches.is_none() && !adds_history,
             hidden_problems: itrace.has('e').then(|| hidden.collect()),
         };

@@ -28,6 +28,8 @@ pub(super) struct SampleOptions {
     pub depth: bool,
     /// Whether a start or an end of the trace is a sample only if it enters a function.
     pub only_calls: bool,
+    /// Whether each branch is a sample, in whatever code, and no later sample needs it.
+    pub takes_every_branch: bool,
     /// Whether samples are so far apart that most steps can go unread.
     pub skips: bool,
     /// The kinds of problem to leave out, if `e` asks for the others.
@@ -61,6 +63,16 @@ pub(super) trait SampleOutput<'a> {
     /// As [`sample`](Self::sample), and adds the callers at the end of `steps`.
     fn sample_with_callers(&mut self, sample: &TraceSample<'_>, _steps: &[Step], _now: Moment) {
         self.sample(sample);
+    }
+
+    /// See [`Render::repeat_branches`](super::Render::repeat_branches).
+    #[inline]
+    fn repeat_branches(
+        &mut self,
+        _like: &TraceSample<'_>,
+        sites: &mut impl Iterator<Item = (Step, Step)>,
+    ) -> Option<(Step, Step)> {
+        sites.next()
     }
 
     /// The call stacks, which only a thread that sees all the flow can follow.
@@ -230,6 +242,20 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
     }
 
     #[inline(always)]
+    fn take_pairs(
+        &mut self,
+        pairs: &mut impl Iterator<Item = (Step, Step)>,
+    ) -> Option<(Step, Step)> {
+        let Some(event) = self.options.branches.filter(|_| self.options.takes_every_branch) else {
+            return pairs.next();
+        };
+        let Moment { time, context, selected: true } = self.now else { return None };
+        let (source, ip) = (self.source, ContextAddress { context, address: 0 });
+        let like = TraceSample { event, source, time, period: 1, ip, ..TraceSample::default() };
+        self.output.repeat_branches(&like, pairs)
+    }
+
+    #[inline(always)]
     fn ran(&mut self, step: Step, block: &Block, moment: Moment) {
         self.done += 1;
         if self.counts {
@@ -278,6 +304,8 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
             && !(self.options.only_calls && self.is_gap_without_call(transfer))
         {
             let depth = if self.options.depth { self.depth(transfer, flags) } else { 0 };
+            let left = transfer.left.map(|step| (step, &self.input.blocks[step]));
+            let branched = left.filter(|&(step, block)| TransferKind::of(step, block).is_some());
             self.output.sample(&TraceSample {
                 event,
                 depth,
@@ -285,8 +313,8 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
                 time: self.now.time,
                 period: 1,
                 ip: from,
-                site: transfer.left.zip(transfer.entered).map(|(left, to)| (left.0, to.0)),
-                isa: transfer.left.map_or(Isa::OTHER, |step| self.input.blocks[step].isa),
+                site: branched.zip(transfer.entered).map(|((left, _), to)| (left.0, to.0)),
+                isa: left.map_or(Isa::OTHER, |(_, block)| block.isa),
                 addr: to,
                 flags,
                 ..TraceSample::default()

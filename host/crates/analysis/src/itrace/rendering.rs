@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use hwtrace_engine::{Problem, RenderBuffer};
-use hwtrace_plugin_api::NO_TIME;
+use hwtrace_plugin_api::{NO_TIME, Step};
 
 use super::filter::{CodeFilter, SampleFilter};
 use super::item_sampler::SampleOutput;
 use super::{Render, SampleSink, TraceSample};
 use crate::flow::Moment;
+
+/// How many branches are repeated between two looks at the size of the buffer.
+const REPEATED: usize = 128;
 
 /// What one thread needs to render samples.
 pub(super) struct SampleRenderer<'a, R> {
@@ -72,6 +75,23 @@ impl<R: Render> SampleOutput<'_> for PortionOutput<'_, '_, '_, R> {
     fn sample(&mut self, sample: &TraceSample<'_>) {
         if self.thread.code.admits(sample.ip) {
             self.render(sample);
+        }
+    }
+
+    #[inline]
+    fn repeat_branches(
+        &mut self,
+        like: &TraceSample<'_>,
+        sites: &mut impl Iterator<Item = (Step, Step)>,
+    ) -> Option<(Step, Step)> {
+        loop {
+            let mut some = std::iter::once(sites.next()?).chain(sites.by_ref().take(REPEATED - 1));
+            let out = &mut self.out.rendered.bytes;
+            let unknown = self.thread.renderer.repeat_branches(out, like, &mut some);
+            self.out.pass_on_if_full();
+            if unknown.is_some() {
+                return unknown;
+            }
         }
     }
 

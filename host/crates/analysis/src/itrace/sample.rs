@@ -23,6 +23,7 @@ pub struct TraceSample<'s> {
     pub ip: ContextAddress,
     /// Is the same for samples of one event whose `ip` and `addr` are at the same places in the
     /// same binaries, wherever those were loaded. Only samples of instruction flow may have it.
+    /// That of a branch is the step that it leaves and the one that it enters.
     pub site: Option<(u32, u32)>,
     /// The instruction set at `ip`, if the trace says.
     pub isa: Isa,

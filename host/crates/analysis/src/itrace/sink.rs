@@ -2,6 +2,7 @@
 
 use hwtrace_capture::Result;
 use hwtrace_engine::Problem;
+use hwtrace_plugin_api::Step;
 
 use super::{BranchRecord, CaptureRecord, ContextAddress, TraceSample};
 use crate::flow::Moment;
@@ -13,6 +14,17 @@ pub trait Render: Send {
     fn prefetch(&mut self, _ips: impl Iterator<Item = ContextAddress>) {}
 
     fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>);
+
+    /// Renders branches that are `like` this sample but for their [site](TraceSample::site), their
+    /// addresses and their flags. It stops at a site that it does not know, and returns that.
+    fn repeat_branches(
+        &mut self,
+        _out: &mut Vec<u8>,
+        _like: &TraceSample<'_>,
+        sites: &mut impl Iterator<Item = (Step, Step)>,
+    ) -> Option<(Step, Step)> {
+        sites.next()
+    }
 
     /// Trace that did not decode, if `e` asks for it.
     fn error(&mut self, _out: &mut Vec<u8>, _problem: &Problem, _moment: Moment) {}

@@ -84,11 +84,18 @@ pub(super) struct LookAhead<'u> {
 impl<'u> LookAhead<'u> {
     /// Makes a queue for each source if they are to be merged by time, and otherwise one in all.
     pub fn new(pass: &Pass<'_>, units: &'u [Unit], threads: usize) -> Self {
-        let mut queues = Vec::new();
-        for unit in units {
+        let queued = units.iter().map(|unit| {
             let queue = if pass.needs.order == Order::ByTime { unit.source as usize } else { 0 };
+            (queue, unit, *pass.trace.period(unit.start.chunk as usize).start())
+        });
+        Self::with_queues(queued, threads)
+    }
+
+    /// Each unit comes with its queue, and the time at which its first chunk began.
+    fn with_queues(units: impl Iterator<Item = (usize, &'u Unit, u64)>, threads: usize) -> Self {
+        let mut queues = Vec::new();
+        for (queue, unit, chunk_start) in units {
             queues.resize_with(queues.len().max(queue + 1), UnitQueue::default);
-            let chunk_start = *pass.trace.period(unit.start.chunk as usize).start();
             queues[queue].waiting.push_back((unit, chunk_start));
         }
         queues.retain(|queue| !queue.waiting.is_empty());
@@ -201,5 +208,41 @@ impl<'u> LookAhead<'u> {
     /// Whether the merge waits for a unit that no thread has started.
     pub fn lacks_a_thread(&self) -> bool {
         self.awaited.is_some_and(|queue| self.queues[queue].started.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ends a unit that has one row at each end of `times`, and takes a megabyte.
+    fn decode(look_ahead: &mut LookAhead<'_>, ticket: Ticket, times: [u64; 2]) {
+        let mut decoded =
+            Decoded { merge_times: times.into(), bytes: 1 << 20, ..Decoded::default() };
+        decoded.batch.rows.len = 2;
+        look_ahead.add(ticket, &mut vec![decoded]);
+        look_ahead.finish(ticket, Ok(()));
+    }
+
+    #[test]
+    fn the_budget_goes_to_the_one_busy_source() {
+        const BUSY: usize = 77;
+        let unit = Unit::default();
+        let units = (0..128 * 200).map(|index| (index % 128, &unit, 0));
+        let mut look_ahead = LookAhead::with_queues(units, 192);
+        for queue in 0..128 {
+            let (ticket, _) = look_ahead.start().unwrap();
+            assert_eq!(ticket.queue, queue);
+            decode(&mut look_ahead, ticket, [0, if queue == BUSY { 10 } else { 10_000 }]);
+        }
+        let ahead = Vec::from_iter(std::iter::from_fn(|| Some(look_ahead.start()?.0)));
+        assert_eq!(ahead.len(), MAX_BUDGET >> 20);
+        assert!(ahead.iter().all(|ticket| ticket.queue == BUSY));
+
+        // The budget is spent, but the merge still gets the unit that it waits for.
+        assert!(matches!(look_ahead.fetch(3), Ok(Fetched::Batches(_))));
+        assert!(matches!(look_ahead.fetch(3), Ok(Fetched::NotYet)));
+        assert_eq!(look_ahead.start().unwrap().0.queue, 3);
+        assert!(look_ahead.start().is_none());
     }
 }

@@ -3,9 +3,8 @@
 use hwtrace_analysis::flow::{BranchFlags, Moment};
 use hwtrace_analysis::itrace::{BranchRecord, ContextAddress, Render, TraceSample};
 use hwtrace_capture::text::{printable, seconds};
-use hwtrace_engine::{Problem, kind_name};
-use hwtrace_plugin_api::{DataSource, Isa, NO_ADDRESS, NO_TIME};
-use hwtrace_program::machine::Machine;
+use hwtrace_engine::{Input, Problem, Slides, kind_name};
+use hwtrace_plugin_api::{DataSource, Isa, NO_ADDRESS, NO_TIME, Step};
 
 use super::addresses::{AddressKey, AddressWriter};
 use super::data_source;
@@ -21,17 +20,33 @@ use crate::encode::{Encode, hex_column};
 const CALL_TRACE_DSO_WIDTH: usize = 50;
 const ARROW: &str = " => ";
 
-/// The addresses in the text of a branch, and where the second one starts.
+/// What it takes to give the text of a branch the addresses of any process.
 #[derive(Clone, Copy)]
 struct BranchText {
+    /// The source and the target in the shared blocks, which the text has, and their regions.
     addresses: [u64; 2],
+    regions: [u32; 2],
     target_column: u32,
+}
+
+impl BranchText {
+    /// Puts other addresses into the `text` that it is about.
+    #[inline]
+    fn replace(&self, text: &mut [u8], fields: ScriptFields, [from, to]: [u64; 2]) {
+        if fields.has(ScriptFields::IP) {
+            replace_address(text, 1, from);
+        }
+        if fields.has(ScriptFields::ADDR) {
+            replace_address(text, self.target_column as usize, to);
+        }
+    }
 }
 
 /// A clone is for another thread, and shares the cached text.
 #[derive(Clone)]
 pub struct LineRenderer<'a> {
-    machine: &'a Machine,
+    input: &'a Input<'a>,
+    slides: Slides<'a>,
     pub options: ScriptOptions,
     /// By event.
     pub layouts: Vec<LineLayout<'a>>,
@@ -41,7 +56,7 @@ pub struct LineRenderer<'a> {
     /// By [`TraceSample::site`]. These hold for all processes, once their addresses are replaced.
     branch_sites: TextCache<(u32, u32), BranchText>,
     code_sites: TextCache<(u32, u32), u64>,
-    branches: TextCache<(AddressKey, AddressKey), BranchText>,
+    branches: TextCache<(AddressKey, AddressKey)>,
     code: TextCache<AddressKey>,
     instructions: TextCache<(AddressKey, Isa)>,
     call_names: TextCache<AddressKey>,
@@ -61,7 +76,7 @@ impl Render for LineRenderer<'_> {
     fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>) {
         let layout = &self.layouts[sample.event];
         let fields = layout.fields;
-        self.prefixes.write(out, layout, sample);
+        out.extend_from_slice(self.prefixes.of(layout, sample));
         if fields.has(ScriptFields::FLAGS) {
             self.flags.write(out, sample.flags, |out| write_branch_flags(out, sample.flags));
         }
@@ -72,13 +87,41 @@ impl Render for LineRenderer<'_> {
         out.push(b'\n');
     }
 
+    #[inline]
+    fn repeat_branches(
+        &mut self,
+        out: &mut Vec<u8>,
+        like: &TraceSample<'_>,
+        sites: &mut impl Iterator<Item = (Step, Step)>,
+    ) -> Option<(Step, Step)> {
+        let (layout, slides) = (&self.layouts[like.event], &mut self.slides);
+        if layout.fields.has(ScriptFields::FLAGS | ScriptFields::INSTRUCTION) {
+            return sites.next();
+        }
+        let (prefix, context) = (self.prefixes.of(layout, like), like.ip.context);
+        let sites = sites.map(|(left, entered)| (left.0, entered.0));
+        let unknown = self.branch_sites.for_known(sites, |text, about| {
+            out.extend_from_slice(prefix);
+            let start = out.len();
+            out.extend_from_slice(text);
+            out.push(b'\n');
+            let BranchText { addresses: [from, to], regions: [left, entered], .. } = *about;
+            let (from_slide, to_slide) = (slides.of(context, left), slides.of(context, entered));
+            if from_slide | to_slide != 0 {
+                let ran_at = [from.wrapping_add(from_slide), to.wrapping_add(to_slide)];
+                about.replace(&mut out[start..], layout.fields, ran_at);
+            }
+        });
+        unknown.map(|(left, entered)| (Step(left), Step(entered)))
+    }
+
     fn error(
         &mut self,
         out: &mut Vec<u8>,
         problem: &Problem,
         Moment { time, context, .. }: Moment,
     ) {
-        let Some(context) = self.machine.context(context) else { return };
+        let Some(context) = self.input.machine.context(context) else { return };
         let [cpu, pid, tid] = [context.cpu, context.pid, context.tid].map(u32::cast_signed);
         let time = match time {
             NO_TIME => "0".to_owned(),
@@ -107,11 +150,13 @@ impl Render for LineRenderer<'_> {
 }
 
 impl<'a> LineRenderer<'a> {
-    pub fn new(machine: &'a Machine, options: ScriptOptions, layouts: Vec<LineLayout<'a>>) -> Self {
+    pub fn new(input: &'a Input<'a>, options: ScriptOptions, layouts: Vec<LineLayout<'a>>) -> Self {
+        let machine = &input.machine;
         Self {
             prefixes: PrefixWriter::new(machine, &options, layouts.len()),
             addresses: AddressWriter::new(machine, &options),
-            machine,
+            input,
+            slides: Slides::new(machine),
             layouts,
             options,
             flags: TextCache::default(),
@@ -134,7 +179,6 @@ impl<'a> LineRenderer<'a> {
             self.write_call(out, fields, sample);
         }
         let (addresses, start) = (&self.addresses, out.len());
-        let (from, to) = (sample.ip.address, sample.addr.address);
         let make = |out: &mut Vec<u8>| {
             if fields.has(ScriptFields::IP) {
                 out.push(b' ');
@@ -148,23 +192,24 @@ impl<'a> LineRenderer<'a> {
             if fields.has(ScriptFields::IP) {
                 addresses.write_source_line(out, fields, sample.ip);
             }
-            BranchText { addresses: [from, to], target_column }
+            target_column
         };
-        let text = match sample.site {
-            Some(site) => self.branch_sites.write(out, site, make),
-            None => self.branches.write(
-                out,
-                (addresses.key(sample.ip), addresses.key(sample.addr)),
-                make,
-            ),
-        };
-        if text.addresses != [from, to] {
-            if fields.has(ScriptFields::IP) {
-                replace_address(out, start + 1, from);
+        if let Some(site) = sample.site {
+            let about = self.branch_sites.write(out, site, |out| {
+                let [left, entered] = [site.0, site.1].map(|step| &self.input.blocks[Step(step)]);
+                let addresses = [left.last_address(), entered.start];
+                let regions = [left.region, entered.region];
+                let about = BranchText { addresses, regions, target_column: make(out) };
+                about.replace(&mut out[start..], fields, addresses);
+                about
+            });
+            let ran_at = [sample.ip.address, sample.addr.address];
+            if about.addresses != ran_at {
+                about.replace(&mut out[start..], fields, ran_at);
             }
-            if fields.has(ScriptFields::ADDR) {
-                replace_address(out, start + text.target_column as usize, to);
-            }
+        } else {
+            let key = (addresses.key(sample.ip), addresses.key(sample.addr));
+            self.branches.write(out, key, |out| _ = make(out));
         }
         self.write_instruction(out, fields, sample);
     }

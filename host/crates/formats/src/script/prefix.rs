@@ -55,7 +55,7 @@ impl<'a> PrefixWriter<'a> {
     }
 
     #[inline]
-    pub fn write(&mut self, out: &mut Vec<u8>, layout: &LineLayout<'_>, sample: &TraceSample<'_>) {
+    pub fn of(&mut self, layout: &LineLayout<'_>, sample: &TraceSample<'_>) -> &[u8] {
         let time = if layout.fields.has(ScriptFields::TIME) { self.shown(sample.time) } else { 0 };
         let slot = (sample.source * self.events + sample.event) % MAX_PREFIXES;
         let key = Some((sample.event, sample.ip.context, sample.period));
@@ -64,7 +64,7 @@ impl<'a> PrefixWriter<'a> {
             Some(prefix) if prefix.key == key => self.change_time(slot, time),
             _ => self.make(slot, layout, sample, time),
         }
-        out.extend_from_slice(&self.last[slot].text);
+        &self.last[slot].text
     }
 
     pub fn release(&mut self) {

@@ -55,7 +55,7 @@ struct ScriptPrinter<'a> {
 impl<'a> ScriptPrinter<'a> {
     fn new(plan: &SamplePlan<'a>, options: ScriptOptions, out: Destination) -> Self {
         let (input, layouts) = (plan.input, LineLayout::all(plan, &options));
-        let lines = LineRenderer::new(&input.machine, options, layouts);
+        let lines = LineRenderer::new(input, options, layouts);
         Self { input, output: OutputBuffer::new(out), lines, first_recorded: plan.events.len() }
     }
 

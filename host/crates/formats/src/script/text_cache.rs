@@ -29,6 +29,38 @@ impl<K: Hash + Eq + Clone, About: Copy> TextCache<K, About> {
         *about
     }
 
+    /// Passes the text of each key to `take`, up to the first key that has none, and returns that.
+    /// Looking up several before any is used lets their cache misses overlap.
+    #[inline(always)]
+    pub fn for_known(
+        &mut self,
+        mut keys: impl Iterator<Item = K>,
+        mut take: impl FnMut(&[u8], &About),
+    ) -> Option<K> {
+        const AT_ONCE: usize = 32;
+        self.0.open();
+        loop {
+            let (mut found, mut len, mut unknown) = ([None; AT_ONCE], 0, None);
+            while len < AT_ONCE
+                && let Some(key) = keys.next()
+            {
+                found[len] = self.0.peek(&key);
+                if found[len].is_none() {
+                    unknown = Some(key);
+                    break;
+                }
+                len += 1;
+            }
+            let found = found[..len].iter().flatten();
+            let ends = found.clone().filter_map(|(text, _)| Some(text.first()? ^ text.last()?));
+            std::hint::black_box(ends.fold(0, |all, bytes| all ^ bytes));
+            found.for_each(|(text, about)| take(text, about));
+            if len < AT_ONCE {
+                return unknown;
+            }
+        }
+    }
+
     /// Brings the text of `keys` into the processor's cache.
     #[inline]
     pub fn warm(&mut self, keys: impl Iterator<Item = K>) {
