@@ -53,6 +53,31 @@ fn loads_from(codes: &[u16]) -> Vec<Record> {
 }
 
 #[test]
+fn each_instruction_gets_its_own_symbol_where_symbols_nest_or_end_within_a_cache_line() {
+    let symbols = [("outer", 0, 200), ("inner", 72, 8), ("last", 256, 100)];
+    let empty = Elf::new(PC, vec![0; 512]);
+    let program =
+        symbols.iter().fold(empty, |elf, &(name, at, size)| elf.symbol(name, PC + at, size));
+    let records = Vec::from_iter((0..512).step_by(4).map(|at| Record::other(PC + at)));
+    let case = Case::new();
+    Setup::default().capture(&case, &program, &encode(&records));
+    let name = |at| {
+        let innermost =
+            symbols.iter().rfind(|(_, start, size)| (*start..start + size).contains(&at));
+        innermost.map_or("[unknown]", |symbol| symbol.0)
+    };
+    let expected = Vec::from_iter((0..512).step_by(4).map(name));
+    assert_eq!(export(&case, "--columns symbol", "symbol"), expected);
+}
+
+#[test]
+fn a_misspelt_value_of_a_derived_column_gets_a_suggestion() {
+    let case = capture(&encode(&[Record::load(PC, 64)]));
+    case.run(["report", "--where", "access == lod"]).exits(2).says("did you mean `load`?");
+    case.run(["report", "--where", "access == LOAD"]).success();
+}
+
+#[test]
 fn every_address_index_is_read_and_unknown_ones_are_kept() {
     let mut out = Packets::new();
     out.address(0, PC).address(1, 0x11).address(2, 0x22).address(4, 1 << 61 | 0x44);

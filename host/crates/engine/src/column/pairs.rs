@@ -37,7 +37,7 @@ impl Pair {
 
 /// One thread's direct-mapped cache of a number for each pair. It grows while it keeps missing.
 ///
-/// With a hashbrown map, the lookups for four million SPE records take about twice as long, since
+/// With a hashbrown map, the lookups for SPE records take twice as long on a busy machine, since
 /// neighbouring instructions do not share cache lines there.
 ///
 /// A clone starts empty, and all the clones divide one allowance of memory between them.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use hwtrace_plugin_api::{ContextId, Role};
+use hwtrace_plugin_api::{ContextId, Mode, Role};
 use hwtrace_program::machine::{Interner, Machine};
 
 use super::classes::ContextClasses;
@@ -17,6 +17,14 @@ use crate::value::Value;
 /// The threads look sites up for each other until there are this many. Then each relies on its own
 /// cache, so that memory stays bounded.
 const MAX_SITES: u32 = 1 << 21;
+
+/// Most aligned blocks of code of this size lie within one function. Looking those up in place of
+/// instructions takes far fewer lookups, and a far smaller cache.
+const BLOCK_BYTES: u64 = 64;
+/// Fewer rows of one context than this are looked up one by one.
+const MIN_RUN: usize = 4;
+/// Stands for a block in which the columns' values may change.
+const MIXED: u32 = u32::MAX;
 
 /// Gives two rows the same number if they agree in some columns of their [`Place`].
 ///
@@ -34,7 +42,8 @@ pub struct RowPlaces<'a> {
 struct KnownPlaces<'a> {
     machine: &'a Machine,
     columns: Vec<DerivedColumn>,
-    /// The number for each site, which is a class of contexts and a code address.
+    /// The number for each site, which is a class of contexts and either a code address or a block.
+    /// The lowest bit of the outer number is set for a block.
     sites: Interner<Pair, u32>,
     is_full: AtomicBool,
     /// The values of `columns` that each number stands for.
@@ -59,17 +68,28 @@ impl<'a> RowPlaces<'a> {
         for run in runs(&rows.contexts) {
             let (class, run) =
                 (self.classes.of(run[0]).0, numbers.len()..numbers.len() + run.len());
-            let mut number = |site| u64::from(cache.get_or(site, move || known.number(site)));
-            match code.map(|code| (&code.values[run.clone()], &code.present[run.clone()])) {
-                Some((addresses, present)) if present.iter().fold(true, |all, it| all & it) => {
-                    cache.extend(&mut numbers, class, addresses, |site| known.number(site));
+            let site = |at, present| Pair::new(2 * class, at, present);
+            let number = |cache: &mut PairCache, site| {
+                u64::from(cache.get_or(site, move || known.number(site)))
+            };
+            let Some(code) = code else {
+                numbers.resize(run.end, number(cache, site(0, false)));
+                continue;
+            };
+            let (addresses, present) = (&code.values[run.clone()], &code.present[run.clone()]);
+            if run.len() < MIN_RUN || !present.iter().fold(true, |all, it| all & it) {
+                let cells = addresses.iter().zip(present);
+                numbers.extend(cells.map(|(&at, &present)| number(cache, site(at, present))));
+            } else if known.has_blocks(class) {
+                // The cache keeps values that are four apart together, as instructions are.
+                let blocks = Vec::from_iter(addresses.iter().map(|at| at / BLOCK_BYTES * 4));
+                cache.extend(&mut numbers, 2 * class + 1, &blocks, |site| known.number(site));
+                let rows = numbers[run].iter_mut().zip(addresses);
+                for (mixed, &at) in rows.filter(|(number, _)| **number == MIXED.into()) {
+                    *mixed = number(cache, site(at, true));
                 }
-                Some((addresses, present)) => {
-                    let cells = addresses.iter().zip(present);
-                    numbers
-                        .extend(cells.map(|(&at, &present)| number(Pair::new(class, at, present))));
-                }
-                None => numbers.resize(run.end, number(Pair::new(class, 0, false))),
+            } else {
+                cache.extend(&mut numbers, 2 * class, addresses, |site| known.number(site));
             }
         }
         numbers
@@ -90,9 +110,35 @@ fn runs(contexts: &[ContextId]) -> impl Iterator<Item = &[ContextId]> {
 }
 
 impl KnownPlaces<'_> {
+    /// Whether a class's code is looked up by block. The kernel's is not, because asking where
+    /// its next symbol starts would open files that its names do not need.
+    fn has_blocks(&self, class: u32) -> bool {
+        self.machine.context(ContextId(class)).is_some_and(|it| it.mode == Mode::USER)
+            && !self.columns.iter().any(|column| column.is_finer_than_symbol())
+    }
+
+    /// Whether the columns are certain to have the same values from `first` to the end of its block.
+    fn is_uniform(&self, first: Place<'_>, context: ContextId) -> bool {
+        let (Some(mapping), Some(start)) = (first.mapping, first.address) else { return false };
+        let last = start + (BLOCK_BYTES - 1);
+        let is_one_symbol = || {
+            let next = mapping.distance_to_next_symbol(start);
+            next.is_none_or(|distance| distance >= BLOCK_BYTES)
+                && mapping.symbol(start).is_none_or(|symbol| last < symbol.end)
+        };
+        start.cast_signed() >= 0
+            && self.machine.mapping_at(context, last).is_some_and(|it| it.id == mapping.id)
+            && (!self.columns.contains(&DerivedColumn::SYMBOL) || is_one_symbol())
+    }
+
     fn number(&self, site: Pair) -> u32 {
         let look_up = |site: &Pair| {
-            let place = Place::new(self.machine, ContextId(site.outer()), site.cell());
+            let (context, is_block) = (ContextId(site.outer() / 2), site.outer() % 2 == 1);
+            let address = site.cell().map(|it| if is_block { it / 4 * BLOCK_BYTES } else { it });
+            let place = Place::new(self.machine, context, address);
+            if is_block && !self.is_uniform(place, context) {
+                return MIXED;
+            }
             self.values.intern(self.columns.iter().map(|it| it.value(place)).collect(), |_| ()).0
         };
         if self.is_full.load(Ordering::Relaxed) {
