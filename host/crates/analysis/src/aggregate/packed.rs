@@ -4,7 +4,7 @@
 //! holds both the count and a sum. A row then costs one addition in one cache line.
 
 use std::cmp::Reverse;
-use std::hint::cold_path;
+use std::hint::{black_box, cold_path};
 use std::iter::once;
 use std::ops::Range;
 
@@ -240,6 +240,11 @@ impl PackedTally {
         for (row, first) in firsts[..rows].iter_mut().enumerate() {
             *first = first_slot(key(row), slots) as u32;
         }
+        if slots > SPARSE_SLOTS {
+            // A loop that only reads lets the cache misses of many rows overlap.
+            let read = firsts[..rows].iter().map(|&first| table[first as usize * (width + 1)]);
+            black_box(read.fold(0, |all, word| all ^ word));
+        }
         let mut missed = Vec::new();
         for (row, (&amount, &first)) in amounts.iter().zip(&firsts).enumerate() {
             let slot = &mut table[first as usize * (width + 1)..][..width + 1];
@@ -270,7 +275,8 @@ impl PackedTally {
         if self.len > room && !can_grow {
             empty(self);
         } else if self.len > room {
-            let (width, grown) = (self.width, vec![0; 2 * self.slots.len()]);
+            let (width, grown) =
+                (self.width, vec![0; (self.max_slots / slots).min(4) * self.slots.len()]);
             let old = std::mem::replace(&mut self.slots, grown);
             let mut bins = Vec::from_iter(old.chunks_exact(width + 1).filter(|it| it[width] != 0));
             // The commonest keys go first, so that they get the first slots that they try.

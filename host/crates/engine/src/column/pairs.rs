@@ -85,7 +85,7 @@ impl PairCache {
         numbers.extend(values.iter().map(move |&value| {
             let pair = Pair::new(outer, value, true);
             let (known, number) = slots[slot(pair, slots.len())];
-            u64::from(number) | u64::from(!known.is(pair)) * MISSED
+            u64::from(number) | (u64::from(!known.is(pair)) * MISSED)
         }));
         for (numbers, values) in numbers[start..].chunks_mut(16).zip(values.chunks(16)) {
             if numbers.iter().fold(0, |all, number| all | number) >= MISSED {
