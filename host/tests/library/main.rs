@@ -9,6 +9,7 @@ mod examples;
 mod fuzzing;
 mod layers;
 mod machine;
+mod stacks;
 
 fn main() -> std::process::ExitCode {
     hwtrace_tests::run_tests([])

@@ -77,6 +77,9 @@ pub struct Needs {
     pub shares_blocks: bool,
     /// Whether its items go to [`Worker::render`], in place of [`Analysis::in_order`].
     pub renders: bool,
+    /// Whether [`Analysis::in_order`] reads no flow but what its worker prepared, and the time of each
+    /// batch's first item. A merge by time can then move in whole batches.
+    pub reads_only_prepared: bool,
     /// The only units to decode; `None` for the whole trace.
     pub only: Option<UnitList>,
 }
@@ -93,6 +96,7 @@ impl Needs {
             history: false,
             shares_blocks: false,
             renders: false,
+            reads_only_prepared: false,
             only: None,
         }
     }
@@ -106,6 +110,8 @@ impl Needs {
         if !is_same_trace || self.only != other.only || orders_clash {
             return false;
         }
+        self.reads_only_prepared =
+            [&*self, other].iter().all(|it| it.reads_only_prepared || it.order == Order::Any);
         self.order = self.order.max(other.order);
         self.columns.extend(&other.columns);
         self.time |= other.time;

@@ -1,14 +1,16 @@
 //! `report --children`: the flow report, with what ran under each row and how often it was called.
 
+use std::sync::Mutex;
+
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query, Value};
-use hwtrace_plugin_api::ContextId;
+use hwtrace_plugin_api::{BlockMap, ContextId};
 use rustc_hash::FxHashMap;
 
 use super::flow;
 use super::options::ReportOptions;
 use crate::aggregate::{CodeSites, SiteId};
-use crate::stacks::{Accumulator, FunctionId, Functions, StackSums};
+use crate::stacks::{Accumulator, FunctionId, Functions, StackSums, Trie};
 use crate::summary::{Section, Summary};
 
 pub fn report<'a>(
@@ -21,29 +23,30 @@ pub fn report<'a>(
         let name = key.name();
         return Err(Error::Usage(format!("--children counts by function, not by {name}")));
     }
-    let (groups, group_of, sums) = Default::default();
-    let totals = InclusiveCounts { sites: CodeSites::new(input, &keys), groups, group_of, sums };
+    let sites = Mutex::new((CodeSites::new(input, &keys), FxHashMap::default()));
+    let totals = InclusiveCounts { sites, groups: BlockMap::default() };
     let totals = Query::of(StackSums::new(input, trace, &keys, totals));
-    Ok(own.and(totals).map(|(own, totals)| with_totals(input, own, totals)))
+    Ok(own.and(totals).then(|(own, totals), _| with_totals(input, own, totals)))
 }
 
 fn with_totals<'a>(
     input: &Input<'_>,
     mut summary: Summary,
     totals: StackSums<'a, InclusiveCounts<'a>>,
-) -> Summary {
+) -> Result<Summary> {
     let Section { keys, measures, rows, .. } = summary.sections.remove(0);
     let split = |mut row: Vec<Value>| {
         let measures = row.split_off(keys.len());
         (row, measures)
     };
     let mut own: FxHashMap<_, _> = rows.into_iter().map(split).collect();
-    let (totals, _) = totals.finish();
+    let (sums, counts) = totals.finish()?;
+    let (sites, _) = &*counts.sites.lock().expect("nothing panics under this lock");
     let (mut rows, mut whole) = (Vec::new(), 0);
-    for (&(class, group), sum) in &totals.sums {
+    for (&(class, group), sum) in &sums {
         whole += sum.own;
         let Some(group) = group.filter(|_| sum.total > 0) else { continue };
-        let mut row = totals.sites.row(class, group);
+        let mut row = sites.row(class, group);
         let own = own.remove(&row).unwrap_or_else(|| vec![Value::Unsigned(0); measures.len()]);
         row.extend([sum.total.into()].into_iter().chain(own).chain([sum.calls.into()]));
         rows.push(row);
@@ -57,7 +60,7 @@ fn with_totals<'a>(
     let shown = ["total_instructions", "instructions", "calls"].map(String::from).into();
     let section = Section::ranked("", keys.iter().map(String::as_str), measures, rows);
     summary.sections.push(Section { primary: true, shown, whole: Some(whole), ..section });
-    summary
+    Ok(summary)
 }
 
 /// The functions that share a row, known by the site of the first. `None` is for those that the
@@ -71,123 +74,117 @@ struct GroupCounts {
     calls: u64,
 }
 
+impl GroupCounts {
+    fn add(&mut self, other: Self) {
+        self.total += other.total;
+        self.own += other.own;
+        self.calls += other.calls;
+    }
+}
+
+/// By class of contexts and group.
+type GroupSums = FxHashMap<(ContextId, FunctionGroup), GroupCounts>;
+
 /// Counts the instructions that run while a group has a frame on the stack. Recursion counts once.
 struct InclusiveCounts<'a> {
-    sites: CodeSites<'a>,
-    groups: FxHashMap<Vec<Value>, SiteId>,
+    /// The sites of the functions, and the first site with each set of values.
+    sites: Mutex<(CodeSites<'a>, FxHashMap<Vec<Value>, SiteId>)>,
     /// By function.
-    group_of: Vec<FunctionGroup>,
-    sums: FxHashMap<(ContextId, FunctionGroup), GroupCounts>,
+    groups: BlockMap<FunctionGroup>,
 }
 
-#[derive(Default)]
-struct StackCounts {
-    class: ContextId,
-    instructions: u64,
-    states: Vec<GroupState>,
-    places: FxHashMap<FunctionGroup, usize>,
-    /// For each frame on the stack, the index of its group in `states`.
-    path: Vec<usize>,
-}
-
-impl StackCounts {
-    #[inline]
-    fn leave(&mut self) {
-        let Some(place) = self.path.pop() else { return };
-        let state = &mut self.states[place];
-        state.frames -= 1;
-        if state.frames == 0 {
-            state.sum.total += self.instructions - state.since;
-        }
-    }
-
-    fn leave_all(&mut self) {
-        while !self.path.is_empty() {
-            self.leave();
-        }
+impl InclusiveCounts<'_> {
+    fn group(&self, id: FunctionId, functions: &Functions<'_>) -> FunctionGroup {
+        *self.groups.get_or_init(id.0, || {
+            let (sites, firsts) = &mut *self.sites.lock().expect("nothing panics under this lock");
+            let site = sites.add_if_selected(functions[id].mapping, functions[id].address)?;
+            Some(*firsts.entry(sites.values(site).into()).or_insert(site))
+        })
     }
 }
 
 #[derive(Default)]
 struct GroupState {
     sum: GroupCounts,
-    /// How many of the stack's frames belong to the group.
+    /// How many frames on the stack belong to the group.
     frames: u32,
-    /// The stack's instruction count when the group's outermost frame was entered.
-    since: u64,
 }
 
-impl InclusiveCounts<'_> {
-    #[cold]
-    fn group_new_functions(&mut self, all: &Functions<'_>) {
-        for function in all.iter().skip(self.group_of.len()) {
-            let site = self.sites.add_if_selected(function.mapping, function.address);
-            let first_alike =
-                |site| *self.groups.entry(self.sites.values(site).into()).or_insert(site);
-            self.group_of.push(site.map(first_alike));
+/// The counts of one stack, as it changes.
+#[derive(Default)]
+struct StackCounts {
+    instructions: u64,
+    states: Vec<GroupState>,
+    /// For each frame, the index of its group in `states`, and `instructions` when it was entered.
+    path: Vec<(usize, u64)>,
+}
+
+impl StackCounts {
+    #[inline]
+    fn leave_to(&mut self, depth: usize) {
+        while self.path.len() > depth
+            && let Some((place, since)) = self.path.pop()
+        {
+            let state = &mut self.states[place];
+            state.frames -= 1;
+            state.sum.total += (self.instructions - since) * u64::from(state.frames == 0);
         }
-    }
-}
-
-impl Accumulator for InclusiveCounts<'_> {
-    type Subtree = StackCounts;
-
-    fn open(&mut self, class: ContextId) -> StackCounts {
-        StackCounts { class, ..StackCounts::default() }
     }
 
     #[inline]
-    fn enter(
-        &mut self,
-        stack: &mut StackCounts,
-        callee: FunctionId,
-        all: &Functions<'_>,
-        calls: u64,
-    ) {
-        if callee.0 as usize >= self.group_of.len() {
-            self.group_new_functions(all);
-        }
-        let place = *stack.places.entry(self.group_of[callee.0 as usize]).or_insert_with(|| {
-            stack.states.push(GroupState::default());
-            stack.states.len() - 1
-        });
-        let state = &mut stack.states[place];
-        if state.frames == 0 {
-            state.since = stack.instructions;
-        }
+    fn enter(&mut self, place: usize, own: u64, calls: u64) {
+        let state = &mut self.states[place];
         state.frames += 1;
-        state.sum.calls += calls;
-        stack.path.push(place);
+        state.sum.add(GroupCounts { total: 0, own, calls });
+        self.path.push((place, self.instructions));
+        self.instructions += own;
     }
+}
 
-    #[inline]
-    fn leave(&mut self, stack: &mut StackCounts) {
-        stack.leave();
-    }
+impl<'a> Accumulator<'a> for InclusiveCounts<'a> {
+    type Sums = GroupSums;
 
-    #[inline]
-    fn ran(&mut self, stack: &mut StackCounts, instructions: u64) {
-        stack.instructions += instructions;
-        stack.states[stack.path[stack.path.len() - 1]].sum.own += instructions;
-    }
-
-    fn adopt(&mut self, stack: &mut StackCounts, caller: FunctionId, all: &Functions<'_>) {
-        stack.leave_all();
-        self.enter(stack, caller, all, 0);
-        let state = &mut stack.states[stack.path[0]];
-        (state.sum.total, state.since) = (0, 0);
-    }
-
-    fn close(&mut self, mut stack: StackCounts) {
-        stack.leave_all();
-        for (group, place) in stack.places {
-            let GroupCounts { total, own, calls } = stack.states[place].sum;
-            let sum = self.sums.entry((stack.class, group)).or_default();
-            *sum = GroupCounts {
-                total: sum.total + total,
-                own: sum.own + own,
-                calls: sum.calls + calls,
+    fn sum(&self, paths: Trie, functions: &Functions<'a>) -> Result<GroupSums> {
+        let (mut stack, mut places) = (StackCounts::default(), FxHashMap::default());
+        let mut class = ContextId::default();
+        for node in paths.sorted_by(|_| ()) {
+            let Some(depth) = node.depth.checked_sub(1) else {
+                class = ContextId(node.label);
+                continue;
             };
+            let key = (class, self.group(FunctionId(node.label), functions));
+            let place = *places.entry(key).or_insert_with(|| {
+                stack.states.push(GroupState::default());
+                stack.states.len() - 1
+            });
+            stack.leave_to(depth as usize);
+            stack.enter(place, node.own, node.calls);
         }
+        stack.leave_to(0);
+        Ok(places.into_iter().map(|(key, place)| (key, stack.states[place].sum)).collect())
+    }
+
+    fn adopt(
+        &self,
+        mut sums: GroupSums,
+        callers: &[FunctionId],
+        functions: &Functions<'a>,
+    ) -> Result<GroupSums> {
+        let whole = sums.values().map(|sum| sum.own).sum();
+        if let Some(&(class, _)) = sums.keys().next() {
+            for &caller in callers {
+                sums.entry((class, self.group(caller, functions))).or_default().total = whole;
+            }
+        }
+        Ok(sums)
+    }
+
+    fn merge(&self, mut one: GroupSums, other: GroupSums) -> Result<GroupSums> {
+        other.into_iter().for_each(|(key, sum)| one.entry(key).or_default().add(sum));
+        Ok(one)
+    }
+
+    fn size(sums: &GroupSums) -> usize {
+        sums.len()
     }
 }

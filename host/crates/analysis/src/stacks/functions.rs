@@ -1,24 +1,29 @@
 //! The functions that frames refer to.
 
 use std::ops::Index;
+use std::sync::RwLock;
 
+use hwtrace_capture::Inode;
 use hwtrace_engine::UNKNOWN;
+use hwtrace_plugin_api::BlockMap;
 use hwtrace_program::code::{Symbol, SymbolKind};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
+
+pub(super) const UNPOISONED: &str = "nothing panics under this lock";
 
 /// An index into [`Functions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FunctionId(pub u32);
 
-/// A symbol in one mapping, or all of a mapping's code that has none.
+/// A symbol in one mapping, or all of a mapping's code that has none. If several processes map the
+/// same file, the mapping and the addresses are those of one of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Function<'a> {
     pub mapping: Option<&'a Mapping>,
     pub symbol: Option<Symbol<'a>>,
     /// Some address in it.
     pub address: u64,
-    pub(super) kind: FunctionKind,
 }
 
 impl Function<'_> {
@@ -33,9 +38,12 @@ impl Function<'_> {
 }
 
 /// What a function's symbol says about its effect on the stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum FunctionKind {
+    #[default]
     Ordinary,
+    /// All of a mapping's code that has no symbol.
+    Unnamed,
     /// A PLT entry: its jump is always a tail call.
     PltStub,
     /// `setjmp`, `sigsetjmp` or `getcontext`: a later jump can come back to its return address.
@@ -45,6 +53,18 @@ pub(super) enum FunctionKind {
 }
 
 impl FunctionKind {
+    /// The inverse of `as u8`.
+    #[inline(always)]
+    pub fn from_number(number: u8) -> Self {
+        match number {
+            0 => Self::Ordinary,
+            1 => Self::Unnamed,
+            2 => Self::PltStub,
+            3 => Self::Setjmp,
+            _ => Self::Unwinder,
+        }
+    }
+
     fn of(symbol: Symbol<'_>) -> Self {
         let name = symbol.name.trim_start_matches('_');
         match name.strip_suffix("@plt").unwrap_or(name) {
@@ -61,49 +81,83 @@ impl FunctionKind {
 pub(super) struct ResolvedAddress {
     pub address: u64,
     pub function: FunctionId,
+    pub kind: FunctionKind,
     /// Whether it is the first instruction of a symbol.
     pub is_entry: bool,
     /// Whether the code shows that no call returns here.
     pub follows_no_call: bool,
 }
 
-/// Every function seen so far, numbered in the order of the flow.
+impl ResolvedAddress {
+    pub fn is_named(self) -> bool {
+        self.kind != FunctionKind::Unnamed
+    }
+}
+
+/// The code of a mapping, and the file offset of a symbol in it.
+type FunctionKey = Option<(MappedCode, Option<u64>)>;
+
+/// Processes share the blocks of a file that they all map, so they must share its functions too.
+#[derive(PartialEq, Eq, Hash)]
+enum MappedCode {
+    File { binary: usize, inode: Option<Inode>, offsets: [u64; 2] },
+    Other { mapping: u32 },
+}
+
+impl MappedCode {
+    fn of(mapping: &Mapping) -> Self {
+        if !mapping.is_user_file() {
+            return Self::Other { mapping: mapping.id };
+        }
+        let ((binary, inode), offsets) =
+            (mapping.file(), [mapping.offset, mapping.file_offset(mapping.end)]);
+        Self::File { binary: binary.addr(), inode, offsets }
+    }
+}
+
+/// Every function seen so far, on any thread. Ids depend on thread timing, so no output may depend
+/// on them.
 #[derive(Default)]
 pub struct Functions<'a> {
-    functions: Vec<Function<'a>>,
-    ids: FxHashMap<(Option<u32>, Option<u64>), FunctionId>,
+    /// By id.
+    functions: BlockMap<Function<'a>>,
+    ids: RwLock<FxHashMap<FunctionKey, FunctionId>>,
 }
 
 impl<'a> Functions<'a> {
-    pub(super) fn resolve(
-        &mut self,
+    pub(super) fn resolve(&self, mapping: Option<&'a Mapping>, address: u64) -> ResolvedAddress {
+        self.resolve_in(mapping, mapping.and_then(|mapping| mapping.symbol(address)), address)
+    }
+
+    /// As [`resolve`](Self::resolve), given the symbol at `address`.
+    pub(super) fn resolve_in(
+        &self,
         mapping: Option<&'a Mapping>,
+        symbol: Option<Symbol<'a>>,
         address: u64,
     ) -> ResolvedAddress {
-        let symbol = mapping.and_then(|mapping| mapping.symbol(address));
         let start = symbol.map(|symbol| symbol.start);
-        let key = (mapping.map(|mapping| mapping.id), start);
-        let function = *self.ids.entry(key).or_insert_with(|| {
-            let kind = symbol.map_or(FunctionKind::Ordinary, FunctionKind::of);
-            self.functions.push(Function { mapping, symbol, address, kind });
-            FunctionId(self.functions.len() as u32 - 1)
+        let key = mapping.map(|it| (MappedCode::of(it), start.map(|start| it.file_offset(start))));
+        let known = self.ids.read().expect(UNPOISONED).get(&key).copied();
+        let function = known.unwrap_or_else(|| {
+            let mut ids = self.ids.write().expect(UNPOISONED);
+            let next = FunctionId(ids.len() as u32);
+            let id = *ids.entry(key).or_insert(next);
+            self.functions.get_or_init(id.0, || Function { mapping, symbol, address });
+            id
         });
         ResolvedAddress {
             address,
             function,
+            kind: symbol.map_or(FunctionKind::Unnamed, FunctionKind::of),
             is_entry: start == Some(address),
             follows_no_call: false,
         }
     }
 
     /// The function that holds `address`.
-    pub fn at(&mut self, mapping: Option<&'a Mapping>, address: u64) -> FunctionId {
+    pub fn at(&self, mapping: Option<&'a Mapping>, address: u64) -> FunctionId {
         self.resolve(mapping, address).function
-    }
-
-    /// In order of id.
-    pub fn iter(&self) -> std::slice::Iter<'_, Function<'a>> {
-        self.functions.iter()
     }
 }
 
@@ -112,6 +166,6 @@ impl<'a> Index<FunctionId> for Functions<'a> {
 
     #[inline]
     fn index(&self, id: FunctionId) -> &Function<'a> {
-        &self.functions[id.0 as usize]
+        self.functions.get(id.0).expect("an id of these functions")
     }
 }

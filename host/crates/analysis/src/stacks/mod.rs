@@ -1,25 +1,25 @@
 //! Each thread's call stack, reconstructed from the instruction flow.
 //!
 //! [`Stacks`] follows the flow in time order and tells a [`StackVisitor`] of each frame that comes
-//! and goes. [`CallPaths`] adds instructions up by stack, and a [`CallTree`] is one such result.
+//! and goes. [`CallPaths`] adds instructions up by stack, on all threads, and a [`CallTree`] is one
+//! such result.
 
-mod aggregate;
+mod block_facts;
 mod functions;
-mod paths;
 mod pending;
-mod records;
 mod rules;
+mod shortcut;
 mod stack;
-mod step_cache;
+mod steps;
+mod sums;
 mod suspended;
 mod tracker;
 mod tree;
 mod trie;
 
-pub(crate) use aggregate::{Accumulator, StackSums};
 pub use functions::{Function, FunctionId, Functions};
-pub use paths::CallPaths;
-pub use records::RecordWeights;
 pub use stack::{FrameEntry, Stack, StackFrame, StackVisitor, Uncertainty};
+pub(crate) use sums::{Accumulator, StackSums};
 pub use tracker::Stacks;
-pub use tree::{CallNode, CallTree, Detail, HEAVY_PARTS, Weight};
+pub use tree::{CallNode, CallPaths, CallTree, Detail, HEAVY_PARTS, RecordWeights, Weight};
+pub(crate) use trie::Trie;

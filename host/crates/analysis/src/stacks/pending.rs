@@ -1,6 +1,7 @@
 //! A thread's last transfer of control, which waits for the trace to show where it arrives.
 
-use hwtrace_plugin_api::NO_ADDRESS;
+use hwtrace_engine::ItemKind;
+use hwtrace_plugin_api::{EventKind, NO_ADDRESS, ProblemKind};
 
 use crate::flow::TransferKind;
 
@@ -26,8 +27,38 @@ impl Cause {
     }
 }
 
+/// An item between two steps that bears on the stacks. Each address is the event's.
+#[derive(Clone, Copy)]
+pub(super) enum Interruption {
+    Exception(TransferKind, u64),
+    ExceptionReturn,
+    Gap(u64),
+    /// Flow went on along a path that the trace does not give.
+    UnknownPath(u64),
+    /// Trace did not decode.
+    Loss,
+}
+
+impl Interruption {
+    #[inline]
+    pub fn of(item: &ItemKind) -> Option<Self> {
+        match item {
+            ItemKind::Steps(_) => None,
+            ItemKind::Problem(it) => (it.kind != ProblemKind::NO_CODE).then_some(Self::Loss),
+            ItemKind::Event(event) => match event.kind {
+                EventKind::EXCEPTION_RETURN => Some(Self::ExceptionReturn),
+                EventKind::GAP => Some(Self::Gap(event.address)),
+                EventKind::UNTRACED | EventKind::TRANSACTION_ABORT => {
+                    Some(Self::UnknownPath(event.address))
+                }
+                kind => Some(Self::Exception(TransferKind::of_exception(kind)?, event.address)),
+            },
+        }
+    }
+}
+
 /// An unknown address is `NO_ADDRESS`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct PendingTransfer {
     pub cause: Cause,
     /// Where the current frame continues if flow comes back to it.
@@ -38,8 +69,22 @@ pub(super) struct PendingTransfer {
 
 impl PendingTransfer {
     /// A transfer whose destination is unknown.
+    #[inline]
     pub const fn at(cause: Cause, next: u64) -> Self {
         Self { cause, next, target: NO_ADDRESS }
+    }
+
+    #[inline]
+    pub const fn falling_to(next: u64) -> Self {
+        Self { cause: Cause::FallThrough, next, target: next }
+    }
+
+    /// The same transfer in a copy of the code that lies `slide` higher.
+    #[inline]
+    pub fn moved_by(self, slide: u64) -> Self {
+        let target =
+            if self.target == NO_ADDRESS { NO_ADDRESS } else { self.target.wrapping_add(slide) };
+        Self { cause: self.cause, next: self.next.wrapping_add(slide), target }
     }
 
     /// Whether it is a fall-through or a direct jump.

@@ -1,5 +1,8 @@
 //! One thread's frames, and how to watch them change.
 
+use hwtrace_plugin_api::NO_ADDRESS;
+
+use super::functions::{FunctionKind, ResolvedAddress};
 use super::{FunctionId, Functions};
 use crate::flow::Moment;
 
@@ -18,6 +21,19 @@ pub struct StackFrame {
     pub(crate) privileged: bool,
     /// The return address of its last call of `setjmp`, where a `longjmp` would land.
     pub(super) setjmp_return: u64,
+    /// The address at which flow entered it.
+    pub(super) address: u64,
+    pub(super) kind: FunctionKind,
+}
+
+impl StackFrame {
+    /// The frame of a call to `to` from user code.
+    #[inline]
+    pub(super) fn new(to: ResolvedAddress, returns_to: u64) -> Self {
+        let ResolvedAddress { function, address, kind, .. } = to;
+        let (is_handler, privileged, setjmp_return) = (false, false, NO_ADDRESS);
+        Self { function, returns_to, is_handler, privileged, setjmp_return, address, kind }
+    }
 }
 
 /// How a frame came to be on top.
@@ -77,7 +93,7 @@ pub struct Stack {
     /// The moment of the thread's latest step or exception.
     pub moment: Moment,
     /// How many of the outermost frames are assumed. A return into one of them confirms it.
-    pub(crate) assumed: usize,
+    pub assumed: usize,
     pub(super) pid: u32,
     pub(super) assumed_coroutine: Option<AssumedCoroutine>,
     /// The frames that it had before it last restarted, in case flow still returns to one.

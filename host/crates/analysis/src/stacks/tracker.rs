@@ -4,19 +4,22 @@
 //! stack follows its thread from CPU to CPU, and skips the branches within a function.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use hwtrace_capture::MapKind;
 use hwtrace_engine::{Batch, Input, ItemKind, Needs, Order, Stream};
-use hwtrace_plugin_api::{ContextId, Event, EventKind, Mode, NO_ADDRESS, NO_ID, ProblemKind, Step};
-use hwtrace_program::machine::is_guest;
+use hwtrace_plugin_api::{ContextId, Mode, NO_ADDRESS, NO_ID, Step};
+use hwtrace_program::machine::{Context, is_guest};
 use rustc_hash::FxHashMap;
 
-use super::pending::{Cause, PendingTransfer};
+use super::block_facts::CodeFacts;
+use super::pending::{Cause, Interruption, PendingTransfer};
 use super::rules::{SharedState, StackUpdater};
-use super::step_cache::StepCache;
-use super::{Functions, Stack, StackVisitor};
+use super::shortcut::{Activations, Shortcut, ShortcutVisitor};
+use super::steps::StepReader;
+use super::{Stack, StackVisitor};
+use crate::flow::Moment;
 use crate::flow::TransferKind::{ExceptionReturn, Return};
-use crate::flow::{Moment, TransferKind};
 
 struct ThreadState {
     stack: Stack,
@@ -33,15 +36,22 @@ struct ActiveThread {
     privileged: bool,
 }
 
+/// The tid, whether the thread runs a guest, and the source if several threads share the tid.
+type ThreadKey = (u32, bool, Option<usize>);
+
+fn thread_key(context: &Context, source: usize) -> ThreadKey {
+    // Each CPU has an idle thread of its own.
+    (context.tid, is_guest(context.mode), [0, NO_ID].contains(&context.tid).then_some(source))
+}
+
 /// The stacks of all the threads in one trace.
 pub struct Stacks<'a> {
     input: &'a Input<'a>,
     shared: SharedState<'a>,
-    cache: StepCache,
+    reader: StepReader<'a>,
     threads: Vec<ThreadState>,
-    /// Indices into `threads`. The key is the tid, whether the thread runs a guest, and the source
-    /// if several threads share the tid.
-    thread_indices: FxHashMap<(u32, bool, Option<usize>), usize>,
+    /// Indices into `threads`.
+    thread_indices: FxHashMap<ThreadKey, usize>,
     /// By source.
     active: Vec<Option<ActiveThread>>,
 }
@@ -49,22 +59,32 @@ pub struct Stacks<'a> {
 impl<'a> Stacks<'a> {
     /// All the flow, in time order: a thread's stack depends on all that it did on any CPU.
     pub fn needs(trace: usize) -> Needs {
-        Needs { history: true, ..Needs::new(trace, Stream::Flow, Order::ByTime) }
+        Needs {
+            history: true,
+            shares_blocks: true,
+            ..Needs::new(trace, Stream::Flow, Order::ByTime)
+        }
     }
 
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
+        let code = Arc::new(CodeFacts::new(input));
         Self {
             input,
-            shared: SharedState::new(&input.machine),
-            cache: StepCache::default(),
+            reader: StepReader::new(code.clone()),
+            shared: SharedState::new(code),
             threads: Vec::new(),
             thread_indices: FxHashMap::default(),
             active: vec![None; input.traces[trace].schema.sources.len()],
         }
     }
 
-    pub(crate) fn into_functions(self) -> Functions<'a> {
-        self.shared.functions
+    pub(super) fn code(&self) -> &Arc<CodeFacts<'a>> {
+        &self.shared.code
+    }
+
+    /// A reader for another thread, which numbers functions as these stacks do.
+    pub(super) fn reader(&self) -> StepReader<'a> {
+        self.reader.clone()
     }
 
     /// The stack during the last instruction that `source` ran, before that instruction's branch.
@@ -79,9 +99,11 @@ impl<'a> Stacks<'a> {
                 ItemKind::Steps(range) => {
                     self.run(batch.source, batch.flow.steps(range), item.into(), visitor);
                 }
-                ItemKind::Event(event) => self.event(batch.source, event, item.into(), visitor),
-                ItemKind::Problem(problem) if problem.kind == ProblemKind::NO_CODE => {}
-                ItemKind::Problem(_) => self.mark_lost(batch.source),
+                kind => {
+                    if let Some(interruption) = Interruption::of(kind) {
+                        self.interrupt(batch.source, interruption, item.into(), visitor);
+                    }
+                }
             }
         }
     }
@@ -95,67 +117,80 @@ impl<'a> Stacks<'a> {
         visitor: &mut impl StackVisitor,
     ) {
         let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment);
-        let Self { input, shared, cache, threads, .. } = self;
-        let ThreadState { stack, pending, .. } = &mut threads[thread];
-        let mut updater = StackUpdater { stack, shared, visitor, privileged };
-        cache.resize(input.blocks.count());
-        let mut rest = steps;
-        while let Some(&first) = rest.first() {
-            let mut last = first;
-            if cache.needs_slow_path(first) {
-                let parts = cache.learn(first, &input.blocks[first], updater.shared);
-                if !parts.is_empty() {
-                    for &(to, instructions) in parts {
-                        updater.arrive(*pending, to);
-                        updater.ran(instructions.into());
-                        *pending = PendingTransfer::at(Cause::FallThrough, NO_ADDRESS);
-                    }
-                    (*pending, rest) = (cache.ends[first.0 as usize].pending, &rest[1..]);
-                    continue;
-                }
-            }
-            let to = cache.ends[first.0 as usize].start;
-            updater.arrive(*pending, to);
-            let (mut function, mut instructions) = (to.function.0, 0);
-            while let Some((&step, others)) = rest.split_first() {
-                let summary = cache.summaries[step.0 as usize];
-                if summary.starts_in != function {
-                    break;
-                }
-                instructions += u64::from(summary.instructions);
-                (function, last, rest) = (summary.ends_in, step, others);
-            }
-            updater.ran(instructions);
-            *pending = cache.ends[last.0 as usize].pending;
-        }
+        let ThreadState { stack, pending, .. } = &mut self.threads[thread];
+        let mut updater = StackUpdater { stack, shared: &mut self.shared, visitor, privileged };
+        *pending = self.reader.read(moment.context, steps, *pending, &mut updater);
     }
 
-    fn event(
+    /// Follows flow into a shortcut's first step, and says whether the shortcut holds for the stack
+    /// that it finds there. If not, [`run`](Self::run) its steps, the first included.
+    pub(super) fn enter_shortcut(
         &mut self,
         source: usize,
-        event: &Event,
+        shortcut: &Shortcut,
+        moment: Moment,
+        visitor: &mut impl StackVisitor,
+    ) -> bool {
+        let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment);
+        let ThreadState { stack, pending, .. } = &mut self.threads[thread];
+        let mut updater = StackUpdater { stack, shared: &mut self.shared, visitor, privileged };
+        updater.arrive(*pending, shortcut.start);
+        *pending = PendingTransfer::falling_to(shortcut.start.address);
+        shortcut.holds_for(stack)
+    }
+
+    /// Moves to the end of a shortcut that was entered. Its thread must not have run since.
+    pub(super) fn leave_shortcut(
+        &mut self,
+        source: usize,
+        shortcut: &Shortcut,
+        activations: &Activations,
+        visitor: &mut impl ShortcutVisitor,
+    ) {
+        let active = self.active[source].expect("the shortcut was entered");
+        let ThreadState { stack, pending, .. } = &mut self.threads[active.thread];
+        visitor.shortcut(stack, shortcut, activations);
+        shortcut.apply(stack, active.privileged);
+        *pending = shortcut.pending;
+    }
+
+    /// The other source, if any, that was the last to run the thread which `source` is about to run
+    /// in `context`, and that has run no other thread since.
+    pub(super) fn moves_from(&self, source: usize, context: ContextId) -> Option<usize> {
+        let thread = match self.active[source] {
+            Some(active) if active.context == context => active.thread,
+            _ => *self.thread_indices.get(&thread_key(self.context(context), source))?,
+        };
+        let last = self.threads[thread].source;
+        (last != source && self.active[last]?.thread == thread).then_some(last)
+    }
+
+    pub(super) fn interrupt(
+        &mut self,
+        source: usize,
+        interruption: Interruption,
         moment: Moment,
         visitor: &mut impl StackVisitor,
     ) {
-        match event.kind {
-            kind if let Some(exception) = TransferKind::of_exception(kind) => {
+        match interruption {
+            Interruption::Exception(kind, address) => {
                 let active = self.switch_to(source, moment);
-                let next = self.complete(active, event.address, visitor);
+                let next = self.complete(active, address, visitor);
                 self.threads[active.thread].pending =
-                    PendingTransfer::at(Cause::Transfer(exception), next);
+                    PendingTransfer::at(Cause::Transfer(kind), next);
             }
-            EventKind::EXCEPTION_RETURN => {
+            Interruption::ExceptionReturn => {
                 if let Some(active) = self.active_on(source) {
                     let pending = PendingTransfer::at(Cause::Transfer(ExceptionReturn), NO_ADDRESS);
                     self.threads[active.thread].pending = pending;
                 }
             }
-            EventKind::GAP => self.enter_gap(source, event.address, visitor),
-            EventKind::UNTRACED | EventKind::TRANSACTION_ABORT => {
-                self.enter_gap(source, event.address, visitor);
+            Interruption::Gap(address) => self.enter_gap(source, address, visitor),
+            Interruption::UnknownPath(address) => {
+                self.enter_gap(source, address, visitor);
                 self.mark_lost(source);
             }
-            _ => {}
+            Interruption::Loss => self.mark_lost(source),
         }
     }
 
@@ -211,7 +246,7 @@ impl<'a> Stacks<'a> {
         if address == NO_ADDRESS {
             return updater.leave_for_unknown(*pending);
         }
-        let to = updater.shared.functions.resolve(mapping, address);
+        let to = updater.shared.code.functions.resolve(mapping, address);
         // The trace's address overrides the code's.
         let target = if pending.target == NO_ADDRESS { NO_ADDRESS } else { address };
         updater.arrive(PendingTransfer { target, ..*pending }, to);
@@ -234,20 +269,20 @@ impl<'a> Stacks<'a> {
         active
     }
 
+    fn context(&self, id: ContextId) -> &'a Context {
+        self.input.machine.context(id).expect("a checked context")
+    }
+
     fn identify(&mut self, source: usize, moment: Moment) -> ActiveThread {
-        let context = self.input.machine.context(moment.context).expect("a checked context");
-        let is_guest = is_guest(context.mode);
+        let context = self.context(moment.context);
         let privileged =
             matches!(context.mode, Mode::KERNEL | Mode::HYPERVISOR | Mode::GUEST_KERNEL);
-        // Each CPU has an idle thread of its own.
-        let own_source = [0, NO_ID].contains(&context.tid).then_some(source);
-        let thread =
-            *self.thread_indices.entry((context.tid, is_guest, own_source)).or_insert_with(|| {
-                let id = self.shared.suspended.new_id();
-                let stack = Stack::new(self.threads.len(), id, context.pid, moment);
-                self.threads.push(ThreadState { stack, pending: Default::default(), source });
-                self.threads.len() - 1
-            });
+        let thread = *self.thread_indices.entry(thread_key(context, source)).or_insert_with(|| {
+            let id = self.shared.suspended.new_id();
+            let stack = Stack::new(self.threads.len(), id, context.pid, moment);
+            self.threads.push(ThreadState { stack, pending: Default::default(), source });
+            self.threads.len() - 1
+        });
         let ThreadState { stack, pending, .. } = &mut self.threads[thread];
         stack.pid = context.pid;
         // Only an exception changes the privilege, so here one must have gone untraced.

@@ -16,7 +16,7 @@ use super::pass::Pass;
 use super::pipeline::{Pipeline, PipelineLink, PipelineState, Sequencer, Wait};
 use super::progress::DecodeProgress;
 use crate::analysis::{AnyWorker, Callbacks, Order, Stream};
-use crate::batch::Batch;
+use crate::batch::{Batch, Flow};
 use crate::portion::{AnyPortion, Decoded, RenderBuffer, Rendered};
 
 /// A thread hands on its batches whenever they take this much memory, and when its unit ends.
@@ -107,11 +107,18 @@ impl<'u> OrderedJob<'u> {
     }
 }
 
+/// Only the first item and the latest, which are all that decide where a merge puts the batch.
+fn time_span(flow: &Flow) -> Flow {
+    let ends = [flow.items.first(), flow.items.iter().max_by_key(|item| item.time)];
+    Flow { items: ends.into_iter().flatten().cloned().collect(), ..Flow::default() }
+}
+
 /// One thread's share of a pass that has an order.
 struct OrderedThread<'p, 'u, 'c, 'w> {
     link: PipelineLink<'p, 'u, 'c>,
     workers: Workers<'w>,
-    keeps_only_seams: bool,
+    /// What it keeps of a batch of flow, if not all of it.
+    abridge: Option<fn(&Flow) -> Flow>,
     merges: bool,
     /// The batches that it has not yet handed on, and their size.
     decoded: Vec<Decoded>,
@@ -129,20 +136,14 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
         workers: Workers<'w>,
         merges: bool,
     ) -> Result<LossCounter<'a>> {
-        let keeps_only_seams =
-            (pass.needs.order, pass.needs.stream) == (Order::Seams, Stream::Flow);
-        let (decoded, bytes, spare, part, has_ended) = Default::default();
-        let mut this = Self {
-            link,
-            workers,
-            keeps_only_seams,
-            merges,
-            decoded,
-            bytes,
-            spare,
-            part,
-            has_ended,
+        let abridge: Option<fn(&Flow) -> Flow> = match (pass.needs.order, pass.needs.stream) {
+            (Order::Seams, Stream::Flow) => Some(Flow::seams),
+            (_, Stream::Flow) if pass.needs.reads_only_prepared => Some(time_span),
+            _ => None,
         };
+        let (decoded, bytes, spare, part, has_ended) = Default::default();
+        let mut this =
+            Self { link, workers, abridge, merges, decoded, bytes, spare, part, has_ended };
         DecoderThread::run(pass, progress, |decoder| {
             while let Some(job) =
                 this.link.exchange(|_| {}, Wait::Work, OrderedJob::start).flatten()
@@ -171,8 +172,8 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
             decoded.prepared.push(prepared);
             decoded.bytes += bytes;
         }
-        if self.keeps_only_seams {
-            let (source, unit, flow) = (batch.source, batch.unit, batch.flow.seams());
+        if let Some(abridge) = self.abridge {
+            let (source, unit, flow) = (batch.source, batch.unit, abridge(&batch.flow));
             decoded.batch = Batch { source, unit, flow, ..Batch::default() };
         } else {
             swap(&mut decoded.batch, batch);

@@ -71,7 +71,7 @@ impl<'a> Charts<'a> {
         let over_time = OverTime::all(input, trace, main);
         let over_time = over_time.filter(|it| it.is_by_ticks() || open.has_own_times()).collect();
         let charts = Self { input, trace, flame, latencies: latencies.transpose()?, over_time };
-        Ok(Query::new(charts, Self::analyses, |charts, _| Ok(charts.finish())))
+        Ok(Query::new(charts, Self::analyses, |charts, _| charts.finish()))
     }
 
     fn analyses(&mut self) -> Analyses<'_, 'a> {
@@ -83,7 +83,7 @@ impl<'a> Charts<'a> {
         flame.chain(latencies).chain(self.over_time.iter_mut().map(|sums| sums as _)).collect()
     }
 
-    fn finish(self) -> Pictures {
+    fn finish(self) -> Result<Pictures> {
         let input = self.input;
         let name = input.traces[self.trace].name();
         let suffix = if input.traces.len() > 1 { format!(" ({name})") } else { String::new() };
@@ -91,13 +91,14 @@ impl<'a> Charts<'a> {
             Flame::Flow(paths) => paths.into_tree(FLAME_DETAIL),
             Flame::Records(weights) => weights.into_tree(input, FLAME_DETAIL),
         });
+        let tree = tree.transpose()?;
         let histogram = self.latencies.map(|(all, table, column)| histogram(all, table, column));
         let over_time = self.over_time.iter().flat_map(|sums| over_time(input, sums));
         let charts = histogram.into_iter().chain(over_time).filter(|chart| !chart.bars.is_empty());
-        (
+        Ok((
             tree.filter(|tree| !tree.nodes.is_empty()).map(|tree| flame(&tree, &suffix)),
             charts.map(|chart| json!(Chart { title: chart.title + &suffix, ..chart })).collect(),
-        )
+        ))
     }
 }
 

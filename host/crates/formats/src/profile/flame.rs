@@ -41,7 +41,11 @@ pub(super) fn write_flame_graph(
 
     let mut folded = Vec::new();
     write_folded(tree, &mut folded)?;
-    flamegraph::from_lines(&mut options, String::from_utf8_lossy(&folded).lines(), out)
+    flamegraph::from_lines(
+        &mut options,
+        str::from_utf8(&folded).map_err(io::Error::other)?.lines(),
+        out,
+    )
 }
 
 /// `name` with nothing that a reader of folded stacks, or of XML, would take for syntax.

@@ -37,23 +37,24 @@ pub fn write_stacks<'a>(
     weight: StackWeight,
     mut out: Destination,
 ) -> Result<Query<'a, ()>> {
-    let detail = if format == StackFormat::FlameGraph { Detail::HEAVY } else { Detail::All };
+    let detail = match format {
+        StackFormat::Folded => {
+            Detail::Within { limit: MAX_FOLDED_BYTES, size: |name| name.len() + 1 }
+        }
+        StackFormat::FlameGraph => Detail::HEAVY,
+        StackFormat::Pprof => Detail::Within { limit: MAX_PPROF_FRAMES, size: |_| 1 },
+    };
     Ok(call_tree(input, weight == StackWeight::Latency, detail)?.then(move |tree, _| {
         if tree.nodes.is_empty() {
             return Err(input.nothing_selected());
         }
         match format {
-            StackFormat::Folded => {
-                let tree = tree.within(MAX_FOLDED_BYTES, |frame| frame.name.len() + 1);
-                flame::write_folded(noting_folds(&tree, input), &mut out)
-            }
+            StackFormat::Folded => flame::write_folded(noting_folds(&tree, input), &mut out),
             StackFormat::FlameGraph => {
                 let title = input.capture.path.file_name().unwrap_or_default().to_string_lossy();
                 flame::write_flame_graph(&tree, &title, &mut out)
             }
-            StackFormat::Pprof => {
-                pprof::write(noting_folds(&tree.within(MAX_PPROF_FRAMES, |_| 1), input), &mut out)
-            }
+            StackFormat::Pprof => pprof::write(noting_folds(&tree, input), &mut out),
         }?;
         out.commit()
     }))
@@ -65,7 +66,7 @@ fn call_tree<'a>(
     detail: Detail,
 ) -> Result<Query<'a, CallTree>> {
     if let Some(trace) = input.flow_trace().filter(|_| !by_latency) {
-        return Ok(Query::of(CallPaths::of(input, trace)).map(move |it| it.into_tree(detail)));
+        return Ok(Query::of(CallPaths::of(input, trace)).then(move |it, _| it.into_tree(detail)));
     }
     let weights = (0..input.traces.len()).find_map(|at| RecordWeights::new(input, at, by_latency));
     let weights = weights.ok_or_else(|| {
@@ -73,7 +74,7 @@ fn call_tree<'a>(
         let lack = if by_latency { "latencies of code addresses" } else { "code addresses" };
         Error::Input(format!("{trace} has no {lack} to profile"))
     })?;
-    Ok(Query::of(weights).map(move |weights| weights.into_tree(input, detail)))
+    Ok(Query::of(weights).then(move |weights, _| weights.into_tree(input, detail)))
 }
 
 fn noting_folds<'t>(tree: &'t CallTree, input: &Input<'_>) -> &'t CallTree {

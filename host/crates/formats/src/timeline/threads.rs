@@ -64,8 +64,8 @@ pub struct ThreadTimelines<'a> {
     /// By [`Stack::thread`]. A thread has none until it first passes the filters.
     threads: Vec<Option<ThreadTimeline>>,
     processes: FxHashMap<u32, Track>,
-    /// By function: `None` if the code filters leave it out.
-    names: Vec<Option<InternedName>>,
+    /// By function, once it has been drawn: `None` if the code filters leave it out.
+    names: Vec<Option<Option<InternedName>>>,
 }
 
 impl<'a> ThreadTimelines<'a> {
@@ -88,11 +88,13 @@ impl<'a> ThreadTimelines<'a> {
 
     #[inline]
     fn name(&mut self, function: FunctionId, all: &Functions<'_>) -> Option<InternedName> {
-        for new in all.iter().skip(self.names.len()) {
+        let index = function.0 as usize;
+        self.names.resize(self.names.len().max(index + 1), None);
+        *self.names[index].get_or_insert_with(|| {
+            let new = &all[function];
             let is_admitted = self.input.selection.admits_code(new.mapping, new.address);
-            self.names.push(is_admitted.then(|| self.out.name(&new.name())));
-        }
-        self.names[function.0 as usize]
+            is_admitted.then(|| self.out.name(&new.name()))
+        })
     }
 
     /// Brings a thread's timeline up to its stack's moment. `frames` is the stack before the

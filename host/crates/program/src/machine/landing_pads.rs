@@ -17,16 +17,20 @@ struct HandlerTable {
     table: u64,
 }
 
-/// Each mapping's exception handlers, in order of address, read on first use.
+/// Each file's exception handlers, in order of address, read on first use. The key is the address
+/// of its `Image`.
 #[derive(Default)]
-pub struct LandingPads(FxHashMap<u32, Vec<HandlerTable>>);
+pub struct LandingPads(FxHashMap<usize, Vec<HandlerTable>>);
 
 impl LandingPads {
     /// The landing pad of the call that returns to `return_address`.
     pub fn of_call(&mut self, mapping: &Mapping, return_address: u64) -> Option<u64> {
         let image = mapping.image().ok()?;
         let call = mapping.link_address(return_address)?.checked_sub(1)?;
-        let all = self.0.entry(mapping.id).or_insert_with(|| handlers(image).unwrap_or_default());
+        let all = self
+            .0
+            .entry(std::ptr::from_ref(image).addr())
+            .or_insert_with(|| handlers(image).unwrap_or_default());
         let own = all[..all.partition_point(|it| it.start <= call)].last()?;
         let table = image.bytes_at(own.table).filter(|_| call < own.end)?;
         let pad = pad_offset(EndianSlice::new(table, RunTimeEndian::Little), call - own.start)?;

@@ -7,7 +7,6 @@ use hwtrace_plugin_api::{ContextId, Mode, Region};
 
 use super::address_space::{AddressExtent, AddressSpace, MappedContent};
 use super::context::{CandidateSpaces, EpochChoice, VisibleSpaces};
-use super::mapping::MappingOrigin;
 use super::regions::RegionSource;
 use super::{Machine, Mapping};
 use crate::code::{Symbol, SymbolKind};
@@ -34,11 +33,8 @@ impl Machine {
     /// same id, wherever they map it. The id's mapping and start are those of one of them.
     pub fn shared_region(&self, context: ContextId, address: u64) -> Region<'_> {
         let region = self.region(context, address);
-        let mapping = self.mapping_of(region.id).filter(|mapping| {
-            matches!(mapping.origin, MappingOrigin::File)
-                && (mapping.kind, mapping.mode) == (MapKind::Code, Mode::USER)
-                && !region.code.is_empty()
-        });
+        let mapping =
+            self.mapping_of(region.id).filter(|it| it.is_user_file() && !region.code.is_empty());
         let shared = mapping
             .zip(self.context(context))
             .and_then(|(mapping, context)| self.regions.shared_id(context.space, mapping, &region));
@@ -54,6 +50,11 @@ impl Machine {
     /// The first address of a [`Region`], in the mapping that [`mapping_of`](Self::mapping_of) gives.
     pub fn start_of(&self, region: u32) -> Option<u64> {
         self.regions.start_of(region)
+    }
+
+    /// The last address of a [`Region`], in the same mapping.
+    pub fn last_of(&self, region: u32) -> Option<u64> {
+        self.regions.last_of(region)
     }
 
     /// The mapping of a code or data address.

@@ -78,6 +78,12 @@ impl Mapping {
         (Arc::as_ptr(&self.binary), self.inode)
     }
 
+    /// Whether it is user code from a file, which other processes may have at other addresses.
+    pub fn is_user_file(&self) -> bool {
+        matches!(self.origin, MappingOrigin::File)
+            && (self.kind, self.mode) == (MapKind::Code, Mode::USER)
+    }
+
     /// Whether it is the code of a program or library for which the capture has no build ID.
     pub fn is_unchecked_program(&self) -> bool {
         self.build_id.is_none()

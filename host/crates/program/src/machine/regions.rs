@@ -29,9 +29,10 @@ enum RegionKey {
 }
 
 struct RegionEntry {
-    /// For a shared region, this and `start` are those of the first copy that was asked for.
+    /// For a shared region, this and the addresses are those of the first copy that was asked for.
     mapping: Option<u32>,
     start: u64,
+    last: u64,
     patched: Option<Vec<u8>>,
 }
 
@@ -92,7 +93,7 @@ impl Regions {
                 patch.apply(start, &mut patched);
                 patched
             });
-            RegionEntry { mapping, start, patched }
+            RegionEntry { mapping, start, last, patched }
         });
         Region { id, start, last, code: entry.patched.as_deref().unwrap_or(code).into() }
     }
@@ -109,7 +110,12 @@ impl Regions {
             offsets,
             start_in_page: start % PAGE,
         };
-        let first = |_: &_| RegionEntry { mapping: Some(mapping.id), start, patched: None };
+        let first = |_: &_| RegionEntry {
+            mapping: Some(mapping.id),
+            start,
+            last: region.last,
+            patched: None,
+        };
         let (id, _) = self.entries.intern(key, first);
         (*self.starts.intern((space, id), |_| start).1 == start).then_some(id)
     }
@@ -120,6 +126,10 @@ impl Regions {
 
     pub fn start_of(&self, region: u32) -> Option<u64> {
         Some(self.entries.get(region)?.start)
+    }
+
+    pub fn last_of(&self, region: u32) -> Option<u64> {
+        Some(self.entries.get(region)?.last)
     }
 
     pub fn mapping_of(&self, region: u32) -> Option<u32> {

@@ -11,9 +11,26 @@ use crate::stacks::pending::Cause::Transfer;
 use crate::stacks::pending::{Cause, PendingTransfer};
 use crate::stacks::stack::FrameEntry::{Caller, Start};
 use crate::stacks::stack::{FrameEntry, StackFrame, StackVisitor, Uncertainty};
+use crate::stacks::steps::StepVisitor;
+
+impl<V: StackVisitor> StepVisitor for StackUpdater<'_, '_, V> {
+    #[inline(always)]
+    fn transfer(&mut self, _: usize, pending: PendingTransfer, to: ResolvedAddress) {
+        self.arrive(pending, to);
+    }
+
+    fn cross(&mut self, to: ResolvedAddress) {
+        self.make_current(to, Start);
+    }
+
+    #[inline]
+    fn ran(&mut self, instructions: u64) {
+        self.visitor.ran(self.stack, &self.shared.code.functions, instructions);
+    }
+}
 
 impl<V: StackVisitor> StackUpdater<'_, '_, V> {
-    /// Completes a transfer, after which the top frame is that of `site`. The common cases are
+    /// Completes a transfer, after which the top frame is that of `to`. The common cases are
     /// inline.
     #[inline(always)]
     pub fn arrive(&mut self, pending: PendingTransfer, to: ResolvedAddress) {
@@ -77,7 +94,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// An indirect jump to another function. It is a tail call, unless it lands in the middle of an
     /// outer frame's function.
     fn jump(&mut self, to: ResolvedAddress) {
-        let is_call = to.is_entry || self.top_kind() == FunctionKind::PltStub;
+        let is_call = to.is_entry || self.stack.top().kind == FunctionKind::PltStub;
         if !is_call
             && let Some(depth) = self.depth_after_return(to).or_else(|| self.depth_after_unwind(to))
         {
@@ -117,7 +134,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
         self.make_current(to, Start);
     }
 
-    /// The top frame's caller was unknown or only assumed, and turns out to be at `site`.
+    /// The top frame's caller was unknown or only assumed, and turns out to be at `to`.
     fn return_to_unknown_caller(&mut self, to: ResolvedAddress) {
         if self.stack.frames.len() == 1 {
             if let Some(callers) = self.take_discarded(to) {
@@ -136,7 +153,8 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
                     self.take_discarded(to).unwrap_or_default()
                 }
                 first => {
-                    let caller = StackFrame { function: to.function, ..self.stack.frames[first] };
+                    let ResolvedAddress { function, address, kind, .. } = to;
+                    let caller = StackFrame { function, address, kind, ..self.stack.frames[first] };
                     [&self.stack.frames[..first], &[caller]].concat()
                 }
             },
@@ -150,7 +168,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
         let old = mem::replace(&mut self.stack.frames, callers);
         let pairs = old.iter().zip(&self.stack.frames);
         let kept = pairs.take_while(|(old, new)| old.function == new.function).count();
-        self.visitor.replace(self.stack, &self.shared.functions, &old, kept);
+        self.visitor.replace(self.stack, &self.shared.code.functions, &old, kept);
         self.assume(self.stack.frames.len(), Uncertainty::Corrected);
         self.confirm();
         self.make_current(to, if to.follows_no_call { Start } else { Caller });

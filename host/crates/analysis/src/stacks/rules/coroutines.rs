@@ -37,9 +37,8 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
             self.leave_frame_under_stub();
             return self.make_current(to, Start);
         }
-        let is_named = self.shared.functions[to.function].symbol.is_some();
         if !to.is_entry {
-            if is_named && to.function == self.stack.top().function {
+            if to.is_named() && to.function == self.stack.top().function {
                 return;
             }
             if let Some(depth) = self.depth_after_unwind(to).or_else(|| self.depth_after_return(to))
@@ -48,7 +47,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
                 return self.make_current(to, Start);
             }
             // Without symbols a `longjmp` looks like this too. Wait for the next return to tell.
-            if !is_named && !to.follows_no_call {
+            if !to.is_named() && !to.follows_no_call {
                 return self.make_current(to, Start);
             }
         }
@@ -70,7 +69,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
         let left = mem::replace(&mut self.stack.frames, frames);
         let left_identity = Some((self.stack.id, self.stack.assumed));
         (self.stack.id, self.stack.assumed) = identity.unwrap_or_else(|| (suspended.new_id(), 0));
-        self.visitor.replace(self.stack, &self.shared.functions, &left, 0);
+        self.visitor.replace(self.stack, &self.shared.code.functions, &left, 0);
         let sequence = suspended.next_sequence();
         suspended.put(pid, Coroutine { frames: left, identity: left_identity, sequence });
 

@@ -24,7 +24,6 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
             return self.push(to, NO_ADDRESS, false, Start);
         };
         let may_be_called = cause != Cause::Lost && self.is_mapped(top);
-        let is_named = self.shared.functions[to.function].symbol.is_some();
         if to.address == next {
             return self.make_current(to, Start);
         }
@@ -34,7 +33,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
         } else if let Some(depth) = self.depth_after_return(to) {
             self.unwind(depth);
             self.make_current(to, Caller);
-        } else if may_be_called && (to.is_entry || !is_named && top.function != to.function) {
+        } else if may_be_called && (to.is_entry || !to.is_named() && top.function != to.function) {
             self.push(to, next, true, FrameEntry::Handler);
         } else if top.function != to.function {
             match self.depth_after_unwind(to) {
@@ -56,8 +55,8 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
 
     /// Whether a frame's code is still mapped. An exec unmaps it.
     fn is_mapped(&self, frame: StackFrame) -> bool {
-        let function = &self.shared.functions[frame.function];
-        let now = self.shared.machine.mapping_at(self.stack.moment.context, function.address);
+        let function = &self.shared.code.functions[frame.function];
+        let now = self.shared.machine.mapping_at(self.stack.moment.context, frame.address);
         function.mapping.is_none_or(|then| now.is_some_and(|now| now.path == then.path))
     }
 
@@ -102,7 +101,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// Takes the discarded frames down to the innermost one of the function at `to`, if there is
     /// one.
     pub(super) fn take_discarded(&mut self, to: ResolvedAddress) -> Option<Vec<StackFrame>> {
-        self.shared.functions[to.function].symbol?;
+        to.is_named().then_some(())?;
         let depth = self.stack.discarded.iter().rposition(|it| it.function == to.function)?;
         self.stack.discarded.truncate(depth + 1);
         Some(mem::take(&mut self.stack.discarded))

@@ -1,24 +1,27 @@
 //! The operations on a stack that all the rules are made of. Each tells the visitor what it did.
 
+use std::sync::Arc;
+
 use hwtrace_plugin_api::NO_ADDRESS;
 use hwtrace_program::machine::{LandingPads, Machine};
 
-use crate::stacks::functions::{FunctionKind, Functions, ResolvedAddress};
+use crate::stacks::block_facts::CodeFacts;
+use crate::stacks::functions::{FunctionKind, ResolvedAddress};
 use crate::stacks::stack::{FrameEntry, MAX_DEPTH, Stack, StackFrame, StackVisitor, Uncertainty};
 use crate::stacks::suspended::Suspended;
 
 /// The state that all threads' stacks share.
 pub(in crate::stacks) struct SharedState<'a> {
     pub machine: &'a Machine,
-    pub functions: Functions<'a>,
+    pub code: Arc<CodeFacts<'a>>,
     pub suspended: Suspended,
     pub(super) landing_pads: LandingPads,
 }
 
 impl<'a> SharedState<'a> {
-    pub fn new(machine: &'a Machine) -> Self {
-        let (functions, suspended, landing_pads) = Default::default();
-        Self { machine, functions, suspended, landing_pads }
+    pub fn new(code: Arc<CodeFacts<'a>>) -> Self {
+        let (suspended, landing_pads) = Default::default();
+        Self { machine: &code.input.machine, code, suspended, landing_pads }
     }
 }
 
@@ -32,11 +35,6 @@ pub(in crate::stacks) struct StackUpdater<'t, 'a, V> {
 }
 
 impl<V: StackVisitor> StackUpdater<'_, '_, V> {
-    #[inline]
-    pub fn ran(&mut self, instructions: u64) {
-        self.visitor.ran(self.stack, &self.shared.functions, instructions);
-    }
-
     /// Makes the top frame that of `to`, as a tail call does. An empty stack gains a frame, which
     /// is reported as `if_empty`.
     #[inline]
@@ -64,21 +62,22 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
             self.unwind(MAX_DEPTH / 2);
         }
         let Self { privileged, .. } = *self;
-        let function = to.function;
-        if self.shared.functions[function].kind == FunctionKind::Setjmp
+        if to.kind == FunctionKind::Setjmp
             && let Some(caller) = self.stack.frames.last_mut()
         {
             caller.setjmp_return = returns_to;
         }
-        let frame =
-            StackFrame { function, returns_to, is_handler, privileged, setjmp_return: NO_ADDRESS };
-        self.stack.frames.push(frame);
-        self.visitor.enter(self.stack, &self.shared.functions, entry);
+        self.stack.frames.push(StackFrame {
+            is_handler,
+            privileged,
+            ..StackFrame::new(to, returns_to)
+        });
+        self.visitor.enter(self.stack, &self.shared.code.functions, entry);
     }
 
     #[inline]
     pub(super) fn pop(&mut self) {
-        self.visitor.leave(self.stack, &self.shared.functions);
+        self.visitor.leave(self.stack, &self.shared.code.functions);
         self.stack.frames.pop();
     }
 
@@ -101,7 +100,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// Marks the outermost `frames` as assumed.
     pub(super) fn assume(&mut self, frames: usize, uncertainty: Uncertainty) {
         self.stack.assumed = frames;
-        self.visitor.assume(self.stack, &self.shared.functions, uncertainty);
+        self.visitor.assume(self.stack, &self.shared.code.functions, uncertainty);
     }
 
     /// Marks the innermost assumed frame as known, since flow has returned to it.
@@ -109,7 +108,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     pub(super) fn confirm(&mut self) {
         if let Some(assumed) = self.stack.assumed.checked_sub(1) {
             self.stack.assumed = assumed;
-            self.visitor.confirm(self.stack, &self.shared.functions);
+            self.visitor.confirm(self.stack, &self.shared.code.functions);
         }
     }
 
@@ -123,8 +122,9 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// How many frames remain after a `longjmp` or a thrown exception lands at `to`. A frame whose
     /// `setjmp` or landing pad matches wins over the innermost frame of the same function.
     pub(super) fn depth_after_unwind(&mut self, to: ResolvedAddress) -> Option<usize> {
-        let function = self.shared.functions[to.function];
-        let may_be_pad = function.symbol.is_some() || self.top_kind() == FunctionKind::Unwinder;
+        let may_be_pad = to.is_named() || self.stack.top().kind == FunctionKind::Unwinder;
+        let (machine, context) = (self.shared.machine, self.stack.moment.context);
+        let mapping = may_be_pad.then(|| machine.mapping_at(context, to.address)).flatten();
         let mut innermost = None;
         for depth in (0..self.stack.frames.len() - 1).rev() {
             let (frame, callee) = (self.stack.frames[depth], self.stack.frames[depth + 1]);
@@ -134,7 +134,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
             if frame.function != to.function {
                 continue;
             }
-            let pad = (function.mapping.filter(|_| may_be_pad))
+            let pad = mapping
                 .and_then(|mapping| self.shared.landing_pads.of_call(mapping, callee.returns_to));
             if frame.setjmp_return == to.address || pad == Some(to.address) {
                 return Some(depth + 1);
@@ -142,7 +142,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
             innermost = innermost.or(Some(depth + 1));
         }
         // All code without symbols counts as one function, so a match there proves nothing.
-        innermost.filter(|_| function.symbol.is_some())
+        innermost.filter(|_| to.is_named())
     }
 
     /// The frames from the top down, with their depths, for as long as they have this privilege.
@@ -157,9 +157,5 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// The depth at which the [innermost frames](Self::innermost_frames) of this privilege start.
     pub(super) fn privilege_base(&self, privileged: bool) -> usize {
         self.stack.frames.len() - self.innermost_frames(privileged).count()
-    }
-
-    pub(super) fn top_kind(&self) -> FunctionKind {
-        self.shared.functions[self.stack.top().function].kind
     }
 }

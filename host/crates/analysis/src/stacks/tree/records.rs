@@ -1,12 +1,16 @@
 //! The [`CallTree`] of a plugin's records. They have no stacks, so it is one function deep.
 
+use hwtrace_capture::Result;
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Place, Stream, Worker};
 use hwtrace_plugin_api::{ContextId, Role};
 use rustc_hash::FxHashMap;
 
-use super::tree::FrameNames;
-use super::trie::{Node, ROOT, Trie};
-use super::{CallTree, Detail, Functions, Weight};
+use super::call_tree::{CallTree, FrameNames, Weight};
+use super::folding::Detail;
+use super::list::PathList;
+use super::pages::PageStore;
+use crate::stacks::Functions;
+use crate::stacks::trie::{PathNode, ROOT, Trie};
 
 /// The analysis that sums the weight of each code address in a trace's main table. It is also its
 /// own worker.
@@ -27,18 +31,20 @@ impl RecordWeights {
         Some(Self { trace, code, latency, weights: FxHashMap::default() })
     }
 
-    pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> CallTree {
+    pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> Result<CallTree> {
         let (mut trie, mut labels) = (Trie::default(), FrameNames::default());
-        let (mut functions, mut label_of) = (Functions::default(), FxHashMap::default());
+        let (functions, mut label_of) = (Functions::default(), FxHashMap::default());
         for ((context, address), own) in self.weights {
             let place = Place::new(&input.machine, context, address);
             let id = functions.at(place.mapping, address.unwrap_or_default());
             let label = *label_of.entry(id).or_insert_with(|| labels.function(&functions[id]));
-            let parent = trie.add(Node::new(ROOT, labels.plain(&place.context.comm), 0));
-            trie.add(Node::new(parent, label, own));
+            let parent = trie.add(ROOT, PathNode::new(labels.plain(&place.context.comm), 0));
+            trie.add(parent, PathNode { own, ..PathNode::new(label, 1) });
         }
         let weight = self.latency.map_or(Weight::Records, |_| Weight::Latency);
-        CallTree::new(&trie, &labels, weight, detail)
+        // All the nodes have been in memory already, so none needs to go to a file.
+        let store = PageStore::new(usize::MAX);
+        CallTree::new(PathList::new(&trie.sorted(), &store)?, &store, &labels, weight, detail)
     }
 
     #[inline]

@@ -1,0 +1,275 @@
+//! What stacks need to know about each block, worked out once for all threads.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use hwtrace_engine::Input;
+use hwtrace_plugin_api::{Block, BlockMap, NO_ADDRESS, Step};
+use hwtrace_program::isa::a64::Idioms;
+use hwtrace_program::machine::Mapping;
+
+use super::functions::{FunctionId, FunctionKind, Functions, ResolvedAddress, UNPOISONED};
+use super::pending::{Cause, PendingTransfer};
+use crate::flow::TransferKind;
+
+/// Three counts in one word, so that a step costs one load and one addition: the steps that may
+/// leave their function, all steps, and their instructions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StepTally(pub u32);
+
+impl StepTally {
+    /// The most steps that can be added up, and the most instructions that each can have.
+    pub const MAX: usize = 255;
+
+    #[inline(always)]
+    pub fn exits(self) -> usize {
+        self.0 as u8 as usize
+    }
+
+    #[inline(always)]
+    pub fn steps(self) -> usize {
+        (self.0 >> 8) as u8 as usize
+    }
+
+    #[inline(always)]
+    pub fn instructions(self) -> u32 {
+        self.0 >> 16
+    }
+}
+
+/// How a block ends when its branch is taken. Any other way makes it an [`OddBlock`].
+pub(super) mod ending {
+    pub const CALL: u8 = 0;
+    pub const RETURN: u8 = 1;
+    pub const JUMP: u8 = 2;
+    pub const FALL_THROUGH: u8 = 3;
+    pub const ODD: u8 = 4;
+}
+
+/// One block, in half a cache line. Threads that learn it at once write the same values, the
+/// tallies last. Addresses are the block's own, before any slide.
+#[derive(Default)]
+#[repr(align(32))]
+pub(super) struct BlockFacts {
+    /// By whether its branch is taken. They are 0 until the block is learnt.
+    tallies: [AtomicU32; 2],
+    start: AtomicU64,
+    region: AtomicU32,
+    function: AtomicU32,
+    /// From `start`; [`INDIRECT`] if the code does not give it.
+    target: AtomicI32,
+    len: AtomicU16,
+    ending: AtomicU8,
+    /// The number of the function's kind, and the two flags below.
+    flags: AtomicU8,
+}
+
+const INDIRECT: i32 = i32::MIN;
+const IS_ENTRY: u8 = 0x40;
+const FOLLOWS_NO_CALL: u8 = 0x80;
+
+impl BlockFacts {
+    fn copy(&self) -> Self {
+        Self {
+            tallies: self.tallies.each_ref().map(|tally| tally.load(Acquire).into()),
+            start: self.start.load(Relaxed).into(),
+            region: self.region.load(Relaxed).into(),
+            function: self.function.load(Relaxed).into(),
+            target: self.target.load(Relaxed).into(),
+            len: self.len.load(Relaxed).into(),
+            ending: self.ending.load(Relaxed).into(),
+            flags: self.flags.load(Relaxed).into(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn tally(&self, step: Step) -> StepTally {
+        StepTally(self.tallies[usize::from(step.taken())].load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn region(&self) -> u32 {
+        self.region.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn start(&self, slide: u64) -> ResolvedAddress {
+        let flags = self.flags.load(Relaxed);
+        ResolvedAddress {
+            address: self.start.load(Relaxed).wrapping_add(slide),
+            function: FunctionId(self.function.load(Relaxed)),
+            kind: FunctionKind::from_number(flags & !(IS_ENTRY | FOLLOWS_NO_CALL)),
+            is_entry: flags & IS_ENTRY != 0,
+            follows_no_call: flags & FOLLOWS_NO_CALL != 0,
+        }
+    }
+
+    /// One of the constants in [`ending`].
+    #[inline(always)]
+    pub fn ending(&self, step: Step) -> u8 {
+        let ending = self.ending.load(Relaxed);
+        if step.taken() || ending == ending::ODD { ending } else { ending::FALL_THROUGH }
+    }
+
+    /// The transfer out of it, given its [`ending`](Self::ending), which must not be odd.
+    #[inline(always)]
+    pub fn exit(&self, ending: u8, slide: u64) -> PendingTransfer {
+        let start = self.start.load(Relaxed).wrapping_add(slide);
+        let next = start.wrapping_add(self.len.load(Relaxed).into());
+        let branch = |kind| {
+            let offset = self.target.load(Relaxed);
+            let target = if offset == INDIRECT {
+                NO_ADDRESS
+            } else {
+                start.wrapping_add_signed(offset.into())
+            };
+            PendingTransfer { cause: Cause::Transfer(kind), next, target }
+        };
+        match ending {
+            ending::CALL => branch(TransferKind::Call),
+            ending::RETURN => PendingTransfer::at(Cause::Transfer(TransferKind::Return), next),
+            ending::JUMP => branch(TransferKind::Jump),
+            _ => PendingTransfer::falling_to(next),
+        }
+    }
+}
+
+/// A block that spans several functions, or that does not fit in a [`BlockFacts`].
+pub(super) struct OddBlock {
+    /// The start and the instruction count of its part in each function.
+    pub parts: Vec<(ResolvedAddress, u32)>,
+    /// The transfer out of it, by whether its branch is taken.
+    pub exits: [PendingTransfer; 2],
+}
+
+/// The facts by block id. It is flat, since a [`BlockMap`] would double the cost of a step. To grow
+/// it is copied, and what other threads still add to the old one is just learnt again.
+pub(super) type FactTable = Arc<[BlockFacts]>;
+
+/// What all threads know of the code.
+pub(super) struct CodeFacts<'a> {
+    pub input: &'a Input<'a>,
+    pub functions: Functions<'a>,
+    table: Mutex<FactTable>,
+    odd: BlockMap<Box<OddBlock>>,
+}
+
+impl<'a> CodeFacts<'a> {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        let (functions, table, odd) = Default::default();
+        Self { input, functions, table, odd }
+    }
+
+    /// A table with room for every block so far.
+    pub fn table(&self) -> FactTable {
+        let (mut table, blocks) = (self.table.lock().expect(UNPOISONED), self.input.blocks.count());
+        if table.len() < blocks {
+            let copy = |id| table.get(id).map(BlockFacts::copy).unwrap_or_default();
+            *table = (0..blocks + blocks / 2).map(copy).collect();
+        }
+        table.clone()
+    }
+
+    pub fn odd(&self, step: Step) -> &OddBlock {
+        self.odd.get(step.block()).expect("the block is odd")
+    }
+
+    /// Fills in the `facts` of a step's block.
+    pub fn learn(&self, step: Step, facts: &BlockFacts) {
+        let block = &self.input.blocks[step];
+        let mapping = self.input.machine.mapping_of(block.region);
+        let idioms = Idioms::of(mapping, block.isa);
+        let exits = [false, true].map(|taken| exit(Step::new(step.block(), taken), block, idioms));
+        let parts = self.parts(block, mapping);
+        let (start, _) = parts[0];
+
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let flags = flag(start.is_entry, IS_ENTRY)
+            | flag(idioms.follows_no_call(block.start), FOLLOWS_NO_CALL);
+        let (len, taken) = (u16::try_from(block.end - block.start), exits[1]);
+        let target = match taken.target {
+            NO_ADDRESS => Some(INDIRECT),
+            target => i32::try_from(target.wrapping_sub(block.start) as i64)
+                .ok()
+                .filter(|&it| it != INDIRECT),
+        };
+        let fits = parts.len() == 1 && block.instructions as usize <= StepTally::MAX;
+        let ending = match taken.cause {
+            _ if !fits || len.is_err() || target.is_none() => ending::ODD,
+            Cause::Transfer(TransferKind::Call) => ending::CALL,
+            Cause::Transfer(TransferKind::Return) => ending::RETURN,
+            Cause::Transfer(TransferKind::Jump) => ending::JUMP,
+            Cause::FallThrough => ending::FALL_THROUGH,
+            _ => ending::ODD,
+        };
+        if ending == ending::ODD {
+            self.odd.get_or_init(step.block(), || Box::new(OddBlock { parts, exits }));
+        }
+        facts.start.store(block.start, Relaxed);
+        facts.region.store(block.region, Relaxed);
+        facts.function.store(start.function.0, Relaxed);
+        facts.target.store(target.unwrap_or_default(), Relaxed);
+        facts.len.store(len.unwrap_or_default(), Relaxed);
+        facts.ending.store(ending, Relaxed);
+        facts.flags.store(start.kind as u8 | flags, Relaxed);
+        for (tally, exit) in facts.tallies.iter().zip(exits) {
+            let stays = || exit.is_direct_jump_or_none() && self.is_in_function(exit.target, block);
+            let (exits, instructions) = match ending {
+                ending::ODD => (1, 0),
+                _ => (u32::from(!stays()), block.instructions),
+            };
+            tally.store(exits | 1 << 8 | instructions << 16, Release);
+        }
+    }
+
+    /// Whether `address` is in the same function and the same region as the start of `block`.
+    fn is_in_function(&self, address: u64, block: &Block) -> bool {
+        let machine = &self.input.machine;
+        let region = machine.start_of(block.region).zip(machine.last_of(block.region));
+        let symbol = |address| Some(machine.mapping_of(block.region)?.symbol(address)?.start);
+        region.is_some_and(|(start, last)| (start..=last).contains(&address))
+            && symbol(address) == symbol(block.start)
+    }
+
+    fn parts(&self, block: &Block, mapping: Option<&'a Mapping>) -> Vec<(ResolvedAddress, u32)> {
+        let symbol = mapping.and_then(|mapping| mapping.symbol(block.start));
+        let start = self.functions.resolve_in(mapping, symbol, block.start);
+        let room = match symbol {
+            Some(symbol) => Some(symbol.end.saturating_sub(block.start)),
+            None => mapping.and_then(|mapping| mapping.distance_to_next_symbol(block.start)),
+        };
+        if room.is_none_or(|room| block.end - block.start <= room) {
+            return vec![(start, block.instructions)];
+        }
+        let mut parts = vec![(start, 0)];
+        for address in self.input.machine.instruction_addresses(block) {
+            let to = self.functions.resolve(mapping, address);
+            match parts.last_mut().filter(|(last, _)| last.function == to.function) {
+                Some((_, instructions)) => *instructions += 1,
+                None => parts.push((to, 1)),
+            }
+        }
+        parts
+    }
+}
+
+/// The transfer that ends a step, corrected for the idioms whose branches are not what they seem.
+fn exit(step: Step, block: &Block, idioms: Idioms<'_>) -> PendingTransfer {
+    use TransferKind::{Call, Jump, Return};
+    let next = block.end;
+    let Some(kind) = TransferKind::of(step, block) else {
+        return PendingTransfer::falling_to(next);
+    };
+    let target = kind.direct_target(block);
+    let cause = match kind {
+        Jump | Return if target == NO_ADDRESS && idioms.ends_switch(block.last_address()) => {
+            Cause::StackSwitch
+        }
+        Return if idioms.is_return_stub(block.start) => Cause::StackSwitch,
+        Call if idioms.skips_endless_loop(next, target) => Cause::Transfer(Jump),
+        Call if idioms.calls_scheduler(next) => Cause::SchedulerCall,
+        _ => Cause::Transfer(kind),
+    };
+    PendingTransfer { cause, next, target }
+}

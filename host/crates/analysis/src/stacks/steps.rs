@@ -1,0 +1,160 @@
+//! Finds the steps at which a stack may change, and skips the branches within a function.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use hwtrace_engine::Slides;
+use hwtrace_plugin_api::{ContextId, Step};
+
+use super::block_facts::{BlockFacts, CodeFacts, FactTable, StepTally, ending};
+use super::functions::ResolvedAddress;
+use super::pending::PendingTransfer;
+
+/// Receives what a [`StepReader`] finds, in execution order.
+pub(super) trait StepVisitor {
+    /// Flow arrives at the step with this index.
+    fn transfer(&mut self, index: usize, pending: PendingTransfer, to: ResolvedAddress);
+    /// A block runs on into another function.
+    fn cross(&mut self, to: ResolvedAddress);
+    fn ran(&mut self, instructions: u64);
+}
+
+/// Reads steps on one thread. Its clones share all that they learn.
+#[derive(Clone)]
+pub(super) struct StepReader<'a> {
+    code: Arc<CodeFacts<'a>>,
+    table: FactTable,
+    slides: Slides<'a>,
+    /// The running tally at the end of each stretch of steps that stays in one function.
+    ends: Box<[StepTally; StepTally::MAX + 1]>,
+}
+
+impl<'a> StepReader<'a> {
+    pub fn new(code: Arc<CodeFacts<'a>>) -> Self {
+        let (slides, ends) = (Slides::new(&code.input.machine), Box::new([StepTally(0); _]));
+        Self { code, table: FactTable::default(), slides, ends }
+    }
+
+    /// Visits `steps`, which follow `pending`. Returns the transfer out of the last.
+    #[inline]
+    pub fn read(
+        &mut self,
+        context: ContextId,
+        steps: &[Step],
+        mut pending: PendingTransfer,
+        visitor: &mut impl StepVisitor,
+    ) -> PendingTransfer {
+        for (number, chunk) in steps.chunks(StepTally::MAX).enumerate() {
+            let stretches = self.find_stretches(chunk);
+            let (table, offset) = (&self.table[..], number * StepTally::MAX);
+            let first = &table[chunk[0].block() as usize];
+            let mut region = first.region();
+            let (mut slide, mut before) = (self.slides.of(context, region), 0);
+            visitor.transfer(offset, pending, first.start(slide));
+            for end in &self.ends[..stretches] {
+                visitor.ran((end.instructions() - before).into());
+                before = end.instructions();
+                let step = chunk[end.steps() - 1];
+                let (last, last_slide) = (&table[step.block() as usize], slide);
+                let exit = |ending, visitor: &mut _| match ending {
+                    ending::ODD => visit_odd(&self.code, step, last_slide, visitor),
+                    _ => last.exit(ending, last_slide),
+                };
+                let Some(next) = chunk.get(end.steps()) else {
+                    pending = exit(last.ending(step), visitor);
+                    break;
+                };
+                let (next, index) = (&table[next.block() as usize], offset + end.steps());
+                if next.region() != region {
+                    region = next.region();
+                    slide = self.slides.of(context, region);
+                }
+                // Each arm gets a copy of the visitor's code, cut down to one kind of transfer.
+                let to = next.start(slide);
+                match last.ending(step) {
+                    ending::CALL => {
+                        visitor.transfer(index, last.exit(ending::CALL, last_slide), to)
+                    }
+                    ending::RETURN => {
+                        visitor.transfer(index, last.exit(ending::RETURN, last_slide), to)
+                    }
+                    ending::JUMP => {
+                        visitor.transfer(index, last.exit(ending::JUMP, last_slide), to)
+                    }
+                    ending => {
+                        let exit = exit(ending, visitor);
+                        visitor.transfer(index, exit, to);
+                    }
+                }
+            }
+        }
+        pending
+    }
+
+    /// Fills `ends`, and returns their number.
+    #[inline]
+    fn find_stretches(&mut self, chunk: &[Step]) -> usize {
+        loop {
+            let (sum, stretches) = add_up(chunk, &self.table, &mut self.ends);
+            if sum.steps() == chunk.len() {
+                // This pairs with the last write to each block's facts.
+                fence(Ordering::Acquire);
+                return stretches;
+            }
+            self.learn(chunk);
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, chunk: &[Step]) {
+        if self.table.len() < self.code.input.blocks.count() {
+            self.table = self.code.table();
+        }
+        for &step in chunk {
+            let facts = &self.table[step.block() as usize];
+            if facts.tally(step).steps() == 0 {
+                self.code.learn(step, facts);
+            }
+        }
+    }
+}
+
+/// Returns the tally of the steps that are known, and the number of stretches. A branch on each
+/// step would be mispredicted at most calls and returns. So every step writes the end of its
+/// stretch, and the last to do so is right.
+#[inline(never)]
+fn add_up(
+    chunk: &[Step],
+    table: &[BlockFacts],
+    ends: &mut [StepTally; StepTally::MAX + 1],
+) -> (StepTally, usize) {
+    let (mut sum, mut stretch) = (StepTally(0), 0);
+    let mut add = |&step: &Step| {
+        stretch = sum.exits();
+        sum.0 += table.get(step.block() as usize)?.tally(step).0;
+        ends[stretch] = sum;
+        Some(())
+    };
+    let (fours, rest) = chunk.as_chunks::<4>();
+    _ = fours.iter().try_for_each(|four| four.iter().try_for_each(&mut add));
+    _ = rest.iter().try_for_each(&mut add);
+    (sum, stretch + 1)
+}
+
+/// Visits the parts of an odd block, of which flow has reached the first. Returns its exit.
+#[cold]
+fn visit_odd(
+    code: &CodeFacts<'_>,
+    step: Step,
+    slide: u64,
+    visitor: &mut impl StepVisitor,
+) -> PendingTransfer {
+    let block = code.odd(step);
+    for (index, &(to, instructions)) in block.parts.iter().enumerate() {
+        if index > 0 {
+            visitor.cross(ResolvedAddress { address: to.address.wrapping_add(slide), ..to });
+        }
+        visitor.ran(instructions.into());
+    }
+    block.exits[usize::from(step.taken())].moved_by(slide)
+}

@@ -1,0 +1,99 @@
+//! The analysis that runs the stages of summing.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hwtrace_capture::Result;
+use hwtrace_engine::{Analysis, Batch, ContextClasses, DerivedColumn, Input, Needs, Worker};
+
+use super::aggregator::StackAggregator;
+use super::jobs::{Accumulator, Summer};
+use super::seams::{FlowPreparer, PreparedFlow, Seams};
+use crate::stacks::Stacks;
+
+/// Past this many waiting jobs, the thread that makes them does some itself. This bounds memory.
+const MAX_WAITING_JOBS: usize = 32;
+/// Jobs are a fifth of the work, but each thread that does them keeps some megabytes for it.
+const MAX_SUMMING_WORKERS: usize = 48;
+
+/// Sums instructions by call stack, in whatever form an [`Accumulator`] keeps them.
+pub struct StackSums<'a, A: Accumulator<'a>> {
+    input: &'a Input<'a>,
+    trace: usize,
+    seams: Seams<'a>,
+    aggregator: StackAggregator<'a, A::Sums>,
+    workers: Cell<usize>,
+    summer: Arc<Summer<'a, A>>,
+}
+
+impl<'a, A: Accumulator<'a>> StackSums<'a, A> {
+    /// Keeps apart only the contexts that differ in one of `keys`.
+    pub fn new(input: &'a Input<'a>, trace: usize, keys: &[DerivedColumn], accumulator: A) -> Self {
+        let stacks = Stacks::new(input, trace);
+        let summer = Arc::new(Summer::new(accumulator, stacks.code().clone()));
+        let aggregator = StackAggregator::new(ContextClasses::new(&input.machine, keys));
+        Self { input, trace, seams: Seams::new(stacks), aggregator, workers: Cell::new(0), summer }
+    }
+
+    pub fn finish(mut self) -> Result<(A::Sums, A)> {
+        self.seams.finish(&mut self.aggregator);
+        self.aggregator.finish();
+        let jobs = self.summer.submit(self.aggregator.jobs);
+        let summer = Arc::into_inner(self.summer).expect("the workers have been merged");
+        self.input.tuning.map(0..jobs, |_| summer.work());
+        Ok((summer.total()?, summer.accumulator))
+    }
+}
+
+impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
+    type Worker = StackWorker<'a, A>;
+
+    fn needs(&self) -> Needs {
+        Needs { reads_only_prepared: true, ..Stacks::needs(self.trace) }
+    }
+
+    fn worker(&self) -> StackWorker<'a, A> {
+        let sums = self.workers.replace(self.workers.get() + 1) < MAX_SUMMING_WORKERS;
+        StackWorker {
+            preparer: FlowPreparer::new(&self.seams.stacks),
+            summer: sums.then(|| self.summer.clone()),
+        }
+    }
+
+    fn in_order(
+        &mut self,
+        batch: &Batch,
+        items: Range<usize>,
+        flow: &Arc<PreparedFlow>,
+    ) -> Result<()> {
+        self.seams.add(batch, items, flow, &mut self.aggregator);
+        if self.aggregator.jobs.is_empty() {
+            return Ok(());
+        }
+        for _ in MAX_WAITING_JOBS..self.summer.submit(self.aggregator.jobs.drain(..)) {
+            self.summer.work();
+        }
+        self.summer.check()
+    }
+}
+
+/// Prepares each batch, and then does a job if it is one of the workers that sum.
+pub struct StackWorker<'a, A: Accumulator<'a>> {
+    preparer: FlowPreparer<'a>,
+    summer: Option<Arc<Summer<'a, A>>>,
+}
+
+impl<'a, A: Accumulator<'a>> Worker for StackWorker<'a, A> {
+    type Prepared = Arc<PreparedFlow>;
+
+    fn process(&mut self, batch: &Batch) -> Arc<PreparedFlow> {
+        let flow = self.preparer.process(batch);
+        self.summer.iter().for_each(|summer| summer.work());
+        flow
+    }
+
+    fn bytes_of(flow: &Arc<PreparedFlow>) -> usize {
+        flow.bytes()
+    }
+}

@@ -1,0 +1,189 @@
+//! Cuts runs of steps into shortcuts. This is the loop in which summing spends most of its time.
+
+use hwtrace_plugin_api::{NO_ADDRESS, Step};
+use rustc_hash::FxHashSet;
+
+use crate::flow::Moment;
+use crate::flow::TransferKind::{Call, Jump, Return};
+use crate::stacks::functions::{FunctionId, FunctionKind, ResolvedAddress};
+use crate::stacks::pending::{Cause, PendingTransfer};
+use crate::stacks::shortcut::{Activation, Activations, Shortcut};
+use crate::stacks::stack::StackFrame;
+use crate::stacks::steps::{StepReader, StepVisitor};
+
+/// The rules follow fewer steps than this as quickly as they take a shortcut.
+const MIN_STEPS: usize = 8;
+
+/// A frame of the shortcut that is being found.
+#[derive(Clone, Copy)]
+struct OpenFrame {
+    /// `NO_ADDRESS` for the base.
+    returns_to: u64,
+    address: u64,
+    /// An index into the activations.
+    activation: usize,
+    function: FunctionId,
+    kind: FunctionKind,
+}
+
+impl OpenFrame {
+    fn on_stack(&self) -> StackFrame {
+        let Self { returns_to, address, function, kind, .. } = *self;
+        StackFrame::new(
+            ResolvedAddress { address, function, kind, ..Default::default() },
+            returns_to,
+        )
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ShortcutFinder {
+    found: Vec<Shortcut>,
+    /// Those of the whole batch.
+    activations: Vec<Activation>,
+    /// The index in the batch of the run's first step.
+    offset: usize,
+    is_selected: bool,
+    /// The rest are of the current shortcut. They become the fields of a [`Shortcut`].
+    first_step: usize,
+    first_activation: usize,
+    start: ResolvedAddress,
+    pending: PendingTransfer,
+    frames: Vec<OpenFrame>,
+    base_jumps: FxHashSet<u64>,
+    far_jumps: FxHashSet<u64>,
+    /// Whether it has met something in the middle of a step that only the rules can follow.
+    is_spoiled: bool,
+}
+
+impl ShortcutFinder {
+    /// Finds the shortcuts in steps that no interruption or change of context divides. `offset` is
+    /// the index of the first in its batch.
+    pub fn find(
+        &mut self,
+        reader: &mut StepReader<'_>,
+        steps: &[Step],
+        offset: usize,
+        moment: Moment,
+    ) -> impl Iterator<Item = Shortcut> {
+        if steps.len() >= MIN_STEPS {
+            (self.offset, self.first_step, self.is_selected) = (offset, offset, moment.selected);
+            self.pending = reader.read(moment.context, steps, PendingTransfer::default(), self);
+            self.finish(offset + steps.len());
+        }
+        self.found.drain(..)
+    }
+
+    /// Ends a batch, and returns the activations of its shortcuts.
+    pub fn take_activations(&mut self) -> Activations {
+        let next = Vec::with_capacity(std::mem::take(&mut self.first_activation) * 3 / 2);
+        let mut activations = std::mem::replace(&mut self.activations, next);
+        activations.shrink_to_fit();
+        activations.into()
+    }
+
+    /// Does what the rules would do, or returns `None` if that may depend on the stack below.
+    #[inline(always)]
+    fn follow(&mut self, pending: PendingTransfer, to: ResolvedAddress) -> Option<()> {
+        // A call of `setjmp` changes its caller's frame, which may be below the base.
+        let top = self.frames.last().filter(|_| to.kind != FunctionKind::Setjmp)?;
+        let (is_indirect, is_target) = (pending.target == NO_ADDRESS, pending.target == to.address);
+        if pending.cause == Cause::Transfer(Call) {
+            return (is_target | is_indirect).then(|| self.enter(to, pending.next, true));
+        }
+        match pending.cause {
+            Cause::Transfer(Return | Jump) if is_indirect && top.returns_to == to.address => {
+                self.frames.pop();
+            }
+            Cause::Transfer(Jump) | Cause::FallThrough if is_target => {}
+            Cause::Transfer(Jump) if is_indirect => {
+                if top.function != to.function && !to.is_entry && top.kind != FunctionKind::PltStub
+                {
+                    (!to.is_named() && top.kind != FunctionKind::Unwinder).then_some(())?;
+                    self.jump_far(to.address)?;
+                } else if self.frames.len() == 1 {
+                    self.base_jumps.insert(to.address);
+                }
+            }
+            _ => return None,
+        }
+        let &OpenFrame { function, returns_to, .. } = self.frames.last()?;
+        if function != to.function {
+            self.frames.pop();
+            self.enter(to, returns_to, to.is_entry);
+        }
+        Some(())
+    }
+
+    #[cold]
+    fn jump_far(&mut self, address: u64) -> Option<()> {
+        let is_return = self.frames.iter().any(|frame| frame.returns_to == address);
+        (!is_return).then(|| _ = self.far_jumps.insert(address))
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, to: ResolvedAddress, returns_to: u64, is_call: bool) {
+        let (ResolvedAddress { address, function, kind, .. }, activation) =
+            (to, self.activations.len());
+        self.activations.push(Activation::new(function, self.frames.len() as u32, 0, is_call));
+        self.frames.push(OpenFrame { returns_to, address, activation, function, kind });
+    }
+
+    /// Ends the current shortcut before the step at `end`.
+    #[cold]
+    fn finish(&mut self, end: usize) {
+        if end - self.first_step >= MIN_STEPS && !self.is_spoiled {
+            if !self.is_selected {
+                let only_path =
+                    |(depth, it): (_, &OpenFrame)| Activation::new(it.function, depth, 0, false);
+                self.activations
+                    .splice(self.first_activation.., (0..).zip(&self.frames).map(only_path));
+            }
+            let mut far_jumps = Vec::from_iter(self.far_jumps.iter().copied());
+            far_jumps.sort_unstable();
+            self.found.push(Shortcut {
+                steps: self.first_step..end,
+                start: self.start,
+                pending: self.pending,
+                activations: self.first_activation..self.activations.len(),
+                new_base: self
+                    .frames
+                    .first()
+                    .filter(|it| it.activation > self.first_activation)
+                    .map(OpenFrame::on_stack),
+                open: self.frames[1..].iter().map(OpenFrame::on_stack).collect(),
+                base_jumps: self.base_jumps.iter().copied().collect(),
+                far_jumps,
+            });
+            self.first_activation = self.activations.len();
+        }
+        (self.first_step, self.is_spoiled) = (end, false);
+        self.frames.clear();
+        self.activations.truncate(self.first_activation);
+        self.base_jumps.clear();
+        self.far_jumps.clear();
+    }
+}
+
+impl StepVisitor for ShortcutFinder {
+    #[inline(always)]
+    fn transfer(&mut self, index: usize, pending: PendingTransfer, to: ResolvedAddress) {
+        if self.follow(pending, to).is_none() {
+            self.pending = pending;
+            self.finish(self.offset + index);
+            self.start = to;
+            self.enter(to, NO_ADDRESS, false);
+        }
+    }
+
+    fn cross(&mut self, to: ResolvedAddress) {
+        self.is_spoiled |= self.follow(PendingTransfer::falling_to(to.address), to).is_none();
+    }
+
+    #[inline(always)]
+    fn ran(&mut self, instructions: u64) {
+        if let Some(top) = self.frames.last() {
+            self.activations[top.activation].add(instructions);
+        }
+    }
+}

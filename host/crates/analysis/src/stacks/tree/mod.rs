@@ -1,0 +1,16 @@
+//! Weights by call path.
+//!
+//! Each job's trie becomes a sorted [`list`] of paths, and lists merge into one that is exact
+//! however large. Only then are its lightest paths folded ([`folding`]) to give a [`CallTree`].
+
+mod call_tree;
+mod folding;
+mod list;
+mod pages;
+mod paths;
+mod records;
+
+pub use call_tree::{CallNode, CallTree, Weight};
+pub use folding::{Detail, HEAVY_PARTS};
+pub use paths::CallPaths;
+pub use records::RecordWeights;
