@@ -10,7 +10,7 @@
 //! # The most executed range of a capture
 //!
 //! ```
-//! use hwtrace_analysis::counts::{Counting, PairCounts};
+//! use hwtrace_analysis::counts::{count, PairCounts};
 //! use hwtrace_capture::Result;
 //! use hwtrace_engine::{Input, Query};
 //!
@@ -23,7 +23,7 @@
 //!
 //! // The `hwtrace-api` crate makes an `Input` from a capture, and runs the query.
 //! fn query<'a>(input: &'a Input<'a>) -> Result<Query<'a, Option<Range>>> {
-//!     Ok(Counting::query(input)?
+//!     Ok(count(input)?
 //!         .map(|counts| hottest(counts.builds.values().flat_map(|it| it.tables.ranges.rows()))))
 //! }
 //!

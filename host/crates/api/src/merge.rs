@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use hwtrace_analysis::counts::{Counting, Counts, stored};
+use hwtrace_analysis::counts::{Counts, count, stored};
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::Tuning;
 use hwtrace_formats::profile::{CountsFormat, write_counts};
@@ -91,9 +91,8 @@ impl Host {
     fn count(&self, path: &Path, options: &Options) -> Result<(Counts, Outcome)> {
         if !stored::is_counts_file(path) {
             let capture = self.open(path, options.clone())?;
-            let answer = (capture.decode()).answer(Traits::default(), |attempt| {
-                attempt.run(Counting::query(attempt.input)?)
-            })?;
+            let answer = (capture.decode())
+                .answer(Traits::default(), |attempt| attempt.run(count(attempt.input)?))?;
             return Ok((answer.value, answer.outcome));
         }
         let name = path.display();

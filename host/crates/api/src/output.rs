@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hwtrace_analysis::Summary;
 use hwtrace_analysis::annotate::{self, annotate};
 use hwtrace_analysis::c2c::{C2cOptions, c2c};
-use hwtrace_analysis::counts::Counting;
+use hwtrace_analysis::counts::count;
 use hwtrace_analysis::info::{InfoOptions, info};
 use hwtrace_analysis::mem::{MemOptions, mem};
 use hwtrace_analysis::report::{ReportDetail, ReportOptions, report};
@@ -218,7 +218,7 @@ impl Output {
                 // The binary may be named by a path, which picks the build that is there.
                 input.remarks.consult(binary.iter().map(Into::into));
                 let path = self.path.clone();
-                Ok(Counting::query(input)?.then(move |counts, _| {
+                Ok(count(input)?.then(move |counts, _| {
                     let notes = write_counts(
                         &counts,
                         format,

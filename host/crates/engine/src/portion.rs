@@ -149,7 +149,7 @@ pub struct RenderBuffer<'b> {
 
 impl RenderBuffer<'_> {
     /// Small enough to stay in the cache, and large enough to make few system calls.
-    const PART_BYTES: usize = 256 << 10;
+    const PART_BYTES: usize = 128 << 10;
 
     /// Sends a full buffer to be written. It waits if too many bytes are unwritten.
     #[inline]

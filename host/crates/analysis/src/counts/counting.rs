@@ -10,28 +10,24 @@ use super::flow::FlowCounts;
 use super::records::BranchRecords;
 
 /// Counts a capture's instruction traces, or else its branch records.
-pub struct Counting;
-
-impl Counting {
-    pub fn query<'a>(input: &'a Input<'a>) -> Result<Query<'a, Counts>> {
-        let (traces, sampled) = (0..input.traces.len(), input.flow_trace().is_none());
-        let with_flow = traces.clone().filter(|&trace| input.traces[trace].has_flow());
-        let flows = Query::from_iter(with_flow.map(|trace| FlowCounts::query(input, trace)));
-        let records = traces.filter(|_| sampled).filter_map(|it| BranchRecords::new(input, it));
-        let records = Vec::from_iter(records.map(Query::of));
-        if sampled && records.is_empty() {
-            let trace = input.trace_name();
-            return Err(Error::Input(format!(
-                "{trace} has neither instructions nor branches to count"
-            )));
-        }
-        Ok(flows.and(Query::from_iter(records)).then(move |(flows, records), health| {
-            let mut builder = CountsBuilder::new(input);
-            builder.has_gaps = health.losses().next().is_some() || !input.capture.damage.is_empty();
-            flows.into_iter().for_each(|flow| flow.add_to(&mut builder));
-            let period = records.iter().flat_map(BranchRecords::periods).fold(0, common_period);
-            records.into_iter().for_each(|records| records.add_to(period, &mut builder));
-            builder.finish(sampled, period)
-        }))
+pub fn count<'a>(input: &'a Input<'a>) -> Result<Query<'a, Counts>> {
+    let (traces, sampled) = (0..input.traces.len(), input.flow_trace().is_none());
+    let with_flow = traces.clone().filter(|&trace| input.traces[trace].has_flow());
+    let flows = Query::from_iter(with_flow.map(|trace| FlowCounts::query(input, trace)));
+    let records = traces.filter(|_| sampled).filter_map(|it| BranchRecords::new(input, it));
+    let records = Vec::from_iter(records.map(Query::of));
+    if sampled && records.is_empty() {
+        let trace = input.trace_name();
+        return Err(Error::Input(format!(
+            "{trace} has neither instructions nor branches to count"
+        )));
     }
+    Ok(flows.and(Query::from_iter(records)).then(move |(flows, records), health| {
+        let mut builder = CountsBuilder::new(input);
+        builder.has_gaps = health.losses().next().is_some() || !input.capture.damage.is_empty();
+        flows.into_iter().for_each(|flow| flow.add_to(&mut builder));
+        let period = records.iter().flat_map(BranchRecords::periods).fold(0, common_period);
+        records.into_iter().for_each(|records| records.add_to(period, &mut builder));
+        builder.finish(sampled, period)
+    }))
 }

@@ -14,6 +14,6 @@ pub mod stored;
 mod tables;
 
 pub use build_counts::{BuildCounts, BuildKey, SegmentLayout};
-pub use counting::Counting;
+pub use counting::count;
 pub use merged::Counts;
 pub use tables::{CountTables, OUTSIDE, PairCounts, PairRow, summed};

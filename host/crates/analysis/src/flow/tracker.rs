@@ -257,9 +257,10 @@ pub fn pairs_where(
                 if start == end {
                     return None;
                 }
-                for &step in steps[start..end].iter().rev() {
-                    mask = 2 * mask + u64::from(test(step));
+                for &step in &steps[start..end] {
+                    mask = mask >> 1 | u64::from(test(step)) << 63;
                 }
+                mask >>= 64 - (end - start);
             }
             let place = start + mask.trailing_zeros() as usize;
             mask &= mask - 1;

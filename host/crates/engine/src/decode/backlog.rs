@@ -6,7 +6,7 @@ use std::mem::replace;
 use crate::portion::{AnyPortion, Rendered};
 
 /// The limit on the batches and the expected text of the portions, and again on their actual text.
-const BUDGET: usize = 48 << 20;
+const BUDGET: usize = 32 << 20;
 /// A portion should render to about this much, which makes passing it between threads cheap.
 const PORTION_TEXT: usize = 1 << 20;
 const MAX_WEIGHT: usize = 1 << 16;

@@ -8,14 +8,15 @@ use hwtrace_program::machine::Stretch;
 use super::losses::LossCounter;
 use super::pass::Pass;
 use super::row_contexts::fill_times_and_contexts;
-use crate::analysis::{Order, Stream};
+use crate::analysis::{Needs, Order, Stream};
 use crate::batch::{Batch, Item, ItemKind, Problem};
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
 const FLOW_ITEMS: usize = 1 << 11;
-/// A batch that no other thread reads is smaller, to stay in the first-level cache.
-const UNORDERED_FLOW_STEPS: usize = 1 << 11;
+/// A batch that is neither merged nor rendered is smaller, so that it and what its worker makes of
+/// it stay in the cache.
+const SMALL_FLOW_STEPS: usize = 1 << 11;
 /// A plugin that returns more steps and events than this for each byte of trace, or more rows or
 /// packets, is taken to be in an endless loop. No real trace comes close.
 const MAX_FLOW_PER_BYTE: u64 = 1 << 12;
@@ -107,8 +108,9 @@ impl<'c, 'a> Collector<'c, 'a> {
         let selected = self.context_selected && self.pass.input.selection.admits_time(self.time);
         let context = self.context.unwrap_or_default();
         self.batch.flow.items.push(Item { time: self.time, context, selected, kind });
-        let is_ordered = self.pass.needs.order != Order::Any;
-        let max_steps = if is_ordered { FLOW_STEPS } else { UNORDERED_FLOW_STEPS };
+        let Needs { order, renders, .. } = self.pass.needs;
+        let is_small = matches!(order, Order::Any | Order::BySource) && !renders;
+        let max_steps = if is_small { SMALL_FLOW_STEPS } else { FLOW_STEPS };
         if self.batch.flow.steps.len() >= max_steps || self.batch.flow.items.len() >= FLOW_ITEMS {
             self.flush();
         }
