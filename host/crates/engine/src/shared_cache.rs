@@ -62,6 +62,9 @@ impl<K: Hash + Eq + Clone, V: Clone> CacheTable<K, V> {
     }
 }
 
+/// It is `None` until it is needed.
+type SharedTable<K, V> = Option<Arc<CacheTable<K, V>>>;
+
 /// One thread's handle to a cache. A clone is another handle to the same cache.
 ///
 /// ```
@@ -71,9 +74,9 @@ impl<K: Hash + Eq + Clone, V: Clone> CacheTable<K, V> {
 /// assert_eq!((other.get(&"key"), one.get(&"other")), (Some(&7), None));
 /// ```
 pub struct SharedCache<K, V> {
-    current: Arc<Mutex<Option<Arc<CacheTable<K, V>>>>>,
+    current: Arc<Mutex<SharedTable<K, V>>>,
     /// The table that this handle reads. Another thread may have replaced it.
-    table: Option<Arc<CacheTable<K, V>>>,
+    table: SharedTable<K, V>,
 }
 
 impl<K, V> Default for SharedCache<K, V> {

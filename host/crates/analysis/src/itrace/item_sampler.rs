@@ -305,7 +305,14 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
         {
             let depth = if self.options.depth { self.depth(transfer, flags) } else { 0 };
             let left = transfer.left.map(|step| (step, &self.input.blocks[step]));
-            let branched = left.filter(|&(step, block)| TransferKind::of(step, block).is_some());
+            let site = match (left, transfer.entered) {
+                (Some((step, block)), Some(entered)) => {
+                    TransferKind::of(step, block).map(|_| (step.0, entered.0))
+                }
+                (Some((step, _)), None) if to.address == 0 => Some((step.0, TraceSample::NO_STEP)),
+                (None, Some(step)) if from.address == 0 => Some((TraceSample::NO_STEP, step.0)),
+                _ => None,
+            };
             self.output.sample(&TraceSample {
                 event,
                 depth,
@@ -313,7 +320,7 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
                 time: self.now.time,
                 period: 1,
                 ip: from,
-                site: branched.zip(transfer.entered).map(|((left, _), to)| (left.0, to.0)),
+                site,
                 isa: left.map_or(Isa::OTHER, |(_, block)| block.isa),
                 addr: to,
                 flags,

@@ -23,7 +23,8 @@ pub struct TraceSample<'s> {
     pub ip: ContextAddress,
     /// Is the same for samples of one event whose `ip` and `addr` are at the same places in the
     /// same binaries, wherever those were loaded. Only samples of instruction flow may have it.
-    /// That of a branch is the step that it leaves and the one that it enters.
+    /// That of a branch is the step that it leaves and the one that it enters, with
+    /// [`NO_STEP`](Self::NO_STEP) for an end whose address is 0.
     pub site: Option<(u32, u32)>,
     /// The instruction set at `ip`, if the trace says.
     pub isa: Isa,
@@ -41,6 +42,10 @@ pub struct TraceSample<'s> {
     pub depth: usize,
     /// The record that it was made from.
     pub row: Option<(&'s Rows, usize)>,
+}
+
+impl TraceSample<'_> {
+    pub const NO_STEP: u32 = u32::MAX;
 }
 
 /// An entry of a branch stack.

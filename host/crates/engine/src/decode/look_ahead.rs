@@ -13,7 +13,7 @@ use super::pass::Pass;
 use crate::analysis::Order;
 use crate::portion::Decoded;
 
-const MAX_BUDGET: usize = 64 << 20;
+const MAX_BUDGET: usize = 32 << 20;
 /// With few threads, the budget is this many units for each, so that batches stay in the cache.
 const UNITS_PER_THREAD: usize = 3;
 /// What a unit is expected to decode to until one has been seen, and the least that the budget

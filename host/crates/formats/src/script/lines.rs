@@ -4,7 +4,7 @@ use hwtrace_analysis::flow::{BranchFlags, Moment};
 use hwtrace_analysis::itrace::{BranchRecord, ContextAddress, Render, TraceSample};
 use hwtrace_capture::text::{printable, seconds};
 use hwtrace_engine::{Input, Problem, Slides, kind_name};
-use hwtrace_plugin_api::{DataSource, Isa, NO_ADDRESS, NO_TIME, Step};
+use hwtrace_plugin_api::{Block, DataSource, Isa, NO_ADDRESS, NO_TIME, Step};
 
 use super::addresses::{AddressKey, AddressWriter};
 use super::data_source;
@@ -196,9 +196,12 @@ impl<'a> LineRenderer<'a> {
         };
         if let Some(site) = sample.site {
             let about = self.branch_sites.write(out, site, |out| {
-                let [left, entered] = [site.0, site.1].map(|step| &self.input.blocks[Step(step)]);
-                let addresses = [left.last_address(), entered.start];
-                let regions = [left.region, entered.region];
+                let ends = [site.0, site.1].map(|step| {
+                    (step != TraceSample::NO_STEP).then(|| &self.input.blocks[Step(step)])
+                });
+                let addresses =
+                    [ends[0].map_or(0, Block::last_address), ends[1].map_or(0, |it| it.start)];
+                let regions = ends.map(|block| block.map_or(0, |it| it.region));
                 let about = BranchText { addresses, regions, target_column: make(out) };
                 about.replace(&mut out[start..], fields, addresses);
                 about
