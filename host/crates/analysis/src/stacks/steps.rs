@@ -129,15 +129,12 @@ fn add_up(
     ends: &mut [StepTally; StepTally::MAX + 1],
 ) -> (StepTally, usize) {
     let (mut sum, mut stretch) = (StepTally(0), 0);
-    let mut add = |&step: &Step| {
+    for &step in chunk {
+        let Some(facts) = table.get(step.block() as usize) else { break };
         stretch = sum.exits();
-        sum.0 += table.get(step.block() as usize)?.tally(step).0;
+        sum.0 += facts.tally(step).0;
         ends[stretch] = sum;
-        Some(())
-    };
-    let (fours, rest) = chunk.as_chunks::<4>();
-    _ = fours.iter().try_for_each(|four| four.iter().try_for_each(&mut add));
-    _ = rest.iter().try_for_each(&mut add);
+    }
     (sum, stretch + 1)
 }
 

@@ -74,6 +74,7 @@ impl<'a> ThreadTimelines<'a> {
         Self { input, out, timed, now: 0, min_duration, threads, processes, names }
     }
 
+    #[inline]
     pub fn get(&mut self, thread: usize) -> Option<(&mut ThreadTimeline, &mut PerfettoWriter)> {
         Some((self.threads.get_mut(thread)?.as_mut()?, &mut self.out))
     }
@@ -89,7 +90,9 @@ impl<'a> ThreadTimelines<'a> {
     #[inline]
     fn name(&mut self, function: FunctionId, all: &Functions<'_>) -> Option<InternedName> {
         let index = function.0 as usize;
-        self.names.resize(self.names.len().max(index + 1), None);
+        if index >= self.names.len() {
+            self.names.resize(index + 1, None);
+        }
         *self.names[index].get_or_insert_with(|| {
             let new = &all[function];
             let is_admitted = self.input.selection.admits_code(new.mapping, new.address);

@@ -13,9 +13,9 @@ use super::seams::{FlowPreparer, PreparedFlow, Seams};
 use crate::stacks::Stacks;
 
 /// Past this many waiting jobs, the thread that makes them does some itself. This bounds memory.
-const MAX_WAITING_JOBS: usize = 32;
+const MAX_WAITING_JOBS: usize = 16;
 /// Jobs are a fifth of the work, but each thread that does them keeps some megabytes for it.
-const MAX_SUMMING_WORKERS: usize = 48;
+const MAX_SUMMING_WORKERS: usize = 40;
 
 /// Sums instructions by call stack, in whatever form an [`Accumulator`] keeps them.
 pub struct StackSums<'a, A: Accumulator<'a>> {

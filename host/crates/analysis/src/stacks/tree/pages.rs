@@ -14,7 +14,7 @@ use crate::stacks::trie::PathNode;
 
 pub(super) const PAGE_LEN: usize = 1 << 11;
 /// How many nodes stay in memory.
-const MAX_RESIDENT: usize = (48 << 20) / size_of::<PathNode>();
+const MAX_RESIDENT: usize = (32 << 20) / size_of::<PathNode>();
 
 /// Up to [`PAGE_LEN`] nodes, and at least one.
 pub(super) enum PathPage {
