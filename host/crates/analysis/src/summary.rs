@@ -57,24 +57,8 @@ fn name_beside(keys: &[String], measure: &str) -> String {
 }
 
 impl Section {
-    /// As [`ranked_on`](Self::ranked_on), on this thread.
-    pub fn ranked<'n>(
-        title: &str,
-        keys: impl IntoIterator<Item = &'n str>,
-        measures: impl IntoIterator<Item = &'n str>,
-        rows: Vec<Vec<Value>>,
-    ) -> Self {
-        Self::ranked_on(
-            title,
-            keys,
-            measures,
-            rows,
-            &Tuning { threads: 1, unit_bytes: None, batch_len: 0 },
-        )
-    }
-
     /// Sorts the rows by their first measure, highest first, and then by their keys.
-    pub fn ranked_on<'n>(
+    pub fn ranked<'n>(
         title: &str,
         keys: impl IntoIterator<Item = &'n str>,
         measures: impl IntoIterator<Item = &'n str>,

@@ -97,7 +97,7 @@ impl<'a> Grouping<'a> {
         let measures = plan.measure_names.iter().map(String::as_str);
         Section {
             lacks_shares: !plan.first_adds_up,
-            ..Section::ranked_on(title, keys, measures, rows, &tuning)
+            ..Section::ranked(title, keys, measures, rows, &tuning)
         }
     }
 

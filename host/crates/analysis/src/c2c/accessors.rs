@@ -69,7 +69,7 @@ fn shard_of(line: CacheLine) -> usize {
 
 /// Sorts `accessors` by site, and adds up those that have the same.
 fn compact(accessors: &mut Vec<Accessor>) {
-    accessors.sort_by(|a, b| a.site.cmp(&b.site));
+    accessors.sort_by_key(|accessor| accessor.site);
     accessors.dedup_by(|next, kept| {
         let is_same = next.site == kept.site;
         if is_same {

@@ -1,7 +1,5 @@
 //! `report --children`: the flow report, with what ran under each row and how often it was called.
 
-use std::sync::Mutex;
-
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query, Value};
 use hwtrace_plugin_api::{BlockMap, ContextId};
@@ -23,8 +21,8 @@ pub fn report<'a>(
         let name = key.name();
         return Err(Error::Usage(format!("--children counts by function, not by {name}")));
     }
-    let sites = Mutex::new((CodeSites::new(input, &keys), FxHashMap::default()));
-    let totals = InclusiveCounts { sites, groups: BlockMap::default() };
+    let totals =
+        InclusiveCounts { sites: CodeSites::new(input, &keys), groups: BlockMap::default() };
     let totals = Query::of(StackSums::new(input, trace, &keys, totals));
     Ok(own.and(totals).then(|(own, totals), _| with_totals(input, own, totals)))
 }
@@ -41,12 +39,11 @@ fn with_totals<'a>(
     };
     let mut own: FxHashMap<_, _> = rows.into_iter().map(split).collect();
     let (sums, counts) = totals.finish()?;
-    let (sites, _) = &*counts.sites.lock().expect("nothing panics under this lock");
     let (mut rows, mut whole) = (Vec::new(), 0);
     for (&(class, group), sum) in &sums {
         whole += sum.own;
         let Some(group) = group.filter(|_| sum.total > 0) else { continue };
-        let mut row = sites.row(class, group);
+        let mut row = counts.sites.row(class, group);
         let own = own.remove(&row).unwrap_or_else(|| vec![Value::Unsigned(0); measures.len()]);
         row.extend([sum.total.into()].into_iter().chain(own).chain([sum.calls.into()]));
         rows.push(row);
@@ -58,12 +55,13 @@ fn with_totals<'a>(
     let measures = measures.iter().map(String::as_str);
     let measures = ["total_instructions"].into_iter().chain(measures).chain(["calls"]);
     let shown = ["total_instructions", "instructions", "calls"].map(String::from).into();
-    let section = Section::ranked("", keys.iter().map(String::as_str), measures, rows);
+    let section =
+        Section::ranked("", keys.iter().map(String::as_str), measures, rows, &input.tuning);
     summary.sections.push(Section { primary: true, shown, whole: Some(whole), ..section });
     Ok(summary)
 }
 
-/// The functions that share a row, known by the site of the first. `None` is for those that the
+/// The functions that share a row, known by their site. `None` is for those that the
 /// filters leave out.
 type FunctionGroup = Option<SiteId>;
 
@@ -87,8 +85,7 @@ type GroupSums = FxHashMap<(ContextId, FunctionGroup), GroupCounts>;
 
 /// Counts the instructions that run while a group has a frame on the stack. Recursion counts once.
 struct InclusiveCounts<'a> {
-    /// The sites of the functions, and the first site with each set of values.
-    sites: Mutex<(CodeSites<'a>, FxHashMap<Vec<Value>, SiteId>)>,
+    sites: CodeSites<'a>,
     /// By function.
     groups: BlockMap<FunctionGroup>,
 }
@@ -96,9 +93,7 @@ struct InclusiveCounts<'a> {
 impl InclusiveCounts<'_> {
     fn group(&self, id: FunctionId, functions: &Functions<'_>) -> FunctionGroup {
         *self.groups.get_or_init(id.0, || {
-            let (sites, firsts) = &mut *self.sites.lock().expect("nothing panics under this lock");
-            let site = sites.add_if_selected(functions[id].mapping, functions[id].address)?;
-            Some(*firsts.entry(sites.values(site).into()).or_insert(site))
+            self.sites.add_if_selected(functions[id].mapping, functions[id].address)
         })
     }
 }

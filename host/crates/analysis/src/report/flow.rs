@@ -47,7 +47,7 @@ fn summarise<'a>(
         tuning.map(counts.parts(), |mut runs| sum(&mut runs))
     };
     let (rows, total) = sites.rows(sums);
-    let section = Section::ranked_on("", keys.iter().map(|key| key.name()), MEASURES, rows, tuning);
+    let section = Section::ranked("", keys.iter().map(|key| key.name()), MEASURES, rows, tuning);
     Summary {
         totals: MEASURES.map(String::from).into_iter().zip(total.map(Value::Unsigned)).collect(),
         sections: vec![Section { primary: true, ..section }],

@@ -62,7 +62,7 @@ fn summarise<'a>(
         summary.totals.push((name.to_owned(), Value::Unsigned(total[0])));
         samples += total[1];
         if !rows.is_empty() {
-            let section = Section::ranked_on(
+            let section = Section::ranked(
                 event,
                 keys.iter().map(|key| key.name()),
                 MEASURES,
