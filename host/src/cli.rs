@@ -36,9 +36,13 @@ fn with_globals(command: Command) -> Command {
 pub fn main() -> ExitCode {
     handle_signals();
     match run(&definition().get_matches()) {
-        Ok(Outcome { notes, incomplete, .. }) => {
-            notes.iter().for_each(|note| tell(note));
-            ExitCode::from(if incomplete { 3 } else { 0 })
+        Ok(Outcome { notes, incomplete, regression, .. }) => {
+            notes.iter().chain(&regression).for_each(|note| tell(note));
+            ExitCode::from(match regression {
+                Some(_) => 4,
+                None if incomplete => 3,
+                None => 0,
+            })
         }
         Err(error) if error.is_closed_pipe() => ExitCode::SUCCESS,
         Err(error) => {

@@ -63,18 +63,23 @@ impl Job {
     }
 
     fn merge(&self, host: &Host, inputs: &[PathBuf]) -> Result<Outcome> {
-        let mut files = Vec::new();
-        for named in &self.outputs {
-            let Content::Counts { format, binary } = &named.output.content else {
-                return Err(cannot_merge(named, inputs));
-            };
-            files.push((*format, binary.as_deref(), named.output.path.as_deref()));
+        let merges = |it: &NamedOutput| {
+            matches!(it.output.content, Content::Counts { .. } | Content::Diff(..))
+        };
+        if let Some(named) = self.outputs.iter().find(|named| !merges(named)) {
+            return Err(cannot_merge(named, inputs));
         }
         inputs.iter().try_for_each(|input| terminal::refuse_as_input(input))?;
         let mut merged = host.merge(inputs, &self.settings.options)?;
-        files
-            .into_iter()
-            .try_for_each(|(format, binary, path)| merged.write(format, binary, path))?;
+        for Output { content, path, .. } in self.outputs.iter().map(|named| &named.output) {
+            match content {
+                Content::Counts { format, binary } => {
+                    merged.write(*format, binary.as_deref(), path.as_deref())?
+                }
+                Content::Diff(own, format) => merged.write_diff(own, *format, path.as_deref())?,
+                _ => {}
+            }
+        }
         Ok(merged.into_outcome())
     }
 }

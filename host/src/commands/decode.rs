@@ -22,7 +22,7 @@ pub fn definition(own: &OutputCommand) -> Command {
     if !own.merges() {
         return command.args(job_flags);
     }
-    let more = arg!(inputs: [INPUT] ... "Captures and counts files to merge, as with several -i")
+    let more = arg!(inputs: [INPUT] ... "Captures or counts files, as with -i; several are merged")
         .conflicts_with("demo")
         .value_parser(value_parser!(PathBuf));
     command.arg(more).args(job_flags).mut_arg("input", repeated)

@@ -1,6 +1,7 @@
 //! The commands that decode: their flags and formats, as requests to the library.
 
 mod command;
+mod diff;
 mod profile;
 mod script;
 mod streams;
@@ -18,9 +19,10 @@ pub use command::{Format, OutputCommand, OutputSettings};
 pub use streams::DUMP;
 
 /// In the order of `--help`.
-pub static OUTPUT_COMMANDS: [&OutputCommand; 11] = [
+pub static OUTPUT_COMMANDS: [&OutputCommand; 12] = [
     &summaries::REPORT,
     &summaries::INFO,
+    &diff::DIFF,
     &script::SCRIPT,
     &streams::DUMP,
     &streams::EXPORT,
@@ -51,7 +53,9 @@ impl OutputCommand {
     /// Whether some of its formats can merge many inputs.
     pub fn merges(&self) -> bool {
         let content = |format: &Format| (format.content)(OutputSettings::default());
-        self.formats.iter().any(|format| matches!(content(format), Content::Counts { .. }))
+        self.formats
+            .iter()
+            .any(|format| matches!(content(format), Content::Counts { .. } | Content::Diff(..)))
     }
 
     /// The flags that belong to one output, rather than to its job.

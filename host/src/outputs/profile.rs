@@ -59,9 +59,6 @@ fn counts(format: CountsFormat, settings: OutputSettings) -> Content {
 }
 
 fn flags() -> Vec<Flag<OutputSettings>> {
-    let choices = |all: [(&'static str, &'static str); 2]| {
-        PossibleValuesParser::new(all.map(|(name, help)| PossibleValue::new(name).help(help)))
-    };
     vec![
         Flag::new(
             arg!(--"autofdo-base" <BASE> "What the addresses in autofdo count from")
@@ -83,17 +80,24 @@ fn flags() -> Vec<Flag<OutputSettings>> {
             Text::new(),
             |it, name| it.binary = Some(name),
         ),
-        Flag::new(
-            arg!(--weight <WEIGHT> "What a stack weighs, in folded, flamegraph and pprof")
-                .default_value("count"),
-            choices([
-                ("count", "Its instructions, or its records"),
-                ("latency", "The sum of its records' latencies"),
-            ]),
-            |it, weight| {
-                it.weight =
-                    if weight == "count" { StackWeight::Count } else { StackWeight::Latency };
-            },
-        ),
+        weight_flag(),
     ]
+}
+
+pub(super) fn weight_flag() -> Flag<OutputSettings> {
+    Flag::new(
+        arg!(--weight <WEIGHT> "What a stack weighs, in the formats that show stacks")
+            .default_value("count"),
+        choices([
+            ("count", "Its instructions, or its records"),
+            ("latency", "The sum of its records' latencies"),
+        ]),
+        |it, weight| {
+            it.weight = if weight == "count" { StackWeight::Count } else { StackWeight::Latency };
+        },
+    )
+}
+
+fn choices(all: [(&'static str, &'static str); 2]) -> PossibleValuesParser {
+    PossibleValuesParser::new(all.map(|(name, help)| PossibleValue::new(name).help(help)))
 }

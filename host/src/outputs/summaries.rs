@@ -34,7 +34,8 @@ pub static REPORT: OutputCommand = OutputCommand {
     default_format: Some("text"),
 };
 
-fn report_flags() -> Vec<Flag<OutputSettings>> {
+/// The flags that say how `report` and `diff` group their rows.
+pub(super) fn grouping_flags() -> Vec<Flag<OutputSettings>> {
     vec![
         Flag::new(
             list(arg!(-s --sort <KEYS> "Group by these: comm, pid, tid, cpu, mode, dso, symbol, srcfile, srcline, ip, or any column; a measure of records ranks the rows")),
@@ -56,13 +57,22 @@ fn report_flags() -> Vec<Flag<OutputSettings>> {
             usize::from_str,
             |it, rows| it.report.limit = Some(rows),
         ),
+    ]
+}
+
+fn report_flags() -> Vec<Flag<OutputSettings>> {
+    let mut flags = grouping_flags();
+    flags.extend([
         // With this flag, `dump` runs instead.
         Flag::ignored(arg!(-D --"dump-raw-trace" "List the packets instead, as `dump` does")),
         Flag::ignored(stdio()),
-        Flag::ignored(arg!(-n --"show-nr-samples").hide(true)),
-        Flag::ignored(arg!(-f --force "Accepted as in perf; a capture may belong to anyone").hide(true)),
+        Flag::ignored(arg!(-n - -"show-nr-samples").hide(true)),
+        Flag::ignored(
+            arg!(-f --force "Accepted as in perf; a capture may belong to anyone").hide(true),
+        ),
         Flag::ignored(arg!(--"no-children").hide(true).conflicts_with("children")),
-    ]
+    ]);
+    flags
 }
 
 pub static INFO: OutputCommand = OutputCommand {

@@ -39,6 +39,7 @@ pub mod annotate;
 pub mod c2c;
 pub mod counts;
 pub mod coverage;
+pub mod diff;
 pub mod flow;
 mod function_finder;
 pub mod info;

@@ -1,10 +1,10 @@
 //! What comes back from a decode.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hwtrace_engine::Health;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Answer<T> {
     pub value: T,
     /// How much of the trace decoded, and why the rest did not. The value covers only what did.
@@ -21,4 +21,17 @@ pub struct Outcome {
     pub incomplete: bool,
     /// The files besides the capture that the result depends on, whether or not they exist.
     pub consulted: Vec<PathBuf>,
+    /// How much a total grew, if that is more than [`DiffOptions::fail_above`](crate::DiffOptions::fail_above) allows.
+    pub regression: Option<String>,
+}
+
+impl Outcome {
+    /// Adds the outcome of a part of the work. Its notes start with the `input` that they are about.
+    pub(crate) fn add(&mut self, part: Self, input: Option<&Path>) {
+        let prefix = input.map(|path| format!("{}: ", path.display())).unwrap_or_default();
+        self.notes.extend(part.notes.iter().map(|note| format!("{prefix}{note}")));
+        self.incomplete |= part.incomplete;
+        self.consulted.extend(part.consulted);
+        self.regression = self.regression.take().or(part.regression);
+    }
 }

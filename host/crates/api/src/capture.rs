@@ -10,29 +10,26 @@ use hwtrace_analysis::mem::MemOptions;
 use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
 use hwtrace_analysis::table::{Field, TableOptions};
-use hwtrace_capture::{CaptureFile, MapKind, Result};
+use hwtrace_capture::{MapKind, Result};
 use hwtrace_engine::Query;
 use hwtrace_engine::select::Filters;
 use hwtrace_formats::{Readers, archive};
-use hwtrace_program::code::CodePaths;
 use hwtrace_program::machine::Machine;
 
 use crate::answer::{Answer, Outcome};
 use crate::blocks::{self, Run};
-use crate::claims::open_capture;
 use crate::decode::{Decode, Traits};
+use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
+use crate::opened::Opened;
 use crate::options::Options;
-use crate::output::{Output, Question};
+use crate::output::{Content, Output, Question};
 use crate::rows::{self, TableRows};
 
 /// A perf.data, or whatever else a plugin has imported. It can answer any number of questions.
 pub struct Capture {
     host: Host,
-    raw: CaptureFile,
-    options: Options,
-    /// Those of the options, and the folder that the capture is in if that is an archive.
-    code: CodePaths,
+    opened: Opened,
     /// Who may read the capture, and so an output that holds its data.
     readers: Readers,
 }
@@ -41,19 +38,14 @@ impl Host {
     /// Opens a file, a FIFO, `-` for standard input, or a folder from `perf record --kcore` or
     /// [`Capture::archive`]. It reads the sideband, and decodes nothing yet.
     pub fn open(&self, path: impl AsRef<Path>, options: Options) -> Result<Capture> {
-        let path = path.as_ref();
-        let raw = open_capture(path, options.input_format.as_deref(), &self.registry)?;
-        let options = options.for_capture(&raw, &self.registry)?;
-        options.code.check()?;
-        let (code, readers) =
-            (options.code.clone().with_bundle_of(path), Readers::of_capture(&raw));
-        Ok(Capture { host: self.clone(), raw, options, code, readers })
+        let opened = Opened::new(self, path.as_ref(), options)?;
+        Ok(Capture { host: self.clone(), readers: Readers::of_capture(&opened.raw), opened })
     }
 }
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        let changes = std::mem::take(&mut self.raw.sideband.changes);
+        let changes = std::mem::take(&mut self.opened.raw.sideband.changes);
         let count = changes.len();
         self.host.tuning.discard(changes, count);
     }
@@ -62,12 +54,12 @@ impl Drop for Capture {
 impl Capture {
     /// Sets what messages and titles call the capture, such as for one in a temporary file.
     pub fn set_name(&mut self, name: impl Into<PathBuf>) {
-        self.raw.path = name.into();
+        self.opened.raw.path = name.into();
     }
 
     /// Replaces the filters for the questions that follow.
     pub fn set_filters(&mut self, filters: Filters) {
-        self.options.filters = filters;
+        self.opened.options.filters = filters;
     }
 
     /// Where the instructions, latency or traffic went.
@@ -90,9 +82,19 @@ impl Capture {
         self.summary(&Question::C2c(*options))
     }
 
+    /// What changed since an older run.
+    pub fn diff(&self, options: &DiffOptions) -> Result<Answer<Summary>> {
+        self.comparison(options).rows()
+    }
+
+    fn comparison<'c>(&'c self, own: &'c DiffOptions) -> Comparison<'c> {
+        let (host, opened) = (&self.host, &self.opened);
+        Comparison { host, options: &opened.options, own, new: NewRun::Capture(opened) }
+    }
+
     fn summary(&self, question: &Question) -> Result<Answer<Summary>> {
         self.decode().answer(question.traits(), |attempt| {
-            attempt.run(question.query(attempt.input, &self.options)?)
+            attempt.run(question.query(attempt.input, &self.opened.options)?)
         })
     }
 
@@ -131,6 +133,21 @@ impl Capture {
     /// Writes all of `outputs`, in as few decodes as they allow. Each file appears whole or not at
     /// all, and one that holds the capture's data is no more readable than the capture.
     pub fn write(&self, outputs: &[Output]) -> Result<Answer<()>> {
+        let is_diff = |output: &&Output| matches!(output.content, Content::Diff(..));
+        let (diffs, others): (Vec<_>, Vec<_>) = outputs.iter().partition(is_diff);
+        let mut answer = match others.is_empty() {
+            true => Answer::default(),
+            false => self.write_together(&others)?,
+        };
+        for Output { content, path, .. } in diffs {
+            if let Content::Diff(own, format) = content {
+                answer.outcome.add(self.comparison(own).write(*format, path.as_deref())?, None);
+            }
+        }
+        Ok(answer)
+    }
+
+    fn write_together(&self, outputs: &[&Output]) -> Result<Answer<()>> {
         let each = outputs.iter().map(|output| output.content.traits());
         let traits = Traits {
             streams: each.clone().any(|it| it.streams),
@@ -138,10 +155,11 @@ impl Capture {
             told: each.map(|it| it.told).max().unwrap_or_default(),
         };
         // `T` is for the decoder, and so for every output.
-        let asks_for_samples = self.options.itrace.as_ref().is_some_and(|it| it.letters != "T");
+        let asks_for_samples =
+            self.opened.options.itrace.as_ref().is_some_and(|it| it.letters != "T");
         self.decode().answer(traits, |attempt| {
             let input = attempt.input;
-            let start = |output: &Output| output.query(input, &self.options, self.readers);
+            let start = |output: &&Output| output.query(input, &self.opened.options, self.readers);
             let queries: Query<'_, _> = outputs.iter().map(start).collect::<Result<_>>()?;
             if asks_for_samples && !outputs.iter().any(|output| output.content.takes_itrace()) {
                 input.remarks.note(
@@ -156,12 +174,13 @@ impl Capture {
     /// Writes a tar file of the capture and the code that decoding it needs, whatever the filters.
     /// `path` is `NAME.tar`, or `-` for stdout.
     pub fn archive(&self, path: &Path) -> Result<Outcome> {
-        let options = Options { filters: Filters::default(), pmu: None, ..self.options.clone() };
+        let options =
+            Options { filters: Filters::default(), pmu: None, ..self.opened.options.clone() };
         let traits = Traits { accepts_nothing: true, ..Traits::default() };
         let answer = Decode { options: &options, ..self.decode() }.answer(traits, |attempt| {
             let input = attempt.input;
             let query = needed_code(input).then(|mappings, _| {
-                let lines = archive::write(&self.raw, &mappings, path)?;
+                let lines = archive::write(&self.opened.raw, &mappings, path)?;
                 lines.into_iter().for_each(|line| input.remarks.note(line));
                 Ok(())
             });
@@ -172,15 +191,19 @@ impl Capture {
 
     /// As [`archive`](Self::archive), with every file that is mapped as code, and no decode.
     pub fn archive_all_code(&self, path: &Path) -> Result<Outcome> {
-        let machine = Machine::new(&self.raw.sideband, &self.code, Arc::clone(&self.host.binaries));
+        let machine = Machine::new(
+            &self.opened.raw.sideband,
+            &self.opened.code,
+            Arc::clone(&self.host.binaries),
+        );
         let mappings = Vec::from_iter(machine.mappings().filter(|it| it.kind == MapKind::Code));
-        let damage = self.raw.damage.clone();
+        let damage = self.opened.raw.damage.clone();
         let incomplete = !damage.is_empty();
-        let notes = [damage, archive::write(&self.raw, &mappings, path)?].concat();
+        let notes = [damage, archive::write(&self.opened.raw, &mappings, path)?].concat();
         Ok(Outcome { notes, incomplete, ..Outcome::default() })
     }
 
     pub(crate) fn decode(&self) -> Decode<'_> {
-        Decode { host: &self.host, capture: &self.raw, options: &self.options, code: &self.code }
+        self.opened.decode(&self.host)
     }
 }

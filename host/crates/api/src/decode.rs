@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hwtrace_analysis::aggregate::{Survey, check_table};
+use hwtrace_analysis::counts::{Counts, count};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;
@@ -102,6 +103,11 @@ impl Decode<'_> {
         Ok(answer)
     }
 
+    /// The ranges and branches that ran, by build.
+    pub fn counts(&self) -> Result<Answer<Counts>> {
+        self.answer(Traits::default(), |attempt| attempt.run(count(attempt.input)?))
+    }
+
     fn with_plugins<T>(
         &self,
         traits: Traits,
@@ -142,7 +148,7 @@ impl Decode<'_> {
         let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));
         let items = capture.sideband.changes.len() + input.blocks.count();
         host.tuning.discard((input.machine, input.blocks), items);
-        Ok(Answer { value, health, outcome: Outcome { notes, incomplete: false, consulted } })
+        Ok(Answer { value, health, outcome: Outcome { notes, consulted, ..Outcome::default() } })
     }
 
     /// Runs `work` with no file that the trace shows to be another build. Such files are rare and

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use hwtrace_analysis::counts::{Counts, count, stored};
+use hwtrace_analysis::counts::Counts;
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::Tuning;
+use hwtrace_formats::diff::DiffFormat;
 use hwtrace_formats::profile::{CountsFormat, write_counts};
 
 use crate::answer::Outcome;
-use crate::decode::Traits;
+use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
 use crate::options::Options;
 
@@ -17,7 +17,8 @@ use crate::options::Options;
 pub struct Merged {
     counts: Counts,
     inputs: Vec<PathBuf>,
-    tuning: Tuning,
+    host: Host,
+    options: Options,
     outcome: Outcome,
 }
 
@@ -38,12 +39,25 @@ impl Merged {
             binary,
             path,
             &self.inputs,
-            &self.tuning,
+            &self.host.tuning,
         )?);
         Ok(())
     }
 
-    /// How the merge went, and each [`write`](Self::write) since.
+    /// Writes what changed since an older run, to `path` or to stdout for `None`.
+    pub fn write_diff(
+        &mut self,
+        own: &DiffOptions,
+        format: DiffFormat,
+        path: Option<&Path>,
+    ) -> Result<()> {
+        let new = NewRun::Counts(&self.counts, &self.inputs);
+        let comparison = Comparison { host: &self.host, options: &self.options, own, new };
+        self.outcome.add(comparison.write(format, path)?, None);
+        Ok(())
+    }
+
+    /// How the merge went, and each write since.
     pub fn into_outcome(mut self) -> Outcome {
         self.outcome.consulted.extend(self.counts.searched_places());
         self.outcome
@@ -80,34 +94,14 @@ impl Host {
                     Outcome { notes, incomplete: true, ..Outcome::default() }
                 }
             };
-            let notes = outcome.notes.iter().map(|note| format!("{}: {note}", path.display()));
-            whole.notes.extend(notes);
-            whole.incomplete |= outcome.incomplete;
-            whole.consulted.extend(outcome.consulted);
+            whole.add(outcome, Some(path));
         }
-        Ok(Merged { counts, inputs: inputs.to_vec(), outcome: whole, tuning: self.tuning })
-    }
-
-    fn count(&self, path: &Path, options: &Options) -> Result<(Counts, Outcome)> {
-        if !stored::is_counts_file(path) {
-            let capture = self.open(path, options.clone())?;
-            let answer = (capture.decode())
-                .answer(Traits::default(), |attempt| attempt.run(count(attempt.input)?))?;
-            return Ok((answer.value, answer.outcome));
-        }
-        let name = path.display();
-        if options.filters.are_set() {
-            return Err(Error::Usage(format!(
-                "filters apply to captures, and {name} holds counts; filter when you make it"
-            )));
-        }
-        let counts = stored::read(path, &options.code, &self.binaries)?;
-        if counts.has_gaps && options.max_loss.is_some() {
-            return Err(Error::Input(format!(
-                "{name} was counted from a trace with losses of unknown size, which --max-loss \
-                 refuses; give --max-loss when you make it instead"
-            )));
-        }
-        Ok((counts, Outcome::default()))
+        Ok(Merged {
+            counts,
+            inputs: inputs.to_vec(),
+            outcome: whole,
+            host: self.clone(),
+            options: options.clone(),
+        })
     }
 }

@@ -51,6 +51,14 @@ impl Options {
         }
     }
 
+    /// A copy with `edit` made, whichever PMU it is for.
+    pub(crate) fn edited(&self, edit: &dyn Fn(&mut Self)) -> Self {
+        let per_pmu = self.per_pmu.iter().map(|(pmu, it)| (pmu.clone(), it.edited(edit))).collect();
+        let mut options = Self { per_pmu, ..self.clone() };
+        edit(&mut options);
+        options
+    }
+
     pub(crate) fn wants(&self, trace: &AuxTrace, registry: &Registry) -> bool {
         self.pmu.as_ref().is_none_or(|pattern| {
             glob::Pattern::new(pattern).is_ok_and(|pattern| registry.picks(&pattern, trace))

@@ -12,6 +12,7 @@ use hwtrace_analysis::report::{ReportDetail, ReportOptions, report};
 use hwtrace_analysis::table::TableOptions;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query};
+use hwtrace_formats::diff::DiffFormat;
 use hwtrace_formats::profile::{
     CountsFormat, StackFormat, StackWeight, write_counts, write_stacks,
 };
@@ -22,6 +23,7 @@ use hwtrace_formats::{Destination, Readers, dump, html, inject, listing, timelin
 use hwtrace_program::code::SourcePaths;
 
 use crate::decode::Traits;
+use crate::diff::DiffOptions;
 use crate::options::Options;
 use crate::remarks::Told;
 
@@ -59,7 +61,9 @@ pub enum Content {
         min_duration: u64,
     },
     Stacks(StackFormat, StackWeight),
-    /// A profile or coverage. These alone can also be written from a [`Merged`](crate::Merged).
+    /// What changed since an older run. It has decodes of its own.
+    Diff(DiffOptions, DiffFormat),
+    /// A profile or coverage. These and a diff can also be written from a [`Merged`](crate::Merged).
     Counts {
         format: CountsFormat,
         /// The one binary to write, by name, path or build ID.
@@ -214,6 +218,7 @@ impl Output {
             Content::Injected { strip } => inject::inject(input, itrace, strip, open()?),
             Content::Timeline { min_duration } => timeline::timeline(input, min_duration, open()?),
             Content::Stacks(format, weight) => write_stacks(input, format, weight, open()?),
+            Content::Diff(..) => unreachable!("a diff reads two inputs, so it is no query of one"),
             Content::Counts { format, binary } => {
                 // The binary may be named by a path, which picks the build that is there.
                 input.remarks.consult(binary.iter().map(Into::into));

@@ -11,6 +11,8 @@ pub enum Value {
     Absent,
     Bool(bool),
     Signed(i64),
+    /// How much a count changed. A person reads it with its sign.
+    Delta(i64),
     Unsigned(u64),
     Hex(u64),
     Hundredths(i128),
@@ -39,7 +41,7 @@ impl Value {
     /// The number, if it is a quantity. A percentage is between 0 and 100.
     pub fn quantity(&self) -> Option<f64> {
         match *self {
-            Self::Signed(number) => Some(number as f64),
+            Self::Signed(number) | Self::Delta(number) => Some(number as f64),
             Self::Unsigned(number) => Some(number as f64),
             Self::Hundredths(hundredths) => Some(hundredths as f64 / 100.0),
             Self::PercentHundredths(hundredths) => Some(hundredths as f64 / 100.0),
@@ -74,7 +76,7 @@ impl fmt::Display for Value {
         match self {
             Self::Absent => Ok(()),
             Self::Bool(value) => value.fmt(f),
-            Self::Signed(number) => number.fmt(f),
+            Self::Signed(number) | Self::Delta(number) => number.fmt(f),
             Self::Unsigned(number) => number.fmt(f),
             Self::Hex(number) => write!(f, "{number:#x}"),
             Self::Hundredths(_) | Self::PercentHundredths(_) => {
@@ -89,7 +91,7 @@ impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Bool(value) => value.serialize(serializer),
-            Self::Signed(number) => number.serialize(serializer),
+            Self::Signed(number) | Self::Delta(number) => number.serialize(serializer),
             Self::Unsigned(number) => number.serialize(serializer),
             Self::Hex(_) | Self::Text(_) => serializer.collect_str(self),
             Self::Absent | Self::Hundredths(_) | Self::PercentHundredths(_) => {

@@ -27,6 +27,7 @@
 
 pub mod archive;
 mod destination;
+pub mod diff;
 pub mod dump;
 mod encode;
 mod escape;

@@ -177,7 +177,11 @@ impl Runner {
         create_folders(&job.outputs)?;
         // Taken first, so that a capture which changes during the decode counts as changed.
         let input = stamp::states(&task.input.path);
-        let Outcome { notes, incomplete, consulted } = job.run(host)?;
+        let Outcome { notes, incomplete, consulted, regression } = job.run(host)?;
+        // It gets no stamp, so that the next run fails too.
+        if let Some(growth) = regression {
+            return Err(Error::Input(growth));
+        }
         let consulted = consulted.iter().flat_map(|path| stamp::states(path));
         let consulted = consulted.map(|state| state.if_settled_by(self.started));
         let sources = Vec::from_iter(input.into_iter().chain(consulted));

@@ -164,6 +164,7 @@ fn follow_linked<const N: usize>(
 /// one's position has had its slot added. This is a function of its own so that all its state fits
 /// in registers.
 #[inline(never)]
+#[expect(clippy::needless_range_loop, reason = "`round` indexes every lane's slots")]
 fn follow_rounds<const N: usize>(
     slots: &mut [&mut [Step]; N],
     edges: &[AtomicU32],

@@ -3,6 +3,7 @@
 mod annotate;
 mod archive;
 mod batch;
+mod diff;
 mod export;
 mod html;
 mod memory;

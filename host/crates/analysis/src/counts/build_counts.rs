@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use hwtrace_capture::BuildId;
 use hwtrace_program::code::{Binary, BinaryRole, DebugInfo, Image};
+use hwtrace_program::machine::Mapping;
 
 use super::CountTables;
 
@@ -79,6 +80,14 @@ impl BuildCounts {
     /// Whether it is the kernel or a module.
     pub fn is_in_kernel(&self) -> bool {
         matches!(self.role, BinaryRole::Kernel | BinaryRole::Module)
+    }
+
+    /// A copy of this very build at its link addresses, if one was found.
+    pub(crate) fn mapping(&self) -> Option<Mapping> {
+        let is_this =
+            |file: &&Arc<Binary>| file.image().is_ok_and(|it| BuildKey::of(it) == self.identity);
+        let (path, file) = self.paths.first().zip(self.files.values().find(is_this))?;
+        Some(Mapping::unrelocated(path, self.identity.build_id(), file.clone()))
     }
 
     /// A copy of this very build that has DWARF, or why there is none.

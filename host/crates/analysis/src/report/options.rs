@@ -27,7 +27,7 @@ pub enum ReportDetail {
 
 impl ReportOptions {
     /// The keys of a report on code.
-    pub(super) fn place_keys(&self) -> Result<Vec<DerivedColumn>> {
+    pub(crate) fn place_keys(&self) -> Result<Vec<DerivedColumn>> {
         let mut keys = Vec::new();
         if self.sort.first().is_none_or(|first| first.starts_with('+')) {
             keys.extend([DerivedColumn::COMM, DerivedColumn::DSO, DerivedColumn::SYMBOL]);

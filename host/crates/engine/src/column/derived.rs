@@ -3,6 +3,7 @@
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
+use hwtrace_program::code::source_name;
 use hwtrace_program::machine::Machine;
 
 use self::Granularity::{Function, Instruction, Thread};
@@ -79,6 +80,9 @@ derived_columns! {
         Formula::Place(Instruction, |at| Some(Value::Hex(at.mapping?.file_offset(at.address?))));
     SYMBOL: ["symbol", "sym"], TEXT, "The function",
         Formula::Place(Function, |at| Some(at.mapping?.symbol(at.address?)?.name.into()));
+    FUNCTION: ["function"], TEXT,
+        "The function, without a symbol version or a compiler's suffix such as .constprop.0",
+        Formula::Place(Function, |at| Some(source_name(at.mapping?.symbol(at.address?)?.name).into()));
     SRCFILE: ["srcfile"], TEXT, "The source file",
         Formula::Place(Instruction, |at| source(at, |file, _| file.into()));
     SRCLINE: ["srcline"], TEXT, "The source file and line, as FILE:LINE",

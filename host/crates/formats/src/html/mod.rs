@@ -5,11 +5,14 @@ mod charts;
 mod page;
 mod tables;
 
+use std::io::{self, Write};
+
+use hwtrace_analysis::Summary;
 use hwtrace_analysis::info::{InfoOptions, info};
 use hwtrace_analysis::itrace::Itrace;
 use hwtrace_analysis::report::{ReportOptions, report};
 use hwtrace_capture::Result;
-use hwtrace_engine::{Input, OpenTrace, Query, Value};
+use hwtrace_engine::{Health, Input, OpenTrace, Query, Value};
 use serde_json::json;
 
 use crate::destination::Destination;
@@ -58,4 +61,23 @@ pub fn html<'a>(
         page::write(data, &mut out)?;
         out.commit()
     }))
+}
+
+/// A page with only a summary's totals and tables, and what did not decode.
+pub(crate) fn write_summary(
+    summary: &Summary,
+    health: &Health,
+    title: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let data = json!({
+        "title": title,
+        "version": env!("CARGO_PKG_VERSION"),
+        "totals": tables::totals(&summary.totals),
+        "problems": problems_json(health),
+        "notes": summary.notes,
+        "tables": Vec::from_iter(summary.sections.iter().map(|it| tables::table(it, it.limit))),
+        "traces": [], "flames": [], "charts": [], "facts": [], "sources": [],
+    });
+    page::write(data, out)
 }

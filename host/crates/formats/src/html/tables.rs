@@ -50,7 +50,7 @@ fn kind(value: &Value, is_key: bool) -> Option<&'static str> {
         Value::Text(_) | Value::Bool(_) => "text",
         Value::Hundredths(_) => "real",
         Value::PercentHundredths(_) => "percent",
-        Value::Unsigned(_) | Value::Signed(_) if !is_key => "count",
+        Value::Unsigned(_) | Value::Signed(_) | Value::Delta(_) if !is_key => "count",
         _ => "id",
     })
 }
@@ -58,7 +58,9 @@ fn kind(value: &Value, is_key: bool) -> Option<&'static str> {
 fn cell(value: &Value) -> Json {
     match *value {
         Value::Unsigned(number) if number > MAX_EXACT => value.to_string().into(),
-        Value::Signed(number) if number.unsigned_abs() > MAX_EXACT => value.to_string().into(),
+        Value::Signed(number) | Value::Delta(number) if number.unsigned_abs() > MAX_EXACT => {
+            value.to_string().into()
+        }
         _ => json!(value),
     }
 }

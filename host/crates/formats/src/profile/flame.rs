@@ -1,5 +1,6 @@
 //! A [`CallTree`] as folded stacks, and as a flame graph.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use hwtrace_analysis::stacks::{CallTree, HEAVY_PARTS, Weight};
@@ -8,15 +9,24 @@ use inferno::flamegraph;
 
 /// One line for each stack: `thread;outermost;...;innermost weight`.
 pub(super) fn write_folded(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
+    let nodes = tree.nodes.iter();
+    write_lines(nodes.map(|it| (it.depth, &*it.name, (it.own > 0).then_some(it.own))), out)
+}
+
+/// Takes each frame's depth and name, with its weight if a stack ends there.
+pub(crate) fn write_lines<'n>(
+    frames: impl Iterator<Item = (usize, &'n str, Option<impl Display>)>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (mut line, mut starts) = (String::new(), Vec::new());
-    for node in &tree.nodes {
-        line.truncate(starts.get(node.depth).copied().unwrap_or(line.len()));
-        starts.truncate(node.depth);
+    for (depth, name, weight) in frames {
+        line.truncate(starts.get(depth).copied().unwrap_or(line.len()));
+        starts.truncate(depth);
         starts.push(line.len());
-        line.extend((node.depth > 0).then_some(';'));
-        line.push_str(&frame_name(&node.name));
-        if node.own > 0 {
-            writeln!(out, "{line} {}", node.own)?;
+        line.extend((depth > 0).then_some(';'));
+        line.push_str(&frame_name(name));
+        if let Some(weight) = weight {
+            writeln!(out, "{line} {weight}")?;
         }
     }
     Ok(())
@@ -29,21 +39,30 @@ pub(super) fn write_flame_graph(
     title: &str,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let mut folded = Vec::new();
+    write_folded(tree, &mut folded)?;
+    draw(&folded, tree.weight, title, out)
+}
+
+/// Draws folded stacks. Those with two weights are coloured by their difference.
+pub(crate) fn draw(
+    folded: &[u8],
+    weight: Weight,
+    title: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut options = flamegraph::Options::default();
     options.title = frame_name(title);
-    options.count_name = match tree.weight {
+    options.count_name = match weight {
         Weight::Latency => "of latency".to_owned(),
         weight => weight.name().to_owned(),
     };
     options.deterministic = true;
     options.min_width = 100.0 / HEAVY_PARTS as f64;
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-
-    let mut folded = Vec::new();
-    write_folded(tree, &mut folded)?;
     flamegraph::from_lines(
         &mut options,
-        str::from_utf8(&folded).map_err(io::Error::other)?.lines(),
+        str::from_utf8(folded).map_err(io::Error::other)?.lines(),
         out,
     )
 }

@@ -2,7 +2,7 @@
 
 mod compilers;
 mod counted;
-mod flame;
+pub(crate) mod flame;
 mod lcov;
 mod pprof;
 mod selection;
@@ -10,4 +10,4 @@ mod stacks;
 
 pub use compilers::AutofdoBase;
 pub use counted::{CountsFormat, write_counts};
-pub use stacks::{StackFormat, StackWeight, write_stacks};
+pub use stacks::{StackFormat, StackWeight, call_tree, write_stacks};

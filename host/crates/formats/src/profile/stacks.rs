@@ -44,7 +44,7 @@ pub fn write_stacks<'a>(
         StackFormat::FlameGraph => Detail::HEAVY,
         StackFormat::Pprof => Detail::Within { limit: MAX_PPROF_FRAMES, size: |_| 1 },
     };
-    Ok(call_tree(input, weight == StackWeight::Latency, detail)?.then(move |tree, _| {
+    Ok(call_tree(input, weight, detail)?.then(move |tree, _| {
         if tree.nodes.is_empty() {
             return Err(input.nothing_selected());
         }
@@ -60,11 +60,13 @@ pub fn write_stacks<'a>(
     }))
 }
 
-fn call_tree<'a>(
+/// The stacks of an instruction trace, or else the functions of records.
+pub fn call_tree<'a>(
     input: &'a Input<'a>,
-    by_latency: bool,
+    weight: StackWeight,
     detail: Detail,
 ) -> Result<Query<'a, CallTree>> {
+    let by_latency = weight == StackWeight::Latency;
     if let Some(trace) = input.flow_trace().filter(|_| !by_latency) {
         return Ok(Query::of(CallPaths::of(input, trace)).then(move |it, _| it.into_tree(detail)));
     }

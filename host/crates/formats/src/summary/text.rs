@@ -88,7 +88,12 @@ fn key_text(value: &Value) -> Cow<'_, str> {
 }
 
 fn measure_cell(value: &Value) -> Cow<'_, str> {
-    if let Value::Unsigned(count) = value { grouped(*count).into() } else { key_text(value) }
+    match *value {
+        Value::Unsigned(count) => grouped(count).into(),
+        Value::Delta(delta @ 1..) => format!("+{}", grouped(delta.unsigned_abs())).into(),
+        Value::Delta(delta @ ..=-1) => format!("-{}", grouped(delta.unsigned_abs())).into(),
+        _ => key_text(value),
+    }
 }
 
 /// A measure as a person reads it.

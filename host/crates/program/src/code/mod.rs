@@ -28,6 +28,7 @@ mod plt;
 mod search;
 mod segment;
 mod source;
+mod source_name;
 mod spec;
 mod symbol_list;
 mod symbols;
@@ -47,6 +48,7 @@ pub use patch_sites::{LoadedImage, Patch};
 pub use paths::CodePaths;
 pub use segment::LoadSegment;
 pub use source::{SourceFile, SourcePaths, SourceSearch};
+pub use source_name::source_name;
 pub use spec::{BinaryRole, BinarySpec};
 pub use symbols::{Symbol, SymbolKind};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use hwtrace_capture::{BuildId, Inode, MapKind};
@@ -62,6 +62,26 @@ pub(super) enum MappingOrigin {
 }
 
 impl Mapping {
+    /// A binary at its link addresses, in no machine. It gives names and lines, but no code.
+    pub fn unrelocated(path: &Path, build_id: Option<BuildId>, binary: Arc<Binary>) -> Self {
+        Self {
+            id: u32::MAX,
+            path: path.into(),
+            name: path.file_name().unwrap_or_default().to_string_lossy().into(),
+            start: 0,
+            end: u64::MAX,
+            offset: 0,
+            build_id,
+            inode: None,
+            mode: Mode::UNKNOWN,
+            kind: MapKind::Code,
+            binary,
+            origin: MappingOrigin::File,
+            bias: Some(0).into(),
+            missed_file: OnceLock::new(),
+        }
+    }
+
     /// The file behind it, searched for on first use. For kernel code with no file, kcore.
     pub fn image(&self) -> Result<&Image, &Missing> {
         self.binary.image().or_else(|missing| self.kcore().ok_or(missing))

@@ -1,0 +1,89 @@
+//! A run's report, grouped by keys that are the same in another build.
+
+use hwtrace_capture::{Error, Result};
+use hwtrace_engine::{DerivedColumn, Input, Query, Value};
+use hwtrace_plugin_api::{NO_ID, Role};
+
+use crate::aggregate::Sort;
+use crate::report::{ReportDetail, ReportOptions, report};
+use crate::summary::{Section, Summary};
+
+/// One side of a comparison.
+pub struct Comparable<T> {
+    pub value: T,
+    /// How many events one sample stands for, if the run was sampled and says so.
+    pub period: Option<u64>,
+}
+
+impl<T> Comparable<T> {
+    pub fn of(input: &Input<'_>, value: T) -> Self {
+        let trace = &input.traces[0];
+        let cpu = trace.schema.sources.first().and_then(|source| source.cpu).unwrap_or(NO_ID);
+        let period = input.capture.sample_period(trace.name(), cpu).filter(|_| !trace.has_flow());
+        Self { value, period }
+    }
+
+    /// The two values, unless their counts have different units.
+    pub fn with(self, new: Self) -> Result<(T, T)> {
+        match self.period.zip(new.period).filter(|(old, new)| old != new) {
+            Some((old, new)) => Err(Error::Input(format!(
+                "the old run has a sample every {old} events and the new one every {new}, so their \
+                 counts cannot be compared; record both with the same period"
+            ))),
+            None => Ok((self.value, new.value)),
+        }
+    }
+}
+
+/// One table, and the total of the measure that ranks it.
+pub struct Ranking {
+    pub section: Section,
+    pub total: Value,
+    pub notes: Vec<String>,
+}
+
+/// The main table of [`report`]. Its `symbol` has no compiler's suffix, and is the only key unless
+/// `options` names others, since two builds often differ in their file's name.
+pub fn comparable_report<'a>(
+    input: &'a Input<'a>,
+    options: &ReportOptions,
+) -> Result<Query<'a, Comparable<Ranking>>> {
+    let [trace] = &input.traces[..] else {
+        let path = input.capture.path.display();
+        return Err(Error::Usage(format!("{path} has several traces; choose one with --pmu")));
+    };
+    let mut sort = options.sort.clone();
+    if trace.has_flow() && options.table.is_none() {
+        sort = code_keys(&sort);
+    } else {
+        let table = &trace.schema.tables[trace.table(options.table.as_deref())?];
+        if table.role(Role::CODE_ADDRESS).is_some() {
+            let has_keys = !Sort::new(&sort, table, &table.measures).keys.is_empty();
+            sort = code_keys(&[&sort[..], &code_keys(&[])[..usize::from(!has_keys)]].concat());
+        }
+    }
+    let options = ReportOptions { sort, detail: ReportDetail::MainTable, ..options.clone() };
+    Ok(report(input, &options, None)?.map(move |it| Comparable::of(input, ranking(it))))
+}
+
+/// `sort`, with `function` in place of `symbol`, and as the key that a leading `+` adds to.
+pub(super) fn code_keys(sort: &[String]) -> Vec<String> {
+    let function = DerivedColumn::FUNCTION.name();
+    let default = sort.first().is_none_or(|first| first.starts_with('+')).then_some(function);
+    let named = sort.iter().map(|word| word.trim().trim_start_matches('+'));
+    let is_symbol = |word| DerivedColumn::of_flow(word).is_ok_and(|it| it == DerivedColumn::SYMBOL);
+    let named = named.map(|word| if is_symbol(word) { function } else { word });
+    default.into_iter().chain(named).map(String::from).collect()
+}
+
+pub(super) fn ranking(mut summary: Summary) -> Ranking {
+    let mut section = summary.sections.swap_remove(0);
+    let functions = section.keys.iter_mut().filter(|key| *key == DerivedColumn::FUNCTION.name());
+    functions.for_each(|key| *key = DerivedColumn::SYMBOL.name().to_owned());
+    // A measure that a key hides has another name in the rows than in the totals.
+    let measure = section.measures.first().map_or("", String::as_str);
+    let is_measure = |name: &str| name == measure || crate::hidden_measure_name(name) == measure;
+    let total = summary.totals.into_iter().find(|(name, _)| is_measure(name)).map(|it| it.1);
+    let total = section.whole.map(Value::from).or(total).unwrap_or(Value::Absent);
+    Ranking { section, total, notes: summary.notes }
+}

@@ -1,0 +1,149 @@
+//! Joins two reports by their keys.
+
+use std::cmp::Reverse;
+
+use hwtrace_capture::{Error, Result};
+use hwtrace_engine::Value;
+use rustc_hash::FxHashMap;
+
+use super::report::Ranking;
+use crate::summary::{Section, Summary};
+
+const MEASURES: [&str; 4] = ["old", "new", "delta", "change"];
+
+/// A measure of the whole of both runs.
+#[derive(Clone, Debug)]
+pub struct Totals {
+    pub measure: String,
+    pub old: Value,
+    pub new: Value,
+}
+
+impl Totals {
+    /// Says how much the measure grew, if that is by more than `percent`.
+    pub fn growth_above(&self, percent: f64) -> Result<Option<String>> {
+        let Self { measure, old, new } = self;
+        let (old, new) = hundredths(old).zip(hundredths(new)).ok_or_else(|| {
+            Error::Input(format!("one of the runs has no {measure} for --fail-above to judge"))
+        })?;
+        // In integers, so that growth of exactly the limit passes.
+        let allowed = old.abs().saturating_mul((percent * 1e6).round() as i128);
+        Ok(((new - old).saturating_mul(100_000_000) > allowed).then(|| {
+            let (old, new) = (&self.old, &self.new);
+            format!("{measure} grew from {old} to {new}, which is more than {percent}%")
+        }))
+    }
+}
+
+/// A row for each key of either run, with the largest differences first.
+pub fn compare(old: Ranking, new: Ranking) -> Result<(Summary, Totals)> {
+    let describe = |Section { keys, measures, .. }: &Section| {
+        format!("{} by {}", measures.first().map_or("", String::as_str), keys.join(", "))
+    };
+    if describe(&old.section) != describe(&new.section) {
+        let (old, new) = (describe(&old.section), describe(&new.section));
+        return Err(Error::Input(format!(
+            "the old run counts {old} and the new one {new}; compare two traces of one kind"
+        )));
+    }
+    let Section { keys, measures, rows, lacks_shares, .. } = new.section;
+    // A key that one run lacks has a count of 0 there, but no mean or percentile.
+    let is_count = |row: &Vec<Value>| matches!(row.get(keys.len()), Some(Value::Unsigned(_)));
+    let is_count = !lacks_shares && rows.iter().all(is_count);
+    let missing = if is_count { Value::Unsigned(0) } else { Value::Absent };
+    let mut pairs: FxHashMap<Vec<Value>, [Value; 2]> = FxHashMap::default();
+    for (side, rows) in [old.section.rows, rows].into_iter().enumerate() {
+        for mut row in rows {
+            let value = row.drain(keys.len()..).next().unwrap_or(Value::Absent);
+            pairs.entry(row).or_insert_with(|| [missing.clone(), missing.clone()])[side] = value;
+        }
+    }
+    let size = |[old, new]: &[Value; 2]| Some(hundredths(new)?.abs_diff(hundredths(old)?));
+    let mut pairs =
+        Vec::from_iter(pairs.into_iter().map(|(key, it)| (Reverse(size(&it)), key, it)));
+    pairs.sort_unstable();
+    let row = |(_, key, [old, new]): (_, Vec<Value>, [Value; 2])| {
+        [key, difference(old, new).into()].concat()
+    };
+    let section = Section {
+        keys,
+        measures: MEASURES.map(String::from).into(),
+        rows: pairs.into_iter().map(row).collect(),
+        primary: true,
+        lacks_shares: true,
+        ..Section::default()
+    };
+    let measure = measures.into_iter().next().unwrap_or_default();
+    let whole = difference(old.total.clone(), new.total.clone());
+    let totals =
+        [("measure", measure.as_str().into())].into_iter().chain(MEASURES.into_iter().zip(whole));
+    let totals = totals.map(|(name, value)| (name.to_owned(), value)).collect();
+    let mut notes = old.notes;
+    notes.retain(|note| !new.notes.contains(note));
+    notes.extend(new.notes);
+    let summary = Summary { totals, sections: vec![section], notes };
+    Ok((summary, Totals { measure, old: old.total, new: new.total }))
+}
+
+/// The values of [`MEASURES`].
+fn difference(old: Value, new: Value) -> [Value; 4] {
+    let Some((before, after)) = hundredths(&old).zip(hundredths(&new)) else {
+        return [old, new, Value::Absent, Value::Absent];
+    };
+    let delta = match (&new, i64::try_from((after - before) / 100)) {
+        (Value::Unsigned(_) | Value::Signed(_), Ok(delta)) => Value::Delta(delta),
+        (Value::PercentHundredths(_), _) => Value::PercentHundredths((after - before) as i64),
+        _ => Value::Hundredths(after - before),
+    };
+    let change =
+        (before != 0).then(|| Value::percent((after - before) as f64 / before.abs() as f64));
+    [old, new, delta, change.unwrap_or(Value::Absent)]
+}
+
+/// A quantity, exactly.
+fn hundredths(value: &Value) -> Option<i128> {
+    match *value {
+        Value::Unsigned(number) => Some(100 * i128::from(number)),
+        Value::Signed(number) => Some(100 * i128::from(number)),
+        Value::Hundredths(hundredths) => Some(hundredths),
+        Value::PercentHundredths(hundredths) => Some(hundredths.into()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ranking(rows: &[(&str, Value)], lacks_shares: bool) -> Ranking {
+        let rows = rows.iter().map(|(key, value)| vec![Value::from(*key), value.clone()]).collect();
+        let section = Section {
+            lacks_shares,
+            ..Section::ranked("", ["symbol"], ["p99"], rows, &Default::default())
+        };
+        Ranking { section, total: Value::Absent, notes: Vec::new() }
+    }
+
+    #[test]
+    fn a_percentile_that_one_run_lacks_is_absent_and_not_zero() {
+        let old = ranking(&[("gone", 900u64.into()), ("kept", 10u64.into())], true);
+        let (summary, totals) = compare(old, ranking(&[("kept", 8u64.into())], true)).unwrap();
+        let expected = [
+            ["kept".into(), 10u64.into(), 8u64.into(), Value::Delta(-2), Value::percent(-0.2)],
+            ["gone".into(), 900u64.into(), Value::Absent, Value::Absent, Value::Absent],
+        ];
+        assert_eq!(summary.sections[0].rows, expected);
+        assert!(totals.growth_above(0.0).is_err());
+    }
+
+    #[test]
+    fn growth_of_exactly_the_limit_passes() {
+        let fails = |old: u64, new: u64, percent| {
+            let totals = Totals { measure: String::new(), old: old.into(), new: new.into() };
+            totals.growth_above(percent).unwrap().is_some()
+        };
+        assert!(!fails(1000, 1001, 0.1) && fails(1000, 1002, 0.1));
+        assert!(!fails(1000, 1000, 0.0) && fails(1 << 60, (1 << 60) + 1, 0.0));
+        assert!(!fails(1000, 1, 0.0) && fails(0, 1, 500.0));
+    }
+}

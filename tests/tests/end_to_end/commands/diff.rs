@@ -1,0 +1,169 @@
+//! `diff`: two runs of builds that differ in their names, their addresses and their work.
+
+use hwtrace_tests::model::{Pmu, Recorder, Truth};
+use hwtrace_tests::ptt::{Format, Tlp};
+use hwtrace_tests::{Browser, Case, coresight, cross_compile, spe};
+use serde_json::{Value, json};
+
+/// `spin` runs two instructions for each turn, and one more to return.
+const PROGRAM: &str = r#"
+__asm__(".type " SPIN ",%function\n" SPIN ": subs w0, w0, 1\nb.ne " SPIN "\nret\n.size " SPIN ",12");
+void spin(int turns) __asm__(SPIN);
+__attribute__((noinline)) void steady(void) { spin(10); __asm__(""); }
+__attribute__((noinline)) void CHANGED(void) { spin(TURNS); __asm__(""); }
+int main(void) { steady(); CHANGED(); }
+"#;
+
+/// Records `old.data` and `new.data`. The new build spins 500 more turns, from another caller.
+fn two_builds(case: &Case, pmus: [Pmu; 2]) -> [Truth; 2] {
+    let [old, new] = pmus;
+    let builds = [
+        ("old", old, r#"-DSPIN="spin.constprop.0" -DCHANGED=before -DTURNS=20000"#),
+        (
+            "new",
+            new,
+            r#"-DSPIN="spin.llvm.123" -DCHANGED=after -DTURNS=20500 -Wl,-Ttext-segment=0x800000"#,
+        ),
+    ];
+    builds.map(|(name, pmu, flags)| {
+        let flags = format!("-O1 -g -static {flags}");
+        let program = cross_compile(case, &format!("{name}.c"), PROGRAM, &flags);
+        let data = case.path(format!("{name}.data"));
+        Recorder::new(pmu).record(&[&program], &data, &case.symfs()).unwrap()
+    })
+}
+
+fn traced() -> (Case, [Truth; 2]) {
+    let case = Case::new();
+    let truths = two_builds(&case, [(); 2].map(|()| coresight::Setup::ete().into()));
+    (case, truths)
+}
+
+fn row<'v>(diff: &'v Value, symbol: &str) -> &'v Value {
+    let mut rows = diff["rows"].as_array().unwrap().iter();
+    rows.find(|row| row["symbol"] == symbol).unwrap_or_else(|| panic!("no {symbol} in {diff}"))
+}
+
+#[test]
+fn functions_match_across_builds_and_the_largest_change_comes_first() {
+    let (case, [old, new]) = traced();
+    let diff = case.every_path("diff old.data new.data --format json").success().json();
+    let (before, after) = (old.instructions, new.instructions);
+    let totals = ["old", "new", "delta"].map(|name| diff["totals"][name].as_u64().unwrap());
+    assert_eq!(totals, [before, after, after - before]);
+    let spin =
+        json!({ "symbol": "spin", "old": 40_022, "new": 41_022, "delta": 1000, "change": 2.5 });
+    assert_eq!(diff["rows"][0], spin);
+    assert_eq!(
+        (&row(&diff, "before")["new"], &row(&diff, "steady")["delta"]),
+        (&json!(0), &json!(0))
+    );
+
+    let text = case.run("diff new.data old.data").success().prints("-1,000").stdout;
+    assert!(text.contains("rows did not change") && !text.contains("steady"), "{text}");
+    let children = case.run("diff old.data new.data --children --format json").success().json();
+    assert_eq!(row(&children, "main")["delta"], 1000);
+    assert_eq!(children["totals"]["delta"], diff["totals"]["delta"]);
+    let filtered = case.run("diff old.data new.data -S steady --sort +dso --format csv").success();
+    assert_eq!(filtered.stdout.lines().count(), 3, "{}", filtered.stdout);
+}
+
+#[test]
+fn counts_files_give_what_their_captures_do() {
+    let (case, _) = traced();
+    case.run("profile old.data -o old.counts").success();
+    case.run("profile new.data -o new.counts").success();
+    for sort in ["symbol", "dso,srcline"] {
+        let diff = |inputs| case.run(format!("diff {inputs} --sort {sort} --format csv")).success();
+        let expected = diff("old.data new.data").stdout;
+        for inputs in ["old.counts new.counts", "old.counts new.data", "old.data new.counts"] {
+            assert_eq!(diff(inputs).stdout, expected, "{inputs} by {sort}");
+        }
+    }
+    case.run("diff old.counts new.data --sort tid").exits(2).says("--sort tid needs two captures");
+    case.run("diff old.counts new.data -o d.svg").exits(2).says("stacks need two captures");
+    case.run("diff old.counts new.data -o old.counts --format csv").exits(2).says("is the input");
+    case.write("empty/file", "");
+    case.run("diff old.counts new.counts --old-symfs empty").success().says("was not found");
+}
+
+#[test]
+fn the_gate_fails_on_growth_and_refuses_a_trace_with_losses() {
+    let (case, _) = traced();
+    case.run("diff old.data new.data --fail-above 1")
+        .exits(4)
+        .says("instructions grew")
+        .prints("spin");
+    case.run("diff old.data new.data --fail-above 1 -o d.svg").exits(4);
+    case.run("diff old.data new.data --fail-above 3%").success();
+    case.run("diff new.data old.data --fail-above 0").success();
+    case.run("diff new.data new.data --fail-above 0").success();
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut unread = case.hwtrace("diff old.data new.data --symfs symfs --fail-above 1");
+    assert_eq!(unread.stdout(writer).output().unwrap().status.code(), Some(4));
+
+    let output = "command = 'diff'\nold = 'old.data'\nfail_above = 1\npath = 'd.json'";
+    case.write("gate.toml", format!("symfs = 'symfs'\ninput = 'new.data'\n[[output]]\n{output}"));
+    for _ in 0..2 {
+        case.run("batch gate.toml").exits(1).prints("instructions grew");
+    }
+
+    let whole = std::fs::read(case.path("new.data")).unwrap();
+    case.write("cut.data", &whole[..whole.len() / 2]);
+    case.run("diff old.data cut.data --fail-above 50").exits(1).says("cut.data");
+}
+
+#[test]
+fn stacks_are_compared_below_the_thread() {
+    let (case, _) = traced();
+    let folded = case.every_path("diff old.data new.data --format folded").success().stdout;
+    for end in [";main;after;spin 0 41001", ";main;before;spin 40001 0", ";main;steady;spin 21 21"]
+    {
+        assert!(
+            folded.lines().any(|it| it.starts_with("_start;") && it.ends_with(end)),
+            "{folded}"
+        );
+    }
+    case.run("diff old.data new.data -o d.svg").success();
+    assert!(case.read("d.svg").contains("<title>spin (41,001 instructions"));
+}
+
+#[test]
+fn samples_are_compared_only_at_one_period_and_only_with_samples() {
+    let every = |period| Pmu::from(spe::Setup { period, ..spe::Setup::default() });
+    let case = Case::new();
+    let [old, new] = two_builds(&case, [every(32), every(32)]);
+    let diff = case.every_path("diff old.data new.data --format json").success().json();
+    assert_eq!(
+        [&diff["totals"]["old"], &diff["totals"]["new"]],
+        [old.spe.records, new.spe.records]
+    );
+    assert!(row(&diff, "spin")["old"].as_u64() > Some(1000));
+    let loads = case.run("diff old.data new.data --sort loads --format json").success().json();
+    assert_eq!(loads["totals"]["new"], new.spe.loads);
+    assert!(loads["rows"][0]["symbol"].is_string());
+
+    two_builds(&case, [every(32), every(64)]);
+    case.run("diff old.data new.data").exits(1).says("record both with the same period");
+    two_builds(&case, [every(32), coresight::Setup::ete().into()]);
+    case.run("diff old.data new.data").exits(1).says("compare two traces of one kind");
+}
+
+#[test]
+fn any_plugins_columns_and_measures_can_be_compared_in_a_page() {
+    let case = Case::new();
+    let writes = |requester, count| vec![Tlp::write(requester, 0x1000, 16); count];
+    Format::Dw8.capture(&case, &[writes(0x100, 2000), writes(0x200, 5)].concat());
+    std::fs::rename(case.data(), case.path("perf.data.old")).unwrap();
+    Format::Dw8.capture(&case, &[writes(0x100, 20), writes(0x200, 9)].concat());
+    let run = case.run("diff --sort requester,payload_bytes --format csv").success();
+    let expected = "requester,old,new,delta,change\n01:00.0,128000,1280,-126720,-99.00\n02:00.0,320,576,256,80.00\n";
+    assert_eq!(run.stdout, expected);
+
+    case.run("diff --sort requester -o diff.html").success();
+    let mut page = Browser::open(&case, "diff.html");
+    assert!(page.texts("td").contains(&"-1,980".to_owned()), "{:?}", page.texts("td"));
+    assert!(page.faults().is_empty(), "{:?}", page.faults());
+}
