@@ -1,8 +1,9 @@
 //! `diff`: two runs of builds that differ in their names, their addresses and their work.
 
 use hwtrace_tests::model::{Pmu, Recorder, Truth};
+use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::ptt::{Format, Tlp};
-use hwtrace_tests::{Browser, Case, coresight, cross_compile, spe};
+use hwtrace_tests::{Browser, Case, coresight, spe};
 use serde_json::{Value, json};
 
 /// `spin` runs two instructions for each turn, and one more to return.
@@ -158,7 +159,7 @@ fn any_plugins_columns_and_measures_can_be_compared_in_a_page() {
     Format::Dw8.capture(&case, &[writes(0x100, 2000), writes(0x200, 5)].concat());
     std::fs::rename(case.data(), case.path("perf.data.old")).unwrap();
     Format::Dw8.capture(&case, &[writes(0x100, 20), writes(0x200, 9)].concat());
-    let run = case.run("diff --sort requester,payload_bytes --format csv").success();
+    let run = case.run("diff --sort requester,total_payload_bytes --format csv").success();
     let expected = "requester,old,new,delta,change\n01:00.0,128000,1280,-126720,-99.00\n02:00.0,320,576,256,80.00\n";
     assert_eq!(run.stdout, expected);
 
