@@ -141,7 +141,8 @@ fn samples_are_compared_only_at_one_period_and_only_with_samples() {
         [&diff["totals"]["old"], &diff["totals"]["new"]],
         [old.spe.records, new.spe.records]
     );
-    assert!(row(&diff, "spin")["old"].as_u64() > Some(1000));
+    let report = case.run("report -i old.data --sort symbol --format json").success().json();
+    assert_eq!(row(&diff, "spin")["old"], row(&report, "spin.constprop.0")["records"]);
     let loads = case.run("diff old.data new.data --sort loads --format json").success().json();
     assert_eq!(loads["totals"]["new"], new.spe.loads);
     assert!(loads["rows"][0]["symbol"].is_string());

@@ -63,7 +63,8 @@ impl<'a> CodeSites<'a> {
             input,
             keys: keys.to_vec(),
             code_keys: keys.iter().copied().filter(|key| key.reads_code()).collect(),
-            by_function: keys.contains(&DerivedColumn::SYMBOL) || input.selection.filters_code(),
+            by_function: keys.iter().any(|key| key.is_of_function())
+                || input.selection.filters_code(),
             by_line: keys.iter().any(is_line),
             by_instruction: keys.iter().any(|key| key.is_finer_than_symbol() && !is_line(key)),
             values: Arc::default(),

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
 use hwtrace_program::code::source_name;
 use hwtrace_program::machine::Machine;
 
-use self::Granularity::{Function, Instruction, Thread};
+use self::Granularity::{Binary, Function, Instruction, Thread};
 use super::place::Place;
 use crate::batch::Cells;
 use crate::value::Value;
@@ -47,6 +47,7 @@ pub(super) enum Formula {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Granularity {
     Thread,
+    Binary,
     Function,
     Instruction,
 }
@@ -71,11 +72,11 @@ derived_columns! {
     MODE: ["mode"], TEXT, "The privilege: user, kernel, hypervisor, guest-user, guest-kernel",
         Formula::Place(Thread, |at| mode_name(at.context.mode).map(Value::from));
     DSO: ["dso"], TEXT, "The binary's base name",
-        Formula::Place(Function, |at| Some(Value::Text(at.mapping?.name.clone())));
+        Formula::Place(Binary, |at| Some(Value::Text(at.mapping?.name.clone())));
     DSO_PATH: ["dso_path"], TEXT, "The binary's path",
-        Formula::Place(Function, |at| Some(Value::from(&*at.mapping?.path.to_string_lossy())));
+        Formula::Place(Binary, |at| Some(Value::from(&*at.mapping?.path.to_string_lossy())));
     BUILD_ID: ["build_id"], TEXT, "The binary's build ID",
-        Formula::Place(Function, |at| Some(Value::from(&*at.mapping?.build_id?.to_string())));
+        Formula::Place(Binary, |at| Some(Value::from(&*at.mapping?.build_id?.to_string())));
     DSO_OFFSET: ["dsoff"], HEX, "The instruction's offset in its binary",
         Formula::Place(Instruction, |at| Some(Value::Hex(at.mapping?.file_offset(at.address?))));
     SYMBOL: ["symbol", "sym"], TEXT, "The function",
@@ -168,6 +169,11 @@ impl DerivedColumn {
     /// Whether it depends on the code address, rather than on the thread.
     pub fn reads_code(self) -> bool {
         self.role() == Some(Role::CODE_ADDRESS)
+    }
+
+    /// Whether it changes from one function to the next, and not within one.
+    pub fn is_of_function(self) -> bool {
+        matches!(self.formula, Formula::Place(Function, _))
     }
 
     /// Whether it can change from one instruction to the next within a function.

@@ -128,7 +128,7 @@ impl KnownPlaces<'_> {
         };
         start.cast_signed() >= 0
             && self.machine.mapping_at(context, last).is_some_and(|it| it.id == mapping.id)
-            && (!self.columns.contains(&DerivedColumn::SYMBOL) || is_one_symbol())
+            && (!self.columns.iter().any(|it| it.is_of_function()) || is_one_symbol())
     }
 
     fn number(&self, site: Pair) -> u32 {

@@ -1,7 +1,6 @@
 //! The portions that have been cut and not yet consumed, and the bytes rendered from them.
 
 use std::collections::VecDeque;
-use std::mem::replace;
 
 use crate::portion::{AnyPortion, Rendered};
 
@@ -40,8 +39,6 @@ pub(super) struct Backlog {
     unwritten_bytes: usize,
     /// The weight for the next portion.
     pub weight: usize,
-    /// Written parts are reused, since faulting in new pages costs more than rendering.
-    pub spare: Vec<Rendered>,
 }
 
 impl Backlog {
@@ -54,7 +51,6 @@ impl Backlog {
             expected_bytes: 0,
             unwritten_bytes: 0,
             weight: if renders { FIRST_WEIGHT } else { MAX_WEIGHT },
-            spare: Vec::new(),
         }
     }
 
@@ -90,12 +86,12 @@ impl Backlog {
         Some((self.started - 1, portion))
     }
 
-    /// Takes the next part of a started portion's text, and leaves an empty one.
-    pub fn add(&mut self, number: usize, part: &mut Rendered) {
+    /// Takes the next part of a started portion's text.
+    pub fn add(&mut self, number: usize, part: Rendered) {
         let entry = &mut self.entries[number - self.consumed];
         entry.text_bytes += part.bytes.len();
         self.unwritten_bytes += part.bytes.capacity();
-        entry.rendered.push_back(replace(part, self.spare.pop().unwrap_or_default()));
+        entry.rendered.push_back(part);
     }
 
     /// Whether a started portion may render more now. The first may whenever its text is written.

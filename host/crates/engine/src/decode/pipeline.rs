@@ -29,8 +29,6 @@ pub(super) enum Wait {
 pub(super) struct PipelineState<'u> {
     pub look_ahead: LookAhead<'u>,
     pub backlog: Backlog,
-    /// Consumed batches, whose buffers are reused.
-    pub spare: Vec<Decoded>,
     /// The last to have stopped is woken first, because its cache is the warmest.
     sleeping_helpers: Vec<(Wait, Thread)>,
     sleeping_caller: Option<(Wait, Thread)>,
@@ -80,24 +78,49 @@ impl PipelineState<'_> {
 
 type Locked<'p, 'u> = MutexGuard<'p, PipelineState<'u>>;
 
-pub(super) struct Pipeline<'u>(Mutex<PipelineState<'u>>);
+pub(super) struct Pipeline<'u> {
+    state: Mutex<PipelineState<'u>>,
+    /// Consumed batches and written parts. Their buffers are reused, since faulting in new pages
+    /// costs more than filling them. A new one is made only when none is spare, so their number
+    /// stays within the most that were ever in use at once.
+    spare_batches: Mutex<Vec<Decoded>>,
+    spare_parts: Mutex<Vec<Rendered>>,
+}
 
 impl<'u> Pipeline<'u> {
     pub fn new(look_ahead: LookAhead<'u>, backlog: Backlog) -> Self {
-        Self(Mutex::new(PipelineState {
+        let state = Mutex::new(PipelineState {
             look_ahead,
             backlog,
-            spare: Vec::new(),
             sleeping_helpers: Vec::new(),
             sleeping_caller: None,
             is_all_cut: false,
             has_ended: false,
-        }))
+        });
+        Self { state, spare_batches: Mutex::default(), spare_parts: Mutex::default() }
+    }
+
+    pub fn spare_batch(&self) -> Decoded {
+        lock(&self.spare_batches).pop().unwrap_or_default()
+    }
+
+    pub fn spare_part(&self) -> Rendered {
+        lock(&self.spare_parts).pop().unwrap_or_default()
+    }
+
+    pub fn reuse_part(&self, mut part: Rendered) {
+        part.bytes.clear();
+        part.marks.clear();
+        lock(&self.spare_parts).push(part);
     }
 
     fn lock(&self) -> Locked<'_, 'u> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Unlocks the state, and wakes the threads that its changes allow to go on.
@@ -231,13 +254,10 @@ impl<'w> Sequencer<'w> {
         state
     }
 
-    fn write<'p, 'u>(&mut self, pipeline: &'p Pipeline<'u>, mut part: Rendered) -> Locked<'p, 'u> {
+    fn write<'p, 'u>(&mut self, pipeline: &'p Pipeline<'u>, part: Rendered) -> Locked<'p, 'u> {
         let outcome = self.consumers[part.analysis].write(&part);
-        part.bytes.clear();
-        part.marks.clear();
-        let mut state = self.lock_after(pipeline, outcome);
-        state.backlog.spare.push(part);
-        state
+        pipeline.reuse_part(part);
+        self.lock_after(pipeline, outcome)
     }
 
     fn consume<'p, 'u>(
@@ -247,10 +267,8 @@ impl<'w> Sequencer<'w> {
     ) -> Locked<'p, 'u> {
         let outcome = self.consumers.iter_mut().try_for_each(|it| it.in_order(&portion));
         let unused = portion.pieces.into_iter().filter_map(|piece| Arc::into_inner(piece.decoded));
-        let mut unused = Vec::from_iter(unused);
-        let mut state = self.lock_after(pipeline, outcome);
-        state.spare.append(&mut unused);
-        state
+        lock(&pipeline.spare_batches).extend(unused);
+        self.lock_after(pipeline, outcome)
     }
 
     /// Locks the state, and ends the pass if an analysis has failed.

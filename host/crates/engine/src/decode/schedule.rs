@@ -123,8 +123,6 @@ struct OrderedThread<'p, 'u, 'c, 'w> {
     /// The batches that it has not yet handed on, and their size.
     decoded: Vec<Decoded>,
     bytes: usize,
-    spare: Vec<Decoded>,
-    part: Rendered,
     has_ended: bool,
 }
 
@@ -141,9 +139,8 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
             (_, Stream::Flow) if pass.needs.reads_only_prepared => Some(time_span),
             _ => None,
         };
-        let (decoded, bytes, spare, part, has_ended) = Default::default();
-        let mut this =
-            Self { link, workers, abridge, merges, decoded, bytes, spare, part, has_ended };
+        let (decoded, bytes, has_ended) = Default::default();
+        let mut this = Self { link, workers, abridge, merges, decoded, bytes, has_ended };
         DecoderThread::run(pass, progress, |decoder| {
             while let Some(job) =
                 this.link.exchange(|_| {}, Wait::Work, OrderedJob::start).flatten()
@@ -165,7 +162,7 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
         if self.has_ended {
             return;
         }
-        let mut decoded = self.spare.pop().unwrap_or_default();
+        let mut decoded = self.link.pipeline.spare_batch();
         decoded.prepared.clear();
         decoded.bytes = size_of::<Decoded>();
         for (prepared, bytes) in self.workers.iter_mut().map(|worker| worker.process(batch)) {
@@ -196,8 +193,6 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
         self.bytes = 0;
         loop {
             let add = |state: &mut PipelineState<'u>| {
-                let wanted = self.decoded.len().saturating_sub(self.spare.len());
-                self.spare.extend(state.spare.drain(state.spare.len().saturating_sub(wanted)..));
                 state.look_ahead.add(ticket, &mut self.decoded);
                 outcome.take().into_iter().for_each(|it| state.look_ahead.finish(ticket, it));
             };
@@ -215,22 +210,24 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
 
     fn work_on(&mut self, number: usize, mut portion: AnyPortion) {
         portion.put_in_order();
+        let pipeline = self.link.pipeline;
         for (analysis, worker) in self.workers.iter_mut().enumerate() {
             let mut pass_on = |part: &mut Rendered, wait| {
                 part.analysis = analysis;
-                if self.link.exchange(|it| it.backlog.add(number, part), wait, |_| {}).is_none() {
-                    *part = Rendered::default();
-                }
+                let full = std::mem::take(part);
+                self.link.exchange(|state| state.backlog.add(number, full), wait, |_| {});
+                *part = pipeline.spare_part();
             };
             let mut out = RenderBuffer {
-                rendered: std::mem::take(&mut self.part),
+                rendered: pipeline.spare_part(),
                 pass_on: &mut |part| pass_on(part, Wait::RoomForText(number)),
             };
             worker.render(&portion, &mut out);
-            self.part = out.rendered;
-            if !(self.part.bytes.is_empty() && self.part.marks.is_empty()) {
-                pass_on(&mut self.part, Wait::Nothing);
+            let mut last = out.rendered;
+            if !(last.bytes.is_empty() && last.marks.is_empty()) {
+                pass_on(&mut last, Wait::Nothing);
             }
+            pipeline.reuse_part(last);
         }
         self.link.exchange(|state| state.backlog.finish(number, portion), Wait::Nothing, |_| {});
     }
