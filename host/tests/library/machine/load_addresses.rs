@@ -1,5 +1,7 @@
 //! Processes share a build's blocks, and each result must still have the addresses that ran.
 
+use std::collections::BTreeSet;
+
 use hwtrace_api::{Host, Options};
 use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
 use hwtrace_tests::perf::Mapping;
@@ -75,6 +77,15 @@ fn tables_have_the_addresses_that_ran() {
     assert_eq!(lines(&case, "export --format csv --columns start,symbol")[1..], named);
     let taken = Vec::from_iter(branches().map(|(from, to, ..)| format!("{from:#x},{to:#x}")));
     assert_eq!(lines(&case, "export --format csv --table branches --columns from,to")[1..], taken);
+}
+
+#[test]
+fn a_report_by_address_keeps_the_copies_apart() {
+    let addresses = blocks().flat_map(|(start, end, _)| (start..end).step_by(4));
+    let expected = BTreeSet::from_iter(addresses.map(|at| format!("{at:#x}")));
+    let rows = lines(&case(), "report --sort ip --format csv");
+    let found = rows[1..].iter().filter_map(|row| Some(row.split_once(',')?.0.to_owned()));
+    assert_eq!(BTreeSet::from_iter(found), expected);
 }
 
 #[test]
