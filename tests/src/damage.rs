@@ -8,6 +8,7 @@ use crate::spe::{self, Record, event};
 use crate::{Case, Elf, Random};
 
 const FOR_ANY_TRACE: &[&str] = &[
+    "diff perf.data --format csv",
     "report",
     "report --format json --sort cpu,comm",
     "report --format csv",
@@ -18,6 +19,7 @@ const FOR_ANY_TRACE: &[&str] = &[
     "timeline",
 ];
 const FOR_CODE: &[&str] = &[
+    "diff perf.data --format flamegraph",
     "report --sort mode,srcline,ip",
     "script",
     "inject",

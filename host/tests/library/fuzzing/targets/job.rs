@@ -20,7 +20,9 @@ pub fn run(case: &Case, input: &str, line: impl Args, tiny_units: bool) -> bool 
     case.write("symfs/.keep", "");
     let places = [("-i", input), ("--symfs", "symfs"), ("--buildid-dir", "symfs")];
     let places = places.into_iter().flat_map(|(flag, name)| [flag.into(), case.path(name).into()]);
-    let line = line.into_args();
+    // `diff` names the input as its old run too.
+    let placed = |word: OsString| if word == "perf.data" { case.path(input).into() } else { word };
+    let line = Vec::from_iter(line.into_args().into_iter().map(placed));
     let (unit_bytes, batch_len) = if tiny_units { (Some(64), 3) } else { (None, 2048) };
     let mut host = Host::new();
     host.tuning = Tuning { threads: 1, unit_bytes, batch_len };

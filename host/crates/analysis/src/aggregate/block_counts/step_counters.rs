@@ -119,7 +119,7 @@ mod tests {
         };
         for (limit, is_drained) in [(3, false), (1000, true), (60_000, false), (900_000, true)] {
             let scattered = (0..50_001u32).map(|index| index.wrapping_mul(0x9e37_79b9) % limit);
-            let steps = Vec::from_iter(scattered.chain([1; 1 << 16]).map(Step));
+            let steps = Vec::from_iter(scattered.chain(std::iter::repeat_n(1, 1 << 16)).map(Step));
             steps.iter().for_each(|step| *expected.entry(step.0).or_default() += 1);
             counters.make_room(limit as usize);
             counters.count(&steps);
