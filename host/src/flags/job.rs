@@ -75,6 +75,10 @@ fn input_flags() -> Vec<Flag<JobSettings>> {
             Itrace::from_str,
             |it, itrace| it.options.itrace = Some(itrace),
         ),
+        Flag::switch(
+            arg!(--inline "Count inlined functions as functions, in symbols, stacks and calls"),
+            |it| it.options.inline = true,
+        ),
         Flag::new(
             arg!(--"max-loss" <PERCENT> "Exit with 1 if more than this share of the trace did not decode, or if it has a gap of unknown size"),
             percent,
@@ -107,7 +111,7 @@ fn filter_flags() -> Vec<Flag<JobSettings>> {
             |it, dso| it.options.filters.dsos.push(dso),
         ),
         Flag::new(
-            list(arg!(-S --symbols <LIST> "Only code in these functions")),
+            list(arg!(-S --symbols <LIST> "Only code in these functions; * and ? stand for any text and any letter")),
             Text::new(),
             |it, symbol| it.options.filters.symbols.push(symbol),
         ),

@@ -2,6 +2,7 @@
 
 use clap::arg;
 use clap::builder::StringValueParser as Text;
+use hwtrace_api::text::duration;
 use hwtrace_api::{Content, TableFormat};
 
 use super::command::{Format, OutputCommand, OutputSettings};
@@ -69,15 +70,6 @@ pub static TIMELINE: OutputCommand = OutputCommand {
     default_format: Some("perfetto"),
 };
 
-fn duration(text: &str) -> Result<u64, &'static str> {
-    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("", 1.0)];
-    let read =
-        |(unit, scale): (&str, f64)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale);
-    let nanoseconds =
-        units.into_iter().find_map(read).filter(|it| (0.0..f64::INFINITY).contains(it));
-    nanoseconds.map(|it| it.round() as u64).ok_or("expected a duration such as 500ns, 2us or 1.5ms")
-}
-
 pub static INJECT: OutputCommand = OutputCommand {
     name: "inject",
     about: "Write a perf.data of synthesised samples, for tools that cannot decode a trace",
@@ -97,18 +89,4 @@ fn inject_flags() -> Vec<Flag<OutputSettings>> {
         ),
         Flag::ignored(arg!(-f --force "Accepted as in perf; a capture may belong to anyone")),
     ]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::duration;
-
-    #[test]
-    fn durations_have_units_and_are_not_negative() {
-        assert_eq!(
-            ["7", "2us", "1.5ms", "1s"].map(duration),
-            [7, 2000, 1_500_000, 1_000_000_000].map(Ok)
-        );
-        assert!(["", "-1", "2m", "infs"].iter().all(|text| duration(text).is_err()));
-    }
 }

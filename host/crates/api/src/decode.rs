@@ -136,7 +136,10 @@ impl Decode<'_> {
         let traces = (claimed.iter().zip(&lent))
             .map(|((trace, plugin), lent)| open_trace(plugin, lent, capture.periods(trace)))
             .collect::<Result<_>>()?;
-        let machine = Machine::new(&capture.sideband, code, Arc::clone(&host.binaries));
+        let mut machine = Machine::new(&capture.sideband, code, Arc::clone(&host.binaries));
+        if options.inline {
+            machine.show_inlined();
+        }
         let mut input = Input::new(capture, traces, machine, host.tuning, &*host.monitor);
         notes.into_iter().for_each(|note| input.remarks.note(note));
         let paths = values.iter().filter(|value| value.is_path(&host.registry));

@@ -19,6 +19,8 @@ pub struct Options {
     /// Of two values for one option, the last counts.
     pub plugin_options: Vec<PluginValue>,
     pub code: CodePaths,
+    /// Whether inlined functions count as functions: in `symbol`, in stacks and in calls.
+    pub inline: bool,
     /// The samples that reports, scripts and injected files are made from, as in perf.
     pub itrace: Option<Itrace>,
     /// A decode fails if more than this percentage did not decode, or a gap has an unknown size.

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+/// What stands for a name that cannot be found.
+pub const UNKNOWN: &str = "[unknown]";
+
 /// Whether a terminal would act on `c`, or it would reorder or break a line.
 pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -24,16 +27,20 @@ pub fn unknown_name<'a>(
     known: impl IntoIterator<Item = &'a str>,
 ) -> String {
     let known: Vec<_> = known.into_iter().collect();
-    let nearest = (known.iter().rev())
-        .map(|known| (strsim::jaro(&name.to_lowercase(), &known.to_lowercase()), known))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((likeness, nearest)) if likeness > 0.75 => {
-            format!("unknown {kind} `{name}`; did you mean `{nearest}`?")
-        }
-        Some(_) => format!("unknown {kind} `{name}`; choose from {}", known.join(", ")),
-        None => format!("unknown {kind} `{name}`; there are none"),
+    match near_names(name, known.iter().copied()).first() {
+        Some(nearest) => format!("unknown {kind} `{name}`; did you mean `{nearest}`?"),
+        None if known.is_empty() => format!("unknown {kind} `{name}`; there are none"),
+        None => format!("unknown {kind} `{name}`; choose from {}", known.join(", ")),
     }
+}
+
+/// Those of the `known` names that `name` may be a slip for, the likeliest first.
+pub fn near_names<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let name = name.to_lowercase();
+    let scored = known.into_iter().map(|known| (strsim::jaro(&name, &known.to_lowercase()), known));
+    let mut near = Vec::from_iter(scored.filter(|&(likeness, _)| likeness > 0.75));
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    near.into_iter().map(|(_, known)| known).collect()
 }
 
 /// A count with its thousands marked.
@@ -49,6 +56,16 @@ pub fn seconds(nanoseconds: u64) -> String {
     format!("{}.{:09}", nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000)
 }
 
+/// Reads a duration such as `2us` into nanoseconds, which are also the unit of a bare number.
+pub fn duration(text: &str) -> Result<u64, &'static str> {
+    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("", 1.0)];
+    let read =
+        |(unit, scale): (&str, f64)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale);
+    let nanoseconds =
+        units.into_iter().find_map(read).filter(|it| (0.0..f64::INFINITY).contains(it));
+    nanoseconds.map(|it| it.round() as u64).ok_or("expected a duration such as 500ns, 2us or 1.5ms")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -56,6 +73,15 @@ mod tests {
     #[test]
     fn escapes_and_line_breaks_are_spelled_out() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+    }
+
+    #[test]
+    fn durations_have_units_and_are_not_negative() {
+        assert_eq!(
+            ["7", "2us", "1.5ms", "1s"].map(duration),
+            [7, 2000, 1_500_000, 1_000_000_000].map(Ok)
+        );
+        assert!(["", "-1", "2m", "infs"].iter().all(|text| duration(text).is_err()));
     }
 
     #[test]

@@ -71,6 +71,11 @@ pub struct Needs {
     pub contexts: bool,
     /// Whether it also reads the flow outside `--cpu` and before `--time`, as call stacks must.
     pub history: bool,
+    /// Whether it makes rows of its own from the flow. It then applies `--where` itself, and also
+    /// reads the flow after `--time`, in which a row may end.
+    pub makes_rows: bool,
+    /// Gives flow another context for each interval of this many nanoseconds.
+    pub interval: Option<u64>,
     /// Whether processes that load one build may share its blocks, wherever they load it. A block
     /// then has the addresses and the mapping of one of them, which is right for its names and its
     /// code, and [`Slides`](crate::Slides) gives its run-time addresses.
@@ -94,6 +99,8 @@ impl Needs {
             time: order == Order::ByTime,
             contexts: false,
             history: false,
+            makes_rows: false,
+            interval: None,
             shares_blocks: false,
             renders: false,
             reads_only_prepared: false,
@@ -106,8 +113,8 @@ impl Needs {
     pub fn absorb(&mut self, other: &Self) -> bool {
         let orders_clash =
             self.order != other.order && self.order.min(other.order) >= Order::BySource;
-        let is_same_trace = (self.trace, self.stream) == (other.trace, other.stream);
-        if !is_same_trace || self.only != other.only || orders_clash {
+        let kind = |it: &Self| (it.trace, it.stream, it.makes_rows, it.interval);
+        if kind(self) != kind(other) || self.only != other.only || orders_clash {
             return false;
         }
         self.reads_only_prepared =

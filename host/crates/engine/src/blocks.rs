@@ -2,12 +2,14 @@
 
 use std::hash::BuildHasher;
 use std::ops::Index;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use hashbrown::HashTable;
 use hwtrace_plugin_api::{Block, BlockMap, Step};
 use rustc_hash::FxBuildHasher;
+
+use crate::tuning::lock;
 
 const SHARDS: usize = 256;
 /// Neighbouring blocks share a shard, so that shard stays cached while a thread walks a function.
@@ -37,7 +39,7 @@ impl Default for Blocks {
 impl Blocks {
     pub(crate) fn define(&self, block: &Block) -> u32 {
         let shard = (block.start / SHARD_STRIDE + u64::from(block.region)) as usize % SHARDS;
-        let mut ids = self.shards[shard].0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ids = lock(&self.shards[shard].0);
         let hash = FxBuildHasher.hash_one(block) as u32;
         let entry = ids.entry(
             FxBuildHasher.hash_one(hash),
@@ -72,26 +74,6 @@ impl Index<Step> for Blocks {
     #[inline]
     fn index(&self, step: Step) -> &Block {
         self.blocks.get(step.block()).unwrap_or_else(|| self.wait_for(step))
-    }
-}
-
-/// A value worked out once for each block, on first use.
-pub struct PerBlock<T>(Vec<Option<T>>);
-
-impl<T> Default for PerBlock<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T> PerBlock<T> {
-    #[inline]
-    pub fn get_or_insert_with(&mut self, step: Step, make: impl FnOnce() -> T) -> &mut T {
-        let id = step.block() as usize;
-        if id >= self.0.len() {
-            self.0.resize_with(id + 1, || None);
-        }
-        self.0[id].get_or_insert_with(make)
     }
 }
 

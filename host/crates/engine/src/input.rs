@@ -1,5 +1,7 @@
 //! A capture that is ready to decode.
 
+use std::sync::OnceLock;
+
 use hwtrace_capture::{CaptureFile, Error};
 use hwtrace_plugin_api::Step;
 use hwtrace_program::machine::Machine;
@@ -7,6 +9,7 @@ use hwtrace_program::machine::Machine;
 use crate::blocks::Blocks;
 use crate::locator::Locator;
 use crate::monitor::Monitor;
+use crate::plugin::Table;
 use crate::remarks::Remarks;
 use crate::select::Selection;
 use crate::trace::OpenTrace;
@@ -23,6 +26,8 @@ pub struct Input<'a> {
     pub tuning: Tuning,
     pub monitor: &'a dyn Monitor,
     pub remarks: Remarks,
+    /// The table of calls, once a question has asked for it. It holds this capture's names.
+    pub calls_table: OnceLock<Table>,
 }
 
 impl<'a> Input<'a> {
@@ -34,8 +39,8 @@ impl<'a> Input<'a> {
         tuning: Tuning,
         monitor: &'a dyn Monitor,
     ) -> Self {
-        let (blocks, selection, remarks) = Default::default();
-        Self { capture, traces, machine, blocks, selection, tuning, monitor, remarks }
+        let (blocks, selection, remarks, calls_table) = Default::default();
+        Self { capture, traces, machine, blocks, selection, tuning, monitor, remarks, calls_table }
     }
 
     /// Drops the contexts, regions and blocks of earlier decodes, which are stale once the
@@ -52,6 +57,16 @@ impl<'a> Input<'a> {
     /// The index of the first trace that holds instruction flow.
     pub fn flow_trace(&self) -> Option<usize> {
         self.traces.iter().position(OpenTrace::has_flow)
+    }
+
+    /// As [`flow_trace`](Self::flow_trace), or else an error that says what `wanted` it.
+    pub fn flow_trace_for(&self, wanted: &str) -> Result<usize, Error> {
+        self.flow_trace().ok_or_else(|| {
+            let (path, pmu) = (self.capture.path.display(), self.traces[0].name());
+            Error::Input(format!(
+                "{wanted} needs an instruction trace, and {path} holds {pmu} records"
+            ))
+        })
     }
 
     /// What a message calls the traces when they lack something: "the PMU trace in PATH".

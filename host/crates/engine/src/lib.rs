@@ -73,7 +73,7 @@ mod value;
 
 pub use analysis::{Analysis, AnyAnalysis, Needs, Order, Stream, UnitList, Worker};
 pub use batch::{Batch, Cells, Flow, Item, ItemKind, PacketListing, Problem, Rows};
-pub use blocks::{Blocks, PerBlock};
+pub use blocks::Blocks;
 pub use column::{
     ColumnReader, ContextClasses, DerivedColumn, Key, Numbering, Place, RowPlaces, UNKNOWN,
     mapping_name,
@@ -88,5 +88,5 @@ pub use remarks::Remarks;
 pub use shared_cache::SharedCache;
 pub use slides::Slides;
 pub use trace::OpenTrace;
-pub use tuning::Tuning;
+pub use tuning::{Tuning, lock};
 pub use value::Value;

@@ -1,7 +1,9 @@
 //! The notes for the user, and the files consulted, that a decode gathers from any thread.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+
+use crate::tuning::lock;
 
 #[derive(Default)]
 pub struct Remarks {
@@ -31,8 +33,4 @@ impl Remarks {
     pub fn take_consulted(&self) -> Vec<PathBuf> {
         std::mem::take(&mut lock(&self.consulted))
     }
-}
-
-fn lock<T>(list: &Mutex<T>) -> MutexGuard<'_, T> {
-    list.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! The number of threads and the sizes of their pieces of work, and ways to spread work over them.
 
 use std::cmp::Ordering;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, panic, thread};
 
 use hwtrace_capture::{Error, Result};
@@ -48,7 +48,7 @@ impl Tuning {
     ) -> Vec<S> {
         let parts = parts.into_iter();
         let (threads, parts) = (self.threads.min(parts.len()), Mutex::new(parts));
-        let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let next = || lock(&parts).next();
         let run = || {
             let mut state = state();
             std::iter::from_fn(next).for_each(|part| work(&mut state, part));
@@ -95,6 +95,12 @@ impl Tuning {
             _ => items.sort_by(compare),
         }
     }
+}
+
+/// Locks `mutex` even if a thread panicked with it. That panic ends the decode when the thread is
+/// joined, and a second one here would only hide it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use hwtrace_engine::{ContextClasses, DerivedColumn, Input, Place, Value};
 use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
+use hwtrace_program::code::InlinedCall;
 use hwtrace_program::machine::{Interner, Mapping};
 use rustc_hash::FxHashMap;
 
@@ -34,8 +35,9 @@ enum BlockParts {
     Other(Box<[BlockPart]>),
 }
 
-/// A mapping's id, the start of a function, and a line with the address of its file's name.
-type SiteKey = (u32, Option<u64>, Option<(usize, u32)>);
+/// A mapping's id, the start of a function, an inlined call in that, and a line with the address of
+/// its file's name.
+type SiteKey = (u32, Option<u64>, Option<(usize, usize)>, Option<(usize, u32)>);
 
 /// Each thread takes a clone, and all the clones give the same ids.
 #[derive(Clone)]
@@ -76,8 +78,18 @@ impl<'a> CodeSites<'a> {
 
     /// The site of one address, whether or not it passes the filters.
     pub fn add(&self, mapping: Option<&Mapping>, address: u64) -> SiteId {
+        self.add_function(mapping, address, None)
+    }
+
+    /// As [`add`](Self::add), with the name of the [function](Place::function) that is meant there.
+    pub fn add_function(
+        &self,
+        mapping: Option<&Mapping>,
+        address: u64,
+        function: Option<&str>,
+    ) -> SiteId {
         let any_thread = Place::new(&self.input.machine, ContextId::default(), None);
-        let place = Place { mapping, address: Some(address), ..any_thread };
+        let place = Place { mapping, address: Some(address), function, ..any_thread };
         let values = self.code_keys.iter().map(|key| key.value(place)).collect();
         SiteId(self.values.intern(values, |_| ()).0)
     }
@@ -94,12 +106,17 @@ impl<'a> CodeSites<'a> {
         };
         let (function, mut end) =
             if self.by_function { self.functions.at(mapped, address) } else { (None, u64::MAX) };
+        let mut inlined = None;
+        if self.by_function {
+            let (call, until) = mapped.inlined_at(address);
+            (inlined, end) = (call.map(InlinedCall::id), end.min(until));
+        }
         let row = self.by_line.then(|| mapped.source_row(address)).flatten();
         if self.by_line {
             end = end.min(address.saturating_add(row.map_or(0, |row| row.len)));
         }
         let line = row.and_then(|row| Some((row.file?.as_ptr().addr(), row.line)));
-        let key = (mapped.id, function, line);
+        let key = (mapped.id, function, inlined, line);
         let site = self.recent.get(&key).copied().unwrap_or_else(|| {
             let site = self.add_if_selected(mapping, address);
             if self.recent.len() == RECENT_SITES {

@@ -1,12 +1,11 @@
 //! How much each source holds, and over what time.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{
-    Analysis, Batch, Input, ItemKind, Needs, Order, PerBlock, Stream, UnitList, Worker,
-};
-use hwtrace_plugin_api::{EventKind, NO_TIME, Unit};
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Stream, UnitList, Worker};
+use hwtrace_plugin_api::{BlockMap, EventKind, NO_TIME, Unit};
 
 /// To find the time span, units of this size are decoded from each end of each source.
 const END_BYTES: u64 = 256 << 10;
@@ -51,13 +50,13 @@ pub struct Survey<'a> {
     only: Option<UnitList>,
     pub sources: Vec<SourceStats>,
     /// How many of each block's instructions pass the code filters.
-    instructions: PerBlock<u32>,
+    instructions: Arc<BlockMap<u32>>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![SourceStats::default(); input.traces[trace].schema.sources.len()];
-        Self { input, trace, table: 0, only: None, sources, instructions: PerBlock::default() }
+        Self { input, trace, table: 0, only: None, sources, instructions: Arc::default() }
     }
 
     /// The first and last time in the traces. It decodes only the ends of each source, unless
@@ -111,7 +110,11 @@ impl<'a> Analysis<'a> for Survey<'a> {
     }
 
     fn worker(&self) -> Self {
-        Self { table: self.table, ..Self::new(self.input, self.trace) }
+        Self {
+            table: self.table,
+            instructions: self.instructions.clone(),
+            ..Self::new(self.input, self.trace)
+        }
     }
 
     fn merge(&mut self, worker: Self) {
@@ -134,7 +137,7 @@ impl Worker for Survey<'_> {
                         let admitted =
                             || if input.admits(step) { input.blocks[step].instructions } else { 0 };
                         found.items +=
-                            u64::from(*self.instructions.get_or_insert_with(step, admitted));
+                            u64::from(*self.instructions.get_or_init(step.block(), admitted));
                     }
                 }
                 ItemKind::Event(event) => match event.kind {

@@ -1,6 +1,7 @@
 //! The columns that the host derives from a row's thread and from its columns' roles.
 
-use hwtrace_capture::text::unknown_name;
+pub use hwtrace_capture::text::UNKNOWN;
+use hwtrace_capture::text::{duration, unknown_name};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
 use hwtrace_program::code::source_name;
@@ -10,9 +11,6 @@ use self::Granularity::{Binary, Function, Instruction, Thread};
 use super::place::Place;
 use crate::batch::Cells;
 use crate::value::Value;
-
-/// The value of a column of names when the name cannot be found. A number is absent instead.
-pub const UNKNOWN: &str = "[unknown]";
 
 pub(super) const PAGE: u64 = 4096;
 const CACHE_LINE: u64 = 64;
@@ -35,6 +33,10 @@ pub struct DerivedColumn {
 pub(super) enum Formula {
     /// A property of the row's thread or code address.
     Place(Granularity, fn(Place<'_>) -> Option<Value>),
+    /// One of the columns above, for the target of the row's branch.
+    Target(&'static DerivedColumn),
+    /// The row's time, rounded down to a multiple of this many nanoseconds.
+    Interval(u64),
     /// A name for the value in the column with this role.
     Name(Role, fn(u64) -> Value),
     /// A number computed from the column with this role. It rewrites a whole batch in one call.
@@ -80,10 +82,10 @@ derived_columns! {
     DSO_OFFSET: ["dsoff"], HEX, "The instruction's offset in its binary",
         Formula::Place(Instruction, |at| Some(Value::Hex(at.mapping?.file_offset(at.address?))));
     SYMBOL: ["symbol", "sym"], TEXT, "The function",
-        Formula::Place(Function, |at| Some(at.mapping?.symbol(at.address?)?.name.into()));
+        Formula::Place(Function, |at| at.function_name().map(Value::from));
     FUNCTION: ["function"], TEXT,
         "The function, without a symbol version or a compiler's suffix such as .constprop.0",
-        Formula::Place(Function, |at| Some(source_name(at.mapping?.symbol(at.address?)?.name).into()));
+        Formula::Place(Function, |at| Some(source_name(at.function_name()?).into()));
     SRCFILE: ["srcfile"], TEXT, "The source file",
         Formula::Place(Instruction, |at| source(at, |file, _| file.into()));
     SRCLINE: ["srcline"], TEXT, "The source file and line, as FILE:LINE",
@@ -92,6 +94,10 @@ derived_columns! {
         });
     IP: ["ip"], HEX, "The instruction's address",
         Formula::Place(Instruction, |at| at.address.map(Value::Hex));
+    TO_SYMBOL: ["to_symbol", "symbol_to"], TEXT, "The function that the branch goes to",
+        Formula::Target(&DerivedColumn::SYMBOL);
+    TO_DSO: ["to_dso", "dso_to"], TEXT, "The binary that the branch goes to",
+        Formula::Target(&DerivedColumn::DSO);
     ACCESS: ["access"], TEXT, "The kind of memory access: load, store",
         Formula::Name(Role::DATA_SOURCE, |cell| {
             first_set(cell, &[(DataSource::LOAD, "load"), (DataSource::STORE, "store")])
@@ -141,11 +147,28 @@ impl PartialEq for DerivedColumn {
 impl DerivedColumn {
     /// Finds a column among those that instruction flow has, which all describe a [`Place`].
     pub fn of_flow(name: &str) -> Result<Self> {
+        if let Some(column) = Self::of_interval(name)? {
+            return Ok(column);
+        }
         let known = Self::ALL.iter().filter(|column| column.is_of_place());
         known.clone().find(|column| column.names.contains(&name)).copied().ok_or_else(|| {
-            let names = known.flat_map(|column| column.names).copied();
+            let names = known.flat_map(|column| column.names).copied().chain(["time", "caller"]);
             Error::Usage(unknown_name("sort key", name, names))
         })
+    }
+
+    /// The column that `name` stands for if it has the form `time:10ms`.
+    pub(super) fn of_interval(name: &str) -> Result<Option<Self>> {
+        let Some(text) = name.strip_prefix("time:") else { return Ok(None) };
+        let interval =
+            duration(text).map_err(|fault| Error::Usage(format!("bad `{name}`: {fault}")))?;
+        let formula = Formula::Interval(interval.max(1));
+        Ok(Some(Self { names: &["time"], help: "", kind: DECIMAL, formula }))
+    }
+
+    /// The length of the intervals that it divides time into, if it does.
+    pub fn interval(self) -> Option<u64> {
+        if let Formula::Interval(length) = self.formula { Some(length) } else { None }
     }
 
     pub fn name(self) -> &'static str {
@@ -157,6 +180,8 @@ impl DerivedColumn {
         match self.formula {
             Formula::Place(Thread, _) => None,
             Formula::Place(..) => Some(Role::CODE_ADDRESS),
+            Formula::Target(_) => Some(Role::BRANCH_TARGET),
+            Formula::Interval(_) => Some(Role::TIME),
             Formula::Name(role, _) | Formula::Number(role, _) => Some(role),
             Formula::Data(_) => Some(Role::DATA_ADDRESS),
         }
@@ -183,7 +208,11 @@ impl DerivedColumn {
 
     /// Its value at `place`. A column that does not describe a place is absent.
     pub fn value(self, place: Place<'_>) -> Value {
-        let Formula::Place(_, value) = self.formula else { return Value::Absent };
+        let value = match self.formula {
+            Formula::Place(_, value) => value,
+            Formula::Interval(_) => |at: Place<'_>| at.context.interval.map(Value::from),
+            _ => return Value::Absent,
+        };
         let unknown = || if self.kind == TEXT { UNKNOWN.into() } else { Value::Absent };
         value(place).unwrap_or_else(unknown)
     }

@@ -2,7 +2,7 @@
 
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{Error, Result};
-use hwtrace_plugin_api::ColumnType;
+use hwtrace_plugin_api::{ColumnType, Role};
 
 use super::derived::{DerivedColumn, Formula};
 use crate::plugin::Table;
@@ -18,7 +18,9 @@ pub enum Key {
 impl Key {
     /// Finds the column called `name`. `noun` is what an error calls it, such as "sort key".
     pub fn parse(name: &str, table: &Table, noun: &str) -> Result<Self> {
-        Self::find(name, table).ok_or_else(|| {
+        let interval =
+            DerivedColumn::of_interval(name)?.filter(|_| table.role(Role::TIME).is_some());
+        interval.map(Self::Derived).or_else(|| Self::find(name, table)).ok_or_else(|| {
             let derived = Self::derived(table).flat_map(|column| column.names).copied();
             let stored = table.columns.iter().filter(|column| !column.internal);
             let known = stored.map(|column| column.name.as_str()).chain(derived);
@@ -71,7 +73,7 @@ impl Key {
     /// Whether a decode must provide each row's context for it.
     pub fn reads_contexts(self) -> bool {
         let Self::Derived(column) = self else { return false };
-        matches!(column.formula, Formula::Place(..) | Formula::Data(_))
+        matches!(column.formula, Formula::Place(..) | Formula::Target(_) | Formula::Data(_))
     }
 
     /// The derived column, if it describes a row's thread or code.

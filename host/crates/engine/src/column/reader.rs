@@ -32,6 +32,7 @@ pub struct ColumnReader<'a> {
 enum ReadMethod<'a> {
     Stored(&'a Column),
     Place(Box<RowPlaces<'a>>),
+    Interval(u64),
     Name(ValueNames),
     Number(fn(&mut Cells, &CaptureFile), &'a CaptureFile),
     Data(Box<DataNames<'a>>),
@@ -45,6 +46,10 @@ impl<'a> ColumnReader<'a> {
                 Formula::Place(..) => {
                     ReadMethod::Place(RowPlaces::new(machine, table, vec![column]).into())
                 }
+                Formula::Target(&column) => {
+                    ReadMethod::Place(RowPlaces::of_targets(machine, table, column).into())
+                }
+                Formula::Interval(length) => ReadMethod::Interval(length),
                 Formula::Name(_, name) => {
                     let (names, by_value) = Default::default();
                     ReadMethod::Name(ValueNames { name, names, by_value })
@@ -64,6 +69,11 @@ impl<'a> ColumnReader<'a> {
         let input = || &rows.columns[self.input];
         Cow::Owned(match &mut self.method {
             ReadMethod::Stored(_) => return Cow::Borrowed(input()),
+            &mut ReadMethod::Interval(length) => {
+                let Cells { values, present } = input();
+                let values = values.iter().map(|time| time - time % length).collect();
+                Cells { values, present: present.clone() }
+            }
             ReadMethod::Name(names) => {
                 let Cells { values, present } = input();
                 Cells { values: names.numbers(values), present: present.clone() }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use hwtrace_plugin_api::{ContextId, Mode, Role};
-use hwtrace_program::machine::{Interner, Machine};
+use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Role, Whereabouts};
+use hwtrace_program::machine::{Context, Interner, Machine};
 
 use super::classes::ContextClasses;
 use super::derived::DerivedColumn;
@@ -41,6 +41,8 @@ pub struct RowPlaces<'a> {
 
 struct KnownPlaces<'a> {
     machine: &'a Machine,
+    /// That of the addresses.
+    role: Role,
     columns: Vec<DerivedColumn>,
     /// The number for each site, which is a class of contexts and either a code address or a block.
     /// The lowest bit of the outer number is set for a block.
@@ -52,11 +54,20 @@ struct KnownPlaces<'a> {
 
 impl<'a> RowPlaces<'a> {
     pub fn new(machine: &'a Machine, table: &Table, columns: Vec<DerivedColumn>) -> Self {
+        Self::at(Role::CODE_ADDRESS, machine, table, columns)
+    }
+
+    /// For the places that the rows' branches go to.
+    pub(super) fn of_targets(machine: &'a Machine, table: &Table, column: DerivedColumn) -> Self {
+        Self::at(Role::BRANCH_TARGET, machine, table, vec![column])
+    }
+
+    fn at(role: Role, machine: &'a Machine, table: &Table, columns: Vec<DerivedColumn>) -> Self {
         let reads_code = columns.iter().any(|column| column.reads_code());
-        let code = table.role(Role::CODE_ADDRESS).filter(|_| reads_code);
+        let code = table.role(role).filter(|_| reads_code);
         let classes = ContextClasses::sharing_code(machine, &columns);
         let (sites, is_full, values) = Default::default();
-        let known = Arc::new(KnownPlaces { machine, columns, sites, is_full, values });
+        let known = Arc::new(KnownPlaces { machine, role, columns, sites, is_full, values });
         Self { known, code, classes, cache: PairCache::default() }
     }
 
@@ -125,6 +136,7 @@ impl KnownPlaces<'_> {
             let next = mapping.distance_to_next_symbol(start);
             next.is_none_or(|distance| distance >= BLOCK_BYTES)
                 && mapping.symbol(start).is_none_or(|symbol| last < symbol.end)
+                && last < mapping.inlined_at(start).1
         };
         start.cast_signed() >= 0
             && self.machine.mapping_at(context, last).is_some_and(|it| it.id == mapping.id)
@@ -135,9 +147,15 @@ impl KnownPlaces<'_> {
         let look_up = |site: &Pair| {
             let (context, is_block) = (ContextId(site.outer() / 2), site.outer() % 2 == 1);
             let address = site.cell().map(|it| if is_block { it / 4 * BLOCK_BYTES } else { it });
-            let place = Place::new(self.machine, context, address);
+            let mut place = Place::new(self.machine, context, address);
             if is_block && !self.is_uniform(place, context) {
                 return MIXED;
+            }
+            // An exception goes from user code into the kernel, which a user's context cannot see.
+            let &Context { cpu, tid, mode, .. } = place.context;
+            if (self.role, mode) == (Role::BRANCH_TARGET, Mode::USER) && place.mapping.is_none() {
+                let in_kernel = Whereabouts { time: NO_TIME, cpu, tid, mode: Mode::KERNEL };
+                place = Place::new(self.machine, self.machine.locate(&in_kernel).context, address);
             }
             self.values.intern(self.columns.iter().map(|it| it.value(place)).collect(), |_| ()).0
         };

@@ -10,6 +10,7 @@ use super::pass::Pass;
 use super::row_contexts::fill_times_and_contexts;
 use crate::analysis::{Needs, Order, Stream};
 use crate::batch::{Batch, Item, ItemKind, Problem};
+use crate::select::SpanCursor;
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
@@ -35,6 +36,11 @@ pub(super) struct Collector<'c, 'a> {
     time: u64,
     context: Option<ContextId>,
     context_selected: bool,
+    /// The last context that was narrowed to an interval of time, that interval, and the result.
+    in_interval: Option<((ContextId, u64), ContextId)>,
+    spans: Option<SpanCursor<'a>>,
+    /// Whether the flow is in the call that `--call` names, if it names one.
+    is_in_call: bool,
     /// The untimed stretch that the context stands for, until it has been reported as ambiguous.
     open_stretch: Option<Stretch>,
     /// How much more output the plugin may return before it counts as stuck.
@@ -55,6 +61,7 @@ impl<'c, 'a> Collector<'c, 'a> {
         let bytes = READ_AHEAD_BYTES + chunks.map(|chunk| chunk.data.len() as u64).sum::<u64>();
         let is_flow = pass.needs.stream == Stream::Flow;
         let per_byte = if is_flow { MAX_FLOW_PER_BYTE } else { MAX_ROWS_PER_BYTE };
+        let spans = pass.input.selection.spans.as_ref().map(|spans| spans.cursor(unit));
         Self {
             pass,
             losses,
@@ -65,6 +72,9 @@ impl<'c, 'a> Collector<'c, 'a> {
             time: NO_TIME,
             context: None,
             context_selected: false,
+            in_interval: None,
+            is_in_call: spans.as_ref().is_none_or(|spans| spans.is_inside),
+            spans,
             items_left: bytes.saturating_mul(per_byte),
             fault: None,
         }
@@ -105,8 +115,12 @@ impl<'c, 'a> Collector<'c, 'a> {
     }
 
     fn push(&mut self, kind: ItemKind) {
-        let selected = self.context_selected && self.pass.input.selection.admits_time(self.time);
-        let context = self.context.unwrap_or_default();
+        let is_in_time = self.pass.input.selection.admits_time(self.time);
+        let selected = self.context_selected && is_in_time && self.is_in_call;
+        let mut context = self.context.unwrap_or_default();
+        if let Some(length) = self.pass.needs.interval.filter(|_| self.time != NO_TIME) {
+            context = self.narrowed(context, self.time - self.time % length);
+        }
         self.batch.flow.items.push(Item { time: self.time, context, selected, kind });
         let Needs { order, renders, .. } = self.pass.needs;
         let is_small = matches!(order, Order::Any | Order::BySource) && !renders;
@@ -114,6 +128,19 @@ impl<'c, 'a> Collector<'c, 'a> {
         if self.batch.flow.steps.len() >= max_steps || self.batch.flow.items.len() >= FLOW_ITEMS {
             self.flush();
         }
+    }
+
+    /// The context that stands for `context` in the interval that begins at `start`.
+    fn narrowed(&mut self, context: ContextId, start: u64) -> ContextId {
+        let (key, machine) = ((context, start), &self.pass.input.machine);
+        self.in_interval.take_if(|(known, _)| *known != key);
+        self.in_interval.get_or_insert_with(|| (key, machine.in_interval(context, start))).1
+    }
+
+    fn push_steps(&mut self, steps: &[Step]) {
+        let start = self.batch.flow.steps.len();
+        self.batch.flow.steps.extend_from_slice(steps);
+        self.push(ItemKind::Steps(start..start + steps.len()));
     }
 
     fn take_steps(&mut self, steps: &[Step]) -> Result<(), &'static str> {
@@ -131,9 +158,16 @@ impl<'c, 'a> Collector<'c, 'a> {
             self.losses.add_ambiguous(stretch, self.context_lacks_thread());
             self.open_stretch = None;
         }
-        let start = self.batch.flow.steps.len();
-        self.batch.flow.steps.extend_from_slice(steps);
-        self.push(ItemKind::Steps(start..start + steps.len()));
+        let Some(mut spans) = self.spans.take() else {
+            self.push_steps(steps);
+            return Ok(());
+        };
+        let input = self.pass.input;
+        spans.split((&input.machine, &input.blocks), steps, &mut |steps, is_inside| {
+            self.is_in_call = is_inside;
+            self.push_steps(steps);
+        });
+        self.spans = Some(spans);
         Ok(())
     }
 
@@ -152,10 +186,11 @@ impl<'c, 'a> Collector<'c, 'a> {
         self.counts_losses() && (self.context_lacks_thread() || steps.iter().any(has_no_binary))
     }
 
-    /// Call stacks need flow from outside `--cpu` and `--time`, but losses there are not reported.
+    /// Call stacks need flow from outside `--cpu`, `--time` and `--call`, but losses there are not reported.
     fn counts_losses(&self) -> bool {
         let is_flow = self.pass.needs.stream == Stream::Flow;
         self.pass.selects(&self.unit)
+            && self.is_in_call
             && (!is_flow || self.pass.input.selection.admits_time(self.time))
     }
 

@@ -30,7 +30,15 @@ impl<'a> Pass<'a> {
     pub fn new(input: &'a Input<'a>, mut needs: Needs) -> Result<Self> {
         let (trace, selection) = (&input.traces[needs.trace], &input.selection);
         let mut filter = None;
-        needs.time |= selection.filters_time();
+        needs.time |= selection.filters_time() || needs.interval.is_some();
+        if let Some(spans) = &selection.spans {
+            if (needs.trace, needs.stream) != (spans.trace, Stream::Flow) {
+                let fault = "--call narrows instruction flow, not records or packets";
+                return Err(Error::Usage(fault.to_owned()));
+            }
+            needs.only =
+                Some(if needs.history { spans.units.clone() } else { spans.needed_units() });
+        }
         if selection.filters_time() && !trace.has_own_times() {
             if trace.chunks.iter().all(|chunk| chunk.time == NO_TIME) {
                 return Err(input.lacks_times());
@@ -63,7 +71,7 @@ impl<'a> Pass<'a> {
             Stream::Packets if !trace.schema.offers(OFFERS_PACKETS) => {
                 return Err(trace.plugin.error("it does not list packets"));
             }
-            _ if selection.filters_rows() => {
+            _ if selection.filters_rows() && !needs.makes_rows => {
                 return Err(Error::Usage(
                     "--where filters records, not instruction flow or packets".to_owned(),
                 ));
@@ -97,7 +105,11 @@ impl<'a> Pass<'a> {
             Stream::Table(index) => (Product::RECORDS, index as u32),
             Stream::Packets => (Product::PACKETS, 0),
         };
-        let (from, until) = self.input.selection.time_bounds().unwrap_or((NO_TIME, u64::MAX));
+        let selection = &self.input.selection;
+        // Spans count the instructions of a unit, so the decoder must not leave any out.
+        let may_skip = selection.spans.is_none() && !self.needs.makes_rows;
+        let bounds = selection.time_bounds().filter(|_| may_skip);
+        let (from, until) = bounds.unwrap_or((NO_TIME, u64::MAX));
         let fixed_unit_bytes =
             self.needs.only.as_ref().map(|it| it.unit_bytes).or(self.input.tuning.unit_bytes);
         Request {

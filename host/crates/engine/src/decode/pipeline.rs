@@ -3,7 +3,7 @@
 //! Every thread decodes units and works on portions. The calling thread also does all that must be
 //! in order, whenever it comes here, so nothing that the others wait for is held up for long.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Thread};
 
 use hwtrace_capture::{Error, Result};
@@ -13,6 +13,7 @@ use super::look_ahead::{LookAhead, Ticket};
 use super::merge::{Fetched, Merge};
 use crate::analysis::AnyConsumer;
 use crate::portion::{AnyPortion, Decoded, Rendered};
+use crate::tuning::lock;
 
 /// What a thread needs before it can go on.
 #[derive(Clone, Copy)]
@@ -117,10 +118,6 @@ impl<'u> Pipeline<'u> {
     fn lock(&self) -> Locked<'_, 'u> {
         lock(&self.state)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Unlocks the state, and wakes the threads that its changes allow to go on.

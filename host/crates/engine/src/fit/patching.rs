@@ -11,14 +11,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use hwtrace_capture::Result;
-use hwtrace_plugin_api::{Mode, Position, ProblemKind, Unit};
+use hwtrace_plugin_api::{BlockMap, Mode, Position, ProblemKind, Unit};
 use hwtrace_program::machine::Mapping;
 
 use super::patch_sites::PatchSites;
 use super::segments::{self, SegmentVerdict};
 use crate::analysis::{Analysis, Needs, Order, Stream, UnitList, Worker};
 use crate::batch::{Batch, Item, ItemKind};
-use crate::blocks::PerBlock;
 use crate::decode;
 use crate::input::Input;
 
@@ -263,8 +262,8 @@ impl PatchSearch<'_, '_> {
     fn score(&mut self, units: &UnitList) -> Result<SwitchScores> {
         self.input.forget_decodes();
         let (input, switches) = (&*self.input, &self.switches);
-        let (mut scores, mut in_block, mut passed) =
-            (SwitchScores::new(), PerBlock::default(), Vec::new());
+        let (mut scores, in_block, mut passed) =
+            (SwitchScores::new(), BlockMap::default(), Vec::new());
         segments::follow(input, self.trace, units.clone(), |segment| {
             let is_contradicted = matches!(segment.verdict, SegmentVerdict::Contradicted(_));
             let has_failed = is_contradicted || segment.verdict == SegmentVerdict::ReturnMismatch;
@@ -278,8 +277,9 @@ impl PatchSearch<'_, '_> {
                     switches
                         .sites_in(input.machine.mapping_of(block.region), block.start..block.end)
                 };
-                passed
-                    .extend(switches.switches_of(in_block.get_or_insert_with(step, sites).clone()));
+                passed.extend(
+                    switches.switches_of(in_block.get_or_init(step.block(), sites).clone()),
+                );
             }
             if is_contradicted {
                 let mapping = input.machine.mapping_at(segment.context, segment.unfinished.start);

@@ -9,6 +9,7 @@ use super::filter::{Filter, Test};
 use crate::batch::Rows;
 use crate::column::{ColumnReader, Key};
 use crate::plugin::Table;
+use crate::tuning::lock;
 use crate::value::Value;
 
 /// A test of a derived column.
@@ -22,7 +23,7 @@ pub(super) enum DerivedTest {
 }
 
 /// A parsed `--where`, which all the decoding threads share.
-pub(crate) struct Condition<'a> {
+pub struct Condition<'a> {
     table: &'a Table,
     filter: Filter,
     /// What each [`Filter::Derived`] stands for.
@@ -57,7 +58,7 @@ impl<'a> Condition<'a> {
     }
 
     /// Whether each row passes.
-    pub(super) fn evaluate(
+    pub fn evaluate(
         &self,
         rows: &Rows,
         capture: &'a CaptureFile,
@@ -70,7 +71,7 @@ impl<'a> Condition<'a> {
             reader: ColumnReader::new(key, self.table, capture, machine),
             outcomes: Vec::new(),
         };
-        let idle = || self.idle.lock().expect("nothing panics while it holds the lock");
+        let idle = || lock(&self.idle);
         let borrowed = idle().pop();
         let unused = self.unused.get_or_init(|| self.tests.iter().map(new_cache).collect());
         let mut caches = borrowed.unwrap_or_else(|| unused.clone());

@@ -3,10 +3,15 @@
 mod condition;
 mod filter;
 mod selection;
+mod spans;
+mod symbol_pattern;
 mod syntax;
 mod window;
 
-pub(crate) use condition::Condition;
+pub use condition::Condition;
 pub use filter::{Filter, Test};
 pub use selection::{Filters, Selection};
+pub use spans::FlowSpans;
+pub(crate) use spans::SpanCursor;
+pub use symbol_pattern::SymbolPattern;
 pub use window::Windows;

@@ -7,6 +7,8 @@ use hwtrace_plugin_api::Role;
 use hwtrace_program::machine::{Context, Machine, Mapping};
 
 use super::condition::Condition;
+use super::spans::FlowSpans;
+use super::symbol_pattern::SymbolPattern;
 use super::window::Windows;
 use crate::Rows;
 use crate::plugin::Table;
@@ -21,21 +23,23 @@ pub struct Filters {
     pub comms: Vec<String>,
     /// Binaries, by base name or path.
     pub dsos: Vec<String>,
-    /// The names of functions.
+    /// Functions, by name or by a glob. A name needs no symbol version.
     pub symbols: Vec<String>,
     pub time: Vec<Windows>,
     /// What a record must pass, such as `latency > 200 && op == load`.
     pub condition: Option<String>,
+    /// The id of one call. What it ran passes, with all that it called.
+    pub call: Option<u64>,
 }
 
 impl Filters {
     /// Whether some of the trace need not be decoded at all.
     pub fn skip_trace(&self) -> bool {
-        !self.cpu.is_empty() || !self.time.is_empty()
+        !self.cpu.is_empty() || !self.time.is_empty() || self.call.is_some()
     }
 
     pub fn are_set(&self) -> bool {
-        let untimed = Selection { filters: self.clone(), windows: Vec::new() };
+        let untimed = Selection { filters: self.clone(), ..Selection::default() };
         untimed.filters_anything() || !self.time.is_empty()
     }
 }
@@ -45,6 +49,9 @@ impl Filters {
 pub struct Selection {
     filters: Filters,
     windows: Vec<RangeInclusive<u64>>,
+    /// The instructions of [`Filters::call`], which take a decode to find.
+    pub spans: Option<FlowSpans>,
+    pub symbols: Vec<SymbolPattern>,
 }
 
 fn admits<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
@@ -60,11 +67,13 @@ impl Selection {
         let span =
             if filters.time.iter().any(Windows::needs_span) { span()? } else { 0..=u64::MAX };
         let windows = filters.time.iter().flat_map(|windows| windows.within(&span)).collect();
-        Ok(Self { filters: filters.clone(), windows })
+        let symbols = filters.symbols.iter().map(|text| SymbolPattern::new(text)).collect();
+        Ok(Self { filters: filters.clone(), windows, spans: None, symbols })
     }
 
     pub fn filters_anything(&self) -> bool {
-        self.filters_time() || self.filters_context() || self.filters_code() || self.filters_rows()
+        let filters_flow = self.filters_time() || self.filters.call.is_some();
+        filters_flow || self.filters_context() || self.filters_code() || self.filters_rows()
     }
 
     pub fn filters_time(&self) -> bool {
@@ -94,6 +103,12 @@ impl Selection {
             .zip(windows.map(|window| *window.end()).max())
     }
 
+    /// The start of `--time`, if that is one window with no end.
+    pub fn open_window_start(&self) -> Option<u64> {
+        let [Windows::Absolute(window)] = &self.filters.time[..] else { return None };
+        (*window.end() == u64::MAX).then_some(*window.start())
+    }
+
     #[inline]
     pub fn admits_time(&self, time: u64) -> bool {
         admits(&self.windows, |window| window.contains(&time))
@@ -120,18 +135,25 @@ impl Selection {
     }
 
     pub fn admits_code(&self, mapping: Option<&Mapping>, address: u64) -> bool {
+        self.admits_function(mapping, || mapping?.function_name(address))
+    }
+
+    /// Finding a `name` can open a file, so it is asked for only if the filters need it.
+    pub fn admits_function<'n>(
+        &self,
+        mapping: Option<&Mapping>,
+        name: impl FnOnce() -> Option<&'n str>,
+    ) -> bool {
         let is_in = |dso: &String| {
             mapping.is_some_and(|mapping| *dso == *mapping.name || mapping.path == *dso)
         };
-        let symbol = || mapping?.symbol(address);
+        let is_named = |name| self.symbols.iter().any(|pattern| pattern.matches(name));
         admits(&self.filters.dsos, is_in)
-            && admits(&self.filters.symbols, |name| {
-                symbol().is_some_and(|symbol| symbol.name == name)
-            })
+            && (self.symbols.is_empty() || name().is_some_and(is_named))
     }
 
     /// Parses `--where` against the columns of `table`.
-    pub(crate) fn row_filter<'a>(&self, table: &'a Table) -> Result<Option<Condition<'a>>> {
+    pub fn row_filter<'a>(&self, table: &'a Table) -> Result<Option<Condition<'a>>> {
         self.filters.condition.as_ref().map(|text| Condition::parse(text, table)).transpose()
     }
 

@@ -203,6 +203,11 @@ impl<'p> Parser<'p> {
 /// The raw value that `word` stands for in a column.
 fn literal(key: Key, table: &Table, word: &str) -> ParseResult<u64> {
     let (name, kind) = (key.name(table), key.kind(table));
+    if let Key::Stored(column) = key
+        && let Some(names) = &table.columns[column].names
+    {
+        return Ok(names.intern(word.into(), |_| ()).0.into());
+    }
     let labels = if let Key::Stored(it) = key { &table.columns[it].labels[..] } else { &[] };
     let exact = labels.iter().find(|(_, label)| **label == *word);
     let label = exact.or_else(|| labels.iter().find(|(_, label)| label.eq_ignore_ascii_case(word)));

@@ -38,7 +38,9 @@ mod vdso;
 pub use bundle::Bundle;
 pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
-pub use dwarf::{DebugInfo, FunctionScope, ScopeId, SourceFrame, SourceLine, SourceMap, SourceRow};
+pub use dwarf::{
+    DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame, SourceLine, SourceMap, SourceRow,
+};
 pub use image::Image;
 pub use inlining::{inlining, position};
 pub use missing::{Missing, MissingCause};
@@ -48,7 +50,7 @@ pub use patch_sites::{LoadedImage, Patch};
 pub use paths::CodePaths;
 pub use segment::LoadSegment;
 pub use source::{SourceFile, SourcePaths, SourceSearch};
-pub use source_name::source_name;
+pub use source_name::{source_name, without_version};
 pub use spec::{BinaryRole, BinarySpec};
 pub use symbols::{Symbol, SymbolKind};
 

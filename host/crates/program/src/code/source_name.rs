@@ -16,12 +16,17 @@ const CLONE_WORDS: [&str; 11] = [
     "specialized",
 ];
 
-/// `name` without a symbol version or a compiler's suffixes, which differ from build to build.
-pub fn source_name(name: &str) -> &str {
-    let mut name = match name.split_once('@') {
+/// `name` without a symbol version, such as `@@GLIBC_2.17`.
+pub fn without_version(name: &str) -> &str {
+    match name.split_once('@') {
         Some((bare, version)) if !bare.is_empty() && !version.ends_with("plt") => bare,
         _ => name,
-    };
+    }
+}
+
+/// `name` without a symbol version or a compiler's suffixes, which differ from build to build.
+pub fn source_name(name: &str) -> &str {
+    let mut name = without_version(name);
     name = name.split_once(" [clone .").map_or(name, |(bare, _)| bare);
     while let Some((rest, last)) = name.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {
         let is_number = !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit());

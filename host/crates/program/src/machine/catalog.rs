@@ -162,6 +162,7 @@ impl<'a> Catalog<'a> {
             origin,
             bias: OnceLock::new(),
             missed_file: OnceLock::new(),
+            shows_inlined: false,
         });
         &self.mappings[id]
     }

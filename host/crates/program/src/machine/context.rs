@@ -23,6 +23,8 @@ pub struct Context {
     /// Set if the sideband does not settle which thread or which code ran. It is the part of the
     /// trace that this context is for, which trial decodes may then settle.
     pub open_stretch: Option<Stretch>,
+    /// The start of the interval of time that it is for, if a result keeps intervals apart.
+    pub interval: Option<u64>,
 }
 
 /// Part of a chunk, as one thread or CPU ran it.
@@ -83,6 +85,7 @@ pub(super) struct ContextKey {
     pub mode: Mode,
     pub memory: VisibleSpaces,
     pub open_stretch: Option<Stretch>,
+    pub interval: Option<u64>,
 }
 
 pub(super) struct Contexts {
@@ -102,6 +105,7 @@ impl Contexts {
             mode: Mode::UNKNOWN,
             memory: VisibleSpaces::default(),
             open_stretch: None,
+            interval: None,
         };
         contexts.intern(nobody, nobody.memory, &Tasks::default());
         contexts
@@ -115,11 +119,16 @@ impl Contexts {
         tasks: &Tasks,
     ) -> (ContextId, &Context) {
         let (id, context) = self.contexts.intern(key, |_| {
-            let ContextKey { thread, cpu, mode, open_stretch, .. } = key;
+            let ContextKey { thread, cpu, mode, open_stretch, interval, .. } = key;
             let (Task { pid, tid }, (space, ())) = (thread.task, self.spaces.intern(code, |_| ()));
-            Context { pid, tid, cpu, mode, comm: tasks.comm(thread), space, open_stretch }
+            Context { pid, tid, cpu, mode, comm: tasks.comm(thread), space, open_stretch, interval }
         });
         (ContextId(id), context)
+    }
+
+    pub fn in_interval(&self, id: ContextId, start: u64, tasks: &Tasks) -> ContextId {
+        let Some(&key) = self.contexts.key(id.0) else { return id };
+        self.intern(ContextKey { interval: Some(start), ..key }, self.code(id), tasks).0
     }
 
     pub fn get(&self, id: ContextId) -> Option<&Context> {

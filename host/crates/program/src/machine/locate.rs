@@ -60,7 +60,7 @@ impl Machine {
         } else {
             memory
         };
-        let key = ContextKey { thread, cpu, mode, memory, open_stretch };
+        let key = ContextKey { thread, cpu, mode, memory, open_stretch, interval: None };
         let (id, context) = self.contexts.intern(key, code, &self.tasks);
         (id, context.space)
     }

@@ -13,8 +13,8 @@ use super::kernel::Kernel;
 use super::module::{ModuleCode, Veneers};
 use super::trampoline::Trampoline;
 use crate::code::{
-    Binary, BinaryRole, Bundle, Image, LoadSegment, Missing, MissingCause, SourceFrame, SourceRow,
-    Symbol, SymbolKind, SymbolList,
+    Binary, BinaryRole, Bundle, Image, InlinedCall, LoadSegment, Missing, MissingCause,
+    SourceFrame, SourceRow, Symbol, SymbolKind, SymbolList,
 };
 use crate::isa::CodeMemory;
 use crate::isa::a64::Idioms;
@@ -38,6 +38,8 @@ pub struct Mapping {
     pub inode: Option<Inode>,
     pub mode: Mode,
     pub kind: MapKind,
+    /// Whether the user asked for inlined functions to count as functions.
+    pub shows_inlined: bool,
     pub(super) binary: Arc<Binary>,
     pub(super) origin: MappingOrigin,
     pub(super) bias: OnceLock<Option<u64>>,
@@ -75,6 +77,7 @@ impl Mapping {
             inode: None,
             mode: Mode::UNKNOWN,
             kind: MapKind::Code,
+            shows_inlined: false,
             binary,
             origin: MappingOrigin::File,
             bias: Some(0).into(),
@@ -196,6 +199,21 @@ impl Mapping {
                 })
             }
         }
+    }
+
+    /// The name of the function at `address`: the innermost inlined one if those are shown, or else
+    /// its symbol.
+    pub fn function_name(&self, address: u64) -> Option<&str> {
+        let inlined = self.inlined_at(address).0.map(InlinedCall::name);
+        inlined.or_else(|| Some(self.symbol(address)?.name))
+    }
+
+    /// The innermost inlined call at `address` if those are shown, and an address up to which that is
+    /// sure to hold.
+    pub fn inlined_at(&self, address: u64) -> (Option<InlinedCall<'_>>, u64) {
+        let info = self.shows_inlined.then(|| self.binary.image().ok()?.debug_info()).flatten();
+        let found = info.and_then(|info| Some(info.inlined_at(self.link_address(address)?)));
+        found.map_or((None, u64::MAX), |(call, len)| (call, address.saturating_add(len)))
     }
 
     /// How far it is from `address` to the start of the next symbol.

@@ -88,6 +88,16 @@ impl Machine {
         }
     }
 
+    /// Makes inlined functions count as functions, in every mapping.
+    pub fn show_inlined(&mut self) {
+        self.mappings.iter_mut().for_each(|mapping| mapping.shows_inlined = true);
+    }
+
+    /// A context that is like `id`, and is only for the interval of time that begins at `start`.
+    pub fn in_interval(&self, id: ContextId, start: u64) -> ContextId {
+        self.contexts.in_interval(id, start, &self.tasks)
+    }
+
     /// The CPUs that went offline or came online during the recording, as far as it shows.
     pub fn hotplugged_cpus(&self) -> impl Iterator<Item = u32> {
         self.tasks.hotplugged.iter().copied()

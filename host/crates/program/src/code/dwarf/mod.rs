@@ -4,6 +4,7 @@
 //! lock. So threads that ask about different code read different units at the same time.
 
 mod info;
+mod inlined;
 mod lines;
 mod range_index;
 mod relocations;
@@ -13,6 +14,7 @@ mod source_map;
 mod units;
 
 pub use info::{DebugInfo, SourceFrame, SourceRow};
+pub use inlined::InlinedCall;
 pub use source_map::{FunctionScope, ScopeId, SourceLine, SourceMap};
 
 pub(crate) use lines::CompiledFile;

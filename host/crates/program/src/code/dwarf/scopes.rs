@@ -1,7 +1,9 @@
 //! The copies of functions in one unit, on their own or inlined.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use gimli::UnitOffset;
 
@@ -13,6 +15,8 @@ pub(super) struct ScopeEntry {
     pub ranges: Vec<Range<u64>>,
     /// The index of the scope that it is inlined into.
     pub parent: Option<usize>,
+    /// These are read only for the inlined calls that ran.
+    pub name_and_entry: OnceLock<(Box<str>, u64)>,
 }
 
 #[derive(Default)]
@@ -35,6 +39,11 @@ impl ScopeTable {
         *self.innermost.range(..=address).next_back()?.1
     }
 
+    /// The next address at which the innermost scope may be another.
+    pub fn next_change(&self, address: u64) -> u64 {
+        self.innermost.range((Excluded(address), Unbounded)).next().map_or(u64::MAX, |it| *it.0)
+    }
+
     fn add_all(&mut self, unit: DwarfUnit<'_, '_>, lowest: u64) -> gimli::Result<()> {
         // Each function that the entry is inside, with its depth. One without code has no scope.
         let mut enclosing: Vec<(isize, Option<usize>)> = Vec::new();
@@ -54,10 +63,9 @@ impl ScopeTable {
             let has_code = names.any(|it| matches!(it, gimli::DW_AT_low_pc | gimli::DW_AT_ranges));
             let entry = has_code.then(|| DebugEntry::at(unit, offset)).flatten();
             let ranges = entry.map(|entry| entry.ranges(lowest)).filter(|it| !it.is_empty());
-            enclosing.push((
-                depth,
-                ranges.map(|ranges| self.add(ScopeEntry { offset, ranges, parent })),
-            ));
+            let name_and_entry = OnceLock::new();
+            let scope = ranges.map(|ranges| ScopeEntry { offset, ranges, parent, name_and_entry });
+            enclosing.push((depth, scope.map(|scope| self.add(scope))));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 use super::info::DebugInfo;
+use super::inlined::entry_address;
 use super::lines::file_path;
 use super::scopes::ScopeEntry;
 use super::units::{CompilationUnits, DwarfReader, DwarfUnit, NAMES};
@@ -96,11 +97,7 @@ impl<'u, 'd> SourceMapReader<'u, 'd> {
         let ranges =
             Vec::from_iter(scope.ranges.iter().filter(|it| self.is_code(it.start)).cloned());
         let origins = Vec::from_iter(self.units.origins(self.units.get(unit)?, scope.offset));
-        let own = origins.first()?;
-        let stated =
-            own.value(gimli::DW_AT_entry_pc).and_then(|it| own.unit.attr_address(it).ok()?);
-        let stated = stated.filter(|address| ranges.iter().any(|range| range.contains(address)));
-        let entry = stated.unwrap_or(ranges.first()?.start);
+        let entry = entry_address(origins.first()?, &ranges)?;
 
         let having = |name| origins.iter().find(|origin| origin.value(name).is_some());
         let name = NAMES.into_iter().find_map(|name| having(name)?.text(name));
