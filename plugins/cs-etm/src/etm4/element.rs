@@ -46,8 +46,7 @@ impl Element {
             | Self::Q { .. }
             | Self::Exception { .. } => true,
             Self::FunctionReturn => true,
-            // It is P0 only on Armv7-M, whose trace units are older than ETMv4.2.
-            Self::ExceptionReturn => config.m_profile && config.version() < (4, 2),
+            Self::ExceptionReturn => config.m_profile,
             Self::TransactionStart => config.transaction_start_is_p0(),
             _ => false,
         }
