@@ -274,6 +274,9 @@ typedef uint32_t Hwtrace_ColumnType;
 #define Hwtrace_ColumnType_FLAGS 5
 // A PCI bus, device and function, shown as `bb:dd.f`.
 #define Hwtrace_ColumnType_PCI_ID 6
+// UTF-8 text of any length, passed as [`Values`](crate::Values) describes. The host keeps each
+// distinct text until the job ends. Since API 1.1.
+#define Hwtrace_ColumnType_TEXT 7
 
 // What a column means to the host. A table has at most one column for each role.
 typedef uint32_t Hwtrace_Role;
@@ -604,6 +607,9 @@ typedef struct Hwtrace_Slice_u64 {
 } Hwtrace_Slice_u64;
 
 // One column of [`Rows`].
+//
+// In a [`TEXT`](crate::ColumnType::TEXT) column, `values` has the length of each row's text, which
+// is 0 for none, and `present` has the bytes of all the texts, one after another.
 typedef struct Hwtrace_Values {
   struct Hwtrace_Slice_u64 values;
   // For each row, 0 if it has no value. Empty if every row has one.
@@ -741,6 +747,47 @@ typedef struct Hwtrace_ImporterTable {
                            struct Hwtrace_Import *import,
                            struct Hwtrace_Failure *failure);
 } Hwtrace_ImporterTable;
+
+// A program, and where it was in memory.
+typedef struct Hwtrace_ElfFile {
+  struct Hwtrace_Slice_u8 path;
+  // The address of its lowest loadable segment, or [`NO_ADDRESS`] if it ran where it was linked.
+  uint64_t address;
+} Hwtrace_ElfFile;
+
+// A borrowed array. `items` may be null when `len` is 0.
+typedef struct Hwtrace_Slice_ElfFile {
+  const struct Hwtrace_ElfFile *items;
+  size_t len;
+} Hwtrace_Slice_ElfFile;
+
+// What the user asked to read.
+typedef struct Hwtrace_ImportRequest {
+  struct Hwtrace_Slice_u8 path;
+  // The files of `--elf`. The host itself loads them into every thread, above all other memory.
+  struct Hwtrace_Slice_ElfFile elf_files;
+  // The user's values for the plugin's options, without those that a config gives for one PMU.
+  struct Hwtrace_Slice_Setting options;
+} Hwtrace_ImportRequest;
+
+// Collects the ELF files that a container names. The host opens them.
+typedef struct Hwtrace_ElfLoader {
+  Hwtrace_State state;
+  void (*load)(void *state, uint32_t tid, const struct Hwtrace_ElfFile *file);
+} Hwtrace_ElfLoader;
+
+// The table of `importer/2`.
+typedef struct Hwtrace_ElfImporterTable {
+  Hwtrace_Str format;
+  // Not 0 if it is to be asked only after all other importers.
+  uint32_t is_last_resort;
+  Hwtrace_Status (*recognises)(const struct Hwtrace_ImportRequest *request,
+                               struct Hwtrace_Failure *failure);
+  Hwtrace_Status (*import)(const struct Hwtrace_ImportRequest *request,
+                           struct Hwtrace_Import *import,
+                           struct Hwtrace_ElfLoader *loader,
+                           struct Hwtrace_Failure *failure);
+} Hwtrace_ElfImporterTable;
 
 // A usual way to record.
 typedef struct Hwtrace_Preset {

@@ -56,17 +56,25 @@ impl Descriptor {
 
     /// The plugin's table of type `T`, if it has one.
     pub fn table<T: InterfaceTable>(&self) -> Result<Option<&'static T>, LayoutMismatch> {
-        let Some(interface) = self.interfaces.iter().find(|interface| interface.id == T::ID) else {
-            return Ok(None);
-        };
-        // SAFETY: an interface's layout is null or is abi_stable's static description of its table.
-        if let Some(layout) = unsafe { interface.layout.cast::<TypeLayout>().as_ref() } {
-            abi_stable::abi_stability::check_layout_compatibility(T::LAYOUT, layout)
-                .into_result()
-                .map_err(|_| LayoutMismatch { id: T::ID })?;
-        }
-        // SAFETY: the id names the table's type, and libraries are never unloaded.
-        Ok(unsafe { interface.table.cast::<T>().as_ref() })
+        self.tables().next().transpose()
+    }
+
+    /// All its tables of type `T`, for an interface that a plugin may have several times.
+    pub fn tables<T: InterfaceTable>(
+        &self,
+    ) -> impl Iterator<Item = Result<&'static T, LayoutMismatch>> {
+        self.interfaces.iter().filter(|interface| interface.id == T::ID).filter_map(|interface| {
+            // SAFETY: an interface's layout is null or is abi_stable's static description of its table.
+            if let Some(layout) = unsafe { interface.layout.cast::<TypeLayout>().as_ref() } {
+                let check =
+                    abi_stable::abi_stability::check_layout_compatibility(T::LAYOUT, layout);
+                if check.is_err() {
+                    return Some(Err(LayoutMismatch { id: T::ID }));
+                }
+            }
+            // SAFETY: the id names the table's type, and libraries are never unloaded.
+            unsafe { interface.table.cast::<T>().as_ref() }.map(Ok)
+        })
     }
 }
 

@@ -68,7 +68,8 @@ callbacks!(Import<'a>: ImportTarget {
     fn queue(bytes: &FileRange<'_>, cpu: u32);
     /// Adds a thread with an address space of its own, which holds in every mode.
     fn thread(tid: u32, name: Str<'_>);
-    /// Puts a raw memory image into a thread's address space.
+    /// Puts a raw memory image into a thread's address space. Since API 1.1, a part of an ELF file
+    /// brings its symbols and source lines.
     fn memory(tid: u32, address: u64, bytes: &FileRange<'_>);
 });
 

@@ -44,6 +44,9 @@ pub struct Rows<'a> {
 }
 
 /// One column of [`Rows`].
+///
+/// In a [`TEXT`](crate::ColumnType::TEXT) column, `values` has the length of each row's text, which
+/// is 0 for none, and `present` has the bytes of all the texts, one after another.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]
 pub struct Values<'a> {

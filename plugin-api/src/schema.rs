@@ -91,6 +91,9 @@ impl ColumnType {
     pub const FLAGS: ColumnType = ColumnType(5);
     /// A PCI bus, device and function, shown as `bb:dd.f`.
     pub const PCI_ID: ColumnType = ColumnType(6);
+    /// UTF-8 text of any length, passed as [`Values`](crate::Values) describes. The host keeps each
+    /// distinct text until the job ends. Since API 1.1.
+    pub const TEXT: ColumnType = ColumnType(7);
 }
 
 /// What a column means to the host. A table has at most one column for each role.

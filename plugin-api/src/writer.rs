@@ -11,6 +11,8 @@ pub struct ColumnBuffer {
     present: Vec<u8>,
     /// The rows that are being added. Any after them are left from an earlier batch.
     rows: Range<usize>,
+    /// The rows' texts, if this is a text column.
+    texts: Option<Vec<u8>>,
 }
 
 impl ColumnBuffer {
@@ -28,6 +30,16 @@ impl ColumnBuffer {
             let field = field(record);
             (*value, *present) = (field.unwrap_or(0), field.is_some().into());
         }
+    }
+
+    /// As [`fill`](Self::fill), for a [`TEXT`](crate::ColumnType::TEXT) column.
+    pub fn fill_text<R>(&mut self, records: &[R], field: impl Fn(&R) -> &str) {
+        self.fill(records, |record| Some(field(record).len() as u64));
+        let texts = self.texts.get_or_insert_default();
+        if self.rows.start == 0 {
+            texts.clear();
+        }
+        records.iter().for_each(|record| texts.extend_from_slice(field(record).as_bytes()));
     }
 
     /// Gives the value 0 to the new rows that have none.
@@ -84,7 +96,9 @@ impl<'a> RowWriter<'a> {
         let columns: Vec<_> = (self.buffers.iter())
             .map(|buffer| Values {
                 values: Slice::new(&buffer.values[..buffer.rows.end]),
-                present: Slice::new(&buffer.present[..buffer.rows.end]),
+                present: Slice::new(
+                    buffer.texts.as_deref().unwrap_or(&buffer.present[..buffer.rows.end]),
+                ),
             })
             .collect();
         sink.rows(&Rows { chunk: chunk as u64, len: len as u64, columns: Slice::new(&columns) });

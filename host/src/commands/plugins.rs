@@ -71,7 +71,9 @@ fn describe(plugin: &Plugin) -> Vec<String> {
         format!("  PMUs        {}", plugin.patterns().collect::<Vec<_>>().join(", ")),
         format!("  info types  {}", info_types.join(", ")),
     ];
-    lines.extend(plugin.importer.map(|importer| format!("  imports     {}", importer.format())));
+    lines.extend(
+        plugin.importers.iter().map(|importer| format!("  imports     {}", importer.format())),
+    );
     lines.extend(plugin.recorder.map(|recorder| {
         let presets: Vec<_> = recorder.presets().iter().map(|preset| preset.name.text()).collect();
         format!("  presets     {}", presets.join(", "))

@@ -111,7 +111,7 @@ impl JobConfig {
 }
 
 fn read_pmu_option(options: &mut Layer<JobSettings>, entry: &ConfigEntry<'_, '_>) -> Result<()> {
-    if ["input", "input_format", "output"].contains(&entry.key) {
+    if ["input", "input_format", "elf", "output"].contains(&entry.key) {
         return Err(entry.error(format_args!(
             "`{}` cannot depend on the PMU; give it its own [[job]]",
             entry.key

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use clap::builder::{PathBufValueParser as Path, StringValueParser as Text};
 use clap::{arg, value_parser};
-use hwtrace_api::{Itrace, Options, PluginValue, Windows};
+use hwtrace_api::{Itrace, Options, PlacedElf, PluginValue, Windows};
 
 use super::flag::{Flag, list, repeated};
 
@@ -25,7 +25,7 @@ pub fn flags() -> Vec<Flag<JobSettings>> {
 fn input_flags() -> Vec<Flag<JobSettings>> {
     vec![
         Flag::new(
-            arg!(-i --input <PATH> "The capture: a perf.data, - for a pipe, or a folder [default: perf.data]"),
+            arg!(-i --input <PATH> "The capture: a perf.data, - for a pipe, a folder, or a raw buffer [default: perf.data]"),
             Path::new(),
             |it, path| it.inputs.push(path),
         ),
@@ -37,6 +37,12 @@ fn input_flags() -> Vec<Flag<JobSettings>> {
             arg!(--"input-format" <FORMAT> "Read the input with a plugin's importer; `hwtrace plugins` lists them"),
             Text::new(),
             |it, format| it.options.input_format = Some(format),
+        ),
+        Flag::new(
+            repeated(arg!(--elf <"FILE[@ADDRESS]"> "The program that ran, for a raw buffer or a snapshot; ADDRESS moves its lowest segment"))
+                .conflicts_with("demo"),
+            Path::new(),
+            |it, path| it.options.elf.push(placed_elf(path)),
         ),
         Flag::new(
             arg!(--pmu <NAME> "Decode only the trace of this PMU; * stands for any text"),
@@ -127,6 +133,16 @@ fn filter_flags() -> Vec<Flag<JobSettings>> {
             |it, condition| it.options.filters.condition = Some(condition),
         ),
     ]
+}
+
+/// Splits `FILE@ADDRESS`. Any other `@` is part of the file's name.
+fn placed_elf(path: PathBuf) -> PlacedElf {
+    let split = |text: &str| {
+        let (file, address) = text.rsplit_once('@')?;
+        let digits = if address == "0" { address } else { address.strip_prefix("0x")? };
+        Some(PlacedElf { path: file.into(), address: Some(u64::from_str_radix(digits, 16).ok()?) })
+    };
+    path.to_str().and_then(split).unwrap_or(PlacedElf { path, address: None })
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

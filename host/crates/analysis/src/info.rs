@@ -20,31 +20,36 @@ pub fn info<'a>(
     options: InfoOptions,
     tables: &[usize],
 ) -> Query<'a, Summary> {
-    let survey = |trace| {
-        let mut survey = Survey::new(input, trace);
-        survey.table = tables.get(trace).copied().unwrap_or(0);
-        Query::of(survey)
+    let of_trace = |(index, trace): (usize, &OpenTrace<'_>)| {
+        let table = tables.get(index).copied().unwrap_or(0);
+        let has_both = trace.has_flow() && !trace.schema.tables.is_empty();
+        let streams = [Some(trace.main_stream(table)), has_both.then_some(Stream::Table(table))];
+        Query::from_iter(streams.into_iter().flatten().map(|stream| {
+            let mut survey = Survey::new(input, index);
+            survey.stream = stream;
+            Query::of(survey)
+        }))
     };
-    let surveys: Query<'_, _> = (0..input.traces.len()).map(survey).collect();
+    let surveys: Query<'_, _> = input.traces.iter().enumerate().map(of_trace).collect();
     surveys.then(move |surveys, health| Ok(summarise(input, options, &surveys, health)))
 }
 
 fn summarise(
     input: &Input<'_>,
     options: InfoOptions,
-    surveys: &[Survey<'_>],
+    surveys: &[Vec<Survey<'_>>],
     health: &Health,
 ) -> Summary {
     let capture = input.capture;
     let mut summary = Summary { notes: capture.damage.clone(), ..Summary::default() };
     summary.sections.extend(capture.perf().map(recording));
-    for ((trace, survey), health) in input.traces.iter().zip(surveys).zip(&health.traces) {
-        let (total, item) = (survey.total(), item_name(trace, survey.stream()));
-        summary.totals.push((item.to_owned(), total.items.into()));
+    for ((trace, surveys), health) in input.traces.iter().zip(surveys).zip(&health.traces) {
+        let total = |it: &Survey<'_>| (item_name(trace, it.stream).into(), it.total().items.into());
+        summary.totals.extend(surveys.iter().map(total));
         summary.notes.extend(trace.schema.notes.iter().cloned());
         summary.sections.extend([
-            configuration(trace, &total),
-            sources(trace, survey, item),
+            configuration(trace, &surveys[0].total()),
+            sources(trace, surveys),
             losses(trace, health),
         ]);
         summary.sections.extend(trace.schema.tables.iter().filter(|_| options.fields).map(fields));
@@ -137,19 +142,21 @@ fn configuration(trace: &OpenTrace<'_>, total: &SourceStats) -> Section {
     facts(&format!("{} trace", trace.name()), own.into_iter().chain(plugins))
 }
 
-fn sources(trace: &OpenTrace<'_>, survey: &Survey<'_>, item: &str) -> Section {
-    let row = |(source, found): (&Source, &SourceStats)| {
+fn sources(trace: &OpenTrace<'_>, surveys: &[Survey<'_>]) -> Section {
+    let row = |(index, source): (usize, &Source)| {
         let cpu = source.cpu.map_or(Value::Absent, |cpu| u64::from(cpu).into());
         let trace_id = source.trace_id.map_or(Value::Absent, |id| Value::Hex(id.into()));
-        vec![cpu, trace_id, source.name.as_str().into(), found.items.into()]
+        let counts = surveys.iter().map(|survey| survey.sources[index].items.into());
+        [cpu, trace_id, source.name.as_str().into()].into_iter().chain(counts).collect()
     };
-    let rows = trace.schema.sources.iter().zip(&survey.sources).map(row);
+    let rows = trace.schema.sources.iter().enumerate().map(row);
+    let items = Vec::from_iter(surveys.iter().map(|survey| item_name(trace, survey.stream)));
     Section {
         primary: true,
         ..section(
             &format!("{} sources", trace.name()),
             &["cpu", "trace_id", "source"],
-            &[item],
+            &items,
             rows,
         )
     }

@@ -3,30 +3,48 @@
 use std::path::Path;
 
 use hwtrace_capture::text::unknown_name;
-use hwtrace_capture::{AuxTrace, CaptureFile, Error, Result};
+use hwtrace_capture::{AuxTrace, CaptureFile, Error, PlacedElf, Result};
 use hwtrace_engine::plugin::{Plugin, Registry};
+use hwtrace_plugin_api::{ElfFile, ImportRequest};
 
-use crate::options::Options;
+use crate::options::{Options, PluginValue};
 
-/// Opens a perf.data, or else whatever the importer of `format`, or any that knows it, reads.
-pub fn open_capture(path: &Path, format: Option<&str>, registry: &Registry) -> Result<CaptureFile> {
-    let mut importers =
-        registry.plugins().iter().filter_map(|plugin| Some((plugin, plugin.importer?)));
-    let chosen = match format {
-        Some(format) => {
-            let known: Vec<_> =
-                importers.clone().map(|(_, importer)| importer.format().text()).collect();
-            let unknown = unknown_name("input format", format, known.iter().map(AsRef::as_ref));
-            let named = importers.find(|(_, importer)| importer.format() == format);
-            Some(named.ok_or(Error::Usage(unknown))?)
+/// Opens a perf.data, or else whatever the importer of `--input-format`, or any that knows it, reads.
+pub fn open_capture(path: &Path, options: &Options, registry: &Registry) -> Result<CaptureFile> {
+    let format = options.input_format.as_deref();
+    if format.is_none() && CaptureFile::is_perf_data(path) {
+        let capture = CaptureFile::open(path)?;
+        if !options.elf.is_empty() {
+            return Err(Error::Usage(format!(
+                "--elf is for a capture with no maps, and {} is a perf.data; give its files with --symfs",
+                path.display()
+            )));
         }
-        None if CaptureFile::is_perf_data(path) => None,
-        None => importers.find(|(_, importer)| importer.recognises(path)),
-    };
-    match chosen {
-        Some((plugin, importer)) => CaptureFile::import(path, &plugin.name, importer),
-        None => CaptureFile::open(path),
+        return Ok(capture);
     }
+    for PlacedElf { path, .. } in &options.elf {
+        let hint =
+            if path.to_string_lossy().contains('@') { " (an address starts with 0x)" } else { "" };
+        path.metadata()
+            .map_err(Error::io(format!("cannot read --elf {}{hint}", path.display())))?;
+    }
+    let elf_files = Vec::from_iter(options.elf.iter().map(|it| ElfFile::new(&it.path, it.address)));
+    let values = options.plugin_values(registry)?;
+    let plugins = registry.plugins().iter();
+    let mut importers = Vec::from_iter(
+        plugins.flat_map(|plugin| plugin.importers.iter().map(move |&it| (plugin, it))),
+    );
+    importers.sort_by_key(|(_, importer)| importer.is_last_resort());
+    for &(plugin, importer) in &importers {
+        let settings = PluginValue::settings_of(&values, plugin);
+        let request = ImportRequest::new(path, &elf_files, &settings);
+        if format.map_or_else(|| importer.recognises(&request), |it| importer.format() == it) {
+            return CaptureFile::import(&request, &plugin.name, importer);
+        }
+    }
+    let Some(format) = format else { return CaptureFile::open(path) };
+    let known = Vec::from_iter(importers.iter().map(|(_, importer)| importer.format().text()));
+    Err(Error::Usage(unknown_name("input format", format, known.iter().map(AsRef::as_ref))))
 }
 
 impl Options {

@@ -9,14 +9,14 @@ use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;
 use hwtrace_engine::{Health, Input, OpenTrace, Query, fit};
-use hwtrace_plugin_api::{Setting, Str, Trace};
+use hwtrace_plugin_api::Trace;
 use hwtrace_program::code::CodePaths;
 use hwtrace_program::machine::Machine;
 use rustc_hash::FxHashSet;
 
 use crate::answer::{Answer, Outcome};
 use crate::host::Host;
-use crate::options::Options;
+use crate::options::{Options, PluginValue};
 use crate::remarks::{self, Told};
 
 /// How a decode must treat a query.
@@ -124,12 +124,8 @@ impl Decode<'_> {
             )));
         }
         let values = options.plugin_values(&host.registry)?;
-        let settings_of = |plugin: &Plugin| -> Vec<_> {
-            let own = values.iter().filter(|value| value.plugin == plugin.name);
-            own.map(|own| Setting { name: Str::new(&own.name), value: Str::new(&own.value) })
-                .collect()
-        };
-        let settings: Vec<_> = claimed.iter().map(|(_, plugin)| settings_of(plugin)).collect();
+        let settings: Vec<_> =
+            claimed.iter().map(|(_, plugin)| PluginValue::settings_of(&values, plugin)).collect();
         let lent: Vec<_> = (claimed.iter().zip(&chunks).zip(&settings))
             .map(|(((trace, _), chunks), settings)| capture.trace(trace, chunks, settings))
             .collect();

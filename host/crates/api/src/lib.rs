@@ -122,7 +122,7 @@ pub use hwtrace_analysis::mem::MemOptions;
 pub use hwtrace_analysis::report::{ReportDetail, ReportOptions};
 pub use hwtrace_analysis::table::{Field, TableOptions};
 pub use hwtrace_analysis::{Section, Summary};
-pub use hwtrace_capture::{DEFAULT_NAME, Error, Result, file_of, text};
+pub use hwtrace_capture::{DEFAULT_NAME, Error, PlacedElf, Result, file_of, text};
 pub use hwtrace_engine::plugin::{Plugin, PluginOrigin, Registry};
 pub use hwtrace_engine::select::{Filters, Windows};
 pub use hwtrace_engine::{Advance, Health, Loss, Monitor, TraceHealth, Tuning, Value, Work};

@@ -21,7 +21,7 @@ pub(crate) struct Opened {
 
 impl Opened {
     pub fn new(host: &Host, path: &Path, options: Options) -> Result<Self> {
-        let raw = open_capture(path, options.input_format.as_deref(), &host.registry)?;
+        let raw = open_capture(path, &options, &host.registry)?;
         let options = options.for_capture(&raw, &host.registry)?;
         options.code.check()?;
         Ok(Self { raw, code: options.code.clone().with_bundle_of(path), options })

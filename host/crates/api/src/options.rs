@@ -2,16 +2,18 @@
 
 use hwtrace_analysis::itrace::Itrace;
 use hwtrace_capture::text::unknown_name;
-use hwtrace_capture::{AuxTrace, CaptureFile, Error, Result};
+use hwtrace_capture::{AuxTrace, CaptureFile, Error, PlacedElf, Result};
 use hwtrace_engine::plugin::{Plugin, Registry};
 use hwtrace_engine::select::Filters;
-use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType};
+use hwtrace_plugin_api::{OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType, Setting, Str};
 use hwtrace_program::code::CodePaths;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The importer that reads the input, for one that is not a perf.data.
     pub input_format: Option<String>,
+    /// The programs that ran, for a capture that has no maps. A later one covers an earlier one.
+    pub elf: Vec<PlacedElf>,
     /// Only the trace of this PMU is decoded. `*` stands for any text.
     pub pmu: Option<String>,
     /// The plugin to prefer where several claim a PMU.
@@ -114,6 +116,12 @@ impl PluginValue {
             kept.push(value);
         }
         kept
+    }
+
+    /// Those of `values` that are for `plugin`, as it gets them.
+    pub(crate) fn settings_of<'v>(values: &'v [Self], plugin: &Plugin) -> Vec<Setting<'v>> {
+        let own = values.iter().filter(|value| value.plugin == plugin.name);
+        own.map(|own| Setting { name: Str::new(&own.name), value: Str::new(&own.value) }).collect()
     }
 
     /// The plugin's declaration of the option.

@@ -1,40 +1,77 @@
 //! Builds a capture from what a plugin's importer finds.
 
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::path::Path;
 
 use hwtrace_plugin_api::{
-    FileRange, Import, ImportTarget, ImporterTable, Mode, NO_ID, NO_TIME, Slice, Str,
+    ElfFile, ElfLoader, ElfLoaderTarget, FileRange, Import, ImportRequest, ImportTarget, NO_ID,
+    NO_TIME, Slice, Str,
 };
+use rustc_hash::FxHashMap;
 
+use crate::elf_maps::{ElfMaps, PlacedElf, local_map};
+use crate::importer::AnyImporter;
 use crate::trace::{AuxQueue, AuxTrace, BackingFile, BufferOwner, StoredBytes, StoredChunk};
 use crate::{CaptureFile, Change, Error, Map, MapKind, Result, Task, TimedChange, input};
 
+/// The thread that gets the user's ELF files if the importer adds none.
+const ONLY_THREAD: u32 = 1;
+
 impl CaptureFile {
     /// Opens a container that the plugin called `plugin_name` knows how to read.
-    pub fn import(path: &Path, plugin_name: &str, importer: &ImporterTable) -> Result<Self> {
-        let mut found = ImportBuilder::default();
+    pub fn import(
+        request: &ImportRequest<'_>,
+        plugin_name: &str,
+        importer: AnyImporter<'_>,
+    ) -> Result<Self> {
+        let (path, mut found, mut named) =
+            (request.path(), ImportBuilder::default(), NamedElfFiles::default());
         importer
-            .import(path, &mut Import::new(&mut found))
+            .import(request, &mut Import::new(&mut found), &mut ElfLoader::new(&mut named))
             .map_err(|reason| Error::Plugin { plugin: plugin_name.into(), reason })?;
-        let ImportBuilder { mut capture, trace, unreadable } = found;
-        let mut unreadable = unreadable.into_iter();
-        if trace.size() == 0
-            && let Some(error) = unreadable.next()
-        {
-            return Err(error);
+        if found.trace.size() == 0 && !found.unreadable.is_empty() {
+            return Err(found.unreadable.swap_remove(0));
         }
-        capture.damage.extend(unreadable.map(|error| format!("some trace is missing: {error}")));
+        found.add_elf_files(named, &request.elf_files)?;
+        let ImportBuilder { mut capture, trace, unreadable, mut maps, .. } = found;
+        // A later map replaces an earlier one, and what ran from a memory image may lie where an ELF
+        // file has only initial data.
+        maps.sort_by_key(|map| map.kind != MapKind::Data);
+        capture.sideband.changes.extend(maps.into_iter().map(Change::Map).map(untimed));
+        capture.sideband.is_imported = true;
+        capture
+            .damage
+            .extend(unreadable.iter().map(|error| format!("some trace is missing: {error}")));
         capture.path = path.into();
         // The importer does not say which files of a folder it has read, so all those with the
         // extension of `path` are counted as inputs.
         let folder = path.with_file_name(".");
-        if path.is_file() && importer.recognises(&folder) {
+        if path.is_file() && importer.recognises(&ImportRequest::new(&folder, &[], &[])) {
             let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
             capture.other_files.extend(files.filter(|file| file.extension() == path.extension()));
         }
         capture.traces.push(AuxTrace { importer: Some(plugin_name.into()), ..trace });
         Ok(capture)
+    }
+}
+
+fn untimed(change: Change) -> TimedChange {
+    TimedChange { time: NO_TIME, cpu: NO_ID, change }
+}
+
+fn placed(file: &ElfFile<'_>) -> PlacedElf {
+    PlacedElf { path: file.path().into(), address: file.address() }
+}
+
+/// The ELF files that a container names, each with its thread.
+#[derive(Default)]
+struct NamedElfFiles(Vec<(u32, PlacedElf)>);
+
+impl ElfLoaderTarget<'_> for NamedElfFiles {
+    fn load(&mut self, tid: u32, file: &ElfFile<'_>) {
+        self.0.push((tid, placed(file)));
     }
 }
 
@@ -44,11 +81,20 @@ struct ImportBuilder {
     capture: CaptureFile,
     trace: AuxTrace,
     unreadable: Vec<Error>,
+    threads: BTreeSet<u32>,
+    maps: Vec<Map>,
 }
 
 impl ImportBuilder {
-    fn change(&mut self, change: Change) {
-        self.capture.sideband.changes.push(TimedChange { time: NO_TIME, cpu: NO_ID, change });
+    fn note(&mut self, note: String) {
+        if !self.capture.notes.contains(&note) {
+            self.capture.notes.push(note);
+        }
+    }
+
+    fn map(&mut self, tid: u32, map: &Map) {
+        self.threads.insert(tid);
+        self.maps.push(Map { task: Task { pid: tid, tid }, path: map.path.clone(), ..*map });
     }
 
     fn map_trace(&mut self, bytes: &FileRange<'_>) -> Result<StoredBytes> {
@@ -58,6 +104,51 @@ impl ImportBuilder {
         let source = BackingFile::File(self.capture.files.len() as u32);
         self.capture.files.push(file);
         Ok(StoredBytes::new(source, start as usize, (end - start) as usize))
+    }
+
+    /// Loads the files that the container has `named`, and above them those that the user has
+    /// `given`. Like a missing memory image, a bad file of the container's costs only its code.
+    fn add_elf_files(&mut self, named: NamedElfFiles, given: &[ElfFile<'_>]) -> Result<()> {
+        let mut opened = FxHashMap::default();
+        for (tid, elf) in named.0 {
+            let segments = match opened.entry(elf) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    self.capture.other_files.push(new.key().path.clone());
+                    let read = ElfMaps::read(new.key()).map_err(|it| self.note(it.to_string()));
+                    new.insert(read.map(|elf| elf.maps).unwrap_or_default())
+                }
+            };
+            segments.iter().for_each(|map| self.map(tid, map));
+        }
+        for file in given.iter().map(placed) {
+            let elf = ElfMaps::read(&file)?;
+            self.note_differences(&file.path, &elf);
+            if self.threads.is_empty() {
+                let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+                self.thread(ONLY_THREAD, Str::new(&name));
+            }
+            for tid in self.threads.clone() {
+                elf.maps.iter().for_each(|map| self.map(tid, map));
+            }
+            self.capture.other_files.push(file.path);
+        }
+        Ok(())
+    }
+
+    /// A memory image is the only evidence of whether the user's file is the traced build.
+    fn note_differences(&mut self, path: &Path, elf: &ElfMaps) {
+        let mut seen = BTreeSet::new();
+        let dumps = self.maps.iter().filter(|map| {
+            map.kind == MapKind::Raw && seen.insert((&map.path, map.start, map.offset, map.len))
+        });
+        let differences = dumps.filter_map(|dump| Some((elf.first_difference(dump)?, &dump.path)));
+        if let Some((address, dump)) = differences.min() {
+            let (path, dump) = (path.display(), dump.display());
+            self.note(format!(
+                "{path} replaces the memory image {dump}, but differs from it at {address:#x}; check that it is the traced build"
+            ));
+        }
     }
 }
 
@@ -83,31 +174,20 @@ impl ImportTarget<'_> for ImportBuilder {
     }
 
     fn thread(&mut self, tid: u32, name: Str<'_>) {
-        let task = Task { pid: tid, tid };
-        self.change(Change::Comm { task, name: name.to_string(), exec: false });
+        let (task, name) = (Task { pid: tid, tid }, name.to_string());
+        self.threads.insert(tid);
+        self.capture.sideband.changes.push(untimed(Change::Comm { task, name, exec: false }));
     }
 
     fn memory(&mut self, tid: u32, address: u64, bytes: &FileRange<'_>) {
         let path = bytes.path();
         self.capture.other_files.push(path.into());
         let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file()) else {
-            let note = format!("the memory image {} is missing", path.display());
-            if !self.capture.notes.contains(&note) {
-                self.capture.notes.push(note);
-            }
-            return;
+            return self.note(format!("the memory image {} is missing", path.display()));
         };
         let Range { start: offset, end } = clip(bytes, metadata.len());
-        self.change(Change::Map(Map {
-            task: Task { pid: tid, tid },
-            mode: Mode::UNKNOWN,
-            start: address,
-            len: end - offset,
-            offset,
-            path: path.into(),
-            build_id: None,
-            inode: None,
-            kind: MapKind::Raw,
-        }));
+        let is_program = ElfMaps::read(&PlacedElf { path: path.into(), address: None }).is_ok();
+        let kind = if is_program { MapKind::Code } else { MapKind::Raw };
+        self.map(tid, &local_map(path, address, end - offset, offset, kind));
     }
 }

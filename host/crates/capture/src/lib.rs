@@ -20,7 +20,7 @@
 //! # Ok::<(), hwtrace_capture::Error>(())
 //! ```
 //!
-//! **Invariant:** this crate decodes no trace and opens no binary. It checks every size that it
+//! **Invariant:** this crate decodes no trace and reads no symbols. It checks every size that it
 //! reads, so a damaged input gives an error or a line in [`CaptureFile::damage`], never a panic. Trace
 //! bytes stay in files that are mapped into memory.
 
@@ -29,8 +29,10 @@ mod aux_samples;
 mod build_id;
 mod capture;
 mod changes;
+mod elf_maps;
 mod error;
 mod import;
+mod importer;
 mod inode;
 mod input;
 mod origin;
@@ -48,7 +50,9 @@ mod trace;
 
 pub use build_id::BuildId;
 pub use capture::CaptureFile;
+pub use elf_maps::PlacedElf;
 pub use error::{Error, Result};
+pub use importer::AnyImporter;
 pub use inode::Inode;
 pub use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of};
 pub use sideband::{Change, Map, MapKind, Sideband, Task, TimedChange};

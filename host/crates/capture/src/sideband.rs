@@ -16,6 +16,8 @@ pub struct Sideband {
     pub is_untimed: bool,
     /// Whether it has context switches, and so names every thread that was traced.
     pub has_switches: bool,
+    /// Whether an importer made it. Its maps then name files on this machine, and hold in every mode.
+    pub is_imported: bool,
     /// The capture's table of build IDs, by path as recorded.
     pub build_ids: Vec<(PathBuf, BuildId)>,
     /// The `kcore_dir` that `perf record --kcore` saved beside the data.
@@ -101,7 +103,6 @@ pub struct Map {
 pub enum MapKind {
     Code,
     Data,
-    /// A memory image from an importer. Its `path` is on this machine, and user and kernel code
-    /// both see it.
+    /// A memory image from an importer, which has no symbols.
     Raw,
 }

@@ -64,6 +64,15 @@ pub struct TraceHealth {
 }
 
 impl TraceHealth {
+    /// Adds what another pass over the same trace found, but no cause twice.
+    pub(crate) fn add(&mut self, mut other: Self) {
+        other.losses.retain(|new| self.losses.iter().all(|known| known.reason != new.reason));
+        self.losses.append(&mut other.losses);
+        self.losses.sort_by_key(|loss| std::cmp::Reverse(loss.bytes));
+        self.decoded_any |= other.decoded_any;
+        self.suspects_a_build |= other.suspects_a_build;
+    }
+
     /// The share of the captured bytes that gave no result, from 0 to 100.
     fn lost_percent(&self) -> f64 {
         if !self.decoded_any && !self.losses.is_empty() {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hwtrace_capture::{Change, Map, MapKind, Task};
-use hwtrace_plugin_api::{FileRange, Import, Importer, ImporterTable, NO_ID};
+use hwtrace_capture::{AnyImporter, Change, Map, MapKind, Task};
+use hwtrace_plugin_api::{FileRange, Import, ImportRequest, Importer, ImporterTable, NO_ID};
 
 use super::*;
 
@@ -29,7 +29,8 @@ impl Importer for Folder {
 fn import(files: &[(&str, &str)]) -> Result<CaptureFile> {
     let case = Case::new();
     files.iter().for_each(|(name, content)| _ = case.write(name, content));
-    CaptureFile::import(&case.path(""), "vendor", &ImporterTable::of::<Folder>())
+    let (path, table) = (case.path(""), ImporterTable::of::<Folder>());
+    CaptureFile::import(&ImportRequest::new(&path, &[], &[]), "vendor", AnyImporter::Plain(&table))
 }
 
 #[test]

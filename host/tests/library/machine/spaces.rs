@@ -52,7 +52,8 @@ fn a_fork_copies_the_maps_of_that_moment_and_shares_their_regions() {
 fn regions_without_code_are_as_wide_as_they_can_be() {
     let case = Case::new();
     let short = Map { kind: MapKind::Raw, ..map(PID, 0x9000, 0x1000, case.write("raw", [1; 16])) };
-    let machine = bare_machine([maps(1, PID, 0x1000, 0x2000, "/absent"), (1, Change::Map(short))]);
+    let changes = [maps(1, PID, 0x1000, 0x2000, "/absent"), (1, Change::Map(short))];
+    let machine = machine(&Sideband { is_imported: true, ..sideband(changes) }, &paths(&case));
     let context = machine.locate(&at(PID, 1, Mode::GUEST_KERNEL)).context;
     let bounds = |address| {
         let region = machine.region(context, address);

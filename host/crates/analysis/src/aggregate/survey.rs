@@ -45,8 +45,8 @@ impl SourceStats {
 pub struct Survey<'a> {
     input: &'a Input<'a>,
     trace: usize,
-    /// The table to count, if the trace holds records.
-    pub table: usize,
+    /// What to count.
+    pub stream: Stream,
     only: Option<UnitList>,
     pub sources: Vec<SourceStats>,
     /// How many of each block's instructions pass the code filters.
@@ -56,7 +56,8 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![SourceStats::default(); input.traces[trace].schema.sources.len()];
-        Self { input, trace, table: 0, only: None, sources, instructions: Arc::default() }
+        let stream = input.traces[trace].main_stream(0);
+        Self { input, trace, stream, only: None, sources, instructions: Arc::default() }
     }
 
     /// The first and last time in the traces. It decodes only the ends of each source, unless
@@ -87,10 +88,6 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    pub fn stream(&self) -> Stream {
-        self.input.traces[self.trace].main_stream(self.table)
-    }
-
     pub fn total(&self) -> SourceStats {
         let mut total = SourceStats::default();
         self.sources.iter().for_each(|source| total.add(source));
@@ -105,13 +102,13 @@ impl<'a> Analysis<'a> for Survey<'a> {
         Needs {
             time: true,
             only: self.only.clone(),
-            ..Needs::new(self.trace, self.stream(), Order::Any)
+            ..Needs::new(self.trace, self.stream, Order::Any)
         }
     }
 
     fn worker(&self) -> Self {
         Self {
-            table: self.table,
+            stream: self.stream,
             instructions: self.instructions.clone(),
             ..Self::new(self.input, self.trace)
         }

@@ -3,7 +3,7 @@
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::View;
 use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
-use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa, Role};
+use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa};
 use rustc_hash::FxHashMap;
 
 use super::functions::{BinaryIndex, BinaryOffset, FunctionProfile, InstructionCounts};
@@ -23,14 +23,11 @@ impl<'a> InstructionAnalysis<'a> {
         if input.traces[trace].has_flow() {
             return Ok(Some(Self::Flow(BlockCounts::new(input, trace, &[]))));
         }
-        let main = input.traces[trace].schema.tables.first();
-        let Some(table) = main.filter(|table| table.role(Role::CODE_ADDRESS).is_some()) else {
-            return Ok(None);
-        };
+        let Some((index, table)) = input.traces[trace].schema.code_table() else { return Ok(None) };
         let keys = BinaryIndex::KEYS.into_iter().chain([DerivedColumn::DSO_OFFSET]);
         let view = View { sort: keys.map(|key| key.name().into()).collect(), ..View::default() };
         let shown = table.views.first().map(|view| view.measures.clone()).unwrap_or_default();
-        Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, 0, &view)?), shown)))
+        Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, index, &view)?), shown)))
     }
 
     pub fn analyses(&mut self) -> Analyses<'_, 'a> {

@@ -6,7 +6,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_capture::MapKind;
 use hwtrace_engine::{Batch, Input, ItemKind, Needs, Order, Stream};
 use hwtrace_plugin_api::{ContextId, Mode, NO_ADDRESS, NO_ID, Step};
 use hwtrace_program::machine::{Context, is_guest};
@@ -238,7 +237,7 @@ impl<'a> Stacks<'a> {
             return address;
         }
         let mapping = self.input.machine.mapping_at(active.context, address);
-        let privileged = match mapping.filter(|mapping| mapping.kind != MapKind::Raw) {
+        let privileged = match mapping.filter(|_| !self.input.machine.is_imported) {
             Some(mapping) => mapping.mode == Mode::KERNEL,
             None => active.privileged,
         };

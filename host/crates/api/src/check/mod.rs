@@ -42,7 +42,8 @@ impl PluginCheck {
         let unusable = |reason| Error::Input(format!("{}: {reason}", library.display()));
         let mut registry = Registry::default();
         Plugin::load(library).map_err(unusable)?.into_iter().for_each(|it| registry.add(it));
-        let capture = capture.map(|path| open_capture(path, None, &registry)).transpose()?;
+        let capture =
+            capture.map(|path| open_capture(path, &Default::default(), &registry)).transpose()?;
         let code = CodePaths { symfs, ..CodePaths::default() };
         Ok(Self { registry, capture: capture.unwrap_or_default(), code })
     }

@@ -25,7 +25,7 @@ pub enum Unreadable {
     #[error("is empty; record again, and let `perf record` finish")]
     Empty,
     #[error(
-        "is not a perf.data file; decompress it if it is one, or name its format with --input-format"
+        "is not a perf.data file; decompress it if it is one, give a raw buffer its program with --elf, or name its format with --input-format"
     )]
     NotPerfData,
     #[error(

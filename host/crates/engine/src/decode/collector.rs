@@ -1,7 +1,8 @@
 //! Checks what a decoder returns, and turns it into batches.
 
 use hwtrace_plugin_api::{
-    self as api, ContextId, Event, EventKind, NO_ID, NO_TIME, SinkTarget, Slice, Step, Unit,
+    self as api, ColumnType, ContextId, Event, EventKind, NO_ID, NO_TIME, SinkTarget, Slice, Step,
+    Unit,
 };
 use hwtrace_program::machine::Stretch;
 
@@ -9,7 +10,8 @@ use super::losses::LossCounter;
 use super::pass::Pass;
 use super::row_contexts::fill_times_and_contexts;
 use crate::analysis::{Needs, Order, Stream};
-use crate::batch::{Batch, Item, ItemKind, Problem};
+use crate::batch::{Batch, Cells, Item, ItemKind, Problem};
+use crate::plugin::Column;
 use crate::select::SpanCursor;
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
@@ -224,10 +226,17 @@ impl<'c, 'a> Collector<'c, 'a> {
         let len = given.len as usize;
         rows.columns.resize_with(table.columns.len(), Default::default);
         for (&column, given) in pass.columns.iter().zip(given.columns.iter()) {
-            if given.values.len() != len || ![0, len].contains(&given.present.len()) {
+            let (cells, column) =
+                (&mut rows.columns[column as usize], &table.columns[column as usize]);
+            let is_text = column.kind == ColumnType::TEXT;
+            if given.values.len() != len || !(is_text || [0, len].contains(&given.present.len())) {
                 return Err("a column of another length than its rows");
             }
-            let cells = &mut rows.columns[column as usize];
+            if is_text {
+                number_texts(column, given, cells)
+                    .ok_or("texts that are longer than their bytes")?;
+                continue;
+            }
             given.values.as_slice().clone_into(&mut cells.values);
             cells.present.clear();
             cells.present.extend(given.present.iter().map(|&present| present != 0));
@@ -289,6 +298,20 @@ impl<'c, 'a> Collector<'c, 'a> {
             self.push(ItemKind::Problem(Problem { kind, detail, file_offset, address }));
         }
     }
+}
+
+/// Fills the `cells` of a text column with the numbers of its texts.
+fn number_texts(column: &Column, given: &api::Values<'_>, cells: &mut Cells) -> Option<()> {
+    let mut bytes = given.present.as_slice();
+    cells.values.clear();
+    cells.present.clear();
+    for &len in given.values.iter() {
+        let text = bytes.split_off(..len as usize)?;
+        let number = (len > 0).then(|| column.texts.number(&String::from_utf8_lossy(text)));
+        cells.values.push(number.unwrap_or(0));
+        cells.present.push(number.is_some());
+    }
+    Some(())
 }
 
 impl SinkTarget<'_> for Collector<'_, '_> {

@@ -23,6 +23,8 @@ const OVERWRITTEN: &str = "newer trace overwrote older between snapshots; that i
     mode, and a larger buffer (-m) reaches further back";
 const UNMAPPED: &str = "code ran at addresses that the capture has no map for; record with -a, or let \
     perf start the program without -C, unless the program moves its code with mremap";
+const NOT_LOADED: &str = "code ran at addresses that no memory image or ELF file covers; give its \
+    program with --elf FILE, or with --elf FILE@ADDRESS if it did not run where it was linked";
 const UNMAPPED_KERNEL: &str = "kernel code ran at addresses that the capture has no map for; record \
     as root and load every module first, since perf has no map for a later one or for .init code";
 
@@ -75,6 +77,7 @@ impl<'a> LossCounter<'a> {
             .flatten();
         let in_kernel = || machine.context(context).is_some_and(|it| it.mode == Mode::KERNEL);
         let detail = match (problem.kind, mapping) {
+            (ProblemKind::NO_CODE, None) if machine.is_imported => NOT_LOADED.into(),
             (ProblemKind::NO_CODE, None) if in_kernel() => UNMAPPED_KERNEL.into(),
             (ProblemKind::NO_CODE, None) => UNMAPPED.into(),
             _ => self.intern_detail(problem),

@@ -48,9 +48,15 @@ pub fn run<'a>(input: &'a Input<'a>, analyses: Vec<&mut dyn AnyAnalysis<'a>>) ->
     groups.sort_by_key(|(needs, _)| (needs.trace, needs.stream == Stream::Packets));
     let mut health = Health::default();
     for (needs, mut analyses) in groups {
-        health.traces.push(run_pass(&Pass::new(input, needs)?, &mut analyses)?);
+        // In a trace that has both, flow and records come from different bytes.
+        let adds_losses = input.traces[needs.trace].has_flow() && needs.stream != Stream::Packets;
+        let found = run_pass(&Pass::new(input, needs)?, &mut analyses)?;
+        match health.traces.last_mut().filter(|first| first.trace == found.trace) {
+            Some(first) if adds_losses => first.add(found),
+            Some(_) => {}
+            None => health.traces.push(found),
+        }
     }
-    health.traces.dedup_by_key(|health| health.trace);
     Ok(health)
 }
 

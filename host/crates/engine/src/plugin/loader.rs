@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use hwtrace_capture::Error;
+use hwtrace_capture::{AnyImporter, Error};
 use hwtrace_plugin_api::{
-    API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, Entry, ImporterTable, InterfaceTable,
+    API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, ElfImporterTable, Entry, InterfaceTable,
     RecorderTable,
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -36,7 +36,8 @@ pub struct Plugin {
     pub origin: PluginOrigin,
     pub descriptor: &'static Descriptor,
     pub decoder: &'static DecoderTable,
-    pub importer: Option<&'static ImporterTable>,
+    /// One for each format.
+    pub importers: Vec<AnyImporter<'static>>,
     pub recorder: Option<&'static RecorderTable>,
 }
 
@@ -77,10 +78,18 @@ impl Plugin {
         }
         let version = Version::parse(&descriptor.version.text())
             .map_err(|error| format!("{name} has the version `{}`: {error}", descriptor.version))?;
-        let decoder = interface::<DecoderTable>(descriptor)?
+        let decoder = interfaces::<DecoderTable>(descriptor)?
+            .first()
+            .copied()
             .ok_or_else(|| format!("{name} has no {} interface", DecoderTable::ID))?;
-        let (importer, recorder) = (interface(descriptor)?, interface(descriptor)?);
-        Ok(Self { name, version, origin, descriptor, decoder, importer, recorder })
+        let with_elf = interfaces::<ElfImporterTable>(descriptor)?;
+        let mut importers = Vec::from_iter(with_elf.into_iter().map(AnyImporter::WithElf));
+        let plain = interfaces(descriptor)?.first().copied().map(AnyImporter::Plain);
+        importers.extend(plain.filter(|plain| {
+            importers.iter().all(|newer| newer.format().text() != plain.format().text())
+        }));
+        let recorder = interfaces(descriptor)?.first().copied();
+        Ok(Self { name, version, origin, descriptor, decoder, importers, recorder })
     }
 
     /// The PMU name patterns that the plugin claims.
@@ -114,9 +123,9 @@ impl Plugin {
     }
 }
 
-/// A plugin's table of type `T`, if it has one; an error if its layout is not the host's.
-fn interface<T: InterfaceTable>(descriptor: &Descriptor) -> Result<Option<&'static T>, String> {
-    descriptor.table().map_err(|mismatch| {
+/// A plugin's tables of type `T`; an error if their layout is not the host's.
+fn interfaces<T: InterfaceTable>(descriptor: &Descriptor) -> Result<Vec<&'static T>, String> {
+    descriptor.tables().collect::<Result<_, _>>().map_err(|mismatch| {
         let (name, id) = (descriptor.name, mismatch.id);
         format!("{name} has another layout of {id}; rebuild it against plugin API {API_VERSION}")
     })

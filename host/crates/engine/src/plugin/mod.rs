@@ -3,6 +3,7 @@
 mod loader;
 mod registry;
 mod schema;
+mod texts;
 
 pub use loader::{Plugin, PluginOrigin};
 pub use registry::Registry;

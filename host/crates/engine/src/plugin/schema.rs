@@ -7,6 +7,7 @@ use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{self as api, Aggregate, ColumnType, DescriptionTarget, NO_ID, Role, Str};
 use hwtrace_program::machine::Interner;
 
+use super::texts::Texts;
 use crate::value::Value;
 
 #[derive(Debug, Default)]
@@ -22,6 +23,11 @@ impl Schema {
     /// Whether the trace gives what an `OFFERS_*` bit stands for.
     pub fn offers(&self, what: u32) -> bool {
         self.offers & what != 0
+    }
+
+    /// The first table whose rows have code addresses, and its index.
+    pub fn code_table(&self) -> Option<(usize, &Table)> {
+        self.tables.iter().enumerate().find(|(_, table)| table.role(Role::CODE_ADDRESS).is_some())
     }
 }
 
@@ -73,8 +79,10 @@ impl Table {
                 "is declared twice"
             } else if column.role != Role::NONE && self.role(column.role) != Some(index) {
                 "has the role of an earlier column"
-            } else if column.kind.0 > ColumnType::PCI_ID.0 {
+            } else if column.kind.0 > ColumnType::TEXT.0 {
                 "has an unknown type"
+            } else if column.kind == ColumnType::TEXT && column.role != Role::NONE {
+                "is text, and so can have no role"
             } else if column.kind == ColumnType::FLAGS
                 && column.labels.iter().any(|(bit, _)| *bit > 63)
             {
@@ -100,6 +108,8 @@ pub struct Column {
     pub names: Option<Arc<Interner<Arc<str>>>>,
     pub listed: bool,
     pub internal: bool,
+    /// What the values of a text column stand for.
+    pub(crate) texts: Texts,
 }
 
 impl Column {
@@ -120,6 +130,7 @@ impl Column {
             ColumnType::HEX => Value::Hex(raw),
             ColumnType::BOOL => Value::Bool(raw != 0),
             ColumnType::ENUM => Value::Text(name(raw)),
+            ColumnType::TEXT => Value::Text(self.texts.text(raw)),
             ColumnType::FLAGS => {
                 let set: Vec<_> = (0..64).filter(|bit| raw >> bit & 1 == 1).map(name).collect();
                 set.join(":").as_str().into()
@@ -225,6 +236,7 @@ impl From<&api::Column<'_>> for Column {
             names: None,
             listed: column.flags & api::COLUMN_LISTED != 0,
             internal: column.flags & api::COLUMN_INTERNAL != 0,
+            texts: Texts::default(),
         }
     }
 }

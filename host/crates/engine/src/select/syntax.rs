@@ -177,7 +177,8 @@ impl<'p> Parser<'p> {
             // A bare column of names tests for presence, as users cannot see which name has code 0.
             let is_nonzero =
                 Test::Compare { comparison: Comparison::NotEqual, value: 0, signed: false };
-            let test = if kind == ColumnType::ENUM { Test::Present } else { is_nonzero };
+            let has_names = [ColumnType::ENUM, ColumnType::TEXT].contains(&kind);
+            let test = if has_names { Test::Present } else { is_nonzero };
             return Ok(self.leaf(key, test));
         };
         if let (Key::Derived(column), ColumnType::ENUM) = (key, kind) {
@@ -190,6 +191,10 @@ impl<'p> Parser<'p> {
                 .map(|word| column.parse_name(word))
                 .collect::<ParseResult<_>>()?;
             return Ok(self.derived_leaf(key, DerivedTest::Name { names, negated }));
+        }
+        let is_equality = matches!(comparison, Some(Comparison::Equal | Comparison::NotEqual));
+        if kind == ColumnType::TEXT && !is_equality {
+            return Err(format!("`{}` holds text; test it with ==, != or in", key.name(table)));
         }
         let leaf = |word| {
             let (value, signed) = (literal(key, table, word)?, kind == ColumnType::SIGNED);
@@ -207,6 +212,9 @@ fn literal(key: Key, table: &Table, word: &str) -> ParseResult<u64> {
         && let Some(names) = &table.columns[column].names
     {
         return Ok(names.intern(word.into(), |_| ()).0.into());
+    }
+    if let (Key::Stored(column), ColumnType::TEXT) = (key, kind) {
+        return Ok(table.columns[column].texts.number(word));
     }
     let labels = if let Key::Stored(it) = key { &table.columns[it].labels[..] } else { &[] };
     let exact = labels.iter().find(|(_, label)| **label == *word);

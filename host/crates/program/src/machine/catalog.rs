@@ -67,7 +67,9 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn add(&mut self, map: &'a Map) -> SpaceEdit {
-        let (role, addresses) = (role(map), map.start..map.start.saturating_add(map.len));
+        let is_local_elf = self.binaries.sideband.is_imported && map.kind != MapKind::Raw;
+        let role = if is_local_elf { BinaryRole::LocalElf } else { role(map) };
+        let addresses = map.start..map.start.saturating_add(map.len);
         // Anonymous memory is the same at any address, so a process needs one mapping of each kind.
         let (start, len, offset) = match role {
             BinaryRole::Anonymous => (0, u64::MAX, 0),

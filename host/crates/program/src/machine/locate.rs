@@ -42,7 +42,7 @@ impl Machine {
         open_stretch: Option<Stretch>,
         span: &mut Range<u64>,
     ) -> (ContextId, u32) {
-        let access_mode = if self.has_raw_memory { Mode::UNKNOWN } else { mode };
+        let access_mode = if self.is_imported { Mode::UNKNOWN } else { mode };
         let mut memory = VisibleSpaces::default();
         if is_guest(access_mode) {
             thread.comm = Comm::Guest;

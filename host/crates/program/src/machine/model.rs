@@ -27,8 +27,8 @@ pub struct Machine {
     /// The mapping for code that could be from one of several binaries.
     ambiguous: u32,
     mappings: Vec<Mapping>,
-    /// Whether an importer gave raw memory images, which are visible in every mode.
-    pub(super) has_raw_memory: bool,
+    /// Whether an importer gave the maps, which are then visible in every mode.
+    pub is_imported: bool,
     pub(super) is_untimed: bool,
     has_switches: bool,
     pub(super) contexts: Contexts,
@@ -81,7 +81,7 @@ impl Machine {
             kernel: AddressSpace::new(kernel.iter().map(|(time, edit)| (*time, edit))),
             pokes,
             patched: PatchedCode::default(),
-            has_raw_memory: catalog.mappings.iter().any(|mapping| mapping.kind == MapKind::Raw),
+            is_imported: sideband.is_imported,
             mappings: catalog.mappings,
             contexts: Contexts::new(),
             regions: Regions::new(),
