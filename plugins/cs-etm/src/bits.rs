@@ -12,6 +12,11 @@ pub const fn bits(word: u32, high: u32, low: u32) -> u32 {
     (word << (31 - high)) >> (31 - high + low)
 }
 
+/// The number whose Gray code is `code`.
+pub fn from_gray(code: u64) -> u64 {
+    [1, 2, 4, 8, 16, 32].iter().fold(code, |bits, by| bits ^ bits >> by)
+}
+
 /// The low `width` bits of `value`, as a signed number.
 #[inline]
 pub const fn signed(value: u32, width: u32) -> i32 {

@@ -7,7 +7,8 @@ use hwtrace_plugin_api::{
     OFFERS_TIME, Source,
 };
 
-use crate::config::UnitConfig;
+use crate::config::{SoftwareProtocol, UnitConfig};
+use crate::software::describe_tables;
 use crate::topology::{ThreadIdSource, Timebase, Topology, TraceUnit};
 
 pub fn describe(topology: &Topology, description: &mut Description<'_>) {
@@ -20,10 +21,17 @@ pub fn describe(topology: &Topology, description: &mut Description<'_>) {
         description.source(&Source { name: unit.config.name().as_str().into(), cpu, trace_id });
     }
     let used = topology.sources.iter().map(|source| &topology.units[source.unit]);
-    let decoded: Vec<_> =
-        used.clone().filter(|unit| !matches!(unit.config, UnitConfig::Undecoded { .. })).collect();
-    let always = OFFERS_FLOW | OFFERS_RELATIVE_FLOW | OFFERS_PACKETS;
-    description.offer(decoded.iter().fold(always, |all, unit| all | offers(unit)));
+    let (software, mut decoded): (Vec<_>, Vec<_>) =
+        used.clone().partition(|unit| unit.config.is_software());
+    if software.is_empty() || !decoded.is_empty() {
+        description.offer(OFFERS_FLOW | OFFERS_RELATIVE_FLOW);
+    }
+    decoded.retain(|unit| !matches!(unit.config, UnitConfig::Undecoded { .. }));
+    description.offer(decoded.iter().fold(OFFERS_PACKETS, |all, unit| all | offers(unit)));
+    if !software.is_empty() {
+        let itm = UnitConfig::Software(SoftwareProtocol::Itm);
+        describe_tables(software.iter().any(|unit| unit.config == itm), description);
+    }
 
     let mut fact = |name: &str, values: BTreeSet<String>| {
         if !values.is_empty() {
@@ -35,6 +43,7 @@ pub fn describe(topology: &Topology, description: &mut Description<'_>) {
         None => "raw".to_owned(),
     });
     fact("protocol", used.map(|unit| unit.config.name()).collect());
+    fact("read as for", topology.cores.iter().map(|&core| core.to_owned()).collect());
     fact("buffer format", framings.collect());
     fact("thread IDs", decoded.iter().map(|unit| threads(unit).to_owned()).collect());
     fact("timestamps", decoded.iter().map(|unit| timestamps(unit).to_owned()).collect());

@@ -1,11 +1,8 @@
 //! Decodes a segment of trace to a listing of its packets.
 
-use crate::listing::Listing;
+use crate::listing::{Listing, UNSYNCED_LINE};
 use crate::protocol::Protocol;
 use crate::stream::{OffsetMap, PacketSink};
-
-/// How many bytes before the first A-sync go on one line.
-const UNSYNCED_LINE: usize = 8;
 
 pub struct PacketLister<'w, 's> {
     protocol: Box<dyn Protocol>,

@@ -4,6 +4,9 @@ use hwtrace_plugin_api::{PacketWriter, Sink};
 
 use crate::stream::OffsetMap;
 
+/// How many bytes that are not packets go on one line.
+pub const UNSYNCED_LINE: usize = 8;
+
 /// Collects the lines for one chunk, and passes them to the host in batches.
 pub struct Listing<'w, 's> {
     writer: &'w mut PacketWriter,

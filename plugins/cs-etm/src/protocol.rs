@@ -1,5 +1,6 @@
 //! What the rest of the plugin needs from a trace protocol.
 
+use crate::evidence::Evidence;
 use crate::flow::{LossCause, Walker};
 use crate::listing::Listing;
 
@@ -53,4 +54,7 @@ pub trait Protocol {
     fn flush(&mut self, _: &mut Walker) {}
 
     fn list(&mut self, bytes: &[u8], listing: &mut Listing) -> usize;
+
+    /// Parses all the `bytes` after an A-sync on trial. Returns whether they have no bad packet.
+    fn examine(&mut self, bytes: &[u8], evidence: &mut Evidence) -> bool;
 }

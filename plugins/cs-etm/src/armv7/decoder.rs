@@ -10,6 +10,7 @@ use super::packet::{
 };
 use super::parser::parse;
 use crate::config::Armv7Config;
+use crate::evidence::Evidence;
 use crate::flow::{Atoms, BlockProgress, Context, LossCause, Pc, Security, Walker};
 use crate::listing::Listing;
 use crate::protocol::{Protocol, SyncFormat, SyncLoss};
@@ -107,6 +108,27 @@ impl Protocol for Armv7Decoder {
                 }
                 Err(ParseError::CutShort) => return index,
             };
+        }
+    }
+
+    fn examine(&mut self, mut bytes: &[u8], evidence: &mut Evidence) -> bool {
+        loop {
+            let packet = match parse(&mut self.state, &self.config, bytes) {
+                Ok(packet) => packet,
+                Err(ParseError::CutShort) => return true,
+                Err(ParseError::Malformed(_)) => return bytes.iter().all(|&byte| byte == 0),
+            };
+            evidence.add_packet(&packet);
+            match packet.body {
+                PacketBody::Isync(isync) => {
+                    evidence.has_start = true;
+                    evidence.addresses.extend(isync.address.map(|it| u64::from(it.value)));
+                }
+                PacketBody::Branch(target, _) => evidence.addresses.push(target.value.into()),
+                PacketBody::Timestamp(_) => evidence.has_timestamps = true,
+                _ => {}
+            }
+            bytes = &bytes[packet.len..];
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::packet::{
     CodeAddress, Exception, InstructionSet, IsyncReason, PacketBody, SecurityBits,
 };
-use crate::bits::bit;
+use crate::bits::{bit, from_gray};
 use crate::config::Armv7Config;
 
 /// Why bytes are not a packet.
@@ -87,7 +87,6 @@ impl<'a> FieldReader<'a> {
         let high = |last: u64| last >> given << given;
         let traced = if given == width { Some(0) } else { self.state.timestamp.map(high) };
         self.state.timestamp = traced.map(|high| high | low);
-        let from_gray = |code| [1, 2, 4, 8, 16, 32].iter().fold(code, |bits, by| bits ^ bits >> by);
         let gray = self.config.gray_timestamps();
         Ok(PacketBody::Timestamp(
             self.state.timestamp.map(|code| if gray { from_gray(code) } else { code }),

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::flow::Atoms;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Armv7Packet {
     pub body: PacketBody,
     /// In cycle-accurate trace, the cycles since the last count.
@@ -12,7 +12,7 @@ pub struct Armv7Packet {
     pub len: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PacketBody {
     Isync(Isync),
     Atoms(Atoms),
@@ -32,7 +32,7 @@ pub enum PacketBody {
     Data(&'static str),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum InstructionSet {
     #[default]
     Arm,
@@ -52,7 +52,7 @@ impl InstructionSet {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CodeAddress {
     pub value: u32,
     pub set: InstructionSet,
@@ -62,13 +62,13 @@ pub struct CodeAddress {
 }
 
 /// As much of the processor's mode as these protocols give.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SecurityBits {
     pub non_secure: bool,
     pub hyp: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IsyncReason {
     Periodic,
     TraceOn,
@@ -76,7 +76,7 @@ pub enum IsyncReason {
     DebugExit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Isync {
     pub reason: IsyncReason,
     /// The next instruction; `None` in a trace of data alone.
@@ -85,7 +85,7 @@ pub struct Isync {
     pub context_id: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Exception {
     /// 0 if only the security state or the instruction set changed.
     pub number: u16,

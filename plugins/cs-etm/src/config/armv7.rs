@@ -13,6 +13,11 @@ pub struct Armv7Config {
 }
 
 impl Armv7Config {
+    /// Options in ETMCR.
+    pub const CYCLE_ACCURATE: u32 = 1 << 12;
+    pub const TIMESTAMPS: u32 = 1 << 28;
+    pub const RETURN_STACK: u32 = 1 << 29;
+
     /// perf records both in the same way, so only the architecture number tells them apart.
     pub fn is_ptm(&self) -> bool {
         const PFT_ARCHITECTURE: u32 = 3;
@@ -31,9 +36,9 @@ impl Armv7Config {
 
     pub fn features(&self) -> Features {
         Features {
-            timestamps: bit(self.etmcr, 28),
+            timestamps: self.etmcr & Self::TIMESTAMPS != 0,
             cycle_counts: self.cycle_accurate(),
-            return_stack: self.is_ptm() && bit(self.etmcr, 29),
+            return_stack: self.is_ptm() && self.etmcr & Self::RETURN_STACK != 0,
             branch_broadcast: bit(self.etmcr, 8),
             speculation: false,
         }
@@ -44,7 +49,7 @@ impl Armv7Config {
     }
 
     pub fn cycle_accurate(&self) -> bool {
-        bit(self.etmcr, 12)
+        self.etmcr & Self::CYCLE_ACCURATE != 0
     }
 
     /// Whether a 32-bit Thumb instruction gets an atom for each half, as before Armv7.

@@ -21,6 +21,11 @@ pub struct Etm4Config {
 const ETE: (u32, u32) = (5, 0);
 
 impl Etm4Config {
+    /// Options in TRCCONFIGR.
+    pub const CYCLE_COUNTS: u32 = 1 << 4;
+    pub const TIMESTAMPS: u32 = 1 << 11;
+    pub const RETURN_STACK: u32 = 1 << 12;
+
     /// The major and minor version. If TRCIDR1's version field is all ones, TRCDEVARCH has it
     /// instead.
     pub fn version(&self) -> (u32, u32) {
@@ -43,9 +48,9 @@ impl Etm4Config {
     pub fn features(&self) -> Features {
         Features {
             branch_broadcast: bit(self.configr, 3),
-            cycle_counts: bit(self.configr, 4),
-            timestamps: bit(self.configr, 11),
-            return_stack: bit(self.configr, 12),
+            cycle_counts: self.configr & Self::CYCLE_COUNTS != 0,
+            timestamps: self.configr & Self::TIMESTAMPS != 0,
+            return_stack: self.configr & Self::RETURN_STACK != 0,
             speculation: self.max_speculation() != 0,
         }
     }

@@ -9,12 +9,20 @@ pub use armv7::Armv7Config;
 pub use etm4::Etm4Config;
 pub use features::Features;
 
+/// The protocol of a source that programs write to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SoftwareProtocol {
+    Itm,
+    Stm,
+}
+
 /// A trace unit's protocol, with the registers that decide how it encodes its trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UnitConfig {
     Etm4(Etm4Config),
     Armv7(Armv7Config),
-    /// A source such as an STM, whose bytes are reported as not decoded.
+    Software(SoftwareProtocol),
+    /// A source whose bytes are reported as not decoded.
     Undecoded {
         name: String,
         reason: String,
@@ -27,15 +35,21 @@ impl UnitConfig {
         match self {
             Self::Etm4(config) => config.name(),
             Self::Armv7(config) => config.name(),
+            Self::Software(SoftwareProtocol::Itm) => "ITM".to_owned(),
+            Self::Software(SoftwareProtocol::Stm) => "STM".to_owned(),
             Self::Undecoded { name, .. } => name.clone(),
         }
+    }
+
+    pub fn is_software(&self) -> bool {
+        matches!(self, Self::Software(_))
     }
 
     pub fn features(&self) -> Features {
         match self {
             Self::Etm4(config) => config.features(),
             Self::Armv7(config) => config.features(),
-            Self::Undecoded { .. } => Features::default(),
+            Self::Software(_) | Self::Undecoded { .. } => Features::default(),
         }
     }
 
@@ -43,7 +57,7 @@ impl UnitConfig {
         match self {
             Self::Etm4(config) => config.waypoints(),
             Self::Armv7(config) => config.waypoints(),
-            Self::Undecoded { .. } => Waypoints::default(),
+            Self::Software(_) | Self::Undecoded { .. } => Waypoints::default(),
         }
     }
 }

@@ -11,6 +11,7 @@ use super::parser::{Etm4Parser, IGNORE, SYNC_ZEROS};
 use super::speculation::Speculation;
 use super::text;
 use crate::config::Etm4Config;
+use crate::evidence::Evidence;
 use crate::flow::{Atoms, Context, LossCause, Pc, Walker};
 use crate::listing::Listing;
 use crate::protocol::{Protocol, SyncFormat, SyncLoss};
@@ -111,6 +112,32 @@ impl Protocol for Etm4Decoder {
             index += len;
         }
         index
+    }
+
+    fn examine(&mut self, mut bytes: &[u8], evidence: &mut Evidence) -> bool {
+        let mut precedes_atoms = true;
+        while let Some((packet, len)) = self.parser.parse(bytes) {
+            evidence.add_packet(&packet);
+            match packet {
+                Etm4Packet::Reserved | Etm4Packet::Malformed => {
+                    return bytes.iter().all(|&byte| byte == 0);
+                }
+                Etm4Packet::TraceInfo { .. } => evidence.has_start |= precedes_atoms,
+                Etm4Packet::AddressContext { address, .. } => evidence.addresses.extend(address),
+                Etm4Packet::Timestamp { .. } => evidence.has_timestamps = true,
+                Etm4Packet::CycleCount { .. } => evidence.has_cycle_counts = true,
+                Etm4Packet::Commit(_) | Etm4Packet::Cancel { .. } => {
+                    evidence.has_speculation = true;
+                    if self.config.max_speculation() == 0 {
+                        return false;
+                    }
+                }
+                _ => {}
+            }
+            precedes_atoms &= !matches!(packet, Etm4Packet::Atoms(_));
+            bytes = &bytes[len..];
+        }
+        true
     }
 }
 

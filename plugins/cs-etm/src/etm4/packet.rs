@@ -4,7 +4,7 @@ use super::address::Address;
 use crate::flow::{Atoms, Security};
 
 /// The payload of a Context packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ContextUpdate {
     pub exception_level: u8,
     pub security: Security,
@@ -14,7 +14,7 @@ pub struct ContextUpdate {
     pub context_id: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Etm4Packet {
     Atoms(Atoms),
     /// A target address, a context, or both. With neither, the context is as before.

@@ -1,7 +1,7 @@
 //! The outcomes of a run of waypoints.
 
 /// Up to 32 branch outcomes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Atoms {
     /// The oldest is in bit 0.
     pub(super) bits: u32,

@@ -8,7 +8,7 @@ use crate::topology::{ThreadIdSource, TraceUnit};
 
 const MAX_RESIDENCES: usize = 1 << 16;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Security {
     Secure,
     #[default]

@@ -7,11 +7,14 @@ mod tests;
 
 use std::ops::Range;
 
-use frame::{ALL_DATA, BARRIER, FRAME_LEN, FSYNC, Frame, NULL_ID, PAYLOAD_LEN};
+use frame::{ALL_DATA, BARRIER, Frame, NULL_ID, PAYLOAD_LEN};
+pub use frame::{FRAME_LEN, FSYNC};
 use port::Port;
 
 /// The number of trace IDs, which have 7 bits.
 pub const IDS: usize = 128;
+/// Trace IDs from here on are reserved for triggers and flushes.
+pub const FIRST_RESERVED_ID: u8 = 0x70;
 
 /// How formatter frames are laid out in a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +22,8 @@ pub enum Framing {
     /// Back to back from the first byte, as an ETB, ETF or ETR writes them.
     #[default]
     Memory,
+    /// Back to back from this offset, as in a capture of a serial port that began inside a frame.
+    From(u8),
     /// As a TPIU sends them: from the first FSYNC, with FSYNCs and HSYNCs as padding.
     Port,
     /// A port's bytes, in the 512-byte blocks of a DSTREAM probe.
@@ -75,6 +80,15 @@ impl<'a> Frames<'a> {
         done(streams, ids, false);
     }
 
+    /// The IDs that have data in the frames in `range`.
+    pub fn ids(&self, range: Range<usize>) -> TraceIdSet {
+        let (mut current, mut ids) = (self.id_at(range.start), 0);
+        self.for_each(range, |_, frame| {
+            current = frame.split(current, |id, positions| ids |= u128::from(positions != 0) << id);
+        });
+        TraceIdSet(ids)
+    }
+
     /// The ID in force at the first frame that starts at or after `offset`.
     fn id_at(&self, offset: usize) -> u8 {
         let (mut end, mut reach) = (offset.min(self.data.len()), 16 * FRAME_LEN);
@@ -97,14 +111,19 @@ impl<'a> Frames<'a> {
 
     #[inline]
     fn for_each(&self, range: Range<usize>, mut each: impl FnMut(usize, Frame)) {
-        if self.framing != Framing::Memory {
-            let has_footers = self.framing == Framing::Dstream;
-            return Port { data: self.data, has_footers }.for_each(range, &mut each);
-        }
-        let frames = self.data.as_chunks::<FRAME_LEN>().0;
-        let indexes = frames.iter().enumerate().take(range.end.div_ceil(FRAME_LEN));
-        for (index, bytes) in indexes.skip(range.start.div_ceil(FRAME_LEN)) {
-            each(index * FRAME_LEN, Frame(u128::from_le_bytes(*bytes)));
+        let first = match self.framing {
+            Framing::Memory => 0,
+            Framing::From(offset) => usize::from(offset),
+            Framing::Port | Framing::Dstream => {
+                let has_footers = self.framing == Framing::Dstream;
+                return Port { data: self.data, has_footers }.for_each(range, &mut each);
+            }
+        };
+        let frames = self.data.get(first..).unwrap_or_default().as_chunks::<FRAME_LEN>().0;
+        let [start, end] =
+            [range.start, range.end].map(|at| at.saturating_sub(first).div_ceil(FRAME_LEN));
+        for (index, bytes) in frames.iter().enumerate().take(end).skip(start) {
+            each(first + index * FRAME_LEN, Frame(u128::from_le_bytes(*bytes)));
         }
     }
 }

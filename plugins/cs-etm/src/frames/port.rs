@@ -32,6 +32,18 @@ impl Port<'_> {
             if first >= end {
                 return;
             }
+            // Most frames have no padding in or just after them, and can be taken whole.
+            if filled == 0
+                && let Some(bytes) = self.contiguous::<{ FRAME_LEN + FSYNC.len() }>(index)
+                && !bytes.windows(2).fold(false, |found, pair| found | (pair == HSYNC))
+            {
+                frame.copy_from_slice(&bytes[..FRAME_LEN]);
+                if first >= start {
+                    each(self.offset(first), Frame(u128::from_le_bytes(frame)));
+                }
+                index += FRAME_LEN;
+                continue;
+            }
             // An FSYNC out of place means that the capture dropped bytes of this frame.
             if let Some(fsync) = (index..index + 2).find(is_fsync) {
                 (index, filled) = (fsync + FSYNC.len(), 0);
@@ -46,6 +58,12 @@ impl Port<'_> {
                 }
             }
         }
+    }
+
+    /// The bytes from `index` on, unless a footer comes among them.
+    fn contiguous<const N: usize>(&self, index: usize) -> Option<&[u8; N]> {
+        let offset = self.offset(index);
+        self.data.get(offset..)?.first_chunk().filter(|_| self.offset(index + N) == offset + N)
     }
 
     fn read<const N: usize>(&self, index: usize) -> Option<[u8; N]> {

@@ -83,6 +83,12 @@ pub fn decode(code: &[u8], address: u64, isa: Isa) -> Option<Instruction> {
     }
 }
 
+/// Whether any place in `code` at which an instruction could start holds a `WFI` or a `WFE`.
+pub fn has_wait(code: &[u8], isa: Isa) -> bool {
+    let starts = (0..code.len()).step_by(if isa == Isa::T32 { 2 } else { 4 });
+    starts.filter_map(|at| decode(&code[at..], 0, isa)).any(|it| it.kind == InstructionKind::Wait)
+}
+
 /// Decodes `code`, which is at `address`, up to the first waypoint.
 pub fn scan(code: &[u8], address: u64, isa: Isa, options: Waypoints) -> Scan {
     let code = &code[..code.len().min(u32::MAX as usize)];

@@ -6,10 +6,18 @@ use super::ini::{self, IniFile, SnapshotResult};
 use crate::frames::Framing;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum BufferFormat {
+pub enum BufferFormat {
     SourceData,
     CoreSight,
     Dstream,
+}
+
+impl BufferFormat {
+    pub const NAMES: [(&str, Self); 3] = [
+        ("source_data", Self::SourceData),
+        ("coresight", Self::CoreSight),
+        ("dstream_coresight", Self::Dstream),
+    ];
 }
 
 pub struct SnapshotBuffer {
@@ -27,14 +35,11 @@ impl SnapshotBuffer {
 
     fn read(metadata: &IniFile, section: &str) -> SnapshotResult<Self> {
         let section = metadata.section(section)?;
-        let format = match section.text("format")?.to_ascii_lowercase().as_str() {
-            "source_data" => BufferFormat::SourceData,
-            "coresight" => BufferFormat::CoreSight,
-            "dstream_coresight" => BufferFormat::Dstream,
-            other => {
-                let known = "source_data, coresight or dstream_coresight";
-                return Err(section.error(format_args!("has the format `{other}`, not {known}")));
-            }
+        let format = section.text("format")?.to_ascii_lowercase();
+        let Some((_, format)) = BufferFormat::NAMES.into_iter().find(|(name, _)| *name == format)
+        else {
+            let known = "source_data, coresight or dstream_coresight";
+            return Err(section.error(format_args!("has the format `{format}`, not {known}")));
         };
         let file = section.text("file")?;
         let path = metadata.resolve_path(file);

@@ -47,6 +47,11 @@ impl Device {
         !self.is_any(&["STM", "ITM"])
     }
 
+    /// Whether it reports addresses of code, as an ITM does for its core's DWT.
+    pub(super) fn can_have_a_core(&self) -> bool {
+        !self.is_any(&["STM"])
+    }
+
     /// Whether the `type` starts with one of `families`, which are in upper case.
     pub fn is_any(&self, families: &[&str]) -> bool {
         let model = self.model.to_ascii_uppercase().replace("ETMV", "ETM");

@@ -116,9 +116,9 @@ impl<'a> Section<'a> {
 }
 
 /// Describes the syntax of [`number`] in error messages.
-pub(super) const NUMBER: &str = "decimal without leading zeros, or hexadecimal after 0x";
+pub const NUMBER: &str = "decimal without leading zeros, or hexadecimal after 0x";
 
-pub(super) fn number(text: &str) -> Option<u64> {
+pub fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         // A leading zero is ambiguous: other readers take it for octal, and the writer may have
@@ -129,6 +129,6 @@ pub(super) fn number(text: &str) -> Option<u64> {
 }
 
 /// The items of a comma-separated value.
-pub(super) fn list(value: &str) -> impl Iterator<Item = &str> {
+pub fn list(value: &str) -> impl Iterator<Item = &str> {
     value.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -1,9 +1,11 @@
 //! A core's memory dumps. The host keeps code by thread, so each address space gets a
 //! pseudo-thread.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use hwtrace_plugin_api::{FileRange, Import, Str};
+use hwtrace_plugin_api::{ElfFile, ElfLoader, FileRange, Import, Str};
 
 use super::device::Device;
 use super::ini::{IniFile, Section, SnapshotResult};
@@ -28,16 +30,34 @@ const SPACES: usize = Space::Root as usize + 1;
 pub struct SpaceThreads([u32; SPACES]);
 
 impl SpaceThreads {
+    /// The same thread for every space.
+    pub fn one(tid: u32) -> Self {
+        Self([tid; SPACES])
+    }
+
     pub fn tid(&self, space: Space) -> u32 {
         self.0[space as usize]
     }
 }
 
+#[derive(Clone, Copy)]
+enum DumpContent {
+    /// Some bytes of a file.
+    Image { address: u64, offset: u64, len: u64 },
+    /// The segments of an ELF file, with the lowest at `address` if there is one.
+    Program { address: Option<u64> },
+}
+
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == object::elf::ELFMAG
+}
+
 struct Dump {
     path: PathBuf,
-    address: u64,
-    offset: u64,
-    len: u64,
+    content: DumpContent,
     /// `None` if the dump is visible in every address space.
     spaces: Option<&'static [Space]>,
 }
@@ -61,13 +81,19 @@ impl Dump {
             "ROOT" => Some(&[Root]),
             _ => return Err(section.error(format_args!("has the unknown space `{space}`"))),
         };
-        Ok(Self {
-            path: file.resolve_path(section.text("file")?),
-            address: section.number("address")?,
-            offset: section.number_or("offset", 0)?,
-            len: section.number_or("length", u64::MAX)?,
-            spaces,
-        })
+        let path = file.resolve_path(section.text("file")?);
+        let address = section.get("address").map(|_| section.number("address")).transpose()?;
+        // A missing file is named later, and with no address it can only have been a program.
+        let is_program = is_elf(&path) || (address.is_none() && !path.exists());
+        let content = match section.get("offset") {
+            None if is_program => DumpContent::Program { address },
+            _ => DumpContent::Image {
+                address: section.number("address")?,
+                offset: section.number_or("offset", 0)?,
+                len: section.number_or("length", u64::MAX)?,
+            },
+        };
+        Ok(Self { path, content, spaces })
     }
 
     fn is_in(&self, space: usize) -> bool {
@@ -99,16 +125,20 @@ impl Memory {
         }))
     }
 
-    pub(super) fn import(&self, import: &mut Import<'_>) {
+    pub(super) fn import(&self, import: &mut Import<'_>, mut loader: Option<&mut ElfLoader<'_>>) {
         let threads = self.threads().0.into_iter().enumerate();
         for (space, tid) in threads.filter(|&(space, tid)| tid == self.first_tid + space as u32) {
             import.thread(tid, Str::new(&self.name));
             for dump in self.dumps.iter().filter(|dump| dump.is_in(space)) {
-                import.memory(
-                    tid,
-                    dump.address,
-                    &FileRange::new(&dump.path, dump.offset, dump.len),
-                );
+                match (dump.content, &mut loader) {
+                    (DumpContent::Image { address, offset, len }, _) => {
+                        import.memory(tid, address, &FileRange::new(&dump.path, offset, len));
+                    }
+                    (DumpContent::Program { address }, Some(loader)) => {
+                        loader.load(tid, &ElfFile::new(&dump.path, address));
+                    }
+                    (DumpContent::Program { .. }, None) => {}
+                }
             }
         }
     }

@@ -9,11 +9,15 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use hwtrace_plugin_api::{FileRange, Import, Importer, NO_ID, Slice};
+use hwtrace_plugin_api::{
+    ElfImporter, ElfLoader, FileRange, Import, ImportRequest, Importer, NO_ID, Slice,
+};
 
+pub use buffer::BufferFormat;
 use buffer::SnapshotBuffer;
 pub use device::Device;
 use ini::{IniFile, SnapshotResult};
+pub use ini::{NUMBER, list, number};
 use memory::Memory;
 pub use memory::{Space, SpaceThreads};
 
@@ -123,7 +127,9 @@ impl Snapshot {
             let core = (metadata.entries("core_trace_sources"))
                 .filter(|&(_, source)| same(source, name))
                 .find_map(|(core, _)| cores.iter().find(|(known, _)| same(known, core)))
-                .or(cores.first().filter(|_| cores.len() == 1 && needs_core))
+                .or(cores
+                    .first()
+                    .filter(|_| cores.len() == 1 && self.devices[device].can_have_a_core()))
                 .map(|&(_, core)| core);
             if core.is_none() && needs_core {
                 let fix = "name it in [core_trace_sources]";
@@ -159,15 +165,40 @@ impl Importer for Snapshot {
     }
 
     fn import(path: &Path, import: &mut Import<'_>) -> hwtrace_plugin_api::Result<()> {
-        let index = index_of(path);
-        import.info(Slice::new(&[INFO_MAGIC, index.as_os_str().as_bytes()].concat()));
-        let snapshot = Self::read(index)?;
-        for buffer in &snapshot.buffers {
-            import.queue(&FileRange::whole(&buffer.path), NO_ID);
-        }
-        for memory in &snapshot.memories {
-            memory.import(import);
-        }
-        Ok(())
+        import_folder(path, import, None)
     }
+}
+
+impl ElfImporter for Snapshot {
+    const FORMAT: &'static str = <Self as Importer>::FORMAT;
+
+    fn recognises(request: &ImportRequest<'_>) -> bool {
+        <Self as Importer>::recognises(request.path())
+    }
+
+    fn import(
+        request: &ImportRequest<'_>,
+        import: &mut Import<'_>,
+        loader: &mut ElfLoader<'_>,
+    ) -> hwtrace_plugin_api::Result<()> {
+        import_folder(request.path(), import, Some(loader))
+    }
+}
+
+/// A host before API 1.1 has no `loader`.
+fn import_folder(
+    path: &Path,
+    import: &mut Import<'_>,
+    mut loader: Option<&mut ElfLoader<'_>>,
+) -> hwtrace_plugin_api::Result<()> {
+    let index = index_of(path);
+    import.info(Slice::new(&[INFO_MAGIC, index.as_os_str().as_bytes()].concat()));
+    let snapshot = Snapshot::read(index)?;
+    for buffer in &snapshot.buffers {
+        import.queue(&FileRange::whole(&buffer.path), NO_ID);
+    }
+    for memory in &snapshot.memories {
+        memory.import(import, loader.as_deref_mut());
+    }
+    Ok(())
 }

@@ -113,11 +113,11 @@ pub struct OffsetMap<'a> {
 }
 
 impl<'a> OffsetMap<'a> {
-    pub(super) fn push(&mut self, position: u64, fragment: Fragment<'a>) {
+    pub fn push(&mut self, position: u64, fragment: Fragment<'a>) {
         self.fragments.push_back((position, fragment));
     }
 
-    pub(super) fn forget_before(&mut self, position: u64) {
+    pub fn forget_before(&mut self, position: u64) {
         while self.fragments.get(1).is_some_and(|&(start, _)| start <= position) {
             self.fragments.pop_front();
         }

@@ -13,5 +13,6 @@ mod window;
 
 pub use cache::WindowCache;
 pub use fragment::{Fragment, OffsetMap, SourceStream};
-pub use reader::{PacketSink, StreamReader};
+pub use reader::{PacketSink, REFILL_BYTES, StreamReader};
+pub use sync::SyncFinder;
 pub use window::Windowing;

@@ -16,7 +16,7 @@ const LOOKAHEAD_BYTES: usize = 1024;
 /// restate the core's state there.
 const AFTER_SYNC_BYTES: usize = 64;
 /// How much is copied at a time: little enough to stay in the first-level cache.
-const REFILL_BYTES: usize = 16 << 10;
+pub const REFILL_BYTES: usize = 16 << 10;
 
 /// Receives a segment, split at its A-syncs. Positions count its bytes from an arbitrary origin.
 pub trait PacketSink<'a> {

@@ -6,6 +6,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use hwtrace_plugin_api::{Chunk, Clock, NO_ID};
@@ -127,6 +128,10 @@ pub struct Topology {
     pub sources: Vec<TraceSource>,
     /// Notes for the user, which the host prints with the results.
     pub notes: Vec<String>,
+    /// The cores whose registers a raw buffer is read with.
+    pub cores: BTreeSet<&'static str>,
+    /// What to tell the user of bytes that belong to no source, if there is better than the usual.
+    pub unknown_ids: Option<&'static str>,
     unit_by_cpu: FxHashMap<u32, usize>,
 }
 

@@ -3,7 +3,7 @@
 use hwtrace_plugin_api::{Chunk, NO_ID, Result};
 
 use super::{ThreadIdSource, Timebase, Topology, TraceUnit};
-use crate::config::{Armv7Config, Etm4Config, UnitConfig};
+use crate::config::{Armv7Config, Etm4Config, SoftwareProtocol, UnitConfig};
 use crate::snapshot::{Device, Snapshot, SnapshotSource};
 
 impl Topology {
@@ -32,10 +32,6 @@ impl Topology {
 
 fn trace_unit(device: &Device, source: &SnapshotSource) -> Result<TraceUnit> {
     let m_profile = source.core.is_some_and(|core| core.m_profile);
-    let undecoded = |name: &str| {
-        let reason = format!("{name} trace is not decoded");
-        UnitConfig::Undecoded { name: name.to_owned(), reason }
-    };
     let optional = |name| device.optional_register(name).map(Option::unwrap_or_default);
     let (config, trace_id) = if device.is_any(&["ETM4", "ETE"]) {
         let config = Etm4Config {
@@ -57,11 +53,12 @@ fn trace_unit(device: &Device, source: &SnapshotSource) -> Result<TraceUnit> {
         };
         (UnitConfig::Armv7(config), device.register("ETMTRACEIDR")?)
     } else if device.is_any(&["STM"]) {
-        (undecoded("STM"), optional("STMTCSR")? >> 16)
+        (UnitConfig::Software(SoftwareProtocol::Stm), optional("STMTCSR")? >> 16)
     } else if device.is_any(&["ITM"]) {
-        (undecoded("ITM"), optional("ITMTCR")? >> 16)
+        (UnitConfig::Software(SoftwareProtocol::Itm), optional("ITMTCR")? >> 16)
     } else {
-        (undecoded(&device.model), 0)
+        let reason = format!("{} trace is not decoded", device.model);
+        (UnitConfig::Undecoded { name: device.model.clone(), reason }, 0)
     };
     Ok(TraceUnit {
         config,
