@@ -9,22 +9,38 @@ use hwtrace_api::remove_own_partial_files;
 const SHRANK: &str =
     "hwtrace: an input shrank or failed while it was being read; run again once it is complete\n";
 
+const INTERRUPTS: &[c_int] = &[libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
 static IS_ABORTING: AtomicBool = AtomicBool::new(false);
 
 /// Handles Ctrl-C and its kin, and the `SIGBUS` of a mapped file that was cut short.
 pub fn handle_signals() {
-    let handler = on_signal as extern "C" fn(c_int) as libc::sighandler_t;
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGBUS] {
+    handle(INTERRUPTS, on_signal);
+    handle(&[libc::SIGBUS], on_signal);
+    // A write past the size limit then fails as any other.
+    handle(&[libc::SIGXFSZ], ignore);
+}
+
+/// From now on, Ctrl-C and its kin only set the flag that this returns.
+pub fn catch_interrupts() -> &'static AtomicBool {
+    static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn note(_signal: c_int) {
+        IS_INTERRUPTED.store(true, Ordering::Relaxed);
+    }
+    handle(INTERRUPTS, note);
+    &IS_INTERRUPTED
+}
+
+fn handle(signals: &[c_int], handler: extern "C" fn(c_int)) {
+    for &signal in signals {
         // SAFETY: the handler has the right type, and makes only calls that a handler may.
         unsafe {
             // `nohup` and shells ignore signals on purpose.
-            if libc::signal(signal, handler) == libc::SIG_IGN {
+            if libc::signal(signal, handler as libc::sighandler_t) == libc::SIG_IGN {
                 libc::signal(signal, libc::SIG_IGN);
             }
         }
     }
-    // SAFETY: the handler does nothing. A write past the size limit then fails as any other.
-    unsafe { libc::signal(libc::SIGXFSZ, ignore as extern "C" fn(c_int) as libc::sighandler_t) };
 }
 
 /// `SIG_IGN` would pass on to the program that `record` runs.

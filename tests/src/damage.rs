@@ -35,6 +35,16 @@ const FOR_CODE: &[&str] = &[
 ];
 const FOR_FLOW: &[&str] = &[
     "report --children",
+    "report --inline -g --sort time:1us,caller,symbol",
+    "report --call 2",
+    "calls *",
+    "calls * --format json",
+    "calls * --format csv",
+    "backtrace",
+    "backtrace --format json",
+    "script --itrace=b --last 3 --graph-function *",
+    "export --table calls --format csv",
+    "export --table branches --columns +depth,to_symbol",
     "report --itrace=i10i",
     "script --itrace=i7igle -F +brstack,+insn,+flags",
     "script --call-trace --show-mmap-events --show-task-events",

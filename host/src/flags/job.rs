@@ -128,7 +128,12 @@ fn filter_flags() -> Vec<Flag<JobSettings>> {
             |it, windows| it.options.filters.time.push(windows),
         ),
         Flag::new(
-            arg!(--where <CONDITION> "Only records that pass a condition, such as 'latency > 200 && op == load'"),
+            arg!(--call <ID> "Only this call and all that it calls; `hwtrace calls` gives ids"),
+            value_parser!(u64),
+            |it, id| it.options.filters.call = Some(id),
+        ),
+        Flag::new(
+            arg!(--where <CONDITION> "Only records or calls that pass a condition, such as 'latency > 200 && op == load'"),
             Text::new(),
             |it, condition| it.options.filters.condition = Some(condition),
         ),

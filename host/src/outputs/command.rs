@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use hwtrace_api::{
-    AnnotateOptions, AutofdoBase, C2cOptions, Content, DiffOptions, InfoOptions, MemOptions,
-    ReportOptions, ScriptOptions, StackWeight, TableOptions,
+    AnnotateOptions, AutofdoBase, C2cOptions, CallsOptions, Content, DiffOptions, InfoOptions,
+    MemOptions, ReportOptions, ScriptOptions, StackWeight, TableOptions,
 };
 
 use crate::flags::Flag;
@@ -65,6 +65,7 @@ pub struct OutputSettings {
     pub path: Option<PathBuf>,
     pub report: ReportOptions,
     pub diff: DiffOptions,
+    pub calls: CallsOptions,
     pub info: InfoOptions,
     pub mem: MemOptions,
     pub c2c: C2cOptions,

@@ -1,5 +1,6 @@
 //! The commands that decode: their flags and formats, as requests to the library.
 
+mod calls;
 mod command;
 mod diff;
 mod profile;
@@ -19,10 +20,12 @@ pub use command::{Format, OutputCommand, OutputSettings};
 pub use streams::DUMP;
 
 /// In the order of `--help`.
-pub static OUTPUT_COMMANDS: [&OutputCommand; 12] = [
+pub static OUTPUT_COMMANDS: [&OutputCommand; 14] = [
     &summaries::REPORT,
     &summaries::INFO,
     &diff::DIFF,
+    &calls::CALLS,
+    &calls::BACKTRACE,
     &script::SCRIPT,
     &streams::DUMP,
     &streams::EXPORT,

@@ -1,5 +1,6 @@
 //! `hwtrace script`, whose flags are those of `perf script`.
 
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 use clap::arg;
@@ -7,13 +8,14 @@ use clap::builder::{PossibleValuesParser, StringValueParser as Text};
 use hwtrace_api::{Content, FieldList, TimeBase, TraceView};
 
 use super::command::{Format, OutputCommand, OutputSettings};
-use crate::flags::{Flag, repeated};
+use crate::flags::{Flag, list, repeated};
 
 pub static SCRIPT: OutputCommand = OutputCommand {
     name: "script",
     about: "Print one line for each branch, instruction or record, as perf script does",
     examples: "hwtrace script -i perf.data --itrace=b -F +flags --ns\n\
                hwtrace script --call-trace --tid 4711\n\
+               hwtrace script --itrace=b -F +srcline --last 20\n\
                hwtrace script --itrace=i100000il -F ip,brstack --show-mmap-events",
     own_flags: flags,
     formats: &[Format::text("perf script's lines", |it| Content::Script(it.script))],
@@ -26,8 +28,8 @@ fn flags() -> Vec<Flag<OutputSettings>> {
     let all_fields = format!("{FIELDS}: {}", Vec::from_iter(FieldList::names()).join(", "));
     let fields = arg!(-F --fields <LIST>).help(FIELDS).long_help(all_fields);
     vec![
-        Flag::new(repeated(fields).allow_hyphen_values(true), FieldList::from_str, |it, list| {
-            it.script.fields.push(list);
+        Flag::new(repeated(fields).allow_hyphen_values(true), FieldList::from_str, |it, fields| {
+            it.script.fields.push(fields);
         }),
         Flag::switch(arg!(--ns "Print times in nanoseconds"), |it| it.script.ns = true),
         Flag::switch(
@@ -57,6 +59,21 @@ fn flags() -> Vec<Flag<OutputSettings>> {
                     _ => TraceView::InstructionBytes,
                 });
             },
+        ),
+        Flag::new(
+            arg!(--last <N> "Print only the last N lines of each thread"),
+            NonZeroUsize::from_str,
+            |it, lines| it.script.last = Some(lines),
+        ),
+        Flag::new(
+            list(arg!(--"graph-function" <LIST> "Print only what runs in calls of these functions")),
+            Text::new(),
+            |it, name| it.script.graph_functions.push(name),
+        ),
+        Flag::switch(
+            arg!(--"no-itrace" "Decode nothing, and print only the capture's own samples and records")
+                .conflicts_with_all(["call-trace", "call-ret-trace", "insn-trace", "graph-function", "table"]),
+            |it| it.script.no_itrace = true,
         ),
         Flag::switch(arg!(-G --"hide-call-graph" "Leave out call chains"), |it| {
             it.script.hide_call_graph = true

@@ -19,7 +19,7 @@ pub static DUMP: OutputCommand = OutputCommand {
 
 pub static EXPORT: OutputCommand = OutputCommand {
     name: "export",
-    about: "Write a table of ranges, branches or records as CSV, JSON Lines or Parquet",
+    about: "Write a table of ranges, branches, calls or records as CSV, JSON Lines or Parquet",
     examples: "hwtrace export --table branches -o branches.parquet\n\
                hwtrace export --table ranges --columns +time,symbol --format jsonl",
     own_flags: export_flags,
@@ -40,7 +40,7 @@ pub static EXPORT: OutputCommand = OutputCommand {
 fn export_flags() -> Vec<Flag<OutputSettings>> {
     vec![
         Flag::new(
-            arg!(--table <NAME> "ranges, branches or transfers of an instruction trace, or a plugin's table [default: the trace's first]"),
+            arg!(--table <NAME> "ranges, branches, transfers or calls of an instruction trace, or a plugin's table [default: the trace's first]"),
             Text::new(),
             |it, name| it.table.name = Some(name),
         ),

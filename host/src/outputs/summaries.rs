@@ -5,7 +5,8 @@ use std::str::FromStr;
 use clap::builder::{PathBufValueParser as Path, StringValueParser as Text};
 use clap::{Arg, arg};
 use hwtrace_api::SummaryFormat::{self, Csv, Json};
-use hwtrace_api::{C2cOptions, Content, Question};
+use hwtrace_api::text::duration;
+use hwtrace_api::{C2cOptions, CallGraphOptions, Content, Question};
 
 use super::command::{Format, OutputCommand, OutputSettings};
 use crate::flags::{Flag, list, repeated};
@@ -28,8 +29,10 @@ pub static REPORT: OutputCommand = OutputCommand {
             "One page that works offline, with tables, charts and a flame graph",
             |it| Content::Html(it.report),
         ),
-        Format::new("json", JSON, |it| Content::Summary(Question::Report(it.report), Json)),
-        Format::text(TEXT, |it| Content::Summary(Question::Report(it.report), SummaryFormat::Text)),
+        Format::new("json", JSON, |it| Content::Summary(Question::Report(it.report), Json))
+            .taking(&["call-graph"]),
+        Format::text(TEXT, |it| Content::Summary(Question::Report(it.report), SummaryFormat::Text))
+            .taking(&["call-graph"]),
     ],
     default_format: Some("text"),
 };
@@ -38,7 +41,7 @@ pub static REPORT: OutputCommand = OutputCommand {
 pub(super) fn grouping_flags() -> Vec<Flag<OutputSettings>> {
     vec![
         Flag::new(
-            list(arg!(-s --sort <KEYS> "Group by these: comm, pid, tid, cpu, mode, dso, symbol, srcfile, srcline, ip, or any column; a measure of records ranks the rows")),
+            list(arg!(-s --sort <KEYS> "Group by these: comm, pid, tid, cpu, mode, dso, symbol, caller, srcfile, srcline, ip, time, or any column; a measure of records ranks the rows")),
             Text::new(),
             |it, key| it.report.sort.push(key),
         ),
@@ -48,7 +51,7 @@ pub(super) fn grouping_flags() -> Vec<Flag<OutputSettings>> {
             |it| it.report.children = true,
         ),
         Flag::new(
-            arg!(--table <NAME> "Report on this table of records, instead of the plugin's main one"),
+            arg!(--table <NAME> "Report on calls, or on this table of records, instead of the flow or the plugin's main table"),
             Text::new(),
             |it, name| it.report.table = Some(name),
         ),
@@ -63,6 +66,18 @@ pub(super) fn grouping_flags() -> Vec<Flag<OutputSettings>> {
 fn report_flags() -> Vec<Flag<OutputSettings>> {
     let mut flags = grouping_flags();
     flags.extend([
+        Flag::<OutputSettings>::new(
+            arg!(-g --"call-graph" [OPTIONS] "Draw each row's callers, or with --children its callees; as in perf, `callee`, `caller` and a least percentage may follow")
+                .default_missing_value("graph")
+                .conflicts_with("table"),
+            CallGraphOptions::parse,
+            |it, graph| it.report.call_graph = graph,
+        ),
+        Flag::new(
+            arg!(--"time-quantum" <TIME> "The interval of the key `time`, such as 10us; `--sort time:10us` says the same [default: 100ms]"),
+            duration,
+            |it, interval| it.report.time_quantum = Some(interval),
+        ),
         // With this flag, `dump` runs instead.
         Flag::ignored(arg!(-D --"dump-raw-trace" "List the packets instead, as `dump` does")),
         Flag::ignored(stdio()),

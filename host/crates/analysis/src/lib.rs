@@ -36,7 +36,9 @@
 mod accesses;
 pub mod aggregate;
 pub mod annotate;
+pub mod backtrace;
 pub mod c2c;
+pub mod calls;
 pub mod counts;
 pub mod coverage;
 pub mod diff;
@@ -45,10 +47,12 @@ mod function_finder;
 pub mod info;
 pub mod itrace;
 pub mod mem;
+pub mod missing_symbols;
 pub mod needed_code;
 pub mod report;
+mod row_consumer;
 pub mod stacks;
 mod summary;
 pub mod table;
 
-pub use summary::{Section, Summary, hidden_measure_name};
+pub use summary::{GraphFrame, Section, Summary, hidden_measure_name};

@@ -1,6 +1,7 @@
 //! Results as tables.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use hwtrace_engine::{Tuning, Value};
 
@@ -43,6 +44,17 @@ pub struct Section {
     pub whole: Option<u64>,
     /// Whether the first measure is one, such as a percentile, whose sum means nothing.
     pub lacks_shares: bool,
+    /// The call graph of each row, if those were asked for.
+    pub graphs: Vec<Vec<GraphFrame>>,
+}
+
+/// A function in a row's call graph. In a list, it belongs to the last one that is a level higher.
+#[derive(Clone, Debug)]
+pub struct GraphFrame {
+    /// 0 for the row's own function.
+    pub depth: usize,
+    pub symbol: Arc<str>,
+    pub instructions: u64,
 }
 
 /// What a measure is called where a column has its name.

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hwtrace_analysis::Summary;
+use hwtrace_analysis::backtrace::{Backtrace, backtraces};
 use hwtrace_analysis::c2c::C2cOptions;
+use hwtrace_analysis::calls::CallsOptions;
 use hwtrace_analysis::info::InfoOptions;
 use hwtrace_analysis::mem::MemOptions;
 use hwtrace_analysis::needed_code::needed_code;
@@ -43,14 +45,6 @@ impl Host {
     }
 }
 
-impl Drop for Capture {
-    fn drop(&mut self) {
-        let changes = std::mem::take(&mut self.opened.raw.sideband.changes);
-        let count = changes.len();
-        self.host.tuning.discard(changes, count);
-    }
-}
-
 impl Capture {
     /// Sets what messages and titles call the capture, such as for one in a temporary file.
     pub fn set_name(&mut self, name: impl Into<PathBuf>) {
@@ -80,6 +74,16 @@ impl Capture {
     /// The cache lines that CPUs fight over.
     pub fn c2c(&self, options: &C2cOptions) -> Result<Answer<Summary>> {
         self.summary(&Question::C2c(*options))
+    }
+
+    /// What the calls of one function cost, and what the costliest did that a usual one does not.
+    pub fn calls(&self, options: &CallsOptions) -> Result<Answer<Summary>> {
+        self.summary(&Question::Calls(options.clone()))
+    }
+
+    /// Each thread's stack where its trace ends, or where it last passes the filters.
+    pub fn backtraces(&self) -> Result<Answer<Vec<Backtrace>>> {
+        self.decode().answer(Traits::default(), |attempt| attempt.run(backtraces(attempt.input)?))
     }
 
     /// What changed since an older run.
@@ -133,15 +137,18 @@ impl Capture {
     /// Writes all of `outputs`, in as few decodes as they allow. Each file appears whole or not at
     /// all, and one that holds the capture's data is no more readable than the capture.
     pub fn write(&self, outputs: &[Output]) -> Result<Answer<()>> {
-        let is_diff = |output: &&Output| matches!(output.content, Content::Diff(..));
-        let (diffs, others): (Vec<_>, Vec<_>) = outputs.iter().partition(is_diff);
-        let mut answer = match others.is_empty() {
-            true => Answer::default(),
-            false => self.write_together(&others)?,
-        };
-        for Output { content, path, .. } in diffs {
+        let is_of_one = |output: &&Output| !matches!(output.content, Content::Diff(..));
+        let of_one = Vec::from_iter(outputs.iter().filter(is_of_one));
+        let mut answer =
+            if of_one.is_empty() { Answer::default() } else { self.write_together(&of_one)? };
+        for Output { content, path, .. } in outputs {
             if let Content::Diff(own, format) = content {
-                answer.outcome.add(self.comparison(own).write(*format, path.as_deref())?, None);
+                let Answer { health, outcome, .. } =
+                    self.comparison(own).write(*format, path.as_deref())?;
+                answer.outcome.add(outcome, None);
+                if answer.health.traces.is_empty() {
+                    answer.health = health;
+                }
             }
         }
         Ok(answer)
@@ -166,6 +173,9 @@ impl Capture {
                     "--itrace is ignored, because this output counts the whole trace; \
                      to make samples, use report, script or inject",
                 );
+            }
+            if self.opened.options.inline && !outputs.iter().any(|it| it.content.shows_inlined()) {
+                input.remarks.note("here --inline only lets --symbols pick inlined functions");
             }
             attempt.run(queries.map(drop))
         })

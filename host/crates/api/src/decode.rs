@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hwtrace_analysis::aggregate::{Survey, check_table};
+use hwtrace_analysis::calls::spans_of_call;
 use hwtrace_analysis::counts::{Counts, count};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
@@ -160,7 +161,9 @@ impl Decode<'_> {
     ) -> Result<(T, Health)> {
         let Options { ref filters, max_loss, .. } = *self.options;
         let mut attempt = |input: &mut Input<'_>, is_last| {
-            input.selection = Selection::new(filters, || Survey::span(input))?;
+            let mut selection = Selection::new(filters, || Survey::span(input))?;
+            selection.spans = filters.call.map(|id| spans_of_call(input, id)).transpose()?;
+            input.selection = selection;
             let tried = work(Attempt { input, traits, max_loss, is_last });
             // Trial decodes must see the whole trace.
             if matches!(tried, Ok(None)) {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use hwtrace_analysis::Summary;
 use hwtrace_analysis::counts::{Counts, stored};
 use hwtrace_analysis::diff::{
-    Comparable, Ranking, StackDiff, Totals, comparable_report, compare, report_of_counts,
+    Comparable, Ranking, StackDiff, Totals, check_same_measure, comparable_report, compare,
+    report_of_counts,
 };
 use hwtrace_analysis::report::ReportOptions;
 use hwtrace_analysis::stacks::CallTree;
@@ -61,15 +62,13 @@ pub(crate) struct Comparison<'c> {
 impl Comparison<'_> {
     /// The table of differences.
     pub fn rows(&self) -> Result<Answer<Summary>> {
-        let sides = match self.new {
-            NewRun::Capture(new) if !stored::is_counts_file(&self.own.old) => {
-                self.of_captures(new, |decode| {
-                    decode.answer(Traits::default(), |attempt| {
-                        attempt.run(comparable_report(attempt.input, &self.own.report)?)
-                    })
-                })?
-            }
-            _ => self.of_counts()?,
+        let sides = match self.new_of_two_captures() {
+            Some(new) => self.of_captures(new, |decode| {
+                decode.answer(Traits::default(), |attempt| {
+                    attempt.run(comparable_report(attempt.input, &self.own.report)?)
+                })
+            })?,
+            None => self.of_counts()?,
         };
         let Answer { value: (old, new), health, outcome } = sides;
         let (mut summary, totals) = compare(old, new)?;
@@ -78,38 +77,37 @@ impl Comparison<'_> {
     }
 
     /// Writes to `path`, or to stdout for `None`.
-    pub fn write(&self, format: DiffFormat, path: Option<&Path>) -> Result<Outcome> {
+    pub fn write(&self, format: DiffFormat, path: Option<&Path>) -> Result<Answer<()>> {
         let inputs = [std::slice::from_ref(&self.own.old), self.new_paths()].concat();
         let mut out = Destination::open(path, &inputs, Readers::Everyone)?;
         let names =
             inputs.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
         let title = Vec::from_iter(names.take(2)).join(" to ");
-        let (written, outcome) = if format.shows_stacks() {
-            let Answer { value: (old, new), outcome, .. } = self.call_trees(format)?;
+        let (written, health, outcome) = if format.shows_stacks() {
+            let Answer { value: (old, new), health, outcome } = self.call_trees(format)?;
             let diff = StackDiff::new(&old, &new);
             let ([before, after], measure) = (diff.totals(), new.weight.name().to_owned());
             let totals = Totals { measure, old: before.into(), new: after.into() };
             let outcome = self.judged(&totals, outcome)?;
-            (format.write_stacks(&diff, new.weight, &title, &mut out), outcome)
+            (format.write_stacks(&diff, new.weight, &title, &mut out), health, outcome)
         } else {
             let Answer { value, health, outcome } = self.rows()?;
-            (format.write_rows(value, &health, &title, &self.host.tuning, &mut out), outcome)
+            (
+                format.write_rows(value, &health, &title, &self.host.tuning, &mut out),
+                health,
+                outcome,
+            )
         };
         match written.map_err(Error::from).and_then(|()| out.commit()) {
             // A reader that leaves early, as `head` does, must not hide a regression.
             Err(error) if !error.is_closed_pipe() => Err(error),
-            _ => Ok(outcome),
+            _ => Ok(Answer { value: (), health, outcome }),
         }
     }
 
     fn call_trees(&self, format: DiffFormat) -> Result<Answer<(CallTree, CallTree)>> {
-        let new = match self.new {
-            NewRun::Capture(new) if !stored::is_counts_file(&self.own.old) => new,
-            _ => {
-                let fault = "stacks need two captures; a counts file has no calls in it";
-                return Err(Error::Usage(fault.to_owned()));
-            }
-        };
+        let fault = "stacks need two captures; a counts file has no calls in it";
+        let new = self.new_of_two_captures().ok_or_else(|| Error::Usage(fault.to_owned()))?;
         let trees = self.of_captures(new, |decode| {
             decode.answer(Traits::default(), |attempt| {
                 let input = attempt.input;
@@ -117,13 +115,21 @@ impl Comparison<'_> {
                 attempt.run(tree.map(move |tree| Comparable::of(input, tree)))
             })
         })?;
-        let (old, new) = (trees.value.0.weight.name(), trees.value.1.weight.name());
-        if old != new {
-            return Err(Error::Input(format!(
-                "the old run counts {old} and the new one {new}; compare two traces of one kind"
-            )));
-        }
+        check_same_measure(trees.value.0.weight.name(), trees.value.1.weight.name())?;
         Ok(trees)
+    }
+
+    /// The new run, unless either run is a counts file.
+    fn new_of_two_captures(&self) -> Option<&Opened> {
+        let NewRun::Capture(new) = self.new else { return None };
+        (!stored::is_counts_file(&self.own.old)).then_some(new)
+    }
+
+    /// Gives `ask` the decode of a capture, with the options that the gate implies.
+    fn decode<T>(&self, opened: &Opened, ask: impl Fn(Decode<'_>) -> Result<T>) -> Result<T> {
+        let options = self.gated(&opened.options);
+        ask(Decode { options: &options, ..opened.decode(self.host) })
+            .map_err(|error| naming(error, &opened.raw.path))
     }
 
     /// Asks both captures the same question.
@@ -132,13 +138,8 @@ impl Comparison<'_> {
         new: &Opened,
         ask: impl Fn(Decode<'_>) -> Result<Answer<Comparable<T>>>,
     ) -> Result<Answer<(T, T)>> {
-        let ask = |opened: &Opened| {
-            let options = self.gated(&opened.options);
-            ask(Decode { options: &options, ..opened.decode(self.host) })
-                .map_err(|error| naming(error, &opened.raw.path))
-        };
-        let old = ask(&Opened::new(self.host, &self.own.old, self.old_options())?)?;
-        let mut new = ask(new)?;
+        let old = self.decode(&Opened::new(self.host, &self.own.old, self.old_options())?, &ask)?;
+        let mut new = self.decode(new, &ask)?;
         new.health.traces.splice(..0, old.health.traces);
         let outcome = self.joined(old.outcome, new.outcome);
         Ok(Answer { value: old.value.with(new.value)?, health: new.health, outcome })
@@ -148,7 +149,8 @@ impl Comparison<'_> {
     /// in that way.
     fn of_counts(&self) -> Result<Answer<(Ranking, Ranking)>> {
         let report = |counts: &Counts, mut outcome: Outcome| {
-            let mut ranking = report_of_counts(counts, &self.own.report, &self.host.tuning)?;
+            let mut ranking =
+                report_of_counts(counts, &self.own.report, self.options.inline, &self.host.tuning)?;
             outcome.notes.append(&mut ranking.notes);
             outcome.notes.extend(counts.has_gaps.then(|| "some of its trace was lost".to_owned()));
             outcome.consulted.extend(counts.searched_places());
@@ -166,8 +168,7 @@ impl Comparison<'_> {
             }
             NewRun::Counts(counts, _) => report(counts, Outcome::default())?,
             NewRun::Capture(opened) => {
-                let options = self.gated(&opened.options);
-                let counted = Decode { options: &options, ..opened.decode(self.host) }.counts()?;
+                let counted = self.decode(opened, |decode| decode.counts())?;
                 report(&counted.value, counted.outcome)?
             }
         };

@@ -53,7 +53,7 @@ impl Merged {
     ) -> Result<()> {
         let new = NewRun::Counts(&self.counts, &self.inputs);
         let comparison = Comparison { host: &self.host, options: &self.options, own, new };
-        self.outcome.add(comparison.write(format, path)?, None);
+        self.outcome.add(comparison.write(format, path)?.outcome, None);
         Ok(())
     }
 

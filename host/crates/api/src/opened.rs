@@ -4,6 +4,7 @@ use std::path::Path;
 
 use hwtrace_analysis::counts::{Counts, stored};
 use hwtrace_capture::{CaptureFile, Error, Result};
+use hwtrace_engine::Tuning;
 use hwtrace_program::code::CodePaths;
 
 use crate::answer::Outcome;
@@ -17,6 +18,15 @@ pub(crate) struct Opened {
     pub options: Options,
     /// Those of the options, and the folder that the capture is in if that is an archive.
     pub code: CodePaths,
+    tuning: Tuning,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        let changes = std::mem::take(&mut self.raw.sideband.changes);
+        let count = changes.len();
+        self.tuning.discard(changes, count);
+    }
 }
 
 impl Opened {
@@ -24,7 +34,12 @@ impl Opened {
         let raw = open_capture(path, &options, &host.registry)?;
         let options = options.for_capture(&raw, &host.registry)?;
         options.code.check()?;
-        Ok(Self { raw, code: options.code.clone().with_bundle_of(path), options })
+        Ok(Self {
+            raw,
+            code: options.code.clone().with_bundle_of(path),
+            options,
+            tuning: host.tuning,
+        })
     }
 
     pub fn decode<'d>(&'d self, host: &'d Host) -> Decode<'d> {

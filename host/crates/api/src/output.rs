@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use hwtrace_analysis::Summary;
 use hwtrace_analysis::annotate::{self, annotate};
 use hwtrace_analysis::c2c::{C2cOptions, c2c};
+use hwtrace_analysis::calls::CallsOptions;
 use hwtrace_analysis::counts::count;
 use hwtrace_analysis::info::{InfoOptions, info};
 use hwtrace_analysis::mem::{MemOptions, mem};
-use hwtrace_analysis::report::{ReportDetail, ReportOptions, report};
+use hwtrace_analysis::report::{ReportDetail, ReportOptions, calls, report};
 use hwtrace_analysis::table::TableOptions;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query};
+use hwtrace_formats::backtrace::{BacktraceFormat, backtrace};
 use hwtrace_formats::diff::DiffFormat;
 use hwtrace_formats::profile::{
     CountsFormat, StackFormat, StackWeight, write_counts, write_stacks,
@@ -45,6 +47,8 @@ pub enum Content {
     Html(ReportOptions),
     /// A function's instructions and source, with what the trace says of each.
     Annotation(AnnotateOptions, SummaryFormat),
+    /// Each thread's stack where its trace ends.
+    Backtrace(BacktraceFormat),
     Table(TableOptions, TableFormat),
     /// One line for each sample, as `perf script` prints it.
     Script(ScriptOptions),
@@ -78,6 +82,7 @@ pub enum Question {
     Info(InfoOptions),
     Mem(MemOptions),
     C2c(C2cOptions),
+    Calls(CallsOptions),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +109,7 @@ impl Question {
     ) -> Result<Query<'a, Summary>> {
         match self {
             Self::Report(own) => report(input, own, options.itrace.as_ref()),
+            Self::Calls(own) => calls(input, own),
             Self::Info(own) => Ok(info(input, *own, &[])),
             Self::Mem(own) => mem(input, own),
             Self::C2c(own) => c2c(input, *own),
@@ -129,7 +135,7 @@ impl Question {
             }
             Self::Mem(options) => options.detail = detail,
             Self::C2c(options) => options.detail = detail,
-            Self::Info(_) => {}
+            Self::Info(_) | Self::Calls(_) => {}
         }
         question
     }
@@ -151,6 +157,20 @@ impl Content {
                 | Self::Timeline { .. }
                 | Self::Stacks(StackFormat::Pprof, _)
                 | Self::Counts { format: CountsFormat::Stored, .. }
+        )
+    }
+
+    /// Whether it names the functions that `--inline` adds.
+    pub(crate) fn shows_inlined(&self) -> bool {
+        use Content::{Annotation, Counts, Injected, Packets, Script, Timeline};
+        !matches!(
+            self,
+            Annotation(..)
+                | Counts { .. }
+                | Injected { .. }
+                | Packets
+                | Script(_)
+                | Timeline { .. }
         )
     }
 
@@ -212,6 +232,7 @@ impl Output {
             }
             Content::Html(own) => html::html(input, &own, itrace, open()?),
             Content::Annotation(own, format) => annotation(input, own, options, format, open()?),
+            Content::Backtrace(format) => backtrace(input, format, open()?),
             Content::Table(own, format) => export(input, &own, format, open()?),
             Content::Script(own) => script(input, itrace, own, open()?),
             Content::Packets => dump::dump(input, &options.filters, open()?),

@@ -26,6 +26,7 @@
 //! ```
 
 pub mod archive;
+pub mod backtrace;
 mod destination;
 pub mod diff;
 pub mod dump;

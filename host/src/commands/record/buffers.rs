@@ -38,7 +38,9 @@ impl Buffers {
         let [user_data, user_aux] = sizes(&user, page);
         let [plugin_data, plugin_aux] = sizes(&Arguments::new(&events.arguments), page);
         // Each snapshot is a copy of the whole buffer, so a large one is no gain.
-        if user_aux.or(plugin_aux).is_some() || user.has(&["-S", "--snapshot", "--aux-sample"]) {
+        let takes_snapshots =
+            settings.keeps_only_the_end() || user.has(&["-S", "--snapshot", "--aux-sample"]);
+        if user_aux.or(plugin_aux).is_some() || takes_snapshots {
             return None;
         }
         let online = mount_point("SYSFS_PATH", "/sys").join("devices/system/cpu/online");

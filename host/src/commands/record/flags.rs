@@ -38,6 +38,12 @@ pub struct RecordFlags {
     #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
     #[arg(conflicts_with_all = ["all_cpus", "cpu"])]
     pub pid: Vec<u32>,
+    /// Keep only the end of the trace, such as what led up to a crash or to Ctrl-C
+    #[arg(long)]
+    pub snapshot: bool,
+    /// Keep only the trace that leads up to the first call of this function, or to a crash
+    #[arg(long, value_name = "SYMBOL", conflicts_with_all = ["dry_run", "list"])]
+    pub trigger: Option<String>,
     /// Give this argument to `perf record`; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub perf_arg: Vec<OsString>,
@@ -55,6 +61,11 @@ pub struct RecordFlags {
 impl RecordFlags {
     pub fn names_cpus(&self) -> bool {
         self.all_cpus || self.cpu.is_some()
+    }
+
+    /// Whether the trace goes round and round in its buffers, and is saved only at the end.
+    pub fn keeps_only_the_end(&self) -> bool {
+        self.snapshot || self.trigger.is_some()
     }
 
     pub fn saves_kcore(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod breakpoint;
 mod buffers;
 mod flags;
 mod list;
@@ -10,6 +11,8 @@ mod preset;
 mod probe;
 mod procfs;
 mod sysfs;
+mod target;
+mod trigger;
 
 use clap::{ArgMatches, Args, Command};
 use hwtrace_api::{Error, Outcome, Result};
@@ -28,6 +31,7 @@ pub fn definition() -> Command {
         "Record a hardware trace, through perf",
         "hwtrace record --list\n\
          hwtrace record -- ./prog input\n\
+         hwtrace record --trigger report_error -- ./server\n\
          hwtrace record -a --kernel -o system.data --dry-run -- sleep 1",
     )
 }
@@ -42,6 +46,8 @@ fn check_target(settings: &RecordFlags, events: &Events) -> Result<()> {
         "this preset cannot follow a process; leave out -p"
     } else if settings.saves_kcore() && settings.output == *"-" {
         "a copy of the kernel cannot go down a pipe; name a folder with -o, or add --no-kcore"
+    } else if settings.trigger.is_some() && settings.output == *"-" {
+        "--trigger cannot write to a pipe; name a file with -o"
     } else {
         return Ok(());
     };
@@ -62,6 +68,9 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     }
     let buffers = Buffers::choose(&settings, &events);
     events.notes.iter().chain(buffers.iter().flat_map(|it| &it.note)).for_each(|note| tell(note));
+    if let Some(symbol) = settings.trigger.clone() {
+        return trigger::record_until(&symbol, &host, settings, &events);
+    }
     let perf = PerfRecord::new(&settings, &events, buffers.as_ref());
     if settings.dry_run {
         perf.print()?;

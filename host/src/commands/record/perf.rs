@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use hwtrace_api::{Error, Result};
 
@@ -35,6 +35,12 @@ impl PerfRecord {
         if let Some(buffers) = buffers {
             perf.args(["-m", &buffers.argument()]);
         }
+        if settings.keeps_only_the_end() {
+            perf.arg("--snapshot=e");
+        }
+        if settings.trigger.is_some() {
+            perf.args(["--control", "fd:0,1"]);
+        }
         perf.arg(build_id_option(settings));
         // Of two options that disagree perf takes the later, so the user's come last.
         perf.arg("-o").arg(&settings.output).args(&settings.perf_arg);
@@ -50,6 +56,12 @@ impl PerfRecord {
         let line = shlex::bytes::try_join(words.map(OsStrExt::as_bytes))
             .map_err(|cause| Error::Input(format!("cannot quote perf's arguments: {cause}")))?;
         Ok(io::stdout().write_all(&[&line[..], b"\n"].concat())?)
+    }
+
+    /// Starts it with pipes for its commands and its answers.
+    pub fn spawn(mut self) -> Result<Child> {
+        let perf = self.0.stdin(Stdio::piped()).stdout(Stdio::piped());
+        perf.spawn().map_err(|cause| cannot_run(perf.get_program().as_ref(), &cause))
     }
 
     /// Returns only if perf cannot start. With no process in between, Ctrl-C and every other signal

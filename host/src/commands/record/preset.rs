@@ -98,7 +98,11 @@ impl Events {
             pmus: pmus.as_slice().into(),
             options: options.as_slice().into(),
             flags: flag(settings.kernel, RECORD_KERNEL)
-                | flag(!settings.pid.is_empty(), RECORD_PROCESSES),
+                | flag(
+                    !settings.pid.is_empty()
+                        || settings.trigger.is_some() && !settings.names_cpus(),
+                    RECORD_PROCESSES,
+                ),
         };
         let mut events = Self::default();
         let refusal = |reason| Error::Input(format!("cannot record {preset}: {reason}"));

@@ -1,15 +1,16 @@
 //! Groups the rows of a table by keys, and measures each group.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::plugin::{Measure, View};
+use hwtrace_engine::plugin::{Measure, Table, View};
 use hwtrace_engine::{
-    Analysis, ColumnReader, Input, Needs, Order, RowPlaces, Stream, Tuning, Value,
+    Analysis, Batch, ColumnReader, Input, Needs, Order, RowPlaces, Stream, Tuning, Value, Worker,
 };
 
 use super::grouper::Grouper;
 use super::groups::{Group, Groups};
 use super::tally::Tally;
 use super::view_plan::ViewPlan;
+use crate::row_consumer::RowConsumer;
 use crate::summary::Section;
 
 /// A thread measures this many groups at a time.
@@ -43,7 +44,22 @@ impl<'a> Grouping<'a> {
         measures: &[Measure],
     ) -> Result<Self> {
         let plan = ViewPlan::new(&input.traces[trace].schema.tables[table], view, measures)?;
-        let mut needs = Needs::new(trace, Stream::Table(table), Order::Any);
+        Ok(Self::of_plan(input, Needs::new(trace, Stream::Table(table), Order::Any), plan))
+    }
+
+    /// For a table that the host makes from a trace's flow. The rows go to a [`GroupFeed`].
+    pub(crate) fn of_flow(
+        input: &'a Input<'a>,
+        trace: usize,
+        table: &'a Table,
+        view: &View,
+    ) -> Result<GroupFeed<'a>> {
+        let plan = ViewPlan::new(table, view, &table.measures)?;
+        let grouping = Self::of_plan(input, Needs::new(trace, Stream::Flow, Order::Any), plan);
+        Ok(GroupFeed { grouper: grouping.worker(), grouping })
+    }
+
+    fn of_plan(input: &'a Input<'a>, mut needs: Needs, plan: ViewPlan<'a>) -> Self {
         needs.contexts = plan.keys.iter().any(|key| key.reads_contexts());
         needs.columns = [plan.columns.clone(), plan.filter.columns()].concat();
         let (Input { capture, machine, tuning, .. }, table) = (input, plan.table);
@@ -53,7 +69,7 @@ impl<'a> Grouping<'a> {
         let readers = plan.cell_keys().map(reader).collect();
         let grouper =
             Grouper::new(Groups::new(plan, tuning.threads), places, readers, tuning.threads);
-        Ok(Self { tuning: *tuning, needs, grouper })
+        Self { tuning: *tuning, needs, grouper }
     }
 
     /// Each measure over all the rows that pass the view's filter.
@@ -118,6 +134,26 @@ impl<'a> Grouping<'a> {
         }));
         row.extend(measures.values(layout, bins));
         row
+    }
+}
+
+/// A grouping whose rows come from another analysis.
+pub(crate) struct GroupFeed<'a> {
+    grouping: Grouping<'a>,
+    grouper: Grouper<'a>,
+}
+
+impl<'a> GroupFeed<'a> {
+    pub fn finish(mut self) -> Grouping<'a> {
+        self.grouping.merge_all(vec![self.grouper]);
+        self.grouping
+    }
+}
+
+impl RowConsumer for GroupFeed<'_> {
+    fn take(&mut self, batch: &Batch) -> Result<()> {
+        self.grouper.process(batch);
+        Ok(())
     }
 }
 

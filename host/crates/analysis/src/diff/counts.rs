@@ -27,6 +27,7 @@ const KEYS: [DerivedColumn; 6] = [
 pub fn report_of_counts(
     counts: &Counts,
     options: &ReportOptions,
+    inline: bool,
     tuning: &Tuning,
 ) -> Result<Ranking> {
     let keys = keys(options)?;
@@ -42,7 +43,8 @@ pub fn report_of_counts(
     let (mut sums, mut total, mut notes) =
         (FxHashMap::<Vec<Value>, u64>::default(), 0u64, Vec::new());
     for build in counts.builds.values() {
-        let (mapping, name) = (build.mapping(), build.name());
+        let (mut mapping, name) = (build.mapping(), build.name());
+        mapping.iter_mut().for_each(|mapping| mapping.shows_inlined = inline);
         match &mapping {
             Some(mapping) if mapping.only_isa().is_none() => {
                 return Err(Error::Input(format!(
@@ -57,7 +59,7 @@ pub fn report_of_counts(
                 build.identity
             )),
         }
-        let is_fine = keys.iter().any(|key| key.is_finer_than_symbol());
+        let is_fine = inline || keys.iter().any(|key| key.is_finer_than_symbol());
         for (address, instructions) in pieces(build, mapping.as_ref(), is_fine) {
             let place = Place { mapping: mapping.as_ref(), address: Some(address), ..any_thread };
             let value = |&key: &DerivedColumn| match key == DerivedColumn::DSO {

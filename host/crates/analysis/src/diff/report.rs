@@ -5,6 +5,7 @@ use hwtrace_engine::{DerivedColumn, Input, Query, Value};
 use hwtrace_plugin_api::{NO_ID, Role};
 
 use crate::aggregate::Sort;
+use crate::calls::{CALLS, calls_table};
 use crate::report::{ReportDetail, ReportOptions, report};
 use crate::summary::{Section, Summary};
 
@@ -55,6 +56,10 @@ pub fn comparable_report<'a>(
     let mut sort = options.sort.clone();
     if trace.has_flow() && options.table.is_none() {
         sort = code_keys(&sort);
+    } else if trace.has_flow() && options.table.as_deref() == Some(CALLS) {
+        let table = calls_table(input);
+        let has_keys = !Sort::new(&sort, table, &table.measures).keys.is_empty();
+        sort.extend((!has_keys).then(|| "symbol".to_owned()));
     } else {
         let table = &trace.schema.tables[trace.table(options.table.as_deref())?];
         if table.role(Role::CODE_ADDRESS).is_some() {
@@ -62,7 +67,12 @@ pub fn comparable_report<'a>(
             sort = code_keys(&[&sort[..], &code_keys(&[])[..usize::from(!has_keys)]].concat());
         }
     }
-    let options = ReportOptions { sort, detail: ReportDetail::MainTable, ..options.clone() };
+    let options = ReportOptions {
+        sort,
+        detail: ReportDetail::MainTable,
+        source_names: true,
+        ..options.clone()
+    };
     Ok(report(input, &options, None)?.map(move |it| Comparable::of(input, ranking(it))))
 }
 

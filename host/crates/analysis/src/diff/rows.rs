@@ -40,12 +40,7 @@ pub fn compare(old: Ranking, new: Ranking) -> Result<(Summary, Totals)> {
     let describe = |Section { keys, measures, .. }: &Section| {
         format!("{} by {}", measures.first().map_or("", String::as_str), keys.join(", "))
     };
-    if describe(&old.section) != describe(&new.section) {
-        let (old, new) = (describe(&old.section), describe(&new.section));
-        return Err(Error::Input(format!(
-            "the old run counts {old} and the new one {new}; compare two traces of one kind"
-        )));
-    }
+    check_same_measure(&describe(&old.section), &describe(&new.section))?;
     let Section { keys, measures, rows, lacks_shares, .. } = new.section;
     // A key that one run lacks has a count of 0 there, but no mean or percentile.
     let is_count = |row: &Vec<Value>| matches!(row.get(keys.len()), Some(Value::Unsigned(_)));
@@ -109,6 +104,14 @@ fn hundredths(value: &Value) -> Option<i128> {
         Value::PercentHundredths(hundredths) => Some(hundredths.into()),
         _ => None,
     }
+}
+
+/// Refuses two runs that count different things.
+pub fn check_same_measure(old: &str, new: &str) -> Result<()> {
+    let fault = || {
+        format!("the old run counts {old} and the new one {new}; compare two traces of one kind")
+    };
+    if old == new { Ok(()) } else { Err(Error::Input(fault())) }
 }
 
 #[cfg(test)]

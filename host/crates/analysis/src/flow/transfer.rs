@@ -36,6 +36,21 @@ pub enum TransferKind {
 }
 
 impl TransferKind {
+    /// What tables and backtraces call it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Jump => "jump",
+            Self::Call => "call",
+            Self::Return => "return",
+            Self::ExceptionReturn => "exception_return",
+            Self::SystemCall => "syscall",
+            Self::Interrupt => "interrupt",
+            Self::Fault => "fault",
+            Self::TraceStart => "trace_start",
+            Self::TraceEnd => "trace_end",
+        }
+    }
+
     /// The taken branch that ends a step, if there is one. Every count, table and sample of taken
     /// branches uses this definition.
     #[inline]

@@ -1,13 +1,15 @@
 //! Call chains for samples. The stacks advance lazily, up to the step that is being sampled.
 
+use hwtrace_engine::select::SymbolPattern;
 use hwtrace_engine::{Batch, Input, ItemKind};
 use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
 
 use super::ContextAddress;
+use super::stack_watcher::StackWatcher;
 use crate::flow::Moment;
-use crate::stacks::{FrameEntry, Functions, Stack, StackVisitor, Stacks};
+use crate::stacks::Stacks;
 
-pub(super) struct CallChains<'a> {
+pub struct CallChains<'a> {
     input: &'a Input<'a>,
     stacks: Stacks<'a>,
     /// The most callers to give.
@@ -15,46 +17,40 @@ pub(super) struct CallChains<'a> {
     /// How many steps of the current item the stacks have followed.
     followed: usize,
     callers: Vec<ContextAddress>,
+    watcher: StackWatcher,
 }
 
 impl<'a> CallChains<'a> {
     /// `frames` counts the sampled function too.
-    pub fn new(input: &'a Input<'a>, trace: usize, frames: usize) -> Self {
-        let stacks = Stacks::new(input, trace);
-        Self { input, stacks, limit: frames - 1, followed: 0, callers: Vec::new() }
+    pub fn new(
+        input: &'a Input<'a>,
+        trace: usize,
+        frames: usize,
+        graph_functions: &[SymbolPattern],
+    ) -> Self {
+        let (stacks, watcher) = (Stacks::new(input, trace), StackWatcher::new(graph_functions));
+        Self { input, stacks, limit: frames - 1, followed: 0, callers: Vec::new(), watcher }
     }
 
     /// Advances the stacks to the last of `steps`, which are the start of the current item.
     #[inline]
     pub fn catch_up(&mut self, source: usize, steps: &[Step], moment: Moment) {
-        self.follow(source, steps, moment, &mut ());
+        if let Some(new @ [_, ..]) = steps.get(self.followed..) {
+            self.stacks.run(source, new, moment, &mut self.watcher);
+            self.followed = steps.len();
+        }
     }
 
     /// Catches up, and says whether that started a stack or a handler.
     pub fn opens_frame(&mut self, source: usize, steps: &[Step], moment: Moment) -> bool {
-        struct Opened(bool);
-        impl StackVisitor for Opened {
-            fn enter(&mut self, _: &Stack, _: &Functions<'_>, entry: FrameEntry) {
-                self.0 |= matches!(entry, FrameEntry::Start | FrameEntry::Handler);
-            }
-        }
-        let mut opened = Opened(false);
-        self.follow(source, steps, moment, &mut opened);
-        opened.0
+        self.watcher.has_opened = false;
+        self.catch_up(source, steps, moment);
+        self.watcher.has_opened
     }
 
-    #[inline]
-    fn follow(
-        &mut self,
-        source: usize,
-        steps: &[Step],
-        now: Moment,
-        visitor: &mut impl StackVisitor,
-    ) {
-        if let Some(new @ [_, ..]) = steps.get(self.followed..) {
-            self.stacks.run(source, new, now, visitor);
-            self.followed = steps.len();
-        }
+    /// Whether a source is in a call of one of the graph functions.
+    pub fn is_in_graph(&self, source: usize) -> bool {
+        self.stacks.on(source).is_some_and(|stack| self.watcher.is_in_graph(stack))
     }
 
     /// Follows the rest of an item, once its samples are made.
@@ -64,7 +60,7 @@ impl<'a> CallChains<'a> {
             ItemKind::Steps(range) => {
                 self.catch_up(batch.source, batch.flow.steps(range), item.into())
             }
-            _ => self.stacks.follow(batch, index..index + 1, &mut ()),
+            _ => self.stacks.follow(batch, index..index + 1, &mut self.watcher),
         }
         self.followed = 0;
     }

@@ -73,6 +73,7 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             _ => None,
         });
         let period = event.map_or(u64::MAX, |event| event.period);
+        let only_graph = !plan.graph_functions.is_empty();
         let options = SampleOptions {
             instructions,
             branches,
@@ -81,7 +82,8 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             history: if has_branch_stack || adds_branches { itrace.branch_stack } else { 0 },
             has_branch_stack,
             has_call_chain: event.is_some_and(|event| event.has_call_chain),
-            depth: branches.is_some() && plan.wants_depth,
+            depth: branches.is_some() && (plan.wants_depth || only_graph),
+            only_graph,
             only_calls: branches.is_some() && plan.only_calls,
             takes_every_branch: !(itrace.has_any("cr")
                 || adds_branches
@@ -90,8 +92,11 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             hidden_problems: itrace.has('e').then(|| hidden.collect()),
         };
         let adds_callers = adds_history && itrace.has('G');
-        let follows_calls =
-            options.has_call_chain || options.depth || options.only_calls || adds_callers;
+        let follows_calls = options.has_call_chain
+            || options.depth
+            || options.only_calls
+            || adds_callers
+            || only_graph;
         // Stacks follow a thread from CPU to CPU, so they need time order even if only chunks have
         // times.
         let order = if plan.is_timed(open) || follows_calls && !itrace.has('Z') {
@@ -114,7 +119,8 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             merges_records,
             adds_branches,
             adds_callers,
-            calls: follows_calls.then(|| CallChains::new(input, trace, itrace.call_chain)),
+            calls: follows_calls
+                .then(|| CallChains::new(input, trace, itrace.call_chain, &plan.graph_functions)),
             reader,
             sources: open.schema.sources.iter().map(|_| SourceState::default()).collect(),
         })

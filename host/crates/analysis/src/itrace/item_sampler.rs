@@ -26,6 +26,8 @@ pub(super) struct SampleOptions {
     pub has_call_chain: bool,
     /// Whether branch samples carry their depth.
     pub depth: bool,
+    /// Whether samples are made only in calls of the plan's graph functions.
+    pub only_graph: bool,
     /// Whether a start or an end of the trace is a sample only if it enters a function.
     pub only_calls: bool,
     /// Whether each branch is a sample, in whatever code, and no later sample needs it.
@@ -145,6 +147,7 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
     fn admits(&self, moment: Moment) -> bool {
         match moment.time == self.now.time {
             true => moment.selected,
+            false if self.input.selection.spans.is_some() && !moment.selected => false,
             false => filter::admits(self.input, self.now.time, moment.context),
         }
     }
@@ -159,6 +162,9 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
         period: u64,
     ) {
         let Some(event) = self.options.instructions.filter(|_| self.admits(moment)) else { return };
+        if self.options.only_graph && !self.is_in_graph() {
+            return;
+        }
         let SampleState { history, flags, .. } = self.state;
         let ip = ContextAddress { context: moment.context, address: block.start + offset };
         let sample = TraceSample {
@@ -181,6 +187,13 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
             true => self.output.sample_with_callers(&sample, &self.steps[..self.done], self.now),
             false => self.output.sample(&sample),
         }
+    }
+
+    fn is_in_graph(&mut self) -> bool {
+        self.output.calls().is_some_and(|calls| {
+            calls.catch_up(self.source, &self.steps[..self.done], self.now);
+            calls.is_in_graph(self.source)
+        })
     }
 
     /// Samples the instructions of a block in which a period ends.
@@ -302,8 +315,9 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
             && self.options.branch_flags.is_none_or(|wanted| flags.intersects(wanted))
             && self.admits(before)
             && !(self.options.only_calls && self.is_gap_without_call(transfer))
+            && let depth = if self.options.depth { self.depth(transfer, flags) } else { 0 }
+            && (!self.options.only_graph || self.is_in_graph())
         {
-            let depth = if self.options.depth { self.depth(transfer, flags) } else { 0 };
             let left = transfer.left.map(|step| (step, &self.input.blocks[step]));
             let site = match (left, transfer.entered) {
                 (Some((step, block)), Some(entered)) => {

@@ -18,8 +18,10 @@ mod row_sampler;
 mod sample;
 mod sink;
 mod source_reader;
+mod stack_watcher;
 mod synthesis;
 
+pub(crate) use call_chains::CallChains;
 pub use capture_record::CaptureRecord;
 pub use options::{Itrace, Period};
 pub use plan::{SampleEvent, SampleKind, SamplePlan};

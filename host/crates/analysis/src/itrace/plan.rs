@@ -4,7 +4,7 @@ use hwtrace_capture::perf::Attr;
 use hwtrace_capture::perf::layout::exclude;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::plugin::Table;
-use hwtrace_engine::select::Filter;
+use hwtrace_engine::select::{Filter, SymbolPattern};
 use hwtrace_engine::{Input, OpenTrace};
 use hwtrace_plugin_api::{NO_ID, NO_TIME, OFFERS_TIME, Role};
 
@@ -55,6 +55,8 @@ pub struct SamplePlan<'a> {
     pub wants_depth: bool,
     /// Whether to leave out the ends of the trace, and the starts that enter no function.
     pub only_calls: bool,
+    /// If there are any, flow is sampled only in their calls.
+    pub graph_functions: Vec<SymbolPattern>,
     /// Whether the sink reads more of a row's sample than its thread, time and `ip`.
     pub wants_details: bool,
     /// By event, the columns that the sink reads from [rows](super::TraceSample::row) itself.
@@ -62,6 +64,21 @@ pub struct SamplePlan<'a> {
 }
 
 impl<'a> SamplePlan<'a> {
+    /// A plan that decodes nothing, and so gives only the capture's own records.
+    pub fn without_events(input: &'a Input<'a>) -> Self {
+        Self {
+            input,
+            itrace: Itrace::default(),
+            events: Vec::new(),
+            by_default: false,
+            wants_depth: false,
+            only_calls: false,
+            graph_functions: Vec::new(),
+            wants_details: false,
+            wanted_columns: Vec::new(),
+        }
+    }
+
     /// If `itrace` names no event, instruction flow gets the letters `flow_default`, and a table of
     /// records gets all the events that it declares.
     pub fn new(
@@ -73,16 +90,7 @@ impl<'a> SamplePlan<'a> {
         let itrace = itrace.cloned().unwrap_or_default();
         let asked = itrace.letters.clone();
         let by_default = asked.chars().all(|letter| MODIFIERS.contains(letter));
-        let mut plan = Self {
-            input,
-            itrace,
-            events: Vec::new(),
-            by_default,
-            wants_depth: false,
-            only_calls: false,
-            wants_details: false,
-            wanted_columns: Vec::new(),
-        };
+        let mut plan = Self { itrace, by_default, ..Self::without_events(input) };
         let mut served = String::from(MODIFIERS);
         if by_default && table.is_none() && input.flow_trace().is_some() {
             plan.itrace.letters += flow_default;

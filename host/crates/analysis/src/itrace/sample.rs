@@ -46,6 +46,30 @@ pub struct TraceSample<'s> {
 
 impl TraceSample<'_> {
     pub const NO_STEP: u32 = u32::MAX;
+
+    /// A copy that can outlive its batch, unless it has a record, a branch stack or callers.
+    #[inline]
+    pub fn detached(&self) -> Option<TraceSample<'static>> {
+        let Self { branch_stack: [], callers: [], row: None, .. } = self else { return None };
+        let Self { event, source, time, period, ip, site, isa, addr, flags, depth, .. } = *self;
+        let Self { weight, data_source, physical_address, .. } = *self;
+        Some(TraceSample {
+            event,
+            source,
+            time,
+            period,
+            ip,
+            site,
+            isa,
+            addr,
+            flags,
+            depth,
+            weight,
+            data_source,
+            physical_address,
+            ..TraceSample::default()
+        })
+    }
 }
 
 /// An entry of a branch stack.

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use hwtrace_capture::{Error, Result};
+use hwtrace_engine::select::SymbolPattern;
 use hwtrace_engine::{AnyAnalysis, Input, Query};
 
 use super::filter::SampleFilter;
 use super::flow_sampler::FlowSampler;
 use super::row_sampler::RowSampler;
 use super::{SamplePlan, SampleSink};
+use crate::missing_symbols::never_called;
 
 /// Each trace's samples come in order of time if they have times, and else source by source.
 pub struct Synthesis<'a, S> {
@@ -19,6 +21,7 @@ pub struct Synthesis<'a, S> {
     tables: Vec<RowSampler<'a, S>>,
     /// Whether only errors were asked for, so that finding none is a success.
     may_be_empty: bool,
+    graph_function: Option<SymbolPattern>,
 }
 
 impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
@@ -46,7 +49,9 @@ impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
                 None => flows.extend(FlowSampler::new(plan, trace, merges_records, &filter)),
             }
         }
-        let synthesis = Self { input, filter, flows, tables, may_be_empty: plan.events.is_empty() };
+        let (may_be_empty, graph_function) =
+            (plan.events.is_empty(), plan.graph_functions.first().cloned());
+        let synthesis = Self { input, filter, flows, tables, may_be_empty, graph_function };
         Ok(Query::new(synthesis, Self::analyses, |synthesis, _| synthesis.finish()))
     }
 
@@ -57,7 +62,7 @@ impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
 
     /// Passes on what is left after the decode, and gives the sink back.
     fn finish(self) -> Result<S> {
-        let Self { input, filter, flows, tables, may_be_empty } = self;
+        let Self { input, filter, flows, tables, may_be_empty, graph_function } = self;
         flows.into_iter().for_each(FlowSampler::finish);
         drop(tables);
         let mut filter = Rc::into_inner(filter).expect("the samplers are gone").into_inner();
@@ -65,6 +70,9 @@ impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
             filter.recorded(&record, &[], &[]);
         }
         filter.sink.status()?;
+        if let Some(function) = graph_function.filter(|_| !filter.passed_any) {
+            return Err(never_called(input, &function));
+        }
         match (filter.passed_any || may_be_empty, input.selection.filters_anything()) {
             (true, _) => Ok(filter.sink),
             (false, true) => Err(input.nothing_selected()),

@@ -1,14 +1,15 @@
 //! `report --children`: the flow report, with what ran under each row and how often it was called.
 
-use hwtrace_capture::{Error, Result};
+use hwtrace_capture::Result;
 use hwtrace_engine::{Input, Query, Value};
 use hwtrace_plugin_api::{BlockMap, ContextId};
 use rustc_hash::FxHashMap;
 
 use super::flow;
+use super::inclusive::{GroupCounts, InclusiveCounter};
 use super::options::ReportOptions;
 use crate::aggregate::{CodeSites, SiteId};
-use crate::stacks::{Accumulator, FunctionId, Functions, StackSums, Trie};
+use crate::stacks::{Accumulator, Function, FunctionId, Functions, StackSums, Trie};
 use crate::summary::{Section, Summary};
 
 pub fn report<'a>(
@@ -16,13 +17,9 @@ pub fn report<'a>(
     trace: usize,
     options: &ReportOptions,
 ) -> Result<Query<'a, Summary>> {
-    let (own, keys) = (flow::report(input, trace, options)?, options.place_keys()?);
-    if let Some(key) = keys.iter().find(|key| key.is_finer_than_symbol()) {
-        let name = key.name();
-        return Err(Error::Usage(format!("--children counts by function, not by {name}")));
-    }
+    let (own, keys) = (flow::report(input, trace, options)?, options.stack_keys()?.0);
     let totals =
-        InclusiveCounts { sites: CodeSites::new(input, &keys), groups: BlockMap::default() };
+        InclusiveCounts { input, sites: CodeSites::new(input, &keys), groups: BlockMap::default() };
     let totals = Query::of(StackSums::new(input, trace, &keys, totals));
     Ok(own.and(totals).then(|(own, totals), _| with_totals(input, own, totals)))
 }
@@ -65,26 +62,12 @@ fn with_totals<'a>(
 /// filters leave out.
 type FunctionGroup = Option<SiteId>;
 
-#[derive(Clone, Copy, Default)]
-struct GroupCounts {
-    total: u64,
-    own: u64,
-    calls: u64,
-}
-
-impl GroupCounts {
-    fn add(&mut self, other: Self) {
-        self.total += other.total;
-        self.own += other.own;
-        self.calls += other.calls;
-    }
-}
-
 /// By class of contexts and group.
 type GroupSums = FxHashMap<(ContextId, FunctionGroup), GroupCounts>;
 
 /// Counts the instructions that run while a group has a frame on the stack. Recursion counts once.
 struct InclusiveCounts<'a> {
+    input: &'a Input<'a>,
     sites: CodeSites<'a>,
     /// By function.
     groups: BlockMap<FunctionGroup>,
@@ -93,46 +76,10 @@ struct InclusiveCounts<'a> {
 impl InclusiveCounts<'_> {
     fn group(&self, id: FunctionId, functions: &Functions<'_>) -> FunctionGroup {
         *self.groups.get_or_init(id.0, || {
-            self.sites.add_if_selected(functions[id].mapping, functions[id].address)
+            let function @ Function { mapping, address, .. } = functions[id];
+            let passes = function.passes(&self.input.selection);
+            passes.then(|| self.sites.add_function(mapping, address, function.symbol_name()))
         })
-    }
-}
-
-#[derive(Default)]
-struct GroupState {
-    sum: GroupCounts,
-    /// How many frames on the stack belong to the group.
-    frames: u32,
-}
-
-/// The counts of one stack, as it changes.
-#[derive(Default)]
-struct StackCounts {
-    instructions: u64,
-    states: Vec<GroupState>,
-    /// For each frame, the index of its group in `states`, and `instructions` when it was entered.
-    path: Vec<(usize, u64)>,
-}
-
-impl StackCounts {
-    #[inline]
-    fn leave_to(&mut self, depth: usize) {
-        while self.path.len() > depth
-            && let Some((place, since)) = self.path.pop()
-        {
-            let state = &mut self.states[place];
-            state.frames -= 1;
-            state.sum.total += (self.instructions - since) * u64::from(state.frames == 0);
-        }
-    }
-
-    #[inline]
-    fn enter(&mut self, place: usize, own: u64, calls: u64) {
-        let state = &mut self.states[place];
-        state.frames += 1;
-        state.sum.add(GroupCounts { total: 0, own, calls });
-        self.path.push((place, self.instructions));
-        self.instructions += own;
     }
 }
 
@@ -140,7 +87,7 @@ impl<'a> Accumulator<'a> for InclusiveCounts<'a> {
     type Sums = GroupSums;
 
     fn sum(&self, paths: Trie, functions: &Functions<'a>) -> Result<GroupSums> {
-        let (mut stack, mut places) = (StackCounts::default(), FxHashMap::default());
+        let (mut counter, mut places) = (InclusiveCounter::default(), FxHashMap::default());
         let mut class = ContextId::default();
         for node in paths.sorted_by(|_| ()) {
             let Some(depth) = node.depth.checked_sub(1) else {
@@ -148,15 +95,11 @@ impl<'a> Accumulator<'a> for InclusiveCounts<'a> {
                 continue;
             };
             let key = (class, self.group(FunctionId(node.label), functions));
-            let place = *places.entry(key).or_insert_with(|| {
-                stack.states.push(GroupState::default());
-                stack.states.len() - 1
-            });
-            stack.leave_to(depth as usize);
-            stack.enter(place, node.own, node.calls);
+            let next = places.len();
+            counter.add(depth as usize, *places.entry(key).or_insert(next), node.own, node.calls);
         }
-        stack.leave_to(0);
-        Ok(places.into_iter().map(|(key, place)| (key, stack.states[place].sum)).collect())
+        let sums = counter.finish();
+        Ok(places.into_iter().map(|(key, place)| (key, sums[place])).collect())
     }
 
     fn adopt(

@@ -1,7 +1,10 @@
 //! Where the instructions, latency or traffic went.
 
+mod call_graph;
+mod callers;
 mod children;
 mod flow;
+mod inclusive;
 mod options;
 mod records;
 mod samples;
@@ -9,10 +12,11 @@ mod samples;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Input, Query};
 
+use crate::calls::{CALLS, CallsOptions, distribution};
 use crate::itrace::Itrace;
 use crate::summary::Summary;
 
-pub use options::{ReportDetail, ReportOptions};
+pub use options::{CallGraphOptions, ReportDetail, ReportOptions};
 
 /// The report of all the traces in a capture. With `itrace`, it counts those samples instead.
 pub fn report<'a>(
@@ -20,23 +24,37 @@ pub fn report<'a>(
     options: &ReportOptions,
     itrace: Option<&Itrace>,
 ) -> Result<Query<'a, Summary>> {
+    let options = &options.resolved();
+    let needs_stacks = options.call_graph.is_some() || options.sorts_by_caller();
     if let Some(itrace) = itrace {
+        if options.call_graph.is_some() || options.sort.iter().any(|key| key.contains("time:")) {
+            let fault = "-g and --sort time count the whole trace; leave out --itrace";
+            return Err(Error::Usage(fault.to_owned()));
+        }
         return samples::report(input, itrace, options);
     }
-    if options.children && input.flow_trace().is_none() {
-        let (path, pmu) = (input.capture.path.display(), input.traces[0].name());
-        return Err(Error::Input(format!(
-            "--children needs an instruction trace, and {path} holds {pmu} records"
-        )));
+    if options.children || options.call_graph.is_some() {
+        input.flow_trace_for(if options.call_graph.is_some() { "-g" } else { "--children" })?;
     }
-    let part = |trace: usize| match input.traces[trace].has_flow() {
-        true if options.children => children::report(input, trace, options),
-        true if options.table.is_none() => flow::report(input, trace, options),
+    let part = |trace: usize| match (input.traces[trace].has_flow(), options.table.as_deref()) {
+        (true, None) if needs_stacks => callers::report(input, trace, options),
+        (true, None) if options.children => children::report(input, trace, options),
+        (true, None) => flow::report(input, trace, options),
+        (true, Some(CALLS)) => records::report_calls(input, trace, options),
         _ => records::report(input, trace, options),
     };
     let parts: Query<'_, _> = (0..input.traces.len()).map(part).collect::<Result<_>>()?;
     let limit = options.limit;
     Ok(parts.then(move |parts, _| join(input, parts, limit)))
+}
+
+/// What the calls of one function cost, or else how often each function was called.
+pub fn calls<'a>(input: &'a Input<'a>, options: &CallsOptions) -> Result<Query<'a, Summary>> {
+    let Some(symbol) = &options.symbol else {
+        let by_function = ReportOptions { limit: Some(options.limit), ..ReportOptions::default() };
+        return records::report_calls(input, input.flow_trace_for("calls")?, &by_function);
+    };
+    distribution(input, symbol, options)
 }
 
 /// Joins the traces' summaries into one.
@@ -54,6 +72,12 @@ fn join(input: &Input<'_>, parts: Vec<Summary>, limit: Option<usize>) -> Result<
     if whole.sections.iter().all(|section| section.rows.is_empty()) {
         return Err(input.nothing_selected());
     }
-    whole.sections.iter_mut().for_each(|section| section.limit = limit.or(section.limit));
+    for section in &mut whole.sections {
+        section.limit = limit.or(section.limit);
+        let is_whole = section.omitted_rows == 0 && section.graphs.is_empty();
+        if is_whole && section.keys.first().is_some_and(|key| key == "time") {
+            section.rows.sort_by(|one, other| one[0].cmp(&other[0]));
+        }
+    }
     Ok(whole)
 }

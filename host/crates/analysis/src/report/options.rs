@@ -1,6 +1,6 @@
 //! What a report is asked for.
 
-use hwtrace_capture::Result;
+use hwtrace_capture::{Error, Result};
 use hwtrace_engine::DerivedColumn;
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,44 @@ pub struct ReportOptions {
     /// How many rows of each table text and HTML show.
     pub limit: Option<usize>,
     pub detail: ReportDetail,
+    /// The callers or callees to show below each row.
+    pub call_graph: Option<CallGraphOptions>,
+    /// The nanoseconds that one value of the key `time` stands for. `None` is perf's 100 ms.
+    pub time_quantum: Option<u64>,
+    /// Whether `caller`, and the `symbol` of a call, go without a compiler's suffixes.
+    pub source_names: bool,
+}
+
+/// The sort key for the calling function. It comes from stacks, and so is no column of a place.
+pub(super) const CALLER: &str = "caller";
+
+const DEFAULT_TIME_QUANTUM: u64 = 100_000_000;
+
+/// The value of perf's `-g`, such as `graph,0.5,caller`.
+#[derive(Clone, Copy, Debug)]
+pub struct CallGraphOptions {
+    /// Branches with less than this percentage of the total are left out.
+    pub threshold: f64,
+    /// Whether to show callees, which perf calls the order `caller`. With `None` it follows
+    /// [`ReportOptions::children`].
+    pub shows_callees: Option<bool>,
+}
+
+impl CallGraphOptions {
+    /// `None` stands for no graph.
+    pub fn parse(text: &str) -> Result<Option<Self>, &'static str> {
+        let mut options = Self { threshold: 0.5, shows_callees: None };
+        for word in text.split(',').map(str::trim) {
+            match (word, word.parse::<f64>()) {
+                ("none", _) => return Ok(None),
+                ("" | "graph" | "function" | "percent", _) => {}
+                ("caller" | "callee", _) => options.shows_callees = Some(word == "caller"),
+                (_, Ok(percent @ 0.0..=100.0)) => options.threshold = percent,
+                _ => return Err("expected graph, none, caller, callee or a percentage"),
+            }
+        }
+        Ok(Some(options))
+    }
 }
 
 /// How much of a report its reader needs. The rest is not worked out.
@@ -26,13 +64,54 @@ pub enum ReportDetail {
 }
 
 impl ReportOptions {
+    /// These options, with what they imply spelled out.
+    pub(super) fn resolved(&self) -> Self {
+        let quantum = self.time_quantum.unwrap_or(DEFAULT_TIME_QUANTUM);
+        let with_quantum = |key: &String| match key.trim().trim_start_matches('+') {
+            "time" => format!("{}:{quantum}", key.trim()),
+            _ => key.clone(),
+        };
+        let shows_callees = self.call_graph.is_some_and(|graph| graph.shows_callees == Some(true));
+        let sort = self.sort.iter().map(with_quantum).collect();
+        Self { sort, children: self.children || shows_callees, ..self.clone() }
+    }
+
+    /// The keys of a report on stacks, and the place among them of `caller`, if that is one too.
+    pub(super) fn stack_keys(&self) -> Result<(Vec<DerivedColumn>, Option<usize>)> {
+        let place = self.sort.iter().position(|key| is_caller(key));
+        let before = place.map(|place| self.keys_among(&self.sort[..place])).transpose()?;
+        let others = Vec::from_iter(self.sort.iter().filter(|key| !is_caller(key)).cloned());
+        let keys = self.keys_among(&others)?;
+        match keys.iter().find(|key| key.is_finer_than_symbol()) {
+            Some(key) => Err(Error::Usage(format!(
+                "a report with --children, -g or --sort caller counts by function, not by {}",
+                key.name()
+            ))),
+            None => Ok((keys, before.map(|keys| keys.len()))),
+        }
+    }
+
+    pub(super) fn sorts_by_caller(&self) -> bool {
+        self.sort.iter().any(|key| is_caller(key))
+    }
+
     /// The keys of a report on code.
     pub(crate) fn place_keys(&self) -> Result<Vec<DerivedColumn>> {
+        if self.sorts_by_caller() {
+            let fault =
+                "--sort caller needs call stacks, which samples and counts files do not have";
+            return Err(Error::Usage(fault.to_owned()));
+        }
+        self.keys_among(&self.sort)
+    }
+
+    /// The keys that `names` stand for, after the usual ones if `sort` adds to those.
+    fn keys_among(&self, names: &[String]) -> Result<Vec<DerivedColumn>> {
         let mut keys = Vec::new();
         if self.sort.first().is_none_or(|first| first.starts_with('+')) {
             keys.extend([DerivedColumn::COMM, DerivedColumn::DSO, DerivedColumn::SYMBOL]);
         }
-        for name in &self.sort {
+        for name in names {
             let key = DerivedColumn::of_flow(name.trim().trim_start_matches('+'))?;
             if !keys.contains(&key) {
                 keys.push(key);
@@ -40,4 +119,8 @@ impl ReportOptions {
         }
         Ok(keys)
     }
+}
+
+fn is_caller(key: &str) -> bool {
+    key.trim().trim_start_matches('+') == CALLER
 }

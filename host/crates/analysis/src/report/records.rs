@@ -1,4 +1,4 @@
-//! The report of a plugin's records, from the measures and views that it declares.
+//! The report of a table of records or calls, from the measures and views that it declares.
 
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::{Table, View};
@@ -7,6 +7,7 @@ use hwtrace_plugin_api::{ColumnType, Role};
 
 use super::options::{ReportDetail, ReportOptions};
 use crate::aggregate::{Grouping, Sort};
+use crate::calls::{call_rows, calls_table};
 use crate::summary::{Section, Summary};
 
 pub fn report<'a>(
@@ -16,13 +17,9 @@ pub fn report<'a>(
 ) -> Result<Query<'a, Summary>> {
     let tables = &input.traces[trace].schema.tables;
     let main = input.traces[trace].table(options.table.as_deref())?;
-    let mut first = main_view(&tables[main]);
-    let Sort { keys: sort, ranks, measures } =
-        Sort::new(&options.sort, &tables[main], &tables[main].measures);
+    let (first, with_all_measures, has_keys) = sorted_view(&tables[main], options);
     let mut others = Vec::new();
-    if !sort.is_empty() {
-        first = View { sort, measures: first.measures, ..View::default() };
-    } else if options.detail != ReportDetail::MainTable {
+    if !has_keys && options.detail != ReportDetail::MainTable {
         let joins = |table| options.table.is_none() && input.selection.suits(table);
         for (index, table) in
             tables.iter().enumerate().filter(|&(index, table)| index == main || joins(table))
@@ -30,10 +27,6 @@ pub fn report<'a>(
             let views = table.views.iter().skip(usize::from(index == main && has_main_view(table)));
             others.extend(views.map(|view| (index, view.clone())));
         }
-    }
-    let with_all_measures = View { measures, ..first.clone() };
-    if !first.measures.is_empty() {
-        first.measures.extend(ranks);
     }
     let mut views = vec![(first, Grouping::new(input, trace, main, &with_all_measures)?)];
     for (table, view) in others {
@@ -46,6 +39,37 @@ pub fn report<'a>(
             .map(move |grouping| (View { limit: limit.or(view.limit), ..view }, grouping))
     };
     Ok(Query::from_iter(views.into_iter().map(query)).map(move |views| summarise(views, detail)))
+}
+
+/// The report of the table of calls.
+pub fn report_calls<'a>(
+    input: &'a Input<'a>,
+    trace: usize,
+    options: &ReportOptions,
+) -> Result<Query<'a, Summary>> {
+    let (table, detail) = (calls_table(input), options.detail);
+    let (view, with_all_measures, _) = sorted_view(table, options);
+    let view = View { limit: options.limit, ..view };
+    let feed = Grouping::of_flow(input, trace, table, &with_all_measures)?;
+    Ok(call_rows(input, trace, options.source_names, feed)?.map(move |(feed, note)| Summary {
+        notes: vec![note],
+        ..summarise(vec![(view, feed.finish())], detail)
+    }))
+}
+
+/// The main view as `--sort` changes it, the same with all the table's measures, and whether
+/// `--sort` names any key.
+fn sorted_view(table: &Table, options: &ReportOptions) -> (View, View, bool) {
+    let Sort { keys: sort, ranks, measures } = Sort::new(&options.sort, table, &table.measures);
+    let (mut view, has_keys) = (main_view(table), !sort.is_empty());
+    if has_keys {
+        view = View { sort, measures: view.measures, ..View::default() };
+    }
+    let with_all_measures = View { measures, ..view.clone() };
+    if !view.measures.is_empty() {
+        view.measures.extend(ranks);
+    }
+    (view, with_all_measures, has_keys)
 }
 
 /// The first view can be the main one only if it has no filter, since the totals come from it.

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::Input;
+use hwtrace_engine::{Input, lock};
 use hwtrace_plugin_api::{Block, BlockMap, NO_ADDRESS, Step};
 use hwtrace_program::isa::a64::Idioms;
 use hwtrace_program::machine::Mapping;
 
-use super::functions::{FunctionId, FunctionKind, Functions, ResolvedAddress, UNPOISONED};
+use super::functions::{FunctionId, FunctionKind, Functions, ResolvedAddress};
 use super::pending::{Cause, PendingTransfer};
 use crate::flow::TransferKind;
 
@@ -135,10 +135,19 @@ impl BlockFacts {
     }
 }
 
-/// A block that spans several functions, or that does not fit in a [`BlockFacts`].
+/// Consecutive instructions of a block that are in one function.
+#[derive(Clone, Copy)]
+pub(super) struct FunctionPart {
+    pub start: ResolvedAddress,
+    pub instructions: u32,
+    /// With `--inline`, the innermost function, and whether this part is where a call of it starts.
+    pub inlined: Option<(FunctionId, bool)>,
+}
+
+/// A block that spans several functions, that may hold inlined ones, or that does not fit in a
+/// [`BlockFacts`].
 pub(super) struct OddBlock {
-    /// The start and the instruction count of its part in each function.
-    pub parts: Vec<(ResolvedAddress, u32)>,
+    pub parts: Vec<FunctionPart>,
     /// The transfer out of it, by whether its branch is taken.
     pub exits: [PendingTransfer; 2],
 }
@@ -163,7 +172,7 @@ impl<'a> CodeFacts<'a> {
 
     /// A table with room for every block so far.
     pub fn table(&self) -> FactTable {
-        let (mut table, blocks) = (self.table.lock().expect(UNPOISONED), self.input.blocks.count());
+        let (mut table, blocks) = (lock(&self.table), self.input.blocks.count());
         if table.len() < blocks {
             let copy = |id| table.get(id).map(BlockFacts::copy).unwrap_or_default();
             *table = (0..blocks + blocks / 2).map(copy).collect();
@@ -182,7 +191,7 @@ impl<'a> CodeFacts<'a> {
         let idioms = Idioms::of(mapping, block.isa);
         let exits = [false, true].map(|taken| exit(Step::new(step.block(), taken), block, idioms));
         let parts = self.parts(block, mapping);
-        let (start, _) = parts[0];
+        let FunctionPart { start, inlined, .. } = parts[0];
 
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let flags = flag(start.is_entry, IS_ENTRY)
@@ -194,7 +203,8 @@ impl<'a> CodeFacts<'a> {
                 .ok()
                 .filter(|&it| it != INDIRECT),
         };
-        let fits = parts.len() == 1 && block.instructions as usize <= StepTally::MAX;
+        let fits =
+            parts.len() == 1 && inlined.is_none() && block.instructions as usize <= StepTally::MAX;
         let ending = match taken.cause {
             _ if !fits || len.is_err() || target.is_none() => ending::ODD,
             Cause::Transfer(TransferKind::Call) => ending::CALL,
@@ -232,25 +242,53 @@ impl<'a> CodeFacts<'a> {
             && symbol(address) == symbol(block.start)
     }
 
-    fn parts(&self, block: &Block, mapping: Option<&'a Mapping>) -> Vec<(ResolvedAddress, u32)> {
+    fn parts(&self, block: &Block, mapping: Option<&'a Mapping>) -> Vec<FunctionPart> {
         let symbol = mapping.and_then(|mapping| mapping.symbol(block.start));
         let start = self.functions.resolve_in(mapping, symbol, block.start);
         let room = match symbol {
             Some(symbol) => Some(symbol.end.saturating_sub(block.start)),
             None => mapping.and_then(|mapping| mapping.distance_to_next_symbol(block.start)),
         };
-        if room.is_none_or(|room| block.end - block.start <= room) {
-            return vec![(start, block.instructions)];
+        let inlining = mapping.filter(|it| it.inlined_at(block.start).1 != u64::MAX);
+        if inlining.is_none() && room.is_none_or(|room| block.end - block.start <= room) {
+            return vec![FunctionPart { start, instructions: block.instructions, inlined: None }];
         }
-        let mut parts = vec![(start, 0)];
+        let mut parts: Vec<FunctionPart> = Vec::new();
         for address in self.input.machine.instruction_addresses(block) {
-            let to = self.functions.resolve(mapping, address);
-            match parts.last_mut().filter(|(last, _)| last.function == to.function) {
-                Some((_, instructions)) => *instructions += 1,
-                None => parts.push((to, 1)),
+            let start = self.functions.resolve(mapping, address);
+            let innermost = inlining.map(|it| self.add_inlined_calls(it, start, &mut parts));
+            let goes_on = |last: &&mut FunctionPart| {
+                (last.start.function, last.inlined.map(|it| it.0)) == (start.function, innermost)
+            };
+            match parts.last_mut().filter(goes_on) {
+                Some(last) => last.instructions += 1,
+                None => {
+                    let inlined = innermost.map(|function| (function, false));
+                    parts.push(FunctionPart { start, instructions: 1, inlined });
+                }
             }
         }
         parts
+    }
+
+    /// Adds an empty part for each inlined call that begins at `start`, the outermost first. Returns
+    /// the innermost function there.
+    fn add_inlined_calls(
+        &self,
+        mapping: &'a Mapping,
+        start: ResolvedAddress,
+        parts: &mut Vec<FunctionPart>,
+    ) -> FunctionId {
+        let (functions, first) = (&self.functions, parts.len());
+        let innermost = functions.inlined_in(start.function, mapping.inlined_at(start.address).0);
+        let begins_here = |&id: &FunctionId| {
+            let entry = functions[id].inlined.map(|(call, _)| call.entry());
+            entry.is_some() && entry == mapping.link_address(start.address)
+        };
+        let part = |id| FunctionPart { start, instructions: 0, inlined: Some((id, true)) };
+        parts.extend(functions.outwards(innermost).filter(begins_here).map(part));
+        parts[first..].reverse();
+        innermost
     }
 }
 

@@ -1,36 +1,51 @@
 //! The functions that frames refer to.
 
+use std::iter::successors;
 use std::ops::Index;
 use std::sync::RwLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use hwtrace_capture::Inode;
 use hwtrace_engine::UNKNOWN;
+use hwtrace_engine::select::Selection;
 use hwtrace_plugin_api::BlockMap;
-use hwtrace_program::code::{Symbol, SymbolKind};
+use hwtrace_program::code::{InlinedCall, Symbol, SymbolKind};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
-pub(super) const UNPOISONED: &str = "nothing panics under this lock";
+const UNPOISONED: &str = "nothing panics under this lock";
 
 /// An index into [`Functions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FunctionId(pub u32);
 
-/// A symbol in one mapping, or all of a mapping's code that has none. If several processes map the
-/// same file, the mapping and the addresses are those of one of them.
+/// A symbol in one mapping, all of a mapping's code that has none, or one inlined copy of a function.
+/// If several processes map the same file, the mapping and the addresses are those of one of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Function<'a> {
     pub mapping: Option<&'a Mapping>,
     pub symbol: Option<Symbol<'a>>,
-    /// Some address in it.
+    /// Some address in the symbol.
     pub address: u64,
+    /// The inlined call that it is, and the function that it was inlined into.
+    pub inlined: Option<(InlinedCall<'a>, FunctionId)>,
 }
 
-impl Function<'_> {
+impl<'a> Function<'a> {
+    /// What the column `symbol` has for it, if it has a name.
+    pub fn symbol_name(&self) -> Option<&'a str> {
+        self.inlined.map(|(call, _)| call.name()).or(self.symbol.map(|symbol| symbol.name))
+    }
+
+    /// Whether it passes `--dsos` and `--symbols`.
+    pub fn passes(&self, selection: &Selection) -> bool {
+        selection.admits_function(self.mapping, || self.symbol_name())
+    }
+
     /// Its symbol, or else its binary in brackets.
     pub fn name(&self) -> String {
-        match (self.symbol, self.mapping) {
-            (Some(symbol), _) => symbol.name.to_owned(),
+        match (self.symbol_name(), self.mapping) {
+            (Some(name), _) => name.to_owned(),
             (None, Some(mapping)) => format!("[{}]", mapping.name.trim_matches(['[', ']'])),
             (None, None) => UNKNOWN.to_owned(),
         }
@@ -94,8 +109,13 @@ impl ResolvedAddress {
     }
 }
 
-/// The code of a mapping, and the file offset of a symbol in it.
-type FunctionKey = Option<(MappedCode, Option<u64>)>;
+#[derive(PartialEq, Eq, Hash)]
+enum FunctionKey {
+    /// The code of a mapping, and the file offset of a symbol in it.
+    Compiled(Option<(MappedCode, Option<u64>)>),
+    /// The function that it was inlined into, and the id of the call.
+    Inlined(FunctionId, (usize, usize)),
+}
 
 /// Processes share the blocks of a file that they all map, so they must share its functions too.
 #[derive(PartialEq, Eq, Hash)]
@@ -122,6 +142,7 @@ pub struct Functions<'a> {
     /// By id.
     functions: BlockMap<Function<'a>>,
     ids: RwLock<FxHashMap<FunctionKey, FunctionId>>,
+    has_inlined: AtomicBool,
 }
 
 impl<'a> Functions<'a> {
@@ -138,26 +159,55 @@ impl<'a> Functions<'a> {
     ) -> ResolvedAddress {
         let start = symbol.map(|symbol| symbol.start);
         let key = mapping.map(|it| (MappedCode::of(it), start.map(|start| it.file_offset(start))));
-        let known = self.ids.read().expect(UNPOISONED).get(&key).copied();
-        let function = known.unwrap_or_else(|| {
-            let mut ids = self.ids.write().expect(UNPOISONED);
-            let next = FunctionId(ids.len() as u32);
-            let id = *ids.entry(key).or_insert(next);
-            self.functions.get_or_init(id.0, || Function { mapping, symbol, address });
-            id
-        });
+        let function = Function { mapping, symbol, address, inlined: None };
         ResolvedAddress {
             address,
-            function,
+            function: self.id_of(FunctionKey::Compiled(key), function),
             kind: symbol.map_or(FunctionKind::Unnamed, FunctionKind::of),
             is_entry: start == Some(address),
             follows_no_call: false,
         }
     }
 
-    /// The function that holds `address`.
+    fn id_of(&self, key: FunctionKey, function: Function<'a>) -> FunctionId {
+        let known = self.ids.read().expect(UNPOISONED).get(&key).copied();
+        known.unwrap_or_else(|| {
+            let mut ids = self.ids.write().expect(UNPOISONED);
+            let next = FunctionId(ids.len() as u32);
+            let id = *ids.entry(key).or_insert(next);
+            self.functions.get_or_init(id.0, || function);
+            id
+        })
+    }
+
+    /// The function that holds `address`. With `--inline` it is the innermost one.
     pub fn at(&self, mapping: Option<&'a Mapping>, address: u64) -> FunctionId {
-        self.resolve(mapping, address).function
+        let call = mapping.and_then(|mapping| mapping.inlined_at(address).0);
+        self.inlined_in(self.resolve(mapping, address).function, call)
+    }
+
+    /// The function of an inlined `call` in the code of `compiled`, or else `compiled` itself.
+    pub(super) fn inlined_in(
+        &self,
+        compiled: FunctionId,
+        call: Option<InlinedCall<'a>>,
+    ) -> FunctionId {
+        let calls = Vec::from_iter(successors(call, |call| call.caller()));
+        calls.into_iter().rfold(compiled, |outer, call| {
+            self.has_inlined.store(true, Ordering::Relaxed);
+            let function = Function { inlined: Some((call, outer)), ..self[compiled] };
+            self.id_of(FunctionKey::Inlined(outer, call.id()), function)
+        })
+    }
+
+    pub(super) fn has_inlined(&self) -> bool {
+        self.has_inlined.load(Ordering::Relaxed)
+    }
+
+    /// A function, and then each one that it was inlined into.
+    #[inline]
+    pub fn outwards(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
+        successors(Some(id), |&id| Some(self[id].inlined?.1))
     }
 }
 

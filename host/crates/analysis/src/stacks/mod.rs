@@ -5,9 +5,13 @@
 //! such result.
 
 mod block_facts;
+mod clock;
+mod ends;
+mod finder;
 mod functions;
 mod pending;
 mod rules;
+mod seams;
 mod shortcut;
 mod stack;
 mod steps;
@@ -17,9 +21,12 @@ mod tracker;
 mod tree;
 mod trie;
 
+pub use clock::Clock;
+pub(crate) use ends::{StackEnd, StackEnds};
 pub use functions::{Function, FunctionId, Functions};
-pub use stack::{FrameEntry, Stack, StackFrame, StackVisitor, Uncertainty};
+pub use stack::{FrameEntry, Stack, StackFrame, StackVisitor, TimedVisitor, Uncertainty};
 pub(crate) use sums::{Accumulator, StackSums};
 pub use tracker::Stacks;
 pub use tree::{CallNode, CallPaths, CallTree, Detail, HEAVY_PARTS, RecordWeights, Weight};
+pub(crate) use tree::{FrameKey, FrameName, NamedPaths};
 pub(crate) use trie::Trie;

@@ -62,6 +62,8 @@ pub(super) struct Shortcut {
     pub activations: Range<usize>,
     /// The frame that a tail call has put in place of the base.
     pub new_base: Option<StackFrame>,
+    /// The base's [innermost](StackFrame::innermost) function at the end.
+    pub base_innermost: FunctionId,
     /// The frames on top of the base at the end.
     pub open: Vec<StackFrame>,
     /// Where the base jumped indirectly. Such a jump is a return if the base returns there.
@@ -83,9 +85,12 @@ impl Shortcut {
     }
 
     pub fn apply(&self, stack: &mut Stack, privileged: bool) {
-        if let Some((new, top)) = self.new_base.zip(stack.frames.last_mut()) {
+        if let Some(top) = stack.frames.last_mut() {
             let StackFrame { returns_to, is_handler, .. } = *top;
-            *top = StackFrame { returns_to, is_handler, privileged, ..new };
+            if let Some(new) = self.new_base {
+                *top = StackFrame { returns_to, is_handler, privileged, ..new };
+            }
+            top.innermost = self.base_innermost;
         }
         stack.frames.extend(self.open.iter().map(|&frame| StackFrame { privileged, ..frame }));
     }
@@ -94,5 +99,5 @@ impl Shortcut {
 /// A visitor that can take a shortcut whole, in place of each of its changes.
 pub(super) trait ShortcutVisitor: StackVisitor {
     /// The top of `stack` is the shortcut's base.
-    fn shortcut(&mut self, stack: &Stack, shortcut: &Shortcut, activations: &Activations);
+    fn shortcut(&mut self, _stack: &Stack, _shortcut: &Shortcut, _activations: &Activations) {}
 }

@@ -1,10 +1,10 @@
 //! One thread's frames, and how to watch them change.
 
-use hwtrace_plugin_api::NO_ADDRESS;
+use hwtrace_plugin_api::{NO_ADDRESS, Step};
 
 use super::functions::{FunctionKind, ResolvedAddress};
 use super::{FunctionId, Functions};
-use crate::flow::Moment;
+use crate::flow::{Moment, TransferKind};
 
 /// Twice the number of frames that fit in a stack of 8 MiB. Only calls that never return reach this
 /// depth, and then the inner half of the frames is dropped.
@@ -13,6 +13,8 @@ pub(super) const MAX_DEPTH: usize = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct StackFrame {
     pub function: FunctionId,
+    /// With `--inline`, the innermost function that it is in at present. Otherwise `function`.
+    pub innermost: FunctionId,
     /// The return address, or `NO_ADDRESS` if the trace did not show the call.
     pub returns_to: u64,
     /// Whether an exception, a signal or untraced code started it, rather than a call.
@@ -22,7 +24,7 @@ pub struct StackFrame {
     /// The return address of its last call of `setjmp`, where a `longjmp` would land.
     pub(super) setjmp_return: u64,
     /// The address at which flow entered it.
-    pub(super) address: u64,
+    pub(crate) address: u64,
     pub(super) kind: FunctionKind,
 }
 
@@ -32,7 +34,17 @@ impl StackFrame {
     pub(super) fn new(to: ResolvedAddress, returns_to: u64) -> Self {
         let ResolvedAddress { function, address, kind, .. } = to;
         let (is_handler, privileged, setjmp_return) = (false, false, NO_ADDRESS);
-        Self { function, returns_to, is_handler, privileged, setjmp_return, address, kind }
+        let innermost = function;
+        Self {
+            function,
+            innermost,
+            returns_to,
+            is_handler,
+            privileged,
+            setjmp_return,
+            address,
+            kind,
+        }
     }
 }
 
@@ -81,6 +93,15 @@ pub(super) struct AssumedCoroutine {
     pub sequence: u64,
 }
 
+/// How far the top frame has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TopPosition {
+    /// It ran this step last.
+    After(Step),
+    /// It was about to run this address, or `NO_ADDRESS`, when an exception or a gap came.
+    Before(u64),
+}
+
 #[derive(Debug)]
 pub struct Stack {
     /// Threads are numbered from 0, in the order of the flow.
@@ -94,6 +115,7 @@ pub struct Stack {
     pub moment: Moment,
     /// How many of the outermost frames are assumed. A return into one of them confirms it.
     pub assumed: usize,
+    pub(super) position: TopPosition,
     pub(super) pid: u32,
     pub(super) assumed_coroutine: Option<AssumedCoroutine>,
     /// The frames that it had before it last restarted, in case flow still returns to one.
@@ -103,7 +125,8 @@ pub struct Stack {
 impl Stack {
     pub(super) fn new(thread: usize, id: usize, pid: u32, moment: Moment) -> Self {
         let (frames, discarded) = Default::default();
-        Self { thread, id, frames, moment, assumed: 0, pid, assumed_coroutine: None, discarded }
+        let (position, assumed_coroutine) = (TopPosition::Before(NO_ADDRESS), None);
+        Self { thread, id, frames, moment, assumed: 0, position, pid, assumed_coroutine, discarded }
     }
 
     /// The innermost frame. A stack that a visitor is given always has one.
@@ -123,6 +146,14 @@ pub trait StackVisitor {
     #[inline]
     fn leave(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
 
+    /// The top frame is about to [`leave`](Self::leave), so that `to` can take its place.
+    #[inline]
+    fn jump(&mut self, _stack: &Stack, _functions: &Functions<'_>, _to: FunctionId) {}
+
+    /// The top frame has a new innermost function at `address`, or starts a new call of that.
+    #[inline]
+    fn inline(&mut self, _stack: &Stack, _: &Functions<'_>, _address: u64, _is_call: bool) {}
+
     /// Instructions ran in the top frame. One run of them may be reported in several calls.
     #[inline]
     fn ran(&mut self, _stack: &Stack, _functions: &Functions<'_>, _instructions: u64) {}
@@ -135,6 +166,25 @@ pub trait StackVisitor {
 
     /// Flow has come back to the top frame, which was assumed until now.
     fn confirm(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
+
+    /// The thread has run for a time of which the trace was lost.
+    fn lose(&mut self, _stack: &Stack) {}
+
+    /// The top frame takes an exception, and would go on at `address` after it.
+    fn exception(&mut self, _stack: &Stack, _kind: TransferKind, _address: u64) {}
+
+    /// The thread is about to run at the moment `next`.
+    #[inline]
+    fn advance(&mut self, _stack: &Stack, _next: Moment) {}
+}
+
+/// A visitor that keeps a [`Clock`](super::Clock) for each thread.
+pub trait TimedVisitor: StackVisitor {
+    /// The source that last ran `thread` has reached `time`, and may have counted `cycles`.
+    fn reach(&mut self, thread: usize, time: u64, cycles: Option<u64>);
+
+    /// The thread's trace stops for an unknown time: at a gap, or else because another thread runs.
+    fn pause(&mut self, thread: usize, is_gap: bool);
 }
 
 /// For callers that only read the stack between steps.

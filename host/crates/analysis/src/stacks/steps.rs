@@ -6,8 +6,8 @@ use std::sync::atomic::{Ordering, fence};
 use hwtrace_engine::Slides;
 use hwtrace_plugin_api::{ContextId, Step};
 
-use super::block_facts::{BlockFacts, CodeFacts, FactTable, StepTally, ending};
-use super::functions::ResolvedAddress;
+use super::block_facts::{BlockFacts, CodeFacts, FactTable, FunctionPart, StepTally, ending};
+use super::functions::{FunctionId, ResolvedAddress};
 use super::pending::PendingTransfer;
 
 /// Receives what a [`StepReader`] finds, in execution order.
@@ -16,6 +16,8 @@ pub(super) trait StepVisitor {
     fn transfer(&mut self, index: usize, pending: PendingTransfer, to: ResolvedAddress);
     /// A block runs on into another function.
     fn cross(&mut self, to: ResolvedAddress);
+    /// From `address` on, `function` is the innermost of those inlined in the top frame.
+    fn inline(&mut self, function: FunctionId, address: u64, is_call: bool);
     fn ran(&mut self, instructions: u64);
 }
 
@@ -147,9 +149,14 @@ fn visit_odd(
     visitor: &mut impl StepVisitor,
 ) -> PendingTransfer {
     let block = code.odd(step);
-    for (index, &(to, instructions)) in block.parts.iter().enumerate() {
-        if index > 0 {
-            visitor.cross(ResolvedAddress { address: to.address.wrapping_add(slide), ..to });
+    let mut function = block.parts[0].start.function;
+    for &FunctionPart { start, instructions, inlined } in &block.parts {
+        let address = start.address.wrapping_add(slide);
+        if std::mem::replace(&mut function, start.function) != function {
+            visitor.cross(ResolvedAddress { address, ..start });
+        }
+        if let Some((function, is_call)) = inlined {
+            visitor.inline(function, address, is_call);
         }
         visitor.ran(instructions.into());
     }

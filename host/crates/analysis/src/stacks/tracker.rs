@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hwtrace_engine::{Batch, Input, ItemKind, Needs, Order, Stream};
-use hwtrace_plugin_api::{ContextId, Mode, NO_ADDRESS, NO_ID, Step};
+use hwtrace_plugin_api::{ContextId, EventKind, Mode, NO_ADDRESS, NO_ID, Step};
 use hwtrace_program::machine::{Context, is_guest};
 use rustc_hash::FxHashMap;
 
@@ -15,8 +15,9 @@ use super::block_facts::CodeFacts;
 use super::pending::{Cause, Interruption, PendingTransfer};
 use super::rules::{SharedState, StackUpdater};
 use super::shortcut::{Activations, Shortcut, ShortcutVisitor};
+use super::stack::TopPosition;
 use super::steps::StepReader;
-use super::{Stack, StackVisitor};
+use super::{Functions, Stack, StackVisitor, TimedVisitor};
 use crate::flow::Moment;
 use crate::flow::TransferKind::{ExceptionReturn, Return};
 
@@ -77,6 +78,15 @@ impl<'a> Stacks<'a> {
         }
     }
 
+    pub fn functions(&self) -> &Functions<'a> {
+        &self.shared.code.functions
+    }
+
+    /// The stack of each thread, in the order of [`Stack::thread`].
+    pub fn all(&self) -> impl Iterator<Item = &Stack> {
+        self.threads.iter().map(|thread| &thread.stack)
+    }
+
     pub(super) fn code(&self) -> &Arc<CodeFacts<'a>> {
         &self.shared.code
     }
@@ -107,6 +117,32 @@ impl<'a> Stacks<'a> {
         }
     }
 
+    /// Follows one item, and tells the visitor what it says about time. Returns the thread that its
+    /// source has then run last.
+    #[inline]
+    pub fn follow_in_time(
+        &mut self,
+        batch: &Batch,
+        index: usize,
+        visitor: &mut impl TimedVisitor,
+    ) -> Option<usize> {
+        let item = &batch.flow.items[index];
+        let event = if let ItemKind::Event(event) = &item.kind { Some(event) } else { None };
+        let before = self.active[batch.source].map(|active| active.thread);
+        if let Some(thread) = before {
+            let cycles = event.filter(|it| it.kind == EventKind::CYCLES).map(|it| it.value);
+            visitor.reach(thread, item.time, cycles);
+        }
+        self.follow(batch, index..index + 1, visitor);
+        let after = self.active[batch.source].map(|active| active.thread);
+        let is_gap =
+            event.is_some_and(|it| matches!(it.kind, EventKind::GAP | EventKind::UNTRACED));
+        if let Some(thread) = before.filter(|_| is_gap || before != after) {
+            visitor.pause(thread, is_gap);
+        }
+        after
+    }
+
     /// Follows the next steps. To read the stack in the middle of an item, pass its steps in parts.
     pub fn run(
         &mut self,
@@ -115,10 +151,11 @@ impl<'a> Stacks<'a> {
         moment: Moment,
         visitor: &mut impl StackVisitor,
     ) {
-        let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment);
+        let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment, visitor);
         let ThreadState { stack, pending, .. } = &mut self.threads[thread];
         let mut updater = StackUpdater { stack, shared: &mut self.shared, visitor, privileged };
         *pending = self.reader.read(moment.context, steps, *pending, &mut updater);
+        stack.position = steps.last().map_or(stack.position, |&last| TopPosition::After(last));
     }
 
     /// Follows flow into a shortcut's first step, and says whether the shortcut holds for the stack
@@ -130,7 +167,7 @@ impl<'a> Stacks<'a> {
         moment: Moment,
         visitor: &mut impl StackVisitor,
     ) -> bool {
-        let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment);
+        let ActiveThread { thread, privileged, .. } = self.switch_to(source, moment, visitor);
         let ThreadState { stack, pending, .. } = &mut self.threads[thread];
         let mut updater = StackUpdater { stack, shared: &mut self.shared, visitor, privileged };
         updater.arrive(*pending, shortcut.start);
@@ -143,6 +180,7 @@ impl<'a> Stacks<'a> {
         &mut self,
         source: usize,
         shortcut: &Shortcut,
+        last: Step,
         activations: &Activations,
         visitor: &mut impl ShortcutVisitor,
     ) {
@@ -150,7 +188,7 @@ impl<'a> Stacks<'a> {
         let ThreadState { stack, pending, .. } = &mut self.threads[active.thread];
         visitor.shortcut(stack, shortcut, activations);
         shortcut.apply(stack, active.privileged);
-        *pending = shortcut.pending;
+        (*pending, stack.position) = (shortcut.pending, TopPosition::After(last));
     }
 
     /// The other source, if any, that was the last to run the thread which `source` is about to run
@@ -173,10 +211,12 @@ impl<'a> Stacks<'a> {
     ) {
         match interruption {
             Interruption::Exception(kind, address) => {
-                let active = self.switch_to(source, moment);
+                let active = self.switch_to(source, moment, visitor);
                 let next = self.complete(active, address, visitor);
-                self.threads[active.thread].pending =
-                    PendingTransfer::at(Cause::Transfer(kind), next);
+                let ThreadState { stack, pending, .. } = &mut self.threads[active.thread];
+                *pending = PendingTransfer::at(Cause::Transfer(kind), next);
+                stack.position = TopPosition::Before(next);
+                visitor.exception(stack, kind, next);
             }
             Interruption::ExceptionReturn => {
                 if let Some(active) = self.active_on(source) {
@@ -213,6 +253,9 @@ impl<'a> Stacks<'a> {
         // a function means that trace was lost.
         let ThreadState { stack, pending, .. } = &mut self.threads[active.thread];
         let stayed = last.is_direct_jump_or_none() && function(stack) == before;
+        if next != NO_ADDRESS && !(stayed && matches!(stack.position, TopPosition::After(_))) {
+            stack.position = TopPosition::Before(next);
+        }
         let is_lost = stayed || last.cause == Cause::Lost;
         *pending = PendingTransfer::at(if is_lost { Cause::Lost } else { Cause::Untraced }, next);
     }
@@ -258,12 +301,18 @@ impl<'a> Stacks<'a> {
     }
 
     #[inline]
-    fn switch_to(&mut self, source: usize, moment: Moment) -> ActiveThread {
+    fn switch_to(
+        &mut self,
+        source: usize,
+        moment: Moment,
+        visitor: &mut impl StackVisitor,
+    ) -> ActiveThread {
         let active = match self.active[source] {
             Some(active) if active.context == moment.context => active,
             _ => self.identify(source, moment),
         };
         let state = &mut self.threads[active.thread];
+        visitor.advance(&state.stack, moment);
         (state.source, state.stack.moment) = (source, moment);
         active
     }

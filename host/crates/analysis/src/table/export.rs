@@ -7,14 +7,17 @@ use hwtrace_engine::plugin::Table;
 use hwtrace_engine::{Analysis, Batch, Input, Key, Needs, Order, Query, Rows, Stream, Worker};
 use hwtrace_plugin_api::Role;
 
-use super::flow_tables::{BRANCHES, FlowRows, RANGES, TRANSFERS};
+use super::depths::rows_with_depth;
+use super::flow_tables::{BRANCHES, DEPTH, FlowRows, RANGES, TRANSFERS};
 use super::projection::{Field, Projection, RowBatch};
+use crate::calls::{call_rows, calls_table};
 use crate::flow::{BlockPlacer, Tracker};
+use crate::row_consumer::RowConsumer;
 
 #[derive(Clone, Debug, Default)]
 pub struct TableOptions {
-    /// `ranges`, `branches` or `transfers` of an instruction trace, or a plugin's table. `None`
-    /// picks the trace's first.
+    /// `ranges`, `branches`, `transfers` or `calls` of an instruction trace, or a plugin's table.
+    /// `None` picks the trace's first.
     pub name: Option<String>,
     /// The table's columns and the report's sort keys. A leading `+` adds them to the usual ones.
     pub columns: Vec<String>,
@@ -37,6 +40,7 @@ pub trait RowSink {
 enum RowSource {
     Ranges,
     Transfers,
+    Calls,
     Records(usize),
 }
 
@@ -51,6 +55,7 @@ fn find_table<'a>(
             offered.push((index, RowSource::Ranges, &RANGES));
             offered
                 .extend([&*BRANCHES, &TRANSFERS].map(|table| (index, RowSource::Transfers, table)));
+            offered.push((index, RowSource::Calls, calls_table(input)));
         }
         let tables = trace.schema.tables.iter().enumerate();
         offered.extend(tables.map(|(place, table)| (index, RowSource::Records(place), table)));
@@ -98,12 +103,25 @@ pub fn table<'a, S: RowSink + 'a>(
     let plan = ExportPlan { input, trace, origin, table, keys, flow };
     let own = ExportWorker::new(&plan, &sink);
     let export = Export { plan, sink, own, tracker: Tracker::default(), source: 0, rows: 0 };
-    Ok(Query::of(export).then(move |mut export, _| {
-        export.write_seam(|tracker, _, rows| tracker.finish(rows))?;
-        if export.rows == 0 && input.selection.filters_anything() {
-            return Err(input.nothing_selected());
+    let has = |name| export.plan.keys.iter().any(|key| key.name(table) == name);
+    let has_times = has("time") || has("duration");
+    let query = match origin {
+        RowSource::Calls => call_rows(input, trace, false, export)?.map(move |(export, note)| {
+            if has_times {
+                input.remarks.note(note);
+            }
+            export
+        }),
+        RowSource::Transfers if export.plan.keys.contains(&Key::Stored(DEPTH)) => {
+            rows_with_depth(input, trace, export.plan.flow.for_thread(), export)
         }
-        Ok(export.sink)
+        _ => Query::of(export).then(|mut export, _| {
+            export.write_seam(|tracker, _, rows| tracker.finish(rows)).map(|()| export)
+        }),
+    };
+    Ok(query.then(|export, _| match export.rows == 0 && input.selection.filters_anything() {
+        true => Err(input.nothing_selected()),
+        false => Ok(export.sink),
     }))
 }
 
@@ -120,7 +138,7 @@ struct ExportPlan<'a> {
 struct Export<'a, S: RowSink> {
     plan: ExportPlan<'a>,
     sink: S,
-    /// Encodes the transfers from the end of one batch to the start of the next, which no worker sees.
+    /// Encodes the rows that no worker sees, such as the transfers from one batch to the next.
     own: ExportWorker<'a, S>,
     tracker: Tracker,
     source: usize,
@@ -145,6 +163,13 @@ impl<'a, S: RowSink> Export<'a, S> {
         }
         find(&mut self.tracker, &mut self.own.placer, self.own.flow.reset(self.source));
         let encoded = self.own.encode(None);
+        self.write(&encoded)
+    }
+}
+
+impl<S: RowSink> RowConsumer for Export<'_, S> {
+    fn take(&mut self, batch: &Batch) -> Result<()> {
+        let encoded = self.own.encode(Some(&batch.rows));
         self.write(&encoded)
     }
 }
@@ -218,7 +243,7 @@ impl<S: RowSink> Worker for ExportWorker<'_, S> {
 
     fn process(&mut self, batch: &Batch) -> Encoded<S> {
         match self.origin {
-            RowSource::Records(_) => return self.encode(Some(&batch.rows)),
+            RowSource::Records(_) | RowSource::Calls => return self.encode(Some(&batch.rows)),
             RowSource::Ranges => self.flow.reset(batch.source).add_ranges(&mut self.placer, batch),
             RowSource::Transfers => {
                 Tracker::within(&mut self.placer, &batch.flow, self.flow.reset(batch.source))

@@ -47,22 +47,30 @@ pub static TRANSFERS: LazyLock<Table> = LazyLock::new(|| table("transfers", TRAN
 const TRANSFER_COLUMNS: &[Column] = &[
     TRACE_ID,
     Column::new("from", ColumnType::HEX, "The last instruction before").role(Role::CODE_ADDRESS),
-    Column::new("to", ColumnType::HEX, "The first instruction after"),
+    Column::new("to", ColumnType::HEX, "The first instruction after").role(Role::BRANCH_TARGET),
     Column::new("kind", ColumnType::ENUM, "What moved control").labels(KINDS),
     TIME.internal(),
+    Column::new("depth", ColumnType::UNSIGNED, "How many known calls it is inside").internal(),
 ];
 
+/// The last column of a transfer. It needs call stacks, so rows have it only if it is asked for.
+pub const DEPTH: usize = TRANSFER_COLUMNS.len() - 1;
+
 const KINDS: &[Label] = &[
-    Label::new(TransferKind::Jump as u64, "jump"),
-    Label::new(TransferKind::Call as u64, "call"),
-    Label::new(TransferKind::Return as u64, "return"),
-    Label::new(TransferKind::ExceptionReturn as u64, "exception_return"),
-    Label::new(TransferKind::SystemCall as u64, "syscall"),
-    Label::new(TransferKind::Interrupt as u64, "interrupt"),
-    Label::new(TransferKind::Fault as u64, "fault"),
-    Label::new(TransferKind::TraceStart as u64, "trace_start"),
-    Label::new(TransferKind::TraceEnd as u64, "trace_end"),
+    label(TransferKind::Jump),
+    label(TransferKind::Call),
+    label(TransferKind::Return),
+    label(TransferKind::ExceptionReturn),
+    label(TransferKind::SystemCall),
+    label(TransferKind::Interrupt),
+    label(TransferKind::Fault),
+    label(TransferKind::TraceStart),
+    label(TransferKind::TraceEnd),
 ];
+
+const fn label(kind: TransferKind) -> Label<'static> {
+    Label::new(kind as u64, kind.name())
+}
 
 fn unless(unknown: u64, value: u64) -> Option<u64> {
     (value != unknown).then_some(value)
@@ -76,6 +84,8 @@ pub struct FlowRows<'a> {
     splits_blocks: bool,
     trace_id: Option<u64>,
     sites: CodeSites<'a>,
+    /// That of the next transfers, if they are to have one.
+    pub depth: Option<u64>,
     pub rows: Rows,
 }
 
@@ -89,7 +99,16 @@ impl<'a> FlowRows<'a> {
             keys.iter().any(|key| key.reads_code()) || input.selection.filters_code();
         let sites = CodeSites::new(input, &keys);
         let (branches_only, rows) = (*name == BRANCHES.name, Rows::default());
-        Self { input, trace, branches_only, splits_blocks, trace_id: None, sites, rows }
+        Self {
+            input,
+            trace,
+            branches_only,
+            splits_blocks,
+            trace_id: None,
+            sites,
+            depth: None,
+            rows,
+        }
     }
 
     /// One with no rows, which shares the splitting of blocks with this one.
@@ -99,10 +118,14 @@ impl<'a> FlowRows<'a> {
 
     /// Starts afresh, for rows from `source`.
     pub fn reset(&mut self, source: usize) -> &mut Self {
+        self.set_source(source);
+        self.rows.reset(DEPTH + usize::from(self.depth.is_some()));
+        self
+    }
+
+    pub fn set_source(&mut self, source: usize) {
         let source = self.input.traces[self.trace].schema.sources.get(source);
         self.trace_id = source.and_then(|source| source.trace_id).map(u64::from);
-        self.rows.reset(TRANSFER_COLUMNS.len());
-        self
     }
 
     /// Fills the rows a column at a time, since most columns are the same throughout an item.
@@ -159,7 +182,14 @@ impl Visitor for FlowRows<'_> {
             let [from, to] = [from, to].map(|address| unless(NO_ADDRESS, address));
             self.rows.push(
                 before.context,
-                [self.trace_id, from, to, Some(kind as u64), unless(NO_TIME, before.time)],
+                [
+                    self.trace_id,
+                    from,
+                    to,
+                    Some(kind as u64),
+                    unless(NO_TIME, before.time),
+                    self.depth,
+                ],
             );
         }
     }

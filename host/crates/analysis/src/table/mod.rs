@@ -1,5 +1,6 @@
 //! A whole table, as a stream of rows.
 
+mod depths;
 mod export;
 mod flow_tables;
 mod projection;

@@ -47,13 +47,13 @@ impl OutputEvent {
     }
 
     fn synthesised(event: &SampleEvent<'_>) -> Self {
-        use sample::{ADDR, CPU, DATA_SRC, IP, PERIOD, PHYS_ADDR, TID, TIME, WEIGHT};
+        use sample::{ADDR, CPU, DATA_SRC, IP, PERIOD, PHYS_ADDR, RAW, TID, TIME, WEIGHT};
         let (config, more) = match event.kind {
             SampleKind::Instructions => (INSTRUCTIONS, 0),
-            SampleKind::Branches => (BRANCH_INSTRUCTIONS, ADDR),
+            SampleKind::Branches => (BRANCH_INSTRUCTIONS, ADDR | RAW),
             SampleKind::Row { letter, .. } => (
                 if letter == Some('i') { INSTRUCTIONS } else { 0 },
-                ADDR | WEIGHT | DATA_SRC | PHYS_ADDR,
+                ADDR | WEIGHT | DATA_SRC | PHYS_ADDR | if letter == Some('b') { RAW } else { 0 },
             ),
         };
         let mut fields = EventAttr::new_zeroed();

@@ -75,6 +75,10 @@ pub fn write_synthesised(
         if event.has(sample::CALLCHAIN) {
             write_call_chain(out, machine, sample.ip, sample.callers);
         }
+        // A sample in perf.data has no field for its flags, so they are its raw data.
+        if event.has(sample::RAW) {
+            out.halves(size_of::<u32>() as u32, sample.flags.0);
+        }
         if event.has(sample::BRANCH_STACK) {
             write_branch_stack(out, sample.branch_stack);
         }

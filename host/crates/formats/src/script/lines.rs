@@ -11,6 +11,7 @@ use super::data_source;
 use super::fields::ScriptFields;
 use super::flags::{write_branch_flags, write_entry_flags};
 use super::layout::LineLayout;
+use super::line_head::LineHead;
 use super::options::{ScriptOptions, TraceView};
 use super::prefix::PrefixWriter;
 use super::text_cache::TextCache;
@@ -50,7 +51,7 @@ pub struct LineRenderer<'a> {
     pub options: ScriptOptions,
     /// By event.
     pub layouts: Vec<LineLayout<'a>>,
-    pub prefixes: PrefixWriter<'a>,
+    prefixes: PrefixWriter<'a>,
     addresses: AddressWriter<'a>,
     flags: TextCache<BranchFlags>,
     /// By [`TraceSample::site`]. These hold for all processes, once their addresses are replaced.
@@ -74,17 +75,8 @@ impl Render for LineRenderer<'_> {
 
     #[inline]
     fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>) {
-        let layout = &self.layouts[sample.event];
-        let fields = layout.fields;
-        out.extend_from_slice(self.prefixes.of(layout, sample));
-        if fields.has(ScriptFields::FLAGS) {
-            self.flags.write(out, sample.flags, |out| write_branch_flags(out, sample.flags));
-        }
-        match layout.is_branch {
-            true => self.write_branch(out, fields, sample),
-            false => self.write_other(out, fields, sample),
-        }
-        out.push(b'\n');
+        out.extend_from_slice(self.prefixes.of(&self.layouts[sample.event], sample));
+        self.write_rest(out, sample);
     }
 
     #[inline]
@@ -171,6 +163,31 @@ impl<'a> LineRenderer<'a> {
             data_source_width: 0,
             call_width: 0,
         }
+    }
+
+    pub fn write_head(&mut self, out: &mut Vec<u8>, head: LineHead) {
+        let (sample, layout) = (head.sample(), || &self.layouts[head.event as usize]);
+        match head.kind {
+            LineHead::SAMPLE => out.extend_from_slice(self.prefixes.of(layout(), &sample)),
+            LineHead::SIDEBAND => {
+                self.prefixes.write_plain(out, layout().fields, sample.ip.context, head.time);
+            }
+            _ => {}
+        }
+    }
+
+    /// Writes all of a sample's line that follows its [`LineHead`].
+    #[inline(always)]
+    pub fn write_rest(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>) {
+        let LineLayout { fields, is_branch, .. } = self.layouts[sample.event];
+        if fields.has(ScriptFields::FLAGS) {
+            self.flags.write(out, sample.flags, |out| write_branch_flags(out, sample.flags));
+        }
+        match is_branch {
+            true => self.write_branch(out, fields, sample),
+            false => self.write_other(out, fields, sample),
+        }
+        out.push(b'\n');
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! What a script prints. The names are those of `perf script`'s flags.
 
+use std::num::NonZeroUsize;
+
 use super::fields::FieldList;
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +24,12 @@ pub struct ScriptOptions {
     pub show_lost_events: bool,
     /// The table of records to print, instead of the flow or the plugin's main table.
     pub table: Option<String>,
+    /// Only so many of each thread's last lines are printed.
+    pub last: Option<NonZeroUsize>,
+    /// If any are named, only what runs in calls of these functions is printed.
+    pub graph_functions: Vec<String>,
+    /// Whether to decode nothing, and print only the capture's own records.
+    pub no_itrace: bool,
 }
 
 /// What a line's time counts from.

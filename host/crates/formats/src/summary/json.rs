@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use hwtrace_analysis::{Section, Summary};
+use hwtrace_analysis::{GraphFrame, Section, Summary};
 use hwtrace_engine::{Health, Loss, Tuning, Value};
-use serde::ser::{Serialize, Serializer};
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
 use super::rows::write_rows;
@@ -41,7 +41,11 @@ fn write_rows_of(sections: &[&Section], tuning: &Tuning, out: &mut dyn Write) ->
             let separator = |index| if index == 0 { "" } else { "," };
             let mut rows = (earlier + first..).zip(rows);
             rows.try_for_each(|(index, row)| {
-                write_after(separator(index), &Row(section, row), text)
+                write_after(
+                    separator(index),
+                    &Row(section, row, section.graphs.get(index - earlier)),
+                    text,
+                )
             })
         })?;
         earlier += section.rows.len();
@@ -49,7 +53,7 @@ fn write_rows_of(sections: &[&Section], tuning: &Tuning, out: &mut dyn Write) ->
     write!(out, "]")
 }
 
-fn write_after<W: Write + ?Sized>(
+pub fn write_after<W: Write + ?Sized>(
     prefix: &str,
     value: &impl Serialize,
     out: &mut W,
@@ -73,11 +77,20 @@ pub fn problems_json(health: &Health) -> serde_json::Value {
     health.losses().map(problem).collect()
 }
 
-struct Row<'s>(&'s Section, &'s [Value]);
+struct Row<'s>(&'s Section, &'s [Value], Option<&'s Vec<GraphFrame>>);
 
 impl Serialize for Row<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.names().zip(self.1))
+        let mut row = serializer.serialize_map(None)?;
+        self.0
+            .names()
+            .zip(self.1)
+            .try_for_each(|(name, value)| row.serialize_entry(name, value))?;
+        if let Some(frames) = self.2 {
+            let frame = |it: &GraphFrame| json!({ "depth": it.depth, "symbol": &*it.symbol, "instructions": it.instructions });
+            row.serialize_entry("call_graph", &Vec::from_iter(frames.iter().map(frame)))?;
+        }
+        row.end()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The formats that any [`Summary`] can be written in.
 
 mod csv;
+mod graph;
 mod json;
 mod rows;
 mod text;
@@ -11,7 +12,7 @@ use hwtrace_analysis::Summary;
 use hwtrace_engine::{Health, Tuning};
 
 pub(crate) use csv::csv_cell;
-pub(crate) use json::problems_json;
+pub(crate) use json::{problems_json, write_after};
 pub(crate) use text::measure_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

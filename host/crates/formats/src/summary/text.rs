@@ -7,6 +7,7 @@ use hwtrace_analysis::{Section, Summary};
 use hwtrace_capture::text::{grouped, printable};
 use hwtrace_engine::{Tuning, Value};
 
+use super::graph::write_graph;
 use super::rows::{ROWS_PER_PART, write_rows};
 
 /// A wider cell pushes its own row out of line, rather than every row.
@@ -70,7 +71,11 @@ fn write_section(section: &Section, tuning: &Tuning, out: &mut dyn Write) -> io:
     write_line(&columns, &heading, out)?;
     write_rows(rows, tuning, out, |first, rows, out| {
         let mut texts = parts[first / ROWS_PER_PART].1.split('\n');
-        rows.iter().try_for_each(|_| write_line(&columns, &mut texts, out))
+        (first..first + rows.len()).try_for_each(|row| {
+            write_line(&columns, &mut texts, out)?;
+            let graph = section.graphs.get(row).zip(section.whole);
+            graph.map_or(Ok(()), |(frames, whole)| write_graph(frames, whole, out))
+        })
     })?;
     match section.rows_past(rows.len()) {
         0 => Ok(()),

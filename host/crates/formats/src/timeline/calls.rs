@@ -1,13 +1,12 @@
-//! The timeline of an instruction trace: passes timestamps, gaps and errors to each thread's clock.
+//! The timeline of an instruction trace, with its decode errors and a note on its axis.
 
 use std::ops::Range;
 
-use hwtrace_analysis::flow::TransferKind;
 use hwtrace_analysis::stacks::Stacks;
 use hwtrace_capture::Result;
 use hwtrace_capture::text::grouped;
 use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Needs, Problem, kind_name};
-use hwtrace_plugin_api::{EventKind, NO_TIME, OFFERS_TIME};
+use hwtrace_plugin_api::{NO_TIME, OFFERS_TIME};
 
 use super::perfetto::{InternedName, PerfettoWriter, TimelineEvent, Track, TrackKind};
 use super::threads::ThreadTimelines;
@@ -73,56 +72,18 @@ impl<'a> CallTimeline<'a> {
         out.drawn = drawn;
     }
 
-    fn take(&mut self, batch: &Batch, place: usize) {
-        let (item, source) = (&batch.flow.items[place], batch.source);
-        let timed = self.threads.timed;
-        let before = self.stacks.on(source).map(|stack| stack.thread);
+    fn take(&mut self, batch: &Batch, index: usize) {
+        let (item, timed) = (&batch.flow.items[index], self.threads.timed);
         if timed {
             self.threads.now = self.threads.now.max(item.time);
-            if let Some((thread, out)) = before.and_then(|thread| self.threads.get(thread))
-                && !thread.paused
-            {
-                if let ItemKind::Event(event) = &item.kind
-                    && event.kind == EventKind::CYCLES
-                {
-                    thread.clock.count(event.value);
-                }
-                thread.stamp(item.time, out);
-            }
         }
         if !self.early_notes.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed)
         {
             self.write_notes();
         }
-        self.stacks.follow(batch, place..place + 1, &mut self.threads);
-        let after = self.stacks.on(source).map(|stack| stack.thread);
-        if let Some((left, _)) =
-            before.filter(|_| before != after).and_then(|it| self.threads.get(it))
-            && !left.paused
-        {
-            left.pause();
-        }
-        match &item.kind {
-            ItemKind::Steps(_) => {}
-            ItemKind::Event(event) => self.event(event.kind, after),
-            ItemKind::Problem(problem) => self.problem(problem, item, after),
-        }
-    }
-
-    fn event(&mut self, kind: EventKind, thread: Option<usize>) {
-        let Some((thread, out)) = thread.and_then(|thread| self.threads.get(thread)) else {
-            return;
-        };
-        match kind {
-            _ if TransferKind::of_exception(kind).is_some() => thread.in_exception = true,
-            EventKind::GAP | EventKind::UNTRACED if !thread.paused => {
-                if thread.shown {
-                    let name = if thread.in_exception { "exception, not traced" } else { "gap" };
-                    thread.clock.mark(Mark::Gap(out.name(name)));
-                }
-                thread.pause();
-            }
-            _ => {}
+        let thread = self.stacks.follow_in_time(batch, index, &mut self.threads);
+        if let ItemKind::Problem(problem) = &item.kind {
+            self.problem(problem, item, thread);
         }
     }
 

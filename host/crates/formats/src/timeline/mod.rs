@@ -1,7 +1,6 @@
 //! Calls and counters over time, for the Perfetto viewer.
 
 mod calls;
-mod clock;
 mod counters;
 mod perfetto;
 mod query;

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
+use hwtrace_analysis::flow::TransferKind;
 use hwtrace_analysis::stacks::{
-    FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor,
+    Clock, FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor, TimedVisitor,
 };
 use hwtrace_engine::{Input, Place};
 use hwtrace_plugin_api::{ContextId, NO_ID};
 use hwtrace_program::machine::{Context, is_guest};
 use rustc_hash::FxHashMap;
 
-use super::clock::Clock;
 use super::perfetto::{InternedName, PerfettoWriter, Track, TrackKind};
 use super::tracks::{Mark, ThreadTracks};
-
-/// With this many marks and still no timestamp, a thread's times are extrapolated.
-const MAX_WAITING: usize = 1 << 16;
 
 pub struct ThreadTimeline {
     pub clock: Clock<Mark>,
@@ -25,25 +22,20 @@ pub struct ThreadTimeline {
     /// Whether it passes the context and time filters.
     pub shown: bool,
     /// Whether it is off its CPU or out of the trace.
-    pub paused: bool,
+    paused: bool,
     /// Whether its last trace was an exception.
-    pub in_exception: bool,
+    in_exception: bool,
 }
 
 impl ThreadTimeline {
-    pub fn pause(&mut self) {
-        self.clock.pause();
-        self.paused = true;
-    }
-
-    pub fn stamp(&mut self, time: u64, out: &mut PerfettoWriter) {
+    fn stamp(&mut self, time: u64, out: &mut PerfettoWriter) {
         if time > self.clock.since() {
             self.clock.stamp(time, |time, mark| self.tracks.draw(time, mark, out));
         }
     }
 
     pub fn make_room(&mut self, now: u64, out: &mut PerfettoWriter) {
-        if self.clock.waiting() >= MAX_WAITING {
+        if self.clock.is_full() {
             self.extrapolate(now, out);
         }
     }
@@ -95,8 +87,7 @@ impl<'a> ThreadTimelines<'a> {
         }
         *self.names[index].get_or_insert_with(|| {
             let new = &all[function];
-            let is_admitted = self.input.selection.admits_code(new.mapping, new.address);
-            is_admitted.then(|| self.out.name(&new.name()))
+            new.passes(&self.input.selection).then(|| self.out.name(&new.name()))
         })
     }
 
@@ -109,7 +100,7 @@ impl<'a> ThreadTimelines<'a> {
             (thread.context, thread.shown, thread.paused)
                 == (moment.context, moment.selected, false)
                 && (moment.time <= thread.clock.since() || !self.timed)
-                && thread.clock.waiting() < MAX_WAITING
+                && !thread.clock.is_full()
         };
         if !self.threads.get(stack.thread).and_then(Option::as_ref).is_some_and(is_current) {
             self.update(stack, all, frames);
@@ -219,5 +210,29 @@ impl StackVisitor for ThreadTimelines<'_> {
             thread.clock.run(instructions);
             thread.in_exception = false;
         }
+    }
+
+    fn exception(&mut self, stack: &Stack, _: TransferKind, _: u64) {
+        self.get(stack.thread).into_iter().for_each(|(thread, _)| thread.in_exception = true);
+    }
+}
+
+impl TimedVisitor for ThreadTimelines<'_> {
+    fn reach(&mut self, thread: usize, time: u64, cycles: Option<u64>) {
+        let timed = self.timed;
+        if let Some((thread, out)) = self.get(thread).filter(|(it, _)| timed && !it.paused) {
+            cycles.into_iter().for_each(|cycles| thread.clock.count(cycles));
+            thread.stamp(time, out);
+        }
+    }
+
+    fn pause(&mut self, thread: usize, is_gap: bool) {
+        let Some((thread, out)) = self.get(thread).filter(|(it, _)| !it.paused) else { return };
+        if is_gap && thread.shown {
+            let name = if thread.in_exception { "exception, not traced" } else { "gap" };
+            thread.clock.mark(Mark::Gap(out.name(name)));
+        }
+        thread.clock.pause();
+        thread.paused = true;
     }
 }

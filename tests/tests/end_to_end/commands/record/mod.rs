@@ -5,3 +5,4 @@ mod buffers;
 mod machine;
 mod presets;
 mod running;
+mod trigger;

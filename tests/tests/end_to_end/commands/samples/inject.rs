@@ -73,3 +73,30 @@ fn samples_of_records_are_those_that_perf_injects() {
         assert_eq!(words(&ours), words(&theirs), "{letters}");
     }
 }
+
+/// Counts the samples with the flag of a call: in `flags` of a trace, and in the raw data of a file.
+const CALL_COUNTER: &str = r#"
+#include <stdio.h>
+struct sample { unsigned long before[12]; int cpu; unsigned flags; unsigned long more[5];
+                unsigned char cpumode, correlates; unsigned short misc; unsigned raw_size; unsigned *raw; };
+long calls;
+int filter_event(void *data, struct sample *it, void *context) {
+  calls += (it->raw_size ? *it->raw : it->flags) >> 1 & 1;
+  return 1;
+}
+int stop(void *data, void *context) { printf("%ld calls", calls); return 0; }
+"#;
+
+#[test]
+fn a_dlfilter_finds_the_flags_of_branches() {
+    let (case, _) = record(two_timed_cpus(), 1, 2000, 1);
+    case.write("count.c", CALL_COUNTER);
+    case.run_tool(tool("cc"), "-shared -fPIC count.c -o count.so").success();
+    case.run("inject --itrace=b --strip -o file.data").success();
+    let lines = case.run("script --itrace=c -F flags,ip").success().stdout;
+    let is_call = |line: &&str| ["call", " int", "async"].iter().any(|flag| line.contains(flag));
+    let calls = lines.lines().filter(is_call).count();
+    let counted = case.run_tool(tool("perf"), "script -i file.data --dlfilter ./count.so");
+    assert!(calls > 10);
+    assert_eq!(counted.success().stdout, format!("{calls} calls"));
+}

@@ -6,10 +6,11 @@
 mod step_counters;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use hwtrace_engine::{
     Analysis, Batch, ContextClasses, DerivedColumn, Input, ItemKind, Needs, Order, Stream, Worker,
+    lock,
 };
 use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
 use rustc_hash::FxHashMap;
@@ -50,6 +51,7 @@ pub struct BlockCounts<'a> {
     input: &'a Input<'a>,
     trace: usize,
     shares_blocks: bool,
+    interval: Option<u64>,
     totals: Arc<BlockTotals<'a>>,
     others: Vec<OtherRuns>,
 }
@@ -61,7 +63,8 @@ impl<'a> BlockCounts<'a> {
         let totals = Arc::new(BlockTotals { classes, first: BlockMap::default() });
         // Code has another address in each process, and `ip` is the one key that shows it.
         let shares_blocks = !keys.contains(&DerivedColumn::IP);
-        Self { input, trace, shares_blocks, totals, others: Vec::new() }
+        let interval = keys.iter().find_map(|key| key.interval());
+        Self { input, trace, shares_blocks, interval, totals, others: Vec::new() }
     }
 
     /// The counts, in parts that threads can take. A block may come several times: add them up.
@@ -92,6 +95,7 @@ impl<'a> Analysis<'a> for BlockCounts<'a> {
     fn needs(&self) -> Needs {
         Needs {
             shares_blocks: self.shares_blocks,
+            interval: self.interval,
             ..Needs::new(self.trace, Stream::Flow, Order::Any)
         }
     }
@@ -125,10 +129,7 @@ pub struct BlockCounter<'a> {
 impl BlockCounter<'_> {
     fn switch_to(&mut self, context: ContextId) {
         let classes = &self.totals.classes;
-        let class = *self
-            .class_of
-            .entry(context)
-            .or_insert_with(|| classes.lock().unwrap_or_else(PoisonError::into_inner).of(context));
+        let class = *self.class_of.entry(context).or_insert_with(|| lock(classes).of(context));
         if class != self.class {
             self.flush();
             self.class = class;

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::NO_ADDRESS;
 
 use super::updater::StackUpdater;
 use crate::flow::TransferKind::{Call, ExceptionReturn, Jump, Return};
-use crate::stacks::functions::{FunctionKind, ResolvedAddress};
+use crate::stacks::functions::{FunctionId, FunctionKind, ResolvedAddress};
 use crate::stacks::pending::Cause::Transfer;
 use crate::stacks::pending::{Cause, PendingTransfer};
 use crate::stacks::stack::FrameEntry::{Caller, Start};
@@ -21,6 +21,14 @@ impl<V: StackVisitor> StepVisitor for StackUpdater<'_, '_, V> {
 
     fn cross(&mut self, to: ResolvedAddress) {
         self.make_current(to, Start);
+    }
+
+    fn inline(&mut self, function: FunctionId, address: u64, is_call: bool) {
+        if let Some(top) = self.stack.frames.last_mut()
+            && (mem::replace(&mut top.innermost, function) != function || is_call)
+        {
+            self.visitor.inline(self.stack, &self.shared.code.functions, address, is_call);
+        }
     }
 
     #[inline]
@@ -153,8 +161,10 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
                     self.take_discarded(to).unwrap_or_default()
                 }
                 first => {
-                    let ResolvedAddress { function, address, kind, .. } = to;
-                    let caller = StackFrame { function, address, kind, ..self.stack.frames[first] };
+                    let StackFrame { returns_to, is_handler, privileged, .. } =
+                        self.stack.frames[first];
+                    let caller =
+                        StackFrame { is_handler, privileged, ..StackFrame::new(to, returns_to) };
                     [&self.stack.frames[..first], &[caller]].concat()
                 }
             },

@@ -14,6 +14,9 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// Flow reappears at `to` after an exception or a gap. The top frame would have continued at
     /// `next`.
     pub(super) fn resume(&mut self, cause: Cause, mut next: u64, to: ResolvedAddress) {
+        if cause == Cause::Lost {
+            self.visitor.lose(self.stack);
+        }
         while let Some(top) = self.stack.frames.last().filter(|top| top.privileged)
             && !self.privileged
         {

@@ -42,6 +42,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
         match self.stack.frames.last() {
             Some(top) if top.function == to.function => {}
             Some(&StackFrame { returns_to, is_handler, .. }) => {
+                self.visitor.jump(self.stack, &self.shared.code.functions, to.function);
                 self.pop();
                 let entry = if to.is_entry { FrameEntry::TailCall } else { FrameEntry::Jump };
                 self.push(to, returns_to, is_handler, entry);
@@ -72,7 +73,20 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
             privileged,
             ..StackFrame::new(to, returns_to)
         });
+        if entry == FrameEntry::Caller {
+            self.find_inlined_caller();
+        }
         self.visitor.enter(self.stack, &self.shared.code.functions, entry);
+    }
+
+    /// A return has revealed the top frame. Its call came from the instruction before, which may be
+    /// in an inlined function.
+    #[cold]
+    fn find_inlined_caller(&mut self) {
+        let Some(top) = self.stack.frames.last_mut() else { return };
+        let mapping = self.shared.machine.mapping_at(self.stack.moment.context, top.address);
+        let call = mapping.and_then(|mapping| mapping.inlined_at(top.address.wrapping_sub(1)).0);
+        top.innermost = self.shared.code.functions.inlined_in(top.function, call);
     }
 
     #[inline]

@@ -153,10 +153,10 @@ impl<'a, S> StackAggregator<'a, S> {
         let subtrees = &mut self.stacks[stack.id];
         subtrees.advance(class);
         subtrees.context = context;
-        subtrees.assumed.extend(assumed.iter().map(|frame| frame.function));
+        subtrees.assumed.extend(assumed.iter().map(|frame| frame.innermost));
         self.written += assumed.len();
         self.close_earlier(stack.id, MAX_EARLIER_SUBTREES);
-        known.iter().for_each(|frame| self.writer(stack.id, 1).enter(frame.function, false));
+        known.iter().for_each(|frame| self.writer(stack.id, 1).enter(frame.innermost, false));
     }
 
     /// Starts a new subtree if the thread's context has moved to another class.
@@ -174,7 +174,7 @@ impl<'a, S> StackAggregator<'a, S> {
 impl<S> StackVisitor for StackAggregator<'_, S> {
     #[inline]
     fn enter(&mut self, stack: &Stack, _: &Functions<'_>, entry: FrameEntry) {
-        let (function, depth) = (stack.top().function, stack.frames.len() - 1);
+        let (function, depth) = (stack.top().innermost, stack.frames.len() - 1);
         if entry == FrameEntry::Start {
             self.start_subtree(stack, depth);
             self.close_earlier(stack.id, 0);
@@ -193,6 +193,11 @@ impl<S> StackVisitor for StackAggregator<'_, S> {
         self.stacks[stack.id].current.writer.leave();
     }
 
+    fn inline(&mut self, stack: &Stack, functions: &Functions<'_>, _: u64, is_call: bool) {
+        self.leave(stack, functions);
+        self.enter(stack, functions, if is_call { FrameEntry::Call } else { FrameEntry::Jump });
+    }
+
     #[inline]
     fn ran(&mut self, stack: &Stack, _: &Functions<'_>, instructions: u64) {
         self.note_context(stack, stack.frames.len());
@@ -203,7 +208,7 @@ impl<S> StackVisitor for StackAggregator<'_, S> {
 
     fn assume(&mut self, stack: &Stack, _: &Functions<'_>, uncertainty: Uncertainty) {
         let is_same_stack = if uncertainty == Uncertainty::Corrected {
-            let assumed = Vec::from_iter(stack.frames.iter().map(|frame| frame.function));
+            let assumed = Vec::from_iter(stack.frames.iter().map(|frame| frame.innermost));
             let subtrees = &mut self.stacks[stack.id];
             mem::replace(&mut subtrees.assumed, assumed).first() == subtrees.assumed.first()
         } else {
@@ -218,7 +223,7 @@ impl<S> StackVisitor for StackAggregator<'_, S> {
     fn confirm(&mut self, stack: &Stack, _: &Functions<'_>) {
         let subtrees = &mut self.stacks[stack.id];
         subtrees.assumed.pop();
-        subtrees.current.writer.adopt(stack.top().function);
+        subtrees.current.writer.adopt(stack.top().innermost);
     }
 }
 

@@ -9,8 +9,8 @@ use hwtrace_engine::{Analysis, Batch, ContextClasses, DerivedColumn, Input, Need
 
 use super::aggregator::StackAggregator;
 use super::jobs::{Accumulator, Summer};
-use super::seams::{FlowPreparer, PreparedFlow, Seams};
 use crate::stacks::Stacks;
+use crate::stacks::seams::{FlowPreparer, PreparedFlow, Seams};
 
 /// Past this many waiting jobs, the thread that makes them does some itself. This bounds memory.
 const MAX_WAITING_JOBS: usize = 16;
@@ -20,7 +20,7 @@ const MAX_SUMMING_WORKERS: usize = 40;
 /// Sums instructions by call stack, in whatever form an [`Accumulator`] keeps them.
 pub struct StackSums<'a, A: Accumulator<'a>> {
     input: &'a Input<'a>,
-    trace: usize,
+    needs: Needs,
     seams: Seams<'a>,
     aggregator: StackAggregator<'a, A::Sums>,
     workers: Cell<usize>,
@@ -33,7 +33,9 @@ impl<'a, A: Accumulator<'a>> StackSums<'a, A> {
         let stacks = Stacks::new(input, trace);
         let summer = Arc::new(Summer::new(accumulator, stacks.code().clone()));
         let aggregator = StackAggregator::new(ContextClasses::new(&input.machine, keys));
-        Self { input, trace, seams: Seams::new(stacks), aggregator, workers: Cell::new(0), summer }
+        let interval = keys.iter().find_map(|key| key.interval());
+        let needs = Needs { reads_only_prepared: true, interval, ..Stacks::needs(trace) };
+        Self { input, needs, seams: Seams::new(stacks), aggregator, workers: Cell::new(0), summer }
     }
 
     pub fn finish(mut self) -> Result<(A::Sums, A)> {
@@ -50,7 +52,7 @@ impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
     type Worker = StackWorker<'a, A>;
 
     fn needs(&self) -> Needs {
-        Needs { reads_only_prepared: true, ..Stacks::needs(self.trace) }
+        self.needs.clone()
     }
 
     fn worker(&self) -> StackWorker<'a, A> {
@@ -94,6 +96,6 @@ impl<'a, A: Accumulator<'a>> Worker for StackWorker<'a, A> {
     }
 
     fn bytes_of(flow: &Arc<PreparedFlow>) -> usize {
-        flow.bytes()
+        FlowPreparer::bytes_of(flow)
     }
 }

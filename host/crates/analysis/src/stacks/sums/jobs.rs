@@ -1,13 +1,13 @@
 //! Sums pieces on any thread, and merges the sums as a tree.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use hwtrace_capture::{Error, Result};
+use hwtrace_engine::lock;
 
 use super::pieces::{StackPiece, trie_of};
 use crate::stacks::block_facts::CodeFacts;
-use crate::stacks::functions::UNPOISONED;
 use crate::stacks::{FunctionId, Functions, Trie};
 
 /// One form of sums by call stack. Pieces are cut and merged in no fixed
@@ -120,13 +120,14 @@ impl<'a, A: Accumulator<'a>> Summer<'a, A> {
     }
 
     fn run(&self, SumJob { complete, partial, mut closed }: SumJob<A::Sums>) -> Result<()> {
+        let functions = &self.code.functions;
         if !complete.is_empty() {
-            let sums = self.accumulator.sum(trie_of(&complete), &self.code.functions)?;
+            let sums = self.accumulator.sum(trie_of(&complete, functions), functions)?;
             drop(complete);
             self.add(&self.total, sums, 0)?;
         }
         for (piece, pile, callers) in partial {
-            let sums = self.accumulator.sum(trie_of(&[piece]), &self.code.functions)?;
+            let sums = self.accumulator.sum(trie_of(&[piece], functions), functions)?;
             self.add(&pile, sums, callers)?;
             closed.push(pile);
         }
@@ -168,11 +169,8 @@ impl<'a, A: Accumulator<'a>> Summer<'a, A> {
         if from == to {
             return Ok(sums);
         }
-        let callers = lock(&pile.callers)[from..to].to_vec();
-        self.accumulator.adopt(sums, &callers, &self.code.functions)
+        let (frames, functions) = (lock(&pile.callers)[from..to].to_vec(), &self.code.functions);
+        let callers = Vec::from_iter(frames.into_iter().flat_map(|it| functions.outwards(it)));
+        self.accumulator.adopt(sums, &callers, functions)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect(UNPOISONED)
 }

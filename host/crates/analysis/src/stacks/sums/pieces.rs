@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use hwtrace_plugin_api::ContextId;
 
-use crate::stacks::FunctionId;
 use crate::stacks::shortcut::{Activation, Activations, Shortcut};
 use crate::stacks::trie::{PathNode, ROOT, Trie};
+use crate::stacks::{FunctionId, Functions};
 
 /// Part of what ran on one stack. It names all of its callers, and so depends on no other piece.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl StackPiece {
 }
 
 /// Sums pieces by path. The label of a root is a class of contexts, and any other is a function.
-pub(super) fn trie_of(pieces: &[StackPiece]) -> Trie {
+pub(super) fn trie_of(pieces: &[StackPiece], functions: &Functions<'_>) -> Trie {
     let len = pieces.iter().map(StackPiece::len).sum::<usize>();
     // `path` has the latest node at each depth.
     let (mut trie, mut path) = (Trie::with_capacity(len / 4), vec![0; len + 1]);
@@ -60,6 +60,25 @@ pub(super) fn trie_of(pieces: &[StackPiece]) -> Trie {
             add(&activations[range.clone()], base.wrapping_add(root));
         }
         add(&followed[done..], root);
+    }
+    if functions.has_inlined() { with_inlined_callers(trie, functions) } else { trie }
+}
+
+/// A frame is written down as its innermost function. This adds those that it was inlined into.
+fn with_inlined_callers(frames: Trie, functions: &Functions<'_>) -> Trie {
+    let mut trie = Trie::with_capacity(frames.nodes.len() * 2);
+    let (mut places, mut callers) = (Vec::with_capacity(frames.nodes.len()), Vec::new());
+    for (node, parent) in frames.nodes {
+        let Some(&parent) = places.get(parent as usize) else {
+            places.push(trie.add(ROOT, node));
+            continue;
+        };
+        callers.extend(functions.outwards(FunctionId(node.label)).skip(1));
+        let callers = callers.drain(..).rev().map(|caller| PathNode::new(caller.0, 0));
+        places.push(callers.chain([node]).fold(parent, |parent, node| {
+            let depth = trie.nodes[parent as usize].0.depth + 1;
+            trie.add(parent, PathNode { depth, ..node })
+        }));
     }
     trie
 }
@@ -141,8 +160,8 @@ impl PieceWriter {
             before,
             base: self.depth(top),
         });
-        self.path[top] = shortcut.new_base.map_or(self.path[top], |frame| frame.function);
-        self.path.extend(shortcut.open.iter().map(|frame| frame.function));
+        self.path[top] = shortcut.base_innermost;
+        self.path.extend(shortcut.open.iter().map(|frame| frame.innermost));
     }
 
     /// Leaves all frames, and enters the function that turns out to be the caller of all that the

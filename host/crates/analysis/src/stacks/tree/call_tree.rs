@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::Numbering;
+use hwtrace_plugin_api::ContextId;
 
 use super::folding::{Detail, fold};
 use super::list::PathList;
 use super::pages::PageStore;
+use crate::aggregate::SiteId;
 use crate::stacks::Function;
 
 /// What a [`CallTree`] counts.
@@ -56,15 +57,15 @@ impl CallTree {
     pub(super) fn new(
         list: PathList,
         store: &PageStore,
-        names: &FrameNames,
+        names: &[FrameName],
         weight: Weight,
         detail: Detail,
     ) -> Result<Self> {
-        let names = &names.0.items;
-        let (trie, folded_below) = fold(list, store, detail, |label| &names[label as usize].0)?;
-        let sorted = trie.sorted_by(|label| &names[label as usize]);
+        let (trie, folded_below) = fold(list, store, detail, |label| &names[label as usize].name)?;
+        let sorted = trie.sorted_by(|it| (&names[it as usize].name, &names[it as usize].dso));
         let mut nodes = Vec::from_iter(sorted.into_iter().map(|node| {
-            let ((name, dso), depth) = (names[node.label as usize].clone(), node.depth as usize);
+            let FrameName { name, dso, .. } = names[node.label as usize].clone();
+            let depth = node.depth as usize;
             CallNode { name, dso, depth, own: node.own, total: 0, calls: node.calls }
         }));
         // By depth, the weight of the nodes whose parent is yet to come.
@@ -81,18 +82,30 @@ impl CallTree {
     }
 }
 
-type FrameName = (Arc<str>, Option<Arc<str>>);
+/// What a label of a path stands for. A function has one name wherever its binary was loaded.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct FrameName {
+    pub name: Arc<str>,
+    pub dso: Option<Arc<str>>,
+    pub key: FrameKey,
+}
 
-/// Numbers names, so that a function is one label wherever its binary was loaded.
-#[derive(Default)]
-pub(super) struct FrameNames(Numbering<FrameName>);
+/// What keeps frames of one name apart in a report, which may have other sort keys too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FrameKey {
+    None,
+    /// A root, for this class of contexts.
+    Threads(ContextId),
+    /// A function that passes the code filters.
+    Site(SiteId),
+}
 
-impl FrameNames {
-    pub fn plain(&mut self, name: &str) -> u32 {
-        self.0.number((name.into(), None))
+impl FrameName {
+    pub(super) fn of_threads(comm: &Arc<str>, key: FrameKey) -> Self {
+        Self { name: comm.clone(), dso: None, key }
     }
 
-    pub fn function(&mut self, function: &Function<'_>) -> u32 {
-        self.0.number((function.name().into(), function.mapping.map(|it| it.name.clone())))
+    pub(super) fn of_function(function: &Function<'_>, key: FrameKey) -> Self {
+        Self { name: function.name().into(), dso: function.mapping.map(|it| it.name.clone()), key }
     }
 }

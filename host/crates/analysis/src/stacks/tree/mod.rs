@@ -10,7 +10,7 @@ mod pages;
 mod paths;
 mod records;
 
-pub use call_tree::{CallNode, CallTree, Weight};
+pub use call_tree::{CallNode, CallTree, FrameKey, FrameName, Weight};
 pub use folding::{Detail, HEAVY_PARTS};
-pub use paths::CallPaths;
+pub use paths::{CallPaths, NamedPaths};
 pub use records::RecordWeights;

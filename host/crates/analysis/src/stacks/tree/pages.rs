@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use hwtrace_capture::{Error, Result};
+use hwtrace_engine::lock;
 use zerocopy::IntoBytes;
 
-use crate::stacks::functions::UNPOISONED;
 use crate::stacks::trie::PathNode;
 
 pub(super) const PAGE_LEN: usize = 1 << 11;
@@ -64,7 +64,7 @@ impl PageStore {
             }
             PathPage::Spilled { slot, len } => {
                 let nodes = self.read(slot, len);
-                self.slots.lock().expect(UNPOISONED).1.push(slot);
+                lock(&self.slots).1.push(slot);
                 nodes
             }
         }
@@ -77,7 +77,7 @@ impl PageStore {
     }
 
     fn new_slot(&self) -> io::Result<u64> {
-        let (count, free) = &mut *self.slots.lock().expect(UNPOISONED);
+        let (count, free) = &mut *lock(&self.slots);
         if *count == 0 {
             _ = self.file.set(tempfile::tempfile()?);
         }

@@ -1,54 +1,90 @@
 //! The instructions that ran with each distinct stack.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{DerivedColumn, Input, Place};
+use hwtrace_engine::{DerivedColumn, Input, Numbering, Place, lock};
 use hwtrace_plugin_api::{BlockMap, ContextId};
 
-use super::call_tree::{CallTree, FrameNames, Weight};
+use super::call_tree::{CallTree, FrameKey, FrameName, Weight};
 use super::folding::Detail;
 use super::list::PathList;
 use super::pages::PageStore;
-use crate::stacks::functions::UNPOISONED;
+use crate::aggregate::CodeSites;
 use crate::stacks::trie::{PathNode, ROOT, Trie};
 use crate::stacks::{Accumulator, FunctionId, Functions, StackSums};
 
-/// The analysis that gives the [`CallTree`] of an instruction trace.
+/// The analysis that gives every distinct stack of an instruction trace.
 pub type CallPaths<'a> = StackSums<'a, PathSums<'a>>;
 
 impl<'a> CallPaths<'a> {
+    /// For a [`CallTree`]. It keeps the instructions that pass the code filters, each with all of its
+    /// callers.
     pub fn of(input: &'a Input<'a>, trace: usize) -> Self {
         let (names, labels, store) = Default::default();
-        Self::new(input, trace, &[DerivedColumn::COMM], PathSums { input, names, labels, store })
+        let sums = PathSums { input, sites: None, names, labels, store };
+        Self::new(input, trace, &[DerivedColumn::COMM], sums)
     }
 
-    /// Keeps the instructions that pass the code filters, each with all of its callers.
+    /// For a report by `keys`. It keeps all instructions, and leaves the code filters to [`FrameKey`].
+    pub(crate) fn by(
+        input: &'a Input<'a>,
+        trace: usize,
+        sites: CodeSites<'a>,
+        keys: &[DerivedColumn],
+    ) -> Self {
+        let (names, labels, store) = Default::default();
+        Self::new(input, trace, keys, PathSums { input, sites: Some(sites), names, labels, store })
+    }
+
     pub fn into_tree(self, detail: Detail) -> Result<CallTree> {
-        let (list, paths) = self.finish()?;
-        CallTree::new(list, &paths.store, &paths.names(), Weight::Instructions, detail)
+        let NamedPaths { list, store, names } = self.into_paths()?;
+        CallTree::new(list, &store, &names, Weight::Instructions, detail)
+    }
+
+    pub(crate) fn into_paths(self) -> Result<NamedPaths> {
+        let (list, PathSums { names, store, .. }) = self.finish()?;
+        Ok(NamedPaths { list, store, names: std::mem::take(&mut lock(&names).items) })
+    }
+}
+
+/// Every distinct stack.
+pub struct NamedPaths {
+    list: PathList,
+    store: PageStore,
+    /// By label.
+    pub names: Vec<FrameName>,
+}
+
+impl NamedPaths {
+    /// Visits each node just before its descendants.
+    pub fn for_each(&self, visit: impl FnMut(PathNode)) -> Result<()> {
+        self.list.for_each(&self.store, visit)
     }
 }
 
 pub struct PathSums<'a> {
     input: &'a Input<'a>,
-    names: Mutex<FrameNames>,
-    /// By function, its label and whether it passes the code filters.
+    /// Those of the report, if the paths are for one.
+    sites: Option<CodeSites<'a>>,
+    names: Mutex<Numbering<FrameName>>,
+    /// By function, its label and whether its instructions are kept.
     labels: BlockMap<(u32, bool)>,
     store: PageStore,
 }
 
 impl PathSums<'_> {
-    fn names(&self) -> MutexGuard<'_, FrameNames> {
-        self.names.lock().expect(UNPOISONED)
-    }
-
     #[inline]
     fn label(&self, id: FunctionId, functions: &Functions<'_>) -> (u32, bool) {
         *self.labels.get_or_init(id.0, || {
             let function = &functions[id];
-            let label = self.names().function(function);
-            (label, self.input.selection.admits_code(function.mapping, function.address))
+            let passes = function.passes(&self.input.selection);
+            let site = self.sites.as_ref().filter(|_| passes).map(|sites| {
+                sites.add_function(function.mapping, function.address, function.symbol_name())
+            });
+            let name =
+                FrameName::of_function(function, site.map_or(FrameKey::None, FrameKey::Site));
+            (lock(&self.names).number(name), passes || self.sites.is_some())
         })
     }
 }
@@ -60,8 +96,10 @@ impl<'a> Accumulator<'a> for PathSums<'a> {
         let (mut trie, mut places) = (Trie::with_capacity(paths.nodes.len()), Vec::new());
         for (node, parent) in paths.nodes {
             let (label, is_admitted) = if parent == ROOT {
-                let place = Place::new(&self.input.machine, ContextId(node.label), None);
-                (self.names().plain(&place.context.comm), false)
+                let class = ContextId(node.label);
+                let comm = &Place::new(&self.input.machine, class, None).context.comm;
+                let name = FrameName::of_threads(comm, FrameKey::Threads(class));
+                (lock(&self.names).number(name), false)
             } else {
                 self.label(FunctionId(node.label), functions)
             };

@@ -1,11 +1,11 @@
-//! The [`CallTree`] of a plugin's records. They have no stacks, so it is one function deep.
+//! The [`CallTree`] of a plugin's records. They have no stacks, so it has one frame.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Place, Stream, Worker};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Numbering, Order, Place, Stream, Worker};
 use hwtrace_plugin_api::{ContextId, Role};
 use rustc_hash::FxHashMap;
 
-use super::call_tree::{CallTree, FrameNames, Weight};
+use super::call_tree::{CallTree, FrameKey, FrameName, Weight};
 use super::folding::Detail;
 use super::list::PathList;
 use super::pages::PageStore;
@@ -32,19 +32,25 @@ impl RecordWeights {
     }
 
     pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> Result<CallTree> {
-        let (mut trie, mut labels) = (Trie::default(), FrameNames::default());
+        let (mut trie, mut labels) = (Trie::default(), Numbering::default());
         let (functions, mut label_of) = (Functions::default(), FxHashMap::default());
         for ((context, address), own) in self.weights {
             let place = Place::new(&input.machine, context, address);
             let id = functions.at(place.mapping, address.unwrap_or_default());
-            let label = *label_of.entry(id).or_insert_with(|| labels.function(&functions[id]));
-            let parent = trie.add(ROOT, PathNode::new(labels.plain(&place.context.comm), 0));
-            trie.add(parent, PathNode { own, ..PathNode::new(label, 1) });
+            let name = |id| FrameName::of_function(&functions[id], FrameKey::None);
+            let path: &Vec<u32> = label_of.entry(id).or_insert_with(|| {
+                functions.outwards(id).map(|id| labels.number(name(id))).collect()
+            });
+            let root = labels.number(FrameName::of_threads(&place.context.comm, FrameKey::None));
+            let path = (0..).zip([&root].into_iter().chain(path.iter().rev()));
+            let leaf =
+                path.fold(ROOT, |parent, (depth, &it)| trie.add(parent, PathNode::new(it, depth)));
+            trie.nodes[leaf as usize].0.absorb(PathNode { own, ..PathNode::new(0, 0) });
         }
         let weight = self.latency.map_or(Weight::Records, |_| Weight::Latency);
         // All the nodes have been in memory already, so none needs to go to a file.
         let store = PageStore::new(usize::MAX);
-        CallTree::new(PathList::new(&trie.sorted(), &store)?, &store, &labels, weight, detail)
+        CallTree::new(PathList::new(&trie.sorted(), &store)?, &store, &labels.items, weight, detail)
     }
 
     #[inline]

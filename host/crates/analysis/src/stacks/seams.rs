@@ -1,4 +1,4 @@
-//! The part of summing that is done in order: joining the shortcuts of all sources.
+//! Joins the shortcuts of all sources, which is the part of following stacks that is done in order.
 //!
 //! The result must be that of following every item in order of time. But a shortcut changes only
 //! its own thread's stack, so it can pass over the items of other sources, however many timestamps
@@ -9,15 +9,15 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_engine::{Batch, ItemKind};
+use hwtrace_engine::{Batch, ItemKind, Worker};
 use hwtrace_plugin_api::Step;
 
+use super::Stacks;
 use super::finder::ShortcutFinder;
+use super::pending::Interruption;
+use super::shortcut::{Activations, Shortcut, ShortcutVisitor};
+use super::steps::StepReader;
 use crate::flow::Moment;
-use crate::stacks::Stacks;
-use crate::stacks::pending::Interruption;
-use crate::stacks::shortcut::{Activations, Shortcut, ShortcutVisitor};
-use crate::stacks::steps::StepReader;
 
 /// What the stacks need of one batch.
 #[derive(Default)]
@@ -30,16 +30,6 @@ pub struct PreparedFlow {
     activations: Activations,
     /// The latest time of any item, even of one that does not bear on the stacks.
     latest: u64,
-}
-
-impl PreparedFlow {
-    /// About how much memory it takes.
-    pub(super) fn bytes(&self) -> usize {
-        size_of_val(&*self.items)
-            + size_of_val(&*self.steps)
-            + size_of_val(&*self.shortcuts)
-            + size_of_val(&**self.activations)
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -59,8 +49,19 @@ impl<'a> FlowPreparer<'a> {
     pub(super) fn new(stacks: &Stacks<'a>) -> Self {
         Self { reader: stacks.reader(), finder: ShortcutFinder::default() }
     }
+}
 
-    pub(super) fn process(&mut self, batch: &Batch) -> Arc<PreparedFlow> {
+impl Worker for FlowPreparer<'_> {
+    type Prepared = Arc<PreparedFlow>;
+
+    fn bytes_of(flow: &Arc<PreparedFlow>) -> usize {
+        size_of_val(&*flow.items)
+            + size_of_val(&*flow.steps)
+            + size_of_val(&*flow.shortcuts)
+            + size_of_val(&**flow.activations)
+    }
+
+    fn process(&mut self, batch: &Batch) -> Arc<PreparedFlow> {
         let (mut items, mut shortcuts) = (Vec::with_capacity(batch.len()), Vec::new());
         let (mut time, mut end) = (0, 0);
         for item in &batch.flow.items {
@@ -197,7 +198,8 @@ impl<'a> Seams<'a> {
                 stacks.interrupt(source, interruption, moment, visitor);
             }
             (_, Some((shortcut, last_item))) if std::mem::take(&mut cursor.is_inside) => {
-                stacks.leave_shortcut(source, shortcut, &cursor.flow.activations, visitor);
+                let last = cursor.flow.steps[shortcut.steps.end - 1];
+                stacks.leave_shortcut(source, shortcut, last, &cursor.flow.activations, visitor);
                 (cursor.item, cursor.step) = (*last_item, shortcut.steps.end);
                 cursor.shortcut += 1;
             }

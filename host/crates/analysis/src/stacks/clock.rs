@@ -2,6 +2,9 @@
 
 use hwtrace_plugin_api::NO_TIME;
 
+/// With this many marks and still no timestamp, a thread's times should be extrapolated.
+const MAX_WAITING: usize = 1 << 16;
+
 /// One thread's marks since its last timestamp, each with the work done before it.
 ///
 /// Work is measured in cycles up to the trace's last cycle count, and estimated from instructions
@@ -46,9 +49,9 @@ impl<Mark> Clock<Mark> {
         self.since
     }
 
-    /// How many marks have no time yet.
-    pub fn waiting(&self) -> usize {
-        self.marks.len()
+    /// Whether so many marks have no time yet that it is time to [`extrapolate`](Self::extrapolate).
+    pub fn is_full(&self) -> bool {
+        self.marks.len() >= MAX_WAITING
     }
 
     #[inline]

@@ -3,13 +3,13 @@
 use hwtrace_plugin_api::{NO_ADDRESS, Step};
 use rustc_hash::FxHashSet;
 
+use super::functions::{FunctionId, FunctionKind, ResolvedAddress};
+use super::pending::{Cause, PendingTransfer};
+use super::shortcut::{Activation, Activations, Shortcut};
+use super::stack::StackFrame;
+use super::steps::{StepReader, StepVisitor};
 use crate::flow::Moment;
 use crate::flow::TransferKind::{Call, Jump, Return};
-use crate::stacks::functions::{FunctionId, FunctionKind, ResolvedAddress};
-use crate::stacks::pending::{Cause, PendingTransfer};
-use crate::stacks::shortcut::{Activation, Activations, Shortcut};
-use crate::stacks::stack::StackFrame;
-use crate::stacks::steps::{StepReader, StepVisitor};
 
 /// The rules follow fewer steps than this as quickly as they take a shortcut.
 const MIN_STEPS: usize = 8;
@@ -21,18 +21,17 @@ struct OpenFrame {
     returns_to: u64,
     address: u64,
     /// An index into the activations.
-    activation: usize,
+    activation: u32,
     function: FunctionId,
+    innermost: FunctionId,
     kind: FunctionKind,
 }
 
 impl OpenFrame {
     fn on_stack(&self) -> StackFrame {
-        let Self { returns_to, address, function, kind, .. } = *self;
-        StackFrame::new(
-            ResolvedAddress { address, function, kind, ..Default::default() },
-            returns_to,
-        )
+        let Self { returns_to, address, function, innermost, kind, .. } = *self;
+        let entry = ResolvedAddress { address, function, kind, ..Default::default() };
+        StackFrame { innermost, ..StackFrame::new(entry, returns_to) }
     }
 }
 
@@ -50,6 +49,7 @@ pub(super) struct ShortcutFinder {
     start: ResolvedAddress,
     pending: PendingTransfer,
     frames: Vec<OpenFrame>,
+    has_new_base: bool,
     base_jumps: FxHashSet<u64>,
     far_jumps: FxHashSet<u64>,
     /// Whether it has met something in the middle of a step that only the rules can follow.
@@ -110,6 +110,7 @@ impl ShortcutFinder {
         let &OpenFrame { function, returns_to, .. } = self.frames.last()?;
         if function != to.function {
             self.frames.pop();
+            self.has_new_base |= self.frames.is_empty();
             self.enter(to, returns_to, to.is_entry);
         }
         Some(())
@@ -124,9 +125,16 @@ impl ShortcutFinder {
     #[inline(always)]
     fn enter(&mut self, to: ResolvedAddress, returns_to: u64, is_call: bool) {
         let (ResolvedAddress { address, function, kind, .. }, activation) =
-            (to, self.activations.len());
+            (to, self.activations.len() as u32);
         self.activations.push(Activation::new(function, self.frames.len() as u32, 0, is_call));
-        self.frames.push(OpenFrame { returns_to, address, activation, function, kind });
+        self.frames.push(OpenFrame {
+            returns_to,
+            address,
+            activation,
+            function,
+            innermost: function,
+            kind,
+        });
     }
 
     /// Ends the current shortcut before the step at `end`.
@@ -135,7 +143,7 @@ impl ShortcutFinder {
         if end - self.first_step >= MIN_STEPS && !self.is_spoiled {
             if !self.is_selected {
                 let only_path =
-                    |(depth, it): (_, &OpenFrame)| Activation::new(it.function, depth, 0, false);
+                    |(depth, it): (_, &OpenFrame)| Activation::new(it.innermost, depth, 0, false);
                 self.activations
                     .splice(self.first_activation.., (0..).zip(&self.frames).map(only_path));
             }
@@ -146,18 +154,15 @@ impl ShortcutFinder {
                 start: self.start,
                 pending: self.pending,
                 activations: self.first_activation..self.activations.len(),
-                new_base: self
-                    .frames
-                    .first()
-                    .filter(|it| it.activation > self.first_activation)
-                    .map(OpenFrame::on_stack),
+                new_base: self.has_new_base.then(|| self.frames[0].on_stack()),
+                base_innermost: self.frames[0].innermost,
                 open: self.frames[1..].iter().map(OpenFrame::on_stack).collect(),
                 base_jumps: self.base_jumps.iter().copied().collect(),
                 far_jumps,
             });
             self.first_activation = self.activations.len();
         }
-        (self.first_step, self.is_spoiled) = (end, false);
+        (self.first_step, self.is_spoiled, self.has_new_base) = (end, false, false);
         self.frames.clear();
         self.activations.truncate(self.first_activation);
         self.base_jumps.clear();
@@ -180,10 +185,20 @@ impl StepVisitor for ShortcutFinder {
         self.is_spoiled |= self.follow(PendingTransfer::falling_to(to.address), to).is_none();
     }
 
+    #[inline]
+    fn inline(&mut self, function: FunctionId, _: u64, is_call: bool) {
+        let depth = self.frames.len() as u32;
+        if let Some(top) = self.frames.last_mut().filter(|top| is_call || top.innermost != function)
+        {
+            (top.innermost, top.activation) = (function, self.activations.len() as u32);
+            self.activations.push(Activation::new(function, depth - 1, 0, is_call));
+        }
+    }
+
     #[inline(always)]
     fn ran(&mut self, instructions: u64) {
         if let Some(top) = self.frames.last() {
-            self.activations[top.activation].add(instructions);
+            self.activations[top.activation as usize].add(instructions);
         }
     }
 }

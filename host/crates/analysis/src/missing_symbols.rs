@@ -1,0 +1,54 @@
+//! Explains why a function that the user named is not in a result.
+
+use std::collections::BTreeSet;
+
+use hwtrace_capture::text::near_names;
+use hwtrace_capture::{Error, MapKind};
+use hwtrace_engine::Input;
+use hwtrace_engine::select::SymbolPattern;
+use hwtrace_program::code::{Image, SymbolKind, source_name};
+use hwtrace_program::machine::{Machine, Mapping};
+use rustc_hash::FxHashSet;
+
+const SUGGESTIONS: usize = 3;
+
+/// The error for a function of which the trace has no call.
+pub(crate) fn never_called(input: &Input<'_>, function: &SymbolPattern) -> Error {
+    let (path, name) = (input.capture.path.display(), &function.text);
+    let filters = if input.selection.filters_anything() { " that passes the filters" } else { "" };
+    let why = why_not_traced(&input.machine, function).map(|why| format!("; {why}"));
+    Error::Input(format!("{path} has no call of `{name}`{filters}{}", why.unwrap_or_default()))
+}
+
+/// As [`why_not_among`], for the binaries that the decode has opened.
+pub fn why_not_traced(machine: &Machine, function: &SymbolPattern) -> Option<String> {
+    let (mut files, mut is_inline) = (FxHashSet::default(), false);
+    let is_opened = |it: &&Mapping| it.kind == MapKind::Code && it.binary().was_searched();
+    let opened = machine.mappings().filter(is_opened).inspect(|it| is_inline |= it.shows_inlined);
+    let images = opened.filter(|it| files.insert(it.file())).filter_map(|it| it.image().ok());
+    let why = why_not_among(images, function)?;
+    Some(if is_inline { why } else { why + " If it was inlined, add --inline." })
+}
+
+/// Says what may have been meant, unless one of `images` has the function or none has symbols.
+pub fn why_not_among<'i>(
+    images: impl Iterator<Item = &'i Image>,
+    function: &SymbolPattern,
+) -> Option<String> {
+    let symbols = images.flat_map(Image::symbols).filter(|it| it.kind != SymbolKind::Object);
+    let names = BTreeSet::from_iter(symbols.map(|symbol| symbol.name));
+    if names.is_empty() || names.iter().any(|name| function.matches(name)) {
+        return None;
+    }
+    let text = function.text.as_str();
+    let is_same = |name: &&str| source_name(name).rsplit("::").next() == Some(text);
+    let mut near = Vec::from_iter(names.iter().copied().filter(is_same));
+    if near.is_empty() {
+        near = near_names(text, names);
+    }
+    let near = Vec::from_iter(near.iter().take(SUGGESTIONS).map(|name| format!("`{name}`")));
+    Some(match near.is_empty() {
+        true => format!("no symbol is called `{text}`."),
+        false => format!("no symbol is called `{text}`; did you mean {}?", near.join(" or ")),
+    })
+}

@@ -1,0 +1,130 @@
+//! The reports that need whole stacks: `--sort caller`, and the call graphs of `-g`.
+
+use hwtrace_capture::Result;
+use hwtrace_engine::{DerivedColumn, Input, Numbering, Query, UNKNOWN, Value};
+use hwtrace_plugin_api::ContextId;
+use hwtrace_program::code::source_name;
+use rustc_hash::FxHashMap;
+
+use super::call_graph::GraphBuilder;
+use super::inclusive::{GroupCounts, InclusiveCounter};
+use super::options::{CALLER, ReportOptions};
+use super::{children, flow};
+use crate::aggregate::CodeSites;
+use crate::stacks::{CallPaths, FrameKey, NamedPaths};
+use crate::summary::{Section, Summary};
+
+/// The keys of a row, or `None` for all the functions that the filters leave out.
+type RowKeys = Option<Vec<Value>>;
+
+pub fn report<'a>(
+    input: &'a Input<'a>,
+    trace: usize,
+    options: &ReportOptions,
+) -> Result<Query<'a, Summary>> {
+    let (keys, caller_place) = options.stack_keys()?;
+    let without_graphs = match (caller_place, options.children) {
+        (Some(_), _) => Query::ready(None),
+        (None, true) => children::report(input, trace, options)?.map(Some),
+        (None, false) => flow::report(input, trace, options)?.map(Some),
+    };
+    let (sites, options) = (CodeSites::new(input, &keys), options.clone());
+    let paths = Query::of(CallPaths::by(input, trace, sites.clone(), &keys));
+    Ok(without_graphs.and(paths).then(move |(summary, paths), _| {
+        let paths = paths.into_paths()?;
+        let rows =
+            RowFinder { paths: &paths, sites, caller_place, source_names: options.source_names };
+        let mut graphs = options.call_graph.map(|it| GraphBuilder::new(it, options.children));
+        let (rows, sums) = rows.count(graphs.as_mut())?;
+        let mut summary = summary
+            .unwrap_or_else(|| summarise(input, &options, &keys, caller_place, &rows, &sums));
+        if let Some(graphs) = graphs {
+            let section = &mut summary.sections[0];
+            let numbers = FxHashMap::from_iter(rows.iter().map(Option::as_deref).zip(0u32..));
+            let number = |row: &Vec<Value>| numbers.get(&Some(&row[..section.keys.len()])).copied();
+            let numbers = Vec::from_iter(section.rows.iter().map(number));
+            let whole = section.whole.or(summary.totals[0].1.as_u64()).unwrap_or(0);
+            section.graphs = graphs.finish(&numbers, &paths.names, whole, &input.tuning);
+            section.whole = Some(whole);
+        }
+        Ok(summary)
+    }))
+}
+
+struct RowFinder<'p, 'a> {
+    paths: &'p NamedPaths,
+    sites: CodeSites<'a>,
+    caller_place: Option<usize>,
+    source_names: bool,
+}
+
+impl RowFinder<'_, '_> {
+    /// Each row's keys and sums. `graphs` gets every frame, with the index of its row.
+    fn count(
+        &self,
+        mut graphs: Option<&mut GraphBuilder>,
+    ) -> Result<(Vec<RowKeys>, Vec<GroupCounts>)> {
+        let (mut rows, mut known) = (Numbering::default(), FxHashMap::default());
+        let (mut counter, mut class, mut path) =
+            (InclusiveCounter::default(), ContextId::default(), Vec::new());
+        self.paths.for_each(|node| {
+            if let FrameKey::Threads(threads) = self.paths.names[node.label as usize].key {
+                return class = threads;
+            }
+            let callers = node.depth as usize - 1;
+            path.truncate(callers);
+            let caller = path.last().copied().filter(|_| self.caller_place.is_some());
+            path.push(node.label);
+            let row = *known
+                .entry((class, node.label, caller))
+                .or_insert_with(|| rows.number(self.keys(class, node.label, caller)));
+            let is_outermost = counter.add(callers, row as usize, node.own, node.calls);
+            graphs
+                .iter_mut()
+                .for_each(|it| it.add(callers, node.label, node.own, row, is_outermost));
+        })?;
+        Ok((rows.items, counter.finish()))
+    }
+
+    fn keys(&self, class: ContextId, label: u32, caller: Option<u32>) -> RowKeys {
+        let FrameKey::Site(site) = self.paths.names[label as usize].key else { return None };
+        let mut keys = self.sites.row(class, site);
+        if let Some(place) = self.caller_place {
+            let name = caller.map_or(UNKNOWN, |caller| &self.paths.names[caller as usize].name);
+            keys.insert(place, if self.source_names { source_name(name) } else { name }.into());
+        }
+        Some(keys)
+    }
+}
+
+fn summarise(
+    input: &Input<'_>,
+    options: &ReportOptions,
+    keys: &[DerivedColumn],
+    caller_place: Option<usize>,
+    rows: &[RowKeys],
+    sums: &[GroupCounts],
+) -> Summary {
+    let skipped = usize::from(!options.children);
+    let mut names = Vec::from_iter(keys.iter().map(|key| key.name()));
+    caller_place.into_iter().for_each(|place| names.insert(place, CALLER));
+    let selected = rows.iter().zip(sums).filter_map(|(keys, sum)| Some((keys.as_ref()?, sum)));
+    let own: u64 = selected.clone().map(|(_, sum)| sum.own).sum();
+    let rows = selected.filter_map(|(keys, sum)| {
+        let measures = &[sum.total, sum.own, sum.calls][skipped..];
+        (measures[0] > 0)
+            .then(|| keys.iter().cloned().chain(measures.iter().map(|&it| it.into())).collect())
+    });
+    let measures = ["total_instructions", "instructions", "calls"].into_iter().skip(skipped);
+    let section = Section::ranked("", names, measures, rows.collect(), &input.tuning);
+    let whole = options.children.then(|| sums.iter().map(|sum| sum.own).sum::<u64>());
+    let mut totals = vec![("instructions".to_owned(), own.into())];
+    if let Some(whole) = whole.filter(|_| input.selection.filters_code()) {
+        totals.insert(0, ("total_instructions".to_owned(), whole.into()));
+    }
+    Summary {
+        totals,
+        sections: vec![Section { primary: true, whole, ..section }],
+        notes: Vec::new(),
+    }
+}

@@ -1,0 +1,109 @@
+//! `backtrace` and `script --last`.
+
+use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
+use hwtrace_tests::{Case, Elf};
+use serde_json::{Value, json};
+
+use super::profiles::random_capture;
+use super::{SERVER, exported, traced};
+
+fn symbols(thread: &Value) -> Vec<&str> {
+    thread["frames"].as_array().unwrap().iter().map(|it| it["symbol"].as_str().unwrap()).collect()
+}
+
+fn threads(case: &Case, flags: &str) -> Vec<Value> {
+    let json = case.every_path(format!("backtrace --format json {flags}")).success().json();
+    json["threads"].as_array().unwrap().clone()
+}
+
+/// `main` calls `parse`, which calls `load`. The first instruction there runs, and `end` goes on.
+fn ending(end: impl Fn(&mut Packets)) -> Case {
+    let source =
+        "main: bl parse; b main\nparse: nop; bl load; ret\nload: isb; ldr; ret\nhandler: isb; ret";
+    let (case, mut packets) = (Case::new(), Packets::new());
+    end(packets.start(0x40_0000, Context::user(1000)).atoms("EEE"));
+    Setup::ete().capture(&case, &Elf::assemble(0x40_0000, source), packets.bytes());
+    case
+}
+
+#[test]
+fn the_exception_that_a_thread_did_not_come_back_from_is_shown() {
+    const LOAD: u64 = 0x40_0018;
+    let fault = |packets: &mut Packets| _ = packets.exception(exception::DATA_FAULT, LOAD);
+    let crashed = ending(fault);
+    let [thread] = &threads(&crashed, "")[..] else { panic!() };
+    assert_eq!(symbols(thread), ["load", "parse", "main"]);
+    assert_eq!((&thread["tid"], &thread["frames"][0]["ip"]), (&json!(1000), &json!("0x400018")));
+    assert_eq!(thread["exception"], json!({ "kind": "fault", "frame": 0 }));
+    crashed
+        .run("backtrace")
+        .success()
+        .prints("fault in frame #0")
+        .prints("0x0000000000400010 parse");
+
+    let resumed_at = |address| {
+        let case = ending(|packets| {
+            fault(packets);
+            packets.trace_on().address_and_context(address, Context::user(1000)).atoms("E");
+        });
+        threads(&case, "").remove(0)
+    };
+    let handled = resumed_at(0x40_0020);
+    assert_eq!(symbols(&handled), ["handler", "load", "parse", "main"]);
+    assert_eq!(handled["exception"], json!({ "kind": "fault", "frame": 1 }));
+    assert_eq!(resumed_at(LOAD)["exception"], Value::Null);
+    ending(|_| {}).run("backtrace").success().prints(": running");
+}
+
+#[test]
+fn a_time_picks_the_stack_of_that_moment() {
+    let case = traced(SERVER, "-O1");
+    let call = &exported(&case, "--table calls -S rehash")[0];
+    let middle = call["time"].as_u64().unwrap() + call["duration"].as_u64().unwrap() / 2;
+    let seconds = format!("{}.{:09}", middle / 1_000_000_000, middle % 1_000_000_000);
+    for window in [seconds.clone(), format!(",{seconds}")] {
+        let thread = &threads(&case, &format!("--time {window}"))[0];
+        assert_eq!(symbols(thread)[..4], ["spin", "rehash", "handle", "main"]);
+        let line =
+            |frame: usize| thread["frames"][frame]["srcline"].as_str().unwrap().rsplit('/').next();
+        assert_eq!([1, 2, 3].map(line), ["prog.c:4", "prog.c:5", "prog.c:6"].map(Some));
+    }
+    let end = &threads(&case, "")[0];
+    assert_eq!((symbols(end)[0], &end["exception"]["kind"]), ("_exit", &json!("syscall")));
+    case.run("backtrace --tid 5").exits(1).says("passes the filters");
+}
+
+#[test]
+fn inlined_functions_are_frames_with_the_lines_of_their_calls() {
+    let source = "#include <unistd.h>
+        static inline __attribute__((always_inline)) void quit(void) { _exit(0); }
+        int main(void) { quit(); }";
+    let thread = &threads(&traced(source, "-O1"), "--inline")[0];
+    assert_eq!(symbols(thread)[..3], ["_exit", "quit", "main"]);
+    let [quit, main] = [1, 2].map(|frame| &thread["frames"][frame]);
+    assert_eq!((&quit["inlined"], &main["inlined"]), (&json!(true), &json!(false)));
+    assert!(
+        quit["srcline"].as_str().unwrap().ends_with(":2")
+            && main["srcline"].as_str().unwrap().ends_with(":3")
+    );
+}
+
+#[test]
+fn the_last_lines_are_those_of_the_whole_script() {
+    let case = random_capture(1);
+    for samples in ["b -F tid,time,ip,sym,addr,flags", "i50il -F tid,ip,brstack"] {
+        let script = |flags: &str| {
+            case.every_path(format!("script --itrace={samples} {flags}")).success().stdout
+        };
+        let all = script("");
+        let mut later = std::collections::BTreeMap::<_, u32>::new();
+        let mut last = Vec::from_iter(all.lines().rev().filter(|line| {
+            let count = later.entry(line.split_whitespace().next()).or_default();
+            *count += 1;
+            *count <= 7
+        }));
+        last.reverse();
+        assert!(later.len() > 1);
+        assert_eq!(Vec::from_iter(script("--last 7").lines()), last);
+    }
+}
