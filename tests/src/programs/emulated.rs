@@ -10,6 +10,7 @@
 //! | `MAPS` | | QEMU's `/proc/self/maps` and a NUL |
 
 use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
@@ -31,9 +32,12 @@ const STORE: u8 = 2;
 const DEFINE: u8 = 3;
 const MAPS: u8 = 4;
 
+const SIGABRT: i32 = 6;
+
 /// A static or dynamic program. Its output is dropped, and its child processes are not traced.
 ///
-/// A signal must arrive during a system call, as one from `raise` or `kill` does.
+/// A signal must arrive during a system call, as one from `raise` or `kill` does. The program must
+/// succeed or abort.
 #[derive(Clone, Debug)]
 pub struct Emulated {
     pub path: PathBuf,
@@ -151,7 +155,10 @@ impl Follower {
             }
         }
         let status = self.qemu.wait()?;
-        ensure!(status.success(), "the traced program ended with {status}");
+        ensure!(
+            status.success() || status.signal() == Some(SIGABRT),
+            "the traced program ended with {status}"
+        );
         self.running.take().map(|last| last.followed_by(last.end)).transpose()
     }
 

@@ -16,6 +16,7 @@ void qemu_plugin_register_vcpu_tb_trans_cb(plugin_id, void (*)(plugin_id, void *
 void qemu_plugin_register_vcpu_tb_exec_cb(void *block, void (*)(unsigned, void *), int flags, void *);
 void qemu_plugin_register_vcpu_mem_cb(void *instruction, void (*)(unsigned, uint32_t, uint64_t, void *),
                                       int flags, int directions, void *);
+void qemu_plugin_register_vcpu_syscall_cb(plugin_id, void (*)(plugin_id, unsigned, int64_t));
 void qemu_plugin_register_vcpu_syscall_ret_cb(plugin_id, void (*)(plugin_id, unsigned, int64_t, int64_t));
 void qemu_plugin_register_atexit_cb(plugin_id, void (*)(plugin_id, void *), void *);
 size_t qemu_plugin_tb_n_insns(const void *block);
@@ -25,7 +26,7 @@ void *qemu_plugin_insn_haddr(const void *instruction);
 bool qemu_plugin_mem_is_store(uint32_t access);
 
 enum tag { RUN, LOAD, STORE, DEFINE, MAPS };
-enum { LOADS_AND_STORES = 3, GUEST_MMAP = 222, SPARE_DESCRIPTOR = 200 };
+enum { LOADS_AND_STORES = 3, GUEST_TGKILL = 131, GUEST_MMAP = 222, SPARE_DESCRIPTOR = 200 };
 
 static FILE *stream;
 static bool wants_accesses, maps_changed = true;
@@ -77,6 +78,11 @@ static void on_system_call(plugin_id id, unsigned thread, int64_t number, int64_
   maps_changed |= number == GUEST_MMAP;
 }
 
+// abort() ends the program with this call, and QEMU may then not tell its plugins.
+static void before_system_call(plugin_id id, unsigned thread, int64_t number) {
+  if (number == GUEST_TGKILL) fflush(stream);
+}
+
 static void on_end(plugin_id id, void *unused) { fflush(stream); }
 
 static void leave_child_untraced(void) {
@@ -92,6 +98,7 @@ int qemu_plugin_install(plugin_id id, const void *info, int argc, char **argv) {
   wants_accesses = argc > 0;
   pthread_atfork(NULL, NULL, leave_child_untraced);
   qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
+  qemu_plugin_register_vcpu_syscall_cb(id, before_system_call);
   qemu_plugin_register_vcpu_syscall_ret_cb(id, on_system_call);
   qemu_plugin_register_atexit_cb(id, on_end, NULL);
   return 0;

@@ -19,6 +19,8 @@ use crate::summary::{Section, Summary};
 
 /// The characters of the histogram's longest bar.
 const BAR_WIDTH: u64 = 40;
+/// How many of the functions in which the costliest call differs are shown in text.
+const SHOWN_DIFFERENCES: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct CallsOptions {
@@ -244,13 +246,12 @@ impl Distribution<'_> {
     }
 
     fn list(&self, input: &Input<'_>) -> Section {
-        let name =
-            |cell: Option<u64>| cell.map_or(Value::Absent, |it| Value::Text(self.picker.name(it)));
-        let rows = self.costliest.values().map(|&(call, time, (symbol, caller))| {
+        let rows = self.costliest.values().map(|&(call, time, names)| {
+            let [symbol, caller] = self.picker.values(names);
             vec![
                 call.id.into(),
-                name(Some(symbol)),
-                name(caller),
+                symbol,
+                caller,
                 u64::from(call.depth).into(),
                 DerivedColumn::TID.value(Place::new(&input.machine, call.moment.context, None)),
                 number(time.map(|time| time.start)),
@@ -294,7 +295,7 @@ impl Distribution<'_> {
         );
         let measures = ["extra", "instructions", "usual_instructions", "calls", "usual_calls"];
         Section {
-            limit: Some(self.limit),
+            limit: Some(SHOWN_DIFFERENCES),
             ..section(&title, &["symbol"], &measures, rows.collect())
         }
     }

@@ -1,16 +1,13 @@
 //! The table that has a row for each call.
 
-use std::sync::Arc;
-
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::Table;
 use hwtrace_engine::select::{Condition, SymbolPattern};
-use hwtrace_engine::{Batch, Input, Query, Rows, UNKNOWN};
+use hwtrace_engine::{Batch, Input, Query, Rows, UNKNOWN, Value};
 use hwtrace_plugin_api::{
     self as api, Aggregate, Column, ColumnType, Measure, Role, Slice, Str, View,
 };
 use hwtrace_program::code::source_name;
-use hwtrace_program::machine::Interner;
 
 use super::call::{Call, CallSink, CallTime};
 use super::tracker::Calls;
@@ -21,8 +18,8 @@ pub const CALLS: &str = "calls";
 
 const COLUMNS: &[Column] = &[
     Column::new("call", ColumnType::UNSIGNED, "Its id, for --call"),
-    Column::new("symbol", ColumnType::ENUM, "The function that was called"),
-    Column::new("caller", ColumnType::ENUM, "The function that called it"),
+    Column::new("symbol", ColumnType::TEXT, "The function that was called"),
+    Column::new("caller", ColumnType::TEXT, "The function that called it"),
     Column::new("depth", ColumnType::UNSIGNED, "How many known calls it is inside"),
     Column::new("instructions", ColumnType::UNSIGNED, "How many it ran itself"),
     Column::new(
@@ -42,6 +39,9 @@ const COLUMNS: &[Column] = &[
         .internal(),
 ];
 
+/// The indices of `symbol` and `caller`.
+const NAMES: [usize; 2] = [1, 2];
+
 const MEASURES: &[Measure] = &[
     Measure::count("calls"),
     Measure::new("own_instructions", Aggregate::SUM, "instructions"),
@@ -59,17 +59,13 @@ const BATCH_LEN: usize = 2048;
 
 pub fn calls_table<'a>(input: &'a Input<'a>) -> &'a Table {
     input.calls_table.get_or_init(|| {
-        let mut table = Table::from(&api::Table {
+        Table::from(&api::Table {
             name: Str::new(CALLS),
             columns: Slice::new(COLUMNS),
             measures: Slice::new(MEASURES),
             views: Slice::new(VIEWS),
             ..Default::default()
-        });
-        let names = Arc::default();
-        let of_names = table.columns.iter_mut().filter(|column| column.kind == ColumnType::ENUM);
-        of_names.for_each(|column| column.names = Some(Arc::clone(&names)));
-        table
+        })
     })
 }
 
@@ -97,30 +93,28 @@ pub(super) type CallNames = (u64, Option<u64>);
 /// Names calls, and applies the filters to them.
 pub(super) struct CallPicker<'a> {
     input: &'a Input<'a>,
-    names: &'a Interner<Arc<str>>,
+    table: &'a Table,
     source_names: bool,
     /// The functions to pick, besides passing `--symbols`.
     pattern: Option<SymbolPattern>,
     condition: Option<Condition<'a>>,
-    /// By function, the number of its name, and whether its calls are picked.
-    functions: Vec<Option<(u32, bool)>>,
+    /// By function, its name as a cell of `symbol` and of `caller`, and whether its calls are picked.
+    functions: Vec<Option<([u64; 2], bool)>>,
 }
 
 impl<'a> CallPicker<'a> {
     pub fn new(input: &'a Input<'a>, pattern: Option<SymbolPattern>) -> Result<Self> {
         let table = calls_table(input);
-        let names = table.columns.iter().find_map(|it| it.names.as_deref()).expect("it has names");
         let condition = input.selection.row_filter(table)?;
-        Ok(Self { input, names, source_names: false, pattern, condition, functions: Vec::new() })
+        Ok(Self { input, table, source_names: false, pattern, condition, functions: Vec::new() })
     }
 
     /// A call passes the filters on time, threads and code by its first instruction.
     #[inline]
     pub fn pick(&mut self, call: &Call, functions: &Functions<'_>) -> Option<CallNames> {
-        let (symbol, is_picked) = self.function(call.function, functions);
-        (is_picked && call.moment.selected).then(|| {
-            (symbol.into(), call.caller.map(|caller| self.function(caller, functions).0.into()))
-        })
+        let ([symbol, _], is_picked) = self.function(call.function, functions);
+        (is_picked && call.moment.selected)
+            .then(|| (symbol, call.caller.map(|caller| self.function(caller, functions).0[1])))
     }
 
     /// Whether a call that has ended passes `--where`.
@@ -133,8 +127,9 @@ impl<'a> CallPicker<'a> {
         }
     }
 
-    pub fn name(&self, cell: u64) -> Arc<str> {
-        self.names.key(cell as u32).expect("the number of a name").clone()
+    pub fn values(&self, (symbol, caller): CallNames) -> [Value; 2] {
+        let [symbols, callers] = NAMES.map(|column| &self.table.columns[column]);
+        [symbols.value(symbol), caller.map_or(Value::Absent, |caller| callers.value(caller))]
     }
 
     fn passing(&self, rows: &Rows) -> Option<Vec<bool>> {
@@ -142,7 +137,7 @@ impl<'a> CallPicker<'a> {
     }
 
     #[inline]
-    fn function(&mut self, id: FunctionId, functions: &Functions<'_>) -> (u32, bool) {
+    fn function(&mut self, id: FunctionId, functions: &Functions<'_>) -> ([u64; 2], bool) {
         match self.functions.get(id.0 as usize) {
             Some(&Some(known)) => known,
             _ => self.learn(id, functions),
@@ -150,13 +145,14 @@ impl<'a> CallPicker<'a> {
     }
 
     #[cold]
-    fn learn(&mut self, id: FunctionId, functions: &Functions<'_>) -> (u32, bool) {
+    fn learn(&mut self, id: FunctionId, functions: &Functions<'_>) -> ([u64; 2], bool) {
         let name = functions[id].symbol_name().unwrap_or(UNKNOWN);
         let is_picked = functions[id].passes(&self.input.selection)
             && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
         let name = if self.source_names { source_name(name) } else { name };
         self.functions.resize(self.functions.len().max(id.0 as usize + 1), None);
-        *self.functions[id.0 as usize].insert((self.names.intern(name.into(), |_| ()).0, is_picked))
+        let cells = NAMES.map(|column| self.table.columns[column].texts.number(name));
+        *self.functions[id.0 as usize].insert((cells, is_picked))
     }
 }
 

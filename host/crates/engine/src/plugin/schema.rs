@@ -5,7 +5,6 @@ use std::sync::Arc;
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{self as api, Aggregate, ColumnType, DescriptionTarget, NO_ID, Role, Str};
-use hwtrace_program::machine::Interner;
 
 use super::texts::Texts;
 use crate::value::Value;
@@ -104,19 +103,14 @@ pub struct Column {
     pub role: Role,
     /// Sorted by value.
     pub labels: Vec<(u64, Arc<str>)>,
-    /// In place of `labels`, for a table of the host's whose names turn up as the trace decodes.
-    pub names: Option<Arc<Interner<Arc<str>>>>,
     pub listed: bool,
     pub internal: bool,
     /// What the values of a text column stand for.
-    pub(crate) texts: Texts,
+    pub texts: Texts,
 }
 
 impl Column {
     pub fn label(&self, value: u64) -> Option<&Arc<str>> {
-        if let Some(names) = &self.names {
-            return names.key(value as u32);
-        }
         let place = self.labels.binary_search_by_key(&value, |(value, _)| *value).ok()?;
         Some(&self.labels[place].1)
     }
@@ -233,7 +227,6 @@ impl From<&api::Column<'_>> for Column {
             kind: column.kind,
             role: column.role,
             labels,
-            names: None,
             listed: column.flags & api::COLUMN_LISTED != 0,
             internal: column.flags & api::COLUMN_INTERNAL != 0,
             texts: Texts::default(),

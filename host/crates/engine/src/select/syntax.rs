@@ -208,11 +208,6 @@ impl<'p> Parser<'p> {
 /// The raw value that `word` stands for in a column.
 fn literal(key: Key, table: &Table, word: &str) -> ParseResult<u64> {
     let (name, kind) = (key.name(table), key.kind(table));
-    if let Key::Stored(column) = key
-        && let Some(names) = &table.columns[column].names
-    {
-        return Ok(names.intern(word.into(), |_| ()).0.into());
-    }
     if let (Key::Stored(column), ColumnType::TEXT) = (key, kind) {
         return Ok(table.columns[column].texts.number(word));
     }

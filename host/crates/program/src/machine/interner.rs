@@ -1,6 +1,5 @@
 //! A table that threads add to while others read it.
 
-use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -25,12 +24,6 @@ impl<K, V> Default for Interner<K, V> {
     fn default() -> Self {
         let shards = (0..SHARDS).map(|_| InternerShard::default()).collect();
         Self { shards, entries: boxcar::Vec::new() }
-    }
-}
-
-impl<K, V> fmt::Debug for Interner<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Interner of {} keys", self.entries.count())
     }
 }
 

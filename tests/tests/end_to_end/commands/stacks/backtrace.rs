@@ -75,12 +75,13 @@ fn a_time_picks_the_stack_of_that_moment() {
 
 #[test]
 fn inlined_functions_are_frames_with_the_lines_of_their_calls() {
-    let source = "#include <unistd.h>
-        static inline __attribute__((always_inline)) void quit(void) { _exit(0); }
+    let source = "#include <stdlib.h>
+        static inline __attribute__((always_inline)) void quit(void) { abort(); }
         int main(void) { quit(); }";
     let thread = &threads(&traced(source, "-O1"), "--inline")[0];
-    assert_eq!(symbols(thread)[..3], ["_exit", "quit", "main"]);
-    let [quit, main] = [1, 2].map(|frame| &thread["frames"][frame]);
+    let abort = symbols(thread).iter().position(|name| *name == "abort").unwrap();
+    assert_eq!(symbols(thread)[abort..][..3], ["abort", "quit", "main"]);
+    let [quit, main] = [abort + 1, abort + 2].map(|frame| &thread["frames"][frame]);
     assert_eq!((&quit["inlined"], &main["inlined"]), (&json!(true), &json!(false)));
     assert!(
         quit["srcline"].as_str().unwrap().ends_with(":2")
