@@ -6,8 +6,8 @@ use rustc_hash::FxHasher;
 
 #[derive(Clone, Default)]
 pub struct Evidence {
-    /// Whether there was a packet that must soon follow an A-sync: a Trace Info or an I-sync.
-    pub has_start: bool,
+    /// How many packets there were of the kind that must soon follow an A-sync: Trace Info or I-sync.
+    pub starts: usize,
     pub has_timestamps: bool,
     pub has_cycle_counts: bool,
     pub has_speculation: bool,

@@ -121,7 +121,7 @@ impl Protocol for Armv7Decoder {
             evidence.add_packet(&packet);
             match packet.body {
                 PacketBody::Isync(isync) => {
-                    evidence.has_start = true;
+                    evidence.starts += 1;
                     evidence.addresses.extend(isync.address.map(|it| u64::from(it.value)));
                 }
                 PacketBody::Branch(target, _) => evidence.addresses.push(target.value.into()),

@@ -122,8 +122,19 @@ impl Protocol for Etm4Decoder {
                 Etm4Packet::Reserved | Etm4Packet::Malformed => {
                     return bytes.iter().all(|&byte| byte == 0);
                 }
-                Etm4Packet::TraceInfo { .. } => evidence.has_start |= precedes_atoms,
-                Etm4Packet::AddressContext { address, .. } => evidence.addresses.extend(address),
+                Etm4Packet::TraceInfo { speculation, .. } => {
+                    evidence.starts += usize::from(precedes_atoms);
+                    evidence.has_speculation |= speculation > 0;
+                    if speculation > self.config.max_speculation() {
+                        return false;
+                    }
+                }
+                Etm4Packet::AddressContext { address, context } => {
+                    if self.config.m_profile && context.is_some_and(|it| it.aarch64) {
+                        return false;
+                    }
+                    evidence.addresses.extend(address);
+                }
                 Etm4Packet::Timestamp { .. } => evidence.has_timestamps = true,
                 Etm4Packet::CycleCount { .. } => evidence.has_cycle_counts = true,
                 Etm4Packet::Commit(_) | Etm4Packet::Cancel { .. } => {

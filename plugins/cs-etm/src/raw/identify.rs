@@ -13,6 +13,8 @@ use crate::stream::SyncFinder;
 
 /// Fewer bytes than this can be packets by chance.
 const MIN_EXPLAINED: usize = 8;
+/// With no sync to go by, so can this many, in one of the many streams that wrong framings give.
+const MIN_UNSYNCED: usize = 128;
 /// The A-syncs of all the instruction protocols end in this.
 const SYNC_END: &[u8] = &[0, 0, 0, 0, 0, 0x80];
 const GIVE_REGISTERS: &str = "--plugin-option cs-etm.registers";
@@ -25,6 +27,8 @@ pub struct Identity {
     pub cores: Vec<&'static str>,
     /// How many bytes of the sample are its packets.
     pub explained: usize,
+    /// Whether that is too little to rule out chance, if most of the buffer is unexplained.
+    pub is_doubtful: bool,
 }
 
 pub struct Identifier<'a> {
@@ -39,8 +43,20 @@ struct Trial {
     evidence: Evidence,
     /// The length of the stretches between A-syncs that have no bad packet.
     explained: usize,
+    /// The length of all the stretches.
+    synced: usize,
     /// How many of its addresses lie in the program.
     hits: usize,
+}
+
+impl Trial {
+    /// Whether the bad packets are few enough to be damage. Damage seldom looks like speculation.
+    fn fits(&self) -> bool {
+        let lacks_speculation =
+            self.evidence.has_speculation && !self.config.features().speculation;
+        let tenths = if lacks_speculation { 9 } else { 5 };
+        10 * self.explained >= tenths * self.synced
+    }
 }
 
 impl Identifier<'_> {
@@ -50,6 +66,7 @@ impl Identifier<'_> {
             config: UnitConfig::Software(protocol),
             cores: Vec::new(),
             explained: explained_bytes(protocol, sample),
+            is_doubtful: false,
         };
         let named = self.settings.protocol_of(trace_id);
         if let Some(NamedProtocol::Software(protocol)) = named {
@@ -60,9 +77,9 @@ impl Identifier<'_> {
             return instructions;
         }
         // Only an ITM can be recognised without a sync, and so has to explain most of the sample.
-        let padding = sample.iter().rev().take_while(|&&byte| byte == 0).count();
         let itm = Some(software(SoftwareProtocol::Itm))
-            .filter(|itm| 2 * itm.explained >= sample.len() - padding);
+            .filter(|itm| 5 * itm.explained >= 4 * without_padding(sample).len())
+            .map(|itm| Identity { is_doubtful: itm.explained < MIN_UNSYNCED, ..itm });
         let all = [itm, Some(software(SoftwareProtocol::Stm)), instructions].into_iter().flatten();
         all.filter(|it| it.explained >= MIN_EXPLAINED).max_by_key(|it| it.explained)
     }
@@ -85,9 +102,8 @@ impl Identifier<'_> {
         cores.dedup();
         let undecided = |reason| UnitConfig::Undecoded { name: "undecided".to_owned(), reason };
         let config = match trials.iter().find(|other| !self.decode_alike(first, other)) {
-            None if first.explained == 0 => undecided(format!(
-                "{} trace has bad packets after every sync, as read for {}; check --plugin-option cs-etm.core, or give {}",
-                first.config.name(),
+            _ if !first.fits() && !self.settings.gives_options() => undecided(format!(
+                "the trace has too many bad packets when it is read as for {}; check --plugin-option cs-etm.core, or give {}",
                 cores.join(", "),
                 registers_to_give(&first.config),
             )),
@@ -107,7 +123,9 @@ impl Identifier<'_> {
                 registers_to_give(&first.config),
             )),
         };
-        Some(Identity { config, cores, explained: first.explained.max(MIN_EXPLAINED) })
+        // Even if no known core reads the rest, the syncs are a sign that the framing is right.
+        let explained = first.explained.max(first.evidence.starts * MIN_EXPLAINED);
+        Some(Identity { config, cores, explained, is_doubtful: false })
     }
 
     /// The cores that the user has named, or else those that can run the program.
@@ -124,6 +142,7 @@ impl Identifier<'_> {
         let finder = SyncFinder::new(protocol.sync_format().zeros);
         let (mut evidence, mut explained) = (Evidence::default(), 0);
         let mut next = finder.find(sample);
+        let synced = sample.len() - next?;
         while let Some(sync) = next {
             let start = sync + finder.packet().len();
             next = finder.find(&sample[start..]).map(|len| start + len);
@@ -133,7 +152,7 @@ impl Identifier<'_> {
             }
         }
         let hits = evidence.addresses.drain(..).filter(|&it| self.firmware.has_code_at(it)).count();
-        evidence.has_start.then_some(Trial { core, config, evidence, explained, hits })
+        (evidence.starts > 0).then_some(Trial { core, config, evidence, explained, synced, hits })
     }
 
     /// Whether two trials that read the same packets would also make the same flow of them.
@@ -147,8 +166,13 @@ impl Identifier<'_> {
             let waits = config.waypoints().waits && self.firmware.has_waits;
             (evidence.digest.finish(), m_profile, evidence.has_speculation.then_some(depth), waits)
         };
-        (one.explained == 0 && other.explained == 0) || key(one) == key(other)
+        key(one) == key(other)
     }
+}
+
+/// `bytes` up to the last that is not zero.
+pub fn without_padding(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 /// `config` with each setting of the options that change the layout of packets. Only the A- and

@@ -62,6 +62,8 @@ impl NamedProtocol {
     }
 }
 
+/// A debugger's list of registers may have these too. They do not affect how a trace decodes.
+const IGNORED_REGISTERS: [&str; 3] = ["ETMTRACEIDR", "TRCTRACEIDR", "TRCAUTHSTATUS"];
 const REGISTER_NAMES: [&str; 9] = [
     "ETMCR",
     "ETMCCER",
@@ -116,7 +118,10 @@ impl RawSettings {
             format: items(trace, FORMAT, |name| one_of(name, BufferFormat::NAMES))?.pop(),
             registers: items(trace, REGISTERS, |item| {
                 let (name, value) = item.split_once('=').ok_or("NAME=VALUE")?;
-                let name = one_of(name, REGISTER_NAMES.map(|name| (name, name)))?;
+                let name = one_of(
+                    name,
+                    REGISTER_NAMES.iter().chain(&IGNORED_REGISTERS).map(|&name| (name, name)),
+                )?;
                 let value = number(value.trim()).and_then(|value| value.try_into().ok());
                 Ok((name, value.ok_or(format!("32 bits in {NUMBER}"))?))
             })?,
@@ -147,7 +152,9 @@ impl RawSettings {
 
     /// `config` with the user's registers; `None` if they are another protocol's.
     pub fn with_registers(&self, mut config: UnitConfig) -> Option<UnitConfig> {
-        for &(name, value) in &self.registers {
+        for &(name, value) in
+            self.registers.iter().filter(|(name, _)| REGISTER_NAMES.contains(name))
+        {
             *register(&mut config, name)? = value;
         }
         Some(config)

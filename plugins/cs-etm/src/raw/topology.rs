@@ -6,7 +6,7 @@ use std::ops::Range;
 use hwtrace_plugin_api::{Chunk, NO_ID, Result, Trace};
 
 use super::firmware::Firmware;
-use super::identify::{Identifier, Identity};
+use super::identify::{Identifier, Identity, without_padding};
 use super::importer::RawBuffer;
 use super::settings::RawSettings;
 use crate::frames::{DeformattedStream, FIRST_RESERVED_ID, FRAME_LEN, FSYNC, Frames, Framing, IDS};
@@ -36,7 +36,8 @@ fn detect(trace: &Trace<'_>, firmware: &Firmware) -> Result<Topology> {
     let settings = RawSettings::read(trace)?;
     let identifier = Identifier { settings: &settings, firmware };
     let data = trace.chunks.first().map_or(&[][..], |chunk| chunk.data.as_slice());
-    // A buffer that has not wrapped may start with memory that was never written.
+    // Much of a buffer may be memory that was never written. The last frame can end in zeros too.
+    let data = &data[..data.len().min(without_padding(data).len() + 2 * FRAME_LEN)];
     let zeros = data.iter().take_while(|&&byte| byte == 0).count();
     let start = zeros.saturating_sub(2 * FRAME_LEN);
     let framing = best_framing(&identifier, data, start);
@@ -45,6 +46,7 @@ fn detect(trace: &Trace<'_>, firmware: &Firmware) -> Result<Topology> {
         return Err(UNRECOGNISED.into());
     }
     let mut topology = assemble(&trace.chunks, framing, sources);
+    topology.buffers[0].truncate(data.len() as u64);
     if let Some(Framing::Port | Framing::Dstream) = framing
         && let Some(len @ FRAME_LEN..) = memchr::memmem::find(&data[zeros..], &FSYNC)
     {
@@ -116,8 +118,12 @@ fn identify_all(
     identifier: &Identifier<'_>,
     samples: BTreeMap<u8, Vec<u8>>,
 ) -> Vec<(u8, Identity)> {
+    let total: usize = samples.values().map(|sample| without_padding(sample).len()).sum();
     let identify = |(id, sample): (u8, Vec<u8>)| Some((id, identifier.identify(id, &sample)?));
-    samples.into_iter().filter(|(_, sample)| !sample.is_empty()).filter_map(identify).collect()
+    let mut sources = Vec::from_iter(samples.into_iter().filter_map(identify));
+    let explained: usize = sources.iter().map(|(_, identity)| identity.explained).sum();
+    sources.retain(|(_, identity)| !identity.is_doubtful || 2 * explained >= total);
+    sources
 }
 
 fn assemble(

@@ -100,6 +100,11 @@ impl TraceBuffer {
         self.ends.last().map_or(0, |&(_, end)| end)
     }
 
+    /// Leaves out all but the first `len` bytes of a buffer that has one chunk.
+    pub fn truncate(&mut self, len: u64) {
+        self.ends.iter_mut().for_each(|(_, end)| *end = len.min(*end));
+    }
+
     /// The index of each chunk in `range`, and the bytes of it that lie there.
     pub fn parts(&self, range: Range<u64>) -> impl Iterator<Item = (usize, Range<usize>)> {
         let first = self.ends.partition_point(|&(_, end)| end <= range.start);
