@@ -96,10 +96,13 @@ impl<'a> SamplePlan<'a> {
             plan.itrace.letters += flow_default;
         }
         for (index, trace) in input.traces.iter().enumerate() {
-            served += &match trace.has_flow() && table.is_none() {
-                true => plan.add_flow(index),
-                false => plan.add_rows(index, trace.table(table)?)?,
-            };
+            let of_flow = trace.has_flow() && table.is_none();
+            if of_flow {
+                served += &plan.add_flow(index);
+            }
+            if !of_flow || (by_default && !trace.schema.tables.is_empty()) {
+                served += &plan.add_rows(index, trace.table(table)?)?;
+            }
         }
         plan.check(&asked, &served)?;
         Ok(plan)

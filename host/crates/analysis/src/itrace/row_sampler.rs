@@ -35,8 +35,10 @@ impl<'a, S: SampleSink> RowSampler<'a, S> {
         merges_records: bool,
         filter: &Rc<RefCell<SampleFilter<'a, S>>>,
     ) -> Option<Self> {
-        let event = plan.events.iter().find(|event| event.trace == trace)?;
-        let SampleKind::Row { table, .. } = event.kind else { return None };
+        let (event, table) = plan.events.iter().find_map(|event| match event.kind {
+            SampleKind::Row { table, .. } if event.trace == trace => Some((event, table)),
+            _ => None,
+        })?;
         let converter = RowConverter::new(plan, trace, plan.table(event)?, event.period);
         let order = if event.timed { Order::ByTime } else { Order::BySource };
         let needs = Needs::new(trace, Stream::Table(table), order);

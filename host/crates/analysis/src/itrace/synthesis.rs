@@ -44,10 +44,8 @@ impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
         let (mut flows, mut tables) = (Vec::new(), Vec::new());
         for trace in 0..input.traces.len() {
             let merges_records = leader.is_none_or(|leader| leader == trace);
-            match RowSampler::new(plan, trace, merges_records, &filter) {
-                Some(sampler) => tables.push(sampler),
-                None => flows.extend(FlowSampler::new(plan, trace, merges_records, &filter)),
-            }
+            flows.extend(FlowSampler::new(plan, trace, merges_records, &filter));
+            tables.extend(RowSampler::new(plan, trace, merges_records, &filter));
         }
         let (may_be_empty, graph_function) =
             (plan.events.is_empty(), plan.graph_functions.first().cloned());

@@ -14,7 +14,7 @@ use hwtrace_engine::{Input, Query};
 
 use crate::calls::{CALLS, CallsOptions, distribution};
 use crate::itrace::Itrace;
-use crate::summary::Summary;
+use crate::summary::{Section, Summary};
 
 pub use options::{CallGraphOptions, ReportDetail, ReportOptions};
 
@@ -39,7 +39,7 @@ pub fn report<'a>(
     let part = |trace: usize| match (input.traces[trace].has_flow(), options.table.as_deref()) {
         (true, None) if needs_stacks => callers::report(input, trace, options),
         (true, None) if options.children => children::report(input, trace, options),
-        (true, None) => flow::report(input, trace, options),
+        (true, None) => flow_and_records(input, trace, options),
         (true, Some(CALLS)) => records::report_calls(input, trace, options),
         _ => records::report(input, trace, options),
     };
@@ -55,6 +55,25 @@ pub fn calls<'a>(input: &'a Input<'a>, options: &CallsOptions) -> Result<Query<'
         return records::report_calls(input, input.flow_trace_for("calls")?, &by_function);
     };
     distribution(input, symbol, options)
+}
+
+/// The report of a trace's flow, followed by that of any records which the trace also has.
+fn flow_and_records<'a>(
+    input: &'a Input<'a>,
+    trace: usize,
+    options: &ReportOptions,
+) -> Result<Query<'a, Summary>> {
+    let flow = flow::report(input, trace, options)?;
+    let wants_only_flow = !options.sort.is_empty() || options.detail == ReportDetail::MainTable;
+    if wants_only_flow || input.traces[trace].schema.tables.is_empty() {
+        return Ok(flow);
+    }
+    Ok(flow.and(records::report(input, trace, options)?).map(|(mut whole, records)| {
+        whole.totals.extend(records.totals);
+        let sections = records.sections.into_iter();
+        whole.sections.extend(sections.map(|section| Section { primary: false, ..section }));
+        whole
+    }))
 }
 
 /// Joins the traces' summaries into one.

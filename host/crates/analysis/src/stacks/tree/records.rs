@@ -17,6 +17,7 @@ use crate::stacks::trie::{PathNode, ROOT, Trie};
 #[derive(Clone)]
 pub struct RecordWeights {
     trace: usize,
+    table: usize,
     code: usize,
     latency: Option<usize>,
     weights: FxHashMap<(ContextId, Option<u64>), u64>,
@@ -25,10 +26,10 @@ pub struct RecordWeights {
 impl RecordWeights {
     /// `None` if the records lack a code address, or the latency to weigh them by.
     pub fn new(input: &Input<'_>, trace: usize, by_latency: bool) -> Option<Self> {
-        let table = input.traces[trace].schema.tables.first()?;
+        let (index, table) = input.traces[trace].schema.code_table()?;
         let latency = if by_latency { Some(table.role(Role::LATENCY)?) } else { None };
         let code = table.role(Role::CODE_ADDRESS)?;
-        Some(Self { trace, code, latency, weights: FxHashMap::default() })
+        Some(Self { trace, table: index, code, latency, weights: FxHashMap::default() })
     }
 
     pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> Result<CallTree> {
@@ -65,7 +66,11 @@ impl Analysis<'_> for RecordWeights {
 
     fn needs(&self) -> Needs {
         let columns = self.latency.into_iter().chain([self.code]).collect();
-        Needs { columns, contexts: true, ..Needs::new(self.trace, Stream::Table(0), Order::Any) }
+        Needs {
+            columns,
+            contexts: true,
+            ..Needs::new(self.trace, Stream::Table(self.table), Order::Any)
+        }
     }
 
     fn worker(&self) -> Self {
