@@ -16,7 +16,9 @@ mod frames;
 mod packets;
 mod setup;
 mod snapshot;
+mod software;
 
 pub use frames::{frames, interleave};
 pub use packets::{AddressForm, Context, Packets, exception};
 pub use setup::{PidField, Protocol, Setup};
+pub use software::{Itm, Stm};

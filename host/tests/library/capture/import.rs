@@ -67,3 +67,31 @@ fn a_container_with_no_readable_trace_is_an_error() {
     let error = import(&[("first/inside", "")]).unwrap_err().to_string();
     assert!(error.ends_with("first: not a regular file"), "{error}");
 }
+
+#[test]
+fn the_users_elf_file_gets_a_thread_if_the_importer_adds_none() {
+    struct Bare;
+
+    impl Importer for Bare {
+        const FORMAT: &'static str = "bare";
+
+        fn recognises(_: &Path) -> bool {
+            false
+        }
+
+        fn import(path: &Path, import: &mut Import<'_>) -> hwtrace_plugin_api::Result<()> {
+            import.queue(&FileRange::whole(path), NO_ID);
+            Ok(())
+        }
+    }
+
+    let (case, table) = (Case::new(), ImporterTable::of::<Bare>());
+    let trace = case.write("trace", "bytes");
+    let program = case.write("fw.elf", hwtrace_tests::Elf::new(0x1000, vec![1; 8]).to_bytes());
+    let files = [hwtrace_plugin_api::ElfFile::new(&program, Some(0x5000))];
+    let request = ImportRequest::new(&trace, &files, &[]);
+    let capture = CaptureFile::import(&request, "vendor", AnyImporter::Plain(&table)).unwrap();
+    let [name, map] = [0, 1].map(|index| &capture.sideband.changes[index].change);
+    assert!(matches!(name, Change::Comm { name, .. } if name == "fw.elf"));
+    assert!(matches!(map, Change::Map(Map { start: 0x5000, len: 8, kind: MapKind::Code, .. })));
+}

@@ -10,7 +10,7 @@ use hwtrace_tests::{Case, Random, tool};
 
 const LOAD_ADDRESSES: [u64; 3] = [0x40_0000, 0xffff_fe00, 0xaaaa_d001_ff00];
 
-fn random_setup(random: &mut Random) -> Setup {
+pub fn random_setup(random: &mut Random) -> Setup {
     let base = if random.one_in(2) { Setup::ete() } else { Setup::etm4() };
     Setup {
         formatted: base.formatted || random.one_in(4),
@@ -25,7 +25,7 @@ fn random_setup(random: &mut Random) -> Setup {
 }
 
 /// Traces `processes` programs, all at the same address.
-fn record(setup: &Setup, processes: u64, random: &mut Random) -> (Case, Vec<Walk>, Truth) {
+pub fn record(setup: &Setup, processes: u64, random: &mut Random) -> (Case, Vec<Walk>, Truth) {
     let address = *random.pick(&LOAD_ADDRESSES);
     let walks = Vec::from_iter((0..processes).map(|index| {
         let program = random_program(address, random.below(1 << 32));

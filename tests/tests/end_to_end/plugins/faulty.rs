@@ -20,6 +20,12 @@ fn each_broken_rule_fails_the_job_with_its_name() {
             "sink->steps(sink->state, (Hwtrace_Slice_Step){&(Hwtrace_Step){0}, 1});",
             "flow that was not asked for",
         ),
+        (
+            "report",
+            "Hwtrace_ColumnType_ENUM",
+            "Hwtrace_ColumnType_TEXT",
+            "texts that are longer than",
+        ),
         ("report", ROWS, &format!("for (;;) {ROWS}"), "makes no progress"),
         ("dump", "text, used}", "text, used - 1}", "lengths do not add up"),
         (

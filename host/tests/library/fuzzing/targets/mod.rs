@@ -4,6 +4,7 @@
 mod armv7;
 mod files;
 mod job;
+mod raw;
 mod text;
 mod traces;
 
@@ -18,13 +19,17 @@ pub struct Target {
     run: fn(&Case, Choice, &[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 15] = [
+pub const TARGETS: [Target; 19] = [
     traces::PERF_DATA,
     traces::INFO,
     traces::FRAMES,
     traces::ETM4,
     armv7::ETM3,
     armv7::PTM,
+    raw::ITM,
+    raw::STM,
+    raw::RAW,
+    raw::FIRMWARE,
     traces::SPE,
     traces::PTT,
     files::ELF,

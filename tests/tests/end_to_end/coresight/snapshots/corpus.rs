@@ -91,10 +91,11 @@ impl Snapshot {
     }
 }
 
-fn dumped_packets(dump: &str) -> Packets<'_> {
-    let (mut packets, mut id) = (Packets::new(), 0);
+fn dumped_packets(dump: &str, of_software: bool) -> Packets<'_> {
+    let (mut packets, mut id, mut is_software) = (Packets::new(), 0, false);
     for line in dump.lines() {
         if let Some((_, heading)) = line.split_once("trace ID ") {
+            is_software = line.contains("ITM") || line.contains("STM");
             id = hex(heading.split([':', ',']).next().unwrap());
         } else if let Some((_, mut meaning)) = line.split_once(": ") {
             let mut bytes = Vec::new();
@@ -105,7 +106,7 @@ fn dumped_packets(dump: &str) -> Packets<'_> {
                 bytes.push(hex(byte));
                 meaning = &meaning[3..];
             }
-            if !NOT_PACKETS.contains(&meaning.trim()) {
+            if is_software == of_software && !NOT_PACKETS.contains(&meaning.trim()) {
                 packets.entry(id).or_default().push(Packet { bytes, meaning: meaning.trim() });
             }
         }
@@ -170,7 +171,7 @@ fn packets_equal_opencsd_packets() {
     assert_none(snapshots(is_small_instruction_trace).iter().flat_map(|snapshot| {
         let (dump, listing) = (snapshot.run("dump").success().stdout, snapshot.expected());
         let same = |ours: &_, theirs: &_| same_packet(&snapshot.name, ours, theirs);
-        differences(&snapshot.name, [&dumped_packets(&dump), &listing.packets()], same)
+        differences(&snapshot.name, [&dumped_packets(&dump, false), &listing.packets(false)], same)
     }));
 }
 
@@ -204,8 +205,35 @@ fn snapshots_without_code_give_no_ranges() {
 }
 
 #[test]
-fn software_trace_is_named_as_not_decoded() {
+fn software_trace_gives_opencsd_elements() {
+    for snapshot in snapshots(|name| SOFTWARE_TRACE.contains(&name) || WRONG_IMAGE.contains(&name))
+    {
+        let is_itm = snapshot.name.starts_with("itm");
+        let (filter, ticks) = if is_itm { (" --where kind==write", "irq") } else { ("", "ticks") };
+        // No write has an `irq`, so that column stands in for the times which are not compared.
+        let columns = format!("--columns master,port,value,{ticks}{filter}");
+        let csv = snapshot.run(&format!("export --table records --format csv {columns}")).success();
+        let ours = Vec::from_iter(csv.stdout.lines().skip(1));
+        assert_eq!(ours, snapshot.expected().software_elements(), "{}", snapshot.name);
+    }
+}
+
+#[test]
+fn software_trace_gives_opencsd_packets() {
     for snapshot in snapshots(|name| SOFTWARE_TRACE.contains(&name)) {
-        snapshot.run(RANGES).exits(1).says(&snapshot.name[..3].to_uppercase());
+        let names = |packets: Packets<'_>| {
+            let all = packets.into_values().flatten();
+            let names =
+                all.filter_map(|it| it.meaning.trim().split([':', ' ']).next().map(String::from));
+            // The formatter's padding ends in half a byte, which OpenCSD does not always list.
+            Vec::from_iter(names.filter(|name| !name.contains("NOTSYNC") && name != "NULL"))
+        };
+        let (dump, listing) = (snapshot.run("dump").success().stdout, snapshot.expected());
+        assert_eq!(
+            names(dumped_packets(&dump, true)),
+            names(listing.packets(true)),
+            "{}",
+            snapshot.name
+        );
     }
 }

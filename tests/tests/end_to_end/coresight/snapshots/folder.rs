@@ -1,6 +1,7 @@
 //! Snapshot folders as users have them.
 
-use hwtrace_tests::{Case, Run};
+use hwtrace_tests::coresight::{Context, Packets, Setup};
+use hwtrace_tests::{Case, Elf, Run};
 
 pub const RANGES: &str = "export --table ranges --format csv -i .";
 pub const ASYNC: &[u8] = &[0, 0, 0, 0, 0, 0x80];
@@ -139,6 +140,47 @@ fn a_source_needs_its_core_named_only_among_several() {
     case.write("other.ini", "[device]\nname=other\nclass=core\n");
     edit(&case, "snapshot.ini", "device1", "device2=other.ini\ndevice1");
     case.run(RANGES).exits(1).says("source has no core");
+}
+
+/// A snapshot of a program that is linked at 0x400000 and runs at `address`, with its ELF file.
+fn with_elf(address: u64) -> Case {
+    let (case, mut trace) = (Case::new(), Packets::new());
+    let source = "main: nop; bl leaf; b main; leaf: ret";
+    trace.start(address, Context::at(1)).atoms("EE").address(address + 8).atoms("E");
+    Setup::ete().snapshot(&case, &Elf::assemble(address, source), trace.bytes());
+    case.write("snapshot/prog.elf", Elf::assemble(0x40_0000, source).to_bytes());
+    case
+}
+
+const FOLDED: &str = "profile --format folded -i snapshot";
+const STACKS: &str = "cpu;main 3\ncpu;main;leaf 1\n";
+
+#[test]
+fn elf_names_the_code_of_a_dump_and_stands_in_for_a_missing_one() {
+    let (case, line) = (with_elf(0x40_0000), format!("{FOLDED} --elf snapshot/prog.elf"));
+    let run = case.every_path(line.as_str()).success();
+    assert_eq!((&*run.stdout, &*run.stderr), (STACKS, ""));
+    case.write("snapshot/code.bin", [0x1f, 0x20, 0x03, 0xd5, 0, 0, 0, 0]);
+    case.run(line.as_str()).success().says("differs from it at 0x400004");
+    std::fs::remove_file(case.path("snapshot/code.bin")).unwrap();
+    assert_eq!(case.run(line).success().stdout, STACKS);
+}
+
+#[test]
+fn a_dump_can_be_an_elf_file() {
+    for (address, keys) in [
+        (0x40_0000, ""),
+        (0x40_0000, "address=0x400000"),
+        (0x9000, "address=0x9000"),
+        (0x9000, "address=0x9000\noffset=0x1000\nlength=16"),
+    ] {
+        let case = with_elf(address);
+        let core = "[device]\nname=cpu\nclass=core\n[dump]\nfile=prog.elf\n";
+        case.write("snapshot/cpu.ini", format!("{core}{keys}"));
+        assert_eq!(case.every_path(FOLDED).success().stdout, STACKS, "{keys}");
+        std::fs::remove_file(case.path("snapshot/prog.elf")).unwrap();
+        case.run(FOLDED).exits(1).says("prog.elf");
+    }
 }
 
 #[test]

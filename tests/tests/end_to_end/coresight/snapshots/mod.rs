@@ -4,3 +4,5 @@ mod armv7;
 mod corpus;
 mod folder;
 mod opencsd;
+
+pub use opencsd::software_element;

@@ -43,6 +43,24 @@ fn between<'a>(text: &'a str, before: &str, after: char) -> Option<&'a str> {
     text.split_once(before)?.1.split(after).next()
 }
 
+/// The master, port, value and ticks of the STM or ITM record on a line, as CSV. The DWT's packets
+/// and the ITM's times are not covered.
+pub fn software_element(line: &str) -> Option<String> {
+    let number = |text: Option<&str>| {
+        text.filter(|it| !it.contains('?')).map_or(String::new(), |it| hex(it).to_string())
+    };
+    if let Some((_, write)) = line.split_once("ELEM_ITMTRACE(") {
+        let port = number(Some(between(write, "ITM_SWIT (ch: ", ';')?));
+        return Some(format!(",{port},{:#x},", hex(between(write, "Data: ", ')')?)));
+    }
+    let (_, element) = line.split_once("ELEM_SWTRACE(")?;
+    let has_port = !element.contains("Freq");
+    let [master, port] = [("Ma:", ';'), ("Ch:", ')')]
+        .map(|(key, end)| number(between(element, key, end).filter(|_| has_port)));
+    let value = between(element, ") 0x", ';').map_or(String::new(), |it| format!("{:#x}", hex(it)));
+    Some(format!("{master},{port},{value},{}", number(between(element, "TS=", ']'))))
+}
+
 /// Each trace ID and what follows it on its line.
 fn lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
     text.lines().filter_map(|line| {
@@ -89,6 +107,10 @@ pub type Packets<'a> = BTreeMap<u64, Vec<Packet<'a>>>;
 pub struct Listing(String);
 
 impl Listing {
+    pub fn software_elements(&self) -> Vec<String> {
+        self.0.lines().filter_map(software_element).collect()
+    }
+
     pub fn read(path: &Path) -> Self {
         Self(read_to_string(GzDecoder::new(File::open(path).unwrap())).unwrap())
     }
@@ -114,8 +136,8 @@ impl Listing {
         flow
     }
 
-    /// The whole packets of each source of instruction trace.
-    pub fn packets(&self) -> Packets<'_> {
+    /// The whole packets of each source of software trace, or else of instruction trace.
+    pub fn packets(&self, of_software: bool) -> Packets<'_> {
         const NOT_PACKETS: [&str; 4] = ["I_NOT_SYNC", "NOTSYNC", "I_INCOMPLETE", "INCOMPLETE"];
         let mut packets = Packets::new();
         for buffer in self.0.split("=== buffer") {
@@ -125,7 +147,7 @@ impl Listing {
                 .collect();
             // In a buffer without frames, only the decoded lines have the right ID.
             let only_id = lines(buffer).find(|(_, text)| text.starts_with("OCSD_GEN"));
-            for (id, text) in lines(buffer).filter(|(id, _)| !software.contains(id)) {
+            for (id, text) in lines(buffer).filter(|(id, _)| software.contains(id) == of_software) {
                 let Some((bytes, meaning)) = text.split_once("];\t") else { continue };
                 if !NOT_PACKETS.iter().any(|name| meaning.starts_with(name)) {
                     let id = only_id.filter(|_| id == 0).map_or(id, |(id, _)| id);
