@@ -30,7 +30,7 @@ fn input_flags() -> Vec<Flag<JobSettings>> {
             |it, path| it.inputs.push(path),
         ),
         Flag::switch(
-            arg!(--demo "Read the bundled capture of an emulated program").conflicts_with("input"),
+            arg!(--demo "Read the bundled capture of an emulated program").conflicts_with_all(["input", "elf"]),
             |it| it.demo = true,
         ),
         Flag::new(
@@ -39,8 +39,7 @@ fn input_flags() -> Vec<Flag<JobSettings>> {
             |it, format| it.options.input_format = Some(format),
         ),
         Flag::new(
-            repeated(arg!(--elf <"FILE[@ADDRESS]"> "The program that ran, for a raw buffer or a snapshot; ADDRESS moves its lowest segment"))
-                .conflicts_with("demo"),
+            repeated(arg!(--elf <"FILE[@ADDRESS]"> "The program that ran, for a raw buffer or a snapshot; ADDRESS moves its lowest segment")),
             Path::new(),
             |it, path| it.options.elf.push(placed_elf(path)),
         ),
