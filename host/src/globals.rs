@@ -48,6 +48,7 @@ impl Globals {
         registry.skipped.iter().for_each(|line| tell(line));
         let mut host = Host::with_plugins(registry);
         (host.tuning, host.monitor) = (settings.tuning, Arc::new(Terminal::new(true)));
+        host.allow_debuginfod();
         Ok(host)
     }
 

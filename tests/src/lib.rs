@@ -3,12 +3,14 @@
 //! Nothing here uses the host or a plugin as a library: what is encoded, and what the right answer
 //! is, are worked out apart from the code under test.
 
+pub mod apk;
 pub mod assembler;
 pub mod bytes;
 pub mod coresight;
 pub mod damage;
 mod elf;
 mod harness;
+pub mod jitdump;
 pub mod model;
 pub mod perf;
 pub mod programs;

@@ -6,6 +6,8 @@ use hwtrace_plugin_api::Result;
 const VERSION_1_WORDS: usize = 2;
 /// The header holds the version, its own size, the PMU type and the number of CPUs.
 const HEADER_WORDS: usize = 4;
+/// simpleperf uses the header of its CoreSight info, with the version that perf never writes.
+const SIMPLEPERF_VERSION: u64 = 1;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SpeInfo {
@@ -29,6 +31,9 @@ impl SpeInfo {
             _ if words.len() == VERSION_1_WORDS => {
                 return Ok(Self { version: Some(1), cpus: Vec::new() });
             }
+            [SIMPLEPERF_VERSION, pmu_and_cpus, _snapshot, ref blocks @ ..] => {
+                return Self::of_simpleperf(pmu_and_cpus as u32 as usize, blocks);
+            }
             [version, header_words, _pmu_type, count, ..] => (version, header_words, count),
             _ => return Err("the SPE info record is cut short in its header".into()),
         };
@@ -48,6 +53,23 @@ impl SpeInfo {
             })?);
         }
         Ok(Self { version: Some(version), cpus })
+    }
+
+    /// Each of the `count` CPUs has a block of one size: a magic number, the CPU's number, its MIDR,
+    /// whether it has SPE, and the minimum interval. Of the last three, only a MIDR is as large as
+    /// to have an implementer in bits 31:24.
+    fn of_simpleperf(count: usize, blocks: &[u64]) -> Result<Self> {
+        let size = blocks.len().checked_div(count).unwrap_or(usize::MAX);
+        if size < 3 || !blocks.len().is_multiple_of(count) {
+            let len = blocks.len();
+            return Err(format!("simpleperf's SPE info has {len} words for {count} CPUs").into());
+        }
+        let cpu = |block: &[u64]| {
+            let midr = *block[2..].iter().find(|word| (1..=0xff).contains(&(*word >> 24)))?;
+            Some(CpuInfo { cpu: block[1], midr, events: 0 })
+        };
+        let cpus = blocks.chunks(size).filter_map(cpu).collect();
+        Ok(Self { version: Some(SIMPLEPERF_VERSION), cpus })
     }
 }
 
@@ -97,6 +119,7 @@ mod tests {
     fn bad_sizes_and_versions_are_named() {
         let error = |words: &[u64]| SpeInfo::parse(words).unwrap_err().to_string();
         assert!(error(&[2, 4, 9]).contains("header"));
+        assert!(error(&[1, 9 << 32 | 2, 0, MAGIC, 0, 0x410f_d810]).contains("3 words for 2 CPUs"));
         assert!(error(&[3, 4, 9, 0]).contains("version 3"));
         assert!(error(&[2, u64::MAX, 9, 0]).contains("header size"));
         assert!(error(&[2, 4, 9, u64::MAX, MAGIC, 0, 1, 0xaa]).contains("after 1 of"));

@@ -35,6 +35,14 @@ pub fn workspace_root() -> &'static Path {
 fn build() -> Product {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(workspace_root());
+    // Cargo describes this package to its tests in these variables. The build script of `ring` runs
+    // again when they change, and then all that depends on it is built again.
+    let describes_us = |name: &str| {
+        name.starts_with("CARGO_PKG_") || ["CARGO_MANIFEST_DIR", "OUT_DIR"].contains(&name)
+    };
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_us)) {
+        cargo.env_remove(name);
+    }
     cargo.args(["build", "--message-format=json-render-diagnostics", "--profile", &profile()]);
     // With examples, Cargo picks the same features as for the tests, and so reuses their build.
     cargo.args(["--workspace", "--lib", "--bin", "hwtrace", "--examples"]);

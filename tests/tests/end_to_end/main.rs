@@ -8,6 +8,7 @@ mod captures;
 mod cli;
 mod commands;
 mod coresight;
+mod finding;
 mod plugins;
 mod ptt;
 mod spe;

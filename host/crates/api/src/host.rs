@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hwtrace_engine::plugin::Registry;
 use hwtrace_engine::{Monitor, Silent, Tuning};
-use hwtrace_program::code::BinaryCache;
+use hwtrace_program::code::{BinaryCache, Debuginfod};
 
 // A built-in plugin is linked only if something names its crate.
 use hwtrace_arm_spe as _;
@@ -34,6 +34,16 @@ impl Host {
     pub fn with_plugins(registry: Registry) -> Self {
         let (tuning, binaries) = Default::default();
         Self { tuning, monitor: Arc::new(Silent), registry: registry.into(), binaries }
+    }
+
+    /// Downloads the binaries, debug files and sources that are found nowhere else from the servers
+    /// in `DEBUGINFOD_URLS`, if that is set. Without this call, a host never uses the network. The
+    /// current `monitor` hears of each download and each failure.
+    pub fn allow_debuginfod(&mut self) {
+        let monitor = self.monitor.clone();
+        if let Some(debuginfod) = Debuginfod::from_env(move |line| monitor.warn(line)) {
+            self.binaries = BinaryCache::with_debuginfod(debuginfod).into();
+        }
     }
 
     pub fn registry(&self) -> &Registry {

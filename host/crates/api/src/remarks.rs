@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use hwtrace_capture::Error;
 use hwtrace_engine::plugin::Table;
 use hwtrace_engine::{Health, Input};
+use hwtrace_program::machine::Mapping;
+use rustc_hash::FxHashMap;
 
 /// How many causes of loss, and how many missing binaries, are listed.
 const SHOWN: usize = 5;
@@ -24,6 +26,9 @@ pub(crate) fn note_the_rest(input: &Input<'_>, health: &Health, told: Told) {
     if told < Told::Notes {
         plugin_notes(input, health).for_each(|note| input.remarks.note(note));
     }
+    input.remarks.consult(input.machine.searched_places());
+    input.machine.notes.iter().for_each(|note| input.remarks.note(note));
+    missing_debug_files(input).into_iter().for_each(|note| input.remarks.note(note));
     let unnamed = binaries_without_symbols(input, health);
     unnamed.iter().take(SHOWN).for_each(|line| input.remarks.note(line));
     if unnamed.len() > SHOWN {
@@ -46,7 +51,8 @@ pub(crate) fn note_the_rest(input: &Input<'_>, health: &Health, told: Told) {
 pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
     let path = input.capture.path.display();
     let Some(loss) = health.losses().next() else { return input.nothing_selected() };
-    let notes = input.capture.notes.iter().chain(plugin_notes(input, health));
+    let notes =
+        input.capture.notes.iter().chain(&input.machine.notes).chain(plugin_notes(input, health));
     let notes: String = notes.flat_map(|note| ["; ", note]).collect();
     Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
 }
@@ -108,4 +114,27 @@ fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<Stri
         (!lost.contains(&*path)).then(|| format!("{path} has no symbols: {missing}"))
     });
     lines.collect()
+}
+
+/// Says which binaries lacked the names or the lines that the result asked of them.
+fn missing_debug_files(input: &Input<'_>) -> Option<String> {
+    let describe = |mapping: &Mapping| {
+        let id = mapping.image().ok().and_then(|image| image.build_id());
+        let id = id.map(|id| format!(" (build ID {id})")).unwrap_or_default();
+        format!("{}{id}", mapping.path.display())
+    };
+    let lacking = input.machine.mappings().filter(|mapping| mapping.missed_debug_file());
+    let files = FxHashMap::from_iter(lacking.map(|it| ((it.file(), &it.path), it)));
+    let mut names = Vec::from_iter(BTreeSet::from_iter(files.into_values().map(describe)));
+    if names.len() > SHOWN {
+        let more = names.split_off(SHOWN).len();
+        names.push(format!("and {more} more"));
+    }
+    (!names.is_empty()).then(|| {
+        format!(
+            "debug files would give names and lines to {}; install their debug packages (under \
+             --symfs, if you use it), or set DEBUGINFOD_URLS",
+            names.join(", ")
+        )
+    })
 }

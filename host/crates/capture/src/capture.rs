@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use hwtrace_plugin_api::{Chunk, Clock, NO_ID, NO_TIME, Setting, Trace};
+use hwtrace_plugin_api::{Chunk, NO_ID, NO_TIME, Setting, Trace};
 
 use crate::Sideband;
 use crate::perf::layout::ATTR_FREQ;
@@ -32,7 +32,6 @@ pub struct CaptureFile {
     /// Files with the trace bytes that cannot be read from the perf.data itself, because they were
     /// imported, joined or decompressed.
     pub(crate) files: Vec<MappedFile>,
-    pub(crate) clock: Clock,
 }
 
 impl CaptureFile {
@@ -84,7 +83,7 @@ impl CaptureFile {
             hardware_ids: trace.hardware_ids.as_slice().into(),
             chunks: chunks.into(),
             options: options.into(),
-            clock: self.clock,
+            clock: self.sideband.clock,
         }
     }
 

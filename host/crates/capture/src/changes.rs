@@ -27,8 +27,12 @@ impl SidebandBuilder {
             self.add_build_id(entry);
         }
         self.sideband.has_switches |= matches!(body, Body::Switch { .. });
-        let Some(change) = change(record, body, origin) else { return };
-        let RecordOrigin { time, cpu, .. } = origin;
+        if let Some(change) = change(record, body, origin) {
+            self.push(origin.time, origin.cpu, change);
+        }
+    }
+
+    pub fn push(&mut self, time: u64, cpu: u32, change: Change) {
         if let Change::Runs { task } = change {
             // Most `ITRACE_START` records and half of all switches name the task that is already
             // running.
@@ -46,6 +50,10 @@ impl SidebandBuilder {
         self.sideband.os_release = perf.features().os_release.clone();
         self.sideband.cpuid = perf.features().cpuid.clone();
         self.sideband.hostname = perf.features().hostname.clone();
+        self.sideband.is_monotonic = perf.attrs().iter().any(|attr| {
+            attr.fields.flags.get() & layout::ATTR_USE_CLOCKID != 0
+                && attr.fields.clockid.get().cast_signed() == libc::CLOCK_MONOTONIC
+        });
         self.sideband.changes.sort_by_cached_key(|change| change.time);
         self.sideband
     }

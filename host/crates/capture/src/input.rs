@@ -1,11 +1,13 @@
 //! Finds the bytes behind the path that the user gave.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use crate::perf::{MappedFile, PerfFile, open_regular};
+use crate::archive::{self, Archive};
+use crate::compression::{decompressor, is_compressed};
+use crate::perf::{DecompressionBudget, MappedFile, PerfFile, open_regular};
 use crate::spill::SpillFile;
 use crate::{Error, Result};
 
@@ -31,7 +33,11 @@ pub fn file_of(path: &Path) -> PathBuf {
 
 pub(crate) fn is_perf_data(path: &Path) -> bool {
     let has_magic = |path: &Path| {
-        open_regular(path).and_then(read_magic).is_ok_and(|start| PerfFile::has_magic(&start))
+        let start = open_regular(path).and_then(read_start).unwrap_or_default();
+        let inside = || {
+            read_start(decompressor(&start, BufReader::new(open_regular(path).ok()?)).ok()??).ok()
+        };
+        holds_capture(&start) || inside().is_some_and(|start| holds_capture(&start))
     };
     path == STDIN
         || fs::metadata(path).is_ok_and(|metadata| metadata.file_type().is_fifo())
@@ -39,7 +45,63 @@ pub(crate) fn is_perf_data(path: &Path) -> bool {
         || has_magic(&path.join(DATA))
 }
 
-pub(crate) fn map_perf_data(path: &Path) -> Result<MappedFile> {
+/// Whether `start`, the first bytes of a file, are those of a perf.data or of a tar file.
+fn holds_capture(start: &[u8]) -> bool {
+    PerfFile::has_magic(start) || Archive::has_magic(start)
+}
+
+/// A perf.data, out of whatever it was packed in.
+pub(crate) struct Unpacked {
+    pub bytes: MappedFile,
+    pub archive: Option<Archive>,
+    /// A sentence that says how the packing is damaged, if it is.
+    pub damage: Option<String>,
+}
+
+pub(crate) fn map_perf_data(path: &Path) -> Result<Unpacked> {
+    let map = |file: &File| {
+        MappedFile::new(file).map_err(Error::io(format!("cannot read {}", name(path))))
+    };
+    let (mut file, mut damage) = (open(path)?, None);
+    let mut bytes = map(&file)?;
+    if is_compressed(&bytes) {
+        (file, damage) = decompress(path, &bytes)?;
+        bytes = map(&file)?;
+    }
+    if PerfFile::has_magic(&bytes) || !Archive::has_magic(&bytes) {
+        return Ok(Unpacked { bytes, archive: None, damage });
+    }
+    let archive = Archive::new(path, file, &bytes)
+        .map_err(|reason| Error::Input(format!("{} {reason}", name(path))))?;
+    let bytes = archive.map_capture().map_err(Error::io(format!("cannot read {}", name(path))))?;
+    let own = archive.damage.as_ref().map(|cause| format!("the tar file is damaged: {cause}"));
+    Ok(Unpacked { bytes, damage: damage.or(own), archive: Some(archive) })
+}
+
+/// A temporary file with what `packed` holds, and a sentence if it ends early. Other damage is an
+/// error, since a checksum at the end may be all that shows it.
+fn decompress(path: &Path, packed: &MappedFile) -> Result<(File, Option<String>)> {
+    let refuse = |cause| Error::Input(format!("cannot decompress {}: {cause}", name(path)));
+    let mut decoder = decompressor(packed, &**packed).map_err(refuse)?.expect("it is compressed");
+    let (mut spill, mut buffer) = (SpillFile::default(), vec![0; 1 << 20]);
+    let damage = loop {
+        match decoder.read(&mut buffer) {
+            Ok(0) => break None,
+            Ok(len) => spill.append(&buffer[..len])?,
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof && spill.position() > 0 => {
+                break Some("the compressed file is cut short".into());
+            }
+            Err(cause) => return Err(refuse(cause)),
+        }
+        if spill.position() as u64 > DecompressionBudget::limit(packed) {
+            let cause = "it expands past the limit of 1024 times its size; decompress it yourself";
+            return Err(refuse(io::Error::other(cause)));
+        }
+    };
+    Ok((spill.into_file()?, damage))
+}
+
+fn open(path: &Path) -> Result<File> {
     let unreadable = || Error::io(format!("cannot read {}", name(path)));
     let refuse = |reason| Err(Error::Input(format!("{} {reason}", name(path))));
     if path == STDIN {
@@ -52,9 +114,9 @@ pub(crate) fn map_perf_data(path: &Path) -> Result<MappedFile> {
     if kind.is_fifo() {
         spool(File::open(path).map_err(unreadable())?, unreadable())
     } else if !kind.is_dir() {
-        map_file(path)
+        open_file(path)
     } else if path.join(DATA).is_file() {
-        map_file(&path.join(DATA))
+        open_file(&path.join(DATA))
     } else if path.join(DEFAULT_NAME).is_file() {
         refuse("is a folder; add /perf.data to read the capture in it")
     } else {
@@ -62,6 +124,10 @@ pub(crate) fn map_perf_data(path: &Path) -> Result<MappedFile> {
             "is a folder with no `data` file, and no plugin imports it; name one capture with -i, or decode many with `hwtrace batch`",
         )
     }
+}
+
+fn open_file(path: &Path) -> Result<File> {
+    open_regular(path).map_err(Error::io(format_args!("cannot read {}", path.display())))
 }
 
 pub(crate) fn map_file(path: &Path) -> Result<MappedFile> {
@@ -74,24 +140,28 @@ pub fn folder_of(path: &Path) -> Option<&Path> {
     if is_data { path.parent() } else { Some(path).filter(|path| *path != STDIN) }
 }
 
-/// The copy of the kernel in a `--kcore` folder.
-pub(crate) fn kcore_dir(path: &Path) -> Option<PathBuf> {
-    Some(folder_of(path)?.join(KCORE_DIR)).filter(|kcore_dir| kcore_dir.is_dir())
+/// The copy of the kernel in a `--kcore` folder, or in its `archive`.
+pub(crate) fn kcore_dir(path: &Path, archive: Option<&Archive>) -> Option<PathBuf> {
+    match archive {
+        Some(archive) => Some(path.join(KCORE_DIR)).filter(|kcore_dir| archive.has(kcore_dir)),
+        None => Some(folder_of(path)?.join(KCORE_DIR)).filter(|kcore_dir| kcore_dir.is_dir()),
+    }
 }
 
-fn read_magic(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut start = Vec::with_capacity(8);
-    input.take(8).read_to_end(&mut start)?;
+/// Enough of the first bytes to tell each kind of file.
+fn read_start(input: impl Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(archive::MAGIC_END);
+    input.take(archive::MAGIC_END as u64).read_to_end(&mut start)?;
     Ok(start)
 }
 
 /// Copies a pipe to disk, because the maps that a trace needs can come after it.
-fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<MappedFile> {
-    let start = read_magic(&mut pipe).map_err(unreadable)?;
-    // Input that is not a perf.data will be refused, so it is not copied: it might never end.
-    let limit = if PerfFile::has_magic(&start) { u64::MAX } else { 0 };
+fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<File> {
+    let start = read_start(&mut pipe).map_err(unreadable)?;
+    // Any other input will be refused, so it is not copied: it might never end.
+    let limit = if holds_capture(&start) || is_compressed(&start) { u64::MAX } else { 0 };
     let mut spill = SpillFile::default();
     spill.append(start.as_slice())?;
     spill.append(pipe.take(limit))?;
-    spill.map()
+    spill.into_file()
 }

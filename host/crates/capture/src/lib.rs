@@ -24,11 +24,13 @@
 //! reads, so a damaged input gives an error or a line in [`CaptureFile::damage`], never a panic. Trace
 //! bytes stay in files that are mapped into memory.
 
+mod archive;
 mod aux_records;
 mod aux_samples;
 mod build_id;
 mod capture;
 mod changes;
+mod compression;
 mod elf_maps;
 mod error;
 mod import;
@@ -48,8 +50,10 @@ mod store;
 pub mod text;
 mod trace;
 
+pub use archive::Archive;
 pub use build_id::BuildId;
 pub use capture::CaptureFile;
+pub use compression::decompressor;
 pub use elf_maps::PlacedElf;
 pub use error::{Error, Result};
 pub use importer::AnyImporter;

@@ -1,12 +1,14 @@
 //! Opens a perf.data, in one pass over its records that skips the trace bytes.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use hwtrace_plugin_api::{AUX_OVERWRITE, Clock, NO_ID, NO_TIME};
 use rustc_hash::FxHashMap;
 
 use crate::aux_records::AuxRecords;
 use crate::changes::SidebandBuilder;
+use crate::input::Unpacked;
 use crate::origin::RecordOrigin;
 use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
 use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, SampleId, SampleRecord};
@@ -14,19 +16,24 @@ use crate::periods::ChunkPeriods;
 use crate::splitter::RingSplitter;
 use crate::store::TraceStore;
 use crate::trace::{AuxTrace, BufferOwner};
-use crate::{CaptureFile, Error, KCORE_DIR, Result, Sideband, folder_of, input};
+use crate::{CaptureFile, Change, Error, KCORE_DIR, Result, Sideband, folder_of, input};
 
 impl CaptureFile {
-    /// Opens a perf.data: a file, a FIFO, `-` for standard input, or a `--kcore` folder.
+    /// Opens a perf.data: a file, a FIFO, `-` for standard input, or a `--kcore` folder. It may be
+    /// in a tar file, and either may be compressed.
     pub fn open(path: &Path) -> Result<Self> {
-        let perf = PerfFile::parse(input::map_perf_data(path)?)
+        let Unpacked { bytes, archive, damage } = input::map_perf_data(path)?;
+        let perf = PerfFile::parse(bytes)
             .map_err(|reason| Error::Input(format!("{} {reason}", input::name(path))))?;
         let mut scan = RecordScan::new(&perf);
         scan.add_all(perf.initial_records())?;
         scan.add_all(perf.records())?;
         let capture = scan.finish()?;
         let mut capture = Self { path: path.into(), perf: Some(perf), ..capture };
-        capture.sideband.kcore_dir = input::kcore_dir(path);
+        capture.damage.splice(0..0, damage);
+        capture.sideband.kcore_dir = input::kcore_dir(path, archive.as_ref());
+        capture.sideband.folder = path.parent().map(Path::to_owned);
+        capture.sideband.archive = archive.map(Arc::new);
         capture.other_files.extend(folder_of(path).map(|folder| folder.join(KCORE_DIR)));
         let file = input::file_of(path).metadata().ok().filter(|file| file.is_file());
         capture.sideband.modified = file.and_then(|file| file.modified().ok());
@@ -51,6 +58,8 @@ struct RecordScan<'a> {
     cpus: FxHashMap<u64, u32>,
     /// In a capture without times, the number of records read so far, which stands in for the time.
     ordinal: Option<u64>,
+    /// When each CPU's last AUX record was written, if those records show which threads ran.
+    last_aux: Option<FxHashMap<u32, u64>>,
     /// How much trace the hardware wrote in snapshot mode.
     snapshot_bytes: u64,
     /// Whether compressed records have been met, so that payloads may be compressed too.
@@ -69,6 +78,7 @@ impl<'a> RecordScan<'a> {
             periods: ChunkPeriods::default(),
             cpus: FxHashMap::default(),
             ordinal: (!is_timed).then_some(NO_TIME),
+            last_aux: perf.is_simpleperf_of_threads().then(FxHashMap::default),
             snapshot_bytes: 0,
             sideband: SidebandBuilder::default(),
             aux: AuxRecords::default(),
@@ -142,6 +152,15 @@ impl<'a> RecordScan<'a> {
             Body::Aux(aux) if aux.flags.get() & AUX_OVERWRITE != 0 => {
                 self.snapshot_bytes = self.snapshot_bytes.saturating_add(aux.aux_size.get());
             }
+            // simpleperf records no context switches. But a thread's event closes its AUX record
+            // as the thread leaves the CPU, so all the trace since the last record is that thread's.
+            Body::Aux(_) if origin.task.tid != NO_ID => {
+                let last = self.last_aux.as_mut().and_then(|it| it.insert(origin.cpu, origin.time));
+                if let Some(start) = last.map(|time| time.saturating_add(1)) {
+                    self.periods.add_start(BufferOwner::Cpu(origin.cpu), start);
+                    self.sideband.push(start, origin.cpu, Change::Runs { task: origin.task });
+                }
+            }
             _ if record.kind == record::FINISHED_ROUND && self.ordinal.is_some() => {
                 self.periods.add_round(origin.time);
             }
@@ -184,11 +203,10 @@ impl<'a> RecordScan<'a> {
             has_overwritten_trace: self.snapshot_bytes > traces.iter().map(AuxTrace::size).sum(),
             traces,
             periods: self.periods,
-            sideband: Sideband { is_untimed, ..self.sideband.finish(self.perf) },
+            sideband: Sideband { is_untimed, clock: self.clock, ..self.sideband.finish(self.perf) },
             damage,
             notes,
             files: splitter.store.into_files()?,
-            clock: self.clock,
             ..CaptureFile::default()
         })
     }

@@ -1,11 +1,12 @@
 //! What a capture says about threads and their memory.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use hwtrace_plugin_api::Mode;
+use hwtrace_plugin_api::{Clock, Mode};
 
-use crate::{BuildId, Inode};
+use crate::{Archive, BuildId, Inode};
 
 #[derive(Debug, Default)]
 pub struct Sideband {
@@ -14,6 +15,10 @@ pub struct Sideband {
     /// Whether the records have no times, as with `--per-thread`. A change's `time` is then its
     /// position in the file, and cannot be compared with a timestamp in the trace.
     pub is_untimed: bool,
+    /// Whether times are those of `CLOCK_MONOTONIC`, and not of perf's own clock.
+    pub is_monotonic: bool,
+    /// Converts the CPU's counter to those times.
+    pub clock: Clock,
     /// Whether it has context switches, and so names every thread that was traced.
     pub has_switches: bool,
     /// Whether an importer made it. Its maps then name files on this machine, and hold in every mode.
@@ -22,6 +27,10 @@ pub struct Sideband {
     pub build_ids: Vec<(PathBuf, BuildId)>,
     /// The `kcore_dir` that `perf record --kcore` saved beside the data.
     pub kcore_dir: Option<PathBuf>,
+    /// The folder that the capture is in, where users leave the files that go with it.
+    pub folder: Option<PathBuf>,
+    /// The tar file that the capture is in.
+    pub archive: Option<Arc<Archive>>,
     /// The ELF machine that the capture was made on, if it says.
     pub architecture: Option<object::Architecture>,
     /// What `uname -r` and `uname -n` printed there, or nothing.
@@ -31,6 +40,16 @@ pub struct Sideband {
     pub cpuid: String,
     /// When the capture's file was last written, by which time the recording had ended.
     pub modified: Option<SystemTime>,
+}
+
+impl Sideband {
+    /// Each map with its time, in order.
+    pub fn maps(&self) -> impl Iterator<Item = (u64, &Map)> {
+        self.changes.iter().filter_map(|timed| match &timed.change {
+            Change::Map(map) => Some((timed.time, map)),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Debug)]

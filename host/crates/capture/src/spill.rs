@@ -34,6 +34,11 @@ impl SpillFile {
         self.file().and_then(map).map_err(failed)
     }
 
+    pub fn into_file(mut self) -> Result<File> {
+        let finish = |file: &mut BufWriter<File>| file.flush().and(file.get_ref().try_clone());
+        self.file().and_then(finish).map_err(failed)
+    }
+
     fn file(&mut self) -> io::Result<&mut BufWriter<File>> {
         let file = match self.file.take() {
             Some(file) => file,

@@ -23,9 +23,7 @@ pub fn write(capture: &CaptureFile, mappings: &[&Mapping], output: &Path) -> Res
     let mut out = Destination::open(Some(&output), &[&capture.path], Readers::Nobody)?;
     let mut bundle = Bundle::default();
     mappings.iter().for_each(|mapping| mapping.add_to(&mut bundle));
-    if let Some(kcore_dir) = &capture.sideband.kcore_dir {
-        bundle.add_kcore_dir(kcore_dir)?;
-    }
+    bundle.add_kcore_dir(&capture.sideband)?;
     let mut listing = Vec::from_iter(bundle.listing().map(|line| format!("archived: {line}")));
     listing.extend(missing_binaries(mappings).map(|line| format!("not archived: {line}")));
     let manifest = manifest(&listing);
@@ -33,7 +31,8 @@ pub fn write(capture: &CaptureFile, mappings: &[&Mapping], output: &Path) -> Res
     let files = own.into_iter().map(|(name, bytes)| (Path::new(name), bytes)).chain(bundle.files());
     write_tar(&mut out, &folder, files, modified(&capture.path))?;
     out.commit()?;
-    listing.push(format!("unpack the archive, then run `hwtrace report -i {}`", folder.display()));
+    let tar = if output == *"-" { "ARCHIVE".as_ref() } else { &*output };
+    listing.push(format!("decode it anywhere with `hwtrace report -i {}`", tar.display()));
     Ok(listing)
 }
 

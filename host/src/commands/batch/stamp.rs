@@ -60,7 +60,8 @@ pub fn states(path: &Path) -> Vec<FileState> {
         .collect()
 }
 
-/// What identifies this build of hwtrace, its plugins, and the home of perf's build-ID cache.
+/// What identifies this build of hwtrace, its plugins, the home of perf's build-ID cache, and the
+/// servers that it may download from.
 pub fn program(registry: &Registry) -> String {
     let libraries = registry.plugins().iter().filter_map(|plugin| match &plugin.origin {
         PluginOrigin::File(path) => Some(path.clone()),
@@ -71,7 +72,10 @@ pub fn program(registry: &Registry) -> String {
         .chain(libraries)
         .map(|path| path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
         .collect();
-    format!("{} {files:?} {:?}", env!("CARGO_PKG_VERSION"), std::env::home_dir())
+    // A URL can hold a password, which must not reach the stamp.
+    let servers = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+    let servers = Vec::from_iter(servers.split_whitespace().map(|url| url.rsplit('@').next()));
+    format!("{} {files:?} {:?} {servers:?}", env!("CARGO_PKG_VERSION"), std::env::home_dir())
 }
 
 #[derive(Serialize, Deserialize)]

@@ -61,7 +61,11 @@ fn counts_and_samples_are_perfs() {
     let reference = tool("perf");
     for (path, _) in containers().filter(|(_, total)| total.is_some()) {
         let run = |args: &str| {
-            let output = Command::new(&reference).args(args.split(' ')).arg(&path).output();
+            let output = Command::new(&reference)
+                .env_remove("DEBUGINFOD_URLS")
+                .args(args.split(' '))
+                .arg(&path)
+                .output();
             String::from_utf8(output.unwrap().stdout).unwrap()
         };
         let capture = CaptureFile::open(&path).unwrap();

@@ -43,7 +43,7 @@ fn load(case: &Case) -> (Machine, ContextId) {
 }
 
 fn name_at(image: &Image, address: u64) -> Option<&str> {
-    image.symbol(address).map(|symbol| symbol.name)
+    image.symbol(address).filter(|it| it.kind != SymbolKind::Unnamed).map(|symbol| symbol.name)
 }
 
 fn check_code_and_data(case: &Case) {

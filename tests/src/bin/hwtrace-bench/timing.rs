@@ -47,6 +47,8 @@ impl Stopwatch {
 
     /// The quickest of up to `runs` runs, with the most memory of any. The output is thrown away.
     pub fn time(&mut self, command: &mut Command) -> Result<Timing> {
+        // A download would be timed too, by hwtrace and by perf.
+        command.env_remove("DEBUGINFOD_URLS");
         let line = format!("{command:?}");
         if let Some(&timing) = self.known.get(&line) {
             return Ok(timing);

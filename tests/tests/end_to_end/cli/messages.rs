@@ -57,10 +57,8 @@ fn the_demo_is_not_named_by_its_temporary_path() {
 #[test]
 fn an_input_that_is_no_capture_gets_the_fix_for_what_it_is() {
     let case = demo_without_its_program();
-    case.run("archive -o run.tar").success();
     case.write("notes/text", "no capture");
     for (input, fix) in [
-        ("run.tar", "unpack it with `tar xf`"),
         ("notes/text", "--input-format"),
         ("notes", "no plugin imports it"),
         (".", "add /perf.data"),

@@ -17,6 +17,8 @@ pub struct BinaryIndex<'a> {
     numbers: FxHashMap<Vec<Value>, usize>,
     by_mapping: Vec<usize>,
     mappings: Vec<Vec<&'a Mapping>>,
+    /// A JIT's functions by their starts. Each is a mapping, so there are too many to try in turn.
+    jitted: BTreeMap<BinaryOffset, &'a Mapping>,
 }
 
 impl<'a> BinaryIndex<'a> {
@@ -25,15 +27,18 @@ impl<'a> BinaryIndex<'a> {
         [DerivedColumn::DSO, DerivedColumn::DSO_PATH, DerivedColumn::BUILD_ID];
 
     pub fn new(machine: &'a Machine) -> Self {
-        let (numbers, by_mapping, mappings) = Default::default();
-        let mut all = Self { numbers, by_mapping, mappings };
+        let (numbers, by_mapping, mappings, jitted) = Default::default();
+        let mut all = Self { numbers, by_mapping, mappings, jitted };
         let nowhere = Place::new(machine, ContextId::default(), None);
         for mapping in machine.mappings() {
             let place = Place { mapping: Some(mapping), ..nowhere };
             let keys = Self::KEYS.map(|key| key.value(place)).into();
             let number = *all.numbers.entry(keys).or_insert(all.mappings.len());
             all.mappings.resize(all.numbers.len(), Vec::new());
-            all.mappings[number].push(mapping);
+            match mapping.is_jitted() {
+                true => _ = all.jitted.insert((number, mapping.offset), mapping),
+                false => all.mappings[number].push(mapping),
+            }
             all.by_mapping.push(number);
         }
         all.mappings.iter_mut().for_each(|own| own.sort_by_key(|it| it.kind != MapKind::Code));
@@ -53,10 +58,12 @@ impl<'a> BinaryIndex<'a> {
         &self,
         (binary, offset): BinaryOffset,
     ) -> Option<(BinaryOffset, &'a Mapping, Symbol<'a>)> {
-        let (mapping, address) = self.mappings[binary].iter().find_map(|&mapping| {
-            let inside = offset.wrapping_sub(mapping.offset);
-            (inside < mapping.end - mapping.start).then(|| (mapping, mapping.start + inside))
-        })?;
+        let jitted = self.jitted.range((binary, 0)..=(binary, offset)).next_back().map(|it| it.1);
+        let (mapping, address) =
+            jitted.into_iter().chain(&self.mappings[binary]).find_map(|&mapping| {
+                let inside = offset.wrapping_sub(mapping.offset);
+                (inside < mapping.end - mapping.start).then(|| (mapping, mapping.start + inside))
+            })?;
         let symbol = mapping.symbol(address)?;
         Some(((binary, mapping.file_offset(symbol.start)), mapping, symbol))
     }

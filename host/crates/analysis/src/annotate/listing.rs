@@ -28,10 +28,8 @@ impl SourceFiles {
     /// Finds the source file that the debug information at `address` calls `name`.
     fn find(&mut self, mapping: &Mapping, address: u64, name: &str) -> &SourceSearch {
         let find =
-            || Some(self.paths.find(mapping.image().ok()?, mapping.link_address(address)?, name));
-        self.files
-            .entry((mapping.id, name.to_owned()))
-            .or_insert_with(|| find().unwrap_or_default())
+            || self.paths.find(mapping.image().ok().zip(mapping.link_address(address)), name);
+        self.files.entry((mapping.id, name.to_owned())).or_insert_with(find)
     }
 
     pub fn into_searched_places(self) -> impl Iterator<Item = PathBuf> {
@@ -71,9 +69,9 @@ impl<'p> Listing<'p> {
     ) -> Self {
         let AnnotatedFunction { mapping, symbol, sites, .. } = function;
         let bias = mapping.bias().unwrap_or(0);
-        let mut notes = Vec::from_iter(
-            mapping.image().err().map(|missing| format!("{}: {missing}", mapping.name)),
-        );
+        let missing = mapping.image().err().filter(|_| !mapping.is_jitted());
+        let mut notes =
+            Vec::from_iter(missing.map(|missing| format!("{}: {missing}", mapping.name)));
         let line = |(offset, instruction): (u64, Option<Instruction>)| {
             let address = symbol.start.wrapping_add(offset);
             let frames = mapping.frames(address);

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use hwtrace_capture::perf::open_regular;
 use hwtrace_capture::{BuildId, Error, Result};
@@ -80,7 +79,7 @@ pub fn read(path: &Path, code: &CodePaths, binaries: &BinaryCache) -> Result<Cou
     let refuse = |fault| Error::Input(format!("cannot use {}: {fault}", path.display()));
     let unreadable = Error::io(format!("cannot read {}", path.display()));
     let mut counts = parse(&std::fs::read(path).map_err(unreadable)?).map_err(refuse)?;
-    let paths = Arc::new(code.clone());
+    let paths = binaries.finder(code);
     for build in counts.builds.values_mut() {
         let (role, build_id) = (build.role, build.identity.build_id());
         let wanted = |path: &PathBuf| BinarySpec {

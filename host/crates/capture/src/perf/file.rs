@@ -1,7 +1,6 @@
 //! A whole perf.data file: its header, events and feature sections.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use zerocopy::FromBytes;
 
@@ -9,8 +8,6 @@ use super::cursor::{ByteCursor, Malformed};
 use super::header::{Ending, PerfHeader, part};
 use super::layout::{self, FileSection, feature};
 use super::{Attrs, BuildIdEntry, Features, MappedFile, Records};
-
-const TAR_MAGIC_AT: Range<usize> = 257..262;
 
 /// An open perf.data file.
 #[derive(Debug)]
@@ -25,13 +22,9 @@ pub enum Unreadable {
     #[error("is empty; record again, and let `perf record` finish")]
     Empty,
     #[error(
-        "is not a perf.data file; decompress it if it is one, give a raw buffer its program with --elf, or name its format with --input-format"
+        "is not a perf.data file; give a raw buffer its program with --elf, or name its format with --input-format"
     )]
     NotPerfData,
-    #[error(
-        "is a tar file; unpack it with `tar xf`, and give -i the folder or capture that it holds"
-    )]
-    Tar,
     #[error("was recorded on a big-endian machine; hwtrace reads only little-endian captures")]
     BigEndian,
     #[error("has a damaged header: {0}; copy or record it again")]
@@ -49,7 +42,6 @@ impl PerfFile {
             Some(layout::MAGIC) => {}
             Some(layout::MAGIC_BIG_ENDIAN) => return Err(Unreadable::BigEndian),
             _ if bytes.is_empty() => return Err(Unreadable::Empty),
-            _ if bytes.get(TAR_MAGIC_AT) == Some(b"ustar") => return Err(Unreadable::Tar),
             _ => return Err(Unreadable::NotPerfData),
         }
         let mut header = match ByteCursor::at(&bytes, 8).u64("header.size")? {
@@ -114,6 +106,12 @@ impl PerfFile {
     pub(crate) fn initial_records(&self) -> Records<'_> {
         let section = self.header.sections.get(&feature::SIMPLEPERF_INIT_MAP);
         Records::new(&self.bytes, part(&self.bytes, section.unwrap_or(&(0..0))), &[])
+    }
+
+    /// Whether simpleperf recorded it, with events that follow threads and not CPUs.
+    pub(crate) fn is_simpleperf_of_threads(&self) -> bool {
+        let settings = self.feature_section(feature::SIMPLEPERF_META_INFO).unwrap_or_default();
+        memchr::memmem::find(settings, b"system_wide_collection\0false\0").is_some()
     }
 
     /// Reads every record, to count them by kind.

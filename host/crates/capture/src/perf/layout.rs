@@ -174,6 +174,8 @@ pub mod feature {
     pub const MEM_TOPOLOGY: u8 = 22;
     pub const DIR_FORMAT: u8 = 24;
     pub const COMPRESSED: u8 = 27;
+    /// simpleperf's settings, as keys and values that each end in a NUL.
+    pub const SIMPLEPERF_META_INFO: u8 = 129;
     /// Records of the threads and maps that a system-wide simpleperf recording began with.
     pub const SIMPLEPERF_INIT_MAP: u8 = 134;
 }
@@ -182,6 +184,7 @@ pub mod feature {
 pub const ATTR_SAMPLE_ID_ALL: u64 = 1 << 18;
 /// The `freq` bit of [`EventAttr::flags`], which makes `sample_period` a frequency.
 pub(crate) const ATTR_FREQ: u64 = 1 << 10;
+pub(crate) const ATTR_USE_CLOCKID: u64 = 1 << 25;
 /// `PERF_ATTR_SIZE_VER0`.
 pub const ATTR_SIZE_VER0: usize = 64;
 /// `PERF_TYPE_MAX`: PMUs with a driver of their own are numbered from here.

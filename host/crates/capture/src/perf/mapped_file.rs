@@ -3,11 +3,11 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use memmap2::{Advice, Mmap, UncheckedAdvice};
+use memmap2::{Advice, Mmap, MmapOptions, UncheckedAdvice};
 
 /// A read-only map of a whole file, whose pages can be given back once they have been read.
 #[derive(Debug)]
@@ -19,9 +19,18 @@ impl MappedFile {
     }
 
     pub fn new(file: &File) -> io::Result<Self> {
+        Self::map(file, &MmapOptions::new())
+    }
+
+    /// A map of some bytes of `file`, as if they were a whole file.
+    pub(crate) fn part(file: &File, Range { start, end }: Range<u64>) -> io::Result<Self> {
+        Self::map(file, MmapOptions::new().offset(start).len((end - start) as usize))
+    }
+
+    fn map(file: &File, options: &MmapOptions) -> io::Result<Self> {
         // SAFETY: we only read the bytes, and check each size that we take from them. Another
         // process can still change the file, as with any mapped input.
-        unsafe { Mmap::map(file) }.map(Self)
+        unsafe { options.map(file) }.map(Self)
     }
 
     /// Takes the pages of `bytes` out of this process's memory, if they are part of the map.
@@ -53,6 +62,12 @@ impl Deref for MappedFile {
 
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl AsRef<[u8]> for MappedFile {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -206,6 +206,9 @@ fn misfit_advice(mapping: &Mapping) -> &'static str {
              tracepoints or modules while you record"
         }
         Mode::KERNEL => "the kernel patches its own code, so record with --kcore",
+        _ if mapping.is_jitted() => {
+            "the JIT changed this code after it logged it, so only SPE can profile it"
+        }
         _ if mapping.build_id.is_none() => "check that it is the traced build",
         _ => "it is the traced build, so remove any breakpoint or probe that changed it as it ran",
     }

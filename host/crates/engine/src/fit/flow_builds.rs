@@ -76,7 +76,7 @@ fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
         };
         if let Some(mapping) = mapping.filter(|mapping| mapping.is_unchecked()) {
             let new = || FileEvidence { mapping, balances: FxHashMap::default() };
-            let evidence = files.entry(mapping.file()).or_insert_with(new);
+            let evidence = files.entry((mapping.file(), mapping.is_moved())).or_insert_with(new);
             *evidence.balances.entry(mapping.file_offset(address)).or_default() += weight;
         }
     };

@@ -66,8 +66,8 @@ fn wrong_builds(input: &Input<'_>, trace: usize, table: usize) -> Result<Vec<u32
     Ok(check.files.into_values().filter(|(_, places)| is_wrong(places)).map(|(id, _)| id).collect())
 }
 
-/// The address of a file's `Binary`, and its inode.
-type FileKey = (usize, Option<Inode>);
+/// The address of a file's `Binary`, its inode, and whether this is a moved copy of its text.
+type FileKey = (usize, Option<Inode>, bool);
 
 #[derive(Clone)]
 struct BuildCheck<'a> {
@@ -121,7 +121,8 @@ impl Worker for BuildCheck<'_> {
                 && let Some(fits) = fits(mapping, address, kind)
             {
                 let (binary, inode) = mapping.file();
-                self.add((binary.addr(), inode), mapping.id, mapping.file_offset(address), fits);
+                let file = (binary.addr(), inode, mapping.is_moved());
+                self.add(file, mapping.id, mapping.file_offset(address), fits);
             }
         }
     }

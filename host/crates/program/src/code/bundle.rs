@@ -6,13 +6,15 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use hwtrace_capture::text::grouped;
-use hwtrace_capture::{Error, KCORE_DIR, Result};
+use hwtrace_capture::{Error, KCORE_DIR, Result, Sideband};
 
 use super::bytes::Bytes;
 use super::paths::{
     self, BUILD_IDS, KALLSYMS, SYMFS, beneath, build_id_path, installed_debug_file,
 };
-use super::{BinaryRole, BinarySpec, Image, ModuleList, ObjectFile, SymbolList};
+use super::{
+    BinaryRole, BinarySpec, CodePaths, Image, JitDump, ModuleList, ObjectFile, SymbolList, apk,
+};
 
 /// Files by their paths in the folder, all of which are relative and have no `..`.
 #[derive(Default)]
@@ -50,16 +52,19 @@ impl Bundle {
     }
 
     /// Adds what `perf record --kcore` saved.
-    pub fn add_kcore_dir(&mut self, kcore_dir: &Path) -> Result<()> {
+    pub fn add_kcore_dir(&mut self, capture: &Sideband) -> Result<()> {
+        let Some(kcore_dir) = &capture.kcore_dir else { return Ok(()) };
+        let paths = CodePaths::default().with_files_of(capture);
         for name in ["kcore", "kallsyms", "modules"] {
             let path = kcore_dir.join(name);
-            match Bytes::map(&path) {
+            match paths.map(&path) {
                 Ok(bytes) => {
                     _ = self
                         .0
                         .insert(Path::new(KCORE_DIR).join(name), ArchivedFile::new(&path, bytes))
                 }
-                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause)
+                    if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 Err(cause) => {
                     return Err(Error::io(format!("cannot read {}", path.display()))(cause));
                 }
@@ -90,6 +95,11 @@ impl Bundle {
         self.add_list(recorded, in_symfs(recorded), list);
     }
 
+    pub(crate) fn add_jitdump(&mut self, recorded: &Path, dump: &JitDump) {
+        let file = || ArchivedFile::new(recorded, dump.bytes.clone());
+        self.0.entry(in_symfs(recorded)).or_insert_with(file);
+    }
+
     fn add_list(&mut self, name: &Path, place: PathBuf, list: &SymbolList) {
         if !self.0.contains_key(&place) {
             self.0.extend(
@@ -107,12 +117,21 @@ impl Bundle {
             (None, BinaryRole::Kernel) => in_symfs("vmlinux".as_ref()),
             (None, _) => in_symfs(wanted.file()),
         };
-        if self
-            .0
-            .insert(place.clone(), ArchivedFile::new(&wanted.path, image.bytes.clone()))
-            .is_some()
-        {
+        if self.0.contains_key(&place) {
             return;
+        }
+        // A map may give only an offset in an APK, and then it takes the APK to tell the library.
+        let packaged = apk::split(wanted.file()).zip(apk::split(image.path()));
+        match packaged.filter(|_| wanted.build_id.is_none()) {
+            Some(((recorded, _), (found, _))) => {
+                let package = |bytes| (in_symfs(recorded), ArchivedFile::new(recorded, bytes));
+                self.0.extend(wanted.paths.map(found).map(package));
+            }
+            None => {
+                _ = self
+                    .0
+                    .insert(place.clone(), ArchivedFile::new(&wanted.path, image.bytes.clone()))
+            }
         }
         if let Some(debug) = image.debug_file() {
             let linked = || Some(place.with_file_name(".debug").join(image.debug_link()?.0));

@@ -5,6 +5,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
+use hwtrace_capture::decompressor;
 use hwtrace_capture::perf::{DecompressionBudget, MappedFile, open_regular};
 
 /// The most that is read of a symbol list.
@@ -16,27 +17,31 @@ pub(super) struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>);
 
 impl Bytes {
     pub fn map(path: &Path) -> io::Result<Self> {
-        Ok(Self(Arc::new(MappedFile::open(path)?)))
+        Ok(MappedFile::open(path)?.into())
     }
 
     /// Reads a text file. It is not mapped, because it may be in procfs or still be growing.
     pub fn read(path: &Path) -> io::Result<Self> {
+        Self::read_text(open_regular(path)?)
+    }
+
+    pub fn read_text(file: impl Read) -> io::Result<Self> {
         let mut text = Vec::new();
-        open_regular(path)?.take(MAX_TEXT).read_to_end(&mut text)?;
+        file.take(MAX_TEXT).read_to_end(&mut text)?;
         Ok(text.into())
     }
 
     /// What these bytes hold if they are xz, gzip or zstd, and otherwise the same bytes.
-    pub fn decompressed(self) -> io::Result<Self> {
-        let decoder: Box<dyn Read + '_> = match *self {
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                Box::new(lzma_rust2::XzReader::new(&*self, true))
-            }
-            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(&*self)),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(&*self)?),
-            _ => return Ok(self.clone()),
-        };
-        let (mut plain, limit) = (Vec::new(), DecompressionBudget::limit(&self));
+    pub fn decompressed(&self) -> io::Result<Self> {
+        match decompressor(self, &**self)? {
+            Some(decoder) => Self::inflate(decoder, self),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// All that `decoder` makes of `compressed`.
+    pub fn inflate(decoder: impl Read, compressed: &[u8]) -> io::Result<Self> {
+        let (mut plain, limit) = (Vec::new(), DecompressionBudget::limit(compressed));
         if decoder.take(limit + 1).read_to_end(&mut plain)? as u64 > limit {
             return Err(io::Error::other("it expands past the limit of 1024 times its size"));
         }
@@ -57,6 +62,12 @@ impl Deref for SharedSlice {
 
     fn deref(&self) -> &[u8] {
         &self.0[self.1.clone()]
+    }
+}
+
+impl From<MappedFile> for Bytes {
+    fn from(file: MappedFile) -> Self {
+        Self(Arc::new(file))
     }
 }
 

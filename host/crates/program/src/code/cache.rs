@@ -5,16 +5,42 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::{BinaryRole, BinarySpec, Bundle, CodePaths, Image, Missing, MissingCause, ObjectFile};
+use super::{
+    BinaryRole, BinarySpec, Bundle, CodeFinder, CodePaths, Debuginfod, Image, Missing,
+    MissingCause, ObjectFile,
+};
 use crate::isa::a64;
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
 pub struct BinaryCache {
     binaries: Mutex<FxHashMap<BinarySpec, Arc<Binary>>>,
+    finders: Mutex<FxHashMap<CodePaths, Arc<CodeFinder>>>,
+    debuginfod: Option<Arc<Debuginfod>>,
 }
 
 impl BinaryCache {
+    /// A cache that asks `debuginfod` for what it finds nowhere else.
+    pub fn with_debuginfod(debuginfod: Debuginfod) -> Self {
+        Self { debuginfod: Some(debuginfod.into()), ..Self::default() }
+    }
+
+    /// The cache for the binaries of a capture with these `paths`. One in an archive shares none
+    /// with other captures, and keeping them would keep each decompressed archive on disk.
+    pub(crate) fn for_paths(self: Arc<Self>, paths: &CodePaths) -> Arc<Self> {
+        match paths.archive {
+            Some(_) => Arc::new(Self { debuginfod: self.debuginfod.clone(), ..Self::default() }),
+            None => self,
+        }
+    }
+
+    /// The one `CodeFinder` for `paths`.
+    pub fn finder(&self, paths: &CodePaths) -> Arc<CodeFinder> {
+        let mut finders = self.finders.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || CodeFinder::new(paths.clone(), self.debuginfod.clone()).into();
+        finders.entry(paths.clone()).or_insert_with(new).clone()
+    }
+
     /// Opens the ELF file at `path` on this machine. `paths` serve to find its debug file.
     pub fn open(&self, path: &Path, paths: &CodePaths) -> Result<Arc<Image>, Missing> {
         let binary = self.binary(BinarySpec {
@@ -24,7 +50,7 @@ impl BinaryCache {
             architecture: None,
             kernel: None,
             recorded: None,
-            paths: Arc::new(paths.clone()),
+            paths: self.finder(paths),
         });
         binary.found().clone()
     }

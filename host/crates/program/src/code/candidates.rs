@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::bytes::Bytes;
+use super::debuginfod::Artifact;
 use super::paths::{SYMFS, beneath, installed_debug_file};
-use super::{BinaryRole, BinarySpec};
+use super::{BinaryRole, BinarySpec, apk};
 
 /// Where distributions, and a kernel's own build, leave its vmlinux.
 const INSTALLED_KERNELS: [&str; 4] = [
@@ -18,7 +18,9 @@ impl BinarySpec {
     /// Every path at which a new or changed file could change the result of [`Self::find`].
     pub(super) fn searched_places(&self) -> Vec<PathBuf> {
         let vmlinux = (self.role == BinaryRole::Vdso).then(|| self.vmlinux().candidates());
-        [self.candidates(), vmlinux.unwrap_or_default()].concat()
+        let files = self.candidates();
+        let packages = files.iter().filter_map(|path| Some(apk::split(path)?.0.to_owned()));
+        [Vec::from_iter(packages), files, vmlinux.unwrap_or_default()].concat()
     }
 
     pub(super) fn candidates(&self) -> Vec<PathBuf> {
@@ -54,6 +56,21 @@ impl BinarySpec {
         }
     }
 
+    /// The files that only its build ID leads to. These searches are slow, so each runs only when
+    /// the iterator gets that far.
+    pub(super) fn candidates_by_id(&self) -> impl Iterator<Item = PathBuf> {
+        let is_given = self.role == BinaryRole::Kernel && self.paths.vmlinux.is_some();
+        self.build_id.filter(|_| !is_given).into_iter().flat_map(move |id| {
+            // The debug file of a kernel or a module is a whole one, with its code.
+            let is_kernel = matches!(self.role, BinaryRole::Kernel | BinaryRole::Module);
+            let wanted =
+                [Artifact::Executable].into_iter().chain(is_kernel.then_some(Artifact::DebugInfo));
+            let downloads =
+                wanted.filter_map(move |what| self.paths.download(id, what, &self.path));
+            self.paths.anywhere_in_symfs(id).chain(downloads)
+        })
+    }
+
     fn cached(&self) -> Vec<PathBuf> {
         let entries = self.build_ids().flat_map(|id| self.paths.cache_entries(id));
         let name = self.role.name_in_cache();
@@ -78,7 +95,7 @@ impl BinarySpec {
     fn installed_module(&self, name: &str) -> Option<PathBuf> {
         let folder = Path::new("/lib/modules").join(self.release()?);
         let lists = self.paths.places(&folder.join("modules.dep"), self.build_id.is_some());
-        let list = lists.iter().find_map(|path| Bytes::read(path).ok())?;
+        let list = lists.iter().find_map(|path| self.paths.read(path).ok())?;
         let mut files =
             str::from_utf8(&list).ok()?.lines().filter_map(|line| line.split(':').next());
         let is_named = |file: &&str| {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use hwtrace_capture::BuildId;
 use object::Object;
 
+use super::debuginfod::Artifact;
 use super::paths::{DEBUG_ROOT, beneath, installed_debug_file};
 use super::{BinarySpec, ObjectFile};
 
@@ -19,7 +20,21 @@ impl BinarySpec {
             Some(id) => debug.build_id() == Some(id) && debug.bytes().len() != image.bytes().len(),
             None => link.is_some_and(|(_, crc)| crc == crc32fast::hash(debug.bytes())),
         };
-        candidates.iter().filter_map(|path| ObjectFile::open_elf(path).ok()).find(fits)
+        // Most libraries have no debug file at all. So that is no reason to walk `--symfs`, unless
+        // its files are known to lie elsewhere than on the traced machine.
+        let is_worth_a_walk = |_: &BuildId| {
+            self.paths.has_binary_cache() || !self.candidates().iter().any(|it| it == image.path())
+        };
+        let id = image.build_id();
+        let walked =
+            id.into_iter().filter(is_worth_a_walk).flat_map(|id| self.paths.anywhere_in_symfs(id));
+        let downloaded = id.into_iter().filter_map(|id| self.download_debug_file(id));
+        let candidates = candidates.into_iter().chain(walked).chain(downloaded);
+        candidates.filter_map(|path| self.paths.open_elf(&path).ok()).find(fits)
+    }
+
+    fn download_debug_file(&self, id: BuildId) -> Option<PathBuf> {
+        self.paths.download(id, Artifact::DebugInfo, &self.path)
     }
 
     pub(super) fn debug_file_places(&self, image: &ObjectFile) -> Vec<PathBuf> {
@@ -46,7 +61,9 @@ impl BinarySpec {
     /// The file that the `.gnu_debugaltlink` of `source` names.
     pub(super) fn find_supplement(&self, source: &ObjectFile) -> Option<ObjectFile> {
         let (id, candidates) = self.supplement_places(source)?;
-        let mut images = candidates.iter().filter_map(|path| ObjectFile::open_elf(path).ok());
+        let downloaded = std::iter::once_with(|| self.download_debug_file(id)).flatten();
+        let candidates = candidates.into_iter().chain(downloaded);
+        let mut images = candidates.filter_map(|path| self.paths.open_elf(&path).ok());
         images.find(|image| image.build_id() == Some(id))
     }
 

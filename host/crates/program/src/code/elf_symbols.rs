@@ -1,35 +1,54 @@
 //! Reads an ELF file's symbols, keeping and naming them as perf does.
 
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
-use object::{Object, ObjectKind, SymbolIndex, elf};
+use object::{Object, ObjectKind, ObjectSection, SymbolIndex, elf};
 
 use super::ObjectFile;
 use super::plt::PltSymbols;
 use super::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable};
 use crate::isa;
 
-/// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym`.
+/// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym` and those
+/// in its `.gnu_debugdata`.
 pub(super) fn read<'a>(
     image: &'a ObjectFile,
     debug_file: impl FnOnce() -> Option<&'a ObjectFile>,
 ) -> SymbolTable {
-    let has_symtab =
-        |image: &&ObjectFile| image.elf().is_some_and(|elf| elf.symbols().next().is_some());
-    let source =
-        Some(image).filter(has_symtab).or_else(|| debug_file().filter(has_symtab)).unwrap_or(image);
-    let mut entries = match source.elf() {
-        Some(object::File::Elf32(file)) => defined(&file, source),
-        Some(object::File::Elf64(file)) => defined(&file, source),
-        _ => Vec::new(),
+    let has_symtab = |file: &&ObjectFile| file.has_symtab();
+    let whole = Some(image).filter(has_symtab).or_else(|| debug_file().filter(has_symtab));
+    let source = whole.unwrap_or(image);
+    let (mut entries, mut further_names) = (symbols_of(source), Vec::new());
+    let mut add = |more: Vec<RawSymbol>, names: &[u8]| {
+        let base = source.bytes.len() + further_names.len();
+        entries.extend(more.into_iter().map(|it| RawSymbol { name: base + it.name, ..it }));
+        further_names.extend_from_slice(names);
     };
+    if let Some(file) = whole.is_none().then(|| mini_debug_info(image)).flatten() {
+        add(symbols_of(&file), file.bytes());
+    }
     // A module's `.plt` is empty until the kernel loads it.
-    let mut stubs = match image.elf().filter(|_| image.kind() != ObjectKind::Relocatable) {
+    let stubs = match image.elf().filter(|_| image.kind() != ObjectKind::Relocatable) {
         Some(object::File::Elf32(file)) => PltSymbols::read(&file),
         Some(object::File::Elf64(file)) => PltSymbols::read(&file),
         _ => PltSymbols::default(),
     };
-    entries.append(&mut stubs.entries);
-    SymbolTable::new(entries, source.bytes.clone(), stubs.names.into())
+    add(stubs.entries, &stubs.names);
+    SymbolTable::new(entries, source.bytes.clone(), further_names.into())
+}
+
+/// The ELF file in `.gnu_debugdata`, in which Fedora and Android keep the functions that `.dynsym`
+/// lacks.
+fn mini_debug_info(image: &ObjectFile) -> Option<ObjectFile> {
+    let packed = image.elf()?.section_by_name(".gnu_debugdata")?.data().ok()?;
+    ObjectFile::parse(image.path(), image.bytes.part(packed)?.decompressed().ok()?, false).ok()
+}
+
+fn symbols_of(image: &ObjectFile) -> Vec<RawSymbol> {
+    match image.elf() {
+        Some(object::File::Elf32(file)) => defined(&file, image),
+        Some(object::File::Elf64(file)) => defined(&file, image),
+        _ => Vec::new(),
+    }
 }
 
 fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &ObjectFile) -> Vec<RawSymbol> {
@@ -47,11 +66,12 @@ fn defined<Elf: FileHeader>(file: &ElfFile<'_, Elf>, image: &ObjectFile) -> Vec<
             return None;
         }
         let name = usize::try_from(strings.checked_add(symbol.st_name(endian).into())?).ok()?;
+        let text = file.data().get(name..)?;
         let kind = match symbol.st_type() {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
             elf::STT_OBJECT => SymbolKind::Object,
             elf::STT_NOTYPE
-                if !isa::is_mapping_symbol(file.data().get(name..)?)
+                if !isa::is_mapping_symbol(text)
                     && !matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL)
                     && holds_labels(sections.section_name(endian, section).ok()?) =>
             {

@@ -30,7 +30,8 @@ impl FileChecks {
         if self.is_modified && is_at_recorded_path {
             return Some("it was modified after the recording");
         }
-        let code = self.code.as_ref()?;
+        // A map that starts inside a page is from `perf inject --jit`, and not from a loader.
+        let code = self.code.as_ref().filter(|code| code.start.is_multiple_of(PAGE_SIZES[0]))?;
         let fits = PAGE_SIZES.into_iter().any(|page| could_map(image, code, page));
         (!fits).then_some("its segments do not fit the memory map in the capture")
     }
@@ -44,8 +45,7 @@ fn could_map(image: &ObjectFile, offsets: &Range<u64>, page: u64) -> bool {
     };
     let in_file = |segment: &LoadSegment| pages(segment.offset, segment.file_size);
     let (Some(first), Some(last)) = (image.segments().first(), image.segments().last()) else {
-        // Code that a JIT compiler saved has no segments.
-        return true;
+        return false;
     };
     // A loader starts by reserving room for all the segments, with a map of the first.
     let span =

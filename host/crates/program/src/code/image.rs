@@ -9,23 +9,25 @@ use object::Object;
 
 use super::dwarf::DebugInfo;
 use super::symbols::SymbolTable;
-use super::{BinarySpec, Imports, ObjectFile, SourceFrame, Symbol, elf_symbols};
+use super::unnamed::UnnamedFunctions;
+use super::{BinaryRole, BinarySpec, Imports, ObjectFile, SourceFrame, Symbol, elf_symbols};
 
 /// An [`ObjectFile`] with its symbols and DWARF. They are read on first use, from a separate debug
 /// file if need be. Addresses here are link addresses.
 pub struct Image {
     file: ObjectFile,
     /// What the file was found for, which says where its debug file may be.
-    wanted: BinarySpec,
+    pub(super) wanted: BinarySpec,
     debug_file: OnceLock<Option<ObjectFile>>,
     symbols: OnceLock<SymbolTable>,
+    unnamed: OnceLock<UnnamedFunctions>,
     debug_info: OnceLock<Option<DebugInfo>>,
 }
 
 impl Image {
     pub(super) fn new(file: ObjectFile, wanted: BinarySpec) -> Self {
-        let (debug_file, symbols, debug_info) = Default::default();
-        Self { file, wanted, debug_file, symbols, debug_info }
+        let (debug_file, symbols, unnamed, debug_info) = Default::default();
+        Self { file, wanted, debug_file, symbols, unnamed, debug_info }
     }
 
     /// The separate file with its symbols and debug information, if there is one.
@@ -34,14 +36,35 @@ impl Image {
         self.debug_file.get_or_init(find).as_ref()
     }
 
-    /// The symbol that perf would show for `address`.
+    /// The symbol that perf would show for `address`, or else the unnamed function there.
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
-        self.symbol_table().at(address)
+        self.symbol_table().at(address).or_else(|| self.unnamed_near(address)?.at(self, address))
     }
 
-    /// How far it is from `address` to the start of the next symbol.
+    /// How far past `address` another symbol may start.
     pub(crate) fn distance_to_next_symbol(&self, address: u64) -> Option<u64> {
-        self.symbol_table().distance_to_next(address)
+        let (is_named, named) = self.symbol_table().around(address);
+        let unnamed = (!is_named).then(|| self.unnamed_near(address)).flatten();
+        named.into_iter().chain(unnamed.and_then(|it| it.distance_to_next(self, address))).min()
+    }
+
+    /// The unnamed functions, if `address` may be in one. The kernel's have names in kallsyms.
+    fn unnamed_near(&self, address: u64) -> Option<&UnnamedFunctions> {
+        let is_kernel = matches!(self.wanted.role, BinaryRole::Kernel | BinaryRole::Module);
+        self.segment_at(address).filter(|segment| segment.executable && !is_kernel)?;
+        Some(
+            self.unnamed.get_or_init(|| UnnamedFunctions::new(self, self.symbol_table().extents())),
+        )
+    }
+
+    /// Whether neither it nor a debug file has a full table of symbols.
+    pub(crate) fn is_stripped(&self) -> bool {
+        !self.has_symtab() && !self.debug_file().is_some_and(ObjectFile::has_symtab)
+    }
+
+    /// Whether its DWARF has been looked for, and there is none.
+    pub(crate) fn is_known_to_lack_dwarf(&self) -> bool {
+        self.debug_info.get().is_some_and(Option::is_none)
     }
 
     /// Every symbol, aliases included, in order of address.
@@ -66,14 +89,19 @@ impl Image {
     /// Where its debug information was looked for, if anything has needed that.
     pub(super) fn searched_places(&self) -> Vec<PathBuf> {
         let wanted = &self.wanted;
-        let debug_file = self.debug_file.get();
-        let mut places = debug_file.map(|_| wanted.debug_file_places(self)).unwrap_or_default();
+        let mut places =
+            self.debug_file.get().map(|_| wanted.debug_file_places(self)).unwrap_or_default();
+        // These two may have been found by build ID, in none of the usual places.
+        places.extend(self.files_so_far().map(|file| file.path().to_owned()));
         if self.debug_info.get().is_some() {
-            let sources = [&self.file].into_iter().chain(debug_file.and_then(Option::as_ref));
-            places
-                .extend(sources.filter_map(|it| wanted.supplement_places(it)).flat_map(|it| it.1));
+            let supplements = self.files_so_far().filter_map(|it| wanted.supplement_places(it));
+            places.extend(supplements.flat_map(|(_, places)| places));
         }
         places
+    }
+
+    fn files_so_far(&self) -> impl Iterator<Item = &ObjectFile> {
+        [&self.file].into_iter().chain(self.debug_file.get().and_then(Option::as_ref))
     }
 
     /// Its DWARF or its debug file's.

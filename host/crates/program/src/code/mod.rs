@@ -3,18 +3,22 @@
 //! A [`BinarySpec`] says what a capture needs, and [`CodePaths`] where to look. The [`BinaryCache`] makes
 //! one [`Binary`] for each spec, which on first use finds its [`Image`] or is [`Missing`].
 
+mod apk;
 mod bundle;
 mod bytes;
 mod cache;
 mod candidates;
 mod conditionals;
 mod debug_search;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf_symbols;
 mod file_checks;
+mod finder;
 mod image;
 mod inlining;
+mod jitdump;
 mod missing;
 mod module;
 mod module_layout;
@@ -32,15 +36,20 @@ mod source_name;
 mod spec;
 mod symbol_list;
 mod symbols;
+mod symfs_index;
 mod traced_kernel;
+mod unnamed;
+mod unwind;
 mod vdso;
 
 pub use bundle::Bundle;
 pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
+pub use debuginfod::Debuginfod;
 pub use dwarf::{
     DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame, SourceLine, SourceMap, SourceRow,
 };
+pub use finder::CodeFinder;
 pub use image::Image;
 pub use inlining::{inlining, position};
 pub use missing::{Missing, MissingCause};
@@ -54,8 +63,10 @@ pub use source_name::{source_name, without_version};
 pub use spec::{BinaryRole, BinarySpec};
 pub use symbols::{Symbol, SymbolKind};
 
+pub(crate) use apk::{ApkEntry, is_apk};
 pub(crate) use dwarf::DwarfReader;
 pub(crate) use file_checks::FileChecks;
+pub(crate) use jitdump::JitDump;
 pub(crate) use module::link as link_module;
 pub(crate) use module_list::ModuleList;
 pub(crate) use mounts::procfs;
@@ -63,3 +74,4 @@ pub(crate) use spec::COMPAT_VDSO;
 pub(crate) use symbol_list::SymbolList;
 pub(crate) use symbols::Imports;
 pub(crate) use traced_kernel::TracedKernel;
+pub(crate) use unwind::FrameDescription;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::bytes::Bytes;
+use super::CodePaths;
 
 /// Each module's name, in brackets as perf writes it, and its addresses. Sorted by address.
 #[derive(Default)]
@@ -11,8 +11,8 @@ pub(crate) struct ModuleList(Vec<(String, Range<u64>)>);
 
 impl ModuleList {
     /// Empty if the file cannot be read, or hides the addresses.
-    pub fn read(path: &Path) -> Self {
-        let Ok(text) = Bytes::read(path) else { return Self::default() };
+    pub fn read(paths: &CodePaths, path: &Path) -> Self {
+        let Ok(text) = paths.read(path) else { return Self::default() };
         let mut modules = Vec::from_iter(String::from_utf8_lossy(&text).lines().filter_map(module));
         modules.sort_by_key(|(_, addresses)| addresses.start);
         // The size includes a module's data, which since Linux 6.4 is elsewhere. So a module is

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hwtrace_capture::BuildId;
-use object::{Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, SectionIndex};
+use object::{
+    Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, SectionIndex, SectionKind,
+};
 
 use super::bytes::Bytes;
 use super::{LoadSegment, module_layout};
@@ -46,10 +48,6 @@ impl ObjectFile {
         }
     }
 
-    pub(super) fn open_elf(path: &Path) -> io::Result<Self> {
-        Self::parse(path, Bytes::map(path)?, false)
-    }
-
     pub(super) fn parse(path: &Path, bytes: Bytes, has_843419: bool) -> io::Result<Self> {
         let raw = Self::raw(path, bytes.clone());
         let file = object::File::parse(&*bytes)
@@ -65,6 +63,7 @@ impl ObjectFile {
             ObjectKind::Relocatable => {
                 module_layout::lay_out(&file, has_843419).into_iter().unzip()
             }
+            _ if file.segments().next().is_none() => (Vec::new(), sections_as_segments(&file)),
             _ => (Vec::new(), segments.collect()),
         };
         Ok(Self {
@@ -171,6 +170,10 @@ impl ObjectFile {
         Some((Path::new(OsStr::from_bytes(name)).file_name()?, crc))
     }
 
+    pub(super) fn has_symtab(&self) -> bool {
+        self.elf().is_some_and(|elf| elf.symbols().next().is_some())
+    }
+
     /// Whether it is a separate debug file, which has its program's headers but none of its code.
     pub(super) fn lacks_code(&self) -> bool {
         let has_no_bytes = |file: object::File<'_>| {
@@ -178,4 +181,18 @@ impl ObjectFile {
         };
         self.elf().is_some_and(has_no_bytes)
     }
+}
+
+/// The build ID of an ELF file.
+pub(super) fn build_id_of(elf: &[u8]) -> Option<BuildId> {
+    BuildId::new(object::File::parse(elf).ok()?.build_id().ok()??)
+}
+
+/// Many versions of `perf inject --jit` write their `jitted-*.so` files with no program headers.
+fn sections_as_segments(file: &object::File<'_>) -> Vec<LoadSegment> {
+    let segment = |section: object::Section<'_, '_>| {
+        let ((offset, file_size), address) = (section.file_range()?, section.address());
+        Some(LoadSegment { address, memory_size: file_size, offset, file_size, executable: true })
+    };
+    file.sections().filter(|it| it.kind() == SectionKind::Text).filter_map(segment).collect()
 }

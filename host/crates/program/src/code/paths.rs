@@ -1,10 +1,16 @@
 //! The folders in which the traced machine's files are looked for on this one.
 
+use std::io::{self, Cursor, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use hwtrace_capture::{BuildId, Error, Result, folder_of};
+use hwtrace_capture::perf::open_regular;
+use hwtrace_capture::{Archive, BuildId, Error, Result, Sideband, folder_of};
 
-/// The file that marks a folder as an unpacked archive.
+use super::bytes::Bytes;
+use super::{ObjectFile, apk};
+
+/// The file that marks a folder as one that `hwtrace archive` made.
 pub(super) const MANIFEST: &str = "hwtrace-archive.txt";
 /// In an archive, the build-ID cache. Files with an ID go there, since one path can hold several
 /// builds in turn.
@@ -12,6 +18,9 @@ pub(super) const BUILD_IDS: &str = "buildid";
 /// In an archive, the copy of the traced machine's root, for files without a build ID.
 pub(super) const SYMFS: &str = "symfs";
 pub(super) const KALLSYMS: &str = "kallsyms";
+/// The folder in which simpleperf's scripts collect a device's binaries, and a file that marks it.
+const BINARY_CACHE: &str = "binary_cache";
+const BUILD_ID_LIST: &str = "build_id_list";
 /// Where distributions install debug files.
 pub(super) const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -23,8 +32,10 @@ pub struct CodePaths {
     pub buildid_dir: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
-    /// The unpacked archive that the capture is in.
+    /// What `hwtrace archive` packed with the capture: a folder, or the path of `archive`.
     pub bundle: Option<PathBuf>,
+    /// The tar file that the capture is in.
+    pub archive: Option<Arc<Archive>>,
 }
 
 impl CodePaths {
@@ -48,13 +59,66 @@ impl CodePaths {
         Self { bundle: bundle.map(Path::to_owned), ..self }
     }
 
+    /// Adds the tar file that a capture is in, and any `binary_cache` beside it.
+    pub(crate) fn with_files_of(&self, capture: &Sideband) -> Self {
+        let cache = capture.folder.as_ref().map(|folder| folder.join(BINARY_CACHE));
+        let symfs = self.symfs.clone().or_else(|| cache.filter(|it| is_binary_cache(it)));
+        let ours = capture.archive.as_ref().filter(|it| it.has(&it.path.join(MANIFEST)));
+        let bundle = ours.map(|archive| archive.path.clone()).or_else(|| self.bundle.clone());
+        Self { symfs, bundle, archive: capture.archive.clone(), ..self.clone() }
+    }
+
+    pub(super) fn has_binary_cache(&self) -> bool {
+        self.symfs.as_deref().is_some_and(is_binary_cache)
+    }
+
+    fn has_file(&self, path: &Path) -> bool {
+        path.is_file() || self.archive.as_ref().is_some_and(|archive| archive.has(path))
+    }
+
+    /// The bytes of a file, which may be inside the capture's archive or inside an APK.
+    pub(super) fn map(&self, path: &Path) -> io::Result<Bytes> {
+        let whole = |path| match self.archive.as_ref().and_then(|archive| archive.map(path)) {
+            Some(member) => Ok(member?.into()),
+            None => Bytes::map(path),
+        };
+        whole(path).or_else(|error| match apk::split(path) {
+            Some((package, entry)) => apk::read(&whole(package)?, entry),
+            None => Err(error),
+        })
+    }
+
+    pub(super) fn open_elf(&self, path: &Path) -> io::Result<ObjectFile> {
+        ObjectFile::parse(path, self.map(path)?, false)
+    }
+
+    /// A text file, which may be inside the capture's archive.
+    pub(super) fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
+        Ok(match self.archive.as_ref().and_then(|archive| archive.map(path)) {
+            Some(member) => Box::new(Cursor::new(member?)),
+            None => Box::new(open_regular(path)?),
+        })
+    }
+
+    pub(super) fn read(&self, path: &Path) -> io::Result<Bytes> {
+        Bytes::read_text(self.open(path)?)
+    }
+
+    /// The libraries in the traced machine's APK `recorded`, if that is found.
+    pub(crate) fn libraries_in(&self, recorded: &Path) -> Vec<apk::ApkEntry> {
+        let list = |path: &PathBuf| apk::libraries(&self.map(path).ok()?).ok();
+        self.places(recorded, false).iter().find_map(list).unwrap_or_default()
+    }
+
     pub(super) fn bundled(&self, name: &str) -> Option<PathBuf> {
         Some(self.bundle.as_ref()?.join(name))
     }
 
-    /// The kallsyms from `--kallsyms`, or else from the archive.
+    /// The kallsyms from `--kallsyms`, or else from the archive or the `binary_cache`.
     pub(crate) fn given_kallsyms(&self) -> Option<PathBuf> {
-        self.kallsyms.clone().or_else(|| self.bundled(KALLSYMS).filter(|path| path.is_file()))
+        let cached = self.symfs.iter().filter(|it| is_binary_cache(it)).map(|it| it.join(KALLSYMS));
+        let mut saved = self.bundled(KALLSYMS).into_iter().chain(cached);
+        self.kallsyms.clone().or_else(|| saved.find(|path| self.has_file(path)))
     }
 
     /// The build-ID caches' entries for `id`: a folder, or in old caches the binary itself.
@@ -72,12 +136,19 @@ impl CodePaths {
         if let Some(symfs) = &self.symfs {
             places.push(beneath(symfs, recorded));
             places.extend(recorded.file_name().map(|name| symfs.join(name)));
+            let in_apk =
+                |(apk, entry): (&Path, _)| Some(apk::join(&symfs.join(apk.file_name()?), entry));
+            places.extend(apk::split(recorded).and_then(in_apk));
         }
         if recorded.is_absolute() && (will_check || places.is_empty()) {
             places.push(recorded.into());
         }
         places
     }
+}
+
+fn is_binary_cache(folder: &Path) -> bool {
+    folder.join(BUILD_ID_LIST).is_file()
 }
 
 /// `path` with `root` as its root folder, which `..` cannot leave.

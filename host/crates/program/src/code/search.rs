@@ -20,7 +20,8 @@ impl BinarySpec {
         };
         let files = self.candidates().into_iter().map(|path| self.open(path));
         let in_kernel = std::iter::once_with(|| self.vdso_from_kernel()).flatten();
-        for found in files.chain(in_kernel) {
+        let by_id = self.candidates_by_id().map(|path| self.open(path));
+        for found in files.chain(in_kernel).chain(by_id) {
             match found {
                 Ok(image) => return Ok(image),
                 Err(fault) if cause == MissingCause::NotFound => cause = fault,
@@ -35,7 +36,7 @@ impl BinarySpec {
         let kernel = self.kernel.as_ref().filter(|_| self.role == BinaryRole::Vdso)?;
         let fitting = |(path, bytes): (PathBuf, Bytes)| self.accept(path, Ok(bytes)).ok();
         let inside = |kernel: ObjectFile| vdso::embedded_in(&kernel).find_map(fitting);
-        let saved = || inside(ObjectFile::open_elf(kernel.kcore.as_ref()?).ok()?);
+        let saved = || inside(self.paths.open_elf(kernel.kcore.as_ref()?).ok()?);
         let running = || fitting(kernel.is_running().then(vdso::running)??);
         let built = || {
             let mut vdso = inside(self.vmlinux().find().map_err(|missing| missing.cause)?);
@@ -46,7 +47,7 @@ impl BinarySpec {
     }
 
     fn open(&self, path: PathBuf) -> Result<ObjectFile, MissingCause> {
-        let bytes = Bytes::map(&path);
+        let bytes = self.paths.map(&path);
         self.accept(path, bytes)
     }
 

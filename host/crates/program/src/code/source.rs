@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Image;
 use super::bytes::Bytes;
+use super::debuginfod::Artifact;
 use super::dwarf::CompiledFile;
 use super::paths::beneath;
 
@@ -30,14 +31,16 @@ pub struct SourceSearch {
 }
 
 impl SourcePaths {
-    /// The file that a frame at the link address `address` in `image` calls `name`.
-    pub fn find(&self, image: &Image, address: u64, name: &str) -> SourceSearch {
-        let compiled = image.debug_info().and_then(|info| info.compiled_file(address, name));
+    /// The file that a frame calls `name`. `code` is the frame's binary and its link address there,
+    /// unless a JIT made it.
+    pub fn find(&self, code: Option<(&Image, u64)>, name: &str) -> SourceSearch {
+        let compiled = code.and_then(|(image, at)| image.debug_info()?.compiled_file(at, name));
         let compiled = compiled.unwrap_or(CompiledFile { path: name.into(), ..Default::default() });
         let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-        let built = modified(image.path());
+        let binary = code.map_or(Path::new(""), |(image, _)| image.path());
+        let built = modified(binary);
         let mut source = SourceSearch::default();
-        for (path, is_original) in self.candidates(&compiled.path, image.path()) {
+        for (path, is_original) in self.candidates(&compiled.path, binary) {
             source.searched.push(path.clone());
             let Some(file) = SourceFile::open(&path) else { continue };
             let is_newer = compiled.md5.is_none() && built.is_some() && modified(&path) > built;
@@ -58,6 +61,15 @@ impl SourcePaths {
                 return SourceSearch { file: Some(file), note: is_newer.then(doubt), ..source };
             };
             source.note.get_or_insert_with(|| format!("{path} {fault}"));
+        }
+        let download = |(image, _): (&Image, _)| {
+            let (paths, file) = (&image.wanted.paths, Artifact::Source(&compiled.path));
+            let id = image.build_id().filter(|_| compiled.path.is_absolute())?;
+            SourceFile::open(&paths.download(id, file, binary)?)
+                .filter(|it| it.can_be(&compiled, false))
+        };
+        if let Some(file) = code.and_then(download) {
+            return SourceSearch { file: Some(file), note: None, ..source };
         }
         source.note.get_or_insert_with(|| {
             format!("{name} was not found; give its folder with --source-dir")

@@ -1,5 +1,8 @@
 //! A function's name in its source, without what a compiler or linker added to it.
 
+/// What the name of a function with no symbol has before its link address.
+pub(super) const UNNAMED: &str = "fn_0x";
+
 /// The words that GCC and LLVM add to the name of a copy or a part of a function, each after a dot
 /// and most before another dot and a number.
 const CLONE_WORDS: [&str; 11] = [
@@ -24,8 +27,12 @@ pub fn without_version(name: &str) -> &str {
     }
 }
 
-/// `name` without a symbol version or a compiler's suffixes, which differ from build to build.
+/// `name` without a symbol version or a compiler's suffixes, which differ from build to build. So
+/// does the address that names a function with no symbol, and all of those are `[unknown]`.
 pub fn source_name(name: &str) -> &str {
+    if name.strip_prefix(UNNAMED).is_some_and(|hex| u64::from_str_radix(hex, 16).is_ok()) {
+        return "[unknown]";
+    }
     let mut name = without_version(name);
     name = name.split_once(" [clone .").map_or(name, |(bare, _)| bare);
     while let Some((rest, last)) = name.rsplit_once('.').filter(|(rest, _)| !rest.is_empty()) {

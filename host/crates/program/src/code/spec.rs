@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hwtrace_capture::BuildId;
 use object::Architecture;
 
-use super::{CodePaths, FileChecks, TracedKernel};
+use super::{CodeFinder, FileChecks, TracedKernel};
 
 /// What a table of build IDs calls the vdso of 32-bit processes on a 64-bit kernel.
 pub(crate) const COMPAT_VDSO: &str = "[vdso32]";
@@ -47,7 +47,7 @@ pub struct BinarySpec {
     pub kernel: Option<Arc<TracedKernel>>,
     /// For a program or library with no build ID.
     pub recorded: Option<FileChecks>,
-    pub paths: Arc<CodePaths>,
+    pub paths: Arc<CodeFinder>,
 }
 
 impl BinarySpec {
@@ -109,7 +109,7 @@ impl BinarySpec {
             }
             BinaryRole::Module => "give the module's file with --symfs, or record with --kcore",
             BinaryRole::Anonymous => {
-                "that is normal for a JIT, whose code only SPE can profile; for code that the \
+                "have a JIT write a jitdump file, as `node --perf-prof` does; for code that the \
                  kernel generates, record with --kcore"
             }
             BinaryRole::LocalElf | BinaryRole::LocalRaw => "check the path",

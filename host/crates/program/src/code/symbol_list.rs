@@ -2,19 +2,18 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-
-use hwtrace_capture::perf::open_regular;
+use std::sync::{Arc, OnceLock};
 
 use super::bytes::Bytes;
 use super::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable, without_replaced};
-use super::{Imports, Symbol};
+use super::{CodeFinder, CodePaths, Imports, Symbol};
 
 /// Reads one line. The entry's name is an offset in that line.
 type LineReader = fn(&[u8]) -> Option<RawSymbol>;
 
 /// A list that is read on first use, from the first of some paths that can be read.
 pub(crate) struct SymbolList {
+    finder: Arc<CodeFinder>,
     paths: Vec<PathBuf>,
     read_line: LineReader,
     /// Whether later lines replace earlier ones, as when a JIT reuses the memory of freed code.
@@ -23,20 +22,21 @@ pub(crate) struct SymbolList {
 }
 
 impl SymbolList {
-    pub fn kallsyms(paths: Vec<PathBuf>) -> Self {
-        Self { paths, read_line: kallsyms_line, replaces: false, table: OnceLock::new() }
+    pub fn kallsyms(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {
+        let (finder, table) = (finder.clone(), OnceLock::new());
+        Self { finder, paths, read_line: kallsyms_line, replaces: false, table }
     }
 
     /// A kallsyms with its module symbols left out, since they may be from another boot.
-    pub fn kallsyms_without_modules(paths: Vec<PathBuf>) -> Self {
+    pub fn kallsyms_without_modules(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {
         let read_line = |line: &[u8]| kallsyms_line(line).filter(|_| !line.contains(&b'\t'));
-        Self { paths, read_line, replaces: false, table: OnceLock::new() }
+        Self { read_line, ..Self::kallsyms(finder, paths) }
     }
 
     /// Whether `kallsyms` has the kernel's first symbol, `name`, at `address`. A running kernel
     /// takes long to list all its symbols, so this reads only as far as that one.
-    pub fn places(kallsyms: &Path, name: &str, address: u64) -> bool {
-        let Ok(file) = open_regular(kallsyms) else { return false };
+    pub fn places(paths: &CodePaths, kallsyms: &Path, name: &str, address: u64) -> bool {
+        let Ok(file) = paths.open(kallsyms) else { return false };
         let start = |line: Vec<u8>| {
             let entry = line.ends_with(name.as_bytes()).then(|| hex_field(&line))??;
             (entry.1.len() == name.len() + 2).then_some(entry.0)
@@ -44,8 +44,8 @@ impl SymbolList {
         BufReader::new(file).split(b'\n').map_while(Result::ok).find_map(start) == Some(address)
     }
 
-    pub fn jit(paths: Vec<PathBuf>) -> Self {
-        Self { paths, read_line: jit_line, replaces: true, table: OnceLock::new() }
+    pub fn jit(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {
+        Self { read_line: jit_line, replaces: true, ..Self::kallsyms(finder, paths) }
     }
 
     /// Where it was looked for, if anything has needed it.
@@ -58,7 +58,7 @@ impl SymbolList {
     }
 
     pub fn distance_to_next(&self, address: u64) -> Option<u64> {
-        self.table()?.distance_to_next(address)
+        self.table()?.around(address).1
     }
 
     pub fn address_of(&self, name: &str) -> Option<u64> {
@@ -80,7 +80,7 @@ impl SymbolList {
     }
 
     fn text(&self) -> Option<Bytes> {
-        self.paths.iter().find_map(|path| Bytes::read(path).ok())
+        self.paths.iter().find_map(|path| self.finder.read(path).ok())
     }
 
     fn table(&self) -> Option<&SymbolTable> {

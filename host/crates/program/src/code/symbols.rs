@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
@@ -43,6 +44,8 @@ pub enum SymbolKind {
     Label,
     /// An entry of the procedure linkage table.
     Stub,
+    /// A function with no symbol, which is named after its link address.
+    Unnamed,
 }
 
 /// A symbol's ELF binding. Among aliases, later variants are preferred.
@@ -58,7 +61,7 @@ pub(super) enum SymbolBinding {
 pub(super) struct RawSymbol {
     pub start: u64,
     pub end: u64,
-    /// An offset in the table's names, or in its stub names for a stub.
+    /// An offset in the table's names, which go on into its further names.
     pub name: usize,
     pub kind: SymbolKind,
     pub binding: SymbolBinding,
@@ -89,13 +92,13 @@ pub(super) struct SymbolTable {
     /// For each entry, its demangled name if that differs from the raw one.
     shown: Vec<OnceLock<Option<Box<str>>>>,
     names: Bytes,
-    stub_names: Bytes,
+    further_names: Bytes,
 }
 
 impl SymbolTable {
     /// A name ends at a NUL, a tab or the end of a line. As in perf, a symbol of no size reaches
     /// to the next one.
-    pub fn new(mut entries: Vec<RawSymbol>, names: Bytes, stub_names: Bytes) -> Self {
+    pub fn new(mut entries: Vec<RawSymbol>, names: Bytes, further_names: Bytes) -> Self {
         entries.sort_by_key(|entry| entry.start);
         let mut next = entries.last().map_or(0, |last| {
             last.start.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX).saturating_add(PAGE)
@@ -112,7 +115,7 @@ impl SymbolTable {
             Some(*max_end)
         };
         let max_end = entries.iter().scan(0, furthest).collect();
-        Self { entries, max_end, shown, names, stub_names }
+        Self { entries, max_end, shown, names, further_names }
     }
 
     /// The innermost symbol that covers `address`.
@@ -135,15 +138,21 @@ impl SymbolTable {
         None
     }
 
-    /// How far it is from `address` to the start of the next symbol.
-    pub fn distance_to_next(&self, address: u64) -> Option<u64> {
+    /// Whether any symbol covers `address`, and how far it is to the start of the next.
+    pub fn around(&self, address: u64) -> (bool, Option<u64>) {
         let next = self.entries.partition_point(|entry| entry.start <= address);
-        Some(self.entries.get(next)?.start - address)
+        let is_covered = self.max_end[..next].last().is_some_and(|&max_end| address < max_end);
+        (is_covered, self.entries.get(next).map(|entry| entry.start - address))
     }
 
     /// Every symbol, aliases included, in order of address.
     pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
         (0..self.entries.len()).map(|index| self.symbol(index))
+    }
+
+    /// The addresses of every symbol, in order of start.
+    pub fn extents(&self) -> impl Iterator<Item = Range<u64>> {
+        self.entries.iter().map(|entry| entry.start..entry.end)
     }
 
     /// The address of the symbol that the linker calls `name`. Demangles nothing.
@@ -179,8 +188,10 @@ impl SymbolTable {
     }
 
     fn raw_name(&self, entry: &RawSymbol) -> &[u8] {
-        let names = if entry.kind == SymbolKind::Stub { &self.stub_names } else { &self.names };
-        let rest = names.get(entry.name..).unwrap_or_default();
+        let rest = match entry.name.checked_sub(self.names.len()) {
+            Some(offset) => self.further_names.get(offset..).unwrap_or_default(),
+            None => &self.names[entry.name..],
+        };
         rest[..memchr::memchr3(0, b'\t', b'\n', rest).unwrap_or(rest.len())].trim_ascii_end()
     }
 }

@@ -42,6 +42,11 @@ pub(crate) fn plt_entries(machine: Architecture, base: u64, code: &[u8]) -> Opti
     }
 }
 
+/// The offset of each function in `code`, as far as its instructions show them.
+pub(crate) fn function_starts(machine: Architecture, code: &[u8]) -> Vec<u64> {
+    if machine == Architecture::Aarch64 { a64::function_starts(code) } else { Vec::new() }
+}
+
 /// Where the function starts whose ELF symbol has this `value`.
 pub(crate) fn function_address(machine: Architecture, value: u64) -> u64 {
     if machine == Architecture::Arm { value & !aarch32::THUMB_BIT } else { value }

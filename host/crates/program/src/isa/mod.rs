@@ -18,7 +18,7 @@ pub use memory::CodeMemory;
 
 pub(crate) use aarch32::t32_size;
 pub(crate) use dispatch::{
-    conditional_branches, follows_system_call, function_address, is_mapping_symbol,
-    of_mapping_symbol, plt_entries, runs_on,
+    conditional_branches, follows_system_call, function_address, function_starts,
+    is_mapping_symbol, of_mapping_symbol, plt_entries, runs_on,
 };
 pub(crate) use plt_entry::PltEntry;

@@ -6,6 +6,9 @@
 //! Most versions only map a file over itself, as the dynamic loader does. An epoch is a run of
 //! versions in which no code is replaced by something else, so its last version can decode all of
 //! it.
+//!
+//! The functions of a jitdump file lie over the maps, in a layer of their own. So a JIT that only
+//! adds code, or changes the protection of its memory, starts no version.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
@@ -29,7 +32,7 @@ pub struct MappedContent {
 
 impl MappedContent {
     pub fn of(mapping: &Mapping) -> Self {
-        let has_offsets = mapping.binary().role() != BinaryRole::Anonymous;
+        let has_offsets = Backing::of(mapping) != Backing::Anonymous;
         let base = if has_offsets { mapping.start.wrapping_sub(mapping.offset) } else { 0 };
         let file = Arc::as_ptr(mapping.binary()).addr();
         Self { file, code_base: (mapping.kind == MapKind::Code).then_some(base) }
@@ -43,10 +46,35 @@ impl MappedContent {
     }
 }
 
+/// Where the bytes of a mapping come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Backing {
+    File,
+    Anonymous,
+    Jitdump,
+}
+
+impl Backing {
+    fn of(mapping: &Mapping) -> Self {
+        match mapping.binary().role() {
+            _ if mapping.is_jitted() => Self::Jitdump,
+            BinaryRole::Anonymous => Self::Anonymous,
+            _ => Self::File,
+        }
+    }
+}
+
+/// The maps of a process, or the JIT's functions that lie over them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SpaceLayer {
+    Maps,
+    Jitted,
+}
+
 /// One change to an address space.
 #[derive(Clone)]
 pub(super) enum SpaceEdit {
-    Map { mapping: u32, content: MappedContent, addresses: Range<u64> },
+    Map { piece: MappedRange, is_file: bool },
     Exec,
 }
 
@@ -56,12 +84,21 @@ impl SpaceEdit {
     }
 
     pub fn map_part(mapping: &Mapping, addresses: Range<u64>) -> Self {
-        Self::Map { mapping: mapping.id, content: MappedContent::of(mapping), addresses }
+        let layer = if mapping.is_jitted() { SpaceLayer::Jitted } else { SpaceLayer::Maps };
+        Self::map_in(layer, mapping, addresses)
+    }
+
+    pub fn map_in(layer: SpaceLayer, mapping: &Mapping, addresses: Range<u64>) -> Self {
+        let content = MappedContent::of(mapping);
+        let piece = MappedRange { layer, mapping: mapping.id, content, addresses, versions: 0..0 };
+        Self::Map { piece, is_file: Backing::of(mapping) == Backing::File }
     }
 }
 
 /// The part of a mapping that later ones have not replaced, and the versions that have it.
-struct MappedRange {
+#[derive(Clone)]
+pub(super) struct MappedRange {
+    layer: SpaceLayer,
     mapping: u32,
     content: MappedContent,
     addresses: Range<u64>,
@@ -102,6 +139,8 @@ pub(super) struct AddressSpace {
     /// The pieces of code and the other pieces, each by version and then by start.
     code: SegmentTree,
     data: SegmentTree,
+    /// Likewise those of a jitdump file, if there are any.
+    jitted: Option<SegmentTree>,
     /// Built on first use, since only an address that its own version lacks needs it.
     history: OnceLock<AddressHistory>,
 }
@@ -133,28 +172,36 @@ impl AddressHistory {
 impl AddressSpace {
     pub fn new<'a>(edits: impl IntoIterator<Item = (u64, &'a SpaceEdit)>) -> Self {
         let (versions, epochs) = (Timeline::new(0), Timeline::new(0));
-        let mut builder =
-            AddressSpaceBuilder { versions, epochs, live: BTreeMap::new(), replaced: Vec::new() };
+        let (live, replaced) = Default::default();
+        let mut builder = AddressSpaceBuilder { versions, epochs, live, replaced };
         for (time, edit) in edits {
-            match edit.clone() {
-                SpaceEdit::Map { mapping, content, addresses } => {
-                    builder.map(time, mapping, content, addresses)
+            match edit {
+                SpaceEdit::Map { piece, is_file } => {
+                    if *is_file {
+                        builder.clear(time, SpaceLayer::Jitted, &piece.addresses, None);
+                    }
+                    builder.map(time, piece.clone());
                 }
-                SpaceEdit::Exec => builder.clear(time, &(0..u64::MAX), None),
+                SpaceEdit::Exec => [SpaceLayer::Jitted, SpaceLayer::Maps]
+                    .into_iter()
+                    .for_each(|layer| builder.clear(time, layer, &(0..u64::MAX), None)),
             }
         }
         let AddressSpaceBuilder { versions, epochs, live, replaced: mut pieces } = builder;
-        pieces.extend(live.into_values());
+        pieces.extend(live.into_iter().flat_map(BTreeMap::into_values));
         pieces.sort_by_key(|piece| piece.addresses.start);
-        let [code, data] = [true, false].map(|is_code| {
-            let own =
-                (0..).zip(&pieces).filter(|(_, it)| it.content.code_base.is_some() == is_code);
+        let tree = |is_own: &dyn Fn(&MappedRange) -> bool| {
+            let own = (0..).zip(&pieces).filter(|(_, it)| is_own(it));
             let items = own.map(|(id, MappedRange { addresses, versions, .. })| {
                 (versions.start as usize..versions.end as usize, addresses.start, id)
             });
             SegmentTree::new(*versions.latest() as usize + 1, items)
-        });
-        Self { versions, epochs, pieces, code, data, history: OnceLock::new() }
+        };
+        let is_jitted = |piece: &MappedRange| piece.layer == SpaceLayer::Jitted;
+        let [code, data] = [true, false]
+            .map(|is_code| tree(&|it| !is_jitted(it) && it.content.code_base.is_some() == is_code));
+        let jitted = pieces.iter().any(is_jitted).then(|| tree(&is_jitted));
+        Self { versions, epochs, pieces, code, data, jitted, history: OnceLock::new() }
     }
 
     /// What `version` has at `address`; failing that, what the nearest version has.
@@ -174,15 +221,18 @@ impl AddressSpace {
     }
 
     fn mapped(&self, version: u32, address: u64) -> Option<AddressExtent> {
-        let below =
-            |tree: &SegmentTree| Some(self.piece(tree.around(version as usize, address)[0]?));
-        let mut pieces = [&self.code, &self.data].into_iter().filter_map(below);
-        let MappedRange { mapping, addresses, .. } =
-            pieces.find(|it| address < it.addresses.end)?;
-        Some(AddressExtent {
-            mapping: Some(*mapping),
-            addresses: addresses.start..=addresses.end - 1,
-        })
+        let around = |tree: &SegmentTree| {
+            tree.around(version as usize, address).map(|id| Some(self.piece(id?)))
+        };
+        let [below, above] = self.jitted.as_ref().map(around).unwrap_or_default();
+        let maps = [&self.code, &self.data].into_iter().filter_map(|tree| around(tree)[0]);
+        let piece = below.into_iter().chain(maps).find(|it| address < it.addresses.end)?;
+        let Range { mut start, mut end } = piece.addresses;
+        if piece.layer == SpaceLayer::Maps {
+            start = below.map_or(start, |jitted| jitted.addresses.end.max(start));
+            end = above.map_or(end, |jitted| jitted.addresses.start.min(end));
+        }
+        Some(AddressExtent { mapping: Some(piece.mapping), addresses: start..=end - 1 })
     }
 
     /// The answer holds only up to the next edge of any version.
@@ -205,38 +255,45 @@ impl AddressSpace {
 struct AddressSpaceBuilder {
     versions: Timeline<u32>,
     epochs: Timeline<u32>,
-    /// The latest version, by start.
-    live: BTreeMap<u64, MappedRange>,
+    /// The latest version of each layer, by start.
+    live: [BTreeMap<u64, MappedRange>; 2],
     replaced: Vec<MappedRange>,
 }
 
 impl AddressSpaceBuilder {
-    fn map(&mut self, time: u64, mapping: u32, content: MappedContent, mut addresses: Range<u64>) {
+    fn map(&mut self, time: u64, new: MappedRange) {
+        let (layer, mut addresses) = (new.layer, new.addresses.clone());
         if addresses.is_empty() {
             return;
         }
-        let below_end = self.live.range(..addresses.end).rev().map(|(_, piece)| piece);
+        let below_end = self.live[layer as usize].range(..addresses.end).rev().map(|(_, it)| it);
         let mut overlapping = below_end.take_while(|piece| piece.addresses.end > addresses.start);
-        if overlapping.any(|piece| piece.mapping != mapping) {
-            self.clear(time, &addresses, Some(content));
+        if overlapping.any(|piece| piece.mapping != new.mapping) {
+            self.clear(time, layer, &addresses, Some(new.content));
         }
         // A mapping that only grows, as a heap does, needs no new version.
-        while let Some(piece) = self.take_overlapping(&addresses) {
+        while let Some(piece) = self.take_overlapping(layer, &addresses) {
             let Range { start, end } = piece.addresses;
             addresses = start.min(addresses.start)..end.max(addresses.end);
             self.retire(piece);
         }
-        self.insert(mapping, content, addresses);
+        self.insert(&new, addresses);
     }
 
     /// Unmaps `hole` to make room for `new`, in a new version if anything was there.
-    fn clear(&mut self, time: u64, hole: &Range<u64>, new: Option<MappedContent>) {
+    fn clear(
+        &mut self,
+        time: u64,
+        layer: SpaceLayer,
+        hole: &Range<u64>,
+        new: Option<MappedContent>,
+    ) {
         let (next, mut ends_epoch) = (self.versions.latest() + 1, false);
-        while let Some(piece) = self.take_overlapping(hole) {
+        while let Some(piece) = self.take_overlapping(layer, hole) {
             self.versions.set(time, next);
-            ends_epoch |= piece.content.is_code_lost_to(new);
-            self.insert(piece.mapping, piece.content, piece.addresses.start..hole.start);
-            self.insert(piece.mapping, piece.content, hole.end..piece.addresses.end);
+            ends_epoch |= layer == SpaceLayer::Jitted || piece.content.is_code_lost_to(new);
+            self.insert(&piece, piece.addresses.start..hole.start);
+            self.insert(&piece, hole.end..piece.addresses.end);
             self.retire(piece);
         }
         match ends_epoch {
@@ -245,9 +302,10 @@ impl AddressSpaceBuilder {
         }
     }
 
-    fn take_overlapping(&mut self, range: &Range<u64>) -> Option<MappedRange> {
-        let (&start, piece) = self.live.range(..range.end).next_back()?;
-        if piece.addresses.end > range.start { self.live.remove(&start) } else { None }
+    fn take_overlapping(&mut self, layer: SpaceLayer, range: &Range<u64>) -> Option<MappedRange> {
+        let live = &mut self.live[layer as usize];
+        let (&start, piece) = live.range(..range.end).next_back()?;
+        if piece.addresses.end > range.start { live.remove(&start) } else { None }
     }
 
     /// Keeps `piece` for the versions before the latest.
@@ -258,11 +316,12 @@ impl AddressSpaceBuilder {
         }
     }
 
-    fn insert(&mut self, mapping: u32, content: MappedContent, addresses: Range<u64>) {
+    /// Adds the `addresses` of `piece` to the latest version.
+    fn insert(&mut self, piece: &MappedRange, addresses: Range<u64>) {
         if !addresses.is_empty() {
-            let versions = *self.versions.latest()..u32::MAX;
-            self.live
-                .insert(addresses.start, MappedRange { mapping, content, addresses, versions });
+            let (start, versions) = (addresses.start, *self.versions.latest()..u32::MAX);
+            self.live[piece.layer as usize]
+                .insert(start, MappedRange { addresses, versions, ..*piece });
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Chooses the kallsyms for a capture, and tells whether its modules are those of the traced boot.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use hwtrace_capture::Sideband;
 
-use crate::code::{CodePaths, ModuleList, SymbolList, TracedKernel, procfs};
+use crate::code::{CodeFinder, CodePaths, ModuleList, SymbolList, TracedKernel, procfs};
 
 /// The kernel's symbols and modules as they were in the traced boot.
 pub(super) struct BootSymbols {
@@ -20,13 +21,14 @@ impl BootSymbols {
     /// cached one.
     pub fn find(
         sideband: &Sideband,
-        paths: &CodePaths,
+        paths: &Arc<CodeFinder>,
         kernel: &TracedKernel,
         reference: Option<&(String, u64)>,
         mapped: &[(&str, u64)],
     ) -> Self {
         let is_traced_boot = |kallsyms: &Path| {
-            reference.is_some_and(|(name, address)| SymbolList::places(kallsyms, name, *address))
+            reference
+                .is_some_and(|(name, address)| SymbolList::places(paths, kallsyms, name, *address))
         };
         let saved = || Some(sideband.kcore_dir.as_ref()?.join("kallsyms"));
         let running = || {
@@ -36,19 +38,22 @@ impl BootSymbols {
         let Some(path) = paths.given_kallsyms().or_else(saved).or_else(running) else {
             // perf never refreshes its cached copy, so even without KASLR the modules may have
             // moved.
-            return Self::without_modules(cached(paths, kernel));
+            return Self::without_modules(paths, cached(paths, kernel));
         };
         // As in perf, the list of modules that goes with a kallsyms is the file beside it.
-        let modules = ModuleList::read(&path.with_file_name("modules"));
+        let modules = ModuleList::read(paths, &path.with_file_name("modules"));
         if !modules.is_empty() && !mapped.iter().all(|&(name, start)| modules.has(name, start)) {
-            return Self::without_modules(Some(path));
+            return Self::without_modules(paths, Some(path));
         }
         let modules = Some(modules).filter(|it| !it.is_empty() && is_traced_boot(&path));
-        Self { kallsyms: SymbolList::kallsyms(vec![path]), modules: modules.unwrap_or_default() }
+        Self {
+            kallsyms: SymbolList::kallsyms(paths, vec![path]),
+            modules: modules.unwrap_or_default(),
+        }
     }
 
-    fn without_modules(kallsyms: Option<PathBuf>) -> Self {
-        let kallsyms = SymbolList::kallsyms_without_modules(Vec::from_iter(kallsyms));
+    fn without_modules(paths: &Arc<CodeFinder>, kallsyms: Option<PathBuf>) -> Self {
+        let kallsyms = SymbolList::kallsyms_without_modules(paths, Vec::from_iter(kallsyms));
         Self { kallsyms, modules: ModuleList::default() }
     }
 }

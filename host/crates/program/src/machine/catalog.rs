@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use hwtrace_capture::{BuildId, Inode, Map, MapKind, Sideband, Task};
@@ -11,14 +11,17 @@ use hwtrace_plugin_api::{Mode, NO_ID};
 use object::Architecture;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::address_space::SpaceEdit;
+use super::address_space::{SpaceEdit, SpaceLayer};
+use super::huge_pages::MovedText;
+use super::jit::JitLoad;
 use super::kernel::Kernel;
 use super::map_names::{AMBIGUOUS, KERNEL, file_name, module_name, role};
 use super::mapping::{Mapping, MappingOrigin, jit_map_path};
 use super::module::ModuleCode;
 use super::resolver::BinaryResolver;
 use crate::code::{
-    Binary, BinaryCache, BinaryRole, BinarySpec, COMPAT_VDSO, CodePaths, SymbolList,
+    ApkEntry, Binary, BinaryCache, BinaryRole, BinarySpec, COMPAT_VDSO, CodePaths, SymbolList,
+    is_apk,
 };
 
 /// Map records with the same key share one mapping.
@@ -50,7 +53,10 @@ pub(super) struct Catalog<'a> {
     /// Saves asking the `BinaryCache`, which is slower. Many processes map the same file.
     files: FxHashMap<(OsString, BinaryRole, Option<BuildId>, Option<Inode>), MappedBinary>,
     kernel: Arc<Kernel>,
-    binaries: BinaryResolver<'a>,
+    /// The libraries in each APK that is mapped as code.
+    packages: FxHashMap<&'a Path, Vec<ApkEntry>>,
+    ambiguous: Option<u32>,
+    pub binaries: BinaryResolver<'a>,
 }
 
 impl<'a> Catalog<'a> {
@@ -62,14 +68,50 @@ impl<'a> Catalog<'a> {
             jit_maps: FxHashMap::default(),
             files: FxHashMap::default(),
             kernel: Arc::new(binaries.kernel()),
+            packages: FxHashMap::default(),
+            ambiguous: None,
             binaries,
         }
     }
 
     pub fn add(&mut self, map: &'a Map) -> SpaceEdit {
+        SpaceEdit::map_part(self.mapping_for(map), map.start..map.start.saturating_add(map.len))
+    }
+
+    /// Adds anonymous memory, some of which seems to be a copy of a file's text.
+    pub fn add_moved(&mut self, huge: &'a Map, moved: &MovedText<'a>) -> [SpaceEdit; 3] {
+        let (anonymous, file) = (self.mapping_for(huge).id, self.mapping_for(moved.file).clone());
+        let (id, Range { start, end }) = (self.mappings.len() as u32, moved.addresses.clone());
+        self.mappings.push(Mapping {
+            id,
+            start: start.min(file.start),
+            end: end.max(file.end),
+            offset: file.file_offset(start.min(file.start)),
+            moved_onto: Some(anonymous),
+            ..file
+        });
+        let (below, above) = (huge.start..start, end..huge.start.saturating_add(huge.len));
+        [(anonymous, below), (id, start..end), (anonymous, above)]
+            .map(|(id, addresses)| SpaceEdit::map_part(&self.mappings[id as usize], addresses))
+    }
+
+    /// Adds a function that a JIT compiler logged.
+    pub fn add_jitted(&mut self, load: &JitLoad<'_>) -> SpaceEdit {
+        let (marker, function) = (load.marker, &load.dump.functions[load.function]);
+        let Range { start, end } = function.addresses;
+        if load.is_ambiguous {
+            let ambiguous = self.ambiguous() as usize;
+            return SpaceEdit::map_in(SpaceLayer::Jitted, &self.mappings[ambiguous], start..end);
+        }
+        let (path, len, offset) = (marker.path.clone(), end - start, function.offset);
+        let map = Map { start, len, offset, path, build_id: None, inode: None, ..*marker };
+        let origin = MappingOrigin::Jitted(load.dump.clone(), load.function);
+        SpaceEdit::map(self.push(&map, BinaryRole::Anonymous, origin))
+    }
+
+    fn mapping_for(&mut self, map: &'a Map) -> &Mapping {
         let is_local_elf = self.binaries.sideband.is_imported && map.kind != MapKind::Raw;
         let role = if is_local_elf { BinaryRole::LocalElf } else { role(map) };
-        let addresses = map.start..map.start.saturating_add(map.len);
         // Anonymous memory is the same at any address, so a process needs one mapping of each kind.
         let (start, len, offset) = match role {
             BinaryRole::Anonymous => (0, u64::MAX, 0),
@@ -89,9 +131,19 @@ impl<'a> Catalog<'a> {
         let id = *self.ids.entry(identity).or_insert(next);
         if id == next {
             let origin = self.origin(map, role);
-            self.push(&Map { start, len, offset, path: map.path.clone(), ..*map }, role, origin);
+            let (path, offset) = self.library_in_apk(map).unwrap_or((map.path.clone(), offset));
+            self.push(&Map { start, len, offset, path, ..*map }, role, origin);
         }
-        SpaceEdit::map_part(&self.mappings[id as usize], addresses)
+        &self.mappings[id as usize]
+    }
+
+    /// For code that is mapped straight from an APK, the path of its library and the offset in that.
+    fn library_in_apk(&mut self, map: &'a Map) -> Option<(PathBuf, u64)> {
+        (map.kind == MapKind::Code && is_apk(&map.path)).then_some(())?;
+        let list = || self.binaries.paths.libraries_in(&map.path);
+        let mut libraries = self.packages.entry(&map.path).or_insert_with(list).iter();
+        let library = libraries.find(|library| library.offsets.contains(&map.offset))?;
+        Some((library.path_in(&map.path), map.offset - library.offsets.start))
     }
 
     /// Adds code that the kernel made, which is a dso of its own with one symbol.
@@ -100,12 +152,17 @@ impl<'a> Catalog<'a> {
         self.push(&map, BinaryRole::Anonymous, MappingOrigin::Generated(self.kernel.clone()))
     }
 
-    /// Adds the stand-in for code that could be from one of several binaries. Like generated code
+    /// The stand-in for code that could be from one of several binaries. Like generated code
     /// it has one symbol, but it covers every address and is not itself code.
-    pub fn add_ambiguous(&mut self) -> u32 {
+    pub fn ambiguous(&mut self) -> u32 {
+        if let Some(id) = self.ambiguous {
+            return id;
+        }
         let map =
             Map { mode: Mode::UNKNOWN, kind: MapKind::Data, ..kernel_map(AMBIGUOUS, 0..u64::MAX) };
-        self.push(&map, BinaryRole::Anonymous, MappingOrigin::Generated(self.kernel.clone())).id
+        let origin = MappingOrigin::Generated(self.kernel.clone());
+        let id = self.push(&map, BinaryRole::Anonymous, origin).id;
+        *self.ambiguous.insert(id)
     }
 
     /// Adds the modules that were loaded after the recording began, of which perf has no record.
@@ -114,7 +171,7 @@ impl<'a> Catalog<'a> {
         let mapped: FxHashSet<_> = self.binaries.module_maps().map(|map| map.start).collect();
         for (name, addresses) in kernel.listed_modules.iter() {
             if !mapped.contains(&addresses.start) {
-                let origin = MappingOrigin::Module(kernel.clone(), ModuleCode::new(true));
+                let origin = MappingOrigin::Module(kernel.clone(), ModuleCode::new(true).into());
                 self.push(&kernel_map(name, addresses.clone()), BinaryRole::Module, origin);
             }
         }
@@ -133,7 +190,7 @@ impl<'a> Catalog<'a> {
         match role {
             BinaryRole::Kernel => MappingOrigin::Kernel(self.kernel.clone()),
             BinaryRole::Module => {
-                MappingOrigin::Module(self.kernel.clone(), ModuleCode::new(false))
+                MappingOrigin::Module(self.kernel.clone(), ModuleCode::new(false).into())
             }
             BinaryRole::Anonymous if map.kind == MapKind::Code => {
                 MappingOrigin::Jit(self.jit_map(map.task.pid), map.task.pid)
@@ -145,8 +202,8 @@ impl<'a> Catalog<'a> {
     fn push(&mut self, map: &Map, role: BinaryRole, origin: MappingOrigin) -> &Mapping {
         let inode = self.binaries.inodes.distinguishing(map);
         let MappedBinary { mut name, build_id, binary } = self.file(map, role, inode);
-        if let MappingOrigin::Jit(_, pid) = origin {
-            name = format!("[JIT] tid {pid}").into();
+        if let MappingOrigin::Jit(..) | MappingOrigin::Jitted(..) = origin {
+            name = format!("[JIT] tid {}", map.task.pid).into();
         }
         let id = self.mappings.len();
         self.mappings.push(Mapping {
@@ -164,6 +221,8 @@ impl<'a> Catalog<'a> {
             origin,
             bias: OnceLock::new(),
             missed_file: OnceLock::new(),
+            missed_debug_file: OnceLock::new(),
+            moved_onto: None,
             shows_inlined: false,
         });
         &self.mappings[id]
@@ -195,7 +254,8 @@ impl<'a> Catalog<'a> {
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
         let path = jit_map_path(pid);
-        let list = || SymbolList::jit(self.binaries.paths.places(&path, false)).into();
+        let finder = &self.binaries.paths;
+        let list = || SymbolList::jit(finder, finder.places(&path, false)).into();
         self.jit_maps.entry(pid).or_insert_with(list).clone()
     }
 }

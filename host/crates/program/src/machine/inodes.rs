@@ -11,8 +11,8 @@ use crate::code::FileChecks;
 pub(super) struct Inodes<'a> {
     sideband: &'a Sideband,
     paths: FxHashMap<&'a [u8], InodesAtPath>,
-    /// The offsets of the first map of each file's code.
-    code: FxHashMap<Inode, Range<u64>>,
+    /// The offsets of the first map of each file's code. The libraries in an APK share an inode.
+    code: FxHashMap<(Inode, &'a [u8]), Range<u64>>,
     build_ids: FxHashMap<&'a Path, Vec<BuildId>>,
 }
 
@@ -36,7 +36,8 @@ impl<'a> Inodes<'a> {
                 _ => InodesAtPath::Several,
             };
             if map.kind == MapKind::Code {
-                code.entry(*inode).or_insert(map.offset..map.offset.saturating_add(map.len));
+                code.entry((*inode, bytes(&map.path)))
+                    .or_insert(map.offset..map.offset.saturating_add(map.len));
             }
         }
         let mut build_ids = FxHashMap::<_, Vec<_>>::default();
@@ -63,7 +64,7 @@ impl<'a> Inodes<'a> {
     pub fn recorded(&self, map: &Map) -> Option<FileChecks> {
         let (inode, ended) = (map.inode?, self.sideband.modified);
         Some(FileChecks {
-            code: self.code.get(&inode).cloned(),
+            code: self.code.get(&(inode, bytes(&map.path))).cloned(),
             is_modified: ended.is_some_and(|time| inode.was_modified(&map.path, time)),
             build_ids: self.build_ids.get(map.path.as_path()).cloned().unwrap_or_default(),
         })

@@ -2,60 +2,32 @@
 //!
 //! A recursive function has many frames, and only this tells which of them an exception reached.
 
-use gimli::{BaseAddresses, DwEhPe, EhFrame, EndianSlice, Reader, RunTimeEndian, UnwindSection};
-use object::{Object, ObjectSection};
+use gimli::{DwEhPe, EndianSlice, Reader, RunTimeEndian};
 use rustc_hash::FxHashMap;
 
 use super::Mapping;
-use crate::code::{DwarfReader, Image};
+use crate::code::{DwarfReader, FrameDescription};
 
-/// A function with exception handlers, in link addresses.
-struct HandlerTable {
-    start: u64,
-    end: u64,
-    /// The address of its language-specific data.
-    table: u64,
-}
-
-/// Each file's exception handlers, in order of address, read on first use. The key is the address
+/// Each file's functions with exception handlers, in order of address, read on first use. The key is the address
 /// of its `Image`.
 #[derive(Default)]
-pub struct LandingPads(FxHashMap<usize, Vec<HandlerTable>>);
+pub struct LandingPads(FxHashMap<usize, Vec<FrameDescription>>);
 
 impl LandingPads {
     /// The landing pad of the call that returns to `return_address`.
     pub fn of_call(&mut self, mapping: &Mapping, return_address: u64) -> Option<u64> {
         let image = mapping.image().ok()?;
         let call = mapping.link_address(return_address)?.checked_sub(1)?;
-        let all = self
-            .0
-            .entry(std::ptr::from_ref(image).addr())
-            .or_insert_with(|| handlers(image).unwrap_or_default());
-        let own = all[..all.partition_point(|it| it.start <= call)].last()?;
-        let table = image.bytes_at(own.table).filter(|_| call < own.end)?;
-        let pad = pad_offset(EndianSlice::new(table, RunTimeEndian::Little), call - own.start)?;
-        Some(own.start.wrapping_add(pad).wrapping_add(mapping.bias()?))
+        let all = self.0.entry(std::ptr::from_ref(image).addr()).or_insert_with(|| {
+            image.frame_descriptions().into_iter().filter(|it| it.handlers.is_some()).collect()
+        });
+        let FrameDescription { addresses, handlers } =
+            all[..all.partition_point(|it| it.addresses.start <= call)].last()?;
+        let table = image.bytes_at((*handlers)?).filter(|_| call < addresses.end)?;
+        let table = EndianSlice::new(table, RunTimeEndian::Little);
+        let pad = pad_offset(table, call - addresses.start)?;
+        Some(addresses.start.wrapping_add(pad).wrapping_add(mapping.bias()?))
     }
-}
-
-fn handlers(image: &Image) -> Option<Vec<HandlerTable>> {
-    let file = image.elf().filter(Object::is_little_endian)?;
-    let section = file.section_by_name(".eh_frame")?;
-    let mut frames = EhFrame::new(section.data().ok()?, RunTimeEndian::Little);
-    frames.set_address_size(if file.is_64() { 8 } else { 4 });
-    let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let (mut entries, mut found) = (frames.entries(&bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let gimli::CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(EhFrame::cie_from_offset)
-            && let Some(gimli::Pointer::Direct(table)) = function.lsda()
-        {
-            let (start, end) = (function.initial_address(), function.end_address());
-            found.push(HandlerTable { start, end, table });
-        }
-    }
-    found.sort_by_key(|handlers| handlers.start);
-    Some(found)
 }
 
 /// Looks `call` up in a call-site table. Both offsets are from the function's start.

@@ -20,6 +20,11 @@ impl Machine {
         if let Some(mapping) = source.map(|id| self.mapping(id)) {
             (code.segments, code.is_generated) =
                 (self.patched.segments(mapping), mapping.is_generated());
+            // A decoder passes over all of a region that has no code. One of a single byte makes it
+            // report each address that the trace gives, which is worth its time if they have names.
+            if mapping.is_anonymous_code() && mapping.symbol(address).is_some() {
+                extent.narrow(address..=address);
+            }
             if mapping.mode == Mode::KERNEL {
                 let addresses;
                 (addresses, code.patch) = self.pokes.around(address, view.pokes);
@@ -72,7 +77,7 @@ impl Machine {
     pub fn data_symbol(&self, context: ContextId, address: u64) -> Option<Symbol<'_>> {
         self.binaries_around(context, address)
             .filter_map(|mapping| mapping.symbol(address))
-            .find(|symbol| symbol.kind != SymbolKind::Label)
+            .find(|symbol| !matches!(symbol.kind, SymbolKind::Label | SymbolKind::Unnamed))
     }
 
     /// Whether any of a page's `addresses` is in a binary that [`Machine::data_symbol`] would ask.
@@ -182,6 +187,10 @@ impl Machine {
         }
         if found.iter().any(|mapping| mapping.kind == MapKind::Code) {
             found.retain(|mapping| mapping.kind == MapKind::Code);
+        }
+        // A JIT runs a function only once it has logged it.
+        if found.iter().any(|mapping| mapping.is_jitted()) {
+            found.retain(|mapping| !mapping.is_anonymous_code());
         }
         (common, found.into_iter().map(|mapping| mapping.id).collect())
     }

@@ -14,19 +14,34 @@ pub(super) const AMBIGUOUS: &str = "[ambiguous]";
 /// The kernel's name. In its map record, the name of a reference symbol follows.
 pub(super) const KERNEL: &str = "[kernel.kallsyms]";
 
-/// How the kernel names memory that has no file.
-const ANONYMOUS: [&str; 7] =
-    ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[stack", "[heap]", "[anon"];
+/// How the kernel names memory that has no file, and how the JITs of .NET and Android name theirs.
+const ANONYMOUS: [&str; 10] = [
+    "//anon",
+    "/dev/zero",
+    "/anon_hugepage",
+    "/SYSV",
+    "[stack",
+    "[heap]",
+    "[anon",
+    "/memfd:doublemapper",
+    "/memfd:jit-",
+    "/memfd:/jit-",
+];
+/// libhugetlbfs gets its memory from a file of this name, which it deletes at once.
+const HUGETLBFS: &str = "/libhugetlbfs.tmp.";
 
 pub(super) fn role(map: &Map) -> BinaryRole {
-    let starts_with =
-        |prefix: &&str| map.path.as_os_str().as_bytes().starts_with(prefix.as_bytes());
+    let path = map.path.as_os_str().as_bytes();
+    let starts_with = |prefix: &&str| path.starts_with(prefix.as_bytes());
+    let is_hugetlbfs = || {
+        path.ends_with(b"(deleted)") && memchr::memmem::find(path, HUGETLBFS.as_bytes()).is_some()
+    };
     match map.mode {
         _ if map.kind == MapKind::Raw => BinaryRole::LocalRaw,
         Mode::KERNEL if starts_with(&KERNEL) => BinaryRole::Kernel,
         Mode::KERNEL => BinaryRole::Module,
         _ if starts_with(&"[vdso") => BinaryRole::Vdso,
-        _ if ANONYMOUS.iter().any(starts_with) => BinaryRole::Anonymous,
+        _ if ANONYMOUS.iter().any(starts_with) || is_hugetlbfs() => BinaryRole::Anonymous,
         _ => BinaryRole::Program,
     }
 }

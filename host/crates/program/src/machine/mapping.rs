@@ -13,8 +13,8 @@ use super::kernel::Kernel;
 use super::module::{ModuleCode, Veneers};
 use super::trampoline::Trampoline;
 use crate::code::{
-    Binary, BinaryRole, Bundle, Image, InlinedCall, LoadSegment, Missing, MissingCause,
-    SourceFrame, SourceRow, Symbol, SymbolKind, SymbolList,
+    Binary, BinaryRole, Bundle, DebugInfo, Image, InlinedCall, JitDump, LoadSegment, Missing,
+    MissingCause, SourceFrame, SourceRow, Symbol, SymbolKind, SymbolList,
 };
 use crate::isa::CodeMemory;
 use crate::isa::a64::Idioms;
@@ -22,6 +22,7 @@ use crate::isa::a64::Idioms;
 /// A binary, or anonymous memory, at a range of run-time addresses. Processes that map the same
 /// file at the same address share one `Mapping`. One for anonymous memory spans all addresses, and
 /// a process maps only parts of it.
+#[derive(Clone)]
 pub struct Mapping {
     /// Its index in [`Machine::mappings`](super::Machine::mappings).
     pub id: u32,
@@ -45,20 +46,28 @@ pub struct Mapping {
     pub(super) bias: OnceLock<Option<u64>>,
     /// Set when a symbol was looked up and the file was missing.
     pub(super) missed_file: OnceLock<()>,
+    /// Set when a name or a line was looked up that only a debug file could have given.
+    pub(super) missed_debug_file: OnceLock<()>,
+    /// For text that seems to have been moved onto huge pages, the mapping of that anonymous memory.
+    pub(super) moved_onto: Option<u32>,
 }
 
 /// How the binary got to its addresses.
+#[derive(Clone)]
 pub(super) enum MappingOrigin {
     /// A range of a file.
     File,
     /// Anonymous code, with the symbols from `/tmp/perf-PID.map` and that PID.
     Jit(Arc<SymbolList>, u32),
+    /// One function of a jitdump file, by its index there. The mapping's path and offset are that
+    /// file's.
+    Jitted(Arc<JitDump>, usize),
     /// The kernel itself.
     Kernel(Arc<Kernel>),
     /// KPTI's trampoline, a second address for part of the kernel. The mapping covers all the
     /// addresses that it could have.
     Trampoline(Arc<Kernel>),
-    Module(Arc<Kernel>, ModuleCode),
+    Module(Arc<Kernel>, Arc<ModuleCode>),
     /// Code that the kernel made, such as a BPF program.
     Generated(Arc<Kernel>),
 }
@@ -82,6 +91,8 @@ impl Mapping {
             origin: MappingOrigin::File,
             bias: Some(0).into(),
             missed_file: OnceLock::new(),
+            missed_debug_file: OnceLock::new(),
+            moved_onto: None,
         }
     }
 
@@ -107,9 +118,24 @@ impl Mapping {
             && (self.kind, self.mode) == (MapKind::Code, Mode::USER)
     }
 
-    /// Whether it is the code of a program or library for which the capture has no build ID.
+    /// Whether a JIT compiler logged its code.
+    pub fn is_jitted(&self) -> bool {
+        matches!(self.origin, MappingOrigin::Jitted(..))
+    }
+
+    /// Whether it is a process's anonymous code, whose bytes nothing has kept.
+    pub fn is_anonymous_code(&self) -> bool {
+        matches!(self.origin, MappingOrigin::Jit(..))
+    }
+
+    /// Whether the capture has anonymous memory here, which is only thought to be a copy of the file.
+    pub fn is_moved(&self) -> bool {
+        self.moved_onto.is_some()
+    }
+
+    /// Whether it is the code of a program or library that no build ID vouches for.
     pub fn is_unchecked_program(&self) -> bool {
-        self.build_id.is_none()
+        (self.build_id.is_none() || self.is_moved())
             && self.kind == MapKind::Code
             && self.binary.role() == BinaryRole::Program
     }
@@ -136,7 +162,7 @@ impl Mapping {
                 places.extend_from_slice(kernel.kallsyms.searched_places());
                 places.extend(kernel.kcore.iter().flat_map(|kcore| kcore.searched_places()));
             }
-            MappingOrigin::File | MappingOrigin::Generated(_) => {}
+            MappingOrigin::File | MappingOrigin::Jitted(..) | MappingOrigin::Generated(_) => {}
         }
         places
     }
@@ -146,6 +172,7 @@ impl Mapping {
         self.binary.add_to(bundle);
         match &self.origin {
             MappingOrigin::Jit(map, pid) => bundle.add_jit_map(&jit_map_path(*pid), map),
+            MappingOrigin::Jitted(dump, _) => bundle.add_jitdump(&self.path, dump),
             MappingOrigin::Kernel(kernel)
             | MappingOrigin::Trampoline(kernel)
             | MappingOrigin::Module(kernel, _) => {
@@ -166,11 +193,17 @@ impl Mapping {
                 let _ = self.missed_file.set(());
             }
             let symbol = image.ok()?.symbol(self.link_address(address)?)?;
+            if symbol.kind == SymbolKind::Unnamed {
+                self.missed_debug_file.get_or_init(|| ());
+            }
             Some(symbol.moved_by(self.bias()?))
         };
         match &self.origin {
             MappingOrigin::File => in_image(),
             MappingOrigin::Jit(map, _) => map.at(address),
+            MappingOrigin::Jitted(dump, index) => {
+                (self.start..self.end).contains(&address).then(|| dump.symbol(*index))
+            }
             MappingOrigin::Kernel(kernel) => kernel.listed_symbol(address).or_else(in_image),
             MappingOrigin::Trampoline(kernel) => {
                 let shift = kernel.trampoline()?.shift();
@@ -216,7 +249,7 @@ impl Mapping {
         found.map_or((None, u64::MAX), |(call, len)| (call, address.saturating_add(len)))
     }
 
-    /// How far it is from `address` to the start of the next symbol.
+    /// How far past `address` another symbol may start.
     pub fn distance_to_next_symbol(&self, address: u64) -> Option<u64> {
         let in_image =
             || self.binary.image().ok()?.distance_to_next_symbol(self.link_address(address)?);
@@ -231,7 +264,7 @@ impl Mapping {
                     self.veneers(kernel, module).next_above(address).map(|at| at - address);
                 kernel.distance_to_next_listed(address).into_iter().chain(veneer).min()
             }
-            MappingOrigin::File | MappingOrigin::Generated(_) => None,
+            MappingOrigin::File | MappingOrigin::Jitted(..) | MappingOrigin::Generated(_) => None,
         };
         listed.into_iter().chain(in_image()).min()
     }
@@ -249,16 +282,41 @@ impl Mapping {
         self.image().err().filter(|missing| missing.cause != MissingCause::NoFile)
     }
 
+    /// Whether a debug file would have given names or lines that were asked for.
+    pub fn missed_debug_file(&self) -> bool {
+        let lacks_either = |image: &Image| image.is_stripped() || image.is_known_to_lack_dwarf();
+        self.missed_debug_file.get().is_some()
+            && self.binary.role() == BinaryRole::Program
+            && self.binary.image().is_ok_and(lacks_either)
+    }
+
     /// The source of the instruction at `address`: innermost inlined function first.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
-        let place = self.binary.image().ok().zip(self.link_address(address));
-        place.map(|(image, address)| image.frames(address)).unwrap_or_default()
+        if let MappingOrigin::Jitted(dump, index) = &self.origin {
+            let frame = |SourceRow { file, line, .. }: SourceRow<'_>| {
+                let function = Some(dump.symbol(*index).name.into());
+                SourceFrame { function, file: file.map(String::from), line }
+            };
+            return Vec::from_iter(dump.source_row(*index, address).map(frame));
+        }
+        self.debug_info_at(address).map(|(info, address)| info.frames(address)).unwrap_or_default()
     }
 
     /// The file and line of the first of its [`frames`](Self::frames).
     pub fn source_row(&self, address: u64) -> Option<SourceRow<'_>> {
-        let (image, address) = self.binary.image().ok().zip(self.link_address(address))?;
-        image.debug_info()?.row(address)
+        match &self.origin {
+            MappingOrigin::Jitted(dump, index) => dump.source_row(*index, address),
+            _ => self.debug_info_at(address).and_then(|(info, address)| info.row(address)),
+        }
+    }
+
+    /// Its DWARF, and the link address of `address`.
+    fn debug_info_at(&self, address: u64) -> Option<(&DebugInfo, u64)> {
+        let info = self.binary.image().ok()?.debug_info();
+        if info.is_none() {
+            self.missed_debug_file.get_or_init(|| ());
+        }
+        info.zip(self.link_address(address))
     }
 
     /// The code from `address` on, for as far as it is in one piece. The kernel's is from kcore if
@@ -272,7 +330,11 @@ impl Mapping {
     /// The instruction set of all its code, if the file can have only one. Sampled records do not
     /// give theirs.
     pub fn only_isa(&self) -> Option<Isa> {
-        (self.image().ok()?.architecture() == Architecture::Aarch64).then_some(Isa::A64)
+        let is_a64 = match &self.origin {
+            MappingOrigin::Jitted(dump, _) => dump.is_a64,
+            _ => self.image().ok()?.architecture() == Architecture::Aarch64,
+        };
+        is_a64.then_some(Isa::A64)
     }
 
     /// The instruction at `address`, if this is known to be A64 code.
@@ -349,6 +411,9 @@ impl Mapping {
             let code = |it: &Trampoline| Some((it.addresses.start, kernel.code_at(it.text)?));
             return Vec::from_iter(kernel.trampoline().and_then(code));
         }
+        if let MappingOrigin::Jitted(dump, index) = &self.origin {
+            return vec![(self.start, dump.code(*index))];
+        }
         if let Some(kcore) = self.kcore() {
             return loaded_segments(kcore, 0);
         }
@@ -376,7 +441,7 @@ impl Mapping {
 
     fn kcore(&self) -> Option<&Image> {
         match &self.origin {
-            MappingOrigin::File | MappingOrigin::Jit(..) => None,
+            MappingOrigin::File | MappingOrigin::Jit(..) | MappingOrigin::Jitted(..) => None,
             MappingOrigin::Module(_, module) if module.is_late => None,
             MappingOrigin::Trampoline(kernel) => kernel.kcore.as_ref()?.image().ok(),
             MappingOrigin::Kernel(kernel)

@@ -1,19 +1,22 @@
 //! Builds the model of the traced machine from the sideband, and corrects its code afterwards.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use hwtrace_capture::{Change, MapKind, Sideband, TimedChange};
-use hwtrace_plugin_api::{ContextId, Mode, NO_TIME};
+use hwtrace_capture::{Change, MapKind, Sideband, Task, TimedChange};
+use hwtrace_plugin_api::{ContextId, Mode, NO_ID, NO_TIME};
 
 use super::Mapping;
 use super::address_space::{AddressSpace, SpaceEdit};
 use super::catalog::Catalog;
 use super::context::{Context, Contexts, is_guest};
+use super::huge_pages::moved_text;
+use super::jit::JitLoads;
 use super::patches::PatchedCode;
 use super::pokes::Pokes;
 use super::regions::Regions;
 use super::tasks::Tasks;
-use crate::code::{Binary, BinaryCache, CodePaths};
+use crate::code::{Binary, BinaryCache, CodeFinder, CodePaths};
 
 /// The threads and the address spaces of the traced machine, at every time in the recording.
 pub struct Machine {
@@ -33,16 +36,34 @@ pub struct Machine {
     has_switches: bool,
     pub(super) contexts: Contexts,
     pub(super) regions: Regions,
+    finder: Arc<CodeFinder>,
+    /// Where jitdump files were looked for.
+    searched: Vec<PathBuf>,
+    /// A sentence for each jitdump file that is missing or in doubt.
+    pub notes: Vec<String>,
 }
 
 impl Machine {
-    /// Replays the sideband. No binary is opened yet.
+    /// Replays the sideband. No binary is opened yet, but APKs and jitdump files are, since they
+    /// complete the maps.
     pub fn new(sideband: &Sideband, paths: &CodePaths, cache: Arc<BinaryCache>) -> Self {
+        let paths = &paths.with_files_of(sideband);
+        let cache = cache.for_paths(paths);
         let mut catalog = Catalog::new(sideband, paths, &cache);
+        let JitLoads { loads, notes, searched } = JitLoads::find(&catalog.binaries);
+        let (mut loads, moved) = (loads.into_iter().peekable(), moved_text(sideband));
+        let mut load_before = |time, tasks: &mut Tasks, catalog: &mut Catalog<'_>| {
+            while let Some(load) = loads.next_if(|load| load.time < time) {
+                // The thread that mapped the file may have ended, so the edit is the process's.
+                let task = Task { tid: NO_ID, ..load.marker.task };
+                tasks.map(load.time, task, catalog.add_jitted(&load));
+            }
+        };
         let mut tasks = Tasks::default();
         let (mut kernel, mut perf_maps) = (Vec::new(), 0);
         let mut pokes = Pokes::new();
-        for &TimedChange { time, cpu, ref change } in &sideband.changes {
+        for (index, &TimedChange { time, cpu, ref change }) in sideband.changes.iter().enumerate() {
+            load_before(time, &mut tasks, &mut catalog);
             match change {
                 Change::Comm { task, name, exec } => tasks.name(time, *task, name, *exec),
                 Change::Fork { task, parent, inherits_maps } => {
@@ -54,7 +75,13 @@ impl Machine {
                     kernel.push((time, catalog.add(map)));
                     perf_maps = kernel.len();
                 }
-                Change::Map(map) => tasks.map(time, map.task, catalog.add(map)),
+                Change::Map(map) => match moved.get(&index) {
+                    Some(moved) => catalog
+                        .add_moved(map, moved)
+                        .into_iter()
+                        .for_each(|edit| tasks.map(time, map.task, edit)),
+                    None => tasks.map(time, map.task, catalog.add(map)),
+                },
                 Change::KernelSymbol { address, len, name, removed: false } => {
                     kernel
                         .push((time, SpaceEdit::map(catalog.add_generated(name, *address, *len))));
@@ -65,13 +92,14 @@ impl Machine {
                 Change::Exit { .. } | Change::KernelSymbol { removed: true, .. } => {}
             }
         }
+        load_before(u64::MAX, &mut tasks, &mut catalog);
         // A module's size in its record can cover a module that was loaded later, so the late ones
         // are mapped after perf's.
         let time = kernel[..perf_maps].last().map_or(NO_TIME, |&(time, _)| time);
         let late = catalog.add_late_modules().iter().map(|module| (time, SpaceEdit::map(module)));
         kernel.splice(perf_maps..perf_maps, late);
         let trampoline = catalog.add_trampoline();
-        let ambiguous = catalog.add_ambiguous();
+        let ambiguous = catalog.ambiguous();
         Self {
             tasks,
             trampoline,
@@ -82,6 +110,9 @@ impl Machine {
             pokes,
             patched: PatchedCode::default(),
             is_imported: sideband.is_imported,
+            finder: catalog.binaries.paths,
+            searched,
+            notes,
             mappings: catalog.mappings,
             contexts: Contexts::new(),
             regions: Regions::new(),
@@ -103,6 +134,11 @@ impl Machine {
         self.tasks.hotplugged.iter().copied()
     }
 
+    /// Where files were looked for that belong to no one mapping.
+    pub fn searched_places(&self) -> impl Iterator<Item = PathBuf> {
+        self.searched.iter().chain(self.finder.walked_folders()).cloned()
+    }
+
     pub fn knows_thread(&self, tid: u32) -> bool {
         self.tasks.knows(tid)
     }
@@ -117,9 +153,19 @@ impl Machine {
         self.mapping(self.ambiguous)
     }
 
-    /// Stops using the file of the mapping `id` for code and symbols, in every process.
+    /// Stops using the file of the mapping `id` for code and symbols, in every process. If it only
+    /// seemed to have been moved there, that memory is anonymous again.
     pub fn reject(&mut self, id: u32, reason: &str) {
-        self.replace_file(id, self.mapping(id).binary.rejected(reason));
+        let (file, is_moved) = (self.mapping(id).file(), self.mapping(id).is_moved());
+        if !is_moved {
+            return self.replace_file(id, self.mapping(id).binary.rejected(reason));
+        }
+        for id in 0..self.mappings.len() as u32 {
+            let moved = Some(self.mapping(id)).filter(|mapping| mapping.file() == file);
+            if let Some(anonymous) = moved.and_then(|mapping| mapping.moved_onto) {
+                self.mappings[id as usize] = Mapping { id, ..self.mapping(anonymous).clone() };
+            }
+        }
     }
 
     /// Replaces an instruction of the mapping `id` for the whole recording, in every process.

@@ -4,14 +4,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use hwtrace_capture::{BuildId, Change, Map, Sideband};
+use hwtrace_capture::{BuildId, Map, Sideband};
 use hwtrace_plugin_api::Mode;
 
 use super::boot::BootSymbols;
 use super::inodes::Inodes;
 use super::kernel::{Kernel, LoadedModule};
 use super::map_names::{KERNEL, file_name, module_name, role};
-use crate::code::{Binary, BinaryCache, BinaryRole, BinarySpec, CodePaths, TracedKernel};
+use crate::code::{
+    Binary, BinaryCache, BinaryRole, BinarySpec, CodeFinder, CodePaths, TracedKernel,
+};
 use crate::isa::a64::erratum_843419;
 
 /// Makes the [`BinarySpec`] of each of a capture's binaries, and gets the binary from the cache.
@@ -20,16 +22,14 @@ pub(super) struct BinaryResolver<'a> {
     pub inodes: Inodes<'a>,
     pub kernel_map: Option<&'a Map>,
     pub kernel: Arc<TracedKernel>,
-    pub paths: Arc<CodePaths>,
+    pub paths: Arc<CodeFinder>,
     pub cache: &'a BinaryCache,
 }
 
 impl<'a> BinaryResolver<'a> {
     pub fn new(sideband: &'a Sideband, paths: &CodePaths, cache: &'a BinaryCache) -> Self {
-        let kernel_map = sideband.changes.iter().find_map(|timed| match &timed.change {
-            Change::Map(map) if role(map) == BinaryRole::Kernel => Some(map),
-            _ => None,
-        });
+        let mut maps = sideband.maps().map(|(_, map)| map);
+        let kernel_map = maps.find(|map| role(map) == BinaryRole::Kernel);
         // perf lists the kernel under the path of its vmlinux, if it found one.
         let names_kernel = |path: &Path| {
             path == KERNEL
@@ -48,7 +48,7 @@ impl<'a> BinaryResolver<'a> {
             inodes: Inodes::new(sideband),
             kernel_map,
             kernel: Arc::new(kernel),
-            paths: Arc::new(paths.clone()),
+            paths: cache.finder(paths),
             cache,
         }
     }
@@ -110,11 +110,7 @@ impl<'a> BinaryResolver<'a> {
     }
 
     pub fn module_maps(&self) -> impl Iterator<Item = &Map> {
-        self.sideband.changes.iter().filter_map(|timed| match &timed.change {
-            Change::Map(map) if map.mode == Mode::KERNEL => {
-                (role(map) == BinaryRole::Module).then_some(map)
-            }
-            _ => None,
-        })
+        let maps = self.sideband.maps().map(|(_, map)| map);
+        maps.filter(|map| map.mode == Mode::KERNEL && role(map) == BinaryRole::Module)
     }
 }

@@ -19,7 +19,7 @@ pub struct Target {
     run: fn(&Case, Choice, &[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 19] = [
+pub const TARGETS: [Target; 22] = [
     traces::PERF_DATA,
     traces::INFO,
     traces::FRAMES,
@@ -35,6 +35,9 @@ pub const TARGETS: [Target; 19] = [
     files::ELF,
     files::DWARF,
     files::COUNTS,
+    files::JITDUMP,
+    files::APK,
+    files::TAR,
     text::SNAPSHOT,
     text::ITRACE,
     text::FILTERS,

@@ -11,6 +11,8 @@ pub const INSTRUCTION_SIZE: u64 = WORD_SIZE;
 pub const NO_CODE: u32 = UDF.bits;
 pub(crate) const NOP: u32 = HINT.bits;
 pub(super) const BTI_C: u32 = HINT.bits | 34 << 5;
+pub(super) const PACIASP: u32 = HINT.bits | 25 << 5;
+pub(super) const PACIBSP: u32 = HINT.bits | 27 << 5;
 pub(super) const RET: u32 = 0xd65f_03c0;
 /// `stp x16, x30, [sp, #-16]!`
 pub(super) const PUSH_X16_X30: u32 = 0xa9bf_7bf0;
@@ -48,6 +50,8 @@ pub(super) const ADD_IMMEDIATE: Opcode = Opcode::new(0xffc0_0000, 0x9100_0000);
 pub(super) const SUB_IMMEDIATE: Opcode = Opcode::new(0xff80_0000, 0xd100_0000);
 /// `ldr Xt, [Xn, #imm]`
 pub(super) const LDR_IMMEDIATE: Opcode = Opcode::new(0xffc0_0000, 0xf940_0000);
+/// `stp x29, x30, [sp, #-imm]!`
+pub(super) const PUSH_FRAME_RECORD: Opcode = Opcode::new(0xffe0_7fff, 0xa9a0_7bfd);
 /// `mov Xd, Xm`
 pub(super) const MOV_REGISTER: Opcode = Opcode::new(0xffe0_ffe0, 0xaa00_03e0);
 /// `MOVZ` of either width, with no shift.

@@ -4,6 +4,7 @@ mod access;
 mod branch;
 mod encoding;
 pub(crate) mod erratum_843419;
+mod functions;
 mod idioms;
 mod linux;
 mod plt;
@@ -19,4 +20,5 @@ pub(crate) use encoding::{NOP, word_mut};
 pub(crate) use linux::{ftrace_call, negative_constants, system_call_may_map_code};
 
 pub(super) use branch::{is_conditional_branch, is_system_call};
+pub(super) use functions::function_starts;
 pub(super) use plt::plt_entry;

@@ -1,5 +1,7 @@
 //! The report of an instruction trace.
 
+mod arrivals;
+
 use hwtrace_capture::Result;
 use hwtrace_engine::{DerivedColumn, Input, Query, Value};
 
@@ -17,7 +19,11 @@ pub fn report<'a>(
 ) -> Result<Query<'a, Summary>> {
     let keys = options.place_keys()?;
     let counts = Query::of(BlockCounts::new(input, trace, &keys));
-    Ok(counts.map(move |counts| summarise(input, &keys, &counts)))
+    Ok(counts.and(arrivals::arrivals(input, trace)).map(move |(counts, arrivals)| {
+        let mut summary = summarise(input, &keys, &counts);
+        summary.sections.extend(arrivals);
+        summary
+    }))
 }
 
 fn summarise<'a>(
