@@ -144,7 +144,7 @@ pub(super) struct FunctionPart {
     pub inlined: Option<(FunctionId, bool)>,
 }
 
-/// A block that spans several functions, that may hold inlined ones, or that does not fit in a
+/// A block that spans several functions, that starts an inlined call, or that does not fit in a
 /// [`BlockFacts`].
 pub(super) struct OddBlock {
     pub parts: Vec<FunctionPart>,
@@ -162,12 +162,15 @@ pub(super) struct CodeFacts<'a> {
     pub functions: Functions<'a>,
     table: Mutex<FactTable>,
     odd: BlockMap<Box<OddBlock>>,
+    /// With `--inline`, the innermost function of each block that has DWARF and is not odd.
+    pub innermost: Option<BlockMap<FunctionId>>,
 }
 
 impl<'a> CodeFacts<'a> {
     pub fn new(input: &'a Input<'a>) -> Self {
         let (functions, table, odd) = Default::default();
-        Self { input, functions, table, odd }
+        let innermost = input.machine.mappings().any(|it| it.shows_inlined).then(BlockMap::default);
+        Self { input, functions, table, odd, innermost }
     }
 
     /// A table with room for every block so far.
@@ -203,8 +206,9 @@ impl<'a> CodeFacts<'a> {
                 .ok()
                 .filter(|&it| it != INDIRECT),
         };
+        let starts_inlined = inlined.is_some_and(|(_, is_call)| is_call);
         let fits =
-            parts.len() == 1 && inlined.is_none() && block.instructions as usize <= StepTally::MAX;
+            parts.len() == 1 && !starts_inlined && block.instructions as usize <= StepTally::MAX;
         let ending = match taken.cause {
             _ if !fits || len.is_err() || target.is_none() => ending::ODD,
             Cause::Transfer(TransferKind::Call) => ending::CALL,
@@ -215,6 +219,8 @@ impl<'a> CodeFacts<'a> {
         };
         if ending == ending::ODD {
             self.odd.get_or_init(step.block(), || Box::new(OddBlock { parts, exits }));
+        } else if let Some((innermost, (function, _))) = self.innermost.as_ref().zip(inlined) {
+            innermost.get_or_init(step.block(), || function);
         }
         facts.start.store(block.start, Relaxed);
         facts.region.store(block.region, Relaxed);
@@ -238,8 +244,10 @@ impl<'a> CodeFacts<'a> {
         let machine = &self.input.machine;
         let region = machine.start_of(block.region).zip(machine.last_of(block.region));
         let symbol = |address| Some(machine.mapping_of(block.region)?.symbol(address)?.start);
+        let inlined = |address| Some(machine.mapping_of(block.region)?.inlined_at(address).0?.id());
         region.is_some_and(|(start, last)| (start..=last).contains(&address))
             && symbol(address) == symbol(block.start)
+            && inlined(address) == inlined(block.start)
     }
 
     fn parts(&self, block: &Block, mapping: Option<&'a Mapping>) -> Vec<FunctionPart> {

@@ -43,6 +43,20 @@ impl<'a> StepReader<'a> {
         &mut self,
         context: ContextId,
         steps: &[Step],
+        pending: PendingTransfer,
+        visitor: &mut impl StepVisitor,
+    ) -> PendingTransfer {
+        match self.code.innermost {
+            None => self.read_as::<false>(context, steps, pending, visitor),
+            Some(_) => self.read_as::<true>(context, steps, pending, visitor),
+        }
+    }
+
+    #[inline]
+    fn read_as<const INLINED: bool>(
+        &mut self,
+        context: ContextId,
+        steps: &[Step],
         mut pending: PendingTransfer,
         visitor: &mut impl StepVisitor,
     ) -> PendingTransfer {
@@ -53,7 +67,15 @@ impl<'a> StepReader<'a> {
             let mut region = first.region();
             let (mut slide, mut before) = (self.slides.of(context, region), 0);
             visitor.transfer(offset, pending, first.start(slide));
+            let mut entered = chunk[0];
             for end in &self.ends[..stretches] {
+                if INLINED
+                    && let Some(innermost) = &self.code.innermost
+                    && let Some(&function) = innermost.get(entered.block())
+                {
+                    let start = table[entered.block() as usize].start(slide);
+                    visitor.inline(function, start.address, false);
+                }
                 visitor.ran((end.instructions() - before).into());
                 before = end.instructions();
                 let step = chunk[end.steps() - 1];
@@ -66,6 +88,7 @@ impl<'a> StepReader<'a> {
                     pending = exit(last.ending(step), visitor);
                     break;
                 };
+                entered = *next;
                 let (next, index) = (&table[next.block() as usize], offset + end.steps());
                 if next.region() != region {
                     region = next.region();

@@ -60,6 +60,7 @@ pub struct LineRenderer<'a> {
     branches: TextCache<(AddressKey, AddressKey)>,
     code: TextCache<AddressKey>,
     instructions: TextCache<(AddressKey, Isa)>,
+    call_dsos: TextCache<AddressKey>,
     call_names: TextCache<AddressKey>,
     branch_entries: TextCache<AddressKey>,
     data_sources: TextCache<u64>,
@@ -157,6 +158,7 @@ impl<'a> LineRenderer<'a> {
             branches: TextCache::default(),
             code: TextCache::default(),
             instructions: TextCache::default(),
+            call_dsos: TextCache::default(),
             call_names: TextCache::default(),
             branch_entries: TextCache::default(),
             data_sources: TextCache::default(),
@@ -254,9 +256,11 @@ impl<'a> LineRenderer<'a> {
         if fields.has(ScriptFields::DSO) && !fields.has(ScriptFields::IP | ScriptFields::ADDR) {
             let width =
                 if self.options.view == Some(TraceView::Calls) { CALL_TRACE_DSO_WIDTH } else { 0 };
-            out.push(b'(');
-            out.left_aligned(width, |out| self.addresses.write_dso_name(out, sample.ip));
-            out.text(")\t");
+            self.call_dsos.write(out, self.addresses.key(sample.ip), |out| {
+                out.push(b'(');
+                out.left_aligned(width, |out| self.addresses.write_dso_name(out, sample.ip));
+                out.text(")\t");
+            });
         }
         let enters = sample.flags.intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN);
         let leaves = sample.flags.intersects(BranchFlags::RETURN | BranchFlags::TRACE_END);
