@@ -4,6 +4,7 @@
 //! stops the process. No code is changed, and the breakpoints end with hwtrace, however that ends.
 #![allow(unsafe_code)]
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -12,10 +13,13 @@ use super::procfs;
 
 const PERF_TYPE_BREAKPOINT: u32 = 5;
 const HW_BREAKPOINT_X: u32 = 4;
-/// `inherit`, `exclude_kernel` and `exclude_hv`.
-const ATTR_FLAGS: u64 = 1 << 1 | 1 << 5 | 1 << 6;
+const INHERIT: u64 = 1 << 1;
+/// `exclude_kernel` and `exclude_hv`.
+const ONLY_USER_CODE: u64 = 1 << 5 | 1 << 6;
 const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
 const F_SETSIG: libc::c_int = 10;
+const F_SETOWN_EX: libc::c_int = 15;
+const F_OWNER_TID: libc::c_int = 0;
 
 /// The start of `perf_event_attr`, up to the fields of a breakpoint.
 #[derive(Default)]
@@ -34,39 +38,68 @@ struct BreakpointAttr {
     bp_len: u64,
 }
 
-/// One perf event for each thread and address. New threads inherit them.
-pub struct Breakpoints(Vec<File>);
+/// `struct f_owner_ex`, for one thread.
+#[repr(C)]
+struct ThreadOwner {
+    kind: libc::c_int,
+    tid: libc::pid_t,
+}
+
+pub struct Breakpoints {
+    pid: u32,
+    addresses: Vec<u64>,
+    /// The events of the threads that there were at first. New threads inherit them.
+    inherited: Vec<File>,
+    /// Those that later threads have been given as well.
+    later: BTreeMap<libc::pid_t, Vec<File>>,
+}
 
 impl Breakpoints {
     pub fn set(pid: u32, addresses: &[u64]) -> io::Result<Self> {
-        let mut events = Vec::new();
-        for entry in procfs::path(&format!("{pid}/task")).read_dir()? {
-            let Ok(tid) = entry?.file_name().to_string_lossy().parse() else { continue };
+        let (mut inherited, mut later) = (Vec::new(), BTreeMap::new());
+        for tid in threads(pid)? {
+            later.insert(tid, Vec::new());
             for &address in addresses {
-                match open(pid, tid, address) {
+                match open(tid, address, INHERIT) {
                     // The thread has ended since it was listed.
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    event => events.push(event?),
+                    event => inherited.push(event?),
                 }
             }
         }
-        Ok(Self(events))
+        Ok(Self { pid, addresses: addresses.to_vec(), inherited, later })
+    }
+
+    /// An inherited event signals the thread that it came from, and the one that hit it runs on until
+    /// that has woken. So each new thread gets events of its own too, if the CPU has enough.
+    pub fn follow_threads(&mut self) {
+        let threads = threads(self.pid).unwrap_or_default();
+        self.later.retain(|tid, _| threads.contains(tid));
+        for tid in threads {
+            let events = self.addresses.iter().filter_map(|&address| open(tid, address, 0).ok());
+            self.later.entry(tid).or_insert_with(|| events.collect());
+        }
     }
 
     pub fn were_hit(&self) -> bool {
-        self.0.iter().any(|mut event| {
+        self.inherited.iter().any(|mut event| {
             let mut count = [0; 8];
             event.read_exact(&mut count).is_ok() && count != [0; 8]
         })
     }
 }
 
-fn open(pid: u32, tid: libc::pid_t, address: u64) -> io::Result<File> {
+fn threads(pid: u32) -> io::Result<BTreeSet<libc::pid_t>> {
+    let entries = procfs::path(&format!("{pid}/task")).read_dir()?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+fn open(tid: libc::pid_t, address: u64, flags: u64) -> io::Result<File> {
     let attr = BreakpointAttr {
         kind: PERF_TYPE_BREAKPOINT,
         size: size_of::<BreakpointAttr>() as u32,
         sample_period: 1,
-        flags: ATTR_FLAGS,
+        flags: flags | ONLY_USER_CODE,
         bp_type: HW_BREAKPOINT_X,
         bp_addr: address,
         // x86 wants the size of a pointer, and Arm takes that for the size of an instruction.
@@ -81,15 +114,13 @@ fn open(pid: u32, tid: libc::pid_t, address: u64) -> io::Result<File> {
     })?;
     // SAFETY: the descriptor is new, and nothing else owns it.
     let event = unsafe { File::from_raw_fd(fd as i32) };
-    // Each hit makes the descriptor signal its owner.
-    let settings = [
-        (libc::F_SETOWN, pid.cast_signed()),
-        (F_SETSIG, libc::SIGSTOP),
-        (libc::F_SETFL, libc::O_ASYNC),
-    ];
-    for (command, value) in settings {
-        // SAFETY: each of these commands takes an integer.
-        checked(unsafe { libc::fcntl(event.as_raw_fd(), command, value) }.into())?;
+    // Each hit makes the descriptor signal its owner. A thread that takes `SIGSTOP` stops all others.
+    let (fd, owner) = (event.as_raw_fd(), ThreadOwner { kind: F_OWNER_TID, tid });
+    // SAFETY: each argument has the type that its command takes.
+    unsafe {
+        checked(libc::fcntl(fd, F_SETOWN_EX, &owner).into())?;
+        checked(libc::fcntl(fd, F_SETSIG, libc::SIGSTOP).into())?;
+        checked(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC).into())?;
     }
     Ok(event)
 }

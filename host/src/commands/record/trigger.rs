@@ -36,12 +36,13 @@ pub fn record_until(
     }
     let interrupted = catch_interrupts();
     let mut perf = ControlledPerf::start(PerfRecord::new(&settings, events, None))?;
-    let watched = Breakpoints::set(target.pid, &addresses).map(|breakpoints| {
+    let watched = Breakpoints::set(target.pid, &addresses).map(|mut breakpoints| {
         if target.is_own() {
             target.resume();
         }
         let mut goes_on = || target.exit_status().is_none() && perf.is_running();
         while !breakpoints.were_hit() && goes_on() && !interrupted.load(Ordering::Relaxed) {
+            breakpoints.follow_threads();
             thread::sleep(POLL_INTERVAL);
         }
         breakpoints
