@@ -196,7 +196,7 @@ impl<'a> UnitDecoder<'a> {
         }
         let unit = self.session.topology.unit(source, chunk);
         if let UnitConfig::Undecoded { reason, .. } = &unit.config {
-            return report_undecoded(fragment, reason, sink);
+            return sink.problem(&undecoded(fragment, reason));
         }
         let Some(protocol) = flow_protocol(&unit.config) else { return };
         let zeros = protocol.sync_format().zeros;
@@ -236,13 +236,14 @@ fn report_unknown_ids(
         TraceIdSet(first.windows.summary(&first.windowing, window).stream_ids & !known);
     for stream_id in unknown_ids.filter(|&id| id < FIRST_RESERVED_ID) {
         for fragment in (SourceStream { stream_id, ..first }).fragments(window) {
-            report_undecoded(&fragment, reason, sink);
+            // A counted problem would be a gap in the first source's flow, which has none here.
+            sink.problem(&Problem { count: 0, ..undecoded(&fragment, reason) });
         }
     }
 }
 
-fn report_undecoded(fragment: &Fragment<'_>, reason: &str, sink: &mut Sink<'_>) {
+fn undecoded<'r>(fragment: &Fragment<'_>, reason: &'r str) -> Problem<'r> {
     let (file_offset, bytes) = (fragment.file_offset(), fragment.bytes().len() as u64);
     let problem = Problem::new(ProblemKind::UNSUPPORTED, reason, file_offset, bytes);
-    sink.problem(&Problem { count: fragment.previous().is_none().into(), ..problem });
+    Problem { count: fragment.previous().is_none().into(), ..problem }
 }

@@ -90,11 +90,14 @@ impl<'a> Analysis<'a> for Digest<'a> {
                 ItemKind::Problem(problem) => self.add(source, (problem.kind, problem.file_offset)),
             }
         }
-        for row in 0..batch.rows.len {
-            self.add(
-                source,
-                batch.rows.columns.iter().map(|cells| cells.get(row)).collect::<Vec<_>>(),
-            );
+        if let Stream::Table(table) = self.needs.stream {
+            // The numbers that stand for texts depend on that order too.
+            let columns =
+                input.traces[0].schema.tables[table].columns.iter().zip(&batch.rows.columns);
+            for row in 0..batch.rows.len {
+                let cells = columns.clone().map(|(column, it)| Some(column.value(it.get(row)?)));
+                self.add(source, Vec::from_iter(cells));
+            }
         }
         batch.listing.lines().for_each(|line| self.add(source, line));
         Ok(())
