@@ -93,9 +93,15 @@ pub(crate) fn with_choice_of_table(error: Error, input: &Input<'_>) -> Error {
     };
     let holder = input.traces.iter().find_map(|trace| {
         let (main, others) = trace.schema.tables.split_first()?;
+        if trace.has_flow() && (has_it(main) || fault.starts_with("--where")) {
+            return Some(main);
+        }
         others.iter().find(|other| has_it(other) && !has_it(main))
     });
     match holder {
+        Some(table) if fault.starts_with("--where") => {
+            Error::Usage(format!("{fault}; add --table {}", table.name))
+        }
         Some(table) => Error::Usage(format!("{fault} (it is in --table {})", table.name)),
         None => error,
     }

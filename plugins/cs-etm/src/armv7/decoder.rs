@@ -118,6 +118,9 @@ impl Protocol for Armv7Decoder {
                 Err(ParseError::CutShort) => return true,
                 Err(ParseError::Malformed(_)) => return bytes.iter().all(|&byte| byte == 0),
             };
+            if packet.cycles.is_some() && !self.config.cycle_accurate() {
+                return false;
+            }
             evidence.add_packet(&packet);
             match packet.body {
                 PacketBody::Isync(isync) => {

@@ -74,11 +74,12 @@ impl Identifier<'_> {
         }
         let instructions = self.instruction_trace(named, sample);
         if named.is_some() {
-            return instructions;
+            return instructions.or_else(|| self.as_described(named?));
         }
         // Only an ITM can be recognised without a sync, and so has to explain most of the sample.
+        let len = without_padding(sample).iter().skip_while(|&&byte| byte == 0).count();
         let itm = Some(software(SoftwareProtocol::Itm))
-            .filter(|itm| 5 * itm.explained >= 4 * without_padding(sample).len())
+            .filter(|itm| 5 * itm.explained >= 4 * len)
             .map(|itm| Identity { is_doubtful: itm.explained < MIN_UNSYNCED, ..itm });
         let all = [itm, Some(software(SoftwareProtocol::Stm)), instructions].into_iter().flatten();
         all.filter(|it| it.explained >= MIN_EXPLAINED).max_by_key(|it| it.explained)
@@ -126,6 +127,15 @@ impl Identifier<'_> {
         // Even if no known core reads the rest, the syncs are a sign that the framing is right.
         let explained = first.explained.max(first.evidence.starts * MIN_EXPLAINED);
         Some(Identity { config, cores, explained, is_doubtful: false })
+    }
+
+    /// The source as the options describe it, for when its first sync lies beyond the sample.
+    fn as_described(&self, protocol: NamedProtocol) -> Option<Identity> {
+        self.settings.format.filter(|_| self.settings.gives_options())?;
+        let mut configs =
+            self.cores().filter_map(|core| self.settings.with_registers(core.config.clone()));
+        let config = configs.find(|config| protocol.is_that_of(config))?;
+        Some(Identity { config, cores: Vec::new(), explained: 0, is_doubtful: false })
     }
 
     /// The cores that the user has named, or else those that can run the program.
@@ -187,7 +197,7 @@ fn variants(config: &UnitConfig) -> Vec<UnitConfig> {
 }
 
 /// `config` with the options on that the trace shows. A return stack leaves no sign in the packets,
-/// but trace without one decodes the same with one, so it is taken to be on.
+/// but sound trace without one decodes the same with one, so it is taken to be on.
 fn with_options(config: &UnitConfig, evidence: &Evidence) -> UnitConfig {
     let seen = |is_seen: bool, option: u32| if is_seen { option } else { 0 };
     match *config {

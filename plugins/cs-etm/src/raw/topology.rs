@@ -23,7 +23,7 @@ const BLOCK_BYTES: usize = 256 << 10;
 const UNRECOGNISED: &str = "the bytes show neither their framing nor their protocol: instruction \
     trace and STM need a sync packet, and ITM a run of sound packets. Check that the file is a trace \
     buffer, or say what it is with --plugin-option cs-etm.format=source_data|coresight, \
-    cs-etm.protocol=etm3|ptm|etm4|ete|itm|stm and cs-etm.core=NAME";
+    cs-etm.protocol=etm3|ptm|etm4|ete|itm|stm and cs-etm.registers=NAME=VALUE,...";
 const UNRECOGNISED_ID: &str = "trace IDs whose bytes do not show their protocol; instruction trace \
     needs a sync packet, and --plugin-option cs-etm.protocol=ID=itm names an ITM";
 

@@ -109,6 +109,9 @@ fn script_shows_flow_and_then_text() {
     case.every_path(format!("script {RAW}")).success().prints("leaf+0x0").prints("text=ready");
     let flow = case.run(format!("script --itrace=b {RAW}")).success();
     assert!(!flow.stdout.contains("text="));
+    for columns in ["--sort kind", "--where kind==pc"] {
+        case.run(format!("report {columns} {RAW}")).exits(2).says("--table records");
+    }
 }
 
 #[test]
@@ -193,6 +196,26 @@ fn what_the_bytes_leave_open_is_asked_for() {
     case.run(format!("script {RAW}")).exits(1).says("cs-etm.protocol=");
     let named = "script -i trace.bin --plugin-option cs-etm.protocol=5=itm";
     case.run(named).success().prints("text=hi");
+}
+
+#[test]
+fn options_stand_in_for_a_sync_that_comes_late() {
+    let (case, trace) = a64("nop", 0x40_0000);
+    case.write("trace.bin", [&[0xf7; 200_000][..], &trace].concat());
+    case.run(format!("report {RAW}")).exits(1).says("cs-etm.registers=");
+    let options = ["format=source_data", "protocol=ete", "registers=TRCCONFIGR=1"];
+    let options = options.map(|option| format!("--plugin-option cs-etm.{option}")).join(" ");
+    let run = case.run(format!("profile --format folded {RAW} {options}")).success();
+    assert_eq!(run.stdout, A64_STACKS);
+}
+
+#[test]
+fn bytes_of_no_known_source_leave_the_stacks_whole() {
+    let (case, trace) = a64("nop", 0x40_0000);
+    case.write("trace.bin", interleave(&[(0x10, &trace), (0x11, &[0x84; 300])], || 2));
+    let run = case.every_path(format!("script --itrace=be {RAW}")).success();
+    assert!(!run.says("do not show their protocol").stdout.contains("error"));
+    assert_eq!(stacks(&case, ""), A64_STACKS);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use hwtrace_tests::coresight::{Itm, Stm, frames, interleave};
-use hwtrace_tests::{Case, Random, Run, tool};
+use hwtrace_tests::{Case, Random, Run, args, plugin_dir, tool};
 
 const SCRIPT: &str = "script -i trace.bin --input-format coresight";
 const TEXT: &str = "script --table text -i trace.bin --input-format coresight";
@@ -137,6 +137,24 @@ fn text_is_a_column_like_any_other() {
     let csv = run("export --format csv --columns text --where text&&text!=tick").success();
     assert_lines(&csv, &["text", "\"'=1,\"\"2\"\"\"", "tock"]);
     run("export --format csv --where text>tick").exits(2).says("holds text");
+}
+
+#[test]
+fn texts_of_several_sources_pass_the_plugin_check() {
+    let case = Case::new();
+    let [one, other] = ["a\nb\n", "c\nb\na\n"].map(|text| itm().print(0, &text.repeat(50)).0);
+    stm_snapshot(&case, &[]);
+    case.write("trace.bin", interleave(&[(1, &one), (2, &other)], || 7));
+    for (file, id) in [("one", 1), ("other", 2)] {
+        let device = format!("[device]\nname={file}\nclass=trace_source\ntype=ITM\n");
+        case.write(format!("{file}.ini"), format!("{device}[regs]\nITMTCR={}\n", id << 16));
+    }
+    let devices = case.read("snapshot.ini").replace("stm.ini", "one.ini\ndevice1=other.ini");
+    case.write("snapshot.ini", devices);
+    case.write("trace.ini", case.read("trace.ini").replace("stm=ETB", ""));
+    case.every_path("report -i . --table text").success().prints("250");
+    let library = plugin_dir().join("libhwtrace_cs_etm.so");
+    case.run(args!["plugins", "check", library, "-i", "."]).success().prints("table text: 250");
 }
 
 #[test]
