@@ -67,6 +67,15 @@ impl Machine {
         Some(self.mapping(self.find(self.contexts.memory(context), address).0.mapping?))
     }
 
+    /// As [`mapping_at`](Self::mapping_at), which also looks at the times before and after, but only
+    /// if the context's own version of its address space has it.
+    pub fn mapping_exactly_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
+        let mut spaces = self.address_spaces(self.contexts.memory(context));
+        let id =
+            spaces.find_map(|(space, version)| space.find_exactly(version, address).mapping)?;
+        Some(self.mapping(id))
+    }
+
     /// The mapping that a [`Region`] is part of.
     pub fn mapping_of(&self, region: u32) -> Option<&Mapping> {
         Some(self.mapping(self.regions.mapping_of(region)?))

@@ -59,7 +59,7 @@ impl<V: StackVisitor> StackUpdater<'_, '_, V> {
     /// Whether a frame's code is still mapped. An exec unmaps it.
     fn is_mapped(&self, frame: StackFrame) -> bool {
         let function = &self.shared.code.functions[frame.function];
-        let now = self.shared.machine.mapping_at(self.stack.moment.context, frame.address);
+        let now = self.shared.machine.mapping_exactly_at(self.stack.moment.context, frame.address);
         function.mapping.is_none_or(|then| now.is_some_and(|now| now.path == then.path))
     }
 
