@@ -2,51 +2,29 @@
 
 use std::hash::BuildHasher;
 use std::ops::Index;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use hashbrown::HashTable;
 use hwtrace_plugin_api::{Block, BlockMap, Step};
+use hwtrace_program::machine::IdIndex;
 use rustc_hash::FxBuildHasher;
 
-use crate::tuning::lock;
-
-const SHARDS: usize = 256;
 /// Neighbouring blocks share a shard, so that shard stays cached while a thread walks a function.
 const SHARD_STRIDE: u64 = 4096;
 
 /// Every block met so far. Ids depend on thread timing, so no output may depend on them.
+#[derive(Default)]
 pub struct Blocks {
     blocks: BlockMap<Block>,
     count: AtomicU32,
-    /// The index from block to id. Every thread defines nearly every block, so one lock would
-    /// serialise them.
-    shards: Box<[IdShard]>,
-}
-
-/// The hashes and ids of some blocks. The alignment avoids false sharing between locks.
-#[derive(Default)]
-#[repr(align(64))]
-struct IdShard(Mutex<HashTable<(u32, u32)>>);
-
-impl Default for Blocks {
-    fn default() -> Self {
-        let shards = (0..SHARDS).map(|_| IdShard::default()).collect();
-        Self { blocks: BlockMap::default(), count: AtomicU32::new(0), shards }
-    }
+    ids: IdIndex,
 }
 
 impl Blocks {
     pub(crate) fn define(&self, block: &Block) -> u32 {
-        let shard = (block.start / SHARD_STRIDE + u64::from(block.region)) as usize % SHARDS;
-        let mut ids = lock(&self.shards[shard].0);
-        let hash = FxBuildHasher.hash_one(block) as u32;
-        let entry = ids.entry(
-            FxBuildHasher.hash_one(hash),
-            |&(_, id)| self.blocks.get(id) == Some(block),
-            |&(hash, _)| FxBuildHasher.hash_one(hash),
-        );
-        entry.or_insert_with(|| (hash, self.add(block))).get().1
+        let shard = block.start / SHARD_STRIDE + u64::from(block.region);
+        let (hash, has_key) =
+            (FxBuildHasher.hash_one(block), |id, &key: &_| self.blocks.get(id) == Some(key));
+        self.ids.find_or_add((shard, hash as u32), block, has_key, |block| self.add(block))
     }
 
     fn add(&self, block: &Block) -> u32 {

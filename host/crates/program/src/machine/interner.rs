@@ -9,21 +9,56 @@ use rustc_hash::FxBuildHasher;
 /// Enough that the threads of a large machine seldom want the same one.
 const SHARDS: usize = 256;
 
-/// Gives each distinct key a small id, from 0, and a value that never moves.
-pub struct Interner<K, V = ()> {
-    shards: Box<[InternerShard]>,
-    entries: boxcar::Vec<(K, V)>,
-}
+/// Finds ids by the hashes of their keys, which the caller keeps. Each shard has a lock of its own.
+pub struct IdIndex(Box<[IdShard]>);
 
 /// The hashes and ids of some keys. The alignment avoids false sharing between locks.
 #[derive(Default)]
 #[repr(align(64))]
-struct InternerShard(Mutex<HashTable<(u32, u32)>>);
+struct IdShard(Mutex<HashTable<(u32, u32)>>);
+
+impl Default for IdIndex {
+    fn default() -> Self {
+        Self((0..SHARDS).map(|_| IdShard::default()).collect())
+    }
+}
+
+impl IdIndex {
+    /// The id that has `key`, or else the one that `add` gives it. A key must always come with the
+    /// same `shard`, which may be any number.
+    #[inline]
+    pub fn find_or_add<K>(
+        &self,
+        (shard, hash): (u64, u32),
+        key: K,
+        has_key: impl Fn(u32, &K) -> bool,
+        add: impl FnOnce(K) -> u32,
+    ) -> u32 {
+        let (mut ids, spread) = (self.lock(shard), |hash: u32| FxBuildHasher.hash_one(hash));
+        let entry =
+            ids.entry(spread(hash), |&(_, id)| has_key(id, &key), |&(hash, _)| spread(hash));
+        entry.or_insert_with(|| (hash, add(key))).get().1
+    }
+
+    fn find(&self, shard: u64, hash: u32, is_key: impl Fn(u32) -> bool) -> Option<u32> {
+        Some(self.lock(shard).find(FxBuildHasher.hash_one(hash), |&(_, id)| is_key(id))?.1)
+    }
+
+    #[inline]
+    fn lock(&self, shard: u64) -> MutexGuard<'_, HashTable<(u32, u32)>> {
+        self.0[shard as usize % SHARDS].0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Gives each distinct key a small id, from 0, and a value that never moves.
+pub struct Interner<K, V = ()> {
+    ids: IdIndex,
+    entries: boxcar::Vec<(K, V)>,
+}
 
 impl<K, V> Default for Interner<K, V> {
     fn default() -> Self {
-        let shards = (0..SHARDS).map(|_| InternerShard::default()).collect();
-        Self { shards, entries: boxcar::Vec::new() }
+        Self { ids: IdIndex::default(), entries: boxcar::Vec::new() }
     }
 }
 
@@ -34,31 +69,18 @@ impl<K: Eq + Hash, V> Interner<K, V> {
 
     /// `make` must not use this interner.
     pub fn intern(&self, key: K, make: impl FnOnce(&K) -> V) -> (u32, &V) {
-        let (mut ids, hash) = self.shard(&key);
-        let entry = ids.entry(
-            FxBuildHasher.hash_one(hash),
-            |&(_, id)| self.entries[id as usize].0 == key,
-            |&(hash, _)| FxBuildHasher.hash_one(hash),
-        );
-        let add = || {
+        let (hash, has_key) =
+            (FxBuildHasher.hash_one(&key), |id, key: &K| self.key(id) == Some(key));
+        let id = self.ids.find_or_add((hash >> 32, hash as u32), key, has_key, |key| {
             let value = make(&key);
-            (hash, self.entries.push((key, value)) as u32)
-        };
-        let (_, id) = *entry.or_insert_with(add).get();
+            self.entries.push((key, value)) as u32
+        });
         (id, &self.entries[id as usize].1)
     }
 
     pub fn find(&self, key: &K) -> Option<&V> {
-        let (ids, hash) = self.shard(key);
-        let is_key = |&(_, id): &(u32, u32)| self.entries[id as usize].0 == *key;
-        self.get(ids.find(FxBuildHasher.hash_one(hash), is_key)?.1)
-    }
-
-    /// The shard that has `key`, and the hash that it has there.
-    fn shard(&self, key: &K) -> (MutexGuard<'_, HashTable<(u32, u32)>>, u32) {
         let hash = FxBuildHasher.hash_one(key);
-        let shard = &self.shards[(hash >> 32) as usize % SHARDS];
-        (shard.0.lock().unwrap_or_else(PoisonError::into_inner), hash as u32)
+        self.get(self.ids.find(hash >> 32, hash as u32, |id| self.key(id) == Some(key))?)
     }
 
     pub fn key(&self, id: u32) -> Option<&K> {
