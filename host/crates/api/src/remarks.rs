@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hwtrace_analysis::missing_symbols::why_not_traced;
 use hwtrace_capture::Error;
 use hwtrace_engine::plugin::Table;
 use hwtrace_engine::{Health, Input};
@@ -57,15 +58,18 @@ pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
     Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
 }
 
-/// Adds the likely cause to the error of a filter that wanted code which is missing.
+/// Adds the likely cause to the error of a filter that wanted code which is missing or misspelt.
 pub(crate) fn with_missing_code(error: Error, input: &Input<'_>, health: &Health) -> Error {
     let lost = health.losses().find(|loss| loss.file.is_some()).map(|loss| loss.reason.clone());
-    match (error, lost.or_else(|| binaries_without_symbols(input, health).pop_first())) {
-        (Error::Input(message), Some(cause)) if input.selection.filters_code() => {
-            Error::Input(format!("{message}; note that {cause}"))
-        }
-        (error, _) => error,
-    }
+    let (Error::Input(message), true) = (&error, input.selection.filters_code()) else {
+        return error;
+    };
+    let missing = lost.or_else(|| binaries_without_symbols(input, health).pop_first());
+    let misspelt = input.selection.symbols.iter().find_map(|it| why_not_traced(&input.machine, it));
+    let causes = [missing.map(|cause| format!("note that {cause}")), misspelt];
+    Error::Input(
+        causes.into_iter().flatten().fold(message.clone(), |all, it| format!("{all}; {it}")),
+    )
 }
 
 /// Adds the fix to the error of a name that may suit only one of several traces.
