@@ -134,6 +134,14 @@ impl Role {
 pub const COLUMN_LISTED: u32 = 0x1;
 /// [`Column::flags`]: for the host's use, and left out of `export`.
 pub const COLUMN_INTERNAL: u32 = 0x2;
+/// [`Column::flags`]: it counts CPU cycles. Reports state such a unit. Since API 1.1.
+pub const COLUMN_CYCLES: u32 = 0x4;
+/// [`Column::flags`]: it counts ticks of the hardware's own clock. Since API 1.1.
+pub const COLUMN_TICKS: u32 = 0x8;
+/// [`Column::flags`]: it counts nanoseconds. Since API 1.1.
+pub const COLUMN_NANOSECONDS: u32 = 0x10;
+/// [`Column::flags`]: it counts bytes. Since API 1.1.
+pub const COLUMN_BYTES: u32 = 0x20;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]
@@ -172,6 +180,12 @@ impl<'a> Column<'a> {
     #[must_use]
     pub const fn internal(self) -> Self {
         Self { flags: self.flags | COLUMN_INTERNAL, ..self }
+    }
+
+    /// `unit` is a flag such as [`COLUMN_CYCLES`].
+    #[must_use]
+    pub const fn unit(self, unit: u32) -> Self {
+        Self { flags: self.flags | unit, ..self }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use clap::builder::{PathBufValueParser as Path, StringValueParser as Text};
+use clap::builder::{PathBufValueParser as Path, PossibleValuesParser, StringValueParser as Text};
 use clap::{Arg, arg};
 use hwtrace_api::SummaryFormat::{self, Csv, Json};
 use hwtrace_api::text::duration;
@@ -111,7 +111,7 @@ pub static MEM: OutputCommand = OutputCommand {
     name: "mem",
     about: "Show what served the sampled loads and stores, and how long they took",
     examples: "hwtrace mem -i perf.data --symfs ./sysroot\n\
-               hwtrace mem --sort symbol,data_symbol,level --format csv",
+               hwtrace mem --sort data_type,data_field,level --format csv",
     own_flags: mem_flags,
     formats: &[
         Format::new("csv", CSV, |it| Content::Summary(Question::Mem(it.mem), Csv)),
@@ -125,7 +125,7 @@ fn mem_flags() -> Vec<Flag<OutputSettings>> {
     vec![
         Flag::new(
             list(
-                arg!(-s --sort <KEYS> "Group by these alone: access, level, snoop, tlb, data_symbol, page, cacheline, node, latency_from, or any key of `report`; a measure, such as p99, ranks the rows"),
+                arg!(-s --sort <KEYS> "Group by these alone: access, level, snoop, tlb, data_type, data_field, data_symbol, page, cacheline, node, latency_from, or any key of `report`; a measure, such as p99, ranks the rows"),
             ),
             Text::new(),
             |it, key| it.mem.sort.push(key),
@@ -169,6 +169,11 @@ fn c2c_flags() -> Vec<Flag<OutputSettings>> {
             usize::from_str,
             |it, lines| it.c2c.limit = lines,
         ),
+        Flag::new(
+            arg!(-s --sort <MEASURE> "Rank the lines by their hits, or by the total latency of those [default: hits]"),
+            PossibleValuesParser::new(["hits", "latency"]),
+            |it, measure| it.c2c.by_latency = measure == "latency",
+        ),
         Flag::ignored(perf_action()),
         Flag::ignored(stdio()),
     ]
@@ -178,7 +183,8 @@ pub static ANNOTATE: OutputCommand = OutputCommand {
     name: "annotate",
     about: "Show a function's instructions and source, with counts, latency or misses for each",
     examples: "hwtrace annotate --demo crc_byte\n\
-               hwtrace annotate memcpy --dsos libc.so.6 --source-dir ~/src/glibc",
+               hwtrace annotate memcpy --dsos libc.so.6 --source-dir ~/src/glibc\n\
+               hwtrace annotate --data-type 'struct order'",
     own_flags: annotate_flags,
     formats: &[
         Format::new("csv", "A row for each instruction", |it| {
@@ -200,6 +206,17 @@ fn annotate_flags() -> Vec<Flag<OutputSettings>> {
             arg!(symbol: [SYMBOL] "The function, as `report` or the linker names it [default: the one that ran most]"),
             Text::new(),
             |it, name| it.annotate.symbol = Some(name),
+        ),
+        Flag::new(
+            arg!(--"data-type" <NAME> "Draw this struct instead, with the accesses, misses and latency of each field")
+                .conflicts_with_all(["symbol", "sort"]),
+            Text::new(),
+            |it, name| it.annotate.data_type = Some(name),
+        ),
+        Flag::new(
+            arg!(-s --sort <MEASURE> "Give shares of this count or total of records, such as latency"),
+            Text::new(),
+            |it, measure| it.annotate.sort = Some(measure),
         ),
         Flag::new(
             repeated(arg!(--"source-dir" <DIR> "Look for source files under this folder")),

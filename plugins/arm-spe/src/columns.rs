@@ -1,6 +1,6 @@
 //! Every column, and how to read it from a record.
 
-use hwtrace_plugin_api::{Column, ColumnBuffer, ColumnType, Label, Mode, Role};
+use hwtrace_plugin_api::{COLUMN_CYCLES, Column, ColumnBuffer, ColumnType, Label, Mode, Role};
 
 use crate::batch::RecordBatch;
 use crate::data_source::DataSourceCache;
@@ -59,6 +59,10 @@ const fn custom(
     ColumnDefinition { column, fill }
 }
 
+const fn cycles(name: &'static str, help: &'static str) -> Column<'static> {
+    number(name, help).unit(COLUMN_CYCLES)
+}
+
 const fn number(name: &'static str, help: &'static str) -> Column<'static> {
     Column::new(name, ColumnType::UNSIGNED, help)
 }
@@ -101,12 +105,12 @@ pub const RECORDS: &[ColumnDefinition] = &[
     address!(number("el", "The exception level"), Pc.exception_level),
     address!(boolean("ns", "Ran in a non-secure state"), Pc.non_secure),
     define!(Column::new("event", ColumnType::FLAGS, "What happened to the operation"), Events),
-    define!(number("issue_lat", "Cycles from dispatch to issue"), IssueLatency),
+    define!(cycles("issue_lat", "Cycles from dispatch to issue"), IssueLatency),
     define!(
-        number("total_lat", "Cycles from dispatch to completion").role(Role::LATENCY),
+        cycles("total_lat", "Cycles from dispatch to completion").role(Role::LATENCY),
         TotalLatency
     ),
-    define!(number("xlat_lat", "Cycles to translate the data address"), TranslationLatency),
+    define!(cycles("xlat_lat", "Cycles to translate the data address"), TranslationLatency),
     // The operation's details.
     operation!(named("subclass", "The kind of load, store or data processing"), |op| op
         .subclass

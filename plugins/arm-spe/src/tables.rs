@@ -58,8 +58,9 @@ const MEASURES: &[Measure<'_>] = &[
     rate("mispredict_rate", "event has MISPRED", "op == branch"),
 ];
 
-const VIEWS: &[View<'_>] = &[View::new("Sampled operations", "comm,dso,symbol")
-    .measures("records,mean_latency,l1d_miss_rate,llc_miss_rate,tlb_miss_rate,mispredict_rate")];
+const VIEWS: &[View<'_>] = &[View::new("Sampled operations", "comm,dso,symbol").measures(
+    "records,latency,mean_latency,l1d_miss_rate,llc_miss_rate,tlb_miss_rate,mispredict_rate",
+)];
 
 /// The samples are in the order in which perf synthesises them from one record.
 const SAMPLES: &[Sample<'_>] = &[

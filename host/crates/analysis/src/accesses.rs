@@ -1,4 +1,4 @@
-//! Finds the memory accesses of a capture, for `mem` and `c2c`.
+//! Finds the memory accesses of a capture, for `mem`, `c2c` and `annotate`.
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::Input;
@@ -27,6 +27,19 @@ impl<'a> Accesses<'a> {
             let trace = input.trace_name();
             Error::Input(format!("{wanted_by} needs sampled memory accesses, and {trace} has none"))
         })
+    }
+
+    /// The column of data addresses.
+    pub fn addresses(self, input: &Input<'_>, wanted_by: &str) -> Result<usize> {
+        self.table.role(Role::DATA_ADDRESS).ok_or_else(|| {
+            let pmu = input.traces[self.trace].name();
+            Error::Input(format!("{wanted_by} needs data addresses, and the {pmu} trace has none"))
+        })
+    }
+
+    /// The unit of the latencies, if the plugin gives it.
+    pub fn latency_unit(self) -> Option<&'static str> {
+        self.table.columns[self.table.role(Role::LATENCY)?].unit
     }
 
     /// The error for a decode that met no access.

@@ -46,6 +46,7 @@ pub mod flow;
 mod function_finder;
 pub mod info;
 pub mod itrace;
+mod legend;
 pub mod mem;
 pub mod missing_symbols;
 pub mod needed_code;

@@ -8,6 +8,7 @@ use hwtrace_plugin_api::{Aggregate, DataSource, Role};
 
 use crate::accesses::Accesses;
 use crate::aggregate::{Grouping, Sort, Subset};
+use crate::legend::{legend, units};
 use crate::report::ReportDetail;
 use crate::summary::{Section, Summary};
 
@@ -25,13 +26,14 @@ const HISTOGRAM_WIDTH: f64 = 40.0;
 const DEFAULT_LIMIT: usize = 20;
 
 /// Each default section's title and keys, and the role that it needs.
-const SECTIONS: [(&str, &[&str], Role); 8] = [
+const SECTIONS: [(&str, &[&str], Role); 9] = [
     ("By level", &["access", "level"], Role::DATA_SOURCE),
     ("By TLB outcome", &["tlb"], Role::DATA_SOURCE),
     (HISTOGRAM, &["latency_from"], Role::LATENCY),
     ("By code symbol", &["dso", "symbol"], Role::CODE_ADDRESS),
     ("By source line", &["dso", "srcline"], Role::CODE_ADDRESS),
     ("By data symbol", &["data_symbol"], Role::DATA_ADDRESS),
+    ("By field", &["data_type", "data_field"], Role::DATA_ADDRESS),
     ("By page", &["pid", "page"], Role::DATA_ADDRESS),
     ("By NUMA node", &["node"], Role::PHYSICAL_ADDRESS),
 ];
@@ -46,8 +48,12 @@ pub fn mem<'a>(input: &'a Input<'a>, options: &MemOptions) -> Result<Query<'a, S
         analyses: views.iter().map(grouping).collect::<Result<_>>()?,
     };
     let detail = options.detail;
-    Ok(Query::of(groupings)
-        .then(move |all, _| summarise(input, trace, &views, detail, all.analyses)))
+    Ok(Query::of(groupings).then(move |all, _| {
+        let mut summary = summarise(input, &views, detail, all.analyses)?;
+        summary.notes = legend(&summary.sections, units(table, &measures));
+        summary.notes.extend_from_slice(&input.traces[trace].schema.notes);
+        Ok(summary)
+    }))
 }
 
 /// The first view gives the totals and the main rows.
@@ -117,7 +123,6 @@ fn measures(Accesses { table, source, .. }: Accesses<'_>) -> Vec<Measure> {
 
 fn summarise(
     input: &Input<'_>,
-    trace: usize,
     views: &[View],
     detail: ReportDetail,
     groupings: Vec<Grouping<'_>>,
@@ -134,7 +139,7 @@ fn summarise(
         return Err(Accesses::none_found(input));
     }
     sections[0].primary = true;
-    Ok(Summary { totals, sections, notes: input.traces[trace].schema.notes.clone() })
+    Ok(Summary { totals, sections, notes: Vec::new() })
 }
 
 /// Puts rows of a latency and a count in order of latency, and draws a bar for each.

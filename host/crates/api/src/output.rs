@@ -21,7 +21,7 @@ use hwtrace_formats::profile::{
 use hwtrace_formats::script::{ScriptOptions, script};
 use hwtrace_formats::summary::SummaryFormat;
 use hwtrace_formats::table::{TableFormat, export};
-use hwtrace_formats::{Destination, Readers, dump, html, inject, listing, timeline};
+use hwtrace_formats::{Destination, Readers, dump, html, inject, layout, listing, timeline};
 use hwtrace_program::code::SourcePaths;
 
 use crate::decode::Traits;
@@ -89,6 +89,10 @@ pub enum Question {
 pub struct AnnotateOptions {
     /// `None` picks the function that ran most.
     pub symbol: Option<String>,
+    /// A type to draw with the accesses to its fields, in place of a function.
+    pub data_type: Option<String>,
+    /// The count or total of records that shares are of, such as `latency`. `None` is their number.
+    pub sort: Option<String>,
     /// Where to look for source files.
     pub source_dirs: Vec<PathBuf>,
     /// Whether text also shows long stretches that did not run.
@@ -263,13 +267,27 @@ impl Output {
 
 fn annotation<'a>(
     input: &'a Input<'a>,
-    AnnotateOptions { symbol, source_dirs, all }: AnnotateOptions,
+    AnnotateOptions { symbol, data_type, sort, source_dirs, all }: AnnotateOptions,
     options: &Options,
     format: SummaryFormat,
     mut out: Destination,
 ) -> Result<Query<'a, ()>> {
+    if let Some(name) = data_type {
+        return Ok(annotate::layouts(input, name)?.then(move |layouts, health| {
+            match format {
+                SummaryFormat::Text => layout::write(&layouts, &mut out),
+                _ => format.write(
+                    &annotate::layout_summary(&layouts),
+                    health,
+                    &input.tuning,
+                    &mut out,
+                ),
+            }?;
+            out.commit()
+        }));
+    }
     let paths = SourcePaths { folders: source_dirs, symfs: options.code.symfs.clone() };
-    annotate(input, symbol, paths, move |listings, health| {
+    annotate(input, symbol, sort.as_deref(), paths, move |listings, health| {
         if format == SummaryFormat::Csv {
             listings
                 .iter()

@@ -75,8 +75,8 @@ pub use analysis::{Analysis, AnyAnalysis, Needs, Order, Stream, UnitList, Worker
 pub use batch::{Batch, Cells, Flow, Item, ItemKind, PacketListing, Problem, Rows};
 pub use blocks::Blocks;
 pub use column::{
-    ColumnReader, ContextClasses, DerivedColumn, Key, Numbering, Place, RowPlaces, UNKNOWN,
-    mapping_name,
+    CACHE_LINE, ColumnReader, ContextClasses, DerivedColumn, Key, Numbering, Place, RowAccesses,
+    RowPlaces, UNKNOWN, access_by, mapping_name,
 };
 pub use decode::{plan, run};
 pub use health::{Health, Loss, TraceHealth, kind_name};

@@ -34,6 +34,7 @@ mod encode;
 mod escape;
 pub mod html;
 pub mod inject;
+pub mod layout;
 pub mod listing;
 mod output_buffer;
 mod partial;

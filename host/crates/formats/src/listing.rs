@@ -12,6 +12,8 @@ use crate::summary::measure_text;
 /// A run of this many instructions that are not in the trace is elided, except for its two ends.
 const LONG_STRETCH: usize = 16;
 const END_OF_STRETCH: usize = 2;
+/// Most instructions fit before this column, where the field that one touches is written.
+const FIELD_COLUMN: usize = 46;
 
 pub fn write(listings: &[Listing<'_>], in_full: bool, out: &mut dyn Write) -> io::Result<()> {
     for (place, listing) in listings.iter().enumerate() {
@@ -122,10 +124,13 @@ impl<'l> ListingWriter<'l> {
                 }
                 self.context = context;
             }
-            let ListingLine { address, instruction, target, .. } = line;
+            let ListingLine { address, instruction, target, access, .. } = line;
             let (mnemonic, operands) = instruction.split_once(' ').unwrap_or((instruction, ""));
             let target = target.as_ref().map(|name| format!(" <{name}>")).unwrap_or_default();
             let code = format!("    {address:x}:  {mnemonic:7} {operands}{target}");
+            let field = access.and_then(|access| access.description());
+            let code =
+                field.map_or(code.clone(), |field| format!("{code:FIELD_COLUMN$} // {field}"));
             self.write_row(&self.cells(line), &code)?;
         }
         Ok(())

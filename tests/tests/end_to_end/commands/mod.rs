@@ -5,6 +5,7 @@ mod archive;
 mod batch;
 mod diff;
 mod export;
+mod fields;
 mod html;
 mod memory;
 mod profile;

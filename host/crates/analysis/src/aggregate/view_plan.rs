@@ -65,7 +65,7 @@ impl<'a> ViewPlan<'a> {
             cells,
         );
         let columns =
-            keys.iter().filter_map(|key| key.input(table)).chain(measures.columns()).collect();
+            keys.iter().flat_map(|key| key.inputs(table)).chain(measures.columns()).collect();
         Ok(Self { table, keys, filter, measures, layout, measure_names, first_adds_up, columns })
     }
 

@@ -97,6 +97,8 @@ pub struct FunctionProfile<'a> {
     pub measures: Vec<String>,
     /// The measures that text shows; empty for all.
     pub shown: Vec<String>,
+    /// Sentences that give the units of those.
+    pub legend: Vec<String>,
     /// The count of the whole trace, including the code that has no symbol.
     pub count: u64,
     /// The highest count first.
@@ -148,7 +150,7 @@ impl<'a> FunctionProfile<'a> {
             ranked.filter(|(rank, (_, it))| name.map_or(*rank == 0, |name| is_called(it, name)));
         let chosen = chosen.map(|(rank, (start, _))| (*start, rank)).collect();
         let functions = functions.into_iter().map(|(_, function)| function).collect();
-        Self { measures, shown, count, functions, chosen }
+        Self { measures, shown, legend: Vec::new(), count, functions, chosen }
     }
 
     /// Whether any of `len` bytes from a place on may be in a chosen function.
@@ -212,7 +214,7 @@ fn why_none(input: &Input<'_>, profiles: &[FunctionProfile<'_>], name: Option<&s
         None => format!(
             "the trace in {path} has no function `{shown}`{passing}{}; {}",
             unnamed_share(profiles).unwrap_or_default(),
-            suggestion(name, &ran)
+            suggestion(name, &ran, "ran most")
         ),
     })
 }
@@ -234,8 +236,8 @@ fn binary_with<'m>(machine: &'m Machine, name: &str) -> Option<&'m Mapping> {
     })
 }
 
-/// Suggests functions whose names contain or resemble `name`, or else those that ran most.
-fn suggestion(name: &str, ran: &[&str]) -> String {
+/// Suggests the names in `ranked` that contain or resemble `name`, or else the first, for a `reason`.
+pub fn suggestion(name: &str, ranked: &[&str], reason: &str) -> String {
     let name = name.to_lowercase();
     let is_like = |known: &&&str| {
         let known = known.to_lowercase();
@@ -246,8 +248,8 @@ fn suggestion(name: &str, ran: &[&str]) -> String {
         let names = names.filter(|name| seen.insert(**name)).take(SUGGESTIONS);
         Vec::from_iter(names.map(|name| format!("`{}`", printable(name)))).join(" or ")
     };
-    match list(&mut ran.iter().filter(is_like)) {
-        none if none.is_empty() => format!("try {}, which ran most", list(&mut ran.iter())),
+    match list(&mut ranked.iter().filter(is_like)) {
+        none if none.is_empty() => format!("try {}, which {reason}", list(&mut ranked.iter())),
         alike => format!("did you mean {alike}?"),
     }
 }

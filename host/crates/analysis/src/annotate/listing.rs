@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use hwtrace_engine::access_by;
 use hwtrace_plugin_api::Isa;
-use hwtrace_program::code::{SourceFrame, SourcePaths, SourceSearch};
-use hwtrace_program::isa::{Instruction, MAX_INSTRUCTION_SIZE, disassemble};
+use hwtrace_program::code::{DataAccess, SourceFrame, SourcePaths, SourceSearch};
+use hwtrace_program::isa::{Instruction, MAX_INSTRUCTION_SIZE, a64, disassemble};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
@@ -53,6 +54,8 @@ pub struct ListingLine<'p> {
     pub instruction: String,
     /// The name of where a direct branch goes.
     pub target: Option<String>,
+    /// What it touches, if it is a load or a store.
+    pub access: Option<DataAccess<'p>>,
     /// The innermost first.
     pub frames: Vec<SourceFrame>,
     /// The text of the innermost frame's line.
@@ -84,7 +87,9 @@ impl<'p> Listing<'p> {
                 Some(String::from_utf8_lossy(shown).replace('\t', " ") + more)
             });
             let target = instruction.as_ref().and_then(|instruction| instruction.target);
+            let is_access = mapping.a64_word_at(address).and_then(a64::element_size).is_some();
             ListingLine {
+                access: is_access.then(|| access_by(mapping, address)),
                 offset,
                 address: address.wrapping_sub(bias),
                 instruction: instruction.map(|it| it.to_string()).unwrap_or_default(),
@@ -95,6 +100,7 @@ impl<'p> Listing<'p> {
             }
         };
         let lines = instructions(function, bias).into_iter().map(line).collect();
+        notes.extend_from_slice(&profile.legend);
         Self { profile, function, lines, notes }
     }
 }

@@ -1,39 +1,49 @@
 //! Measures each instruction of each binary, summed over all the places where it was loaded.
 
-use hwtrace_capture::Result;
-use hwtrace_engine::plugin::View;
+use hwtrace_capture::text::unknown_name;
+use hwtrace_capture::{Error, Result};
+use hwtrace_engine::plugin::{Measure, Table, View};
 use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
-use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa};
+use hwtrace_plugin_api::{Aggregate, BLOCK_CONDITIONAL, Branch, Isa};
 use rustc_hash::FxHashMap;
 
 use super::functions::{BinaryIndex, BinaryOffset, FunctionProfile, InstructionCounts};
 use crate::Section;
 use crate::aggregate::{BlockCounts, BlockRuns, Grouping};
 use crate::function_finder::FunctionFinder;
+use crate::legend::{unit_legend, units};
 
 pub enum InstructionAnalysis<'a> {
     Flow(BlockCounts<'a>),
-    /// Records grouped by instruction, and the measures that the plugin's own report shows.
-    Records(Box<Grouping<'a>>, Vec<String>),
+    /// Records grouped by instruction, the measures that the plugin's own report shows, and their table.
+    Records(Box<Grouping<'a>>, Vec<String>, &'a Table),
 }
 
 impl<'a> InstructionAnalysis<'a> {
     /// `None` if the trace has no code addresses.
-    pub fn new(input: &'a Input<'a>, trace: usize) -> Result<Option<Self>> {
+    pub fn new(input: &'a Input<'a>, trace: usize, rank: Option<&str>) -> Result<Option<Self>> {
         if input.traces[trace].has_flow() {
+            if rank.is_some_and(|rank| rank != "executions") {
+                return Err(Error::Usage(
+                    "instruction flow is ranked by executions; leave out --sort".into(),
+                ));
+            }
             return Ok(Some(Self::Flow(BlockCounts::new(input, trace, &[]))));
         }
         let Some((index, table)) = input.traces[trace].schema.code_table() else { return Ok(None) };
         let keys = BinaryIndex::KEYS.into_iter().chain([DerivedColumn::DSO_OFFSET]);
-        let view = View { sort: keys.map(|key| key.name().into()).collect(), ..View::default() };
-        let shown = table.views.first().map(|view| view.measures.clone()).unwrap_or_default();
-        Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, index, &view)?), shown)))
+        let (sort, measures) =
+            (keys.map(|key| key.name().into()).collect(), ranked_measures(table, rank)?);
+        let view = View { sort, measures, ..View::default() };
+        let mut shown = table.views.first().map(|view| view.measures.clone()).unwrap_or_default();
+        shown.extend(rank.filter(|_| !shown.is_empty()).map(String::from));
+        Ok(Some(Self::Records(Box::new(Grouping::new(input, trace, index, &view)?), shown, table)))
     }
 
     pub fn analyses(&mut self) -> Analyses<'_, 'a> {
         vec![match self {
             Self::Flow(counts) => counts,
-            Self::Records(grouping, _) => &mut **grouping,
+            Self::Records(grouping, ..) => &mut **grouping,
         }]
     }
 
@@ -42,7 +52,7 @@ impl<'a> InstructionAnalysis<'a> {
         let binaries = BinaryIndex::new(&input.machine);
         match self {
             Self::Flow(counts) => of_flow(input, &binaries, &counts, name),
-            Self::Records(grouping, shown) => {
+            Self::Records(grouping, shown, table) => {
                 let Section { keys, measures, rows, .. } = grouping.into_section("");
                 let site = |mut row: Vec<Value>| {
                     let values = row.split_off(keys.len());
@@ -55,6 +65,10 @@ impl<'a> InstructionAnalysis<'a> {
                 let sites = Vec::from_iter(rows.into_iter().map(site));
                 let counts = sites.iter().map(|(place, site)| (*place, site.count()));
                 let mut profile = FunctionProfile::new(&binaries, (measures, shown), counts, name);
+                let is_shown = |(name, _): &(&str, _)| {
+                    profile.shown.is_empty() || profile.shown.iter().any(|it| it == name)
+                };
+                profile.legend = unit_legend(units(table, &table.measures).filter(is_shown));
                 for (place, site) in sites.into_iter().filter_map(|(at, it)| Some((at?, it))) {
                     if profile.may_want(place, 1) {
                         profile.add_site(&binaries, place, site);
@@ -64,6 +78,17 @@ impl<'a> InstructionAnalysis<'a> {
             }
         }
     }
+}
+
+/// The names of all the measures of `table`, with `rank` first. It must be one that adds up.
+fn ranked_measures(table: &Table, rank: Option<&str>) -> Result<Vec<String>> {
+    let adds_up = |it: &&Measure| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate);
+    let sums = table.measures.iter().filter(adds_up).map(|it| it.name.as_str());
+    if let Some(rank) = rank.filter(|&rank| !sums.clone().any(|it| it == rank)) {
+        return Err(Error::Usage(unknown_name("count or total", rank, sums)));
+    }
+    let others = table.measures.iter().map(|it| it.name.as_str()).filter(|&it| Some(it) != rank);
+    Ok(rank.into_iter().chain(others).map(String::from).collect())
 }
 
 #[derive(Default)]

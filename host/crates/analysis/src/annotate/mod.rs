@@ -1,6 +1,8 @@
-//! A function's instructions and source, with the trace's measures for each.
+//! A function's instructions and source, or a type's members, with the trace's measures for each.
 
+mod field_counts;
 mod functions;
+mod layout;
 mod listing;
 mod measures;
 mod table;
@@ -12,13 +14,17 @@ use hwtrace_program::code::SourcePaths;
 use listing::SourceFiles;
 use measures::InstructionAnalysis;
 
+pub use field_counts::FieldCounts;
+pub use layout::{LayoutItem, LayoutLine, LayoutMember, TypeLayout, layout_summary, layouts};
 pub use listing::{Listing, ListingLine};
 pub use table::summary;
 
-/// Calls `take` with the listing of each function called `symbol`, or else of the hottest.
+/// Calls `take` with the listing of each function called `symbol`, or else of the hottest. A
+/// measure of records can `rank` them in place of their count.
 pub fn annotate<'a, T: 'a>(
     input: &'a Input<'a>,
     symbol: Option<String>,
+    rank: Option<&str>,
     paths: SourcePaths,
     take: impl FnOnce(&[Listing<'_>], &Health) -> Result<T> + 'a,
 ) -> Result<Query<'a, T>> {
@@ -27,7 +33,7 @@ pub fn annotate<'a, T: 'a>(
         folder.read_dir().map_err(Error::io(action))?;
     }
     let analyses = (0..input.traces.len())
-        .filter_map(|trace| InstructionAnalysis::new(input, trace).transpose());
+        .filter_map(|trace| InstructionAnalysis::new(input, trace, rank).transpose());
     let analyses: Vec<_> = analyses.collect::<Result<_>>()?;
     if analyses.is_empty() {
         let trace = input.trace_name();

@@ -1,6 +1,6 @@
 //! Listings as a table, for JSON and CSV.
 
-use hwtrace_engine::Value;
+use hwtrace_engine::{DerivedColumn, Value};
 use hwtrace_program::code::inlining;
 
 use super::listing::{Listing, ListingLine};
@@ -20,6 +20,9 @@ const KEYS: [&str; 11] = [
     "source",
 ];
 
+/// These come after the measures.
+const FIELD_COLUMNS: [DerivedColumn; 2] = [DerivedColumn::DATA_TYPE, DerivedColumn::DATA_FIELD];
+
 pub fn summary(listings: &[Listing<'_>]) -> Summary {
     let mut summary = Summary::default();
     for listing in listings {
@@ -31,7 +34,13 @@ pub fn summary(listings: &[Listing<'_>]) -> Summary {
         summary.notes.extend(listing.notes.iter().cloned());
         summary.sections.push(Section {
             keys: KEYS.map(String::from).into(),
-            measures: listing.profile.measures.clone(),
+            measures: listing
+                .profile
+                .measures
+                .iter()
+                .cloned()
+                .chain(FIELD_COLUMNS.map(|it| it.name().into()))
+                .collect(),
             rows: listing.lines.iter().map(|line| row(listing, line)).collect(),
             primary: true,
             ..Section::default()
@@ -58,5 +67,8 @@ fn row(Listing { profile, function, .. }: &Listing<'_>, line: &ListingLine<'_>) 
     ];
     row.extend_from_slice(line.site.map_or(&[Value::Unsigned(0)], |site| &site.values));
     row.resize(KEYS.len() + profile.measures.len(), Value::Absent);
+    row.extend(
+        FIELD_COLUMNS.map(|column| line.access.map_or(Value::Absent, |it| column.of_access(&it))),
+    );
     row
 }

@@ -3,7 +3,7 @@
 use std::iter::Sum;
 use std::ops::AddAssign;
 
-use hwtrace_capture::{Error, Result};
+use hwtrace_capture::Result;
 use hwtrace_engine::{Input, Needs, Order, Rows, Stream};
 use hwtrace_plugin_api::{ContextId, DataSource, NO_ID, Role};
 use hwtrace_program::machine::Machine;
@@ -37,10 +37,7 @@ pub struct AccessReader<'a> {
 
 impl<'a> AccessReader<'a> {
     pub fn new(input: &'a Input<'a>, accesses: Accesses<'a>, line_size: u64) -> Result<Self> {
-        let address = accesses.table.role(Role::DATA_ADDRESS).ok_or_else(|| {
-            let pmu = input.traces[accesses.trace].name();
-            Error::Input(format!("c2c needs data addresses, and the {pmu} trace has none"))
-        })?;
+        let address = accesses.addresses(input, "c2c")?;
         let physical = accesses.table.role(Role::PHYSICAL_ADDRESS);
         Ok(Self {
             accesses,

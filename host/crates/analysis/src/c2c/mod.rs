@@ -6,7 +6,9 @@
 
 mod access;
 mod accessors;
+mod fields;
 mod lines;
+mod options;
 mod tables;
 mod verdict;
 
@@ -18,23 +20,9 @@ use self::accessors::AccessorSearch;
 use self::lines::ContentionSearch;
 use self::tables::LineTables;
 use crate::accesses::Accesses;
-use crate::report::ReportDetail;
 use crate::summary::Summary;
 
-#[derive(Clone, Copy, Debug)]
-pub struct C2cOptions {
-    /// The bytes in a cache line: a power of two.
-    pub line_size: u64,
-    /// How many lines text shows.
-    pub limit: usize,
-    pub detail: ReportDetail,
-}
-
-impl Default for C2cOptions {
-    fn default() -> Self {
-        Self { line_size: 64, limit: 20, detail: ReportDetail::default() }
-    }
-}
+pub use self::options::C2cOptions;
 
 pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Summary>> {
     let line_size = options.line_size;
@@ -53,7 +41,7 @@ pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Su
         }
         let accessors = search.finish(&input.machine);
         let tables = LineTables { input, reader, accessors: &accessors };
-        let mut summary = tables.summary(counts, options.limit, options.detail);
+        let mut summary = tables.summary(counts, options);
         summary.notes.extend_from_slice(&input.traces[reader.accesses.trace].schema.notes);
         Ok(summary)
     }))

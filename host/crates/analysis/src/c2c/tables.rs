@@ -1,15 +1,18 @@
-//! The tables of contended lines and of their offsets, and each line's verdict.
+//! The tables of contended lines, of their offsets and of their fields, and each line's verdict.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hwtrace_engine::{DerivedColumn, Input, Place, UNKNOWN, Value, mapping_name};
+use hwtrace_engine::{DerivedColumn, Input, Place, RowAccesses, UNKNOWN, Value, mapping_name};
 use hwtrace_plugin_api::NO_ID;
 
 use super::access::{AccessCounts, AccessReader, CacheLine};
 use super::accessors::{Accessor, Accessors};
+use super::fields::{FieldName, fields_by_offset};
+use super::options::C2cOptions;
 use super::verdict::{Judge, Sharing, Writers};
 use crate::aggregate::{CodeSites, SiteId};
+use crate::legend::legend;
 use crate::report::ReportDetail;
 use crate::{Section, Summary};
 
@@ -30,6 +33,8 @@ struct JudgedLine<'t> {
     line: CacheLine,
     accessors: &'t [Accessor],
     hits: u64,
+    /// That of all its hits.
+    latency: u64,
     verdict: Sharing,
     /// How many rows it has in the table of offsets.
     offset_rows: usize,
@@ -44,17 +49,34 @@ pub struct LineTables<'t, 'a> {
 }
 
 impl<'t, 'a: 't> LineTables<'t, 'a> {
-    pub fn summary(&self, counts: AccessCounts, limit: usize, detail: ReportDetail) -> Summary {
+    pub fn summary(&self, counts: AccessCounts, options: C2cOptions) -> Summary {
+        let C2cOptions { limit, by_latency, detail, .. } = options;
         let sites = CodeSites::new(self.input, &CODE_KEYS);
-        let lines = self.ranked_lines(&sites);
+        let fields = RowAccesses::new(&self.input.machine, self.reader.accesses.table);
+        let lines = self.ranked_lines(&sites, by_latency);
         let wanted = if detail == ReportDetail::RowsWithinLimits { limit } else { usize::MAX };
         let (made, omitted) = lines.split_at(wanted.min(lines.len()));
-        let rows = self.input.tuning.map(made.chunks(LINES_PER_PART), |lines| {
-            let mut sites = sites.clone();
-            let offsets = lines.iter().flat_map(|line| self.offset_rows(line, &mut sites));
-            (Vec::from_iter(lines.iter().map(|line| self.line_row(line))), Vec::from_iter(offsets))
+        let state = || (sites.clone(), fields.clone(), Vec::new());
+        let parts = made.chunks(LINES_PER_PART).enumerate();
+        let states = self.input.tuning.fold(
+            Vec::from_iter(parts),
+            state,
+            |(sites, fields, parts), (place, lines)| {
+                let mut rows: [Vec<_>; 3] = Default::default();
+                for line in lines {
+                    let names = fields_by_offset(fields, line.accessors, |it| self.offset(it));
+                    rows[0].push(self.line_row(line, &names));
+                    rows[1].extend(self.offset_rows(line, &names, sites));
+                    rows[2].extend(self.field_rows(line, &names));
+                }
+                parts.push((place, rows));
+            },
+        );
+        let mut parts = Vec::from_iter(states.into_iter().flat_map(|(.., parts)| parts));
+        parts.sort_unstable_by_key(|&(place, _)| place);
+        let [line_rows, offset_rows, field_rows] = [0, 1, 2].map(|table| {
+            Vec::from_iter(parts.iter_mut().flat_map(|it| std::mem::take(&mut it.1[table])))
         });
-        let (line_rows, offset_rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
 
         let whole = Some(lines.iter().map(|line| line.hits).sum());
         let section = |title: &str, keys: &[&str], own: &[&str], shown: &str| Section {
@@ -71,28 +93,48 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
             ..Section::default()
         };
         let line_table = Section {
-            rows: line_rows.into_iter().flatten().collect(),
+            rows: line_rows,
             omitted_rows: omitted.len(),
             primary: true,
             limit: Some(limit),
             ..section(
                 "Contended lines",
                 &["cacheline", "pid", "data_symbol"],
-                &["true_hits", "false_hits", "verdict"],
-                "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict",
+                &["true_hits", "false_hits", "verdict", "latency", "data_type", "data_fields"],
+                "hits peer_hits modified_hits remote_hits loads stores mean_latency threads verdict latency",
             )
         };
         let offset_table = Section {
-            rows: offset_rows.into_iter().flatten().collect(),
+            rows: offset_rows,
             omitted_rows: omitted.iter().map(|line| line.offset_rows).sum(),
             limit: Some(lines.iter().take(limit).map(|line| line.offset_rows).sum()),
             ..section(
                 "Their offsets",
-                &["cacheline", "pid", "offset", "data_symbol", "dso", "symbol", "srcline"],
+                &[
+                    "cacheline",
+                    "pid",
+                    "offset",
+                    "data_symbol",
+                    "data_type",
+                    "data_field",
+                    "dso",
+                    "symbol",
+                    "srcline",
+                ],
                 &[],
                 "hits loads stores mean_latency readers writers cpus",
             )
         };
+        let field_table = (!field_rows.is_empty()).then(|| Section {
+            rows: field_rows,
+            ..section(
+                "Their fields",
+                &["cacheline", "pid", "offset", "data_type", "data_field"],
+                &["read_in", "written_in"],
+                "hits loads stores readers writers read_in written_in",
+            )
+        });
+        let sections = Vec::from_iter([line_table, offset_table].into_iter().chain(field_table));
 
         let mut totals: Vec<_> =
             COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
@@ -103,11 +145,13 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
         let notes =
             [(counts.hits == 0, no_hits), (lines.iter().any(|it| it.is_in_doubt), no_sizes)];
         let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
-        Summary { totals, sections: vec![line_table, offset_table], notes: notes.collect() }
+        let unit = self.reader.accesses.latency_unit();
+        let units = ["mean_latency", "latency"].into_iter().filter_map(|name| Some((name, unit?)));
+        Summary { totals, notes: notes.chain(legend(&sections, units)).collect(), sections }
     }
 
-    /// The lines with the most hits come first.
-    fn ranked_lines(&self, sites: &CodeSites<'a>) -> Vec<JudgedLine<'t>> {
+    /// The lines with the most hits, or the most latency, come first.
+    fn ranked_lines(&self, sites: &CodeSites<'a>, by_latency: bool) -> Vec<JudgedLine<'t>> {
         let (tuning, judge) = (&self.input.tuning, Judge::new(self.input, self.accessors));
         let state = || (sites.clone(), Writers::default(), Vec::new());
         let states = tuning.fold(self.accessors.filled_shards(), state, |state, shard| {
@@ -123,12 +167,22 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
                 let is_in_doubt =
                     verdict.false_hits > 0 && accessors.iter().any(|it| it.site.size.is_none());
                 let line = accessors[0].site.line;
-                lines.push(JudgedLine { line, accessors, hits, verdict, offset_rows, is_in_doubt });
+                let latency = accessors.iter().map(|it| it.latency).fold(0, u64::saturating_add);
+                lines.push(JudgedLine {
+                    line,
+                    accessors,
+                    hits,
+                    latency,
+                    verdict,
+                    offset_rows,
+                    is_in_doubt,
+                });
             }
         });
         let mut lines = Vec::from_iter(states.into_iter().flat_map(|(.., lines)| lines));
-        tuning
-            .sort_by(&mut lines, |a, b| (Reverse(a.hits), a.line).cmp(&(Reverse(b.hits), b.line)));
+        let rank =
+            |it: &JudgedLine<'_>| (Reverse((by_latency.then_some(it.latency), it.hits)), it.line);
+        tuning.sort_by(&mut lines, |a, b| rank(a).cmp(&rank(b)));
         lines
     }
 
@@ -150,22 +204,62 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
 
     fn line_row(
         &self,
-        &JudgedLine { line, accessors, verdict, .. }: &JudgedLine<'_>,
+        &JudgedLine { line, accessors, verdict, latency, .. }: &JudgedLine<'_>,
+        names: &BTreeMap<u64, FieldName>,
     ) -> Vec<Value> {
         let keys = line_keys(line).into_iter().chain([self.variable(accessors)]);
         let verdict = [verdict.true_hits.into(), verdict.false_hits.into(), verdict.name().into()];
-        keys.chain(self.measures(accessors)).chain(verdict).collect()
+        let fields = [0, 1].map(|key| name_list(names.values().map(|name| &name[key])));
+        keys.chain(self.measures(accessors))
+            .chain(verdict)
+            .chain([latency.into()])
+            .chain(fields)
+            .collect()
+    }
+
+    /// One row for each offset that has a field.
+    fn field_rows(
+        &self,
+        line: &JudgedLine<'_>,
+        names: &BTreeMap<u64, FieldName>,
+    ) -> Vec<Vec<Value>> {
+        let mut named = Vec::from_iter(
+            line.accessors.iter().copied().filter(|it| names.contains_key(&self.offset(it))),
+        );
+        named.sort_by_key(|accessor| self.offset(accessor));
+        let row = |(accessors, (&offset, name)): (&[Accessor], (&u64, &FieldName))| {
+            let functions = |is_wanted: fn(&Accessor) -> bool| {
+                let wanted = accessors.iter().filter(|it| is_wanted(it));
+                name_list(&BTreeSet::from_iter(
+                    wanted.map(|it| DerivedColumn::SYMBOL.value(self.place(it))),
+                ))
+            };
+            let functions = [
+                functions(|it| it.site.kind.counts(1).loads > 0),
+                functions(|it| it.site.kind.writes()),
+            ];
+            let keys =
+                line_keys(line.line).into_iter().chain([Value::Hex(offset)]).chain(name.clone());
+            keys.chain(self.measures(accessors)).chain(functions).collect()
+        };
+        named.chunk_by(|a, b| self.offset(a) == self.offset(b)).zip(names).map(row).collect()
     }
 
     /// One row for each offset and source line.
-    fn offset_rows(&self, line: &JudgedLine<'_>, sites: &mut CodeSites<'a>) -> Vec<Vec<Value>> {
+    fn offset_rows(
+        &self,
+        line: &JudgedLine<'_>,
+        names: &BTreeMap<u64, FieldName>,
+        sites: &mut CodeSites<'a>,
+    ) -> Vec<Vec<Value>> {
         let mut keyed = self.by_offset(line.accessors, sites);
         keyed.sort_by_key(|&((offset, site), _)| (offset, sites.values(site)));
         let row = |group: &[((u64, SiteId), Accessor)]| {
             let ((offset, site), accessors) =
                 (group[0].0, Vec::from_iter(group.iter().map(|it| it.1)));
+            let name = names.get(&offset).cloned().unwrap_or([Value::Absent, Value::Absent]);
             let data = [Value::Hex(offset), self.variable(&accessors)];
-            let keys = line_keys(line.line).into_iter().chain(data);
+            let keys = line_keys(line.line).into_iter().chain(data).chain(name);
             keys.chain(sites.values(site).iter().cloned())
                 .chain(self.measures(&accessors))
                 .collect()
@@ -221,6 +315,14 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
 
 fn line_keys(CacheLine { pid, address }: CacheLine) -> [Value; 2] {
     [Value::Hex(address), if pid == NO_ID { Value::Absent } else { u64::from(pid).into() }]
+}
+
+/// The different names, in the order that they first come.
+fn name_list<'v>(names: impl IntoIterator<Item = &'v Value>) -> Value {
+    let mut seen = BTreeSet::new();
+    let names = names.into_iter().filter(|&name| *name != Value::Absent && seen.insert(name));
+    let names = Vec::from_iter(names.map(Value::to_string));
+    if names.is_empty() { Value::Absent } else { names.join(", ").as_str().into() }
 }
 
 /// Such as `0,4-7`.

@@ -8,6 +8,7 @@ use hwtrace_plugin_api::{ColumnType, Role};
 use super::options::{ReportDetail, ReportOptions};
 use crate::aggregate::{Grouping, Sort};
 use crate::calls::{call_rows, calls_table};
+use crate::legend::{legend, units};
 use crate::summary::{Section, Summary};
 
 pub fn report<'a>(
@@ -38,7 +39,11 @@ pub fn report<'a>(
         Query::of(grouping)
             .map(move |grouping| (View { limit: limit.or(view.limit), ..view }, grouping))
     };
-    Ok(Query::from_iter(views.into_iter().map(query)).map(move |views| summarise(views, detail)))
+    Ok(Query::from_iter(views.into_iter().map(query)).map(move |views| {
+        let summary = summarise(views, detail);
+        let units = tables.iter().flat_map(|table| units(table, &table.measures));
+        Summary { notes: legend(&summary.sections, units), ..summary }
+    }))
 }
 
 /// The report of the table of calls.

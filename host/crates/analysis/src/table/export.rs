@@ -181,7 +181,7 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
         let ExportPlan { trace, origin, table, ref keys, .. } = self.plan;
         match origin {
             RowSource::Records(index) => Needs {
-                columns: keys.iter().filter_map(|key| key.input(table)).collect(),
+                columns: keys.iter().flat_map(|key| key.inputs(table)).collect(),
                 contexts: keys.iter().any(|key| key.reads_contexts()),
                 ..Needs::new(trace, Stream::Table(index), Order::BySource)
             },

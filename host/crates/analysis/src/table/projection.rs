@@ -18,14 +18,14 @@ pub struct RowBatch<'b> {
     pub len: usize,
     /// One for each [`Field`].
     pub columns: Vec<Cow<'b, Cells>>,
-    readers: &'b [ColumnReader<'b>],
+    name: Box<dyn Fn(usize, u64) -> Value + 'b>,
 }
 
 impl RowBatch<'_> {
     /// The value that a raw cell stands for. It is the same in all the batches that one encoder
     /// gets, so the encoder may cache it.
     pub fn name(&self, field: usize, raw: u64) -> Value {
-        self.readers[field].value(raw)
+        (self.name)(field, raw)
     }
 }
 
@@ -40,6 +40,6 @@ impl<'a> Projection<'a> {
 
     pub fn apply<'b>(&'b mut self, rows: &'b Rows) -> RowBatch<'b> {
         let columns = self.0.iter_mut().map(|reader| reader.cells(rows)).collect();
-        RowBatch { len: rows.len, columns, readers: &self.0 }
+        RowBatch { len: rows.len, columns, name: Box::new(|field, raw| self.0[field].value(raw)) }
     }
 }

@@ -4,16 +4,16 @@ pub use hwtrace_capture::text::UNKNOWN;
 use hwtrace_capture::text::{duration, unknown_name};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
-use hwtrace_program::code::source_name;
+use hwtrace_program::code::{DataAccess, Symbol, source_name};
 use hwtrace_program::machine::Machine;
 
-use self::Granularity::{Binary, Function, Instruction, Thread};
+use self::Granularity::{Binary, Function, Instruction, Line, Thread};
 use super::place::Place;
 use crate::batch::Cells;
 use crate::value::Value;
 
 pub(super) const PAGE: u64 = 4096;
-const CACHE_LINE: u64 = 64;
+pub const CACHE_LINE: u64 = 64;
 
 const TEXT: ColumnType = ColumnType::ENUM;
 const DECIMAL: ColumnType = ColumnType::UNSIGNED;
@@ -41,8 +41,10 @@ pub(super) enum Formula {
     Name(Role, fn(u64) -> Value),
     /// A number computed from the column with this role. It rewrites a whole batch in one call.
     Number(Role, fn(&mut Cells, &CaptureFile)),
-    /// A name for the row's data address. It must be the same throughout a page with no variables.
-    Data(fn(&Machine, ContextId, u64) -> &str),
+    /// A name for the row's data address if it is in a variable. Any other has that of its mapping.
+    Data(fn(Symbol<'_>, u64) -> Value),
+    /// A property of the field that the row's load or store touches.
+    Field(fn(&DataAccess<'_>) -> Value),
 }
 
 /// The largest unit throughout which a property of a [`Place`] stays the same.
@@ -51,6 +53,8 @@ pub(super) enum Granularity {
     Thread,
     Binary,
     Function,
+    /// A row of the line table.
+    Line,
     Instruction,
 }
 
@@ -87,9 +91,9 @@ derived_columns! {
         "The function, without a symbol version or a compiler's suffix such as .constprop.0",
         Formula::Place(Function, |at| Some(source_name(at.function_name()?).into()));
     SRCFILE: ["srcfile"], TEXT, "The source file",
-        Formula::Place(Instruction, |at| source(at, |file, _| file.into()));
+        Formula::Place(Line, |at| source(at, |file, _| file.into()));
     SRCLINE: ["srcline"], TEXT, "The source file and line, as FILE:LINE",
-        Formula::Place(Instruction, |at| {
+        Formula::Place(Line, |at| {
             source(at, |file, line| format!("{file}:{line}").as_str().into())
         });
     IP: ["ip"], HEX, "The instruction's address",
@@ -117,10 +121,25 @@ derived_columns! {
         });
     DATA_SYMBOL: ["data_symbol", "symbol_daddr"], TEXT,
         "The variable at the data address, or else its mapping, such as [heap]",
-        Formula::Data(|machine, context, address| match machine.data_symbol(context, address) {
-            Some(symbol) => symbol.name,
-            None => mapping_name(machine, context, address),
+        Formula::Data(|variable, _| variable.name.into());
+    DATA_SYMBOL_OFFSET: ["data_symoff"], TEXT,
+        "As data_symbol, with the offset in a variable, such as counters+0x8",
+        Formula::Data(|variable, address| {
+            format!("{}+{:#x}", variable.name, address.wrapping_sub(variable.start)).as_str().into()
         });
+    DATA_TYPE: ["data_type", "type"], TEXT, "The type that is accessed, such as struct order",
+        Formula::Field(|access| access.type_name().unwrap_or(UNKNOWN).into());
+    DATA_FIELD: ["data_field"], TEXT, "The field of that type, such as price or legs[].side",
+        Formula::Field(|access| match access.field.and_then(|field| field.path()) {
+            Some(path) => path.as_str().into(),
+            None => access.type_name().map_or(UNKNOWN.into(), |_| Value::Absent),
+        });
+    DATA_OFFSET: ["data_offset"], HEX, "The offset in that type, counting each array's first element",
+        Formula::Field(|access| access.field.map_or(Value::Absent, |it| Value::Hex(it.offset)));
+    TYPE_OFFSET: ["typeoff"], TEXT, "The type, offset and field, such as struct order +0x8 (price)",
+        Formula::Field(|access| access.description().as_deref().unwrap_or(UNKNOWN).into());
+    DATA_ORIGIN: ["data_origin"], TEXT, "What gave the type, or why there is none",
+        Formula::Field(|access| access.origin.name().into());
     PAGE: ["page"], HEX, "The data address, rounded down to 4 KiB",
         Formula::Number(Role::DATA_ADDRESS, |cells, _| update(cells, |at| Some(at & !(PAGE - 1))));
     CACHELINE: ["cacheline", "dcacheline"], HEX, "The data address, rounded down to 64 bytes",
@@ -183,7 +202,7 @@ impl DerivedColumn {
             Formula::Target(_) => Some(Role::BRANCH_TARGET),
             Formula::Interval(_) => Some(Role::TIME),
             Formula::Name(role, _) | Formula::Number(role, _) => Some(role),
-            Formula::Data(_) => Some(Role::DATA_ADDRESS),
+            Formula::Data(_) | Formula::Field(_) => Some(Role::DATA_ADDRESS),
         }
     }
 
@@ -203,7 +222,16 @@ impl DerivedColumn {
 
     /// Whether it can change from one instruction to the next within a function.
     pub fn is_finer_than_symbol(self) -> bool {
-        matches!(self.formula, Formula::Place(Instruction, _))
+        matches!(self.formula, Formula::Place(Line | Instruction, _))
+    }
+
+    pub(super) fn is_of(self, granularity: Granularity) -> bool {
+        matches!(self.formula, Formula::Place(own, _) if own == granularity)
+    }
+
+    /// Its value for `access`. A column that does not describe a field is absent.
+    pub fn of_access(self, access: &DataAccess<'_>) -> Value {
+        if let Formula::Field(value) = self.formula { value(access) } else { Value::Absent }
     }
 
     /// Its value at `place`. A column that does not describe a place is absent.

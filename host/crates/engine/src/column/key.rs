@@ -62,18 +62,27 @@ impl Key {
         }
     }
 
-    /// The stored column that a decode must provide for it.
-    pub fn input(self, table: &Table) -> Option<usize> {
+    /// The stored column that its values come from.
+    pub(super) fn input(self, table: &Table) -> Option<usize> {
         match self {
             Self::Stored(column) => Some(column),
             Self::Derived(column) => table.role(column.role()?),
         }
     }
 
+    /// The stored columns that a decode must provide for it.
+    pub fn inputs(self, table: &Table) -> impl Iterator<Item = usize> + use<> {
+        let is_field = matches!(self, Self::Derived(it) if matches!(it.formula, Formula::Field(_)));
+        self.input(table).into_iter().chain(table.role(Role::CODE_ADDRESS).filter(|_| is_field))
+    }
+
     /// Whether a decode must provide each row's context for it.
     pub fn reads_contexts(self) -> bool {
         let Self::Derived(column) = self else { return false };
-        matches!(column.formula, Formula::Place(..) | Formula::Target(_) | Formula::Data(_))
+        matches!(
+            column.formula,
+            Formula::Place(..) | Formula::Target(_) | Formula::Data(_) | Formula::Field(_)
+        )
     }
 
     /// The derived column, if it describes a row's thread or code.

@@ -10,13 +10,16 @@ mod numbering;
 mod pairs;
 mod place;
 mod reader;
+mod row_accesses;
 mod row_places;
+mod variable_pages;
 mod vocabulary;
 
 pub use classes::ContextClasses;
-pub use derived::{DerivedColumn, UNKNOWN, mapping_name};
+pub use derived::{CACHE_LINE, DerivedColumn, UNKNOWN, mapping_name};
 pub use key::Key;
 pub use numbering::Numbering;
 pub use place::Place;
 pub use reader::ColumnReader;
+pub use row_accesses::{RowAccesses, access_by};
 pub use row_places::RowPlaces;

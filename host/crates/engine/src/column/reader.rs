@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use hwtrace_capture::CaptureFile;
 use hwtrace_plugin_api::{ColumnType, ContextId};
+use hwtrace_program::code::{DataAccess, Symbol};
 use hwtrace_program::machine::{Interner, Machine};
 
-use super::derived::{Formula, PAGE};
+use super::derived::{Formula, PAGE, UNKNOWN};
 use super::key::Key;
 use super::pairs::{Pair, PairCache};
+use super::row_accesses::RowAccesses;
 use super::row_places::RowPlaces;
+use super::variable_pages::VariablePages;
 use crate::batch::{Cells, Rows};
 use crate::plugin::{Column, Table};
 use crate::value::Value;
@@ -36,6 +39,7 @@ enum ReadMethod<'a> {
     Name(ValueNames),
     Number(fn(&mut Cells, &CaptureFile), &'a CaptureFile),
     Data(Box<DataNames<'a>>),
+    Field(Box<FieldValues<'a>>),
 }
 
 impl<'a> ColumnReader<'a> {
@@ -55,16 +59,33 @@ impl<'a> ColumnReader<'a> {
                     ReadMethod::Name(ValueNames { name, names, by_value })
                 }
                 Formula::Number(_, compute) => ReadMethod::Number(compute, capture),
+                Formula::Field(value) => {
+                    let (accesses, (names, cells)) =
+                        (RowAccesses::new(machine, table), Default::default());
+                    ReadMethod::Field(FieldValues { accesses, value, names, cells }.into())
+                }
                 Formula::Data(name) => {
-                    let (names, by_page, by_address) = Default::default();
-                    ReadMethod::Data(DataNames { machine, name, names, by_page, by_address }.into())
+                    let (names, variable_pages, by_mapping, by_page, by_address) =
+                        Default::default();
+                    ReadMethod::Data(
+                        DataNames {
+                            machine,
+                            name,
+                            names,
+                            variable_pages,
+                            by_mapping,
+                            by_page,
+                            by_address,
+                        }
+                        .into(),
+                    )
                 }
             },
         };
         Self { input: key.input(table).unwrap_or_default(), kind: key.kind(table), method }
     }
 
-    /// `rows` must have what [`Key::input`] and [`Key::reads_contexts`] ask for.
+    /// `rows` must have what [`Key::inputs`] and [`Key::reads_contexts`] ask for.
     pub fn cells<'r>(&mut self, rows: &'r Rows) -> Cow<'r, Cells> {
         let input = || &rows.columns[self.input];
         Cow::Owned(match &mut self.method {
@@ -94,6 +115,7 @@ impl<'a> ColumnReader<'a> {
                 compute(&mut cells, capture);
                 cells
             }
+            ReadMethod::Field(fields) => fields.cells(rows),
             ReadMethod::Data(names) => {
                 let Cells { values, present } = input();
                 let code = |(&context, &address)| u64::from(names.number(context, address));
@@ -112,6 +134,9 @@ impl<'a> ColumnReader<'a> {
             }
             ReadMethod::Data(names) => {
                 names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
+            }
+            ReadMethod::Field(fields) if self.kind == ColumnType::ENUM => {
+                fields.names.key(cell as u32).map_or(Value::Absent, Value::clone)
             }
             ReadMethod::Place(places) if self.kind == ColumnType::ENUM => {
                 places.values(cell)[0].clone()
@@ -140,12 +165,50 @@ impl ValueNames {
     }
 }
 
+/// Makes a column of what the rows' accesses touch.
+#[derive(Clone)]
+struct FieldValues<'a> {
+    accesses: RowAccesses<'a>,
+    value: fn(&DataAccess<'_>) -> Value,
+    names: Arc<Interner<Value>>,
+    /// The cell for each number of an access that this thread has met.
+    cells: Vec<Option<Option<u64>>>,
+}
+
+impl FieldValues<'_> {
+    fn cells(&mut self, rows: &Rows) -> Cells {
+        let mut cells = self.accesses.number_rows(rows);
+        for (cell, present) in cells.values.iter_mut().zip(&mut cells.present).filter(|it| *it.1) {
+            let found = self
+                .cells
+                .get(*cell as usize)
+                .copied()
+                .flatten()
+                .unwrap_or_else(|| self.add(*cell));
+            (*cell, *present) = (found.unwrap_or(0), found.is_some());
+        }
+        cells
+    }
+
+    #[cold]
+    fn add(&mut self, number: u64) -> Option<u64> {
+        let cell = match (self.value)(&self.accesses.access(number)) {
+            name @ Value::Text(_) => Some(self.names.intern(name, |_| ()).0.into()),
+            other => other.as_u64(),
+        };
+        self.cells.resize(self.cells.len().max(number as usize + 1), None);
+        *self.cells[number as usize].insert(cell)
+    }
+}
+
 /// Numbers the names of data addresses. A trace can have too many addresses to remember them all.
 #[derive(Clone)]
 struct DataNames<'a> {
     machine: &'a Machine,
-    name: fn(&Machine, ContextId, u64) -> &str,
+    name: fn(Symbol<'_>, u64) -> Value,
     names: Arc<Interner<Value>>,
+    variable_pages: VariablePages,
+    by_mapping: PairCache,
     /// Most pages are heap or stack, with one name for every address.
     by_page: PairCache,
     by_address: PairCache,
@@ -156,22 +219,30 @@ impl DataNames<'_> {
 
     #[inline]
     fn number(&mut self, context: ContextId, address: u64) -> u32 {
-        let machine = self.machine;
-        let name =
-            |address| self.names.intern((self.name)(machine, context, address).into(), |_| ()).0;
+        let Self { machine, name, names, variable_pages, by_mapping, by_page, by_address } = self;
+        let mut of_mapping = |address| {
+            let mapping = machine.mapping_at(context, address);
+            let id = Pair::new(0, mapping.map_or(0, |it| it.id.into()), mapping.is_some());
+            by_mapping.get_or(id, || {
+                names.intern(mapping.map_or(UNKNOWN, |it| &it.name).into(), |_| ()).0
+            })
+        };
         let page = address & !(PAGE - 1);
-        let of_page = self.by_page.get_or(Pair::new(context.0, page, true), || {
-            if machine.has_variables(context, page..=page + (PAGE - 1)) {
+        let of_page = by_page.get_or(Pair::new(context.0, page, true), || {
+            if variable_pages.has(machine, context, page) {
                 Self::MANY_NAMES
             } else {
-                name(page)
+                of_mapping(page)
             }
         });
-        match of_page {
-            Self::MANY_NAMES => {
-                self.by_address.get_or(Pair::new(context.0, address, true), || name(address))
-            }
-            number => number,
+        if of_page != Self::MANY_NAMES {
+            return of_page;
         }
+        by_address.get_or(Pair::new(context.0, address, true), || {
+            match machine.data_symbol(context, address) {
+                Some(variable) => names.intern(name(variable, address), |_| ()).0,
+                None => of_mapping(address),
+            }
+        })
     }
 }

@@ -7,7 +7,7 @@ use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Role, Whereabouts};
 use hwtrace_program::machine::{Context, Interner, Machine};
 
 use super::classes::ContextClasses;
-use super::derived::DerivedColumn;
+use super::derived::{DerivedColumn, Granularity};
 use super::pairs::{Pair, PairCache};
 use super::place::Place;
 use crate::batch::Rows;
@@ -125,7 +125,7 @@ impl KnownPlaces<'_> {
     /// its next symbol starts would open files that its names do not need.
     fn has_blocks(&self, class: u32) -> bool {
         self.machine.context(ContextId(class)).is_some_and(|it| it.mode == Mode::USER)
-            && !self.columns.iter().any(|column| column.is_finer_than_symbol())
+            && !self.columns.iter().any(|column| column.is_of(Granularity::Instruction))
     }
 
     /// Whether the columns are certain to have the same values from `first` to the end of its block.
@@ -138,9 +138,14 @@ impl KnownPlaces<'_> {
                 && mapping.symbol(start).is_none_or(|symbol| last < symbol.end)
                 && last < mapping.inlined_at(start).1
         };
+        let is_one_line = || match mapping.source_row(start) {
+            Some(row) => row.len >= BLOCK_BYTES,
+            None => mapping.binary().image().map_or(true, |image| image.debug_info().is_none()),
+        };
         start.cast_signed() >= 0
             && self.machine.mapping_at(context, last).is_some_and(|it| it.id == mapping.id)
             && (!self.columns.iter().any(|it| it.is_of_function()) || is_one_symbol())
+            && (!self.columns.iter().any(|it| it.is_of(Granularity::Line)) || is_one_line())
     }
 
     fn number(&self, site: Pair) -> u32 {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use hwtrace_capture::text::unknown_name;
 use hwtrace_plugin_api::{DataSource, Mode};
+use hwtrace_program::code::DataOrigin;
 
 use super::derived::{DerivedColumn, Formula, UNKNOWN, mode_name};
 use crate::value::Value;
@@ -29,6 +30,9 @@ impl DerivedColumn {
         if self == Self::MODE {
             let modes = (0..=u8::MAX).filter_map(|mode| mode_name(Mode(mode.into())));
             return Some(modes.chain([UNKNOWN]).map(String::from).collect());
+        }
+        if self == Self::DATA_ORIGIN {
+            return Some(DataOrigin::ALL.map(|origin| origin.name().to_owned()).into());
         }
         let Formula::Name(_, name) = self.formula else { return None };
         // The names come from the formula itself, so that the two cannot drift apart.

@@ -9,6 +9,13 @@ use hwtrace_plugin_api::{self as api, Aggregate, ColumnType, DescriptionTarget, 
 use super::texts::Texts;
 use crate::value::Value;
 
+const UNITS: [(u32, &str); 4] = [
+    (api::COLUMN_CYCLES, "cycles"),
+    (api::COLUMN_TICKS, "ticks"),
+    (api::COLUMN_NANOSECONDS, "nanoseconds"),
+    (api::COLUMN_BYTES, "bytes"),
+];
+
 #[derive(Debug, Default)]
 pub struct Schema {
     pub sources: Vec<Source>,
@@ -105,6 +112,8 @@ pub struct Column {
     pub labels: Vec<(u64, Arc<str>)>,
     pub listed: bool,
     pub internal: bool,
+    /// What it counts, in the plural.
+    pub unit: Option<&'static str>,
     /// What the values of a text column stand for.
     pub texts: Texts,
 }
@@ -228,6 +237,7 @@ impl From<&api::Column<'_>> for Column {
             role: column.role,
             labels,
             listed: column.flags & api::COLUMN_LISTED != 0,
+            unit: UNITS.into_iter().find(|(flag, _)| column.flags & flag != 0).map(|it| it.1),
             internal: column.flags & api::COLUMN_INTERNAL != 0,
             texts: Texts::default(),
         }

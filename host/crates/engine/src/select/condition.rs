@@ -49,7 +49,7 @@ impl<'a> Condition<'a> {
 
     /// The stored columns that it reads.
     pub fn columns(&self) -> Vec<usize> {
-        let inputs = self.tests.iter().filter_map(|(key, _)| key.input(self.table));
+        let inputs = self.tests.iter().flat_map(|(key, _)| key.inputs(self.table));
         inputs.chain(self.filter.columns()).collect()
     }
 

@@ -9,6 +9,7 @@ mod bytes;
 mod cache;
 mod candidates;
 mod conditionals;
+mod data;
 mod debug_search;
 mod debuginfod;
 mod demangle;
@@ -45,9 +46,11 @@ mod vdso;
 pub use bundle::Bundle;
 pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
+pub use data::{DataAccess, DataOrigin, Field};
 pub use debuginfod::Debuginfod;
 pub use dwarf::{
-    DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame, SourceLine, SourceMap, SourceRow,
+    DataMember, DataType, DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame, SourceLine,
+    SourceMap, SourceRow,
 };
 pub use finder::CodeFinder;
 pub use image::Image;

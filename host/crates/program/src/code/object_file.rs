@@ -17,6 +17,7 @@ use super::{LoadSegment, module_layout};
 ///
 /// Addresses here are link addresses: the virtual addresses in the ELF file, or for a kernel module,
 /// offsets from the start of its code.
+#[derive(Clone)]
 pub struct ObjectFile {
     path: PathBuf,
     pub(super) bytes: Bytes,

@@ -3,17 +3,20 @@
 use std::cmp::Reverse;
 use std::iter::successors;
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use object::{Object, ObjectSection, SectionKind};
+use object::{Architecture, Object, ObjectSection, SectionKind};
 
 use super::lines::{CompiledFile, LineTable};
 use super::range_index::RangeIndex;
 use super::scopes::{ScopeEntry, ScopeTable};
 use super::sections::DebugSections;
-use super::units::{CompilationUnits, DebugEntry, NAMES};
+use super::types::TypeTable;
+use super::units::{CompilationUnits, DebugEntry, NAMES, UnitsCell};
+use super::variables::FunctionReader;
 use crate::code::ObjectFile;
+use crate::code::data::{DataAccess, DataAnalyser, DataOrigin, FunctionAccesses};
 use crate::code::demangle::demangle;
 
 /// A place in the source. The line is 0 where the compiler gave none.
@@ -35,24 +38,19 @@ pub struct SourceRow<'a> {
     pub len: u64,
 }
 
-self_cell::self_cell!(
-    pub(super) struct UnitsCell {
-        owner: DebugSections,
-        #[not_covariant]
-        dependent: CompilationUnits,
-    }
-);
-
 #[derive(Default)]
 struct UnitTables {
     ranges: OnceLock<Vec<Range<u64>>>,
     lines: OnceLock<LineTable>,
     scopes: OnceLock<ScopeTable>,
+    /// For each of the scopes, if it is a function that is not inlined.
+    accesses: OnceLock<Vec<OnceLock<FunctionAccesses>>>,
 }
 
 /// The DWARF of a binary, by link address.
 pub struct DebugInfo {
-    pub(super) units: UnitsCell,
+    pub(super) units: Arc<UnitsCell>,
+    data: OnceLock<(TypeTable, DataAnalyser)>,
     tables: Vec<UnitTables>,
     /// The lowest address that code can start at.
     lowest: u64,
@@ -76,7 +74,8 @@ impl DebugInfo {
         let has_code_at_zero =
             image.elf()?.sections().any(|it| it.kind() == SectionKind::Text && it.address() == 0);
         Some(Self {
-            units,
+            units: units.into(),
+            data: OnceLock::new(),
             tables: (0..count).map(|_| UnitTables::default()).collect(),
             lowest: u64::from(!has_code_at_zero),
             units_by_address: OnceLock::new(),
@@ -105,6 +104,41 @@ impl DebugInfo {
             frames.push(SourceFrame { function, ..std::mem::replace(&mut place, caller) });
         }
         if frames.is_empty() { vec![place] } else { frames }
+    }
+
+    /// What the load or store at `address` touches. `image` must be the binary that this describes.
+    pub fn access_by(&self, image: &ObjectFile, address: u64) -> DataAccess<'_> {
+        let in_unit = |unit| Some((unit, self.scopes(unit).at(address)?));
+        let Some((unit, inner)) = self.units_at(address).find_map(in_unit) else {
+            return DataOrigin::NoDebugInfo.into();
+        };
+        if image.architecture() != Architecture::Aarch64 {
+            return DataOrigin::UnknownInstruction.into();
+        }
+        let (scopes, (types, analyser)) = (&self.scopes(unit).scopes, self.data());
+        let outer = successors(Some(inner), |&index| scopes[index].parent).last().unwrap_or(inner);
+        let analyse = || {
+            let function = self.units.with_dependent(|sections, units| {
+                let (lists, lowest) = (sections.location_lists(), self.lowest);
+                FunctionReader { types, units, lists, lowest }
+                    .read(units.get(unit)?, scopes[outer].offset)
+            });
+            analyser.analyse(image, types, &function?)
+        };
+        let all = self.tables[unit]
+            .accesses
+            .get_or_init(|| scopes.iter().map(|_| OnceLock::new()).collect());
+        all[outer].get_or_init(|| analyse().unwrap_or_default()).at(types, address)
+    }
+
+    /// What an access of `size` bytes touches, if `address` is in the data of `image`.
+    pub fn access_to(&self, image: &ObjectFile, address: u64, size: u64) -> Option<DataAccess<'_>> {
+        let (types, analyser) = self.data();
+        analyser.at_address(image, types, address, size)
+    }
+
+    fn data(&self) -> &(TypeTable, DataAnalyser) {
+        self.data.get_or_init(|| (TypeTable::new(Arc::clone(&self.units)), DataAnalyser::default()))
     }
 
     /// The file called `name` in the unit that holds `address`.

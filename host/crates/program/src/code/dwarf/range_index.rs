@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Values for ranges that seldom overlap.
-pub(super) struct RangeIndex<T> {
+pub(crate) struct RangeIndex<T> {
     /// In order of start.
     pub items: Vec<(Range<u64>, T)>,
     /// For each item, the highest end of any up to it.

@@ -9,7 +9,8 @@ use super::info::DebugInfo;
 use super::inlined::entry_address;
 use super::lines::file_path;
 use super::scopes::ScopeEntry;
-use super::units::{CompilationUnits, DwarfReader, DwarfUnit, NAMES};
+use super::sections::DwarfReader;
+use super::units::{CompilationUnits, DwarfUnit, NAMES};
 use crate::code::ObjectFile;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,22 +4,41 @@ use std::iter::{from_fn, successors};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use gimli::{AttributeValue, DwAt, EndianSlice, RunTimeEndian, UnitOffset};
+use gimli::{AttributeValue, DebugTypeSignature, DwAt, DwTag, UnitOffset, UnitType};
+use rustc_hash::FxHashMap;
+
+use super::sections::{DebugSections, DwarfReader};
 
 /// How many entries are followed from a copy of a function towards its declaration.
 const MAX_ORIGINS: usize = 8;
 
-pub(crate) type DwarfReader<'d> = EndianSlice<'d, RunTimeEndian>;
 pub(super) type DwarfUnit<'u, 'd> = gimli::UnitRef<'u, DwarfReader<'d>>;
 type Dwarf<'d> = gimli::Dwarf<DwarfReader<'d>>;
 type LazyUnit<'d> =
     (gimli::UnitHeader<DwarfReader<'d>>, OnceLock<Option<Box<gimli::Unit<DwarfReader<'d>>>>>);
+
+self_cell::self_cell!(
+    pub(super) struct UnitsCell {
+        owner: DebugSections,
+        #[not_covariant]
+        dependent: CompilationUnits,
+    }
+);
+
+/// Where an entry is. The supplement's units are numbered after the file's own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct EntryId {
+    pub unit: usize,
+    pub offset: UnitOffset,
+}
 
 pub(super) struct CompilationUnits<'d> {
     dwarf: Dwarf<'d>,
     own: Vec<LazyUnit<'d>>,
     /// What `dwz` moved to a file that several binaries share.
     shared: Vec<LazyUnit<'d>>,
+    /// The types that `-fdebug-types-section` gave units of their own.
+    by_signature: OnceLock<FxHashMap<DebugTypeSignature, EntryId>>,
 }
 
 impl<'d> CompilationUnits<'d> {
@@ -28,16 +47,60 @@ impl<'d> CompilationUnits<'d> {
             let mut headers = dwarf.units();
             from_fn(|| Some((headers.next().ok()??, OnceLock::new()))).collect()
         };
-        Self { own: list(&dwarf), shared: dwarf.sup().map(list).unwrap_or_default(), dwarf }
+        let (own, shared) = (list(&dwarf), dwarf.sup().map(list).unwrap_or_default());
+        Self { own, shared, dwarf, by_signature: OnceLock::new() }
     }
 
     pub fn count(&self) -> usize {
         self.own.len()
     }
 
+    pub fn count_with_shared(&self) -> usize {
+        self.own.len() + self.shared.len()
+    }
+
     /// `None` if its header is damaged.
     pub fn get(&self, index: usize) -> Option<DwarfUnit<'_, 'd>> {
-        parsed(&self.dwarf, &self.own[index])
+        match index.checked_sub(self.own.len()) {
+            None => parsed(&self.dwarf, &self.own[index]),
+            Some(index) => parsed(self.dwarf.sup()?, &self.shared[index]),
+        }
+    }
+
+    pub fn entry(&self, id: EntryId) -> Option<DebugEntry<'_, 'd>> {
+        DebugEntry::at(self.get(id.unit)?, id.offset)
+    }
+
+    pub fn id_of(&self, entry: &DebugEntry<'_, 'd>) -> EntryId {
+        let unit = self.unit_at(self.is_own(entry), entry.unit.header.offset().0);
+        EntryId { unit: unit.unwrap_or_default(), offset: entry.entry.offset() }
+    }
+
+    /// The entry that an attribute of `entry` refers to.
+    pub fn follow<'u>(
+        &'u self,
+        entry: &DebugEntry<'u, 'd>,
+        name: DwAt,
+    ) -> Option<DebugEntry<'u, 'd>> {
+        match entry.value(name)? {
+            AttributeValue::UnitRef(offset) => DebugEntry::at(entry.unit, offset),
+            _ => self.entry(self.target(entry, name)?),
+        }
+    }
+
+    /// As [`follow`](Self::follow), without reading the entry.
+    pub fn target(&self, entry: &DebugEntry<'_, 'd>, name: DwAt) -> Option<EntryId> {
+        let (is_own, offset) = match entry.value(name)? {
+            AttributeValue::UnitRef(offset) => {
+                return Some(EntryId { offset, ..self.id_of(entry) });
+            }
+            AttributeValue::DebugTypesRef(signature) => return self.with_signature(signature),
+            AttributeValue::DebugInfoRef(offset) => (self.is_own(entry), offset),
+            AttributeValue::DebugInfoRefSup(offset) => (false, offset),
+            _ => return None,
+        };
+        let unit = self.unit_at(is_own, offset.0)?;
+        Some(EntryId { unit, offset: offset.to_unit_offset(&self.get(unit)?.header)? })
     }
 
     /// The entry at `offset`, and then each that the one before is a copy or the definition of. An
@@ -47,23 +110,43 @@ impl<'d> CompilationUnits<'d> {
         unit: DwarfUnit<'u, 'd>,
         offset: UnitOffset,
     ) -> impl Iterator<Item = DebugEntry<'u, 'd>> {
-        successors(DebugEntry::at(unit, offset), |entry| self.origin(entry)).take(MAX_ORIGINS)
+        DebugEntry::at(unit, offset).into_iter().flat_map(|entry| self.origins_of(entry))
     }
 
-    fn origin<'u>(&'u self, entry: &DebugEntry<'u, 'd>) -> Option<DebugEntry<'u, 'd>> {
+    /// As [`origins`](Self::origins), for an entry that has been read.
+    pub fn origins_of<'u>(
+        &'u self,
+        entry: DebugEntry<'u, 'd>,
+    ) -> impl Iterator<Item = DebugEntry<'u, 'd>> {
         let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification];
-        let is_own = std::ptr::eq(entry.unit.dwarf, &self.dwarf);
-        let (dwarf, units, offset) = match links.into_iter().find_map(|link| entry.value(link))? {
-            AttributeValue::UnitRef(offset) => return DebugEntry::at(entry.unit, offset),
-            AttributeValue::DebugInfoRef(offset) if is_own => (&self.dwarf, &self.own, offset),
-            AttributeValue::DebugInfoRef(offset) | AttributeValue::DebugInfoRefSup(offset) => {
-                (self.dwarf.sup()?, &self.shared, offset)
-            }
-            _ => return None,
+        let origin = move |entry: &_| links.into_iter().find_map(|link| self.follow(entry, link));
+        successors(Some(entry), origin).take(MAX_ORIGINS)
+    }
+
+    fn is_own(&self, entry: &DebugEntry<'_, 'd>) -> bool {
+        std::ptr::eq(entry.unit.dwarf, &self.dwarf)
+    }
+
+    /// The unit that has this offset of the file's `.debug_info`, or of the supplement's.
+    fn unit_at(&self, is_own: bool, offset: usize) -> Option<usize> {
+        let (first, units) = if is_own { (0, &self.own) } else { (self.own.len(), &self.shared) };
+        Some(
+            first
+                + units
+                    .partition_point(|(header, _)| header.offset().0 <= offset)
+                    .checked_sub(1)?,
+        )
+    }
+
+    fn with_signature(&self, signature: DebugTypeSignature) -> Option<EntryId> {
+        let defined = |(unit, (header, _)): (usize, &LazyUnit<'d>)| {
+            let UnitType::Type { type_signature, type_offset } = header.type_() else {
+                return None;
+            };
+            Some((type_signature, EntryId { unit, offset: type_offset }))
         };
-        let started = units.partition_point(|(header, _)| header.offset().0 <= offset.0);
-        let unit = parsed(dwarf, units[..started].last()?)?;
-        DebugEntry::at(unit, offset.to_unit_offset(&unit.header)?)
+        let read = || self.own.iter().enumerate().filter_map(defined).collect();
+        self.by_signature.get_or_init(read).get(&signature).copied()
     }
 }
 
@@ -73,6 +156,7 @@ fn parsed<'u, 'd>(dwarf: &'u Dwarf<'d>, lazy: &'u LazyUnit<'d>) -> Option<DwarfU
 }
 
 /// A debugging information entry, with the unit that gives its attributes their meaning.
+#[derive(Clone)]
 pub(super) struct DebugEntry<'u, 'd> {
     pub unit: DwarfUnit<'u, 'd>,
     entry: gimli::DebuggingInformationEntry<DwarfReader<'d>>,
@@ -81,6 +165,50 @@ pub(super) struct DebugEntry<'u, 'd> {
 impl<'u, 'd> DebugEntry<'u, 'd> {
     pub fn at(unit: DwarfUnit<'u, 'd>, offset: UnitOffset) -> Option<Self> {
         Some(Self { unit, entry: unit.entry(offset).ok()? })
+    }
+
+    pub fn tag(&self) -> DwTag {
+        self.entry.tag()
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = Self> + use<'u, 'd> {
+        let (unit, mut is_first) = (self.unit, true);
+        let entries = unit.unit.entries_at_offset(self.entry.offset()).ok();
+        let mut entries = entries.filter(|_| self.entry.has_children());
+        from_fn(move || {
+            let entries = entries.as_mut()?;
+            let entry = if std::mem::take(&mut is_first) {
+                entries.next_entry().and_then(|_| entries.next_entry()).ok()?;
+                entries.current()
+            } else {
+                entries.next_sibling().ok()?
+            };
+            Some(Self { unit, entry: entry?.clone() })
+        })
+        .fuse()
+    }
+
+    /// Itself at depth 0, and then all the entries below it, each with its depth.
+    pub fn with_descendants(&self) -> impl Iterator<Item = (isize, Self)> + use<'u, 'd> {
+        let (unit, offset) = (self.unit, self.entry.offset());
+        let mut entries = unit.unit.entries_at_offset(offset).ok();
+        from_fn(move || {
+            let entry = entries.as_mut()?.next_dfs().ok()??;
+            let is_inside = entry.depth() > 0 || entry.offset() == offset;
+            is_inside.then(|| (entry.depth(), Self { unit, entry: entry.clone() }))
+        })
+    }
+
+    pub fn is_declaration(&self) -> bool {
+        self.value(gimli::DW_AT_declaration).is_some()
+    }
+
+    pub fn number(&self, name: DwAt) -> Option<u64> {
+        self.value(name)?.udata_value()
+    }
+
+    pub fn address(&self, name: DwAt) -> Option<u64> {
+        self.unit.attr_address(self.value(name)?).ok()?
     }
 
     pub fn value(&self, name: DwAt) -> Option<AttributeValue<DwarfReader<'d>>> {
@@ -97,7 +225,7 @@ impl<'u, 'd> DebugEntry<'u, 'd> {
     }
 
     pub fn line(&self, name: DwAt) -> Option<u32> {
-        self.value(name)?.udata_value()?.try_into().ok()
+        self.number(name)?.try_into().ok()
     }
 
     /// The ranges of its code that start at `lowest` or above.

@@ -1,0 +1,108 @@
+//! Counts the accesses to each field.
+
+use std::ops::AddAssign;
+
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, RowAccesses, Stream, Value, Worker};
+use hwtrace_plugin_api::{DataSource, Role};
+use hwtrace_program::code::Field;
+use rustc_hash::FxHashMap;
+
+use crate::accesses::Accesses;
+
+#[derive(Clone, Copy, Default)]
+pub struct FieldCounts {
+    pub latency: u64,
+    pub records: u64,
+    loads: u64,
+    stores: u64,
+    misses: u64,
+}
+
+impl FieldCounts {
+    pub const NAMES: [&str; 6] =
+        ["latency", "records", "loads", "stores", "misses", "mean_latency"];
+
+    fn of(source: DataSource, latency: u64) -> Self {
+        let is_far_hit = source.has(DataSource::HIT) && !source.has(DataSource::L1);
+        let is_miss = is_far_hit || source.has(DataSource::MISS) || source.has(DataSource::PEER);
+        let [loads, stores] = [DataSource::LOAD, DataSource::STORE].map(|it| source.has(it).into());
+        Self { latency, records: 1, loads, stores, misses: is_miss.into() }
+    }
+
+    /// One for each of the [`NAMES`](Self::NAMES).
+    pub fn values(self) -> [Value; 6] {
+        let Self { latency, records, loads, stores, misses } = self;
+        let mean =
+            if records > 0 { Value::real(latency as f64 / records as f64) } else { Value::Absent };
+        [latency.into(), records.into(), loads.into(), stores.into(), misses.into(), mean]
+    }
+}
+
+impl AddAssign for FieldCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.latency = self.latency.saturating_add(other.latency);
+        self.records += other.records;
+        self.loads += other.loads;
+        self.stores += other.stores;
+        self.misses += other.misses;
+    }
+}
+
+#[derive(Clone)]
+pub struct FieldCounter<'a> {
+    accesses: Accesses<'a>,
+    reader: RowAccesses<'a>,
+    /// By the reader's numbers. `None` is for the accesses that have no address.
+    counts: FxHashMap<Option<u64>, FieldCounts>,
+}
+
+impl<'a> FieldCounter<'a> {
+    pub fn new(input: &'a Input<'a>, accesses: Accesses<'a>) -> Self {
+        let reader = RowAccesses::new(&input.machine, accesses.table);
+        Self { accesses, reader, counts: FxHashMap::default() }
+    }
+
+    /// Every access is in one of these, in no particular order.
+    pub fn counts(&self) -> impl Iterator<Item = (Option<Field<'a>>, FieldCounts)> {
+        let field = |number: &Option<u64>| self.reader.access((*number)?).field;
+        self.counts.iter().map(move |(number, &counts)| (field(number), counts))
+    }
+}
+
+impl<'a> Analysis<'a> for FieldCounter<'a> {
+    type Worker = Self;
+
+    fn needs(&self) -> Needs {
+        let Accesses { trace, index, table, source } = self.accesses;
+        let roles = RowAccesses::ROLES.into_iter().chain([Role::LATENCY]);
+        let columns = roles.filter_map(|role| table.role(role)).chain([source]).collect();
+        Needs { columns, contexts: true, ..Needs::new(trace, Stream::Table(index), Order::Any) }
+    }
+
+    fn worker(&self) -> Self {
+        self.clone()
+    }
+
+    fn merge(&mut self, worker: Self) {
+        worker
+            .counts
+            .into_iter()
+            .for_each(|(it, counts)| *self.counts.entry(it).or_default() += counts);
+    }
+}
+
+impl Worker for FieldCounter<'_> {
+    type Prepared = ();
+
+    fn process(&mut self, Batch { rows, .. }: &Batch) {
+        let (numbers, latency) =
+            (self.reader.number_rows(rows), self.accesses.table.role(Role::LATENCY));
+        for row in 0..rows.len {
+            if let Some(source) = rows.columns[self.accesses.source].get(row) {
+                let counts =
+                    FieldCounts::of(DataSource(source), rows.get(latency, row).unwrap_or(0));
+                *self.counts.entry(numbers.get(row)).or_default() += counts;
+            }
+        }
+    }
+}

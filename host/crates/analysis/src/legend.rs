@@ -1,0 +1,53 @@
+//! Sentences that say what the numbers in a summary are.
+
+use std::collections::BTreeMap;
+
+use hwtrace_engine::plugin::{Measure, Table};
+use hwtrace_plugin_api::Aggregate;
+
+use crate::summary::Section;
+
+/// The name and the unit of each of `measures` that has one.
+pub fn units<'m>(
+    table: &Table,
+    measures: &'m [Measure],
+) -> impl Iterator<Item = (&'m str, &'static str)> {
+    measures.iter().filter_map(|measure| {
+        let is_of_column = ![Aggregate::COUNT, Aggregate::PERCENT].contains(&measure.aggregate);
+        let column = table.column(&measure.argument).ok().filter(|_| is_of_column)?;
+        Some((measure.name.as_str(), table.columns[column].unit?))
+    })
+}
+
+/// A sentence for each unit, with the measures that are in it.
+pub fn unit_legend<'m>(units: impl IntoIterator<Item = (&'m str, &'static str)>) -> Vec<String> {
+    let mut by_unit = BTreeMap::<_, Vec<_>>::new();
+    // A name such as `payload_bytes` needs no more.
+    for (name, unit) in units.into_iter().filter(|(name, unit)| !name.contains(unit)) {
+        let names = by_unit.entry(unit).or_default();
+        names.extend((!names.contains(&name)).then_some(name));
+    }
+    by_unit.into_iter().map(|(unit, names)| format!("In {unit}: {}.", names.join(", "))).collect()
+}
+
+/// Gives the units of the measures that `sections` show, and says what their shares are of.
+pub fn legend<'m>(
+    sections: &[Section],
+    units: impl IntoIterator<Item = (&'m str, &'static str)>,
+) -> Vec<String> {
+    let is_shown = |&(name, _): &(&str, _)| {
+        sections
+            .iter()
+            .any(|section| section.measures.iter().any(|it| it == name) && section.shows(name))
+    };
+    let mut sentences = unit_legend(units.into_iter().filter(is_shown));
+    let with_shares = sections.iter().filter(|it| !it.lacks_shares && !it.rows.is_empty());
+    let mut wholes = Vec::from_iter(with_shares.filter_map(|section| section.measures.first()));
+    wholes.dedup();
+    sentences.extend(match wholes[..] {
+        [] => None,
+        [only] => Some(format!("A share is of all the {only} in its table.")),
+        _ => Some("A share is of its table's total for the column that follows it.".to_owned()),
+    });
+    sentences
+}
