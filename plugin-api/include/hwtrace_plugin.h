@@ -47,6 +47,18 @@
 // [`Column::flags`]: for the host's use, and left out of `export`.
 #define Hwtrace_COLUMN_INTERNAL 2
 
+// [`Column::flags`]: it counts CPU cycles. Reports state such a unit. Since API 1.1.
+#define Hwtrace_COLUMN_CYCLES 4
+
+// [`Column::flags`]: it counts ticks of the hardware's own clock. Since API 1.1.
+#define Hwtrace_COLUMN_TICKS 8
+
+// [`Column::flags`]: it counts nanoseconds. Since API 1.1.
+#define Hwtrace_COLUMN_NANOSECONDS 16
+
+// [`Column::flags`]: it counts bytes. Since API 1.1.
+#define Hwtrace_COLUMN_BYTES 32
+
 // Stands for a CPU, thread or other id that is not known.
 #define Hwtrace_NO_ID 4294967295
 
@@ -306,6 +318,15 @@ typedef uint32_t Hwtrace_Role;
 #define Hwtrace_Role_BYTES 13
 // Not 0 for an access that both reads and writes, whichever its data source says.
 #define Hwtrace_Role_ATOMIC 14
+// The PCI function that made a request. Since API 1.1, as are the roles below.
+#define Hwtrace_Role_PCI_REQUESTER 15
+// The PCI function that answers a request.
+#define Hwtrace_Role_PCI_COMPLETER 16
+// The 4 KiB page of PCI memory space that a request is for.
+#define Hwtrace_Role_PCI_PAGE 17
+// Where the one packet is that the row stands for, as [`Position::as_time`](crate::Position::as_time)
+// gives it. With this in the first table, `dump` takes `--where`.
+#define Hwtrace_Role_PACKET 18
 
 typedef struct Hwtrace_Column {
   // Lower-case letters, digits and `_`.
@@ -353,6 +374,11 @@ typedef struct Hwtrace_Slice_Measure {
 } Hwtrace_Slice_Measure;
 
 // A section of the default report.
+//
+// Since API 1.1, a view whose title has one of its measures in braces is a finding: the report leads
+// with a sentence for each line of the title, in which each `{name}` is replaced by that key or
+// measure. A line that names a key is said of each group, and any other of all the rows, unless the
+// first measure in it is 0. A part in parentheses is left out if a value in it is absent.
 typedef struct Hwtrace_View {
   Hwtrace_Str title;
   // What to group by, as for `--sort`: columns, and the host's keys such as `symbol`.

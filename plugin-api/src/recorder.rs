@@ -37,6 +37,10 @@ impl<'a> Preset<'a> {
     }
 }
 
+/// A boolean option. If a recorder declares it, the host saves the machine's PCI devices beside the
+/// capture, unless the user sets it to false. Since API 1.1.
+pub const OPTION_SAVE_PCI_DEVICES: &str = "save_pci_devices";
+
 /// The user wants the kernel traced as well as user code.
 pub const RECORD_KERNEL: u64 = 0x1;
 /// The user named running processes to follow.

@@ -128,6 +128,15 @@ impl Role {
     pub const BYTES: Role = Role(13);
     /// Not 0 for an access that both reads and writes, whichever its data source says.
     pub const ATOMIC: Role = Role(14);
+    /// The PCI function that made a request. Since API 1.1, as are the roles below.
+    pub const PCI_REQUESTER: Role = Role(15);
+    /// The PCI function that answers a request.
+    pub const PCI_COMPLETER: Role = Role(16);
+    /// The 4 KiB page of PCI memory space that a request is for.
+    pub const PCI_PAGE: Role = Role(17);
+    /// Where the one packet is that the row stands for, as [`Position::as_time`](crate::Position::as_time)
+    /// gives it. With this in the first table, `dump` takes `--where`.
+    pub const PACKET: Role = Role(18);
 }
 
 /// [`Column::flags`]: shown in the row's `script` line.
@@ -248,6 +257,11 @@ impl<'a> Measure<'a> {
 }
 
 /// A section of the default report.
+///
+/// Since API 1.1, a view whose title has one of its measures in braces is a finding: the report leads
+/// with a sentence for each line of the title, in which each `{name}` is replaced by that key or
+/// measure. A line that names a key is said of each group, and any other of all the rows, unless the
+/// first measure in it is 0. A part in parentheses is left out if a value in it is absent.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]
 pub struct View<'a> {

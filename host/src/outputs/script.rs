@@ -25,7 +25,10 @@ pub static SCRIPT: OutputCommand = OutputCommand {
 const FIELDS: &str = "The fields to print, or +FIELD and -FIELD to change the usual ones";
 
 fn flags() -> Vec<Flag<OutputSettings>> {
-    let all_fields = format!("{FIELDS}: {}", Vec::from_iter(FieldList::names()).join(", "));
+    let all_fields = format!(
+        "{FIELDS}: {}, or any stored column of records",
+        Vec::from_iter(FieldList::names()).join(", ")
+    );
     let fields = arg!(-F --fields <LIST>).help(FIELDS).long_help(all_fields);
     vec![
         Flag::new(repeated(fields).allow_hyphen_values(true), FieldList::from_str, |it, fields| {

@@ -75,6 +75,8 @@ pub struct UnitMatcher {
     /// The sequence numbers of the first and the last TLP whose time was ambiguous.
     pub first_ambiguous: u64,
     pub last_ambiguous: u64,
+    /// The latency of the slowest transaction that has ended.
+    pub slowest: Option<u64>,
     /// In the order that they started.
     pub slots: Vec<Slot>,
     pub uses: FxHashMap<TransactionId, Uses>,
@@ -100,6 +102,7 @@ impl UnitMatcher {
             clock,
             first_ambiguous: u64::MAX,
             last_ambiguous: 0,
+            slowest: None,
             slots: Vec::new(),
             uses: FxHashMap::default(),
             requesters: Vec::new(),
@@ -206,6 +209,8 @@ impl UnitMatcher {
         {
             if let Some(outcome) = request.complete(completion, now) {
                 uses.has_completed = true;
+                self.slowest =
+                    self.slowest.max(Some(now.ticks.wrapping_sub(request.started.ticks)));
                 self.close(slot, outcome, now);
             }
             return;

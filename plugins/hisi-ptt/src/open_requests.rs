@@ -20,6 +20,8 @@ pub struct OpenRequests {
     clock: TimeUnwrapper,
     /// The sequence number of the last TLP whose time was ambiguous.
     last_ambiguous: u64,
+    /// The latency of the slowest transaction so far.
+    slowest: Option<u64>,
     open: FxHashMap<TransactionId, Transaction>,
     outstanding: u32,
     /// It has an entry for every requester that has made a request.
@@ -51,7 +53,15 @@ struct Inherited {
 impl OpenRequests {
     pub fn new(rules: MatchRules, clock: TimeUnwrapper) -> Self {
         let (open, outstanding_by_requester) = Default::default();
-        Self { rules, clock, last_ambiguous: 0, open, outstanding: 0, outstanding_by_requester }
+        Self {
+            rules,
+            clock,
+            last_ambiguous: 0,
+            slowest: None,
+            open,
+            outstanding: 0,
+            outstanding_by_requester,
+        }
     }
 
     fn add(&mut self, request: Transaction) {
@@ -111,6 +121,13 @@ impl OpenRequests {
         }
     }
 
+    /// A request that the end of the trace cut off counts as unanswered only if it had waited
+    /// twice as long as any other took.
+    fn is_in_flight(&self, request: &Transaction) -> bool {
+        (request.outcome, request.is_open) == (Outcome::StillOpen, false)
+            && self.slowest.is_some_and(|slowest| request.elapsed() < slowest.saturating_mul(2))
+    }
+
     fn end(&self, request: &mut Transaction, outcome: Outcome, now: Moment, matcher: &UnitMatcher) {
         request.end(outcome, now, self.last_ambiguous);
         request.is_time_ambiguous |= matcher.first_ambiguous <= now.sequence;
@@ -150,6 +167,12 @@ impl StreamState for OpenRequests {
                 self.end(&mut request, outcome, now, matcher);
                 inherited.ended.push(request);
             }
+        }
+        let answered = inherited.ended.iter().filter_map(Transaction::latency);
+        self.slowest = answered.chain(self.slowest).chain(matcher.slowest).max();
+        if matcher.first_interruption.is_some() {
+            let own = matcher.slots.iter_mut().map(|slot| &mut slot.transaction);
+            own.chain(&mut inherited.ended).for_each(|it| it.is_in_flight = self.is_in_flight(it));
         }
         inherited.ended.sort_unstable_by_key(row_order);
         inherited.claimed.sort_unstable();

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use hwtrace_plugin_api::{
-    OptionSpec, OptionType, Pmu, PmuFacts, Preset, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest,
-    Recorder, Recording, Result,
+    OPTION_SAVE_PCI_DEVICES, OptionSpec, OptionType, Pmu, PmuFacts, Preset, RECORD_KERNEL,
+    RECORD_PROCESSES, RecordRequest, Recorder, Recording, Result,
 };
 
 use crate::entry::EntryFormat;
@@ -35,6 +35,11 @@ impl Recorder for HisiPtt {
             "inbound (default), outbound, both, or the driver's 0 to 3",
         ),
         OptionSpec::new("format", OptionType::TEXT, "4dw (default), or 8dw for whole headers"),
+        OptionSpec::new(
+            OPTION_SAVE_PCI_DEVICES,
+            OptionType::BOOL,
+            "List the PCI devices beside the capture, so that reports name them (default)",
+        ),
     ];
 
     fn describe(pmu: Pmu<'_>, facts: &mut PmuFacts<'_>) -> Result<()> {

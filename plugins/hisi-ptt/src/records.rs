@@ -1,8 +1,8 @@
 //! The `records` table: one row for each TLP.
 
 use hwtrace_plugin_api::{
-    Aggregate, Column, ColumnBuffer, ColumnType as Type, Decoder, Description, Measure, Request,
-    Result, Role, RowWriter, Sink, Slice, Table, Unit, View,
+    Aggregate, COLUMN_BYTES, COLUMN_TICKS, Column, ColumnType as Type, Decoder, Description,
+    Measure, Position, Request, Result, Role, RowWriter, Sink, Slice, Table, Unit, View,
 };
 
 use crate::names::{ADDRESS_TYPES, FLAGS, HINTS, MESSAGES, ROUTINGS, STATUSES, TlpError, TlpKind};
@@ -11,17 +11,24 @@ use crate::stream::{EntryStream, StreamItem};
 use crate::time::{Ambiguity, TimeUnwrapper, TlpTime};
 use crate::tlp::Tlp;
 
-pub const TICKS: Column<'_> =
-    Column::new("ticks", Type::UNSIGNED, "Unwrapped time").role(Role::TICKS).listed();
+pub const TICKS: Column<'_> = Column::new("ticks", Type::UNSIGNED, "Unwrapped time")
+    .role(Role::TICKS)
+    .unit(COLUMN_TICKS)
+    .listed();
 pub const TYPE: Column<'_> =
     Column::new("type", Type::ENUM, "The TLP's type").labels(TlpKind::LABELS).listed();
 pub const REQUESTER: Column<'_> =
-    Column::new("requester", Type::PCI_ID, "The function that made the request").listed();
+    Column::new("requester", Type::PCI_ID, "The function that made the request")
+        .role(Role::PCI_REQUESTER)
+        .listed();
 pub const COMPLETER: Column<'_> =
-    Column::new("completer", Type::PCI_ID, "The function that answers").listed();
+    Column::new("completer", Type::PCI_ID, "The function that answers")
+        .role(Role::PCI_COMPLETER)
+        .listed();
 pub const TAG: Column<'_> = Column::new("tag", Type::UNSIGNED, "The 10-bit tag").listed();
 pub const ADDRESS: Column<'_> = Column::new("address", Type::HEX, "The bus address").listed();
-pub const PAGE: Column<'_> = Column::new("page", Type::HEX, "A memory request's 4 KiB page");
+pub const PAGE: Column<'_> =
+    Column::new("page", Type::HEX, "A memory request's 4 KiB page").role(Role::PCI_PAGE);
 pub const REGISTER: Column<'_> =
     Column::new("register", Type::HEX, "The byte offset in configuration space").listed();
 pub const LENGTH: Column<'_> =
@@ -29,14 +36,20 @@ pub const LENGTH: Column<'_> =
 pub const STATUS: Column<'_> =
     Column::new("status", Type::ENUM, "The completion status").labels(STATUSES).listed();
 pub const PAYLOAD_BYTES: Column<'_> =
-    Column::new("payload_bytes", Type::UNSIGNED, "Bytes of data carried").role(Role::BYTES);
+    Column::new("payload_bytes", Type::UNSIGNED, "Bytes of data carried")
+        .role(Role::BYTES)
+        .unit(COLUMN_BYTES);
+pub const REQUESTED_BYTES: Column<'_> =
+    Column::new("requested_bytes", Type::UNSIGNED, "Bytes that a read asks for").unit(COLUMN_BYTES);
 
-/// These columns come first. They are the only ones that depend on earlier TLPs.
-const TIME_COLUMNS: [Column<'_>; 2] = [
+/// These columns come first. They are the only ones that a TLP does not give on its own, and the
+/// first two depend on earlier TLPs.
+const STREAM_COLUMNS: [Column<'_>; 3] = [
     TICKS,
     Column::new("time_ambiguous", Type::ENUM, "Why the time since the last TLP may be wrong")
         .labels(Ambiguity::LABELS)
         .listed(),
+    Column::new("position", Type::HEX, "Where its entry is").role(Role::PACKET).internal(),
 ];
 
 columns!(Tlp {
@@ -99,6 +112,7 @@ columns!(Tlp {
     Column::new("dw3", Type::HEX, "Header word 3") => |tlp| Some(tlp.words[3]),
     Column::new("other_prefix", Type::HEX, "A prefix that is not a PASID").listed().internal()
         => |tlp| tlp.prefix().filter(|_| tlp.pasid().is_none()),
+    REQUESTED_BYTES => Tlp::requested_bytes,
     raw("word0") => raw_word::<0>,
     raw("word1") => raw_word::<1>,
     raw("word2") => raw_word::<2>,
@@ -117,19 +131,25 @@ const MEASURES: &[Measure<'_>] = &[
     Measure::count("tlps"),
     Measure::new("payload_bytes", Aggregate::SUM, "payload_bytes"),
     Measure::count("errors").filter("present(error)"),
+    Measure::new("read_bytes", Aggregate::SUM, "payload_bytes").filter("type in (CplD, CplDLk)"),
+    Measure::new("written_bytes", Aggregate::SUM, "payload_bytes")
+        .filter("type in (MWr, DMWr, IOWr, CfgWr0, CfgWr1)"),
+    Measure::new("requested_bytes", Aggregate::SUM, "requested_bytes"),
 ];
 
 const TRAFFIC: &str = "tlps,payload_bytes";
 
 const VIEWS: &[View<'_>] = &[
     View::new("Traffic by type", "type"),
-    View::new("Traffic by requester", "requester,type").measures(TRAFFIC).limit(20),
+    View::new("Traffic by requester", "requester,device,driver")
+        .measures("payload_bytes,read_bytes,written_bytes,requested_bytes,tlps")
+        .limit(20),
     View::new("Payload sizes", "payload_size")
         .filter("present(payload_size)")
         .measures(TRAFFIC)
         .limit(12),
-    View::new("Hottest pages", "page").filter("present(page)").measures(TRAFFIC).limit(10),
-    View::new("Errors", "error,requester,completer")
+    View::new("Hottest pages", "page,bar").filter("present(page)").measures(TRAFFIC).limit(10),
+    View::new("Errors", "error,requester,device,driver,completer")
         .filter("present(error)")
         .measures("tlps")
         .limit(20),
@@ -138,7 +158,7 @@ const VIEWS: &[View<'_>] = &[
 pub fn describe(description: &mut Description<'_>) {
     description.table(&Table {
         name: "records".into(),
-        columns: Slice::new(&[&TIME_COLUMNS, COLUMNS].concat()),
+        columns: Slice::new(&[&STREAM_COLUMNS, COLUMNS].concat()),
         measures: MEASURES.into(),
         views: VIEWS.into(),
         samples: Slice::EMPTY,
@@ -160,7 +180,7 @@ impl<'a, 't> RecordDecoder<'a, 't> {
         clocks: &'a Relay<'t, TimeUnwrapper>,
         request: &Request<'a>,
     ) -> Self {
-        let wants_time = request.columns.iter().any(|&column| column < TIME_COLUMNS.len() as u32);
+        let wants_time = request.columns.iter().any(|&column| column < 2);
         Self {
             stream,
             clocks: wants_time.then_some(clocks),
@@ -177,12 +197,25 @@ impl Decoder for RecordDecoder<'_, '_> {
         let mut clock = clocks.map(|clocks| TimeUnwrapper::before(clocks, stream, unit));
         stream.walk(unit, *batch_len, |item, span| match item {
             StreamItem::Entries => {
+                let (size, mut offset) = (stream.format.entry_bytes() as u64, span.offset as u64);
                 stream.read_strips(span, |tlps| {
                     if let Some(clock) = &mut clock {
                         times.clear();
                         times.extend(tlps.iter().map(|tlp| clock.advance(tlp)));
                     }
-                    writer.append(tlps.len(), |column, buffer| fill(column, tlps, times, buffer));
+                    let position = |index| Position {
+                        chunk: span.chunk as u64,
+                        offset: offset + index * size,
+                    };
+                    writer.append(tlps.len(), |column, buffer| match column {
+                        0 => buffer.fill(times, |time| Some(time.ticks)),
+                        1 => buffer.fill(times, |time| time.ambiguity.map(u64::from)),
+                        2 => buffer.fill(&Vec::from_iter(0..tlps.len() as u64), |&it| {
+                            Some(position(it).as_time())
+                        }),
+                        _ => FILL[column - STREAM_COLUMNS.len()](tlps, buffer),
+                    });
+                    offset += tlps.len() as u64 * size;
                 });
                 writer.flush(sink, span.chunk);
             }
@@ -193,13 +226,5 @@ impl Decoder for RecordDecoder<'_, '_> {
             StreamItem::End => {}
         });
         Ok(())
-    }
-}
-
-fn fill(column: usize, tlps: &[Tlp], times: &[TlpTime], buffer: &mut ColumnBuffer) {
-    match column {
-        0 => buffer.fill(times, |time| Some(time.ticks)),
-        1 => buffer.fill(times, |time| time.ambiguity.map(u64::from)),
-        _ => FILL[column - TIME_COLUMNS.len()](tlps, buffer),
     }
 }

@@ -109,6 +109,11 @@ impl Tlp {
         self.kind.is_known().then_some(4 * self.length_words() * u32::from(self.has_data()))
     }
 
+    /// The bytes that a read asks for, in whole words as its completions will carry them.
+    pub fn requested_bytes(&self) -> Option<u32> {
+        (self.kind.is_non_posted() & !self.has_data()).then_some(4 * self.length_words())
+    }
+
     pub fn traffic_class(&self) -> Option<u32> {
         self.has_whole_dw0().then_some(bits(self.dw0, 22, 20))
     }

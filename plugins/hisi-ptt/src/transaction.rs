@@ -33,6 +33,8 @@ pub struct Transaction {
     pub ended: Moment,
     pub is_open: bool,
     pub outcome: Outcome,
+    /// Whether the trace ended so soon after it that its answer may still have come.
+    pub is_in_flight: bool,
     /// Whether the time of any TLP in between was ambiguous.
     pub is_time_ambiguous: bool,
     /// How many requests were open once this one was sent. `None` if its completion is not traced.
@@ -82,6 +84,7 @@ impl Transaction {
             ended: now,
             is_open: true,
             outcome: Outcome::StillOpen,
+            is_in_flight: false,
             is_time_ambiguous: false,
             outstanding: None,
             completions: None,
@@ -91,6 +94,12 @@ impl Transaction {
     /// Ticks from the request to whatever ended it.
     pub fn elapsed(&self) -> u64 {
         self.ended.ticks.wrapping_sub(self.started.ticks)
+    }
+
+    /// Ticks to its last completion, if that came.
+    #[inline]
+    pub fn latency(&self) -> Option<u64> {
+        matches!(self.outcome, Outcome::Completed | Outcome::Failed).then_some(self.elapsed())
     }
 
     /// Adds a completion, and returns the outcome if no more are due.

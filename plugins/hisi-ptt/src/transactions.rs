@@ -1,14 +1,15 @@
 //! The `transactions` table: one row for each request that needs a completion, as it ends.
 
 use hwtrace_plugin_api::{
-    Aggregate, Column, ColumnType as Type, Decoder, Description, Measure, Request, Result, Role,
-    RowWriter, Sink, Slice, Table, Unit, View,
+    Aggregate, COLUMN_TICKS, Column, ColumnType as Type, Decoder, Description, Measure, Request,
+    Result, Role, RowWriter, Sink, Slice, Table, Unit, View,
 };
 
 use crate::matching::{Boundary, UnitMatcher};
 use crate::open_requests::{MatchedUnit, OpenRequests};
 use crate::records::{
-    ADDRESS, COMPLETER, LENGTH, PAGE, PAYLOAD_BYTES, REGISTER, REQUESTER, STATUS, TAG, TICKS, TYPE,
+    ADDRESS, COMPLETER, LENGTH, PAGE, PAYLOAD_BYTES, REGISTER, REQUESTED_BYTES, REQUESTER, STATUS,
+    TAG, TICKS, TYPE,
 };
 use crate::relay::Relay;
 use crate::settings::MatchedRequests;
@@ -31,30 +32,36 @@ columns!(&Transaction {
     LENGTH => |row| row.first.length(),
     Column::new("outcome", Type::ENUM, "How it ended").labels(Outcome::LABELS).listed()
         => |row| Some(row.outcome),
-    Column::new("unanswered", Type::BOOL, "Still open when its tag was reused or the trace ended")
+    Column::new("unanswered", Type::BOOL, "Its tag was reused, or it was overdue when the trace ended")
         => |row| Some(is_unanswered(row)),
     STATUS => |row| row.completions.map(|it| it.status),
     Column::new("completions", Type::UNSIGNED, "How many completions came").listed()
         => |row| Some(row.completions.map_or(0, |it| it.count)),
     PAYLOAD_BYTES => |row| Some(row.completions.map_or(0, |it| it.payload_bytes)),
-    Column::new("latency", Type::UNSIGNED, "Ticks to the last completion")
-        .role(Role::LATENCY).listed()
-        => |row| matches!(row.outcome, Outcome::Completed | Outcome::Failed).then_some(row.elapsed()),
-    Column::new("first_latency", Type::UNSIGNED, "Ticks to the first completion")
+    ticks("latency", "Ticks to the last completion").role(Role::LATENCY).listed()
+        => |row| row.latency(),
+    ticks("first_latency", "Ticks to the first completion")
         => |row| row.completions.filter(|_| row.outcome != Outcome::NoRequest)
             .map(|it| it.first_latency),
-    Column::new("waited", Type::UNSIGNED, "Ticks that an unanswered request was seen open").listed()
-        => |row| is_unanswered(row).then_some(row.elapsed()),
+    ticks("waited", "Ticks that a request with no answer was seen open").listed()
+        => |row| (is_unanswered(row) | row.is_in_flight).then_some(row.elapsed()),
     Column::new("time_ambiguous", Type::BOOL, "Set if time was ambiguous while it was open")
         .listed() => |row| row.is_time_ambiguous.then_some(true),
     Column::new("outstanding", Type::UNSIGNED, "Open requests when it was sent, including itself")
         .listed() => |row| row.outstanding.map(|open| open.all),
     Column::new("own_outstanding", Type::UNSIGNED, "Outstanding requests of the same requester")
         => |row| row.outstanding.map(|open| open.own),
+    Column::new("in_flight", Type::BOOL, "Still open when the trace ended, but not yet overdue")
+        => |row| Some(row.is_in_flight),
+    REQUESTED_BYTES => |row| row.first.requested_bytes(),
 });
 
+const fn ticks(name: &'static str, help: &'static str) -> Column<'static> {
+    Column::new(name, Type::UNSIGNED, help).unit(COLUMN_TICKS)
+}
+
 fn is_unanswered(row: &Transaction) -> bool {
-    matches!(row.outcome, Outcome::TagReused | Outcome::StillOpen)
+    matches!(row.outcome, Outcome::TagReused | Outcome::StillOpen) & !row.is_in_flight
 }
 
 const MEASURES: &[Measure<'_>] = &[
@@ -69,6 +76,9 @@ const MEASURES: &[Measure<'_>] = &[
     Measure::new("outstanding_max", Aggregate::MAX, "outstanding"),
     Measure::new("own_outstanding_max", Aggregate::MAX, "own_outstanding"),
     Measure::new("waited_max", Aggregate::MAX, "waited"),
+    Measure::count("in_flight").filter("in_flight"),
+    Measure::count("requests").filter("present(outstanding)"),
+    Measure::new("latency", Aggregate::SUM, "latency"),
 ];
 
 const fn latency(title: &'static str, sort: &'static str) -> View<'static> {
@@ -83,19 +93,46 @@ const fn latency(title: &'static str, sort: &'static str) -> View<'static> {
 
 const fn failures(sort: &'static str) -> View<'static> {
     View::new("Transactions that did not complete", sort)
-        .filter("!(outcome in (completed, not_traced))")
+        .filter("outcome == failed || unanswered")
         .measures("transactions,waited_max")
         .limit(20)
 }
 
-const DEVICE_VIEWS: &[View<'_>] =
-    &[latency("Latency by requester, in ticks", "requester,type"), failures("outcome,requester")];
+const fn undecided(sort: &'static str) -> View<'static> {
+    View::new("Transactions that the capture holds only in part", sort)
+        .filter("in_flight || outcome in (trace_lost, too_many, no_request)")
+        .measures("transactions,waited_max")
+        .limit(20)
+}
+
+const fn findings(sentences: &'static str, sort: &'static str) -> View<'static> {
+    View::new(sentences, sort).measures("unanswered,failed,in_flight,requests").limit(5)
+}
+
+const DEVICE_VIEWS: &[View<'_>] = &[
+    findings(
+        "{requester} ({device}, driver {driver}) got no answer to {unanswered} of its {requests} requests.\n\
+         {requester} ({device}, driver {driver}) got an error for {failed} of its {requests} requests.\n\
+         Requests that were merely in flight when the capture ended: {in_flight}.",
+        "requester,device,driver",
+    ),
+    latency("Latency by requester, in ticks", "requester,device,driver,type"),
+    failures("outcome,status,requester,device,driver"),
+    undecided("outcome,requester,device,driver"),
+];
 
 /// Here one root port makes all the requests, so rows are grouped by completer. A device that never
 /// answers can be identified only by the address.
 const HOST_VIEWS: &[View<'_>] = &[
-    latency("Latency by completer, in ticks", "completer,type"),
-    failures("outcome,completer,page"),
+    findings(
+        "The host got no answer to {unanswered} of its {requests} requests (to {bar}).\n\
+         The host got an error for {failed} of its {requests} requests (to {bar}).\n\
+         Requests that were merely in flight when the capture ended: {in_flight}.",
+        "bar",
+    ),
+    latency("Latency by completer, in ticks", "completer,completer_device,completer_driver,type"),
+    failures("outcome,status,completer,page,bar"),
+    undecided("outcome,completer,page,bar"),
 ];
 
 pub fn describe(description: &mut Description<'_>, matched: MatchedRequests) {

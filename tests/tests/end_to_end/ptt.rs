@@ -120,7 +120,8 @@ fn report_groups_by_type_whatever_the_address_width() {
         let report = case.every_path("report --format json").success().json();
         assert_eq!(report["totals"]["tlps"], 4);
         assert_eq!(report["totals"]["payload_bytes"], 16 + 4096 + 32);
-        let first = json!({"type": "MWr", "tlps": 2, "payload_bytes": 16 + 4096, "errors": 0});
+        let first = json!({"type": "MWr", "tlps": 2, "payload_bytes": 16 + 4096, "errors": 0,
+            "read_bytes": 0, "written_bytes": 16 + 4096, "requested_bytes": 0});
         assert_eq!(report["rows"][0], first);
 
         let line = ["report", "--format", "json", "--sort", "page", "--where"];
@@ -259,9 +260,104 @@ fn split_completions_match_across_buffers_and_wraps() {
         .every_path(format!("report --table transactions --format json {AS_COUNTER}"))
         .success()
         .json();
-    let totals = ["unanswered", "latency_max", "outstanding_max"].map(|it| &report["totals"][it]);
+    let totals = ["in_flight", "latency_max", "outstanding_max"].map(|it| &report["totals"][it]);
     assert_eq!(totals, [1, 100, 3]);
     case.run("report").success().prints("latency_p99").prints("still_open");
+}
+
+/// The disk reads 32 bytes and writes 16. Of its other reads, two get no answer, one is refused and
+/// one is in flight at the end. The NIC only asks.
+fn faulty_disk() -> Case {
+    let read = |tag| Tlp::read(DISK, tag, 0x1000, 8);
+    let (reused, overdue) = (read(1).at(10), read(2).at(11));
+    let early = [reused, overdue, read(1).at(20), read(1).completion(0).at(60)];
+    let late = [read(3).at(900), refusal(&read(3), 1).at(910), Tlp::write(DISK, 0x1000, 4).at(920)];
+    let last = [read(4).at(990), Tlp::read(NIC, 1, 0x2000, 100).at(1000)];
+    capture(Format::Dw4, &[&early[..], &late, &last].concat())
+}
+
+#[test]
+fn the_report_leads_with_what_failed_and_keeps_what_was_in_flight_apart() {
+    let case = faulty_disk();
+    let report = case.every_path(format!("report --format json {AS_COUNTER}")).success().json();
+    assert_eq!(["unanswered", "failed", "in_flight"].map(|it| &report["totals"][it]), [2, 1, 2]);
+    let sentences = [
+        "01:00.0 got no answer to 2 of its 5 requests.",
+        "01:00.0 got an error for 1 of its 5 requests.",
+        "Requests that were merely in flight when the capture ended: 2.",
+    ];
+    assert_eq!(report["notes"].as_array().unwrap()[..3], sentences);
+    let text =
+        case.run(format!("report {AS_COUNTER}")).success().prints("# In ticks: latency_p50").stdout;
+    let titles = Vec::from_iter(text.split("\n\n").skip(1).filter_map(|it| it.lines().next()));
+    assert_eq!(
+        titles[..2],
+        ["# Latency by requester, in ticks", "# Transactions that did not complete"]
+    );
+
+    let traffic = report["sections"].as_array().unwrap().iter();
+    let traffic = traffic.filter(|it| it["title"] == "Traffic by requester").map(|it| &it["rows"]);
+    let row = |requester, read, written, requested, tlps| {
+        json!({"requester": requester, "payload_bytes": read + written, "read_bytes": read,
+            "written_bytes": written, "requested_bytes": requested, "tlps": tlps})
+    };
+    assert_eq!(
+        Vec::from_iter(traffic),
+        [&json!([row("01:00.0", 32, 16, 160, 8), row("82:01.1", 0, 0, 400, 1)])]
+    );
+}
+
+const DEVICES: &str = "0000:01:00.0 144d:a808 driver=nvme name=nvme0 bar0=0x80000000-0x80003fff\n";
+
+#[test]
+fn saved_devices_are_named_by_their_ids_and_their_addresses() {
+    let case = faulty_disk();
+    case.write("perf.data.pci", DEVICES);
+    let sentence =
+        "# 01:00.0 (nvme0 [144d:a808], driver nvme) got no answer to 2 of its 5 requests.";
+    case.every_path(format!("report {AS_COUNTER}")).success().prints(sentence);
+    let report =
+        case.run("report --where driver==nvme --sort device --format json").success().json();
+    assert_eq!(
+        [&report["rows"][0]["device"], &report["totals"]["tlps"]],
+        [&json!("nvme0 [144d:a808]"), &json!(8)]
+    );
+    case.run("archive -o all.tar").success().says("archived: the PCI devices");
+    case.write("perf.data.pci", "01:00.0\n");
+    case.run("report").exits(1).says("perf.data.pci: line 1 is not a PCI device");
+    case.run(format!("report -i all.tar {AS_COUNTER}")).success().prints(sentence);
+    case.run_tool("tar", "-xf all.tar").success();
+    case.run(format!("report -i all {AS_COUNTER}")).success().prints(sentence);
+
+    let polls =
+        [0x8000_3010, 0x8000_4000].map(|address| Tlp::read(HOST, address as u16 >> 12, address, 1));
+    let case = buffers(terms(0, 3, 7), &[(Format::Dw4.encode(&polls), 0)]);
+    case.write("perf.data.pci", DEVICES);
+    let run =
+        case.run("report").success().prints("The host got no answer to 1 of its 1 requests.\n");
+    run.prints("1 of its 1 requests (to BAR 0 of 01:00.0 nvme0 [144d:a808], driver nvme).\n");
+}
+
+#[test]
+fn dump_takes_a_condition_and_script_takes_columns() {
+    let case = faulty_disk();
+    let all = case.run("dump").success().stdout;
+    let wanted = all.lines().filter(|line| line.starts_with(". ...") || line.contains(" tag=3 "));
+    let some = case.every_path("dump --where tag==3").success().stdout;
+    assert_eq!((Vec::from_iter(some.lines()), some.lines().count()), (wanted.collect(), 3));
+    case.run("dump --where tag==77").exits(1);
+    case.run("dump --demo --where tag==3").exits(2).says("leave out --where");
+
+    let line = |fields| {
+        case.every_path(format!("script --where requester==82:01.1 -F {fields}")).success().stdout
+    };
+    assert_eq!(line("tag,type,requested_bytes"), "tag=1 type=MRd requested_bytes=400\n");
+    let changed = line("-tag,+page");
+    assert!(
+        changed.contains("requester=82:01.1 address=") && changed.ends_with(" page=0x2000\n"),
+        "{changed}"
+    );
+    case.run("script -F reqester").exits(2).says("did you mean `requester`?");
 }
 
 #[test]
@@ -532,7 +628,8 @@ fn a_column_and_a_measure_of_one_name_stay_apart() {
     let case = capture(Format::Dw8, &[small, small, Tlp::write(NIC, 0x1000, 64)]);
     let first =
         |sort| case.run(format!("report --format json --sort {sort}")).json()["rows"][0].take();
-    let by_size = json!({"payload_bytes": 4, "tlps": 2, "total_payload_bytes": 8, "errors": 0});
+    let by_size = json!({"payload_bytes": 4, "tlps": 2, "total_payload_bytes": 8, "errors": 0,
+        "read_bytes": 0, "written_bytes": 8, "requested_bytes": 0});
     assert_eq!(first("payload_bytes"), by_size);
     assert_eq!(first("requester,total_payload_bytes")["requester"], "82:01.1");
 }

@@ -50,6 +50,7 @@ mod legend;
 pub mod mem;
 pub mod missing_symbols;
 pub mod needed_code;
+pub mod packets;
 pub mod report;
 mod row_consumer;
 pub mod stacks;

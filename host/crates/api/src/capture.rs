@@ -190,7 +190,8 @@ impl Capture {
         let answer = Decode { options: &options, ..self.decode() }.answer(traits, |attempt| {
             let input = attempt.input;
             let query = needed_code(input).then(|mappings, _| {
-                let lines = archive::write(&self.opened.raw, &mappings, path)?;
+                let has_pci_ids = input.traces.iter().any(|trace| trace.schema.has_pci_ids());
+                let lines = archive::write(&self.opened.raw, &mappings, has_pci_ids, path)?;
                 lines.into_iter().for_each(|line| input.remarks.note(line));
                 Ok(())
             });
@@ -208,8 +209,10 @@ impl Capture {
         );
         let mappings = Vec::from_iter(machine.mappings().filter(|it| it.kind == MapKind::Code));
         let damage = self.opened.raw.damage.clone();
-        let incomplete = !damage.is_empty();
-        let notes = [damage, archive::write(&self.opened.raw, &mappings, path)?].concat();
+        let (incomplete, has_pci_ids) =
+            (!damage.is_empty(), !self.opened.raw.pci_devices.is_empty());
+        let notes =
+            [damage, archive::write(&self.opened.raw, &mappings, has_pci_ids, path)?].concat();
         Ok(Outcome { notes, incomplete, ..Outcome::default() })
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use hwtrace_plugin_api::{Chunk, NO_ID, NO_TIME, Setting, Trace};
 
 use crate::Sideband;
+use crate::pci::PciDevices;
 use crate::perf::layout::ATTR_FREQ;
 use crate::perf::{MappedFile, PerfFile};
 use crate::periods::ChunkPeriods;
@@ -18,6 +19,8 @@ pub struct CaptureFile {
     pub path: PathBuf,
     pub traces: Vec<AuxTrace>,
     pub sideband: Sideband,
+    /// Empty unless they were saved with the capture.
+    pub pci_devices: PciDevices,
     /// A sentence for each way in which the input is damaged. Results are incomplete if there is
     /// any.
     pub damage: Vec<String>,

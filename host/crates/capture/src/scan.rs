@@ -6,17 +6,21 @@ use std::sync::Arc;
 use hwtrace_plugin_api::{AUX_OVERWRITE, Clock, NO_ID, NO_TIME};
 use rustc_hash::FxHashMap;
 
+use crate::archive::Archive;
 use crate::aux_records::AuxRecords;
 use crate::changes::SidebandBuilder;
 use crate::input::Unpacked;
 use crate::origin::RecordOrigin;
+use crate::pci::PciDevices;
 use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
-use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, SampleId, SampleRecord};
+use crate::perf::{
+    Body, Ending, Malformed, MappedFile, PerfFile, Record, Records, SampleId, SampleRecord,
+};
 use crate::periods::ChunkPeriods;
 use crate::splitter::RingSplitter;
 use crate::store::TraceStore;
 use crate::trace::{AuxTrace, BufferOwner};
-use crate::{CaptureFile, Change, Error, KCORE_DIR, Result, Sideband, folder_of, input};
+use crate::{CaptureFile, Change, DATA, Error, KCORE_DIR, Result, Sideband, folder_of, input};
 
 impl CaptureFile {
     /// Opens a perf.data: a file, a FIFO, `-` for standard input, or a `--kcore` folder. It may be
@@ -33,11 +37,40 @@ impl CaptureFile {
         capture.damage.splice(0..0, damage);
         capture.sideband.kcore_dir = input::kcore_dir(path, archive.as_ref());
         capture.sideband.folder = path.parent().map(Path::to_owned);
+        capture.read_pci_devices(archive.as_ref())?;
         capture.sideband.archive = archive.map(Arc::new);
         capture.other_files.extend(folder_of(path).map(|folder| folder.join(KCORE_DIR)));
         let file = input::file_of(path).metadata().ok().filter(|file| file.is_file());
         capture.sideband.modified = file.and_then(|file| file.modified().ok());
         Ok(capture)
+    }
+
+    /// A list from another machine is left over from an earlier capture of the same name.
+    fn read_pci_devices(&mut self, archive: Option<&Archive>) -> Result<()> {
+        let file = archive.map_or_else(|| input::file_of(&self.path), |_| self.path.join(DATA));
+        let path = PciDevices::path_beside(&file);
+        let found = match archive {
+            Some(archive) => archive.map(&path),
+            None => {
+                self.other_files.push(path.clone());
+                path.is_file().then(|| MappedFile::open(&path))
+            }
+        };
+        let Some(text) = found else { return Ok(()) };
+        let name = path.display();
+        let devices = PciDevices::parse(&String::from_utf8_lossy(
+            &text.map_err(Error::io(format!("cannot read {name}")))?,
+        ));
+        let devices = devices.map_err(|fault| Error::Input(format!("{name}: {fault}")))?;
+        let (ours, theirs) = (&self.sideband.hostname, &devices.host);
+        if ours == theirs || ours.is_empty() || theirs.is_empty() {
+            self.pci_devices = devices;
+        } else {
+            self.notes.push(format!(
+                "{name} is not used: it is from {theirs}, and the capture is from {ours}"
+            ));
+        }
+        Ok(())
     }
 
     /// Whether `path` is for [`CaptureFile::open`] rather than an importer. A pipe is assumed to be,

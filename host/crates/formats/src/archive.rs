@@ -6,16 +6,21 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use hwtrace_capture::text::printable;
-use hwtrace_capture::{CaptureFile, DATA, Error, Result};
-use hwtrace_program::code::{Bundle, MissingCause};
+use hwtrace_capture::{CaptureFile, DATA, Error, PciDevices, Result};
+use hwtrace_program::code::{Bundle, MissingCause, mount_point};
 use hwtrace_program::machine::Mapping;
 
 use crate::destination::Destination;
 use crate::readers::Readers;
 
 /// Archives `capture` and the files of `mappings`. Returns lines for the user, which list what went
-/// in and what is missing.
-pub fn write(capture: &CaptureFile, mappings: &[&Mapping], output: &Path) -> Result<Vec<String>> {
+/// in and what is missing. `has_pci_ids` says whether the trace refers to PCI devices.
+pub fn write(
+    capture: &CaptureFile,
+    mappings: &[&Mapping],
+    has_pci_ids: bool,
+    output: &Path,
+) -> Result<Vec<String>> {
     let perf = capture.perf().ok_or_else(|| {
         Error::Input(format!("{} is not a perf.data; copy it as it is", capture.path.display()))
     })?;
@@ -26,9 +31,19 @@ pub fn write(capture: &CaptureFile, mappings: &[&Mapping], output: &Path) -> Res
     bundle.add_kcore_dir(&capture.sideband)?;
     let mut listing = Vec::from_iter(bundle.listing().map(|line| format!("archived: {line}")));
     listing.extend(missing_binaries(mappings).map(|line| format!("not archived: {line}")));
+    let devices = has_pci_ids.then(|| pci_devices(capture)).flatten().map(|it| it.to_string());
+    listing.extend(has_pci_ids.then(|| match devices {
+        Some(_) => "archived: the PCI devices".to_owned(),
+        None => "not archived: the PCI devices, which only the traced machine has".to_owned(),
+    }));
     let manifest = manifest(&listing);
+    let devices_path = PciDevices::path_beside(DATA.as_ref());
     let own = [(Bundle::MANIFEST, manifest.as_bytes()), (DATA, perf.bytes())];
-    let files = own.into_iter().map(|(name, bytes)| (Path::new(name), bytes)).chain(bundle.files());
+    let files = own
+        .into_iter()
+        .map(|(name, bytes)| (Path::new(name), bytes))
+        .chain(devices.iter().map(|text| (&*devices_path, text.as_bytes())))
+        .chain(bundle.files());
     write_tar(&mut out, &folder, files, modified(&capture.path))?;
     out.commit()?;
     let tar = if output == *"-" { "ARCHIVE".as_ref() } else { &*output };
@@ -52,6 +67,21 @@ pub fn names(input: &Path, output: Option<&Path>) -> Result<(PathBuf, PathBuf)> 
             output.display()
         ))),
     }
+}
+
+/// Those that were saved with the capture, or else this machine's if it made the capture.
+fn pci_devices(capture: &CaptureFile) -> Option<PciDevices> {
+    let own = || {
+        let (sysfs, procfs) =
+            (mount_point("SYSFS_PATH", "/sys"), mount_point("PROCFS_PATH", "/proc"));
+        Some(PciDevices::of_machine(&sysfs, &procfs))
+            .filter(|it| it.host == capture.sideband.hostname)
+    };
+    Some(&capture.pci_devices)
+        .filter(|it| !it.is_empty())
+        .cloned()
+        .or_else(own)
+        .filter(|it| !it.is_empty())
 }
 
 /// A line for each binary whose code was found nowhere. Mappings that never had a file are left

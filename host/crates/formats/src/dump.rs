@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io::Write;
 use std::rc::Rc;
 
+use hwtrace_analysis::packets::SelectedPackets;
 use hwtrace_capture::text::printable;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::select::Filters;
@@ -25,28 +26,49 @@ pub fn dump<'a>(
     out: Destination,
 ) -> Result<Query<'a, ()>> {
     if input.selection.filters_code() || !(filters.pid.is_empty() && filters.comms.is_empty()) {
-        let reason =
-            "packets have no process or symbol, so dump takes only --cpu, --tid and --time";
+        let reason = "packets have no process or symbol, so dump takes only --cpu, --tid, --time and --where";
         return Err(Error::Usage(reason.to_owned()));
     }
     let is_per_thread = |trace: &OpenTrace<'_>| trace.chunks.iter().any(|chunk| chunk.tid != NO_ID);
     if !filters.tid.is_empty() && !input.traces.iter().any(is_per_thread) {
         return Err(Error::Usage("dump takes --tid only for a per-thread capture".to_owned()));
     }
+    let traces = 0..input.traces.len();
+    if !input.selection.filters_rows() {
+        return Ok(listing(input, traces.map(|_| None).collect(), out));
+    }
+    // A condition is on records, so a first decode finds the packets that those stand for.
+    let search = |trace| Ok(Query::of(SelectedPackets::new(input, trace)?).map(Some));
+    Ok(traces.map(search).collect::<Result<Query<'_, _>>>()?.then(move |selected, health| {
+        let mut query = listing(input, selected, out);
+        hwtrace_engine::run(input, query.analyses())?;
+        query.finish(health)
+    }))
+}
+
+/// Lists the `selected` packets of each trace, or all of them.
+fn listing<'a>(
+    input: &'a Input<'a>,
+    selected: Vec<Option<SelectedPackets<'a>>>,
+    out: Destination,
+) -> Query<'a, ()> {
     let out = Rc::new(RefCell::new(out));
-    let dump = |trace| Query::of(Dump { input, trace, out: Rc::clone(&out), last: None });
-    Ok(Query::from_iter((0..input.traces.len()).map(dump)).then(move |dumps, _| {
+    let dump = |(trace, selected)| {
+        Query::of(Dump { input, trace, selected, out: Rc::clone(&out), last: None })
+    };
+    Query::from_iter(selected.into_iter().enumerate().map(dump)).then(move |dumps, _| {
         if dumps.iter().all(|dump| dump.last.is_none()) {
             return Err(input.nothing_selected());
         }
         drop(dumps);
         Destination::commit_shared(out)
-    }))
+    })
 }
 
 struct Dump<'a> {
     input: &'a Input<'a>,
     trace: usize,
+    selected: Option<SelectedPackets<'a>>,
     out: Rc<RefCell<Destination>>,
     /// The source and chunk of the last heading.
     last: Option<(usize, usize)>,
@@ -56,11 +78,19 @@ impl<'a> Analysis<'a> for Dump<'a> {
     type Worker = PacketFormatter<'a>;
 
     fn needs(&self) -> Needs {
-        Needs { renders: true, ..Needs::new(self.trace, Stream::Packets, Order::BySource) }
+        Needs {
+            renders: true,
+            makes_rows: self.selected.is_some(),
+            ..Needs::new(self.trace, Stream::Packets, Order::BySource)
+        }
     }
 
     fn worker(&self) -> PacketFormatter<'a> {
-        PacketFormatter { input: self.input, trace: &self.input.traces[self.trace] }
+        PacketFormatter {
+            input: self.input,
+            trace: &self.input.traces[self.trace],
+            selected: self.selected.clone(),
+        }
     }
 
     fn join(&mut self, batch: &Batch, listing: &mut BatchListing) {
@@ -83,6 +113,7 @@ struct BatchListing {
 struct PacketFormatter<'a> {
     input: &'a Input<'a>,
     trace: &'a OpenTrace<'a>,
+    selected: Option<SelectedPackets<'a>>,
 }
 
 impl PacketFormatter<'_> {
@@ -101,6 +132,11 @@ impl PacketFormatter<'_> {
         )
     }
 
+    #[inline]
+    fn is_selected(&self, batch: &Batch, offset: u64) -> bool {
+        self.selected.as_ref().is_none_or(|selected| selected.has(batch.listing.chunk, offset))
+    }
+
     /// Packets have no times, so a chunk is listed whole if it was written during the `--time`
     /// window.
     fn admits(&self, source: usize, index: usize) -> bool {
@@ -116,7 +152,8 @@ impl Worker for PacketFormatter<'_> {
     type Prepared = BatchListing;
 
     fn process(&mut self, batch: &Batch) -> BatchListing {
-        let is_admitted = self.admits(batch.source, batch.listing.chunk);
+        let is_admitted = self.admits(batch.source, batch.listing.chunk)
+            && batch.listing.lines().any(|(offset, ..)| self.is_selected(batch, offset));
         BatchListing { is_admitted, is_plain: batch.listing.is_plain_text(), has_heading: false }
     }
 
@@ -127,8 +164,12 @@ impl Worker for PacketFormatter<'_> {
                 out.text(&self.heading(batch.source, batch.listing.chunk));
                 out.push(b'\n');
             }
-            for (offset, bytes, meaning) in
-                batch.listing.lines().take(packets.end).skip(packets.start)
+            for (offset, bytes, meaning) in batch
+                .listing
+                .lines()
+                .take(packets.end)
+                .skip(packets.start)
+                .filter(|it| self.is_selected(batch, it.0))
             {
                 out.text(".  ");
                 out.hex_padded(offset, 8);

@@ -68,6 +68,9 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     }
     let buffers = Buffers::choose(&settings, &events);
     events.notes.iter().chain(buffers.iter().flat_map(|it| &it.note)).for_each(|note| tell(note));
+    if events.saves_pci_devices && !settings.dry_run && settings.output != *"-" {
+        sysfs::save_pci_devices(&settings.output)?;
+    }
     if let Some(symbol) = settings.trigger.clone() {
         return trigger::record_until(&symbol, &host, settings, &events);
     }

@@ -1,7 +1,8 @@
 //! The choice of a preset, and the events that its plugin makes of it.
 
 use hwtrace_api::plugin_api::{
-    RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording, RecordingTarget, Setting, Str,
+    OPTION_SAVE_PCI_DEVICES, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording,
+    RecordingTarget, Setting, Str,
 };
 use hwtrace_api::text::{printable, unknown_name};
 use hwtrace_api::{Error, PluginValue, Result};
@@ -18,6 +19,7 @@ pub struct Events {
     pub largest_aux: Option<String>,
     pub needs_whole_cpus: bool,
     pub needs_kernel_access: bool,
+    pub saves_pci_devices: bool,
     pub notes: Vec<String>,
     has_event: bool,
 }
@@ -104,7 +106,10 @@ impl Events {
                     RECORD_PROCESSES,
                 ),
         };
-        let mut events = Self::default();
+        let saves_pci_devices =
+            recorder.options().iter().any(|it| it.name == OPTION_SAVE_PCI_DEVICES)
+                && request.option(OPTION_SAVE_PCI_DEVICES).is_none_or(|value| value != "false");
+        let mut events = Self { saves_pci_devices, ..Self::default() };
         let refusal = |reason| Error::Input(format!("cannot record {preset}: {reason}"));
         recorder.build(&request, &mut Recording::new(&mut events)).map_err(refusal)?;
         if !events.has_event {

@@ -1,10 +1,10 @@
 //! This machine's trace PMUs, and the plugin that records each.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hwtrace_api::plugin_api::{Pmu, RecorderTable};
-use hwtrace_api::{Error, Plugin, Registry, mount_point};
+use hwtrace_api::{Error, PciDevices, Plugin, Registry, Result, mount_point};
 
 /// A plugin that can record, and its PMUs on this machine.
 pub struct PmuGroup<'r> {
@@ -48,6 +48,12 @@ pub fn groups<'r>(registry: &'r Registry, wanted: Option<&glob::Pattern>) -> Vec
         Some(PmuGroup { plugin, recorder: plugin.recorder?, found })
     };
     registry.plugins().iter().filter_map(group).collect()
+}
+
+/// Lists this machine's PCI devices beside `capture`, where a decode looks for them.
+pub fn save_pci_devices(capture: &Path) -> Result<()> {
+    let (sysfs, procfs) = (mount_point("SYSFS_PATH", "/sys"), mount_point("PROCFS_PATH", "/proc"));
+    PciDevices::of_machine(&sysfs, &procfs).save_beside(capture)
 }
 
 /// Says that none of these groups has a PMU here.

@@ -121,7 +121,7 @@ fn is_right(
 }
 
 /// Asserts that no access has a wrong name, and that at least `percent` of the instructions which
-/// touch the program's objects have one.
+/// touch the program's objects have one. The programs have casts that cannot be named on purpose.
 fn check(source: &str, compiler: &str, percent: usize) {
     let case = capture(source, compiler);
     let truth = read_truth(&case);
@@ -147,14 +147,6 @@ fn check(source: &str, compiler: &str, percent: usize) {
             named.insert(format!("{code} in {symbol}: {origin}"), has_name);
         }
     }
-    eprintln!(
-        "{compiler}: {}/{} {:?}",
-        named.values().filter(|it| **it).count(),
-        named.len(),
-        Vec::from_iter(
-            named.iter().filter(|it| !it.1).map(|it| it.0.split(" in ").nth(1).unwrap())
-        )
-    );
     assert!(wrong.is_empty(), "{compiler} {source}: {wrong:#?}");
     let unnamed = Vec::from_iter(named.iter().filter(|it| !it.1).map(|it| it.0));
     let is_enough = named.len() > 10 && unnamed.len() * 100 <= named.len() * (100 - percent);
@@ -165,7 +157,7 @@ fn check(source: &str, compiler: &str, percent: usize) {
 fn gcc_programs_get_no_wrong_field() {
     for flags in ["-O0", "-O2 -gdwarf-4 -no-pie", "-O3 -flto", "-Os -fPIC -fomit-frame-pointer -gz"]
     {
-        check("fields.c", &format!("{GCC} {flags}"), 75);
+        check("fields.c", &format!("{GCC} {flags}"), 90);
     }
 }
 
@@ -174,7 +166,7 @@ fn clang_programs_get_no_wrong_field() {
     for flags in
         ["-O0", "-O2", "-O3 -fPIC -fomit-frame-pointer -gdwarf-4", "-O2 -march=armv8.2-a+sve"]
     {
-        check("fields.c", &format!("{CLANG} {flags}"), 75);
+        check("fields.c", &format!("{CLANG} {flags}"), 90);
     }
 }
 
@@ -197,7 +189,7 @@ fn rust_programs_get_no_wrong_field() {
     for level in [1, 3] {
         let flags =
             format!("--edition=2024 --target={RUST_TARGET} -Clinker={GCC} -Copt-level={level}");
-        check("fields.rs", &format!("rustc {flags}"), 75);
+        check("fields.rs", &format!("rustc {flags}"), 90);
     }
 }
 

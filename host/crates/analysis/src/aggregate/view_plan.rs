@@ -18,6 +18,7 @@ pub fn check_table(table: &Table) -> Result<(), String> {
         table
             .views
             .iter()
+            .chain(&table.findings)
             .try_for_each(|view| ViewPlan::new(table, view, &table.measures).map(drop))?;
         table.samples.iter().try_for_each(|sample| Filter::parse(&sample.filter, table).map(drop))
     };

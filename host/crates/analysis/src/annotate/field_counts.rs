@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, RowAccesses, Stream, Value, Worker};
 use hwtrace_plugin_api::{DataSource, Role};
-use hwtrace_program::code::Field;
+use hwtrace_program::code::DataField;
 use rustc_hash::FxHashMap;
 
 use crate::accesses::Accesses;
@@ -63,7 +63,7 @@ impl<'a> FieldCounter<'a> {
     }
 
     /// Every access is in one of these, in no particular order.
-    pub fn counts(&self) -> impl Iterator<Item = (Option<Field<'a>>, FieldCounts)> {
+    pub fn counts(&self) -> impl Iterator<Item = (Option<DataField<'a>>, FieldCounts)> {
         let field = |number: &Option<u64>| self.reader.access((*number)?).field;
         self.counts.iter().map(move |(number, &counts)| (field(number), counts))
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use hwtrace_capture::text::printable;
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{CACHE_LINE, Input, Query, Value};
-use hwtrace_program::code::{DataMember, DataType, Field};
+use hwtrace_program::code::{DataField, DataMember, DataType};
 
 use super::field_counts::{FieldCounter, FieldCounts};
 use super::functions::suggestion;
@@ -65,7 +65,7 @@ pub fn layouts<'a>(input: &'a Input<'a>, name: String) -> Result<Query<'a, Vec<T
         let (mut whole, mut types) = (FieldCounts::default(), BTreeMap::new());
         for (field, counts) in counter.counts() {
             whole += counts;
-            for field in field.iter().flat_map(Field::in_each_record) {
+            for field in field.iter().flat_map(DataField::in_each_record) {
                 let key = (&**field.object.name(), field.object.size());
                 types.entry(key).or_insert_with(Vec::new).push((field, counts));
             }
@@ -83,12 +83,12 @@ struct AccessedType<'a> {
     data_type: DataType<'a>,
     counts: FieldCounts,
     /// In order of offset.
-    fields: Vec<(Field<'a>, FieldCounts)>,
+    fields: Vec<(DataField<'a>, FieldCounts)>,
 }
 
 impl<'a> AccessedType<'a> {
     /// `fields` are in the copies that each unit has of one type.
-    fn new(mut fields: Vec<(Field<'a>, FieldCounts)>) -> Self {
+    fn new(mut fields: Vec<(DataField<'a>, FieldCounts)>) -> Self {
         fields.sort_by_key(|(field, _)| (field.offset, field.object.position()));
         Self { data_type: fields[0].0.object, counts: total(&fields), fields }
     }
@@ -102,7 +102,7 @@ impl<'a> AccessedType<'a> {
 }
 
 fn total<'f, 'a: 'f>(
-    fields: impl IntoIterator<Item = &'f (Field<'a>, FieldCounts)>,
+    fields: impl IntoIterator<Item = &'f (DataField<'a>, FieldCounts)>,
 ) -> FieldCounts {
     let mut total = FieldCounts::default();
     fields.into_iter().for_each(|&(_, counts)| total += counts);
@@ -155,7 +155,7 @@ fn choose<'t, 'a>(
 }
 
 struct LayoutBuilder<'f, 'a> {
-    fields: &'f [(Field<'a>, FieldCounts)],
+    fields: &'f [(DataField<'a>, FieldCounts)],
     lines: Vec<LayoutLine>,
     /// The last cache line that has been marked.
     line: u64,

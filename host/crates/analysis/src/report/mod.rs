@@ -3,6 +3,7 @@
 mod call_graph;
 mod callers;
 mod children;
+mod findings;
 mod flow;
 mod inclusive;
 mod options;

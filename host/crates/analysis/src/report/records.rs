@@ -2,9 +2,10 @@
 
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::{Table, View};
-use hwtrace_engine::{Input, Query};
+use hwtrace_engine::{Input, Key, Query};
 use hwtrace_plugin_api::{ColumnType, Role};
 
+use super::findings::Findings;
 use super::options::{ReportDetail, ReportOptions};
 use crate::aggregate::{Grouping, Sort};
 use crate::calls::{call_rows, calls_table};
@@ -19,31 +20,65 @@ pub fn report<'a>(
     let tables = &input.traces[trace].schema.tables;
     let main = input.traces[trace].table(options.table.as_deref())?;
     let (first, with_all_measures, has_keys) = sorted_view(&tables[main], options);
-    let mut others = Vec::new();
-    if !has_keys && options.detail != ReportDetail::MainTable {
-        let joins = |table| options.table.is_none() && input.selection.suits(table);
-        for (index, table) in
-            tables.iter().enumerate().filter(|&(index, table)| index == main || joins(table))
-        {
-            let views = table.views.iter().skip(usize::from(index == main && has_main_view(table)));
-            others.extend(views.map(|view| (index, view.clone())));
-        }
-    }
+    let is_whole = !has_keys && options.detail != ReportDetail::MainTable;
+    let joins = |table| options.table.is_none() && input.selection.suits(table);
     let mut views = vec![(first, Grouping::new(input, trace, main, &with_all_measures)?)];
-    for (table, view) in others {
-        let grouping = Grouping::new(input, trace, table, &view)?;
-        views.push((view, grouping));
+    // The table of each of the views.
+    let (mut owners, mut findings) = (vec![main], Vec::new());
+    for (index, table) in
+        tables.iter().enumerate().filter(|&(it, table)| is_whole && (it == main || joins(table)))
+    {
+        let group = |view| {
+            let view = without_empty_keys(input, table, view);
+            Grouping::new(input, trace, index, &view).map(|grouping| (view, grouping))
+        };
+        for view in table.views.iter().skip(usize::from(index == main && has_main_view(table))) {
+            views.push(group(view)?);
+            owners.push(index);
+        }
+        for view in &table.findings {
+            let (view, grouping) = group(view)?;
+            findings.push(Query::of(grouping).map(move |it| (index, Findings::new(&view, it))));
+        }
     }
     let ReportOptions { limit, detail, .. } = *options;
     let query = |(view, grouping): (View, _)| {
         Query::of(grouping)
             .map(move |grouping| (View { limit: limit.or(view.limit), ..view }, grouping))
     };
-    Ok(Query::from_iter(views.into_iter().map(query)).map(move |views| {
-        let summary = summarise(views, detail);
-        let units = tables.iter().flat_map(|table| units(table, &table.measures));
-        Summary { notes: legend(&summary.sections, units), ..summary }
+    let both = Query::from_iter(views.into_iter().map(query)).and(Query::from_iter(findings));
+    Ok(both.map(move |(views, findings)| {
+        let Summary { mut totals, sections, mut notes } = summarise(views, detail);
+        // A person gets the tables that say more about a culprit first, and a program a fixed order.
+        let mut sections = Vec::from_iter(owners.into_iter().zip(sections));
+        let blames = |table| findings.iter().any(|(own, it)| *own == table && it.has_culprit);
+        sections
+            .sort_by_key(|&(table, _)| detail != ReportDetail::RowsWithinLimits || !blames(table));
+        let sections = Vec::from_iter(sections.into_iter().map(|(_, section)| section));
+        for (_, found) in findings {
+            let is_new = |(name, _): &(String, _)| totals.iter().all(|(known, _)| known != name);
+            totals.extend(Vec::from_iter(found.totals.into_iter().filter(is_new)));
+            notes.extend(found.sentences);
+        }
+        notes.extend(legend(
+            &sections,
+            tables.iter().flat_map(|table| units(table, &table.measures)),
+        ));
+        Summary { totals, sections, notes }
     }))
+}
+
+/// Leaves the keys that name devices out of a plugin's view, if the capture has none.
+fn without_empty_keys(input: &Input<'_>, table: &Table, view: &View) -> View {
+    let is_empty = |name: &str| {
+        let key = Key::parse(name, table, "sort key");
+        input.capture.pci_devices.is_empty()
+            && matches!(key, Ok(Key::Derived(it)) if it.names_devices())
+    };
+    View {
+        sort: view.sort.iter().filter(|name| !is_empty(name)).cloned().collect(),
+        ..view.clone()
+    }
 }
 
 /// The report of the table of calls.

@@ -2,7 +2,7 @@
 
 pub use hwtrace_capture::text::UNKNOWN;
 use hwtrace_capture::text::{duration, unknown_name};
-use hwtrace_capture::{CaptureFile, Error, Result};
+use hwtrace_capture::{CaptureFile, Error, PciDevices, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
 use hwtrace_program::code::{DataAccess, Symbol, source_name};
 use hwtrace_program::machine::Machine;
@@ -39,6 +39,8 @@ pub(super) enum Formula {
     Interval(u64),
     /// A name for the value in the column with this role.
     Name(Role, fn(u64) -> Value),
+    /// A name from the traced machine's PCI devices, for the value in the column with this role.
+    Pci(Role, fn(&PciDevices, u64) -> Option<String>),
     /// A number computed from the column with this role. It rewrites a whole batch in one call.
     Number(Role, fn(&mut Cells, &CaptureFile)),
     /// A name for the row's data address if it is in a variable. Any other has that of its mapping.
@@ -151,6 +153,16 @@ derived_columns! {
             let topology = capture.perf().map(|perf| &perf.features().memory_topology);
             update(cells, |at| topology?.node_of(at))
         });
+    DEVICE: ["device"], TEXT, "The requester's name and IDs, such as nvme0 [144d:a808]",
+        Formula::Pci(Role::PCI_REQUESTER, |devices, id| Some(devices.with_id(id)?.label()));
+    DRIVER: ["driver"], TEXT, "The requester's driver",
+        Formula::Pci(Role::PCI_REQUESTER, driver_name);
+    COMPLETER_DEVICE: ["completer_device"], TEXT, "The completer's name and IDs",
+        Formula::Pci(Role::PCI_COMPLETER, |devices, id| Some(devices.with_id(id)?.label()));
+    COMPLETER_DRIVER: ["completer_driver"], TEXT, "The completer's driver",
+        Formula::Pci(Role::PCI_COMPLETER, driver_name);
+    BAR: ["bar"], TEXT, "The device, its driver and its BAR that the address is in",
+        Formula::Pci(Role::PCI_PAGE, PciDevices::bar_at);
     LATENCY_FROM: ["latency_from"], DECIMAL, "The latency, rounded down to a power of two",
         Formula::Number(Role::LATENCY, |cells, _| {
             update(cells, |latency| Some(latency.checked_ilog2().map_or(0, |power| 1 << power)))
@@ -201,13 +213,18 @@ impl DerivedColumn {
             Formula::Place(..) => Some(Role::CODE_ADDRESS),
             Formula::Target(_) => Some(Role::BRANCH_TARGET),
             Formula::Interval(_) => Some(Role::TIME),
-            Formula::Name(role, _) | Formula::Number(role, _) => Some(role),
+            Formula::Name(role, _) | Formula::Number(role, _) | Formula::Pci(role, _) => Some(role),
             Formula::Data(_) | Formula::Field(_) => Some(Role::DATA_ADDRESS),
         }
     }
 
     pub(super) fn is_of_place(self) -> bool {
         matches!(self.formula, Formula::Place(..))
+    }
+
+    /// Whether it is empty unless the capture has its machine's PCI devices.
+    pub fn names_devices(self) -> bool {
+        matches!(self.formula, Formula::Pci(..))
     }
 
     /// Whether it depends on the code address, rather than on the thread.
@@ -265,6 +282,10 @@ pub(super) fn mode_name(mode: Mode) -> Option<&'static str> {
 fn source(at: Place<'_>, format: fn(&str, u32) -> Value) -> Option<Value> {
     let row = at.mapping?.source_row(at.address?)?;
     Some(format(row.file?, row.line))
+}
+
+fn driver_name(devices: &PciDevices, id: u64) -> Option<String> {
+    Some(devices.with_id(id)?.driver.as_deref().unwrap_or("none").to_owned())
 }
 
 /// The name of the first of `flags` that a data source has.

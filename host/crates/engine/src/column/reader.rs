@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use hwtrace_capture::CaptureFile;
+use hwtrace_capture::{CaptureFile, PciDevices};
 use hwtrace_plugin_api::{ColumnType, ContextId};
 use hwtrace_program::code::{DataAccess, Symbol};
 use hwtrace_program::machine::{Interner, Machine};
@@ -36,7 +36,8 @@ enum ReadMethod<'a> {
     Stored(&'a Column),
     Place(Box<RowPlaces<'a>>),
     Interval(u64),
-    Name(ValueNames),
+    Name(ValueNames, fn(u64) -> Value),
+    Pci(ValueNames, fn(&PciDevices, u64) -> Option<String>, &'a PciDevices),
     Number(fn(&mut Cells, &CaptureFile), &'a CaptureFile),
     Data(Box<DataNames<'a>>),
     Field(Box<FieldValues<'a>>),
@@ -54,9 +55,9 @@ impl<'a> ColumnReader<'a> {
                     ReadMethod::Place(RowPlaces::of_targets(machine, table, column).into())
                 }
                 Formula::Interval(length) => ReadMethod::Interval(length),
-                Formula::Name(_, name) => {
-                    let (names, by_value) = Default::default();
-                    ReadMethod::Name(ValueNames { name, names, by_value })
+                Formula::Name(_, name) => ReadMethod::Name(ValueNames::default(), name),
+                Formula::Pci(_, name) => {
+                    ReadMethod::Pci(ValueNames::default(), name, &capture.pci_devices)
                 }
                 Formula::Number(_, compute) => ReadMethod::Number(compute, capture),
                 Formula::Field(value) => {
@@ -95,9 +96,21 @@ impl<'a> ColumnReader<'a> {
                 let values = values.iter().map(|time| time - time % length).collect();
                 Cells { values, present: present.clone() }
             }
-            ReadMethod::Name(names) => {
+            ReadMethod::Name(names, name) => {
                 let Cells { values, present } = input();
-                Cells { values: names.numbers(values), present: present.clone() }
+                Cells { values: names.numbers(values, *name), present: present.clone() }
+            }
+            ReadMethod::Pci(names, name, devices) => {
+                let name =
+                    |cell| name(devices, cell).map_or(Value::Absent, |it| it.as_str().into());
+                let (values, nameless) =
+                    (names.numbers(&input().values, name), names.number(Value::Absent));
+                let present = input()
+                    .present
+                    .iter()
+                    .zip(&values)
+                    .map(|(&is, &it)| is && it != nameless.into());
+                Cells { present: present.collect(), values }
             }
             ReadMethod::Place(places) => {
                 let mut cells =
@@ -129,7 +142,7 @@ impl<'a> ColumnReader<'a> {
     pub fn value(&self, cell: u64) -> Value {
         match &self.method {
             ReadMethod::Stored(column) => column.value(cell),
-            ReadMethod::Name(names) => {
+            ReadMethod::Name(names, _) | ReadMethod::Pci(names, ..) => {
                 names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
             }
             ReadMethod::Data(names) => {
@@ -148,17 +161,19 @@ impl<'a> ColumnReader<'a> {
 }
 
 /// Numbers the names of a stored column's values.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct ValueNames {
-    name: fn(u64) -> Value,
     names: Arc<Interner<Value>>,
     by_value: PairCache,
 }
 
 impl ValueNames {
-    fn numbers(&mut self, values: &[u64]) -> Vec<u64> {
-        let number =
-            |pair: Pair| self.names.intern((self.name)(pair.cell().unwrap_or(0)), |_| ()).0;
+    fn number(&self, name: Value) -> u32 {
+        self.names.intern(name, |_| ()).0
+    }
+
+    fn numbers(&mut self, values: &[u64], name: impl Fn(u64) -> Value) -> Vec<u64> {
+        let number = |pair: Pair| self.names.intern(name(pair.cell().unwrap_or(0)), |_| ()).0;
         let mut numbers = Vec::new();
         self.by_value.extend(&mut numbers, 0, values, number);
         numbers

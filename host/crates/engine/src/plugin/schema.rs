@@ -31,6 +31,10 @@ impl Schema {
         self.offers & what != 0
     }
 
+    pub fn has_pci_ids(&self) -> bool {
+        self.tables.iter().flat_map(|table| &table.columns).any(|it| it.kind == ColumnType::PCI_ID)
+    }
+
     /// The first table whose rows have code addresses, and its index.
     pub fn code_table(&self) -> Option<(usize, &Table)> {
         self.tables.iter().enumerate().find(|(_, table)| table.role(Role::CODE_ADDRESS).is_some())
@@ -51,6 +55,8 @@ pub struct Table {
     /// Never empty: a table that declares none counts its `records`.
     pub measures: Vec<Measure>,
     pub views: Vec<View>,
+    /// The views whose titles are templates of sentences.
+    pub findings: Vec<View>,
     pub samples: Vec<SampleSpec>,
 }
 
@@ -215,11 +221,15 @@ impl From<&api::Table<'_>> for Table {
     fn from(table: &api::Table<'_>) -> Self {
         let count = [api::Measure::count("records")];
         let measures = if table.measures.is_empty() { &count[..] } else { &table.measures };
+        let is_finding =
+            |view: &View| view.measures.iter().any(|it| view.title.contains(&format!("{{{it}}}")));
+        let (findings, views) = table.views.iter().map(View::from).partition(is_finding);
         Self {
             name: table.name.to_string(),
             columns: table.columns.iter().map(Column::from).collect(),
             measures: measures.iter().map(Measure::from).collect(),
-            views: table.views.iter().map(View::from).collect(),
+            views,
+            findings,
             samples: table.samples.iter().map(SampleSpec::from).collect(),
         }
     }

@@ -3,8 +3,6 @@
 use std::ops::{BitOr, Sub};
 use std::str::FromStr;
 
-use hwtrace_capture::text::unknown_name;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ScriptFields(u32);
 
@@ -51,9 +49,8 @@ impl ScriptFields {
         Self::NAMED.iter().map(|(name, _)| *name)
     }
 
-    fn named(name: &str) -> Result<Self, String> {
-        let found = Self::NAMED.iter().find(|(known, _)| *known == name);
-        found.map(|(_, field)| *field).ok_or_else(|| unknown_name("field", name, Self::names()))
+    fn named(name: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|(known, _)| *known == name).map(|(_, field)| *field)
     }
 }
 
@@ -75,12 +72,14 @@ impl Sub for ScriptFields {
 }
 
 /// One `-F`: a list of fields, or of `+FIELD` and `-FIELD`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct FieldList {
     /// Whether it starts from no fields, rather than from those so far.
     replaces: bool,
     added: ScriptFields,
     removed: ScriptFields,
+    /// The other names, which must be columns of records, and whether each is added.
+    pub(super) columns: Vec<(String, bool)>,
 }
 
 impl FieldList {
@@ -90,7 +89,28 @@ impl FieldList {
     }
 
     pub(super) fn apply(&self, fields: ScriptFields) -> ScriptFields {
-        (fields.only_if(!self.replaces) - self.removed) | self.added
+        let adds_columns = self.columns.iter().any(|(_, is_added)| *is_added);
+        (fields.only_if(!self.replaces) - self.removed)
+            | self.added
+            | ScriptFields::SYNTH.only_if(adds_columns)
+    }
+
+    /// The columns that a line lists after this, if it had `listed` before. `has` says whether the
+    /// table has a column, and `is_shown` whether the line had any.
+    pub(super) fn apply_to_columns<'n>(
+        &'n self,
+        listed: &mut Vec<&'n str>,
+        is_shown: bool,
+        has: impl Fn(&str) -> bool,
+    ) {
+        let own = Vec::from_iter(self.columns.iter().filter(|(name, _)| has(name)));
+        if !own.is_empty() && (self.replaces || !is_shown) {
+            listed.clear();
+        }
+        for (name, is_added) in own {
+            listed.retain(|known| known != name);
+            listed.extend(is_added.then_some(name.as_str()));
+        }
     }
 
     /// Whether a branch's target stays in the line. perf drops it for any `-F` that is about more
@@ -116,7 +136,11 @@ impl FromStr for FieldList {
             return Err("give every field a + or a -, or none of them".into());
         }
         for word in words {
-            let field = ScriptFields::named(word.trim_start_matches(['+', '-']))?;
+            let name = word.trim_start_matches(['+', '-']);
+            let Some(field) = ScriptFields::named(name) else {
+                list.columns.push((name.to_owned(), !word.starts_with('-')));
+                continue;
+            };
             (list.added, list.removed) = match word.starts_with('-') {
                 true => (list.added - field, list.removed | field),
                 false => (list.added | field, list.removed - field),
@@ -139,6 +163,5 @@ mod tests {
         assert_eq!(chosen("+addr,-comm"), Ok(ScriptFields::IP | ScriptFields::ADDR));
         assert_eq!(chosen("hw:tid,addr"), Ok(ScriptFields::TID | ScriptFields::ADDR));
         assert!(chosen("ip,+addr").unwrap_err().contains("+ or a -"));
-        assert!(chosen("brstak").unwrap_err().contains("`brstack`"));
     }
 }

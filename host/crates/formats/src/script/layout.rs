@@ -3,12 +3,13 @@
 use hwtrace_analysis::itrace::{SampleEvent, SampleKind, SamplePlan};
 use hwtrace_capture::perf::Attr;
 use hwtrace_capture::perf::layout::sample;
-use hwtrace_capture::text::printable;
+use hwtrace_capture::text::{printable, unknown_name};
+use hwtrace_capture::{Error, Result};
 use hwtrace_engine::UNKNOWN;
 use hwtrace_engine::plugin::Column;
 use hwtrace_plugin_api::Role;
 
-use super::fields::ScriptFields;
+use super::fields::{FieldList, ScriptFields};
 use super::options::ScriptOptions;
 use crate::encode::CellWriter;
 
@@ -31,6 +32,22 @@ pub struct ListedColumn<'a> {
     /// What goes before its value.
     pub label: String,
     pub writer: CellWriter,
+}
+
+/// Checks that each name in `-F` is one of perf's fields, or a column of an event's table.
+pub fn check_fields(plan: &SamplePlan<'_>, options: &ScriptOptions) -> Result<()> {
+    let columns =
+        plan.events.iter().filter_map(|event| plan.table(event)).flat_map(|it| &it.columns);
+    let columns = columns.filter(|it| it.listed || !it.internal).map(|it| it.name.as_str());
+    let mut names = options.fields.iter().flat_map(|list| &list.columns);
+    match names.find(|(name, _)| !columns.clone().any(|column| column == name)) {
+        Some((name, _)) => Err(Error::Usage(unknown_name(
+            "field",
+            name,
+            FieldList::names().map(|it| -> &str { it }).chain(columns),
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl<'a> LineLayout<'a> {
@@ -105,13 +122,17 @@ impl<'a> LineLayout<'a> {
             label: format!(" {}=", column.name),
             writer: CellWriter::new(column.kind, |text| printable(text).as_bytes().to_vec()),
         };
-        layout.listed = table
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| it.listed || shows_all && !it.internal)
-            .map(listed)
-            .collect();
+        let usual = table.columns.iter().filter(|it| it.listed || shows_all && !it.internal);
+        let (mut names, mut fields) =
+            (Vec::from_iter(usual.map(|it| it.name.as_str())), layout.fields);
+        for list in &options.fields {
+            list.apply_to_columns(&mut names, fields.has(ScriptFields::SYNTH), |it| {
+                table.column(it).is_ok()
+            });
+            fields = list.apply(fields);
+        }
+        let indexes = names.into_iter().filter_map(|name| table.column(name).ok());
+        layout.listed = indexes.map(|index| listed((index, &table.columns[index]))).collect();
         layout
     }
 }

@@ -14,7 +14,7 @@ use hwtrace_plugin_api::ContextId;
 
 use super::fields::ScriptFields;
 use super::last_lines::{KeptLine, LastLines};
-use super::layout::LineLayout;
+use super::layout::{LineLayout, check_fields};
 use super::line_head::LineHead;
 use super::lines::LineRenderer;
 use super::merger::LineMerger;
@@ -50,6 +50,7 @@ pub fn script<'a>(
             options.graph_functions.iter().map(|it| SymbolPattern::new(it)).collect();
     }
     plan.only_calls = options.view == Some(TraceView::Calls);
+    check_fields(&plan, &options)?;
     let printer = ScriptPrinter::new(&plan, options, out);
     plan.wants_depth = printer.prints(ScriptFields::CALLINDENT);
     plan.wants_details = printer.prints(ScriptFields::DETAILS);

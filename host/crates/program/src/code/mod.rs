@@ -46,7 +46,7 @@ mod vdso;
 pub use bundle::Bundle;
 pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
-pub use data::{DataAccess, DataOrigin, Field};
+pub use data::{DataAccess, DataField, DataOrigin};
 pub use debuginfod::Debuginfod;
 pub use dwarf::{
     DataMember, DataType, DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame, SourceLine,

@@ -19,7 +19,7 @@ pub struct Target {
     run: fn(&Case, Choice, &[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 22] = [
+pub const TARGETS: [Target; 23] = [
     traces::PERF_DATA,
     traces::INFO,
     traces::FRAMES,
@@ -42,6 +42,7 @@ pub const TARGETS: [Target; 22] = [
     text::ITRACE,
     text::FILTERS,
     text::CONFIG,
+    text::PCI,
 ];
 
 impl Target {

@@ -35,6 +35,23 @@ pub const SNAPSHOT: Target = Target {
     },
 };
 
+/// The list of PCI devices beside a sound capture.
+pub const PCI: Target = Target {
+    name: "pci",
+    seeds: || {
+        vec![b"host\n0000:01:00.0 144d:a808 driver=nvme name=nvme0 bar0=0x1000-0x3fff\n".into()]
+    },
+    run: |case, choice, devices| {
+        install(case, Specimen::Ptt);
+        case.write("perf.data.pci", devices);
+        choice.run(
+            case,
+            "perf.data",
+            choice.pick(&["report", "report --sort bar,completer_device"]),
+        )
+    },
+};
+
 fn write_snapshot(case: &Case) {
     Specimen::ete().snapshot(case, &Specimen::program(), &trace_of(Specimen::Ete));
 }

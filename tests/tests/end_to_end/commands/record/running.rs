@@ -4,7 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use hwtrace_tests::interruptible;
+use hwtrace_tests::perf::{Header, PMU_TYPE};
+use hwtrace_tests::ptt::{Format, Tlp};
+use hwtrace_tests::{Run, interruptible};
 
 use super::machine::Machine;
 
@@ -39,6 +41,50 @@ fn ctrl_c_lets_perf_finish_its_file() {
     machine.case.run_tool("sh", ["-c", &format!("kill -INT {}", child.id())]).success();
     child.wait().unwrap();
     assert_eq!(machine.case.read("perf.data"), "whole\n");
+}
+
+#[test]
+fn the_pci_devices_are_saved_for_a_pcie_trace_alone() {
+    const DISK: &str = "pci0000:00/0000:00:10.0/0000:01:00.0";
+    let machine = machine("true").ptt("hisi_ptt0_2", 0).device("pci", DISK, "vendor", "0x144d");
+    let (case, folder) = (&machine.case, machine.case.path("sys/devices").join(DISK));
+    case.write("proc/sys/kernel/hostname", "server7\n");
+    case.write(folder.join("device"), "0xa808\n");
+    case.write(folder.join("nvme/nvme0/state"), "live\n");
+    // The host bridge translates this BAR, and the second is for I/O.
+    case.write(
+        folder.join("resource"),
+        "0x480000000 0x480003fff 0x140204\n0x0 0x0 0x0\n0x1000 0x10ff 0x40101\n",
+    );
+    case.write(folder.join("config"), [&[0; 16][..], &0x8000_0004_u64.to_le_bytes()].concat());
+    std::os::unix::fs::symlink("../drivers/nvme", folder.join("driver")).unwrap();
+    for line in
+        ["--preset spe true", "--preset ptt --dry-run", "--preset ptt --set save_pci_devices=false"]
+    {
+        machine.record(format!("--perf ./perf {line}")).success();
+        assert!(!case.path("perf.data.pci").exists(), "{line}");
+    }
+    machine.record("--perf ./perf --preset ptt").success();
+    let saved =
+        "host server7\n0000:01:00.0 144d:a808 driver=nvme name=nvme0 bar0=0x80000000-0x80003fff\n";
+    assert_eq!(case.read("perf.data.pci"), saved);
+
+    // An archive that is made on the traced machine takes them from it, and one from another has none.
+    for (host, is_named) in [("emulated", true), ("laptop", false)] {
+        case.write("proc/sys/kernel/hostname", host);
+        let header = Header::aux("hisi_ptt0_2", 0);
+        let mut perf = header.create(case.path("plain.data")).unwrap();
+        perf.auxtrace_info(6, &[PMU_TYPE.into()])
+            .trace(&Format::Dw4.encode(&[Tlp::write(0x100, 0x1000, 1)]), 0);
+        perf.finish().unwrap();
+        let mut archive = case.hwtrace("archive -i plain.data -o plain.tar");
+        Run::of(archive.env("SYSFS_PATH", "sys").env("PROCFS_PATH", "proc")).success();
+        assert_eq!(case.run("report -i plain.tar").success().stdout.contains("nvme0"), is_named);
+    }
+    case.write("plain.data.pci", saved);
+    case.run("report -i plain.data")
+        .success()
+        .says("it is from server7, and the capture is from emulated");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use object::{Object, ObjectSection, SectionKind};
 
 use super::body::FunctionBody;
 use super::claim::{ClaimFailure, choose, hit_in_variable};
-use super::field::Field;
+use super::field::DataField;
 use super::got::GlobalOffsets;
 use super::graph::{FlowGraph, JumpTargets};
 use super::inference::Inference;
@@ -20,7 +20,7 @@ use crate::code::dwarf::{FunctionData, TypeId, TypeTable};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct DataAccess<'a> {
     pub origin: DataOrigin,
-    pub field: Option<Field<'a>>,
+    pub field: Option<DataField<'a>>,
 }
 
 /// Where an access's type comes from, or why it has none.
@@ -120,7 +120,7 @@ impl FunctionAccesses {
             return DataOrigin::UnknownInstruction.into();
         };
         let StoredAccess { origin, field, .. } = self.0[index];
-        let field = field.map(|(id, offset, size)| Field {
+        let field = field.map(|(id, offset, size)| DataField {
             object: types.by_id(id),
             offset,
             size: size.into(),

@@ -4,7 +4,7 @@
 //! bytes outside its object. A pointer to a struct is taken for one into an array only if the code
 //! steps it by whole elements: what follows a header is seldom another header.
 
-use super::field::{Field, Part, field_of, is_open, visit_leaves};
+use super::field::{DataField, Part, field_of, is_open, visit_leaves};
 use crate::code::dwarf::DataType;
 
 pub(super) fn gcd(a: u64, b: u64) -> u64 {
@@ -185,7 +185,7 @@ pub(super) struct ClaimHit<'a> {
     claim: TypeClaim<'a>,
     /// Where the access starts in the claim's object.
     offset: i64,
-    pub field: Field<'a>,
+    pub field: DataField<'a>,
     /// Whether the field is an array of bytes, which may hold objects of any type.
     is_storage: bool,
     /// The field's type, if it is a pointer.

@@ -9,7 +9,7 @@ use super::claim::{TypeClaim, choose, hit_in_variable};
 use super::graph::FlowGraph;
 use super::values::{Definition, FunctionValues, NodeOffset, POINTER_SIZE};
 use crate::code::dwarf::{
-    DataType, FunctionData, Location, LocationBase, RangeIndex, VariableRange,
+    DataType, FunctionData, LocationBase, RangeIndex, VariableLocation, VariableRange,
 };
 use crate::isa::a64::{REGISTERS, STACK_POINTER};
 
@@ -125,7 +125,7 @@ struct FactCollector<'a, 'f> {
 impl<'a> FactCollector<'a, '_> {
     /// Clang's frame base is a register, as the prologue leaves it. That is the lowest value which
     /// it takes in the frame, or in a realigned one if there is one.
-    fn frame_base(&self, location: Location) -> Option<NodeOffset> {
+    fn frame_base(&self, location: VariableLocation) -> Option<NodeOffset> {
         let base = match location.base {
             LocationBase::CallFrame => NodeOffset::CALL_FRAME,
             LocationBase::Register(register @ ..REGISTERS) => {
@@ -153,8 +153,10 @@ impl<'a> FactCollector<'a, '_> {
         let pointer = || hit_in_variable(data_type, location.piece.unwrap_or(0), POINTER_SIZE);
         let is_aggregate = data_type.is_record() || data_type.elements().is_some();
         let (object, claim): (_, fn(DataType<'a>, i64) -> TypeClaim<'a>) = match location {
-            Location { is_in_memory: false, .. } => (pointer()?.pointee()?, TypeClaim::of_pointer),
-            Location { piece: None, .. } if is_home || is_aggregate => {
+            VariableLocation { is_in_memory: false, .. } => {
+                (pointer()?.pointee()?, TypeClaim::of_pointer)
+            }
+            VariableLocation { piece: None, .. } if is_home || is_aggregate => {
                 (data_type, TypeClaim::of_variable)
             }
             _ => (pointer()?.pointer?, TypeClaim::of_spill),

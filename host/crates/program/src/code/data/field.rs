@@ -9,7 +9,7 @@ const MAX_ALTERNATIVES: usize = 4;
 
 /// The bytes of an object that one access touches.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Field<'a> {
+pub struct DataField<'a> {
     /// The outermost type that is known. For an array, that of its elements.
     pub object: DataType<'a>,
     /// In the object. An access to any element of an array counts as one to its first.
@@ -17,7 +17,7 @@ pub struct Field<'a> {
     pub size: u64,
 }
 
-impl<'a> Field<'a> {
+impl<'a> DataField<'a> {
     /// The same access as one to each record that it is certain to be in, the outermost first.
     pub fn in_each_record(&self) -> Vec<Self> {
         let (mut records, size) = (None, self.size);
@@ -182,9 +182,9 @@ impl<'a> LeafSearch<'a, '_> {
 
 /// The field that `parts` lead to. Arrays inside a union are not folded onto their first element,
 /// since that would change which of the other members are at the offset.
-pub(super) fn field_of<'a>(parts: &[Part<'a>], size: u64) -> Field<'a> {
+pub(super) fn field_of<'a>(parts: &[Part<'a>], size: u64) -> DataField<'a> {
     let parts = &parts[usize::from(parts[0].data_type.elements().is_some())..];
     let unshared = parts[1..].iter().take_while(|part| !part.is_shared);
     let passed: u64 = unshared.filter_map(|part| Some(part.index? * part.data_type.size())).sum();
-    Field { object: parts[0].data_type, offset: parts[0].offset - passed, size }
+    DataField { object: parts[0].data_type, offset: parts[0].offset - passed, size }
 }

@@ -24,6 +24,6 @@ mod switches;
 mod values;
 
 pub use access::{DataAccess, DataOrigin};
-pub use field::Field;
+pub use field::DataField;
 
 pub(super) use access::{DataAnalyser, FunctionAccesses};

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use gimli::{AttributeValue, DwTag, UnitOffset};
 use rustc_hash::FxBuildHasher;
 
-use super::location::{Location, LocationBase, locations};
+use super::location::{LocationBase, VariableLocation, locations};
 use super::units::{CompilationUnits, DebugEntry, DwarfUnit, EntryId, UnitsCell};
 
 /// How many namespaces and types a name can be nested in.
@@ -86,7 +86,7 @@ fn fixed_address(unit: DwarfUnit<'_, '_>, variable: UnitOffset) -> Option<u64> {
     match locations(unit, expression)[..] {
         // Linkers leave the variables that they discard at 0.
         [
-            Location {
+            VariableLocation {
                 base: LocationBase::Address(at @ 1..),
                 offset,
                 is_in_memory: true,

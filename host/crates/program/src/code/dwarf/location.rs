@@ -21,7 +21,7 @@ pub(crate) enum LocationBase {
 
 /// Where all of a variable is, or one piece of it.
 #[derive(Clone, Copy)]
-pub(crate) struct Location {
+pub(crate) struct VariableLocation {
     pub base: LocationBase,
     pub offset: i64,
     /// Whether `base + offset` is the address of the value, rather than the value itself.
@@ -34,11 +34,12 @@ pub(crate) struct Location {
 pub(super) fn locations<'d>(
     unit: DwarfUnit<'_, 'd>,
     expression: Expression<DwarfReader<'d>>,
-) -> Vec<Location> {
+) -> Vec<VariableLocation> {
     let (mut found, mut operations) = (Vec::new(), expression.operations(unit.encoding()));
-    let (mut current, mut is_first, mut start) = (None::<Location>, true, 0_u64);
-    let at = |base, offset| Some(Location { base, offset, is_in_memory: true, piece: None });
-    let as_value = |location| Location { is_in_memory: false, ..location };
+    let (mut current, mut is_first, mut start) = (None::<VariableLocation>, true, 0_u64);
+    let at =
+        |base, offset| Some(VariableLocation { base, offset, is_in_memory: true, piece: None });
+    let as_value = |location| VariableLocation { is_in_memory: false, ..location };
     loop {
         current = match operations.next() {
             Err(_) => return found,
@@ -46,15 +47,19 @@ pub(super) fn locations<'d>(
             Ok(Some(Operation::Piece { size_in_bits, bit_offset })) => {
                 let piece = (start % 8 == 0 && bit_offset.is_none()).then_some(start / 8);
                 found.extend(
-                    current.take().filter(|_| piece.is_some()).map(|it| Location { piece, ..it }),
+                    current
+                        .take()
+                        .filter(|_| piece.is_some())
+                        .map(|it| VariableLocation { piece, ..it }),
                 );
                 (is_first, start) = (true, start.saturating_add(size_in_bits));
                 continue;
             }
             Ok(Some(Operation::StackValue)) => current.map(as_value),
-            Ok(Some(Operation::PlusConstant { value })) => {
-                current.map(|it| Location { offset: it.offset.wrapping_add_unsigned(value), ..it })
-            }
+            Ok(Some(Operation::PlusConstant { value })) => current.map(|it| VariableLocation {
+                offset: it.offset.wrapping_add_unsigned(value),
+                ..it
+            }),
             Ok(Some(_)) if !is_first => None,
             Ok(Some(Operation::Register { register })) => {
                 at(LocationBase::Register(register.0.into()), 0).map(as_value)

@@ -24,7 +24,7 @@ pub use source_map::{FunctionScope, ScopeId, SourceLine, SourceMap};
 pub use types::{DataMember, DataType};
 
 pub(crate) use lines::CompiledFile;
-pub(crate) use location::{Location, LocationBase};
+pub(crate) use location::{LocationBase, VariableLocation};
 pub(crate) use range_index::RangeIndex;
 pub(crate) use sections::DwarfReader;
 pub(crate) use types::{TypeId, TypeTable};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::{AttributeValue, LocationLists, UnitOffset};
 use rustc_hash::FxHashMap;
 
-use super::location::{Location, location_list, locations};
+use super::location::{VariableLocation, location_list, locations};
 use super::sections::DwarfReader;
 use super::types::{DataType, TypeTable};
 use super::units::{CompilationUnits, DebugEntry, DwarfUnit};
@@ -15,7 +15,7 @@ pub(crate) struct VariableRange<'a> {
     /// An empty range stands for the moment before the instruction at its start.
     pub code: Range<u64>,
     pub data_type: DataType<'a>,
-    pub location: Location,
+    pub location: VariableLocation,
     /// Whether the variable is there throughout its scope, and was not just spilled there.
     pub is_home: bool,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Callee<'a> {
 pub(crate) struct FunctionData<'a> {
     /// The function starts at the first of these.
     pub code: Vec<Range<u64>>,
-    pub frame_base: Option<Location>,
+    pub frame_base: Option<VariableLocation>,
     /// Those of inlined functions too.
     pub variables: Vec<VariableRange<'a>>,
     /// By return address.
