@@ -72,12 +72,12 @@ fn thirty_thousand_rows_sort_search_and_turn_pages() {
     case.run("report --sort symbol -o report.html").success();
     let mut page = Browser::open(&case, "report.html");
     assert_eq!(page.texts(".table [role=status]"), ["1–15 of 30,000"]);
-    assert_eq!(page.texts(".table th")[3], "mean latency");
-    page.click(".table th:nth-child(4) button");
+    assert_eq!(page.texts(".table th")[4], "mean latency");
+    page.click(".table th:nth-child(5) button");
     assert_eq!(page.texts(SYMBOLS)[..2], ["f29999", "f29998"]);
     page.click(".table footer button:last-child");
     assert_eq!(page.texts(SYMBOLS)[0], "f29984");
-    page.click(".table th:nth-child(4) button");
+    page.click(".table th:nth-child(5) button");
     assert_eq!(page.texts(SYMBOLS)[..3], ["f0", "f1", "f2"]);
     page.fill(".table input", "9999");
     assert_eq!(page.texts(SYMBOLS), ["f9999", "f19999", "f29999"]);
