@@ -1,5 +1,6 @@
 //! What the user is told about a decode, besides its result.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hwtrace_analysis::missing_symbols::why_not_traced;
@@ -29,7 +30,10 @@ pub(crate) fn note_the_rest(input: &Input<'_>, health: &Health, told: Told) {
     }
     input.remarks.consult(input.machine.searched_places());
     input.machine.notes.iter().for_each(|note| input.remarks.note(note));
-    missing_debug_files(input).into_iter().for_each(|note| input.remarks.note(note));
+    missing_debug_files(input)
+        .into_iter()
+        .chain(missing_dwo_files(input))
+        .for_each(|note| input.remarks.note(note));
     let unnamed = binaries_without_symbols(input, health);
     unnamed.iter().take(SHOWN).for_each(|line| input.remarks.note(line));
     if unnamed.len() > SHOWN {
@@ -126,16 +130,33 @@ fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<Stri
     lines.collect()
 }
 
-/// Says which binaries lacked the names or the lines that the result asked of them.
+/// Says which binaries have split DWARF that was needed and not found.
+fn missing_dwo_files(input: &Input<'_>) -> BTreeSet<String> {
+    let describe = |mapping: &Mapping| {
+        let (dwo, path) = (mapping.binary().image().ok()?.missing_dwo()?, mapping.path.display());
+        Some(format!(
+            "{path} lacks inlined functions and types, since {} was not found or is from another \
+             build; put its .dwo files, or a .dwp of them, beside it",
+            dwo.display()
+        ))
+    };
+    let opened = input.machine.mappings().filter(|mapping| mapping.binary().was_searched());
+    let files = FxHashMap::from_iter(opened.map(|it| ((it.file(), it.path.as_os_str()), it)));
+    files.into_values().filter_map(describe).collect()
+}
+
+/// Says which binaries lacked the names or the lines that the result asked of them. Those with the
+/// most unnamed functions in it come first.
 fn missing_debug_files(input: &Input<'_>) -> Option<String> {
     let describe = |mapping: &Mapping| {
-        let id = mapping.image().ok().and_then(|image| image.build_id());
-        let id = id.map(|id| format!(" (build ID {id})")).unwrap_or_default();
-        format!("{}{id}", mapping.path.display())
+        let image = mapping.image().ok()?;
+        let id = image.build_id().map(|id| format!(" (build ID {id})")).unwrap_or_default();
+        Some((Reverse(image.unnamed_in_use()), format!("{}{id}", mapping.path.display())))
     };
     let lacking = input.machine.mappings().filter(|mapping| mapping.missed_debug_file());
-    let files = FxHashMap::from_iter(lacking.map(|it| ((it.file(), &it.path), it)));
-    let mut names = Vec::from_iter(BTreeSet::from_iter(files.into_values().map(describe)));
+    let files = FxHashMap::from_iter(lacking.map(|it| ((it.file(), it.path.as_os_str()), it)));
+    let ranked = BTreeSet::from_iter(files.into_values().filter_map(describe));
+    let mut names = Vec::from_iter(ranked.into_iter().map(|(_, name)| name));
     if names.len() > SHOWN {
         let more = names.split_off(SHOWN).len();
         names.push(format!("and {more} more"));

@@ -1,6 +1,7 @@
 //! The traced machine and its code, through the library's public interface.
 
 mod finding;
+mod jit;
 mod kernel;
 mod load_addresses;
 mod spaces;

@@ -210,6 +210,26 @@ fn a_discarded_function_lends_no_lines_to_the_code_that_it_overlaps() {
     assert_eq!((image.frames(used)[0].line, image.frames(used - 4).len()), (1, 0));
 }
 
+#[test]
+fn stripped_thumb_code_is_split_by_its_index_of_unwind_entries() {
+    let case = Case::new();
+    let source = "void g(int *); void __aeabi_unwind_cpp_pr0(void) {}\n\
+        static __attribute__((noinline)) void inner(void) { int big[40]; g(big); }\n\
+        void outer(void) { inner(); inner(); g(0); g(0); }";
+    case.write("lib.c", source);
+    let options = "-mthumb -O1 -funwind-tables -fPIC -shared -nostdlib -fuse-ld=lld-22";
+    build(
+        &case,
+        "clang-22",
+        &format!("--target=armv7a-linux-gnueabihf {options} lib.c -o symfs/lib.so"),
+    );
+    let start = open(&case).address_of("inner").unwrap();
+    build(&case, "llvm-strip-22", "symfs/lib.so");
+    let image = open(&case);
+    let found = image.symbol(start + 6).unwrap();
+    assert_eq!((found.start, found.name), (start, &*format!("fn_{start:#x}")));
+}
+
 /// Strips `/lib.so`, and returns the address of a function that only `lib.debug` names.
 fn split_debug_file(case: &Case, options: &str) -> u64 {
     compile(case, options);

@@ -6,6 +6,7 @@ mod debuginfod;
 mod huge_pages;
 mod jit;
 mod packed;
+mod split_dwarf;
 mod stripped;
 
 use hwtrace_tests::coresight::{Context, Packets, Setup};

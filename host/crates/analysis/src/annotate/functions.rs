@@ -230,7 +230,9 @@ fn unnamed_share(profiles: &[FunctionProfile<'_>]) -> Option<String> {
 
 fn binary_with<'m>(machine: &'m Machine, name: &str) -> Option<&'m Mapping> {
     let mut searched = rustc_hash::FxHashSet::default();
-    machine.mappings().filter(|mapping| mapping.kind == MapKind::Code).find(|mapping| {
+    // A mistyped name is no reason to search for other binaries, which can mean downloading them.
+    let is_opened = |it: &&Mapping| it.kind == MapKind::Code && it.binary().was_searched();
+    machine.mappings().filter(is_opened).find(|mapping| {
         let image = mapping.image().ok().filter(|image| searched.insert(image.path()));
         image.is_some_and(|it| it.symbols().any(|it| it.name == name || it.raw_name == name))
     })

@@ -42,6 +42,7 @@ impl KnownBuilds {
             (Ok(image), Some(bias)) => (image, bias),
             (image, _) => {
                 let why = match image {
+                    _ if mapping.is_jitted() => "a JIT's code is in no binary".to_owned(),
                     // A copy of memory has the code, but not the addresses that it was linked at.
                     Err(_) if mapping.image().is_ok() => {
                         "a profile needs its ELF file; give that with -k or --symfs".to_owned()

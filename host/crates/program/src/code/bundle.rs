@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use hwtrace_capture::text::grouped;
 use hwtrace_capture::{Error, KCORE_DIR, Result, Sideband};
+use object::Object;
 
 use super::bytes::Bytes;
 use super::paths::{
@@ -139,6 +140,14 @@ impl Bundle {
             self.0.extend(place.map(|place| (place, ArchivedFile::debug(debug))));
         }
         let sources = [&**image].into_iter().chain(image.debug_file());
+        // Split DWARF always has this section, and reading DWARF to look for it would take long.
+        let may_be_split = |file: &ObjectFile| {
+            file.elf().is_some_and(|it| it.section_by_name(".debug_addr").is_some())
+        };
+        let info = sources.clone().any(may_be_split).then(|| image.debug_info()).flatten();
+        for (recorded, bytes) in info.into_iter().flat_map(|info| info.open_split_files().used()) {
+            self.0.insert(in_symfs(recorded), ArchivedFile::new(recorded, bytes.clone()));
+        }
         for supplement in sources.filter_map(|source| wanted.find_supplement(source)) {
             let place = supplement.build_id().map(|id| in_symfs(&installed_debug_file(id)));
             self.0.extend(place.map(|place| (place, ArchivedFile::debug(&supplement))));

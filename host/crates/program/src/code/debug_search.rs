@@ -67,7 +67,31 @@ impl BinarySpec {
         images.find(|image| image.build_id() == Some(id))
     }
 
-    /// That file's build ID, and where it may be.
+    /// The path that a package of its split DWARF would have on the traced machine.
+    pub(super) fn package_name(&self) -> PathBuf {
+        self.file().with_added_extension("dwp")
+    }
+
+    /// Where that package may be. `found` are the binary and its debug file on this machine.
+    pub(super) fn package_places(&self, found: &[PathBuf]) -> Vec<PathBuf> {
+        let recorded = [self.package_name(), beneath(DEBUG_ROOT.as_ref(), &self.package_name())];
+        let beside = found.iter().map(|file| file.with_added_extension("dwp"));
+        beside.chain(recorded.iter().flat_map(|path| self.paths.places(path, true))).collect()
+    }
+
+    /// Where a `.dwo` file may be that the compiler wrote to `recorded`, and that DWARF calls `name`.
+    pub(super) fn dwo_places(
+        &self,
+        recorded: &Path,
+        name: &Path,
+        found: &[PathBuf],
+    ) -> Vec<PathBuf> {
+        let names = [name, name.file_name().map_or(name, Path::new)];
+        let beside = found.iter().flat_map(|file| names.map(|name| file.with_file_name(name)));
+        self.paths.places(recorded, true).into_iter().chain(beside).chain([name.into()]).collect()
+    }
+
+    /// The build ID of the file that `find_supplement` looks for, and where it may be.
     pub(super) fn supplement_places(&self, source: &ObjectFile) -> Option<(BuildId, Vec<PathBuf>)> {
         let (name, id) = source.elf()?.gnu_debugaltlink().ok()??;
         let (name, id) = (Path::new(OsStr::from_bytes(name)), BuildId::new(id)?);

@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use object::Object;
 
-use super::dwarf::DebugInfo;
+use super::dwarf::{DebugInfo, SplitFiles};
 use super::symbols::SymbolTable;
 use super::unnamed::UnnamedFunctions;
 use super::{BinaryRole, BinarySpec, Imports, ObjectFile, SourceFrame, Symbol, elf_symbols};
@@ -21,13 +21,14 @@ pub struct Image {
     debug_file: OnceLock<Option<ObjectFile>>,
     symbols: OnceLock<SymbolTable>,
     unnamed: OnceLock<UnnamedFunctions>,
+    is_stripped: OnceLock<bool>,
     debug_info: OnceLock<Option<DebugInfo>>,
 }
 
 impl Image {
     pub(super) fn new(file: ObjectFile, wanted: BinarySpec) -> Self {
-        let (debug_file, symbols, unnamed, debug_info) = Default::default();
-        Self { file, wanted, debug_file, symbols, unnamed, debug_info }
+        let (debug_file, symbols, unnamed, is_stripped, debug_info) = Default::default();
+        Self { file, wanted, debug_file, symbols, unnamed, is_stripped, debug_info }
     }
 
     /// The separate file with its symbols and debug information, if there is one.
@@ -57,9 +58,15 @@ impl Image {
         )
     }
 
+    /// How many stretches of code with no symbol have been asked about.
+    pub fn unnamed_in_use(&self) -> usize {
+        self.unnamed.get().map_or(0, UnnamedFunctions::in_use)
+    }
+
     /// Whether neither it nor a debug file has a full table of symbols.
     pub(crate) fn is_stripped(&self) -> bool {
-        !self.has_symtab() && !self.debug_file().is_some_and(ObjectFile::has_symtab)
+        let ask = || !self.has_symtab() && !self.debug_file().is_some_and(ObjectFile::has_symtab);
+        *self.is_stripped.get_or_init(ask)
     }
 
     /// Whether its DWARF has been looked for, and there is none.
@@ -93,11 +100,21 @@ impl Image {
             self.debug_file.get().map(|_| wanted.debug_file_places(self)).unwrap_or_default();
         // These two may have been found by build ID, in none of the usual places.
         places.extend(self.files_so_far().map(|file| file.path().to_owned()));
+        places.extend(self.split_files_so_far().into_iter().flat_map(SplitFiles::searched_places));
         if self.debug_info.get().is_some() {
             let supplements = self.files_so_far().filter_map(|it| wanted.supplement_places(it));
             places.extend(supplements.flat_map(|(_, places)| places));
         }
         places
+    }
+
+    /// One of the `.dwo` files that something has needed, and that were not found.
+    pub fn missing_dwo(&self) -> Option<&Path> {
+        self.split_files_so_far()?.missing()
+    }
+
+    fn split_files_so_far(&self) -> Option<&SplitFiles> {
+        Some(self.debug_info.get()?.as_ref()?.split_files())
     }
 
     fn files_so_far(&self) -> impl Iterator<Item = &ObjectFile> {
@@ -111,7 +128,8 @@ impl Image {
             let source = Some(&self.file)
                 .filter(has_dwarf)
                 .or_else(|| self.debug_file().filter(has_dwarf))?;
-            DebugInfo::read(self, source, self.wanted.find_supplement(source).as_ref())
+            let split = SplitFiles::new(&self.wanted, [self.path(), source.path()]);
+            DebugInfo::read(self, source, self.wanted.find_supplement(source).as_ref(), split)
         };
         self.debug_info.get_or_init(read).as_ref()
     }

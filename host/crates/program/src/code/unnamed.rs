@@ -64,6 +64,10 @@ impl UnnamedFunctions {
         Some(next - address)
     }
 
+    pub fn in_use(&self) -> usize {
+        self.0.iter().filter(|code| code.functions.get().is_some()).count()
+    }
+
     fn from(&self, address: u64) -> &[UnnamedCode] {
         &self.0[self.0.partition_point(|code| code.addresses.end <= address)..]
     }

@@ -2,6 +2,7 @@
 //!
 //! A JIT compiler maps the first page of that file as code, so that the capture has its path.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -115,7 +116,7 @@ impl<'a> JitLoads<'a> {
                 Some(times.map(|time| time.saturating_add_signed(lead)).collect())
             }
         };
-        let shares_addresses = sharing_addresses(dump);
+        let shares_addresses = LazyCell::new(|| sharing_addresses(dump));
         let is_guess = mapped == NO_TIME && !sideband.is_monotonic && !dump.counts_ticks;
         if is_guess && times.is_some() && shares_addresses.contains(&true) {
             self.notes.push(format!(

@@ -7,7 +7,7 @@ use hwtrace_tests::bytes::Fields;
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::jitdump::JitDump;
 use hwtrace_tests::perf::Mapping;
-use hwtrace_tests::{Case, workspace_root};
+use hwtrace_tests::{Case, Elf, workspace_root};
 
 use super::traces::{install, trace_of};
 use super::{Choice, Target};
@@ -19,7 +19,10 @@ fn read(path: &str) -> Vec<u8> {
 /// The program that a sound capture traced.
 pub const ELF: Target = Target {
     name: "elf",
-    seeds: || vec![Specimen::program().to_bytes()],
+    seeds: || {
+        let stripped = Elf { symbols: Vec::new(), ..Specimen::program() };
+        vec![Specimen::program().to_bytes(), stripped.to_bytes()]
+    },
     run: |case, choice, program| {
         install(case, Specimen::Ete);
         case.write("symfs/prog", program);

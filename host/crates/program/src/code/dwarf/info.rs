@@ -12,6 +12,7 @@ use super::lines::{CompiledFile, LineTable};
 use super::range_index::RangeIndex;
 use super::scopes::{ScopeEntry, ScopeTable};
 use super::sections::DebugSections;
+use super::split::SplitFiles;
 use super::types::TypeTable;
 use super::units::{CompilationUnits, DebugEntry, NAMES, UnitsCell};
 use super::variables::FunctionReader;
@@ -66,9 +67,10 @@ impl DebugInfo {
         image: &ObjectFile,
         source: &ObjectFile,
         supplement: Option<&ObjectFile>,
+        split: SplitFiles,
     ) -> Option<Self> {
         let sections = DebugSections::read(source, supplement)?;
-        let units = UnitsCell::new(sections, |sections| CompilationUnits::new(sections.dwarf()));
+        let units = UnitsCell::new((sections, split), |files| CompilationUnits::new(files));
         let count = units.with_dependent(|_, units| units.count());
         // Linkers leave the functions that they discard at 0, from where they can overlap real code.
         let has_code_at_zero =
@@ -81,6 +83,16 @@ impl DebugInfo {
             units_by_address: OnceLock::new(),
             unclaimed: AtomicUsize::new(0),
         })
+    }
+
+    pub(crate) fn split_files(&self) -> &SplitFiles {
+        &self.units.borrow_owner().1
+    }
+
+    /// Opens every file of split DWARF that it refers to.
+    pub(crate) fn open_split_files(&self) -> &SplitFiles {
+        self.units.with_dependent(|_, units| (0..units.count()).for_each(|it| _ = units.get(it)));
+        self.split_files()
     }
 
     /// How many compilation units there are.
@@ -118,7 +130,7 @@ impl DebugInfo {
         let (scopes, (types, analyser)) = (&self.scopes(unit).scopes, self.data());
         let outer = successors(Some(inner), |&index| scopes[index].parent).last().unwrap_or(inner);
         let analyse = || {
-            let function = self.units.with_dependent(|sections, units| {
+            let function = self.units.with_dependent(|(sections, _), units| {
                 let (lists, lowest) = (sections.location_lists(), self.lowest);
                 FunctionReader { types, units, lists, lowest }
                     .read(units.get(unit)?, scopes[outer].offset)
@@ -144,7 +156,7 @@ impl DebugInfo {
     /// The file called `name` in the unit that holds `address`.
     pub(crate) fn compiled_file(&self, address: u64, name: &str) -> Option<CompiledFile> {
         let unit = self.unit_at(address)?;
-        self.units.with_dependent(|_, units| CompiledFile::read(units.get(unit)?, name))
+        self.units.with_dependent(|_, units| CompiledFile::read(units.linked(unit)?, name))
     }
 
     /// A scope's name, and the place that it was called from if it is inlined.
@@ -202,7 +214,7 @@ impl DebugInfo {
     fn ranges(&self, unit: usize) -> &[Range<u64>] {
         self.tables[unit].ranges.get_or_init(|| {
             let stated = self.units.with_dependent(|_, units| {
-                let unit = units.get(unit)?;
+                let unit = units.linked(unit)?;
                 Some(DebugEntry::at(unit, unit.header.root_offset())?.ranges(self.lowest))
             });
             stated.filter(|ranges| !ranges.is_empty()).unwrap_or_else(|| {
@@ -213,7 +225,8 @@ impl DebugInfo {
     }
 
     pub(super) fn lines(&self, unit: usize) -> &LineTable {
-        let read = || self.units.with_dependent(|_, it| LineTable::read(it.get(unit), self.lowest));
+        let read =
+            || self.units.with_dependent(|_, it| LineTable::read(it.linked(unit), self.lowest));
         self.tables[unit].lines.get_or_init(read)
     }
 

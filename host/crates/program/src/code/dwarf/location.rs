@@ -90,6 +90,8 @@ pub(super) fn location_list<'d>(
     unit: DwarfUnit<'_, 'd>,
     attribute: AttributeValue<DwarfReader<'d>>,
 ) -> Option<impl Iterator<Item = (Range<u64>, Expression<DwarfReader<'d>>)>> {
+    let is_split = unit.dwarf.file_type == gimli::DwarfFileType::Dwo;
+    let lists = if is_split { &unit.dwarf.locations } else { lists };
     let offset = match attribute {
         AttributeValue::LocationListsRef(offset) => offset,
         AttributeValue::DebugLocListsIndex(index) => {
@@ -97,7 +99,12 @@ pub(super) fn location_list<'d>(
         }
         _ => return None,
     };
-    let (mut entries, mut base) = (lists.raw_locations(offset, unit.encoding()).ok()?, unit.low_pc);
+    let entries = if is_split {
+        unit.raw_locations(offset)
+    } else {
+        lists.raw_locations(offset, unit.encoding())
+    };
+    let (mut entries, mut base) = (entries.ok()?, unit.low_pc);
     let sized = |start: u64, length| start..start.wrapping_add(length);
     Some(from_fn(move || {
         loop {

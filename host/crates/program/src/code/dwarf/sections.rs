@@ -52,7 +52,7 @@ impl DebugSections {
     }
 
     pub fn location_lists(&self) -> LocationLists<DwarfReader<'_>> {
-        let read = |id| section(&self.source, self.source.elf().as_ref(), id);
+        let read = |id: SectionId| section(&self.source, self.source.elf().as_ref(), id.name());
         let both = self
             .location_lists
             .get_or_init(|| [SectionId::DebugLoc, SectionId::DebugLocLists].map(read));
@@ -68,14 +68,15 @@ impl DebugSections {
 
 fn sections(image: &ObjectFile) -> Option<DwarfSections<Bytes>> {
     let file = image.elf()?;
-    let read = |id| section(image, Some(&file).filter(|_| !UNUSED.contains(&id)), id);
+    let read =
+        |id: SectionId| section(image, Some(&file).filter(|_| !UNUSED.contains(&id)), id.name());
     DwarfSections::load(|id| Ok::<_, Infallible>(read(id))).ok()
 }
 
 /// A section that is missing or damaged is empty.
-fn section(image: &ObjectFile, file: Option<&object::File<'_>>, id: SectionId) -> Bytes {
+pub(super) fn section(image: &ObjectFile, file: Option<&object::File<'_>>, name: &str) -> Bytes {
     let read = |file: &object::File<'_>| {
-        let section = file.section_by_name(id.name())?;
+        let section = file.section_by_name(name)?;
         let stored = section.compressed_data().ok()?;
         let size = stored.uncompressed_size;
         let is_sane = size <= MAX_SECTION && size <= DecompressionBudget::limit(stored.data);

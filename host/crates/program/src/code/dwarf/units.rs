@@ -4,10 +4,13 @@ use std::iter::{from_fn, successors};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use gimli::{AttributeValue, DebugTypeSignature, DwAt, DwTag, UnitOffset, UnitType};
+use gimli::{
+    AttributeValue, DebugTypeSignature, DwAt, DwTag, DwarfFileType, DwoId, UnitOffset, UnitType,
+};
 use rustc_hash::FxHashMap;
 
 use super::sections::{DebugSections, DwarfReader};
+use super::split::{SplitFiles, SplitUnit};
 
 /// How many entries are followed from a copy of a function towards its declaration.
 const MAX_ORIGINS: usize = 8;
@@ -17,9 +20,11 @@ type Dwarf<'d> = gimli::Dwarf<DwarfReader<'d>>;
 type LazyUnit<'d> =
     (gimli::UnitHeader<DwarfReader<'d>>, OnceLock<Option<Box<gimli::Unit<DwarfReader<'d>>>>>);
 
+type DwarfFiles = (DebugSections, SplitFiles);
+
 self_cell::self_cell!(
     pub(super) struct UnitsCell {
-        owner: DebugSections,
+        owner: DwarfFiles,
         #[not_covariant]
         dependent: CompilationUnits,
     }
@@ -35,6 +40,9 @@ pub(super) struct EntryId {
 pub(super) struct CompilationUnits<'d> {
     dwarf: Dwarf<'d>,
     own: Vec<LazyUnit<'d>>,
+    /// For each of those, its full form if it is a skeleton.
+    split: Vec<OnceLock<Option<Box<SplitUnit<'d>>>>>,
+    split_files: &'d SplitFiles,
     /// What `dwz` moved to a file that several binaries share.
     shared: Vec<LazyUnit<'d>>,
     /// The types that `-fdebug-types-section` gave units of their own.
@@ -42,13 +50,15 @@ pub(super) struct CompilationUnits<'d> {
 }
 
 impl<'d> CompilationUnits<'d> {
-    pub fn new(dwarf: Dwarf<'d>) -> Self {
+    pub fn new((sections, split_files): &'d DwarfFiles) -> Self {
+        let dwarf = sections.dwarf();
         let list = |dwarf: &Dwarf<'d>| {
             let mut headers = dwarf.units();
             from_fn(|| Some((headers.next().ok()??, OnceLock::new()))).collect()
         };
-        let (own, shared) = (list(&dwarf), dwarf.sup().map(list).unwrap_or_default());
-        Self { own, shared, dwarf, by_signature: OnceLock::new() }
+        let (own, shared): (Vec<_>, _) = (list(&dwarf), dwarf.sup().map(list).unwrap_or_default());
+        let split = own.iter().map(|_| OnceLock::new()).collect();
+        Self { own, split, split_files, shared, dwarf, by_signature: OnceLock::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -59,8 +69,21 @@ impl<'d> CompilationUnits<'d> {
         self.own.len() + self.shared.len()
     }
 
-    /// `None` if its header is damaged.
+    /// The unit with all its entries. `None` if its header is damaged.
     pub fn get(&self, index: usize) -> Option<DwarfUnit<'_, 'd>> {
+        let linked = self.linked(index)?;
+        let read = || {
+            let mut split = self.split_files.unit(linked)?;
+            // The ID has done its work of matching, and from here on tells `id_of` which unit it is.
+            split.unit.dwo_id = Some(DwoId(index as u64));
+            Some(Box::new(split))
+        };
+        let split = linked.dwo_id.and_then(|_| self.split.get(index)?.get_or_init(read).as_ref());
+        Some(split.map_or(linked, |split| split.unit.unit_ref(&split.dwarf)))
+    }
+
+    /// The unit as the binary has it, which is enough for its lines and its ranges of code.
+    pub fn linked(&self, index: usize) -> Option<DwarfUnit<'_, 'd>> {
         match index.checked_sub(self.own.len()) {
             None => parsed(&self.dwarf, &self.own[index]),
             Some(index) => parsed(self.dwarf.sup()?, &self.shared[index]),
@@ -72,7 +95,10 @@ impl<'d> CompilationUnits<'d> {
     }
 
     pub fn id_of(&self, entry: &DebugEntry<'_, 'd>) -> EntryId {
-        let unit = self.unit_at(self.is_own(entry), entry.unit.header.offset().0);
+        let unit = match entry.unit.dwarf.file_type {
+            DwarfFileType::Dwo => entry.unit.dwo_id.map(|index| index.0 as usize),
+            DwarfFileType::Main => self.unit_at(self.is_own(entry), entry.unit.header.offset().0),
+        };
         EntryId { unit: unit.unwrap_or_default(), offset: entry.entry.offset() }
     }
 
@@ -95,6 +121,12 @@ impl<'d> CompilationUnits<'d> {
                 return Some(EntryId { offset, ..self.id_of(entry) });
             }
             AttributeValue::DebugTypesRef(signature) => return self.with_signature(signature),
+            AttributeValue::DebugInfoRef(offset)
+                if entry.unit.dwarf.file_type == DwarfFileType::Dwo =>
+            {
+                let offset = offset.to_unit_offset(&entry.unit.header)?;
+                return Some(EntryId { offset, ..self.id_of(entry) });
+            }
             AttributeValue::DebugInfoRef(offset) => (self.is_own(entry), offset),
             AttributeValue::DebugInfoRefSup(offset) => (false, offset),
             _ => return None,
