@@ -1,7 +1,7 @@
 //! Single calls: what each cost, which was the costliest, and where one is in the trace.
 //!
-//! The [`tracker`] turns the changes of each thread's stack into calls, and gives them to a sink.
-//! The sinks make the [`table`] of calls, one function's [`distribution`], or the [`spans`] of the
+//! The `tracker` turns the changes of each thread's stack into calls, and gives them to a sink.
+//! The sinks make the `table` of calls, one function's `distribution`, or the `spans` of the
 //! call that `--call` names.
 
 mod call;
