@@ -16,7 +16,7 @@ fn an_address_has_the_last_function_that_was_logged_there() {
             vec![(1, Change::Map(map(PID, 0x9000, 0x1000, "/jit-7.dump"))), (1, memory())];
         let mut logged = Vec::new();
         for number in 1..30 {
-            let (time, start) = (10 * number, MEMORY.start + 4 * random.below(56) as u64);
+            let (time, start) = (10 * number, MEMORY.start + 4 * random.below(56));
             let code = vec![number as u8; 4 + 4 * random.below(8) as usize];
             logged.push((time, start..start + code.len() as u64, number));
             dump.load(time, &Elf::new(start, code).symbol(&format!("f{number}"), start, 0));

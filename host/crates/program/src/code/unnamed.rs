@@ -20,9 +20,11 @@ struct UnnamedCode {
     /// Whether an unwind table lists it as one function. Other code has to be read to split it,
     /// and most of that is padding which never runs.
     is_one_function: bool,
-    /// The start and the name of each function. One ends where the next starts.
-    functions: OnceLock<Box<[(u64, Box<str>)]>>,
+    functions: OnceLock<Box<Functions>>,
 }
+
+/// The start and the name of each function. One ends where the next starts.
+type Functions = [(u64, Box<str>)];
 
 impl UnnamedFunctions {
     /// `named` is the code that has symbols, in order of start.
@@ -73,11 +75,9 @@ impl UnnamedFunctions {
     }
 }
 
-type Functions<'a> = &'a [(u64, Box<str>)];
-
 impl UnnamedCode {
     /// The functions that start at or below `address`, and the others.
-    fn split_at(&self, file: &ObjectFile, address: u64) -> (Functions<'_>, Functions<'_>) {
+    fn split_at(&self, file: &ObjectFile, address: u64) -> (&Functions, &Functions) {
         let functions = self.functions.get_or_init(|| {
             let Range { start, end } = self.addresses;
             let code = file.bytes_at(start).unwrap_or_default();
