@@ -25,6 +25,9 @@ const HISTOGRAM: &str = "Latency histogram";
 const HISTOGRAM_WIDTH: f64 = 40.0;
 const DEFAULT_LIMIT: usize = 20;
 
+/// The sections for these roles have few rows, so one grouping serves them all. They come first.
+const SMALL: [Role; 2] = [Role::DATA_SOURCE, Role::LATENCY];
+
 /// Each default section's title and keys, and the role that it needs.
 const SECTIONS: [(&str, &[&str], Role); 9] = [
     ("By level", &["access", "level"], Role::DATA_SOURCE),
@@ -42,14 +45,19 @@ pub fn mem<'a>(input: &'a Input<'a>, options: &MemOptions) -> Result<Query<'a, S
     let accesses @ Accesses { trace, index, table, source } = Accesses::find(input, "mem")?;
     let measures = measures(accesses);
     let views = views(input, accesses, &measures, options);
+    let is_small =
+        |view: &&View| SECTIONS.iter().any(|it| it.0 == view.title && SMALL.contains(&it.2));
+    let small = views.iter().take_while(is_small).count();
+    let sort = views[..small].iter().flat_map(|view| view.sort.clone()).collect();
+    let shared = (small > 0).then(|| View { sort, ..views[0].clone() });
     let grouping = |view| Grouping::measuring(input, trace, index, view, &measures);
     let groupings = Subset {
         filter: Filter::parse(&format!("present({})", table.columns[source].name), table)?,
-        analyses: views.iter().map(grouping).collect::<Result<_>>()?,
+        analyses: shared.iter().chain(&views[small..]).map(grouping).collect::<Result<_>>()?,
     };
     let detail = options.detail;
     Ok(Query::of(groupings).then(move |all, _| {
-        let mut summary = summarise(input, &views, detail, all.analyses)?;
+        let mut summary = summarise(input, views.split_at(small), detail, all.analyses)?;
         summary.notes = legend(&summary.sections, units(table, &measures));
         summary.notes.extend_from_slice(&input.traces[trace].schema.notes);
         Ok(summary)
@@ -121,20 +129,28 @@ fn measures(Accesses { table, source, .. }: Accesses<'_>) -> Vec<Measure> {
     measures.into_iter().flatten().collect()
 }
 
+/// The first grouping serves all the `small` views, if there are any.
 fn summarise(
     input: &Input<'_>,
-    views: &[View],
+    (small, others): (&[View], &[View]),
     detail: ReportDetail,
-    groupings: Vec<Grouping<'_>>,
+    mut groupings: Vec<Grouping<'_>>,
 ) -> Result<Summary> {
     let totals = groupings[0].totals();
-    let section = |(view, grouping): (&View, Grouping<'_>)| {
-        let wanted = view.limit.filter(|_| detail == ReportDetail::RowsWithinLimits);
-        let section = grouping.into_leaders(&view.title, wanted.unwrap_or(usize::MAX));
-        let section = Section { limit: view.limit, ..section };
+    let regrouped = |view: &View| {
+        let lacks_shares = !groupings[0].adds_up() && view.title != HISTOGRAM;
+        let section = Section { limit: view.limit, lacks_shares, ..groupings[0].regrouped(view) };
         if view.title == HISTOGRAM { into_histogram(section) } else { section }
     };
-    let mut sections: Vec<_> = views.iter().zip(groupings).map(section).collect();
+    let mut sections = Vec::from_iter(small.iter().map(regrouped));
+    let section = |(view, grouping): (&View, Grouping<'_>)| {
+        let wanted = view.limit.filter(|_| detail == ReportDetail::RowsWithinLimits);
+        Section {
+            limit: view.limit,
+            ..grouping.into_leaders(&view.title, wanted.unwrap_or(usize::MAX))
+        }
+    };
+    sections.extend(others.iter().zip(groupings.drain(small.len().min(1)..)).map(section));
     if sections[0].rows.is_empty() {
         return Err(Accesses::none_found(input));
     }

@@ -1,5 +1,7 @@
 //! Groups the rows of a table by keys, and measures each group.
 
+use std::collections::BTreeMap;
+
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::{Measure, Table, View};
 use hwtrace_engine::{
@@ -79,6 +81,11 @@ impl<'a> Grouping<'a> {
         plan.measure_names.iter().cloned().zip(plan.measures.values(&plan.layout, &bins)).collect()
     }
 
+    /// Whether the first measure is a count or a sum, so that rows have shares of it.
+    pub fn adds_up(&self) -> bool {
+        self.grouper.groups.plan.first_adds_up
+    }
+
     /// The groups, ranked by their first measure.
     pub fn into_section(self, title: &str) -> Section {
         self.into_leaders(title, usize::MAX)
@@ -103,6 +110,46 @@ impl<'a> Grouping<'a> {
             let leaders = Vec::from_iter(leaders.map(|(&group, _)| group));
             let omitted_rows = groups.len() - leaders.len();
             Section { omitted_rows, whole, ..self.section(title, &leaders, tuning) }
+        })
+    }
+
+    /// The section for a `view` that has only some of this one's keys and measures. Where groups are
+    /// few, one grouping for several views costs far less than one for each.
+    pub fn regrouped(&self, view: &View) -> Section {
+        let plan = &self.grouper.groups.plan;
+        let key_names = Vec::from_iter(plan.keys.iter().map(|key| key.name(plan.table)));
+        let keys = Vec::from_iter(
+            view.sort.iter().filter_map(|it| key_names.iter().position(|name| name == it)),
+        );
+        let measures = Vec::from_iter(
+            view.measures
+                .iter()
+                .filter_map(|it| plan.measure_names.iter().position(|name| name == it)),
+        );
+        let pick = |values: Vec<Value>, places: &[usize]| {
+            Vec::from_iter(places.iter().map(|&it| values[it].clone()))
+        };
+        self.grouper.groups.read(self.tuning, |groups, tuning| {
+            let mut merged = BTreeMap::<_, Vec<_>>::new();
+            for &bins in groups {
+                merged
+                    .entry(pick(self.row(&bins[..1]), &keys))
+                    .or_default()
+                    .extend_from_slice(bins);
+            }
+            let row = |(keys, bins): (Vec<Value>, Vec<_>)| {
+                [keys, pick(plan.measures.values(&plan.layout, &bins).collect(), &measures)]
+                    .concat()
+            };
+            let (keys, measures) =
+                (keys.iter().map(|&it| key_names[it]), view.measures.iter().map(String::as_str));
+            Section::ranked(
+                &view.title,
+                keys,
+                measures,
+                merged.into_iter().map(row).collect(),
+                &tuning,
+            )
         })
     }
 

@@ -17,6 +17,8 @@ use crate::plugin::Table;
 /// Stands for a page of code whose instructions are looked up one by one, and for a data address
 /// that says nothing about an access.
 const NO_ANSWER: u32 = u32::MAX;
+/// Data is first looked up in aligned regions of this size. Most hold no variable at all.
+const REGION: u64 = 1 << 21;
 /// Set in an instruction's number if it gives its access no type.
 const IS_UNTYPED: u32 = 1 << 30;
 
@@ -48,7 +50,8 @@ pub struct RowAccesses<'a> {
     by_code: PairCache,
     sizes: PairCache,
     variable_pages: VariablePages,
-    /// Whether each page of data has variables with types.
+    /// Whether each region of data may have variables, and each page has some with types.
+    by_region: PairCache,
     by_page: PairCache,
     by_address: PairCache,
 }
@@ -59,7 +62,7 @@ impl<'a> RowAccesses<'a> {
 
     pub fn new(machine: &'a Machine, table: &Table) -> Self {
         let [data, code] = Self::ROLES.map(|role| table.role(role));
-        let (known, by_code_page, by_code, sizes, variable_pages, by_page, by_address) =
+        let (known, by_code_page, by_code, sizes, variable_pages, by_region, by_page, by_address) =
             Default::default();
         let (classes, data) =
             (ContextClasses::sharing_code(machine, &[]), data.unwrap_or_default());
@@ -73,6 +76,7 @@ impl<'a> RowAccesses<'a> {
             by_code,
             sizes,
             variable_pages,
+            by_region,
             by_page,
             by_address,
         }
@@ -130,8 +134,13 @@ impl<'a> RowAccesses<'a> {
             let find = || mapping().map_or(DataOrigin::NoDebugInfo.into(), |it| access_by(it, at));
             site = self.by_code.get_or(Pair::new(class.0, at, true), || number(find()));
         }
-        if site & IS_UNTYPED == 0 {
-            return site;
+        let may_have_variables =
+            self.by_region.get_or(Pair::new(class.0, address / REGION * 4, true), || {
+                let (first, last) = (address & !(REGION - 1), address | (REGION - 1));
+                u32::from(!self.variable_pages.has_none(machine, class, first, last)) * IS_UNTYPED
+            });
+        if site & may_have_variables == 0 {
+            return site & !IS_UNTYPED;
         }
         let binaries =
             || machine.binaries_around(class, address).filter_map(move |it| described(it, address));

@@ -18,7 +18,7 @@ pub(super) struct VariablePages {
 impl VariablePages {
     pub fn has(&mut self, machine: &Machine, context: ContextId, page: u64) -> bool {
         let last = page + (PAGE - 1);
-        if context == self.context && self.gap.contains(&page) && self.gap.contains(&last) {
+        if self.is_in_gap(context, page, last) {
             return false;
         }
         if machine.has_variables(context, page..=last) {
@@ -32,6 +32,21 @@ impl VariablePages {
             }
         }
         false
+    }
+
+    /// Whether it is certain that no page from `first` to `last` has any.
+    pub fn has_none(
+        &mut self,
+        machine: &Machine,
+        context: ContextId,
+        first: u64,
+        last: u64,
+    ) -> bool {
+        !self.has(machine, context, first) && self.is_in_gap(context, first, last)
+    }
+
+    fn is_in_gap(&self, context: ContextId, first: u64, last: u64) -> bool {
+        context == self.context && self.gap.contains(&first) && self.gap.contains(&last)
     }
 }
 

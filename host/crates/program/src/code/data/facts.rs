@@ -13,16 +13,19 @@ use crate::code::dwarf::{
 };
 use crate::isa::a64::{REGISTERS, STACK_POINTER};
 
+/// A claim, and the sorted ranges in which it holds.
+type BoundedClaim<'a, T> = (TypeClaim<'a>, Vec<Range<T>>);
+
 /// A cast holds from where the program makes it, so a claim about a value counts in the blocks
 /// that are dominated by one in which a variable has that value. A slot of the stack is reused, so
 /// a claim about it counts only while its variable is there.
 pub(super) struct VariableFacts<'a> {
-    /// The claims about each node, each with the sorted dominance intervals in which it holds.
-    of_nodes: FxHashMap<u32, Vec<(TypeClaim<'a>, Vec<Range<u32>>)>>,
+    /// The claims about each node, each with the dominance intervals in which it holds.
+    of_nodes: FxHashMap<u32, Vec<BoundedClaim<'a, u32>>>,
     /// The nodes that the stack pointer holds.
     frames: FxHashSet<u32>,
     /// The objects on the stack by their addresses, with the instructions that they are there for.
-    on_stack: RangeIndex<(TypeClaim<'a>, Vec<Range<usize>>)>,
+    on_stack: RangeIndex<BoundedClaim<'a, usize>>,
 }
 
 /// Orders values by their nodes, and then by their offsets.

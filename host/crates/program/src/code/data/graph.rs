@@ -208,3 +208,46 @@ fn number_by_dominance(blocks: &mut [BasicBlock]) {
         next_child[index] = block.interval.start + 1;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hwtrace_tests::Random;
+
+    use super::*;
+    use crate::isa::a64::InstructionEffect;
+
+    /// Whether a path from the entry gets to `goal` without passing `avoided`.
+    fn reaches(body: &FunctionBody, goal: usize, avoided: usize) -> bool {
+        let (mut is_seen, mut pending) = (vec![false; body.effects.len()], vec![body.entry]);
+        while let Some(next) = pending.pop() {
+            if next != avoided && !std::mem::replace(&mut is_seen[next], true) {
+                pending.extend(body.successors(next));
+            }
+        }
+        is_seen[goal]
+    }
+
+    #[test]
+    fn a_block_dominates_those_that_cannot_be_reached_without_it() {
+        const LEN: u64 = 24;
+        let mut random = Random::new(5);
+        for _ in 0..200 {
+            let effect = |_| {
+                let target = 4 * random.below(LEN);
+                let (jump, branch) =
+                    (NextInstruction::Jump(target), NextInstruction::Branch(target));
+                let next = *random.pick(&[NextInstruction::Following, jump, branch, branch]);
+                InstructionEffect { next, ..InstructionEffect::default() }
+            };
+            let (addresses, effects) =
+                ((0..LEN).map(|it| 4 * it).collect(), (0..LEN).map(effect).collect());
+            let body = FunctionBody { addresses, words: Vec::new(), effects, entry: 0 };
+            let graph = FlowGraph::new(&body, &JumpTargets::default(), &[]);
+            let blocks = &graph.blocks[..graph.reached];
+            for (outer, inner) in blocks.iter().flat_map(|a| blocks.iter().map(move |b| (a, b))) {
+                let dominates = !reaches(&body, inner.instructions.start, outer.instructions.start);
+                assert_eq!(outer.interval.contains(&inner.interval.start), dominates);
+            }
+        }
+    }
+}
