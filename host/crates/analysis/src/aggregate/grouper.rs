@@ -36,7 +36,7 @@ impl<'a> Grouper<'a> {
     /// Adds the rows for which `keep` is set, with keys as the plan's layout has them.
     fn add(&mut self, rows: &Rows, keep: &[bool]) {
         let measures = &self.groups.plan.measures;
-        let cells = Vec::from_iter(self.readers.iter_mut().map(|reader| reader.cells(rows)));
+        let cells = ColumnReader::cells_of_all(&mut self.readers, rows);
         let passes = Vec::from_iter(measures.filters.iter().map(|it| it.evaluate(rows)));
         let flags = Vec::from_iter(passes.iter().chain(cells.iter().map(|cells| &cells.present)));
         let flags = Vec::from_iter(flags.chunks(8).map(gather));

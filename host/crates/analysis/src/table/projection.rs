@@ -39,7 +39,7 @@ impl<'a> Projection<'a> {
     }
 
     pub fn apply<'b>(&'b mut self, rows: &'b Rows) -> RowBatch<'b> {
-        let columns = self.0.iter_mut().map(|reader| reader.cells(rows)).collect();
+        let columns = ColumnReader::cells_of_all(&mut self.0, rows);
         RowBatch { len: rows.len, columns, name: Box::new(|field, raw| self.0[field].value(raw)) }
     }
 }

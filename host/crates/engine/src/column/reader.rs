@@ -40,7 +40,7 @@ enum ReadMethod<'a> {
     Pci(ValueNames, fn(&PciDevices, u64) -> Option<String>, &'a PciDevices),
     Number(fn(&mut Cells, &CaptureFile), &'a CaptureFile),
     Data(Box<DataNames<'a>>),
-    Field(Box<FieldValues<'a>>),
+    Field(Box<RowAccesses<'a>>, FieldValues),
 }
 
 impl<'a> ColumnReader<'a> {
@@ -63,7 +63,7 @@ impl<'a> ColumnReader<'a> {
                 Formula::Field(value) => {
                     let (accesses, (names, cells)) =
                         (RowAccesses::new(machine, table), Default::default());
-                    ReadMethod::Field(FieldValues { accesses, value, names, cells }.into())
+                    ReadMethod::Field(accesses.into(), FieldValues { value, names, cells })
                 }
                 Formula::Data(name) => {
                     let (names, variable_pages, by_mapping, by_page, by_address) =
@@ -128,7 +128,10 @@ impl<'a> ColumnReader<'a> {
                 compute(&mut cells, capture);
                 cells
             }
-            ReadMethod::Field(fields) => fields.cells(rows),
+            ReadMethod::Field(accesses, values) => {
+                let numbers = accesses.number_rows(rows);
+                values.cells(accesses, numbers)
+            }
             ReadMethod::Data(names) => {
                 let Cells { values, present } = input();
                 let code = |(&context, &address)| u64::from(names.number(context, address));
@@ -136,6 +139,26 @@ impl<'a> ColumnReader<'a> {
                 Cells { values, present: present.clone() }
             }
         })
+    }
+
+    /// The cells of each of `readers`, which must always be read together. The columns of fields
+    /// share one lookup of each access.
+    pub fn cells_of_all<'r>(readers: &mut [Self], rows: &'r Rows) -> Vec<Cow<'r, Cells>> {
+        let mut first: Option<(&RowAccesses<'a>, Cells)> = None;
+        let mut all = Vec::with_capacity(readers.len());
+        for reader in readers {
+            all.push(match reader {
+                Self { method: ReadMethod::Field(own, values), .. } => {
+                    let (accesses, numbers) = first.get_or_insert_with(|| {
+                        let numbers = own.number_rows(rows);
+                        (&**own, numbers)
+                    });
+                    Cow::Owned(values.cells(accesses, numbers.clone()))
+                }
+                _ => reader.cells(rows),
+            });
+        }
+        all
     }
 
     /// The value that one of its cells stands for.
@@ -148,7 +171,7 @@ impl<'a> ColumnReader<'a> {
             ReadMethod::Data(names) => {
                 names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
             }
-            ReadMethod::Field(fields) if self.kind == ColumnType::ENUM => {
+            ReadMethod::Field(_, fields) if self.kind == ColumnType::ENUM => {
                 fields.names.key(cell as u32).map_or(Value::Absent, Value::clone)
             }
             ReadMethod::Place(places) if self.kind == ColumnType::ENUM => {
@@ -182,32 +205,31 @@ impl ValueNames {
 
 /// Makes a column of what the rows' accesses touch.
 #[derive(Clone)]
-struct FieldValues<'a> {
-    accesses: RowAccesses<'a>,
+struct FieldValues {
     value: fn(&DataAccess<'_>) -> Value,
     names: Arc<Interner<Value>>,
     /// The cell for each number of an access that this thread has met.
     cells: Vec<Option<Option<u64>>>,
 }
 
-impl FieldValues<'_> {
-    fn cells(&mut self, rows: &Rows) -> Cells {
-        let mut cells = self.accesses.number_rows(rows);
+impl FieldValues {
+    /// Replaces the numbers that `accesses` gave.
+    fn cells(&mut self, accesses: &RowAccesses<'_>, mut cells: Cells) -> Cells {
         for (cell, present) in cells.values.iter_mut().zip(&mut cells.present).filter(|it| *it.1) {
             let found = self
                 .cells
                 .get(*cell as usize)
                 .copied()
                 .flatten()
-                .unwrap_or_else(|| self.add(*cell));
+                .unwrap_or_else(|| self.add(accesses, *cell));
             (*cell, *present) = (found.unwrap_or(0), found.is_some());
         }
         cells
     }
 
     #[cold]
-    fn add(&mut self, number: u64) -> Option<u64> {
-        let cell = match (self.value)(&self.accesses.access(number)) {
+    fn add(&mut self, accesses: &RowAccesses<'_>, number: u64) -> Option<u64> {
+        let cell = match (self.value)(&accesses.access(number)) {
             name @ Value::Text(_) => Some(self.names.intern(name, |_| ()).0.into()),
             other => other.as_u64(),
         };
