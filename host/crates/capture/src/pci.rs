@@ -148,7 +148,8 @@ impl PciDevices {
     /// The error names the line that is wrong.
     pub fn parse(text: &str) -> std::result::Result<Self, String> {
         let (mut host, mut devices) = ("", Vec::new());
-        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
+        {
             match line.strip_prefix("host") {
                 Some(name) => host = name.trim_start(),
                 None if line.is_empty() || line.starts_with('#') => {}

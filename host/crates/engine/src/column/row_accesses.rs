@@ -111,56 +111,71 @@ impl<'a> RowAccesses<'a> {
 
     #[inline(always)]
     fn number(&mut self, class: ContextId, code: Option<u64>, address: u64) -> u32 {
-        let (machine, known) = (self.machine, &*self.known);
-        let number = |access: DataAccess<'a>| {
-            known.intern(access, |_| ()).0
-                | if access.type_name().is_none() { IS_UNTYPED } else { 0 }
-        };
-        let (at, page) = (code.unwrap_or(0), address & !(PAGE - 1));
-        let mapping = || machine.mapping_at(class, code?);
-        // The caches keep values that are four apart together.
-        let mut site =
-            self.by_code_page.get_or(Pair::new(class.0, at / PAGE * 4, code.is_some()), || {
-                let ends =
-                    [at & !(PAGE - 1), at | (PAGE - 1)].map(|end| machine.mapping_at(class, end));
-                let is_bare = |it: &Mapping| described(it, at).is_none();
-                let is_one_mapping = ends[0].map(|it| it.id) == ends[1].map(|it| it.id);
-                match code.is_none() || is_one_mapping && ends[0].is_some_and(is_bare) {
-                    true => number(DataOrigin::NoDebugInfo.into()),
-                    false => NO_ANSWER,
-                }
-            });
-        if site == NO_ANSWER {
-            let find = || mapping().map_or(DataOrigin::NoDebugInfo.into(), |it| access_by(it, at));
-            site = self.by_code.get_or(Pair::new(class.0, at, true), || number(find()));
-        }
-        let may_have_variables =
-            self.by_region.get_or(Pair::new(class.0, address / REGION * 4, true), || {
-                let (first, last) = (address & !(REGION - 1), address | (REGION - 1));
-                u32::from(!self.variable_pages.has_none(machine, class, first, last)) * IS_UNTYPED
-            });
-        if site & may_have_variables == 0 {
-            return site & !IS_UNTYPED;
-        }
-        let binaries =
-            || machine.binaries_around(class, address).filter_map(move |it| described(it, address));
-        let has_types = || {
-            u32::from(self.variable_pages.has(machine, class, page) && binaries().next().is_some())
-        };
-        if self.by_page.get_or(Pair::new(class.0, page, true), has_types) == 0 {
-            return site & !IS_UNTYPED;
-        }
-        let size_shift = self.sizes.get_or(Pair::new(class.0, at, code.is_some()), || {
-            mapping().and_then(|it| a64::element_size(it.a64_word_at(at)?)).map_or(0, u64::ilog2)
+        let site = self.of_instruction(class, code);
+        // Like the pages of code, regions are numbered four apart, which the caches keep together.
+        let region = Pair::new(class.0, address / REGION * 4, true);
+        let is_near_variables = self.by_region.get_or(region, || {
+            let (first, last) = (address & !(REGION - 1), address | (REGION - 1));
+            (!self.variable_pages.has_none(self.machine, class, first, last)).into()
         });
-        let variable = self.by_address.get_or(
-            Pair::new(class.0, address << 3 | u64::from(size_shift), true),
-            || {
-                let access = binaries()
-                    .find_map(|(info, image, at)| info.access_to(image, at, 1 << size_shift));
-                access.map_or(NO_ANSWER, number)
-            },
-        );
-        if variable == NO_ANSWER { site & !IS_UNTYPED } else { variable }
+        let may_be_global = site & (is_near_variables * IS_UNTYPED) != 0;
+        let global = if may_be_global { self.of_address(class, code, address) } else { NO_ANSWER };
+        if global == NO_ANSWER { site & !IS_UNTYPED } else { global }
     }
+
+    #[inline(always)]
+    fn of_instruction(&mut self, class: ContextId, code: Option<u64>) -> u32 {
+        let (machine, known, at) = (self.machine, &*self.known, code.unwrap_or(0));
+        let unknown = DataOrigin::NoDebugInfo.into();
+        let page = Pair::new(class.0, at / PAGE * 4, code.is_some());
+        let of_page = self.by_code_page.get_or(page, || {
+            let is_bare = code.is_none() || lacks_dwarf(machine, class, at & !(PAGE - 1));
+            if is_bare { number_of(known, unknown) } else { NO_ANSWER }
+        });
+        if of_page != NO_ANSWER {
+            return of_page;
+        }
+        self.by_code.get_or(Pair::new(class.0, at, true), || {
+            number_of(known, machine.mapping_at(class, at).map_or(unknown, |it| access_by(it, at)))
+        })
+    }
+
+    fn of_address(&mut self, class: ContextId, code: Option<u64>, address: u64) -> u32 {
+        let (machine, page) = (self.machine, address & !(PAGE - 1));
+        let binaries =
+            |at| machine.binaries_around(class, at).filter_map(move |it| described(it, at));
+        let has_types = self.by_page.get_or(Pair::new(class.0, page, true), || {
+            let is_typed =
+                || binaries(page).any(|(info, image, at)| info.has_data_in(image, at, PAGE));
+            (self.variable_pages.has(machine, class, page) && is_typed()).into()
+        });
+        if has_types == 0 {
+            return NO_ANSWER;
+        }
+        let size_shift =
+            self.sizes.get_or(Pair::new(class.0, code.unwrap_or(0), code.is_some()), || {
+                let word = code.and_then(|code| machine.mapping_at(class, code)?.a64_word_at(code));
+                word.and_then(a64::element_size).map_or(0, u64::ilog2)
+            });
+        let key = Pair::new(class.0, address << 3 | u64::from(size_shift), true);
+        self.by_address.get_or(key, || {
+            let size = 1 << size_shift;
+            let access =
+                binaries(address).find_map(|(info, image, at)| info.access_to(image, at, size));
+            access.map_or(NO_ANSWER, |access| number_of(&self.known, access))
+        })
+    }
+}
+
+fn number_of<'a>(known: &Interner<DataAccess<'a>>, access: DataAccess<'a>) -> u32 {
+    known.intern(access, |_| ()).0 | (u32::from(access.type_name().is_none()) * IS_UNTYPED)
+}
+
+/// Whether a page of code is certain to have no DWARF.
+fn lacks_dwarf(machine: &Machine, context: ContextId, page: u64) -> bool {
+    let [first, last] = [page, page + (PAGE - 1)].map(|at| machine.mapping_at(context, at));
+    let whole = first.filter(|first| last.is_some_and(|last| last.id == first.id));
+    whole.is_some_and(|it| {
+        described(it, page).is_none_or(|(info, _, at)| !info.has_code_in(at, PAGE))
+    })
 }

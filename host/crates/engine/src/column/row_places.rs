@@ -140,7 +140,11 @@ impl KnownPlaces<'_> {
         };
         let is_one_line = || match mapping.source_row(start) {
             Some(row) => row.len >= BLOCK_BYTES,
-            None => mapping.binary().image().map_or(true, |image| image.debug_info().is_none()),
+            None => {
+                let info = mapping.binary().image().ok().and_then(|image| image.debug_info());
+                info.zip(mapping.link_address(start))
+                    .is_none_or(|(info, at)| !info.has_code_in(at, BLOCK_BYTES))
+            }
         };
         start.cast_signed() >= 0
             && self.machine.mapping_at(context, last).is_some_and(|it| it.id == mapping.id)

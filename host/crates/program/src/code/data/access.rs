@@ -180,6 +180,16 @@ impl DataAnalyser {
         Some(FunctionAccesses((0..body.effects.len()).filter_map(access).collect()))
     }
 
+    /// Whether [`at_address`](Self::at_address) may have an answer for any of `addresses`.
+    pub fn may_know(&self, image: &ObjectFile, types: &TypeTable, addresses: Range<u64>) -> bool {
+        let sections = self.sections.get_or_init(|| data_sections(image)).iter();
+        let mut touched =
+            sections.filter(|(own, _)| own.start < addresses.end && addresses.start < own.end);
+        touched.any(|&(_, origin)| {
+            origin != DataOrigin::Global || types.has_variable_in(addresses.clone())
+        })
+    }
+
     /// What an access of `size` bytes at a link address touches, if that is in the binary's data.
     pub fn at_address<'a>(
         &self,

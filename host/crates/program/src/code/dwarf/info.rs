@@ -100,6 +100,22 @@ impl DebugInfo {
         self.tables.len()
     }
 
+    /// Whether any unit has code in the `len` bytes from `address`. A program that was built with no
+    /// DWARF often has a little, from the libraries that are linked into it.
+    pub fn has_code_in(&self, address: u64, len: u64) -> bool {
+        let index = self.units_by_address.get().unwrap_or_else(|| self.index_units());
+        let next =
+            index.items.get(index.items.partition_point(|(range, _)| range.start <= address));
+        index.at(address).next().is_some()
+            || next.is_some_and(|(range, _)| range.start - address < len)
+    }
+
+    /// Whether [`access_to`](Self::access_to) may know any of the `len` bytes from `address`.
+    pub fn has_data_in(&self, image: &ObjectFile, address: u64, len: u64) -> bool {
+        let (types, analyser) = self.data();
+        analyser.may_know(image, types, address..address.saturating_add(len))
+    }
+
     pub fn row(&self, address: u64) -> Option<SourceRow<'_>> {
         self.units_at(address).find_map(|unit| self.row_in(unit, address))
     }

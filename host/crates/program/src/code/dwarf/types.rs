@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::iter::repeat_with;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use gimli::{AttributeValue, Operation};
@@ -90,6 +91,12 @@ impl TypeTable {
             let found = self.units(|units| self.type_of(units, units.entry(variable)?))?;
             (address - start < found.size()).then_some((found, address - start))
         })
+    }
+
+    pub fn has_variable_in(&self, addresses: Range<u64>) -> bool {
+        let nearest = self.declarations.variables_before(addresses.end.saturating_sub(1));
+        nearest.first().is_some_and(|it| it.0 >= addresses.start)
+            || self.variable_at(addresses.start).is_some()
     }
 
     /// What the Linux kernel's `current` points to. No other binary has it.
