@@ -524,7 +524,7 @@ fn a_trace_of_the_hosts_requests_leaves_devices_completions_out() {
     assert_eq!(rows(&case, "transactions", "requester outcome"), expected);
     let sections = &case.run("report --format json").json()["sections"];
     assert_eq!(sections[4]["rows"][0]["completer"], "82:01.1");
-    assert_eq!(sections[5]["rows"][1]["page"], "0x7000");
+    assert_eq!(sections[6]["rows"][1]["page"], "0x7000");
 }
 
 #[test]
