@@ -404,6 +404,8 @@ fn scalable(word: u32) -> InstructionEffect {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use hwtrace_plugin_api::Isa;
     use hwtrace_tests::Random;
 
@@ -418,13 +420,10 @@ mod tests {
     }
 
     fn number(text: &str) -> Option<i64> {
-        let digits = text.trim_start_matches(['#', '-']).trim_start_matches("0x");
-        let magnitude = u64::from_str_radix(digits, 16).ok().filter(|_| text.starts_with('#'))?;
-        Some(if text.starts_with("#-") {
-            -magnitude.cast_signed()
-        } else {
-            magnitude.cast_signed()
-        })
+        let text = text.strip_prefix('#')?;
+        let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+        let (radix, digits) = digits.strip_prefix("0x").map_or((10, digits), |digits| (16, digits));
+        Some(sign * u64::from_str_radix(digits, radix).ok()?.cast_signed())
     }
 
     fn writes(effect: &InstructionEffect, register: Register) -> bool {
@@ -440,20 +439,25 @@ mod tests {
             "st", "cb", "tb", "cmp", "cmn", "tst", "ccm", "br", "ret", "swp", "rmif", "setf",
             "cterm", "wf", "addg", "subg",
         ];
-        let (mut random, mut operands) = (Random::new(11), 0);
+        let (mut random, mut operands, mut wrong) = (Random::new(11), 0, BTreeMap::new());
         for _ in 0..150_000 {
             let word = random.below(1 << 32) as u32;
             let text = &disassemble(Isa::A64, &word.to_le_bytes(), 0x1000, 1)[0];
-            let (effect, context) = (effect_of(word, 0x1000), format!("{word:#x} {text}"));
+            let effect = effect_of(word, 0x1000);
+            let mut check = |is_right: bool| {
+                if !is_right {
+                    wrong.insert(text.mnemonic.clone(), format!("{word:#x} {text}"));
+                }
+            };
             let parts = Vec::from_iter(text.operands.split([',', ' ', '[', ']', '!']));
             let is_atomic = word & 0x3b20_0c00 == 0x3820_0000;
             if let Some(first) = register(parts[0]).filter(|_| !is_atomic)
                 && !ONLY_READ_FIRST.iter().any(|it| text.mnemonic.starts_with(it))
             {
-                assert!(writes(&effect, first), "{context}");
+                check(writes(&effect, first));
             }
             if let NextInstruction::Jump(target) | NextInstruction::Branch(target) = effect.next {
-                assert!(text.target.is_none_or(|it| it == target), "{context}");
+                check(text.target.is_none_or(|it| it == target));
             }
             let Some((memory, (_, rest))) = effect.memory.zip(text.operands.rsplit_once('['))
             else {
@@ -463,15 +467,16 @@ mod tests {
             let inside = Vec::from_iter(inside.split([',', ' ']).filter(|it| !it.is_empty()));
             let second = inside.get(1).copied().unwrap_or_default();
             let scale = 1 << inside.get(3).and_then(|it| number(it)).unwrap_or(0);
-            assert_eq!(Some(memory.base), register(inside[0]), "{context}");
-            assert_eq!(memory.index, register(second).map(|it| (it, scale)), "{context}");
-            assert_eq!(memory.displacement, number(second).unwrap_or(0), "{context}");
+            check(Some(memory.base) == register(inside[0]));
+            check(memory.index == register(second).map(|it| (it, scale)));
+            check(memory.displacement == number(second).unwrap_or(0));
             let step = after.strip_prefix(", ").and_then(number);
             let step = step.or((after == "!").then_some(memory.displacement));
             let expected = step.map(|step| (memory.base, Computation::Offset(memory.base, step)));
-            assert_eq!(effect.result, expected, "{context}");
+            check(effect.result == expected);
             operands += 1;
         }
+        assert!(wrong.is_empty(), "{wrong:#?}");
         assert!(operands > 10_000);
     }
 }
