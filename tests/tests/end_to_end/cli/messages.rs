@@ -39,7 +39,7 @@ fn a_plugins_notes_go_to_stderr_unless_the_output_has_them() {
     let report = run("report --format json");
     assert_eq!(report.stderr, "");
     for command in ["export", "report --format csv"] {
-        run(command).says(report.json()["notes"][0].as_str().unwrap());
+        run(command).says(report.json()["notes"][1].as_str().unwrap());
     }
 }
 
