@@ -70,7 +70,13 @@ impl Job {
             return Err(cannot_merge(named, inputs));
         }
         inputs.iter().try_for_each(|input| terminal::refuse_as_input(input))?;
-        let mut merged = host.merge(inputs, &self.settings.options)?;
+        let has_contexts = |it: &NamedOutput| matches!(it.output.content, Content::Counts { format, .. } if format.is_context_sensitive());
+        let merge = if self.outputs.iter().any(has_contexts) {
+            Host::merge_with_contexts
+        } else {
+            Host::merge
+        };
+        let mut merged = merge(host, inputs, &self.settings.options)?;
         for Output { content, path, .. } in self.outputs.iter().map(|named| &named.output) {
             match content {
                 Content::Counts { format, binary } => {

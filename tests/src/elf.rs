@@ -31,6 +31,8 @@ pub struct Elf {
     pub build_id: Vec<u8>,
     /// A shared library or position-independent executable.
     pub relocatable: bool,
+    /// Further sections, which are not loaded, by name.
+    pub unloaded: Vec<(&'static str, Vec<u8>)>,
 }
 
 /// A section header's fields besides its name and place.
@@ -51,7 +53,14 @@ impl Elf {
         let mut hasher = DefaultHasher::new();
         (address, &code).hash(&mut hasher);
         let build_id = hasher.finish().to_le_bytes().into_iter().cycle().take(20).collect();
-        Self { address, code, symbols: Vec::new(), build_id, relocatable: false }
+        Self {
+            address,
+            code,
+            symbols: Vec::new(),
+            build_id,
+            relocatable: false,
+            unloaded: Vec::new(),
+        }
     }
 
     #[must_use]
@@ -127,7 +136,7 @@ impl Elf {
     }
 
     /// Sections 1 and up: the code, the note, and last the section names.
-    fn sections(&self) -> [Section; 5] {
+    fn sections(&self) -> Vec<Section> {
         const GLOBAL_FUNCTION: u8 = 0x12;
         let (mut symbols, mut names) = (vec![0; SYMBOL_SIZE as usize], vec![0]);
         for symbol in &self.symbols {
@@ -136,7 +145,7 @@ impl Elf {
             names = names.c_string(&symbol.name, 1);
         }
         let section = |name, kind, content| Section { name, kind, content, ..Section::default() };
-        let mut sections = [
+        let mut sections = vec![
             Section { flags: 6, address: self.address, ..section(".text", 1, self.code.clone()) },
             section(".note.gnu.build-id", 7, self.note()),
             Section {
@@ -146,9 +155,11 @@ impl Elf {
                 ..section(".symtab", 2, symbols)
             },
             section(".strtab", 3, names),
-            section(".shstrtab", 3, Vec::new()),
         ];
-        sections[4].content = sections.iter().fold(vec![0], |out, it| out.c_string(it.name, 1));
+        sections
+            .extend(self.unloaded.iter().map(|(name, content)| section(name, 1, content.clone())));
+        let names = sections.iter().fold(vec![0], |out, it| out.c_string(it.name, 1));
+        sections.push(section(".shstrtab", 3, names.c_string(".shstrtab", 1)));
         sections
     }
 

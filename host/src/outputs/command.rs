@@ -76,5 +76,7 @@ pub struct OutputSettings {
     pub min_duration: u64,
     pub binary: Option<String>,
     pub autofdo_base: AutofdoBase,
+    pub context_sensitive: bool,
+    pub gcc_version: Option<u32>,
     pub weight: StackWeight,
 }

@@ -1,7 +1,7 @@
 //! `hwtrace profile`: what ran, in the formats that other tools read.
 
-use clap::arg;
 use clap::builder::{PossibleValue, PossibleValuesParser, StringValueParser as Text};
+use clap::{arg, value_parser};
 use hwtrace_api::{AutofdoBase, Content, CountsFormat, StackFormat, StackWeight};
 
 use super::command::{Format, OutputCommand, OutputSettings};
@@ -10,7 +10,8 @@ use crate::flags::Flag;
 pub static PROFILE: OutputCommand = OutputCommand {
     name: "profile",
     about: "Write a profile for a compiler, a coverage tool or a viewer",
-    examples: "hwtrace profile --format llvm --binary server -o server.llvm\n\
+    examples: "hwtrace profile --format clang --binary server -o server.prof\n\
+               hwtrace profile --format gcc --binary server -o server.afdo\n\
                hwtrace profile --format bolt -o profiles/ monday.data fleet/*.counts\n\
                hwtrace profile --format lcov -o coverage.info\n\
                hwtrace profile --format flamegraph -o flame.svg",
@@ -24,6 +25,11 @@ pub static PROFILE: OutputCommand = OutputCommand {
             counts(CountsFormat::Bolt, it)
         })
         .taking(&["binary"]),
+        Format::new("clang", "What -fprofile-sample-use reads, in clang and rustc", |it| {
+            counts(CountsFormat::Clang { context_sensitive: it.context_sensitive }, it)
+        })
+        .with_extension("prof")
+        .taking(&["binary", "context-sensitive"]),
         Format::new("counts", "Compact counts, to merge and convert later", |it| {
             counts(CountsFormat::Stored, it)
         })
@@ -37,15 +43,20 @@ pub static PROFILE: OutputCommand = OutputCommand {
             Content::Stacks(StackFormat::Folded, it.weight)
         })
         .taking(&["weight"]),
+        Format::new("gcc", "What GCC's -fauto-profile reads", |it| {
+            counts(CountsFormat::Gcc { version: it.gcc_version }, it)
+        })
+        .with_extension("afdo")
+        .taking(&["binary", "gcc-version"]),
         Format::new("lcov", "Line, function and branch coverage for genhtml", |it| {
             counts(CountsFormat::Lcov, it)
         })
         .with_extension("info")
         .taking(&["binary"]),
         Format::new("llvm", "Ranges and branches for llvm-profgen --unsymbolized-profile", |it| {
-            counts(CountsFormat::Llvm, it)
+            counts(CountsFormat::Llvm { context_sensitive: it.context_sensitive }, it)
         })
-        .taking(&["binary"]),
+        .taking(&["binary", "context-sensitive"]),
         Format::new("pprof", "Call stacks for pprof, as a gzipped protocol buffer", |it| {
             Content::Stacks(StackFormat::Pprof, it.weight)
         })
@@ -76,9 +87,18 @@ fn flags() -> Vec<Flag<OutputSettings>> {
             },
         ),
         Flag::new(
-            arg!(--binary <NAME> "Only this binary, by name, path or build ID; in autofdo, llvm, bolt, lcov and counts"),
+            arg!(--binary <NAME> "Only this binary, by name, path or build ID; in the formats that do not show stacks"),
             Text::new(),
             |it, name| it.binary = Some(name),
+        ),
+        Flag::switch(
+            arg!(--"context-sensitive" "Count each function apart for each hot chain of calls that leads to it; in clang and llvm"),
+            |it| it.context_sensitive = true,
+        ),
+        Flag::new(
+            arg!(--"gcc-version" <MAJOR> "The GCC that will read the profile, if not the one that built the binary"),
+            value_parser!(u32).range(12..),
+            |it, version| it.gcc_version = Some(version),
         ),
         weight_flag(),
     ]

@@ -53,6 +53,7 @@ pub mod needed_code;
 pub mod packets;
 pub mod report;
 mod row_consumer;
+pub mod source_profile;
 pub mod stacks;
 mod summary;
 pub mod table;

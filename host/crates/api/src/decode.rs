@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hwtrace_analysis::aggregate::{Survey, check_table};
 use hwtrace_analysis::calls::spans_of_call;
-use hwtrace_analysis::counts::{Counts, count};
+use hwtrace_analysis::counts::{Counts, count, count_with_contexts};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;
@@ -107,6 +107,10 @@ impl Decode<'_> {
     /// The ranges and branches that ran, by build.
     pub fn counts(&self) -> Result<Answer<Counts>> {
         self.answer(Traits::default(), |attempt| attempt.run(count(attempt.input)?))
+    }
+
+    pub fn counts_with_contexts(&self) -> Result<Answer<Counts>> {
+        self.answer(Traits::default(), |attempt| attempt.run(count_with_contexts(attempt.input)?))
     }
 
     fn with_plugins<T>(

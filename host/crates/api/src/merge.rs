@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use hwtrace_analysis::counts::Counts;
+use hwtrace_analysis::counts::{Counts, stored};
 use hwtrace_capture::{Error, Result};
 use hwtrace_formats::diff::DiffFormat;
 use hwtrace_formats::profile::{CountsFormat, write_counts};
@@ -11,6 +11,7 @@ use hwtrace_formats::profile::{CountsFormat, write_counts};
 use crate::answer::Outcome;
 use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
+use crate::opened::Opened;
 use crate::options::Options;
 
 /// The ranges and branches of many inputs, added up by build.
@@ -68,6 +69,27 @@ impl Host {
     /// Adds up captures and counts files. One that cannot be used is left out, and makes the
     /// outcome incomplete.
     pub fn merge(&self, inputs: &[PathBuf], options: &Options) -> Result<Merged> {
+        self.merge_by(inputs, options, |host, path| host.count(path, options))
+    }
+
+    /// As [`merge`](Self::merge), with the calling contexts that a context-sensitive format needs.
+    pub fn merge_with_contexts(&self, inputs: &[PathBuf], options: &Options) -> Result<Merged> {
+        self.merge_by(inputs, options, |host, path| {
+            if stored::is_counts_file(path) {
+                return host.count(path, options);
+            }
+            let answer =
+                Opened::new(host, path, options.clone())?.decode(host).counts_with_contexts()?;
+            Ok((answer.value, answer.outcome))
+        })
+    }
+
+    fn merge_by(
+        &self,
+        inputs: &[PathBuf],
+        options: &Options,
+        count: impl Fn(&Self, &Path) -> Result<(Counts, Outcome)> + Sync,
+    ) -> Result<Merged> {
         options.code.check()?;
         for path in inputs.iter().filter(|path| *path != "-") {
             path.metadata().map_err(Error::io(format_args!("cannot read {}", path.display())))?;
@@ -75,7 +97,7 @@ impl Host {
         let sum = Mutex::new(Counts::default());
         let paths: Vec<_> = inputs.iter().map(PathBuf::as_path).collect();
         let results = self.for_each_input(&paths, |place, host| {
-            let (counts, outcome) = host.count(paths[place], options)?;
+            let (counts, outcome) = count(host, paths[place])?;
             sum.lock().unwrap_or_else(PoisonError::into_inner).add(counts);
             Ok(outcome)
         })?;

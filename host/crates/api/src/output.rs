@@ -6,7 +6,7 @@ use hwtrace_analysis::Summary;
 use hwtrace_analysis::annotate::{self, annotate};
 use hwtrace_analysis::c2c::{C2cOptions, c2c};
 use hwtrace_analysis::calls::CallsOptions;
-use hwtrace_analysis::counts::count;
+use hwtrace_analysis::counts::{count, count_with_contexts};
 use hwtrace_analysis::info::{InfoOptions, info};
 use hwtrace_analysis::mem::{MemOptions, mem};
 use hwtrace_analysis::report::{ReportDetail, ReportOptions, calls, report};
@@ -160,7 +160,7 @@ impl Content {
                 | Self::Injected { .. }
                 | Self::Timeline { .. }
                 | Self::Stacks(StackFormat::Pprof, _)
-                | Self::Counts { format: CountsFormat::Stored, .. }
+                | Self::Counts { format: CountsFormat::Stored | CountsFormat::Gcc { .. }, .. }
         )
     }
 
@@ -248,6 +248,7 @@ impl Output {
                 // The binary may be named by a path, which picks the build that is there.
                 input.remarks.consult(binary.iter().map(Into::into));
                 let path = self.path.clone();
+                let count = if format.is_context_sensitive() { count_with_contexts } else { count };
                 Ok(count(input)?.then(move |counts, _| {
                     let notes = write_counts(
                         &counts,

@@ -90,6 +90,12 @@ impl BuildCounts {
         Some(Mapping::unrelocated(path, self.identity.build_id(), file.clone()))
     }
 
+    /// The copies of this very build that were found.
+    pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
+        let found = self.files.values().filter_map(|file| file.image().ok());
+        found.filter(|image| BuildKey::of(image) == self.identity)
+    }
+
     /// A copy of this very build that has DWARF, or why there is none.
     pub(crate) fn debug_image(&self) -> Result<(&Image, &DebugInfo), String> {
         let mut faults = Vec::new();

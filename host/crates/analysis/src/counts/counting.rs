@@ -6,6 +6,7 @@ use hwtrace_engine::{Input, Query};
 use super::Counts;
 use super::build_counts::common_period;
 use super::builder::CountsBuilder;
+use super::context_tree::ContextCounter;
 use super::flow::FlowCounts;
 use super::records::BranchRecords;
 
@@ -29,5 +30,15 @@ pub fn count<'a>(input: &'a Input<'a>) -> Result<Query<'a, Counts>> {
         let period = records.iter().flat_map(BranchRecords::periods).fold(0, common_period);
         records.into_iter().for_each(|records| records.add_to(period, &mut builder));
         builder.finish(sampled, period)
+    }))
+}
+
+/// As [`count`], and also finds the hot calling contexts of the instruction traces.
+pub fn count_with_contexts<'a>(input: &'a Input<'a>) -> Result<Query<'a, Counts>> {
+    let with_flow = (0..input.traces.len()).filter(|&trace| input.traces[trace].has_flow());
+    let counters = with_flow.map(|trace| Query::of(ContextCounter::new(input, trace)));
+    Ok(count(input)?.and(Query::from_iter(counters)).map(|(mut counts, counters)| {
+        counters.into_iter().for_each(|counter| counts.add_contexts(counter.finish()));
+        counts
     }))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hwtrace_capture::BuildId;
 use hwtrace_program::code::Binary;
 
-use super::{BuildCounts, BuildKey};
+use super::{BuildCounts, BuildKey, HotContexts};
 
 /// Adding counts is associative and commutative.
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Counts {
     pub mapped: BTreeMap<(PathBuf, Option<BuildId>), Arc<Binary>>,
     /// The builds that have both exact and sampled counts, whose sum means nothing.
     pub mixed: BTreeSet<BuildKey>,
+    /// Each build's hot calling contexts, if any input was counted with them. They are not stored.
+    pub contexts: Option<BTreeMap<BuildKey, HotContexts>>,
 }
 
 impl Counts {
@@ -28,6 +30,7 @@ impl Counts {
         self.has_gaps |= other.has_gaps;
         self.mapped.extend(other.mapped);
         self.mixed.extend(other.mixed);
+        other.contexts.into_iter().for_each(|contexts| self.add_contexts(contexts));
         other.builds.into_values().for_each(|build| self.add_build(build));
     }
 
@@ -37,6 +40,11 @@ impl Counts {
             .values()
             .flat_map(|build| build.files.values())
             .flat_map(|file| file.searched_places())
+    }
+
+    pub(super) fn add_contexts(&mut self, contexts: BTreeMap<BuildKey, HotContexts>) {
+        let sums = self.contexts.get_or_insert_default();
+        contexts.into_iter().for_each(|(build, hot)| sums.entry(build).or_default().add(hot));
     }
 
     pub(super) fn add_build(&mut self, build: BuildCounts) {

@@ -5,7 +5,10 @@
 
 mod build_counts;
 mod builder;
+mod context_tree;
+mod contexts;
 mod counting;
+mod execution_counts;
 mod flow;
 mod key_counts;
 mod merged;
@@ -14,6 +17,9 @@ pub mod stored;
 mod tables;
 
 pub use build_counts::{BuildCounts, BuildKey, SegmentLayout};
-pub use counting::count;
+pub(crate) use contexts::ContextCounts;
+pub use contexts::HotContexts;
+pub use counting::{count, count_with_contexts};
+pub(crate) use execution_counts::ExecutionCounts;
 pub use merged::Counts;
 pub use tables::{CountTables, OUTSIDE, PairCounts, PairRow, summed};

@@ -1,6 +1,7 @@
 //! Counts of address ranges and branches.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::flow::TransferKind;
 
@@ -42,6 +43,11 @@ impl PairCounts {
     pub(crate) fn sum_from(&self, first: u64) -> u64 {
         let rows = self.0.range((first, 0)..=(first, u64::MAX));
         rows.fold(0, |sum, (_, &count)| sum.saturating_add(count))
+    }
+
+    /// The highest of `addresses` that a pair starts with.
+    pub(crate) fn last_source_in(&self, addresses: Range<u64>) -> Option<u64> {
+        self.0.range((addresses.start, 0)..(addresses.end, 0)).next_back().map(|(pair, _)| pair.0)
     }
 
     /// In order of the pairs.

@@ -10,8 +10,7 @@ use hwtrace_engine::Tuning;
 use hwtrace_program::code::{FunctionScope, ScopeId, SourceMap, conditional_branches};
 use rustc_hash::FxHashMap;
 
-use super::execution_counts::ExecutionCounts;
-use crate::counts::{BuildCounts, CountTables};
+use crate::counts::{BuildCounts, CountTables, ExecutionCounts};
 
 /// By source file.
 pub struct Coverage(pub BTreeMap<OsString, FileCoverage>);

@@ -1,6 +1,5 @@
 //! Line, function and branch coverage of an uninstrumented binary, from its counts and its DWARF.
 
-mod execution_counts;
 mod lines;
 
 pub use lines::{Coverage, FileCoverage};

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use hwtrace_analysis::counts::{BuildCounts, CountTables, OUTSIDE, PairRow, summed};
+use hwtrace_analysis::counts::{BuildCounts, CountTables, OUTSIDE, PairRow, SegmentLayout, summed};
+use hwtrace_analysis::source_profile::{ProfileNode, SourceProfile};
 use hwtrace_capture::text::printable;
 use hwtrace_program::isa::a64;
 
+use super::clang;
 use crate::encode::Encode;
 
 /// What the addresses in an AutoFDO profile count from.
@@ -48,8 +50,49 @@ pub(super) fn autofdo(
     writeln!(out, "// {}\n", printable(&path))
 }
 
+/// A note for the user, if AutoFDO 0.19 would misread this build's addresses from `base`.
+pub(super) fn autofdo_misfit(build: &BuildCounts, base: AutofdoBase) -> Option<String> {
+    let SegmentLayout { first_address, code } = &build.layout;
+    let differs =
+        code.iter().any(|&(address, offset)| address.wrapping_sub(offset) != *first_address);
+    (differs && base == AutofdoBase::File && !build.is_in_kernel()).then(|| {
+        format!(
+            "AutoFDO 0.19, which Debian ships, needs --autofdo-base segment for {}, whose code is \
+             not laid out as in its file; later versions take this profile as it is",
+            build.name()
+        )
+    })
+}
+
 /// For `llvm-profgen --unsymbolized-profile`.
 pub(super) fn llvm(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
+    let taken = build.tables.taken().filter(|((_, to), _)| *to != OUTSIDE);
+    llvm_counters(build, build.tables.ranges.rows(), taken, out)
+}
+
+/// As [`llvm`], once for each context. The only branches are calls, since it uses no others.
+pub(super) fn llvm_contexts(
+    build: &BuildCounts,
+    profile: &SourceProfile,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut write = |context: &str, ProfileNode { ranges, calls, .. }: &ProfileNode| {
+        if ranges.is_empty() && calls.is_empty() {
+            return Ok(());
+        }
+        writeln!(out, "[{context}]")?;
+        llvm_counters(build, ranges.iter().copied(), calls.iter().copied(), out)
+    };
+    write("", profile.root())?;
+    clang::for_each_context(profile, write)
+}
+
+fn llvm_counters(
+    build: &BuildCounts,
+    ranges: impl Iterator<Item = PairRow>,
+    branches: impl Iterator<Item = PairRow>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     /// llvm-profgen's address for all code in other binaries.
     const EXTERNAL: u64 = 1;
     /// It assumes this page size, whatever the machine's.
@@ -57,8 +100,8 @@ pub(super) fn llvm(build: &BuildCounts, out: &mut dyn Write) -> io::Result<()> {
     let base = build.layout.code.first().map_or(0, |(address, _)| address & !(PAGE - 1));
     let place =
         |address| Some(if address == OUTSIDE { EXTERNAL } else { address }.wrapping_sub(base));
-    section(build.tables.ranges.rows(), "-", place, out)?;
-    section(build.tables.taken().filter(|((_, to), _)| *to != OUTSIDE), "->", place, out)
+    section(ranges, "-", place, out)?;
+    section(branches, "->", place, out)
 }
 
 /// The number of rows, and then each as two addresses and a count.

@@ -1,8 +1,10 @@
 //! What ran, in the formats that compilers, coverage tools and profile viewers read.
 
+mod clang;
 mod compilers;
 mod counted;
 pub(crate) mod flame;
+mod gcc;
 mod lcov;
 mod pprof;
 mod selection;

@@ -38,7 +38,35 @@ pub const DWARF: Target = Target {
         // The start of the capture is enough, and much quicker.
         case.write("perf.data", &read("host/demo/demo.data")[..4096]);
         case.write("symfs/demo", program);
-        let lines = ["report --sort srcline", "profile --format lcov", "annotate", "timeline"];
+        let lines = [
+            "report --sort srcline",
+            "profile --format lcov",
+            "profile --format clang --context-sensitive",
+            "profile --format gcc --gcc-version 16",
+            "annotate",
+            "timeline",
+        ];
+        choice.run(case, "perf.data", choice.pick(&lines))
+    },
+};
+
+/// The pseudo-probes of the traced program.
+pub const PROBES: Target = Target {
+    name: "probes",
+    seeds: || {
+        // A function with a probe at an address and one inlined call, which has a probe 4 bytes on.
+        let outer =
+            Vec::new().words(&[7]).bytes(&[1, 1, 1, 0]).words(&[Specimen::program().address]);
+        vec![outer.u8(2).words(&[7]).bytes(&[1, 0, 1, 0x80, 4])]
+    },
+    run: |case, choice, probes| {
+        let descriptors = Vec::new().words(&[7, 99]).u8(4).bytes(b"main");
+        let mut program = Specimen::program();
+        program.unloaded =
+            vec![(".pseudo_probe", probes.to_vec()), (".pseudo_probe_desc", descriptors)];
+        install(case, Specimen::Ete);
+        case.write("symfs/prog", program.to_bytes());
+        let lines = ["profile --format clang", "profile --format clang --context-sensitive"];
         choice.run(case, "perf.data", choice.pick(&lines))
     },
 };

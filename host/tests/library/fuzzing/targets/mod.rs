@@ -19,7 +19,7 @@ pub struct Target {
     run: fn(&Case, Choice, &[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 23] = [
+pub const TARGETS: [Target; 24] = [
     traces::PERF_DATA,
     traces::INFO,
     traces::FRAMES,
@@ -34,6 +34,7 @@ pub const TARGETS: [Target; 23] = [
     traces::PTT,
     files::ELF,
     files::DWARF,
+    files::PROBES,
     files::COUNTS,
     files::JITDUMP,
     files::APK,

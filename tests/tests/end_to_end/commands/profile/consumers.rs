@@ -152,7 +152,15 @@ fn create_llvm_prof_finds_the_true_calls_and_clang_rebuilds() {
         let build = Build::new(link);
         let truth = build.trace(&Recorder::new(Setup::ete()));
         let base = if link.contains("lld") { "--autofdo-base segment" } else { "" };
-        build.case.run(format!("profile --binary prog -o prog.autofdo {base}")).success();
+        let plain = build.case.run("profile --binary prog -o prog.autofdo").success();
+        assert_eq!(
+            plain.stderr.contains("needs --autofdo-base segment"),
+            !base.is_empty(),
+            "{link}"
+        );
+        let right =
+            build.case.run(format!("profile --binary prog -o prog.autofdo {base}")).success();
+        assert!(!right.stderr.contains("--autofdo-base"));
         let files = "--binary=prog --profile=prog.autofdo --out=prog.prof";
         build.case.run_tool(&converter, format!("--profiler=text --format=text {files}")).success();
         let profile = build.case.read("prog.prof");

@@ -1,5 +1,6 @@
 //! `hwtrace profile`, for the formats that are made from counts.
 
+mod compilers;
 mod consumers;
 mod coverage;
 mod exactness;

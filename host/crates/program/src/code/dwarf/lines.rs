@@ -13,6 +13,7 @@ pub(super) struct LineRow {
     pub file: u32,
     /// 0 for code that has no line of its own.
     pub line: u32,
+    pub discriminator: u32,
 }
 
 pub(super) struct LineTable {
@@ -39,6 +40,7 @@ impl LineTable {
                 let row = LineRow {
                     file: next.file_index().try_into().unwrap_or(u32::MAX),
                     line: next.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0),
+                    discriminator: next.discriminator() as u32,
                 };
                 let is_kept = open.map_or(address >= lowest, |(.., is_kept)| is_kept);
                 open = (!next.end_sequence()).then_some((address, row, is_kept));

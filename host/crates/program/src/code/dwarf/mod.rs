@@ -4,6 +4,7 @@
 //! lock. So threads that ask about different code read different units at the same time.
 
 mod declarations;
+mod functions;
 mod info;
 mod inlined;
 mod lines;

@@ -22,6 +22,13 @@ impl<T> RangeIndex<T> {
         Self { items, max_ends }
     }
 
+    /// The items that hold any of `addresses`, in order of start.
+    pub fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &(Range<u64>, T)> {
+        let first = self.max_ends.partition_point(|&end| end <= addresses.start);
+        let started = self.items[first..].iter().take_while(move |it| it.0.start < addresses.end);
+        started.filter(move |(range, _)| addresses.start < range.end)
+    }
+
     /// The items that hold `address`, from the highest start down. Of two with the same start, the
     /// one that was given later comes first.
     pub fn at(&self, address: u64) -> impl Iterator<Item = &(Range<u64>, T)> {

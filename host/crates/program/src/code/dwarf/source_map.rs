@@ -21,10 +21,10 @@ pub struct SourceLine {
 }
 
 /// Tells one [`FunctionScope`] from all others of its binary.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ScopeId {
-    unit: usize,
-    index: usize,
+    pub(super) unit: usize,
+    pub(super) index: usize,
 }
 
 /// One copy of a function, on its own or inlined.

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use crate::counts::PairCounts;
+use super::PairCounts;
 
 /// Each address where the count changes, and the count from there on.
-pub(super) struct ExecutionCounts(Vec<(u64, u64)>);
+pub(crate) struct ExecutionCounts(Vec<(u64, u64)>);
 
 impl ExecutionCounts {
     pub fn of(ranges: &PairCounts) -> Self {
@@ -20,6 +20,13 @@ impl ExecutionCounts {
             (same[0].0, count.try_into().unwrap_or(u64::MAX))
         };
         Self(changes.chunk_by(|a, b| a.0 == b.0).map(step).collect())
+    }
+
+    /// Each stretch of addresses that ran, with its count. One ends just past the address of its
+    /// last instruction.
+    pub fn runs(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let run = |&[(start, count), (end, _)]: &[(u64, u64); 2]| (start..end, count);
+        self.0.array_windows().map(run).filter(|&(_, count)| count > 0)
     }
 
     /// The highest count among `addresses`.

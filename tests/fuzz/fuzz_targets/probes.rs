@@ -1,0 +1,2 @@
+#![no_main]
+hwtrace_fuzz::target!();
