@@ -20,9 +20,11 @@ use crate::stacks::{
 
 /// A context is hot if it ran, with all that it called, one in so many of its build's instructions.
 const HOT_SHARE: u64 = 10_000;
-/// Past either limit, a call that is new to the tree is counted with no context.
+/// Past this many, a call that is new to the tree is counted with no context.
 const MAX_CONTEXTS: usize = 1 << 22;
-const MAX_CHAIN: usize = 256;
+/// The call after this many starts a new chain. No inliner looks so far, and each context is written
+/// out whole.
+const MAX_CHAIN: usize = 16;
 /// The context of a function whose caller is unknown, or in another binary.
 const NO_CONTEXT: u32 = 0;
 
@@ -121,9 +123,34 @@ impl<'a> ContextTree<'a> {
             .filter_map(move |context| Some((context, caller(context)?.1)))
     }
 
-    /// The context in which `callee` runs when `site` calls it from the context `from`.
+    /// Counts the calls of `callee` by `site` in the context `from`. Returns the callee's context.
+    #[inline]
+    fn call(
+        &mut self,
+        from: u32,
+        site: Step,
+        callee: FunctionId,
+        functions: &Functions<'_>,
+        count: u64,
+    ) -> u32 {
+        if let Some((context, calls)) = self.calls.get_mut(&(from, site, callee)) {
+            *calls += count;
+            return *context;
+        }
+        let context = self.callee_context(from, site, callee, functions);
+        self.calls.insert((from, site, callee), (context, count));
+        context
+    }
+
     #[cold]
-    fn callee_context(&mut self, from: u32, site: Step, callee: &Function<'_>) -> u32 {
+    fn callee_context(
+        &mut self,
+        from: u32,
+        site: Step,
+        id: FunctionId,
+        functions: &Functions<'_>,
+    ) -> u32 {
+        let callee = &functions[id];
         let Some(own) = self.mapping(site).filter(|_| self.shares_binary(site, callee)) else {
             return NO_CONTEXT;
         };
@@ -144,7 +171,10 @@ impl<'a> ContextTree<'a> {
         if let Some((earlier, _)) = self.chain(from).find(|&(_, step)| place(step) == place(site)) {
             return earlier;
         }
-        if self.contexts.len() >= MAX_CONTEXTS || self.chain(from).count() >= MAX_CHAIN {
+        if self.chain(from).count() >= MAX_CHAIN {
+            return self.call(NO_CONTEXT, site, id, functions, 0);
+        }
+        if self.contexts.len() >= MAX_CONTEXTS {
             return NO_CONTEXT;
         }
         self.contexts.push(ContextNode { caller: Some((from, site)), runs: FxHashMap::default() });
@@ -241,15 +271,7 @@ impl StackVisitor for StepCounter<'_, '_> {
         let context = match (entry, thread.last) {
             // A function that made a tail call stays in the chain, as it does in the source.
             (FrameEntry::Call | FrameEntry::TailCall, Some(site)) => {
-                let count = u64::from(self.is_selected);
-                if let Some((context, calls)) = tree.calls.get_mut(&(from, site, callee)) {
-                    *calls += count;
-                    *context
-                } else {
-                    let context = tree.callee_context(from, site, &functions[callee]);
-                    tree.calls.insert((from, site, callee), (context, count));
-                    context
-                }
+                tree.call(from, site, callee, functions, self.is_selected.into())
             }
             (FrameEntry::Jump, Some(site)) if tree.shares_binary(site, &functions[callee]) => from,
             _ => NO_CONTEXT,
@@ -275,7 +297,11 @@ impl StackVisitor for StepCounter<'_, '_> {
         {
             (self.steps, self.ran, threads[stack.thread].last) = (rest, left, Some(step));
             if self.is_selected {
-                *runs.entry(step).or_default() += 1;
+                // `entry` is not inlined, and takes twice as long.
+                match runs.get_mut(&step) {
+                    Some(runs) => *runs += 1,
+                    None => _ = runs.insert(step, 1),
+                }
             }
         }
     }

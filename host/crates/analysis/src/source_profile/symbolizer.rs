@@ -123,7 +123,7 @@ impl Symbolizer {
             rows.extend(function.rows.into_iter().map(moved));
         }
         if rows.is_empty() {
-            return Err("its DWARF has none of the functions that ran; build with -g, and without -gsplit-dwarf".into());
+            return Err("its DWARF has none of the functions that ran; build with -g, and keep any .dwo files".into());
         }
         for (caller, site) in Vec::from_iter(bodies.iter().filter_map(|body| body.caller)) {
             bodies[caller].sites.push(site);

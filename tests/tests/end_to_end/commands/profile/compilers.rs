@@ -91,12 +91,16 @@ struct Traced {
 
 impl Traced {
     fn new(compiler: impl Into<String>) -> Self {
+        Self::of(PROGRAM, compiler)
+    }
+
+    fn of(source: &str, compiler: impl Into<String>) -> Self {
         ["qemu-aarch64", "aarch64-linux-gnu-g++", "ld.lld-22"]
             .into_iter()
             .for_each(|it| _ = tool(it));
         let mut traced =
             Self { case: Case::new(), compiler: compiler.into(), truth: Truth::default() };
-        traced.case.write("prog.c", PROGRAM);
+        traced.case.write("prog.c", source);
         traced.case.write("prog.rs", RUST_PROGRAM);
         traced.compile("-o prog");
         traced.truth =
@@ -175,9 +179,12 @@ fn head_count(profile: &str, name: &str) -> u64 {
 
 #[test]
 fn clang_profiles_match_llvm_profgens_for_c_and_cpp_from_both_linkers() {
-    for (language, link) in
-        [("c", "bfd -pie"), ("c", "lld -no-pie"), ("c++", "bfd -no-pie"), ("c++", "lld -pie")]
-    {
+    for (language, link) in [
+        ("c", "bfd -pie"),
+        ("c", "lld -no-pie"),
+        ("c++", "bfd -no-pie"),
+        ("c++", "lld -pie -gsplit-dwarf"),
+    ] {
         let traced =
             Traced::new(CLANG.replace("prog.c", &format!("-x {language} prog.c -fuse-ld={link}")));
         traced.assert_matches_profgen("", "");
@@ -294,6 +301,20 @@ fn contexts_are_exact_and_the_cold_ones_are_trimmed() {
     traced.assert_matches_profgen("--context-sensitive", KEEP_CONTEXTS);
     let taken = traced.rebuilt("-fprofile-sample-use=ours.prof")[1];
     assert!(taken < traced.truth.files["prog"].taken_branches);
+}
+
+#[test]
+fn a_long_chain_of_calls_starts_anew() {
+    let links =
+        (1..=20).map(|at| format!("APART int f{at}(int x) {{ return f{}(x) * x; }}\n", at - 1));
+    let source = format!(
+        "#define APART __attribute__((noinline))\nvolatile int sink;\n\
+         APART int f0(int x) {{ return sink += x; }}\n{}\
+         int main(void) {{ for (int i = 0; i < 100; i++) sink = f20(i); }}",
+        String::from_iter(links)
+    );
+    let profile = Traced::of(&source, CLANG).profile("--context-sensitive");
+    assert_eq!(head_count(&profile, "[f5:0 @ f4:0 @ f3:0 @ f2:0 @ f1:0 @ f0]"), 100);
 }
 
 #[test]

@@ -39,7 +39,7 @@ impl DebugInfo {
             bodies: Default::default(),
         };
         reader.add_body(scope)?;
-        let (scopes, lines) = (self.scopes(unit), &self.lines(unit).rows);
+        let (scopes, lines) = (self.scopes(unit), &self.discriminated_lines(unit).rows);
         for range in &scopes.scopes[scope].ranges {
             let mut address = range.start;
             for (addresses, row) in lines.overlapping(range.clone()) {

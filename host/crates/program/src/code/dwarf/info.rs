@@ -43,6 +43,7 @@ pub struct SourceRow<'a> {
 struct UnitTables {
     ranges: OnceLock<Vec<Range<u64>>>,
     lines: OnceLock<LineTable>,
+    discriminated_lines: OnceLock<LineTable<u32>>,
     scopes: OnceLock<ScopeTable>,
     /// For each of the scopes, if it is a function that is not inlined.
     accesses: OnceLock<Vec<OnceLock<FunctionAccesses>>>,
@@ -241,9 +242,18 @@ impl DebugInfo {
     }
 
     pub(super) fn lines(&self, unit: usize) -> &LineTable {
-        let read =
-            || self.units.with_dependent(|_, it| LineTable::read(it.linked(unit), self.lowest));
+        let read = || {
+            self.units.with_dependent(|_, it| LineTable::read(it.linked(unit), self.lowest, drop))
+        };
         self.tables[unit].lines.get_or_init(read)
+    }
+
+    pub(super) fn discriminated_lines(&self, unit: usize) -> &LineTable<u32> {
+        let keep = |discriminator| discriminator as u32;
+        let read = || {
+            self.units.with_dependent(|_, it| LineTable::read(it.linked(unit), self.lowest, keep))
+        };
+        self.tables[unit].discriminated_lines.get_or_init(read)
     }
 
     pub(super) fn scopes(&self, unit: usize) -> &ScopeTable {

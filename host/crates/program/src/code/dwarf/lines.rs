@@ -9,28 +9,29 @@ use super::range_index::RangeIndex;
 use super::units::DwarfUnit;
 
 #[derive(Clone, Copy)]
-pub(super) struct LineRow {
+pub(super) struct LineRow<D = ()> {
     pub file: u32,
     /// 0 for code that has no line of its own.
     pub line: u32,
-    pub discriminator: u32,
+    pub discriminator: D,
 }
 
-pub(super) struct LineTable {
+/// Only compilers' profiles need discriminators, so other tables save their space.
+pub(super) struct LineTable<D = ()> {
     files: Vec<Option<String>>,
-    pub rows: RangeIndex<LineRow>,
+    pub rows: RangeIndex<LineRow<D>>,
 }
 
-impl LineTable {
+impl<D: Copy> LineTable<D> {
     /// Leaves out the sequences that start below `lowest`. A damaged table is read as far as the
     /// damage.
-    pub fn read(unit: Option<DwarfUnit<'_, '_>>, lowest: u64) -> Self {
+    pub fn read(unit: Option<DwarfUnit<'_, '_>>, lowest: u64, keep: impl Fn(u64) -> D) -> Self {
         let (mut files, mut rows) = (Vec::new(), Vec::new());
         if let Some((unit, program)) = unit.and_then(|it| Some((it, it.line_program.clone()?))) {
             let name = |index| Some(file_path(unit, index)?.to_string_lossy().into_owned());
             files.extend((0..=program.header().file_names().len() as u64).map(name));
             // The last row of the sequence with its address, and whether the sequence is kept.
-            let mut open: Option<(u64, LineRow, bool)> = None;
+            let mut open: Option<(u64, LineRow<D>, bool)> = None;
             let mut program = program.rows();
             while let Ok(Some((_, next))) = program.next_row() {
                 let address = next.address();
@@ -40,7 +41,7 @@ impl LineTable {
                 let row = LineRow {
                     file: next.file_index().try_into().unwrap_or(u32::MAX),
                     line: next.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0),
-                    discriminator: next.discriminator() as u32,
+                    discriminator: keep(next.discriminator()),
                 };
                 let is_kept = open.map_or(address >= lowest, |(.., is_kept)| is_kept);
                 open = (!next.end_sequence()).then_some((address, row, is_kept));
