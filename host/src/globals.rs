@@ -11,6 +11,7 @@ use crate::flags::Layer;
 use crate::flags::global::{self, GlobalSettings};
 use crate::flags::job::{self, JobSettings};
 use crate::terminal::{Terminal, tell};
+use crate::watchdog::Watchdog;
 
 /// Plugin folders, separated by colons, that are searched after those of the flags and the config.
 const PLUGIN_PATH: &str = "HWTRACE_PLUGIN_PATH";
@@ -50,6 +51,11 @@ impl Globals {
         (host.tuning, host.monitor) = (settings.tuning, Arc::new(Terminal::new(true)));
         host.allow_debuginfod();
         Ok(host)
+    }
+
+    pub fn watchdog(&self, host: &Host) -> Watchdog {
+        let settings = self.typed.clone().over(&self.config.globals).resolve();
+        Watchdog::new(host.registry(), settings.time_limit, settings.patience)
     }
 
     /// The job flags in `matches`, over the config's top level. It has the inputs that the user

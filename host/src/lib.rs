@@ -13,3 +13,4 @@ pub mod job;
 pub mod outputs;
 mod signals;
 mod terminal;
+mod watchdog;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hwtrace_api::text::printable;
-use hwtrace_api::{Advance, Error, Monitor, Result, Work};
+use hwtrace_api::{Advance, Error, Monitor, PluginTask, Result, Work};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 use crate::signals::abort;
@@ -51,8 +51,8 @@ impl Monitor for Terminal {
         tell(line);
     }
 
-    fn plugin_is_stuck(&self, error: &Error) {
-        abort(&format!("hwtrace: {}\n", printable(&error.to_string())));
+    fn plugin_is_stuck(&self, task: &PluginTask, reason: &str) {
+        abort(&[task.name(), ": ", reason]);
     }
 }
 

@@ -77,6 +77,10 @@
 // `PERF_AUX_FLAG_COLLISION`: a sample or a wrap collided with another.
 #define Hwtrace_AUX_COLLISION 8
 
+// The chunk starts at the very byte where the one before it in its queue ended, and nothing was
+// lost between them. It is the host's flag, not the kernel's. Since API 1.1.
+#define Hwtrace_CHUNK_CONTINUES 2147483648
+
 // From here up, the times in a [`Whereabouts`](crate::Whereabouts) and its answer are positions:
 // this constant, plus the chunk's index times 2 to the 32, plus the offset. Since API 1.1.
 #define Hwtrace_POSITION_AS_TIME 9223372036854775808ull
@@ -174,14 +178,16 @@ typedef struct Hwtrace_Slice_HardwareId {
   size_t len;
 } Hwtrace_Slice_HardwareId;
 
-// The bytes of one `PERF_RECORD_AUX`. No decoder state carries over from one chunk to the next.
+// The bytes of one `PERF_RECORD_AUX`. Decoder state may carry over from the chunk before only if
+// this one has the flag [`CHUNK_CONTINUES`].
 typedef struct Hwtrace_Chunk {
   struct Hwtrace_Slice_u8 data;
   // Where `data` starts in the capture's file, for messages.
   uint64_t file_offset;
   // When the kernel closed the chunk, which is after everything in it; or [`NO_TIME`].
   uint64_t time;
-  // The record's `PERF_AUX_FLAG_*` bits, with the PMU's format in bits 15:8.
+  // The record's `PERF_AUX_FLAG_*` bits, with the PMU's format in bits 15:8, and
+  // [`CHUNK_CONTINUES`].
   uint64_t flags;
   // Which AUX buffer held it, counted from 0.
   uint32_t queue;
@@ -272,7 +278,8 @@ typedef struct Hwtrace_Slice_Label {
   size_t len;
 } Hwtrace_Slice_Label;
 
-// How a column's 64-bit values read.
+// How a column's 64-bit values read. Since API 1.1, a host shows a type that it does not know as
+// [`HEX`](Self::HEX).
 typedef uint32_t Hwtrace_ColumnType;
 #define Hwtrace_ColumnType_UNSIGNED 0
 // Two's complement.
@@ -289,6 +296,8 @@ typedef uint32_t Hwtrace_ColumnType;
 // UTF-8 text of any length, passed as [`Values`](crate::Values) describes. The host keeps each
 // distinct text until the job ends. Since API 1.1.
 #define Hwtrace_ColumnType_TEXT 7
+// The bits of a `double`. Only a [`Formatter`](crate::Formatter) gets it. Since API 1.1.
+#define Hwtrace_ColumnType_REAL 8
 
 // What a column means to the host. A table has at most one column for each role.
 typedef uint32_t Hwtrace_Role;
@@ -545,6 +554,9 @@ typedef uint8_t Hwtrace_Isa;
 #define Hwtrace_Isa_A64 1
 #define Hwtrace_Isa_A32 2
 #define Hwtrace_Isa_T32 3
+// From here up, a number means what the plugin's [`InstructionSet`](crate::InstructionSet)
+// says. Since API 1.1.
+#define Hwtrace_Isa_FIRST_OWN 128
 
 // What the last instruction of a block does.
 typedef uint8_t Hwtrace_Branch;
@@ -618,6 +630,9 @@ typedef uint32_t Hwtrace_EventKind;
 #define Hwtrace_EventKind_INSTRUMENTATION 12
 // The hardware event number `value` fired.
 #define Hwtrace_EventKind_HARDWARE_EVENT 13
+// The trace says that what follows repeats, in up to `value` steps and events. The host allows
+// so many more before it takes the decoder to be stuck. Since API 1.1.
+#define Hwtrace_EventKind_REPEAT 14
 
 // Something that happens between two steps.
 typedef struct Hwtrace_Event {
@@ -879,6 +894,65 @@ typedef struct Hwtrace_RecorderTable {
                           struct Hwtrace_Recording *recording,
                           struct Hwtrace_Failure *failure);
 } Hwtrace_RecorderTable;
+
+// Takes the description of an instruction.
+typedef struct Hwtrace_Disassembly {
+  Hwtrace_State state;
+  void (*instruction)(void *state, Hwtrace_Str text, uint64_t target);
+} Hwtrace_Disassembly;
+
+// The table of `isa/1`.
+typedef struct Hwtrace_InstructionSetTable {
+  Hwtrace_Isa isa;
+  // The size of the instruction that `code` starts with, or 0 if there is none.
+  uint8_t (*size)(struct Hwtrace_Slice_u8 code);
+  Hwtrace_Status (*disassemble)(struct Hwtrace_Slice_u8 code,
+                                uint64_t address,
+                                struct Hwtrace_Disassembly *out,
+                                struct Hwtrace_Failure *failure);
+} Hwtrace_InstructionSetTable;
+
+// What a user sees of a format.
+typedef struct Hwtrace_FormatSpec {
+  // What `--format` calls it. An output file with this extension chooses it too.
+  Hwtrace_Str name;
+  Hwtrace_Str help;
+  // Options of the plugin's, besides those of its decoder.
+  struct Hwtrace_Slice_OptionSpec options;
+  // Not 0 if it must be kept off a terminal.
+  uint32_t is_binary;
+} Hwtrace_FormatSpec;
+
+// The table that is to be written.
+typedef struct Hwtrace_FormatRequest {
+  // Each has a name and a type: `UNSIGNED`, `SIGNED`, `HEX`, `BOOL`, `REAL` or `TEXT`. Symbols,
+  // labels and all other names come as `TEXT`, which is as the capture has it and not escaped.
+  struct Hwtrace_Slice_Column columns;
+  // The user's values for the plugin's options.
+  struct Hwtrace_Slice_Setting options;
+} Hwtrace_FormatRequest;
+
+// The file or stream that the user named. The host makes a file appear whole or not at all.
+typedef struct Hwtrace_OutputFile {
+  Hwtrace_State state;
+  void (*append)(void *state, struct Hwtrace_Slice_u8 bytes);
+} Hwtrace_OutputFile;
+
+// The table of `formatter/1`.
+typedef struct Hwtrace_FormatterTable {
+  struct Hwtrace_FormatSpec format;
+  Hwtrace_Status (*open)(const struct Hwtrace_FormatRequest *request,
+                         void **formatter,
+                         struct Hwtrace_Failure *failure);
+  Hwtrace_Status (*rows)(void *formatter,
+                         const struct Hwtrace_Rows *rows,
+                         struct Hwtrace_OutputFile *out,
+                         struct Hwtrace_Failure *failure);
+  Hwtrace_Status (*finish)(void *formatter,
+                           struct Hwtrace_OutputFile *out,
+                           struct Hwtrace_Failure *failure);
+  void (*free_formatter)(void *formatter);
+} Hwtrace_FormatterTable;
 
 
 

@@ -41,7 +41,8 @@ macro_rules! callbacks {
                         $($argument: $type),*
                     ) $(-> $result)? {
                         // SAFETY: `state` is the `&mut T` that the table borrows.
-                        unsafe { &mut *state.cast::<T>() }.$name($($argument),*)
+                        let target = unsafe { &mut *state.cast::<T>() };
+                        $crate::host_panic::hold(|| target.$name($($argument),*))
                     }
                 )*
                 Self { state: $crate::callbacks::State::new(target), $($name: $name::<T>),* }

@@ -11,7 +11,7 @@ use abi_stable::StableAbi;
 use crate::status::{attempt, guard};
 use crate::{
     Decoder, Description, Failure, Host, InterfaceTable, Plan, Plugin, Request, Session, Sink,
-    Slice, Status, Str, Trace, Unit,
+    Slice, Status, Str, Trace, Unit, host_panic,
 };
 
 /// Which traces a plugin decodes.
@@ -157,10 +157,13 @@ impl SessionHandle<'_> {
 
     pub fn plan(&self, request: &Request<'_>) -> Result<Vec<Unit>, String> {
         let mut units = Vec::new();
-        let mut plan = Plan::new(&mut units);
+        self.plan_into(request, &mut Plan::new(&mut units)).map(|()| units)
+    }
+
+    /// As [`plan`](Self::plan), for a host that watches the units arrive.
+    pub fn plan_into(&self, request: &Request<'_>, plan: &mut Plan<'_>) -> Result<(), String> {
         // SAFETY: the session is open, and is this table's.
-        attempt(|failure| unsafe { (self.table.plan)(self.session, request, &mut plan, failure) })?;
-        Ok(units)
+        attempt(|failure| unsafe { (self.table.plan)(self.session, request, plan, failure) })
     }
 
     pub fn decoder<'a>(
@@ -201,7 +204,9 @@ impl DecoderHandle<'_> {
 impl Drop for DecoderHandle<'_> {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the decoder any more.
-        unsafe { (self.table.free_decoder)(self.decoder) }
+        let free = || unsafe { (self.table.free_decoder)(self.decoder) };
+        // The work is done, so a panic in a callback has no job left to fail.
+        let _ = host_panic::collect(free);
     }
 }
 

@@ -11,6 +11,10 @@ use crate::{API_VERSION, Slice, Str};
 /// The name of the one symbol that a plugin library exports.
 pub const ENTRY_SYMBOL: &str = "hwtrace_plugin";
 
+/// The id of an interface with no table, which says what made the plugin's layouts. A plugin with
+/// no id that starts with `layout/` has these too, and a host reads no others. Since API 1.1.
+pub const LAYOUT_TAG: &str = "layout/abi_stable-0.11";
+
 /// The type of [`hwtrace_plugin`].
 pub type Entry = extern "C" fn(index: usize) -> Option<&'static Descriptor>;
 
@@ -63,18 +67,23 @@ impl Descriptor {
     pub fn tables<T: InterfaceTable>(
         &self,
     ) -> impl Iterator<Item = Result<&'static T, LayoutMismatch>> {
-        self.interfaces.iter().filter(|interface| interface.id == T::ID).filter_map(|interface| {
-            // SAFETY: an interface's layout is null or is abi_stable's static description of its table.
-            if let Some(layout) = unsafe { interface.layout.cast::<TypeLayout>().as_ref() } {
-                let check =
-                    abi_stable::abi_stability::check_layout_compatibility(T::LAYOUT, layout);
-                if check.is_err() {
-                    return Some(Err(LayoutMismatch { id: T::ID }));
+        let is_foreign = |it: &Interface| it.id.0.starts_with(b"layout/") && it.id != LAYOUT_TAG;
+        let knows_layouts = !self.interfaces.iter().any(is_foreign);
+        self.interfaces.iter().filter(|interface| interface.id == T::ID).filter_map(
+            move |interface| {
+                let layout = if knows_layouts { interface.layout } else { std::ptr::null() };
+                // SAFETY: it is null, or this abi_stable's static description of the table.
+                if let Some(layout) = unsafe { layout.cast::<TypeLayout>().as_ref() } {
+                    let check =
+                        abi_stable::abi_stability::check_layout_compatibility(T::LAYOUT, layout);
+                    if check.is_err() {
+                        return Some(Err(LayoutMismatch { id: T::ID }));
+                    }
                 }
-            }
-            // SAFETY: the id names the table's type, and libraries are never unloaded.
-            unsafe { interface.table.cast::<T>().as_ref() }.map(Ok)
-        })
+                // SAFETY: the id names the table's type, and libraries are never unloaded.
+                unsafe { interface.table.cast::<T>().as_ref() }.map(Ok)
+            },
+        )
     }
 }
 
@@ -106,6 +115,11 @@ pub struct Interface {
 unsafe impl Sync for Interface {}
 
 impl Interface {
+    /// The interface with the id [`LAYOUT_TAG`].
+    pub const fn layout_tag() -> Self {
+        Self { id: Str::new(LAYOUT_TAG), table: std::ptr::null(), layout: std::ptr::null() }
+    }
+
     pub const fn new<T: InterfaceTable>(table: &'static T) -> Self {
         Self {
             id: Str::new(T::ID),
@@ -123,14 +137,18 @@ impl Interface {
 ///
 /// `register!("acme", Acme)` registers a [`Plugin`](crate::Plugin). Any further interfaces follow
 /// as tables: `register!("acme", Acme, ImporterTable::of::<AcmeDump>())`.
+/// A plugin with no decoder has only those: `register!("acme"; FormatterTable::of::<Sql>())`.
 #[macro_export]
 macro_rules! register {
-    ($name:expr, $plugin:ty $(, $table:expr)* $(,)?) => {
+    ($name:expr; $($table:expr),+ $(,)?) => {
         $crate::inventory::submit! {
             $crate::Descriptor::new($name, env!("CARGO_PKG_VERSION"), &const { [
-                $crate::Interface::new(&const { $crate::DecoderTable::of::<$plugin>() }),
-                $($crate::Interface::new(&const { $table }),)*
+                $($crate::Interface::new(&const { $table }),)+
+                $crate::Interface::layout_tag(),
             ] })
         }
+    };
+    ($name:expr, $plugin:ty $(, $table:expr)* $(,)?) => {
+        $crate::register!($name; $crate::DecoderTable::of::<$plugin>() $(, $table)*);
     };
 }

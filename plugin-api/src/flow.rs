@@ -78,6 +78,15 @@ impl Isa {
     pub const A64: Isa = Isa(1);
     pub const A32: Isa = Isa(2);
     pub const T32: Isa = Isa(3);
+    /// From here up, a number means what the plugin's [`InstructionSet`](crate::InstructionSet)
+    /// says. Since API 1.1.
+    pub const FIRST_OWN: Isa = Isa(128);
+
+    /// Whether the host knows it without a plugin's help.
+    #[inline]
+    pub fn is_arm(self) -> bool {
+        matches!(self, Self::A64 | Self::A32 | Self::T32)
+    }
 }
 
 /// What the last instruction of a block does.
@@ -196,6 +205,9 @@ impl EventKind {
     pub const INSTRUMENTATION: EventKind = EventKind(12);
     /// The hardware event number `value` fired.
     pub const HARDWARE_EVENT: EventKind = EventKind(13);
+    /// The trace says that what follows repeats, in up to `value` steps and events. The host allows
+    /// so many more before it takes the decoder to be stuck. Since API 1.1.
+    pub const REPEAT: EventKind = EventKind(14);
 }
 
 /// Stands for a code address that is not known.

@@ -8,6 +8,9 @@
 //! | [`Session`] | For one capture, shared by threads | Describes the trace and splits it into [`Unit`]s |
 //! | [`Decoder`] | On one thread | Decodes units into a [`Sink`] |
 //!
+//! It can add an [`InstructionSet`], an [`ElfImporter`] and a [`Recorder`]. A [`Formatter`] adds an
+//! output format, and needs no decoder.
+//!
 //! Every `#[repr(C)]` type here is part of the ABI. No allocation crosses it: each side lends data
 //! for the length of a call, unless a type says that it lasts longer.
 
@@ -20,7 +23,10 @@ mod decoder;
 mod descriptor;
 mod elf_importer;
 mod flow;
+mod formatter;
+mod host_panic;
 mod importer;
+mod instruction_set;
 mod output;
 mod plugin;
 mod pmu;
@@ -38,7 +44,9 @@ pub use decoder::*;
 pub use descriptor::*;
 pub use elf_importer::*;
 pub use flow::*;
+pub use formatter::*;
 pub use importer::*;
+pub use instruction_set::*;
 pub use output::*;
 pub use plugin::*;
 pub use pmu::*;

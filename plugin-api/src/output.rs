@@ -55,6 +55,22 @@ pub struct Values<'a> {
     pub present: Slice<'a, u8>,
 }
 
+impl<'a> Values<'a> {
+    /// Each row's value, in a column that is not text.
+    pub fn numbers(self) -> impl Iterator<Item = Option<u64>> + 'a {
+        let present = self.present.as_slice().iter().chain(std::iter::repeat(&1));
+        let values = self.values.as_slice().iter();
+        values.zip(present).map(|(&value, &present)| (present != 0).then_some(value))
+    }
+
+    /// Each row's text, in a text column.
+    pub fn texts(self) -> impl Iterator<Item = Option<Str<'a>>> + 'a {
+        let mut bytes = self.present.as_slice();
+        let text = move |&len: &u64| bytes.split_off(..len as usize).filter(|_| len > 0);
+        self.values.as_slice().iter().map(text).map(|text| Some(Str(text?.into())))
+    }
+}
+
 /// Lines of a packet listing, from one chunk. Each line's bytes and text follow the last line's.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]

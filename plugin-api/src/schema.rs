@@ -73,7 +73,8 @@ pub struct Table<'a> {
     pub samples: Slice<'a, Sample<'a>>,
 }
 
-/// How a column's 64-bit values read.
+/// How a column's 64-bit values read. Since API 1.1, a host shows a type that it does not know as
+/// [`HEX`](Self::HEX).
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
 pub struct ColumnType(pub u32);
@@ -94,6 +95,8 @@ impl ColumnType {
     /// UTF-8 text of any length, passed as [`Values`](crate::Values) describes. The host keeps each
     /// distinct text until the job ends. Since API 1.1.
     pub const TEXT: ColumnType = ColumnType(7);
+    /// The bits of a `double`. Only a [`Formatter`](crate::Formatter) gets it. Since API 1.1.
+    pub const REAL: ColumnType = ColumnType(8);
 }
 
 /// What a column means to the host. A table has at most one column for each role.

@@ -1,12 +1,12 @@
 //! How a failure, or a panic, crosses the ABI.
 
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use abi_stable::StableAbi;
 
-use crate::Str;
 use crate::callbacks::State;
+use crate::{Str, host_panic};
 
 /// Why a plugin cannot go on. The user reads it, so it should name the cause and the fix.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -56,10 +56,11 @@ pub(crate) fn guard(failure: &mut Failure<'_>, work: impl FnOnce() -> Result<()>
     Status::FAILED
 }
 
-/// The host's side of a fallible call.
+/// The host's side of a fallible call. A panic in one of the host's callbacks resumes here.
 pub(crate) fn attempt(call: impl FnOnce(&mut Failure<'_>) -> Status) -> Result<(), String> {
     let mut reason = String::new();
-    match call(&mut Failure::new(&mut reason)) {
+    let status = host_panic::collect(|| call(&mut Failure::new(&mut reason)));
+    match status.unwrap_or_else(|panic| resume_unwind(panic)) {
         Status::OK => Ok(()),
         _ if reason.is_empty() => Err("failed, and gave no reason".to_owned()),
         _ => Err(reason),

@@ -48,7 +48,8 @@ impl<'a> Trace<'a> {
     }
 }
 
-/// The bytes of one `PERF_RECORD_AUX`. No decoder state carries over from one chunk to the next.
+/// The bytes of one `PERF_RECORD_AUX`. Decoder state may carry over from the chunk before only if
+/// this one has the flag [`CHUNK_CONTINUES`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, StableAbi)]
 pub struct Chunk<'a> {
@@ -57,7 +58,8 @@ pub struct Chunk<'a> {
     pub file_offset: u64,
     /// When the kernel closed the chunk, which is after everything in it; or [`NO_TIME`].
     pub time: u64,
-    /// The record's `PERF_AUX_FLAG_*` bits, with the PMU's format in bits 15:8.
+    /// The record's `PERF_AUX_FLAG_*` bits, with the PMU's format in bits 15:8, and
+    /// [`CHUNK_CONTINUES`].
     pub flags: u64,
     /// Which AUX buffer held it, counted from 0.
     pub queue: u32,
@@ -77,6 +79,9 @@ pub const AUX_OVERWRITE: u64 = 0x2;
 pub const AUX_PARTIAL: u64 = 0x4;
 /// `PERF_AUX_FLAG_COLLISION`: a sample or a wrap collided with another.
 pub const AUX_COLLISION: u64 = 0x8;
+/// The chunk starts at the very byte where the one before it in its queue ended, and nothing was
+/// lost between them. It is the host's flag, not the kernel's. Since API 1.1.
+pub const CHUNK_CONTINUES: u64 = 0x8000_0000;
 
 /// The id that the hardware gave to a CPU's trace.
 #[repr(C)]

@@ -42,10 +42,12 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let output = matches.get_one("output").map(PathBuf::as_path);
     let (path, _) = archive_names(&job.input(), output)?;
     terminal::refuse_as_output(Some(&path), "tar")?;
-    let capture = job.open(&host)?;
-    if matches.get_flag("all-code") {
-        capture.archive_all_code(&path)
-    } else {
-        capture.archive(&path)
-    }
+    globals.watchdog(&host).only_job(&job.input(), || {
+        let capture = job.open(&host)?;
+        if matches.get_flag("all-code") {
+            capture.archive_all_code(&path)
+        } else {
+            capture.archive(&path)
+        }
+    })
 }

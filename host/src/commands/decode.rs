@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Command, arg, value_parser};
-use hwtrace_api::{Error, Outcome, Result};
+use hwtrace_api::{Error, Outcome, Registry, Result};
 
 use super::help::described;
 use crate::config::{FoundCapture, OutputConfig};
@@ -35,8 +35,8 @@ pub fn run(command: &OutputCommand, globals: &Globals, matches: &ArgMatches) -> 
         refuse_several(&job.settings.inputs)?;
     }
     let input = if job.settings.inputs.len() > 1 { MERGED.into() } else { job.input() };
-    job.outputs = outputs(command, globals, matches, &FoundCapture::at(input))?;
-    let mut outcome = job.run(&host)?;
+    job.outputs = outputs(command, globals, matches, &FoundCapture::at(input), host.registry())?;
+    let mut outcome = globals.watchdog(&host).only_job(&job.input(), || job.run(&host))?;
     let config = &globals.config;
     let is_other = |output: &OutputConfig| output.command.name != command.name;
     if !config.jobs.is_empty() || config.main.outputs.iter().any(is_other) {
@@ -61,13 +61,15 @@ fn outputs(
     globals: &Globals,
     matches: &ArgMatches,
     input: &FoundCapture,
+    registry: &Registry,
 ) -> Result<Vec<NamedOutput>> {
     let typed = Layer::typed(&command.flags(), matches)?;
     let configured =
         globals.config.main.outputs.iter().filter(|it| it.command.name == command.name);
-    let alone = || command.output(&typed, None);
+    let alone = || command.output(&typed, None, registry);
     if !typed.sets("format") && !typed.sets("output") {
-        let all: Vec<_> = configured.map(|it| it.output(&typed, input)).collect::<Result<_>>()?;
+        let all: Vec<_> =
+            configured.map(|it| it.output(&typed, input, registry)).collect::<Result<_>>()?;
         check_distinct(&all)?;
         create_folders(&all)?;
         return if all.is_empty() { Ok(vec![alone()?]) } else { Ok(all) };
@@ -75,7 +77,8 @@ fn outputs(
     // Its settings are those of the configured output in that format, or else of the first.
     let wanted = alone().ok().map(|named| named.format);
     let is_wanted = |it: &&OutputConfig| {
-        it.output(&Layer::default(), input).is_ok_and(|named| Some(named.format) == wanted)
+        it.output(&Layer::default(), input, registry)
+            .is_ok_and(|named| Some(named.format) == wanted)
     };
     let closest = configured.clone().find(is_wanted).or_else(|| configured.clone().next());
     let settings = closest.map_or_else(|| typed.clone(), |it| typed.clone().over(&it.settings));
@@ -85,7 +88,7 @@ fn outputs(
         Some(_) if has_extension && !typed.sets("format") => settings.without("format"),
         _ => settings,
     };
-    Ok(vec![command.output(&settings, None)?])
+    Ok(vec![command.output(&settings, None, registry)?])
 }
 
 fn check_distinct(outputs: &[NamedOutput]) -> Result<()> {

@@ -157,6 +157,8 @@ pub struct OutputConfig {
     pub command: &'static OutputCommand,
     pub settings: Layer<OutputSettings>,
     path: Option<Template>,
+    /// Its `format`, which may be a plugin's and so is checked once those are loaded.
+    format: Option<(String, ConfigLine)>,
     pub location: ConfigLine,
 }
 
@@ -171,8 +173,13 @@ impl OutputConfig {
         let name = named.string()?;
         let command = OutputCommand::named(name);
         let command = command.ok_or_else(|| named.error(unknown_name("command", name, names)))?;
-        let mut output =
-            Self { command, settings: Layer::default(), path: None, location: table.location() };
+        let mut output = Self {
+            command,
+            settings: Layer::default(),
+            path: None,
+            format: None,
+            location: table.location(),
+        };
         let flags = command.flags();
         for entry in entries.iter().filter(|entry| entry.key != "command") {
             match (entry.key, values::find(&flags, entry.key)) {
@@ -186,6 +193,9 @@ impl OutputConfig {
                 (_, None) => return Err(unknown_key(entry, &flags, &["path".to_owned()])),
             }
         }
+        if let Some(entry) = entries.iter().find(|entry| entry.key == "format") {
+            output.format = Some((entry.string()?.to_owned(), entry.location()));
+        }
         Ok(output)
     }
 
@@ -198,8 +208,13 @@ impl OutputConfig {
         &self,
         flags: &Layer<OutputSettings>,
         input: &FoundCapture,
+        registry: &Registry,
     ) -> Result<NamedOutput> {
-        let named = self.command.output(&flags.clone().over(&self.settings), self.path(input));
+        if let Some((name, line)) = &self.format {
+            self.command.choose_format(Some(name), None, registry).map_err(|it| line.error(it))?;
+        }
+        let named =
+            self.command.output(&flags.clone().over(&self.settings), self.path(input), registry);
         let mut named = named.map_err(|error| self.location.error(error))?;
         named.output.origin = flags.is_empty().then(|| self.location.0.clone());
         Ok(named)

@@ -140,7 +140,7 @@ fn filter_flags() -> Vec<Flag<JobSettings>> {
 }
 
 /// Splits `FILE@ADDRESS`. Any other `@` is part of the file's name.
-fn placed_elf(path: PathBuf) -> PlacedElf {
+pub(crate) fn placed_elf(path: PathBuf) -> PlacedElf {
     let split = |text: &str| {
         let (file, address) = text.rsplit_once('@')?;
         let digits = if address == "0" { address } else { address.strip_prefix("0x")? };

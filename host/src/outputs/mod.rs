@@ -8,11 +8,15 @@ mod script;
 mod streams;
 mod summaries;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::arg;
-use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser};
-use hwtrace_api::{Content, Error, Output, Result};
+use clap::builder::{
+    PathBufValueParser, PossibleValue, PossibleValuesParser, StringValueParser, TypedValueParser,
+};
+use hwtrace_api::text::unknown_name;
+use hwtrace_api::{Content, Error, Output, PluginFormat, Registry, Result};
 
 use crate::flags::{Flag, Layer};
 
@@ -48,6 +52,33 @@ pub struct NamedOutput {
     pub output: Output,
 }
 
+/// Reads `--format`. Plugins are loaded later, so a name that may be of theirs is checked then.
+#[derive(Clone)]
+struct FormatParser {
+    own: PossibleValuesParser,
+    takes_others: bool,
+}
+
+impl TypedValueParser for FormatParser {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<String, clap::Error> {
+        match self.takes_others {
+            true => StringValueParser::new().parse_ref(command, arg, text),
+            false => self.own.parse_ref(command, arg, text),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.own.possible_values()
+    }
+}
+
 impl OutputCommand {
     pub fn named(name: &str) -> Option<&'static Self> {
         OUTPUT_COMMANDS.into_iter().find(|command| command.name == name)
@@ -69,9 +100,14 @@ impl OutputCommand {
             .hide(self.formats.len() == 1);
         let formats = self.formats.iter().map(|it| PossibleValue::new(it.name).help(it.about));
         let mut flags: Vec<Flag<OutputSettings>> = vec![
-            Flag::new(format, PossibleValuesParser::new(formats), |it, name| {
-                it.format = Some(name)
-            }),
+            Flag::new(
+                format,
+                FormatParser {
+                    own: PossibleValuesParser::new(formats),
+                    takes_others: self.table_format().is_some(),
+                },
+                |it, name| it.format = Some(name),
+            ),
             Flag::new(
                 arg!(-o --output <PATH> "Write here instead of to stdout"),
                 PathBufValueParser::new(),
@@ -87,18 +123,42 @@ impl OutputCommand {
         &self,
         layer: &Layer<OutputSettings>,
         path: Option<PathBuf>,
+        registry: &Registry,
     ) -> Result<NamedOutput> {
         layer.check_conflicts(&self.flags())?;
         let settings = layer.resolve();
         let path = settings.path.clone().or(path).filter(|path| *path != *"-");
-        let format = self.choose_format(settings.format.as_deref(), path.as_deref())?;
+        let (format, plugins) =
+            self.choose_format(settings.format.as_deref(), path.as_deref(), registry)?;
         self.check_special_flags(format, layer)?;
-        let output = Output { content: (format.content)(settings), path, origin: None };
-        Ok(NamedOutput { command: self.name, format: format.name, output })
+        let content = match ((format.content)(settings), plugins.cloned()) {
+            (Content::Table(table, _), Some(plugins)) => Content::PluginTable(table, plugins),
+            (Content::Summary(asked, _), Some(plugins)) => Content::PluginSummary(asked, plugins),
+            (content, _) => content,
+        };
+        let format = plugins.map_or(format.name, |it| it.name);
+        Ok(NamedOutput {
+            command: self.name,
+            format,
+            output: Output { content, path, origin: None },
+        })
     }
 
-    /// The format that is `named`, or else the one that `path` stands for.
-    fn choose_format(&self, named: Option<&str>, path: Option<&Path>) -> Result<&'static Format> {
+    /// Its CSV format, if a plugin's format can hold the same table.
+    fn table_format(&self) -> Option<&'static Format> {
+        let csv = self.formats.iter().find(|format| format.name == "csv")?;
+        let content = (csv.content)(OutputSettings::default());
+        matches!(content, Content::Table(..) | Content::Summary(..)).then_some(csv)
+    }
+
+    /// The format that is `named`, or else the one that `path` stands for. A plugin's comes with the
+    /// format whose table it takes.
+    pub(crate) fn choose_format<'r>(
+        &self,
+        named: Option<&str>,
+        path: Option<&Path>,
+        registry: &'r Registry,
+    ) -> Result<(&'static Format, Option<&'r PluginFormat>)> {
         let extension =
             path.and_then(Path::extension).map(|it| it.to_string_lossy().to_lowercase());
         // With one format there is no choice to get wrong, unless the name promises another.
@@ -106,8 +166,15 @@ impl OutputCommand {
         let wanted = named.or(extension.as_deref()).or(self.default_format);
         let chosen =
             self.formats.iter().find(|it| [Some(it.name), Some(it.extension)].contains(&wanted));
-        chosen.ok_or_else(|| {
-            let (name, formats) = (self.name, names(self.formats.iter()));
+        let table = self.table_format();
+        let added = registry.formats().filter(|_| table.is_some());
+        let plugins = || Some((table?, Some(added.clone().find(|it| Some(it.name) == wanted)?)));
+        chosen.map(|own| (own, None)).or_else(plugins).ok_or_else(|| {
+            let known = self.formats.iter().map(|it| it.name).chain(added.clone().map(|it| it.name));
+            if let Some(named) = named {
+                return Error::Usage(unknown_name("format", named, known));
+            }
+            let (name, formats) = (self.name, Vec::from_iter(known).join(", "));
             Error::Usage(match extension {
                 Some(extension) => format!(
                     "{name} does not write .{extension} files; change the extension, or choose --format from {formats}"

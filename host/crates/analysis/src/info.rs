@@ -2,11 +2,15 @@
 
 use hwtrace_capture::perf::PerfFile;
 use hwtrace_capture::text::seconds;
+use hwtrace_capture::{AuxTrace, CaptureFile};
 use hwtrace_engine::plugin::{Column, Source, Table};
 use hwtrace_engine::{Health, Input, Key, OpenTrace, Query, Stream, TraceHealth, Value};
 
 use crate::aggregate::{SourceStats, Survey};
 use crate::summary::{Section, Summary};
+
+/// How much of a trace is shown if nothing decodes it.
+const FIRST_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct InfoOptions {
@@ -32,6 +36,37 @@ pub fn info<'a>(
     };
     let surveys: Query<'_, _> = input.traces.iter().enumerate().map(of_trace).collect();
     surveys.then(move |surveys, health| Ok(summarise(input, options, &surveys, health)))
+}
+
+/// What can be said of a capture that no plugin decodes: all that a plugin would be given.
+pub fn info_without_plugins(capture: &CaptureFile) -> Summary {
+    let describe = |trace: &AuxTrace| {
+        let chunks = capture.chunks(trace);
+        let lent = capture.trace(trace, &chunks, &[]);
+        let hex =
+            |words: &[u64]| Vec::from_iter(words.iter().map(|it| format!("{it:#x}"))).join(" ");
+        let first = chunks.iter().flat_map(|chunk| chunk.data.iter()).take(FIRST_BYTES);
+        let own = [
+            ("PMU", trace.pmu.clone()),
+            ("plugin", "none".to_owned()),
+            ("info type", trace.info_type.map(|it| it.to_string()).unwrap_or_default()),
+            ("info words", hex(&lent.info_words())),
+            ("config words", hex(&Vec::from_iter((0..).map_while(|it| lent.config(it))))),
+            ("bytes", trace.size().to_string()),
+            ("AUX buffers", hwtrace_plugin_api::queues(&chunks).count().to_string()),
+            ("AUX records", chunks.len().to_string()),
+            ("first bytes", Vec::from_iter(first.map(|byte| format!("{byte:02x}"))).join(" ")),
+        ];
+        let name = if trace.pmu.is_empty() { "AUX" } else { &trace.pmu };
+        Section { primary: true, ..facts(&format!("{name} trace"), own) }
+    };
+    let bytes: u64 = capture.traces.iter().map(AuxTrace::size).sum();
+    let recording = capture.perf().map(recording).filter(|section| !section.rows.is_empty());
+    Summary {
+        totals: vec![("trace_bytes".to_owned(), bytes.into())],
+        sections: recording.into_iter().chain(capture.traces.iter().map(describe)).collect(),
+        notes: capture.damage.clone(),
+    }
 }
 
 fn summarise(

@@ -20,6 +20,18 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The columns of all the primary sections, once each.
+    pub fn main_columns(&self) -> Vec<&str> {
+        let mut columns = Vec::new();
+        for name in self.sections.iter().filter(|section| section.primary).flat_map(Section::names)
+        {
+            if !columns.contains(&name) {
+                columns.push(name);
+            }
+        }
+        columns
+    }
+
     pub fn total(&self, name: &str) -> Option<&Value> {
         self.totals.iter().find_map(|(known, value)| (known == name).then_some(value))
     }

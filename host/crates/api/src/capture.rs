@@ -7,7 +7,7 @@ use hwtrace_analysis::Summary;
 use hwtrace_analysis::backtrace::{Backtrace, backtraces};
 use hwtrace_analysis::c2c::C2cOptions;
 use hwtrace_analysis::calls::CallsOptions;
-use hwtrace_analysis::info::InfoOptions;
+use hwtrace_analysis::info::{InfoOptions, info_without_plugins};
 use hwtrace_analysis::mem::MemOptions;
 use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
@@ -15,7 +15,7 @@ use hwtrace_analysis::table::{Field, TableOptions};
 use hwtrace_capture::{MapKind, Result};
 use hwtrace_engine::Query;
 use hwtrace_engine::select::Filters;
-use hwtrace_formats::{Readers, archive};
+use hwtrace_formats::{Destination, Readers, archive};
 use hwtrace_program::machine::Machine;
 
 use crate::answer::{Answer, Outcome};
@@ -26,6 +26,7 @@ use crate::host::Host;
 use crate::opened::Opened;
 use crate::options::Options;
 use crate::output::{Content, Output, Question};
+use crate::remarks::why_nothing_decoded;
 use crate::rows::{self, TableRows};
 
 /// A perf.data, or whatever else a plugin has imported. It can answer any number of questions.
@@ -63,7 +64,25 @@ impl Capture {
 
     /// What the capture holds, how much of it decodes, and why the rest does not.
     pub fn info(&self, options: &InfoOptions) -> Result<Answer<Summary>> {
-        self.summary(&Question::Info(*options))
+        self.unclaimed_info().map_or_else(|| self.summary(&Question::Info(*options)), Ok)
+    }
+
+    /// The answer to [`info`](Self::info), if the capture has traces and no plugin claims any.
+    fn unclaimed_info(&self) -> Option<Answer<Summary>> {
+        let (capture, registry) = (&self.opened.raw, self.host.registry());
+        let is_unclaimed = capture.traces.iter().all(|trace| registry.claimants(trace).is_empty());
+        (is_unclaimed && !capture.traces.is_empty()).then(|| {
+            let note = format!(
+                "no plugin decodes the trace in {}; load one with --plugin-dir",
+                capture.path.display()
+            );
+            let outcome = Outcome {
+                notes: vec![note],
+                incomplete: !capture.damage.is_empty(),
+                ..Outcome::default()
+            };
+            Answer { value: info_without_plugins(capture), outcome, ..Answer::default() }
+        })
     }
 
     /// What served the sampled loads and stores, and how long they took.
@@ -155,10 +174,21 @@ impl Capture {
     }
 
     fn write_together(&self, outputs: &[&Output]) -> Result<Answer<()>> {
+        if let [Output { content: Content::Summary(Question::Info(_), format), path, .. }] = outputs
+            && let Some(Answer { value, health, outcome }) = self.unclaimed_info()
+        {
+            let inputs = [&self.opened.raw.path];
+            let mut out = Destination::open(path.as_deref(), &inputs, self.readers)?;
+            format.write(&value, &health, &self.host.tuning, &mut out)?;
+            return out.commit().map(|()| Answer { value: (), health, outcome });
+        }
         let each = outputs.iter().map(|output| output.content.traits());
+        // The lines of `e` say why nothing decodes, so they are written before that error.
+        let lists_errors = self.opened.options.itrace.as_ref().is_some_and(|it| it.has('e'))
+            && outputs.iter().all(|output| matches!(output.content, Content::Script(_)));
         let traits = Traits {
             streams: each.clone().any(|it| it.streams),
-            accepts_nothing: each.clone().all(|it| it.accepts_nothing),
+            accepts_nothing: lists_errors || each.clone().all(|it| it.accepts_nothing),
             told: each.map(|it| it.told).max().unwrap_or_default(),
         };
         // `T` is for the decoder, and so for every output.
@@ -177,7 +207,12 @@ impl Capture {
             if self.opened.options.inline && !outputs.iter().any(|it| it.content.shows_inlined()) {
                 input.remarks.note("here --inline only lets --symbols pick inlined functions");
             }
-            attempt.run(queries.map(drop))
+            match attempt.run(queries.map(drop))? {
+                Some((_, health)) if lists_errors && health.decoded_nothing() => {
+                    Err(why_nothing_decoded(input, &health))
+                }
+                tried => Ok(tried),
+            }
         })
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{AuxTrace, CaptureFile, Error, PlacedElf, Result};
-use hwtrace_engine::plugin::{Plugin, Registry};
+use hwtrace_engine::plugin::{Plugin, PluginTask, Registry};
 use hwtrace_plugin_api::{ElfFile, ImportRequest};
 
 use crate::options::{Options, PluginValue};
@@ -36,10 +36,12 @@ pub fn open_capture(path: &Path, options: &Options, registry: &Registry) -> Resu
     );
     importers.sort_by_key(|(_, importer)| importer.is_last_resort());
     for &(plugin, importer) in &importers {
-        let settings = PluginValue::settings_of(&values, plugin);
+        let settings = PluginValue::settings_of(&values, &plugin.name);
         let request = ImportRequest::new(path, &elf_files, &settings);
-        if format.map_or_else(|| importer.recognises(&request), |it| importer.format() == it) {
-            return CaptureFile::import(&request, &plugin.name, importer);
+        let task = PluginTask::new(&plugin.name, path);
+        let recognises = || task.call(|| importer.recognises(&request));
+        if format.map_or_else(recognises, |it| importer.format() == it) {
+            return task.call(|| CaptureFile::import(&request, &plugin.name, importer));
         }
     }
     let Some(format) = format else { return CaptureFile::open(path) };

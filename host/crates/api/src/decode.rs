@@ -1,6 +1,6 @@
 //! The steps from an open capture to an answer.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hwtrace_analysis::aggregate::{Survey, check_table};
@@ -59,6 +59,12 @@ impl<'a> Attempt<'a> {
         }
         let value = query.finish(&health);
         let value = value.map_err(|error| remarks::with_missing_code(error, input, &health))?;
+        if input.machine.has_estimated_addresses() {
+            input.remarks.note(
+                "some blocks run on into another function, and are split by estimate, since the \
+                 plugin does not give the sizes of instructions",
+            );
+        }
         remarks::note_the_rest(input, &health, traits.told);
         Ok(Some((value, health)))
     }
@@ -69,8 +75,9 @@ pub(crate) fn open_trace<'a>(
     plugin: &'a Plugin,
     trace: &'a Trace<'a>,
     periods: Vec<std::ops::RangeInclusive<u64>>,
+    path: &Path,
 ) -> Result<OpenTrace<'a>> {
-    let trace = OpenTrace::open(plugin, trace, periods)?;
+    let trace = OpenTrace::open(plugin, trace, periods, path)?;
     for table in &trace.schema.tables {
         check_table(table).map_err(|it| plugin.error(format!("table `{}`: {it}", table.name)))?;
     }
@@ -129,19 +136,26 @@ impl Decode<'_> {
             )));
         }
         let values = options.plugin_values(&host.registry)?;
-        let settings: Vec<_> =
-            claimed.iter().map(|(_, plugin)| PluginValue::settings_of(&values, plugin)).collect();
+        let settings: Vec<_> = claimed
+            .iter()
+            .map(|(_, plugin)| PluginValue::settings_of(&values, &plugin.name))
+            .collect();
         let lent: Vec<_> = (claimed.iter().zip(&chunks).zip(&settings))
             .map(|(((trace, _), chunks), settings)| capture.trace(trace, chunks, settings))
             .collect();
         let traces = (claimed.iter().zip(&lent))
-            .map(|((trace, plugin), lent)| open_trace(plugin, lent, capture.periods(trace)))
+            .map(|((trace, plugin), lent)| {
+                open_trace(plugin, lent, capture.periods(trace), &capture.path)
+            })
             .collect::<Result<_>>()?;
         let mut machine = Machine::new(&capture.sideband, code, Arc::clone(&host.binaries));
         if options.inline {
             machine.show_inlined();
         }
         let mut input = Input::new(capture, traces, machine, host.tuning, &*host.monitor);
+        if options.inline {
+            input.require_instruction_addresses("--inline");
+        }
         notes.into_iter().for_each(|note| input.remarks.note(note));
         let paths = values.iter().filter(|value| value.is_path(&host.registry));
         input.remarks.consult(paths.map(|path| path.value.clone().into()));

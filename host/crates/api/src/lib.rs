@@ -126,7 +126,9 @@ pub use hwtrace_analysis::report::{CallGraphOptions, ReportDetail, ReportOptions
 pub use hwtrace_analysis::table::{Field, TableOptions};
 pub use hwtrace_analysis::{GraphFrame, Section, Summary};
 pub use hwtrace_capture::{DEFAULT_NAME, Error, PciDevices, PlacedElf, Result, file_of, text};
-pub use hwtrace_engine::plugin::{Plugin, PluginOrigin, Registry};
+pub use hwtrace_engine::plugin::{
+    Plugin, PluginCall, PluginFormat, PluginOrigin, PluginTask, Registry,
+};
 pub use hwtrace_engine::select::{Filters, Windows};
 pub use hwtrace_engine::{Advance, Health, Loss, Monitor, TraceHealth, Tuning, Value, Work};
 pub use hwtrace_formats::archive::names as archive_names;

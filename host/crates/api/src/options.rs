@@ -119,14 +119,14 @@ impl PluginValue {
     }
 
     /// Those of `values` that are for `plugin`, as it gets them.
-    pub(crate) fn settings_of<'v>(values: &'v [Self], plugin: &Plugin) -> Vec<Setting<'v>> {
-        let own = values.iter().filter(|value| value.plugin == plugin.name);
+    pub(crate) fn settings_of<'v>(values: &'v [Self], plugin: &str) -> Vec<Setting<'v>> {
+        let own = values.iter().filter(|value| value.plugin == plugin);
         own.map(|own| Setting { name: Str::new(&own.name), value: Str::new(&own.value) }).collect()
     }
 
     /// The plugin's declaration of the option.
-    pub fn spec(&self, registry: &Registry) -> Result<&'static OptionSpec<'static>, String> {
-        self.spec_among(registry.named(&self.plugin)?.decoder.options())
+    pub fn spec<'r>(&self, registry: &'r Registry) -> Result<&'r OptionSpec<'r>, String> {
+        self.spec_among(&registry.named(&self.plugin)?.options)
     }
 
     fn spec_among<'s>(&self, specs: &'s [OptionSpec<'s>]) -> Result<&'s OptionSpec<'s>, String> {
@@ -145,7 +145,7 @@ impl PluginValue {
     }
 
     fn check(&self, registry: &Registry) -> Result<(), String> {
-        self.check_among(registry.named(&self.plugin)?.decoder.options())
+        self.check_among(&registry.named(&self.plugin)?.options)
     }
 
     /// Checks that it is one of `specs`, and has that one's type.

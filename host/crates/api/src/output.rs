@@ -10,8 +10,9 @@ use hwtrace_analysis::counts::{count, count_with_contexts};
 use hwtrace_analysis::info::{InfoOptions, info};
 use hwtrace_analysis::mem::{MemOptions, mem};
 use hwtrace_analysis::report::{ReportDetail, ReportOptions, calls, report};
-use hwtrace_analysis::table::TableOptions;
+use hwtrace_analysis::table::{TableOptions, table};
 use hwtrace_capture::{Error, Result};
+use hwtrace_engine::plugin::PluginFormat;
 use hwtrace_engine::{Input, Query};
 use hwtrace_formats::backtrace::{BacktraceFormat, backtrace};
 use hwtrace_formats::diff::DiffFormat;
@@ -20,13 +21,13 @@ use hwtrace_formats::profile::{
 };
 use hwtrace_formats::script::{ScriptOptions, script};
 use hwtrace_formats::summary::SummaryFormat;
-use hwtrace_formats::table::{TableFormat, export};
+use hwtrace_formats::table::{PluginRows, TableFormat, export};
 use hwtrace_formats::{Destination, Readers, dump, html, inject, layout, listing, timeline};
 use hwtrace_program::code::SourcePaths;
 
 use crate::decode::Traits;
 use crate::diff::DiffOptions;
-use crate::options::Options;
+use crate::options::{Options, PluginValue};
 use crate::remarks::Told;
 
 /// One file to write.
@@ -50,6 +51,10 @@ pub enum Content {
     /// Each thread's stack where its trace ends.
     Backtrace(BacktraceFormat),
     Table(TableOptions, TableFormat),
+    /// A table, in one of the [formats of plugins](crate::Registry::formats).
+    PluginTable(TableOptions, PluginFormat),
+    /// The main table of a summary, in such a format.
+    PluginSummary(Question, PluginFormat),
     /// One line for each sample, as `perf script` prints it.
     Script(ScriptOptions),
     /// Each packet's offset, bytes and meaning.
@@ -148,12 +153,18 @@ impl Question {
 impl Content {
     /// Whether it passes the trace on item by item as the decode runs, and does not sum it up.
     pub fn streams(&self) -> bool {
-        use Content::{Injected, Packets, Script, Table, Timeline};
-        matches!(self, Table(..) | Script(_) | Packets | Injected { .. } | Timeline { .. })
+        use Content::{Injected, Packets, PluginTable, Script, Table, Timeline};
+        matches!(
+            self,
+            Table(..) | PluginTable(..) | Script(_) | Packets | Injected { .. } | Timeline { .. }
+        )
     }
 
     /// Whether it is something other than text.
     pub fn is_binary(&self) -> bool {
+        if let Self::PluginTable(_, format) | Self::PluginSummary(_, format) = self {
+            return format.table.format().is_binary != 0;
+        }
         matches!(
             self,
             Self::Table(_, TableFormat::Parquet)
@@ -179,13 +190,20 @@ impl Content {
     }
 
     pub(crate) fn takes_itrace(&self) -> bool {
-        use Content::{Html, Injected, Script, Summary};
-        matches!(self, Summary(Question::Report(_), _) | Html(_) | Script(_) | Injected { .. })
+        use Content::{Html, Injected, PluginSummary, Script, Summary};
+        matches!(
+            self,
+            Summary(Question::Report(_), _)
+                | PluginSummary(Question::Report(_), _)
+                | Html(_)
+                | Script(_)
+                | Injected { .. }
+        )
     }
 
     pub(crate) fn traits(&self) -> Traits {
         match self {
-            Self::Summary(question, SummaryFormat::Csv) => {
+            Self::Summary(question, SummaryFormat::Csv) | Self::PluginSummary(question, _) => {
                 Traits { told: Told::Nothing, ..question.traits() }
             }
             Self::Summary(question, _) => question.traits(),
@@ -223,6 +241,7 @@ impl Output {
     ) -> Result<Query<'a, ()>> {
         let (itrace, inputs) = (options.itrace.as_ref(), std::slice::from_ref(&input.capture.path));
         let open = || Destination::open(self.path.as_deref(), inputs, readers);
+        let values = PluginValue::last_of_each(options.plugin_options.iter().cloned());
         match self.content.clone() {
             Content::Summary(question, format) => {
                 let query = question.for_format(format, input).query(input, options)?;
@@ -238,6 +257,21 @@ impl Output {
             Content::Annotation(own, format) => annotation(input, own, options, format, open()?),
             Content::Backtrace(format) => backtrace(input, format, open()?),
             Content::Table(own, format) => export(input, &own, format, open()?),
+            Content::PluginTable(own, format) => {
+                let settings = PluginValue::settings_of(&values, &format.plugin);
+                let start = |fields: &[_]| {
+                    PluginRows::new(input, (&format, &settings[..]), fields, open()?)
+                };
+                Ok(table(input, &own, start)?.then(|rows, _| rows.finish()))
+            }
+            Content::PluginSummary(question, format) => {
+                let query = question.for_format(SummaryFormat::Csv, input).query(input, options)?;
+                let out = open()?;
+                Ok(query.then(move |summary, _| {
+                    let settings = PluginValue::settings_of(&values, &format.plugin);
+                    PluginRows::write_summary(input, (&format, &settings[..]), &summary, out)
+                }))
+            }
             Content::Script(own) => script(input, itrace, own, open()?),
             Content::Packets => dump::dump(input, &options.filters, open()?),
             Content::Injected { strip } => inject::inject(input, itrace, strip, open()?),

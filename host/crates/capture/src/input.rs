@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::archive::{self, Archive};
 use crate::compression::{decompressor, is_compressed};
-use crate::perf::{DecompressionBudget, MappedFile, PerfFile, open_regular};
+use crate::perf::layout::MAGIC_BIG_ENDIAN;
+use crate::perf::{DecompressionBudget, MappedFile, PerfFile, big_endian, open_regular};
 use crate::spill::SpillFile;
 use crate::{Error, Result};
 
@@ -59,6 +60,20 @@ pub(crate) struct Unpacked {
 }
 
 pub(crate) fn map_perf_data(path: &Path) -> Result<Unpacked> {
+    let mut unpacked = unpack(path)?;
+    if unpacked.bytes.starts_with(MAGIC_BIG_ENDIAN) {
+        let mut spill = SpillFile::default();
+        spill.append(&unpacked.bytes[..])?;
+        let copy = spill.into_file()?;
+        let converted =
+            big_endian::convert(&unpacked.bytes, &copy).and_then(|()| MappedFile::new(&copy));
+        unpacked.bytes = converted
+            .map_err(Error::io(format!("cannot convert the big-endian {}", name(path))))?;
+    }
+    Ok(unpacked)
+}
+
+fn unpack(path: &Path) -> Result<Unpacked> {
     let map = |file: &File| {
         MappedFile::new(file).map_err(Error::io(format!("cannot read {}", name(path))))
     };

@@ -1,6 +1,8 @@
 //! Splits what perf copied out of an AUX ring buffer into the chunks that the hardware wrote.
 
-use hwtrace_plugin_api::{AUX_COLLISION, AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED, NO_TIME};
+use hwtrace_plugin_api::{
+    AUX_COLLISION, AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED, CHUNK_CONTINUES, NO_TIME,
+};
 
 use crate::Result;
 use crate::ring::{AuxRing, AuxSpan, AuxtraceBuffer};
@@ -46,13 +48,23 @@ impl<'a> RingSplitter<'a> {
         let buffers = self.without_repeats(&ring.buffers, overlap)?;
 
         let mut chunks = Vec::<StoredChunk>::with_capacity(ring.spans.len());
-        let mut done = 0;
+        // Whether the last chunk is of the record that ended at `done`.
+        let (mut done, mut reaches_done) = (0, false);
         for span in &ring.spans {
             let start = span.start.max(done);
             if start < span.end {
                 let gaps = self.gaps(&buffers, done, start);
                 chunks.extend(gaps.map(|bytes| ring.undescribed(bytes, span.time)));
+                let first = chunks.len();
                 self.split_span(&AuxSpan { start, ..*span }, &buffers, &mut chunks)?;
+                if chunks.len() > first && reaches_done && start == done {
+                    let lost_after = chunks[first - 1].flags & (AUX_TRUNCATED | AUX_PARTIAL) as u32;
+                    let lost_before = chunks[first].flags & AUX_OVERWRITE as u32;
+                    if lost_after | lost_before == 0 {
+                        chunks[first].flags |= CHUNK_CONTINUES as u32;
+                    }
+                }
+                reaches_done = chunks.len() > first;
                 done = span.end;
             } else if let Some(last) = chunks.last_mut() {
                 // An empty record can still say that trace was lost.

@@ -7,9 +7,10 @@ use hwtrace_plugin_api::Step;
 use hwtrace_program::machine::Machine;
 
 use crate::blocks::Blocks;
+use crate::column::DerivedColumn;
 use crate::locator::Locator;
 use crate::monitor::Monitor;
-use crate::plugin::Table;
+use crate::plugin::{PluginIsa, Table};
 use crate::remarks::Remarks;
 use crate::select::Selection;
 use crate::trace::OpenTrace;
@@ -28,6 +29,10 @@ pub struct Input<'a> {
     pub remarks: Remarks,
     /// The table of calls, once a question has asked for it. It holds this capture's names.
     pub calls_table: OnceLock<Table>,
+    /// What needs the address of every instruction, if anything does.
+    needs_addresses: OnceLock<&'static str>,
+    /// The first trace to have a block whose instructions' sizes are unknown.
+    pub(crate) lacks_sizes: OnceLock<usize>,
 }
 
 impl<'a> Input<'a> {
@@ -35,12 +40,56 @@ impl<'a> Input<'a> {
     pub fn new(
         capture: &'a CaptureFile,
         traces: Vec<OpenTrace<'a>>,
-        machine: Machine,
+        mut machine: Machine,
         tuning: Tuning,
         monitor: &'a dyn Monitor,
     ) -> Self {
-        let (blocks, selection, remarks, calls_table) = Default::default();
-        Self { capture, traces, machine, blocks, selection, tuning, monitor, remarks, calls_table }
+        for trace in &traces {
+            for &table in &trace.plugin.instruction_sets {
+                let task = trace.session.task.clone();
+                machine.foreign_isas.push(Box::new(PluginIsa { table, task }));
+            }
+        }
+        let (blocks, selection, remarks, calls_table, needs_addresses, lacks_sizes) =
+            Default::default();
+        Self {
+            capture,
+            traces,
+            machine,
+            blocks,
+            selection,
+            tuning,
+            monitor,
+            remarks,
+            calls_table,
+            needs_addresses,
+            lacks_sizes,
+        }
+    }
+
+    /// Makes the decodes that follow fail rather than give flow in which the addresses of
+    /// instructions are unknown. `wanted` is what a message says needs them.
+    pub fn require_instruction_addresses(&self, wanted: &'static str) {
+        self.needs_addresses.get_or_init(|| wanted);
+    }
+
+    /// As [`require_instruction_addresses`](Self::require_instruction_addresses), if flow is to be
+    /// split by `keys` that can change within a function.
+    pub fn require_addresses_for(&self, keys: &[DerivedColumn]) {
+        if keys.iter().any(|key| key.is_finer_than_symbol()) {
+            self.require_instruction_addresses("a column of lines or addresses");
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_instruction_addresses(&self) -> Result<(), Error> {
+        let Some((&trace, wanted)) = self.lacks_sizes.get().zip(self.needs_addresses.get()) else {
+            return Ok(());
+        };
+        Err(self.traces[trace].plugin.error(format!(
+            "it does not give the sizes of its instructions, which {wanted} needs; get a version \
+             with the isa/1 interface"
+        )))
     }
 
     /// Drops the contexts, regions and blocks of earlier decodes, which are stale once the

@@ -1,6 +1,6 @@
 //! How a decode reaches its caller while it runs. The engine itself never prints or exits.
 
-use hwtrace_capture::Error;
+use crate::plugin::PluginTask;
 
 /// A piece of work, with its size.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub trait Monitor: Sync {
 
     /// A plugin is in an endless loop. Nothing can unwind through its code, so the decode will
     /// never return, and ending the process is the only way out.
-    fn plugin_is_stuck(&self, _error: &Error) {}
+    fn plugin_is_stuck(&self, _task: &PluginTask, _reason: &str) {}
 }
 
 /// The monitor that ignores everything.

@@ -1,6 +1,7 @@
 //! A trace that its plugin has opened and described.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 
 use hwtrace_capture::perf::Attr;
 use hwtrace_capture::text::unknown_name;
@@ -11,7 +12,7 @@ use hwtrace_plugin_api::{
 
 use crate::analysis::Stream;
 use crate::attribution::Attribution;
-use crate::plugin::{Plugin, Schema};
+use crate::plugin::{Plugin, PluginObject, PluginTask, Schema};
 
 /// One PMU's trace, opened by its plugin.
 pub struct OpenTrace<'a> {
@@ -24,21 +25,24 @@ pub struct OpenTrace<'a> {
     /// False if the event has `exclude_kernel` set.
     pub(crate) traces_kernel: bool,
     pmu: String,
-    pub(crate) session: SessionHandle<'a>,
+    pub(crate) session: PluginObject<SessionHandle<'a>>,
 }
 
 impl<'a> OpenTrace<'a> {
     /// `periods` is what [`CaptureFile::periods`](hwtrace_capture::CaptureFile::periods) gives for the
-    /// trace.
+    /// trace, and `path` is the capture's.
     pub fn open(
         plugin: &'a Plugin,
         trace: &'a Trace<'a>,
         periods: Vec<RangeInclusive<u64>>,
+        path: &Path,
     ) -> Result<Self> {
         let blame = |reason| plugin.error(reason);
-        let session = plugin.decoder.open(trace).map_err(blame)?;
+        let decoder = plugin.decoder.ok_or_else(|| plugin.error("it has no decoder"))?;
+        let task = PluginTask::new(&plugin.name, path);
+        let session = PluginObject::new(&task, || decoder.open(trace)).map_err(blame)?;
         let mut schema = Schema::default();
-        session.describe(&mut Description::new(&mut schema)).map_err(blame)?;
+        session.call(|it| it.describe(&mut Description::new(&mut schema))).map_err(blame)?;
         for table in &schema.tables {
             table
                 .check_columns()

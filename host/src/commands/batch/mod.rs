@@ -1,5 +1,6 @@
 //! `hwtrace batch`: the jobs of a config, over many captures.
 
+mod isolation;
 mod plan;
 mod stamp;
 
@@ -13,11 +14,15 @@ use hwtrace_api::{
     Error, Health, Host, Outcome, Result, Section, Summary, SummaryFormat, Value,
     remove_stale_partial_files,
 };
+use serde::{Deserialize, Serialize};
 
 use super::help::{described, parsed};
 use crate::flags::{Layer, job};
 use crate::globals::Globals;
 use crate::job::{Job, create_folders};
+use crate::signals::abort;
+use crate::watchdog::Watchdog;
+use isolation::{JobNews, run_isolated};
 use plan::{PlannedJob, Shard};
 use stamp::Stamp;
 
@@ -47,11 +52,18 @@ struct BatchFlags {
 }
 
 /// How one capture's job went.
+#[derive(Serialize, Deserialize)]
 enum JobResult {
     Written(Vec<String>),
     UpToDate,
     Damaged(Vec<String>),
-    Failed(Error),
+    Failed { reason: String, is_misuse: bool },
+}
+
+impl From<Error> for JobResult {
+    fn from(error: Error) -> Self {
+        Self::Failed { reason: error.to_string(), is_misuse: matches!(error, Error::Usage(_)) }
+    }
 }
 
 impl JobResult {
@@ -62,7 +74,7 @@ impl JobResult {
             Self::Written(_) => 0,
             Self::UpToDate => 1,
             Self::Damaged(_) => 2,
-            Self::Failed(_) => 3,
+            Self::Failed { .. } => 3,
         }]
     }
 
@@ -73,7 +85,7 @@ impl JobResult {
                 notes.join("; ").replace(":; ", ": ")
             }
             Self::UpToDate => String::new(),
-            Self::Failed(error) => error.to_string(),
+            Self::Failed { reason, .. } => reason.clone(),
         }
     }
 }
@@ -83,6 +95,7 @@ struct Runner {
     program: String,
     started: SystemTime,
     force: bool,
+    watchdog: Watchdog,
 }
 
 pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
@@ -96,6 +109,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
         program: stamp::program(host.registry()),
         started: SystemTime::now(),
         force: settings.force,
+        watchdog: globals.watchdog(&host),
     };
     if settings.dry_run {
         return batch.show_plan(&tasks).map(|()| Outcome::default());
@@ -110,14 +124,17 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
             io::ErrorKind::BrokenPipe => Ok(()),
             _ => Err(error),
         })?;
-    let failures = results.iter().filter(|result| matches!(result, JobResult::Failed(_))).count();
+    let failures =
+        results.iter().filter(|result| matches!(result, JobResult::Failed { .. })).count();
     if failures > 0 && failures == tasks.len() {
-        let is_misused = results.iter().all(|it| matches!(it, JobResult::Failed(Error::Usage(_))));
+        let is_misused =
+            results.iter().all(|it| matches!(it, JobResult::Failed { is_misuse: true, .. }));
         let error = if is_misused { Error::Usage } else { Error::Input };
         return Err(error("every job failed".to_owned()));
     }
-    let incomplete =
-        results.iter().any(|result| matches!(result, JobResult::Failed(_) | JobResult::Damaged(_)));
+    let incomplete = results
+        .iter()
+        .any(|result| matches!(result, JobResult::Failed { .. } | JobResult::Damaged(_)));
     let notes = Vec::from_iter(
         (failures > 0).then(|| format!("{failures} of {} jobs failed", tasks.len())),
     );
@@ -157,10 +174,42 @@ impl Runner {
     }
 
     fn run_all(&self, tasks: &[PlannedJob], host: &Host) -> Result<Vec<JobResult>> {
-        let inputs: Vec<_> = tasks.iter().map(|task| task.input.path.as_path()).collect();
-        host.for_each_input(&inputs, |place, host| {
-            self.run_one(&tasks[place], host).unwrap_or_else(JobResult::Failed)
-        })
+        let mut any_lost = false;
+        let lost = |reason| {
+            any_lost = true;
+            Error::Input(reason).into()
+        };
+        let results =
+            run_isolated(tasks.len(), |some, tell| self.run_some(tasks, some, host, tell), lost);
+        if any_lost {
+            remove_stale_partial_files(tasks.iter().flat_map(PlannedJob::paths));
+        }
+        results.map_err(Error::io("cannot start a process for the jobs"))
+    }
+
+    /// Runs the tasks with these `numbers`, and `tell`s of each.
+    fn run_some(
+        &self,
+        tasks: &[PlannedJob],
+        numbers: &[usize],
+        host: &Host,
+        tell: &(dyn Fn(JobNews<JobResult>) + Sync),
+    ) {
+        let inputs = Vec::from_iter(numbers.iter().map(|&it| tasks[it].input.path.as_path()));
+        let run = |place: usize, host: &Host| {
+            let number = numbers[place];
+            tell(JobNews::Started(number));
+            let work = || self.run_one(&tasks[number], host);
+            let result = self.watchdog.job(number, inputs[place], work);
+            tell(JobNews::Finished(number, result.unwrap_or_else(JobResult::from)));
+        };
+        let end = |number, reason: &str| {
+            tell(JobNews::Fatal(number, Error::Input(reason.to_owned()).into()));
+            abort(&[reason])
+        };
+        if let Err(error) = self.watchdog.during(true, end, || host.for_each_input(&inputs, run)) {
+            abort(&[&error.to_string()]);
+        }
     }
 
     fn run_one(&self, task: &PlannedJob, host: &Host) -> Result<JobResult> {

@@ -52,11 +52,11 @@ pub fn tasks(
         let options = anchored.settings(flags, &anchored_values).options;
         let (mut outputs, mut recipes) = (Vec::new(), Vec::new());
         for (output, anchored) in configured.outputs.iter().zip(&anchored.outputs) {
-            let named = output.output(&no_flags, &inputs[0])?;
+            let named = output.output(&no_flags, &inputs[0], registry)?;
             if named.output.path.is_none() {
                 return Err(output.location.error("an output of a batch needs a `path`"));
             }
-            let content = anchored.output(&no_flags, &inputs[0])?.output.content;
+            let content = anchored.output(&no_flags, &inputs[0], registry)?.output.content;
             recipes.push(format!("{content:?} {options:?}"));
             outputs.push(named);
         }

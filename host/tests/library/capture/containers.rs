@@ -159,7 +159,7 @@ fn a_capture_of_samples_has_no_trace() {
 fn other_files_are_refused_in_one_line() {
     assert!(error(b"").contains("perf.data is empty"));
     assert!(error(b"\x7fELF and so on").contains("is not a perf.data file; "));
-    assert!(error(b"2ELIFREP\0\0\0\0\0\0\0\x68").contains("big-endian"));
+    assert!(error(b"2ELIFREP\0\0\0\0\0\0\0\x68").contains("damaged header"));
     assert!(error(b"PERFILE2\x68\0\0\0\0\0\0\0").contains("header at offset 0x0 is cut short"));
 
     let case = Case::new();

@@ -14,17 +14,17 @@ use super::{compile, example};
 const TRANSFERS: u64 = 600;
 
 /// Kept between runs, so that the examples' dependencies are built once.
-fn scratch() -> &'static Path {
+pub(super) fn scratch() -> &'static Path {
     Path::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/examples"))
 }
 
-fn cargo(folder: &Path, line: impl Args) {
+pub(super) fn cargo(folder: &Path, line: impl Args) {
     let mut cargo = Command::new(env!("CARGO"));
     Run::of(cargo.current_dir(folder).env("CARGO_TARGET_DIR", scratch()).args(line.into_args()))
         .success();
 }
 
-static PACKAGED_API: LazyLock<PathBuf> = LazyLock::new(|| {
+pub(super) static PACKAGED_API: LazyLock<PathBuf> = LazyLock::new(|| {
     cargo(workspace_root(), "package -p hwtrace-plugin-api --allow-dirty --no-verify --offline");
     let packages =
         fs::read_dir(scratch().join("package")).unwrap().map(|entry| entry.unwrap().path());
@@ -32,7 +32,7 @@ static PACKAGED_API: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// A case with the example capture, and `package` unpacked as `api`.
-fn case_with(package: &Path) -> Case {
+pub(super) fn case_with(package: &Path) -> Case {
     let case = Case::new();
     fs::copy(example("dma.data"), case.data()).unwrap();
     fs::create_dir(case.path("api")).unwrap();
@@ -42,9 +42,23 @@ fn case_with(package: &Path) -> Case {
 
 /// Builds the Rust example into `plugins`. Each `name` has its own file in the shared target folder.
 fn build_rust(case: &Case, name: &str, edit: impl Fn(String) -> String) {
-    let read = |path| fs::read_to_string(example(path)).unwrap();
-    case.write("crate/Cargo.toml", read("rust/Cargo.toml").replace("acme-dma", name));
-    case.write("crate/src/lib.rs", edit(read("rust/src/lib.rs")));
+    build_example(case, "rust", name, edit);
+}
+
+/// As [`build_rust`], for the example in `folder`.
+pub(super) fn build_example(
+    case: &Case,
+    folder: &str,
+    name: &str,
+    edit: impl Fn(String) -> String,
+) {
+    let read = |path: &Path| fs::read_to_string(path).unwrap();
+    let manifest = read(&example(folder).join("Cargo.toml"));
+    let own_name = manifest.lines().find(|line| line.starts_with("name = ")).unwrap();
+    case.write("crate/Cargo.toml", manifest.replace(own_name, &format!("name = {name:?}")));
+    for file in example(folder).join("src").read_dir().unwrap().flatten() {
+        case.write(Path::new("crate/src").join(file.file_name()), edit(read(&file.path())));
+    }
     fs::copy(workspace_root().join("Cargo.lock"), case.path("crate/Cargo.lock")).unwrap();
     let patch = format!("patch.crates-io.hwtrace-plugin-api.path={:?}", case.path("api"));
     cargo(

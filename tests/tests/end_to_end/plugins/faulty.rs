@@ -1,6 +1,6 @@
 //! The C example, broken in one way at a time.
 
-use super::edited_example;
+use super::{edited_example, example};
 
 const PLAN: &str = "sources - 1, 0}";
 const ROWS: &str =
@@ -27,6 +27,26 @@ fn each_broken_rule_fails_the_job_with_its_name() {
             "texts that are longer than",
         ),
         ("report", ROWS, &format!("for (;;) {ROWS}"), "makes no progress"),
+        ("report", "at += step)", "at += 0)", "makes no progress"),
+        ("report", ROWS, "*(volatile int *)8 = 1;", "crashed with a segmentation fault"),
+        (
+            "report",
+            ROWS,
+            "if (count) pass_rows(reader, at, count, sink);",
+            "crashed with a segmentation fault",
+        ),
+        (
+            "report",
+            "  *session =",
+            "abort(); *session =",
+            "perf.data: plugin acme-dma: it crashed with an abort",
+        ),
+        (
+            "report --time-limit 0.3",
+            ROWS,
+            "for (;;);",
+            "still at work after the time limit of 300ms",
+        ),
         ("dump", "text, used}", "text, used - 1}", "lengths do not add up"),
         (
             "report",
@@ -79,4 +99,52 @@ fn check_finds_a_result_that_depends_on_the_units() {
     case.run("plugins check plugins/plugin.so -i perf.data")
         .exits(1)
         .prints("FAILED  table records changes with -j 1 --unit-bytes 4099");
+}
+
+#[test]
+fn a_silent_plugin_is_named_while_it_hangs() {
+    edited_example(&[(ROWS, "for (;;);")])
+        .run("--plugin-dir plugins --patience 100ms report --time-limit 1")
+        .exits(1)
+        .says("perf.data: plugin acme-dma: it has not answered for 100ms");
+}
+
+#[test]
+fn a_fault_in_a_batch_costs_only_its_job() {
+    let faults = [
+        (
+            "*(volatile int *)8 = 1;",
+            "",
+            "bad.data: plugin acme-dma: it crashed with a segmentation",
+        ),
+        (&format!("for (;;) {ROWS}"), "", "bad.data: plugin acme-dma: it keeps returning output"),
+        ("for (;;);", "--time-limit 2", "bad.data: plugin acme-dma: still at work"),
+        ("for (;;);", "--patience 100ms", "bad.data: plugin acme-dma: it has not answered for 2s"),
+        ("_Exit(0);", "", "its process ended early"),
+    ];
+    for (fault, flags, reason) in faults {
+        let on_mark = format!("if (reader->trace->info.items[7]) {{ {fault} }} {ROWS}");
+        let case = edited_example(&[
+            (ROWS, &on_mark),
+            ("field(trace->info.items, TIME)", "*trace->info.items"),
+        ]);
+        let mut data = std::fs::read(example("dma.data")).unwrap();
+        (0..8).for_each(|number| _ = case.write(format!("in/{number}x.data"), &data));
+        // This marks the top byte of the word that follows the type in `AUXTRACE_INFO`.
+        let info = [1000_u64, 1].map(u64::to_le_bytes).concat();
+        let place = data.windows(info.len()).position(|bytes| bytes == info).unwrap();
+        data[place + 15] = 1;
+        ["3bad", "5bad"].iter().for_each(|name| _ = case.write(format!("in/{name}.data"), &data));
+        case.write(
+            "job.toml",
+            "input = 'in/*'\noutput = { command = 'export', path = 'out/{stem}.csv' }",
+        );
+        case.run(format!("--plugin-dir plugins -j 3 batch job.toml {flags}"))
+            .exits(3)
+            .prints(reason)
+            .says("2 of 10 jobs failed");
+        (0..8).for_each(|it| assert_eq!(case.read(format!("out/{it}x.csv")).lines().count(), 601));
+        // The stamps' folder is the only other entry.
+        assert_eq!(case.path("out").read_dir().unwrap().count(), 9, "{fault}");
+    }
 }

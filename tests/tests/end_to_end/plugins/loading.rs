@@ -101,3 +101,13 @@ fn a_plugin_gets_only_the_last_value_of_an_option() {
         case.run(format!("--plugin-dir plugins report {flags}")).says(&format!("acme-dma: {word}"));
     }
 }
+
+#[test]
+fn what_a_later_api_may_add_does_not_stop_a_plugin() {
+    let tagged =
+        r#"&decoder_table, .layout = "not abi_stable's"}, {.id = HWTRACE_STR("layout/other")}"#;
+    edited_example(&[("Hwtrace_ColumnType_ENUM", "77"), ("&decoder_table}", tagged)])
+        .run("--plugin-dir plugins export")
+        .success()
+        .prints("1000000500,0x80001000,128,1,0x1\n");
+}

@@ -1,8 +1,12 @@
 //! Loading plugins, the vendors' examples, and what the host does about a plugin that misbehaves.
 
+mod big_endian;
 mod examples;
 mod faulty;
+mod formats;
+mod kit;
 mod loading;
+mod riscv;
 
 use std::path::PathBuf;
 
@@ -15,7 +19,8 @@ fn example(name: &str) -> PathBuf {
 /// Compiles C source into `folder` of the case, against the header in `include`.
 fn compile(case: &Case, source: &str, include: PathBuf, folder: &str) {
     let source = case.write(format!("{folder}/plugin.c"), source);
-    let flags = "-std=c11 -Wall -Werror -Wno-unused -shared -fPIC".into_args();
+    let flags =
+        "-std=c11 -Wall -Werror -Wno-unused -fstack-clash-protection -shared -fPIC".into_args();
     let files = args!["-I", include, source, "-o", source.with_extension("so")];
     case.run_tool("cc", [flags, files.into()].concat()).success();
 }

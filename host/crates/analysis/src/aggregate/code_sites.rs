@@ -60,6 +60,7 @@ pub struct CodeSites<'a> {
 
 impl<'a> CodeSites<'a> {
     pub fn new(input: &'a Input<'a>, keys: &[DerivedColumn]) -> Self {
+        input.require_addresses_for(keys);
         let is_line = |key: &_| [DerivedColumn::SRCLINE, DerivedColumn::SRCFILE].contains(key);
         Self {
             input,

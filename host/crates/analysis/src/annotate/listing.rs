@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use hwtrace_engine::access_by;
 use hwtrace_plugin_api::Isa;
 use hwtrace_program::code::{DataAccess, SourceFrame, SourcePaths, SourceSearch};
-use hwtrace_program::isa::{Instruction, MAX_INSTRUCTION_SIZE, a64, disassemble};
-use hwtrace_program::machine::Mapping;
+use hwtrace_program::isa::{Instruction, MAX_INSTRUCTION_SIZE, a64};
+use hwtrace_program::machine::{Machine, Mapping};
 use rustc_hash::FxHashMap;
 
 use super::functions::{AnnotatedFunction, FunctionProfile, InstructionCounts};
@@ -66,6 +66,7 @@ pub struct ListingLine<'p> {
 
 impl<'p> Listing<'p> {
     pub fn new(
+        machine: &Machine,
         profile: &'p FunctionProfile<'p>,
         function: &'p AnnotatedFunction<'p>,
         sources: &mut SourceFiles,
@@ -99,7 +100,7 @@ impl<'p> Listing<'p> {
                 site: sites.get(&offset),
             }
         };
-        let lines = instructions(function, bias).into_iter().map(line).collect();
+        let lines = instructions(machine, function, bias).into_iter().map(line).collect();
         notes.extend_from_slice(&profile.legend);
         Self { profile, function, lines, notes }
     }
@@ -107,13 +108,22 @@ impl<'p> Listing<'p> {
 
 /// Disassembles a function, by offset. Every traced instruction gets an entry, even if a linear
 /// sweep from the start would miss it, as it can after data among Thumb instructions.
-fn instructions(function: &AnnotatedFunction<'_>, bias: u64) -> BTreeMap<u64, Option<Instruction>> {
+fn instructions(
+    machine: &Machine,
+    function: &AnnotatedFunction<'_>,
+    bias: u64,
+) -> BTreeMap<u64, Option<Instruction>> {
     let AnnotatedFunction { mapping, symbol, sites, .. } = function;
     let read = |isa: Option<Isa>, offset: u64, len: u64| {
         let address = symbol.start.wrapping_add(offset);
-        let (code, isa) = mapping.code_at(address).zip(isa.or_else(|| mapping.only_isa()))?;
+        let (code, isa) = (mapping.code_at(address)?, isa.unwrap_or(Isa::OTHER));
         let code = &code[..code.len().min(len as usize)];
-        Some(disassemble(isa, code, address.wrapping_sub(bias), usize::MAX))
+        Some(machine.disassemble(
+            (Some(mapping), isa),
+            code,
+            address.wrapping_sub(bias),
+            usize::MAX,
+        ))
     };
     let first_isa = sites.values().next().and_then(|site| site.isa);
     let len = symbol.end.wrapping_sub(symbol.start);

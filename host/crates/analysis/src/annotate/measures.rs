@@ -28,6 +28,7 @@ impl<'a> InstructionAnalysis<'a> {
                     "instruction flow is ranked by executions; leave out --sort".into(),
                 ));
             }
+            input.require_instruction_addresses("annotate");
             return Ok(Some(Self::Flow(BlockCounts::new(input, trace, &[]))));
         }
         let Some((index, table)) = input.traces[trace].schema.code_table() else { return Ok(None) };

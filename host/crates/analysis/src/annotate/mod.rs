@@ -48,7 +48,8 @@ pub fn annotate<'a, T: 'a>(
     Ok(Query::from_iter(analyses.into_iter().map(profile)).then(move |profiles, health| {
         let chosen = functions::choose(input, &profiles, symbol.as_deref())?;
         let mut sources = SourceFiles::new(paths);
-        let list = |(profile, function)| Listing::new(profile, function, &mut sources);
+        let list =
+            |(profile, function)| Listing::new(&input.machine, profile, function, &mut sources);
         let listings = Vec::from_iter(chosen.into_iter().map(list));
         input.remarks.consult(sources.into_searched_places());
         take(&listings, health)

@@ -46,12 +46,14 @@ impl BranchFlags {
         Self::BRANCH | kind | if transfer.ends_trace { Self::TRACE_END } else { Self::NONE }
     }
 
-    /// The flags of a block's last instruction, taken or not. perf flags an indirect jump as a
-    /// return.
+    /// The flags of a block's last instruction, taken or not. In Arm's trace alone, perf flags an
+    /// indirect jump as a return.
     #[inline]
     pub(crate) fn of_branch(block: &Block) -> Self {
         match block.branch {
-            Branch::JUMP if block.flags & BLOCK_INDIRECT != 0 => Self::BRANCH | Self::RETURN,
+            Branch::JUMP if block.flags & BLOCK_INDIRECT != 0 && block.isa.is_arm() => {
+                Self::BRANCH | Self::RETURN
+            }
             Branch::JUMP if block.flags & BLOCK_CONDITIONAL != 0 => {
                 Self::BRANCH | Self::CONDITIONAL
             }

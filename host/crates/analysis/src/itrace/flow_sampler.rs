@@ -59,8 +59,11 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         };
         let instructions = find(|kind| matches!(kind, SampleKind::Instructions));
         let branches = find(|kind| matches!(kind, SampleKind::Branches));
+        let instrumentation = find(|kind| matches!(kind, SampleKind::Instrumentation));
         let adds_history = plan.history_trace() == Some(trace);
-        let wanted = instructions.or(branches).is_some() || adds_history || itrace.has('e');
+        let wanted = instructions.or(branches).or(instrumentation).is_some()
+            || adds_history
+            || itrace.has('e');
         if !(open.has_flow() && wanted) {
             return None;
         }
@@ -77,6 +80,7 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         let options = SampleOptions {
             instructions,
             branches,
+            instrumentation,
             branch_flags: plan.wanted_branches(),
             period,
             history: if has_branch_stack || adds_branches { itrace.branch_stack } else { 0 },
@@ -88,7 +92,9 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             takes_every_branch: !(itrace.has_any("cr")
                 || adds_branches
                 || input.selection.filters_code()),
-            skips: period >= MIN_SKIP_PERIOD && branches.is_none() && !adds_history,
+            skips: period >= MIN_SKIP_PERIOD
+                && branches.or(instrumentation).is_none()
+                && !adds_history,
             hidden_problems: itrace.has('e').then(|| hidden.collect()),
         };
         let adds_callers = adds_history && itrace.has('G');

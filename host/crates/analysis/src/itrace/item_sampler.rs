@@ -13,9 +13,10 @@ use crate::flow::{BranchFlags, Moment, Transfer, TransferKind, Visitor};
 /// Which samples to make from a trace's flow, and what they carry.
 #[derive(Clone)]
 pub(super) struct SampleOptions {
-    /// The index of each of these two events in the plan, if it has that event.
+    /// The index of each of these three events in the plan, if it has that event.
     pub instructions: Option<usize>,
     pub branches: Option<usize>,
+    pub instrumentation: Option<usize>,
     /// A branch is sampled only if it has one of these flags.
     pub branch_flags: Option<BranchFlags>,
     pub period: u64,
@@ -222,6 +223,29 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
         }
     }
 
+    /// Samples a `value` that the program wrote into the trace, at the last instruction that ran.
+    #[cold]
+    pub fn sample_instrumentation(&mut self, value: u64) {
+        let Some(event) = self.options.instrumentation.filter(|_| self.now.selected) else {
+            return;
+        };
+        let (context, machine) = (self.now.context, &self.input.machine);
+        let last = self.state.last.filter(|(_, moment)| moment.context == context);
+        let block = last.map(|(step, _)| &self.input.blocks[step]);
+        let address =
+            block.map_or(0, |it| it.last_address().wrapping_add(machine.slide(context, it.region)));
+        self.output.sample(&TraceSample {
+            event,
+            source: self.source,
+            time: self.now.time,
+            period: 1,
+            ip: ContextAddress { context, address },
+            isa: block.map_or(Isa::OTHER, |block| block.isa),
+            addr: ContextAddress { context, address: value },
+            ..TraceSample::default()
+        });
+    }
+
     /// How many calls are open in the function that a transfer enters or leaves.
     fn depth(&mut self, transfer: &Transfer, flags: BranchFlags) -> usize {
         let Some(calls) = self.output.calls() else { return 0 };
@@ -303,7 +327,9 @@ impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
         self.state.flags = flags;
         let known = |address| if address == NO_ADDRESS { 0 } else { address };
         let from = ContextAddress { context: before.context, address: known(transfer.from) };
-        let hides_target = ends_trace && !self.options.only_calls;
+        // Only for Arm's trace does perf leave out where the flow was going when the trace ended.
+        let is_arm = || transfer.left.is_none_or(|step| self.input.blocks[step].isa.is_arm());
+        let hides_target = ends_trace && !self.options.only_calls && is_arm();
         let to = ContextAddress {
             context: after.context,
             address: if hides_target { 0 } else { known(transfer.to) },

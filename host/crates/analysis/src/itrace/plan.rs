@@ -20,6 +20,8 @@ const MODIFIERS: &str = "sqZT";
 pub enum SampleKind {
     Instructions,
     Branches,
+    /// One for each value that the program wrote into its flow.
+    Instrumentation,
     /// One for each row that passes the filter. `letter` is `None` if the table declares no samples.
     Row {
         table: usize,
@@ -184,8 +186,12 @@ impl<'a> SamplePlan<'a> {
         if itrace.has_any("bcr") {
             self.events.push(event("branches", SampleKind::Branches));
         }
-        let mut served = String::from("ibcre");
+        if itrace.has('w') {
+            self.events.push(event("instrumentation", SampleKind::Instrumentation));
+        }
+        let mut served = String::from("ibcrew");
         if itrace.has('i') {
+            self.input.require_instruction_addresses("--itrace=i");
             let period = itrace.period.map_or(FLOW_PERIOD, Period::count);
             if period > 1
                 && matches!(itrace.period, Some(Period::Ticks(_) | Period::Nanoseconds(_)))

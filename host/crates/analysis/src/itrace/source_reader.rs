@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use hwtrace_engine::{Batch, Flow, ItemKind};
-use hwtrace_plugin_api::Step;
+use hwtrace_plugin_api::{EventKind, Step};
 
 use super::item_sampler::{ItemSampler, SampleOptions, SampleOutput, SampleState};
 use super::period_index::PeriodIndex;
@@ -151,6 +151,9 @@ impl<'a> SourceReader<'a> {
                 && input.selection.admits_time(now.time),
         };
         match (&own.kind, &steps[range]) {
+            (ItemKind::Event(event), _) if event.kind == EventKind::INSTRUMENTATION => {
+                sampler.sample_instrumentation(event.value);
+            }
             (ItemKind::Event(event), _) => state.tracker.event(placer, event, now, &mut sampler),
             (_, steps @ (&[first, .., last] | &[first @ last])) => {
                 state.tracker.enter(placer, first, now, &mut sampler);

@@ -12,6 +12,9 @@ use hwtrace_plugin_api::{Block, OFFERS_PACKETS};
 pub struct Digested {
     pub stream: String,
     pub items: u64,
+    /// `None` if the trace has gaps.
+    pub decoded_percent: Option<f64>,
+    pub worst_loss: Option<String>,
     hash: u64,
 }
 
@@ -36,10 +39,21 @@ pub fn digest_all(input: &Input<'_>) -> Result<Vec<Digested>> {
         };
         let slides = Slides::new(&input.machine);
         let mut digest = Digest { input, slides, needs, items: 0, hasher: DefaultHasher::new() };
-        for loss in hwtrace_engine::run(input, vec![&mut digest])?.losses() {
+        let health = hwtrace_engine::run(input, vec![&mut digest])?;
+        for loss in health.losses() {
             (loss.kind, &loss.reason, loss.count, loss.bytes).hash(&mut digest.hasher);
         }
-        Ok(Digested { stream: name, items: digest.items, hash: digest.hasher.finish() })
+        Ok(Digested {
+            stream: name,
+            items: digest.items,
+            decoded_percent: if health.decoded_nothing() {
+                Some(0.0)
+            } else {
+                health.decoded_percent()
+            },
+            worst_loss: health.losses().next().map(|loss| loss.reason.clone()),
+            hash: digest.hasher.finish(),
+        })
     };
     streams.into_iter().map(digest).collect()
 }

@@ -1,11 +1,12 @@
 //! Tests a plugin library against the ABI's rules.
 
 mod digest;
+mod format;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hwtrace_capture::{CaptureFile, Error, Result};
-use hwtrace_engine::plugin::{Plugin, Registry};
+use hwtrace_engine::plugin::{Plugin, PluginTask, Registry};
 use hwtrace_engine::{Input, Monitor, Tuning};
 use hwtrace_plugin_api::{API_VERSION, Chunk, Slice, Trace};
 use hwtrace_program::code::CodePaths;
@@ -13,7 +14,9 @@ use hwtrace_program::machine::Machine;
 
 use crate::claims::open_capture;
 use crate::decode::open_trace;
+use crate::options::Options;
 use digest::{Digested, digest_all};
+use format::try_format;
 
 /// Only this much of each queue is decoded, since each trial decodes it many times.
 const SAMPLE_BYTES: usize = 64 << 10;
@@ -38,14 +41,17 @@ pub struct PluginCheck {
 
 impl PluginCheck {
     /// Loads `library`, which runs its code. With no `capture`, the decoders get only nonsense.
-    pub fn new(library: &Path, capture: Option<&Path>, symfs: Option<PathBuf>) -> Result<Self> {
+    pub fn new(library: &Path, capture: Option<&Path>, options: Options) -> Result<Self> {
         let unusable = |reason| Error::Input(format!("{}: {reason}", library.display()));
         let mut registry = Registry::default();
         Plugin::load(library).map_err(unusable)?.into_iter().for_each(|it| registry.add(it));
-        let capture =
-            capture.map(|path| open_capture(path, &Default::default(), &registry)).transpose()?;
-        let code = CodePaths { symfs, ..CodePaths::default() };
-        Ok(Self { registry, capture: capture.unwrap_or_default(), code })
+        let capture = capture.map(|path| open_capture(path, &options, &registry)).transpose()?;
+        let capture = capture.unwrap_or_else(|| {
+            let mut none = CaptureFile::default();
+            none.path = library.to_owned();
+            none
+        });
+        Ok(Self { registry, capture, code: options.code })
     }
 
     pub fn plugins(&self) -> &[Plugin] {
@@ -107,7 +113,7 @@ struct Trials<'t> {
 
 impl Trials<'_> {
     fn without_a_capture(&self) -> Result<()> {
-        let Plugin { descriptor, decoder, .. } = self.plugin;
+        let Plugin { descriptor, decoder, formats, .. } = self.plugin;
         let interfaces: Vec<_> =
             descriptor.interfaces.iter().map(|interface| interface.id().to_string()).collect();
         // Loading has checked these two.
@@ -115,6 +121,12 @@ impl Trials<'_> {
             Ok(format!("needs {}, has {API_VERSION}", descriptor.api_requirement))
         })?;
         self.trial("layout", |_| Ok(interfaces.join(", ")))?;
+        for format in formats {
+            self.trial(&format!("format {}", format.name), |this| {
+                try_format(format, &PluginTask::new(&format.plugin, &this.capture.path))
+            })?;
+        }
+        let Some(decoder) = decoder else { return Ok(()) };
         self.trial("matcher", |this| {
             match this.plugin.patterns().find(|pattern| glob::Pattern::new(pattern).is_err()) {
                 Some(pattern) => Err(format!("`{pattern}` is no pattern")),
@@ -140,20 +152,26 @@ impl Trials<'_> {
             this.agrees(Trace { chunks: Slice::new(chunks), ..trace }).map(|_| String::new())
         };
         self.trial("schema", |this| {
-            let schema = open_trace(this.plugin, &trace, Vec::new())
+            let schema = open_trace(this.plugin, &trace, Vec::new(), &this.capture.path)
                 .map_err(|error| error.to_string())?
                 .schema;
             Ok(format!("{} sources, {} tables", schema.sources.len(), schema.tables.len()))
         })?;
-        self.trial("any threads, units and batches", |this| match this.agrees(trace)? {
-            streams if streams.iter().all(|stream| stream.items == 0) => {
-                Err("nothing decodes".to_owned())
+        self.trial("any threads, units and batches", |this| {
+            let streams = this.agrees(trace)?;
+            let counts = streams.iter().map(|it| format!("{}: {}", it.stream, it.items));
+            Ok(Vec::from_iter(counts).join(", "))
+        })?;
+        self.trial("decoded share", |this| {
+            // Packets need no code, so they prove nothing of a plugin that offers more.
+            let streams = this.decode(&trace, TUNINGS[0])?;
+            let main = streams.first().ok_or("it offers no flow, table or packets")?;
+            let cause = main.worst_loss.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+            match main.decoded_percent {
+                Some(0.0) => Err(format!("nothing decodes to {}{cause}", main.stream)),
+                Some(percent) => Ok(format!("{percent:.2}%{cause}")),
+                None => Ok(format!("unknown, since the trace has gaps{cause}")),
             }
-            streams => Ok(streams
-                .iter()
-                .map(|it| format!("{}: {}", it.stream, it.items))
-                .collect::<Vec<_>>()
-                .join(", ")),
         })?;
         self.trial("empty trace", |this| {
             this.refuses_or_survives(Trace { chunks: Slice::EMPTY, ..trace })?;
@@ -203,7 +221,7 @@ impl Trials<'_> {
             let machine = Machine::new(&self.capture.sideband, self.code, Default::default());
             digest_all(&Input::new(
                 self.capture,
-                vec![open_trace(self.plugin, trace, Vec::new())?],
+                vec![open_trace(self.plugin, trace, Vec::new(), &self.capture.path)?],
                 machine,
                 tuning,
                 self.monitor,
@@ -233,7 +251,8 @@ impl Trials<'_> {
 
     /// A plugin may refuse to open a trace, but not by a panic.
     fn refuses_or_survives(&self, trace: Trace<'_>) -> Finding {
-        match self.plugin.decoder.open(&trace).map(drop) {
+        let task = PluginTask::new(&self.plugin.name, &self.capture.path);
+        match task.call(|| self.plugin.decoder.map_or(Ok(()), |it| it.open(&trace).map(drop))) {
             Err(reason) if reason.starts_with("panicked") => Err(reason),
             Err(_) => Ok(String::new()),
             Ok(()) => self.decode(&trace, TUNINGS[0]).map(|_| String::new()),

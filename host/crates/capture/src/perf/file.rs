@@ -25,8 +25,6 @@ pub enum Unreadable {
         "is not a perf.data file; give a raw buffer its program with --elf, or name its format with --input-format"
     )]
     NotPerfData,
-    #[error("was recorded on a big-endian machine; hwtrace reads only little-endian captures")]
-    BigEndian,
     #[error("has a damaged header: {0}; copy or record it again")]
     PerfHeader(#[from] Malformed),
 }
@@ -40,7 +38,6 @@ impl PerfFile {
     pub fn parse(bytes: MappedFile) -> Result<Self, Unreadable> {
         match bytes.first_chunk() {
             Some(layout::MAGIC) => {}
-            Some(layout::MAGIC_BIG_ENDIAN) => return Err(Unreadable::BigEndian),
             _ if bytes.is_empty() => return Err(Unreadable::Empty),
             _ => return Err(Unreadable::NotPerfData),
         }

@@ -4,6 +4,7 @@
 //! size checked, and [`PerfFile`] is where to start.
 
 mod attr;
+pub(crate) mod big_endian;
 mod body;
 mod cursor;
 mod features;

@@ -21,7 +21,7 @@ const FLOW_ITEMS: usize = 1 << 11;
 /// it stay in the cache.
 const SMALL_FLOW_STEPS: usize = 1 << 11;
 /// A plugin that returns more steps and events than this for each byte of trace, or more rows or
-/// packets, is taken to be in an endless loop. No real trace comes close.
+/// packets, is taken to be in an endless loop, unless it has announced a repeat.
 const MAX_FLOW_PER_BYTE: u64 = 1 << 12;
 const MAX_ROWS_PER_BYTE: u64 = 1 << 6;
 /// A unit may read past its bounds, to the ends of its chunks and this much further.
@@ -103,8 +103,7 @@ impl<'c, 'a> Collector<'c, 'a> {
         // An empty call counts as one item, so that a loop of those is caught too. The upper limit
         // lets a single absurd length reach the check that names it.
         let Some(left) = self.items_left.checked_sub((len as u64).clamp(1, 1 << 16)) else {
-            let reason = "it keeps returning output and makes no progress";
-            return self.pass.input.monitor.plugin_is_stuck(&self.pass.trace.plugin.error(reason));
+            return self.pass.give_up_on_plugin();
         };
         self.items_left = left;
         if self.fault.is_none() && len > 0 {
@@ -200,6 +199,7 @@ impl<'c, 'a> Collector<'c, 'a> {
         self.expect_flow()?;
         match event.kind {
             EventKind::TIME => self.time = event.value,
+            EventKind::REPEAT => self.items_left = self.items_left.saturating_add(event.value),
             EventKind::CONTEXT => {
                 let id = ContextId(u32::try_from(event.value).unwrap_or(NO_ID));
                 let context = self.pass.input.machine.context(id).ok_or("an unknown context")?;

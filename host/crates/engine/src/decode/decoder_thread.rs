@@ -12,11 +12,12 @@ use super::losses::LossCounter;
 use super::pass::Pass;
 use super::progress::DecodeProgress;
 use crate::batch::Batch;
+use crate::plugin::{PluginObject, in_host};
 
 pub(super) struct DecoderThread<'t, 'a> {
     pass: &'t Pass<'a>,
     progress: &'t DecodeProgress<'t>,
-    decoder: DecoderHandle<'t>,
+    decoder: PluginObject<DecoderHandle<'t>>,
     bad_block: &'t Cell<Option<Block>>,
     losses: LossCounter<'a>,
     /// The batch being filled. Its buffers are reused from unit to unit.
@@ -33,8 +34,11 @@ impl<'a> DecoderThread<'_, 'a> {
     ) -> Result<LossCounter<'a>> {
         let bad_block = &Cell::new(None);
         let mut services = HostServices { pass, bad_block };
-        let decoder = (pass.trace.session.decoder(pass.request(), Host::new(&mut services)))
-            .map_err(|reason| pass.trace.plugin.error(reason))?;
+        let (session, host) = (&pass.trace.session, Host::new(&mut services));
+        let decoder = PluginObject::new(&session.task, || {
+            session.call(|it| it.decoder(pass.request(), host))
+        })
+        .map_err(|reason| pass.trace.plugin.error(reason))?;
         let (losses, batch) = Default::default();
         let mut thread = DecoderThread { pass, progress, decoder, bad_block, losses, batch };
         work(&mut thread)?;
@@ -43,16 +47,16 @@ impl<'a> DecoderThread<'_, 'a> {
 
     /// Decodes a unit, and gives each batch to `take`, which may swap it for another.
     pub fn decode(&mut self, unit: &Unit, take: &mut dyn FnMut(&mut Batch)) -> Result<()> {
-        // `take` can run a library user's code, and a panic cannot unwind through the plugin.
-        let mut taken = Ok(());
+        // `take` can run a library user's code, which must not be called again once it has panicked.
+        let (mut taken, input) = (Ok(()), self.pass.input);
         let mut deliver = |batch: &mut Batch| {
-            if taken.is_ok() {
-                taken = catch_unwind(AssertUnwindSafe(|| take(batch)));
+            if taken.is_ok() && input.check_instruction_addresses().is_ok() {
+                taken = catch_unwind(AssertUnwindSafe(|| in_host(|| take(batch))));
             }
         };
         let mut collector =
             Collector::new(self.pass, unit, &mut self.losses, &mut self.batch, &mut deliver);
-        let decoded = self.decoder.decode(unit, &mut Sink::new(&mut collector));
+        let decoded = self.decoder.call_mut(|it| it.decode(unit, &mut Sink::new(&mut collector)));
         let collected = collector.finish();
         taken.unwrap_or_else(|panic| resume_unwind(panic));
         let blocks_valid = self.bad_block.get().map_or(Ok(()), |block| {
@@ -63,6 +67,7 @@ impl<'a> DecoderThread<'_, 'a> {
             .and(decoded)
             .and(collected)
             .map_err(|reason| self.pass.trace.plugin.error(reason))?;
+        input.check_instruction_addresses()?;
         self.progress.advance(self.pass.unit_bytes(unit));
         Ok(())
     }

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use hwtrace_plugin_api::{Block, ContextId, HostTarget, Region, Residence, Whereabouts};
-use hwtrace_program::machine::Mapping;
+use hwtrace_program::machine::{InstructionSizes, Mapping};
 
 use super::pass::Pass;
+use crate::plugin::in_host;
 
 pub(super) struct HostServices<'s, 'a> {
     pub pass: &'s Pass<'a>,
@@ -20,10 +21,11 @@ impl<'h, 'a: 'h> HostTarget<'h> for HostServices<'_, 'a> {
 
     fn region(&mut self, context: ContextId, address: u64) -> Region<'h> {
         let machine = &self.pass.input.machine;
-        match self.pass.is_relative() {
+        // This may have to download the binary.
+        in_host(|| match self.pass.is_relative() {
             true => machine.shared_region(context, address),
             false => machine.region(context, address),
-        }
+        })
     }
 
     fn define_block(&mut self, block: &Block) -> u32 {
@@ -37,9 +39,15 @@ impl<'h, 'a: 'h> HostTarget<'h> for HostServices<'_, 'a> {
         let sizes_fit = (1..=len).contains(&block.instructions.into())
             && (1..=len).contains(&block.last_size.into());
         if sizes_fit && machine.mapping_of(block.region).is_some_and(inside) {
-            return self.pass.input.blocks.define(&block);
+            let sizes = machine.instruction_sizes(&block);
+            if matches!(sizes, InstructionSizes::Unknown) {
+                self.pass.input.lacks_sizes.get_or_init(|| self.pass.needs.trace);
+            }
+            if !matches!(sizes, InstructionSizes::Contradicted) {
+                return self.pass.input.blocks.define(&block);
+            }
         }
-        self.bad_block.set(Some(block));
+        self.bad_block.update(|first| first.or(Some(block)));
         u32::MAX
     }
 }

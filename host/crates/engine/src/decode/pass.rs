@@ -2,7 +2,8 @@
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{
-    NO_TIME, OFFERS_PACKETS, OFFERS_RELATIVE_FLOW, Position, Product, Request, Role, Slice, Unit,
+    NO_TIME, OFFERS_PACKETS, OFFERS_RELATIVE_FLOW, Plan, PlanTarget, Position, Product, Request,
+    Role, Slice, Unit,
 };
 
 use crate::analysis::{Needs, Order, Stream};
@@ -13,6 +14,10 @@ use crate::select::Condition;
 use crate::trace::OpenTrace;
 
 const KIB: u64 = 1 << 10;
+/// A plugin may plan this many units, and for each source one more for each chunk and for each
+/// [`LEAST_UNIT_BYTES`] of trace. Past that it is taken to be in an endless loop.
+const SPARE_UNITS: u64 = 1 << 20;
+const LEAST_UNIT_BYTES: u64 = 64;
 
 pub(super) struct Pass<'a> {
     pub input: &'a Input<'a>,
@@ -153,8 +158,17 @@ impl<'a> Pass<'a> {
     /// Asks the plugin to cut the trace into units, checks them, and keeps those that are needed.
     pub fn plan(&self) -> Result<Vec<Unit>> {
         let (trace, sources) = (self.trace, &self.trace.schema.sources);
-        let mut units =
-            trace.session.plan(&self.request()).map_err(|reason| trace.plugin.error(reason))?;
+        let request = self.request();
+        let per_source = trace.chunks.len() as u64
+            + self.trace_bytes / request.unit_bytes.clamp(1, LEAST_UNIT_BYTES);
+        let most = per_source.saturating_mul(sources.len() as u64).saturating_add(SPARE_UNITS);
+        let mut planned = PlannedUnits { pass: self, units: Vec::new(), most };
+        (trace.session.call(|it| it.plan_into(&request, &mut Plan::new(&mut planned))))
+            .map_err(|reason| trace.plugin.error(reason))?;
+        let mut units = planned.units;
+        if units.len() as u64 >= most {
+            return Err(trace.plugin.error("it planned more units than its trace can hold"));
+        }
         let exists = |at: Position| {
             trace
                 .chunks
@@ -175,6 +189,13 @@ impl<'a> Pass<'a> {
             units.sort_by_key(|unit| unit.source);
         }
         Ok(units)
+    }
+
+    /// Tells the monitor that the plugin is in an endless loop.
+    #[cold]
+    pub fn give_up_on_plugin(&self) {
+        let reason = "it keeps returning output and makes no progress";
+        self.input.monitor.plugin_is_stuck(&self.trace.session.task, reason);
     }
 
     /// Whether a unit's source passes `--cpu`.
@@ -198,5 +219,20 @@ impl<'a> Pass<'a> {
         };
         let selected = chunks.into_iter().map(|index| index as usize).filter(is_in_time);
         selected.map(|index| trace.chunks[index].data.len() as u64).sum()
+    }
+}
+
+struct PlannedUnits<'p, 'a> {
+    pass: &'p Pass<'a>,
+    units: Vec<Unit>,
+    most: u64,
+}
+
+impl PlanTarget<'_> for PlannedUnits<'_, '_> {
+    fn unit(&mut self, unit: &Unit) {
+        match (self.units.len() as u64) < self.most {
+            true => self.units.push(*unit),
+            false => self.pass.give_up_on_plugin(),
+        }
     }
 }

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use hwtrace_capture::{AnyImporter, Error};
 use hwtrace_plugin_api::{
-    API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, ElfImporterTable, Entry, InterfaceTable,
-    RecorderTable,
+    API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, ElfImporterTable, Entry, FormatterTable,
+    InstructionSetTable, InterfaceTable, Matcher, OptionSpec, RecorderTable,
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use semver::{Version, VersionReq};
+
+use super::calls::PluginTask;
 
 /// More than any library holds. It stops an entry point that never returns null.
 const MAX_PLUGINS_PER_LIBRARY: usize = 256;
@@ -29,13 +31,32 @@ impl fmt::Display for PluginOrigin {
     }
 }
 
+/// An output format that a plugin adds.
+#[derive(Clone)]
+pub struct PluginFormat {
+    pub plugin: String,
+    pub name: &'static str,
+    pub table: &'static FormatterTable,
+}
+
+impl fmt::Debug for PluginFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}", self.name, self.plugin)
+    }
+}
+
 /// A plugin whose version and layout suit this host.
 pub struct Plugin {
     pub name: String,
     pub version: Version,
     pub origin: PluginOrigin,
     pub descriptor: &'static Descriptor,
-    pub decoder: &'static DecoderTable,
+    /// `None` in a plugin that only has output formats.
+    pub decoder: Option<&'static DecoderTable>,
+    pub instruction_sets: Vec<&'static InstructionSetTable>,
+    pub formats: Vec<PluginFormat>,
+    /// Those of its decoder and of its formats.
+    pub options: Vec<OptionSpec<'static>>,
     /// One for each format.
     pub importers: Vec<AnyImporter<'static>>,
     pub recorder: Option<&'static RecorderTable>,
@@ -43,8 +64,12 @@ pub struct Plugin {
 
 impl Plugin {
     /// The plugins of a shared library, or why the file is of no use. This runs the library's code.
-    #[allow(unsafe_code)]
     pub fn load(path: &Path) -> Result<Vec<Self>, String> {
+        PluginTask::new("library", path).call(|| Self::load_library(path))
+    }
+
+    #[allow(unsafe_code)]
+    fn load_library(path: &Path) -> Result<Vec<Self>, String> {
         // Given a bare file name, dlopen would search the system's library path instead.
         let file = Path::new(".").join(path);
         // SAFETY: the user named this file or its folder, and so trusts its initialisers.
@@ -78,10 +103,23 @@ impl Plugin {
         }
         let version = Version::parse(&descriptor.version.text())
             .map_err(|error| format!("{name} has the version `{}`: {error}", descriptor.version))?;
-        let decoder = interfaces::<DecoderTable>(descriptor)?
-            .first()
-            .copied()
-            .ok_or_else(|| format!("{name} has no {} interface", DecoderTable::ID))?;
+        let decoder = interfaces::<DecoderTable>(descriptor)?.first().copied();
+        let format = |table: &'static FormatterTable| {
+            let own = str::from_utf8(table.format().name.0.as_slice()).unwrap_or_default();
+            PluginFormat { plugin: name.clone(), name: own, table }
+        };
+        let formats = Vec::from_iter(interfaces(descriptor)?.into_iter().map(format));
+        if decoder.is_none() && formats.is_empty() {
+            return Err(format!(
+                "{name} has no {} or {} interface",
+                DecoderTable::ID,
+                FormatterTable::ID
+            ));
+        }
+        let of_formats = formats.iter().map(|it| it.table.format().options.as_slice());
+        let options = decoder.map(DecoderTable::options).into_iter().chain(of_formats);
+        let (options, instruction_sets) =
+            (options.flatten().copied().collect(), interfaces(descriptor)?);
         let with_elf = interfaces::<ElfImporterTable>(descriptor)?;
         let mut importers = Vec::from_iter(with_elf.into_iter().map(AnyImporter::WithElf));
         let plain = interfaces(descriptor)?.first().copied().map(AnyImporter::Plain);
@@ -89,12 +127,28 @@ impl Plugin {
             importers.iter().all(|newer| newer.format().text() != plain.format().text())
         }));
         let recorder = interfaces(descriptor)?.first().copied();
-        Ok(Self { name, version, origin, descriptor, decoder, importers, recorder })
+        Ok(Self {
+            name,
+            version,
+            origin,
+            descriptor,
+            decoder,
+            instruction_sets,
+            formats,
+            options,
+            importers,
+            recorder,
+        })
+    }
+
+    /// Which traces it decodes.
+    pub fn matcher(&self) -> Matcher<'static> {
+        self.decoder.map_or(Matcher::new(&[], &[]), DecoderTable::matcher)
     }
 
     /// The PMU name patterns that the plugin claims.
     pub fn patterns(&self) -> impl Iterator<Item = String> {
-        self.decoder.matcher().pmus.as_slice().iter().map(ToString::to_string)
+        self.matcher().pmus.as_slice().iter().map(ToString::to_string)
     }
 
     /// The names by which a user can pick all its PMUs: the plugin's own, and each of its patterns

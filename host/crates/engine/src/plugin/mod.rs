@@ -1,10 +1,14 @@
 //! Finding plugins, and what they say about themselves and their traces.
 
+mod calls;
+mod instruction_set;
 mod loader;
 mod registry;
 mod schema;
 mod texts;
 
-pub use loader::{Plugin, PluginOrigin};
+pub use calls::{PluginCall, PluginObject, PluginTask, in_host};
+pub(crate) use instruction_set::PluginIsa;
+pub use loader::{Plugin, PluginFormat, PluginOrigin};
 pub use registry::Registry;
 pub use schema::{Column, Measure, SampleSpec, Schema, Source, Table, View};

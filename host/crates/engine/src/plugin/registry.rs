@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{AuxTrace, Error, Result};
 
-use super::loader::{Plugin, PluginOrigin};
+use super::loader::{Plugin, PluginFormat, PluginOrigin};
 
 #[derive(Default)]
 pub struct Registry {
@@ -61,6 +61,11 @@ impl Registry {
         &self.plugins
     }
 
+    /// The plugins' output formats, in the order of the plugins' names.
+    pub fn formats(&self) -> impl Iterator<Item = &PluginFormat> + Clone {
+        self.plugins.iter().flat_map(|plugin| &plugin.formats)
+    }
+
     pub fn named(&self, name: &str) -> Result<&Plugin, String> {
         let known = self.plugins.iter().map(|plugin| plugin.name.as_str());
         self.plugins
@@ -75,9 +80,7 @@ impl Registry {
     pub fn claimants(&self, trace: &AuxTrace) -> Vec<&Plugin> {
         self.ranked(|plugin| match (&trace.importer, trace.pmu.as_str()) {
             (Some(importer), _) => (*importer == plugin.name).then_some(0),
-            (None, "") => {
-                plugin.decoder.matcher().info_types.contains(&trace.info_type?).then_some(0)
-            }
+            (None, "") => plugin.matcher().info_types.contains(&trace.info_type?).then_some(0),
             (None, pmu) => plugin.claim(pmu),
         })
     }

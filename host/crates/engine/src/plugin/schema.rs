@@ -91,8 +91,6 @@ impl Table {
                 "is declared twice"
             } else if column.role != Role::NONE && self.role(column.role) != Some(index) {
                 "has the role of an earlier column"
-            } else if column.kind.0 > ColumnType::TEXT.0 {
-                "has an unknown type"
             } else if column.kind == ColumnType::TEXT && column.role != Role::NONE {
                 "is text, and so can have no role"
             } else if column.kind == ColumnType::FLAGS
@@ -243,7 +241,8 @@ impl From<&api::Column<'_>> for Column {
         Self {
             name: column.name.to_string(),
             help: column.help.to_string(),
-            kind: column.kind,
+            // The plugin may be built for a later API, and its other columns are still of use.
+            kind: if column.kind.0 > ColumnType::TEXT.0 { ColumnType::HEX } else { column.kind },
             role: column.role,
             labels,
             listed: column.flags & api::COLUMN_LISTED != 0,

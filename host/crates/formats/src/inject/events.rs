@@ -51,6 +51,7 @@ impl OutputEvent {
         let (config, more) = match event.kind {
             SampleKind::Instructions => (INSTRUCTIONS, 0),
             SampleKind::Branches => (BRANCH_INSTRUCTIONS, ADDR | RAW),
+            SampleKind::Instrumentation => (0, ADDR),
             SampleKind::Row { letter, .. } => (
                 if letter == Some('i') { INSTRUCTIONS } else { 0 },
                 ADDR | WEIGHT | DATA_SRC | PHYS_ADDR | if letter == Some('b') { RAW } else { 0 },

@@ -7,7 +7,7 @@ use hwtrace_capture::text::printable;
 use hwtrace_engine::UNKNOWN;
 use hwtrace_plugin_api::{Isa, Mode};
 use hwtrace_program::code::inlining;
-use hwtrace_program::isa::{Instruction, disassemble};
+use hwtrace_program::isa::Instruction;
 use hwtrace_program::machine::{Machine, Mapping};
 
 use super::fields::ScriptFields;
@@ -156,10 +156,10 @@ impl<'a> AddressWriter<'a> {
     }
 
     fn instruction(&self, at: ContextAddress, isa: Isa) -> Option<(Instruction, &'a [u8])> {
-        let isa = if isa == Isa::OTHER { self.mapping(at)?.only_isa()? } else { isa };
         let region = self.machine.region(at.context, at.address);
         let code = region.code.as_slice().get((at.address - region.start) as usize..)?;
-        let instruction = disassemble(isa, code, at.address, 1).pop()?;
+        let instruction =
+            self.machine.disassemble((self.mapping(at), isa), code, at.address, 1).pop()?;
         let bytes = &code[..instruction.size.into()];
         Some((instruction, bytes))
     }

@@ -97,7 +97,8 @@ impl<'a> LineLayout<'a> {
         let mut layout = Self::usual(&event.name, event.attr, event.timed);
         layout.shows_call_chain = event.has_call_chain;
         layout.is_branch = matches!(event.kind, SampleKind::Branches);
-        if layout.is_branch && options.fields.iter().all(|list| list.keeps_target()) {
+        let has_target = layout.is_branch && options.fields.iter().all(|it| it.keeps_target());
+        if has_target || matches!(event.kind, SampleKind::Instrumentation) {
             layout.fields = layout.fields | ScriptFields::ADDR;
         }
         let Some(table) = plan.table(event) else { return layout };

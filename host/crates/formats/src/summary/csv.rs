@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use hwtrace_analysis::{Section, Summary};
+use hwtrace_analysis::Summary;
 use hwtrace_engine::{Tuning, Value};
 
 use super::rows::write_rows;
@@ -11,12 +11,7 @@ use crate::escape::spreadsheet_text;
 /// Writes the primary sections as one table, with the columns of them all.
 pub fn write_csv(summary: &Summary, tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
     let sections = summary.sections.iter().filter(|section| section.primary);
-    let mut header: Vec<&str> = Vec::new();
-    for name in sections.clone().flat_map(Section::names) {
-        if !header.contains(&name) {
-            header.push(name);
-        }
-    }
+    let header = summary.main_columns();
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(header.iter().map(|name| spreadsheet_text(name).into_owned()))?;
     writer.flush()?;

@@ -2,6 +2,7 @@
 
 mod delimited;
 mod parquet;
+mod plugin;
 
 use hwtrace_analysis::table::{TableOptions, table};
 use hwtrace_capture::Result;
@@ -10,6 +11,8 @@ use hwtrace_engine::{Input, Query};
 use self::delimited::TextRows;
 use self::parquet::Parquet;
 use crate::destination::Destination;
+
+pub use plugin::PluginRows;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableFormat {

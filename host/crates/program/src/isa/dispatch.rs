@@ -10,6 +10,14 @@ use super::{a64, aarch32, x86};
 /// The size in bytes of the longest instruction of any architecture, which is x86's.
 pub const MAX_INSTRUCTION_SIZE: u64 = 15;
 
+/// The size of a machine's instructions, if they all have one. Some of these have a few longer or
+/// shorter ones, but never both, so a block of the right length has none.
+pub(crate) fn fixed_size(machine: Architecture) -> Option<u64> {
+    use Architecture::{Aarch64, LoongArch64, Mips, Mips64, PowerPc, PowerPc64, Sparc, Sparc64};
+    let fixed = [Aarch64, LoongArch64, Mips, Mips64, PowerPc, PowerPc64, Sparc, Sparc64];
+    fixed.contains(&machine).then_some(WORD_SIZE)
+}
+
 /// The offset of each conditional branch in `code`.
 pub(crate) fn conditional_branches(isa: Isa, code: &[u8]) -> Vec<u64> {
     match isa {

@@ -8,17 +8,19 @@ pub mod a64;
 mod aarch32;
 mod disassembly;
 mod dispatch;
+mod foreign;
 mod memory;
 mod plt_entry;
 mod x86;
 
 pub use disassembly::{Instruction, disassemble};
 pub use dispatch::MAX_INSTRUCTION_SIZE;
+pub use foreign::ForeignIsa;
 pub use memory::CodeMemory;
 
 pub(crate) use aarch32::t32_size;
 pub(crate) use dispatch::{
-    conditional_branches, follows_system_call, function_address, function_starts,
+    conditional_branches, fixed_size, follows_system_call, function_address, function_starts,
     is_mapping_symbol, of_mapping_symbol, plt_entries, runs_on,
 };
 pub(crate) use plt_entry::PltEntry;

@@ -33,6 +33,7 @@ mod trampoline;
 pub use address_space::MappedContent;
 pub use context::{Context, EpochChoice, Stretch, is_guest};
 pub use epochs::Epoch;
+pub use instructions::InstructionSizes;
 pub use interner::{IdIndex, Interner};
 pub use landing_pads::LandingPads;
 pub use map_names::module_name;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use hwtrace_capture::{Change, MapKind, Sideband, Task, TimedChange};
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID, NO_TIME};
@@ -17,6 +18,7 @@ use super::pokes::Pokes;
 use super::regions::Regions;
 use super::tasks::Tasks;
 use crate::code::{Binary, BinaryCache, CodeFinder, CodePaths};
+use crate::isa::ForeignIsa;
 
 /// The threads and the address spaces of the traced machine, at every time in the recording.
 pub struct Machine {
@@ -41,6 +43,9 @@ pub struct Machine {
     searched: Vec<PathBuf>,
     /// A sentence for each jitdump file that is missing or in doubt.
     pub notes: Vec<String>,
+    /// The instruction sets of the traces' plugins.
+    pub foreign_isas: Vec<Box<dyn ForeignIsa>>,
+    pub(super) has_estimated: AtomicBool,
 }
 
 impl Machine {
@@ -116,6 +121,8 @@ impl Machine {
             mappings: catalog.mappings,
             contexts: Contexts::new(),
             regions: Regions::new(),
+            foreign_isas: Vec::new(),
+            has_estimated: AtomicBool::new(false),
         }
     }
 

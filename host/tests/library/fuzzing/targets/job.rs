@@ -43,8 +43,11 @@ fn job(line: impl Iterator<Item = OsString>) -> Result<Job> {
     let matches = matches.map_err(|error| Error::Usage(error.to_string()))?;
     let (name, matches) = matches.subcommand().expect("a subcommand is required");
     let command = OutputCommand::named(name).expect("the command decodes");
-    let output =
-        command.output(&Layer::typed(&command.flags(), matches)?, Some("/dev/null".into()));
+    let output = command.output(
+        &Layer::typed(&command.flags(), matches)?,
+        Some("/dev/null".into()),
+        &Default::default(),
+    );
     Ok(Job {
         settings: Layer::typed(&flags::job::flags(), matches)?.resolve(),
         outputs: vec![output?],

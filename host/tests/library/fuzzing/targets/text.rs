@@ -127,7 +127,11 @@ fn resolve(text: &str) -> hwtrace_api::Result<()> {
     for job in config.jobs.iter().chain([&config.main]) {
         job.settings(&Layer::default(), &values);
         for output in &job.outputs {
-            output.output(&Layer::default(), &FoundCapture::at("captures/perf.data".into()))?;
+            output.output(
+                &Layer::default(),
+                &FoundCapture::at("captures/perf.data".into()),
+                &Default::default(),
+            )?;
         }
     }
     Ok(())

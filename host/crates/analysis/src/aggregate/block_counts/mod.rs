@@ -59,6 +59,7 @@ pub struct BlockCounts<'a> {
 impl<'a> BlockCounts<'a> {
     /// Keeps apart only the contexts that differ in one of `keys`.
     pub fn new(input: &'a Input<'a>, trace: usize, keys: &[DerivedColumn]) -> Self {
+        input.require_addresses_for(keys);
         let classes = ContextClasses::new(&input.machine, keys).into();
         let totals = Arc::new(BlockTotals { classes, first: BlockMap::default() });
         // Code has another address in each process, and `ip` is the one key that shows it.
