@@ -59,7 +59,7 @@ fn a_capture_of_two_pmus_gives_both_or_the_one_that_is_named() {
     for pmu in ["hisi_ptt0_2", "hisi_ptt", "hisi-ptt", "*ptt*"] {
         assert_eq!(totals(&format!("--pmu {pmu}")), [None, Some(3)]);
     }
-    case.run("report --sort type").exits(2).says("--pmu picks one of arm_spe_0, hisi_ptt0_2");
+    case.run("report --sort requester").exits(2).says("--pmu picks one of arm_spe_0, hisi_ptt0_2");
     assert_eq!(case.run("export --table ldst").success().stderr, "");
     case.run("export").exits(2).says("choose with --pmu");
 }
