@@ -134,6 +134,7 @@ pub use hwtrace_engine::{Advance, Health, Loss, Monitor, TraceHealth, Tuning, Va
 pub use hwtrace_formats::archive::names as archive_names;
 pub use hwtrace_formats::backtrace::BacktraceFormat;
 pub use hwtrace_formats::diff::DiffFormat;
+pub use hwtrace_formats::inject::WrappedCapture;
 pub use hwtrace_formats::profile::{AutofdoBase, CountsFormat, StackFormat, StackWeight};
 pub use hwtrace_formats::script::{FieldList, ScriptOptions, TimeBase, TraceView};
 pub use hwtrace_formats::summary::SummaryFormat;

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hwtrace_api::{Error, Outcome, Result};
-
-use super::wrap::WrappedCapture;
+use hwtrace_api::{Error, Outcome, Result, WrappedCapture};
 
 macro_rules! checkout {
     ($($part:literal),*) => {

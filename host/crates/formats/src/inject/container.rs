@@ -48,7 +48,7 @@ impl Container {
         header.data.size.set(output.position() - header.data.offset.get());
         let mut offset = output.position() as usize + features.len() * size_of::<FileSection>();
         for (&number, content) in &features {
-            header.adds_features[usize::from(number / 8)] |= 1 << (number % 8);
+            add_feature(&mut header, number);
             output.bytes.extend_from_slice(section(offset, content.len()).as_bytes());
             offset += content.len();
         }
@@ -59,7 +59,11 @@ impl Container {
     }
 }
 
-fn section(offset: usize, size: usize) -> FileSection {
+pub(super) fn add_feature(header: &mut FileHeader, number: u8) {
+    header.adds_features[usize::from(number / 8)] |= 1 << (number % 8);
+}
+
+pub(super) fn section(offset: usize, size: usize) -> FileSection {
     FileSection { offset: (offset as u64).into(), size: (size as u64).into() }
 }
 

@@ -5,5 +5,7 @@ mod container;
 mod events;
 mod injector;
 mod records;
+mod wrapped;
 
 pub use injector::inject;
+pub use wrapped::WrappedCapture;
