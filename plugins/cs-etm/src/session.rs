@@ -226,11 +226,12 @@ fn report_unknown_ids(
     let sources = &topology.sources[sources.start as usize..sources.end as usize];
     let known = sources.iter().fold(0, |stream_ids, source| stream_ids | 1 << source.stream_id);
     // If the buffer's only source cannot be decoded either, its reason is the more useful one.
-    let reason = match sources {
-        [only] if let UnitConfig::Undecoded { reason, .. } = &topology.units[only.unit].config => {
-            reason
-        }
-        _ => topology.unknown_ids.unwrap_or("trace IDs of no known source"),
+    let reason = if let [only] = sources
+        && let UnitConfig::Undecoded { reason, .. } = &topology.units[only.unit].config
+    {
+        reason
+    } else {
+        topology.unknown_ids.unwrap_or("trace IDs of no known source")
     };
     let unknown_ids =
         TraceIdSet(first.windows.summary(&first.windowing, window).stream_ids & !known);

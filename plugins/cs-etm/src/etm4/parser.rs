@@ -124,14 +124,18 @@ impl Etm4Parser {
                 self.with_context(Some(AddressForm::Long64 { is1: header == 0x86 }), reader)?
             }
             0x88 if config.version() >= (4, 6) => Etm4Packet::TimestampMarker,
-            0x90..=0x9f if let Some(form) = AddressForm::of_target(nibble) => {
+            0x90..=0x9f => {
+                let Some(form) = AddressForm::of_target(nibble) else {
+                    return Some(Etm4Packet::Reserved);
+                };
                 let address = self.address(form, reader)?;
                 Etm4Packet::AddressContext { address: Some(self.remember(address)), context: None }
             }
             0xa0..=0xaf if config.has_q_elements() => self.q(nibble, reader)?,
-            0xb0..=0xbf
-                if let Some(form) = AddressForm::of_source(nibble).filter(|_| config.is_ete()) =>
-            {
+            0xb0..=0xbf if config.is_ete() => {
+                let Some(form) = AddressForm::of_source(nibble) else {
+                    return Some(Etm4Packet::Reserved);
+                };
                 let address = self.address(form, reader)?;
                 Etm4Packet::SourceAddress(self.remember(address))
             }

@@ -4,7 +4,7 @@
 //! holds both the count and a sum. A row then costs one addition in one cache line.
 
 use std::cmp::Reverse;
-use std::hint::{black_box, cold_path};
+use std::hint::black_box;
 use std::iter::once;
 use std::ops::Range;
 
@@ -318,6 +318,10 @@ fn first_slot(mut key: impl Iterator<Item = u64>, slots: usize) -> usize {
     let far = hash(once(near >> 2).chain(key));
     (far >> (64 - slots.trailing_zeros()) ^ near & 3) as usize
 }
+
+/// Tells the compiler that a branch is rare, as `std::hint::cold_path` does from Rust 1.95.
+#[cold]
+fn cold_path() {}
 
 #[cfg(test)]
 mod tests {

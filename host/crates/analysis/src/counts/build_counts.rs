@@ -109,11 +109,14 @@ impl BuildCounts {
                         image.path().display()
                     ),
                 ),
-                Ok(image) if let Some(info) = image.debug_info() => return Ok((image, info)),
-                Ok(_) => (
-                    0,
-                    "it has no DWARF; build with -g, or give its debug file with --symfs".into(),
-                ),
+                Ok(image) => match image.debug_info() {
+                    Some(info) => return Ok((image, info)),
+                    None => (
+                        0,
+                        "it has no DWARF; build with -g, or give its debug file with --symfs"
+                            .into(),
+                    ),
+                },
             });
         }
         Err(faults.into_iter().min().map(|(_, fault)| fault).unwrap_or_default())

@@ -205,7 +205,6 @@ impl Tracker {
         visitor: &mut impl Visitor,
     ) {
         let exception = match event.kind {
-            kind if let Some(exception) = TransferKind::of_exception(kind) => exception,
             EventKind::EXCEPTION_RETURN => {
                 if let Some(pending) = self.pending.as_mut().filter(|it| !it.kind.is_exception()) {
                     pending.kind = TransferKind::ExceptionReturn;
@@ -218,8 +217,9 @@ impl Tracker {
                 }
                 return self.finish(visitor);
             }
-            _ => return,
+            kind => TransferKind::of_exception(kind),
         };
+        let Some(exception) = exception else { return };
         if self.pending.is_some_and(|pending| hides_context_switch(placer.input, &pending, moment))
         {
             self.finish(visitor);

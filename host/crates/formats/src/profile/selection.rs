@@ -82,16 +82,16 @@ fn why_absent(counts: &Counts, binary: &str) -> String {
         id.is_some_and(|id| is_on_disk(id) || is_id(binary, &id.to_string()))
     };
     let mapped = counts.mapped.iter().find(|((path, id), _)| is_name(binary, path) || has_id(id));
-    match mapped.map(|(_, file)| file.image()) {
-        Some(Ok(_)) => {
+    match (mapped.map(|(_, file)| file.image()), &on_disk) {
+        (Some(Ok(_)), _) => {
             format!("{binary} was mapped, but none of its code is in the selected trace")
         }
-        Some(Err(missing)) => format!("{binary} has no counts: {missing}"),
-        None if let Some(identity) = on_disk => format!(
+        (Some(Err(missing)), _) => format!("{binary} has no counts: {missing}"),
+        (None, Some(identity)) => format!(
             "{binary} ({identity}) is not a build in the input, which has {}",
             listed(counts.builds.values())
         ),
-        None if binary.len() >= MIN_DIGITS
+        _ if binary.len() >= MIN_DIGITS
             && digits(binary).chars().all(|c| c.is_ascii_hexdigit()) =>
         {
             format!(
@@ -99,7 +99,7 @@ fn why_absent(counts: &Counts, binary: &str) -> String {
                 listed(counts.builds.values())
             )
         }
-        None => {
+        _ => {
             let names = Vec::from_iter(counts.builds.values().map(BuildCounts::name));
             unknown_name("binary", binary, names.iter().map(AsRef::as_ref))
         }

@@ -46,7 +46,7 @@ impl PageStore {
     pub fn put(&self, mut nodes: Vec<PathNode>, list_len: usize) -> Result<PathPage> {
         let len = nodes.len();
         let take = |room: usize| room.checked_sub(len).filter(|&left| left >= list_len / 8);
-        if self.room.try_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
+        if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
             nodes.shrink_to_fit();
             return Ok(PathPage::Resident(nodes));
         }
