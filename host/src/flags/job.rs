@@ -149,7 +149,7 @@ pub(crate) fn placed_elf(path: PathBuf) -> PlacedElf {
     path.to_str().and_then(split).unwrap_or(PlacedElf { path, address: None })
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
     number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
 }

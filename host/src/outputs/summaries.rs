@@ -9,7 +9,7 @@ use hwtrace_api::text::duration;
 use hwtrace_api::{C2cOptions, CallGraphOptions, Content, Question};
 
 use super::command::{Format, OutputCommand, OutputSettings};
-use crate::flags::{Flag, list, repeated};
+use crate::flags::{Flag, job::percent, list, repeated};
 
 const TEXT: &str = "Tables for a terminal";
 const JSON: &str = "One object with totals, rows and problems";
@@ -41,7 +41,7 @@ pub static REPORT: OutputCommand = OutputCommand {
 pub(super) fn grouping_flags() -> Vec<Flag<OutputSettings>> {
     vec![
         Flag::new(
-            list(arg!(-s --sort <KEYS> "Group by these: comm, pid, tid, cpu, mode, dso, symbol, caller, srcfile, srcline, ip, time, or any column; a measure of records ranks the rows")),
+            list(arg!(-s --sort <KEYS> "Group by these: comm, pid, tid, cpu, mode, dso, symbol, caller, caller_dso, srcfile, srcline, ip, time, or any column; a measure of records ranks the rows")),
             Text::new(),
             |it, key| it.report.sort.push(key),
         ),
@@ -72,6 +72,11 @@ fn report_flags() -> Vec<Flag<OutputSettings>> {
                 .conflicts_with("table"),
             CallGraphOptions::parse,
             |it, graph| it.report.call_graph = graph,
+        ),
+        Flag::new(
+            arg!(--"percent-limit" <PERCENT> "Leave out the rows, and the branches of call graphs, whose share is below this"),
+            percent,
+            |it, percent| it.report.percent_limit = Some(percent),
         ),
         Flag::new(
             arg!(--"time-quantum" <TIME> "The interval of the key `time`, such as 10us; `--sort time:10us` says the same [default: 100ms]"),

@@ -131,12 +131,34 @@ impl Section {
 
     /// Each row's share of the first measure, if that is a count.
     pub fn shares(&self) -> Option<Vec<Value>> {
-        let count = |row: &Vec<Value>| match row.get(self.keys.len())? {
-            Value::Unsigned(count) if !self.lacks_shares => Some(*count as f64),
+        Some(self.exact_shares()?.into_iter().map(Value::percent).collect())
+    }
+
+    /// As [`shares`](Self::shares), from 0 to 1 and not rounded.
+    pub fn exact_shares(&self) -> Option<Vec<f64>> {
+        let counts = self.counts()?;
+        let sum = || counts.iter().map(|&count| count as f64).sum();
+        let total = self.whole.map_or_else(sum, |whole| whole as f64).max(1.0);
+        Some(counts.into_iter().map(|count| count as f64 / total).collect())
+    }
+
+    /// Each row's first measure, if that has shares.
+    fn counts(&self) -> Option<Vec<u64>> {
+        let count = |row: &Vec<Value>| match *row.get(self.keys.len())? {
+            Value::Unsigned(count) if !self.lacks_shares => Some(count),
             _ => None,
         };
-        let counts: Vec<f64> = self.rows.iter().map(count).collect::<Option<_>>()?;
-        let total = self.whole.map_or_else(|| counts.iter().sum(), |whole| whole as f64).max(1.0);
-        Some(counts.into_iter().map(|count| Value::percent(count / total)).collect())
+        self.rows.iter().map(count).collect()
+    }
+
+    /// Leaves out the rows whose share is below `percent`. The others keep their shares.
+    pub fn omit_rows_below(&mut self, percent: f64) {
+        let Some((counts, shares)) = self.counts().zip(self.exact_shares()) else { return };
+        self.whole.get_or_insert_with(|| counts.into_iter().fold(0, u64::saturating_add));
+        let kept = || shares.iter().map(|&share| share >= percent / 100.0);
+        let (mut rows, mut graphs) = (kept(), kept());
+        self.rows.retain(|_| rows.next() == Some(true));
+        self.graphs.retain(|_| graphs.next() == Some(true));
+        self.omitted_rows += shares.len() - self.rows.len();
     }
 }

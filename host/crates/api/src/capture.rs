@@ -13,19 +13,21 @@ use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
 use hwtrace_analysis::table::{Field, TableOptions};
 use hwtrace_capture::{MapKind, Result};
-use hwtrace_engine::Query;
 use hwtrace_engine::select::Filters;
+use hwtrace_engine::{Health, Query};
+use hwtrace_formats::listing::TextListing;
 use hwtrace_formats::{Destination, Readers, archive};
 use hwtrace_program::machine::Machine;
 
 use crate::answer::{Answer, Outcome};
 use crate::blocks::{self, Run};
+use crate::contents::Contents;
 use crate::decode::{Decode, Traits};
 use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
 use crate::opened::Opened;
 use crate::options::Options;
-use crate::output::{Content, Output, Question};
+use crate::output::{AnnotateOptions, Content, Output, Question};
 use crate::remarks::why_nothing_decoded;
 use crate::rows::{self, TableRows};
 
@@ -55,6 +57,24 @@ impl Capture {
     /// Replaces the filters for the questions that follow.
     pub fn set_filters(&mut self, filters: Filters) {
         self.opened.options.filters = filters;
+    }
+
+    /// Turns [`Options::inline`] on or off for the questions that follow.
+    pub fn set_inline(&mut self, inline: bool) {
+        self.opened.options.inline = inline;
+    }
+
+    /// The options that apply now. They may be one of the [`Options::per_pmu`] that it was opened with.
+    pub fn options(&self) -> &Options {
+        &self.opened.options
+    }
+
+    /// What kinds of trace it holds, and so which questions it can answer.
+    pub fn contents(&self) -> Result<Contents> {
+        let answer = self.decode().answer(Traits::default(), |attempt| {
+            Ok(Some((Contents::of(attempt.input), Health::default())))
+        });
+        Ok(answer?.value)
     }
 
     /// Where the instructions, latency or traffic went.
@@ -98,6 +118,13 @@ impl Capture {
     /// What the calls of one function cost, and what the costliest did that a usual one does not.
     pub fn calls(&self, options: &CallsOptions) -> Result<Answer<Summary>> {
         self.summary(&Question::Calls(options.clone()))
+    }
+
+    /// Each function or type of one name, as the text of `annotate` draws it.
+    pub fn listings(&self, options: &AnnotateOptions) -> Result<Answer<Vec<TextListing>>> {
+        self.decode().answer(Traits::default(), |attempt| {
+            attempt.run(options.listings(attempt.input, &self.opened.options)?)
+        })
     }
 
     /// Each thread's stack where its trace ends, or where it last passes the filters.

@@ -16,6 +16,7 @@ use hwtrace_engine::plugin::PluginFormat;
 use hwtrace_engine::{Input, Query};
 use hwtrace_formats::backtrace::{BacktraceFormat, backtrace};
 use hwtrace_formats::diff::DiffFormat;
+use hwtrace_formats::listing::TextListing;
 use hwtrace_formats::profile::{
     CountsFormat, StackFormat, StackWeight, write_counts, write_stacks,
 };
@@ -300,39 +301,56 @@ impl Output {
     }
 }
 
+impl AnnotateOptions {
+    fn source_paths(&self, options: &Options) -> SourcePaths {
+        SourcePaths { folders: self.source_dirs.clone(), symfs: options.code.symfs.clone() }
+    }
+
+    pub(crate) fn listings<'a>(
+        &self,
+        input: &'a Input<'a>,
+        options: &Options,
+    ) -> Result<Query<'a, Vec<TextListing>>> {
+        let (Self { symbol, data_type, sort, all, .. }, paths) =
+            (self.clone(), self.source_paths(options));
+        if let Some(name) = data_type {
+            let layouts = annotate::layouts(input, name)?;
+            return Ok(layouts.map(|layouts| layouts.iter().map(layout::draw).collect()));
+        }
+        annotate(input, symbol, sort.as_deref(), paths, move |listings, _| {
+            Ok(listings.iter().map(|it| listing::draw(it, all)).collect())
+        })
+    }
+}
+
 fn annotation<'a>(
     input: &'a Input<'a>,
-    AnnotateOptions { symbol, data_type, sort, source_dirs, all }: AnnotateOptions,
+    own: AnnotateOptions,
     options: &Options,
     format: SummaryFormat,
     mut out: Destination,
 ) -> Result<Query<'a, ()>> {
-    if let Some(name) = data_type {
-        return Ok(annotate::layouts(input, name)?.then(move |layouts, health| {
-            match format {
-                SummaryFormat::Text => layout::write(&layouts, &mut out),
-                _ => format.write(
-                    &annotate::layout_summary(&layouts),
-                    health,
-                    &input.tuning,
-                    &mut out,
-                ),
-            }?;
+    if format == SummaryFormat::Text {
+        return Ok(own.listings(input, options)?.then(move |listings, _| {
+            listing::write(&listings, &mut out)?;
             out.commit()
         }));
     }
-    let paths = SourcePaths { folders: source_dirs, symfs: options.code.symfs.clone() };
-    annotate(input, symbol, sort.as_deref(), paths, move |listings, health| {
+    let paths = own.source_paths(options);
+    if let Some(name) = own.data_type {
+        return Ok(annotate::layouts(input, name)?.then(move |layouts, health| {
+            format.write(&annotate::layout_summary(&layouts), health, &input.tuning, &mut out)?;
+            out.commit()
+        }));
+    }
+    annotate(input, own.symbol, own.sort.as_deref(), paths, move |listings, health| {
         if format == SummaryFormat::Csv {
             listings
                 .iter()
                 .flat_map(|listing| &listing.notes)
                 .for_each(|note| input.remarks.note(note));
         }
-        match format {
-            SummaryFormat::Text => listing::write(listings, all, &mut out),
-            _ => format.write(&annotate::summary(listings), health, &input.tuning, &mut out),
-        }?;
+        format.write(&annotate::summary(listings), health, &input.tuning, &mut out)?;
         out.commit()
     })
 }

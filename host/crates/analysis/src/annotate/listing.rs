@@ -1,6 +1,7 @@
 //! A function's instructions, each with its source and its measures.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use hwtrace_engine::access_by;
@@ -52,8 +53,8 @@ pub struct ListingLine<'p> {
     pub address: u64,
     /// Empty if there is no code.
     pub instruction: String,
-    /// The name of where a direct branch goes.
-    pub target: Option<String>,
+    /// Where a direct branch goes.
+    pub target: Option<BranchTarget>,
     /// What it touches, if it is a load or a store.
     pub access: Option<DataAccess<'p>>,
     /// The innermost first.
@@ -62,6 +63,22 @@ pub struct ListingLine<'p> {
     pub source: Option<String>,
     /// `None` if the instruction does not appear in the trace.
     pub site: Option<&'p InstructionCounts>,
+}
+
+/// A place in a function of the same binary. It is shown as `name+0x14`.
+#[derive(Clone, Debug)]
+pub struct BranchTarget {
+    pub symbol: String,
+    pub offset: u64,
+}
+
+impl fmt::Display for BranchTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.offset {
+            0 => write!(f, "{}", self.symbol),
+            offset => write!(f, "{}+{offset:#x}", self.symbol),
+        }
+    }
 }
 
 impl<'p> Listing<'p> {
@@ -94,7 +111,7 @@ impl<'p> Listing<'p> {
                 offset,
                 address: address.wrapping_sub(bias),
                 instruction: instruction.map(|it| it.to_string()).unwrap_or_default(),
-                target: target.and_then(|target| name_of(mapping, target.wrapping_add(bias))),
+                target: target.and_then(|target| target_at(mapping, target.wrapping_add(bias))),
                 frames,
                 source,
                 site: sites.get(&offset),
@@ -143,10 +160,10 @@ fn instructions(
     all
 }
 
-fn name_of(mapping: &Mapping, address: u64) -> Option<String> {
+fn target_at(mapping: &Mapping, address: u64) -> Option<BranchTarget> {
     let symbol = mapping.symbol(address)?;
-    Some(match address.wrapping_sub(symbol.start) {
-        0 => symbol.name.to_owned(),
-        offset => format!("{}+{offset:#x}", symbol.name),
+    Some(BranchTarget {
+        symbol: symbol.name.to_owned(),
+        offset: address.wrapping_sub(symbol.start),
     })
 }

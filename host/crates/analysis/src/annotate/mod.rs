@@ -16,7 +16,7 @@ use measures::InstructionAnalysis;
 
 pub use field_counts::FieldCounts;
 pub use layout::{LayoutItem, LayoutLine, LayoutMember, TypeLayout, layout_summary, layouts};
-pub use listing::{Listing, ListingLine};
+pub use listing::{BranchTarget, Listing, ListingLine};
 pub use table::summary;
 
 /// Calls `take` with the listing of each function called `symbol`, or else of the hottest. A

@@ -59,7 +59,7 @@ fn row(Listing { profile, function, .. }: &Listing<'_>, line: &ListingLine<'_>) 
         Value::Hex(line.address),
         Value::Hex(line.offset),
         line.instruction.as_str().into(),
-        text(line.target.as_deref()),
+        text(line.target.as_ref().map(ToString::to_string).as_deref()),
         text(frame.and_then(|frame| frame.file.as_deref())),
         frame.map_or(Value::Absent, |frame| u64::from(frame.line).into()),
         text(inlining(&line.frames).as_deref()),

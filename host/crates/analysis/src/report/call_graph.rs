@@ -8,11 +8,12 @@ use std::cmp::Reverse;
 use hwtrace_engine::Tuning;
 use rustc_hash::FxHashMap;
 
-use super::options::CallGraphOptions;
+use super::options::{CallGraphOptions, ReportOptions};
 use crate::stacks::FrameName;
 use crate::summary::GraphFrame;
 
 const NO_CALLER: u32 = u32::MAX;
+const DEFAULT_THRESHOLD: f64 = 0.5;
 
 /// The last frame of one distinct stack.
 struct StackNode {
@@ -42,8 +43,9 @@ pub(super) struct GraphBuilder {
 impl GraphBuilder {
     pub fn new(
         CallGraphOptions { threshold, shows_callees }: CallGraphOptions,
-        children: bool,
+        &ReportOptions { children, percent_limit, .. }: &ReportOptions,
     ) -> Self {
+        let threshold = threshold.or(percent_limit).unwrap_or(DEFAULT_THRESHOLD);
         let (nodes, path, starts) = Default::default();
         let shows_callees = shows_callees.unwrap_or(children);
         Self { threshold, shows_callees, is_inclusive: children, nodes, path, starts }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::call_graph::GraphBuilder;
 use super::inclusive::{GroupCounts, InclusiveCounter};
-use super::options::{CALLER, ReportOptions};
+use super::options::{CallerKey, ReportOptions};
 use super::{children, flow};
 use crate::aggregate::CodeSites;
 use crate::stacks::{CallPaths, FrameKey, NamedPaths};
@@ -22,22 +22,22 @@ pub fn report<'a>(
     trace: usize,
     options: &ReportOptions,
 ) -> Result<Query<'a, Summary>> {
-    let (keys, caller_place) = options.stack_keys()?;
-    let without_graphs = match (caller_place, options.children) {
-        (Some(_), _) => Query::ready(None),
-        (None, true) => children::report(input, trace, options)?.map(Some),
-        (None, false) => flow::report(input, trace, options)?.map(Some),
+    let (keys, caller_keys) = options.stack_keys()?;
+    let without_graphs = match (caller_keys.is_empty(), options.children) {
+        (false, _) => Query::ready(None),
+        (true, true) => children::report(input, trace, options)?.map(Some),
+        (true, false) => flow::report(input, trace, options)?.map(Some),
     };
     let (sites, options) = (CodeSites::new(input, &keys), options.clone());
     let paths = Query::of(CallPaths::by(input, trace, sites.clone(), &keys));
     Ok(without_graphs.and(paths).then(move |(summary, paths), _| {
         let paths = paths.into_paths()?;
-        let rows =
-            RowFinder { paths: &paths, sites, caller_place, source_names: options.source_names };
-        let mut graphs = options.call_graph.map(|it| GraphBuilder::new(it, options.children));
+        let (caller_keys, source_names) = (&caller_keys[..], options.source_names);
+        let rows = RowFinder { paths: &paths, sites, caller_keys, source_names };
+        let mut graphs = options.call_graph.map(|it| GraphBuilder::new(it, &options));
         let (rows, sums) = rows.count(graphs.as_mut())?;
-        let mut summary = summary
-            .unwrap_or_else(|| summarise(input, &options, &keys, caller_place, &rows, &sums));
+        let mut summary =
+            summary.unwrap_or_else(|| summarise(input, &options, &keys, caller_keys, &rows, &sums));
         if let Some(graphs) = graphs {
             let section = &mut summary.sections[0];
             let numbers = FxHashMap::from_iter(rows.iter().map(Option::as_deref).zip(0u32..));
@@ -54,7 +54,7 @@ pub fn report<'a>(
 struct RowFinder<'p, 'a> {
     paths: &'p NamedPaths,
     sites: CodeSites<'a>,
-    caller_place: Option<usize>,
+    caller_keys: &'p [(usize, CallerKey)],
     source_names: bool,
 }
 
@@ -73,7 +73,7 @@ impl RowFinder<'_, '_> {
             }
             let callers = node.depth as usize - 1;
             path.truncate(callers);
-            let caller = path.last().copied().filter(|_| self.caller_place.is_some());
+            let caller = path.last().copied().filter(|_| !self.caller_keys.is_empty());
             path.push(node.label);
             let row = *known
                 .entry((class, node.label, caller))
@@ -89,9 +89,14 @@ impl RowFinder<'_, '_> {
     fn keys(&self, class: ContextId, label: u32, caller: Option<u32>) -> RowKeys {
         let FrameKey::Site(site) = self.paths.names[label as usize].key else { return None };
         let mut keys = self.sites.row(class, site);
-        if let Some(place) = self.caller_place {
-            let name = caller.map_or(UNKNOWN, |caller| &self.paths.names[caller as usize].name);
-            keys.insert(place, if self.source_names { source_name(name) } else { name }.into());
+        let caller = caller.map(|caller| &self.paths.names[caller as usize]);
+        for &(place, key) in self.caller_keys {
+            let name = caller.and_then(|caller| match key {
+                CallerKey::Symbol if self.source_names => Some(source_name(&caller.name)),
+                CallerKey::Symbol => Some(&caller.name),
+                CallerKey::Dso => caller.dso.as_deref(),
+            });
+            keys.insert(place, name.unwrap_or(UNKNOWN).into());
         }
         Some(keys)
     }
@@ -101,13 +106,13 @@ fn summarise(
     input: &Input<'_>,
     options: &ReportOptions,
     keys: &[DerivedColumn],
-    caller_place: Option<usize>,
+    caller_keys: &[(usize, CallerKey)],
     rows: &[RowKeys],
     sums: &[GroupCounts],
 ) -> Summary {
     let skipped = usize::from(!options.children);
     let mut names = Vec::from_iter(keys.iter().map(|key| key.name()));
-    caller_place.into_iter().for_each(|place| names.insert(place, CALLER));
+    caller_keys.iter().for_each(|&(place, key)| names.insert(place, key.name()));
     let selected = rows.iter().zip(sums).filter_map(|(keys, sum)| Some((keys.as_ref()?, sum)));
     let own: u64 = selected.clone().map(|(_, sum)| sum.own).sum();
     let rows = selected.filter_map(|(keys, sum)| {

@@ -45,8 +45,8 @@ pub fn report<'a>(
         _ => records::report(input, trace, options),
     };
     let parts: Query<'_, _> = (0..input.traces.len()).map(part).collect::<Result<_>>()?;
-    let limit = options.limit;
-    Ok(parts.then(move |parts, _| join(input, parts, limit)))
+    let options = options.clone();
+    Ok(parts.then(move |parts, _| join(input, parts, &options)))
 }
 
 /// What the calls of one function cost, or else how often each function was called.
@@ -78,7 +78,7 @@ fn flow_and_records<'a>(
 }
 
 /// Joins the traces' summaries into one.
-fn join(input: &Input<'_>, parts: Vec<Summary>, limit: Option<usize>) -> Result<Summary> {
+fn join(input: &Input<'_>, parts: Vec<Summary>, options: &ReportOptions) -> Result<Summary> {
     let mut whole = Summary::default();
     for (Summary { totals, sections, notes }, trace) in parts.into_iter().zip(&input.traces) {
         for (name, value) in totals {
@@ -93,10 +93,13 @@ fn join(input: &Input<'_>, parts: Vec<Summary>, limit: Option<usize>) -> Result<
         return Err(input.nothing_selected());
     }
     for section in &mut whole.sections {
-        section.limit = limit.or(section.limit);
+        section.limit = options.limit.or(section.limit);
         let is_whole = section.omitted_rows == 0 && section.graphs.is_empty();
         if is_whole && section.keys.first().is_some_and(|key| key == "time") {
             section.rows.sort_by(|one, other| one[0].cmp(&other[0]));
+        }
+        if let Some(percent) = options.percent_limit {
+            section.omit_rows_below(percent);
         }
     }
     Ok(whole)

@@ -13,6 +13,8 @@ pub struct ReportOptions {
     pub table: Option<String>,
     /// How many rows of each table text and HTML show.
     pub limit: Option<usize>,
+    /// Rows whose share of their table is below this percentage are left out.
+    pub percent_limit: Option<f64>,
     pub detail: ReportDetail,
     /// The callers or callees to show below each row.
     pub call_graph: Option<CallGraphOptions>,
@@ -22,16 +24,38 @@ pub struct ReportOptions {
     pub source_names: bool,
 }
 
-/// The sort key for the calling function. It comes from stacks, and so is no column of a place.
-pub(super) const CALLER: &str = "caller";
+/// A sort key for the calling function. It comes from stacks, and so is no column of a place.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CallerKey {
+    Symbol,
+    Dso,
+}
+
+impl CallerKey {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Symbol => "caller",
+            Self::Dso => "caller_dso",
+        }
+    }
+
+    fn named(key: &str) -> Option<Self> {
+        let name = key.trim().trim_start_matches('+');
+        [Self::Symbol, Self::Dso].into_iter().find(|it| it.name() == name)
+    }
+}
+
+/// The keys for the caller, each after its place among all of a report's keys, in that order.
+pub(super) type CallerKeys = Vec<(usize, CallerKey)>;
 
 const DEFAULT_TIME_QUANTUM: u64 = 100_000_000;
 
 /// The value of perf's `-g`, such as `graph,0.5,caller`.
 #[derive(Clone, Copy, Debug)]
 pub struct CallGraphOptions {
-    /// Branches with less than this percentage of the total are left out.
-    pub threshold: f64,
+    /// Branches with less than this percentage of the total are left out. `None` is the
+    /// [`ReportOptions::percent_limit`], or else perf's 0.5.
+    pub threshold: Option<f64>,
     /// Whether to show callees, which perf calls the order `caller`. With `None` it follows
     /// [`ReportOptions::children`].
     pub shows_callees: Option<bool>,
@@ -40,13 +64,13 @@ pub struct CallGraphOptions {
 impl CallGraphOptions {
     /// `None` stands for no graph.
     pub fn parse(text: &str) -> Result<Option<Self>, &'static str> {
-        let mut options = Self { threshold: 0.5, shows_callees: None };
+        let mut options = Self { threshold: None, shows_callees: None };
         for word in text.split(',').map(str::trim) {
             match (word, word.parse::<f64>()) {
                 ("none", _) => return Ok(None),
                 ("" | "graph" | "function" | "percent", _) => {}
                 ("caller" | "callee", _) => options.shows_callees = Some(word == "caller"),
-                (_, Ok(percent @ 0.0..=100.0)) => options.threshold = percent,
+                (_, Ok(percent @ 0.0..=100.0)) => options.threshold = Some(percent),
                 _ => return Err("expected graph, none, caller, callee or a percentage"),
             }
         }
@@ -76,23 +100,28 @@ impl ReportOptions {
         Self { sort, children: self.children || shows_callees, ..self.clone() }
     }
 
-    /// The keys of a report on stacks, and the place among them of `caller`, if that is one too.
-    pub(super) fn stack_keys(&self) -> Result<(Vec<DerivedColumn>, Option<usize>)> {
-        let place = self.sort.iter().position(|key| is_caller(key));
-        let before = place.map(|place| self.keys_among(&self.sort[..place])).transpose()?;
-        let others = Vec::from_iter(self.sort.iter().filter(|key| !is_caller(key)).cloned());
+    /// The keys of a report on stacks: those of the function, and those of its caller.
+    pub(super) fn stack_keys(&self) -> Result<(Vec<DerivedColumn>, CallerKeys)> {
+        let (mut others, mut callers) = (Vec::new(), CallerKeys::new());
+        for name in &self.sort {
+            match CallerKey::named(name) {
+                Some(key) if callers.iter().any(|&(_, known)| known == key) => {}
+                Some(key) => callers.push((self.keys_among(&others)?.len() + callers.len(), key)),
+                None => others.push(name.clone()),
+            }
+        }
         let keys = self.keys_among(&others)?;
         match keys.iter().find(|key| key.is_finer_than_symbol()) {
             Some(key) => Err(Error::Usage(format!(
                 "a report with --children, -g or --sort caller counts by function, not by {}",
                 key.name()
             ))),
-            None => Ok((keys, before.map(|keys| keys.len()))),
+            None => Ok((keys, callers)),
         }
     }
 
     pub(super) fn sorts_by_caller(&self) -> bool {
-        self.sort.iter().any(|key| is_caller(key))
+        self.sort.iter().any(|key| CallerKey::named(key).is_some())
     }
 
     /// The keys of a report on code.
@@ -119,8 +148,4 @@ impl ReportOptions {
         }
         Ok(keys)
     }
-}
-
-fn is_caller(key: &str) -> bool {
-    key.trim().trim_start_matches('+') == CALLER
 }

@@ -183,7 +183,11 @@ impl DerivedColumn {
         }
         let known = Self::ALL.iter().filter(|column| column.is_of_place());
         known.clone().find(|column| column.names.contains(&name)).copied().ok_or_else(|| {
-            let names = known.flat_map(|column| column.names).copied().chain(["time", "caller"]);
+            let names = known.flat_map(|column| column.names).copied().chain([
+                "time",
+                "caller",
+                "caller_dso",
+            ]);
             Error::Usage(unknown_name("sort key", name, names))
         })
     }

@@ -13,7 +13,7 @@ use hwtrace_engine::{Health, Tuning};
 
 pub(crate) use csv::csv_cell;
 pub(crate) use json::{problems_json, write_after};
-pub(crate) use text::measure_text;
+pub use text::{key_text, measure_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SummaryFormat {

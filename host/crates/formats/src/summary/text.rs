@@ -83,7 +83,8 @@ fn write_section(section: &Section, tuning: &Tuning, out: &mut dyn Write) -> io:
     }
 }
 
-fn key_text(value: &Value) -> Cow<'_, str> {
+/// A key as a person reads it.
+pub fn key_text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Absent => "-".into(),
         Value::Text(text) => printable(text),

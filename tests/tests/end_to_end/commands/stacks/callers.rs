@@ -1,5 +1,8 @@
 //! `--sort caller`, `report -g`, `--sort time`, and the options of `script` and `export` that need stacks.
 
+use hwtrace_tests::model::Recorder;
+use hwtrace_tests::programs::cross_compile;
+use hwtrace_tests::{Case, coresight};
 use serde_json::{Value, json};
 
 use super::{SERVER, exported, rows, traced};
@@ -22,6 +25,35 @@ fn a_function_has_a_row_for_each_caller() {
         .prints("rehash,spin,10001,10001,0");
     case.run("report --sort caller,srcline").exits(2).says("by function, not by srcline");
     case.run("report --sort caller --itrace=b").exits(2).says("needs call stacks");
+}
+
+#[test]
+fn a_caller_has_its_binary() {
+    let case = Case::new();
+    let program = cross_compile(&case, "prog.c", SERVER, "-O1");
+    Recorder::new(coresight::Setup::ete()).capture(&case, &[&program]);
+    let csv = case.every_path("report --sort caller_dso,symbol,caller -S main,rehash --format csv");
+    let csv = csv.success().prints("caller_dso,symbol,caller,instructions,calls\n");
+    csv.prints("\nlibc.so.6,main,").prints("\nprog,rehash,handle,");
+}
+
+#[test]
+fn a_percent_limit_leaves_out_rows_and_branches_and_keeps_the_shares() {
+    let case = traced(SERVER, "-O1");
+    let report = |flags: &str| {
+        let line = format!("report --sort caller,symbol -S spin {flags}");
+        case.run(line).success().stdout
+    };
+    assert!(report("--percent-limit 29.5").contains("29.58%"));
+    // The exact share is 29.575%.
+    let limited = report("--percent-limit 29.58");
+    assert!(limited.contains("70.42%") && limited.ends_with("spin\n# and 1 more\n"), "{limited}");
+    assert_eq!(report("--percent-limit 50% --format csv").lines().count(), 2);
+
+    let graph = |flags: &str| case.run(format!("report -S spin {flags}")).success().stdout;
+    assert!(!graph("--percent-limit 50 -g").contains("29.58%"));
+    assert!(graph("--percent-limit 50 -g graph,1").contains("29.58%"));
+    case.run("report --percent-limit 101").exits(2).says("from 0 to 100");
 }
 
 #[test]
