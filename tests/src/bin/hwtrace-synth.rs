@@ -40,19 +40,22 @@ enum Trace {
         #[arg(long)]
         previous_targets: bool,
     },
-    /// Modelled PCIe traffic
+    /// Modelled PCIe traffic, with its devices listed in OUTPUT.pci
     Ptt {
         #[arg(long, default_value_t = 1 << 20)]
         entries: usize,
         /// 8DW entries, not 4DW
         #[arg(long)]
         wide: bool,
+        /// Have the host refuse some reads of one device, and leave a few unanswered
+        #[arg(long)]
+        failures: bool,
     },
 }
 
 #[derive(Args)]
 struct Machine {
-    /// A single-threaded program and its arguments, split at spaces. It is recorded as /NAME
+    /// A program and its arguments, split at spaces. It is recorded as /NAME
     #[arg(long, required = true, value_name = "COMMAND")]
     run: Vec<String>,
     /// Run each command this many times, as separate processes
@@ -66,10 +69,10 @@ struct Machine {
     sysroot: PathBuf,
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=256))]
     cpus: u32,
-    /// Stop each process after about this many instructions
+    /// Stop each thread after about this many instructions
     #[arg(long)]
     instructions: Option<u64>,
-    /// The trace that a process leaves before it is interrupted: one AUX record
+    /// The trace that a thread leaves before it is interrupted: one AUX record
     #[arg(long, default_value_t = 1 << 20)]
     chunk_bytes: usize,
     /// Put all of a buffer's trace in one AUX record
@@ -118,10 +121,13 @@ fn main() -> Result<()> {
             };
             machine.record(&cli, Recorder { previous_targets, ..Recorder::new(setup) })?
         }
-        &Trace::Ptt { entries, wide } => {
+        &Trace::Ptt { entries, wide, failures } => {
             let format = if wide { ptt::Format::Dw8 } else { ptt::Format::Dw4 };
             let mut traffic = ptt::Traffic::new(cli.seed);
+            traffic.has_failures = failures;
             traffic.record(format, entries, &cli.output).context("cannot write the capture")?;
+            fs::write(cli.output.with_added_extension("pci"), ptt::Traffic::DEVICES)
+                .context("cannot write the list of devices")?;
             serde_json::to_string(&traffic.truth)?
         }
     };

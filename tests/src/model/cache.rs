@@ -1,5 +1,8 @@
-//! A toy memory system: a TLB and three direct-mapped caches.
+//! A toy memory system: a TLB, three direct-mapped caches, and lines that threads share.
 
+use rustc_hash::FxHashMap;
+
+use crate::programs::Access;
 use crate::spe::event;
 
 /// What an access met. The sources are those of a Neoverse core.
@@ -9,6 +12,12 @@ pub(super) struct Outcome {
     pub source: u16,
     pub latency: u16,
     pub translation_latency: u16,
+}
+
+impl Outcome {
+    /// The line came from another CPU's cache.
+    pub const PEER: Self =
+        Self { events: event::L1D_REFILL, source: 9, latency: 90, translation_latency: 1 };
 }
 
 /// The number of lines at each level, and the events, source and latency of a miss there.
@@ -41,6 +50,29 @@ impl Caches {
             outcome = Outcome { events: outcome.events | events, source, latency, ..outcome };
         }
         outcome
+    }
+}
+
+/// The model runs one CPU after another, so it cannot tell how their accesses would interleave. It
+/// takes them to alternate: each store costs every other thread that uses the line one miss.
+#[derive(Default)]
+pub(super) struct Coherence {
+    /// The stores to each line.
+    stores: FxHashMap<u64, u64>,
+    /// How many of a line's stores a thread has made, or has had its miss for.
+    seen: FxHashMap<(u64, u32), u64>,
+}
+
+impl Coherence {
+    /// Whether this access of thread `tid` finds its line in another CPU's cache.
+    pub fn misses(&mut self, tid: u32, access: &Access) -> bool {
+        let line = access.address >> 6;
+        let stores = self.stores.entry(line).or_default();
+        let seen = self.seen.entry((line, tid)).or_default();
+        let misses = seen < stores;
+        *seen += u64::from(misses) + u64::from(access.store);
+        *stores += u64::from(access.store);
+        misses
     }
 }
 

@@ -23,13 +23,19 @@ mod truth;
 pub use recorder::{Pmu, Recorder};
 pub use truth::{BlockTruth, Counts, Range, SpeTruth, Truth};
 
+use std::cell::RefCell;
+
 use crate::programs::{Access, Step};
+use cache::Coherence;
 
 /// A step, with all that a trace unit can know about it.
 struct Observation<'a> {
     step: Step,
     accesses: &'a [Access],
+    pid: u32,
     tid: u32,
+    /// What the process's threads have written, while it has several.
+    coherence: Option<&'a RefCell<Coherence>>,
     /// When the step starts.
     time: u64,
 }

@@ -37,7 +37,7 @@ pub struct Recorder {
     pub pmu: Pmu,
     /// CoreSight is recorded with `-a`, and not for a command, unless it is per thread.
     pub all_cpus: bool,
-    /// A process is interrupted after this much trace, and its CPU may go to another.
+    /// A thread is interrupted after this much trace, and its CPU may go to another.
     pub chunk_bytes: usize,
     /// All chunks of a buffer go into one AUX record, not one each.
     pub one_record: bool,
@@ -47,7 +47,7 @@ pub struct Recorder {
     pub timestamp_bytes: usize,
     /// SPE branch records give the target of the previous taken branch.
     pub previous_targets: bool,
-    /// Each process is stopped at the end of the step that reaches this count.
+    /// Each thread is stopped at the end of the step that reaches this count.
     pub instruction_limit: u64,
     /// Fills [`Truth::ranges`].
     pub keep_ranges: bool,

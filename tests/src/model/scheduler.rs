@@ -1,10 +1,13 @@
-//! Shares the CPUs among the processes. In each round every CPU runs one process for one chunk.
+//! Shares the CPUs among the threads. In each round every CPU runs one thread for one chunk.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::path::Path;
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::cache::Coherence;
 use super::sinks::{Chunk, Sinks};
 use super::truth::Tally;
 use super::{Observation, Pmu, Recorder, Truth, Unit};
@@ -17,13 +20,21 @@ const KERNEL_TIME: u64 = 500;
 /// How many more processes than CPUs are alive at once. Each may be a running emulator.
 const WAITING_PROCESSES: usize = 3;
 
+/// What a process's threads share.
+#[derive(Default)]
 struct Process {
+    tally: RefCell<Tally>,
+    coherence: RefCell<Coherence>,
+}
+
+struct Thread {
     pid: u32,
+    tid: u32,
+    process: Rc<Process>,
     /// The program that it has yet to exec.
     name: Option<String>,
     last_cpu: u32,
     events: Events,
-    tally: Tally,
     instructions_left: u64,
 }
 
@@ -33,47 +44,52 @@ pub(super) struct Scheduler<'a> {
     perf: PerfData,
     sinks: Sinks<'a>,
     truth: Truth,
+    /// The threads that were started in this round.
+    spawned: Vec<Thread>,
+    next_tid: u32,
 }
 
 impl<'a> Scheduler<'a> {
     pub fn new(recorder: &'a Recorder, perf: PerfData, symfs: &'a Path) -> Self {
-        Self { recorder, symfs, perf, sinks: Sinks::new(recorder), truth: Truth::default() }
+        let (sinks, truth) = (Sinks::new(recorder), Truth::default());
+        Self { recorder, symfs, perf, sinks, truth, spawned: Vec::new(), next_tid: 0 }
     }
 
     pub fn run(mut self, programs: &[&dyn Program]) -> Result<Truth> {
         let mut units = self.recorder.units();
-        let mut last_pids = vec![None; units.len()];
+        let mut last_ids = vec![None; units.len()];
         let mut unstarted = programs.iter().zip(Recorder::FIRST_PID..);
+        self.next_tid = Recorder::FIRST_PID + programs.len() as u32;
         let mut ready = VecDeque::new();
         let mut now = START_TIME;
         loop {
-            let room = units.len() + WAITING_PROCESSES - ready.len();
+            let room = (units.len() + WAITING_PROCESSES).saturating_sub(ready.len());
             for (program, pid) in unstarted.by_ref().take(room) {
                 ready.push_back(self.spawn(*program, pid)?);
             }
             if ready.is_empty() {
                 break;
             }
-            let running: Vec<Process> = ready.drain(..ready.len().min(units.len())).collect();
+            let running: Vec<Thread> = ready.drain(..ready.len().min(units.len())).collect();
             let (mut chunks, mut ended) = (Vec::new(), Vec::new());
             let start = now + KERNEL_TIME;
-            for ((mut process, (cpu, unit)), last_pid) in
-                running.into_iter().zip(&mut units).zip(&mut last_pids)
+            for ((mut thread, (cpu, unit)), last_id) in
+                running.into_iter().zip(&mut units).zip(&mut last_ids)
             {
                 self.perf.cpu(*cpu).time(start);
-                if let (Some(_), Some(&Target::Command(shell))) =
-                    (&process.name, self.perf.target())
-                    && shell != process.pid
+                if let (Some(_), Some(&Target::Command(shell))) = (&thread.name, self.perf.target())
+                    && shell != thread.pid
                 {
-                    self.perf.process(shell).fork(process.pid, process.pid);
+                    self.perf.process(shell).fork(thread.pid, thread.pid);
                 }
-                self.switch(last_pid.replace(process.pid), process.pid);
-                if let Some(name) = process.name.take() {
+                let id = (thread.pid, thread.tid);
+                self.switch(last_id.replace(id), id);
+                if let Some(name) = thread.name.take() {
                     self.perf.exec(&name);
                 }
-                process.last_cpu = *cpu;
-                let end = self.run_chunk(&mut process, unit.as_mut())?;
-                if self.follows_tasks() && process.instructions_left > 0 {
+                thread.last_cpu = *cpu;
+                let end = self.run_chunk(&mut thread, unit.as_mut())?;
+                if self.follows_tasks() && thread.instructions_left > 0 {
                     self.perf.time(end).switch_out();
                 }
                 now = now.max(end);
@@ -81,17 +97,20 @@ impl<'a> Scheduler<'a> {
                     stamp: Stamp { time: end, ..self.perf.stamp },
                     bytes: unit.take(),
                 });
-                if process.instructions_left > 0 {
-                    ready.push_back(process);
+                if thread.instructions_left > 0 {
+                    ready.push_back(thread);
                 } else {
-                    ended.push(process);
+                    ended.push(thread);
                 }
             }
+            ready.extend(self.spawned.drain(..));
             self.sinks.write(&mut self.perf, chunks);
             now += KERNEL_TIME;
-            for process in ended {
-                self.perf.process(process.pid).cpu(process.last_cpu).time(now).exit();
-                process.tally.add_to(&mut self.truth, self.symfs)?;
+            for thread in ended {
+                self.perf.thread(thread.pid, thread.tid).cpu(thread.last_cpu).time(now).exit();
+                if let Some(process) = Rc::into_inner(thread.process) {
+                    process.tally.borrow().add_to(&mut self.truth, self.symfs)?;
+                }
             }
             self.perf.finished_round();
         }
@@ -101,14 +120,15 @@ impl<'a> Scheduler<'a> {
         Ok(self.truth)
     }
 
-    fn spawn(&self, program: &dyn Program, pid: u32) -> Result<Process> {
+    fn spawn(&self, program: &dyn Program, pid: u32) -> Result<Thread> {
         let accesses = matches!(self.recorder.pmu, Pmu::Spe(_));
-        Ok(Process {
+        Ok(Thread {
             pid,
+            tid: pid,
+            process: Rc::default(),
             name: Some(program.name().to_owned()),
             last_cpu: 0,
             events: program.start(self.symfs, accesses)?,
-            tally: Tally::default(),
             instructions_left: self.recorder.instruction_limit,
         })
     }
@@ -118,16 +138,18 @@ impl<'a> Scheduler<'a> {
         matches!(self.perf.target(), Some(Target::Command(_) | Target::Threads(_)))
     }
 
-    fn switch(&mut self, from: Option<u32>, to: u32) {
-        const IDLE: u32 = 0;
+    /// Each thread is given by its process ID and its own.
+    fn switch(&mut self, from: Option<(u32, u32)>, (pid, tid): (u32, u32)) {
+        const IDLE: (u32, u32) = (0, 0);
         if !self.follows_tasks() {
-            if from == Some(to) {
-                self.perf.process(to);
+            if from == Some((pid, tid)) {
+                self.perf.thread(pid, tid);
                 return;
             }
-            self.perf.process(from.unwrap_or(IDLE)).switch_to(to, to);
+            let from = from.unwrap_or(IDLE);
+            self.perf.thread(from.0, from.1).switch_to(pid, tid);
         }
-        self.perf.process(to).itrace_start();
+        self.perf.thread(pid, tid).itrace_start();
         if let (Pmu::CoreSight(setup), None) = (&self.recorder.pmu, from) {
             setup.hardware_id(&mut self.perf);
         }
@@ -136,12 +158,13 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// Runs the current process until the unit is full or the process ends, and returns the time.
-    fn run_chunk(&mut self, process: &mut Process, unit: &mut dyn Unit) -> Result<u64> {
-        let Stamp { tid, cpu, mut time, .. } = self.perf.stamp;
+    /// Runs the current thread until the unit is full or the thread ends, and returns the time.
+    fn run_chunk(&mut self, thread: &mut Thread, unit: &mut dyn Unit) -> Result<u64> {
+        let Stamp { pid, tid, cpu, mut time, .. } = self.perf.stamp;
+        let mut tally = thread.process.tally.borrow_mut();
         let mut accesses = Vec::new();
         time += KERNEL_TIME;
-        for event in &mut process.events {
+        for event in &mut thread.events {
             let mut step = match event? {
                 Event::Ran(step) => step,
                 Event::Accessed(access) => {
@@ -155,17 +178,35 @@ impl<'a> Scheduler<'a> {
                     } else {
                         self.perf.mmap(&mapping);
                     }
-                    process.tally.mappings.push(mapping);
+                    tally.mappings.push(mapping);
+                    continue;
+                }
+                Event::Spawned(events) => {
+                    let per_thread = matches!(self.perf.target(), Some(Target::Threads(_)));
+                    ensure!(!per_thread, "a per-thread recording does not follow new threads");
+                    self.perf.fork(pid, self.next_tid);
+                    self.spawned.push(Thread {
+                        pid,
+                        tid: self.next_tid,
+                        process: thread.process.clone(),
+                        name: None,
+                        last_cpu: cpu,
+                        events,
+                        instructions_left: self.recorder.instruction_limit,
+                    });
+                    self.next_tid += 1;
                     continue;
                 }
             };
-            process.instructions_left =
-                process.instructions_left.saturating_sub(step.instructions());
-            let last = process.instructions_left == 0 || unit.size() >= self.recorder.chunk_bytes;
+            thread.instructions_left = thread.instructions_left.saturating_sub(step.instructions());
+            let last = thread.instructions_left == 0 || unit.size() >= self.recorder.chunk_bytes;
             step.exception = step.exception.or(last.then_some(Exception::Interrupt));
 
-            unit.observe(&Observation { step, accesses: &accesses, tid, time }, &mut self.truth);
-            process.tally.count(&step);
+            let coherence =
+                (Rc::strong_count(&thread.process) > 1).then_some(&thread.process.coherence);
+            let seen = Observation { step, accesses: &accesses, pid, tid, coherence, time };
+            unit.observe(&seen, &mut self.truth);
+            tally.count(&step);
             if self.recorder.keep_ranges {
                 self.truth.extend_ranges(&self.recorder.pmu, cpu, tid, &step);
             }
@@ -175,7 +216,7 @@ impl<'a> Scheduler<'a> {
                 return Ok(time);
             }
         }
-        process.instructions_left = 0;
+        thread.instructions_left = 0;
         Ok(time)
     }
 }

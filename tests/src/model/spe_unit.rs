@@ -50,7 +50,7 @@ impl<'a> SpeUnit<'a> {
         let pc = seen.step.start + 4 * index;
         let mut accesses = seen.accesses.iter().zip(&self.outcomes);
         let record = match accesses.find(|(access, _)| access.pc == pc) {
-            Some((access, outcome)) => memory_record(access, outcome, seen.tid),
+            Some((access, outcome)) => memory_record(access, outcome, seen.pid),
             None if pc + 4 == seen.step.end && seen.step.ending.is_branch() => {
                 self.branch_record(&seen.step, mispredicted)
             }
@@ -83,8 +83,11 @@ impl Unit for SpeUnit<'_> {
     fn observe(&mut self, seen: &Observation<'_>, truth: &mut Truth) {
         let step = &seen.step;
         self.outcomes.clear();
-        let addresses = seen.accesses.iter().map(|access| physical(access.address, seen.tid));
-        self.outcomes.extend(addresses.map(|address| self.caches.access(address)));
+        self.outcomes.extend(seen.accesses.iter().map(|access| {
+            let alone = self.caches.access(physical(access.address, seen.pid));
+            let shared = seen.coherence.is_some_and(|it| it.borrow_mut().misses(seen.tid, access));
+            if shared { Outcome::PEER } else { alone }
+        }));
         let mispredicted = self.mispredicts(step);
 
         while self.countdown < step.instructions() {
@@ -110,10 +113,10 @@ impl Unit for SpeUnit<'_> {
     }
 }
 
-fn memory_record(access: &Access, outcome: &Outcome, tid: u32) -> Record {
+fn memory_record(access: &Access, outcome: &Outcome, pid: u32) -> Record {
     let kind = if access.store { Record::store } else { Record::load };
     Record {
-        physical_address: Some(physical(access.address, tid)),
+        physical_address: Some(physical(access.address, pid)),
         data_source: (!access.store).then_some(outcome.source),
         total_latency: Some(outcome.latency + outcome.translation_latency),
         translation_latency: Some(outcome.translation_latency),
@@ -122,6 +125,6 @@ fn memory_record(access: &Access, outcome: &Outcome, tid: u32) -> Record {
 }
 
 /// Processes share no memory.
-fn physical(address: u64, tid: u32) -> u64 {
-    u64::from(tid) << 32 | address & 0xffff_ffff
+fn physical(address: u64, pid: u32) -> u64 {
+    u64::from(pid) << 32 | address & 0xffff_ffff
 }

@@ -8,15 +8,21 @@
 //! | `LOAD`, `STORE` | The PC | The address |
 //! | `DEFINE` | The next block's instruction count | Its address, QEMU's address for it, its last opcode |
 //! | `MAPS` | | QEMU's `/proc/self/maps` and a NUL |
+//! | `THREAD` | The ID of the thread that sends what follows | |
+//! | `SPAWN` | The ID of a thread that it has started | |
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, PipeReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
 use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
 use tempfile::NamedTempFile;
 
 use super::files::GuestFiles;
@@ -31,13 +37,15 @@ const LOAD: u8 = 1;
 const STORE: u8 = 2;
 const DEFINE: u8 = 3;
 const MAPS: u8 = 4;
+const THREAD: u8 = 5;
+const SPAWN: u8 = 6;
 
 const SIGABRT: i32 = 6;
 
 /// A static or dynamic program. Its output is dropped, and its child processes are not traced.
 ///
 /// A signal must arrive during a system call, as one from `raise` or `kill` does. The program must
-/// succeed or abort.
+/// join its threads, and then succeed or abort.
 #[derive(Clone, Debug)]
 pub struct Emulated {
     pub path: PathBuf,
@@ -100,8 +108,10 @@ impl Program for Emulated {
         let mut stream = BufReader::with_capacity(1 << 16, stream);
         // The plugin's file must last until QEMU has loaded it.
         stream.fill_buf()?;
-        let mut follower = Follower { qemu, stream, files, blocks: Vec::new(), running: None };
-        Ok(Box::new(std::iter::from_fn(move || follower.next_event().transpose())))
+        let indices = FxHashMap::from_iter([(qemu.id().into(), 0)]);
+        let (blocks, threads) = (Vec::new(), vec![Thread::default()]);
+        let follower = Follower { qemu, stream, files, blocks, threads, indices, writer: 0 };
+        Ok(events_of(0, Rc::new(RefCell::new(follower))))
     }
 }
 
@@ -138,56 +148,102 @@ impl Block {
     }
 }
 
+/// QEMU sends the threads' events in one stream, so each thread's wait here until it is their turn.
+#[derive(Default)]
+struct Thread {
+    waiting: VecDeque<Waiting>,
+    /// How a block ended shows only when the next one starts.
+    running: Option<Block>,
+}
+
+enum Waiting {
+    Event(Event),
+    /// The start of the thread with this index.
+    Spawn(usize),
+}
+
+fn events_of(thread: usize, follower: Rc<RefCell<Follower>>) -> Events {
+    Box::new(std::iter::from_fn(move || {
+        let next = follower.borrow_mut().next_of(thread).transpose()?;
+        Some(next.map(|next| match next {
+            Waiting::Event(event) => event,
+            Waiting::Spawn(child) => Event::Spawned(events_of(child, follower.clone())),
+        }))
+    }))
+}
+
 struct Follower {
     qemu: Child,
     stream: BufReader<PipeReader>,
     files: GuestFiles,
     blocks: Vec<Block>,
-    /// How a block ended shows only when the next one starts.
-    running: Option<Block>,
+    threads: Vec<Thread>,
+    /// The index of each thread, by its ID in QEMU's process.
+    indices: FxHashMap<u64, usize>,
+    /// The index of the thread whose messages the stream is at.
+    writer: usize,
 }
 
 impl Follower {
-    fn next_event(&mut self) -> Result<Option<Event>> {
-        while !self.stream.fill_buf()?.is_empty() {
-            if let Some(event) = self.message()? {
-                return Ok(Some(event));
+    fn next_of(&mut self, thread: usize) -> Result<Option<Waiting>> {
+        while self.threads[thread].waiting.is_empty() && !self.stream.fill_buf()?.is_empty() {
+            if let Some(next) = self.message()? {
+                self.threads[self.writer].waiting.push_back(next);
             }
+        }
+        if let Some(next) = self.threads[thread].waiting.pop_front() {
+            return Ok(Some(next));
         }
         let status = self.qemu.wait()?;
         ensure!(
             status.success() || status.signal() == Some(SIGABRT),
             "the traced program ended with {status}"
         );
-        self.running.take().map(|last| last.followed_by(last.end)).transpose()
+        let last = self.threads[thread].running.take();
+        last.map(|last| last.followed_by(last.end).map(Waiting::Event)).transpose()
     }
 
-    fn message(&mut self) -> Result<Option<Event>> {
+    fn message(&mut self) -> Result<Option<Waiting>> {
         let head = self.word()?;
         let value = head >> 8;
-        match head as u8 {
+        let event = match head as u8 {
             RUN => {
                 let block = self.blocks[value as usize];
-                self.running.replace(block).map(|done| done.followed_by(block.start)).transpose()
+                let done = self.threads[self.writer].running.replace(block);
+                done.map(|done| done.followed_by(block.start)).transpose()?
             }
             tag @ (LOAD | STORE) => {
                 let access = Access { pc: value, address: self.word()?, store: tag == STORE };
-                Ok(Some(Event::Accessed(access)))
+                Some(Event::Accessed(access))
             }
             DEFINE => {
                 let (start, host_address, opcode) = (self.word()?, self.word()?, self.word()?);
                 let end = start + 4 * value;
                 self.blocks.push(Block { start, end, ending: Ending::of(opcode as u32, end - 4) });
-                Ok(self.files.discover(start, host_address, end - start)?.map(Event::Mapped))
+                self.files.discover(start, host_address, end - start)?.map(Event::Mapped)
             }
             MAPS => {
                 let mut text = Vec::new();
                 self.stream.read_until(0, &mut text)?;
                 self.files.host_maps = String::from_utf8_lossy(&text).into();
-                Ok(None)
+                None
             }
+            THREAD => {
+                self.writer = self.index_of(value);
+                None
+            }
+            SPAWN => return Ok(Some(Waiting::Spawn(self.index_of(value)))),
             tag => bail!("the QEMU plugin sent the unknown tag {tag}"),
-        }
+        };
+        Ok(event.map(Waiting::Event))
+    }
+
+    /// A new thread's first message can come before its parent's `SPAWN`, so either one adds it.
+    fn index_of(&mut self, id: u64) -> usize {
+        *self.indices.entry(id).or_insert_with(|| {
+            self.threads.push(Thread::default());
+            self.threads.len() - 1
+        })
     }
 
     fn word(&mut self) -> io::Result<u64> {

@@ -14,19 +14,20 @@ pub use walk::{Walk, random_program};
 
 use crate::perf::Mapping;
 
-/// What a running program does, in order.
-#[derive(Clone, Debug)]
+/// What a thread does, in order.
 pub enum Event {
     /// Comes before the first step in that memory.
     Mapped(Mapping),
     /// Belongs to the next step.
     Accessed(Access),
     Ran(Step),
+    /// It starts another thread, which does these.
+    Spawned(Events),
 }
 
 pub type Events = Box<dyn Iterator<Item = Result<Event>>>;
 
-/// A single-threaded AArch64 program.
+/// An AArch64 program.
 pub trait Program {
     /// The name of its process.
     fn name(&self) -> &str;

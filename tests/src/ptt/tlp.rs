@@ -4,6 +4,7 @@ const HAS_DATA: u8 = 0b010;
 const FOUR_WORDS: u8 = 0b001;
 const MEMORY: u8 = 0x00;
 const COMPLETION: u8 = 0x0a;
+const UNSUPPORTED_REQUEST: u32 = 1 << 13;
 
 /// A traced header, with the fields of its first word apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +52,14 @@ impl Tlp {
         let words =
             [u32::from(completer) << 16 | byte_count, self.words[0] & !0xff | low_address, 0];
         Self { fmt: HAS_DATA, kind: COMPLETION, words, ..*self }
+    }
+
+    /// The Cpl that answers this read with the status Unsupported Request.
+    #[must_use]
+    pub fn refusal(&self, completer: u16) -> Self {
+        let mut refusal = Self { fmt: 0, length: 0, ..self.completion(completer) };
+        refusal.words[0] |= UNSUPPORTED_REQUEST;
+        refusal
     }
 
     #[must_use]

@@ -1,4 +1,4 @@
-//! Modelled PCIe traffic: endpoints write to memory and read from it, and each read is completed.
+//! Modelled PCIe traffic: endpoints write to memory and read from it, and the host answers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -10,6 +10,9 @@ use super::{Format, Tlp};
 use crate::Random;
 
 const REQUESTERS: [u16; 3] = [0x0100, 0x0101, 0x8200];
+/// The device that can be made to fail, and a page that it reads though it no longer may.
+const FAILING_REQUESTER: u16 = REQUESTERS[2];
+const STALE_PAGE: u64 = 0x7f_ff00_0000;
 const LENGTHS: [u16; 5] = [1, 4, 16, 32, 64];
 const OUTSTANDING_READS: usize = 24;
 /// The driver hands over the trace in buffers of 4 MiB.
@@ -26,16 +29,33 @@ pub struct TrafficTruth {
 /// An endless, seeded stream of TLPs.
 pub struct Traffic {
     pub truth: TrafficTruth,
+    /// The host refuses some reads of the last device, and leaves a few others unanswered.
+    pub has_failures: bool,
     random: Random,
-    reads: VecDeque<Tlp>,
+    /// The answers that are on their way, each with the name of its type.
+    answers: VecDeque<(&'static str, Tlp)>,
     next_tag: u8,
     time: u32,
 }
 
 impl Traffic {
+    /// The requesters, as `hwtrace record` lists them beside a capture.
+    pub const DEVICES: &str = "host emulated
+0000:01:00.0 1af4:1041 driver=virtio-pci name=eth0
+0000:01:00.1 1af4:1041 driver=virtio-pci name=eth1
+0000:82:00.0 1b36:0010 driver=nvme name=nvme0
+";
+
     pub fn new(seed: u64) -> Self {
-        let (truth, reads) = Default::default();
-        Self { truth, random: Random::new(seed), reads, next_tag: 0, time: 0 }
+        let (truth, answers) = Default::default();
+        Self {
+            truth,
+            has_failures: false,
+            random: Random::new(seed),
+            answers,
+            next_tag: 0,
+            time: 0,
+        }
     }
 
     /// Writes a capture of the next `count` TLPs.
@@ -50,9 +70,9 @@ impl Traffic {
     }
 
     fn choose(&mut self) -> (&'static str, Tlp) {
-        let answer = self.reads.len() == OUTSTANDING_READS || self.random.one_in(3);
-        if let Some(read) = self.reads.pop_front_if(|_| answer) {
-            return ("CplD", read.completion(0));
+        let is_due = self.answers.len() == OUTSTANDING_READS || self.random.one_in(3);
+        if let Some(answer) = self.answers.pop_front_if(|_| is_due) {
+            return answer;
         }
         let (requester, length) = (*self.random.pick(&REQUESTERS), *self.random.pick(&LENGTHS));
         let base = if self.random.one_in(8) { 0x8000_0000 } else { 0x20_0000_0000 };
@@ -61,8 +81,15 @@ impl Traffic {
             return ("MWr", Tlp::write(requester, address, length));
         }
         self.next_tag = self.next_tag.wrapping_add(1);
+        let may_fail = self.has_failures && requester == FAILING_REQUESTER;
+        let is_stale = may_fail && self.random.one_in(200);
+        let address = if is_stale { STALE_PAGE + address % 4096 } else { address };
         let read = Tlp::read(requester, self.next_tag.into(), address, length);
-        self.reads.push_back(read);
+        if is_stale {
+            self.answers.push_back(("Cpl", read.refusal(0)));
+        } else if !(may_fail && self.random.one_in(1000)) {
+            self.answers.push_back(("CplD", read.completion(0)));
+        }
         ("MRd", read)
     }
 }
