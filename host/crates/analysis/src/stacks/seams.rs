@@ -199,7 +199,8 @@ impl<'a> Seams<'a> {
             }
             (_, Some((shortcut, last_item))) if std::mem::take(&mut cursor.is_inside) => {
                 let last = cursor.flow.steps[shortcut.steps.end - 1];
-                stacks.leave_shortcut(source, shortcut, last, &cursor.flow.activations, visitor);
+                let end = (last, cursor.flow.items[*last_item].0.time);
+                stacks.leave_shortcut(source, shortcut, end, &cursor.flow.activations, visitor);
                 (cursor.item, cursor.step) = (*last_item, shortcut.steps.end);
                 cursor.shortcut += 1;
             }

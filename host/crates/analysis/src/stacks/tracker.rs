@@ -175,12 +175,13 @@ impl<'a> Stacks<'a> {
         shortcut.holds_for(stack)
     }
 
-    /// Moves to the end of a shortcut that was entered. Its thread must not have run since.
+    /// Moves to the `last` step of a shortcut that was entered, which ran at `time`. Its thread must
+    /// not have run since.
     pub(super) fn leave_shortcut(
         &mut self,
         source: usize,
         shortcut: &Shortcut,
-        last: Step,
+        (last, time): (Step, u64),
         activations: &Activations,
         visitor: &mut impl ShortcutVisitor,
     ) {
@@ -189,6 +190,7 @@ impl<'a> Stacks<'a> {
         visitor.shortcut(stack, shortcut, activations);
         shortcut.apply(stack, active.privileged);
         (*pending, stack.position) = (shortcut.pending, TopPosition::After(last));
+        stack.moment.time = time;
     }
 
     /// The other source, if any, that was the last to run the thread which `source` is about to run

@@ -1,7 +1,7 @@
 //! `backtrace` and `script --last`.
 
 use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
-use hwtrace_tests::{Case, Elf};
+use hwtrace_tests::{Case, Elf, hwtrace};
 use serde_json::{Value, json};
 
 use super::profiles::random_capture;
@@ -71,6 +71,17 @@ fn a_time_picks_the_stack_of_that_moment() {
     let end = &threads(&case, "")[0];
     assert_eq!((symbols(end)[0], &end["exception"]["kind"]), ("_exit", &json!("syscall")));
     case.run("backtrace --tid 5").exits(1).says("passes the filters");
+}
+
+#[test]
+fn the_time_is_that_of_the_last_instruction() {
+    for call in ["406", "5630"] {
+        let thread = &threads(&Case::new(), &format!("--demo --call {call}"))[0];
+        let script =
+            hwtrace(format!("script --demo --call {call} --itrace=i1i --ns -F time --last 1"));
+        let nanoseconds = script.success().stdout.trim().replace(['.', ':'], "");
+        assert_eq!(thread["time"].to_string(), nanoseconds);
+    }
 }
 
 #[test]
