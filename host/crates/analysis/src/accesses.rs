@@ -25,7 +25,10 @@ impl<'a> Accesses<'a> {
         };
         (0..input.traces.len()).find_map(in_trace).ok_or_else(|| {
             let trace = input.trace_name();
-            Error::Input(format!("{wanted_by} needs sampled memory accesses, and {trace} has none"))
+            Error::Input(format!(
+                "{wanted_by} needs sampled memory accesses, and {trace} has none; \
+ `hwtrace record --list` shows what a machine can record"
+            ))
         })
     }
 

@@ -30,17 +30,18 @@ pub fn why_not_traced(machine: &Machine, function: &SymbolPattern) -> Option<Str
     Some(if is_inline { why } else { why + " If it was inlined, add --inline." })
 }
 
-/// Says what may have been meant, unless one of `images` has the function or none has symbols.
+/// Says what may have been meant, unless none of `images` has symbols, or one has the function and
+/// the compiler made no copy of it.
 pub fn why_not_among<'i>(
     images: impl Iterator<Item = &'i Image>,
     function: &SymbolPattern,
 ) -> Option<String> {
     let symbols = images.flat_map(Image::symbols).filter(|it| it.kind != SymbolKind::Object);
     let names = BTreeSet::from_iter(symbols.map(|symbol| symbol.name));
-    if names.is_empty() || names.iter().any(|name| function.matches(name)) {
-        return None;
-    }
     let text = function.text.as_str();
+    if names.is_empty() || names.iter().any(|name| function.matches(name)) {
+        return copy_among(names.into_iter().filter(|name| !function.matches(name)), text);
+    }
     let is_same = |name: &&str| source_name(name).rsplit("::").next() == Some(text);
     let mut near = Vec::from_iter(names.iter().copied().filter(is_same));
     if near.is_empty() {
@@ -51,4 +52,13 @@ pub fn why_not_among<'i>(
         true => format!("no symbol is called `{text}`."),
         false => format!("no symbol is called `{text}`; did you mean {}?", near.join(" or ")),
     })
+}
+
+/// Points to a clone such as `scan.part.0`, which may run in place of `function`.
+pub(crate) fn copy_among<'n>(
+    names: impl IntoIterator<Item = &'n str>,
+    function: &str,
+) -> Option<String> {
+    let copy = names.into_iter().find(|name| source_name(name) == function)?;
+    Some(format!("the compiler made a copy of `{function}`; did you mean `{copy}`?"))
 }

@@ -10,6 +10,8 @@ use hwtrace_program::code::Symbol;
 use hwtrace_program::machine::{Machine, Mapping};
 use rustc_hash::FxHashMap;
 
+use crate::missing_symbols::copy_among;
+
 const SUGGESTIONS: usize = 3;
 
 /// Numbers the binaries, so that all the mappings of one count together.
@@ -207,9 +209,10 @@ fn why_none(input: &Input<'_>, profiles: &[FunctionProfile<'_>], name: Option<&s
     let shown = printable(name);
     Error::Input(match binary_with(&input.machine, name) {
         Some(mapping) => format!(
-            "`{shown}` is in {}, but {path} has no instruction of it{passing}; \
-             if it was inlined, annotate its caller",
-            printable(&mapping.name)
+            "`{shown}` is in {}, but {path} has no instruction of it{passing}; {}",
+            printable(&mapping.name),
+            copy_among(ran, name)
+                .unwrap_or_else(|| "if it was inlined, annotate its caller".into())
         ),
         None => format!(
             "the trace in {path} has no function `{shown}`{passing}{}; {}",

@@ -78,7 +78,9 @@ impl<'a> Pass<'a> {
             }
             _ if selection.filters_rows() && !needs.makes_rows => {
                 return Err(Error::Usage(
-                    "--where filters records, not instruction flow or packets".to_owned(),
+                    "--where filters records and calls, not instruction flow or packets; \
+                     use a filter such as --symbols, --dsos or --time, or add --table calls"
+                        .to_owned(),
                 ));
             }
             _ => {}

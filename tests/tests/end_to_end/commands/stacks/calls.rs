@@ -126,3 +126,15 @@ fn a_jump_to_a_cold_part_is_no_new_call() {
         calls.iter().map(|call| (call["symbol"].as_str().unwrap(), number(&call["instructions"])));
     assert_eq!(Vec::from_iter(costs), [("work", 4); 2]);
 }
+
+#[test]
+fn a_function_that_ran_only_as_a_clone_points_to_the_clone() {
+    let source = r#"void scan(void) {}
+        void part(void) __asm__("scan.part.0");
+        void part(void) {}
+        int main(void) { part(); }"#;
+    let case = traced(source, "-O0");
+    for command in ["report -S scan", "calls scan", "annotate scan"] {
+        case.run(command).exits(1).says("did you mean `scan.part.0`?");
+    }
+}
