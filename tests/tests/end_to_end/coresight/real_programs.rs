@@ -74,6 +74,25 @@ fn the_report_equals_the_truth() {
 }
 
 #[test]
+fn each_thread_of_a_program_has_its_own_counts() {
+    let source = r#"#include <pthread.h>
+        __asm__(".type spin,%function\nspin: subs x0, x0, 1\nb.ne spin\nret\n.size spin,12");
+        void *spin(void *turns);
+        int main(void) {
+            pthread_t threads[2];
+            for (long i = 0; i < 2; i++) pthread_create(&threads[i], 0, spin, (void *)(5000 << i));
+            for (long i = 0; i < 2; i++) pthread_join(threads[i], 0);
+        }"#;
+    let case = Case::new();
+    let program = cross_compile(&case, "prog.c", source, "-static -w");
+    let setup = Setup { cpus: vec![0, 1], timestamps: true, ..Setup::ete() };
+    let truth = Recorder { chunk_bytes: 100, ..Recorder::new(setup) }.capture(&case, &[&program]);
+    truth.assert_report(&case.run("report --format json --sort dso").success().json());
+    let rows = case.run("report --format csv --sort pid,tid -S spin").success();
+    rows.prints("1000,1001,10001,").prints("1000,1002,20001,");
+}
+
+#[test]
 fn the_spe_report_equals_the_truth() {
     let case = Case::new();
     let truth = record_spe(&case);
