@@ -9,11 +9,12 @@ mod cli;
 mod commands;
 mod coresight;
 mod finding;
+mod manual;
 mod plugins;
 mod ptt;
 mod spe;
 mod synthesiser;
 
 fn main() -> std::process::ExitCode {
-    hwtrace_tests::run_tests(coresight::scripts::trials())
+    hwtrace_tests::run_tests(coresight::scripts::trials().chain(manual::trials()))
 }
