@@ -98,7 +98,18 @@ fn measure_cell(value: &Value) -> Cow<'_, str> {
         Value::Unsigned(count) => grouped(count).into(),
         Value::Delta(delta @ 1..) => format!("+{}", grouped(delta.unsigned_abs())).into(),
         Value::Delta(delta @ ..=-1) => format!("-{}", grouped(delta.unsigned_abs())).into(),
+        Value::Hundredths(large @ 100_000..) => grouped_hundredths(large).into(),
+        Value::PercentHundredths(large @ 100_000..) => {
+            (grouped_hundredths(large.into()) + "%").into()
+        }
         _ => key_text(value),
+    }
+}
+
+fn grouped_hundredths(hundredths: i128) -> String {
+    match u64::try_from(hundredths / 100) {
+        Ok(whole) => format!("{}.{:02}", grouped(whole), hundredths % 100),
+        Err(_) => Value::Hundredths(hundredths).to_string(),
     }
 }
 
