@@ -12,7 +12,7 @@ use crate::options::{Options, PluginValue};
 /// Opens a perf.data, or else whatever the importer of `--input-format`, or any that knows it, reads.
 pub fn open_capture(path: &Path, options: &Options, registry: &Registry) -> Result<CaptureFile> {
     let format = options.input_format.as_deref();
-    if format.is_none() && CaptureFile::is_perf_data(path) {
+    if format.is_none() && hwtrace_capture::is_perf_data(path) {
         let capture = CaptureFile::open(path)?;
         if !options.elf.is_empty() {
             return Err(Error::Usage(format!(

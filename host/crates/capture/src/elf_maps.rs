@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use hwtrace_plugin_api::{Mode, NO_ID};
 use object::{Object, ObjectKind, ObjectSegment};
 
 use crate::perf::MappedFile;
-use crate::{Error, Map, MapKind, Result, Task, input};
+use crate::{Error, Map, MapKind, Result, input};
 
 /// An ELF file on this machine, and where it was on the traced one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +23,7 @@ pub(crate) struct ElfMaps {
 
 impl ElfMaps {
     pub fn read(PlacedElf { path, address }: &PlacedElf) -> Result<Self> {
-        let refuse = |reason: &str| Error::Input(format!("{} {reason}", path.display()));
+        let refuse = |fault: &str| Error::in_input(path, fault);
         let file = input::map_file(path)?;
         let elf = object::File::parse(&*file)
             .map_err(|cause| refuse(&format!("is not a valid ELF file ({cause})")))?;
@@ -72,15 +71,5 @@ fn bytes_from<'f>(file: &'f [u8], map: &Map, address: u64) -> Option<&'f [u8]> {
 pub(crate) fn local_map(path: &Path, start: u64, len: u64, offset: u64, kind: MapKind) -> Map {
     // A counts file keeps a program's path, and may be read from another folder.
     let absolute = std::path::absolute(path).ok().filter(|_| kind != MapKind::Raw);
-    Map {
-        task: Task { pid: NO_ID, tid: NO_ID },
-        mode: Mode::UNKNOWN,
-        start,
-        len,
-        offset,
-        path: absolute.unwrap_or_else(|| path.into()),
-        build_id: None,
-        inode: None,
-        kind,
-    }
+    Map { offset, kind, ..Map::new(absolute.unwrap_or_else(|| path.into()), start, len) }
 }

@@ -2,6 +2,10 @@
 
 use std::fmt::Display;
 use std::io;
+use std::path::Path;
+
+/// The path that stands for standard input.
+pub(crate) const STDIN: &str = "-";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -24,9 +28,24 @@ pub enum Error {
 }
 
 impl Error {
-    /// For `map_err`: an I/O error met while doing `action`, such as "cannot read perf.data".
+    /// For `map_err`: an I/O error met while doing `action`, such as "cannot start perf".
     pub fn io(action: impl Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), cause }
+    }
+
+    /// For `map_err`: an I/O error met while reading `path`.
+    pub fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::io(format_args!("cannot read {}", input_name(path)))(cause)
+    }
+
+    /// For `map_err`: an I/O error met while writing `path`.
+    pub fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::io(format_args!("cannot write {}", path.display()))(cause)
+    }
+
+    /// What is wrong with the input at `path`. The `fault` continues a sentence that starts with it.
+    pub(crate) fn in_input(path: &Path, fault: impl Display) -> Self {
+        Self::Input(format!("{} {fault}", input_name(path)))
     }
 
     /// Whether the program that read our output has closed it, as `head` does. That is not a
@@ -36,7 +55,11 @@ impl Error {
     }
 }
 
-/// A bare `?` on an I/O error blames the output. Code that reads names its file with [`Error::io`].
+pub(crate) fn input_name(path: &Path) -> String {
+    if path == STDIN { "standard input".into() } else { path.display().to_string() }
+}
+
+/// A bare `?` on an I/O error blames the output. Code that reads uses [`Error::reading`].
 impl From<io::Error> for Error {
     fn from(cause: io::Error) -> Self {
         Self::io("cannot write the output")(cause)

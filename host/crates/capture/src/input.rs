@@ -7,21 +7,16 @@ use std::path::{Path, PathBuf};
 
 use crate::archive::{self, Archive};
 use crate::compression::{decompressor, is_compressed};
+use crate::error::{STDIN, input_name};
 use crate::perf::layout::MAGIC_BIG_ENDIAN;
 use crate::perf::{DecompressionBudget, MappedFile, PerfFile, big_endian, open_regular};
 use crate::spill::SpillFile;
 use crate::{Error, Result};
 
-const STDIN: &str = "-";
 pub const DEFAULT_NAME: &str = "perf.data";
 /// The two entries of a folder from `perf record --kcore`.
 pub const DATA: &str = "data";
 pub const KCORE_DIR: &str = "kcore_dir";
-
-/// What messages call the input.
-pub(crate) fn name(path: &Path) -> String {
-    if path == STDIN { "standard input".into() } else { path.display().to_string() }
-}
 
 /// The file that holds the capture which the user calls `path`.
 pub fn file_of(path: &Path) -> PathBuf {
@@ -32,7 +27,9 @@ pub fn file_of(path: &Path) -> PathBuf {
     }
 }
 
-pub(crate) fn is_perf_data(path: &Path) -> bool {
+/// Whether `path` is for [`CaptureFile::open`](crate::CaptureFile::open) rather than an importer. A
+/// pipe is assumed to be, since reading it would consume it.
+pub fn is_perf_data(path: &Path) -> bool {
     let has_magic = |path: &Path| {
         let start = open_regular(path).and_then(read_start).unwrap_or_default();
         let inside = || {
@@ -68,15 +65,13 @@ pub(crate) fn map_perf_data(path: &Path) -> Result<Unpacked> {
         let converted =
             big_endian::convert(&unpacked.bytes, &copy).and_then(|()| MappedFile::new(&copy));
         unpacked.bytes = converted
-            .map_err(Error::io(format!("cannot convert the big-endian {}", name(path))))?;
+            .map_err(Error::io(format!("cannot convert the big-endian {}", input_name(path))))?;
     }
     Ok(unpacked)
 }
 
 fn unpack(path: &Path) -> Result<Unpacked> {
-    let map = |file: &File| {
-        MappedFile::new(file).map_err(Error::io(format!("cannot read {}", name(path))))
-    };
+    let map = |file: &File| MappedFile::new(file).map_err(Error::reading(path));
     let (mut file, mut damage) = (open(path)?, None);
     let mut bytes = map(&file)?;
     if is_compressed(&bytes) {
@@ -86,9 +81,8 @@ fn unpack(path: &Path) -> Result<Unpacked> {
     if PerfFile::has_magic(&bytes) || !Archive::has_magic(&bytes) {
         return Ok(Unpacked { bytes, archive: None, damage });
     }
-    let archive = Archive::new(path, file, &bytes)
-        .map_err(|reason| Error::Input(format!("{} {reason}", name(path))))?;
-    let bytes = archive.map_capture().map_err(Error::io(format!("cannot read {}", name(path))))?;
+    let archive = Archive::new(path, file, &bytes).map_err(|fault| Error::in_input(path, fault))?;
+    let bytes = archive.map_capture().map_err(Error::reading(path))?;
     let own = archive.damage.as_ref().map(|cause| format!("the tar file is damaged: {cause}"));
     Ok(Unpacked { bytes, damage: damage.or(own), archive: Some(archive) })
 }
@@ -96,7 +90,7 @@ fn unpack(path: &Path) -> Result<Unpacked> {
 /// A temporary file with what `packed` holds, and a sentence if it ends early. Other damage is an
 /// error, since a checksum at the end may be all that shows it.
 fn decompress(path: &Path, packed: &MappedFile) -> Result<(File, Option<String>)> {
-    let refuse = |cause| Error::Input(format!("cannot decompress {}: {cause}", name(path)));
+    let refuse = |cause| Error::Input(format!("cannot decompress {}: {cause}", input_name(path)));
     let mut decoder = decompressor(packed, &**packed).map_err(refuse)?.expect("it is compressed");
     let (mut spill, mut buffer) = (SpillFile::default(), vec![0; 1 << 20]);
     let damage = loop {
@@ -117,17 +111,17 @@ fn decompress(path: &Path, packed: &MappedFile) -> Result<(File, Option<String>)
 }
 
 fn open(path: &Path) -> Result<File> {
-    let unreadable = || Error::io(format!("cannot read {}", name(path)));
-    let refuse = |reason| Err(Error::Input(format!("{} {reason}", name(path))));
+    let refuse = |fault| Err(Error::in_input(path, fault));
+    let open_file = |file: &Path| open_regular(file).map_err(Error::reading(file));
     if path == STDIN {
-        return spool(io::stdin().lock(), unreadable());
+        return spool(io::stdin().lock(), path);
     }
     if path == DEFAULT_NAME && path.try_exists().is_ok_and(|exists| !exists) {
         return refuse("is not in this folder; name a capture with -i, or a pipe with `-i -`");
     }
-    let kind = fs::metadata(path).map_err(unreadable())?.file_type();
+    let kind = fs::metadata(path).map_err(Error::reading(path))?.file_type();
     if kind.is_fifo() {
-        spool(File::open(path).map_err(unreadable())?, unreadable())
+        spool(File::open(path).map_err(Error::reading(path))?, path)
     } else if !kind.is_dir() {
         open_file(path)
     } else if path.join(DATA).is_file() {
@@ -141,12 +135,8 @@ fn open(path: &Path) -> Result<File> {
     }
 }
 
-fn open_file(path: &Path) -> Result<File> {
-    open_regular(path).map_err(Error::io(format_args!("cannot read {}", path.display())))
-}
-
 pub(crate) fn map_file(path: &Path) -> Result<MappedFile> {
-    MappedFile::open(path).map_err(Error::io(format_args!("cannot read {}", path.display())))
+    MappedFile::open(path).map_err(Error::reading(path))
 }
 
 /// The folder of a capture, where `path` is that folder or the `data` file in it.
@@ -171,8 +161,8 @@ fn read_start(input: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// Copies a pipe to disk, because the maps that a trace needs can come after it.
-fn spool(mut pipe: impl Read, unreadable: impl FnOnce(io::Error) -> Error) -> Result<File> {
-    let start = read_start(&mut pipe).map_err(unreadable)?;
+fn spool(mut pipe: impl Read, path: &Path) -> Result<File> {
+    let start = read_start(&mut pipe).map_err(Error::reading(path))?;
     // Any other input will be refused, so it is not copied: it might never end.
     let limit = if holds_capture(&start) || is_compressed(&start) { u64::MAX } else { 0 };
     let mut spill = SpillFile::default();

@@ -142,11 +142,11 @@ impl PciDevices {
             write!(file, "{self}")?;
             Ok(file.persist(&path).map(drop)?)
         };
-        write().map_err(Error::io(format!("cannot write {}", path.display())))
+        write().map_err(Error::writing(&path))
     }
 
     /// The error names the line that is wrong.
-    pub fn parse(text: &str) -> std::result::Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let (mut host, mut devices) = ("", Vec::new());
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
         {

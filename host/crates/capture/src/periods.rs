@@ -20,9 +20,14 @@ pub(crate) struct ChunkPeriods {
 
 impl ChunkPeriods {
     pub fn add_start(&mut self, owner: BufferOwner, time: u64) {
-        let starts = self.starts.entry(owner).or_default();
-        // Only the records of one CPU are in order, and a thread moves between CPUs.
-        starts.insert(starts.partition_point(|&start| start <= time), time);
+        self.starts.entry(owner).or_default().push(time);
+    }
+
+    /// Call this after the last start. The file has only each CPU's records in order, and a thread
+    /// moves between CPUs.
+    pub fn sorted(mut self) -> Self {
+        self.starts.values_mut().for_each(|starts| starts.sort());
+        self
     }
 
     pub fn add_round(&mut self, time: u64) {

@@ -1,83 +1,25 @@
-//! Opens a perf.data, in one pass over its records that skips the trace bytes.
-
-use std::path::Path;
-use std::sync::Arc;
+//! Reads a perf.data in one pass over its records, which skips the trace bytes.
 
 use hwtrace_plugin_api::{AUX_OVERWRITE, Clock, NO_ID, NO_TIME};
 use rustc_hash::FxHashMap;
 
-use crate::archive::Archive;
 use crate::aux_records::AuxRecords;
 use crate::changes::SidebandBuilder;
-use crate::input::Unpacked;
 use crate::origin::RecordOrigin;
-use crate::pci::PciDevices;
 use crate::perf::layout::{TimeConv, TimeConvShort, record, sample};
-use crate::perf::{
-    Body, Ending, Malformed, MappedFile, PerfFile, Record, Records, SampleId, SampleRecord,
-};
+use crate::perf::{Body, Ending, Malformed, PerfFile, Record, Records, SampleId, SampleRecord};
 use crate::periods::ChunkPeriods;
 use crate::splitter::RingSplitter;
 use crate::store::TraceStore;
 use crate::trace::{AuxTrace, BufferOwner};
-use crate::{CaptureFile, Change, DATA, Error, KCORE_DIR, Result, Sideband, folder_of, input};
+use crate::{CaptureFile, Change, Result, Sideband};
 
-impl CaptureFile {
-    /// Opens a perf.data: a file, a FIFO, `-` for standard input, or a `--kcore` folder. It may be
-    /// in a tar file, and either may be compressed.
-    pub fn open(path: &Path) -> Result<Self> {
-        let Unpacked { bytes, archive, damage } = input::map_perf_data(path)?;
-        let perf = PerfFile::parse(bytes)
-            .map_err(|reason| Error::Input(format!("{} {reason}", input::name(path))))?;
-        let mut scan = RecordScan::new(&perf);
-        scan.add_all(perf.initial_records())?;
-        scan.add_all(perf.records())?;
-        let capture = scan.finish()?;
-        let mut capture = Self { path: path.into(), perf: Some(perf), ..capture };
-        capture.damage.splice(0..0, damage);
-        capture.sideband.kcore_dir = input::kcore_dir(path, archive.as_ref());
-        capture.sideband.folder = path.parent().map(Path::to_owned);
-        capture.read_pci_devices(archive.as_ref())?;
-        capture.sideband.archive = archive.map(Arc::new);
-        capture.other_files.extend(folder_of(path).map(|folder| folder.join(KCORE_DIR)));
-        let file = input::file_of(path).metadata().ok().filter(|file| file.is_file());
-        capture.sideband.modified = file.and_then(|file| file.modified().ok());
-        Ok(capture)
-    }
-
-    /// A list from another machine is left over from an earlier capture of the same name.
-    fn read_pci_devices(&mut self, archive: Option<&Archive>) -> Result<()> {
-        let file = archive.map_or_else(|| input::file_of(&self.path), |_| self.path.join(DATA));
-        let path = PciDevices::path_beside(&file);
-        let found = match archive {
-            Some(archive) => archive.map(&path),
-            None => {
-                self.other_files.push(path.clone());
-                path.is_file().then(|| MappedFile::open(&path))
-            }
-        };
-        let Some(text) = found else { return Ok(()) };
-        let name = path.display();
-        let devices = PciDevices::parse(&String::from_utf8_lossy(
-            &text.map_err(Error::io(format!("cannot read {name}")))?,
-        ));
-        let devices = devices.map_err(|fault| Error::Input(format!("{name}: {fault}")))?;
-        let (ours, theirs) = (&self.sideband.hostname, &devices.host);
-        if ours == theirs || ours.is_empty() || theirs.is_empty() {
-            self.pci_devices = devices;
-        } else {
-            self.notes.push(format!(
-                "{name} is not used: it is from {theirs}, and the capture is from {ours}"
-            ));
-        }
-        Ok(())
-    }
-
-    /// Whether `path` is for [`CaptureFile::open`] rather than an importer. A pipe is assumed to be,
-    /// since reading it would consume it.
-    pub fn is_perf_data(path: &Path) -> bool {
-        input::is_perf_data(path)
-    }
+/// The parts of a capture that come from its records.
+pub(crate) fn scan(perf: &PerfFile) -> Result<CaptureFile> {
+    let mut scan = RecordScan::new(perf);
+    scan.add_all(perf.initial_records())?;
+    scan.add_all(perf.records())?;
+    scan.finish()
 }
 
 struct RecordScan<'a> {
@@ -134,7 +76,7 @@ impl<'a> RecordScan<'a> {
                 Ok(record) => self.add(&record)?,
                 // The ending already explains why the last record is not whole.
                 Err(damage) if damage.is_cut_short() && self.ends_in_records() => {}
-                Err(damage) => self.count(damage),
+                Err(damage) => self.add_damage(damage),
             }
         }
         Ok(())
@@ -149,7 +91,7 @@ impl<'a> RecordScan<'a> {
             Ok((Body::Auxtrace(header), _)) => {
                 let (bytes, damage) = self.store.payload(record, self.is_compressed)?;
                 self.aux.add_buffer(header, bytes);
-                damage.into_iter().for_each(|damage| self.count(damage));
+                damage.into_iter().for_each(|damage| self.add_damage(damage));
             }
             Ok((body, sample_id)) => {
                 let mut origin = self.origin(sample_id);
@@ -160,7 +102,7 @@ impl<'a> RecordScan<'a> {
                 self.note_buffer_use(record, body, origin);
                 self.sideband.add(record, body, origin);
             }
-            Err(damage) => self.count(damage),
+            Err(damage) => self.add_damage(damage),
         }
         Ok(())
     }
@@ -211,13 +153,13 @@ impl<'a> RecordScan<'a> {
                     self.aux.add_sample(attr, origin, self.store.keep(record, trace)?);
                 }
                 Ok(_) => {}
-                Err(damage) => self.count(damage),
+                Err(damage) => self.add_damage(damage),
             }
         }
         Ok(())
     }
 
-    fn count(&mut self, damage: Malformed) {
+    fn add_damage(&mut self, damage: Malformed) {
         self.damaged.get_or_insert((damage, 0)).1 += 1;
     }
 
@@ -235,7 +177,7 @@ impl<'a> RecordScan<'a> {
         Ok(CaptureFile {
             has_overwritten_trace: self.snapshot_bytes > traces.iter().map(AuxTrace::size).sum(),
             traces,
-            periods: self.periods,
+            periods: self.periods.sorted(),
             sideband: Sideband { is_untimed, clock: self.clock, ..self.sideband.finish(self.perf) },
             damage,
             notes,

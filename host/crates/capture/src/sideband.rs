@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use hwtrace_plugin_api::{Clock, Mode};
+use hwtrace_plugin_api::{Clock, Mode, NO_ID};
 
 use crate::{Archive, BuildId, Inode};
 
@@ -116,6 +116,28 @@ pub struct Map {
     /// An `MMAP2` record has either this or a build ID.
     pub inode: Option<Inode>,
     pub kind: MapKind,
+}
+
+impl Map {
+    /// Code from the start of a file, in no thread or mode. It is the base for maps that have no record.
+    pub fn new(path: impl Into<PathBuf>, start: u64, len: u64) -> Self {
+        let (task, mode, kind) = (Task { pid: NO_ID, tid: NO_ID }, Mode::UNKNOWN, MapKind::Code);
+        Self {
+            task,
+            mode,
+            start,
+            len,
+            offset: 0,
+            path: path.into(),
+            build_id: None,
+            inode: None,
+            kind,
+        }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.len)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -174,7 +174,8 @@ impl<'a> RingSplitter<'a> {
         if next.position >= padding.position {
             return Ok(next.position);
         }
-        let mut seam = previous.end() - self.store.trailing_zeros(padding.bytes)?;
+        let zeros = self.store.read(padding.bytes)?.iter().rev().take_while(|&&it| it == 0).count();
+        let mut seam = previous.end() - zeros as u64;
         // A zero that both buffers have is trace, such as the top byte of a timestamp.
         let byte = |of: AuxtraceBuffer, position: u64| of.between(position, position + 1).bytes;
         while seam < previous.end()

@@ -91,20 +91,12 @@ impl<'a> TraceStore<'a> {
     }
 
     /// A copy of a short run of bytes.
-    pub fn read(&mut self, extent: StoredBytes) -> Result<Vec<u8>> {
-        let copies = self.map_for(extent)?;
+    pub fn read(&mut self, bytes: StoredBytes) -> Result<Vec<u8>> {
+        let copies = self.map_for(bytes)?;
         let file = copies.as_ref().unwrap_or(self.perf_data);
-        let bytes = extent.of(file).to_vec();
-        file.release(extent.of(file));
-        Ok(bytes)
-    }
-
-    pub fn trailing_zeros(&mut self, extent: StoredBytes) -> Result<u64> {
-        let copies = self.map_for(extent)?;
-        let file = copies.as_ref().unwrap_or(self.perf_data);
-        let zeros = extent.of(file).iter().rev().take_while(|&&byte| byte == 0).count();
-        file.release(extent.of(file));
-        Ok(zeros as u64)
+        let copy = bytes.of(file).to_vec();
+        file.release(bytes.of(file));
+        Ok(copy)
     }
 
     /// The files that the capture must keep mapped besides the perf.data.
@@ -112,9 +104,9 @@ impl<'a> TraceStore<'a> {
         (self.copies.position() > 0).then(|| self.copies.map()).into_iter().collect()
     }
 
-    /// The map that holds `extent`, unless that is the perf.data's.
-    fn map_for(&mut self, extent: StoredBytes) -> Result<Option<MappedFile>> {
-        (extent.source == COPIES).then(|| self.copies.map()).transpose()
+    /// The map that holds `bytes`, unless that is the perf.data's.
+    fn map_for(&mut self, bytes: StoredBytes) -> Result<Option<MappedFile>> {
+        (bytes.source == COPIES).then(|| self.copies.map()).transpose()
     }
 
     fn copied_since(&self, start: usize, file_offset: u64) -> StoredBytes {

@@ -30,6 +30,17 @@ fn a_chunk_has_its_records_time_flags_and_place() {
 }
 
 #[test]
+fn a_chunk_of_a_thread_begins_at_its_first_start_on_any_cpu() {
+    let capture = sound(header(), |perf| {
+        // perf saves each CPU's records in turn, so the later start comes first.
+        perf.thread(7, 7).cpu(0).time(30).itrace_start();
+        perf.cpu(1).time(20).itrace_start().time(40).aux(0, 8, 0);
+        perf.auxtrace(Auxtrace { tid: 7, cpu: ANY, ..at(0) }, b"12345678");
+    });
+    assert_eq!(capture.periods(&capture.traces[0]), [20..=40]);
+}
+
+#[test]
 fn an_empty_record_passes_its_loss_to_the_chunk_before() {
     let capture = sound(header(), |perf| _ = perf.trace(b"12345678", 0).aux(8, 0, TRUNCATED));
     assert_eq!(chunks(&capture)[0].flags, TRUNCATED);

@@ -34,7 +34,6 @@ fn a_file_and_a_pipe_say_the_same() {
         let features = perf.features();
         assert_eq!((&*features.hostname, &*features.os_release), ("emulated", "6.12.0"));
         assert_eq!((&*features.arch, features.cpus_online), ("aarch64", Some(4)));
-        assert_eq!(features.numa_nodes[1].cpus, "2-3");
         let events: Vec<_> = perf.attrs().iter().map(|attr| (&*attr.name, &*attr.ids)).collect();
         assert_eq!(events, [("vendor_0//", &[1][..]), ("dummy:u", &[2])]);
     }
@@ -72,7 +71,7 @@ fn perfs_messages_in_a_redirected_pipe_are_no_damage() {
 fn a_fifo_is_recognised_without_being_read() {
     let case = Case::new();
     assert!(Command::new("mkfifo").arg(case.data()).status().unwrap().success());
-    assert!(CaptureFile::is_perf_data(&case.data()));
+    assert!(is_perf_data(&case.data()));
     thread::scope(|scope| {
         scope.spawn(|| fs::write(case.data(), file(header().pipe(), usual_records)).unwrap());
         assert_usual(&CaptureFile::open(&case.data()).unwrap());
@@ -85,7 +84,7 @@ fn a_kcore_folder_opens_by_its_name_or_its_datas() {
     let data = case.write("recording/data", file(header(), usual_records));
     case.write("recording/kcore_dir/kallsyms", "");
     for path in [case.path("recording"), data] {
-        assert!(CaptureFile::is_perf_data(&path));
+        assert!(is_perf_data(&path));
         let capture = CaptureFile::open(&path).unwrap();
         assert_usual(&capture);
         assert_eq!(capture.sideband.kcore_dir, Some(case.path("recording/kcore_dir")));
@@ -105,7 +104,7 @@ fn one_zstd_stream_runs_through_records_of_either_kind() {
             perf.auxtrace(at(0), b"kept");
         });
         assert_eq!(texts(&capture), ["kept"]);
-        assert_eq!(capture.perf().unwrap().record_counts()[&record::COMM], u64::from(COUNT));
+        assert_eq!(record_counts(capture.perf().unwrap())[&record::COMM], u64::from(COUNT));
         let last = &capture.sideband.changes.last().unwrap().change;
         assert!(matches!(last, Change::Comm { name, .. } if name == "thread 9999"), "{last:?}");
     }
@@ -164,7 +163,7 @@ fn other_files_are_refused_in_one_line() {
 
     let case = Case::new();
     let text = case.write("folder/notes", "text");
-    assert!(!CaptureFile::is_perf_data(&text) && !CaptureFile::is_perf_data(&case.path("folder")));
+    assert!(!is_perf_data(&text) && !is_perf_data(&case.path("folder")));
     let error = CaptureFile::open(&case.path("folder")).unwrap_err().to_string();
     assert!(error.contains("is a folder with no `data` file"), "{error}");
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use hwtrace_capture::Change;
-use hwtrace_capture::perf::{PerfFile, layout, record_name};
+use hwtrace_capture::perf::{layout, record_name};
 use hwtrace_tests::{corpus, tool};
 
 use super::*;
@@ -51,7 +51,7 @@ fn every_container_opens_whole_with_perfs_total() {
         let perf = capture.perf().unwrap();
         assert!(!sample_addresses(perf).is_empty(), "{path:?}");
         if let Some(total) = total {
-            assert_eq!(perf.record_counts().values().sum::<u64>(), total, "{path:?}");
+            assert_eq!(record_counts(perf).values().sum::<u64>(), total, "{path:?}");
         }
     }
 }
@@ -76,8 +76,7 @@ fn counts_and_samples_are_perfs() {
         let counts = lines.map_while(|line| line.split_once(" events:")).map(|(name, rest)| {
             (name.trim(), rest.split_whitespace().next().unwrap().parse().unwrap())
         });
-        let ours =
-            perf.record_counts().into_iter().map(|(kind, n)| (record_name(kind).unwrap(), n));
+        let ours = record_counts(perf).into_iter().map(|(kind, n)| (record_name(kind).unwrap(), n));
         assert_eq!(BTreeSet::from_iter(ours), BTreeSet::from_iter(counts), "{path:?}");
 
         // perf cannot step over the trace in a pipe, and would add samples made from it.

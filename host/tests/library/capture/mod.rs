@@ -9,9 +9,11 @@ mod import;
 mod pmus;
 mod records;
 
+use std::collections::BTreeMap;
 use std::fs;
 
-use hwtrace_capture::{CaptureFile, Result};
+use hwtrace_capture::perf::PerfFile;
+use hwtrace_capture::{CaptureFile, Result, is_perf_data};
 use hwtrace_plugin_api::Chunk;
 use hwtrace_tests::Case;
 use hwtrace_tests::bytes::Fields;
@@ -59,6 +61,14 @@ fn chunks(capture: &CaptureFile) -> Vec<Chunk<'_>> {
 /// The bytes of each chunk, which the tests write as text.
 fn texts(capture: &CaptureFile) -> Vec<String> {
     chunks(capture).iter().map(|chunk| String::from_utf8_lossy(&chunk.data).into()).collect()
+}
+
+fn record_counts(perf: &PerfFile) -> BTreeMap<u32, u64> {
+    let (mut records, mut counts) = (perf.records(), BTreeMap::new());
+    while let Some(record) = records.next_record() {
+        *counts.entry(record.unwrap().kind).or_default() += 1;
+    }
+    counts
 }
 
 /// A position in the ring of CPU 0.

@@ -25,18 +25,7 @@ fn task(pid: u32) -> Task {
 }
 
 fn map(pid: u32, start: u64, len: u64, path: impl AsRef<Path>) -> Map {
-    let (path, kind) = (path.as_ref().into(), MapKind::Code);
-    Map {
-        task: task(pid),
-        mode: Mode::USER,
-        start,
-        len,
-        offset: 0,
-        path,
-        build_id: None,
-        inode: None,
-        kind,
-    }
+    Map { task: task(pid), mode: Mode::USER, ..Map::new(path.as_ref(), start, len) }
 }
 
 fn comm(task: Task, name: &str, exec: bool) -> Change {

@@ -77,20 +77,12 @@ pub fn is_counts_file(path: &Path) -> bool {
 /// later.
 pub fn read(path: &Path, code: &CodePaths, binaries: &BinaryCache) -> Result<Counts> {
     let refuse = |fault| Error::Input(format!("cannot use {}: {fault}", path.display()));
-    let unreadable = Error::io(format!("cannot read {}", path.display()));
-    let mut counts = parse(&std::fs::read(path).map_err(unreadable)?).map_err(refuse)?;
+    let mut counts = parse(&std::fs::read(path).map_err(Error::reading(path))?).map_err(refuse)?;
     let paths = binaries.finder(code);
     for build in counts.builds.values_mut() {
         let (role, build_id) = (build.role, build.identity.build_id());
-        let wanted = |path: &PathBuf| BinarySpec {
-            role,
-            path: path.clone(),
-            build_id,
-            architecture: None,
-            kernel: None,
-            recorded: None,
-            paths: paths.clone(),
-        };
+        let wanted =
+            |path: &PathBuf| BinarySpec { build_id, ..BinarySpec::new(role, path, paths.clone()) };
         let files = Vec::from_iter(build.paths.iter().map(|path| binaries.binary(wanted(path))));
         files.iter().for_each(|file| build.add_file(file));
     }

@@ -23,19 +23,9 @@ pub struct Features {
     pub cmdline: Vec<String>,
     /// PMU names by [`Attr::pmu_type`](super::Attr::pmu_type).
     pub pmu_mappings: BTreeMap<u32, String>,
-    pub numa_nodes: Vec<NumaNode>,
     pub memory_topology: MemoryTopology,
     /// In the order of the attrs.
     pub(super) event_names: Vec<String>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct NumaNode {
-    pub node: u32,
-    pub mem_total_kib: u64,
-    pub mem_free_kib: u64,
-    /// A list such as `0-3,8`.
-    pub cpus: String,
 }
 
 /// Which NUMA node each block of physical memory belongs to.
@@ -99,10 +89,6 @@ impl Features {
                     Ok((entry.u32("pmu_mappings.type")?, entry.string("pmu_mappings.name")?))
                 })?);
             }
-            feature::NUMA_TOPOLOGY => {
-                let count = section.u32("numa_topology.nr")?;
-                self.numa_nodes = section.list(count, numa_node)?;
-            }
             feature::MEM_TOPOLOGY => self.memory_topology = MemoryTopology::parse(&mut section)?,
             feature::BUILD_ID => {
                 BuildIdEntry::table(section).try_for_each(|entry| entry.map(drop))?
@@ -122,15 +108,6 @@ fn event_names(section: &mut ByteCursor<'_>) -> ReadResult<Vec<String>> {
         let name = event.string("event_desc.name")?;
         event.array::<U64>(ids.into(), "event_desc.ids")?;
         Ok(name)
-    })
-}
-
-fn numa_node(entry: &mut ByteCursor<'_>) -> ReadResult<NumaNode> {
-    Ok(NumaNode {
-        node: entry.u32("numa_topology.node")?,
-        mem_total_kib: entry.u64("numa_topology.mem_total")?,
-        mem_free_kib: entry.u64("numa_topology.mem_free")?,
-        cpus: entry.string("numa_topology.cpus")?,
     })
 }
 

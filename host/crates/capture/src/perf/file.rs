@@ -1,7 +1,5 @@
 //! A whole perf.data file: its header, events and feature sections.
 
-use std::collections::BTreeMap;
-
 use zerocopy::FromBytes;
 
 use super::cursor::{ByteCursor, Malformed};
@@ -26,7 +24,7 @@ pub enum Unreadable {
     )]
     NotPerfData,
     #[error("has a damaged header: {0}; copy or record it again")]
-    PerfHeader(#[from] Malformed),
+    DamagedHeader(#[from] Malformed),
 }
 
 impl PerfFile {
@@ -58,7 +56,7 @@ impl PerfFile {
         self.header.is_pipe
     }
 
-    pub fn ending(&self) -> Ending {
+    pub(crate) fn ending(&self) -> Ending {
         self.header.ending
     }
 
@@ -109,17 +107,5 @@ impl PerfFile {
     pub(crate) fn is_simpleperf_of_threads(&self) -> bool {
         let settings = self.feature_section(feature::SIMPLEPERF_META_INFO).unwrap_or_default();
         memchr::memmem::find(settings, b"system_wide_collection\0false\0").is_some()
-    }
-
-    /// Reads every record, to count them by kind.
-    pub fn record_counts(&self) -> BTreeMap<u32, u64> {
-        let mut counts = BTreeMap::new();
-        let mut records = self.records();
-        while let Some(record) = records.next_record() {
-            if let Ok(record) = record {
-                *counts.entry(record.kind).or_default() += 1;
-            }
-        }
-        counts
     }
 }

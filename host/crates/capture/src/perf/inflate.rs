@@ -109,10 +109,8 @@ impl<'a> Inflater<'a> {
     /// Decompresses until a whole record is ready, or else the input is used up.
     pub fn has_record(&mut self) -> ReadResult<bool> {
         loop {
-            match Record::read(&mut ByteCursor::new(
-                &self.buffer[self.start..self.end],
-                self.offset,
-            )) {
+            let mut ready = ByteCursor::new(&self.buffer[self.start..self.end], self.offset);
+            match Record::read(&mut ready) {
                 Ok(_) => return Ok(true),
                 Err(error) if !error.is_cut_short() => return Err(error),
                 Err(_) => {}

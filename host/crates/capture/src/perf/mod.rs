@@ -20,13 +20,13 @@ mod sample;
 pub use attr::{Attr, Attrs};
 pub use body::Body;
 pub use cursor::Malformed;
-pub use features::{BuildIdEntry, Features, MemoryNode, MemoryTopology, NumaNode};
+pub use features::{BuildIdEntry, Features, MemoryNode, MemoryTopology};
 pub use file::{PerfFile, Unreadable};
-pub use header::Ending;
 pub use inflate::DecompressionBudget;
 pub use mapped_file::{MappedFile, open_regular};
 pub use record::{Record, record_name};
 pub use records::Records;
 pub use sample::{BranchStack, Registers, SampleId, SampleRecord};
 
+pub(crate) use header::Ending;
 pub(crate) use inflate::PayloadInflater;

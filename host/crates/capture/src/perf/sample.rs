@@ -115,11 +115,8 @@ impl SampleId {
 impl<'a> Record<'a> {
     /// The fields of a `SAMPLE` record.
     pub fn sample(&self, attrs: &Attrs) -> ReadResult<SampleRecord<'a>> {
-        let attr = attrs.get(attrs.index_of(self));
-        SampleRecord::parse(
-            self.body(),
-            attr.ok_or(Malformed::impossible("sample.id", self.offset))?,
-        )
+        let unknown = Malformed::impossible("sample.id", self.offset);
+        SampleRecord::parse(self.body(), attrs.get(attrs.index_of(self)).ok_or(unknown)?)
     }
 }
 

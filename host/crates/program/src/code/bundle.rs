@@ -2,14 +2,13 @@
 //! machine.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use hwtrace_capture::text::grouped;
 use hwtrace_capture::{Error, KCORE_DIR, Result, Sideband};
 use object::Object;
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, is_absent};
 use super::paths::{
     self, BUILD_IDS, KALLSYMS, SYMFS, beneath, build_id_path, installed_debug_file,
 };
@@ -25,16 +24,6 @@ struct ArchivedFile {
     /// What the archive's listing calls it.
     name: String,
     bytes: Bytes,
-}
-
-impl ArchivedFile {
-    fn new(path: &Path, bytes: Bytes) -> Self {
-        Self { name: path.display().to_string(), bytes }
-    }
-
-    fn debug(image: &ObjectFile) -> Self {
-        Self::new(image.path(), image.bytes.clone())
-    }
 }
 
 impl Bundle {
@@ -59,16 +48,9 @@ impl Bundle {
         for name in ["kcore", "kallsyms", "modules"] {
             let path = kcore_dir.join(name);
             match paths.map(&path) {
-                Ok(bytes) => {
-                    _ = self
-                        .0
-                        .insert(Path::new(KCORE_DIR).join(name), ArchivedFile::new(&path, bytes))
-                }
-                Err(cause)
-                    if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-                Err(cause) => {
-                    return Err(Error::io(format!("cannot read {}", path.display()))(cause));
-                }
+                Ok(bytes) => self.add(Path::new(KCORE_DIR).join(name), &path, bytes),
+                Err(cause) if is_absent(&cause) => {}
+                Err(cause) => return Err(Error::reading(&path)(cause)),
             }
         }
         Ok(())
@@ -81,14 +63,12 @@ impl Bundle {
     /// Adds the `/proc/modules` that goes with kallsyms. It has the addresses of modules that were
     /// loaded late.
     pub(crate) fn add_modules(&mut self, list: &ModuleList) {
-        if !list.is_empty() {
-            let file = || {
-                ArchivedFile::new(
-                    "the list of modules".as_ref(),
-                    list.to_text().into_bytes().into(),
-                )
-            };
-            self.0.entry("modules".into()).or_insert_with(file);
+        if !list.is_empty() && !self.0.contains_key(Path::new("modules")) {
+            self.add(
+                "modules".into(),
+                "the list of modules".as_ref(),
+                list.to_text().into_bytes().into(),
+            );
         }
     }
 
@@ -97,47 +77,50 @@ impl Bundle {
     }
 
     pub(crate) fn add_jitdump(&mut self, recorded: &Path, dump: &JitDump) {
-        let file = || ArchivedFile::new(recorded, dump.bytes.clone());
-        self.0.entry(in_symfs(recorded)).or_insert_with(file);
+        self.add(in_symfs(recorded), recorded, dump.bytes.clone());
     }
 
     fn add_list(&mut self, name: &Path, place: PathBuf, list: &SymbolList) {
-        if !self.0.contains_key(&place) {
-            self.0.extend(
-                list.symbol_lines().map(|lines| (place, ArchivedFile::new(name, lines.into()))),
-            );
+        if !self.0.contains_key(&place)
+            && let Some(lines) = list.symbol_lines()
+        {
+            self.add(place, name, lines.into());
         }
     }
 
-    /// Adds the `image` that was found for `wanted`, and the files with its debug information.
-    pub(super) fn add_image(&mut self, wanted: &BinarySpec, image: &Image) {
+    /// The first file that is put in a `place` stays there.
+    fn add(&mut self, place: PathBuf, name: &Path, bytes: Bytes) {
+        self.0
+            .entry(place)
+            .or_insert_with(|| ArchivedFile { name: name.display().to_string(), bytes });
+    }
+
+    /// Adds the `image` that was found for `spec`, and the files with its debug information.
+    pub(super) fn add_image(&mut self, spec: &BinarySpec, image: &Image) {
         let cached = |id, name| Path::new(BUILD_IDS).join(build_id_path(id)).join(name);
-        let place = match (wanted.build_ids().find(|&id| image.build_id() == Some(id)), wanted.role)
-        {
-            (Some(id), _) => cached(id, wanted.role.name_in_cache()),
+        let place = match (spec.build_ids().find(|&id| image.build_id() == Some(id)), spec.role) {
+            (Some(id), _) => cached(id, spec.role.name_in_cache()),
             (None, BinaryRole::Kernel) => in_symfs("vmlinux".as_ref()),
-            (None, _) => in_symfs(wanted.file()),
+            (None, _) => in_symfs(spec.file()),
         };
         if self.0.contains_key(&place) {
             return;
         }
         // A map may give only an offset in an APK, and then it takes the APK to tell the library.
-        let packaged = apk::split(wanted.file()).zip(apk::split(image.path()));
-        match packaged.filter(|_| wanted.build_id.is_none()) {
+        let packaged = apk::split(spec.file()).zip(apk::split(image.path()));
+        match packaged.filter(|_| spec.build_id.is_none()) {
             Some(((recorded, _), (found, _))) => {
-                let package = |bytes| (in_symfs(recorded), ArchivedFile::new(recorded, bytes));
-                self.0.extend(wanted.paths.map(found).map(package));
+                if let Ok(package) = spec.paths.map(found) {
+                    self.add(in_symfs(recorded), recorded, package);
+                }
             }
-            None => {
-                _ = self
-                    .0
-                    .insert(place.clone(), ArchivedFile::new(&wanted.path, image.bytes.clone()))
-            }
+            None => self.add(place.clone(), &spec.path, image.bytes.clone()),
         }
         if let Some(debug) = image.debug_file() {
             let linked = || Some(place.with_file_name(".debug").join(image.debug_link()?.0));
-            let place = image.build_id().map(|id| cached(id, "debug")).or_else(linked);
-            self.0.extend(place.map(|place| (place, ArchivedFile::debug(debug))));
+            if let Some(place) = image.build_id().map(|id| cached(id, "debug")).or_else(linked) {
+                self.add(place, debug.path(), debug.bytes.clone());
+            }
         }
         let sources = [&**image].into_iter().chain(image.debug_file());
         // Split DWARF always has this section, and reading DWARF to look for it would take long.
@@ -146,11 +129,16 @@ impl Bundle {
         };
         let info = sources.clone().any(may_be_split).then(|| image.debug_info()).flatten();
         for (recorded, bytes) in info.into_iter().flat_map(|info| info.open_split_files().used()) {
-            self.0.insert(in_symfs(recorded), ArchivedFile::new(recorded, bytes.clone()));
+            self.add(in_symfs(recorded), recorded, bytes.clone());
         }
-        for supplement in sources.filter_map(|source| wanted.find_supplement(source)) {
-            let place = supplement.build_id().map(|id| in_symfs(&installed_debug_file(id)));
-            self.0.extend(place.map(|place| (place, ArchivedFile::debug(&supplement))));
+        for supplement in sources.filter_map(|source| spec.find_supplement(source)) {
+            if let Some(id) = supplement.build_id() {
+                self.add(
+                    in_symfs(&installed_debug_file(id)),
+                    supplement.path(),
+                    supplement.bytes.clone(),
+                );
+            }
         }
     }
 }

@@ -55,6 +55,11 @@ impl Bytes {
     }
 }
 
+/// Whether `error` says that there is no such file, rather than that it cannot be read.
+pub(crate) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
 struct SharedSlice(Bytes, Range<usize>);
 
 impl Deref for SharedSlice {

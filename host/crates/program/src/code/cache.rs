@@ -43,30 +43,20 @@ impl BinaryCache {
 
     /// Opens the ELF file at `path` on this machine. `paths` serve to find its debug file.
     pub fn open(&self, path: &Path, paths: &CodePaths) -> Result<Arc<Image>, Missing> {
-        let binary = self.binary(BinarySpec {
-            role: BinaryRole::LocalElf,
-            path: path.into(),
-            build_id: None,
-            architecture: None,
-            kernel: None,
-            recorded: None,
-            paths: self.finder(paths),
-        });
-        binary.found().clone()
+        self.binary(BinarySpec::new(BinaryRole::LocalElf, path, self.finder(paths))).found().clone()
     }
 
-    /// The one `Binary` for `wanted`. Its file is not searched for yet.
-    pub fn binary(&self, wanted: BinarySpec) -> Arc<Binary> {
+    /// The one `Binary` for `spec`. Its file is not searched for yet.
+    pub fn binary(&self, spec: BinarySpec) -> Arc<Binary> {
         let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
-        let new =
-            |wanted: &BinarySpec| Binary { wanted: wanted.clone(), found: OnceLock::new() }.into();
-        binaries.entry(wanted).or_insert_with_key(new).clone()
+        let new = |spec: &BinarySpec| Binary { spec: spec.clone(), found: OnceLock::new() }.into();
+        binaries.entry(spec).or_insert_with_key(new).clone()
     }
 }
 
 /// An image that is searched for on first use.
 pub struct Binary {
-    wanted: BinarySpec,
+    spec: BinarySpec,
     found: OnceLock<Result<Arc<Image>, Missing>>,
 }
 
@@ -76,12 +66,12 @@ impl Binary {
     }
 
     pub fn role(&self) -> BinaryRole {
-        self.wanted.role
+        self.spec.role
     }
 
     pub(crate) fn add_to(&self, bundle: &mut Bundle) {
         if let Ok(image) = self.image() {
-            bundle.add_image(&self.wanted, image);
+            bundle.add_image(&self.spec, image);
         }
     }
 
@@ -93,14 +83,12 @@ impl Binary {
     pub fn searched_places(&self) -> Vec<PathBuf> {
         let Some(found) = self.found.get() else { return Vec::new() };
         let for_debugging = found.iter().flat_map(|image| image.searched_places());
-        self.wanted.searched_places().into_iter().chain(for_debugging).collect()
+        self.spec.searched_places().into_iter().chain(for_debugging).collect()
     }
 
     /// A copy with no image, for a file that has turned out not to be the traced build.
     pub(crate) fn rejected(&self, reason: &str) -> Arc<Self> {
-        self.with(|image| {
-            Err(MissingCause::Unusable { path: image.path().into(), reason: reason.into() })
-        })
+        self.changed(|image| Err(MissingCause::unusable(image.path(), reason)))
     }
 
     /// Whether it is a vdso taken from vmlinux, which lacks the patches that the kernel makes at
@@ -111,32 +99,31 @@ impl Binary {
 
     /// A copy with one instruction replaced, at an offset in its file.
     pub(crate) fn patched(&self, offset: u64, word: u32) -> Arc<Self> {
-        self.with(|image| {
+        self.changed(|image| {
             let (path, mut file) = (image.path(), image.bytes().to_vec());
             if let Some(old) = a64::word_mut(&mut file, offset) {
                 *old = word.to_le_bytes();
             }
-            ObjectFile::parse(path, file.into(), self.wanted.has_erratum_843419()).map_err(
-                |error| MissingCause::Unusable { path: path.into(), reason: error.to_string() },
-            )
+            ObjectFile::parse(path, file.into(), self.spec.has_erratum_843419())
+                .map_err(|error| MissingCause::unusable(path, error))
         })
     }
 
-    fn with(&self, change: impl FnOnce(&Image) -> Result<ObjectFile, MissingCause>) -> Arc<Self> {
-        let missing =
-            |cause| Missing { cause, wanted: self.wanted.build_id, fix: self.wanted.fix() };
+    fn changed(
+        &self,
+        change: impl FnOnce(&Image) -> Result<ObjectFile, MissingCause>,
+    ) -> Arc<Self> {
+        let missing = |cause| Missing { cause, wanted: self.spec.build_id, fix: self.spec.fix() };
         let found = self.image().map_err(Missing::clone).and_then(|it| change(it).map_err(missing));
-        Arc::new(Self {
-            wanted: self.wanted.clone(),
-            found: found.map(|file| self.image_of(file)).into(),
-        })
+        let found = found.map(|file| self.image_of(file)).into();
+        Arc::new(Self { spec: self.spec.clone(), found })
     }
 
     fn found(&self) -> &Result<Arc<Image>, Missing> {
-        self.found.get_or_init(|| self.wanted.find().map(|file| self.image_of(file)))
+        self.found.get_or_init(|| self.spec.find().map(|file| self.image_of(file)))
     }
 
     fn image_of(&self, file: ObjectFile) -> Arc<Image> {
-        Arc::new(Image::new(file, self.wanted.clone()))
+        Arc::new(Image::new(file, self.spec.clone()))
     }
 }

@@ -17,7 +17,7 @@ use super::{BinaryRole, BinarySpec, Imports, ObjectFile, SourceFrame, Symbol, el
 pub struct Image {
     file: ObjectFile,
     /// What the file was found for, which says where its debug file may be.
-    pub(super) wanted: BinarySpec,
+    pub(super) spec: BinarySpec,
     debug_file: OnceLock<Option<ObjectFile>>,
     symbols: OnceLock<SymbolTable>,
     unnamed: OnceLock<UnnamedFunctions>,
@@ -26,14 +26,14 @@ pub struct Image {
 }
 
 impl Image {
-    pub(super) fn new(file: ObjectFile, wanted: BinarySpec) -> Self {
+    pub(super) fn new(file: ObjectFile, spec: BinarySpec) -> Self {
         let (debug_file, symbols, unnamed, is_stripped, debug_info) = Default::default();
-        Self { file, wanted, debug_file, symbols, unnamed, is_stripped, debug_info }
+        Self { file, spec, debug_file, symbols, unnamed, is_stripped, debug_info }
     }
 
     /// The separate file with its symbols and debug information, if there is one.
     pub(super) fn debug_file(&self) -> Option<&ObjectFile> {
-        let find = || Some(self.wanted.find_debug_file(self)?.placed_as(self));
+        let find = || Some(self.spec.find_debug_file(self)?.placed_as(self));
         self.debug_file.get_or_init(find).as_ref()
     }
 
@@ -51,7 +51,7 @@ impl Image {
 
     /// The unnamed functions, if `address` may be in one. The kernel's have names in kallsyms.
     fn unnamed_near(&self, address: u64) -> Option<&UnnamedFunctions> {
-        let is_kernel = matches!(self.wanted.role, BinaryRole::Kernel | BinaryRole::Module);
+        let is_kernel = matches!(self.spec.role, BinaryRole::Kernel | BinaryRole::Module);
         self.segment_at(address).filter(|segment| segment.executable && !is_kernel)?;
         Some(
             self.unnamed.get_or_init(|| UnnamedFunctions::new(self, self.symbol_table().extents())),
@@ -95,14 +95,14 @@ impl Image {
 
     /// Where its debug information was looked for, if anything has needed that.
     pub(super) fn searched_places(&self) -> Vec<PathBuf> {
-        let wanted = &self.wanted;
+        let spec = &self.spec;
         let mut places =
-            self.debug_file.get().map(|_| wanted.debug_file_places(self)).unwrap_or_default();
+            self.debug_file.get().map(|_| spec.debug_file_places(self)).unwrap_or_default();
         // These two may have been found by build ID, in none of the usual places.
         places.extend(self.files_so_far().map(|file| file.path().to_owned()));
         places.extend(self.split_files_so_far().into_iter().flat_map(SplitFiles::searched_places));
         if self.debug_info.get().is_some() {
-            let supplements = self.files_so_far().filter_map(|it| wanted.supplement_places(it));
+            let supplements = self.files_so_far().filter_map(|it| spec.supplement_places(it));
             places.extend(supplements.flat_map(|(_, places)| places));
         }
         places
@@ -128,8 +128,8 @@ impl Image {
             let source = Some(&self.file)
                 .filter(has_dwarf)
                 .or_else(|| self.debug_file().filter(has_dwarf))?;
-            let split = SplitFiles::new(&self.wanted, [self.path(), source.path()]);
-            DebugInfo::read(self, source, self.wanted.find_supplement(source).as_ref(), split)
+            let split = SplitFiles::new(&self.spec, [self.path(), source.path()]);
+            DebugInfo::read(self, source, self.spec.find_supplement(source).as_ref(), split)
         };
         self.debug_info.get_or_init(read).as_ref()
     }

@@ -1,7 +1,7 @@
 //! Why there is no code for a mapping, and what to do about it.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hwtrace_capture::BuildId;
 use object::Architecture;
@@ -38,6 +38,12 @@ pub enum MissingCause {
         path: PathBuf,
         reason: String,
     },
+}
+
+impl MissingCause {
+    pub(super) fn unusable(path: &Path, reason: impl ToString) -> Self {
+        Self::Unusable { path: path.into(), reason: reason.to_string() }
+    }
 }
 
 impl fmt::Display for Missing {

@@ -71,6 +71,7 @@ pub use spec::{BinaryRole, BinarySpec};
 pub use symbols::{Symbol, SymbolKind};
 
 pub(crate) use apk::{ApkEntry, is_apk};
+pub(crate) use bytes::is_absent;
 pub(crate) use dwarf::DwarfReader;
 pub(crate) use file_checks::FileChecks;
 pub(crate) use jitdump::JitDump;

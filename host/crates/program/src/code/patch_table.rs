@@ -1,6 +1,6 @@
 //! Reads the tables in which a kernel or module lists the places that it patches.
 
-use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationTarget, SymbolSection};
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationTarget};
 use rustc_hash::FxHashMap;
 
 use super::Image;
@@ -68,10 +68,8 @@ impl<'f> PatchTable<'f> {
         let (base, distance) = if image.kind() == ObjectKind::Relocatable {
             let &(index, addend) = self.relocations.get(&offset)?;
             let symbol = self.file.symbol_by_index(index).ok()?;
-            let SymbolSection::Section(section) = symbol.section() else {
-                return Some(PatchTarget::Symbol(index.0, addend));
-            };
-            let Some(start) = image.section_address(section) else {
+            let Some(start) = symbol.section_index().and_then(|it| image.section_address(it))
+            else {
                 return Some(PatchTarget::Symbol(index.0, addend));
             };
             (start.wrapping_add(symbol.address()), addend)

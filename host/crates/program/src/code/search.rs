@@ -1,11 +1,11 @@
 //! Tries each candidate for a binary, and checks that a file is the one that was traced.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::PathBuf;
 
 use object::{Architecture, ObjectKind};
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, is_absent};
 use super::{BinaryRole, BinarySpec, Missing, MissingCause, ObjectFile, vdso};
 use crate::isa::runs_on;
 
@@ -13,11 +13,8 @@ impl BinarySpec {
     /// The first candidate that is the wanted binary. If none is, the error says what is wrong with
     /// the first that exists.
     pub(super) fn find(&self) -> Result<ObjectFile, Missing> {
-        let mut cause = if self.role == BinaryRole::Anonymous {
-            MissingCause::NoFile
-        } else {
-            MissingCause::NotFound
-        };
+        let is_anonymous = self.role == BinaryRole::Anonymous;
+        let mut cause = if is_anonymous { MissingCause::NoFile } else { MissingCause::NotFound };
         let files = self.candidates().into_iter().map(|path| self.open(path));
         let in_kernel = std::iter::once_with(|| self.vdso_from_kernel()).flatten();
         let by_id = self.candidates_by_id().map(|path| self.open(path));
@@ -62,12 +59,8 @@ impl BinarySpec {
         });
         let image = match opened {
             Ok(image) => image,
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                return Err(MissingCause::NotFound);
-            }
-            Err(error) => return Err(MissingCause::Unusable { path, reason: error.to_string() }),
+            Err(error) if is_absent(&error) => return Err(MissingCause::NotFound),
+            Err(error) => return Err(MissingCause::unusable(&path, error)),
         };
         if self.role == BinaryRole::LocalRaw {
             Ok(image)
@@ -78,14 +71,11 @@ impl BinarySpec {
         } else if let Some(found) = self.other_release_of(&image) {
             Err(MissingCause::OtherRelease { path, found })
         } else if self.role != BinaryRole::LocalElf && image.lacks_code() {
-            Err(MissingCause::Unusable { path, reason: "it holds only debug information".into() })
+            Err(MissingCause::unusable(&path, "it holds only debug information"))
         } else if let Some(reason) = self.mismatch(&image) {
-            Err(MissingCause::Unusable { path, reason: reason.into() })
+            Err(MissingCause::unusable(&path, reason))
         } else if self.role == BinaryRole::Module && !is_linkable(&image) {
-            Err(MissingCause::Unusable {
-                path,
-                reason: "it is not an AArch64 kernel module".into(),
-            })
+            Err(MissingCause::unusable(&path, "it is not an AArch64 kernel module"))
         } else {
             Ok(image)
         }
@@ -104,7 +94,7 @@ impl BinarySpec {
     fn mismatch(&self, image: &ObjectFile) -> Option<&'static str> {
         // A user who passes `--symfs /` accepts a file that was merely touched or reinstalled.
         let is_at_recorded_path = self.paths.symfs.is_none() && image.path() == self.file();
-        self.recorded.as_ref()?.mismatch(image, is_at_recorded_path)
+        self.checks.as_ref()?.mismatch(image, is_at_recorded_path)
     }
 
     /// Without a build ID, only its banner tells one vmlinux from another.

@@ -63,7 +63,7 @@ impl SourcePaths {
             source.note.get_or_insert_with(|| format!("{path} {fault}"));
         }
         let download = |(image, _): (&Image, _)| {
-            let (paths, file) = (&image.wanted.paths, Artifact::Source(&compiled.path));
+            let (paths, file) = (&image.spec.paths, Artifact::Source(&compiled.path));
             let id = image.build_id().filter(|_| compiled.path.is_absolute())?;
             SourceFile::open(&paths.download(id, file, binary)?)
                 .filter(|it| it.can_be(&compiled, false))

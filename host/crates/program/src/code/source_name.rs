@@ -1,5 +1,7 @@
 //! A function's name in its source, without what a compiler or linker added to it.
 
+use hwtrace_capture::text::UNKNOWN;
+
 /// What the name of a function with no symbol has before its link address.
 pub(super) const UNNAMED: &str = "fn_0x";
 
@@ -31,7 +33,7 @@ pub fn without_version(name: &str) -> &str {
 /// does the address that names a function with no symbol, and all of those are `[unknown]`.
 pub fn source_name(name: &str) -> &str {
     if name.strip_prefix(UNNAMED).is_some_and(|hex| u64::from_str_radix(hex, 16).is_ok()) {
-        return "[unknown]";
+        return UNKNOWN;
     }
     let mut name = without_version(name);
     name = name.split_once(" [clone .").map_or(name, |(bare, _)| bare);

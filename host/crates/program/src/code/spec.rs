@@ -46,11 +46,17 @@ pub struct BinarySpec {
     /// For the kernel and what comes with it: its modules and its vdsos.
     pub kernel: Option<Arc<TracedKernel>>,
     /// For a program or library with no build ID.
-    pub recorded: Option<FileChecks>,
+    pub checks: Option<FileChecks>,
     pub paths: Arc<CodeFinder>,
 }
 
 impl BinarySpec {
+    /// A binary of which only the path is known.
+    pub fn new(role: BinaryRole, path: &Path, paths: Arc<CodeFinder>) -> Self {
+        let (build_id, architecture, kernel, checks) = Default::default();
+        Self { role, path: path.into(), build_id, architecture, kernel, checks, paths }
+    }
+
     /// The recorded path without its ` (deleted)`, or for a module without its `.xz`, `.gz` or
     /// `.zst`.
     pub(super) fn file(&self) -> &Path {
@@ -63,7 +69,7 @@ impl BinarySpec {
 
     /// The build IDs under which it may be in a build-ID cache.
     pub(super) fn build_ids(&self) -> impl Iterator<Item = BuildId> {
-        let listed = self.recorded.iter().flat_map(|recorded| &recorded.build_ids);
+        let listed = self.checks.iter().flat_map(|checks| &checks.build_ids);
         self.build_id.into_iter().chain(listed.copied())
     }
 
@@ -73,11 +79,8 @@ impl BinarySpec {
 
     /// The name of a module for which the capture has no path.
     pub(super) fn bare_module_name(&self) -> Option<&str> {
-        self.path
-            .to_str()
-            .filter(|_| self.role == BinaryRole::Module)?
-            .strip_prefix('[')?
-            .strip_suffix(']')
+        let name = self.path.to_str().filter(|_| self.role == BinaryRole::Module)?;
+        name.strip_prefix('[')?.strip_suffix(']')
     }
 
     pub(super) fn has_erratum_843419(&self) -> bool {

@@ -35,7 +35,7 @@ impl SymbolList {
 
     /// Whether `kallsyms` has the kernel's first symbol, `name`, at `address`. A running kernel
     /// takes long to list all its symbols, so this reads only as far as that one.
-    pub fn places(paths: &CodePaths, kallsyms: &Path, name: &str, address: u64) -> bool {
+    pub fn starts_with(paths: &CodePaths, kallsyms: &Path, name: &str, address: u64) -> bool {
         let Ok(file) = paths.open(kallsyms) else { return false };
         let start = |line: Vec<u8>| {
             let entry = line.ends_with(name.as_bytes()).then(|| hex_field(&line))??;

@@ -41,20 +41,22 @@ impl TracedKernel {
     /// The release in the banner of `vmlinux`, if that is not the traced one.
     pub(crate) fn other_release_of(&self, vmlinux: &ObjectFile) -> Option<String> {
         const BANNER: &[u8] = b"Linux version ";
-        let releases = vmlinux.loaded().flat_map(|(_, bytes)| {
+        if self.release.is_empty() {
+            return None;
+        }
+        let mut releases = vmlinux.loaded().flat_map(|(_, bytes)| {
             memchr::memmem::find_iter(bytes, BANNER).filter_map(|at| {
                 let word = bytes[at + BANNER.len()..].split(|byte| !byte.is_ascii_graphic()).next();
                 word.filter(|word| word.first().is_some_and(u8::is_ascii_digit))
             })
         });
-        let found = releases.take(usize::from(!self.release.is_empty())).next()?;
+        let found = releases.next()?;
         (found != self.release.as_bytes()).then(|| String::from_utf8_lossy(found).into_owned())
     }
 }
 
 fn running_build_id() -> Option<BuildId> {
-    let notes = Bytes::read(&mount_point("SYSFS_PATH", "/sys").join("kernel/notes"));
-    let notes = notes.ok()?;
+    let notes = Bytes::read(&mount_point("SYSFS_PATH", "/sys").join("kernel/notes")).ok()?;
     let endian = Endianness::default();
     let notes = NoteIterator::<elf::FileHeader64<Endianness>>::new(endian, 4, &notes).ok()?;
     let is_id = |note: &object::read::elf::Note<'_, _>| {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use capstone::arch::arm::{ArmCC, ArmOperandType};
-use capstone::arch::arm64::{Arm64CC, Arm64OperandType};
+use capstone::arch::arm::ArmOperandType;
+use capstone::arch::arm64::Arm64OperandType;
 use capstone::arch::{ArchDetail, DetailsArchInsn};
 use capstone::{Arch, Capstone, ExtraMode, Insn, InsnGroupType, Mode, NO_EXTRA_MODE};
 use hwtrace_plugin_api::Isa;
@@ -20,8 +20,6 @@ pub struct Instruction {
     pub operands: String,
     /// Where a direct branch goes.
     pub target: Option<u64>,
-    /// Whether it is a branch that can fall through.
-    pub conditional: bool,
 }
 
 impl fmt::Display for Instruction {
@@ -82,34 +80,24 @@ fn known(isa: Isa, code: &[u8], address: u64, limit: usize) -> Vec<Instruction> 
 
 fn describe(engine: &Capstone, instruction: &Insn<'_>) -> Option<Instruction> {
     let detail = engine.insn_detail(instruction).ok()?;
-    let in_group = |wanted| detail.groups().iter().any(|group| u32::from(group.0) == wanted);
-    let direct = in_group(InsnGroupType::CS_GRP_BRANCH_RELATIVE);
-    let branches = direct || in_group(InsnGroupType::CS_GRP_JUMP);
-    let mnemonic = instruction.mnemonic()?;
-    let (has_condition, last_number) = match detail.arch_detail() {
-        ArchDetail::Arm64Detail(detail) => (
-            !matches!(detail.cc(), Arm64CC::ARM64_CC_INVALID | Arm64CC::ARM64_CC_AL),
-            branches.then(|| match detail.operands().last()?.op_type {
-                Arm64OperandType::Imm(number) => Some(number as u64),
-                _ => None,
-            }),
-        ),
-        ArchDetail::ArmDetail(detail) => (
-            !matches!(detail.cc(), ArmCC::ARM_CC_INVALID | ArmCC::ARM_CC_AL),
-            branches.then(|| match detail.operands().last()?.op_type {
-                ArmOperandType::Imm(number) => Some(u64::from(number as u32)),
-                _ => None,
-            }),
-        ),
+    let is_direct =
+        detail.groups().iter().any(|it| u32::from(it.0) == InsnGroupType::CS_GRP_BRANCH_RELATIVE);
+    let last_number = || match detail.arch_detail() {
+        ArchDetail::Arm64Detail(detail) => match detail.operands().last()?.op_type {
+            Arm64OperandType::Imm(number) => Some(number as u64),
+            _ => None,
+        },
+        ArchDetail::ArmDetail(detail) => match detail.operands().last()?.op_type {
+            ArmOperandType::Imm(number) => Some(u64::from(number as u32)),
+            _ => None,
+        },
     };
-    let compares = ["cbz", "cbnz", "tbz", "tbnz"].contains(&mnemonic);
     Some(Instruction {
         address: instruction.address(),
         size: instruction.len() as u8,
-        mnemonic: mnemonic.to_owned(),
+        mnemonic: instruction.mnemonic()?.to_owned(),
         operands: instruction.op_str()?.to_owned(),
-        target: last_number.flatten().filter(|_| direct),
-        conditional: branches && (has_condition || compares),
+        target: is_direct.then(last_number).flatten(),
     })
 }
 
@@ -127,7 +115,6 @@ fn raw_word(isa: Isa, code: &[u8], address: u64) -> Option<Instruction> {
         mnemonic: ".inst".to_owned(),
         operands: format!("0x{word:0digits$x}", digits = usize::from(size) * 2),
         target: None,
-        conditional: false,
     })
 }
 
@@ -154,15 +141,12 @@ mod tests {
     }
 
     #[test]
-    fn branches_have_their_targets_and_conditions() {
+    fn branches_have_their_targets() {
         // b.ne, tbz, bl, ret and csel
         let words = [0x5400_0041, 0x3608_0040, 0x9400_0002, 0xd65f_03c0, 0x9a81_1000];
-        let facts: Vec<_> =
-            of_words(Isa::A64, &words).iter().map(|one| (one.target, one.conditional)).collect();
-        let direct = [(Some(0x1008), true), (Some(0x100c), true), (Some(0x1010), false)];
-        assert_eq!(facts, [&direct[..], &[(None, false); 2]].concat());
-        let bne = &of_words(Isa::A32, &[0x1a00_0000])[0];
-        assert_eq!((bne.target, bne.conditional), (Some(0x1008), true));
+        let targets = Vec::from_iter(of_words(Isa::A64, &words).iter().map(|one| one.target));
+        assert_eq!(targets, [Some(0x1008), Some(0x100c), Some(0x1010), None, None]);
+        assert_eq!(of_words(Isa::A32, &[0x1a00_0000])[0].target, Some(0x1008));
     }
 
     #[test]

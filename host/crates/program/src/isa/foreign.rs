@@ -26,7 +26,7 @@ pub trait ForeignIsa: Send + Sync {
             });
             let (mnemonic, operands) = text.split_once(' ').unwrap_or((&text, ""));
             let (mnemonic, operands) = (mnemonic.to_owned(), operands.trim_start().to_owned());
-            Instruction { address, size, mnemonic, operands, target, conditional: false }
+            Instruction { address, size, mnemonic, operands, target }
         };
         sizes.into_iter().map(instruction).collect()
     }

@@ -15,10 +15,9 @@ pub(super) struct BootSymbols {
 }
 
 impl BootSymbols {
-    /// `reference` is a symbol with its address in the capture, and `mapped` the name and the
-    /// address of each module there.
-    /// Chooses the kallsyms: the user's, the one in `kcore_dir`, the running kernel's, or the
-    /// cached one.
+    /// Chooses the kallsyms: the user's, the one in `kcore_dir`, the running kernel's, or the cached
+    /// one. `reference` is a symbol with its address in the capture, and `mapped` has the name and
+    /// the address of each module there.
     pub fn find(
         sideband: &Sideband,
         paths: &Arc<CodeFinder>,
@@ -27,8 +26,9 @@ impl BootSymbols {
         mapped: &[(&str, u64)],
     ) -> Self {
         let is_traced_boot = |kallsyms: &Path| {
-            reference
-                .is_some_and(|(name, address)| SymbolList::places(paths, kallsyms, name, *address))
+            reference.is_some_and(|(name, address)| {
+                SymbolList::starts_with(paths, kallsyms, name, *address)
+            })
         };
         let saved = || Some(sideband.kcore_dir.as_ref()?.join("kallsyms"));
         let running = || {

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use hwtrace_capture::{BuildId, Inode, Map, MapKind, Sideband, Task};
-use hwtrace_plugin_api::{Mode, NO_ID};
+use hwtrace_capture::{BuildId, Inode, Map, MapKind, Sideband};
+use hwtrace_plugin_api::Mode;
 use object::Architecture;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -56,26 +56,26 @@ pub(super) struct Catalog<'a> {
     /// The libraries in each APK that is mapped as code.
     packages: FxHashMap<&'a Path, Vec<ApkEntry>>,
     ambiguous: Option<u32>,
-    pub binaries: BinaryResolver<'a>,
+    pub resolver: BinaryResolver<'a>,
 }
 
 impl<'a> Catalog<'a> {
     pub fn new(sideband: &'a Sideband, paths: &CodePaths, cache: &'a BinaryCache) -> Self {
-        let binaries = BinaryResolver::new(sideband, paths, cache);
+        let resolver = BinaryResolver::new(sideband, paths, cache);
         Self {
             mappings: Vec::new(),
             ids: FxHashMap::default(),
             jit_maps: FxHashMap::default(),
             files: FxHashMap::default(),
-            kernel: Arc::new(binaries.kernel()),
+            kernel: Arc::new(resolver.kernel()),
             packages: FxHashMap::default(),
             ambiguous: None,
-            binaries,
+            resolver,
         }
     }
 
     pub fn add(&mut self, map: &'a Map) -> SpaceEdit {
-        SpaceEdit::map_part(self.mapping_for(map), map.start..map.start.saturating_add(map.len))
+        SpaceEdit::map_part(self.mapping_for(map), map.start..map.end())
     }
 
     /// Adds anonymous memory, some of which seems to be a copy of a file's text.
@@ -90,7 +90,7 @@ impl<'a> Catalog<'a> {
             moved_onto: Some(anonymous),
             ..file
         });
-        let (below, above) = (huge.start..start, end..huge.start.saturating_add(huge.len));
+        let (below, above) = (huge.start..start, end..huge.end());
         [(anonymous, below), (id, start..end), (anonymous, above)]
             .map(|(id, addresses)| SpaceEdit::map_part(&self.mappings[id as usize], addresses))
     }
@@ -110,7 +110,7 @@ impl<'a> Catalog<'a> {
     }
 
     fn mapping_for(&mut self, map: &'a Map) -> &Mapping {
-        let is_local_elf = self.binaries.sideband.is_imported && map.kind != MapKind::Raw;
+        let is_local_elf = self.resolver.sideband.is_imported && map.kind != MapKind::Raw;
         let role = if is_local_elf { BinaryRole::LocalElf } else { role(map) };
         // Anonymous memory is the same at any address, so a process needs one mapping of each kind.
         let (start, len, offset) = match role {
@@ -123,7 +123,7 @@ impl<'a> Catalog<'a> {
             len,
             offset,
             build_id: map.build_id,
-            inode: self.binaries.inodes.distinguishing(map),
+            inode: self.resolver.inodes.distinguishing(map),
             is_data: map.kind == MapKind::Data,
             owner: (role == BinaryRole::Anonymous).then_some(map.task.pid),
         };
@@ -140,7 +140,7 @@ impl<'a> Catalog<'a> {
     /// For code that is mapped straight from an APK, the path of its library and the offset in that.
     fn library_in_apk(&mut self, map: &'a Map) -> Option<(PathBuf, u64)> {
         (map.kind == MapKind::Code && is_apk(&map.path)).then_some(())?;
-        let list = || self.binaries.paths.libraries_in(&map.path);
+        let list = || self.resolver.paths.libraries_in(&map.path);
         let mut libraries = self.packages.entry(&map.path).or_insert_with(list).iter();
         let library = libraries.find(|library| library.offsets.contains(&map.offset))?;
         Some((library.path_in(&map.path), map.offset - library.offsets.start))
@@ -158,8 +158,7 @@ impl<'a> Catalog<'a> {
         if let Some(id) = self.ambiguous {
             return id;
         }
-        let map =
-            Map { mode: Mode::UNKNOWN, kind: MapKind::Data, ..kernel_map(AMBIGUOUS, 0..u64::MAX) };
+        let map = Map { kind: MapKind::Data, ..Map::new(AMBIGUOUS, 0, u64::MAX) };
         let origin = MappingOrigin::Generated(self.kernel.clone());
         let id = self.push(&map, BinaryRole::Anonymous, origin).id;
         *self.ambiguous.insert(id)
@@ -168,7 +167,7 @@ impl<'a> Catalog<'a> {
     /// Adds the modules that were loaded after the recording began, of which perf has no record.
     pub fn add_late_modules(&mut self) -> &[Mapping] {
         let (first, kernel) = (self.mappings.len(), self.kernel.clone());
-        let mapped: FxHashSet<_> = self.binaries.module_maps().map(|map| map.start).collect();
+        let mapped: FxHashSet<_> = self.resolver.module_maps().map(|map| map.start).collect();
         for (name, addresses) in kernel.listed_modules.iter() {
             if !mapped.contains(&addresses.start) {
                 let origin = MappingOrigin::Module(kernel.clone(), ModuleCode::new(true).into());
@@ -180,7 +179,7 @@ impl<'a> Catalog<'a> {
 
     /// Adds a mapping for KPTI's trampoline, which is somewhere above the kernel if it is in use.
     pub fn add_trampoline(&mut self) -> Option<u32> {
-        let kernel = self.binaries.kernel_map.filter(|_| self.kernel.reference.is_some())?;
+        let kernel = self.resolver.kernel_map.filter(|_| self.kernel.reference.is_some())?;
         let above = kernel.start.checked_add(kernel.len)?..u64::MAX;
         let map = Map { path: kernel.path.clone(), ..kernel_map(KERNEL, above) };
         Some(self.push(&map, BinaryRole::Kernel, MappingOrigin::Trampoline(self.kernel.clone())).id)
@@ -200,37 +199,20 @@ impl<'a> Catalog<'a> {
     }
 
     fn push(&mut self, map: &Map, role: BinaryRole, origin: MappingOrigin) -> &Mapping {
-        let inode = self.binaries.inodes.distinguishing(map);
+        let inode = self.resolver.inodes.distinguishing(map);
         let MappedBinary { mut name, build_id, binary } = self.file(map, role, inode);
         if let MappingOrigin::Jit(..) | MappingOrigin::Jitted(..) = origin {
             name = format!("[JIT] tid {}", map.task.pid).into();
         }
-        let id = self.mappings.len();
-        self.mappings.push(Mapping {
-            id: id as u32,
-            path: map.path.clone(),
-            name,
-            start: map.start,
-            end: map.start.saturating_add(map.len),
-            offset: if role == BinaryRole::Vdso { 0 } else { map.offset },
-            build_id,
-            inode,
-            mode: map.mode,
-            kind: map.kind,
-            binary,
-            origin,
-            bias: OnceLock::new(),
-            missed_file: OnceLock::new(),
-            missed_debug_file: OnceLock::new(),
-            moved_onto: None,
-            shows_inlined: false,
-        });
-        &self.mappings[id]
+        let offset = if role == BinaryRole::Vdso { 0 } else { map.offset };
+        let mapping = Mapping::new(self.mappings.len() as u32, map, name, binary, origin);
+        self.mappings.push(Mapping { offset, build_id, inode, ..mapping });
+        &self.mappings[self.mappings.len() - 1]
     }
 
     fn file(&mut self, map: &Map, role: BinaryRole, inode: Option<Inode>) -> MappedBinary {
         // Both vdsos have one name, but a 64-bit process has its own far above 4 GiB.
-        let is_arm64 = self.binaries.sideband.architecture == Some(Architecture::Aarch64);
+        let is_arm64 = self.resolver.sideband.architecture == Some(Architecture::Aarch64);
         let is_compat = role == BinaryRole::Vdso && is_arm64 && map.start < 1 << 32;
         let path = if is_compat { Path::new(COMPAT_VDSO) } else { &map.path };
         let new = || {
@@ -241,20 +223,20 @@ impl<'a> Catalog<'a> {
                 _ => (file_name.into(), path),
             };
             let build_id = match role {
-                BinaryRole::Kernel => self.binaries.kernel.build_id,
-                _ => self.binaries.inodes.build_id(map, path),
+                BinaryRole::Kernel => self.resolver.kernel.build_id,
+                _ => self.resolver.inodes.build_id(map, path),
             };
             let is_unchecked = role == BinaryRole::Program && build_id.is_none();
-            let recorded = is_unchecked.then(|| self.binaries.inodes.recorded(map)).flatten();
-            let wanted = BinarySpec { recorded, ..self.binaries.wanted(role, path, build_id) };
-            MappedBinary { name, build_id, binary: self.binaries.cache.binary(wanted) }
+            let checks = is_unchecked.then(|| self.resolver.inodes.checks(map)).flatten();
+            let spec = BinarySpec { checks, ..self.resolver.spec(role, path, build_id) };
+            MappedBinary { name, build_id, binary: self.resolver.cache.binary(spec) }
         };
         self.files.entry((path.into(), role, map.build_id, inode)).or_insert_with(new).clone()
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
         let path = jit_map_path(pid);
-        let finder = &self.binaries.paths;
+        let finder = &self.resolver.paths;
         let list = || SymbolList::jit(finder, finder.places(&path, false)).into();
         self.jit_maps.entry(pid).or_insert_with(list).clone()
     }
@@ -262,15 +244,5 @@ impl<'a> Catalog<'a> {
 
 /// The record that kernel code would have, if perf had written one.
 fn kernel_map(name: &str, addresses: Range<u64>) -> Map {
-    Map {
-        task: Task { pid: NO_ID, tid: NO_ID },
-        mode: Mode::KERNEL,
-        start: addresses.start,
-        len: addresses.end - addresses.start,
-        offset: 0,
-        path: name.into(),
-        build_id: None,
-        inode: None,
-        kind: MapKind::Code,
-    }
+    Map { mode: Mode::KERNEL, ..Map::new(name, addresses.start, addresses.end - addresses.start) }
 }

@@ -57,20 +57,19 @@ fn is_huge_code(map: &Map) -> bool {
 
 /// `maps` are those of one program's code, in order.
 fn moves_among<'a>(maps: &[(usize, &'a Map)]) -> Vec<(usize, MovedText<'a>)> {
-    let end = |map: &Map| map.start.saturating_add(map.len);
     let files = Vec::from_iter(maps.iter().filter(|(_, map)| role(map) == BinaryRole::Program));
     let moved = |&(index, huge): &(usize, &Map)| {
         let replaced = files.iter().rev().find_map(|&&(mapped, file)| {
-            let addresses = file.start.max(huge.start)..end(file).min(end(huge));
+            let addresses = file.start.max(huge.start)..file.end().min(huge.end());
             (mapped < index && !addresses.is_empty()).then_some(MovedText { file, addresses })
         });
         // If the move came before the recording, the file keeps only the ends of its text, which
         // fill no huge page.
         let adjoins = |file: &&Map| {
-            end(file) == huge.start || file.start == end(huge) && file.offset >= huge.len
+            file.end() == huge.start || file.start == huge.end() && file.offset >= huge.len
         };
         let adjoining = || files.iter().map(|it| it.1).find(adjoins);
-        let continued = |file| MovedText { file, addresses: huge.start..end(huge) };
+        let continued = |file| MovedText { file, addresses: huge.start..huge.end() };
         Some((index, replaced.or_else(|| adjoining().map(continued))?))
     };
     maps.iter().filter(|(_, map)| is_huge_code(map)).filter_map(moved).collect()

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use hwtrace_capture::{BuildId, Change, Inode, Map, MapKind, Sideband};
+use hwtrace_capture::{BuildId, Inode, Map, MapKind, Sideband};
 use rustc_hash::FxHashMap;
 
 use crate::code::FileChecks;
@@ -26,17 +26,17 @@ enum InodesAtPath {
 impl<'a> Inodes<'a> {
     pub fn new(sideband: &'a Sideband) -> Self {
         let (mut paths, mut code) = (FxHashMap::default(), FxHashMap::default());
-        for timed in &sideband.changes {
-            let Change::Map(map @ Map { inode: Some(inode), .. }) = &timed.change else { continue };
-            let seen = paths.entry(bytes(&map.path)).or_insert(InodesAtPath::One(*inode));
+        for (_, map) in sideband.maps() {
+            let Some(inode) = map.inode else { continue };
+            let seen = paths.entry(bytes(&map.path)).or_insert(InodesAtPath::One(inode));
             *seen = match *seen {
-                InodesAtPath::One(known) if known.may_equal(*inode) => {
-                    InodesAtPath::One(known.max(*inode))
+                InodesAtPath::One(known) if known.may_equal(inode) => {
+                    InodesAtPath::One(known.max(inode))
                 }
                 _ => InodesAtPath::Several,
             };
             if map.kind == MapKind::Code {
-                code.entry((*inode, bytes(&map.path)))
+                code.entry((inode, bytes(&map.path)))
                     .or_insert(map.offset..map.offset.saturating_add(map.len));
             }
         }
@@ -61,7 +61,7 @@ impl<'a> Inodes<'a> {
     }
 
     /// The checks for the file of a map that has no build ID.
-    pub fn recorded(&self, map: &Map) -> Option<FileChecks> {
+    pub fn checks(&self, map: &Map) -> Option<FileChecks> {
         let (inode, ended) = (map.inode?, self.sideband.modified);
         Some(FileChecks {
             code: self.code.get(&(inode, bytes(&map.path))).cloned(),

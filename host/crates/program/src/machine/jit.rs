@@ -4,7 +4,6 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use hwtrace_plugin_api::NO_TIME;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::resolver::BinaryResolver;
-use crate::code::JitDump;
+use crate::code::{JitDump, is_absent};
 
 /// A header's time is on another clock if it is further than this from the map of its file.
 const MAX_CLOCK_DISTANCE: u64 = 1_000_000_000_000;
@@ -70,9 +69,8 @@ impl<'a> JitLoads<'a> {
         let mut places = resolver.paths.places(&marker.path, false);
         let beside_capture = resolver.sideband.folder.as_ref().zip(marker.path.file_name());
         places.extend(beside_capture.map(|(folder, name)| folder.join(name)));
-        let is_absent = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
         let mut opened = places.iter().map(|path| (path, JitDump::open(&resolver.paths, path)));
-        let opened = opened.find(|(_, dump)| !dump.as_ref().is_err_and(|it| is_absent(it.kind())));
+        let opened = opened.find(|(_, dump)| !dump.as_ref().is_err_and(is_absent));
         let recorded = marker.path.display();
         let (dump, note) = match opened {
             _ if resolver.inodes.distinguishing(marker).is_some() => {
@@ -157,7 +155,7 @@ fn lead_of_perfs_clock(dump: &JitDump, mapped: u64, maps: &[(u64, &Map)]) -> i64
     let began = firsts.values().copied().chain(created).min().unwrap_or(mapped);
     // Memory is mapped again whenever its protection changes, so only the first map counts.
     let leads = maps.iter().filter_map(|&(time, map)| {
-        let inside = firsts.extract_if(map.start..map.start.saturating_add(map.len), |_, _| true);
+        let inside = firsts.extract_if(map.start..map.end(), |_, _| true);
         Some(lead(time, inside.map(|(_, logged)| logged).min()?))
     });
     leads.fold(lead(mapped, began), i64::max)

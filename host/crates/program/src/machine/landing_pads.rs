@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::Mapping;
 use crate::code::{DwarfReader, FrameDescription};
 
-/// Each file's functions with exception handlers, in order of address, read on first use. The key is the address
-/// of its `Image`.
+/// Each file's functions with exception handlers, in order of address and read on first use. The key
+/// is the address of the file's `Image`.
 #[derive(Default)]
 pub struct LandingPads(FxHashMap<usize, Vec<FrameDescription>>);
 

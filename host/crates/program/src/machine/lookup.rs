@@ -67,8 +67,8 @@ impl Machine {
         Some(self.mapping(self.find(self.contexts.memory(context), address).0.mapping?))
     }
 
-    /// As [`mapping_at`](Self::mapping_at), which also looks at the times before and after, but only
-    /// if the context's own version of its address space has it.
+    /// The mapping that the context's own version of its address space has at `address`. Unlike
+    /// [`mapping_at`](Self::mapping_at), it does not fall back on earlier and later versions.
     pub fn mapping_exactly_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
         let mut spaces = self.address_spaces(self.contexts.memory(context));
         let id =

@@ -55,7 +55,7 @@ impl Machine {
         let paths = &paths.with_files_of(sideband);
         let cache = cache.for_paths(paths);
         let mut catalog = Catalog::new(sideband, paths, &cache);
-        let JitLoads { loads, notes, searched } = JitLoads::find(&catalog.binaries);
+        let JitLoads { loads, notes, searched } = JitLoads::find(&catalog.resolver);
         let (mut loads, moved) = (loads.into_iter().peekable(), moved_text(sideband));
         let mut load_before = |time, tasks: &mut Tasks, catalog: &mut Catalog<'_>| {
             while let Some(load) = loads.next_if(|load| load.time < time) {
@@ -115,12 +115,12 @@ impl Machine {
             pokes,
             patched: PatchedCode::default(),
             is_imported: sideband.is_imported,
-            finder: catalog.binaries.paths,
+            finder: catalog.resolver.paths,
             searched,
             notes,
             mappings: catalog.mappings,
             contexts: Contexts::new(),
-            regions: Regions::new(),
+            regions: Regions::default(),
             foreign_isas: Vec::new(),
             has_estimated: AtomicBool::new(false),
         }
@@ -195,7 +195,7 @@ impl Machine {
 
     /// Invalidates every context and region id. Call it after changing the code.
     pub fn forget_answers(&mut self) {
-        (self.contexts, self.regions) = (Contexts::new(), Regions::new());
+        (self.contexts, self.regions) = (Contexts::new(), Regions::default());
     }
 
     /// `ContextId(0)` is the context of which nothing is known.

@@ -49,6 +49,7 @@ pub(super) struct RegionSource<'a> {
 }
 
 /// The regions that have been asked for. An id does not depend on the context that asks.
+#[derive(Default)]
 pub(super) struct Regions {
     entries: Interner<RegionKey, RegionEntry>,
     /// Where each address space has each shared region.
@@ -56,10 +57,6 @@ pub(super) struct Regions {
 }
 
 impl Regions {
-    pub fn new() -> Self {
-        Self { entries: Interner::new(), starts: Interner::new() }
-    }
-
     /// The part of `extent` around `address` that has one segment of `from`, or none.
     pub fn region<'a>(
         &'a self,

@@ -53,21 +53,18 @@ impl<'a> BinaryResolver<'a> {
         }
     }
 
-    fn get(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
-        self.cache.binary(self.wanted(role, path, build_id))
+    fn binary(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> Arc<Binary> {
+        self.cache.binary(self.spec(role, path, build_id))
     }
 
-    pub fn wanted(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> BinarySpec {
+    pub fn spec(&self, role: BinaryRole, path: &Path, build_id: Option<BuildId>) -> BinarySpec {
         let comes_with_kernel =
             matches!(role, BinaryRole::Vdso | BinaryRole::Kernel | BinaryRole::Module);
         BinarySpec {
-            role,
-            path: path.into(),
             build_id,
             architecture: self.sideband.architecture,
             kernel: comes_with_kernel.then(|| self.kernel.clone()),
-            recorded: None,
-            paths: self.paths.clone(),
+            ..BinarySpec::new(role, path, self.paths.clone())
         }
     }
 
@@ -81,24 +78,19 @@ impl<'a> BinaryResolver<'a> {
         let module = |map: &Map| LoadedModule {
             name: module_name(&file_name(map)),
             start: map.start,
-            binary: self.get(BinaryRole::Module, &map.path, self.inodes.build_id(map, &map.path)),
+            binary: self.binary(
+                BinaryRole::Module,
+                &map.path,
+                self.inodes.build_id(map, &map.path),
+            ),
         };
         let modules = Vec::from_iter(self.module_maps().map(module));
         let mapped = Vec::from_iter(modules.iter().map(|module| (&*module.name, module.start)));
-        let boot = BootSymbols::find(
-            self.sideband,
-            &self.paths,
-            &self.kernel,
-            reference.as_ref(),
-            &mapped,
-        );
+        let Self { sideband, paths, kernel, .. } = self;
+        let boot = BootSymbols::find(sideband, paths, kernel, reference.as_ref(), &mapped);
         Kernel {
-            vmlinux: self.get(BinaryRole::Kernel, Path::new(KERNEL), build_id),
-            kcore: self
-                .kernel
-                .kcore
-                .as_ref()
-                .map(|path| self.get(BinaryRole::LocalElf, path, None)),
+            vmlinux: self.binary(BinaryRole::Kernel, Path::new(KERNEL), build_id),
+            kcore: kernel.kcore.as_ref().map(|path| self.binary(BinaryRole::LocalElf, path, None)),
             kallsyms: boot.kallsyms,
             reference,
             kallsyms_slide: OnceLock::new(),

@@ -68,8 +68,8 @@ impl<'a> TypeClaim<'a> {
         if skips_first && !is_scalar(self.object) { Self { span: 0, ..self } } else { self }
     }
 
-    /// The claim as it holds for a value that is either its own, or one with the `others`. With
-    /// `is_next_turn`, that other value is what a loop makes of this one.
+    /// What is left of this claim where two paths join, if the other path's value has the claims
+    /// `others`. `is_next_turn` says that the other path is the end of a loop that began with this value.
     pub fn merged(self, others: &[Self], is_next_turn: bool) -> Option<Self> {
         let distance = |other: &Self| other.offset.abs_diff(self.offset);
         let alike = others.iter().filter(|it| it.object.is_like(self.object));
@@ -83,11 +83,11 @@ impl<'a> TypeClaim<'a> {
             let is_walking = is_next_turn || both.stride > 0 || both.span > 0;
             (distance(other) == 0 || is_walking).then(|| both.stepped(distance(other)))
         });
-        let holds = |outer: &Self| {
+        let contains_it = |outer: &Self| {
             outer.stride == 0
                 && holds(outer.object, outer.offset.wrapping_sub(self.offset), self.object)
         };
-        nearest.or_else(|| others.iter().any(holds).then_some(self))
+        nearest.or_else(|| others.iter().any(contains_it).then_some(self))
     }
 
     /// Claims about the members that the value points into, the outermost first.

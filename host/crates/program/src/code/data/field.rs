@@ -85,7 +85,12 @@ pub(super) struct Part<'a> {
     is_shared: bool,
 }
 
-impl Part<'_> {
+impl<'a> Part<'a> {
+    /// A whole object.
+    fn new(data_type: DataType<'a>, offset: u64) -> Self {
+        Self { data_type, offset, member: None, index: None, is_last: true, is_shared: false }
+    }
+
     pub fn is_bit_field(&self) -> bool {
         self.member.is_some_and(|member| member.bits.is_some())
     }
@@ -113,14 +118,7 @@ pub(super) fn visit_leaves<'a>(
     size: u64,
     visit: &mut dyn FnMut(&[Part<'a>]),
 ) {
-    let whole = Part {
-        data_type: object,
-        offset,
-        member: None,
-        index: None,
-        is_last: true,
-        is_shared: false,
-    };
+    let whole = Part::new(object, offset);
     if offset < object.size() || is_open(object) {
         LeafSearch { parts: Vec::with_capacity(8), size, budget: MAX_PARTS, visit }.enter(whole);
     }
@@ -141,15 +139,8 @@ impl<'a> LeafSearch<'a, '_> {
         self.parts.push(part);
         if let Some((element, _)) = data_type.elements() {
             if let Some(index) = offset.checked_div(element.size()) {
-                let (offset, index) = (offset % element.size(), Some(index));
-                self.enter(Part {
-                    data_type: element,
-                    offset,
-                    member: None,
-                    index,
-                    is_last: false,
-                    is_shared: false,
-                });
+                let part = Part::new(element, offset % element.size());
+                self.enter(Part { index: Some(index), is_last: false, ..part });
             }
         } else if data_type.is_record() {
             let last = data_type.members().next_back().filter(|_| part.is_last).map(|it| it.offset);

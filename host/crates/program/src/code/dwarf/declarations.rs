@@ -24,7 +24,7 @@ pub(super) fn is_record(tag: DwTag) -> bool {
 /// Whether `unit` is in C, where two units can mean different types by one name.
 pub(super) fn is_in_c(unit: DwarfUnit<'_, '_>) -> bool {
     use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99};
-    let root = DebugEntry::at(unit, unit.header.root_offset());
+    let root = DebugEntry::root(unit);
     matches!(
         root.and_then(|root| root.value(gimli::DW_AT_language)),
         Some(AttributeValue::Language(
@@ -111,7 +111,7 @@ pub(super) struct Declarations {
 
 impl Declarations {
     pub fn new(units: Arc<UnitsCell>) -> Self {
-        let count = units.with_dependent(|_, units| units.count_with_shared());
+        let count = units.with(|units| units.count_with_shared());
         let (unclaimed, variables, definitions) = Default::default();
         let of_units = repeat_with(OnceLock::new).take(count).collect();
         Self { units, of_units, unclaimed, variables, definitions }
@@ -168,9 +168,9 @@ impl Declarations {
 
     /// The first definition with this tag and name that is at the top level of a unit.
     pub fn find(&self, tag: DwTag, name: &str) -> Option<EntryId> {
-        self.units.with_dependent(|_, units| {
+        self.units.with(|units| {
             (0..self.of_units.len()).filter_map(|unit| units.get(unit)).find_map(|unit| {
-                let root = DebugEntry::at(unit, unit.header.root_offset())?;
+                let root = DebugEntry::root(unit)?;
                 let mut defined =
                     root.children().filter(|it| it.tag() == tag && !it.is_declaration());
                 let found =
@@ -184,7 +184,7 @@ impl Declarations {
     fn of_unit(&self, unit: usize) -> &UnitDeclarations {
         self.of_units[unit].get_or_init(|| {
             let mut found = UnitDeclarations::default();
-            self.units.with_dependent(|_, units| units.get(unit).map(|unit| found.add_all(unit)));
+            self.units.with(|units| units.get(unit).map(|unit| found.add_all(unit)));
             found
         })
     }

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::info::DebugInfo;
 use super::inlined::entry_address;
-use super::source_map::ScopeId;
-use super::units::{DebugEntry, NAMES};
+use super::scopes::ScopeId;
+use super::units::{DebugEntry, function_name};
 use crate::code::function_map::{
     FunctionBody, FunctionMap, FunctionRow, FunctionRowKind, SourceOffset,
 };
@@ -16,18 +16,14 @@ impl DebugInfo {
     /// The function at `address` that is not inlined.
     pub fn function_at(&self, address: u64) -> Option<ScopeId> {
         self.units_at(address).find_map(|unit| {
-            let table = self.scopes(unit);
-            let outwards = successors(table.at(address), |&scope| table.scopes[scope].parent);
-            Some(ScopeId { unit, index: outwards.last()? })
+            Some(ScopeId { unit, index: self.scopes(unit).outwards_from(address).last()? })
         })
     }
 
     /// What the compiler of `function` calls itself, such as `GNU C17 12.2.0 -O2`.
     pub fn producer(&self, function: ScopeId) -> Option<String> {
-        self.units.with_dependent(|_, units| {
-            let unit = units.get(function.unit)?;
-            DebugEntry::at(unit, unit.header.root_offset())?.text(gimli::DW_AT_producer)
-        })
+        self.units
+            .with(|units| DebugEntry::root(units.get(function.unit)?)?.text(gimli::DW_AT_producer))
     }
 
     /// `None` if the function has no name.
@@ -97,11 +93,9 @@ impl FunctionMapReader<'_> {
     fn add_body(&mut self, index: usize) -> Option<()> {
         let Self { info, unit, map, bodies } = self;
         let scope = &info.scopes(*unit).scopes[index];
-        info.units.with_dependent(|_, units| {
+        info.units.with(|units| {
             let origins = Vec::from_iter(units.origins(units.get(*unit)?, scope.offset));
             let own = origins.first()?;
-            let name =
-                NAMES.into_iter().find_map(|name| origins.iter().find_map(|it| it.text(name)));
             let declared = origins.iter().find_map(|it| it.line(gimli::DW_AT_decl_line));
             let caller = scope.parent.map(|parent| {
                 let (body, declared) = bodies[&parent];
@@ -113,7 +107,11 @@ impl FunctionMapReader<'_> {
             if caller.is_none() {
                 map.entry = entry_address(own, &scope.ranges);
             }
-            map.bodies.push(FunctionBody { name: name?, caller, checksum: None });
+            map.bodies.push(FunctionBody {
+                name: function_name(&origins)?,
+                caller,
+                checksum: None,
+            });
             bodies.insert(index, (map.bodies.len() - 1, declared.unwrap_or(0)));
             Some(())
         })

@@ -1,7 +1,6 @@
 //! Finds what a binary's DWARF says about an address.
 
 use std::cmp::Reverse;
-use std::iter::successors;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -10,11 +9,11 @@ use object::{Architecture, Object, ObjectSection, SectionKind};
 
 use super::lines::{CompiledFile, LineTable};
 use super::range_index::RangeIndex;
-use super::scopes::{ScopeEntry, ScopeTable};
+use super::scopes::{ScopeEntry, ScopeId, ScopeTable};
 use super::sections::DebugSections;
 use super::split::SplitFiles;
 use super::types::TypeTable;
-use super::units::{CompilationUnits, DebugEntry, NAMES, UnitsCell};
+use super::units::{CompilationUnits, DebugEntry, UnitsCell, function_name};
 use super::variables::FunctionReader;
 use crate::code::ObjectFile;
 use crate::code::data::{DataAccess, DataAnalyser, DataOrigin, FunctionAccesses};
@@ -72,7 +71,7 @@ impl DebugInfo {
     ) -> Option<Self> {
         let sections = DebugSections::read(source, supplement)?;
         let units = UnitsCell::new((sections, split), |files| CompilationUnits::new(files));
-        let count = units.with_dependent(|_, units| units.count());
+        let count = units.with(|units| units.count());
         // Linkers leave the functions that they discard at 0, from where they can overlap real code.
         let has_code_at_zero =
             image.elf()?.sections().any(|it| it.kind() == SectionKind::Text && it.address() == 0);
@@ -92,7 +91,7 @@ impl DebugInfo {
 
     /// Opens every file of split DWARF that it refers to.
     pub(crate) fn open_split_files(&self) -> &SplitFiles {
-        self.units.with_dependent(|_, units| (0..units.count()).for_each(|it| _ = units.get(it)));
+        self.units.with(|units| (0..units.count()).for_each(|it| _ = units.get(it)));
         self.split_files()
     }
 
@@ -128,7 +127,7 @@ impl DebugInfo {
         let (file, line) = row.map_or((None, 0), |row| (row.file.map(String::from), row.line));
         let (mut place, mut frames) = (SourceFrame { function: None, file, line }, Vec::new());
         let table = self.scopes(unit);
-        for index in successors(table.at(address), |&index| table.scopes[index].parent) {
+        for index in table.outwards_from(address) {
             let (function, caller) = self.describe(unit, &table.scopes[index]).unwrap_or_default();
             frames.push(SourceFrame { function, ..std::mem::replace(&mut place, caller) });
         }
@@ -137,15 +136,13 @@ impl DebugInfo {
 
     /// What the load or store at `address` touches. `image` must be the binary that this describes.
     pub fn access_by(&self, image: &ObjectFile, address: u64) -> DataAccess<'_> {
-        let in_unit = |unit| Some((unit, self.scopes(unit).at(address)?));
-        let Some((unit, inner)) = self.units_at(address).find_map(in_unit) else {
+        let Some(ScopeId { unit, index: outer }) = self.function_at(address) else {
             return DataOrigin::NoDebugInfo.into();
         };
         if image.architecture() != Architecture::Aarch64 {
             return DataOrigin::UnknownInstruction.into();
         }
         let (scopes, (types, analyser)) = (&self.scopes(unit).scopes, self.data());
-        let outer = successors(Some(inner), |&index| scopes[index].parent).last().unwrap_or(inner);
         let analyse = || {
             let function = self.units.with_dependent(|(sections, _), units| {
                 let (lists, lowest) = (sections.location_lists(), self.lowest);
@@ -173,19 +170,18 @@ impl DebugInfo {
     /// The file called `name` in the unit that holds `address`.
     pub(crate) fn compiled_file(&self, address: u64, name: &str) -> Option<CompiledFile> {
         let unit = self.unit_at(address)?;
-        self.units.with_dependent(|_, units| CompiledFile::read(units.linked(unit)?, name))
+        self.units.with(|units| CompiledFile::read(units.linked(unit)?, name))
     }
 
     /// A scope's name, and the place that it was called from if it is inlined.
     fn describe(&self, unit: usize, scope: &ScopeEntry) -> Option<(Option<String>, SourceFrame)> {
-        self.units.with_dependent(|_, units| {
-            let mut origins = units.origins(units.get(unit)?, scope.offset).peekable();
-            let entry = origins.peek()?;
+        self.units.with(|units| {
+            let origins = Vec::from_iter(units.origins(units.get(unit)?, scope.offset));
+            let entry = origins.first()?;
             let file = entry.file(gimli::DW_AT_call_file).and_then(|it| self.lines(unit).file(it));
             let line = entry.line(gimli::DW_AT_call_line).unwrap_or(0);
-            let name = origins.find_map(|entry| NAMES.into_iter().find_map(|it| entry.text(it)));
             let caller = SourceFrame { function: None, file: file.map(String::from), line };
-            Some((name.map(|name| demangle(&name).into()), caller))
+            Some((function_name(&origins).map(|name| demangle(&name).into()), caller))
         })
     }
 
@@ -230,10 +226,9 @@ impl DebugInfo {
     /// The ranges that a unit states, or else those of its lines.
     fn ranges(&self, unit: usize) -> &[Range<u64>] {
         self.tables[unit].ranges.get_or_init(|| {
-            let stated = self.units.with_dependent(|_, units| {
-                let unit = units.linked(unit)?;
-                Some(DebugEntry::at(unit, unit.header.root_offset())?.ranges(self.lowest))
-            });
+            let stated = self
+                .units
+                .with(|units| Some(DebugEntry::root(units.linked(unit)?)?.ranges(self.lowest)));
             stated.filter(|ranges| !ranges.is_empty()).unwrap_or_else(|| {
                 let runs = self.lines(unit).rows.items.chunk_by(|a, b| a.0.end == b.0.start);
                 runs.map(|run| run[0].0.start..run[run.len() - 1].0.end).collect()
@@ -242,23 +237,18 @@ impl DebugInfo {
     }
 
     pub(super) fn lines(&self, unit: usize) -> &LineTable {
-        let read = || {
-            self.units.with_dependent(|_, it| LineTable::read(it.linked(unit), self.lowest, drop))
-        };
+        let read = || self.units.with(|it| LineTable::read(it.linked(unit), self.lowest, drop));
         self.tables[unit].lines.get_or_init(read)
     }
 
     pub(super) fn discriminated_lines(&self, unit: usize) -> &LineTable<u32> {
         let keep = |discriminator| discriminator as u32;
-        let read = || {
-            self.units.with_dependent(|_, it| LineTable::read(it.linked(unit), self.lowest, keep))
-        };
+        let read = || self.units.with(|it| LineTable::read(it.linked(unit), self.lowest, keep));
         self.tables[unit].discriminated_lines.get_or_init(read)
     }
 
     pub(super) fn scopes(&self, unit: usize) -> &ScopeTable {
-        let read =
-            || self.units.with_dependent(|_, it| ScopeTable::read(it.get(unit), self.lowest));
+        let read = || self.units.with(|it| ScopeTable::read(it.get(unit), self.lowest));
         self.tables[unit].scopes.get_or_init(read)
     }
 }

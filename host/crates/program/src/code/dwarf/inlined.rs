@@ -7,7 +7,7 @@ use hwtrace_capture::text::UNKNOWN;
 
 use super::info::DebugInfo;
 use super::scopes::ScopeEntry;
-use super::units::{DebugEntry, NAMES};
+use super::units::{DebugEntry, function_name};
 use crate::code::demangle::demangle;
 
 /// One place at which a function was inlined.
@@ -63,12 +63,10 @@ impl<'a> InlinedCall<'a> {
     fn name_and_entry(self) -> &'a (Box<str>, u64) {
         let scope = self.scope();
         let read = || {
-            self.info.units.with_dependent(|_, units| {
-                let mut origins = units.origins(units.get(self.unit)?, scope.offset).peekable();
-                let entry = entry_address(origins.peek()?, &scope.ranges)?;
-                let name =
-                    origins.find_map(|it| NAMES.into_iter().find_map(|name| it.text(name)))?;
-                Some((demangle(&name).into(), entry))
+            self.info.units.with(|units| {
+                let origins = Vec::from_iter(units.origins(units.get(self.unit)?, scope.offset));
+                let entry = entry_address(origins.first()?, &scope.ranges)?;
+                Some((demangle(&function_name(&origins)?).into(), entry))
             })
         };
         scope

@@ -45,13 +45,11 @@ pub(super) fn locations<'d>(
             Err(_) => return found,
             Ok(None) => break,
             Ok(Some(Operation::Piece { size_in_bits, bit_offset })) => {
-                let piece = (start % 8 == 0 && bit_offset.is_none()).then_some(start / 8);
-                found.extend(
-                    current
-                        .take()
-                        .filter(|_| piece.is_some())
-                        .map(|it| VariableLocation { piece, ..it }),
-                );
+                if let Some(whole) =
+                    current.take().filter(|_| start % 8 == 0 && bit_offset.is_none())
+                {
+                    found.push(VariableLocation { piece: Some(start / 8), ..whole });
+                }
                 (is_first, start) = (true, start.saturating_add(size_in_bits));
                 continue;
             }

@@ -22,7 +22,8 @@ mod variables;
 
 pub use info::{DebugInfo, SourceFrame, SourceRow};
 pub use inlined::InlinedCall;
-pub use source_map::{FunctionScope, ScopeId, SourceLine, SourceMap};
+pub use scopes::ScopeId;
+pub use source_map::{FunctionScope, SourceLine, SourceMap};
 pub use types::{DataMember, DataType};
 
 pub(crate) use lines::CompiledFile;

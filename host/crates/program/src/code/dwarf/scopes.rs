@@ -9,6 +9,13 @@ use gimli::UnitOffset;
 
 use super::units::{DebugEntry, DwarfUnit};
 
+/// Tells one copy of a function from all the others in its binary.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ScopeId {
+    pub(super) unit: usize,
+    pub(super) index: usize,
+}
+
 pub(super) struct ScopeEntry {
     pub offset: UnitOffset,
     /// Never empty.
@@ -37,6 +44,11 @@ impl ScopeTable {
     /// The index of the innermost scope at `address`.
     pub fn at(&self, address: u64) -> Option<usize> {
         *self.innermost.range(..=address).next_back()?.1
+    }
+
+    /// The innermost scope at `address`, and then each that the one before is inlined into.
+    pub fn outwards_from(&self, address: u64) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.at(address), |&index| self.scopes[index].parent)
     }
 
     /// The next address at which the innermost scope may be another.

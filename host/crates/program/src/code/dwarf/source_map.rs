@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::info::DebugInfo;
 use super::inlined::entry_address;
 use super::lines::file_path;
-use super::scopes::ScopeEntry;
+use super::scopes::{ScopeEntry, ScopeId};
 use super::sections::DwarfReader;
-use super::units::{CompilationUnits, DwarfUnit, NAMES};
+use super::units::{CompilationUnits, DwarfUnit, function_name};
 use crate::code::ObjectFile;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -18,13 +18,6 @@ pub struct SourceLine {
     /// An index into [`SourceMap::files`].
     pub file: usize,
     pub number: u32,
-}
-
-/// Tells one [`FunctionScope`] from all others of its binary.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ScopeId {
-    pub(super) unit: usize,
-    pub(super) index: usize,
 }
 
 /// One copy of a function, on its own or inlined.
@@ -52,7 +45,7 @@ pub struct SourceMap {
 impl SourceMap {
     /// Reads a unit of `info`, which is the DWARF of `image`.
     pub fn read(image: &ObjectFile, info: &DebugInfo, unit: usize) -> Self {
-        info.units.with_dependent(|_, units| {
+        info.units.with(|units| {
             let Some(own) = units.get(unit) else { return Self::default() };
             let mut reader =
                 SourceMapReader { image, units, files: Vec::new(), indexes: FxHashMap::default() };
@@ -101,7 +94,7 @@ impl<'u, 'd> SourceMapReader<'u, 'd> {
         let entry = entry_address(origins.first()?, &ranges)?;
 
         let having = |name| origins.iter().find(|origin| origin.value(name).is_some());
-        let name = NAMES.into_iter().find_map(|name| having(name)?.text(name));
+        let name = function_name(&origins);
         let mut line = |file, line| {
             let origin = having(file)?;
             self.line(origin.unit, origin.file(file)?, having(line)?.line(line)?)

@@ -21,7 +21,7 @@ pub(super) struct SplitUnit<'d> {
 
 /// The files of one binary's split DWARF, each opened when a unit first needs it.
 pub(crate) struct SplitFiles {
-    wanted: BinarySpec,
+    spec: BinarySpec,
     /// The binary and the file with its skeletons, on this machine.
     found: [PathBuf; 2],
     packages: OnceLock<Vec<(ObjectFile, DwarfPackageSections<Bytes>)>>,
@@ -33,10 +33,10 @@ pub(crate) struct SplitFiles {
 }
 
 impl SplitFiles {
-    pub fn new(wanted: &BinarySpec, found: [&Path; 2]) -> Self {
+    pub fn new(spec: &BinarySpec, found: [&Path; 2]) -> Self {
         let (packages, objects, used, searched, missing) = Default::default();
-        let (wanted, found) = (wanted.clone(), found.map(Path::to_owned));
-        Self { wanted, found, packages, objects, used, searched, missing }
+        let (spec, found) = (spec.clone(), found.map(Path::to_owned));
+        Self { spec, found, packages, objects, used, searched, missing }
     }
 
     pub(in crate::code) fn used(&self) -> impl Iterator<Item = &(PathBuf, Bytes)> {
@@ -68,7 +68,7 @@ impl SplitFiles {
         };
         let packaged = |(file, sections): &'d (ObjectFile, DwarfPackageSections<Bytes>)| {
             let package = sections.borrow(reader, name.range(0..0)).ok()?;
-            keep(package.find_cu(id, skeleton.dwarf).ok()??, self.wanted.package_name(), file)
+            keep(package.find_cu(id, skeleton.dwarf).ok()??, self.spec.package_name(), file)
         };
         let alone = |file: ObjectFile| {
             let sections = DwarfSections::load(|id| dwo_section(&file, id)).ok()?;
@@ -77,7 +77,7 @@ impl SplitFiles {
             keep(dwarf, recorded.clone(), &file)
         };
         let split = self.packages().iter().find_map(packaged).or_else(|| {
-            self.open(self.wanted.dwo_places(&recorded, path(name), &self.found)).find_map(alone)
+            self.open(self.spec.dwo_places(&recorded, path(name), &self.found)).find_map(alone)
         });
         if split.is_none() {
             self.missing.push(recorded);
@@ -89,13 +89,13 @@ impl SplitFiles {
         let read = |file: ObjectFile| {
             DwarfPackageSections::load(|id| dwo_section(&file, id)).ok().map(|it| (file, it))
         };
-        let open = || self.open(self.wanted.package_places(&self.found)).filter_map(read).collect();
+        let open = || self.open(self.spec.package_places(&self.found)).filter_map(read).collect();
         self.packages.get_or_init(open)
     }
 
     fn open(&self, places: Vec<PathBuf>) -> impl Iterator<Item = ObjectFile> {
         let noted = places.into_iter().map(|path| &self.searched[self.searched.push(path)]);
-        noted.filter_map(|path| self.wanted.paths.open_elf(path).ok())
+        noted.filter_map(|path| self.spec.paths.open_elf(path).ok())
     }
 }
 

@@ -88,7 +88,10 @@ impl TypeTable {
     /// The type of the global variable that holds `address`, and the offset in it.
     pub fn variable_at(&self, address: u64) -> Option<(DataType<'_>, u64)> {
         self.declarations.variables_before(address).iter().find_map(|&(start, variable)| {
-            let found = self.units(|units| self.type_of(units, units.entry(variable)?))?;
+            let found = self
+                .declarations
+                .units
+                .with(|units| self.type_of(units, units.entry(variable)?))?;
             (address - start < found.size()).then_some((found, address - start))
         })
     }
@@ -122,15 +125,11 @@ impl TypeTable {
         DataType { table: self, node: &self.nodes[id], id }
     }
 
-    fn units<T>(&self, read: impl FnOnce(&CompilationUnits<'_>) -> T) -> T {
-        self.declarations.units.with_dependent(|_, units| read(units))
-    }
-
     /// `None` for `void`, a function, or a record that no unit defines. Damaged DWARF can make an
     /// array of itself, so `depth` counts the arrays around this type.
     fn resolve(&self, id: EntryId, depth: usize) -> Option<TypeId> {
         self.remember(id, depth, || {
-            self.units(|units| {
+            self.declarations.units.with(|units| {
                 let (mut entry, mut typedef) = (units.entry(id)?, None);
                 for _ in 0..MAX_WRAPPERS {
                     if !is_alias(&entry) {
@@ -270,7 +269,7 @@ impl TypeTable {
     }
 
     fn spell(&self, id: EntryId, keeps_typedefs: bool) -> String {
-        self.units(|units| {
+        self.declarations.units.with(|units| {
             TypeSpeller { declarations: &self.declarations, units, keeps_typedefs }
                 .spell(units.entry(id))
         })
@@ -308,7 +307,7 @@ impl<'a> DataType<'a> {
         let table = self.table;
         let read = |id| {
             let mut members = Vec::new();
-            table.units(|units| {
+            table.declarations.units.with(|units| {
                 units.entry(id).map(|it| table.add_members(units, &it, &mut members))
             });
             members.sort_by_key(|member| member.offset);

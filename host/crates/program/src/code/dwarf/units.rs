@@ -30,6 +30,12 @@ self_cell::self_cell!(
     }
 );
 
+impl UnitsCell {
+    pub fn with<T>(&self, read: impl FnOnce(&CompilationUnits<'_>) -> T) -> T {
+        self.with_dependent(|_, units| read(units))
+    }
+}
+
 /// Where an entry is. The supplement's units are numbered after the file's own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct EntryId {
@@ -162,12 +168,8 @@ impl<'d> CompilationUnits<'d> {
     /// The unit that has this offset of the file's `.debug_info`, or of the supplement's.
     fn unit_at(&self, is_own: bool, offset: usize) -> Option<usize> {
         let (first, units) = if is_own { (0, &self.own) } else { (self.own.len(), &self.shared) };
-        Some(
-            first
-                + units
-                    .partition_point(|(header, _)| header.offset().0 <= offset)
-                    .checked_sub(1)?,
-        )
+        let started = units.partition_point(|(header, _)| header.offset().0 <= offset);
+        Some(first + started.checked_sub(1)?)
     }
 
     fn with_signature(&self, signature: DebugTypeSignature) -> Option<EntryId> {
@@ -197,6 +199,11 @@ pub(super) struct DebugEntry<'u, 'd> {
 impl<'u, 'd> DebugEntry<'u, 'd> {
     pub fn at(unit: DwarfUnit<'u, 'd>, offset: UnitOffset) -> Option<Self> {
         Some(Self { unit, entry: unit.entry(offset).ok()? })
+    }
+
+    /// The entry that describes the unit itself.
+    pub fn root(unit: DwarfUnit<'u, 'd>) -> Option<Self> {
+        Self::at(unit, unit.header.root_offset())
     }
 
     pub fn tag(&self) -> DwTag {
@@ -268,6 +275,8 @@ impl<'u, 'd> DebugEntry<'u, 'd> {
     }
 }
 
-/// The attributes that name a function, the most exact first.
-pub(super) const NAMES: [DwAt; 3] =
-    [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_name];
+/// The name of a function with these `origins`: its linkage name, if any of them has one.
+pub(super) fn function_name(origins: &[DebugEntry<'_, '_>]) -> Option<String> {
+    let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_name];
+    names.into_iter().find_map(|name| origins.iter().find_map(|origin| origin.text(name)))
+}

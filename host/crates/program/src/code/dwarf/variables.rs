@@ -53,7 +53,7 @@ impl<'a, 'u, 'd> FunctionReader<'a, 'u, 'd> {
         let mut entries = DebugEntry::at(unit, offset)?.with_descendants();
         let (_, own) = entries.next()?;
         let frame_base = own.value(gimli::DW_AT_frame_base).and_then(|it| it.exprloc_value());
-        let producer = DebugEntry::at(unit, unit.header.root_offset())?.text(gimli::DW_AT_producer);
+        let producer = DebugEntry::root(unit)?.text(gimli::DW_AT_producer);
         let mut function = FunctionData {
             code: own.ranges(self.lowest),
             frame_base: frame_base.and_then(|it| locations(unit, it).pop()),
