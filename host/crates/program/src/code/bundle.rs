@@ -8,12 +8,13 @@ use hwtrace_capture::text::grouped;
 use hwtrace_capture::{Error, KCORE_DIR, Result, Sideband};
 use object::Object;
 
-use super::bytes::{Bytes, is_absent};
-use super::paths::{
+use super::elf::bytes::{Bytes, is_absent};
+use super::search::apk;
+use super::search::paths::{
     self, BUILD_IDS, KALLSYMS, SYMFS, beneath, build_id_path, installed_debug_file,
 };
 use super::{
-    BinaryRole, BinarySpec, CodePaths, Image, JitDump, ModuleList, ObjectFile, SymbolList, apk,
+    BinaryRole, BinarySpec, CodePaths, Image, JitDump, ModuleList, ObjectFile, SymbolList,
 };
 
 /// Files by their paths in the folder, all of which are relative and have no `..`.

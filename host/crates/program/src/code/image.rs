@@ -8,9 +8,10 @@ use std::sync::OnceLock;
 use object::Object;
 
 use super::dwarf::{DebugInfo, SplitFiles};
-use super::symbols::SymbolTable;
-use super::unnamed::UnnamedFunctions;
-use super::{BinaryRole, BinarySpec, Imports, ObjectFile, SourceFrame, Symbol, elf_symbols};
+use super::elf::elf_symbols;
+use super::elf::symbols::SymbolTable;
+use super::elf::unnamed::UnnamedFunctions;
+use super::{BinaryRole, BinarySpec, Imports, ObjectFile, SourceFrame, Symbol};
 
 /// An [`ObjectFile`] with its symbols and DWARF. They are read on first use, from a separate debug
 /// file if need be. Addresses here are link addresses.

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use super::bytes::Bytes;
-use super::demangle::demangle;
+use super::elf::bytes::Bytes;
+use super::elf::demangle::demangle;
 use super::{CodePaths, SourceRow, Symbol, SymbolKind};
 
 const MAGIC: u32 = 0x4a69_5444;

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Image;
-use super::bytes::Bytes;
-use super::debuginfod::Artifact;
 use super::dwarf::CompiledFile;
-use super::paths::beneath;
+use super::elf::bytes::Bytes;
+use super::search::debuginfod::Artifact;
+use super::search::paths::beneath;
 
 /// A larger file is not taken for source.
 const MAX_FILE: usize = 1 << 30;

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::bytes::Bytes;
-use super::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable, without_replaced};
+use super::elf::bytes::Bytes;
+use super::elf::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable, without_replaced};
 use super::{CodeFinder, CodePaths, Imports, Symbol};
 
 /// Reads one line. The entry's name is an offset in that line.

@@ -17,7 +17,7 @@ use super::units::{CompilationUnits, DebugEntry, UnitsCell, function_name};
 use super::variables::FunctionReader;
 use crate::code::ObjectFile;
 use crate::code::data::{DataAccess, DataAnalyser, DataOrigin, FunctionAccesses};
-use crate::code::demangle::demangle;
+use crate::code::elf::demangle::demangle;
 
 /// A place in the source. The line is 0 where the compiler gave none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

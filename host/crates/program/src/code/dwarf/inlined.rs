@@ -8,7 +8,7 @@ use hwtrace_capture::text::UNKNOWN;
 use super::info::DebugInfo;
 use super::scopes::ScopeEntry;
 use super::units::{DebugEntry, function_name};
-use crate::code::demangle::demangle;
+use crate::code::elf::demangle::demangle;
 
 /// One place at which a function was inlined.
 #[derive(Clone, Copy)]

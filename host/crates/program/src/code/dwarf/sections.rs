@@ -10,7 +10,7 @@ use object::{Object, ObjectSection};
 
 use super::relocations::relocate_debug_section;
 use crate::code::ObjectFile;
-use crate::code::bytes::Bytes;
+use crate::code::elf::bytes::Bytes;
 
 pub(crate) type DwarfReader<'d> = EndianSlice<'d, RunTimeEndian>;
 

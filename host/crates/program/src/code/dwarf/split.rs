@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use gimli::{DwarfPackageSections, DwarfSections, DwoId, EndianSlice, SectionId, UnitRef};
 
 use super::sections::{DwarfReader, section};
-use crate::code::bytes::Bytes;
+use crate::code::elf::bytes::Bytes;
 use crate::code::{BinarySpec, ObjectFile};
 
 /// The full form of a skeleton unit, with the sections that it is in.

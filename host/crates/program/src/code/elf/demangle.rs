@@ -10,7 +10,7 @@ use cpp_demangle::DemangleOptions;
 const MAX_CPP_NAME: usize = 64 << 10;
 
 /// A Rust name without its hash, a C++ name without its parameters, or any other as it is.
-pub(super) fn demangle(raw: &str) -> Cow<'_, str> {
+pub(crate) fn demangle(raw: &str) -> Cow<'_, str> {
     if !raw.starts_with("_Z") && !raw.starts_with("_R") {
         return raw.into();
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hwtrace_capture::BuildId;
 use object::Architecture;
 
-use super::{CodeFinder, FileChecks, TracedKernel};
+use crate::code::{CodeFinder, FileChecks, TracedKernel};
 
 /// What a table of build IDs calls the vdso of 32-bit processes on a 64-bit kernel.
 pub(crate) const COMPAT_VDSO: &str = "[vdso32]";
@@ -30,7 +30,7 @@ pub enum BinaryRole {
 
 impl BinaryRole {
     /// What the binary is called in its entry of a build-ID cache.
-    pub(super) fn name_in_cache(self) -> &'static str {
+    pub(crate) fn name_in_cache(self) -> &'static str {
         if self == BinaryRole::Vdso { "vdso" } else { "elf" }
     }
 }
@@ -59,7 +59,7 @@ impl BinarySpec {
 
     /// The recorded path without its ` (deleted)`, or for a module without its `.xz`, `.gz` or
     /// `.zst`.
-    pub(super) fn file(&self) -> &Path {
+    pub(crate) fn file(&self) -> &Path {
         let path = self.path.as_os_str().as_bytes();
         let suffixes: &[&str] =
             if self.role == BinaryRole::Module { &[".xz", ".gz", ".zst"] } else { &[" (deleted)"] };
@@ -68,33 +68,33 @@ impl BinarySpec {
     }
 
     /// The build IDs under which it may be in a build-ID cache.
-    pub(super) fn build_ids(&self) -> impl Iterator<Item = BuildId> {
+    pub(crate) fn build_ids(&self) -> impl Iterator<Item = BuildId> {
         let listed = self.checks.iter().flat_map(|checks| &checks.build_ids);
         self.build_id.into_iter().chain(listed.copied())
     }
 
-    pub(super) fn is_compat_vdso(&self) -> bool {
+    pub(crate) fn is_compat_vdso(&self) -> bool {
         self.role == BinaryRole::Vdso && self.path == *COMPAT_VDSO
     }
 
     /// The name of a module for which the capture has no path.
-    pub(super) fn bare_module_name(&self) -> Option<&str> {
+    pub(crate) fn bare_module_name(&self) -> Option<&str> {
         let name = self.path.to_str().filter(|_| self.role == BinaryRole::Module)?;
         name.strip_prefix('[')?.strip_suffix(']')
     }
 
-    pub(super) fn has_erratum_843419(&self) -> bool {
+    pub(crate) fn has_erratum_843419(&self) -> bool {
         self.kernel.as_ref().is_some_and(|kernel| kernel.has_erratum_843419)
     }
 
     /// The spec of the kernel that this binary comes with.
-    pub(super) fn vmlinux(&self) -> Self {
+    pub(crate) fn vmlinux(&self) -> Self {
         let build_id = self.kernel.as_ref().and_then(|kernel| kernel.build_id);
         Self { role: BinaryRole::Kernel, build_id, ..self.clone() }
     }
 
     /// What the user can do if the binary is not found.
-    pub(super) fn fix(&self) -> &'static str {
+    pub(crate) fn fix(&self) -> &'static str {
         match self.role {
             BinaryRole::Program if self.build_id.is_none() => "give the traced build with --symfs",
             BinaryRole::Program => "give the traced machine's copy with --symfs or --buildid-dir",

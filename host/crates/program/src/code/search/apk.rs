@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive};
 
-use super::bytes::Bytes;
+use crate::code::elf::bytes::Bytes;
 
 const SEPARATOR: &str = "!/";
 
@@ -27,7 +27,7 @@ impl ApkEntry {
     }
 
     /// `apk` is the package that lists it.
-    pub(super) fn read(&self, apk: &Bytes) -> io::Result<Bytes> {
+    pub(crate) fn read(&self, apk: &Bytes) -> io::Result<Bytes> {
         let stored = apk.get(self.offsets.start as usize..self.offsets.end as usize);
         let stored = stored.unwrap_or_default();
         match self.method {
@@ -42,12 +42,12 @@ pub(crate) fn is_apk(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b".apk")
 }
 
-pub(super) fn join(apk: &Path, entry: &Path) -> PathBuf {
+pub(crate) fn join(apk: &Path, entry: &Path) -> PathBuf {
     [apk.as_os_str(), SEPARATOR.as_ref(), entry.as_os_str()].join(OsStr::new("")).into()
 }
 
 /// The package and the entry that `path` names, if it names one.
-pub(super) fn split(path: &Path) -> Option<(&Path, &Path)> {
+pub(crate) fn split(path: &Path) -> Option<(&Path, &Path)> {
     let path = path.as_os_str().as_bytes();
     let (apk, entry) = path.split_at(memchr::memmem::rfind(path, SEPARATOR.as_bytes())?);
     let [apk, entry] = [apk, &entry[SEPARATOR.len()..]].map(|it| Path::new(OsStr::from_bytes(it)));
@@ -55,7 +55,7 @@ pub(super) fn split(path: &Path) -> Option<(&Path, &Path)> {
 }
 
 /// The entries that may be libraries. The rest are resources, of which there can be many thousands.
-pub(super) fn libraries(apk: &[u8]) -> io::Result<Vec<ApkEntry>> {
+pub(crate) fn libraries(apk: &[u8]) -> io::Result<Vec<ApkEntry>> {
     let invalid = |cause| io::Error::other(format!("not a valid APK ({cause})"));
     let (zip, mut libraries) = (ZipArchive::from_slice(apk).map_err(invalid)?, Vec::new());
     for header in zip.entries() {
@@ -75,6 +75,6 @@ pub(super) fn libraries(apk: &[u8]) -> io::Result<Vec<ApkEntry>> {
 }
 
 /// The contents of the library `name`.
-pub(super) fn read(apk: &Bytes, name: &Path) -> io::Result<Bytes> {
+pub(crate) fn read(apk: &Bytes, name: &Path) -> io::Result<Bytes> {
     libraries(apk)?.iter().find(|entry| entry.name == name).ok_or(ErrorKind::NotFound)?.read(apk)
 }

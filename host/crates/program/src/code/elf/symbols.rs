@@ -50,7 +50,7 @@ pub enum SymbolKind {
 
 /// A symbol's ELF binding. Among aliases, later variants are preferred.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum SymbolBinding {
+pub(crate) enum SymbolBinding {
     Weak,
     Local,
     Global,
@@ -58,7 +58,7 @@ pub(super) enum SymbolBinding {
 
 /// A symbol whose name has not been read yet.
 #[derive(Clone, Copy)]
-pub(super) struct RawSymbol {
+pub(crate) struct RawSymbol {
     pub start: u64,
     pub end: u64,
     /// An offset in the table's names, which go on into its further names.
@@ -68,7 +68,7 @@ pub(super) struct RawSymbol {
 }
 
 /// Trims `entries` so that none overlap. Where two do, the later one wins.
-pub(super) fn without_replaced(entries: Vec<RawSymbol>) -> Vec<RawSymbol> {
+pub(crate) fn without_replaced(entries: Vec<RawSymbol>) -> Vec<RawSymbol> {
     // By their ends, which are in the same order as their starts since no two overlap.
     let mut kept = BTreeMap::<u64, RawSymbol>::new();
     for new in entries.into_iter().filter(|entry| entry.start < entry.end) {
@@ -84,7 +84,7 @@ pub(super) fn without_replaced(entries: Vec<RawSymbol>) -> Vec<RawSymbol> {
     kept.into_values().collect()
 }
 
-pub(super) struct SymbolTable {
+pub(crate) struct SymbolTable {
     entries: Vec<RawSymbol>,
     /// For each entry, the highest end of any up to it. This quickly rules out addresses that no
     /// symbol covers, which are most in a stripped binary.

@@ -3,7 +3,7 @@
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationTarget};
 use rustc_hash::FxHashMap;
 
-use super::Image;
+use crate::code::Image;
 
 /// What an entry of a table points to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,14 +14,14 @@ pub enum PatchTarget {
 }
 
 impl PatchTarget {
-    pub(super) fn address(&self) -> Option<u64> {
+    pub(crate) fn address(&self) -> Option<u64> {
         if let Self::Address(address) = *self { Some(address) } else { None }
     }
 }
 
 /// A table such as `.altinstructions`. Each pointer in it is an offset from its own address, or in
 /// a module a relocation.
-pub(super) struct PatchTable<'f> {
+pub(crate) struct PatchTable<'f> {
     image: &'f Image,
     bias: u64,
     file: &'f object::File<'f>,

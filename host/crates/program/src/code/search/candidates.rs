@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::apk;
 use super::debuginfod::Artifact;
 use super::paths::{SYMFS, beneath, installed_debug_file};
-use super::{BinaryRole, BinarySpec, apk};
+use crate::code::{BinaryRole, BinarySpec};
 
 /// Where distributions, and a kernel's own build, leave its vmlinux.
 const INSTALLED_KERNELS: [&str; 4] = [
@@ -16,14 +17,14 @@ const INSTALLED_KERNELS: [&str; 4] = [
 
 impl BinarySpec {
     /// Every path at which a new or changed file could change the result of [`Self::find`].
-    pub(super) fn searched_places(&self) -> Vec<PathBuf> {
+    pub(crate) fn searched_places(&self) -> Vec<PathBuf> {
         let vmlinux = (self.role == BinaryRole::Vdso).then(|| self.vmlinux().candidates());
         let files = self.candidates();
         let packages = files.iter().filter_map(|path| Some(apk::split(path)?.0.to_owned()));
         [Vec::from_iter(packages), files, vmlinux.unwrap_or_default()].concat()
     }
 
-    pub(super) fn candidates(&self) -> Vec<PathBuf> {
+    pub(crate) fn candidates(&self) -> Vec<PathBuf> {
         let recorded = |path: &Path| self.paths.places(path, self.build_id.is_some());
         match self.role {
             BinaryRole::Anonymous => Vec::new(),
@@ -58,7 +59,7 @@ impl BinarySpec {
 
     /// The files that only its build ID leads to. These searches are slow, so each runs only when
     /// the iterator gets that far.
-    pub(super) fn candidates_by_id(&self) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn candidates_by_id(&self) -> impl Iterator<Item = PathBuf> {
         let is_given = self.role == BinaryRole::Kernel && self.paths.vmlinux.is_some();
         self.build_id.filter(|_| !is_given).into_iter().flat_map(move |id| {
             // The debug file of a kernel or a module is a whole one, with its code.

@@ -3,14 +3,14 @@
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
 use object::{Object, ObjectKind, ObjectSection, SymbolIndex, elf};
 
-use super::ObjectFile;
 use super::plt::PltSymbols;
 use super::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable};
+use crate::code::ObjectFile;
 use crate::isa;
 
 /// The symbols of `image`: its own `.symtab`, else its debug file's, else its `.dynsym` and those
 /// in its `.gnu_debugdata`.
-pub(super) fn read<'a>(
+pub(crate) fn read<'a>(
     image: &'a ObjectFile,
     debug_file: impl FnOnce() -> Option<&'a ObjectFile>,
 ) -> SymbolTable {

@@ -13,7 +13,7 @@ const MAX_TEXT: u64 = 1 << 30;
 
 /// The contents of a file, or bytes made from them. Clones share the memory.
 #[derive(Clone)]
-pub(super) struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>);
+pub(crate) struct Bytes(Arc<dyn Deref<Target = [u8]> + Send + Sync>);
 
 impl Bytes {
     pub fn map(path: &Path) -> io::Result<Self> {

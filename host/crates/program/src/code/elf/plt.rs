@@ -19,7 +19,7 @@ const USUAL_ENTRY_SIZE: u64 = 16;
 
 /// A symbol for each entry, and the string table that holds their names.
 #[derive(Default)]
-pub(super) struct PltSymbols {
+pub(crate) struct PltSymbols {
     pub entries: Vec<RawSymbol>,
     pub names: Vec<u8>,
 }

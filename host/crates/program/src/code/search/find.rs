@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use object::{Architecture, ObjectKind};
 
-use super::bytes::{Bytes, is_absent};
-use super::{BinaryRole, BinarySpec, Missing, MissingCause, ObjectFile, vdso};
+use super::vdso;
+use crate::code::elf::bytes::{Bytes, is_absent};
+use crate::code::{BinaryRole, BinarySpec, Missing, MissingCause, ObjectFile};
 use crate::isa::runs_on;
 
 impl BinarySpec {
     /// The first candidate that is the wanted binary. If none is, the error says what is wrong with
     /// the first that exists.
-    pub(super) fn find(&self) -> Result<ObjectFile, Missing> {
+    pub(crate) fn find(&self) -> Result<ObjectFile, Missing> {
         let is_anonymous = self.role == BinaryRole::Anonymous;
         let mut cause = if is_anonymous { MissingCause::NoFile } else { MissingCause::NotFound };
         let files = self.candidates().into_iter().map(|path| self.open(path));

@@ -7,22 +7,23 @@ use std::sync::Arc;
 use hwtrace_capture::perf::open_regular;
 use hwtrace_capture::{Archive, BuildId, Error, Result, Sideband, folder_of};
 
-use super::bytes::Bytes;
-use super::{ObjectFile, apk};
+use super::apk;
+use crate::code::ObjectFile;
+use crate::code::elf::bytes::Bytes;
 
 /// The file that marks a folder as one that `hwtrace archive` made.
-pub(super) const MANIFEST: &str = "hwtrace-archive.txt";
+pub(crate) const MANIFEST: &str = "hwtrace-archive.txt";
 /// In an archive, the build-ID cache. Files with an ID go there, since one path can hold several
 /// builds in turn.
-pub(super) const BUILD_IDS: &str = "buildid";
+pub(crate) const BUILD_IDS: &str = "buildid";
 /// In an archive, the copy of the traced machine's root, for files without a build ID.
-pub(super) const SYMFS: &str = "symfs";
-pub(super) const KALLSYMS: &str = "kallsyms";
+pub(crate) const SYMFS: &str = "symfs";
+pub(crate) const KALLSYMS: &str = "kallsyms";
 /// The folder in which simpleperf's scripts collect a device's binaries, and a file that marks it.
 const BINARY_CACHE: &str = "binary_cache";
 const BUILD_ID_LIST: &str = "build_id_list";
 /// Where distributions install debug files.
-pub(super) const DEBUG_ROOT: &str = "/usr/lib/debug";
+pub(crate) const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// Where the user says that code and symbols are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -68,7 +69,7 @@ impl CodePaths {
         Self { symfs, bundle, archive: capture.archive.clone(), ..self.clone() }
     }
 
-    pub(super) fn has_binary_cache(&self) -> bool {
+    pub(crate) fn has_binary_cache(&self) -> bool {
         self.symfs.as_deref().is_some_and(is_binary_cache)
     }
 
@@ -77,7 +78,7 @@ impl CodePaths {
     }
 
     /// The bytes of a file, which may be inside the capture's archive or inside an APK.
-    pub(super) fn map(&self, path: &Path) -> io::Result<Bytes> {
+    pub(crate) fn map(&self, path: &Path) -> io::Result<Bytes> {
         let whole = |path| match self.archive.as_ref().and_then(|archive| archive.map(path)) {
             Some(member) => Ok(member?.into()),
             None => Bytes::map(path),
@@ -88,19 +89,19 @@ impl CodePaths {
         })
     }
 
-    pub(super) fn open_elf(&self, path: &Path) -> io::Result<ObjectFile> {
+    pub(crate) fn open_elf(&self, path: &Path) -> io::Result<ObjectFile> {
         ObjectFile::parse(path, self.map(path)?, false)
     }
 
     /// A text file, which may be inside the capture's archive.
-    pub(super) fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
+    pub(crate) fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
         Ok(match self.archive.as_ref().and_then(|archive| archive.map(path)) {
             Some(member) => Box::new(Cursor::new(member?)),
             None => Box::new(open_regular(path)?),
         })
     }
 
-    pub(super) fn read(&self, path: &Path) -> io::Result<Bytes> {
+    pub(crate) fn read(&self, path: &Path) -> io::Result<Bytes> {
         Bytes::read_text(self.open(path)?)
     }
 
@@ -110,7 +111,7 @@ impl CodePaths {
         self.places(recorded, false).iter().find_map(list).unwrap_or_default()
     }
 
-    pub(super) fn bundled(&self, name: &str) -> Option<PathBuf> {
+    pub(crate) fn bundled(&self, name: &str) -> Option<PathBuf> {
         Some(self.bundle.as_ref()?.join(name))
     }
 
@@ -152,7 +153,7 @@ fn is_binary_cache(folder: &Path) -> bool {
 }
 
 /// `path` with `root` as its root folder, which `..` cannot leave.
-pub(super) fn beneath(root: &Path, path: &Path) -> PathBuf {
+pub(crate) fn beneath(root: &Path, path: &Path) -> PathBuf {
     let mut inside = PathBuf::new();
     for component in path.components() {
         match component {
@@ -164,11 +165,11 @@ pub(super) fn beneath(root: &Path, path: &Path) -> PathBuf {
     root.join(inside)
 }
 
-pub(super) fn build_id_path(id: BuildId) -> String {
+pub(crate) fn build_id_path(id: BuildId) -> String {
     let hex = id.to_string();
     format!(".build-id/{}/{}", &hex[..2], &hex[2..])
 }
 
-pub(super) fn installed_debug_file(id: BuildId) -> PathBuf {
+pub(crate) fn installed_debug_file(id: BuildId) -> PathBuf {
     Path::new(DEBUG_ROOT).join(build_id_path(id) + ".debug")
 }

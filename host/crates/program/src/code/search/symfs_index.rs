@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use walkdir::WalkDir;
 
 use super::apk;
-use super::bytes::Bytes;
-use super::object_file::build_id_of;
+use crate::code::elf::bytes::Bytes;
+use crate::code::elf::object_file::build_id_of;
 
 #[derive(Default)]
-pub(super) struct SymfsIndex {
+pub(crate) struct SymfsIndex {
     /// The largest file of a build comes first, since it is the least stripped.
     files: FxHashMap<BuildId, Vec<(Reverse<usize>, PathBuf)>>,
     /// A new file would change one of these.

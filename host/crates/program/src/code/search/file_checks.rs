@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hwtrace_capture::BuildId;
 
-use super::{LoadSegment, ObjectFile};
+use crate::code::{LoadSegment, ObjectFile};
 
 /// The page sizes of arm64.
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];

@@ -2,8 +2,8 @@
 
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::module_layout::{self, PLT, RelocatedInstruction, RelocationSite};
-use super::{Imports, ObjectFile};
+use crate::code::elf::module_layout::{self, PLT, RelocatedInstruction, RelocationSite};
+use crate::code::{Imports, ObjectFile};
 use crate::isa::a64::{self, erratum_843419, veneer};
 
 /// The code of an AArch64 module loaded at `base`, with its branches linked and its veneers made.

@@ -7,9 +7,9 @@ use hwtrace_capture::perf::open_regular;
 use object::read::elf::FileHeader;
 use object::{Endianness, elf};
 
-use super::ObjectFile;
-use super::bytes::Bytes;
 use super::mounts::procfs;
+use crate::code::ObjectFile;
+use crate::code::elf::bytes::Bytes;
 
 /// The smallest page size.
 const PAGE: usize = 4096;
@@ -18,7 +18,7 @@ const MAX_SIZE: usize = 1 << 20;
 
 /// The ELF files that start on a page of `kernel`, which is a vmlinux or a kcore. Its vdsos are
 /// among them. Looking for them this way needs no symbols, which many kernels lack for data.
-pub(super) fn embedded_in(kernel: &ObjectFile) -> impl Iterator<Item = (PathBuf, Bytes)> {
+pub(crate) fn embedded_in(kernel: &ObjectFile) -> impl Iterator<Item = (PathBuf, Bytes)> {
     let pages = kernel.loaded().flat_map(|(address, bytes)| {
         let first = address.wrapping_neg() as usize % PAGE;
         (first..bytes.len()).step_by(PAGE).map(|at| &bytes[at..])
@@ -28,7 +28,7 @@ pub(super) fn embedded_in(kernel: &ObjectFile) -> impl Iterator<Item = (PathBuf,
 }
 
 /// The vdso that the running kernel gave to this process.
-pub(super) fn running() -> Option<(PathBuf, Bytes)> {
+pub(crate) fn running() -> Option<(PathBuf, Bytes)> {
     let maps = Bytes::read(&procfs().join("self/maps")).ok()?;
     let maps = String::from_utf8_lossy(&maps);
     let addresses = maps.lines().find(|line| line.ends_with(" [vdso]"))?.split(' ').next()?;

@@ -41,7 +41,7 @@ pub enum MissingCause {
 }
 
 impl MissingCause {
-    pub(super) fn unusable(path: &Path, reason: impl ToString) -> Self {
+    pub(crate) fn unusable(path: &Path, reason: impl ToString) -> Self {
         Self::Unusable { path: path.into(), reason: reason.to_string() }
     }
 }

@@ -17,8 +17,8 @@ use tempfile::NamedTempFile;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::bytes::Bytes;
-use super::object_file::build_id_of;
+use crate::code::elf::bytes::Bytes;
+use crate::code::elf::object_file::build_id_of;
 
 /// elfutils' defaults: how long a server may be silent, and how long a miss is remembered.
 const TIMEOUT_SECONDS: i64 = 90;
@@ -28,7 +28,7 @@ const ESCAPED: &AsciiSet =
 
 /// What can be asked for by build ID.
 #[derive(Clone, Copy)]
-pub(super) enum Artifact<'a> {
+pub(crate) enum Artifact<'a> {
     Executable,
     DebugInfo,
     /// By the absolute path that the DWARF has.
@@ -76,7 +76,7 @@ impl Debuginfod {
 
     /// The path of the file in the cache, if it is there or a server has it. `owner` is the binary
     /// that it is for, as messages call it.
-    pub(super) fn fetch(&self, id: BuildId, what: Artifact<'_>, owner: &Path) -> Option<PathBuf> {
+    pub(crate) fn fetch(&self, id: BuildId, what: Artifact<'_>, owner: &Path) -> Option<PathBuf> {
         let path = self.cache.join(id.to_string()).join(what.file_name());
         // An empty file records that no server had it.
         match path.metadata() {

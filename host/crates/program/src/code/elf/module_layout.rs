@@ -8,10 +8,10 @@ use object::{
     SectionKind, SymbolIndex, elf,
 };
 
-use super::LoadSegment;
+use crate::code::LoadSegment;
 use crate::isa::a64::{INSTRUCTION_SIZE, erratum_843419, veneer};
 
-pub(super) const PLT: &str = ".plt";
+pub(crate) const PLT: &str = ".plt";
 const FTRACE_TRAMPOLINE: &str = ".text.ftrace_trampoline";
 /// The most code that a module may have.
 const MAX_TEXT: u64 = 1 << 28;
@@ -19,7 +19,7 @@ const CACHE_LINE: u64 = 64;
 
 /// A relocation in a module's code.
 #[derive(Clone, Copy)]
-pub(super) struct RelocationSite {
+pub(crate) struct RelocationSite {
     pub offset: u64,
     pub kind: RelocatedInstruction,
     pub symbol: SymbolIndex,
@@ -30,7 +30,7 @@ pub(super) struct RelocationSite {
 
 /// The instruction at a [`RelocationSite`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum RelocatedInstruction {
+pub(crate) enum RelocatedInstruction {
     Jump,
     Call,
     Conditional,
@@ -47,7 +47,7 @@ impl RelocationSite {
 
 /// Gives an offset to each section of code that stays loaded. `has_843419` says whether the kernel
 /// works around that erratum of the Cortex-A53.
-pub(super) fn lay_out(
+pub(crate) fn lay_out(
     file: &object::File<'_>,
     has_843419: bool,
 ) -> Vec<(SectionIndex, LoadSegment)> {
@@ -91,14 +91,14 @@ pub(super) fn lay_out(
 }
 
 /// The value of `key` in the module's `.modinfo`.
-pub(super) fn info<'data>(file: &object::File<'data>, key: &str) -> Option<&'data str> {
+pub(crate) fn info<'data>(file: &object::File<'data>, key: &str) -> Option<&'data str> {
     let mut entries = file.section_by_name(".modinfo")?.data().ok()?.split(|&byte| byte == 0);
     entries.find_map(|entry| str::from_utf8(entry).ok()?.strip_prefix(key)?.strip_prefix('='))
 }
 
 /// The relocations of `section`, in the order that the kernel applies them, which is also the
 /// order of their veneers.
-pub(super) fn sites(
+pub(crate) fn sites(
     file: &object::File<'_>,
     section: &object::Section<'_, '_>,
 ) -> Vec<RelocationSite> {

@@ -11,7 +11,8 @@ use object::{
 };
 
 use super::bytes::Bytes;
-use super::{LoadSegment, module_layout};
+use super::module_layout;
+use crate::code::LoadSegment;
 
 /// One file, without anything that has to be looked up in other files.
 ///
@@ -20,7 +21,7 @@ use super::{LoadSegment, module_layout};
 #[derive(Clone)]
 pub struct ObjectFile {
     path: PathBuf,
-    pub(super) bytes: Bytes,
+    pub(crate) bytes: Bytes,
     build_id: Option<BuildId>,
     kind: ObjectKind,
     architecture: Architecture,
@@ -28,14 +29,14 @@ pub struct ObjectFile {
     /// For a module, the section that each segment is.
     sections: Vec<SectionIndex>,
     /// For a module, whether it is laid out for a kernel that works around erratum 843419.
-    pub(super) has_843419: bool,
+    pub(crate) has_843419: bool,
     /// Whether it is a vdso from vmlinux, which lacks the patches that the kernel makes at boot.
-    pub(super) is_unbooted: bool,
+    pub(crate) is_unbooted: bool,
 }
 
 impl ObjectFile {
     /// Bytes with no structure.
-    pub(super) fn raw(path: &Path, bytes: Bytes) -> Self {
+    pub(crate) fn raw(path: &Path, bytes: Bytes) -> Self {
         Self {
             path: path.into(),
             bytes,
@@ -49,7 +50,7 @@ impl ObjectFile {
         }
     }
 
-    pub(super) fn parse(path: &Path, bytes: Bytes, has_843419: bool) -> io::Result<Self> {
+    pub(crate) fn parse(path: &Path, bytes: Bytes, has_843419: bool) -> io::Result<Self> {
         let raw = Self::raw(path, bytes.clone());
         let file = object::File::parse(&*bytes)
             .map_err(|cause| io::Error::other(format!("not a valid ELF file ({cause})")))?;
@@ -136,14 +137,14 @@ impl ObjectFile {
     }
 
     /// Where a section of a module is, if it has a known place.
-    pub(super) fn section_address(&self, section: SectionIndex) -> Option<u64> {
+    pub(crate) fn section_address(&self, section: SectionIndex) -> Option<u64> {
         let index = self.sections.binary_search_by_key(&section.0, |section| section.0).ok()?;
         Some(self.segments[index].address)
     }
 
     /// Gives a module's debug file the layout of the `module`. It cannot work that out for itself,
     /// since it may lack the code and its relocations.
-    pub(super) fn placed_as(self, module: &Self) -> Self {
+    pub(crate) fn placed_as(self, module: &Self) -> Self {
         let Some((ours, theirs)) =
             self.elf().zip(module.elf()).filter(|_| !module.sections.is_empty())
         else {
@@ -166,17 +167,17 @@ impl ObjectFile {
     }
 
     /// The file name and the checksum in its `.gnu_debuglink`.
-    pub(super) fn debug_link(&self) -> Option<(&OsStr, u32)> {
+    pub(crate) fn debug_link(&self) -> Option<(&OsStr, u32)> {
         let (name, crc) = self.elf()?.gnu_debuglink().ok()??;
         Some((Path::new(OsStr::from_bytes(name)).file_name()?, crc))
     }
 
-    pub(super) fn has_symtab(&self) -> bool {
+    pub(crate) fn has_symtab(&self) -> bool {
         self.elf().is_some_and(|elf| elf.symbols().next().is_some())
     }
 
     /// Whether it is a separate debug file, which has its program's headers but none of its code.
-    pub(super) fn lacks_code(&self) -> bool {
+    pub(crate) fn lacks_code(&self) -> bool {
         let has_no_bytes = |file: object::File<'_>| {
             file.section_by_name(".text").is_some_and(|text| text.file_range().is_none())
         };
@@ -185,7 +186,7 @@ impl ObjectFile {
 }
 
 /// The build ID of an ELF file.
-pub(super) fn build_id_of(elf: &[u8]) -> Option<BuildId> {
+pub(crate) fn build_id_of(elf: &[u8]) -> Option<BuildId> {
     BuildId::new(object::File::parse(elf).ok()?.build_id().ok()??)
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, Pointer, RunTimeEndian, UnwindSection};
 use object::{Object, ObjectSection};
 
-use super::ObjectFile;
+use crate::code::ObjectFile;
 use crate::isa;
 
 /// What `.eh_frame` says of one function, in link addresses.
@@ -41,7 +41,7 @@ impl ObjectFile {
     }
 
     /// The functions that its unwind tables list, in order of address.
-    pub(super) fn unwound_functions(&self) -> Vec<Range<u64>> {
+    pub(crate) fn unwound_functions(&self) -> Vec<Range<u64>> {
         let described = self.frame_descriptions().into_iter().map(|it| it.addresses);
         let mut functions = Vec::from_iter(described.chain(self.arm_index().unwrap_or_default()));
         functions.sort_by_key(|addresses| addresses.start);

@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 
 use hwtrace_capture::BuildId;
 
-use super::CodePaths;
 use super::debuginfod::{Artifact, Debuginfod};
 use super::symfs_index::SymfsIndex;
+use crate::code::CodePaths;
 
 /// Some [`CodePaths`], with the searches that are too slow to repeat for each binary. Get one from
-/// [`BinaryCache::finder`](super::BinaryCache::finder).
+/// [`BinaryCache::finder`](crate::code::BinaryCache::finder).
 pub struct CodeFinder {
     paths: CodePaths,
     index: OnceLock<SymfsIndex>,
@@ -20,19 +20,19 @@ pub struct CodeFinder {
 }
 
 impl CodeFinder {
-    pub(super) fn new(paths: CodePaths, debuginfod: Option<Arc<Debuginfod>>) -> Self {
+    pub(crate) fn new(paths: CodePaths, debuginfod: Option<Arc<Debuginfod>>) -> Self {
         Self { paths, index: OnceLock::new(), debuginfod }
     }
 
     /// The files of a build anywhere under `--symfs`. The first call walks all of that folder,
     /// unless it is this machine's root.
-    pub(super) fn anywhere_in_symfs(&self, id: BuildId) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn anywhere_in_symfs(&self, id: BuildId) -> impl Iterator<Item = PathBuf> {
         let is_root = |folder: &&Path| folder.canonicalize().is_ok_and(|it| it.parent().is_none());
         let symfs = self.symfs.as_deref().filter(|symfs| !is_root(symfs));
         self.index.get_or_init(|| symfs.map(SymfsIndex::new).unwrap_or_default()).files(id)
     }
 
-    pub(super) fn download(
+    pub(crate) fn download(
         &self,
         id: BuildId,
         what: Artifact<'_>,

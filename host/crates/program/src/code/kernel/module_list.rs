@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::CodePaths;
+use crate::code::CodePaths;
 
 /// Each module's name, in brackets as perf writes it, and its addresses. Sorted by address.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl ModuleList {
     }
 
     /// The list in the form that [`Self::read`] takes.
-    pub(super) fn to_text(&self) -> String {
+    pub(crate) fn to_text(&self) -> String {
         let line = |(name, Range { start, end }): &(String, Range<u64>)| {
             format!("{} {} 0 - Live {start:#x}\n", name.trim_matches(['[', ']']), end - start)
         };

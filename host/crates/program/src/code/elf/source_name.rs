@@ -3,7 +3,7 @@
 use hwtrace_capture::text::UNKNOWN;
 
 /// What the name of a function with no symbol has before its link address.
-pub(super) const UNNAMED: &str = "fn_0x";
+pub(crate) const UNNAMED: &str = "fn_0x";
 
 /// The words that GCC and LLVM add to the name of a copy or a part of a function, each after a dot
 /// and most before another dot and a number.

@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSection, SectionKind};
 
 use super::source_name::UNNAMED;
-use super::{ObjectFile, Symbol, SymbolKind};
+use crate::code::{ObjectFile, Symbol, SymbolKind};
 use crate::isa;
 
 /// Sorted and disjoint.
-pub(super) struct UnnamedFunctions(Vec<UnnamedCode>);
+pub(crate) struct UnnamedFunctions(Vec<UnnamedCode>);
 
 struct UnnamedCode {
     addresses: Range<u64>,

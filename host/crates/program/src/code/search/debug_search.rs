@@ -9,11 +9,11 @@ use object::Object;
 
 use super::debuginfod::Artifact;
 use super::paths::{DEBUG_ROOT, beneath, installed_debug_file};
-use super::{BinarySpec, ObjectFile};
+use crate::code::{BinarySpec, ObjectFile};
 
 impl BinarySpec {
     /// The file with the symbols that `image` was stripped of, by build ID or `.gnu_debuglink`.
-    pub(super) fn find_debug_file(&self, image: &ObjectFile) -> Option<ObjectFile> {
+    pub(crate) fn find_debug_file(&self, image: &ObjectFile) -> Option<ObjectFile> {
         let (candidates, link) = (self.debug_file_places(image), image.debug_link());
         // A file of the same build and size is only another copy of the image.
         let fits = |debug: &ObjectFile| match image.build_id() {
@@ -37,7 +37,7 @@ impl BinarySpec {
         self.paths.download(id, Artifact::DebugInfo, &self.path)
     }
 
-    pub(super) fn debug_file_places(&self, image: &ObjectFile) -> Vec<PathBuf> {
+    pub(crate) fn debug_file_places(&self, image: &ObjectFile) -> Vec<PathBuf> {
         let debug_root = Path::new(DEBUG_ROOT);
         let places = |recorded: PathBuf| self.paths.places(&recorded, true);
         let mut candidates = Vec::new();
@@ -59,7 +59,7 @@ impl BinarySpec {
     }
 
     /// The file that the `.gnu_debugaltlink` of `source` names.
-    pub(super) fn find_supplement(&self, source: &ObjectFile) -> Option<ObjectFile> {
+    pub(crate) fn find_supplement(&self, source: &ObjectFile) -> Option<ObjectFile> {
         let (id, candidates) = self.supplement_places(source)?;
         let downloaded = std::iter::once_with(|| self.download_debug_file(id)).flatten();
         let candidates = candidates.into_iter().chain(downloaded);
@@ -68,19 +68,19 @@ impl BinarySpec {
     }
 
     /// The path that a package of its split DWARF would have on the traced machine.
-    pub(super) fn package_name(&self) -> PathBuf {
+    pub(crate) fn package_name(&self) -> PathBuf {
         self.file().with_added_extension("dwp")
     }
 
     /// Where that package may be. `found` are the binary and its debug file on this machine.
-    pub(super) fn package_places(&self, found: &[PathBuf]) -> Vec<PathBuf> {
+    pub(crate) fn package_places(&self, found: &[PathBuf]) -> Vec<PathBuf> {
         let recorded = [self.package_name(), beneath(DEBUG_ROOT.as_ref(), &self.package_name())];
         let beside = found.iter().map(|file| file.with_added_extension("dwp"));
         beside.chain(recorded.iter().flat_map(|path| self.paths.places(path, true))).collect()
     }
 
     /// Where a `.dwo` file may be that the compiler wrote to `recorded`, and that DWARF calls `name`.
-    pub(super) fn dwo_places(
+    pub(crate) fn dwo_places(
         &self,
         recorded: &Path,
         name: &Path,
@@ -92,7 +92,7 @@ impl BinarySpec {
     }
 
     /// The build ID of the file that `find_supplement` looks for, and where it may be.
-    pub(super) fn supplement_places(&self, source: &ObjectFile) -> Option<(BuildId, Vec<PathBuf>)> {
+    pub(crate) fn supplement_places(&self, source: &ObjectFile) -> Option<(BuildId, Vec<PathBuf>)> {
         let (name, id) = source.elf()?.gnu_debugaltlink().ok()??;
         let (name, id) = (Path::new(OsStr::from_bytes(name)), BuildId::new(id)?);
         let installed = installed_debug_file(id);

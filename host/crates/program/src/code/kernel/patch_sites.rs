@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::patch_table::{PatchTable, PatchTarget};
-use super::{Image, SymbolKind};
+use crate::code::{Image, SymbolKind};
 use crate::isa::CodeMemory;
 use crate::isa::a64::{self, NOP};
 

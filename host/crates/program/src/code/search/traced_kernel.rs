@@ -6,9 +6,9 @@ use hwtrace_capture::BuildId;
 use object::read::elf::NoteIterator;
 use object::{Endianness, elf};
 
-use super::ObjectFile;
-use super::bytes::Bytes;
 use super::mounts::{mount_point, procfs};
+use crate::code::ObjectFile;
+use crate::code::elf::bytes::Bytes;
 
 /// What a capture says about its kernel.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
