@@ -133,10 +133,10 @@ fn a_simpleperf_record_has_the_top_of_its_size_in_misc() {
 
 #[test]
 fn a_bad_feature_section_is_only_a_note() {
-    let header = header().feature(feature::NUMA_TOPOLOGY, &Vec::new().u32(u32::MAX));
+    let header = header().feature(22, &Vec::new().u32(u32::MAX));
     let capture = capture(header, usual_records);
     assert_usual(&capture);
-    assert!(capture.notes[0].contains("numa_topology.node at offset 0x"), "{:?}", capture.notes);
+    assert!(capture.notes[0].contains("mem_topology.version at offset 0x"), "{:?}", capture.notes);
 }
 
 #[test]
