@@ -78,8 +78,8 @@ impl Decoder for SpeDecoder<'_> {
 }
 
 struct RowReader<'a> {
-    class_table: Option<&'static ClassTable>,
     /// `None` for the table `records`, which has every class.
+    class_table: Option<&'static ClassTable>,
     columns: Vec<ColumnDefinition>,
     window: RangeInclusive<u64>,
     batch_len: usize,

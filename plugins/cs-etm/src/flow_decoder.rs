@@ -102,7 +102,6 @@ impl<'w> PacketSink<'w> for FlowDecoder<'w, '_, '_> {
 
     fn sync(&mut self, _: u64, _: &[u8]) {
         self.state = SyncState::Synced;
-        self.protocol.sync();
     }
 
     fn unmute(&mut self) {

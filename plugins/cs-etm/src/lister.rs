@@ -51,7 +51,6 @@ impl<'w> PacketSink<'w> for PacketLister<'w, '_> {
         self.listing.base = position;
         self.listing.push(0, packet, |text| *text += self.protocol.sync_format().sync_text);
         self.is_synced = true;
-        self.protocol.sync();
     }
 
     fn unmute(&mut self) {

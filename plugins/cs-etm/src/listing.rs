@@ -46,12 +46,3 @@ impl<'w, 's> Listing<'w, 's> {
         self.writer.flush(self.sink, self.chunk);
     }
 }
-
-/// Appends `0x` and at least `digits` hexadecimal digits. This is many times faster than `write!`.
-#[inline]
-pub fn push_hex(text: &mut String, value: u64, digits: u32) {
-    let digits = digits.max((value | 1).ilog2() / 4 + 1);
-    text.push_str("0x");
-    let digit = |place: u32| b"0123456789abcdef"[(value >> (4 * place) & 0xf) as usize] & 0x7f;
-    text.extend((0..digits).rev().map(|place| char::from(digit(place))));
-}

@@ -35,9 +35,6 @@ pub trait Protocol {
     /// The first timestamp in `bytes`, which follow the A-sync that decoding starts at.
     fn first_timestamp(&self, bytes: &[u8]) -> Option<u64>;
 
-    /// Called at each A-sync.
-    fn sync(&mut self) {}
-
     /// Forgets all state from earlier packets, because trace was lost.
     fn reset(&mut self);
 

@@ -8,6 +8,9 @@ use hwtrace_plugin_api::{FileRange, Import, Importer, NO_ID, Result};
 
 use crate::entry::{EntryFormat, words};
 
+/// The word of an 8DW entry that is always 0.
+const RESERVED_WORD: usize = 6;
+
 pub struct RawPttImporter;
 
 impl Importer for RawPttImporter {
@@ -26,5 +29,3 @@ impl Importer for RawPttImporter {
         Ok(())
     }
 }
-
-const RESERVED_WORD: usize = 6;

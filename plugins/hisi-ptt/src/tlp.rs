@@ -1,3 +1,5 @@
+//! The fields of a TLP's header.
+//!
 //! TLP types follow each other unpredictably, so the accessors select values and do not branch.
 
 use std::hint::select_unpredictable as select;

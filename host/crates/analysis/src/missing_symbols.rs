@@ -20,11 +20,16 @@ pub(crate) fn never_called(input: &Input<'_>, function: &SymbolPattern) -> Error
     Error::Input(format!("{path} has no call of `{name}`{filters}{}", why.unwrap_or_default()))
 }
 
+/// The code whose binaries the decode has looked for. A mistyped name is no reason to search for
+/// others, which can mean downloading them.
+pub(crate) fn opened_code(machine: &Machine) -> impl Iterator<Item = &Mapping> {
+    machine.mappings().filter(|it| it.kind == MapKind::Code && it.binary().was_searched())
+}
+
 /// As [`why_not_among`], for the binaries that the decode has opened.
 pub fn why_not_traced(machine: &Machine, function: &SymbolPattern) -> Option<String> {
     let (mut files, mut is_inline) = (FxHashSet::default(), false);
-    let is_opened = |it: &&Mapping| it.kind == MapKind::Code && it.binary().was_searched();
-    let opened = machine.mappings().filter(is_opened).inspect(|it| is_inline |= it.shows_inlined);
+    let opened = opened_code(machine).inspect(|it| is_inline |= it.shows_inlined);
     let images = opened.filter(|it| files.insert(it.file())).filter_map(|it| it.image().ok());
     let why = why_not_among(images, function)?;
     Some(if is_inline { why } else { why + " If it was inlined, add --inline." })

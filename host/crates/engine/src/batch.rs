@@ -53,6 +53,12 @@ impl Flow {
         &self.steps[range.clone()]
     }
 
+    /// The steps of an item. An event or a problem has none.
+    #[inline]
+    pub fn steps_of(&self, item: usize) -> &[Step] {
+        if let ItemKind::Steps(range) = &self.items[item].kind { self.steps(range) } else { &[] }
+    }
+
     /// A copy for [`Order::Seams`](crate::Order::Seams), without all that lies between the first
     /// step and the last.
     pub(crate) fn seams(&self) -> Self {

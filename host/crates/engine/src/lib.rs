@@ -53,6 +53,7 @@ mod analysis;
 mod attribution;
 mod batch;
 mod blocks;
+mod collections;
 mod column;
 mod decode;
 pub mod fit;
@@ -74,9 +75,10 @@ mod value;
 pub use analysis::{Analysis, AnyAnalysis, Needs, Order, Stream, UnitList, Worker};
 pub use batch::{Batch, Cells, Flow, Item, ItemKind, PacketListing, Problem, Rows};
 pub use blocks::Blocks;
+pub use collections::{Numbering, add_by_key, item_at};
 pub use column::{
-    CACHE_LINE, ColumnReader, ContextClasses, DerivedColumn, Key, Numbering, Place, RowAccesses,
-    RowPlaces, UNKNOWN, access_by, mapping_name,
+    CACHE_LINE, ColumnReader, ContextClasses, DerivedColumn, Key, Place, RowAccesses, RowPlaces,
+    UNKNOWN, access_by, mapping_name,
 };
 pub use decode::{plan, run};
 pub use health::{Health, Loss, TraceHealth, kind_name};

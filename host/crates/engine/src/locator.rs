@@ -4,8 +4,6 @@
 //! in the trace instead. All that is known then is the period in which that chunk was written, and
 //! the period may span several epochs: a context switch, an exec or a remap starts a new one.
 
-use std::sync::PoisonError;
-
 use hwtrace_plugin_api::{
     ContextId, Mode, NO_ID, NO_TIME, POSITION_AS_TIME, Position, Residence, Whereabouts,
 };
@@ -13,6 +11,7 @@ use hwtrace_program::machine::{Epoch, EpochChoice, Machine, Stretch};
 
 use crate::attribution::ChunkPart;
 use crate::trace::OpenTrace;
+use crate::tuning::lock;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Locator<'a> {
@@ -27,7 +26,7 @@ impl Locator<'_> {
     pub fn locate(&self, asked: &Whereabouts) -> Residence {
         let OpenTrace { attribution, chunks, .. } = self.trace;
         if let Some(lookups) = &attribution.lookups {
-            lookups.lock().unwrap_or_else(PoisonError::into_inner).push(*asked);
+            lock(lookups).push(*asked);
         }
         let position = Position::from_time(asked.time);
         let position = position.filter(|it| (it.chunk as usize) < chunks.len());

@@ -7,7 +7,6 @@ use super::atoms;
 use super::packet::{ContextUpdate, Etm4Packet};
 use crate::config::Etm4Config;
 use crate::flow::{Atoms, Security};
-use crate::listing::push_hex;
 
 /// Appends the name of `packet`, which starts with `header`, and its fields.
 #[inline]
@@ -148,9 +147,13 @@ fn push_address(address: Address, line: &mut String) {
     push_field(" ", address & !1, line);
 }
 
+/// Appends `value` in hexadecimal. This is many times faster than `write!`.
+#[inline]
 fn push_field(label: &str, value: u64, line: &mut String) {
     line.push_str(label);
-    push_hex(line, value, 1);
+    line.push_str("0x");
+    let digit = |place: u32| b"0123456789abcdef"[(value >> (4 * place) & 0xf) as usize] & 0x7f;
+    line.extend((0..(value | 1).ilog2() / 4 + 1).rev().map(|place| char::from(digit(place))));
 }
 
 fn push_count(name: &str, count: Option<u32>, line: &mut String) {

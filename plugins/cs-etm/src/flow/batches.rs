@@ -1,4 +1,4 @@
-//! The walker's operations for the [fast path](super::fast_path).
+//! The walker's operations that lend its state to a [fast path](super::fast_path), and take it back.
 
 use hwtrace_plugin_api::NO_TIME;
 

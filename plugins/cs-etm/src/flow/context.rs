@@ -1,6 +1,6 @@
 //! Turns the context in a trace into the host's thread and address space.
 
-use hwtrace_plugin_api::{Host, Mode, POSITION_AS_TIME, Residence, Whereabouts};
+use hwtrace_plugin_api::{Host, Mode, NO_ID, POSITION_AS_TIME, Residence, Whereabouts};
 use rustc_hash::FxHashMap;
 
 use crate::snapshot::Space;
@@ -37,7 +37,7 @@ impl Context {
         };
         // A kernel that does not write thread IDs leaves the register 0. In a per-thread buffer, 0
         // cannot mean the idle task, so it is ignored.
-        let is_credible = |&tid: &u32| tid != 0 || bound_tid == hwtrace_plugin_api::NO_ID;
+        let is_credible = |&tid: &u32| tid != 0 || bound_tid == NO_ID;
         let tid = traced.filter(is_credible).unwrap_or(bound_tid);
         Whereabouts {
             time,

@@ -1,13 +1,16 @@
 //! The CoreSight formatter's frames, which interleave the bytes of several trace IDs.
 
+mod deformatted;
 mod frame;
 mod port;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use frame::{ALL_DATA, BARRIER, Frame, NULL_ID, PAYLOAD_LEN};
+pub use deformatted::DeformattedStream;
+use frame::{BARRIER, Frame, NULL_ID};
 pub use frame::{FRAME_LEN, FSYNC};
 use port::Port;
 
@@ -15,6 +18,9 @@ use port::Port;
 pub const IDS: usize = 128;
 /// Trace IDs from here on are reserved for triggers and flushes.
 pub const FIRST_RESERVED_ID: u8 = 0x70;
+/// How many bytes before a range are searched for its ID, and for a port's FSYNC. A formatter
+/// repeats both more often than this, unless it is idle or its memory was never written.
+const LOOK_BACK: usize = 4 << 10;
 
 /// How formatter frames are laid out in a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,16 +47,25 @@ impl Framing {
     }
 }
 
+/// An offset that is not inside a frame, and the ID that is in force there.
+pub type Boundary = (usize, u8);
+
+/// The first boundary at or after each multiple of [`LOOK_BACK`]. It is made, in one pass, only for
+/// a buffer in which that search fails. Searching further back instead would take quadratic time.
+pub type BoundaryIndex = OnceLock<Vec<Boundary>>;
+
 /// A buffer of formatter frames. A frame belongs to the byte range in which it starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Frames<'a> {
     data: &'a [u8],
     framing: Framing,
+    index: &'a BoundaryIndex,
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(data: &'a [u8], framing: Framing) -> Self {
-        Self { data, framing }
+    /// `index` must be used with no other data or framing.
+    pub fn new(data: &'a [u8], framing: Framing, index: &'a BoundaryIndex) -> Self {
+        Self { data, framing, index }
     }
 
     /// Appends the data of the frames in `range` to `streams`, which is indexed by trace ID.
@@ -64,8 +79,8 @@ impl<'a> Frames<'a> {
         streams: &mut [DeformattedStream],
         mut done: impl FnMut(&[DeformattedStream], TraceIdSet, bool),
     ) {
-        let (mut current, mut ids) = (self.id_at(range.start), TraceIdSet(0));
-        self.for_each(range, |offset, frame| {
+        let ((start, mut current), mut ids) = (self.boundary_at(range.start), TraceIdSet(0));
+        self.for_each(start..range.end, |offset, frame| {
             if frame == BARRIER {
                 current = NULL_ID;
                 return done(streams, std::mem::take(&mut ids), true);
@@ -82,49 +97,77 @@ impl<'a> Frames<'a> {
 
     /// The IDs that have data in the frames in `range`.
     pub fn ids(&self, range: Range<usize>) -> TraceIdSet {
-        let (mut current, mut ids) = (self.id_at(range.start), 0);
-        self.for_each(range, |_, frame| {
+        let ((start, mut current), mut ids) = (self.boundary_at(range.start), 0);
+        self.for_each(start..range.end, |_, frame| {
             current = frame.split(current, |id, positions| ids |= u128::from(positions != 0) << id);
         });
         TraceIdSet(ids)
     }
 
-    /// The ID in force at the first frame that starts at or after `offset`.
-    fn id_at(&self, offset: usize) -> u8 {
-        let (mut end, mut reach) = (offset.min(self.data.len()), 16 * FRAME_LEN);
-        while end > 0 {
-            let start = end.saturating_sub(reach);
-            let mut last = None;
-            self.for_each(start..end, |_, frame| {
-                if frame.has_ids() {
-                    last = Some(frame);
-                }
-            });
-            match last {
-                Some(BARRIER) => break,
-                Some(frame) => return frame.split(NULL_ID, |_, _| {}),
-                None => (end, reach) = (start, reach * 2),
-            }
+    /// The first boundary at or after `offset`.
+    fn boundary_at(&self, offset: usize) -> Boundary {
+        let (len, offset) = (self.data.len(), offset.min(self.data.len()));
+        let first = || (self.align(0..len).unwrap_or(len), NULL_ID);
+        let advance = |(start, id): Boundary, end| {
+            let (end, last) = self.last_id(start..end);
+            (end, last.unwrap_or(id))
+        };
+        let Some(near) = offset.checked_sub(LOOK_BACK) else { return advance(first(), offset) };
+        if let Some(start) = self.align(near..offset)
+            && let (end, Some(id)) = self.last_id(start..offset)
+        {
+            return (end, id);
         }
-        NULL_ID
+        let index = self.index.get_or_init(|| {
+            let next = |boundary: &mut Boundary, end| {
+                *boundary = advance(*boundary, end);
+                Some(*boundary)
+            };
+            (0..=len).step_by(LOOK_BACK).scan(first(), next).collect()
+        });
+        advance(index[offset / LOOK_BACK], offset)
     }
 
-    #[inline]
-    fn for_each(&self, range: Range<usize>, mut each: impl FnMut(usize, Frame)) {
-        let first = match self.framing {
-            Framing::Memory => 0,
-            Framing::From(offset) => usize::from(offset),
-            Framing::Port | Framing::Dstream => {
-                let has_footers = self.framing == Framing::Dstream;
-                return Port { data: self.data, has_footers }.for_each(range, &mut each);
+    /// Where the frames in `range` end, and the ID that they leave in force if they give one.
+    fn last_id(&self, range: Range<usize>) -> (usize, Option<u8>) {
+        let mut last = None;
+        let end = self.for_each(range, |_, frame| {
+            if frame.has_ids() {
+                last = Some(frame);
             }
-        };
-        let frames = self.data.get(first..).unwrap_or_default().as_chunks::<FRAME_LEN>().0;
-        let [start, end] =
-            [range.start, range.end].map(|at| at.saturating_sub(first).div_ceil(FRAME_LEN));
-        for (index, bytes) in frames.iter().enumerate().take(end).skip(start) {
-            each(first + index * FRAME_LEN, Frame(u128::from_le_bytes(*bytes)));
+        });
+        (end, last.map(|it| if it == BARRIER { NULL_ID } else { it.split(NULL_ID, |_, _| {}) }))
+    }
+
+    /// An offset from `range.start` on that is not inside a frame. On a port, only an FSYNC in
+    /// `range` shows one.
+    fn align(&self, range: Range<usize>) -> Option<usize> {
+        let first = if let Framing::From(offset) = self.framing { offset.into() } else { 0 };
+        match self.port() {
+            Some(port) => port.find_fsync(range),
+            None => Some(first + range.start.saturating_sub(first).next_multiple_of(FRAME_LEN)),
         }
+    }
+
+    /// Visits the frames that start in `range`, and returns where they end. `range` must not start
+    /// inside a frame.
+    #[inline]
+    fn for_each(&self, range: Range<usize>, mut each: impl FnMut(usize, Frame)) -> usize {
+        if let Some(port) = self.port() {
+            return port.for_each(range, &mut each);
+        }
+        let frames = self.data.get(range.start..).unwrap_or_default().as_chunks::<FRAME_LEN>().0;
+        let count = range.len().div_ceil(FRAME_LEN);
+        for (index, bytes) in frames.iter().take(count).enumerate() {
+            each(range.start + index * FRAME_LEN, Frame(u128::from_le_bytes(*bytes)));
+        }
+        range.start + count * FRAME_LEN
+    }
+
+    fn port(&self) -> Option<Port<'a>> {
+        let has_footers = self.framing == Framing::Dstream;
+        (has_footers || self.framing == Framing::Port)
+            .then_some(Port { data: self.data, has_footers })
     }
 }
 
@@ -139,87 +182,5 @@ impl Iterator for TraceIdSet {
         let id = (self.0 != 0).then(|| self.0.trailing_zeros() as u8)?;
         self.0 &= self.0 - 1;
         Some(id)
-    }
-}
-
-/// The deformatted bytes of one trace ID, with their offsets in the buffer. It holds less than 4
-/// GiB.
-#[derive(Clone, Debug, Default)]
-pub struct DeformattedStream {
-    /// The first `len` bytes are data. The rest is spare, so that a whole frame can be copied in.
-    storage: Vec<u8>,
-    len: usize,
-    runs: Vec<FrameRun>,
-    /// The offset of the frame that would extend the last run.
-    run_end: Option<usize>,
-}
-
-/// A stretch of the stream that starts at `index`: the bytes at `positions` in the frame at
-/// `offset`, and then all 15 data bytes of each following frame, up to the start of the next run.
-#[derive(Clone, Copy, Debug)]
-struct FrameRun {
-    index: u32,
-    offset: usize,
-    positions: u16,
-}
-
-impl DeformattedStream {
-    pub fn bytes(&self) -> &[u8] {
-        &self.storage[..self.len]
-    }
-
-    /// Frees the spare capacity, once no more bytes will be added.
-    pub fn shrink(&mut self) {
-        self.storage.truncate(self.len);
-        self.storage.shrink_to_fit();
-        self.runs.shrink_to_fit();
-    }
-
-    /// The offset of `bytes()[index]` in the buffer. Port padding inside its frame is not counted.
-    ///
-    /// `hint` remembers the last run that was used, so that look-ups in rising order need no
-    /// search.
-    #[inline]
-    pub fn offset_of(&self, index: usize, hint: &mut usize) -> usize {
-        let starts_by =
-            |nth: usize| self.runs.get(nth).is_some_and(|run| run.index as usize <= index);
-        if !starts_by(*hint) || starts_by(*hint + 8) {
-            *hint = self.runs.partition_point(|run| run.index as usize <= index).saturating_sub(1);
-        }
-        while starts_by(*hint + 1) {
-            *hint += 1;
-        }
-        let Some(run) = self.runs.get(*hint) else { return 0 };
-        let nth = index - run.index as usize;
-        match nth.checked_sub(run.positions.count_ones() as usize) {
-            Some(nth) => run.offset + (1 + nth / PAYLOAD_LEN) * FRAME_LEN + nth % PAYLOAD_LEN,
-            None => {
-                let rest = (0..nth).fold(run.positions, |rest, _| rest & (rest - 1));
-                run.offset + rest.trailing_zeros() as usize
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn push(&mut self, offset: usize, frame: Frame, mut positions: u16) {
-        let index = self.len as u32;
-        if positions != ALL_DATA || self.run_end != Some(offset) {
-            self.runs.push(FrameRun { index, offset, positions });
-        }
-        self.run_end = Some(offset + FRAME_LEN);
-        if self.storage.len() < self.len + 2 * FRAME_LEN {
-            self.storage.resize(self.len + self.len / 2 + 4 * FRAME_LEN, 0);
-        }
-        // Always copying 16 bytes compiles to a single store. The next copy overwrites the excess.
-        let data = u128::from_le_bytes(frame.data());
-        while positions != 0 {
-            let first = positions.trailing_zeros();
-            let len = (positions >> first).trailing_ones();
-            if let Some(slot) = self.storage[self.len..].first_chunk_mut() {
-                *slot = (data >> (first * 8)).to_le_bytes();
-            }
-            self.len += len as usize;
-            positions &= u16::MAX << (first + len);
-        }
     }
 }

@@ -17,20 +17,26 @@ pub(super) struct Port<'a> {
 }
 
 impl Port<'_> {
-    pub(super) fn for_each(&self, range: Range<usize>, each: &mut dyn FnMut(usize, Frame)) {
-        let [start, end] = [range.start, range.end].map(|at| self.index(at.min(self.data.len())));
-        let is_fsync = |index: &usize| self.read(*index) == Some(FSYNC);
-        let Some(mut index) = (0..start).rfind(is_fsync).or_else(|| (start..end).find(is_fsync))
-        else {
-            return;
-        };
+    /// The offset of the first FSYNC that starts in `range`.
+    pub(super) fn find_fsync(&self, range: Range<usize>) -> Option<usize> {
+        let mut indexes = self.index(range.start)..self.index(range.end);
+        indexes.find(|&index| self.is_fsync(index)).map(|index| self.offset(index))
+    }
+
+    /// See [`Frames::for_each`](super::Frames::for_each).
+    pub(super) fn for_each(
+        &self,
+        range: Range<usize>,
+        each: &mut dyn FnMut(usize, Frame),
+    ) -> usize {
+        let (mut index, end) = (self.index(range.start), self.index(range.end));
         let (mut frame, mut filled, mut first) = ([0; FRAME_LEN], 0, index);
         while let Some(pair) = self.read::<2>(index) {
             if filled == 0 {
                 first = index;
             }
             if first >= end {
-                return;
+                return self.offset(first);
             }
             // Most frames have no padding in or just after them, and can be taken whole.
             if filled == 0
@@ -38,14 +44,12 @@ impl Port<'_> {
                 && !bytes.windows(2).fold(false, |found, pair| found | (pair == HSYNC))
             {
                 frame.copy_from_slice(&bytes[..FRAME_LEN]);
-                if first >= start {
-                    each(self.offset(first), Frame(u128::from_le_bytes(frame)));
-                }
+                each(self.offset(first), Frame(u128::from_le_bytes(frame)));
                 index += FRAME_LEN;
                 continue;
             }
             // An FSYNC out of place means that the capture dropped bytes of this frame.
-            if let Some(fsync) = (index..index + 2).find(is_fsync) {
+            if let Some(fsync) = (index..index + 2).find(|&index| self.is_fsync(index)) {
                 (index, filled) = (fsync + FSYNC.len(), 0);
                 continue;
             }
@@ -53,11 +57,16 @@ impl Port<'_> {
             if pair != HSYNC {
                 frame[filled..][..2].copy_from_slice(&pair);
                 filled = (filled + 2) % FRAME_LEN;
-                if filled == 0 && first >= start {
+                if filled == 0 {
                     each(self.offset(first), Frame(u128::from_le_bytes(frame)));
                 }
             }
         }
+        self.data.len()
+    }
+
+    fn is_fsync(&self, index: usize) -> bool {
+        self.read(index) == Some(FSYNC)
     }
 
     /// The bytes from `index` on, unless a footer comes among them.

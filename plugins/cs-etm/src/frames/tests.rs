@@ -8,8 +8,9 @@ const PLAIN_DATA: [u8; 15] = [21, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32
 /// The stream of `id`, and its length at each barrier.
 fn deformat(data: &[u8], framing: Framing, id: u8, step: usize) -> (DeformattedStream, Vec<usize>) {
     let (mut streams, mut barriers) = (vec![DeformattedStream::default(); IDS], Vec::new());
+    let index = BoundaryIndex::new();
     for start in (0..data.len()).step_by(step) {
-        let frames = Frames::new(data, framing);
+        let frames = Frames::new(data, framing, &index);
         frames.deformat(start..start + step, &mut streams, |streams, _, at_barrier| {
             barriers.extend(at_barrier.then_some(streams[usize::from(id)].bytes().len()));
         });
@@ -54,6 +55,29 @@ fn every_framing_gives_the_same_bytes_however_it_is_split() {
     {
         for step in [1, 7, 16, 100, 4096] {
             assert_eq!(extract(&data, framing, 0x10, step).bytes(), expected, "{framing:?} {step}");
+        }
+    }
+}
+
+#[test]
+fn the_id_and_the_alignment_outlast_long_stretches_that_give_neither() {
+    let (plain, hsyncs) = (PLAIN.repeat(1000), [0xff, 0x7f].repeat(3 * LOOK_BACK));
+    let memory = [&MIXED[..], &plain, &PLAIN, &plain].concat();
+    // The port is silent at first, then pauses within a frame, and then idles between two.
+    let (head, tail) = PLAIN.split_at(6);
+    let (silence, idle) = (vec![0; 2 * LOOK_BACK + 1], FSYNC.repeat(LOOK_BACK));
+    let port = [&silence[..], &FSYNC, &MIXED, &plain, head, &hsyncs, tail, &idle, &plain].concat();
+    let dstream = Vec::from_iter(port.chunks(504)).join(&[0x23; 8][..]);
+    let serial = [&[0x55; 3][..], &memory].concat();
+    let expected = [&[1, 3, 3, 5][..], &PLAIN_DATA.repeat(2001)].concat();
+    for (data, framing) in [
+        (memory, Framing::Memory),
+        (serial, Framing::From(3)),
+        (port, Framing::Port),
+        (dstream, Framing::Dstream),
+    ] {
+        for step in [333, LOOK_BACK, 1 << 20] {
+            assert!(extract(&data, framing, 0x10, step).bytes() == expected, "{framing:?} {step}");
         }
     }
 }

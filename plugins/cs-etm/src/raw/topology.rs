@@ -9,7 +9,9 @@ use super::firmware::Firmware;
 use super::identify::{Identifier, Identity, without_padding};
 use super::importer::RawBuffer;
 use super::settings::RawSettings;
-use crate::frames::{DeformattedStream, FIRST_RESERVED_ID, FRAME_LEN, FSYNC, Frames, Framing, IDS};
+use crate::frames::{
+    BoundaryIndex, DeformattedStream, FIRST_RESERVED_ID, FRAME_LEN, FSYNC, Frames, Framing, IDS,
+};
 use crate::snapshot::{BufferFormat, SpaceThreads};
 use crate::topology::{OWN_STREAM, ThreadIdSource, Timebase, Topology, TraceUnit};
 
@@ -96,7 +98,10 @@ fn samples(data: &[u8], framing: Option<Framing>, range: Range<usize>) -> BTreeM
         let sample = &data[range.start..range.end.min(range.start + SOURCE_SAMPLE)];
         return [(OWN_STREAM, sample.to_vec())].into();
     };
-    let (frames, mut samples) = (Frames::new(data, framing), BTreeMap::<u8, Vec<u8>>::new());
+    // Most framings are wrong, and none should cost a pass over the rest of the buffer.
+    let (data, index) = (&data[..data.len().min(range.end + BLOCK_BYTES)], BoundaryIndex::new());
+    let (frames, mut samples) =
+        (Frames::new(data, framing, &index), BTreeMap::<u8, Vec<u8>>::new());
     for start in range.clone().step_by(BLOCK_BYTES) {
         let block = start..range.end.min(start + BLOCK_BYTES);
         let has_room = |id: &u8| samples.get(id).is_none_or(|it| it.len() < SOURCE_SAMPLE);

@@ -6,9 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use hwtrace_plugin_api::BlockMap;
 use rustc_hash::FxHashMap;
 
 use super::window::{Extent, Window, WindowSummary, Windowing};
+use crate::frames::Boundary;
 
 /// The approximate limit on the trace bytes in complete windows.
 const COMPLETE_BYTES: u64 = 16 << 20;
@@ -26,7 +28,11 @@ type WindowKey = (u32, u64, u32);
 type WindowSlot = Arc<OnceLock<Arc<Window>>>;
 
 #[derive(Default)]
-pub struct WindowCache(Mutex<CacheEntries>);
+pub struct WindowCache {
+    entries: Mutex<CacheEntries>,
+    /// By chunk.
+    boundaries: BlockMap<Vec<Boundary>>,
+}
 
 /// A window is cached in three forms, and the largest is evicted first: the complete window, then
 /// the copy of its sparse streams. Its summary is a few bytes, and is never evicted.
@@ -45,7 +51,7 @@ impl WindowCache {
     /// The window at `index`. It holds all of `stream_id`'s bytes, but may lack other streams.
     pub fn get(&self, windowing: &Windowing<'_>, index: u32, stream_id: u8) -> Arc<Window> {
         if windowing.buffer.framing.is_none() {
-            return Arc::new(Window::read(windowing, index));
+            return Arc::new(Window::read(windowing, index, &self.boundaries));
         }
         let mut entries = self.lock();
         if let Some(window) =
@@ -71,12 +77,12 @@ impl WindowCache {
     }
 
     fn lock(&self) -> MutexGuard<'_, CacheEntries> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn fill(&self, slot: &WindowSlot, windowing: &Windowing<'_>, index: u32) -> Arc<Window> {
         Arc::clone(slot.get_or_init(|| {
-            let window = Window::read(windowing, index);
+            let window = Window::read(windowing, index, &self.boundaries);
             let sparse = sparse_streams(&window, windowing);
             let mut entries = self.lock();
             entries.summaries.insert(key(windowing, index), window.summary);

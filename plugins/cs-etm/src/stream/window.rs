@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_plugin_api::Chunk;
+use hwtrace_plugin_api::{BlockMap, Chunk};
 
-use crate::frames::{DeformattedStream, Frames, IDS};
+use crate::frames::{Boundary, DeformattedStream, Frames, IDS};
 use crate::topology::{OWN_STREAM, TraceBuffer};
 
 /// Bounds the memory that one thread needs for frames.
@@ -74,7 +74,12 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn read(windowing: &Windowing<'_>, index: u32) -> Self {
+    /// `boundaries` has each chunk's [`BoundaryIndex`](crate::frames::BoundaryIndex).
+    pub fn read(
+        windowing: &Windowing<'_>,
+        index: u32,
+        boundaries: &BlockMap<Vec<Boundary>>,
+    ) -> Self {
         let ids = if windowing.buffer.framing.is_some() { IDS } else { 0 };
         let (mut streams, mut taken) = (vec![DeformattedStream::default(); ids], [0; IDS]);
         let (mut found, mut last_segment) = (Vec::new(), 0);
@@ -83,7 +88,7 @@ impl Window {
             let mut segment = last_segment + u32::from(range.start == 0);
             if let Some(framing) = windowing.buffer.framing {
                 let own_id = windowing.buffer.own_id(&windowing.chunks[chunk]);
-                let frames = Frames::new(data, framing);
+                let frames = Frames::new(data, framing, boundaries.entry(chunk as u32));
                 frames.deformat(range.clone(), &mut streams, |streams, ids, at_barrier| {
                     for id in ids {
                         let end = streams[usize::from(id)].bytes().len();

@@ -3,10 +3,10 @@
 //! A group's bins are all in one shard. So threads add to the shards at once, and in the end each
 //! shard is sorted into groups apart from the others.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard};
 
-use hwtrace_engine::{Key, Tuning};
+use hwtrace_engine::{Key, Tuning, lock};
 use hwtrace_plugin_api::ColumnType;
 
 use super::packed::PackedTally;
@@ -77,7 +77,7 @@ impl<'a> Groups<'a> {
 
     /// Bins that hold the same rows as all the groups do, but make up a single group.
     pub fn whole(&self, tuning: Tuning) -> Vec<Tally> {
-        let add = |whole: &mut Tally, shard| {
+        let add = |whole: &mut Tally, shard: &Mutex<Tally>| {
             let mut words = Vec::from_iter(lock(shard).bins().flatten().copied());
             words
                 .chunks_exact_mut(whole.bin_len())
@@ -107,10 +107,6 @@ impl<'a> Groups<'a> {
         }
         read(&groups, tuning)
     }
-}
-
-fn lock(shard: &Mutex<Tally>) -> MutexGuard<'_, Tally> {
-    shard.lock().expect("nothing panics while it holds the lock")
 }
 
 fn for_bins(tuning: Tuning, bins: usize) -> Tuning {

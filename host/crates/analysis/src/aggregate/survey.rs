@@ -26,11 +26,10 @@ impl SourceStats {
         self.items += other.items;
         self.exceptions += other.exceptions;
         self.untraced = self.untraced.saturating_add(other.untraced);
-        other
-            .span
-            .iter()
-            .flat_map(|span| [*span.start(), *span.end()])
-            .for_each(|time| self.cover(time));
+        if let Some(span) = &other.span {
+            self.cover(*span.start());
+            self.cover(*span.end());
+        }
     }
 
     fn cover(&mut self, time: u64) {

@@ -2,7 +2,9 @@
 
 use std::ops::AddAssign;
 
-use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, RowAccesses, Stream, Value, Worker};
+use hwtrace_engine::{
+    Analysis, Batch, Input, Needs, Order, RowAccesses, Stream, Value, Worker, add_by_key,
+};
 use hwtrace_plugin_api::{DataSource, Role};
 use hwtrace_program::code::DataField;
 use rustc_hash::FxHashMap;
@@ -84,10 +86,7 @@ impl<'a> Analysis<'a> for FieldCounter<'a> {
     }
 
     fn merge(&mut self, worker: Self) {
-        worker
-            .counts
-            .into_iter()
-            .for_each(|(it, counts)| *self.counts.entry(it).or_default() += counts);
+        add_by_key(&mut self.counts, worker.counts);
     }
 }
 

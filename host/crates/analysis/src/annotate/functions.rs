@@ -10,7 +10,7 @@ use hwtrace_program::code::Symbol;
 use hwtrace_program::machine::{Machine, Mapping};
 use rustc_hash::FxHashMap;
 
-use crate::missing_symbols::copy_among;
+use crate::missing_symbols::{copy_among, opened_code};
 
 const SUGGESTIONS: usize = 3;
 
@@ -233,9 +233,7 @@ fn unnamed_share(profiles: &[FunctionProfile<'_>]) -> Option<String> {
 
 fn binary_with<'m>(machine: &'m Machine, name: &str) -> Option<&'m Mapping> {
     let mut searched = rustc_hash::FxHashSet::default();
-    // A mistyped name is no reason to search for other binaries, which can mean downloading them.
-    let is_opened = |it: &&Mapping| it.kind == MapKind::Code && it.binary().was_searched();
-    machine.mappings().filter(is_opened).find(|mapping| {
+    opened_code(machine).find(|mapping| {
         let image = mapping.image().ok().filter(|image| searched.insert(image.path()));
         image.is_some_and(|it| it.symbols().any(|it| it.name == name || it.raw_name == name))
     })

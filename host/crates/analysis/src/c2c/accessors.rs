@@ -2,9 +2,9 @@
 
 use std::hash::BuildHasher;
 use std::num::NonZeroU16;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::{Analysis, Batch, Input, Needs, Tuning, Worker};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Tuning, Worker, lock};
 use hwtrace_plugin_api::{ContextId, NO_ADDRESS, Role};
 use hwtrace_program::isa::a64;
 use hwtrace_program::machine::Machine;
@@ -121,10 +121,8 @@ impl<'a> AccessorSearch<'a> {
     }
 
     pub fn finish(self, machine: &Machine) -> Accessors {
-        let take = |shard: &Mutex<Vec<_>>| {
-            std::mem::take(&mut *shard.lock().unwrap_or_else(PoisonError::into_inner))
-        };
-        let mut shards = Vec::from_iter(self.shards.iter().map(take));
+        let mut shards =
+            Vec::from_iter(self.shards.iter().map(|it| std::mem::take(&mut *lock(it))));
         self.tuning.map(Vec::from_iter(shards.iter_mut().filter(|it| !it.is_empty())), |shard| {
             compact(shard);
             shard.iter_mut().for_each(|it| it.site.size = it.site.read_size(machine));
@@ -134,8 +132,7 @@ impl<'a> AccessorSearch<'a> {
 
     fn hand_on(&mut self) {
         for (site, (records, latency)) in self.own.drain() {
-            let mut shard =
-                self.shards[shard_of(site.line)].lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shard = lock(&self.shards[shard_of(site.line)]);
             // Memory must follow the distinct sites, and not the length of the trace.
             if shard.len() == shard.capacity() {
                 compact(&mut shard);

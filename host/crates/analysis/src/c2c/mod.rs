@@ -1,8 +1,8 @@
 //! Finds the cache lines that CPUs contend for, as `perf c2c` does.
 //!
 //! A first decode finds the lines that a load got from another CPU's cache. A second one, if there
-//! are any, gathers every access to them. So memory use depends on the
-//! number of contended lines, not on the trace's size.
+//! are any, gathers every access to them. So memory use depends on the number of contended lines,
+//! not on the trace's size.
 
 mod access;
 mod accessors;

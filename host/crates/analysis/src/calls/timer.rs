@@ -1,6 +1,7 @@
 //! Holds the calls that a sink has picked, until they have ended and a timestamp has followed.
 
 use hwtrace_capture::text::grouped;
+use hwtrace_engine::item_at;
 use hwtrace_plugin_api::NO_TIME;
 
 use super::call::{Call, CallSink, CallTime};
@@ -84,8 +85,7 @@ impl<S: CallSink> CallTimer<S> {
     /// A thread is about to run. This must come before all else that is said of it.
     #[inline]
     pub fn resume(&mut self, thread: usize, Moment { time, .. }: Moment) {
-        self.threads.resize_with(self.threads.len().max(thread + 1), ThreadClock::default);
-        self.threads[thread].is_paused = false;
+        item_at(&mut self.threads, thread).is_paused = false;
         self.stamp(thread, time);
     }
 

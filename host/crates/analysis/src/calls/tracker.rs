@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, UnitList};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, UnitList, item_at};
 use hwtrace_plugin_api::OFFERS_TIME;
 use hwtrace_program::code::source_name;
 use rustc_hash::FxHashMap;
@@ -222,7 +222,7 @@ impl<S: CallSink> CallTracker<S> {
         path.pop();
         path.reverse();
         let ThreadCalls { running, depth, set_aside, .. } = &mut self.threads[thread];
-        set_aside.resize_with(set_aside.len().max(*depth), FxHashMap::default);
+        item_at(set_aside, *depth - 1);
         let (frame, first) = (*depth - 1, running.len() - inlined_on_top(running));
         let frame_is_complete = running[first - 1].call.is_complete;
         let same = running[first..].iter().zip(&path[..path.len() - usize::from(is_call)]);
@@ -244,8 +244,7 @@ impl<S: CallSink> CallTracker<S> {
     }
 
     fn is_cold(&mut self, id: FunctionId, functions: &Functions<'_>) -> bool {
-        self.is_cold.resize(self.is_cold.len().max(id.0 as usize + 1), None);
-        *self.is_cold[id.0 as usize].get_or_insert_with(|| {
+        *item_at(&mut self.is_cold, id.0 as usize).get_or_insert_with(|| {
             functions[id].symbol.is_some_and(|it| it.raw_name.contains(".cold"))
         })
     }
@@ -259,7 +258,7 @@ fn inlined_on_top(running: &[OpenCall]) -> usize {
 impl<S: CallSink> StackVisitor for CallTracker<S> {
     #[inline]
     fn advance(&mut self, stack: &Stack, next: Moment) {
-        self.threads.resize_with(self.threads.len().max(stack.thread + 1), ThreadCalls::default);
+        item_at(&mut self.threads, stack.thread);
         self.timer.resume(stack.thread, next);
     }
 

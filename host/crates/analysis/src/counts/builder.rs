@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use hwtrace_capture::{Error, MapKind, Result};
-use hwtrace_engine::Input;
+use hwtrace_engine::{Input, item_at, lock};
 use hwtrace_program::code::BinaryRole;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
@@ -111,8 +111,7 @@ impl<'a> CountsBuilder<'a> {
 
     /// It is an error if nothing was counted.
     pub fn finish(self, sampled: bool, period: u64) -> Result<Counts> {
-        let KnownBuilds { mut builds, left_out, .. } =
-            self.known.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let KnownBuilds { mut builds, left_out, .. } = std::mem::take(&mut *lock(&self.known));
         let tables = builds.iter_mut().enumerate().flat_map(|(build, counts)| {
             (0..).zip(counts.tables.all_mut()).map(move |(place, table)| (build, place, table))
         });
@@ -155,7 +154,7 @@ pub(super) struct CountRows<'b, 'a> {
 impl CountRows<'_, '_> {
     pub fn site(&self, mapping: Option<&Mapping>, address: u64) -> Option<LinkAddress> {
         let (CountsBuilder { input, known, mappings, .. }, own) = (self.builder, mapping?);
-        let place = || known.lock().unwrap_or_else(PoisonError::into_inner).place(input, own);
+        let place = || lock(known).place(input, own);
         let (build, bias) = (*mappings[own.id as usize].get_or_init(place))?;
         let admitted = input.selection.admits_code(mapping, address);
         Some(LinkAddress { build, address: address.wrapping_sub(bias), admitted })
@@ -169,8 +168,7 @@ impl CountRows<'_, '_> {
 
     fn push(&mut self, build: usize, table: TableSelector, row: PairRow) {
         if row.1 > 0 {
-            self.by_build.resize_with(self.by_build.len().max(build + 1), CountTables::default);
-            table(&mut self.by_build[build]).push(row);
+            table(item_at(&mut self.by_build, build)).push(row);
         }
     }
 

@@ -1,9 +1,9 @@
 //! Counts by key, which take memory for each key once, and not once for each thread.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::Tuning;
+use hwtrace_engine::{Tuning, lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 const SHARDS: usize = 64;
@@ -40,8 +40,7 @@ impl<K: Hash + Eq> KeyCounts<K> {
             for (key, count) in self.own.drain() {
                 // A map places its keys by the lowest and highest bits of the same hash.
                 let shard = &self.shared[(FxBuildHasher.hash_one(&key) >> 32) as usize % SHARDS];
-                *shard.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default() +=
-                    count;
+                *lock(shard).entry(key).or_default() += count;
             }
         }
         self.own.insert(key, 1);
@@ -49,9 +48,7 @@ impl<K: Hash + Eq> KeyCounts<K> {
 
     /// Its own counts, and the shared ones unless a clone has taken them. A key may be in several.
     pub fn into_parts(self) -> impl Iterator<Item = FxHashMap<K, u64>> {
-        let take = move |shard: usize| {
-            std::mem::take(&mut *self.shared[shard].lock().unwrap_or_else(PoisonError::into_inner))
-        };
+        let take = move |shard: usize| std::mem::take(&mut *lock(&self.shared[shard]));
         (0..SHARDS).map(take).chain([self.own]).filter(|part| !part.is_empty())
     }
 }

@@ -1,11 +1,13 @@
 //! A run's report, grouped by keys that are the same in another build.
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::{DerivedColumn, Input, Query, Value};
+use hwtrace_engine::{DerivedColumn, Input, OpenTrace, Query, Value};
 use hwtrace_plugin_api::{NO_ID, Role};
 
 use crate::aggregate::Sort;
+use crate::aggregate::with_usual_keys;
 use crate::calls::{CALLS, calls_table};
+use crate::glossary::{Glossary, Term};
 use crate::report::{ReportDetail, ReportOptions, report};
 use crate::summary::{Section, Summary};
 
@@ -39,6 +41,8 @@ impl<T> Comparable<T> {
 /// One table, and the total of the measure that ranks it.
 pub struct Ranking {
     pub section: Section,
+    /// One for each of the section's keys and measures.
+    pub terms: Vec<Term>,
     pub total: Value,
     pub notes: Vec<String>,
 }
@@ -73,27 +77,29 @@ pub fn comparable_report<'a>(
         source_names: true,
         ..options.clone()
     };
-    Ok(report(input, &options, None)?.map(move |it| Comparable::of(input, ranking(it))))
+    Ok(report(input, &options, None)?
+        .map(move |it| Comparable::of(input, ranking(it, &input.traces))))
 }
 
 /// `sort`, with `function` in place of `symbol`, and as the key that a leading `+` adds to.
 pub(super) fn code_keys(sort: &[String]) -> Vec<String> {
     let function = DerivedColumn::FUNCTION.name();
-    let default = sort.first().is_none_or(|first| first.starts_with('+')).then_some(function);
-    let named = sort.iter().map(|word| word.trim().trim_start_matches('+'));
-    let is_symbol = |word| DerivedColumn::of_flow(word).is_ok_and(|it| it == DerivedColumn::SYMBOL);
-    let named = named.map(|word| if is_symbol(word) { function } else { word });
-    default.into_iter().chain(named).map(String::from).collect()
+    let is_symbol =
+        |key: &str| DerivedColumn::of_flow(key).is_ok_and(|it| it == DerivedColumn::SYMBOL);
+    let keys = with_usual_keys(sort, &[function]).into_iter();
+    keys.map(|key| if is_symbol(&key) { function.to_owned() } else { key }).collect()
 }
 
-pub(super) fn ranking(mut summary: Summary) -> Ranking {
-    let mut section = summary.sections.swap_remove(0);
-    let functions = section.keys.iter_mut().filter(|key| *key == DerivedColumn::FUNCTION.name());
+pub(super) fn ranking(mut summary: Summary, traces: &[OpenTrace<'_>]) -> Ranking {
+    let keys = summary.sections[0].keys.iter_mut();
+    let functions = keys.filter(|key| *key == DerivedColumn::FUNCTION.name());
     functions.for_each(|key| *key = DerivedColumn::SYMBOL.name().to_owned());
+    let terms = Glossary::new(&summary, traces).sections.swap_remove(0);
+    let section = summary.sections.swap_remove(0);
     // A measure that a key hides has another name in the rows than in the totals.
     let measure = section.measures.first().map_or("", String::as_str);
     let is_measure = |name: &str| name == measure || crate::hidden_measure_name(name) == measure;
     let total = summary.totals.into_iter().find(|(name, _)| is_measure(name)).map(|it| it.1);
     let total = section.whole.map(Value::from).or(total).unwrap_or(Value::Absent);
-    Ranking { section, total, notes: summary.notes }
+    Ranking { section, terms, total, notes: summary.notes }
 }

@@ -1,9 +1,9 @@
 //! A small number for each step, for loops that do little else with it.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::Input;
+use hwtrace_engine::{Input, lock};
 use hwtrace_plugin_api::Step;
 
 /// One thread's handle to a flat array that all its clones share. A cell is 0 until a thread has
@@ -20,7 +20,7 @@ impl StepTable {
     pub fn grow(&mut self, input: &Input<'_>) {
         let steps = 2 * input.blocks.count();
         if self.cells.len() < steps {
-            let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut latest = lock(&self.latest);
             if latest.len() < steps {
                 let known = |step: usize| latest.get(step).map_or(0, |cell| cell.load(Relaxed));
                 *latest = (0..2 * steps).map(|step| known(step).into()).collect();

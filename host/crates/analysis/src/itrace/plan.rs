@@ -113,13 +113,13 @@ impl<'a> SamplePlan<'a> {
     /// Drops the events whose tables have no code address. `wanted_by` names the command, for
     /// messages.
     pub fn keep_events_with_code(&mut self, wanted_by: &str) -> Result<()> {
+        let events = std::mem::take(&mut self.events);
         let has_code = |event: &SampleEvent<'_>| {
             self.table(event).is_none_or(|table| table.role(Role::CODE_ADDRESS).is_some())
         };
-        let keep: Vec<_> = self.events.iter().map(has_code).collect();
-        let mut keep = keep.into_iter();
-        let dropped = self.events.extract_if(.., |_| keep.next() == Some(false)).last();
-        let fault = dropped.map(|event| {
+        let (kept, dropped): (_, Vec<_>) = events.into_iter().partition(has_code);
+        self.events = kept;
+        let fault = dropped.last().map(|event| {
             let name = self.input.traces[event.trace].name();
             format!("{wanted_by} needs samples of code, and the {name} trace has none; try `hwtrace export`")
         });

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use hwtrace_engine::{Batch, Flow, ItemKind};
+use hwtrace_engine::{Batch, ItemKind};
 use hwtrace_plugin_api::{EventKind, Step};
 
 use super::item_sampler::{ItemSampler, SampleOptions, SampleOutput, SampleState};
@@ -44,7 +44,7 @@ impl<'a> SourceReader<'a> {
         output: &mut impl SampleOutput<'a>,
     ) {
         let own = &batch.flow.items[item];
-        let steps = steps_of(&batch.flow, item);
+        let steps = batch.flow.steps_of(item);
         if let ItemKind::Problem(problem) = &own.kind {
             if own.selected && self.options.shows(problem.kind) {
                 output.error(problem, own.into());
@@ -68,7 +68,7 @@ impl<'a> SourceReader<'a> {
         item: usize,
         output: &mut impl SampleOutput<'a>,
     ) {
-        let (input, steps) = (self.placer.input, steps_of(&batch.flow, item));
+        let (input, steps) = (self.placer.input, batch.flow.steps_of(item));
         let (mut left, mut next) = (index.instructions(item), 0);
         let mut must_read = index.may_end_early(item);
         while must_read || left >= self.options.period - state.samples.since_sample {
@@ -96,7 +96,7 @@ impl<'a> SourceReader<'a> {
         let (flow, blocks, from) = (&batch.flow, &self.placer.input.blocks, state.place);
         let between = |from: FlowPlace, item: usize| {
             let start = if item == from.0 { from.1 } else { 0 };
-            start..if item == to.0 { to.1 } else { steps_of(flow, item).len() }
+            start..if item == to.0 { to.1 } else { flow.steps_of(item).len() }
         };
         let items = |from: FlowPlace| from.0..to.0 + usize::from(to.1 > 0);
         // The branch out of the last step may still wait for its target, hence one more.
@@ -104,7 +104,7 @@ impl<'a> SourceReader<'a> {
         let counts = |step: Step| history == 0 || TransferKind::of(step, &blocks[step]).is_some();
         let restart = (items(from).rev())
             .flat_map(|item| between(from, item).rev().map(move |step| (item, step)))
-            .filter(|&(item, step)| counts(steps_of(flow, item)[step]))
+            .filter(|&(item, step)| counts(flow.steps_of(item)[step]))
             .nth(history);
         if restart.is_some() {
             state.tracker = Tracker::default();
@@ -134,7 +134,7 @@ impl<'a> SourceReader<'a> {
         range: Range<usize>,
         output: &mut impl SampleOutput<'a>,
     ) {
-        let (own, steps) = (&batch.flow.items[item], steps_of(&batch.flow, item));
+        let (own, steps) = (&batch.flow.items[item], batch.flow.steps_of(item));
         let (input, now, placer) = (self.placer.input, Moment::from(own), &mut self.placer);
         state.place = if range.end == steps.len() { (item + 1, 0) } else { (item, range.end) };
         let mut sampler = ItemSampler {
@@ -184,13 +184,5 @@ impl<'a> SourceReader<'a> {
             done: 0,
             counts: false,
         });
-    }
-}
-
-#[inline]
-fn steps_of(flow: &Flow, item: usize) -> &[Step] {
-    match &flow.items[item].kind {
-        ItemKind::Steps(range) => flow.steps(range),
-        _ => &[],
     }
 }

@@ -1,5 +1,6 @@
 //! What samples need to know about the changes of the stacks between them.
 
+use hwtrace_engine::item_at;
 use hwtrace_engine::select::SymbolPattern;
 
 use crate::stacks::{FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor};
@@ -27,12 +28,11 @@ impl StackWatcher {
 
     /// Takes note that the frames from the depth `first` on are new.
     fn look_from(&mut self, stack: &Stack, functions: &Functions<'_>, first: usize) {
-        self.graph_depths.resize(self.graph_depths.len().max(stack.thread + 1), None);
         let is_wanted = |&depth: &usize| {
             let name = functions[stack.frames[depth].function].symbol_name();
             name.is_some_and(|name| self.graph_functions.iter().any(|it| it.matches(name)))
         };
-        let known = &mut self.graph_depths[stack.thread];
+        let known = item_at(&mut self.graph_depths, stack.thread);
         *known = known.or_else(|| (first..stack.frames.len()).find(is_wanted));
     }
 

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use hwtrace_engine::Tuning;
+use hwtrace_engine::{Tuning, item_at};
 use rustc_hash::FxHashMap;
 
 use super::options::{CallGraphOptions, ReportOptions};
@@ -62,10 +62,8 @@ impl GraphBuilder {
             total: own,
         });
         self.path.push(index);
-        self.starts.resize_with(self.starts.len().max(row as usize + 1), Vec::new);
-        if if self.is_inclusive { is_outermost } else { own > 0 } {
-            self.starts[row as usize].push((index, own));
-        }
+        let has_weight = if self.is_inclusive { is_outermost } else { own > 0 };
+        item_at(&mut self.starts, row as usize).extend(has_weight.then_some((index, own)));
     }
 
     /// The tree of each of `rows`, as far as its branches have their share of the `whole`.

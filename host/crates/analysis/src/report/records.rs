@@ -7,7 +7,7 @@ use hwtrace_plugin_api::{ColumnType, Role};
 
 use super::findings::Findings;
 use super::options::{ReportDetail, ReportOptions};
-use crate::aggregate::{Grouping, Sort};
+use crate::aggregate::{Grouping, Sort, with_usual_keys};
 use crate::calls::{call_rows, calls_table};
 use crate::legend::{legend, units};
 use crate::summary::{Section, Summary};
@@ -41,7 +41,7 @@ pub fn report<'a>(
             findings.push(Query::of(grouping).map(move |it| (index, Findings::new(&view, it))));
         }
     }
-    let ReportOptions { limit, detail, .. } = *options;
+    let ReportOptions { limit, detail, omits_legend, .. } = *options;
     let query = |(view, grouping): (View, _)| {
         Query::of(grouping)
             .map(move |grouping| (View { limit: limit.or(view.limit), ..view }, grouping))
@@ -60,10 +60,10 @@ pub fn report<'a>(
             totals.extend(Vec::from_iter(found.totals.into_iter().filter(is_new)));
             notes.extend(found.sentences);
         }
-        notes.extend(legend(
-            &sections,
-            tables.iter().flat_map(|table| units(table, &table.measures)),
-        ));
+        if !omits_legend {
+            let units = tables.iter().flat_map(|table| units(table, &table.measures));
+            notes.extend(legend(&sections, units));
+        }
         Summary { totals, sections, notes }
     }))
 }
@@ -103,6 +103,7 @@ fn sorted_view(table: &Table, options: &ReportOptions) -> (View, View, bool) {
     let Sort { keys: sort, ranks, measures } = Sort::new(&options.sort, table, &table.measures);
     let (mut view, has_keys) = (main_view(table), !sort.is_empty());
     if has_keys {
+        let sort = with_usual_keys(&sort, &view.sort);
         view = View { sort, measures: view.measures, ..View::default() };
     }
     let with_all_measures = View { measures, ..view.clone() };

@@ -1,6 +1,6 @@
 //! The report of perf's samples, which `--itrace` asks for.
 
-use hwtrace_capture::Result;
+use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{DerivedColumn, Input, Query, Value};
 use rustc_hash::FxHashMap;
 
@@ -30,18 +30,22 @@ pub fn report<'a>(
     itrace: &Itrace,
     options: &ReportOptions,
 ) -> Result<Query<'a, Summary>> {
+    if options.children {
+        let fault = "--children counts the whole trace; leave out --itrace";
+        return Err(Error::Usage(fault.to_owned()));
+    }
     let mut plan = SamplePlan::new(input, Some(itrace), "ib", options.table.as_deref())?;
     plan.keep_events_with_code("report --itrace")?;
     let events: Vec<_> = plan.events.iter().map(|event| event.name.clone()).collect();
     let counts = Synthesis::query(&plan, SampleCounts(vec![FxHashMap::default(); events.len()]))?;
-    let (keys, limit) = (options.place_keys()?, options.limit);
-    Ok(counts.map(move |counts| summarise(input, &keys, limit, &events, counts)))
+    let (keys, options) = (options.place_keys()?, options.clone());
+    Ok(counts.map(move |counts| summarise(input, &keys, &options, &events, counts)))
 }
 
 fn summarise<'a>(
     input: &'a Input<'a>,
     keys: &[DerivedColumn],
-    limit: Option<usize>,
+    &ReportOptions { limit, percent_limit, .. }: &ReportOptions,
     events: &[String],
     counts: SampleCounts,
 ) -> Summary {
@@ -62,13 +66,14 @@ fn summarise<'a>(
         summary.totals.push((name.to_owned(), Value::Unsigned(total[0])));
         samples += total[1];
         if !rows.is_empty() {
-            let section = Section::ranked(
+            let mut section = Section::ranked(
                 event,
                 keys.iter().map(|key| key.name()),
                 MEASURES,
                 rows,
                 &input.tuning,
             );
+            percent_limit.into_iter().for_each(|percent| section.omit_rows_below(percent));
             summary.sections.push(Section {
                 primary: summary.sections.is_empty(),
                 limit,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, item_at};
 use hwtrace_plugin_api::NO_ADDRESS;
 
 use super::seams::{FlowPreparer, PreparedFlow, Seams};
@@ -118,8 +118,7 @@ impl EndFinder<'_> {
     }
 
     fn thread(&mut self, stack: &Stack) -> &mut ThreadEnd {
-        self.threads.resize_with(self.threads.len().max(stack.thread + 1), ThreadEnd::default);
-        &mut self.threads[stack.thread]
+        item_at(&mut self.threads, stack.thread)
     }
 
     fn keep(&mut self, stack: &Stack) {

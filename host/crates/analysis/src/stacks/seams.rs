@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_engine::{Batch, ItemKind, Worker};
+use hwtrace_engine::{Batch, ItemKind, Worker, item_at};
 use hwtrace_plugin_api::Step;
 
 use super::Stacks;
@@ -146,9 +146,9 @@ impl<'a> Seams<'a> {
         visitor: &mut impl ShortcutVisitor,
     ) {
         let source = batch.source;
-        self.cursors.resize_with(self.cursors.len().max(source + 1), FlowCursor::default);
         if items.start == 0 {
-            let earlier = self.cursors[source].earlier.max(self.cursors[source].flow.latest);
+            let cursor = item_at(&mut self.cursors, source);
+            let earlier = cursor.earlier.max(cursor.flow.latest);
             self.follow_until((batch.time(0).max(earlier), source), visitor);
             self.cursors[source] =
                 FlowCursor { flow: flow.clone(), earlier, ..FlowCursor::default() };

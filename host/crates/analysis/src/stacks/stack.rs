@@ -107,7 +107,7 @@ pub struct Stack {
     /// Threads are numbered from 0, in the order of the flow.
     pub thread: usize,
     /// A small number that stays with a coroutine while it is suspended. It passes to another
-    /// stack only with an [`FrameEntry::Start`] or a [`Uncertainty::AmbiguousCoroutine`].
+    /// stack only with a [`FrameEntry::Start`] or an [`Uncertainty::AmbiguousCoroutine`].
     pub id: usize,
     /// The outermost first. The last is the function that is running.
     pub frames: Vec<StackFrame>,
@@ -162,7 +162,7 @@ pub trait StackVisitor {
     fn replace(&mut self, _stack: &Stack, _: &Functions<'_>, _old: &[StackFrame], _kept: usize) {}
 
     /// The outermost `Stack::assumed` frames have become uncertain.
-    fn assume(&mut self, _stack: &Stack, _functions: &Functions<'_>, _doubt: Uncertainty) {}
+    fn assume(&mut self, _stack: &Stack, _functions: &Functions<'_>, _why: Uncertainty) {}
 
     /// Flow has come back to the top frame, which was assumed until now.
     fn confirm(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}

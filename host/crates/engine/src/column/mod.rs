@@ -4,9 +4,10 @@
 //! filtering and exporting all go through these two, so a new entry in `derived.rs` works in all.
 
 mod classes;
+mod data_names;
 mod derived;
 mod key;
-mod numbering;
+
 mod pairs;
 mod place;
 mod reader;
@@ -18,7 +19,7 @@ mod vocabulary;
 pub use classes::ContextClasses;
 pub use derived::{CACHE_LINE, DerivedColumn, UNKNOWN, mapping_name};
 pub use key::Key;
-pub use numbering::Numbering;
+
 pub use place::Place;
 pub use reader::ColumnReader;
 pub use row_accesses::{RowAccesses, access_by};

@@ -146,7 +146,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::column::numbering::Numbering;
+    use crate::collections::Numbering;
 
     proptest! {
         #![proptest_config(ProptestConfig {

@@ -4,17 +4,18 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use hwtrace_capture::{CaptureFile, PciDevices};
-use hwtrace_plugin_api::{ColumnType, ContextId};
-use hwtrace_program::code::{DataAccess, Symbol};
+use hwtrace_plugin_api::ColumnType;
+use hwtrace_program::code::DataAccess;
 use hwtrace_program::machine::{Interner, Machine};
 
-use super::derived::{Formula, PAGE, UNKNOWN};
+use super::data_names::DataNames;
+use super::derived::Formula;
 use super::key::Key;
 use super::pairs::{Pair, PairCache};
 use super::row_accesses::RowAccesses;
 use super::row_places::RowPlaces;
-use super::variable_pages::VariablePages;
 use crate::batch::{Cells, Rows};
+use crate::collections::item_at;
 use crate::plugin::{Column, Table};
 use crate::value::Value;
 
@@ -65,22 +66,7 @@ impl<'a> ColumnReader<'a> {
                         (RowAccesses::new(machine, table), Default::default());
                     ReadMethod::Field(accesses.into(), FieldValues { value, names, cells })
                 }
-                Formula::Data(name) => {
-                    let (names, variable_pages, by_mapping, by_page, by_address) =
-                        Default::default();
-                    ReadMethod::Data(
-                        DataNames {
-                            machine,
-                            name,
-                            names,
-                            variable_pages,
-                            by_mapping,
-                            by_page,
-                            by_address,
-                        }
-                        .into(),
-                    )
-                }
+                Formula::Data(name) => ReadMethod::Data(DataNames::new(machine, name).into()),
             },
         };
         Self { input: key.input(table).unwrap_or_default(), kind: key.kind(table), method }
@@ -163,17 +149,13 @@ impl<'a> ColumnReader<'a> {
 
     /// The value that one of its cells stands for.
     pub fn value(&self, cell: u64) -> Value {
+        let named =
+            |names: &Interner<Value>| names.key(cell as u32).map_or(Value::Absent, Value::clone);
         match &self.method {
             ReadMethod::Stored(column) => column.value(cell),
-            ReadMethod::Name(names, _) | ReadMethod::Pci(names, ..) => {
-                names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
-            }
-            ReadMethod::Data(names) => {
-                names.names.key(cell as u32).map_or(Value::Absent, Value::clone)
-            }
-            ReadMethod::Field(_, fields) if self.kind == ColumnType::ENUM => {
-                fields.names.key(cell as u32).map_or(Value::Absent, Value::clone)
-            }
+            ReadMethod::Name(values, _) | ReadMethod::Pci(values, ..) => named(&values.names),
+            ReadMethod::Data(data) => named(&data.names),
+            ReadMethod::Field(_, fields) if self.kind == ColumnType::ENUM => named(&fields.names),
             ReadMethod::Place(places) if self.kind == ColumnType::ENUM => {
                 places.values(cell)[0].clone()
             }
@@ -233,53 +215,6 @@ impl FieldValues {
             name @ Value::Text(_) => Some(self.names.intern(name, |_| ()).0.into()),
             other => other.as_u64(),
         };
-        self.cells.resize(self.cells.len().max(number as usize + 1), None);
-        *self.cells[number as usize].insert(cell)
-    }
-}
-
-/// Numbers the names of data addresses. A trace can have too many addresses to remember them all.
-#[derive(Clone)]
-struct DataNames<'a> {
-    machine: &'a Machine,
-    name: fn(Symbol<'_>, u64) -> Value,
-    names: Arc<Interner<Value>>,
-    variable_pages: VariablePages,
-    by_mapping: PairCache,
-    /// Most pages are heap or stack, with one name for every address.
-    by_page: PairCache,
-    by_address: PairCache,
-}
-
-impl DataNames<'_> {
-    const MANY_NAMES: u32 = u32::MAX;
-
-    #[inline]
-    fn number(&mut self, context: ContextId, address: u64) -> u32 {
-        let Self { machine, name, names, variable_pages, by_mapping, by_page, by_address } = self;
-        let mut of_mapping = |address| {
-            let mapping = machine.mapping_at(context, address);
-            let id = Pair::new(0, mapping.map_or(0, |it| it.id.into()), mapping.is_some());
-            by_mapping.get_or(id, || {
-                names.intern(mapping.map_or(UNKNOWN, |it| &it.name).into(), |_| ()).0
-            })
-        };
-        let page = address & !(PAGE - 1);
-        let of_page = by_page.get_or(Pair::new(context.0, page, true), || {
-            if variable_pages.has(machine, context, page) {
-                Self::MANY_NAMES
-            } else {
-                of_mapping(page)
-            }
-        });
-        if of_page != Self::MANY_NAMES {
-            return of_page;
-        }
-        by_address.get_or(Pair::new(context.0, address, true), || {
-            match machine.data_symbol(context, address) {
-                Some(variable) => names.intern(name(variable, address), |_| ()).0,
-                None => of_mapping(address),
-            }
-        })
+        *item_at(&mut self.cells, number as usize).insert(cell)
     }
 }

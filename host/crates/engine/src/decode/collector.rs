@@ -307,9 +307,7 @@ fn number_texts(column: &Column, given: &api::Values<'_>, cells: &mut Cells) -> 
     cells.present.clear();
     for &len in given.values.iter() {
         let text = bytes.split_off(..len as usize)?;
-        let number = (len > 0).then(|| column.texts.number(&String::from_utf8_lossy(text)));
-        cells.values.push(number.unwrap_or(0));
-        cells.present.push(number.is_some());
+        cells.push((len > 0).then(|| column.texts.number(&String::from_utf8_lossy(text))));
     }
     Some(())
 }

@@ -11,6 +11,7 @@ use hwtrace_plugin_api::Unit;
 use super::merge::Fetched;
 use super::pass::Pass;
 use crate::analysis::Order;
+use crate::collections::item_at;
 use crate::portion::Decoded;
 
 const MAX_BUDGET: usize = 32 << 20;
@@ -93,10 +94,9 @@ impl<'u> LookAhead<'u> {
 
     /// Each unit comes with its queue, and the time at which its first chunk began.
     fn with_queues(units: impl Iterator<Item = (usize, &'u Unit, u64)>, threads: usize) -> Self {
-        let mut queues = Vec::new();
+        let mut queues = Vec::<UnitQueue<'u>>::new();
         for (queue, unit, chunk_start) in units {
-            queues.resize_with(queues.len().max(queue + 1), UnitQueue::default);
-            queues[queue].waiting.push_back((unit, chunk_start));
+            item_at(&mut queues, queue).waiting.push_back((unit, chunk_start));
         }
         queues.retain(|queue| !queue.waiting.is_empty());
         let by_urgency = queues.iter().filter_map(UnitQueue::urgency).zip(0..).collect();

@@ -8,6 +8,7 @@
 //! into portions. Those wait in the [`backlog`] for a thread to put their items in order and render
 //! them. The [`pipeline`] says when each thread may go on.
 
+mod advice;
 mod backlog;
 mod collector;
 mod decoder_thread;
@@ -110,7 +111,7 @@ fn run_pass<'a>(pass: &Pass<'a>, analyses: &mut [&mut dyn AnyAnalysis<'a>]) -> R
         Ok(())
     })?;
     let (trace, bytes) = (pass.trace, pass.selected_bytes(&units));
-    let gaps = losses::sideband_gaps(capture, machine, trace, selection);
+    let gaps = advice::sideband_gaps(capture, machine, trace, selection);
     Ok(TraceHealth {
         trace: pass.needs.trace,
         name: trace.name().to_owned(),

@@ -198,7 +198,7 @@ impl PatchSearch<'_, '_> {
             // The more often a switch fails, the likelier it is to be flipped.
             let flips = doubted.into_iter().filter(|&(_, rate)| self.draw() < 0.1 + rate / 4.0);
             let flips = Vec::from_iter(flips.map(|(switch, _)| switch));
-            flips.iter().for_each(|&switch| self.switches.flip(&mut self.input.machine, switch));
+            flips.iter().for_each(|&switch| self.flip(switch));
             let tried = self.score(units)?;
             hidden
                 .extend(tried.iter().filter(|(_, it)| it.failures > 0).map(|(&switch, _)| switch));
@@ -213,7 +213,7 @@ impl PatchSearch<'_, '_> {
                 if before.is_far_better_than(&after) {
                     proven.insert(switch);
                 }
-                self.switches.flip(&mut self.input.machine, switch);
+                self.flip(switch);
             }
             if has_kept {
                 (base, has_changed) = (self.score(units)?, true);
@@ -236,9 +236,9 @@ impl PatchSearch<'_, '_> {
             }
             let units = UnitList { units: score.fitted_in.clone(), unit_bytes: all.unit_bytes };
             let before = self.score(&units)?.remove(&switch).unwrap_or_default();
-            self.switches.flip(&mut self.input.machine, switch);
+            self.flip(switch);
             match self.score(&units)?.remove(&switch).unwrap_or_default().is_worse_than(&before) {
-                true => self.switches.flip(&mut self.input.machine, switch),
+                true => self.flip(switch),
                 false => undone.push(switch),
             }
         }
@@ -248,8 +248,12 @@ impl PatchSearch<'_, '_> {
         // Those few units may not have had the site that shows a switch to be on.
         let after = self.score(all)?;
         undone.retain(|it| after.get(it).is_none_or(|after| after.is_worse_than(&scores[it])));
-        undone.iter().for_each(|&switch| self.switches.flip(&mut self.input.machine, switch));
+        undone.iter().for_each(|&switch| self.flip(switch));
         if undone.is_empty() { Ok(after) } else { self.score(all) }
+    }
+
+    fn flip(&mut self, switch: usize) {
+        self.switches.flip(&mut self.input.machine, switch);
     }
 
     /// The next pseudo-random number, from 0 to 1.

@@ -2,32 +2,19 @@
 
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
-
+use crate::collections::Numbering;
 use crate::tuning::lock;
 
 /// Equal strings get the same number on every thread.
 #[derive(Debug, Default)]
-pub struct Texts(Mutex<NumberedTexts>);
-
-#[derive(Debug, Default)]
-struct NumberedTexts {
-    numbers: FxHashMap<Arc<str>, u64>,
-    texts: Vec<Arc<str>>,
-}
+pub struct Texts(Mutex<Numbering<Arc<str>>>);
 
 impl Texts {
     pub fn number(&self, text: &str) -> u64 {
-        let NumberedTexts { numbers, texts } = &mut *lock(&self.0);
-        numbers.get(text).copied().unwrap_or_else(|| {
-            let (number, text) = (texts.len() as u64, Arc::<str>::from(text));
-            numbers.insert(Arc::clone(&text), number);
-            texts.push(text);
-            number
-        })
+        lock(&self.0).number(text.into()).into()
     }
 
     pub fn text(&self, number: u64) -> Arc<str> {
-        lock(&self.0).texts.get(number as usize).cloned().unwrap_or_default()
+        lock(&self.0).items.get(number as usize).cloned().unwrap_or_default()
     }
 }

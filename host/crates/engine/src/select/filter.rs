@@ -1,6 +1,6 @@
 //! Conditions on rows, evaluated a column at a time.
 
-use crate::{Cells, Rows};
+use crate::batch::{Cells, Rows};
 
 /// A condition on the columns of one table. A test of an absent value is false.
 #[derive(Clone, Debug, PartialEq)]

@@ -104,7 +104,10 @@ impl<'p> Parser<'p> {
 
     fn word(&mut self, what: &str) -> ParseResult<&'p str> {
         let word = self.tokens.next_if(|token| !OPERATORS.contains(token));
-        word.map(|word| word.trim_matches(['"', '\''])).ok_or_else(|| self.expected(what))
+        let unquoted = |word: &'p str| {
+            word.strip_prefix(['"', '\'']).map_or(word, |rest| &rest[..rest.len() - 1])
+        };
+        word.map(unquoted).ok_or_else(|| self.expected(what))
     }
 
     fn separated<T>(
@@ -254,7 +257,8 @@ mod tests {
     use crate::{Cells, Rows};
 
     const OPS: &[Label] = &[Label::new(0, "load"), Label::new(1, "store")];
-    const EVENTS: &[Label] = &[Label::new(1, "retired"), Label::new(3, "l1-miss")];
+    const EVENTS: &[Label] =
+        &[Label::new(1, "retired"), Label::new(3, "l1-miss"), Label::new(4, "'hot'")];
     const COLUMNS: &[Column] = &[
         Column::new("lat", ColumnType::UNSIGNED, ""),
         Column::new("op", ColumnType::ENUM, "").labels(OPS),
@@ -270,7 +274,7 @@ mod tests {
         let columns = [
             [Some(300), Some(0), None],
             [Some(0), Some(1), Some(0)],
-            [Some(0b1010), Some(0b10), Some(0)],
+            [Some(0b1010), Some(0b1_0010), Some(0)],
             [Some(u64::MAX), Some(5), Some(0)],
             [Some(0x0100), Some(0x8209), None],
         ];
@@ -298,6 +302,7 @@ mod tests {
             ("op == store || op == LOAD && lat", &[0, 1]),
             ("op in (store, '7')", &[1]),
             ("event has l1-miss", &[0]),
+            (r#"event has "'hot'""#, &[1]),
             ("delta < 0", &[0]),
             ("delta >= -1", &[0, 1, 2]),
             ("device == 82:01.1", &[1]),

@@ -5,7 +5,7 @@
 
 use hwtrace_engine::{
     Analysis, Batch, DerivedColumn, Input, ItemKind, Needs, Order, Place, Query, Stream, Value,
-    Worker,
+    Worker, add_by_key,
 };
 use hwtrace_plugin_api::{ContextId, ProblemKind};
 use hwtrace_program::machine::Mapping;
@@ -65,10 +65,7 @@ impl<'a> Analysis<'a> for Arrivals<'a> {
     }
 
     fn merge(&mut self, worker: Self) {
-        worker
-            .counts
-            .into_iter()
-            .for_each(|(at, count)| *self.counts.entry(at).or_default() += count);
+        add_by_key(&mut self.counts, worker.counts);
     }
 }
 

@@ -8,7 +8,7 @@ use hwtrace_capture::Result;
 use hwtrace_engine::{Analysis, Batch, ContextClasses, DerivedColumn, Input, Needs, Worker};
 
 use super::aggregator::StackAggregator;
-use super::jobs::{Accumulator, Summer};
+use super::jobs::{Accumulator, SumQueue};
 use crate::stacks::Stacks;
 use crate::stacks::seams::{FlowPreparer, PreparedFlow, Seams};
 
@@ -24,27 +24,27 @@ pub struct StackSums<'a, A: Accumulator<'a>> {
     seams: Seams<'a>,
     aggregator: StackAggregator<'a, A::Sums>,
     workers: Cell<usize>,
-    summer: Arc<Summer<'a, A>>,
+    queue: Arc<SumQueue<'a, A>>,
 }
 
 impl<'a, A: Accumulator<'a>> StackSums<'a, A> {
     /// Keeps apart only the contexts that differ in one of `keys`.
     pub fn new(input: &'a Input<'a>, trace: usize, keys: &[DerivedColumn], accumulator: A) -> Self {
         let stacks = Stacks::new(input, trace);
-        let summer = Arc::new(Summer::new(accumulator, stacks.code().clone()));
+        let queue = Arc::new(SumQueue::new(accumulator, stacks.code().clone()));
         let aggregator = StackAggregator::new(ContextClasses::new(&input.machine, keys));
         let interval = keys.iter().find_map(|key| key.interval());
         let needs = Needs { reads_only_prepared: true, interval, ..Stacks::needs(trace) };
-        Self { input, needs, seams: Seams::new(stacks), aggregator, workers: Cell::new(0), summer }
+        Self { input, needs, seams: Seams::new(stacks), aggregator, workers: Cell::new(0), queue }
     }
 
     pub fn finish(mut self) -> Result<(A::Sums, A)> {
         self.seams.finish(&mut self.aggregator);
         self.aggregator.finish();
-        let jobs = self.summer.submit(self.aggregator.jobs);
-        let summer = Arc::into_inner(self.summer).expect("the workers have been merged");
-        self.input.tuning.map(0..jobs, |_| summer.work());
-        Ok((summer.total()?, summer.accumulator))
+        let jobs = self.queue.submit(self.aggregator.jobs);
+        let queue = Arc::into_inner(self.queue).expect("the workers have been merged");
+        self.input.tuning.map(0..jobs, |_| queue.work());
+        Ok((queue.total()?, queue.accumulator))
     }
 }
 
@@ -59,7 +59,7 @@ impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
         let sums = self.workers.replace(self.workers.get() + 1) < MAX_SUMMING_WORKERS;
         StackWorker {
             preparer: FlowPreparer::new(&self.seams.stacks),
-            summer: sums.then(|| self.summer.clone()),
+            queue: sums.then(|| self.queue.clone()),
         }
     }
 
@@ -73,17 +73,17 @@ impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
         if self.aggregator.jobs.is_empty() {
             return Ok(());
         }
-        for _ in MAX_WAITING_JOBS..self.summer.submit(self.aggregator.jobs.drain(..)) {
-            self.summer.work();
+        for _ in MAX_WAITING_JOBS..self.queue.submit(self.aggregator.jobs.drain(..)) {
+            self.queue.work();
         }
-        self.summer.check()
+        self.queue.check()
     }
 }
 
 /// Prepares each batch, and then does a job if it is one of the workers that sum.
 pub struct StackWorker<'a, A: Accumulator<'a>> {
     preparer: FlowPreparer<'a>,
-    summer: Option<Arc<Summer<'a, A>>>,
+    queue: Option<Arc<SumQueue<'a, A>>>,
 }
 
 impl<'a, A: Accumulator<'a>> Worker for StackWorker<'a, A> {
@@ -91,7 +91,7 @@ impl<'a, A: Accumulator<'a>> Worker for StackWorker<'a, A> {
 
     fn process(&mut self, batch: &Batch) -> Arc<PreparedFlow> {
         let flow = self.preparer.process(batch);
-        self.summer.iter().for_each(|summer| summer.work());
+        self.queue.iter().for_each(|queue| queue.work());
         flow
     }
 

@@ -10,8 +10,8 @@ use super::pieces::{StackPiece, trie_of};
 use crate::stacks::block_facts::CodeFacts;
 use crate::stacks::{FunctionId, Functions, Trie};
 
-/// One form of sums by call stack. Pieces are cut and merged in no fixed
-/// way, so the sums must be exact.
+/// One form of sums by call stack. Pieces are cut and merged in no fixed way, so the sums must be
+/// exact.
 pub trait Accumulator<'a>: Send + Sync {
     type Sums: Send;
 
@@ -73,7 +73,7 @@ impl<S> Default for SumJob<S> {
 }
 
 /// A queue of jobs that any thread may work on, and the sums of those that are done.
-pub(super) struct Summer<'a, A: Accumulator<'a>> {
+pub(super) struct SumQueue<'a, A: Accumulator<'a>> {
     pub accumulator: A,
     code: Arc<CodeFacts<'a>>,
     waiting: Mutex<VecDeque<SumJob<A::Sums>>>,
@@ -81,7 +81,7 @@ pub(super) struct Summer<'a, A: Accumulator<'a>> {
     error: Mutex<Option<Error>>,
 }
 
-impl<'a, A: Accumulator<'a>> Summer<'a, A> {
+impl<'a, A: Accumulator<'a>> SumQueue<'a, A> {
     pub fn new(accumulator: A, code: Arc<CodeFacts<'a>>) -> Self {
         let (waiting, total, error) = Default::default();
         Self { accumulator, code, waiting, total, error }

@@ -1,0 +1,45 @@
+//! Small additions to vectors and maps, for the engine and the analyses.
+
+use std::hash::Hash;
+use std::ops::AddAssign;
+
+use rustc_hash::FxHashMap;
+
+/// The item at `index`. If there is none yet, `items` first grows with default values.
+#[inline]
+pub fn item_at<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= items.len() {
+        items.resize_with(index + 1, T::default);
+    }
+    &mut items[index]
+}
+
+/// Adds each value in `more` to the sum for its key.
+pub fn add_by_key<K: Eq + Hash, V: Default + AddAssign>(
+    sums: &mut FxHashMap<K, V>,
+    more: impl IntoIterator<Item = (K, V)>,
+) {
+    more.into_iter().for_each(|(key, value)| *sums.entry(key).or_default() += value);
+}
+
+/// Numbers distinct items in the order they come.
+#[derive(Debug)]
+pub struct Numbering<T> {
+    numbers: FxHashMap<T, u32>,
+    pub items: Vec<T>,
+}
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Self { numbers: FxHashMap::default(), items: Vec::new() }
+    }
+}
+
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    pub fn number(&mut self, item: T) -> u32 {
+        *self.numbers.entry(item).or_insert_with_key(|item| {
+            self.items.push(item.clone());
+            self.items.len() as u32 - 1
+        })
+    }
+}
