@@ -250,6 +250,7 @@ callbacks!(Host<'a>: HostTarget {
     /// The region that holds `address`. There always is one, though it may have no code.
     fn region(context: ContextId, address: u64) -> Region<'a>;
     /// The id to use in a [`Step`]. Equal blocks get the same id, on every thread, and ids count up
-    /// from 0 with no gaps.
+    /// from 0. They have no gaps, unless the plugin has `OFFERS_RELATIVE_FLOW`: a few thousand may
+    /// then stay unused, so that blocks which are near each other get ids that are too.
     fn define_block(block: &Block) -> u32;
 });

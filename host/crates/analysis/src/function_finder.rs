@@ -13,19 +13,20 @@ pub struct FunctionFinder {
 }
 
 impl FunctionFinder {
-    /// The start of the symbol at `address`, if there is one, and the address up to which that holds.
-    pub fn at(&mut self, mapping: &Mapping, address: u64) -> (Option<u64>, u64) {
+    /// The start of the symbol at `address`, if there is one, and some addresses around it for which
+    /// that holds too.
+    pub fn at(&mut self, mapping: &Mapping, address: u64) -> (Option<u64>, Range<u64>) {
         if self.mapping != mapping.id || !self.addresses.contains(&address) {
             let symbol = mapping.symbol(address);
-            let next =
-                mapping.distance_to_next_symbol(address).map(|it| address.saturating_add(it));
-            let end = next.into_iter().chain(symbol.map(|it| it.end)).min().unwrap_or(u64::MAX);
-            *self = Self {
-                mapping: mapping.id,
-                addresses: address..end,
-                start: symbol.map(|it| it.start),
+            let next = |from: u64| {
+                mapping.distance_to_next_symbol(from).map_or(u64::MAX, |it| from.saturating_add(it))
             };
+            // Another symbol may lie inside this one, so its start is not always of use.
+            let whole = symbol.map(|it| it.start..next(it.start)).filter(|it| address < it.end);
+            let Range { start, end } = whole.unwrap_or_else(|| address..next(address));
+            let addresses = start..symbol.map_or(end, |it| it.end.min(end));
+            *self = Self { mapping: mapping.id, addresses, start: symbol.map(|it| it.start) };
         }
-        (self.start, self.addresses.end)
+        (self.start, self.addresses.clone())
     }
 }

@@ -5,7 +5,7 @@ use hwtrace_capture::perf::layout::record;
 use hwtrace_engine::{
     Analysis, Batch, Input, ItemKind, Needs, Order, Query, SharedCache, Stream, Worker,
 };
-use hwtrace_plugin_api::{ContextId, Mode, Role, Step};
+use hwtrace_plugin_api::{ContextId, Mode, Role};
 use hwtrace_program::code::BinaryRole;
 use hwtrace_program::machine::{Machine, Mapping};
 
@@ -59,9 +59,7 @@ fn analyses<'a>(input: &'a Input<'a>) -> Vec<Addresses<'a>> {
 fn mappings<'a>(input: &'a Input<'a>, analyses: &[Addresses<'a>]) -> Vec<&'a Mapping> {
     let (machine, mut marks) = (&input.machine, MappingSet::new(&input.machine));
     analyses.iter().for_each(|analysis| marks.merge(&analysis.marks));
-    for block in 0..input.blocks.count() as u32 {
-        marks.add(machine.mapping_of(input.blocks[Step::new(block, false)].region));
-    }
+    input.blocks.iter().for_each(|block| marks.add(machine.mapping_of(block.region)));
     mark_samples(input, &mut marks);
     // A module is linked against the kernel, whose symbols also name the module's.
     let is_kernel = |mapping: &Mapping| mapping.binary().role() == BinaryRole::Kernel;

@@ -1,10 +1,10 @@
 //! A cache of bounded size that all threads fill, and read without a lock.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use rustc_hash::FxHasher;
+use rustc_hash::FxBuildHasher;
 
 const FIRST_SLOTS: usize = 1 << 9;
 /// The cache starts afresh when it would need more slots than this, or its values hold more bytes.
@@ -25,13 +25,17 @@ impl<K: Hash + Eq + Clone, V: Clone> CacheTable<K, V> {
         Self { slots, len: 0.into(), bytes: 0.into() }
     }
 
+    #[inline(always)]
+    fn first_place(&self, key: &K) -> usize {
+        FxBuildHasher.hash_one(key) as usize & (self.slots.len() - 1)
+    }
+
     /// The slot that has `key`, or else the empty one that is to get it.
     #[inline(always)]
     fn slot(&self, key: &K) -> Option<&OnceLock<(K, V)>> {
-        let (mut hasher, len) = (FxHasher::default(), self.slots.len());
-        key.hash(&mut hasher);
+        let (first, len) = (self.first_place(key), self.slots.len());
         for tries in 0..len {
-            let slot = &self.slots[(hasher.finish() as usize).wrapping_add(tries) & (len - 1)];
+            let slot = &self.slots[(first + tries) & (len - 1)];
             match slot.get() {
                 Some((other, _)) if other != key => {}
                 _ => return Some(slot),
@@ -112,6 +116,14 @@ impl<K: Hash + Eq + Clone, V: Clone> SharedCache<K, V> {
         let (found, value) = self.table.as_ref()?.slot(key)?.get()?;
         // Another thread may have filled an empty slot since.
         (found == key).then_some(value)
+    }
+
+    /// A value that is likely to be that of `key`. No branch waits for a comparison of keys, so in a
+    /// loop the cache misses of many calls overlap. It finds none unless the handle is open.
+    #[inline(always)]
+    pub fn guess(&self, key: &K) -> Option<&V> {
+        let table = self.table.as_ref()?;
+        table.slots[table.first_place(key)].get().map(|(_, value)| value)
     }
 
     /// Adds a value that holds `bytes` of memory besides its own.

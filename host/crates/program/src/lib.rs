@@ -32,3 +32,4 @@
 pub mod code;
 pub mod isa;
 pub mod machine;
+mod sorted;

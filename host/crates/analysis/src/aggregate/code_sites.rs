@@ -3,6 +3,7 @@
 //! A site is all the code in which the keys have the same values, such as a function or a source
 //! line.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hwtrace_engine::{ContextClasses, DerivedColumn, Input, Place, Value};
@@ -105,8 +106,8 @@ impl<'a> CodeSites<'a> {
         let Some(mapped) = mapping.filter(|_| !self.by_instruction) else {
             return (self.add_if_selected(mapping, address), address);
         };
-        let (function, mut end) =
-            if self.by_function { self.functions.at(mapped, address) } else { (None, u64::MAX) };
+        let (function, Range { mut end, .. }) =
+            if self.by_function { self.functions.at(mapped, address) } else { (None, 0..u64::MAX) };
         let mut inlined = None;
         if self.by_function {
             let (call, until) = mapped.inlined_at(address);

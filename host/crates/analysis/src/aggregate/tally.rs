@@ -3,8 +3,11 @@
 //! All that depends on a row only through its key, such as which measures count it, is worked out
 //! later and once for each bin.
 
+use std::hash::BuildHasher;
+
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use rustc_hash::FxBuildHasher;
 
 /// How the values of a column are folded into one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,13 +51,14 @@ pub(super) struct Tally {
     reductions: Vec<Reduction>,
     /// The bins, one after another.
     words: Vec<u64>,
-    /// Where each bin starts in `words`.
-    starts: HashTable<usize>,
+    /// The hash and the number of each bin. With the hash at hand, the table grows without a cache
+    /// miss for each bin.
+    index: HashTable<(u32, u32)>,
 }
 
 impl Tally {
     pub fn new(key_len: usize, reductions: Vec<Reduction>) -> Self {
-        Self { key_len, reductions, words: Vec::new(), starts: HashTable::new() }
+        Self { key_len, reductions, words: Vec::new(), index: HashTable::new() }
     }
 
     /// The number of words in a bin.
@@ -69,25 +73,22 @@ impl Tally {
 
     /// Adds bins that lie one after another.
     pub fn add_bins(&mut self, bins: &[u64]) {
-        let Self { key_len, reductions, words, starts } = self;
-        // The keys of one shard share some bits of their hash, so it is mixed once more.
-        let hash_of = |bin: &[u64]| {
-            hash(bin[..*key_len].iter().copied())
-                .wrapping_mul(0xf135_7aea_2e62_a9c5)
-                .rotate_left(26)
-        };
-        let bins = bins.chunks_exact(*key_len + 1 + 2 * reductions.len());
-        if starts.is_empty() {
-            *starts = HashTable::with_capacity(bins.len());
-            words.reserve(bins.len() * (*key_len + 1 + 2 * reductions.len()));
+        let (bin_len, Self { key_len, reductions, words, index }) = (self.bin_len(), self);
+        let spread = |hash: u32| FxBuildHasher.hash_one(hash);
+        if index.is_empty() {
+            *index = HashTable::with_capacity(bins.len() / bin_len);
+            words.reserve(bins.len());
         }
-        for bin in bins {
+        for bin in bins.chunks_exact(bin_len) {
             let (key, measures) = bin.split_at(*key_len);
-            let is_same = |&start: &usize| words[start..].iter().zip(key).all(|(a, b)| a == b);
-            let start = match starts.entry(hash_of(bin), is_same, |&it| hash_of(&words[it..])) {
-                Entry::Occupied(known) => *known.get(),
+            let hash = FxBuildHasher.hash_one(key) as u32;
+            let is_same = |&(_, number): &(u32, u32)| {
+                words[number as usize * bin_len..].iter().zip(key).all(|(a, b)| a == b)
+            };
+            let start = match index.entry(spread(hash), is_same, |&(hash, _)| spread(hash)) {
+                Entry::Occupied(known) => known.get().1 as usize * bin_len,
                 Entry::Vacant(new) => {
-                    new.insert(words.len());
+                    new.insert((hash, (words.len() / bin_len) as u32));
                     words.extend_from_slice(bin);
                     continue;
                 }

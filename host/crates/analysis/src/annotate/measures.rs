@@ -152,7 +152,7 @@ fn by_function<'a>(
     let (mut functions, mut totals) = (FunctionFinder::default(), FxHashMap::default());
     for BlockRuns { block, runs, .. } in runs {
         let Some(mapping) = input.machine.mapping_of(block.region) else { continue };
-        let is_whole = block.end <= functions.at(mapping, block.start).1;
+        let is_whole = block.end <= functions.at(mapping, block.start).1.end;
         let mut add = |address, count| {
             let key = (mapping.id, functions.at(mapping, address).0);
             totals.entry(key).or_insert((mapping, address, 0)).2 += count;

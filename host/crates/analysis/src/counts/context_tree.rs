@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::BuildKey;
 use super::contexts::{ContextCounts, HotContexts};
+use crate::flow::StepTable;
 use crate::stacks::{
     FrameEntry, Function, FunctionId, Functions, Stack, StackFrame, StackVisitor, Stacks,
 };
@@ -42,6 +43,7 @@ impl<'a> ContextCounter<'a> {
             contexts: vec![ContextNode::default()],
             calls: FxHashMap::default(),
             threads: Vec::new(),
+            sizes: StepTable::default(),
         };
         Self { trace, stacks: Stacks::new(input, trace), tree }
     }
@@ -61,6 +63,7 @@ impl<'a> Analysis<'a> for ContextCounter<'a> {
     fn worker(&self) {}
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
+        self.tree.sizes.grow(self.tree.input);
         for index in items {
             let item = &batch.flow.items[index];
             let steps = match &item.kind {
@@ -73,8 +76,6 @@ impl<'a> Analysis<'a> for ContextCounter<'a> {
         }
         Ok(())
     }
-
-    fn merge(&mut self, (): ()) {}
 }
 
 #[derive(Default)]
@@ -99,6 +100,8 @@ struct ContextTree<'a> {
     calls: FxHashMap<(u32, Step, FunctionId), (u32, u64)>,
     /// By [`Stack::thread`].
     threads: Vec<ThreadContexts>,
+    /// The instructions of each step.
+    sizes: StepTable,
 }
 
 impl<'a> ContextTree<'a> {
@@ -289,11 +292,12 @@ impl StackVisitor for StepCounter<'_, '_> {
     fn ran(&mut self, stack: &Stack, _: &Functions<'_>, instructions: u64) {
         let frames = &self.tree.thread(stack).frames;
         let context = frames.get(stack.frames.len() - 1).copied().unwrap_or(NO_CONTEXT);
-        let ContextTree { input, contexts, threads, .. } = &mut *self.tree;
+        let ContextTree { input, contexts, threads, sizes, .. } = &mut *self.tree;
         let runs = &mut contexts[context as usize].runs;
         self.ran += instructions;
         while let Some((&step, rest)) = self.steps.split_first()
-            && let Some(left) = self.ran.checked_sub(input.blocks[step].instructions.into())
+            && let size = sizes.get_or_init(step, || input.blocks[step].instructions)
+            && let Some(left) = self.ran.checked_sub(size.into())
         {
             (self.steps, self.ran, threads[stack.thread].last) = (rest, left, Some(step));
             if self.is_selected {

@@ -1,5 +1,7 @@
 //! What stacks need to know about each block, worked out once for all threads.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -12,6 +14,7 @@ use hwtrace_program::machine::Mapping;
 use super::functions::{FunctionId, FunctionKind, Functions, ResolvedAddress};
 use super::pending::{Cause, PendingTransfer};
 use crate::flow::TransferKind;
+use crate::function_finder::FunctionFinder;
 
 /// Three counts in one word, so that a step costs one load and one addition: the steps that may
 /// leave their function, all steps, and their instructions.
@@ -47,13 +50,10 @@ pub(super) mod ending {
     pub const ODD: u8 = 4;
 }
 
-/// One block, in half a cache line. Threads that learn it at once write the same values, the
-/// tallies last. Addresses are the block's own, before any slide.
+/// One block. Threads that learn it at once write the same values, and its tallies last. Addresses
+/// are the block's own, before any slide.
 #[derive(Default)]
-#[repr(align(32))]
 pub(super) struct BlockFacts {
-    /// By whether its branch is taken. They are 0 until the block is learnt.
-    tallies: [AtomicU32; 2],
     start: AtomicU64,
     region: AtomicU32,
     function: AtomicU32,
@@ -72,7 +72,6 @@ const FOLLOWS_NO_CALL: u8 = 0x80;
 impl BlockFacts {
     fn copy(&self) -> Self {
         Self {
-            tallies: self.tallies.each_ref().map(|tally| tally.load(Acquire).into()),
             start: self.start.load(Relaxed).into(),
             region: self.region.load(Relaxed).into(),
             function: self.function.load(Relaxed).into(),
@@ -81,11 +80,6 @@ impl BlockFacts {
             ending: self.ending.load(Relaxed).into(),
             flags: self.flags.load(Relaxed).into(),
         }
-    }
-
-    #[inline(always)]
-    pub fn tally(&self, step: Step) -> StepTally {
-        StepTally(self.tallies[usize::from(step.taken())].load(Relaxed))
     }
 
     #[inline(always)]
@@ -152,9 +146,51 @@ pub(super) struct OddBlock {
     pub exits: [PendingTransfer; 2],
 }
 
-/// The facts by block id. It is flat, since a [`BlockMap`] would double the cost of a step. To grow
-/// it is copied, and what other threads still add to the old one is just learnt again.
-pub(super) type FactTable = Arc<[BlockFacts]>;
+/// The table is flat, since a [`BlockMap`] would double the cost of a step. To grow it is copied, and
+/// what other threads still add to the old one is just learnt again.
+#[derive(Clone, Default)]
+pub(super) struct FactTable {
+    /// A [`StepTally`] for each step, which is 0 until its block is learnt. Every step reads these
+    /// and few read the rest, so they have cache lines to themselves.
+    pub tallies: Arc<[AtomicU32]>,
+    /// By block id.
+    pub facts: Arc<[BlockFacts]>,
+}
+
+impl FactTable {
+    fn grown(&self, blocks: usize) -> Self {
+        // The tallies are copied first, so a block that has them also has its facts.
+        let tally = |step| self.tallies.get(step).map_or(0, |it: &AtomicU32| it.load(Acquire));
+        let tallies = (0..2 * blocks).map(|step| tally(step).into()).collect();
+        let facts = |id| self.facts.get(id).map(BlockFacts::copy).unwrap_or_default();
+        Self { tallies, facts: (0..blocks).map(facts).collect() }
+    }
+}
+
+/// One thread's shortcut to [`Functions::resolve`], for as long as code stays in one function.
+#[derive(Clone, Default)]
+pub(super) struct FunctionCache {
+    finder: FunctionFinder,
+    /// A mapping's id and the start of a symbol in it, and some address in that symbol.
+    last: Option<((u32, Option<u64>), ResolvedAddress)>,
+}
+
+impl FunctionCache {
+    /// Also gives the addresses around `address` that are known to be in the same function.
+    pub fn resolve<'a>(
+        &mut self,
+        functions: &Functions<'a>,
+        mapping: Option<&'a Mapping>,
+        address: u64,
+    ) -> (ResolvedAddress, Range<u64>) {
+        let Some(mapped) = mapping else { return (functions.resolve(None, address), 0..u64::MAX) };
+        let (start, known) = self.finder.at(mapped, address);
+        self.last.take_if(|(key, _)| *key != (mapped.id, start));
+        let resolve = || ((mapped.id, start), functions.resolve(mapping, address));
+        let (_, last) = *self.last.get_or_insert_with(resolve);
+        (ResolvedAddress { address, is_entry: start == Some(address), ..last }, known)
+    }
+}
 
 /// What all threads know of the code.
 pub(super) struct CodeFacts<'a> {
@@ -176,9 +212,8 @@ impl<'a> CodeFacts<'a> {
     /// A table with room for every block so far.
     pub fn table(&self) -> FactTable {
         let (mut table, blocks) = (lock(&self.table), self.input.blocks.count());
-        if table.len() < blocks {
-            let copy = |id| table.get(id).map(BlockFacts::copy).unwrap_or_default();
-            *table = (0..blocks + blocks / 2).map(copy).collect();
+        if table.facts.len() < blocks {
+            *table = table.grown(2 * blocks);
         }
         table.clone()
     }
@@ -187,14 +222,20 @@ impl<'a> CodeFacts<'a> {
         self.odd.get(step.block()).expect("the block is odd")
     }
 
-    /// Fills in the `facts` of a step's block.
-    pub fn learn(&self, step: Step, facts: &BlockFacts) {
-        let block = &self.input.blocks[step];
+    /// Adds a step's block to `table`.
+    pub fn learn(&self, step: Step, table: &FactTable, finder: &mut FunctionCache) {
+        let (block, facts) = (&self.input.blocks[step], &table.facts[step.block() as usize]);
         let mapping = self.input.machine.mapping_of(block.region);
         let idioms = Idioms::of(mapping, block.isa);
         let exits = [false, true].map(|taken| exit(Step::new(step.block(), taken), block, idioms));
-        let parts = self.parts(block, mapping);
-        let FunctionPart { start, inlined, .. } = parts[0];
+        let (start, known) = finder.resolve(&self.functions, mapping, block.start);
+        let inlining = mapping.filter(|it| it.inlined_at(block.start).1 != u64::MAX);
+        let whole = [FunctionPart { start, instructions: block.instructions, inlined: None }];
+        let parts: Cow<'_, [_]> = match inlining.is_none() && block.end <= known.end {
+            true => whole.as_slice().into(),
+            false => self.parts(block, mapping, inlining).into(),
+        };
+        let inlined = parts[0].inlined;
 
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let flags = flag(start.is_entry, IS_ENTRY)
@@ -218,7 +259,8 @@ impl<'a> CodeFacts<'a> {
             _ => ending::ODD,
         };
         if ending == ending::ODD {
-            self.odd.get_or_init(step.block(), || Box::new(OddBlock { parts, exits }));
+            self.odd
+                .get_or_init(step.block(), || Box::new(OddBlock { parts: parts.into(), exits }));
         } else if let Some((innermost, (function, _))) = self.innermost.as_ref().zip(inlined) {
             innermost.get_or_init(step.block(), || function);
         }
@@ -229,8 +271,9 @@ impl<'a> CodeFacts<'a> {
         facts.len.store(len.unwrap_or_default(), Relaxed);
         facts.ending.store(ending, Relaxed);
         facts.flags.store(start.kind as u8 | flags, Relaxed);
-        for (tally, exit) in facts.tallies.iter().zip(exits) {
-            let stays = || exit.is_direct_jump_or_none() && self.is_in_function(exit.target, block);
+        for (tally, exit) in table.tallies[2 * step.block() as usize..].iter().zip(exits) {
+            let stays =
+                || exit.is_direct_jump_or_none() && self.is_in_function(exit.target, block, &known);
             let (exits, instructions) = match ending {
                 ending::ODD => (1, 0),
                 _ => (u32::from(!stays()), block.instructions),
@@ -239,26 +282,28 @@ impl<'a> CodeFacts<'a> {
         }
     }
 
-    /// Whether `address` is in the same function and the same region as the start of `block`.
-    fn is_in_function(&self, address: u64, block: &Block) -> bool {
+    /// Whether `address` is in the same function and the same region as the start of `block`,
+    /// whose symbol is `known` to have some addresses.
+    fn is_in_function(&self, address: u64, block: &Block, known: &Range<u64>) -> bool {
         let machine = &self.input.machine;
         let region = machine.start_of(block.region).zip(machine.last_of(block.region));
         let symbol = |address| Some(machine.mapping_of(block.region)?.symbol(address)?.start);
         let inlined = |address| Some(machine.mapping_of(block.region)?.inlined_at(address).0?.id());
         region.is_some_and(|(start, last)| (start..=last).contains(&address))
-            && symbol(address) == symbol(block.start)
+            && (known.contains(&address) || symbol(address) == symbol(block.start))
             && inlined(address) == inlined(block.start)
     }
 
-    fn parts(&self, block: &Block, mapping: Option<&'a Mapping>) -> Vec<FunctionPart> {
+    /// `inlining` is the block's mapping if that has inlined calls to show.
+    fn parts(
+        &self,
+        block: &Block,
+        mapping: Option<&'a Mapping>,
+        inlining: Option<&'a Mapping>,
+    ) -> Vec<FunctionPart> {
         let symbol = mapping.and_then(|mapping| mapping.symbol(block.start));
-        let start = self.functions.resolve_in(mapping, symbol, block.start);
-        let room = match symbol {
-            Some(symbol) => Some(symbol.end.saturating_sub(block.start)),
-            None => mapping.and_then(|mapping| mapping.distance_to_next_symbol(block.start)),
-        };
-        let inlining = mapping.filter(|it| it.inlined_at(block.start).1 != u64::MAX);
-        if inlining.is_none() && room.is_none_or(|room| block.end - block.start <= room) {
+        if inlining.is_none() && symbol.is_some_and(|symbol| block.end <= symbol.end) {
+            let start = self.functions.resolve_in(mapping, symbol, block.start);
             return vec![FunctionPart { start, instructions: block.instructions, inlined: None }];
         }
         let mut parts: Vec<FunctionPart> = Vec::new();

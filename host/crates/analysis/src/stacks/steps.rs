@@ -1,12 +1,12 @@
 //! Finds the steps at which a stack may change, and skips the branches within a function.
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 
 use hwtrace_engine::Slides;
 use hwtrace_plugin_api::{ContextId, Step};
 
-use super::block_facts::{BlockFacts, CodeFacts, FactTable, FunctionPart, StepTally, ending};
+use super::block_facts::{CodeFacts, FactTable, FunctionCache, FunctionPart, StepTally, ending};
 use super::functions::{FunctionId, ResolvedAddress};
 use super::pending::PendingTransfer;
 
@@ -26,6 +26,7 @@ pub(super) trait StepVisitor {
 pub(super) struct StepReader<'a> {
     code: Arc<CodeFacts<'a>>,
     table: FactTable,
+    functions: FunctionCache,
     slides: Slides<'a>,
     /// The running tally at the end of each stretch of steps that stays in one function.
     ends: Box<[StepTally; StepTally::MAX + 1]>,
@@ -34,7 +35,13 @@ pub(super) struct StepReader<'a> {
 impl<'a> StepReader<'a> {
     pub fn new(code: Arc<CodeFacts<'a>>) -> Self {
         let (slides, ends) = (Slides::new(&code.input.machine), Box::new([StepTally(0); _]));
-        Self { code, table: FactTable::default(), slides, ends }
+        Self {
+            code,
+            table: FactTable::default(),
+            functions: FunctionCache::default(),
+            slides,
+            ends,
+        }
     }
 
     /// Visits `steps`, which follow `pending`. Returns the transfer out of the last.
@@ -62,7 +69,7 @@ impl<'a> StepReader<'a> {
     ) -> PendingTransfer {
         for (number, chunk) in steps.chunks(StepTally::MAX).enumerate() {
             let stretches = self.find_stretches(chunk);
-            let (table, offset) = (&self.table[..], number * StepTally::MAX);
+            let (table, offset) = (&self.table.facts[..], number * StepTally::MAX);
             let first = &table[chunk[0].block() as usize];
             let mut region = first.region();
             let (mut slide, mut before) = (self.slides.of(context, region), 0);
@@ -120,7 +127,7 @@ impl<'a> StepReader<'a> {
     #[inline]
     fn find_stretches(&mut self, chunk: &[Step]) -> usize {
         loop {
-            let (sum, stretches) = add_up(chunk, &self.table, &mut self.ends);
+            let (sum, stretches) = add_up(chunk, &self.table.tallies, &mut self.ends);
             if sum.steps() == chunk.len() {
                 // This pairs with the last write to each block's facts.
                 fence(Ordering::Acquire);
@@ -132,13 +139,12 @@ impl<'a> StepReader<'a> {
 
     #[cold]
     fn learn(&mut self, chunk: &[Step]) {
-        if self.table.len() < self.code.input.blocks.count() {
+        if self.table.facts.len() < self.code.input.blocks.count() {
             self.table = self.code.table();
         }
         for &step in chunk {
-            let facts = &self.table[step.block() as usize];
-            if facts.tally(step).steps() == 0 {
-                self.code.learn(step, facts);
+            if self.table.tallies[step.0 as usize].load(Ordering::Relaxed) == 0 {
+                self.code.learn(step, &self.table, &mut self.functions);
             }
         }
     }
@@ -150,14 +156,14 @@ impl<'a> StepReader<'a> {
 #[inline(never)]
 fn add_up(
     chunk: &[Step],
-    table: &[BlockFacts],
+    tallies: &[AtomicU32],
     ends: &mut [StepTally; StepTally::MAX + 1],
 ) -> (StepTally, usize) {
     let (mut sum, mut stretch) = (StepTally(0), 0);
     for &step in chunk {
-        let Some(facts) = table.get(step.block() as usize) else { break };
+        let Some(tally) = tallies.get(step.0 as usize) else { break };
         stretch = sum.exits();
-        sum.0 += facts.tally(step).0;
+        sum.0 += tally.load(Ordering::Relaxed);
         ends[stretch] = sum;
     }
     (sum, stretch + 1)

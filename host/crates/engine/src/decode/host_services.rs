@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 
-use hwtrace_plugin_api::{Block, ContextId, HostTarget, Region, Residence, Whereabouts};
+use hwtrace_plugin_api::{
+    Block, ContextId, HostTarget, OFFERS_RELATIVE_FLOW, Region, Residence, Whereabouts,
+};
 use hwtrace_program::machine::{InstructionSizes, Mapping};
 
 use super::pass::Pass;
@@ -44,7 +46,8 @@ impl<'h, 'a: 'h> HostTarget<'h> for HostServices<'_, 'a> {
                 self.pass.input.lacks_sizes.get_or_init(|| self.pass.needs.trace);
             }
             if !matches!(sizes, InstructionSizes::Contradicted) {
-                return self.pass.input.blocks.define(&block);
+                let allows_gaps = self.pass.trace.schema.offers(OFFERS_RELATIVE_FLOW);
+                return self.pass.input.blocks.define(&block, allows_gaps);
             }
         }
         self.bad_block.update(|first| first.or(Some(block)));

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use hwtrace_plugin_api::{Mode, Step};
+use hwtrace_plugin_api::Mode;
 use hwtrace_program::code::{LoadedImage, Patch};
 use hwtrace_program::machine::{Machine, Mapping};
 
@@ -50,8 +50,8 @@ impl PatchSites {
 
     /// The sites of each binary that has a block in `blocks`. All of them start out unpatched.
     pub fn of_decoded_code(machine: &Machine, blocks: &Blocks) -> Self {
-        let blocks = (0..blocks.count()).map(|id| &blocks[Step::new(id as u32, false)]);
-        let places = blocks.filter_map(|it| Some((machine.mapping_of(it.region)?, it.start)));
+        let places =
+            blocks.iter().filter_map(|it| Some((machine.mapping_of(it.region)?, it.start)));
         let (mut mappings, mut tracer) = (BTreeMap::new(), None);
         for (mapping, address) in places.filter(|(mapping, _)| Self::applies_to(mapping)) {
             mappings.insert(mapping.id, mapping);

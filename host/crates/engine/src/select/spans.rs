@@ -88,7 +88,8 @@ impl SpanCursor<'_> {
             if whole == 0 {
                 let [head, tail] = cut(machine, &blocks[first], (boundary - self.position) as u32);
                 let halves = [(head, false), (tail, first.taken())];
-                let halves = halves.map(|(half, taken)| Step::new(blocks.define(&half), taken));
+                let halves =
+                    halves.map(|(half, taken)| Step::new(blocks.define(&half, false), taken));
                 self.split((machine, blocks), &halves, take);
             } else {
                 take(&steps[..whole], self.is_inside);

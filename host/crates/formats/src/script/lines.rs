@@ -71,7 +71,12 @@ pub struct LineRenderer<'a> {
 
 impl Render for LineRenderer<'_> {
     fn prefetch(&mut self, ips: impl Iterator<Item = ContextAddress>) {
-        self.code.warm(ips.map(|ip| self.addresses.key(ip)));
+        // Neighbours mostly share a context, so the first one's will do for a guess.
+        let mut space = None;
+        let key = |ip: ContextAddress| {
+            (*space.get_or_insert_with(|| self.addresses.key(ip).0), ip.address)
+        };
+        self.code.warm(ips.map(key));
     }
 
     #[inline]

@@ -52,8 +52,7 @@ impl<K: Hash + Eq + Clone, About: Copy> TextCache<K, About> {
                 len += 1;
             }
             let found = found[..len].iter().flatten();
-            let ends = found.clone().filter_map(|(text, _)| Some(text.first()? ^ text.last()?));
-            std::hint::black_box(ends.fold(0, |all, bytes| all ^ bytes));
+            touch(found.clone().copied());
             found.for_each(|(text, about)| take(text, about));
             if len < AT_ONCE {
                 return unknown;
@@ -64,11 +63,8 @@ impl<K: Hash + Eq + Clone, About: Copy> TextCache<K, About> {
     /// Brings the text of `keys` into the processor's cache.
     #[inline]
     pub fn warm(&mut self, keys: impl Iterator<Item = K>) {
-        let read = keys.filter_map(|key| {
-            let (text, _) = self.0.get(&key)?;
-            Some(text.first()? ^ text.last()?)
-        });
-        std::hint::black_box(read.fold(0, |all, bytes| all ^ bytes));
+        self.0.open();
+        touch(keys.filter_map(|key| self.0.guess(&key)));
     }
 
     /// See [`SharedCache::release`].
@@ -88,4 +84,11 @@ impl<K: Hash + Eq + Clone, About: Copy> TextCache<K, About> {
         self.0.insert(key, (out[start..].into(), about), out.len() - start);
         about
     }
+}
+
+/// Reads both ends of each text, which brings it into the processor's cache.
+#[inline(always)]
+fn touch<'t, About: 't>(texts: impl Iterator<Item = &'t (Arc<[u8]>, About)>) {
+    let ends = texts.filter_map(|(text, _)| Some(text.first()? ^ text.last()?));
+    std::hint::black_box(ends.fold(0, |all, bytes| all ^ bytes));
 }

@@ -3,6 +3,8 @@
 use std::iter::successors;
 use std::ops::Range;
 
+use crate::sorted::partition_point;
+
 /// Items that each cover a range of points and have a key. An item is in the few nodes that
 /// together make up its range, so the items at a point are those on the path from its leaf to the
 /// root. The root is node 1, and the leaves are the second half of the nodes.
@@ -33,7 +35,7 @@ impl SegmentTree {
         let path =
             successors(Some(self.0.len() / 2 + point), |&node| (node > 1).then_some(node / 2));
         for items in path.filter_map(|node| self.0.get(node)) {
-            let (lower, higher) = items.split_at(items.partition_point(|item| item.0 <= key));
+            let (lower, higher) = items.split_at(partition_point(items, |item| item.0 <= key));
             below = below.max(lower.last());
             above = above.into_iter().chain(higher.first()).min();
         }

@@ -5,6 +5,7 @@
 
 mod step_counters;
 
+use std::iter::once_with;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -20,7 +21,7 @@ use step_counters::StepCounters;
 
 /// How many counters all the threads may have together.
 const MAX_COUNTERS: usize = 1 << 25;
-const BLOCKS_PER_PART: usize = 1 << 13;
+const BLOCKS_PER_PART: usize = 1 << 12;
 
 /// The runs of one block in one class of contexts.
 #[derive(Clone, Copy)]
@@ -70,13 +71,14 @@ impl<'a> BlockCounts<'a> {
 
     /// The counts, in parts that threads can take. A block may come several times: add them up.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = impl Iterator<Item = BlockRuns<'a>>> {
-        let blocks = self.input.blocks.count();
-        let parts = blocks.div_ceil(BLOCKS_PER_PART).max(self.others.len());
+        let blocks = &self.input.blocks;
+        let parts = blocks.count().div_ceil(BLOCKS_PER_PART).max(self.others.len());
         (0..parts).map(move |part| {
-            let ids = part * BLOCKS_PER_PART..blocks.min((part + 1) * BLOCKS_PER_PART);
-            let first = ids.filter_map(|id| {
-                let (class, runs) = self.totals.first.get(id as u32)?;
-                Some(((*class, id as u32), runs.each_ref().map(|it| it.load(Ordering::Relaxed))))
+            // The sort is put off, so that the thread which takes the part does it.
+            let ids = once_with(move || blocks.part(part, parts)).flatten();
+            let first = ids.filter_map(|(id, _)| {
+                let (class, runs) = self.totals.first.get(id)?;
+                Some(((*class, id), runs.each_ref().map(|it| it.load(Ordering::Relaxed))))
             });
             let others = self.others.get(part).into_iter().flatten();
             first.chain(others.map(|(&key, &runs)| (key, runs))).map(|((context, id), runs)| {
