@@ -30,9 +30,11 @@ pub static DIFF: OutputCommand = OutputCommand {
             diff(DiffFormat::Folded, it)
         })
         .taking(&["weight"]),
-        Format::new("html", "One page that works offline, with the table", |it| {
-            diff(DiffFormat::Html, it)
-        })
+        Format::new(
+            "html",
+            "One page that works offline, with the table and a flame graph",
+            |it| diff(DiffFormat::Html, it),
+        )
         .taking(TABLE_FLAGS),
         Format::new("json", "One object with totals, rows and problems", |it| {
             diff(DiffFormat::Summary(SummaryFormat::Json), it)

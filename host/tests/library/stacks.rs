@@ -272,8 +272,10 @@ fn with_input<T>(case: &Case, tuning: Tuning, ask: impl for<'a> Fn(&'a Input<'a>
 }
 
 fn parallel_paths<'a>(input: &'a Input<'a>) -> PathCounts {
-    let tree =
-        answer(input, Query::of(CallPaths::of(input, 0))).into_tree(Detail::OnePartIn(u64::MAX));
+    let tree = answer(input, Query::of(CallPaths::of(input, 0)))
+        .into_paths()
+        .unwrap()
+        .into_tree(Detail::OnePartIn(u64::MAX));
     let (mut counts, mut path) = (PathCounts::new(), Vec::new());
     for node in tree.unwrap().nodes.iter().filter(|node| node.depth > 0) {
         path.truncate(node.depth - 1);

@@ -11,6 +11,7 @@ mod cpu;
 mod data_source;
 mod decoder;
 mod event;
+mod glossary;
 mod info;
 mod layout;
 mod listing;
@@ -28,8 +29,8 @@ mod tables;
 mod tests;
 
 use hwtrace_plugin_api::{
-    ImporterTable, Matcher, OptionSpec, OptionType, Plugin, RecorderTable, Result, Session, Str,
-    Trace, register,
+    GlossaryTable, ImporterTable, Matcher, OptionSpec, OptionType, Plugin, RecorderTable, Result,
+    Session, Str, Trace, register,
 };
 
 pub use raw::RawSpeImporter;
@@ -51,4 +52,10 @@ impl Plugin for ArmSpe {
     }
 }
 
-register!("arm-spe", ArmSpe, ImporterTable::of::<RawSpeImporter>(), RecorderTable::of::<ArmSpe>());
+register!(
+    "arm-spe",
+    ArmSpe,
+    ImporterTable::of::<RawSpeImporter>(),
+    RecorderTable::of::<ArmSpe>(),
+    GlossaryTable::new(glossary::TERMS)
+);

@@ -7,6 +7,7 @@ mod columns;
 
 mod entry;
 mod first_entries;
+mod glossary;
 mod import;
 mod listing;
 mod matching;
@@ -35,5 +36,6 @@ hwtrace_plugin_api::register!(
     "hisi-ptt",
     HisiPtt,
     hwtrace_plugin_api::ImporterTable::of::<import::RawPttImporter>(),
-    hwtrace_plugin_api::RecorderTable::of::<HisiPtt>()
+    hwtrace_plugin_api::RecorderTable::of::<HisiPtt>(),
+    hwtrace_plugin_api::GlossaryTable::new(glossary::TERMS)
 );

@@ -48,6 +48,7 @@ impl Browser {
         for domain in ["Page", "Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
+        browser.resize(1280);
         browser.visit(case, file);
         browser
     }
@@ -77,9 +78,78 @@ impl Browser {
         serde_json::from_value(self.evaluate(&all)).expect("texts are strings")
     }
 
+    /// The text of the first of them.
+    #[track_caller]
+    pub fn text(&mut self, selector: &str) -> String {
+        let Some(text) = self.texts(selector).into_iter().next() else { panic!("no {selector}") };
+        text
+    }
+
+    /// Clicks with the mouse on the first element that `selector` finds.
     #[track_caller]
     pub fn click(&mut self, selector: &str) {
-        self.evaluate(&format!("document.querySelector({selector:?}).click()"));
+        self.click_text(selector, "");
+    }
+
+    /// The same for the first whose text starts with `text`.
+    #[track_caller]
+    pub fn click_text(&mut self, selector: &str, text: &str) {
+        let mut event = self.middle_of(selector, text);
+        (event["button"], event["clickCount"]) = ("left".into(), 1.into());
+        for kind in ["mousePressed", "mouseReleased"] {
+            event["type"] = kind.into();
+            self.call("Input.dispatchMouseEvent", event.clone());
+        }
+    }
+
+    /// As [`click_text`](Self::click_text), with a finger.
+    #[track_caller]
+    pub fn tap_text(&mut self, selector: &str, text: &str) {
+        let point = self.middle_of(selector, text);
+        self.evaluate("void (tapped = new Promise(done => onclick = () => done()))");
+        for (kind, points) in [("touchStart", json!([point])), ("touchEnd", json!([]))] {
+            self.call("Input.dispatchTouchEvent", json!({ "type": kind, "touchPoints": points }));
+        }
+        self.evaluate("tapped");
+    }
+
+    /// Scrolls an element into view, and gives its place on the screen.
+    #[track_caller]
+    fn middle_of(&mut self, selector: &str, text: &str) -> Value {
+        self.evaluate(&format!(
+            "{{ const all = [...document.querySelectorAll({selector:?})];
+                const it = all.find(it => it.textContent.startsWith({text:?}));
+                it.scrollIntoView({{ block: 'center' }});
+                const box = it.getBoundingClientRect();
+                ({{ x: box.x + box.width / 2, y: box.y + box.height / 2 }}) }}"
+        ))
+    }
+
+    /// Presses a key, by the name that a page's script has for it.
+    pub fn press(&mut self, key: &str) {
+        // The browser's own actions go by a key's number, and those of buttons by its text.
+        let (number, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            "Escape" => (27, ""),
+            _ => (0, if key.len() == 1 { key } else { "" }),
+        };
+        for kind in ["keyDown", "keyUp"] {
+            let event =
+                json!({ "type": kind, "key": key, "windowsVirtualKeyCode": number, "text": text });
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    /// Gives the screen this many pixels across. A narrow one is a phone's, and takes taps.
+    pub fn resize(&mut self, width: u32) {
+        let is_phone = width < 600;
+        let screen = json!({
+            "width": width, "screenWidth": width, "height": 800, "screenHeight": 800,
+            "deviceScaleFactor": 1, "mobile": is_phone,
+        });
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+        self.call("Emulation.setTouchEmulationEnabled", json!({ "enabled": is_phone }));
     }
 
     /// Types over what an input holds.
@@ -96,6 +166,11 @@ impl Browser {
             method => matches!(method, Some("Runtime.exceptionThrown" | "Log.entryAdded")),
         };
         self.events.iter().filter(is_fault).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_faultless(&self) {
+        assert!(self.faults().is_empty(), "{:?}", self.faults());
     }
 
     /// Any DevTools command.

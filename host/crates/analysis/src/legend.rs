@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use hwtrace_engine::plugin::{Measure, Table};
-use hwtrace_plugin_api::Aggregate;
 
 use crate::summary::Section;
 
@@ -12,11 +11,7 @@ pub fn units<'m>(
     table: &Table,
     measures: &'m [Measure],
 ) -> impl Iterator<Item = (&'m str, &'static str)> {
-    measures.iter().filter_map(|measure| {
-        let is_of_column = ![Aggregate::COUNT, Aggregate::PERCENT].contains(&measure.aggregate);
-        let column = table.column(&measure.argument).ok().filter(|_| is_of_column)?;
-        Some((measure.name.as_str(), table.columns[column].unit?))
-    })
+    measures.iter().filter_map(|measure| Some((measure.name.as_str(), table.unit(measure)?)))
 }
 
 /// A sentence for each unit, with the measures that are in it.

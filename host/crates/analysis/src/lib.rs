@@ -44,6 +44,7 @@ pub mod coverage;
 pub mod diff;
 pub mod flow;
 mod function_finder;
+mod glossary;
 pub mod info;
 pub mod itrace;
 mod legend;
@@ -58,4 +59,5 @@ pub mod stacks;
 mod summary;
 pub mod table;
 
+pub use glossary::{Glossary, Term};
 pub use summary::{GraphFrame, Section, Summary, hidden_measure_name};

@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use hwtrace_analysis::Summary;
 use hwtrace_analysis::counts::{Counts, stored};
 use hwtrace_analysis::diff::{
-    Comparable, Ranking, StackDiff, Totals, check_same_measure, comparable_report, compare,
+    Comparable, Ranking, Totals, check_same_measure, comparable_report, compare, glossary,
     report_of_counts,
 };
-use hwtrace_analysis::report::ReportOptions;
-use hwtrace_analysis::stacks::CallTree;
+use hwtrace_analysis::report::{CallProfile, Identity, ReportOptions};
+use hwtrace_analysis::stacks::{Detail, StackWeight, paths_of_capture, paths_of_trace};
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::Health;
-use hwtrace_formats::diff::DiffFormat;
-use hwtrace_formats::profile::{StackWeight, call_tree};
+use hwtrace_engine::{Health, Input, Query};
+use hwtrace_formats::diff::{DiffFormat, Differences};
 use hwtrace_formats::{Destination, Readers};
 
 use crate::answer::{Answer, Outcome};
@@ -46,6 +45,9 @@ impl Default for DiffOptions {
     }
 }
 
+/// One run's table, and its stacks if they were asked for and it has any.
+type Side = (Ranking, Option<CallProfile>);
+
 #[derive(Clone, Copy)]
 pub(crate) enum NewRun<'r> {
     Capture(&'r Opened),
@@ -62,18 +64,28 @@ pub(crate) struct Comparison<'c> {
 impl Comparison<'_> {
     /// The table of differences.
     pub fn rows(&self) -> Result<Answer<Summary>> {
-        let sides = match self.new_of_two_captures() {
-            Some(new) => self.of_captures(new, |decode| {
-                decode.answer(Traits::default(), |attempt| {
-                    attempt.run(comparable_report(attempt.input, &self.own.report)?)
-                })
-            })?,
-            None => self.of_counts()?,
-        };
-        let Answer { value: (old, new), health, outcome } = sides;
+        let Answer { value, health, outcome } = self.differences(None)?;
+        Ok(Answer { value: value.summary, health, outcome })
+    }
+
+    /// With a `detail`, it also gives the runs' stacks if both have any.
+    fn differences(&self, detail: Option<Detail>) -> Result<Answer<Differences>> {
+        // A page explains its own columns.
+        let options = ReportOptions { omits_legend: detail.is_some(), ..self.own.report.clone() };
+        let Answer { value: ((old, before), (new, after)), health, outcome } =
+            match self.new_of_two_captures() {
+                Some(new) => self.of_captures(new, |decode| {
+                    decode.answer(Traits::default(), |attempt| {
+                        attempt.run(ranking_and_profile(attempt.input, &options, detail)?)
+                    })
+                })?,
+                None => self.of_counts()?,
+            };
+        let (glossary, profiles) = (glossary(&new), before.zip(after));
         let (mut summary, totals) = compare(old, new)?;
         summary.sections[0].limit = self.own.report.limit;
-        Ok(Answer { value: summary, health, outcome: self.judged(&totals, outcome)? })
+        let outcome = self.judged(&totals, outcome)?;
+        Ok(Answer { value: Differences { summary, glossary, profiles }, health, outcome })
     }
 
     /// Writes to `path`, or to stdout for `None`.
@@ -84,19 +96,22 @@ impl Comparison<'_> {
             inputs.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
         let title = Vec::from_iter(names.take(2)).join(" to ");
         let (written, health, outcome) = if format.shows_stacks() {
-            let Answer { value: (old, new), health, outcome } = self.call_trees(format)?;
-            let diff = StackDiff::new(&old, &new);
-            let ([before, after], measure) = (diff.totals(), new.weight.name().to_owned());
-            let totals = Totals { measure, old: before.into(), new: after.into() };
+            let Answer { value: profiles, health, outcome } = self.profiles(format.detail())?;
+            let (old, new) = (&profiles.0.tree, &profiles.1.tree);
+            check_same_measure(old.weight.name(), new.weight.name())?;
+            let measure = new.weight.name().to_owned();
+            let totals = Totals { measure, old: old.total().into(), new: new.total().into() };
             let outcome = self.judged(&totals, outcome)?;
-            (format.write_stacks(&diff, new.weight, &title, &mut out), health, outcome)
+            (format.write_stacks(&profiles, &health, &title, &mut out), health, outcome)
         } else {
-            let Answer { value, health, outcome } = self.rows()?;
-            (
-                format.write_rows(value, &health, &title, &self.host.tuning, &mut out),
-                health,
-                outcome,
-            )
+            let detail = (format == DiffFormat::Html).then(|| format.detail());
+            let Answer { mut value, health, outcome } = self.differences(detail)?;
+            // Counts have no health, so only the notes can tell a page's reader of their losses.
+            if format == DiffFormat::Html && health.traces.is_empty() {
+                value.summary.notes.extend(outcome.notes.iter().cloned());
+            }
+            let tuning = &self.host.tuning;
+            (format.write_rows(value, &health, &title, tuning, &mut out), health, outcome)
         };
         match written.map_err(Error::from).and_then(|()| out.commit()) {
             // A reader that leaves early, as `head` does, must not hide a regression.
@@ -105,18 +120,17 @@ impl Comparison<'_> {
         }
     }
 
-    fn call_trees(&self, format: DiffFormat) -> Result<Answer<(CallTree, CallTree)>> {
+    fn profiles(&self, detail: Detail) -> Result<Answer<(CallProfile, CallProfile)>> {
         let fault = "stacks need two captures; a counts file has no calls in it";
         let new = self.new_of_two_captures().ok_or_else(|| Error::Usage(fault.to_owned()))?;
-        let trees = self.of_captures(new, |decode| {
+        self.of_captures(new, |decode| {
             decode.answer(Traits::default(), |attempt| {
                 let input = attempt.input;
-                let tree = call_tree(input, self.own.weight, format.detail())?;
-                attempt.run(tree.map(move |tree| Comparable::of(input, tree)))
+                let paths = paths_of_capture(input, self.own.weight)?;
+                let profile = CallProfile::query(input, paths, detail, Identity::SourceName);
+                attempt.run(profile.map(move |profile| Comparable::of(input, profile)))
             })
-        })?;
-        check_same_measure(trees.value.0.weight.name(), trees.value.1.weight.name())?;
-        Ok(trees)
+        })
     }
 
     /// The new run, unless either run is a counts file.
@@ -147,7 +161,7 @@ impl Comparison<'_> {
 
     /// Counts leave out code that is in no file. So if either run is a counts file, both are counted
     /// in that way.
-    fn of_counts(&self) -> Result<Answer<(Ranking, Ranking)>> {
+    fn of_counts(&self) -> Result<Answer<(Side, Side)>> {
         let report = |counts: &Counts, mut outcome: Outcome| {
             let mut ranking =
                 report_of_counts(counts, &self.own.report, self.options.inline, &self.host.tuning)?;
@@ -173,7 +187,7 @@ impl Comparison<'_> {
             }
         };
         let outcome = self.joined(old_outcome, new_outcome);
-        Ok(Answer { value: (old, new), health: Health::default(), outcome })
+        Ok(Answer { value: ((old, None), (new, None)), health: Health::default(), outcome })
     }
 
     fn old_options(&self) -> Options {
@@ -205,6 +219,23 @@ impl Comparison<'_> {
             NewRun::Counts(_, paths) => paths,
         }
     }
+}
+
+fn ranking_and_profile<'a>(
+    input: &'a Input<'a>,
+    options: &ReportOptions,
+    detail: Option<Detail>,
+) -> Result<Query<'a, Comparable<Side>>> {
+    let ranking = comparable_report(input, options)?;
+    // The stacks are not those of another table's rows.
+    let profile = detail.filter(|_| options.table.is_none()).and_then(|detail| {
+        let paths = paths_of_trace(input, 0, StackWeight::Count)?;
+        Some(CallProfile::query(input, paths, detail, Identity::SourceName))
+    });
+    Ok(ranking.and(Query::from_iter(profile)).map(|(ranking, mut profile)| Comparable {
+        value: (ranking.value, profile.pop()),
+        period: ranking.period,
+    }))
 }
 
 /// With two inputs, an error must say which one it is about.

@@ -43,7 +43,8 @@ impl<'a> OpenTrace<'a> {
         let session = PluginObject::new(&task, || decoder.open(trace)).map_err(blame)?;
         let mut schema = Schema::default();
         session.call(|it| it.describe(&mut Description::new(&mut schema))).map_err(blame)?;
-        for table in &schema.tables {
+        for table in &mut schema.tables {
+            table.glossary = plugin.glossary;
             table
                 .check_columns()
                 .map_err(|fault| blame(format!("table `{}`: {fault}", table.name)))?;

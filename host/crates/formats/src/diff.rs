@@ -2,20 +2,21 @@
 
 use std::io::{self, Write};
 
-use hwtrace_analysis::Summary;
 use hwtrace_analysis::diff::StackDiff;
-use hwtrace_analysis::stacks::{Detail, HEAVY_PARTS, Weight};
+use hwtrace_analysis::report::CallProfile;
+use hwtrace_analysis::stacks::{Detail, HEAVY_PARTS};
+use hwtrace_analysis::{Glossary, Summary};
 use hwtrace_capture::text::grouped;
 use hwtrace_engine::{Health, Tuning, Value};
 
-use crate::html;
-use crate::profile::flame;
+use crate::html::{self, ChangedProfile};
+use crate::profile::folded;
 use crate::summary::SummaryFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiffFormat {
     Summary(SummaryFormat),
-    /// One web page with the table.
+    /// One web page with the table, and with the flame graph if both runs have stacks.
     Html,
     /// The new run's flame graph, red where a function's own weight grew and blue where it shrank.
     FlameGraph,
@@ -23,7 +24,16 @@ pub enum DiffFormat {
     Folded,
 }
 
+/// The table of differences, and what a page shows with it.
+pub struct Differences {
+    pub summary: Summary,
+    pub glossary: Glossary,
+    /// The stacks of the old run and of the new.
+    pub profiles: Option<(CallProfile, CallProfile)>,
+}
+
 impl DiffFormat {
+    /// Whether it shows stacks and no table.
     pub fn shows_stacks(self) -> bool {
         matches!(self, Self::FlameGraph | Self::Folded)
     }
@@ -42,14 +52,15 @@ impl DiffFormat {
     /// Writes the table of differences. Text leaves out the rows that did not change.
     pub fn write_rows(
         self,
-        mut summary: Summary,
+        Differences { mut summary, glossary, profiles }: Differences,
         health: &Health,
         title: &str,
         tuning: &Tuning,
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let Self::Summary(format) = self else {
-            return html::write_summary(&summary, health, title, out);
+            let changed = profiles.as_ref().map(|profiles| self.changed(profiles));
+            return html::write_diff(&summary, &glossary, changed.as_ref(), health, title, out);
         };
         if let (SummaryFormat::Text, [section]) = (format, &mut summary.sections[..]) {
             let (keys, all) = (section.keys.len(), section.rows.len());
@@ -62,24 +73,27 @@ impl DiffFormat {
         format.write(&summary, health, tuning, out)
     }
 
+    /// `profiles` are the old run's and the new run's.
     pub fn write_stacks(
         self,
-        diff: &StackDiff<'_>,
-        weight: Weight,
+        profiles: &(CallProfile, CallProfile),
+        health: &Health,
         title: &str,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let [old, new] = diff.totals();
-        let stacks = diff.stacks(old.max(new) / self.parts());
-        let lines = stacks.iter().map(|stack| {
+        let changed = self.changed(profiles);
+        if self == Self::FlameGraph {
+            return html::write_diff_flame_graph(&changed, health, title, out);
+        }
+        let lines = changed.stacks.iter().map(|stack| {
             let [old, new] = stack.own;
             (stack.depth, stack.name, (stack.own != [0, 0]).then(|| format!("{old} {new}")))
         });
-        if self == Self::Folded {
-            return flame::write_lines(lines, out);
-        }
-        let mut folded = Vec::new();
-        flame::write_lines(lines, &mut folded)?;
-        flame::draw(&folded, weight, title, out)
+        folded::write_lines(lines, out)
+    }
+
+    fn changed(self, (old, new): &(CallProfile, CallProfile)) -> ChangedProfile<'_> {
+        let least = old.tree.total().max(new.tree.total()) / self.parts();
+        ChangedProfile { old, new, stacks: StackDiff::new(&old.tree, &new.tree).stacks(least) }
     }
 }

@@ -132,6 +132,36 @@ fn stacks_are_compared_below_the_thread() {
 }
 
 #[test]
+fn a_page_shows_which_caller_made_a_function_grow() {
+    let (case, _) = traced();
+    case.every_path("diff old.data new.data -o d.html").success();
+    let mut page = Browser::open(&case, "d.html");
+    assert_eq!(page.texts("[aria-sort=other]"), ["Difference"]);
+    assert_eq!(page.texts("td")[..5], ["spin", "40,022", "41,022", "+1,000", "+2.50%"]);
+    page.click_text(".subject button", "spin");
+    let callers = [
+        ["after", "0", "41,001", "+41,001", "0", "1"],
+        ["before", "40,001", "0", "-40,001", "1", "0"],
+        ["steady", "21", "21", "0", "1", "1"],
+    ];
+    assert_eq!(page.texts("dialog td"), callers.concat());
+
+    // The stack that grew is red. The one that went away is blue, and has only an old width.
+    case.run("diff old.data new.data -o d.svg").success();
+    let colour = "[...document.querySelectorAll('.frames div div')].find(it => it.textContent == 'spin')\
+                  .style.getPropertyValue('--colour')";
+    for file in ["d.html", "d.svg"] {
+        page.visit(&case, file);
+        assert_eq!(page.evaluate(colour), "hsl(4,90%,66%)");
+        page.click_text("button", "Widths of the old run");
+        assert_eq!(page.evaluate(colour), "hsl(215,90%,66%)");
+        page.click_text(".frames div div", "spin");
+        assert!(page.text(".readout").starts_with("spin: 40,001 → 0 instructions (-40,001)"));
+    }
+    page.assert_faultless();
+}
+
+#[test]
 fn samples_are_compared_only_at_one_period_and_only_with_samples() {
     let every = |period| Pmu::from(spe::Setup { period, ..spe::Setup::default() });
     let case = Case::new();
@@ -167,5 +197,6 @@ fn any_plugins_columns_and_measures_can_be_compared_in_a_page() {
     case.run("diff --sort requester -o diff.html").success();
     let mut page = Browser::open(&case, "diff.html");
     assert!(page.texts("td").contains(&"-1,980".to_owned()), "{:?}", page.texts("td"));
-    assert!(page.faults().is_empty(), "{:?}", page.faults());
+    assert_eq!(page.texts("th")[..3], ["Requester", "Packets, old", "Packets, new"]);
+    page.assert_faultless();
 }

@@ -247,5 +247,5 @@ fn a_vendors_records_get_a_web_page() {
     let mut page = hwtrace_tests::Browser::open(&case, "report.html");
     assert_eq!(page.texts(".chart h2"), ["Traffic over time"]);
     assert!(page.texts(".table td").iter().any(|cell| cell == "write"));
-    assert!(page.faults().is_empty(), "{:?}", page.faults());
+    page.assert_faultless();
 }

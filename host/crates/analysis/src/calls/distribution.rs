@@ -17,6 +17,8 @@ use crate::missing_symbols::never_called;
 use crate::stacks::{FunctionId, Functions};
 use crate::summary::{Section, Summary};
 
+/// The keys of the histogram: the lowest and the highest cost of a row, and its bar in text.
+pub const HISTOGRAM_KEYS: [&str; 3] = ["from", "to", "bar"];
 /// The characters of the histogram's longest bar.
 const BAR_WIDTH: u64 = 40;
 /// How many of the functions in which the costliest call differs are shown in text.
@@ -316,8 +318,5 @@ fn histogram(title: &str, costs: &ValueCounts) -> Section {
         let bar = "#".repeat((bins[bits] * BAR_WIDTH).div_ceil(most) as usize);
         vec![last.div_ceil(2).into(), last.into(), bar.as_str().into(), bins[bits].into()]
     });
-    Section {
-        lacks_shares: false,
-        ..section(title, &["from", "to", "bar"], &["calls"], rows.collect())
-    }
+    Section { lacks_shares: false, ..section(title, &HISTOGRAM_KEYS, &["calls"], rows.collect()) }
 }

@@ -11,6 +11,6 @@ mod table;
 mod timer;
 mod tracker;
 
-pub use distribution::{CallCost, CallsOptions, distribution};
+pub use distribution::{CallCost, CallsOptions, HISTOGRAM_KEYS, distribution};
 pub use spans::spans_of_call;
 pub(crate) use table::{CALLS, call_rows, calls_table};

@@ -74,7 +74,7 @@ pub fn report_of_counts(
     let rows = sums.into_iter().map(|(row, sum)| [row, vec![sum.into()]].concat()).collect();
     let section = Section::ranked("", keys.iter().map(|key| key.name()), [measure], rows, tuning);
     let totals = vec![(measure.to_owned(), total.into())];
-    Ok(ranking(Summary { totals, sections: vec![section], notes }))
+    Ok(ranking(Summary { totals, sections: vec![section], notes }, &[]))
 }
 
 fn keys(options: &ReportOptions) -> Result<Vec<DerivedColumn>> {

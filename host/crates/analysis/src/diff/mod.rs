@@ -10,5 +10,5 @@ mod stacks;
 
 pub use counts::report_of_counts;
 pub use report::{Comparable, Ranking, comparable_report};
-pub use rows::{Totals, check_same_measure, compare};
+pub use rows::{Totals, check_same_measure, compare, glossary};
 pub use stacks::{ChangedStack, StackDiff};

@@ -7,6 +7,7 @@ use hwtrace_engine::Value;
 use rustc_hash::FxHashMap;
 
 use super::report::Ranking;
+use crate::glossary::{Glossary, Term};
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 4] = ["old", "new", "delta", "change"];
@@ -80,6 +81,30 @@ pub fn compare(old: Ranking, new: Ranking) -> Result<(Summary, Totals)> {
     Ok((summary, Totals { measure, old: old.total, new: new.total }))
 }
 
+/// The terms of a comparison with the `new` run.
+pub fn glossary(new: &Ranking) -> Glossary {
+    let (keys, measures) = new.terms.split_at(new.section.keys.len());
+    let measure = measures.first().cloned().unwrap_or_default();
+    let of_measure = |name: &str, title: &str, help: &str| Term {
+        unit: measure.unit,
+        adds_up: measure.adds_up,
+        ..Term::new(name, title, help)
+    };
+    let [old, new, delta, change] = MEASURES;
+    let [old, new] =
+        [old, new].map(|run| of_measure(run, &format!("{}, {run}", measure.title), &measure.help));
+    let differences = [
+        of_measure(delta, "Difference", "The new value less the old"),
+        Term::new(change, "Change", "The difference as a share of the old value"),
+    ];
+    let differences = differences.map(|term| Term { is_difference: true, ..term });
+    let own = [[old, new], differences].concat();
+    Glossary {
+        totals: [vec![Term::of_host("measure")], own.clone()].concat(),
+        sections: vec![[keys, &own[..]].concat()],
+    }
+}
+
 /// The values of [`MEASURES`].
 fn difference(old: Value, new: Value) -> [Value; 4] {
     let Some((before, after)) = hundredths(&old).zip(hundredths(&new)) else {
@@ -124,7 +149,7 @@ mod tests {
             lacks_shares,
             ..Section::ranked("", ["symbol"], ["p99"], rows, &Default::default())
         };
-        Ranking { section, total: Value::Absent, notes: Vec::new() }
+        Ranking { section, terms: Vec::new(), total: Value::Absent, notes: Vec::new() }
     }
 
     #[test]

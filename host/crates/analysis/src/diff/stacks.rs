@@ -1,6 +1,7 @@
 //! Joins two call trees by their stacks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hwtrace_program::code::source_name;
 
@@ -9,14 +10,21 @@ use crate::stacks::CallTree;
 /// A function on a stack, with its own weight in the old run and in the new one.
 pub struct ChangedStack<'t> {
     pub name: &'t str,
+    /// The binary of the first frame that had the name.
+    pub dso: Option<&'t Arc<str>>,
     /// 0 for an outermost function.
     pub depth: usize,
     pub own: [u64; 2],
+    /// With those of its callees.
+    pub total: [u64; 2],
+    /// Whether `own` also has the weight of callees that are too light to be stacks of their own.
+    pub is_folded: bool,
 }
 
 #[derive(Default)]
 struct JoinedFrame<'t> {
     callees: BTreeMap<&'t str, usize>,
+    dso: Option<&'t Arc<str>>,
     own: [u64; 2],
     total: [u64; 2],
 }
@@ -51,17 +59,14 @@ impl<'t> StackDiff<'t> {
                     }
                 };
                 frames.resize_with(frames.len().max(place + 1), JoinedFrame::default);
-                let JoinedFrame { own, total, .. } = &mut frames[place];
+                let JoinedFrame { dso, own, total, .. } = &mut frames[place];
+                *dso = dso.or(node.dso.as_ref());
                 own[side] = own[side].saturating_add(node.own);
                 total[side] = total[side].saturating_add(if is_own_frame { node.total } else { 0 });
                 path.push((place, if node.depth == 0 { "" } else { &node.name }));
             }
         }
         Self { frames }
-    }
-
-    pub fn totals(&self) -> [u64; 2] {
-        self.frames[0].total
     }
 
     /// Each stack just before those that it leads to, and callees in order of name. One that weighs
@@ -71,14 +76,15 @@ impl<'t> StackDiff<'t> {
         let mut pending = Vec::from_iter(outermost.map(|(&name, &place)| (name, 0, place)));
         let mut stacks = Vec::new();
         while let Some((name, depth, place)) = pending.pop() {
-            let mut own = self.frames[place].own;
+            let JoinedFrame { dso, mut own, total, .. } = self.frames[place];
             for (&callee, &place) in self.frames[place].callees.iter().rev() {
                 match self.frames[place].total {
                     [old, new] if old.max(new) >= least => pending.push((callee, depth + 1, place)),
                     [old, new] => own = [own[0].saturating_add(old), own[1].saturating_add(new)],
                 }
             }
-            stacks.push(ChangedStack { name, depth, own });
+            let is_folded = own != self.frames[place].own;
+            stacks.push(ChangedStack { name, dso, depth, own, total, is_folded });
         }
         stacks
     }

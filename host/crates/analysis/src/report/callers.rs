@@ -1,13 +1,12 @@
 //! The reports that need whole stacks: `--sort caller`, and the call graphs of `-g`.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{DerivedColumn, Input, Numbering, Query, UNKNOWN, Value};
-use hwtrace_plugin_api::ContextId;
+use hwtrace_engine::{DerivedColumn, Input, Query, UNKNOWN, Value};
 use hwtrace_program::code::source_name;
 use rustc_hash::FxHashMap;
 
 use super::call_graph::GraphBuilder;
-use super::inclusive::{GroupCounts, InclusiveCounter};
+use super::inclusive::{CountedFrame, FrameLabels, GroupCounts, count_groups};
 use super::options::{CallerKey, ReportOptions};
 use super::{children, flow};
 use crate::aggregate::CodeSites;
@@ -64,30 +63,16 @@ impl RowFinder<'_, '_> {
         &self,
         mut graphs: Option<&mut GraphBuilder>,
     ) -> Result<(Vec<RowKeys>, Vec<GroupCounts>)> {
-        let (mut rows, mut known) = (Numbering::default(), FxHashMap::default());
-        let (mut counter, mut class, mut path) =
-            (InclusiveCounter::default(), ContextId::default(), Vec::new());
-        self.paths.for_each(|node| {
-            if let FrameKey::Threads(threads) = self.paths.names[node.label as usize].key {
-                return class = threads;
-            }
-            let callers = node.depth as usize - 1;
-            path.truncate(callers);
-            let caller = path.last().copied().filter(|_| !self.caller_keys.is_empty());
-            path.push(node.label);
-            let row = *known
-                .entry((class, node.label, caller))
-                .or_insert_with(|| rows.number(self.keys(class, node.label, caller)));
-            let is_outermost = counter.add(callers, row as usize, node.own, node.calls);
-            graphs
-                .iter_mut()
-                .for_each(|it| it.add(callers, node.label, node.own, row, is_outermost));
-        })?;
-        Ok((rows.items, counter.finish()))
+        let keys = |FrameLabels { threads, caller, label }| self.keys(threads, label, caller);
+        let add = |CountedFrame { callers, label, own, group, is_outermost }| {
+            graphs.iter_mut().for_each(|it| it.add(callers, label, own, group, is_outermost));
+        };
+        Ok(count_groups(self.paths, !self.caller_keys.is_empty(), keys, add)?.into_iter().unzip())
     }
 
-    fn keys(&self, class: ContextId, label: u32, caller: Option<u32>) -> RowKeys {
-        let FrameKey::Site(site) = self.paths.names[label as usize].key else { return None };
+    fn keys(&self, threads: u32, label: u32, caller: Option<u32>) -> RowKeys {
+        let frames = [threads, label].map(|label| self.paths.names[label as usize].key);
+        let [FrameKey::Threads(class), FrameKey::Site(site)] = frames else { return None };
         let mut keys = self.sites.row(class, site);
         let caller = caller.map(|caller| &self.paths.names[caller as usize]);
         for &(place, key) in self.caller_keys {

@@ -1,6 +1,7 @@
 //! Where the instructions, latency or traffic went.
 
 mod call_graph;
+mod call_profile;
 mod callers;
 mod children;
 mod findings;
@@ -17,6 +18,8 @@ use crate::calls::{CALLS, CallsOptions, distribution};
 use crate::itrace::Itrace;
 use crate::summary::{Section, Summary};
 
+pub use call_profile::{CallProfile, FunctionGraph, FunctionName, Identity};
+pub use inclusive::GroupCounts;
 pub use options::{CallGraphOptions, ReportDetail, ReportOptions};
 
 /// The report of all the traces in a capture. With `itrace`, it counts those samples instead.

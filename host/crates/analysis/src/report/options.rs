@@ -22,6 +22,8 @@ pub struct ReportOptions {
     pub time_quantum: Option<u64>,
     /// Whether `caller`, and the `symbol` of a call, go without a compiler's suffixes.
     pub source_names: bool,
+    /// Whether to leave out the notes on units and shares, for a view whose headings have those.
+    pub omits_legend: bool,
 }
 
 /// A sort key for the calling function. It comes from stacks, and so is no column of a place.

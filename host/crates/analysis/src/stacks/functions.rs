@@ -46,10 +46,19 @@ impl<'a> Function<'a> {
     pub fn name(&self) -> String {
         match (self.symbol_name(), self.mapping) {
             (Some(name), _) => name.to_owned(),
-            (None, Some(mapping)) => format!("[{}]", mapping.name.trim_matches(['[', ']'])),
+            (None, Some(mapping)) => name_for_binary(&mapping.name),
             (None, None) => UNKNOWN.to_owned(),
         }
     }
+}
+
+fn name_for_binary(dso: &str) -> String {
+    format!("[{}]", dso.trim_matches(['[', ']']))
+}
+
+/// Whether `name` is what [`Function::name`] gives for the code of `dso` that has no symbol.
+pub(crate) fn stands_for_binary(name: &str, dso: &str) -> bool {
+    name.starts_with('[') && name == name_for_binary(dso)
 }
 
 /// What a function's symbol says about its effect on the stack.

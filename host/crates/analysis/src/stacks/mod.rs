@@ -23,10 +23,14 @@ mod trie;
 
 pub use clock::Clock;
 pub(crate) use ends::{StackEnd, StackEnds};
+pub(crate) use functions::stands_for_binary;
 pub use functions::{Function, FunctionId, Functions};
 pub use stack::{FrameEntry, Stack, StackFrame, StackVisitor, TimedVisitor, Uncertainty};
 pub(crate) use sums::{Accumulator, StackSums};
 pub use tracker::Stacks;
-pub use tree::{CallNode, CallPaths, CallTree, Detail, HEAVY_PARTS, RecordWeights, Weight};
-pub(crate) use tree::{FrameKey, FrameName, NamedPaths};
+pub use tree::{
+    CallNode, CallPaths, CallTree, Detail, HEAVY_PARTS, NamedPaths, StackWeight, Weight,
+    paths_of_capture, paths_of_trace,
+};
+pub(crate) use tree::{FrameKey, FrameName};
 pub(crate) use trie::Trie;

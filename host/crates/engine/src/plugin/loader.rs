@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hwtrace_capture::{AnyImporter, Error};
 use hwtrace_plugin_api::{
     API_VERSION, DecoderTable, Descriptor, ENTRY_SYMBOL, ElfImporterTable, Entry, FormatterTable,
-    InstructionSetTable, InterfaceTable, Matcher, OptionSpec, RecorderTable,
+    GlossaryTable, InstructionSetTable, InterfaceTable, Matcher, OptionSpec, RecorderTable, Term,
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use semver::{Version, VersionReq};
@@ -60,6 +60,7 @@ pub struct Plugin {
     /// One for each format.
     pub importers: Vec<AnyImporter<'static>>,
     pub recorder: Option<&'static RecorderTable>,
+    pub glossary: &'static [Term<'static>],
 }
 
 impl Plugin {
@@ -127,6 +128,7 @@ impl Plugin {
             importers.iter().all(|newer| newer.format().text() != plain.format().text())
         }));
         let recorder = interfaces(descriptor)?.first().copied();
+        let glossary = interfaces::<GlossaryTable>(descriptor)?.first().map(|it| it.terms);
         Ok(Self {
             name,
             version,
@@ -138,6 +140,7 @@ impl Plugin {
             options,
             importers,
             recorder,
+            glossary: glossary.unwrap_or_default().as_slice(),
         })
     }
 

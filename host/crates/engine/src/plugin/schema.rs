@@ -58,6 +58,8 @@ pub struct Table {
     /// The views whose titles are templates of sentences.
     pub findings: Vec<View>,
     pub samples: Vec<SampleSpec>,
+    /// Its plugin's headings for columns and measures.
+    pub glossary: &'static [api::Term<'static>],
 }
 
 impl Table {
@@ -78,6 +80,12 @@ impl Table {
         let counts_all =
             |measure: &&Measure| measure.aggregate == Aggregate::COUNT && measure.filter.is_empty();
         self.measures.iter().find(counts_all).map_or("records", |measure| &measure.name)
+    }
+
+    /// What a measure of this table counts, if it is of a column that has a unit.
+    pub fn unit(&self, measure: &Measure) -> Option<&'static str> {
+        let is_of_column = ![Aggregate::COUNT, Aggregate::PERCENT].contains(&measure.aggregate);
+        self.columns[self.column(&measure.argument).ok().filter(|_| is_of_column)?].unit
     }
 
     /// Says what is wrong with the columns, if anything is.
@@ -229,6 +237,7 @@ impl From<&api::Table<'_>> for Table {
             views,
             findings,
             samples: table.samples.iter().map(SampleSpec::from).collect(),
+            glossary: &[],
         }
     }
 }

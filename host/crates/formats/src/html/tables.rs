@@ -1,6 +1,6 @@
 //! A summary's parts, as the page's script reads them.
 
-use hwtrace_analysis::{Section, Summary};
+use hwtrace_analysis::{Glossary, Section, Summary, Term};
 use hwtrace_engine::Value;
 use serde_json::{Value as Json, json};
 
@@ -12,35 +12,62 @@ const MAX_MINOR_ROWS: usize = 1000;
 /// JavaScript would round a larger integer, so those are written as strings.
 const MAX_EXACT: u64 = 1 << 53;
 
-pub fn totals(totals: &[(String, Value)]) -> Json {
-    let known = totals.iter().filter(|(_, value)| *value != Value::Absent);
-    known.map(|(name, value)| json!([name, measure_text(value)])).collect()
+/// The totals that are numbers. The only other is the name of a diff's measure, which the titles of
+/// the numbers have already.
+pub fn totals(totals: &[(String, Value)], terms: &[Term]) -> Vec<Json> {
+    let numbers = totals.iter().zip(terms).filter(|((_, value), _)| value.quantity().is_some());
+    let total = |((_, value), term): (&(String, Value), &Term)| {
+        let Term { name, title, help, unit, is_difference, .. } = term;
+        let is_unsigned = !matches!(value, Value::Delta(_));
+        let needs_plus = *is_difference && is_unsigned && value.quantity() > Some(0.0);
+        let value = format!("{}{}", if needs_plus { "+" } else { "" }, measure_text(value));
+        json!({ "name": name, "title": title, "help": help, "unit": unit, "value": value })
+    };
+    numbers.map(total).collect()
 }
 
-pub fn table(section: &Section, limit: Option<usize>) -> Json {
+/// `terms` has one for each key and measure.
+pub fn table(section: &Section, terms: &[Term], limit: Option<usize>) -> Json {
     let is_minor = section.limit.is_some() && !section.primary;
     let limit = limit.unwrap_or(if is_minor { MAX_MINOR_ROWS } else { MAX_ROWS });
-    let rows = &section.rows[..section.rows.len().min(limit)];
-    let is_shown =
-        |&(place, name): &(usize, &str)| place < section.keys.len() || section.shows(name);
-    let shown: Vec<_> = section.names().enumerate().filter(is_shown).collect();
-    let column = |&(place, name): &(usize, &str)| {
-        let kind = rows.iter().find_map(|row| kind(&row[place], place < section.keys.len()));
-        json!({ "name": name, "kind": kind.unwrap_or("count") })
+    let (rows, keys) = (&section.rows[..section.rows.len().min(limit)], section.keys.len());
+    // The first measure is always shown, since it ranks the rows and the shares are of it.
+    let is_shown = |&(place, name): &(usize, &str)| place <= keys || section.shows(name);
+    let shown = Vec::from_iter(section.names().enumerate().filter(is_shown));
+    let column = |&(place, _): &(usize, &str)| {
+        let Term { name, title, help, unit, adds_up, is_difference } = &terms[place];
+        let has_deltas = rows.iter().any(|row| matches!(row[place], Value::Delta(_)));
+        let kind = rows.iter().find_map(|row| kind(&row[place], place < keys));
+        json!({
+            "name": name, "title": title, "help": help, "unit": unit,
+            "kind": kind.unwrap_or("count"),
+            "isKey": place < keys, "addsUp": *adds_up && place >= keys,
+            "isSigned": *is_difference || has_deltas,
+        })
     };
-    let shares = section.shares();
-    let share_column = shares.as_ref().map(|_| json!({ "name": "share", "kind": "share" }));
-    let row = |(index, row): (usize, &Vec<Value>)| {
-        let share = shares.as_ref().map(|shares| &shares[index]);
-        Json::from_iter(share.into_iter().chain(shown.iter().map(|it| &row[it.0])).map(cell))
-    };
-    let by_keys = || format!("By {}", section.keys.join(", "));
-    json!({
-        "title": if section.title.is_empty() { by_keys() } else { section.title.clone() },
-        "columns": Json::from_iter(share_column.into_iter().chain(shown.iter().map(column))),
-        "rows": Json::from_iter(rows.iter().enumerate().map(row)),
+    let row = |row: &Vec<Value>| Json::from_iter(shown.iter().map(|&(place, _)| cell(&row[place])));
+    let sum = || section.rows.iter().filter_map(|row| row[keys].quantity()).sum::<f64>();
+    let whole = section.exact_shares().map(|_| section.whole.map_or_else(sum, |it| it as f64));
+    let mut table = json!({
+        "title": if section.title.is_empty() { by_keys(&terms[..keys]) } else { section.title.clone() },
+        "columns": Json::from_iter(shown.iter().map(column)),
         "omitted": section.rows_past(rows.len()),
-    })
+        "whole": whole,
+        "isMinor": is_minor,
+    });
+    table["rows"] = rows.iter().map(row).collect();
+    table
+}
+
+/// Such as `By thread, binary and function`.
+fn by_keys(keys: &[Term]) -> String {
+    let mut keys = Vec::from_iter(keys.iter().map(Term::in_sentence));
+    let last = keys.pop().unwrap_or_default();
+    if keys.is_empty() {
+        format!("By {last}")
+    } else {
+        format!("By {} and {last}", keys.join(", "))
+    }
 }
 
 /// How the column that holds `value` is shown and sorted.
@@ -66,7 +93,7 @@ fn cell(value: &Value) -> Json {
 }
 
 /// What `info` says of the recording and of each trace.
-pub fn facts(info: &Summary) -> Json {
+pub fn facts(info: &Summary) -> Vec<Json> {
     let list = |section: &Section| {
         // The plugin's path describes this machine rather than the capture, and pages get shared.
         let rows = section.rows.iter().filter(|row| row[0] != Value::from("plugin"));
@@ -77,7 +104,8 @@ pub fn facts(info: &Summary) -> Json {
 }
 
 /// How each trace divides among its sources, where it has several.
-pub fn sources(info: &Summary) -> Json {
-    let lists = info.sections.iter().filter(|section| section.primary && section.rows.len() > 1);
-    lists.map(|section| table(section, None)).collect()
+pub fn sources(info: &Summary, glossary: &Glossary) -> Vec<Json> {
+    let sections = info.sections.iter().zip(&glossary.sections);
+    let lists = sections.filter(|(section, _)| section.primary && section.rows.len() > 1);
+    lists.map(|(section, terms)| table(section, terms, None)).collect()
 }

@@ -3,7 +3,7 @@
 mod clang;
 mod compilers;
 mod counted;
-pub(crate) mod flame;
+pub(crate) mod folded;
 mod gcc;
 mod lcov;
 mod pprof;
@@ -12,4 +12,5 @@ mod stacks;
 
 pub use compilers::AutofdoBase;
 pub use counted::{CountsFormat, write_counts};
-pub use stacks::{StackFormat, StackWeight, call_tree, write_stacks};
+pub use hwtrace_analysis::stacks::StackWeight;
+pub use stacks::{StackFormat, write_stacks};

@@ -8,9 +8,10 @@ mod folding;
 mod list;
 mod pages;
 mod paths;
+mod query;
 mod records;
 
 pub use call_tree::{CallNode, CallTree, FrameKey, FrameName, Weight};
 pub use folding::{Detail, HEAVY_PARTS};
 pub use paths::{CallPaths, NamedPaths};
-pub use records::RecordWeights;
+pub use query::{StackWeight, paths_of_capture, paths_of_trace};

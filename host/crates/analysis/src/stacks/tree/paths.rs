@@ -37,29 +37,33 @@ impl<'a> CallPaths<'a> {
         Self::new(input, trace, keys, PathSums { input, sites: Some(sites), names, labels, store })
     }
 
-    pub fn into_tree(self, detail: Detail) -> Result<CallTree> {
-        let NamedPaths { list, store, names } = self.into_paths()?;
-        CallTree::new(list, &store, &names, Weight::Instructions, detail)
-    }
-
-    pub(crate) fn into_paths(self) -> Result<NamedPaths> {
+    pub fn into_paths(self) -> Result<NamedPaths> {
         let (list, PathSums { names, store, .. }) = self.finish()?;
-        Ok(NamedPaths { list, store, names: std::mem::take(&mut lock(&names).items) })
+        let names = std::mem::take(&mut lock(&names).items);
+        let weight = Weight::Instructions;
+        Ok(NamedPaths { list, store, names, weight, unit: weight.name().to_owned() })
     }
 }
 
 /// Every distinct stack.
 pub struct NamedPaths {
-    list: PathList,
-    store: PageStore,
+    pub(super) list: PathList,
+    pub(super) store: PageStore,
     /// By label.
-    pub names: Vec<FrameName>,
+    pub(crate) names: Vec<FrameName>,
+    pub(super) weight: Weight,
+    /// What the weights count, as words that can follow a number.
+    pub(crate) unit: String,
 }
 
 impl NamedPaths {
     /// Visits each node just before its descendants.
-    pub fn for_each(&self, visit: impl FnMut(PathNode)) -> Result<()> {
+    pub(crate) fn for_each(&self, visit: impl FnMut(PathNode)) -> Result<()> {
         self.list.for_each(&self.store, visit)
+    }
+
+    pub fn into_tree(self, detail: Detail) -> Result<CallTree> {
+        CallTree::new(self.list, &self.store, &self.names, self.weight, detail)
     }
 }
 

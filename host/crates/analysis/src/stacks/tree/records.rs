@@ -1,14 +1,15 @@
-//! The [`CallTree`] of a plugin's records. They have no stacks, so it has one frame.
+//! The paths of a plugin's records. They have no stacks, so each path is a thread and a function.
 
 use hwtrace_capture::Result;
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Numbering, Order, Place, Stream, Worker};
 use hwtrace_plugin_api::{ContextId, Role};
 use rustc_hash::FxHashMap;
 
-use super::call_tree::{CallTree, FrameKey, FrameName, Weight};
-use super::folding::Detail;
+use super::call_tree::{FrameKey, FrameName, Weight};
 use super::list::PathList;
 use super::pages::PageStore;
+use super::paths::NamedPaths;
+use crate::glossary::Term;
 use crate::stacks::Functions;
 use crate::stacks::trie::{PathNode, ROOT, Trie};
 
@@ -32,7 +33,7 @@ impl RecordWeights {
         Some(Self { trace, table: index, code, latency, weights: FxHashMap::default() })
     }
 
-    pub fn into_tree(self, input: &Input<'_>, detail: Detail) -> Result<CallTree> {
+    pub fn into_paths(self, input: &Input<'_>) -> Result<NamedPaths> {
         let (mut trie, mut labels) = (Trie::default(), Numbering::default());
         let (functions, mut label_of) = (Functions::default(), FxHashMap::default());
         for ((context, address), own) in self.weights {
@@ -48,10 +49,15 @@ impl RecordWeights {
                 path.fold(ROOT, |parent, (depth, &it)| trie.add(parent, PathNode::new(it, depth)));
             trie.nodes[leaf as usize].0.absorb(PathNode { own, ..PathNode::new(0, 0) });
         }
-        let weight = self.latency.map_or(Weight::Records, |_| Weight::Latency);
+        let table = &input.traces[self.trace].schema.tables[self.table];
+        let (weight, unit) = match self.latency.map(|column| table.columns[column].unit) {
+            None => (Weight::Records, Term::of_count(table).in_sentence()),
+            Some(unit) => (Weight::Latency, format!("{} of latency", unit.unwrap_or("units"))),
+        };
         // All the nodes have been in memory already, so none needs to go to a file.
         let store = PageStore::new(usize::MAX);
-        CallTree::new(PathList::new(&trie.sorted(), &store)?, &store, &labels.items, weight, detail)
+        let list = PathList::new(&trie.sorted(), &store)?;
+        Ok(NamedPaths { list, store, names: labels.items, weight, unit })
     }
 
     #[inline]

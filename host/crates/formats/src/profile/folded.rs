@@ -1,11 +1,10 @@
-//! A [`CallTree`] as folded stacks, and as a flame graph.
+//! A [`CallTree`] as folded stacks.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use hwtrace_analysis::stacks::{CallTree, HEAVY_PARTS, Weight};
+use hwtrace_analysis::stacks::CallTree;
 use hwtrace_capture::text::printable;
-use inferno::flamegraph;
 
 /// One line for each stack: `thread;outermost;...;innermost weight`.
 pub(super) fn write_folded(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
@@ -32,42 +31,7 @@ pub(crate) fn write_lines<'n>(
     Ok(())
 }
 
-/// A whole SVG document, with zoom and search. The tree must not be empty. It needs no more detail
-/// than `Detail::HEAVY`, since lighter stacks are not drawn.
-pub(super) fn write_flame_graph(
-    tree: &CallTree,
-    title: &str,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let mut folded = Vec::new();
-    write_folded(tree, &mut folded)?;
-    draw(&folded, tree.weight, title, out)
-}
-
-/// Draws folded stacks. Those with two weights are coloured by their difference.
-pub(crate) fn draw(
-    folded: &[u8],
-    weight: Weight,
-    title: &str,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let mut options = flamegraph::Options::default();
-    options.title = frame_name(title);
-    options.count_name = match weight {
-        Weight::Latency => "of latency".to_owned(),
-        weight => weight.name().to_owned(),
-    };
-    options.deterministic = true;
-    options.min_width = 100.0 / HEAVY_PARTS as f64;
-    options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-    flamegraph::from_lines(
-        &mut options,
-        str::from_utf8(folded).map_err(io::Error::other)?.lines(),
-        out,
-    )
-}
-
-/// `name` with nothing that a reader of folded stacks, or of XML, would take for syntax.
+/// `name` with nothing that a reader of folded stacks, or of the XML that is made of them, would take for syntax.
 fn frame_name(name: &str) -> String {
     let mut name = printable(name.trim()).replace(';', ":").replace(['\u{fffe}', '\u{ffff}'], "?");
     let is_number = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
