@@ -1,6 +1,7 @@
 //! The part of a config that describes a job: inputs, options and outputs.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use hwtrace_api::text::unknown_name;
 use hwtrace_api::{Error, Plugin, PluginValue, Registry, Result};
@@ -134,10 +135,15 @@ fn read_option(
             false => unknown_key(entry, &flags, other_keys),
         });
     };
-    let edits = match entry.key == "itrace" && entry.value.is_table() {
+    let mut edits = match entry.key == "itrace" && entry.value.is_table() {
         true => vec![values::edit(flag, entry, itrace::letters(entry)?)?],
         false => values::edits(flag, entry)?,
     };
+    if entry.key == "where" {
+        // A condition names columns, so it can be checked only once there is a trace.
+        let ConfigLine(line) = entry.location();
+        edits.push(Arc::new(move |job| job.options.filters.condition_origin = Some(line.clone())));
+    }
     options.set(flag, edits);
     Ok(())
 }

@@ -12,5 +12,5 @@ mod machine;
 mod stacks;
 
 fn main() -> std::process::ExitCode {
-    hwtrace_tests::run_tests([])
+    hwtrace_tests::run_tests(fuzzing::trials())
 }

@@ -83,7 +83,11 @@ impl Models {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let models: Self = toml::from_str(text)?;
+        let models: Self = toml::from_str(text).map_err(|error| {
+            let before = text.bytes().take(error.span().unwrap_or_default().start);
+            let line = 1 + before.filter(|&byte| byte == b'\n').count();
+            format!("line {line}: {}", error.message())
+        })?;
         let mut bits = models.families.iter().flat_map(|family| family.events.keys());
         match bits.find(|&&bit| u32::from(bit) >= u64::BITS) {
             Some(bit) => Err(format!("there is no event bit {bit}: they go from 0 to 63").into()),

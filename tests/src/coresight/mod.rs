@@ -14,6 +14,7 @@
 mod atoms;
 mod frames;
 mod packets;
+pub mod patched_kernel;
 mod setup;
 mod snapshot;
 mod software;

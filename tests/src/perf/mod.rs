@@ -16,6 +16,7 @@
 
 mod attr;
 mod aux_records;
+mod either_endian;
 mod file;
 mod header;
 mod read;
@@ -24,6 +25,7 @@ mod target;
 
 pub use attr::{Attr, Sample, attr_flag, sample_type};
 pub use aux_records::{Auxtrace, TimeConv, aux_flag};
+pub use either_endian::EitherEndian;
 pub use file::{PerfData, Stamp};
 pub use header::{Header, feature};
 pub use read::{aux_bytes, records};

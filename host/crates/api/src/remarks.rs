@@ -90,6 +90,7 @@ pub(crate) fn with_choice_of_trace(error: Error, input: &Input<'_>) -> Error {
 /// Adds the fix to the error of a name that only a table other than the main one has.
 pub(crate) fn with_choice_of_table(error: Error, input: &Input<'_>) -> Error {
     let Error::Usage(fault) = &error else { return error };
+    let needs_records = fault.contains("--where filters records");
     let is_missed = |name: &String| {
         ["column", "sort key"]
             .iter()
@@ -101,13 +102,13 @@ pub(crate) fn with_choice_of_table(error: Error, input: &Input<'_>) -> Error {
     };
     let holder = input.traces.iter().find_map(|trace| {
         let (main, others) = trace.schema.tables.split_first()?;
-        if trace.has_flow() && (has_it(main) || fault.starts_with("--where")) {
+        if trace.has_flow() && (has_it(main) || needs_records) {
             return Some(main);
         }
         others.iter().find(|other| has_it(other) && !has_it(main))
     });
     match holder {
-        Some(table) if fault.starts_with("--where") => {
+        Some(table) if needs_records => {
             Error::Usage(format!("{fault}; add --table {}", table.name))
         }
         Some(table) => Error::Usage(format!("{fault} (it is in --table {})", table.name)),

@@ -41,8 +41,8 @@ impl CaptureFile {
         };
         let Some(text) = found.transpose().map_err(Error::reading(&path))? else { return Ok(()) };
         let name = path.display();
-        let devices = PciDevices::parse(&String::from_utf8_lossy(&text))
-            .map_err(|fault| Error::Input(format!("{name}: {fault}")))?;
+        let devices =
+            PciDevices::parse(&text).map_err(|fault| Error::Input(format!("{name}: {fault}")))?;
         // A list from another machine is left over from an earlier capture of the same name.
         let (ours, theirs) = (&self.sideband.hostname, &devices.host);
         if ours == theirs || ours.is_empty() || theirs.is_empty() {

@@ -13,12 +13,14 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use hwtrace_plugin_api::text_lines;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
 /// The folders in which sysfs names what a device provides, such as `net/eth0`.
 const CLASS_FOLDERS: [&str; 4] = ["net", "nvme", "infiniband", "drm"];
+const EXAMPLE: &str = "0000:01:00.0 144d:a808 driver=nvme";
 const BARS: usize = 6;
 const PAGE: u64 = 4096;
 
@@ -146,19 +148,18 @@ impl PciDevices {
     }
 
     /// The error names the line that is wrong.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut host, mut devices) = ("", Vec::new());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
-        {
-            match line.strip_prefix("host") {
-                Some(name) => host = name.trim_start(),
-                None if line.is_empty() || line.starts_with('#') => {}
-                None => devices.push(
-                    PciDevice::parse(line).ok_or(format!("line {number} is not a PCI device"))?,
-                ),
+    pub fn parse(file: &[u8]) -> Result<Self, String> {
+        let (mut host, mut devices) = (String::new(), Vec::new());
+        for line in text_lines(file) {
+            let (number, text) = (line.number, line.text());
+            let fault = || format!("line {number} is not a PCI device, such as `{EXAMPLE}`");
+            match text.strip_prefix("host") {
+                Some(name) => name.trim_start().clone_into(&mut host),
+                None if text.starts_with('#') => {}
+                None => devices.push(PciDevice::parse(&text).ok_or_else(fault)?),
             }
         }
-        Ok(Self::new(host, devices))
+        Ok(Self::new(&host, devices))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -49,7 +49,10 @@ pub fn tasks(
                 "each job of a batch needs an `input` and an [[output]]".to_owned(),
             ));
         }
-        let options = anchored.settings(flags, &anchored_values).options;
+        let mut options = anchored.settings(flags, &anchored_values).options;
+        // A line that only moves in the config changes no output.
+        options.filters.condition_origin = None;
+        options.per_pmu.iter_mut().for_each(|(_, own)| own.filters.condition_origin = None);
         let (mut outputs, mut recipes) = (Vec::new(), Vec::new());
         for (output, anchored) in configured.outputs.iter().zip(&anchored.outputs) {
             let named = output.output(&no_flags, &inputs[0], registry)?;

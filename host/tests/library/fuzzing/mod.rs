@@ -2,29 +2,25 @@
 
 mod targets;
 
-use std::panic::catch_unwind;
-
 use hwtrace::outputs::OUTPUT_COMMANDS;
 use hwtrace_tests::damage::{Specimen, effort, mutant};
-use hwtrace_tests::{Case, Random};
+use hwtrace_tests::{Case, Random, Trial, trial};
 
-use targets::TARGETS;
+use targets::{TARGETS, Target};
 
-#[test]
-fn no_mutant_of_a_seed_panics() {
-    let mut failures = Vec::new();
-    for target in &TARGETS {
-        let (case, seeds, mut random) = (Case::new(), target.seeds(), Random::new(1));
-        assert!(seeds.iter().any(|seed| target.run(&case, seed)), "{} is stale", target.name);
-        for number in 0..100 * effort() {
-            let (choice, seed) = (random.below(256) as u8, random.pick(&seeds));
-            let input = [vec![choice], mutant(&seed[1..], &mut random)].concat();
-            if catch_unwind(|| target.run(&case, &input)).is_err() {
-                failures.push((target.name, number));
-            }
-        }
+/// A test for each target, since some need a compiler to make their seeds.
+pub fn trials() -> impl Iterator<Item = Trial> {
+    let name = |target: &Target| format!("{}::{}", module_path!(), target.name);
+    TARGETS.iter().map(move |target| trial(&name(target), || no_mutant_of_a_seed_panics(target)))
+}
+
+fn no_mutant_of_a_seed_panics(target: &Target) {
+    let (case, seeds, mut random) = (Case::new(), target.seeds(), Random::new(1));
+    assert!(seeds.iter().any(|seed| target.run(&case, seed)), "no seed gives a result");
+    for _ in 0..100 * effort() {
+        let (choice, seed) = (random.below(256) as u8, random.pick(&seeds));
+        target.run(&case, &[vec![choice], mutant(&seed[1..], &mut random)].concat());
     }
-    assert_eq!(failures, []);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use hwtrace_plugin_api::text_lines;
 use ini::{Ini, ParseOption, Properties};
 
 /// A snapshot that cannot be read.
@@ -61,19 +62,17 @@ fn parse(path: &Path) -> hwtrace_plugin_api::Result<Ini> {
     if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
         return Err(format!("not a file of at most {} MiB", MAX_FILE_BYTES >> 20).into());
     }
-    let bytes = std::fs::read(path)?;
-    let text = String::from_utf8_lossy(&bytes);
-    if text.contains('\0') {
-        return Err("not UTF-8 text; save it as UTF-8".into());
-    }
-    let mut bare = String::new();
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
-        let line = without_comment(line).trim();
+    let (bytes, mut bare, mut last) = (std::fs::read(path)?, String::new(), 1);
+    for line in text_lines(&bytes) {
+        let (number, text) = (line.number, line.text());
+        let text = without_comment(&text).trim();
         // The `ini` crate would silently make such a line part of the next key.
-        if !(line.is_empty() || line.starts_with('[') || line.contains('=')) {
-            return Err(format!("line {} is neither [section] nor key=value", index + 1).into());
+        if !(text.is_empty() || text.starts_with('[') || text.contains('=')) {
+            return Err(format!("line {number} is neither [section] nor key=value in UTF-8").into());
         }
-        bare.extend([line, "\n"]);
+        // Its own errors count lines too, so the blank ones stay.
+        bare.extend([&"\n".repeat(number - last), text]);
+        last = number;
     }
     Ok(Ini::load_from_str_opt(&bare, ParseOption { enabled_escape: false, ..Default::default() })?)
 }

@@ -1,5 +1,6 @@
 //! `--config`: what it selects, how flags beat it, and how its faults are named.
 
+use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::{Case, Run, args, plugin_dir, workspace_root};
 
 /// A case whose folder `job` holds the demo capture, its program, and `config`.
@@ -171,4 +172,29 @@ fn a_pmus_options_hold_for_a_capture_that_has_lost_its_pmu_names() {
     let report = run(&case, "report --format json").exits(3).json();
     assert_eq!(report["rows"].as_array().unwrap().len(), 1);
     run(&case, "report --pmu arm_spe").exits(1).says("unknown PMU `arm_spe`");
+}
+
+#[test]
+fn a_bad_condition_is_named_with_its_line() {
+    let case = Specimen::Spe.case();
+    let run = |config: &str, line: &str| {
+        case.write("a.toml", format!("input = 'perf.data'\n\n{config}"));
+        case.run(line)
+    };
+    let says = |config, line, fault: &str| {
+        let stderr = run(config, line).exits(2).stderr;
+        assert!(stderr.starts_with(&format!("hwtrace: {fault}")), "{stderr}");
+    };
+    let report = "--config a.toml report";
+    says("where = 'op = load'", report, "a.toml:3: in `op = load`: `=` is not an operator");
+    says("where = 'opp == load'", report, "a.toml:3: in `opp == load`: unknown column `opp`");
+    says("where = 'op == load'\n[pmu.arm-spe]\nwhere = 'op'", report, "a.toml:5: in `op`: ");
+    says("where = 'op == load'", "--config a.toml report --where op", "in `op`: ");
+    let jobs = "output = { command = 'export', path = 'a.csv' }\n[[job]]\nwhere = 'op =='";
+    run(jobs, "batch a.toml").exits(1).says("a.toml:5: in `op ==`");
+
+    let of_flow = |config, line| self::run(&case_with(config), line).exits(2);
+    of_flow("where = 'op == load'", "report").says("hwtrace.toml:3: --where filters records");
+    of_flow("where = 'op'\n[[output]]\ncommand = 'calls'\nfunction = 'main'", "calls")
+        .says("hwtrace: job/hwtrace.toml:3: in `op`");
 }

@@ -7,4 +7,5 @@ mod losses;
 mod manuals;
 mod messages;
 mod outputs;
+mod saved_text;
 mod shipped_configs;

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::process::Stdio;
 
+use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::{Case, Elf, Run, spe, workspace_root};
 
@@ -168,6 +169,34 @@ fn a_rerun_notices_symbols_that_arrive_and_files_that_change_in_any_way() {
     );
     let report = case.read("out/a.json");
     assert!(["Jitted", "found", "listed"].iter().all(|name| report.contains(name)), "{report}");
+}
+
+#[test]
+fn a_rerun_notices_a_binary_cache_that_arrives() {
+    let (case, program) = (Case::new(), Elf::assemble(0x1000, "found: nop"));
+    case.write("batch.toml", ["input = 'a.data'\n", REPORT, "sort = 'symbol'"].concat());
+    let mut perf = spe::Setup::default().create(case.path("a.data")).unwrap();
+    perf.time(1).exec("prog").mmap(&program.mapping("/prog")).itrace_start().time(1000);
+    perf.trace(&spe::encode(&[spe::Record::other(0x1000)]), 0);
+    perf.finish().unwrap();
+    case.write("binary_cache/prog", program.to_bytes());
+    each_is_noticed(
+        &case,
+        &[&|| _ = case.write("binary_cache/build_id_list", ""), &|| {
+            _ = case.write("binary_cache/kallsyms", "1000 T listed")
+        }],
+    );
+    assert!(case.read("out/a.json").contains("found"));
+}
+
+#[test]
+fn a_condition_that_moves_to_another_line_makes_nothing_stale() {
+    let case = Specimen::Spe.case();
+    for (blank_lines, expected) in [("", [1, 0, 0, 0]), ("\n\n", [0, 1, 0, 0])] {
+        let job = format!("{blank_lines}input = 'perf.data'\nwhere = 'op == load'\n{REPORT}");
+        case.write("batch.toml", job);
+        assert_eq!(verdicts(&batch(&case, "").success()), expected);
+    }
 }
 
 #[test]

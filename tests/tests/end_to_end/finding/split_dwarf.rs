@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use hwtrace_tests::damage::{effort, mutant};
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::programs::cross_compile;
-use hwtrace_tests::{Random, spe, tool};
+use hwtrace_tests::{spe, tool};
 
 use super::*;
 
@@ -80,20 +79,5 @@ fn dwo_files_and_packages_give_what_whole_dwarf_does() {
         for place in ["compiled", "beside", "packaged"] {
             assert_eq!(inlined(&case, &format!("-i {place}.tar")), functions, "{place}");
         }
-    }
-}
-
-/// The fuzz targets have no compiler to make such files with.
-#[test]
-fn damaged_files_cost_no_more_than_their_names() {
-    let (case, mut random) = (recorded("-g -gsplit-dwarf"), Random::new(1));
-    case.run_tool(tool("llvm-dwp-22"), "prog-prog.dwo prog-pay.dwo -o symfs/prog.dwp").success();
-    for name in ["symfs/prog.dwp", "prog-pay.dwo"] {
-        let sound = fs::read(case.path(name)).unwrap();
-        for _ in 0..10 * effort() {
-            case.write(name, mutant(&sound, &mut random));
-            case.run("report --inline --symbols pay,deposit,main").success();
-        }
-        fs::remove_file(case.path(name)).unwrap();
     }
 }

@@ -3,6 +3,7 @@
 use super::{edited_example, example};
 
 const PLAN: &str = "sources - 1, 0}";
+const TABLE: &str = "out->table(out->state, &table);";
 const ROWS: &str =
     "sink->rows(sink->state, &(Hwtrace_Rows){at.chunk, count, {wanted, wanted_count}});";
 
@@ -28,6 +29,8 @@ fn each_broken_rule_fails_the_job_with_its_name() {
         ),
         ("report", ROWS, &format!("for (;;) {ROWS}"), "makes no progress"),
         ("report", "at += step)", "at += 0)", "makes no progress"),
+        ("report", TABLE, &format!("for (;;) {TABLE}"), "makes no progress"),
+        ("report", "    if (starts_queue(trace, chunk))", "for (;;)", "makes no progress"),
         ("report", ROWS, "*(volatile int *)8 = 1;", "crashed with a segmentation fault"),
         (
             "report",

@@ -77,11 +77,8 @@ impl<'a> Pass<'a> {
                 return Err(trace.plugin.error("it does not list packets"));
             }
             _ if selection.filters_rows() && !needs.makes_rows => {
-                return Err(Error::Usage(
-                    "--where filters records and calls, not instruction flow or packets; \
-                     use a filter such as --symbols, --dsos or --time, or add --table calls"
-                        .to_owned(),
-                ));
+                let fault = "--where filters records, not instruction flow or packets";
+                return Err(selection.bad_condition(fault));
             }
             _ => {}
         }

@@ -1,8 +1,9 @@
 //! The user's filters.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use hwtrace_capture::{CaptureFile, Result};
+use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_plugin_api::Role;
 use hwtrace_program::machine::{Context, Machine, Mapping};
 
@@ -28,6 +29,8 @@ pub struct Filters {
     pub time: Vec<Windows>,
     /// What a record must pass, such as `latency > 200 && op == load`.
     pub condition: Option<String>,
+    /// Where `condition` was written, such as a config's file and line. Its errors start with this.
+    pub condition_origin: Option<String>,
     /// The id of one call. What it ran passes, with all that it called.
     pub call: Option<u64>,
 }
@@ -154,7 +157,16 @@ impl Selection {
 
     /// Parses `--where` against the columns of `table`.
     pub fn row_filter<'a>(&self, table: &'a Table) -> Result<Option<Condition<'a>>> {
-        self.filters.condition.as_ref().map(|text| Condition::parse(text, table)).transpose()
+        let parse = |text| Condition::parse(text, table).map_err(|it| self.bad_condition(it));
+        self.filters.condition.as_deref().map(parse).transpose()
+    }
+
+    /// The error for a `fault` of `--where`.
+    pub fn bad_condition(&self, fault: impl Display) -> Error {
+        Error::Usage(match &self.filters.condition_origin {
+            Some(origin) => format!("{origin}: {fault}"),
+            None => fault.to_string(),
+        })
     }
 
     /// Whether `table` has every column that `--where` names.

@@ -1,15 +1,17 @@
 //! Symbols from text files, at run-time addresses: kallsyms, and the maps that JIT compilers write.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+
+use hwtrace_plugin_api::text_lines;
 
 use super::elf::bytes::Bytes;
 use super::elf::symbols::{RawSymbol, SymbolBinding, SymbolKind, SymbolTable, without_replaced};
 use super::{CodeFinder, CodePaths, Imports, Symbol};
 
-/// Reads one line. The entry's name is an offset in that line.
-type LineReader = fn(&[u8]) -> Option<RawSymbol>;
+/// Reads one line, and gives its symbol and that symbol's name.
+type LineReader = fn(&[u8]) -> Option<(RawSymbol, &[u8])>;
 
 /// A list that is read on first use, from the first of some paths that can be read.
 pub(crate) struct SymbolList {
@@ -29,19 +31,29 @@ impl SymbolList {
 
     /// A kallsyms with its module symbols left out, since they may be from another boot.
     pub fn kallsyms_without_modules(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {
-        let read_line = |line: &[u8]| kallsyms_line(line).filter(|_| !line.contains(&b'\t'));
+        let read_line: LineReader = |line| kallsyms_line(line).filter(|_| !line.ends_with(b"]"));
         Self { read_line, ..Self::kallsyms(finder, paths) }
     }
 
     /// Whether `kallsyms` has the kernel's first symbol, `name`, at `address`. A running kernel
     /// takes long to list all its symbols, so this reads only as far as that one.
     pub fn starts_with(paths: &CodePaths, kallsyms: &Path, name: &str, address: u64) -> bool {
-        let Ok(file) = paths.open(kallsyms) else { return false };
-        let start = |line: Vec<u8>| {
-            let entry = line.ends_with(name.as_bytes()).then(|| hex_field(&line))??;
-            (entry.1.len() == name.len() + 2).then_some(entry.0)
-        };
-        BufReader::new(file).split(b'\n').map_while(Result::ok).find_map(start) == Some(address)
+        let start = |start, found: &[u8]| (found == name.as_bytes()).then_some(start);
+        find_in_kallsyms(paths, kallsyms, start).is_ok_and(|start| start == Some(address))
+    }
+
+    /// Why the file of `--kallsyms` gives no names, if it gives none.
+    pub fn fault_of_given(paths: &CodePaths) -> Option<String> {
+        let path = paths.kallsyms.as_ref()?;
+        let (found, path) = (find_in_kallsyms(paths, path, |_, _| Some(())), path.display());
+        match found {
+            Ok(Some(())) => None,
+            Ok(None) => Some(format!(
+                "--kallsyms {path} lists no symbol with an address; copy /proc/kallsyms as root, \
+                 and keep it in ASCII or UTF-8"
+            )),
+            Err(cause) => Some(format!("cannot read --kallsyms {path}: {cause}")),
+        }
     }
 
     pub fn jit(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {
@@ -75,8 +87,9 @@ impl SymbolList {
     /// archives: a JIT's map is in /tmp, where anyone can put a link to a private file.
     pub(super) fn symbol_lines(&self) -> Option<Vec<u8>> {
         let text = self.text()?;
-        let symbols = lines(&text).filter(|line| (self.read_line)(line).is_some());
-        Some(symbols.collect::<Vec<_>>().concat()).filter(|lines| !lines.is_empty())
+        let symbols = text_lines(&text).filter(|line| (self.read_line)(line.bytes).is_some());
+        let lines = Vec::from_iter(symbols.flat_map(|line| [line.bytes, b"\n"])).concat();
+        Some(lines).filter(|lines| !lines.is_empty())
     }
 
     fn text(&self) -> Option<Bytes> {
@@ -85,31 +98,42 @@ impl SymbolList {
 
     fn table(&self) -> Option<&SymbolTable> {
         let read = || {
-            let text = self.text()?;
-            let mut entries = Vec::new();
-            let mut offset = 0;
-            for line in lines(&text) {
-                let entry = (self.read_line)(line);
-                entries.extend(entry.map(|entry| RawSymbol { name: offset + entry.name, ..entry }));
-                offset += line.len();
+            let (text, mut entries, mut names) = (self.text()?, Vec::new(), Vec::new());
+            for (entry, name) in text_lines(&text).filter_map(|line| (self.read_line)(line.bytes)) {
+                entries.push(RawSymbol { name: names.len(), ..entry });
+                names.extend_from_slice(name);
+                names.push(0);
             }
             let entries = if self.replaces { without_replaced(entries) } else { entries };
-            Some(SymbolTable::new(entries, text, Vec::new().into()))
+            Some(SymbolTable::new(entries, names.into(), Vec::new().into()))
         };
         self.table.get_or_init(read).as_ref()
     }
 }
 
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split_inclusive(|&byte| byte == b'\n')
+/// The first answer that `pick` gives for a symbol's address and name. The rest is not read.
+fn find_in_kallsyms<T>(
+    paths: &CodePaths,
+    path: &Path,
+    pick: impl Fn(u64, &[u8]) -> Option<T>,
+) -> io::Result<Option<T>> {
+    let in_part = |part: Vec<u8>| {
+        let mut symbols = text_lines(&part).filter_map(|line| kallsyms_line(line.bytes));
+        symbols.find_map(|(symbol, name)| pick(symbol.start, name))
+    };
+    let parts = BufReader::new(paths.open(path)?).split(b'\n');
+    Ok(parts.map_while(Result::ok).find_map(in_part))
 }
 
-/// `ADDRESS TYPE NAME`, and a tab before the module. Addresses that were hidden read as 0.
-fn kallsyms_line(line: &[u8]) -> Option<RawSymbol> {
+/// `ADDRESS TYPE NAME`, and then any module in brackets. Addresses that were hidden read as 0.
+fn kallsyms_line(line: &[u8]) -> Option<(RawSymbol, &[u8])> {
     let (start, rest) = hex_field(line).filter(|&(address, _)| address != 0)?;
-    let &[letter, b' ', first, ..] = rest else { return None };
+    let (&[letter], mut name) = field(rest)? else { return None };
+    if name.ends_with(b"]") {
+        name = field(name)?.0;
+    }
     let kind = match letter.to_ascii_uppercase() {
-        _ if first == b'$' => return None,
+        _ if name.starts_with(b"$") => return None,
         b'T' | b'W' => SymbolKind::Function,
         b'D' | b'B' => SymbolKind::Object,
         _ => return None,
@@ -119,25 +143,26 @@ fn kallsyms_line(line: &[u8]) -> Option<RawSymbol> {
         b'A'..=b'Z' => SymbolBinding::Global,
         _ => SymbolBinding::Local,
     };
-    Some(RawSymbol { start, end: start, name: line.len() - rest.len() + 2, kind, binding })
+    Some((RawSymbol { start, end: start, name: 0, kind, binding }, name))
 }
 
-/// `START SIZE NAME`.
-fn jit_line(line: &[u8]) -> Option<RawSymbol> {
+/// `START SIZE NAME`. The name may have spaces.
+fn jit_line(line: &[u8]) -> Option<(RawSymbol, &[u8])> {
     let (start, rest) = hex_field(line)?;
     let (size, name) = hex_field(rest).filter(|&(size, _)| size != 0)?;
-    Some(RawSymbol {
-        start,
-        end: start.saturating_add(size),
-        name: line.len() - name.len(),
-        kind: SymbolKind::Function,
-        binding: SymbolBinding::Global,
-    })
+    let (kind, binding) = (SymbolKind::Function, SymbolBinding::Global);
+    Some((RawSymbol { start, end: start.saturating_add(size), name: 0, kind, binding }, name))
 }
 
-/// The number that `text` starts with, and what follows the space after it.
+/// The number that `text` starts with, and what follows it.
 fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
-    let space = memchr::memchr(b' ', text)?;
-    let digits = str::from_utf8(&text[..space]).ok()?.trim_start_matches("0x");
-    Some((u64::from_str_radix(digits, 16).ok()?, &text[space + 1..]))
+    let (digits, rest) = field(text)?;
+    let digits = str::from_utf8(digits).ok()?.trim_start_matches("0x");
+    Some((u64::from_str_radix(digits, 16).ok()?, rest))
+}
+
+/// The first word of `text`, and what follows the spaces and tabs after it.
+fn field(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (word, rest) = text.split_at(memchr::memchr2(b' ', b'\t', text)?);
+    Some((word, rest.trim_ascii_start()))
 }

@@ -17,7 +17,7 @@ use super::patches::PatchedCode;
 use super::pokes::Pokes;
 use super::regions::Regions;
 use super::tasks::Tasks;
-use crate::code::{Binary, BinaryCache, CodeFinder, CodePaths};
+use crate::code::{Binary, BinaryCache, CodeFinder, CodePaths, SymbolList};
 use crate::isa::ForeignIsa;
 
 /// The threads and the address spaces of the traced machine, at every time in the recording.
@@ -55,7 +55,9 @@ impl Machine {
         let paths = &paths.with_files_of(sideband);
         let cache = cache.for_paths(paths);
         let mut catalog = Catalog::new(sideband, paths, &cache);
-        let JitLoads { loads, notes, searched } = JitLoads::find(&catalog.resolver);
+        let JitLoads { loads, mut notes, mut searched } = JitLoads::find(&catalog.resolver);
+        notes.extend(SymbolList::fault_of_given(paths));
+        searched.extend(paths.binary_cache_places(sideband));
         let (mut loads, moved) = (loads.into_iter().peekable(), moved_text(sideband));
         let mut load_before = |time, tasks: &mut Tasks, catalog: &mut Catalog<'_>| {
             while let Some(load) = loads.next_if(|load| load.time < time) {

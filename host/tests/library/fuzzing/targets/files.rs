@@ -7,14 +7,10 @@ use hwtrace_tests::bytes::Fields;
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::jitdump::JitDump;
 use hwtrace_tests::perf::Mapping;
-use hwtrace_tests::{Case, Elf, workspace_root};
+use hwtrace_tests::{Case, Elf};
 
 use super::traces::{install, trace_of};
-use super::{Choice, Target};
-
-fn read(path: &str) -> Vec<u8> {
-    fs::read(workspace_root().join(path)).expect("the file is in the repository")
-}
+use super::{Choice, Target, read};
 
 /// The program that a sound capture traced.
 pub const ELF: Target = Target {

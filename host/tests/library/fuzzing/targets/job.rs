@@ -27,13 +27,17 @@ pub fn run(case: &Case, input: &str, line: impl Args, tiny_units: bool) -> bool 
     let mut host = Host::new();
     host.tuning = Tuning { threads: 1, unit_bytes, batch_len };
     match job(line.iter().cloned().chain(places)).and_then(|job| job.run(&host)) {
-        Err(Error::Plugin { reason, .. })
-            if PLUGIN_FAULTS.iter().any(|fault| reason.starts_with(fault)) =>
-        {
-            panic!("{line:?}: {reason}")
+        Err(Error::Plugin { reason, .. }) => {
+            assert_is_no_bug(&reason);
+            false
         }
         result => result.is_ok(),
     }
+}
+
+/// Panics if the `reason` for which a plugin failed is a bug of its own.
+pub fn assert_is_no_bug(reason: &str) {
+    assert!(!PLUGIN_FAULTS.iter().any(|fault| reason.starts_with(fault)), "{reason}");
 }
 
 fn job(line: impl Iterator<Item = OsString>) -> Result<Job> {

@@ -2,14 +2,20 @@
 //! gives them seeded mutations.
 
 mod armv7;
+mod board;
+mod containers;
 mod files;
 mod job;
+mod kernel;
+mod machine;
+mod programs;
 mod raw;
+mod sysfs;
 mod text;
 mod traces;
 
 use hwtrace_tests::damage::Specimen;
-use hwtrace_tests::{Args, Case};
+use hwtrace_tests::{Args, Case, workspace_root};
 
 pub struct Target {
     pub name: &'static str,
@@ -19,8 +25,10 @@ pub struct Target {
     run: fn(&Case, Choice, &[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 24] = [
+pub const TARGETS: &[Target] = &[
     traces::PERF_DATA,
+    containers::BIG_ENDIAN,
+    containers::SIMPLEPERF,
     traces::INFO,
     traces::FRAMES,
     traces::ETM4,
@@ -39,18 +47,31 @@ pub const TARGETS: [Target; 24] = [
     files::JITDUMP,
     files::APK,
     files::TAR,
+    programs::UNWIND,
+    programs::FIELDS,
+    programs::SPLIT_DWARF,
+    programs::SOURCE,
+    programs::JIT_MAP,
+    kernel::VMLINUX,
+    kernel::MODULE,
+    kernel::PATCHES,
+    kernel::KALLSYMS,
+    sysfs::SYSFS,
     text::SNAPSHOT,
     text::ITRACE,
     text::FILTERS,
+    text::PLUGIN_OPTIONS,
     text::CONFIG,
+    text::SPE_MODELS,
     text::PCI,
 ];
 
 impl Target {
-    /// Each sound input, with each choice of command.
+    /// Each sound input, with each choice of command. A large one is slow, and gets fewer.
     pub fn seeds(&self) -> Vec<Vec<u8>> {
         let with_choices = |seed: Vec<u8>| {
-            (0..Choice::COMMANDS).map(move |choice| [&[choice][..], &seed].concat())
+            let choices = (0..Choice::COMMANDS).step_by(1 + 2 * (seed.len() >> 13));
+            choices.map(move |choice| [&[choice][..], &seed].concat())
         };
         (self.seeds)().into_iter().flat_map(with_choices).collect()
     }
@@ -82,6 +103,17 @@ impl Choice {
     fn decode(self, case: &Case, specimen: Specimen) -> bool {
         self.run(case, "perf.data", self.pick(&specimen.commands()))
     }
+}
+
+/// The texts of `N` files, which have a zero byte between each two. Those that it lacks are empty.
+fn texts<const N: usize>(input: &[u8]) -> [&[u8]; N] {
+    let mut texts = input.splitn(N, |&byte| byte == 0);
+    [(); N].map(|()| texts.next().unwrap_or_default())
+}
+
+/// A file of this repository.
+fn read(path: &str) -> Vec<u8> {
+    std::fs::read(workspace_root().join(path)).expect("the file is in the repository")
 }
 
 /// Takes a little-endian number off the front of `input`, or zero if it is used up.

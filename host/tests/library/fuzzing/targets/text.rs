@@ -6,11 +6,12 @@ use std::path::Path;
 use hwtrace::config::{Config, FoundCapture};
 use hwtrace::flags::Layer;
 use hwtrace_api::Host;
+use hwtrace_tests::bytes::Fields;
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::{Case, workspace_root};
 
 use super::traces::{install, trace_of};
-use super::{Choice, Target};
+use super::{Choice, Target, read, texts};
 
 const INI_FILES: [&str; 4] =
     ["snapshot/snapshot.ini", "snapshot/trace.ini", "snapshot/cpu.ini", "snapshot/source.ini"];
@@ -29,8 +30,10 @@ pub const SNAPSHOT: Target = Target {
             return false;
         }
         write_snapshot(case);
-        let texts = input.split(|&byte| byte == 0);
-        INI_FILES.iter().zip(texts).for_each(|(name, text)| drop(case.write(name, text)));
+        INI_FILES
+            .iter()
+            .zip(texts::<4>(input))
+            .for_each(|(name, text)| drop(case.write(name, text)));
         choice.run(case, "snapshot", choice.pick(&Specimen::Ete.commands()))
     },
 };
@@ -67,7 +70,8 @@ pub const ITRACE: Target = Target {
     },
 };
 
-const FILTER_FLAGS: [&str; 5] = ["where=", "time=", "cpu=", "sort=", "symbols="];
+const FILTER_FLAGS: [&str; 7] =
+    ["where=", "time=", "cpu=", "sort=", "symbols=", "fields=", "columns="];
 
 /// A byte that picks one of the [`FILTER_FLAGS`], and its value.
 pub const FILTERS: Target = Target {
@@ -80,22 +84,76 @@ pub const FILTERS: Target = Target {
             "\x0110%/2,0%-25%",
             "\x020,4-7",
             "\x03comm,cpu,ip",
-            "\x04f0,f1",
+            "\x04f0,f*,?1",
+            "\x05+brstack,-comm",
+            "\x06+time,symbol",
         ];
         seeds.map(Vec::from).into()
     },
     run: |case, choice, input| {
         let Some((&flag, value)) = input.split_first() else { return false };
         let flag = [Choice(flag).pick(&FILTER_FLAGS).as_bytes(), value].concat();
-        let command = choice.pick(&["report", "timeline", "script"]);
+        let command = choice.pick(&["report", "timeline", "script", "export", "calls *"]);
         run_with(case, choice, choice.pick(&Specimen::ALL), command, &flag)
     },
 };
 
 fn run_with(case: &Case, choice: Choice, specimen: Specimen, command: &str, flag: &[u8]) -> bool {
     install(case, specimen);
-    choice.run(case, "perf.data", [command, &format!("--{}", String::from_utf8_lossy(flag))])
+    let flag = format!("--{}", String::from_utf8_lossy(flag));
+    choice.run(case, "perf.data", Vec::from_iter(command.split(' ').chain([&*flag])))
 }
+
+/// Each option with a sound value, and the specimen whose trace it is for.
+const OPTIONS: [(Specimen, &str, &str); 9] = [
+    (Specimen::Ete, "cs-etm.core", "cortex-m4,armv9"),
+    (Specimen::Ete, "cs-etm.registers", "TRCCONFIGR=0x1811,TRCIDR0=0x28000ea1"),
+    (Specimen::Etm4, "cs-etm.protocol", "1=itm,0x10=etm4"),
+    (Specimen::Etm4, "cs-etm.format", "coresight"),
+    (Specimen::Spe, "arm-spe.midr", "0x410fd0c0"),
+    (Specimen::Ptt, "hisi-ptt.format", "8dw"),
+    (Specimen::Ptt, "hisi-ptt.direction", "2"),
+    (Specimen::Ptt, "hisi-ptt.root_bus", "7a"),
+    (Specimen::Ptt, "hisi-ptt.time", "delta"),
+];
+
+/// A byte that picks one of the [`OPTIONS`], and its value.
+pub const PLUGIN_OPTIONS: Target = Target {
+    name: "plugin_options",
+    seeds: || {
+        (0..).zip(OPTIONS).map(|(at, (.., value))| vec![at].bytes(value.as_bytes())).collect()
+    },
+    run: |case, choice, input| {
+        let Some((&option, value)) = input.split_first() else { return false };
+        let (specimen, name, _) = Choice(option).pick(&OPTIONS);
+        let flag = format!("--plugin-option={name}={}", String::from_utf8_lossy(value));
+        install(case, specimen);
+        case.write("trace.bin", trace_of(specimen));
+        // CoreSight's options are for raw buffers.
+        let input = if name.starts_with("cs-etm") { "trace.bin" } else { "perf.data" };
+        choice.run(case, input, [choice.pick(&["report", "info"]), &flag])
+    },
+};
+
+/// A file of CPU models, for a capture from a Neoverse N1.
+pub const SPE_MODELS: Target = Target {
+    name: "spe_models",
+    seeds: || {
+        let own = r#"[[family]]
+            midr = { "Acme A1" = 0x410fd0c0 }
+            events = { 12 = "LATE-PREFETCH", 63 = "LAST" }
+            sources.0 = { name = "NEIGHBOUR", level = "l2", snoop = "modified", peer = true }
+            sources.65535 = { name = "FAR", level = "remote-ram", remote = true }"#;
+        vec![own.into(), read("plugins/arm-spe/src/models.toml")]
+    },
+    run: |case, choice, models| {
+        install(case, Specimen::Spe);
+        let command = choice.pick(&["report", "mem", "c2c", "export", "dump", "script", "info"]);
+        let options = "--plugin-option arm-spe.midr=0x410fd0c0 --plugin-option arm-spe.models";
+        let path = case.write("models.toml", models);
+        choice.run(case, "perf.data", format!("{command} {options}={}", path.display()))
+    },
+};
 
 const RARER_KEYS: &str = r#"
 jobs = 2

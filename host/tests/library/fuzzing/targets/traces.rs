@@ -10,7 +10,7 @@ use hwtrace_tests::perf::{Header, Mapping, PMU_TYPE, Sample, TimeConv, aux_bytes
 use hwtrace_tests::ptt::{Format, Traffic};
 use hwtrace_tests::{Case, Elf, spe};
 
-use super::{Choice, Target, take_u32};
+use super::{Choice, Target, board, take_u32};
 
 static PROGRAM: LazyLock<Elf> = LazyLock::new(Specimen::program);
 static KERNEL: LazyLock<Elf> =
@@ -32,7 +32,7 @@ pub fn install(case: &Case, specimen: Specimen) {
 /// A whole file.
 pub const PERF_DATA: Target = Target {
     name: "perf_data",
-    seeds: || [&FILES[..], &[rarer_records(false), rarer_records(true)]].concat(),
+    seeds: || [FILES.to_vec(), [false, true].map(rarer_records).into(), board::captures()].concat(),
     run: |case, choice, file| {
         case.write("perf.data", file);
         case.install("/prog", &PROGRAM);
@@ -100,7 +100,7 @@ pub const FRAMES: Target = Target {
     seeds: || {
         let frames = trace_of(Specimen::Etm4);
         let from_port = [&[0xff, 0xff, 0xff, 0x7f][..], &frames].concat();
-        vec![frames, from_port]
+        [vec![frames, from_port], board::traces(&["etm4-etr/ls.data"])].concat()
     },
     run: |case, choice, frames| {
         let (setup, line) = (Specimen::etm4(), choice.pick(&["report", "dump", "script", "info"]));
@@ -130,7 +130,9 @@ pub const ETM4: Target = Target {
         rarer.transaction_start().atoms("EN").transaction_failure().address(start).event(1);
         rarer.exception(exception::CALL, start + 4).address(start).instrumentation(1, 7).commit(4);
         rarer.mispredict(1).discard().overflow().trace_on().address(start).atoms("EEEE").commit(4);
-        [trace_of(Specimen::Ete), rarer.take()].map(|trace| registers.clone().bytes(&trace)).into()
+        let real = board::traces(&["ete-vhe/cycacc.data", "ete-vhe/broadcast.data"]);
+        let traces = [trace_of(Specimen::Ete), rarer.take()].into_iter().chain(real);
+        traces.map(|trace| registers.clone().bytes(&trace)).collect()
     },
     run: |case, choice, mut input| {
         let setup = Specimen::ete();
@@ -146,7 +148,7 @@ pub const ETM4: Target = Target {
 /// Records.
 pub const SPE: Target = Target {
     name: "spe",
-    seeds: || vec![trace_of(Specimen::Spe)],
+    seeds: || [vec![trace_of(Specimen::Spe)], board::traces(&["spe-vhe/spe.data"])].concat(),
     run: |case, choice, records| {
         spe::Setup::default().capture(case, &PROGRAM, records);
         choice.decode(case, Specimen::Spe)
@@ -160,7 +162,9 @@ pub const PTT: Target = Target {
     name: "ptt",
     seeds: || {
         let tlps = Vec::from_iter(Traffic::new(1).take(24));
-        (0..).zip(PTT_FORMATS).map(|(id, format)| vec![id].bytes(&format.encode(&tlps))).collect()
+        let real = board::traces(&["ptt/ptt-4dw.data", "ptt/ptt-8dw.data"]);
+        let traces = PTT_FORMATS.map(|format| format.encode(&tlps)).into_iter().chain(real);
+        (0..).zip(traces).map(|(format, trace)| vec![format].bytes(&trace)).collect()
     },
     run: |case, choice, input| {
         let Some((&format, entries)) = input.split_first() else { return false };

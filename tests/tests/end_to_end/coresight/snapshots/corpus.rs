@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::path::PathBuf;
 
-use hwtrace_tests::{Run, corpus, hwtrace};
+use hwtrace_tests::{Case, Elf, Run, corpus, hwtrace};
 
 use super::opencsd::{Flow, Listing, Packet, Packets, Range, hex};
 
@@ -236,4 +236,28 @@ fn software_trace_gives_opencsd_packets() {
             snapshot.name
         );
     }
+}
+
+/// `infrastructure` is the ETMv4 trace of `juno_r1_1`, in files that call its trace units ETE. That
+/// has no packet for an exception return, so the label changes what the bytes decode to.
+#[test]
+fn a_raw_buffer_with_a_snapshots_registers_decodes_as_the_snapshot() {
+    let (case, folder) = (Case::new(), corpus().join("snapshots/infrastructure"));
+    let kernel = std::fs::read(folder.join("kernel_dump.bin")).unwrap();
+    case.write("kernel", Elf::new(0xffff_ffc0_0008_1000, kernel).to_bytes());
+    std::fs::copy(folder.join("cstrace.bin"), case.path("buffer")).unwrap();
+    let units = [("infrastructure", "ete", 0x4100_fff0), ("juno_r1_1", "etm4", 0x4100_f403)];
+    let totals = units.map(|(name, protocol, idr1)| {
+        let raw = case.run(format!(
+            "report --format json -i buffer --elf kernel --plugin-option cs-etm.protocol={protocol} \
+             --plugin-option cs-etm.registers=TRCCONFIGR=0xc1,TRCIDR0=0x28000ea1,TRCIDR1={idr1},\
+             TRCIDR2=0x488,TRCIDR8=0"
+        ));
+        let snapshot = snapshots(|it| it == name)[0].run("report --format json");
+        let [raw, snapshot] =
+            [raw, snapshot].map(|run| run.success().json()["totals"]["instructions"].as_u64());
+        assert_eq!(raw, snapshot, "{name}");
+        raw
+    });
+    assert!(totals[0] < totals[1], "{totals:?}");
 }

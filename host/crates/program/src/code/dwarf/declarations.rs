@@ -111,7 +111,7 @@ pub(super) struct Declarations {
 
 impl Declarations {
     pub fn new(units: Arc<UnitsCell>) -> Self {
-        let count = units.with(|units| units.count_with_shared());
+        let count = units.with(|units| units.count_all());
         let (unclaimed, variables, definitions) = Default::default();
         let of_units = repeat_with(OnceLock::new).take(count).collect();
         Self { units, of_units, unclaimed, variables, definitions }

@@ -16,6 +16,7 @@ mod sections;
 mod source_map;
 mod split;
 mod type_names;
+mod type_units;
 mod types;
 mod units;
 mod variables;

@@ -18,7 +18,7 @@ pub(crate) type DwarfReader<'d> = EndianSlice<'d, RunTimeEndian>;
 const MAX_SECTION: u64 = 1 << 32;
 
 /// These describe no code, and can take longer to decompress than all the rest. The location lists
-/// are read when something asks for them.
+/// and the types are read when something asks for them.
 const UNUSED: [SectionId; 7] = [
     SectionId::DebugAranges,
     SectionId::DebugLoc,
@@ -35,6 +35,7 @@ pub(super) struct DebugSections {
     endian: RunTimeEndian,
     source: ObjectFile,
     location_lists: OnceLock<[Bytes; 2]>,
+    types: OnceLock<Bytes>,
 }
 
 impl DebugSections {
@@ -48,6 +49,7 @@ impl DebugSections {
             endian,
             source: source.clone(),
             location_lists: OnceLock::new(),
+            types: OnceLock::new(),
         })
     }
 
@@ -58,6 +60,17 @@ impl DebugSections {
             .get_or_init(|| [SectionId::DebugLoc, SectionId::DebugLocLists].map(read));
         let [old, new] = both.each_ref().map(|bytes| EndianSlice::new(bytes, self.endian));
         LocationLists::new(old.into(), new.into())
+    }
+
+    /// The DWARF with no units but those of `.debug_types`.
+    pub fn only_types(&self) -> gimli::Dwarf<DwarfReader<'_>> {
+        let read = || section(&self.source, self.source.elf().as_ref(), ".debug_types");
+        let types = EndianSlice::new(self.types.get_or_init(read), self.endian);
+        gimli::Dwarf {
+            debug_types: types.into(),
+            debug_info: types.range(0..0).into(),
+            ..self.dwarf()
+        }
     }
 
     pub fn dwarf(&self) -> gimli::Dwarf<DwarfReader<'_>> {
@@ -75,16 +88,40 @@ fn sections(image: &ObjectFile) -> Option<DwarfSections<Bytes>> {
 
 /// A section that is missing or damaged is empty.
 pub(super) fn section(image: &ObjectFile, file: Option<&object::File<'_>>, name: &str) -> Bytes {
-    let read = |file: &object::File<'_>| {
-        let section = file.section_by_name(name)?;
-        let stored = section.compressed_data().ok()?;
-        let size = stored.uncompressed_size;
-        let is_sane = size <= MAX_SECTION && size <= DecompressionBudget::limit(stored.data);
-        let data = is_sane.then(|| stored.decompress().ok())??;
-        Some(match relocate_debug_section(image, file, &section, data) {
-            Cow::Owned(data) => data.into(),
-            Cow::Borrowed(data) => image.bytes.part(data)?,
-        })
-    };
+    let read = |file: &object::File<'_>| contents(image, file, &file.section_by_name(name)?);
     file.and_then(read).unwrap_or_else(|| Vec::new().into())
+}
+
+/// All the sections with one name, end to end. GCC gives each type unit of a `.dwo` file its own.
+pub(super) fn joined_sections(image: &ObjectFile, name: &str) -> Bytes {
+    let Some(file) = image.elf() else { return Vec::new().into() };
+    let named = Vec::from_iter(file.sections().filter(|section| section.name() == Ok(name)));
+    if named.len() < 2 {
+        return section(image, Some(&file), name);
+    }
+    let parts = named.iter().map_while(|part| contents(image, &file, part));
+    let mut joined = Vec::new();
+    for part in parts {
+        joined.extend_from_slice(&part);
+        // The parts of a damaged file can overlap, and so add up to any size.
+        if joined.len() as u64 > DecompressionBudget::limit(image.bytes()) {
+            break;
+        }
+    }
+    joined.into()
+}
+
+fn contents(
+    image: &ObjectFile,
+    file: &object::File<'_>,
+    section: &object::Section<'_, '_>,
+) -> Option<Bytes> {
+    let stored = section.compressed_data().ok()?;
+    let size = stored.uncompressed_size;
+    let is_sane = size <= MAX_SECTION && size <= DecompressionBudget::limit(stored.data);
+    let data = is_sane.then(|| stored.decompress().ok())??;
+    Some(match relocate_debug_section(image, file, section, data) {
+        Cow::Owned(data) => data.into(),
+        Cow::Borrowed(data) => image.bytes.part(data)?,
+    })
 }

@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 
 use gimli::{DwarfPackageSections, DwarfSections, DwoId, EndianSlice, SectionId, UnitRef};
 
-use super::sections::{DwarfReader, section};
+use super::sections::{DwarfReader, joined_sections};
+use super::type_units::{TypeUnits, defined_type};
 use crate::code::elf::bytes::Bytes;
 use crate::code::{BinarySpec, ObjectFile};
 
@@ -85,6 +86,22 @@ impl SplitFiles {
         split
     }
 
+    /// Adds the types of the packages, if any unit has needed those. `parent` has the skeletons.
+    pub(super) fn add_packaged_types<'d>(
+        &'d self,
+        parent: &gimli::Dwarf<DwarfReader<'d>>,
+        types: &mut TypeUnits<'d>,
+    ) {
+        let empty = gimli::Section::reader(&parent.debug_info).range(0..0);
+        let reader = |bytes: &'d Bytes| EndianSlice::new(bytes, gimli::Reader::endian(&empty));
+        let sections = self.packages.get().into_iter().flatten();
+        for package in sections.filter_map(|(_, sections)| sections.borrow(reader, empty).ok()) {
+            let rows = 1..=package.tu_index.unit_count();
+            rows.map_while(|row| package.tu_sections(row, parent).ok())
+                .for_each(|it| types.add_all(it));
+        }
+    }
+
     fn packages(&self) -> &[(ObjectFile, DwarfPackageSections<Bytes>)] {
         let read = |file: ObjectFile| {
             DwarfPackageSections::load(|id| dwo_section(&file, id)).ok().map(|it| (file, it))
@@ -100,6 +117,32 @@ impl SplitFiles {
 }
 
 impl<'d> SplitUnit<'d> {
+    /// The sections of its file that a type unit there needs.
+    pub fn type_sections(&self) -> gimli::Dwarf<DwarfReader<'d>> {
+        let gimli::Dwarf {
+            debug_abbrev,
+            debug_info,
+            debug_line,
+            debug_line_str,
+            debug_str,
+            debug_str_offsets,
+            debug_types,
+            file_type,
+            ..
+        } = self.dwarf;
+        gimli::Dwarf {
+            debug_abbrev,
+            debug_info,
+            debug_line,
+            debug_line_str,
+            debug_str,
+            debug_str_offsets,
+            debug_types,
+            file_type,
+            ..Default::default()
+        }
+    }
+
     /// The unit of `dwarf` that has `id`. A file from another build has none.
     fn new(
         mut dwarf: gimli::Dwarf<DwarfReader<'d>>,
@@ -107,7 +150,8 @@ impl<'d> SplitUnit<'d> {
         skeleton: UnitRef<'_, DwarfReader<'d>>,
     ) -> Option<Self> {
         let mut headers = dwarf.units();
-        let mut units = from_fn(|| headers.next().ok()?).filter_map(|it| dwarf.unit(it).ok());
+        let of_code = from_fn(|| headers.next().ok()?).filter(|it| defined_type(it).is_none());
+        let mut units = of_code.filter_map(|it| dwarf.unit(it).ok());
         let mut unit = units.find(|unit| unit.dwo_id == Some(id))?;
         unit.copy_relocated_attributes(&skeleton);
         // Its entries name their source files by number, in the skeleton's line table.
@@ -118,5 +162,5 @@ impl<'d> SplitUnit<'d> {
 }
 
 fn dwo_section(file: &ObjectFile, id: SectionId) -> gimli::Result<Bytes> {
-    Ok(section(file, file.elf().as_ref(), id.dwo_name().unwrap_or(id.name())))
+    Ok(joined_sections(file, id.dwo_name().unwrap_or(id.name())))
 }

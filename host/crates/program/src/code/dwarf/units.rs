@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use gimli::{
-    AttributeValue, DebugTypeSignature, DwAt, DwTag, DwarfFileType, DwoId, UnitOffset, UnitType,
+    AttributeValue, DebugTypeSignature, DwAt, DwTag, DwarfFileType, DwoId, Section, SectionId,
+    UnitOffset, UnitType,
 };
 use rustc_hash::FxHashMap;
 
 use super::sections::{DebugSections, DwarfReader};
 use super::split::{SplitFiles, SplitUnit};
+use super::type_units::{TypeUnits, defined_type};
 
 /// How many entries are followed from a copy of a function towards its declaration.
 const MAX_ORIGINS: usize = 8;
@@ -36,7 +38,8 @@ impl UnitsCell {
     }
 }
 
-/// Where an entry is. The supplement's units are numbered after the file's own.
+/// Where an entry is. The file's own units are numbered first, then the supplement's, and then the
+/// [`TypeUnits`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct EntryId {
     pub unit: usize,
@@ -48,15 +51,16 @@ pub(super) struct CompilationUnits<'d> {
     own: Vec<LazyUnit<'d>>,
     /// For each of those, its full form if it is a skeleton.
     split: Vec<OnceLock<Option<Box<SplitUnit<'d>>>>>,
-    split_files: &'d SplitFiles,
+    files: &'d DwarfFiles,
     /// What `dwz` moved to a file that several binaries share.
     shared: Vec<LazyUnit<'d>>,
-    /// The types that `-fdebug-types-section` gave units of their own.
+    type_units: OnceLock<TypeUnits<'d>>,
+    /// The types that have units of their own, wherever those are.
     by_signature: OnceLock<FxHashMap<DebugTypeSignature, EntryId>>,
 }
 
 impl<'d> CompilationUnits<'d> {
-    pub fn new((sections, split_files): &'d DwarfFiles) -> Self {
+    pub fn new(files @ (sections, _): &'d DwarfFiles) -> Self {
         let dwarf = sections.dwarf();
         let list = |dwarf: &Dwarf<'d>| {
             let mut headers = dwarf.units();
@@ -64,28 +68,62 @@ impl<'d> CompilationUnits<'d> {
         };
         let (own, shared): (Vec<_>, _) = (list(&dwarf), dwarf.sup().map(list).unwrap_or_default());
         let split = own.iter().map(|_| OnceLock::new()).collect();
-        Self { own, split, split_files, shared, dwarf, by_signature: OnceLock::new() }
+        let (type_units, by_signature) = Default::default();
+        Self { own, split, files, shared, dwarf, type_units, by_signature }
     }
 
     pub fn count(&self) -> usize {
         self.own.len()
     }
 
-    pub fn count_with_shared(&self) -> usize {
+    /// How many units there are, with those of the supplement and of types.
+    pub fn count_all(&self) -> usize {
+        self.count_linked() + self.type_units().units.len()
+    }
+
+    fn count_linked(&self) -> usize {
         self.own.len() + self.shared.len()
     }
 
     /// The unit with all its entries. `None` if its header is damaged.
     pub fn get(&self, index: usize) -> Option<DwarfUnit<'_, 'd>> {
-        let linked = self.linked(index)?;
+        if let Some(index) = index.checked_sub(self.count_linked()) {
+            return self.type_units().units.get(index).map(|(dwarf, unit)| unit.unit_ref(dwarf));
+        }
+        let split = self.split(index).map(|split| split.unit.unit_ref(&split.dwarf));
+        split.or_else(|| self.linked(index))
+    }
+
+    fn split(&self, index: usize) -> Option<&SplitUnit<'d>> {
+        let skeleton = self.linked(index).filter(|unit| unit.dwo_id.is_some())?;
         let read = || {
-            let mut split = self.split_files.unit(linked)?;
+            let mut split = self.files.1.unit(skeleton)?;
             // The ID has done its work of matching, and from here on tells `id_of` which unit it is.
             split.unit.dwo_id = Some(DwoId(index as u64));
             Some(Box::new(split))
         };
-        let split = linked.dwo_id.and_then(|_| self.split.get(index)?.get_or_init(read).as_ref());
-        Some(split.map_or(linked, |split| split.unit.unit_ref(&split.dwarf)))
+        self.split.get(index)?.get_or_init(read).as_deref()
+    }
+
+    /// A unit can use a type from any other's file, so this opens all the split DWARF.
+    fn type_units(&self) -> &TypeUnits<'d> {
+        self.type_units.get_or_init(|| {
+            let ((sections, split_files), mut types) = (self.files, TypeUnits::default());
+            types.add_all(sections.only_types());
+            // Before DWARF 5 a skeleton has no header of its own, but it does need `.debug_addr`.
+            let has_addresses = !self.dwarf.debug_addr.reader().is_empty();
+            for (index, (header, _)) in self.own.iter().enumerate() {
+                let is_skeleton = matches!(header.type_(), UnitType::Skeleton(_));
+                if is_skeleton || header.version() < 5 && has_addresses {
+                    self.split(index).inspect(|split| types.add_all(split.type_sections()));
+                }
+            }
+            split_files.add_packaged_types(&self.dwarf, &mut types);
+            for (index, (_, unit)) in (self.count_linked()..).zip(&mut types.units) {
+                unit.dwo_id = Some(DwoId(index as u64));
+            }
+            types
+        })
     }
 
     /// The unit as the binary has it, which is enough for its lines and its ranges of code.
@@ -101,9 +139,13 @@ impl<'d> CompilationUnits<'d> {
     }
 
     pub fn id_of(&self, entry: &DebugEntry<'_, 'd>) -> EntryId {
-        let unit = match entry.unit.dwarf.file_type {
-            DwarfFileType::Dwo => entry.unit.dwo_id.map(|index| index.0 as usize),
-            DwarfFileType::Main => self.unit_at(self.is_own(entry), entry.unit.header.offset().0),
+        let gimli::UnitRef { dwarf, unit } = entry.unit;
+        let unit = if dwarf.file_type == DwarfFileType::Dwo
+            || unit.header.section() == SectionId::DebugTypes
+        {
+            unit.dwo_id.map(|index| index.0 as usize)
+        } else {
+            self.unit_at(self.is_own(entry), unit.header.offset().0)
         };
         EntryId { unit: unit.unwrap_or_default(), offset: entry.entry.offset() }
     }
@@ -162,7 +204,7 @@ impl<'d> CompilationUnits<'d> {
     }
 
     fn is_own(&self, entry: &DebugEntry<'_, 'd>) -> bool {
-        std::ptr::eq(entry.unit.dwarf, &self.dwarf)
+        self.dwarf.sup().is_none_or(|supplement| !std::ptr::eq(entry.unit.dwarf, supplement))
     }
 
     /// The unit that has this offset of the file's `.debug_info`, or of the supplement's.
@@ -173,13 +215,15 @@ impl<'d> CompilationUnits<'d> {
     }
 
     fn with_signature(&self, signature: DebugTypeSignature) -> Option<EntryId> {
-        let defined = |(unit, (header, _)): (usize, &LazyUnit<'d>)| {
-            let UnitType::Type { type_signature, type_offset } = header.type_() else {
-                return None;
+        let read = || {
+            let own = self.own.iter().map(|(header, _)| header).enumerate();
+            let others = self.type_units().units.iter().map(|(_, unit)| &unit.header);
+            let defined = |(unit, header)| {
+                defined_type(header)
+                    .map(|(signature, offset)| (signature, EntryId { unit, offset }))
             };
-            Some((type_signature, EntryId { unit, offset: type_offset }))
+            own.chain((self.count_linked()..).zip(others)).filter_map(defined).collect()
         };
-        let read = || self.own.iter().enumerate().filter_map(defined).collect();
         self.by_signature.get_or_init(read).get(&signature).copied()
     }
 }

@@ -96,8 +96,7 @@ pub(crate) struct SymbolTable {
 }
 
 impl SymbolTable {
-    /// A name ends at a NUL, a tab or the end of a line. As in perf, a symbol of no size reaches
-    /// to the next one.
+    /// A name ends at a NUL. As in perf, a symbol of no size reaches to the next one.
     pub fn new(mut entries: Vec<RawSymbol>, names: Bytes, further_names: Bytes) -> Self {
         entries.sort_by_key(|entry| entry.start);
         let mut next = entries.last().map_or(0, |last| {
@@ -192,7 +191,7 @@ impl SymbolTable {
             Some(offset) => self.further_names.get(offset..).unwrap_or_default(),
             None => &self.names[entry.name..],
         };
-        rest[..memchr::memchr3(0, b'\t', b'\n', rest).unwrap_or(rest.len())].trim_ascii_end()
+        &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
     }
 }
 

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
+use hwtrace_plugin_api::text_lines;
+
 use crate::code::CodePaths;
 
 /// Each module's name, in brackets as perf writes it, and its addresses. Sorted by address.
@@ -13,7 +15,7 @@ impl ModuleList {
     /// Empty if the file cannot be read, or hides the addresses.
     pub fn read(paths: &CodePaths, path: &Path) -> Self {
         let Ok(text) = paths.read(path) else { return Self::default() };
-        let mut modules = Vec::from_iter(String::from_utf8_lossy(&text).lines().filter_map(module));
+        let mut modules = Vec::from_iter(text_lines(&text).filter_map(|line| module(&line.text())));
         modules.sort_by_key(|(_, addresses)| addresses.start);
         // The size includes a module's data, which since Linux 6.4 is elsewhere. So a module is
         // taken to end no later than where the next one starts.
@@ -48,7 +50,7 @@ impl ModuleList {
 
 /// Parses a line of the form `NAME SIZE USERS DEPENDANTS STATE ADDRESS`.
 fn module(line: &str) -> Option<(String, Range<u64>)> {
-    let mut fields = line.split(' ');
+    let mut fields = line.split_whitespace();
     let (name, size) = (fields.next()?, fields.next()?.parse().ok()?);
     let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
     (start != 0).then(|| (format!("[{name}]"), start..start.saturating_add(size)))

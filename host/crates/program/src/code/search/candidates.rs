@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use hwtrace_plugin_api::text_lines;
+
 use super::apk;
 use super::debuginfod::Artifact;
 use super::paths::{SYMFS, beneath, installed_debug_file};
@@ -98,8 +100,8 @@ impl BinarySpec {
         let lists = self.paths.places(&folder.join("modules.dep"), self.build_id.is_some());
         let list = lists.iter().find_map(|path| self.paths.read(path).ok())?;
         let mut files =
-            str::from_utf8(&list).ok()?.lines().filter_map(|line| line.split(':').next());
-        let is_named = |file: &&str| {
+            text_lines(&list).filter_map(|line| Some(line.text().split_once(':')?.0.to_owned()));
+        let is_named = |file: &String| {
             let stem = file.rsplit('/').next().and_then(|file| file.split(".ko").next());
             stem.is_some_and(|stem| stem.replace('-', "_") == name)
         };

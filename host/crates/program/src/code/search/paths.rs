@@ -69,6 +69,14 @@ impl CodePaths {
         Self { symfs, bundle, archive: capture.archive.clone(), ..self.clone() }
     }
 
+    /// Where a file that arrived would change what [`with_files_of`](Self::with_files_of) or
+    /// [`given_kallsyms`](Self::given_kallsyms) gives.
+    pub(crate) fn binary_cache_places(&self, capture: &Sideband) -> Vec<PathBuf> {
+        let cache =
+            self.symfs.clone().or_else(|| Some(capture.folder.as_ref()?.join(BINARY_CACHE)));
+        cache.iter().flat_map(|cache| [BUILD_ID_LIST, KALLSYMS].map(|it| cache.join(it))).collect()
+    }
+
     pub(crate) fn has_binary_cache(&self) -> bool {
         self.symfs.as_deref().is_some_and(is_binary_cache)
     }

@@ -20,8 +20,9 @@ pub(crate) fn system_call_may_map_code(code: &[u8]) -> bool {
 /// The address and the instruction with which ftrace makes `function` call `tracer`. The compiler
 /// starts a traceable function with two NOPs: one to save the link register, and one for the call.
 pub(crate) fn ftrace_call(code: &dyn CodeMemory, function: u64, tracer: u64) -> Option<(u64, u32)> {
-    let first = function + if code.word_at(function)? == BTI_C { INSTRUCTION_SIZE } else { 0 };
-    let second = first + INSTRUCTION_SIZE;
+    let lead = if code.word_at(function)? == BTI_C { INSTRUCTION_SIZE } else { 0 };
+    let second = function.checked_add(lead + INSTRUCTION_SIZE)?;
+    let first = function + lead;
     let call = with_distance(BL.bits, tracer.wrapping_sub(second))?;
     (code.word_at(first)? == NOP && code.word_at(second)? == NOP).then_some((second, call))
 }

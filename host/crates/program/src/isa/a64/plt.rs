@@ -23,7 +23,7 @@ pub(crate) fn plt_entry(address: u64, words: &[u32]) -> (usize, Option<u64>) {
             let page = adrp_page(adrp, address.wrapping_add(INSTRUCTION_SIZE * lead as u64));
             let end = lead + br + 1;
             let padding = words[end..].iter().take_while(|&&word| word == NOP).count();
-            (end + padding, Some(page + u64::from(imm12(ldr)) * 8))
+            (end + padding, page.checked_add(u64::from(imm12(ldr)) * 8))
         }
         _ => (1, None),
     }

@@ -1,2 +1,0 @@
-#![no_main]
-hwtrace_fuzz::target!();
