@@ -1,6 +1,6 @@
 //! The command line as a whole, and the process's exit status.
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::{ArgMatches, Command};
 use hwtrace_api::{Error, Outcome, Result};
@@ -32,23 +32,36 @@ fn with_globals(command: Command) -> Command {
     command.args(global::flags().into_iter().map(|flag| flag.arg)).mut_subcommands(with_globals)
 }
 
-/// Runs the process's command line, and tells stderr how it went.
-pub fn main() -> ExitCode {
+/// Runs the process's command line, tells stderr how it went, and returns the exit status.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    keep_freed_memory();
     handle_signals();
-    match run(&definition().get_matches()) {
+    match run(&definition().get_matches_from(arguments)) {
         Ok(Outcome { notes, incomplete, regression, .. }) => {
             notes.iter().chain(&regression).for_each(|note| tell(note));
-            ExitCode::from(match regression {
+            match regression {
                 Some(_) => 4,
                 None if incomplete => 3,
                 None => 0,
-            })
+            }
         }
-        Err(error) if error.is_closed_pipe() => ExitCode::SUCCESS,
+        Err(error) if error.is_closed_pipe() => 0,
         Err(error) => {
             tell(&error.to_string());
-            ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+            if matches!(error, Error::Usage(_)) { 2 } else { 1 }
         }
+    }
+}
+
+/// Batches are freed and allocated by the megabyte. By default glibc returns each to the kernel
+/// and faults it in again, which can cost as much as the decode.
+#[allow(unsafe_code)]
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: no other thread is allocating yet.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
     }
 }
 

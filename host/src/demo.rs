@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hwtrace_api::{CodePaths, Error, Result};
+use hwtrace_api::{CodePaths, Error, Options, Result};
 use tempfile::TempDir;
 
 /// What messages and output paths call the capture.
@@ -34,7 +34,9 @@ impl Demo {
         self.0.path().join(NAME)
     }
 
-    pub fn code_paths(&self) -> CodePaths {
-        CodePaths { symfs: Some(self.0.path().to_owned()), ..CodePaths::default() }
+    /// Makes `options` find the demo's program, and no other code.
+    pub fn give_code_to(&self, options: &mut Options) {
+        options.code = CodePaths { symfs: Some(self.0.path().to_owned()), ..CodePaths::default() };
+        options.per_pmu.iter_mut().for_each(|(_, options)| self.give_code_to(options));
     }
 }

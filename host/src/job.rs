@@ -50,8 +50,7 @@ impl Job {
             return Ok(self.open(&host)?.write(&outputs)?.outcome);
         }
         let (files, mut options) = (demo::unpack()?, options.clone());
-        options.code = files.code_paths();
-        options.per_pmu.iter_mut().for_each(|(_, options)| options.code = files.code_paths());
+        files.give_code_to(&mut options);
         let mut capture = host.open(files.capture(), options)?;
         capture.set_name(demo::NAME);
         Ok(capture.write(&outputs)?.outcome)

@@ -1,16 +1,19 @@
 //! The `hwtrace` program: its flags, configs and commands.
 //!
-//! These modules are public only for the program's own tests. To decode traces from Rust, use
-//! [`hwtrace_api`], as the program does.
+//! These modules are public only for the program's own tests and for the Python package, whose
+//! keywords are these flags. To decode traces from Rust, use [`hwtrace_api`], as the program does.
 
 pub mod cli;
 mod commands;
 pub mod config;
-mod demo;
+pub mod demo;
 pub mod flags;
-mod globals;
+pub mod globals;
 pub mod job;
 pub mod outputs;
+mod pager;
+mod screen;
 mod signals;
 mod terminal;
+mod tui;
 mod watchdog;

@@ -1,7 +1,9 @@
 //! One flag: how it is spelled, and what it does to settings of type `T`.
 
+use std::any::TypeId;
 use std::error::Error;
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::builder::TypedValueParser;
@@ -16,6 +18,8 @@ type Parse<T> = Box<dyn Fn(&OsStr) -> Result<Edit<T>, clap::Error>>;
 pub struct Flag<T> {
     /// Its id is its long name, which is also its key in a config.
     pub arg: Arg,
+    /// Whether it is accepted on a command line and sets nothing.
+    pub is_ignored: bool,
     parse: Parse<T>,
 }
 
@@ -26,17 +30,17 @@ impl<T: 'static> Flag<T> {
             let value = parser.parse_ref(&clap::Command::new(""), None, text)?;
             Ok(Arc::new(move |settings: &mut T| set(settings, value.clone())) as Edit<T>)
         };
-        Self { arg, parse: Box::new(parse) }
+        Self { arg, is_ignored: false, parse: Box::new(parse) }
     }
 
     /// A flag that takes no value.
     pub fn switch(arg: Arg, set: fn(&mut T)) -> Self {
-        Self { arg, parse: Box::new(move |_| Ok(Arc::new(set))) }
+        Self { arg, is_ignored: false, parse: Box::new(move |_| Ok(Arc::new(set))) }
     }
 
     /// A flag of perf's that changes nothing here.
     pub fn ignored(arg: Arg) -> Self {
-        Self::switch(arg, |_| {})
+        Self { is_ignored: true, ..Self::switch(arg, |_| {}) }
     }
 
     #[must_use]
@@ -46,6 +50,14 @@ impl<T: 'static> Flag<T> {
 
     pub fn name(&self) -> &str {
         self.arg.get_id().as_str()
+    }
+
+    pub fn is_repeated(&self) -> bool {
+        matches!(self.arg.get_action(), ArgAction::Append)
+    }
+
+    pub fn takes_paths(&self) -> bool {
+        self.arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
     }
 
     /// The edit for one value, which a switch ignores. An error calls the flag `name`.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use hwtrace_api::{
     Advance, C2cOptions, Capture, Content, CountsFormat, Error, Filters, Host, InfoOptions,
-    MemOptions, Monitor, Options, Output, Question, ReportOptions, Summary, SummaryFormat,
+    MemOptions, Monitor, Options, Output, Part, Question, ReportOptions, Summary, SummaryFormat,
     TableFormat, TableOptions, Tuning, Value, Work,
 };
 use hwtrace_tests::Case;
@@ -45,7 +45,7 @@ fn instructions(capture: &Capture) -> u64 {
 
 fn table_options(name: Option<&str>, columns: &[&str]) -> TableOptions {
     let columns = columns.iter().map(ToString::to_string).collect();
-    TableOptions { name: name.map(String::from), columns }
+    TableOptions { name: name.map(String::from), columns, part: None }
 }
 
 fn rows(capture: &Capture, options: &TableOptions) -> Vec<Vec<Value>> {
@@ -217,6 +217,79 @@ fn no_answer_depends_on_the_tuning() {
             assert!(answers(tuning) == expected, "{specimen:?}, {tuning:?}");
         }
     }
+}
+
+/// Asserts that `count` parts, each on its own number of threads, are the whole. It returns how many
+/// of them have rows.
+fn parts_with_rows(case: &Case, options: &Options, table: &TableOptions, count: u32) -> usize {
+    let (mut host, mut parts) = (Host::new(), Vec::new());
+    let whole = host.open(case.data(), options.clone()).unwrap();
+    for index in 0..count {
+        host.tuning.threads = 1 + index as usize % 3;
+        let table = TableOptions { part: Part::new(index, count), ..table.clone() };
+        parts.push(rows(&host.reopen(&whole, options.clone()).unwrap(), &table));
+    }
+    let expected = rows(&whole, table);
+    assert!(!expected.is_empty() && parts.concat() == expected, "{count} parts of {table:?}");
+    parts.iter().filter(|rows| !rows.is_empty()).count()
+}
+
+#[test]
+fn the_parts_of_a_table_are_the_whole() {
+    for specimen in Specimen::ALL {
+        let case = specimen.case();
+        let tables: &[_] = match specimen {
+            Specimen::Ete | Specimen::Etm4 => &["ranges", "branches", "transfers"],
+            Specimen::Spe => &["records"],
+            Specimen::Ptt => &["records", "transactions"],
+        };
+        for name in tables {
+            let table = table_options(Some(name), &["+cpu", "tid"]);
+            let with_rows =
+                [2, 5, 41].map(|it| parts_with_rows(&case, &options(&case), &table, it));
+            assert!(with_rows[2] > 1, "{specimen:?} was not cut");
+        }
+    }
+}
+
+#[test]
+fn parts_are_the_whole_under_filters_and_where_they_cannot_be_cut() {
+    let case = Specimen::Etm4.case();
+    let transfers = table_options(Some("transfers"), &["+time"]);
+    let mut filtered = options(&case);
+    filtered.filters.cpu = vec![1..=1];
+    filtered.filters.time = vec!["20%-90%".parse().unwrap()];
+    filtered.filters.condition = Some("kind != jump".into());
+    assert!(parts_with_rows(&case, &filtered, &transfers, 17) > 1);
+
+    let strict = Options { max_loss: Some(0.0), ..options(&case) };
+    assert_eq!(parts_with_rows(&case, &strict, &transfers, 3), 1);
+    for table in [table_options(Some("calls"), &[]), table_options(Some("branches"), &["depth"])] {
+        assert_eq!(parts_with_rows(&case, &options(&case), &table, 3), 1);
+    }
+}
+
+#[test]
+fn a_monitor_can_cancel_a_decode_and_a_merge() {
+    struct Cancel;
+
+    impl Monitor for Cancel {
+        fn may_go_on(&self) -> hwtrace_api::Result<()> {
+            Err(Error::Caller("cancelled".into()))
+        }
+    }
+
+    let case = Specimen::Ete.case();
+    let (capture, mut host) = (open(&case), Host::new());
+    host.monitor = Arc::new(Cancel);
+    let cancelled = host.reopen(&capture, options(&case)).unwrap();
+    assert!(matches!(cancelled.report(&ReportOptions::default()), Err(Error::Caller(_))));
+    // A table's columns take no decode, and the first capture keeps its own monitor.
+    assert_eq!(cancelled.fields(&table_options(None, &["time"])).unwrap()[0].name, "time");
+    let stored = Content::Counts { format: CountsFormat::Stored, binary: None };
+    capture.write(&[Output::new(stored, case.path("once.counts"))]).unwrap();
+    let merged = host.merge(&[case.path("once.counts"), case.data()], &options(&case));
+    assert!(matches!(merged, Err(Error::Caller(_))));
 }
 
 /// The size of each piece of work, and how much of it was reported done.

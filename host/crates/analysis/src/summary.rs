@@ -22,14 +22,7 @@ pub struct Summary {
 impl Summary {
     /// The columns of all the primary sections, once each.
     pub fn main_columns(&self) -> Vec<&str> {
-        let mut columns = Vec::new();
-        for name in self.sections.iter().filter(|section| section.primary).flat_map(Section::names)
-        {
-            if !columns.contains(&name) {
-                columns.push(name);
-            }
-        }
-        columns
+        Section::columns(self.sections.iter().filter(|section| section.primary))
     }
 
     pub fn total(&self, name: &str) -> Option<&Value> {
@@ -58,6 +51,8 @@ pub struct Section {
     pub lacks_shares: bool,
     /// The call graph of each row, if those were asked for.
     pub graphs: Vec<Vec<GraphFrame>>,
+    /// The columns whose unit is known, each with what it counts.
+    pub units: Vec<(String, &'static str)>,
 }
 
 /// A function in a row's call graph. In a list, it belongs to the last one that is a level higher.
@@ -116,6 +111,28 @@ impl Section {
     /// The name of each value in a row.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.keys.iter().chain(&self.measures).map(String::as_str)
+    }
+
+    /// The columns of all of `sections`, once each.
+    pub fn columns<'s>(sections: impl Iterator<Item = &'s Self>) -> Vec<&'s str> {
+        let mut columns = Vec::new();
+        for name in sections.flat_map(Self::names) {
+            if !columns.contains(&name) {
+                columns.push(name);
+            }
+        }
+        columns
+    }
+
+    /// A column's value in each row of `sections`. It is absent in a section that lacks the column.
+    pub fn column<'s>(
+        sections: impl Iterator<Item = &'s Self> + Clone,
+        name: &'s str,
+    ) -> impl Iterator<Item = &'s Value> + Clone {
+        sections.flat_map(move |section| {
+            let place = section.names().position(|own| own == name);
+            section.rows.iter().map(move |row| place.map_or(&Value::Absent, |place| &row[place]))
+        })
     }
 
     /// Whether text and HTML show a measure.

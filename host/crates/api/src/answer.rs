@@ -12,6 +12,12 @@ pub struct Answer<T> {
     pub outcome: Outcome,
 }
 
+impl<T> Answer<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Answer<U> {
+        Answer { value: change(self.value), health: self.health, outcome: self.outcome }
+    }
+}
+
 /// How a piece of work went, when it did not fail.
 #[derive(Debug, Default)]
 pub struct Outcome {

@@ -11,7 +11,6 @@ use hwtrace_analysis::info::{InfoOptions, info_without_plugins};
 use hwtrace_analysis::mem::MemOptions;
 use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
-use hwtrace_analysis::table::{Field, TableOptions};
 use hwtrace_capture::{MapKind, Result};
 use hwtrace_engine::select::Filters;
 use hwtrace_engine::{Health, Query};
@@ -29,7 +28,6 @@ use crate::opened::Opened;
 use crate::options::Options;
 use crate::output::{AnnotateOptions, Content, Output, Question};
 use crate::remarks::why_nothing_decoded;
-use crate::rows::{self, TableRows};
 
 /// A perf.data, or whatever else a plugin has imported. It can answer any number of questions.
 pub struct Capture {
@@ -46,12 +44,23 @@ impl Host {
         let opened = Opened::new(self, path.as_ref(), options)?;
         Ok(Capture { host: self.clone(), readers: Readers::of_capture(&opened.raw), opened })
     }
+
+    /// The same capture under this host and other options, without reading it again. The options
+    /// that say how to read it, such as [`Options::elf`], stay as they were.
+    pub fn reopen(&self, capture: &Capture, options: Options) -> Result<Capture> {
+        let opened = capture.opened.with(self, options)?;
+        Ok(Capture { host: self.clone(), readers: capture.readers, opened })
+    }
 }
 
 impl Capture {
     /// Sets what messages and titles call the capture, such as for one in a temporary file.
+    ///
+    /// # Panics
+    ///
+    /// If it shares its file with a [reopened](Host::reopen) capture.
     pub fn set_name(&mut self, name: impl Into<PathBuf>) {
-        self.opened.raw.path = name.into();
+        Arc::get_mut(&mut self.opened.raw).expect("the file is not shared").path = name.into();
     }
 
     /// Replaces the filters for the questions that follow.
@@ -127,6 +136,13 @@ impl Capture {
         })
     }
 
+    /// The same as a table, with a row for each instruction or field.
+    pub fn annotate(&self, options: &AnnotateOptions) -> Result<Answer<Summary>> {
+        self.decode().answer(Traits::default(), |attempt| {
+            attempt.run(options.summary(attempt.input, &self.opened.options, false)?)
+        })
+    }
+
     /// Each thread's stack where its trace ends, or where it last passes the filters.
     pub fn backtraces(&self) -> Result<Answer<Vec<Backtrace>>> {
         self.decode().answer(Traits::default(), |attempt| attempt.run(backtraces(attempt.input)?))
@@ -145,18 +161,6 @@ impl Capture {
     fn summary(&self, question: &Question) -> Result<Answer<Summary>> {
         self.decode().answer(question.traits(), |attempt| {
             attempt.run(question.query(attempt.input, &self.opened.options)?)
-        })
-    }
-
-    /// Gives `take` all of a table's rows, source by source, and answers with its columns' names
-    /// and types. To stop the decode, `take` returns an [`Error::Caller`](crate::Error::Caller).
-    pub fn table(
-        &self,
-        options: &TableOptions,
-        mut take: impl FnMut(&TableRows) -> Result<()>,
-    ) -> Result<Answer<Vec<Field>>> {
-        self.decode().answer(Traits::STREAMING, |attempt| {
-            attempt.run(rows::query(attempt.input, options, &mut take)?)
         })
     }
 

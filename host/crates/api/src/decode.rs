@@ -99,8 +99,26 @@ impl Decode<'_> {
         traits: Traits,
         work: impl FnMut(Attempt<'_>) -> Tried<T>,
     ) -> Result<Answer<T>> {
+        self.with_input(|input| self.with_fitting_code(input, traits, work))
+    }
+
+    /// What `work` finds in the plugins' descriptions of the traces. It must not decode.
+    pub fn describe<T>(
+        &self,
+        work: impl for<'a> FnOnce(&'a Input<'a>) -> Result<T>,
+    ) -> Result<Answer<T>> {
+        self.with_input(|input| {
+            input.selection = Selection::new(&self.options.filters, || Ok(0..=0))?;
+            Ok((work(input)?, Health::default()))
+        })
+    }
+
+    fn with_input<T>(
+        &self,
+        work: impl FnOnce(&mut Input<'_>) -> Result<(T, Health)>,
+    ) -> Result<Answer<T>> {
         let CaptureFile { damage, notes, .. } = self.capture;
-        let mut answer = self.with_plugins(traits, work).map_err(|error| match error {
+        let mut answer = self.with_plugins(work).map_err(|error| match error {
             Error::Input(message) if !damage.is_empty() => {
                 Error::Input(format!("{message} ({})", damage.join("; ")))
             }
@@ -122,8 +140,7 @@ impl Decode<'_> {
 
     fn with_plugins<T>(
         &self,
-        traits: Traits,
-        work: impl FnMut(Attempt<'_>) -> Tried<T>,
+        work: impl FnOnce(&mut Input<'_>) -> Result<(T, Health)>,
     ) -> Result<Answer<T>> {
         let Self { host, capture, options, code } = *self;
         let mut notes = Vec::new();
@@ -159,8 +176,7 @@ impl Decode<'_> {
         notes.into_iter().for_each(|note| input.remarks.note(note));
         let paths = values.iter().filter(|value| value.is_path(&host.registry));
         input.remarks.consult(paths.map(|path| path.value.clone().into()));
-        let (value, health) = self
-            .with_fitting_code(&mut input, traits, work)
+        let (value, health) = work(&mut input)
             .map_err(|error| remarks::with_choice_of_table(error, &input))
             .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
         let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));

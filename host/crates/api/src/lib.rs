@@ -35,7 +35,8 @@
 //! options.filters.symbols = vec!["main".into()];
 //! let capture = Host::new().open(path, options)?;
 //!
-//! let branches = TableOptions { name: Some("branches".into()), columns: vec!["kind".into()] };
+//! let (name, columns) = (Some("branches".into()), vec!["kind".into()]);
+//! let branches = TableOptions { name, columns, ..TableOptions::default() };
 //! let mut calls = 0;
 //! capture.table(&branches, |rows| {
 //!     calls += rows.columns[0].values().filter(|kind| *kind == Value::from("call")).count();
@@ -104,6 +105,7 @@ mod output;
 mod remarks;
 mod rows;
 mod spread;
+mod tables;
 
 pub use answer::{Answer, Outcome};
 pub use blocks::Run;
@@ -126,14 +128,14 @@ pub use hwtrace_analysis::info::InfoOptions;
 pub use hwtrace_analysis::itrace::Itrace;
 pub use hwtrace_analysis::mem::MemOptions;
 pub use hwtrace_analysis::report::{CallGraphOptions, ReportDetail, ReportOptions};
-pub use hwtrace_analysis::table::{Field, TableOptions};
+pub use hwtrace_analysis::table::{Field, Part, RowBatch, RowSink, TableOptions};
 pub use hwtrace_analysis::{GraphFrame, Section, Summary};
 pub use hwtrace_capture::{DEFAULT_NAME, Error, PciDevices, PlacedElf, Result, file_of, text};
 pub use hwtrace_engine::plugin::{
     Plugin, PluginCall, PluginFormat, PluginOrigin, PluginTask, Registry,
 };
 pub use hwtrace_engine::select::{Filters, Windows};
-pub use hwtrace_engine::{Advance, Health, Loss, Monitor, TraceHealth, Tuning, Value, Work};
+pub use hwtrace_engine::{Advance, Cells, Health, Loss, Monitor, TraceHealth, Tuning, Value, Work};
 pub use hwtrace_formats::archive::names as archive_names;
 pub use hwtrace_formats::backtrace::BacktraceFormat;
 pub use hwtrace_formats::diff::DiffFormat;

@@ -58,6 +58,11 @@ impl Merged {
         Ok(())
     }
 
+    /// Whether some of what ran is missing, because trace was lost or an input was left out.
+    pub fn has_gaps(&self) -> bool {
+        self.counts.has_gaps
+    }
+
     /// How the merge went, and each write since.
     pub fn into_outcome(mut self) -> Outcome {
         self.outcome.consulted.extend(self.counts.searched_places());
@@ -107,7 +112,8 @@ impl Host {
         for (path, result) in inputs.iter().zip(results) {
             let outcome = match result {
                 Ok(outcome) => outcome,
-                Err(error) if matches!(error, Error::Usage(_)) || !any_worked => return Err(error),
+                Err(error) if !any_worked => return Err(error),
+                Err(error @ (Error::Usage(_) | Error::Caller(_))) => return Err(error),
                 // An input that is left out is a loss of unknown size.
                 Err(error) if options.max_loss.is_some() => return Err(error),
                 Err(error) => {

@@ -1,6 +1,7 @@
 //! A capture whose sideband has been read, with the options that apply to it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use hwtrace_analysis::counts::{Counts, stored};
 use hwtrace_capture::{CaptureFile, Error, Result};
@@ -14,7 +15,7 @@ use crate::host::Host;
 use crate::options::Options;
 
 pub(crate) struct Opened {
-    pub raw: CaptureFile,
+    pub raw: Arc<CaptureFile>,
     pub options: Options,
     /// Those of the options, and the folder that the capture is in if that is an archive.
     pub code: CodePaths,
@@ -23,7 +24,8 @@ pub(crate) struct Opened {
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        let changes = std::mem::take(&mut self.raw.sideband.changes);
+        let Some(raw) = Arc::get_mut(&mut self.raw) else { return };
+        let changes = std::mem::take(&mut raw.sideband.changes);
         let count = changes.len();
         self.tuning.discard(changes, count);
     }
@@ -32,14 +34,24 @@ impl Drop for Opened {
 impl Opened {
     pub fn new(host: &Host, path: &Path, options: Options) -> Result<Self> {
         let raw = open_capture(path, &options, &host.registry)?;
+        Self::of(host, raw.into(), options, CodePaths::default().with_bundle_of(path).bundle)
+    }
+
+    /// The same capture, with other options.
+    pub fn with(&self, host: &Host, options: Options) -> Result<Self> {
+        Self::of(host, Arc::clone(&self.raw), options, self.code.bundle.clone())
+    }
+
+    fn of(
+        host: &Host,
+        raw: Arc<CaptureFile>,
+        options: Options,
+        bundle: Option<PathBuf>,
+    ) -> Result<Self> {
         let options = options.for_capture(&raw, &host.registry)?;
         options.code.check()?;
-        Ok(Self {
-            raw,
-            code: options.code.clone().with_bundle_of(path),
-            options,
-            tuning: host.tuning,
-        })
+        let code = CodePaths { bundle, ..options.code.clone() };
+        Ok(Self { raw, code, options, tuning: host.tuning })
     }
 
     pub fn decode<'d>(&'d self, host: &'d Host) -> Decode<'d> {

@@ -321,6 +321,25 @@ impl AnnotateOptions {
             Ok(listings.iter().map(|it| listing::draw(it, all)).collect())
         })
     }
+
+    /// For a reader who gets `only_rows`, the listings' notes go to the remarks too.
+    pub(crate) fn summary<'a>(
+        &self,
+        input: &'a Input<'a>,
+        options: &Options,
+        only_rows: bool,
+    ) -> Result<Query<'a, Summary>> {
+        let (Self { symbol, data_type, sort, .. }, paths) =
+            (self.clone(), self.source_paths(options));
+        if let Some(name) = data_type {
+            return Ok(annotate::layouts(input, name)?.map(|it| annotate::layout_summary(&it)));
+        }
+        annotate(input, symbol, sort.as_deref(), paths, move |listings, _| {
+            let notes = listings.iter().filter(|_| only_rows).flat_map(|listing| &listing.notes);
+            notes.for_each(|note| input.remarks.note(note));
+            Ok(annotate::summary(listings))
+        })
+    }
 }
 
 fn annotation<'a>(
@@ -336,21 +355,9 @@ fn annotation<'a>(
             out.commit()
         }));
     }
-    let paths = own.source_paths(options);
-    if let Some(name) = own.data_type {
-        return Ok(annotate::layouts(input, name)?.then(move |layouts, health| {
-            format.write(&annotate::layout_summary(&layouts), health, &input.tuning, &mut out)?;
-            out.commit()
-        }));
-    }
-    annotate(input, own.symbol, own.sort.as_deref(), paths, move |listings, health| {
-        if format == SummaryFormat::Csv {
-            listings
-                .iter()
-                .flat_map(|listing| &listing.notes)
-                .for_each(|note| input.remarks.note(note));
-        }
-        format.write(&annotate::summary(listings), health, &input.tuning, &mut out)?;
+    let summary = own.summary(input, options, format == SummaryFormat::Csv)?;
+    Ok(summary.then(move |summary, health| {
+        format.write(&summary, health, &input.tuning, &mut out)?;
         out.commit()
-    })
+    }))
 }

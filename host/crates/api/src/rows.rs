@@ -1,8 +1,8 @@
 //! A table's rows, for a caller's own code.
 
-use hwtrace_analysis::table::{Field, RowBatch, RowSink, TableOptions, table};
+use hwtrace_analysis::table::{Field, RowBatch, RowSink};
 use hwtrace_capture::Result;
-use hwtrace_engine::{Cells, Input, Query, Value};
+use hwtrace_engine::{Cells, Value};
 use hwtrace_plugin_api::ColumnType;
 use rustc_hash::FxHashMap;
 
@@ -41,23 +41,13 @@ fn plain(kind: ColumnType, raw: u64) -> Option<Value> {
     }
 }
 
-type Take<'a> = &'a mut dyn FnMut(&TableRows) -> Result<()>;
-
-pub(crate) fn query<'a>(
-    input: &'a Input<'a>,
-    options: &TableOptions,
-    take: Take<'a>,
-) -> Result<Query<'a, Vec<Field>>> {
-    let query = table(input, options, |fields| Ok(Sink { fields: fields.to_vec(), take }))?;
-    Ok(query.map(|sink| sink.fields))
+/// Gives rows to a caller's closure.
+pub(crate) struct Sink<F> {
+    pub fields: Vec<Field>,
+    pub take: F,
 }
 
-struct Sink<'a> {
-    fields: Vec<Field>,
-    take: Take<'a>,
-}
-
-impl RowSink for Sink<'_> {
+impl<F: FnMut(&TableRows) -> Result<()>> RowSink for Sink<F> {
     type Encoder = Vec<Field>;
     type Encoded = TableRows;
 

@@ -1,5 +1,7 @@
 //! How a decode reaches its caller while it runs. The engine itself never prints or exits.
 
+use hwtrace_capture::Result;
+
 use crate::plugin::PluginTask;
 
 /// A piece of work, with its size.
@@ -19,6 +21,12 @@ pub trait Monitor: Sync {
     /// A piece of work begins. One answer can take several decodes, some of them short trials.
     fn start(&self, _work: Work) -> Advance<'_> {
         Box::new(|_| {})
+    }
+
+    /// Is asked, on any thread, before each unit of trace. To cancel the decode, it returns an
+    /// [`Error::Caller`](hwtrace_capture::Error::Caller).
+    fn may_go_on(&self) -> Result<()> {
+        Ok(())
     }
 
     /// A warning that should be shown at once, because the user may want to interrupt the work.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use hwtrace_plugin_api::ColumnType;
 use serde::{Serialize, Serializer};
 
 /// Fractions are kept in hundredths, so that values compare and hash exactly.
@@ -46,6 +47,38 @@ impl Value {
             Self::Hundredths(hundredths) => Some(hundredths as f64 / 100.0),
             Self::PercentHundredths(hundredths) => Some(hundredths as f64 / 100.0),
             _ => None,
+        }
+    }
+
+    /// The type of column that can hold all of `values`, unless they are all absent.
+    pub fn common_type<'v>(values: impl Iterator<Item = &'v Self>) -> Option<ColumnType> {
+        let quantities = [ColumnType::UNSIGNED, ColumnType::SIGNED, ColumnType::REAL];
+        values.filter_map(Self::column_type).reduce(|one, other| match one == other {
+            true => one,
+            false if quantities.contains(&one) && quantities.contains(&other) => ColumnType::REAL,
+            false => ColumnType::TEXT,
+        })
+    }
+
+    fn column_type(&self) -> Option<ColumnType> {
+        Some(match self {
+            Self::Absent => return None,
+            Self::Bool(_) => ColumnType::BOOL,
+            Self::Signed(_) | Self::Delta(_) => ColumnType::SIGNED,
+            Self::Unsigned(_) => ColumnType::UNSIGNED,
+            Self::Hex(_) => ColumnType::HEX,
+            Self::Hundredths(_) | Self::PercentHundredths(_) => ColumnType::REAL,
+            Self::Text(_) => ColumnType::TEXT,
+        })
+    }
+
+    /// Its cell in a column of numbers or of truth values.
+    pub fn as_cell(&self, kind: ColumnType) -> Option<u64> {
+        match *self {
+            _ if kind == ColumnType::REAL => self.quantity().map(f64::to_bits),
+            Self::Bool(truth) => Some(truth.into()),
+            Self::Signed(number) | Self::Delta(number) => Some(number.cast_unsigned()),
+            _ => self.as_u64(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The record of how an output was made, which tells a rerun whether to make it again.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -60,6 +61,17 @@ pub fn states(path: &Path) -> Vec<FileState> {
         .collect()
 }
 
+/// The file that this code is in. Under Python that is a library, and not the executable.
+fn own_file() -> Option<PathBuf> {
+    let (own, maps) = (own_file as *const () as usize, std::fs::read("/proc/self/maps").ok()?);
+    maps.split(|&byte| byte == b'\n').find_map(|map| {
+        let (range, path) = map.split_at(map.iter().position(|&byte| byte == b'/')?);
+        let (start, end) = str::from_utf8(range).ok()?.split(' ').next()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        range.contains(&own).then(|| OsStr::from_bytes(path).into())
+    })
+}
+
 /// What identifies this build of hwtrace, its plugins, the home of perf's build-ID cache, and the
 /// servers that it may download from.
 pub fn program(registry: &Registry) -> String {
@@ -67,7 +79,7 @@ pub fn program(registry: &Registry) -> String {
         PluginOrigin::File(path) => Some(path.clone()),
         PluginOrigin::BuiltIn => None,
     });
-    let files: Vec<_> = std::env::current_exe()
+    let files: Vec<_> = own_file()
         .into_iter()
         .chain(libraries)
         .map(|path| path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))

@@ -162,6 +162,23 @@ fn where_picks_rows_and_names_its_mistakes() {
 }
 
 #[test]
+fn where_picks_ranges_and_branches() {
+    let export = |table, columns, condition| {
+        let words = ["--demo", "--table", table, "--columns", columns, "--where", condition];
+        every_path([&["export"], &words[..]].concat()).success()
+    };
+    // The range is split by a column that only the condition names.
+    let line = export("ranges", "instructions", "srcline == ./demo.c:84");
+    let by_line = hwtrace("report --demo --sort srcline --format csv").success();
+    assert!(by_line.stdout.contains(&format!("\n./demo.c:84,{},", instructions(&line))));
+
+    let calls = export("branches", "symbol", "kind == call && to_symbol == crc_byte");
+    assert_eq!(column(&calls, "symbol"), ["checksum"; 2400]);
+    let outermost = export("transfers", "to_symbol", "kind == call && depth == 0");
+    assert_eq!(column(&outermost, "to_symbol"), ["main"]);
+}
+
+#[test]
 fn dump_is_report_with_capital_d() {
     let case = two_records();
     let dump = case

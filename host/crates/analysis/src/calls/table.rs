@@ -28,7 +28,8 @@ const COLUMNS: &[Column] = &[
         "How many it ran with all that it called",
     ),
     Column::new("time", ColumnType::UNSIGNED, "When it started, in nanoseconds").role(Role::TIME),
-    Column::new("duration", ColumnType::UNSIGNED, "How long it took, in nanoseconds"),
+    Column::new("duration", ColumnType::UNSIGNED, "How long it took, in nanoseconds")
+        .unit(api::COLUMN_NANOSECONDS),
     Column::new(
         "complete",
         ColumnType::BOOL,

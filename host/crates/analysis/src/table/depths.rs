@@ -61,7 +61,8 @@ impl<'a, C: RowConsumer> Analysis<'a> for Depths<'a, C> {
     type Worker = ();
 
     fn needs(&self) -> Needs {
-        Stacks::needs(self.trace)
+        let makes_rows = self.placer.input.selection.filters_rows();
+        Needs { makes_rows, ..Stacks::needs(self.trace) }
     }
 
     fn worker(&self) {}

@@ -1,27 +1,20 @@
-//! Finds the table that the user asked for, and feeds its rows to a sink.
+//! Feeds a table's rows to a sink.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use hwtrace_capture::{Error, Result};
-use hwtrace_engine::plugin::Table;
-use hwtrace_engine::{Analysis, Batch, Input, Key, Needs, Order, Query, Rows, Stream, Worker};
-use hwtrace_plugin_api::Role;
+use hwtrace_capture::Result;
+use hwtrace_engine::select::Condition;
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Query, Rows, Worker};
 
 use super::depths::rows_with_depth;
-use super::flow_tables::{BRANCHES, DEPTH, FlowRows, RANGES, TRANSFERS};
+use super::flow_tables::FlowRows;
+use super::part::Part;
+use super::plan::{ExportPlan, RowSource, TableOptions};
 use super::projection::{Field, Projection, RowBatch};
-use crate::calls::{call_rows, calls_table};
+use crate::calls::call_rows;
 use crate::flow::{BlockPlacer, Tracker};
 use crate::row_consumer::RowConsumer;
-
-#[derive(Clone, Debug, Default)]
-pub struct TableOptions {
-    /// `ranges`, `branches`, `transfers` or `calls` of an instruction trace, or a plugin's table.
-    /// `None` picks the trace's first.
-    pub name: Option<String>,
-    /// The table's columns and the report's sort keys. A leading `+` adds them to the usual ones.
-    pub columns: Vec<String>,
-}
 
 /// Takes a table's rows. It encodes them on the decoding threads, and writes them in order on one.
 pub trait RowSink {
@@ -35,74 +28,19 @@ pub trait RowSink {
     fn write(&mut self, encoded: &Self::Encoded) -> Result<()>;
 }
 
-/// Where the rows come from.
-#[derive(Clone, Copy, PartialEq)]
-enum RowSource {
-    Ranges,
-    Transfers,
-    Calls,
-    Records(usize),
-}
-
-/// Finds the table called `name`, or else the first, and the one trace that has it.
-fn find_table<'a>(
-    input: &'a Input<'a>,
-    name: Option<&str>,
-) -> Result<(usize, RowSource, &'a Table)> {
-    let mut offered: Vec<(usize, RowSource, &'a Table)> = Vec::new();
-    for (index, trace) in input.traces.iter().enumerate() {
-        if trace.has_flow() {
-            offered.push((index, RowSource::Ranges, &RANGES));
-            offered
-                .extend([&*BRANCHES, &TRANSFERS].map(|table| (index, RowSource::Transfers, table)));
-            offered.push((index, RowSource::Calls, calls_table(input)));
-        }
-        let tables = trace.schema.tables.iter().enumerate();
-        offered.extend(tables.map(|(place, table)| (index, RowSource::Records(place), table)));
-    }
-    let named = offered.iter().filter(|(.., table)| name.is_none_or(|name| name == table.name));
-    let Some(&found) = named.clone().next() else {
-        let known = offered.iter().map(|(.., table)| table.name.as_str());
-        return Err(input.traces[0].lacks_table(name.unwrap_or_default(), known));
-    };
-    if let Some(&(other, ..)) = named.clone().find(|(trace, ..)| *trace != found.0) {
-        let [one, other] = [found.0, other].map(|trace| input.traces[trace].name());
-        return Err(Error::Usage(format!(
-            "the capture has {one} and {other} traces; choose with --pmu or --table"
-        )));
-    }
-    Ok(found)
-}
-
-fn chosen_keys(table: &Table, names: &[String]) -> Result<Vec<Key>> {
-    let mut keys = Vec::new();
-    if names.first().is_none_or(|first| first.starts_with('+')) {
-        let usual = (0..table.columns.len()).filter(|&column| !table.columns[column].internal);
-        keys.extend(usual.map(Key::Stored));
-    }
-    for name in names {
-        let key = Key::parse(name.trim().trim_start_matches('+'), table, "column")?;
-        if !keys.contains(&key) {
-            keys.push(key);
-        }
-    }
-    Ok(keys)
-}
-
 /// A query that feeds a table to the sink that `open` makes, and then returns that sink.
 pub fn table<'a, S: RowSink + 'a>(
     input: &'a Input<'a>,
     options: &TableOptions,
     open: impl FnOnce(&[Field]) -> Result<S>,
 ) -> Result<Query<'a, S>> {
-    let (trace, origin, table) = find_table(input, options.name.as_deref())?;
-    let keys = chosen_keys(table, &options.columns)?;
-    let field = |key: &Key| Field { name: key.name(table).to_owned(), kind: key.kind(table) };
-    let sink = open(&Vec::from_iter(keys.iter().map(field)))?;
-    let flow = FlowRows::new(input, trace, table, &keys);
-    let plan = ExportPlan { input, trace, origin, table, keys, flow };
-    let own = ExportWorker::new(&plan, &sink);
-    let export = Export { plan, sink, own, tracker: Tracker::default(), source: 0, rows: 0 };
+    let plan = ExportPlan::new(input, options)?;
+    let ExportPlan { trace, origin, table, .. } = plan;
+    let (part, sink) = (options.part, open(&plan.fields())?);
+    if plan.needs_history() && part.is_some_and(|part| !part.is_first()) {
+        return Ok(Query::ready(sink));
+    }
+    let mut export = Export::new(plan, sink);
     let has = |name| export.plan.keys.iter().any(|key| key.name(table) == name);
     let has_times = has("time") || has("duration");
     let query = match origin {
@@ -112,36 +50,34 @@ pub fn table<'a, S: RowSink + 'a>(
             }
             export
         }),
-        RowSource::Transfers if export.plan.keys.contains(&Key::Stored(DEPTH)) => {
+        _ if export.plan.has_depths() => {
             rows_with_depth(input, trace, export.plan.flow.for_thread(), export)
         }
-        _ => Query::of(export).then(|mut export, _| {
-            export.write_seam(|tracker, _, rows| tracker.finish(rows)).map(|()| export)
-        }),
+        _ => {
+            if let Some(part) = part.filter(|&it| it != Part::ONLY && !export.plan.needs_history())
+            {
+                export.narrow_to(part)?;
+            }
+            Query::of(export).then(|export, _| export.finish())
+        }
     };
-    Ok(query.then(|export, _| match export.rows == 0 && input.selection.filters_anything() {
+    let needs_rows = part.is_none() && input.selection.filters_anything();
+    Ok(query.then(move |export, _| match export.rows == 0 && needs_rows {
         true => Err(input.nothing_selected()),
         false => Ok(export.sink),
     }))
 }
 
-/// [`TableOptions`], resolved against a capture.
-struct ExportPlan<'a> {
-    input: &'a Input<'a>,
-    trace: usize,
-    origin: RowSource,
-    table: &'a Table,
-    keys: Vec<Key>,
-    flow: FlowRows<'a>,
-}
-
 struct Export<'a, S: RowSink> {
     plan: ExportPlan<'a>,
+    needs: Needs,
     sink: S,
     /// Encodes the rows that no worker sees, such as the transfers from one batch to the next.
     own: ExportWorker<'a, S>,
     tracker: Tracker,
     source: usize,
+    /// The source that goes on in the next part, which will give its last transfer.
+    unfinished: Option<usize>,
     rows: usize,
 }
 
@@ -149,6 +85,29 @@ struct Export<'a, S: RowSink> {
 type Encoded<S> = (usize, <S as RowSink>::Encoded);
 
 impl<'a, S: RowSink> Export<'a, S> {
+    fn new(plan: ExportPlan<'a>, sink: S) -> Self {
+        let (needs, own) = (plan.needs(), ExportWorker::new(&plan, &sink));
+        let (tracker, source, unfinished, rows) = Default::default();
+        Self { plan, needs, sink, own, tracker, source, unfinished, rows }
+    }
+
+    fn narrow_to(&mut self, part: Part) -> Result<()> {
+        let units = part.units(self.plan.input, &self.needs)?;
+        if self.plan.origin == RowSource::Transfers {
+            (self.source, self.tracker) = units.tracker_at_start(self.plan.input, &self.needs)?;
+            self.unfinished = units.next_source();
+        }
+        self.needs.only = Some(units.own());
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Self> {
+        if self.unfinished != Some(self.source) {
+            self.write_seam(|tracker, _, rows| tracker.finish(rows))?;
+        }
+        Ok(self)
+    }
+
     fn write(&mut self, (rows, encoded): &Encoded<S>) -> Result<()> {
         self.rows += rows;
         self.sink.write(encoded)
@@ -178,19 +137,7 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
     type Worker = ExportWorker<'a, S>;
 
     fn needs(&self) -> Needs {
-        let ExportPlan { trace, origin, table, ref keys, .. } = self.plan;
-        match origin {
-            RowSource::Records(index) => Needs {
-                columns: keys.iter().flat_map(|key| key.inputs(table)).collect(),
-                contexts: keys.iter().any(|key| key.reads_contexts()),
-                ..Needs::new(trace, Stream::Table(index), Order::BySource)
-            },
-            _ => Needs {
-                time: table.role(Role::TIME).is_some_and(|time| keys.contains(&Key::Stored(time))),
-                shares_blocks: true,
-                ..Needs::new(trace, Stream::Flow, Order::BySource)
-            },
-        }
+        self.needs.clone()
     }
 
     fn worker(&self) -> Self::Worker {
@@ -216,6 +163,7 @@ struct ExportWorker<'a, S: RowSink> {
     placer: BlockPlacer<'a>,
     origin: RowSource,
     flow: FlowRows<'a>,
+    condition: Option<Arc<Condition<'a>>>,
     projection: Projection<'a>,
     encoder: S::Encoder,
 }
@@ -224,12 +172,18 @@ impl<'a, S: RowSink> ExportWorker<'a, S> {
     fn new(plan: &ExportPlan<'a>, sink: &S) -> Self {
         let ExportPlan { input, origin, table, ref keys, .. } = *plan;
         let (flow, projection) = (plan.flow.for_thread(), Projection::new(input, table, keys));
-        Self { placer: BlockPlacer::new(input), origin, flow, projection, encoder: sink.encoder() }
+        let (placer, condition) = (BlockPlacer::new(input), plan.condition.clone());
+        Self { placer, origin, flow, condition, projection, encoder: sink.encoder() }
     }
 
     /// Encodes a plugin's `records`, or else the rows made from flow.
     fn encode(&mut self, records: Option<&Rows>) -> Encoded<S> {
-        let rows = records.unwrap_or(&self.flow.rows);
+        let (rows, input) = (records.unwrap_or(&self.flow.rows), self.placer.input);
+        let passing = self.condition.as_ref().map(|condition| {
+            let keep = condition.evaluate(rows, input.capture, &input.machine);
+            rows.pick(&keep, &Vec::from_iter(0..rows.columns.len()))
+        });
+        let rows = passing.as_ref().unwrap_or(rows);
         (rows.len, S::encode(&mut self.encoder, &self.projection.apply(rows)))
     }
 }

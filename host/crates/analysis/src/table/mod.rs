@@ -3,7 +3,11 @@
 mod depths;
 mod export;
 mod flow_tables;
+mod part;
+mod plan;
 mod projection;
 
-pub use export::{RowSink, TableOptions, table};
+pub use export::{RowSink, table};
+pub use part::Part;
+pub use plan::{TableOptions, fields};
 pub use projection::{Field, RowBatch};

@@ -11,6 +11,9 @@ use hwtrace_plugin_api::ColumnType;
 pub struct Field {
     pub name: String,
     pub kind: ColumnType,
+    /// What it counts, in the plural.
+    pub unit: Option<&'static str>,
+    pub help: String,
 }
 
 /// Consecutive rows of the output, stored by column.

@@ -62,6 +62,23 @@ impl Key {
         }
     }
 
+    pub fn help(self, table: &Table) -> &str {
+        match self {
+            Self::Stored(column) => &table.columns[column].help,
+            Self::Derived(column) => column.help,
+        }
+    }
+
+    /// What it counts, in the plural. A time or a latency that is rounded down keeps its unit.
+    pub fn unit(self, table: &Table) -> Option<&'static str> {
+        let column = &table.columns[self.input(table)?];
+        match column.role {
+            Role::TIME => Some("nanoseconds"),
+            Role::LATENCY => column.unit,
+            _ => column.unit.filter(|_| matches!(self, Self::Stored(_))),
+        }
+    }
+
     /// The stored column that its values come from.
     pub(super) fn input(self, table: &Table) -> Option<usize> {
         match self {

@@ -47,6 +47,7 @@ impl<'a> DecoderThread<'_, 'a> {
 
     /// Decodes a unit, and gives each batch to `take`, which may swap it for another.
     pub fn decode(&mut self, unit: &Unit, take: &mut dyn FnMut(&mut Batch)) -> Result<()> {
+        self.pass.input.monitor.may_go_on()?;
         // `take` can run a library user's code, which must not be called again once it has panicked.
         let (mut taken, input) = (Ok(()), self.pass.input);
         let mut deliver = |batch: &mut Batch| {

@@ -53,6 +53,12 @@ impl<'a> Condition<'a> {
         inputs.chain(self.filter.columns()).collect()
     }
 
+    /// The columns that it names.
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        let stored = self.filter.columns().into_iter().map(Key::Stored);
+        self.tests.iter().map(|&(key, _)| key).chain(stored)
+    }
+
     pub fn reads_contexts(&self) -> bool {
         self.tests.iter().any(|(key, _)| key.reads_contexts())
     }

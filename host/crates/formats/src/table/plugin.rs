@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use hwtrace_analysis::Summary;
 use hwtrace_analysis::table::{Field, RowBatch, RowSink};
+use hwtrace_analysis::{Section, Summary};
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::plugin::{PluginFormat, PluginObject, PluginTask, in_host};
 use hwtrace_engine::{Input, Monitor, Value};
@@ -116,50 +116,19 @@ impl<'a> PluginRows<'a> {
     ) -> Result<()> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for name in summary.main_columns() {
-            let sections = summary.sections.iter().filter(|section| section.primary);
-            let values = sections.flat_map(|section| {
-                let place = section.names().position(|own| own == name);
-                section.rows.iter().map(move |row| place.map_or(&Value::Absent, |it| &row[it]))
-            });
-            let kind = values.clone().filter_map(type_of).reduce(common_type);
-            let (kind, mut column) = (kind.unwrap_or(ColumnType::TEXT), PackedColumn::default());
+            let values = Section::column(summary.sections.iter().filter(|it| it.primary), name);
+            let kind = Value::common_type(values.clone()).unwrap_or(ColumnType::TEXT);
+            let mut column = PackedColumn::default();
             values.for_each(|value| match kind {
                 ColumnType::TEXT => column.push_text(&value.to_string()),
-                ColumnType::REAL => column.push(value.quantity().map(f64::to_bits)),
-                _ => column.push(match *value {
-                    Value::Bool(truth) => Some(truth.into()),
-                    Value::Signed(number) | Value::Delta(number) => Some(number.cast_unsigned()),
-                    _ => value.as_u64(),
-                }),
+                _ => column.push(value.as_cell(kind)),
             });
-            fields.push(Field { name: name.to_owned(), kind });
+            fields.push(Field { name: name.to_owned(), kind, unit: None, help: String::new() });
             columns.push(column);
         }
         let mut rows = Self::new(input, format, &fields, destination)?;
         rows.write(&columns)?;
         rows.finish()
-    }
-}
-
-fn type_of(value: &Value) -> Option<ColumnType> {
-    Some(match value {
-        Value::Absent => return None,
-        Value::Bool(_) => ColumnType::BOOL,
-        Value::Signed(_) | Value::Delta(_) => ColumnType::SIGNED,
-        Value::Unsigned(_) => ColumnType::UNSIGNED,
-        Value::Hex(_) => ColumnType::HEX,
-        Value::Hundredths(_) | Value::PercentHundredths(_) => ColumnType::REAL,
-        Value::Text(_) => ColumnType::TEXT,
-    })
-}
-
-/// The type that can hold the values of two.
-fn common_type(one: ColumnType, other: ColumnType) -> ColumnType {
-    let quantities = [ColumnType::UNSIGNED, ColumnType::SIGNED, ColumnType::REAL];
-    match one == other {
-        true => one,
-        false if quantities.contains(&one) && quantities.contains(&other) => ColumnType::REAL,
-        false => ColumnType::TEXT,
     }
 }
 

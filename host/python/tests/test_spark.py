@@ -1,0 +1,221 @@
+"""A real Spark on loopback, with two executor processes."""
+
+import functools
+import http.server
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyspark
+import pytest
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from support import DEMO, capture, cut_short, truth
+
+import hwtrace
+from hwtrace.spark import Problems
+
+pytestmark = pytest.mark.usefixtures("here")
+CORRUPT = "spark.sql.files.ignoreCorruptFiles"
+
+
+@pytest.fixture(scope="module")
+def debuginfod(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """The folder that a mock debuginfod serves. It is empty until a test fills it."""
+    folder = tmp_path_factory.mktemp("debuginfod")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        (folder / "url").write_text(f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever).start()
+        yield folder
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def spark(debuginfod: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[SparkSession]:
+    # The cluster writes its logs under its home, which should not be the installed package.
+    home = tmp_path_factory.mktemp("spark")
+    for name in ["bin", "jars", "python"]:
+        (home / name).symlink_to(Path(pyspark.__file__).with_name(name))
+    (home / "RELEASE").touch()
+    quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraJavaOptions": quick_start,
+        "spark.executor.extraJavaOptions": quick_start,
+        "spark.executorEnv.DEBUGINFOD_URLS": (debuginfod / "url").read_text(),
+        "spark.executorEnv.DEBUGINFOD_CACHE_PATH": str(debuginfod / "cache"),
+        "spark.scheduler.minRegisteredResourcesRatio": "1",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(home),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_HOME", str(home))
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        session = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings)
+        with session.getOrCreate() as started:
+            yield started
+
+
+@pytest.fixture(autouse=True)
+def problems(spark: SparkSession) -> Problems:
+    spark.conf.unset(CORRUPT)
+    return hwtrace.spark.register(spark)
+
+
+def load(spark: SparkSession, *names: str, **options: Any) -> DataFrame:
+    """Spark plans in the folder that it started in, so the paths are absolute."""
+    reader = spark.read.format("hwtrace").options(**{"symfs": Path("symfs").absolute(), **options})
+    return reader.load([str(Path(name).absolute()) for name in names])
+
+
+def kinds(problems: Problems) -> list[tuple[str, str]]:
+    return sorted((Path(it.capture).stem, it.kind) for it in problems if it.kind != "note")
+
+
+def test_a_table_has_the_rows_of_each_capture(spark: SparkSession) -> None:
+    frame = load(spark, "spe*.data", table="records", maxPartitionBytes="300k")
+    sizes = [Path(name).stat().st_size for name in ["spe.data", "spe2.data"]]
+    assert frame.rdd.getNumPartitions() == sum(-(-size // (300 << 10)) for size in sizes) > 3
+    assert frame.schema["total_lat"].metadata["unit"] == "cycles"
+    rows = frame.toArrow()
+    expected = pa.concat_tables(pa.table(capture(it).table()) for it in ["spe", "spe2"])
+    assert rows.drop_columns("capture").to_pydict() == expected.to_pydict()
+    counts = Counter(Path(it).stem for it in rows["capture"].to_pylist())
+    assert counts == {it: truth(it)["records"] for it in ["spe", "spe2"]}
+
+
+def test_filters_are_pushed_down_only_on_request(spark: SparkSession) -> None:
+    query = "kind = 'call' and to_symbol = 'crc_byte' and capture like '%ete.data'"
+    options = {"table": "branches", "columns": "kind,to_symbol"}
+    pushed = load(spark, "et*.data", pushFilters=True, **options).where(query)
+    assert len(pushed.collect()) == 3 * 2400
+    scan = pushed._jdf.queryExecution().executedPlan().collectLeaves().head()
+    assert scan.metrics().apply("numOutputRows").value() == 3 * 2400
+    assert pushed.rdd.getNumPartitions() == 1
+
+    # With filters pushed, Spark would give both sides of this union the same ones.
+    frame = load(spark, "spe2.data", columns="op")
+    both = frame.where("op = 'load'").union(frame.where("op = 'store'"))
+    ops = Counter(pa.table(capture("spe2").table(columns="op"))["op"].to_pylist())
+    assert both.count() == ops["load"] + ops["store"]
+
+
+def test_a_schema_picks_the_columns(spark: SparkSession) -> None:
+    reader = spark.read.format("hwtrace").schema("srcline string, instructions long")
+    frame = reader.option("symfs", str(DEMO)).option("cpu", 0).load(str(DEMO / "demo.data"))
+    report = hwtrace.open(demo=True).report(sort="srcline").rows
+    found = dict(frame.groupBy("srcline").sum("instructions").collect())
+    assert found == {row["srcline"]: row["instructions"] for row in report}
+
+
+def test_a_summary_has_the_rows_of_each_capture(spark: SparkSession) -> None:
+    frame = load(spark, "spe*.data", summary="report", sort="symbol,op", maxPartitionBytes="1k")
+    expected = [
+        {"capture": str(Path(f"{name}.data").absolute()), **row}
+        for name in ["spe", "spe2"]
+        for row in capture(name).report(sort="symbol,op").rows
+    ]
+    assert [row.asDict() for row in frame.collect()] == expected
+
+
+def test_a_capture_that_filters_empty_is_not_bad(spark: SparkSession, problems: Problems) -> None:
+    [row] = load(spark, "spe*.data", summary="report", section="Totals", cpu=1).collect()
+    assert row.records == capture("spe").report(cpu=1).totals["records"]
+    assert kinds(problems) == [("spe2", "empty")]
+
+
+def test_a_bad_capture_fails_the_job_or_is_reported(
+    spark: SparkSession, problems: Problems, caplog: pytest.LogCaptureFixture
+) -> None:
+    fleet = Path("fleet")
+    fleet.mkdir()
+    (fleet / "_SUCCESS").touch()
+    (fleet / "a-junk.data").write_text("not a capture")
+    cut_short("spe", fleet / "cut.data")
+    shutil.copy("spe2.data", fleet / "good.data")
+    with pytest.raises(PySparkException, match=r"a-junk\.data is not a perf\.data"):
+        load(spark, "fleet/a-junk.data", "fleet/good.data", columns="pc").count()
+    spark.conf.set(CORRUPT, "true")
+    with pytest.raises(PySparkException, match=r"cut\.data is damaged"):
+        load(spark, "fleet/cut.data", columns="pc", ignoreCorruptFiles=False).count()
+
+    counts = load(spark, "fleet", columns="pc").groupBy("capture").count().collect()
+    found = {Path(path).stem: count for path, count in counts}
+    assert found.keys() == {"cut", "good"}
+    assert found["good"] == truth("spe2")["records"]
+    assert 0 < found["cut"] < truth("spe")["records"]
+    assert kinds(problems) == [("a-junk", "skipped"), ("cut", "damaged")]
+    assert "a-junk.data: skipped: " in caplog.text
+
+
+def test_a_wrong_option_is_no_bad_capture(spark: SparkSession) -> None:
+    spark.conf.set(CORRUPT, "true")
+    with pytest.raises(PySparkException, match="did you mean `columns`"):
+        load(spark, "spe.data", colums="pc")
+    with pytest.raises(PySparkException, match="cannot read --symfs"):
+        load(spark, "ete.data", summary="counts", symfs="/absent").count()
+
+
+def test_counts_reduce_to_the_file_of_one_machine(spark: SparkSession) -> None:
+    paths = ["ete.data", "etm4.data"]
+    counts = load(spark, *paths, summary="counts")
+    assert hwtrace.spark.write_counts(counts, "fleet.counts", partitions=2).decoded == 100
+    hwtrace.merge(paths, "one.counts", symfs="symfs")
+    assert Path("fleet.counts").read_bytes() == Path("one.counts").read_bytes()
+
+    # These have two periods, and the last has no branches, so it is left out.
+    paths = ["spe.data", "spe2.data", "ptt.data"]
+    counts = load(spark, *paths, summary="counts", ignoreCorruptFiles=True)
+    with pytest.warns(hwtrace.LossWarning):
+        hwtrace.spark.write_counts(counts, "fleet.counts", partitions=3)
+    with pytest.warns(hwtrace.LossWarning):
+        hwtrace.merge(paths, "one.counts", symfs="symfs")
+    assert Path("fleet.counts").read_bytes() == Path("one.counts").read_bytes()
+
+
+def test_binaries_come_from_archives_and_debuginfod(spark: SparkSession, debuginfod: Path) -> None:
+    capture("ete").archive("ete.tar")
+    [row] = capture("etm4").report(sort="build_id").rows
+    served = debuginfod / "buildid" / row["build_id"]
+    served.mkdir(parents=True)
+    shutil.copy(DEMO / "demo", served / "executable")
+    shutil.rmtree("symfs")
+    for name, path in [("ete", "ete.tar"), ("etm4", "etm4.data")]:
+        assert not (debuginfod / "cache" / row["build_id"] / "executable").exists()
+        reader = spark.read.format("hwtrace").schema("instructions long")
+        frame = reader.options(summary="report", section="Totals").load(str(Path(path).absolute()))
+        assert frame.collect()[0].instructions == truth(name)["instructions"]
+
+
+def test_the_rows_are_exact_when_an_executor_is_killed(spark: SparkSession, here: Path) -> None:
+    def die_once(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Kills its own executor in the middle of the third partition."""
+        for batch in batches:
+            yield batch
+            if pyspark.TaskContext.get().partitionId() == 2 and not list(here.glob("*.pid")):
+                # A worker's parent is Python's daemon, which the executor started.
+                stat = Path(f"/proc/{os.getppid()}/stat").read_text()
+                executor = int(stat.rsplit(")", 1)[1].split()[1])
+                if "ExecutorBackend" in Path(f"/proc/{executor}/cmdline").read_text():
+                    (here / f"{executor}.pid").touch()
+                    os.kill(executor, signal.SIGKILL)
+
+    assert spark.sparkContext._jsc.sc().getExecutorIds().size() == 2
+    frame = load(spark, "ete.data", table="branches", columns="from,to", maxPartitionBytes="32k")
+    edges = frame.mapInArrow(die_once, frame.schema).groupBy("from", "to").count().collect()
+    whole = pa.table(capture("ete").table("branches", columns="from,to"))
+    expected = Counter(zip(*whole.to_pydict().values(), strict=True))
+    assert {(source, target): count for source, target, count in edges} == expected
+    [killed] = here.glob("*.pid")
+    assert not Path("/proc", killed.stem).exists()
