@@ -1,4 +1,5 @@
-//! Ending the process from where no error can be returned, without leaving a partial output.
+//! Ending the process from where no error can be returned, without leaving a partial output or
+//! a terminal that the shell cannot use.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
@@ -10,6 +11,8 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use hwtrace_api::{PluginTask, remove_own_partial_files};
+
+use crate::screen;
 
 const SHRANK: &str =
     "an input shrank or failed while it was being read; run again once it is complete";
@@ -49,6 +52,50 @@ pub fn catch_interrupts() -> &'static AtomicBool {
     &IS_INTERRUPTED
 }
 
+/// What job control has done since each flag was last cleared.
+pub struct JobControl {
+    pub is_asked_to_stop: AtomicBool,
+    pub was_continued: AtomicBool,
+}
+
+/// For a process that takes the terminal. From now on `SIGTSTP` only sets a flag, so that it can give
+/// the terminal back before it calls [`stop`], and `SIGQUIT` gives that back too.
+pub fn catch_job_control() -> &'static JobControl {
+    static FLAGS: JobControl = JobControl {
+        is_asked_to_stop: AtomicBool::new(false),
+        was_continued: AtomicBool::new(false),
+    };
+    extern "C" fn note(signal: c_int) {
+        let is_stop = signal == libc::SIGTSTP;
+        if is_stop { &FLAGS.is_asked_to_stop } else { &FLAGS.was_continued }
+            .store(true, Ordering::Relaxed);
+    }
+    handle(&[libc::SIGTSTP, libc::SIGCONT], note);
+    handle(&[libc::SIGQUIT], on_signal);
+    &FLAGS
+}
+
+pub enum Stop {
+    Process,
+    /// All the processes of the shell's pipeline, as Ctrl-Z does.
+    Job,
+}
+
+/// Stops as `SIGTSTP` does by default, and returns once the process is continued. Unlike `SIGSTOP`,
+/// that does nothing where there is no shell to continue it.
+pub fn stop(who: Stop) {
+    // SAFETY: these calls take only numbers, and the handler that is put back is the one that was there.
+    unsafe {
+        let handler = libc::signal(libc::SIGTSTP, libc::SIG_DFL);
+        match who {
+            _ if handler == libc::SIG_IGN => 0,
+            Stop::Process => libc::raise(libc::SIGTSTP),
+            Stop::Job => libc::kill(0, libc::SIGTSTP),
+        };
+        libc::signal(libc::SIGTSTP, handler);
+    }
+}
+
 fn handle(signals: &[c_int], handler: extern "C" fn(c_int)) {
     for &signal in signals {
         // SAFETY: the handler has the right type, and makes only calls that a handler may.
@@ -78,6 +125,7 @@ extern "C" fn on_signal(signal: c_int) {
     {
         abort(&[task.name(), ": it crashed with ", crash]);
     }
+    screen::release();
     remove_own_partial_files();
     // SAFETY: these calls are async-signal-safe. The shell must see that the signal ended us.
     unsafe {
@@ -97,6 +145,7 @@ pub fn abort(message: &[&str]) -> ! {
     while IS_ABORTING.swap(true, Ordering::Relaxed) {
         std::hint::spin_loop();
     }
+    screen::release();
     remove_own_partial_files();
     let file = LAST_WORDS.load(Ordering::Relaxed);
     let start = (file == libc::STDERR_FILENO).then_some(&"hwtrace: ");

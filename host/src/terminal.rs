@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Sender;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hwtrace_api::text::printable;
@@ -16,10 +18,25 @@ use crate::signals::abort;
 /// A quicker decode shows no bar.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// Writes one line to stderr.
+static DIVERSION: Mutex<Option<Sender<String>>> = Mutex::new(None);
+
+/// Writes one line to stderr, unless messages are diverted.
 pub fn tell(line: &str) {
-    // With stderr gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "hwtrace: {}", printable(line));
+    // With stderr or the receiver gone there is nobody left to tell.
+    match &*DIVERSION.lock().unwrap_or_else(PoisonError::into_inner) {
+        Some(sender) => _ = sender.send(line.to_owned()),
+        None => _ = writeln!(io::stderr(), "hwtrace: {}", printable(line)),
+    }
+}
+
+/// Sends all that is told to `sender`, or with `None` to stderr again.
+pub fn divert_messages(sender: Option<Sender<String>>) {
+    *DIVERSION.lock().unwrap_or_else(PoisonError::into_inner) = sender;
+}
+
+/// Whether stdout is a terminal on which a program can fill the screen.
+pub fn can_draw() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
 /// Shows progress and warnings on stderr.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgMatches, Command, arg, value_parser};
+use clap::{Arg, ArgMatches, Command, arg, value_parser};
 use hwtrace_api::{Error, Outcome, Registry, Result};
 
 use super::help::described;
@@ -10,7 +10,9 @@ use crate::config::{FoundCapture, OutputConfig};
 use crate::flags::{Layer, job, repeated};
 use crate::globals::Globals;
 use crate::job::{Job, create_folders};
-use crate::outputs::{NamedOutput, OutputCommand};
+use crate::outputs::{NamedOutput, OutputCommand, OutputSettings};
+use crate::pager::paged;
+use crate::tui;
 
 /// What stands for the input's name in a config's paths, when there are many.
 const MERGED: &str = "./merged";
@@ -18,6 +20,7 @@ const MERGED: &str = "./merged";
 pub fn definition(own: &OutputCommand) -> Command {
     let command = Command::new(own.name).args(own.flags().into_iter().map(|flag| flag.arg));
     let command = described(command, own.about, own.examples);
+    let command = if is_report(own) { command.args(terminal_flags()) } else { command };
     let job_flags = job::flags().into_iter().map(|flag| flag.arg);
     if !own.merges() {
         return command.args(job_flags);
@@ -28,21 +31,65 @@ pub fn definition(own: &OutputCommand) -> Command {
     command.arg(more).args(job_flags).mut_arg("input", repeated)
 }
 
+fn is_report(command: &OutputCommand) -> bool {
+    command.name == "report"
+}
+
+/// How `report` uses a terminal. They say nothing of an output, so a config has no keys for them.
+fn terminal_flags() -> [Arg; 3] {
+    [
+        arg!(--tui "Browse the report, with callers, annotated code and zooms; ? lists its keys")
+            .conflicts_with_all(["format", "output", "limit", "stdio", "dump-raw-trace"]),
+        repeated(arg!(--"source-dir" <DIR> "With --tui, look for source files under this folder"))
+            .requires("tui")
+            .value_parser(value_parser!(PathBuf)),
+        arg!(--"no-pager" "Print text straight to a terminal, and not through $PAGER"),
+    ]
+}
+
 pub fn run(command: &OutputCommand, globals: &Globals, matches: &ArgMatches) -> Result<Outcome> {
     let host = globals.host()?;
     let mut job = Job { settings: globals.job_settings(matches, &host)?, outputs: Vec::new() };
     if !command.merges() {
         refuse_several(&job.settings.inputs)?;
     }
+    if is_report(command) && matches.get_flag("tui") {
+        let (settings, watchdog) = (browsed(command, globals, matches)?, globals.watchdog(&host));
+        return tui::run(host, watchdog, job, settings);
+    }
     let input = if job.settings.inputs.len() > 1 { MERGED.into() } else { job.input() };
     job.outputs = outputs(command, globals, matches, &FoundCapture::at(input), host.registry())?;
-    let mut outcome = globals.watchdog(&host).only_job(&job.input(), || job.run(&host))?;
+    let work = || globals.watchdog(&host).only_job(&job.input(), || job.run(&host));
+    let is_read = |it: &NamedOutput| it.format == "text" && it.output.path.is_none();
+    let is_paged =
+        is_report(command) && !matches.get_flag("no-pager") && job.outputs.iter().any(is_read);
+    let mut outcome = if is_paged { paged(work) } else { work() }?;
     let config = &globals.config;
     let is_other = |output: &OutputConfig| output.command.name != command.name;
     if !config.jobs.is_empty() || config.main.outputs.iter().any(is_other) {
         outcome.notes.push("the config has other outputs, which `hwtrace batch` writes".to_owned());
     }
     Ok(outcome)
+}
+
+/// The flags of the report to browse, over those of the config's first report.
+fn browsed(
+    report: &OutputCommand,
+    globals: &Globals,
+    matches: &ArgMatches,
+) -> Result<OutputSettings> {
+    let flags = report.flags();
+    let mut layer = Layer::typed(&flags, matches)?;
+    if let Some(first) = globals.config.main.outputs.iter().find(|it| is_report(it.command)) {
+        layer = layer.over(&first.settings);
+    }
+    layer.check_conflicts(&flags)?;
+    let mut settings = layer.resolve();
+    settings
+        .annotate
+        .source_dirs
+        .extend(matches.get_many("source-dir").into_iter().flatten().cloned());
+    Ok(settings)
 }
 
 /// For a command that takes `-i` once, so that several inputs can only be a config's.

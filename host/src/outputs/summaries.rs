@@ -20,6 +20,7 @@ pub static REPORT: OutputCommand = OutputCommand {
     about: "Show where the instructions, latency or traffic went, counted exactly",
     examples: "hwtrace report -i perf.data --symfs ./sysroot\n\
                hwtrace report --sort dso,srcline --format json -o hot.json\n\
+               hwtrace report --demo --tui\n\
                hwtrace report --demo -o report.html",
     own_flags: report_flags,
     formats: &[
@@ -236,7 +237,7 @@ fn annotate_flags() -> Vec<Flag<OutputSettings>> {
 }
 
 fn stdio() -> Arg {
-    arg!(--stdio "Accepted as in perf; the report is always plain")
+    arg!(--stdio "Accepted as in perf; the report is plain text by default")
 }
 
 /// The `report` of `perf mem report`, which is all that these commands do.

@@ -10,6 +10,7 @@ mod commands;
 mod coresight;
 mod finding;
 mod manual;
+mod packages;
 mod plugins;
 mod ptt;
 mod spe;
@@ -18,3 +19,4 @@ mod synthesiser;
 fn main() -> std::process::ExitCode {
     hwtrace_tests::run_tests(coresight::scripts::trials().chain(manual::trials()))
 }
+mod terminal;

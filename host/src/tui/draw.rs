@@ -1,0 +1,126 @@
+//! Lays the browser out: a title, the view's totals and notes, its panes, and a line for hints.
+
+use hwtrace_api::{Value, measure_text};
+use ratatui::Frame;
+
+use super::browser::Browser;
+use super::canvas::{BOLD, Canvas, DIM, Line, PLAIN, SELECTED, width};
+use super::keys::{LISTING_HINT, Prompt, TABLE_HINT};
+use super::view::{Pane, View};
+
+/// A view gets a line for its notes for each so many lines of the screen. `l` shows them all.
+const LINES_PER_NOTE: usize = 10;
+/// A pane that gets fewer lines would show no row.
+const LEAST_PANE_HEIGHT: usize = 3;
+const BAR_WIDTH: usize = 20;
+
+pub fn draw(browser: &mut Browser, frame: &mut Frame<'_>) {
+    let area = frame.area();
+    let mut canvas = Canvas { buffer: frame.buffer_mut(), area };
+    let mut body = canvas.part(canvas.height().saturating_sub(1));
+    let whole_body = body.area;
+    draw_title(browser, &mut body.line(SELECTED));
+    if let Some(view) = browser.history.last_mut() {
+        draw_view(view, &mut body);
+    }
+    if let Some(popup) = &mut browser.popup {
+        popup.draw(Canvas { area: whole_body, ..body });
+    }
+    let room = canvas.width();
+    let mut status = canvas.line(PLAIN);
+    draw_status(browser, &mut status, room);
+    if browser.prompt.is_some() {
+        let end = status.position();
+        frame.set_cursor_position(end);
+    }
+}
+
+fn draw_title(browser: &Browser, line: &mut Line<'_>) {
+    let Some(view) = browser.history.last() else {
+        line.text(&browser.name, BOLD);
+        return;
+    };
+    match view.loss() {
+        Some(loss) => line.at_end(&format!(" {loss} (l) "), BOLD.red()),
+        None => line.at_end("100% decoded", PLAIN),
+    };
+    line.text(&format!("{}: {}", browser.name, view.request), BOLD);
+}
+
+fn draw_view(view: &mut View, canvas: &mut Canvas<'_>) {
+    let known = view.totals.iter().filter(|(_, value)| *value != Value::Absent);
+    let totals =
+        Vec::from_iter(known.map(|(name, value)| format!("{name} {}", measure_text(value))));
+    if !totals.is_empty() {
+        canvas.line(PLAIN).text(&totals.join("  "), PLAIN);
+    }
+    let shown = view.notes.len().min(canvas.height() / LINES_PER_NOTE);
+    for (place, note) in view.notes[..shown].iter().enumerate() {
+        let mut line = canvas.line(DIM);
+        if place + 1 == shown && shown < view.notes.len() {
+            line.at_end(&format!("{} more (l)", view.notes.len() - shown), PLAIN);
+        }
+        line.text(note, PLAIN);
+    }
+
+    let wanted = Vec::from_iter(view.panes.iter().map(Pane::height));
+    let heights = share_out(&wanted, view.focus, canvas.height());
+    for (place, (pane, height)) in view.panes.iter_mut().zip(heights).enumerate() {
+        let (has_focus, mut canvas) = (place == view.focus, canvas.part(height));
+        let number = match wanted.len() {
+            1 => String::new(),
+            count => format!("{} {}/{count} ", if has_focus { "▶" } else { " " }, place + 1),
+        };
+        let title = (&*number, if has_focus { BOLD.underlined() } else { PLAIN.underlined() });
+        match pane {
+            _ if height == 0 => {}
+            Pane::Table(table) => table.draw(&mut canvas, title, has_focus),
+            Pane::Listing(listing) => listing.draw(&mut canvas, title, has_focus),
+        }
+    }
+}
+
+/// How many lines each pane gets. The one with the focus gets what it wants, up to two thirds if
+/// others want the rest. Its neighbours follow, first those above that fit whole.
+fn share_out(wanted: &[usize], focus: usize, room: usize) -> Vec<usize> {
+    let mut heights = vec![0; wanted.len()];
+    heights[focus] = wanted[focus].min(room - room / 3);
+    let mut left = room - heights[focus];
+    let mut give = |place: usize, least: usize| {
+        let height = wanted[place].min(left);
+        let fits = height >= least.min(wanted[place]);
+        if fits {
+            (heights[place], left) = (height, left - height);
+        }
+        fits
+    };
+    let top = (0..focus).rev().find(|&above| !give(above, usize::MAX));
+    (focus + 1..wanted.len()).all(|below| give(below, LEAST_PANE_HEIGHT));
+    top.map(|above| give(above, LEAST_PANE_HEIGHT));
+    heights[focus] = wanted[focus].min(heights[focus] + left);
+    heights
+}
+
+fn draw_status(browser: &Browser, line: &mut Line<'_>, room: usize) {
+    if let Some((prompt, text)) = &browser.prompt {
+        let label = match prompt {
+            Prompt::Search => "/",
+            Prompt::PercentLimit => "--percent-limit ",
+            Prompt::Sort => "--sort ",
+            Prompt::Condition => "--where ",
+        };
+        // The end of a long text stays in sight, since that is where the user types.
+        let mut tails = text.char_indices().map(|(start, _)| &text[start..]);
+        let tail = tails.find(|tail| width(label) + width(tail) < room).unwrap_or_default();
+        line.text(label, BOLD).text(tail, PLAIN);
+    } else if let Some((request, percent)) = &browser.pending {
+        let bar = "█".repeat(*percent as usize * BAR_WIDTH / 100);
+        line.at_end("Esc cancels", DIM)
+            .text(&format!("Decoding {bar:░<BAR_WIDTH$} {percent:3}% "), BOLD);
+        line.text(&browser.message.clone().unwrap_or_else(|| request.to_string()), PLAIN);
+    } else if let Some(message) = &browser.message {
+        line.text(message, BOLD);
+    } else {
+        line.text(if browser.is_in_listing() { LISTING_HINT } else { TABLE_HINT }, DIM);
+    }
+}

@@ -1,0 +1,100 @@
+//! Browsing tables of records, and what every view says of losses and does with hostile names.
+
+use std::fs;
+
+use hwtrace_tests::damage::Specimen;
+use hwtrace_tests::key::*;
+use hwtrace_tests::{Case, Pty};
+
+use super::{browse, sampled};
+
+#[test]
+fn eighty_columns_keep_the_names_and_scroll_the_measures() {
+    let long = "a_function_with_a_name_that_is_far_too_long_for_a_narrow_terminal";
+    let case = sampled(&["short", long]);
+    let mut pty = browse(&case, "");
+    pty.selects("66.67% 2 14").selects("prog prog a_function_with_a_name").hides(long);
+    pty.shows("more columns").hides("mispredict_rate");
+    pty.press("V").shows("mispredict_rate").press("q").hides("mispredict_rate");
+    pty.press("6").shows("▼mispredict_rate").selects("a_function_with_a_name");
+    pty.resize(240, 50).selects(long);
+    pty.press("+").shows("Only an instruction trace has calls");
+}
+
+#[test]
+fn mem_c2c_and_threads_are_views_of_sampled_accesses() {
+    let case = Specimen::Spe.case();
+    let mut pty = browse(&case, "");
+    pty.press("v").shows("2 Memory accesses").hides("with all that they call");
+    pty.press("2").shows("▶ 1/").shows("By level").shows("records 8");
+    pty.press("\t").shows("▶ 2/").selects("hit").press("z").shows("[tlb == \"hit\"]");
+    pty.shows("records 4").press("w\x15\r").shows("records 8");
+    pty.press("v3").shows("Contended lines").selects("0x1000");
+    pty.press("T").shows("Threads").selects("1000 1000 prog");
+    pty.press("t").shows("[thread 1000] Contended cache lines");
+    pty.press("t").shows("perf.data: Contended cache lines");
+    pty.press("wop == lod\r").shows("did you mean");
+}
+
+#[test]
+fn a_row_of_any_plugins_table_can_be_zoomed_into() {
+    let case = Specimen::Ptt.case();
+    let report = case.run("report --sort type --format json").success().json();
+    let (kind, count) = (report["rows"][0]["type"].as_str().unwrap(), &report["rows"][0]["tlps"]);
+    let mut pty = browse(&case, "");
+    pty.shows("tlps 24").shows("Traffic by type").selects(kind);
+    pty.press("\r").shows("z Zoom into this row").hides("Annotate").press("\r");
+    pty.shows(&format!("[type == \"{kind}\"]")).shows(&format!("tlps {count} "));
+    pty.press(ESCAPE).shows("tlps 24").press("v").shows("3 Table of transactions");
+    pty.press("3").shows("perf.data: Table of transactions");
+}
+
+#[test]
+fn names_never_reach_the_terminal_as_control_codes() {
+    let hostile = ["\x1b]0;title\x07", "\u{9b}31m\u{202e}\r\n", "漢字\x1b[41m"];
+    let case = sampled(&hostile);
+    let mut pty = browse(&case, "--sort symbol");
+    pty.resize(200, 30).selects("漢字\\u{1b}[41m").shows("\\u{1b}]0;title\\u{7}");
+    for _ in hostile {
+        pty.press("\r")
+            .shows("This row")
+            .press("a")
+            .shows("Annotated code")
+            .shows("? keys Enter follow");
+        pty.press("qV")
+            .shows("The row")
+            .press("qz")
+            .shows("[function")
+            .press(LEFT)
+            .hides("[function");
+        pty.press(DOWN);
+    }
+    assert!(pty.press("q").end().success());
+    let output = String::from_utf8(pty.output.clone()).unwrap();
+    for code in ["\x1b]", "\x07", "\u{9b}", "\u{202e}", "\x1b[41m"] {
+        assert!(!output.contains(code), "{code:?}");
+    }
+}
+
+#[test]
+fn losses_are_in_the_title_and_explained() {
+    let case = Specimen::Ete.case();
+    let whole = fs::read(case.data()).unwrap();
+    case.write("perf.data", &whole[..whole.len() * 3 / 4]);
+    let said = case.run("report").exits(3).stderr;
+    let start = &said["hwtrace: ".len()..][..30];
+    let mut pty = browse(&case, "");
+    pty.shows("cut short or damaged (l)").hides("100% decoded").press("l").shows(start);
+    pty.press("qi").shows("The recording and its losses");
+    assert_eq!(pty.press(CTRL_C).end().code(), Some(3));
+    pty.is_restored().shows(start);
+}
+
+#[test]
+fn no_color_leaves_the_selection_visible() {
+    let case = Case::new();
+    let is_coloured = |pty: &Pty| pty.screen().cell(5, 2).unwrap().fgcolor() != Default::default();
+    assert!(is_coloured(&browse(&case, "--demo")));
+    let mut pty = Pty::start(case.hwtrace("report --demo --tui").env("NO_COLOR", "1"));
+    assert!(!is_coloured(pty.selects("crc_byte")));
+}
