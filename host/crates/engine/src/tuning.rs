@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{io, panic, thread};
+use std::{io, iter, panic, thread};
 
 use hwtrace_capture::{Error, Result};
 use rayon::slice::ParallelSliceMut;
@@ -49,20 +49,13 @@ impl Tuning {
         let parts = parts.into_iter();
         let (threads, parts) = (self.threads.min(parts.len()), Mutex::new(parts));
         let next = || lock(&parts).next();
-        let run = || {
+        let states = Mutex::new(Vec::new());
+        on_threads(threads, &|| {
             let mut state = state();
-            std::iter::from_fn(next).for_each(|part| work(&mut state, part));
-            state
-        };
-        thread::scope(|scope| {
-            // If a thread cannot start, the others do its share.
-            let start = |_| thread::Builder::new().spawn_scoped(scope, run).ok();
-            let others = Vec::from_iter((1..threads).map_while(start));
-            let others = others
-                .into_iter()
-                .map(|it| it.join().unwrap_or_else(|it| panic::resume_unwind(it)));
-            [run()].into_iter().chain(others).collect()
-        })
+            iter::from_fn(next).for_each(|part| work(&mut state, part));
+            lock(&states).push(state);
+        });
+        states.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What `work` makes of each of `parts`, in their order. See [`fold`](Self::fold).
@@ -71,11 +64,10 @@ impl Tuning {
         parts: impl IntoIterator<Item = P, IntoIter: ExactSizeIterator + Send>,
         work: impl Fn(P) -> T + Sync,
     ) -> Vec<T> {
-        let keep = |done: &mut Vec<_>, (place, part)| done.push((place, work(part)));
-        let done = self.fold(parts.into_iter().enumerate(), Vec::new, keep);
-        let mut done = Vec::from_iter(done.into_iter().flatten());
-        done.sort_by_key(|&(place, _)| place);
-        done.into_iter().map(|(_, result)| result).collect()
+        let parts = parts.into_iter();
+        let mut results = Vec::from_iter((0..parts.len()).map(|_| None));
+        self.fold(parts.zip(&mut results), || (), |(), (part, result)| *result = Some(work(part)));
+        results.into_iter().map(|result| result.expect("every part is done")).collect()
     }
 
     /// Frees `value`, which holds so many `items`, without making the caller wait. A program that
@@ -95,6 +87,20 @@ impl Tuning {
             _ => items.sort_by(compare),
         }
     }
+}
+
+/// Calls `run` on so many threads, of which the caller's is one. It takes a trait object so that the
+/// code that starts threads is compiled once, and not for each of its many callers.
+fn on_threads(threads: usize, run: &(dyn Fn() + Sync)) {
+    thread::scope(|scope| {
+        // If a thread cannot start, the others do its share.
+        let start = |_| thread::Builder::new().spawn_scoped(scope, run).ok();
+        let others = Vec::from_iter((1..threads).map_while(start));
+        run();
+        for other in others {
+            other.join().unwrap_or_else(|it| panic::resume_unwind(it));
+        }
+    });
 }
 
 /// Locks `mutex` even if a thread panicked with it. That panic ends the decode when the thread is

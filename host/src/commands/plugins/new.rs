@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use hwtrace_api::{Error, Outcome, Result, WrappedCapture};
 
-macro_rules! checkout {
+/// A file of `new-plugin`. Each is a link to the original, which `cargo package` follows.
+macro_rules! template {
     ($($part:literal),*) => {
-        include_str!(concat!("../../../../", $($part),*))
+        include_str!(concat!("../../../new-plugin/", $($part),*))
     };
 }
 
 macro_rules! api_sources {
     ($($name:literal)*) => {
-        [$((concat!("api/src/", $name, ".rs"), checkout!("plugin-api/src/", $name, ".rs"))),*]
+        [$((concat!("api/src/", $name, ".rs"), template!("api/src/", $name, ".rs"))),*]
     };
 }
 
@@ -50,10 +51,10 @@ pub fn run(NewFlags { folder }: NewFlags) -> Result<Outcome> {
 fn write_crate(folder: &Path, name: &str, pmu: &str) -> std::io::Result<()> {
     let rename =
         |text: &str| text.replace("acme_dma", pmu).replace("\"acme-dma\"", &format!("{name:?}"));
-    let manifest = rename(checkout!("plugins/examples/rust/Cargo.toml"))
+    let manifest = rename(template!("manifest.toml"))
         .replace("api = \"1\"", "api = { path = \"api\" }")
         .replace("license = \"MIT OR Apache-2.0\"\n", "");
-    let api_manifest = checkout!("plugin-api/Cargo.toml")
+    let api_manifest = template!("api/manifest.toml")
         .replace("edition.workspace = true", "edition = \"2024\"")
         .replace(
             "license.workspace = true",
@@ -61,13 +62,15 @@ fn write_crate(folder: &Path, name: &str, pmu: &str) -> std::io::Result<()> {
         )
         .replace("rust-version.workspace = true\n", "")
         .replace("[lints]\nworkspace = true\n\n", "");
-    let source = rename(checkout!("plugins/examples/rust/src/lib.rs"));
+    let source = rename(template!("src/lib.rs"));
     let own = [
         ("Cargo.toml", manifest.as_str()),
         ("src/lib.rs", &source),
         (".gitignore", "/target\n"),
         ("api/Cargo.toml", &api_manifest),
-        ("api/include/hwtrace_plugin.h", checkout!("plugin-api/include/hwtrace_plugin.h")),
+        ("api/include/hwtrace_plugin.h", template!("api/include/hwtrace_plugin.h")),
+        ("api/LICENSE-APACHE", include_str!("../../../LICENSE-APACHE")),
+        ("api/LICENSE-MIT", include_str!("../../../LICENSE-MIT")),
     ];
     std::fs::create_dir(folder)?;
     for (path, text) in own.iter().chain(API_SOURCES) {

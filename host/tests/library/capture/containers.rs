@@ -4,7 +4,7 @@ use std::process::Command;
 use std::thread;
 
 use hwtrace_capture::Change;
-use hwtrace_tests::perf::{Attr, Mapping, feature, record};
+use hwtrace_tests::perf::{Attr, Mapping, record};
 
 use super::*;
 

@@ -3,7 +3,7 @@
 //! Each block is read once, then linked to its two successors. Every entry is a fact about the
 //! code, so threads that race to write one write the same value, and readers need no lock.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use hwtrace_plugin_api::{BlockMap, Region, Step};
@@ -87,11 +87,11 @@ impl EdgeTable {
     }
 
     pub fn set(&self, step: Step, edge: Edge) {
-        self.next[step.0 as usize].store(edge.0, Ordering::Release);
+        store(&self.next, step.0, edge.0);
     }
 
     pub fn set_return(&self, call: Link, link: Link) {
-        self.returns[call.0 as usize / 2].store(link.0, Ordering::Release);
+        store(&self.returns, call.0 / 2, link.0);
     }
 }
 
@@ -119,6 +119,12 @@ impl Edges<'_> {
 #[inline(always)]
 fn load(table: &[AtomicU32], index: u32) -> u32 {
     table.get(index as usize).map_or(Link::NONE.0, |entry| entry.load(Ordering::Relaxed))
+}
+
+/// The link may have come from a relaxed load, so the fence acquires its node for the next reader.
+fn store(table: &[AtomicU32], index: u32, link: u32) {
+    fence(Ordering::Acquire);
+    table[index as usize].store(link, Ordering::Release);
 }
 
 fn grown(table: &[AtomicU32], len: usize) -> Arc<[AtomicU32]> {
