@@ -27,6 +27,8 @@ pub fn plugin_dir() -> &'static Path {
     &PRODUCT.plugin_dir
 }
 
+/// The checkout in which this crate was compiled. After copying a target folder from another, touch
+/// this file, or the tests will build and run that checkout.
 pub fn workspace_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is inside the workspace")
 }
