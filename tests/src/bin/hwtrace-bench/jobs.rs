@@ -12,6 +12,8 @@ use crate::inputs::{Input, Kind, Size, path_from_env, run};
 pub struct Job {
     pub line: &'static str,
     kinds: &'static [Kind],
+    /// If there are any, it runs only on the inputs whose names end with one of these.
+    endings: &'static [&'static str],
     peer: Peer,
     /// How many times faster than its peer it should be, on the inputs whose names hold the text.
     /// The first that fits counts.
@@ -42,11 +44,16 @@ const INJECT: Peer = Peer::Perf("inject --itrace=i100000il --strip -o /dev/null"
 const STACKS: Goals = &[("large/", 250), ("standard/", 40)];
 
 const fn versus(line: &'static str, kinds: &'static [Kind], peer: Peer, goals: Goals) -> Job {
-    Job { line, kinds, peer, goals }
+    Job { line, kinds, endings: &[], peer, goals }
 }
 
 const fn alone(line: &'static str, kinds: &'static [Kind]) -> Job {
-    Job { line, kinds, peer: Peer::None, goals: &[] }
+    versus(line, kinds, Peer::None, &[])
+}
+
+/// A job that needs the source lines of the traced programs.
+const fn with_dwarf(line: &'static str) -> Job {
+    Job { endings: &["ete-small", "ete-cpus", "large/python"], ..alone(line, FLOW) }
 }
 
 pub const JOBS: &[Job] = &[
@@ -60,19 +67,27 @@ pub const JOBS: &[Job] = &[
     versus("report", SPE, REPORT, &[("", 100)]),
     versus("report", PTT, DUMP, &[("", 80)]),
     alone("report", &[Kind::Snapshot]),
-    versus("report -j 1", &[Kind::Ete], Peer::OpenCsd, &[("standard/", 90)]),
+    // The OpenCSD counter knows one configuration: a thread with no timestamps.
+    Job {
+        endings: &["-thread"],
+        ..versus("report -j 1", &[Kind::Ete], Peer::OpenCsd, &[("standard/", 90)])
+    },
     alone("report --format json", ALL),
     alone("report --format csv", ALL),
     alone("report --format html", ALL),
     versus("report --children", FLOW, REPORT, STACKS),
     alone("report -g", FLOW),
-    alone("report --children --inline", FLOW),
+    with_dwarf("report --sort srcline"),
+    with_dwarf("report --children --inline"),
     alone("report --table calls", FLOW),
     alone("calls *alloc", FLOW),
     alone("backtrace", FLOW),
     alone("script --call-trace", FLOW),
     alone("script --last 10", FLOW),
     alone("info", ALL),
+    alone("annotate", &[Kind::Ete, Kind::Frames, Kind::Spe]),
+    alone("diff INPUT", ALL),
+    alone("diff INPUT --format html", ALL),
     versus("script --itrace=b", FLOW, Peer::Perf("script --itrace=b"), &[("standard/", 75)]),
     versus("script --itrace=i1i", SPE, Peer::Perf("script --itrace=i1i"), &[("standard/", 25)]),
     alone("script", &[Kind::Spe, Kind::Ptt]),
@@ -84,6 +99,10 @@ pub const JOBS: &[Job] = &[
     versus("profile --format llvm -o FOLDER", FLOW, INJECT, &[("standard/", 170)]),
     alone("profile --format autofdo -o FOLDER", FLOW),
     alone("profile --format bolt -o FOLDER", FLOW),
+    with_dwarf("profile --format clang -o FOLDER"),
+    with_dwarf("profile --format clang --context-sensitive -o FOLDER"),
+    with_dwarf("profile --format gcc -o FOLDER"),
+    with_dwarf("profile --format lcov"),
     alone("profile --format counts", FLOW),
     versus("profile --format flamegraph", FLOW, REPORT, STACKS),
     alone("profile --format folded", ANY_FLOW),
@@ -92,12 +111,29 @@ pub const JOBS: &[Job] = &[
     alone("timeline -o /dev/null", ALL),
     versus("mem", SPE, Peer::Perf("report --mem-mode --stdio"), &[("standard/", 40)]),
     versus("c2c", SPE, Peer::Perf("c2c report --stdio"), &[("standard/", 10)]),
+    alone("archive -o -", &[Kind::Ete, Kind::Frames, Kind::Spe, Kind::Ptt]),
+    alone("batch CONFIG --force", ALL),
     alone(LIBRARY, FLOW),
 ];
 
 /// What `FOLDER` stands for in a job's line.
 pub fn output_folder() -> PathBuf {
     binary().with_file_name("bench-output")
+}
+
+/// What `CONFIG` stands for in a job's line.
+fn config_path() -> PathBuf {
+    output_folder().join("batch.toml")
+}
+
+/// Makes `CONFIG` ask for a page and a health check of `input`, as a nightly batch would.
+pub fn write_config(input: &Input) -> Result<()> {
+    let config = format!(
+        "input = {:?}\noutput = [\
+         {{ command = 'report', path = 'batch.html' }}, {{ command = 'info', path = 'batch.json' }}]",
+        std::path::absolute(&input.path)?
+    );
+    Ok(fs::write(config_path(), config)?)
 }
 
 /// The command that runs the job `line` on `input`.
@@ -108,20 +144,26 @@ pub fn command(line: &str, input: &Input, threads: Option<usize>) -> Command {
         command.args([&input.path, &input.symfs]).args(threads);
         return command;
     }
-    let (mut command, folder) = (Command::new(binary()), output_folder());
-    command
-        .args(line.split(' ').map(|word| if word == "FOLDER" { &*folder } else { word.as_ref() }));
+    let mut command = Command::new(binary());
+    command.args(line.split(' ').map(|word| match word {
+        "CONFIG" => config_path(),
+        "FOLDER" => output_folder(),
+        "INPUT" => input.path.clone(),
+        word => word.into(),
+    }));
     command.args(threads.iter().flat_map(|threads| ["-j", threads]));
-    command.arg("-i").arg(&input.path).arg("--symfs").arg(&input.symfs);
+    if !line.contains("CONFIG") {
+        command.arg("-i").arg(&input.path);
+    }
+    command.arg("--symfs").arg(&input.symfs);
     command.arg("--buildid-dir").arg(input.path.with_file_name(".debug"));
     command
 }
 
 impl Job {
     pub fn suits(&self, input: &Input) -> bool {
-        // The OpenCSD counter knows one configuration: a thread with no timestamps.
-        self.kinds.contains(&input.kind)
-            && (!matches!(self.peer, Peer::OpenCsd) || input.name.ends_with("-thread"))
+        let is_named = self.endings.iter().any(|ending| input.name.ends_with(ending));
+        self.kinds.contains(&input.kind) && (is_named || self.endings.is_empty())
     }
 
     pub fn has_goal(&self) -> bool {

@@ -3,6 +3,7 @@
 mod big_program;
 mod inputs;
 mod jobs;
+mod keys;
 mod scale;
 mod timing;
 
@@ -95,6 +96,7 @@ fn main() -> Result<()> {
     let mut stopwatch = Stopwatch::new(cli.runs);
     println!("{HEADING}");
     for input in &inputs {
+        jobs::write_config(input)?;
         let wanted = |job: &&Job| cli.names_job(job.line) && (job.has_goal() || !cli.goals);
         for job in JOBS.iter().filter(wanted).filter(|job| job.suits(input)) {
             print(row(&cli, input, job, &mut stopwatch)?);
@@ -103,6 +105,10 @@ fn main() -> Result<()> {
     println!("\n{}", scale::HEADING);
     for job in scale::JOBS.iter().filter(|job| cli.names_job(job.line)) {
         job.row(&inputs, &mut stopwatch)?.into_iter().for_each(print);
+    }
+    if let Some(input) = inputs.iter().find(|it| it.name == keys::INPUT && cli.names_job(keys::LINE)) {
+        println!("\n{}", keys::HEADING);
+        keys::rows(input, cli.runs)?.into_iter().for_each(print);
     }
     Ok(())
 }
