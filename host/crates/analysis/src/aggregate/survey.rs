@@ -1,11 +1,12 @@
 //! How much each source holds, and over what time.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use hwtrace_capture::Result;
 use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Stream, UnitList, Worker};
-use hwtrace_plugin_api::{BlockMap, EventKind, NO_TIME, Unit};
+use hwtrace_plugin_api::{EventKind, NO_TIME, Step, Unit};
+
+use crate::flow::StepTable;
 
 /// To find the time span, units of this size are decoded from each end of each source.
 const END_BYTES: u64 = 256 << 10;
@@ -48,15 +49,15 @@ pub struct Survey<'a> {
     pub stream: Stream,
     only: Option<UnitList>,
     pub sources: Vec<SourceStats>,
-    /// How many of each block's instructions pass the code filters.
-    instructions: Arc<BlockMap<u32>>,
+    /// How many of each step's instructions pass the code filters, plus one, since 0 means unknown.
+    instructions: StepTable,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize) -> Self {
         let sources = vec![SourceStats::default(); input.traces[trace].schema.sources.len()];
         let stream = input.traces[trace].main_stream(0);
-        Self { input, trace, stream, only: None, sources, instructions: Arc::default() }
+        Self { input, trace, stream, only: None, sources, instructions: StepTable::default() }
     }
 
     /// The first and last time in the traces. It decodes only the ends of each source, unless
@@ -123,18 +124,20 @@ impl Worker for Survey<'_> {
 
     fn process(&mut self, batch: &Batch) {
         let (input, found) = (self.input, &mut self.sources[batch.source]);
+        self.instructions.grow(input);
+        let instructions = |&step: &Step| {
+            let admitted = || if input.admits(step) { input.blocks[step].instructions } else { 0 };
+            u64::from(
+                self.instructions.get_or_init(step, || admitted().wrapping_add(1)).wrapping_sub(1),
+            )
+        };
         found.items += (batch.len() - batch.flow.items.len()) as u64;
         batch.rows.times.iter().for_each(|&time| found.cover(time));
         for item in batch.flow.items.iter().filter(|item| item.selected) {
             found.cover(item.time);
             match &item.kind {
                 ItemKind::Steps(range) => {
-                    for &step in batch.flow.steps(range) {
-                        let admitted =
-                            || if input.admits(step) { input.blocks[step].instructions } else { 0 };
-                        found.items +=
-                            u64::from(*self.instructions.get_or_init(step.block(), admitted));
-                    }
+                    found.items += batch.flow.steps(range).iter().map(instructions).sum::<u64>();
                 }
                 ItemKind::Event(event) => match event.kind {
                     EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
