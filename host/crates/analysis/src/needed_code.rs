@@ -88,8 +88,9 @@ fn mark_samples(input: &Input<'_>, marks: &mut MappingSet<'_>) {
 struct MappingSet<'a> {
     machine: &'a Machine,
     by_id: Vec<bool>,
-    /// Caches the binaries that may have variables in a page, which are slow to find.
-    around: SharedCache<(ContextId, u64), Vec<&'a Mapping>>,
+    /// The pages in which no address can add a mapping that some clone of this set lacks. Each is
+    /// known by its context, its first address, and whether that holds for its variables too.
+    settled: SharedCache<(ContextId, u64, bool), ()>,
 }
 
 impl<'a> MappingSet<'a> {
@@ -97,7 +98,7 @@ impl<'a> MappingSet<'a> {
         Self {
             machine,
             by_id: vec![false; machine.mappings().len()],
-            around: SharedCache::default(),
+            settled: SharedCache::default(),
         }
     }
 
@@ -113,19 +114,32 @@ impl<'a> MappingSet<'a> {
     }
 
     fn add_code(&mut self, context: ContextId, address: u64) {
-        self.add(self.machine.mapping_at(context, address));
+        self.add_at(context, address, false);
     }
 
     fn add_data(&mut self, context: ContextId, address: u64) {
-        // Constants and a loader's tables are read from the mapping that holds the code.
-        self.add_code(context, address);
-        let page = (context, address & !(PAGE - 1));
-        if self.around.get(&page).is_none() {
-            self.around.insert(page, self.machine.binaries_around(context, page.1).collect(), 0);
+        self.add_at(context, address, true);
+    }
+
+    fn add_at(&mut self, context: ContextId, address: u64, is_data: bool) {
+        let page = address & !(PAGE - 1)..=address | (PAGE - 1);
+        let key = (context, *page.start(), is_data);
+        if self.settled.get(&key).is_some() {
+            return;
         }
-        for mapping in self.around.get(&page).into_iter().flatten() {
-            let is_marked = &mut self.by_id[mapping.id as usize];
-            *is_marked = *is_marked || mapping.symbol(address).is_some();
+        // Data counts here too: constants and a loader's tables are in the mapping of the code.
+        let (mapping, extent) = self.machine.extent_at(context, address);
+        self.add(mapping);
+        let mut is_settled = extent.contains(page.start()) && extent.contains(page.end());
+        if is_data {
+            for binary in self.machine.binaries_around(context, *page.start()) {
+                let is_marked = &mut self.by_id[binary.id as usize];
+                *is_marked = *is_marked || binary.symbol(address).is_some();
+                is_settled &= *is_marked || !binary.may_name(&page);
+            }
+        }
+        if is_settled {
+            self.settled.insert(key, (), 0);
         }
     }
 

@@ -64,7 +64,17 @@ impl Machine {
 
     /// The mapping of a code or data address.
     pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
-        Some(self.mapping(self.find(self.contexts.memory(context), address).0.mapping?))
+        self.extent_at(context, address).0
+    }
+
+    /// The same, with some addresses around `address` that are known to have the same answer.
+    pub fn extent_at(
+        &self,
+        context: ContextId,
+        address: u64,
+    ) -> (Option<&Mapping>, RangeInclusive<u64>) {
+        let (found, _) = self.find(self.contexts.memory(context), address);
+        (found.mapping.map(|id| self.mapping(id)), found.addresses)
     }
 
     /// The mapping that the context's own version of its address space has at `address`. Unlike

@@ -151,7 +151,7 @@ impl Mapping {
 
     /// Whether a symbol could cover any of `addresses`. It is false if they are outside the file's
     /// segments.
-    pub(crate) fn may_name(&self, addresses: &RangeInclusive<u64>) -> bool {
+    pub fn may_name(&self, addresses: &RangeInclusive<u64>) -> bool {
         if !matches!(self.origin, MappingOrigin::File) {
             return true;
         }
