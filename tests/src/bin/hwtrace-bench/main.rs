@@ -106,7 +106,9 @@ fn main() -> Result<()> {
     for job in scale::JOBS.iter().filter(|job| cli.names_job(job.line)) {
         job.row(&inputs, &mut stopwatch)?.into_iter().for_each(print);
     }
-    if let Some(input) = inputs.iter().find(|it| it.name == keys::INPUT && cli.names_job(keys::LINE)) {
+    if let Some(input) =
+        inputs.iter().find(|it| it.name == keys::INPUT && cli.names_job(keys::LINE))
+    {
         println!("\n{}", keys::HEADING);
         keys::rows(input, cli.runs)?.into_iter().for_each(print);
     }

@@ -20,7 +20,7 @@ use crate::flow::TransferKind;
 use step_counters::StepCounters;
 
 /// How many counters all the threads may have together.
-const MAX_COUNTERS: usize = 1 << 25;
+const MAX_COUNTERS: usize = 1 << 24;
 const BLOCKS_PER_PART: usize = 1 << 12;
 
 /// The runs of one block in one class of contexts.
