@@ -954,6 +954,28 @@ typedef struct Hwtrace_FormatterTable {
   void (*free_formatter)(void *formatter);
 } Hwtrace_FormatterTable;
 
+// What the columns and measures of one name are called, in any of the plugin's tables.
+typedef struct Hwtrace_Term {
+  Hwtrace_Str name;
+  // A heading of a few words, without the unit.
+  Hwtrace_Str title;
+  // What it means, for a reader who does not know the hardware. Where this is empty, the host
+  // shows the column's help or the measure's definition.
+  Hwtrace_Str help;
+} Hwtrace_Term;
+
+// A borrowed array. `items` may be null when `len` is 0.
+typedef struct Hwtrace_Slice_Term {
+  const struct Hwtrace_Term *items;
+  size_t len;
+} Hwtrace_Slice_Term;
+
+// The table of `glossary/1`. A name that it lacks is shown with spaces for its underscores. Since
+// API 1.1.
+typedef struct Hwtrace_GlossaryTable {
+  struct Hwtrace_Slice_Term terms;
+} Hwtrace_GlossaryTable;
+
 
 
 
