@@ -19,10 +19,9 @@ macro_rules! api_sources {
 }
 
 const API_SOURCES: &[(&str, &str)] = &api_sources!(
-    "block_map" "callbacks" "data_source" "decoder" "descriptor" "elf_importer" "flow"
-    "formatter" "host_panic" "importer" "instruction_set" "lib" "output" "plugin"
-    "pmu" "recorder" "schema" "slice" "status" "trace" "unit"
-    "writer"
+    "block_map" "callbacks" "data_source" "decoder" "descriptor" "elf_importer" "flow" "formatter"
+    "glossary" "host_panic" "importer" "instruction_set" "lib" "output" "plugin" "pmu" "recorder"
+    "schema" "slice" "status" "text_lines" "trace" "unit" "writer"
 );
 
 #[derive(Args)]
