@@ -50,6 +50,17 @@ impl Glossary {
     }
 }
 
+/// Gives each section of `summary` the units of its keys, and of any measure that has none yet.
+pub fn with_units(mut summary: Summary, traces: &[OpenTrace<'_>]) -> Summary {
+    let glossary = Glossary::new(&summary, traces);
+    for (Section { units, .. }, terms) in summary.sections.iter_mut().zip(glossary.sections) {
+        let is_new = |term: &Term| units.iter().all(|(name, _)| *name != term.name);
+        let new = terms.into_iter().filter(is_new).filter_map(|it| Some((it.name, it.unit?)));
+        units.extend(Vec::from_iter(new));
+    }
+    summary
+}
+
 /// The measure of `table` that a summary calls `name`.
 fn measure(table: &Table, name: &str) -> Option<Term> {
     let is_meant = |it: &&Measure| it.name == name || hidden_measure_name(&it.name) == name;

@@ -25,11 +25,17 @@ pub fn unit_legend<'m>(units: impl IntoIterator<Item = (&'m str, &'static str)>)
     by_unit.into_iter().map(|(unit, names)| format!("In {unit}: {}.", names.join(", "))).collect()
 }
 
-/// Gives the units of the measures that `sections` show, and says what their shares are of.
+/// Gives the units of the measures that `sections` show, and says what their shares are of. Each
+/// section also keeps the units of its own measures.
 pub fn legend<'m>(
-    sections: &[Section],
+    sections: &mut [Section],
     units: impl IntoIterator<Item = (&'m str, &'static str)>,
 ) -> Vec<String> {
+    let units = Vec::from_iter(units);
+    for Section { measures, units: kept, .. } in &mut *sections {
+        let own = units.iter().filter(|(name, _)| measures.iter().any(|it| it == name));
+        kept.extend(own.map(|&(name, unit)| (name.to_owned(), unit)));
+    }
     let is_shown = |&(name, _): &(&str, _)| {
         sections
             .iter()

@@ -59,5 +59,5 @@ pub mod stacks;
 mod summary;
 pub mod table;
 
-pub use glossary::{Glossary, Term};
+pub use glossary::{Glossary, Term, with_units};
 pub use summary::{GraphFrame, Section, Summary, hidden_measure_name};

@@ -58,7 +58,7 @@ pub fn mem<'a>(input: &'a Input<'a>, options: &MemOptions) -> Result<Query<'a, S
     let detail = options.detail;
     Ok(Query::of(groupings).then(move |all, _| {
         let mut summary = summarise(input, views.split_at(small), detail, all.analyses)?;
-        summary.notes = legend(&summary.sections, units(table, &measures));
+        summary.notes = legend(&mut summary.sections, units(table, &measures));
         summary.notes.extend_from_slice(&input.traces[trace].schema.notes);
         Ok(summary)
     }))

@@ -17,7 +17,7 @@ pub(crate) fn never_called(input: &Input<'_>, function: &SymbolPattern) -> Error
     let (path, name) = (input.capture.path.display(), &function.text);
     let filters = if input.selection.filters_anything() { " that passes the filters" } else { "" };
     let why = why_not_traced(&input.machine, function).map(|why| format!("; {why}"));
-    Error::Input(format!("{path} has no call of `{name}`{filters}{}", why.unwrap_or_default()))
+    Error::Empty(format!("{path} has no call of `{name}`{filters}{}", why.unwrap_or_default()))
 }
 
 /// The code whose binaries the decode has looked for. A mistyped name is no reason to search for

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hwtrace_analysis::Summary;
 use hwtrace_analysis::backtrace::{Backtrace, backtraces};
 use hwtrace_analysis::c2c::C2cOptions;
 use hwtrace_analysis::calls::CallsOptions;
@@ -11,6 +10,7 @@ use hwtrace_analysis::info::{InfoOptions, info_without_plugins};
 use hwtrace_analysis::mem::MemOptions;
 use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
+use hwtrace_analysis::{Summary, with_units};
 use hwtrace_capture::{MapKind, Result};
 use hwtrace_engine::select::Filters;
 use hwtrace_engine::{Health, Query};
@@ -139,7 +139,9 @@ impl Capture {
     /// The same as a table, with a row for each instruction or field.
     pub fn annotate(&self, options: &AnnotateOptions) -> Result<Answer<Summary>> {
         self.decode().answer(Traits::default(), |attempt| {
-            attempt.run(options.summary(attempt.input, &self.opened.options, false)?)
+            let traces = &attempt.input.traces;
+            let query = options.summary(attempt.input, &self.opened.options, false)?;
+            attempt.run(query.map(|summary| with_units(summary, traces)))
         })
     }
 
@@ -160,7 +162,9 @@ impl Capture {
 
     fn summary(&self, question: &Question) -> Result<Answer<Summary>> {
         self.decode().answer(question.traits(), |attempt| {
-            attempt.run(question.query(attempt.input, &self.opened.options)?)
+            let traces = &attempt.input.traces;
+            let query = question.query(attempt.input, &self.opened.options)?;
+            attempt.run(query.map(|summary| with_units(summary, traces)))
         })
     }
 

@@ -119,7 +119,7 @@ impl Decode<'_> {
     ) -> Result<Answer<T>> {
         let CaptureFile { damage, notes, .. } = self.capture;
         let mut answer = self.with_plugins(work).map_err(|error| match error {
-            Error::Input(message) if !damage.is_empty() => {
+            Error::Input(message) | Error::Empty(message) if !damage.is_empty() => {
                 Error::Input(format!("{message} ({})", damage.join("; ")))
             }
             other => other,

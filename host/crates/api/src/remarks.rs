@@ -63,17 +63,18 @@ pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
 }
 
 /// Adds the likely cause to the error of a filter that wanted code which is missing or misspelt.
-pub(crate) fn with_missing_code(error: Error, input: &Input<'_>, health: &Health) -> Error {
+pub(crate) fn with_missing_code(mut error: Error, input: &Input<'_>, health: &Health) -> Error {
     let lost = health.losses().find(|loss| loss.file.is_some()).map(|loss| loss.reason.clone());
-    let (Error::Input(message), true) = (&error, input.selection.filters_code()) else {
+    let (Error::Input(message) | Error::Empty(message), true) =
+        (&mut error, input.selection.filters_code())
+    else {
         return error;
     };
     let missing = lost.or_else(|| binaries_without_symbols(input, health).pop_first());
     let misspelt = input.selection.symbols.iter().find_map(|it| why_not_traced(&input.machine, it));
     let causes = [missing.map(|cause| format!("note that {cause}")), misspelt];
-    Error::Input(
-        causes.into_iter().flatten().fold(message.clone(), |all, it| format!("{all}; {it}")),
-    )
+    message.extend(causes.into_iter().flatten().map(|cause| format!("; {cause}")));
+    error
 }
 
 /// Adds the fix to the error of a name that may suit only one of several traces.

@@ -18,6 +18,9 @@ pub enum Error {
     /// The input cannot give what was asked.
     #[error("{0}")]
     Input(String),
+    /// The input is sound, but holds nothing that passes the filters or has the name that was asked.
+    #[error("{0}")]
+    Empty(String),
     #[error("plugin {plugin}: {reason}")]
     Plugin { plugin: String, reason: String },
     #[error("{action}: {cause}")]

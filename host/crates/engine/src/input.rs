@@ -127,7 +127,7 @@ impl<'a> Input<'a> {
     pub fn nothing_selected(&self) -> Error {
         let path = self.capture.path.display();
         let is_untimed = !self.traces.iter().any(OpenTrace::has_own_times);
-        Error::Input(match self.selection.filters_anything() {
+        Error::Empty(match self.selection.filters_anything() {
             true if is_untimed && self.selection.filters_time() => format!(
                 "nothing in {path} passes the filters; its trace has no timestamps, so --time picks whole AUX records"
             ),

@@ -207,7 +207,7 @@ fn why_none(input: &Input<'_>, profiles: &[FunctionProfile<'_>], name: Option<&s
         ));
     };
     let shown = printable(name);
-    Error::Input(match binary_with(&input.machine, name) {
+    Error::Empty(match binary_with(&input.machine, name) {
         Some(mapping) => format!(
             "`{shown}` is in {}, but {path} has no instruction of it{passing}; {}",
             printable(&mapping.name),

@@ -146,7 +146,7 @@ fn choose<'t, 'a>(
         (true, names) if names.is_empty() => Err(Error::Input(format!(
             "no access in {path} is known to be to a struct; `hwtrace mem --sort dso,data_origin` says why"
         ))),
-        (true, names) => Err(Error::Input(format!(
+        (true, names) => Err(Error::Empty(format!(
             "{path} has no access to a type `{}`; {}",
             printable(name),
             suggestion(name, &names, "were accessed most")

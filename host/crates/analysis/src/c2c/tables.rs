@@ -134,7 +134,8 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
                 "hits loads stores readers writers read_in written_in",
             )
         });
-        let sections = Vec::from_iter([line_table, offset_table].into_iter().chain(field_table));
+        let mut sections =
+            Vec::from_iter([line_table, offset_table].into_iter().chain(field_table));
 
         let mut totals: Vec<_> =
             COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
@@ -147,7 +148,7 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
         let notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string());
         let unit = self.reader.accesses.latency_unit();
         let units = ["mean_latency", "latency"].into_iter().filter_map(|name| Some((name, unit?)));
-        Summary { totals, notes: notes.chain(legend(&sections, units)).collect(), sections }
+        Summary { totals, notes: notes.chain(legend(&mut sections, units)).collect(), sections }
     }
 
     /// The lines with the most hits, or the most latency, come first.

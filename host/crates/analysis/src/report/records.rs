@@ -54,7 +54,7 @@ pub fn report<'a>(
         let blames = |table| findings.iter().any(|(own, it)| *own == table && it.has_culprit);
         sections
             .sort_by_key(|&(table, _)| detail != ReportDetail::RowsWithinLimits || !blames(table));
-        let sections = Vec::from_iter(sections.into_iter().map(|(_, section)| section));
+        let mut sections = Vec::from_iter(sections.into_iter().map(|(_, section)| section));
         for (_, found) in findings {
             let is_new = |(name, _): &(String, _)| totals.iter().all(|(known, _)| known != name);
             totals.extend(Vec::from_iter(found.totals.into_iter().filter(is_new)));
@@ -62,7 +62,7 @@ pub fn report<'a>(
         }
         if !omits_legend {
             let units = tables.iter().flat_map(|table| units(table, &table.measures));
-            notes.extend(legend(&sections, units));
+            notes.extend(legend(&mut sections, units));
         }
         Summary { totals, sections, notes }
     }))
