@@ -12,6 +12,7 @@ use super::backlog::{Backlog, Due};
 use super::look_ahead::{LookAhead, Ticket};
 use super::merge::{Fetched, Merge};
 use crate::analysis::AnyConsumer;
+use crate::monitor::Monitor;
 use crate::portion::{AnyPortion, Decoded, Rendered};
 use crate::tuning::lock;
 
@@ -192,14 +193,20 @@ impl Drop for PipelineLink<'_, '_, '_> {
 /// Does the work that must be in order. Each step of it unlocks the state, and locks it again.
 pub(super) struct Sequencer<'w> {
     consumers: Vec<Box<dyn AnyConsumer + 'w>>,
+    monitor: &'w dyn Monitor,
     renders: bool,
     merge: Merge,
     pub failure: Option<Error>,
 }
 
 impl<'w> Sequencer<'w> {
-    pub fn new(consumers: Vec<Box<dyn AnyConsumer + 'w>>, renders: bool, queues: usize) -> Self {
-        Self { consumers, renders, merge: Merge::new(queues), failure: None }
+    pub fn new(
+        consumers: Vec<Box<dyn AnyConsumer + 'w>>,
+        monitor: &'w dyn Monitor,
+        renders: bool,
+        queues: usize,
+    ) -> Self {
+        Self { consumers, monitor, renders, merge: Merge::new(queues), failure: None }
     }
 
     fn cut<'p, 'u>(&mut self, pipeline: &'p Pipeline<'u>, state: Locked<'_, 'u>) -> Locked<'p, 'u> {
@@ -268,12 +275,14 @@ impl<'w> Sequencer<'w> {
         self.lock_after(pipeline, outcome)
     }
 
-    /// Locks the state, and ends the pass if an analysis has failed.
+    /// Locks the state, and ends the pass if an analysis has failed or the caller has cancelled. The
+    /// output of one unit can take seconds, which is too long for a cancellation to wait.
     fn lock_after<'p, 'u>(
         &mut self,
         pipeline: &'p Pipeline<'u>,
         outcome: Result<()>,
     ) -> Locked<'p, 'u> {
+        let outcome = outcome.and_then(|()| self.monitor.may_go_on());
         let mut state = pipeline.lock();
         if let Err(error) = outcome {
             (self.failure, state.has_ended) = (Some(error), true);

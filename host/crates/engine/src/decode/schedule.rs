@@ -47,7 +47,7 @@ pub(super) fn decode<'a>(
     let look_ahead = LookAhead::new(pass, units, threads);
     let (queues, renders) = (look_ahead.queues(), pass.needs.renders);
     let pipeline = &Pipeline::new(look_ahead, Backlog::new(threads, renders));
-    let mut sequencer = Sequencer::new(consumers, renders, queues);
+    let mut sequencer = Sequencer::new(consumers, pass.input.monitor, renders, queues);
     let work = |link: PipelineLink<'_, '_, '_>, workers| {
         OrderedThread::run(pass, progress, link, workers, queues > 1)
     };
