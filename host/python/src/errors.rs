@@ -13,7 +13,7 @@ pub fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         Error::Usage(_) => UsageError::new_err(message),
-        //PENDING
+        Error::Empty(_) => EmptyError::new_err(message),
         Error::Plugin { .. } => PluginError::new_err(message),
         Error::Io { action, cause } => match cause.raw_os_error() {
             // Python picks the subclass, such as `FileNotFoundError`, by the number.

@@ -34,7 +34,8 @@ impl Summary {
     /// The totals, as a table of one row.
     fn totals(&self) -> Section {
         let (measures, row) = self.summary.totals.iter().cloned().unzip();
-        Section::of(hwtrace_api::Section { measures, rows: vec![row], ..Default::default() })
+        let units = self.summary.sections.iter().flat_map(|it| it.units.clone()).collect();
+        Section::of(hwtrace_api::Section { measures, rows: vec![row], units, ..Default::default() })
     }
 
     /// The table that CSV holds.

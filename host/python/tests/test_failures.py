@@ -66,9 +66,10 @@ def test_a_sound_capture_has_no_loss() -> None:
     assert capture("ete").table().health == hwtrace.Health(100, (), False, ())
 
 
-def test_missing_symbols_are_logged(caplog: pytest.LogCaptureFixture) -> None:
-    hwtrace.open("spe.data").report()
-    assert "/demo has no symbols" in caplog.text
+def test_missing_symbols_are_logged_once(caplog: pytest.LogCaptureFixture) -> None:
+    opened = hwtrace.open("spe.data")
+    assert opened.report().health.notes == opened.report().health.notes
+    assert caplog.text.count("/demo has no symbols") == 1
 
 
 def in_duckdb(rows: object) -> object:
@@ -103,7 +104,7 @@ def test_python_runs_while_a_decode_does() -> None:
     reader.start()
     capture("spe").write("export", "pipe", format="csv")
     reader.join()
-    assert len(lines) == 1 + truth("spe")["records"]
+    assert len(lines) == 1 + truth("spe")["spe"]["records"]
 
 
 @pytest.fixture

@@ -40,7 +40,10 @@ def test_the_types_name_each_flag_and_nothing_else(function: Any) -> None:
 
 
 def test_the_native_stub_matches_the_module(tmp_path: Path) -> None:
-    check = [sys.executable, "-m", "mypy.stubtest", "hwtrace._native"]
+    # The stub names no other package, and reading those would take most of the time.
+    config = tmp_path / "mypy.ini"
+    config.write_text("[mypy]\n[mypy-hwtrace.spark.*,hwtrace._tables]\nfollow_imports = skip")
+    check = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", config, "hwtrace._native"]
     subprocess.run(check, cwd=tmp_path, check=True)
 
 

@@ -92,7 +92,7 @@ def test_a_table_has_the_rows_of_each_capture(spark: SparkSession) -> None:
     expected = pa.concat_tables(pa.table(capture(it).table()) for it in ["spe", "spe2"])
     assert rows.drop_columns("capture").to_pydict() == expected.to_pydict()
     counts = Counter(Path(it).stem for it in rows["capture"].to_pylist())
-    assert counts == {it: truth(it)["records"] for it in ["spe", "spe2"]}
+    assert counts == {it: truth(it)["spe"]["records"] for it in ["spe", "spe2"]}
 
 
 def test_filters_are_pushed_down_only_on_request(spark: SparkSession) -> None:
@@ -153,8 +153,8 @@ def test_a_bad_capture_fails_the_job_or_is_reported(
     counts = load(spark, "fleet", columns="pc").groupBy("capture").count().collect()
     found = {Path(path).stem: count for path, count in counts}
     assert found.keys() == {"cut", "good"}
-    assert found["good"] == truth("spe2")["records"]
-    assert 0 < found["cut"] < truth("spe")["records"]
+    assert found["good"] == truth("spe2")["spe"]["records"]
+    assert 0 < found["cut"] < truth("spe")["spe"]["records"]
     assert kinds(problems) == [("a-junk", "skipped"), ("cut", "damaged")]
     assert "a-junk.data: skipped: " in caplog.text
 

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import ROOT, capture, program
+from support import ROOT, capture, program, truth
 
 import hwtrace
 
@@ -60,10 +60,16 @@ def test_a_summary_prints_as_the_command_does() -> None:
     assert len(repr(long).splitlines()) < 100 < len(str(long).splitlines())
 
 
-def test_measures_have_units() -> None:
-    units = {it.name: it.unit for it in capture("spe").report().columns}
-    assert (units["mean_latency"], units["l1d_miss_rate"]) == ("cycles", "percent")
-    assert units["records"] is None
+def test_columns_have_units() -> None:
+    def units(section: hwtrace.Section, *names: str) -> list[str | None]:
+        return [{it.name: it.unit for it in section.columns}[name] for name in names]
+
+    spe = capture("spe")
+    report = spe.report(sort="total_lat")
+    assert units(report, "total_lat", "l1d_miss_rate", "records") == ["cycles", "percent", None]
+    for section in [report, report.sections["Totals"], spe.mem(), spe.c2c()]:
+        assert units(section, "mean_latency") == ["cycles"]
+    assert units(capture("ete").calls("crc_byte"), "duration") == ["nanoseconds"]
 
 
 def test_a_backtrace_has_a_row_for_each_frame() -> None:
@@ -78,11 +84,12 @@ def test_a_backtrace_has_a_row_for_each_frame() -> None:
 def test_call_graphs_are_a_section() -> None:
     report = hwtrace.open(demo=True).report(sort="symbol", call_graph=True)
     callers = [row["symbol"] for row in report.sections["Call graph"].rows if row["row"] == 0]
-    assert callers == ["crc_byte", "checksum", "main", "_start"]
+    assert callers == ["crc_byte", "checksum", "sort_round", "main", "_start"]
 
 
 def test_a_diff_says_when_the_total_grew_too_much() -> None:
-    assert "50" in capture("ete").diff("etm4.data", fail_above=10).regression
+    old, new = (truth(name)["instructions"] for name in ["etm4", "ete"])
+    assert f"from {old} to {new}" in capture("ete").diff("etm4.data", fail_above=10).regression
     assert capture("etm4").diff("ete.data", fail_above=10).regression is None
 
 

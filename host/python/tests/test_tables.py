@@ -98,7 +98,7 @@ def test_a_filter_that_passes_nothing_gives_no_rows() -> None:
 def test_a_collected_table_needs_its_capture_no_more() -> None:
     table = capture("spe").table(columns="pc").collect()
     Path("spe.data").write_bytes(b"")
-    assert pa.table(table).num_rows == pl.DataFrame(table).height == truth("spe")["records"]
+    assert pa.table(table).num_rows == pl.DataFrame(table).height == truth("spe")["spe"]["records"]
 
 
 def test_threads_can_share_a_capture() -> None:

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from . import _keywords as kw
 from . import _native
-from ._health import Health, announce, log
+from ._health import Announcer, Health
 from ._keywords import Path, given
 from ._tables import Summary, Table
 
@@ -19,8 +19,11 @@ class Capture:
     `open`.
     """
 
-    def __init__(self, capture: _native.Capture) -> None:
-        self._capture = capture
+    def __init__(self, capture: _native.Capture, name: str) -> None:
+        self._capture, self._name, self._announcer = capture, name, Announcer()
+
+    def __repr__(self) -> str:
+        return f"<hwtrace.Capture: {self._name!r}>"
 
     def table(
         self,
@@ -38,7 +41,7 @@ class Capture:
         This checks the keywords, and nothing is decoded until the table is read.
         """
         table = self._capture.table(part, given(keywords, table=name))
-        return Table(lambda: table)
+        return Table(lambda: table, self._announcer)
 
     def report(self, **keywords: Unpack[kw.ReportOptions]) -> Summary:
         """Where the instructions, latency or traffic went, grouped by the keys in `sort`."""
@@ -79,15 +82,16 @@ class Capture:
 
         The file appears whole or not at all.
         """
-        return announce(self._capture.write(command, given(keywords, output=output)))
+        health = self._capture.write(command, given(keywords, output=output))
+        return self._announcer.announce(health)
 
     def archive(self, output: Path) -> None:
         """Writes `NAME.tar`, with the capture and the code that it needs to decode elsewhere."""
-        log(self._capture.archive(output))
+        self._announcer.log(self._capture.archive(output))
 
     def _summary(self, command: str, keywords: Mapping[str, object], **more: object) -> Summary:
         summary, health = self._capture.summary(command, given(keywords, **more))
-        return Summary(summary, announce(health))
+        return Summary(summary, self._announcer.announce(health))
 
 
 def open(path: Path | None = None, **keywords: Unpack[kw.OpenOptions]) -> Capture:
@@ -96,7 +100,8 @@ def open(path: Path | None = None, **keywords: Unpack[kw.OpenOptions]) -> Captur
     `symfs` is the folder with the traced binaries, if they ran on another machine. `plugin_dir`
     loads plugins and runs their code. `demo=True` opens the bundled capture of an emulated program.
     """
-    return Capture(_native.Capture(path, given(keywords)))
+    name = "demo" if keywords.get("demo") else os.fspath(path or "perf.data")
+    return Capture(_native.Capture(path, given(keywords)), name)
 
 
 def merge(inputs: kw.Paths, output: Path, **keywords: Unpack[kw.MergeOptions]) -> Health:
@@ -106,4 +111,4 @@ def merge(inputs: kw.Paths, output: Path, **keywords: Unpack[kw.MergeOptions]) -
     input that cannot be used is left out, with a `LossWarning`.
     """
     paths: Iterable[Path] = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    return announce(_native.merge(list(paths), given(keywords, output=output)))
+    return Announcer().announce(_native.merge(list(paths), given(keywords, output=output)))

@@ -45,21 +45,28 @@ class Health:
     """What the `hwtrace` program would print on stderr."""
 
 
-def announce(native: Mapping[str, Any]) -> Health:
-    """Makes a `Health` of the native module's. It warns of losses, or else logs any notes."""
-    losses = tuple(Loss(**loss) for loss in native["losses"])
-    health = Health(native["decoded"], losses, native["damaged"], tuple(native["notes"]))
-    if health.decoded == 100:
-        log(health.notes)
-    else:
-        message = "\n".join(health.notes) or "some of the trace was lost"
-        warnings.warn(message, LossWarning, stacklevel=_levels_in_package())
-    return health
+class Announcer:
+    """Tells the user how one capture's decodes went. A note that recurs is logged once."""
 
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
 
-def log(notes: Iterable[str]) -> None:
-    for note in notes:
-        logger.warning("%s", note)
+    def announce(self, native: Mapping[str, Any]) -> Health:
+        """Makes a `Health` of the native module's. It warns of losses, or else logs any notes."""
+        losses = tuple(Loss(**loss) for loss in native["losses"])
+        health = Health(native["decoded"], losses, native["damaged"], tuple(native["notes"]))
+        if health.decoded == 100:
+            self.log(health.notes)
+        else:
+            message = "\n".join(health.notes) or "some of the trace was lost"
+            warnings.warn(message, LossWarning, stacklevel=_levels_in_package())
+        return health
+
+    def log(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            if note not in self._logged:
+                self._logged.add(note)
+                logger.warning("%s", note)
 
 
 def _levels_in_package() -> int:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
-from ._health import Health, announce
+from ._health import Announcer, Health
 
 if TYPE_CHECKING:
     import pandas
@@ -26,8 +26,11 @@ class Table:
     little ahead of the reader.
     """
 
-    def __init__(self, make: Callable[[], _native.Table], health: Health | None = None) -> None:
-        self._make, self._health = make, health
+    def __init__(self, make: Callable[[], _native.Table], health: Health | Announcer) -> None:
+        """`health` is that of rows which are already decoded, or else who tells of each decode."""
+        self._make = make
+        self._health = health if isinstance(health, Health) else None
+        self._announcer = health if isinstance(health, Announcer) else Announcer()
 
     @cached_property
     def _table(self) -> _native.Table:
@@ -52,7 +55,7 @@ class Table:
         """
         table, health = self._table.collect()
         self._ended(health)
-        return Table(lambda: table, self._health)
+        return Table(lambda: table, self.health)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The rows in pandas, which needs pyarrow too.
@@ -82,7 +85,7 @@ class Table:
 
     def _ended(self, health: Mapping[str, Any] | None) -> None:
         if health is not None:
-            self._health = announce(health)
+            self._health = self._announcer.announce(health)
 
 
 class Section(Table):
