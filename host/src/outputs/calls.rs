@@ -18,6 +18,9 @@ pub static CALLS: OutputCommand = OutputCommand {
     own_flags: flags,
     formats: &[
         Format::new("csv", "The costliest calls", |it| calls(it, SummaryFormat::Csv)),
+        Format::new("html", "One page that works offline, with tables and a histogram", |it| {
+            Content::CallsHtml(it.calls)
+        }),
         Format::new("json", "One object, whose rows are the costliest calls", |it| {
             calls(it, SummaryFormat::Json)
         }),

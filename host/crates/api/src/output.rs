@@ -47,6 +47,8 @@ pub enum Content {
     Summary(Question, SummaryFormat),
     /// The report as one web page, with charts and a flame graph.
     Html(ReportOptions),
+    /// What a function's calls cost, as such a page.
+    CallsHtml(CallsOptions),
     /// A function's instructions and source, with what the trace says of each.
     Annotation(AnnotateOptions, SummaryFormat),
     /// Each thread's stack where its trace ends.
@@ -208,7 +210,7 @@ impl Content {
                 Traits { told: Told::Nothing, ..question.traits() }
             }
             Self::Summary(question, _) => question.traits(),
-            Self::Html(_) => Traits { told: Told::Notes, ..Traits::default() },
+            Self::Html(_) | Self::CallsHtml(_) => Traits { told: Told::Notes, ..Traits::default() },
             _ => Traits { streams: self.streams(), ..Traits::default() },
         }
     }
@@ -255,6 +257,7 @@ impl Output {
                 }))
             }
             Content::Html(own) => html::html(input, &own, itrace, open()?),
+            Content::CallsHtml(own) => html::calls_html(input, own, open()?),
             Content::Annotation(own, format) => annotation(input, own, options, format, open()?),
             Content::Backtrace(format) => backtrace(input, format, open()?),
             Content::Table(own, format) => export(input, &own, format, open()?),

@@ -15,8 +15,10 @@ use crate::summary::measure_text;
 
 const MAX_BARS: u64 = 96;
 /// How many labels fit along the axis on a phone.
-const TIME_LABELS: u64 = 4;
-const HISTOGRAM_LABELS: u32 = 7;
+const TIME_LABELS: f64 = 6.0;
+const HISTOGRAM_LABELS: usize = 7;
+/// A label of time that started past this part of the axis would run off its end.
+const LAST_LABEL: f64 = 0.9;
 const TIME_UNITS: [(&str, u64); 4] =
     [("s", 1_000_000_000), ("ms", 1_000_000), ("µs", 1000), ("ns", 1)];
 
@@ -39,6 +41,8 @@ pub struct Chart {
     /// Whether values are sums, and so drawn as areas rather than heights.
     sums: bool,
     bars: Vec<Bar>,
+    /// The labels of the horizontal axis, each a text or a number after its place from 0 to 1.
+    ticks: Vec<(f64, Json)>,
 }
 
 #[derive(serde::Serialize)]
@@ -48,8 +52,6 @@ struct Bar {
     width: f64,
     /// The latencies or times that it covers, as text.
     range: String,
-    /// What the axis says at its left edge: a text, a number or nothing.
-    label: Json,
 }
 
 /// The charts of one trace. `main` is the table that the report is on.
@@ -91,23 +93,24 @@ impl Chart {
         };
         let counts = BTreeMap::from_iter(section.rows.iter().filter_map(bucket));
         let ends = counts.keys().next().zip(counts.keys().next_back());
-        let bars = ends.into_iter().flat_map(|(&first, &last)| {
-            let label_every = (last - first + 1).div_ceil(HISTOGRAM_LABELS);
-            (first..=last).map(move |bits| (bits, (bits - first) % label_every == 0))
-        });
-        let bar = |(bits, has_label): (u32, bool)| {
-            let (from, last) = ((1_u128 << bits >> 1) as u64, ((1_u128 << bits) - 1) as u64);
+        let buckets = Vec::from_iter(ends.into_iter().flat_map(|(&first, &last)| first..=last));
+        let least = |bits: u32| (1_u128 << bits >> 1) as u64;
+        let unit = x.unit.map_or_else(|| x.in_sentence(), String::from);
+        let bar = |&bits: &u32| {
+            let (from, to) = (grouped(least(bits)), grouped(((1_u128 << bits) - 1) as u64));
+            let value = counts.get(&bits).cloned().unwrap_or(Value::Unsigned(0));
+            Bar { value, width: 1.0, range: format!("{from} to {to} {unit}") }
+        };
+        let label_every = buckets.len().div_ceil(HISTOGRAM_LABELS).max(1);
+        let tick = |(place, &bits): (usize, &u32)| {
             let (prefix, scale) = [("T", 40), ("G", 30), ("M", 20), ("K", 10)]
                 .into_iter()
                 .find(|&(_, scale)| bits > scale)
                 .unwrap_or(("", 0));
-            let unit = x.unit.map_or_else(|| x.in_sentence(), String::from);
-            Bar {
-                value: counts.get(&bits).cloned().unwrap_or(Value::Unsigned(0)),
-                width: 1.0,
-                range: format!("{} to {} {unit}", grouped(from), grouped(last)),
-                label: json!(has_label.then(|| format!("{}{prefix}", from >> scale))),
-            }
+            (
+                place as f64 / buckets.len() as f64,
+                json!(format!("{}{prefix}", least(bits) >> scale)),
+            )
         };
         Self {
             title: title.to_owned(),
@@ -115,7 +118,8 @@ impl Chart {
             x_title: x.heading(),
             y_title: y.heading(),
             sums: true,
-            bars: bars.map(bar).collect(),
+            bars: buckets.iter().map(bar).collect(),
+            ticks: buckets.iter().enumerate().step_by(label_every).map(tick).collect(),
         }
     }
 }
@@ -151,13 +155,11 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
         1 => grouped(time(bar)),
         _ => format!("{:.3}", time(bar) as f64 / scale as f64),
     };
-    let label_every = (bars.len() as u64).div_ceil(TIME_LABELS);
     let chart = |title: &str, y_title: String, sums, value: fn(&IntervalSum) -> Value| {
         let bar = |(place, sum): (u64, &IntervalSum)| Bar {
             value: value(sum),
             width: (start(place + 1) - start(place)) as f64 / per_bar as f64,
             range: format!("{} to {} {unit}", text(place), text(place + 1)),
-            label: json!((place % label_every == 0).then(|| time(place) as f64 / scale as f64)),
         };
         Chart {
             title: title.to_owned(),
@@ -166,6 +168,7 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
             y_title,
             sums,
             bars: (0..).zip(&bars).map(bar).collect(),
+            ticks: round_ticks(span as f64 / scale as f64),
         }
     };
     let table = &input.traces[sums.trace].schema.tables[sums.table];
@@ -180,4 +183,13 @@ fn over_time(input: &Input<'_>, sums: &OverTime) -> Vec<Chart> {
         chart("Latency over time", of_mean.heading(), false, mean),
         chart("Activity over time", Term::of_count(table).heading(), true, |sum| sum.count.into()),
     ]
+}
+
+/// Labels for an axis from 0 to `end`, at the multiples of 1, 2 or 5 times a power of ten.
+fn round_ticks(end: f64) -> Vec<(f64, Json)> {
+    let power = 10_f64.powf((end / TIME_LABELS).log10().floor());
+    let mut steps = [1.0, 2.0, 5.0].into_iter().map(|digit| digit * power);
+    let step = steps.find(|step| step * TIME_LABELS >= end).unwrap_or(10.0 * power);
+    let times = (0..).map(|count| f64::from(count) * step);
+    times.take_while(|&it| it < LAST_LABEL * end).map(|it| (it / end, json!(it))).collect()
 }

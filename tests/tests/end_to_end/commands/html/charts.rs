@@ -33,6 +33,7 @@ fn traffic_over_time_adds_up_and_has_its_pause() {
     assert_eq!(page.texts(".bars > div").len(), 96);
     let titles = ["Payload (bytes)", "Time since the first record (ticks)"];
     assert_eq!(page.texts(".y-title, .x-title"), titles);
+    assert_eq!(page.texts(".bars span"), ["0", "200", "400", "600", "800"]);
     assert_eq!(page.texts(".totals dd")[..2], ["160", "10,240 bytes"]);
     page.assert_faultless();
 }
@@ -54,7 +55,7 @@ fn steady_traffic_does_not_drop_in_the_last_bar() {
     let mut page = open(&case, "report");
     assert_eq!(bars(&data(&case.read("page.html")), "Traffic over time")[94..], [640.0, 128.0]);
     let [whole, last] = ["first", "last"].map(|bar| {
-        let style = format!("document.querySelector('.bars > :{bar}-child').style");
+        let style = format!("document.querySelector('.bars > div:{bar}-of-type').style");
         [".getPropertyValue('--height')", ".flexGrow"]
             .map(|it| page.evaluate(&(style.clone() + it)))
     });

@@ -6,7 +6,7 @@ use hwtrace_tests::coresight::{self, Context, Packets};
 use hwtrace_tests::{Browser, Case, Elf};
 use serde_json::{Value, json};
 
-use super::{MAIN, SYMBOLS, data, on_paper, open, traced};
+use super::{MAIN, SYMBOLS, data, on_paper, open, sampled, traced};
 
 const FRAMES: &str = ".frames div div";
 const LEVELS: &str = "document.querySelectorAll('.frames > div').length";
@@ -19,7 +19,7 @@ fn a_search_counts_what_is_too_small_to_draw_at_any_zoom() {
     for file in ["page.html", "flame.svg"] {
         page.visit(&case, file);
         page.fill("search input", "TINY");
-        let one = "1 instructions (<0.01%)";
+        let one = "1 instruction (<0.01%)";
         let expected =
             format!("in 1 function: {one} in their own code, and {one} with their callees");
         assert!(page.text(".found").contains(&expected), "{}", page.text(".found"));
@@ -32,8 +32,12 @@ fn a_search_counts_what_is_too_small_to_draw_at_any_zoom() {
         assert_eq!((page.text(".found"), page.texts(".match").len()), (found.clone(), 1));
         assert!(page.texts(FRAMES).ends_with(&["main", "handle", "spin"].map(String::from)));
         page.press("Escape");
-        assert_eq!((page.text(".found"), page.texts(".match").len()), (found, 2));
+        assert_eq!(page.text(".found"), found);
         assert!(page.text(".readout").starts_with("all: "));
+
+        // Its 0.02% is too thin to be drawn until it is searched for.
+        page.fill("search input", "brief");
+        assert_eq!(page.texts(".match").len(), 1);
     }
     page.assert_faultless();
 }
@@ -100,13 +104,19 @@ fn code_with_no_symbol_has_one_name_and_is_explained() {
     let program = Elf::new(MAIN, code).symbol("main", MAIN, 8);
     coresight::Setup::ete().capture(&case, &program, trace.bytes());
     let mut page = open(&case, "report");
-    assert_eq!(page.texts(SYMBOLS), ["[unknown]", "main"]);
+    assert_eq!(page.texts(SYMBOLS), ["fn_0x400008", "main"]);
+    assert!(page.text(".table div.hint").starts_with("fn_0x… is a function of a stripped binary"));
+    page.click_text(".subject button", "fn_0x");
+    assert_eq!(page.texts("dialog dd")[0], "6 instructions (75.00%)");
+
+    let case = sampled([("main", vec![1])].into_iter());
+    std::fs::remove_file(case.symfs().join("prog")).unwrap();
+    let mut page = open(&case, "report");
+    assert_eq!(page.texts(SYMBOLS), ["[unknown]"]);
     assert!(page.texts(FRAMES).contains(&"[unknown] in prog".to_owned()));
     for part in [".flame", ".table"] {
         assert!(page.text(&format!("{part} div.hint")).starts_with("[unknown] has no name"));
     }
-    page.click_text(".subject button", "[unknown]");
-    assert_eq!(page.texts("dialog dd")[0], "6 instructions (75.00%)");
 
     // As a pattern, this would match every name with one of its letters.
     case.run("profile -o flame.svg").success();

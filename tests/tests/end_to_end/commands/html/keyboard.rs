@@ -19,7 +19,7 @@ fn tab_to(page: &mut Browser, selector: &str) -> usize {
 fn the_flame_graph_is_one_stop_and_keeps_the_focus() {
     let case = traced();
     let mut page = open(&case, "report");
-    assert_eq!(tab_to(&mut page, ".frames"), 3);
+    assert_eq!(tab_to(&mut page, ".frames"), 2);
     while page.text(".readout b") != "descend" {
         let before = page.text(".readout");
         page.press("ArrowDown");
@@ -37,7 +37,7 @@ fn the_flame_graph_is_one_stop_and_keeps_the_focus() {
     assert_eq!(page.texts(":focus .cursor"), ["handle"]);
     page.press("Escape");
     assert_eq!(page.texts(":focus .cursor"), ["all"]);
-    assert_eq!(tab_to(&mut page, "th button"), 3);
+    assert_eq!(tab_to(&mut page, "th button"), 4);
     page.assert_faultless();
 }
 

@@ -17,14 +17,15 @@ const MAIN: u64 = 0x40_0000;
 const SYMBOLS: &str = "main tbody .subject";
 
 /// `spin` runs two instructions for each turn, and one more to return. `tiny` is one instruction,
-/// which is too little to be drawn, and `descend` goes 41 frames deep.
+/// which is too little to be drawn, `brief` is twelve, and `descend` goes 41 frames deep.
 const PROGRAM: &str = r#"
 __asm__(".type spin,%function\nspin: subs w0, w0, 1\nb.ne spin\nret\n.size spin,12\n"
-        ".type tiny,%function\ntiny: ret\n.size tiny,4");
-void spin(int turns), tiny(void);
+        ".type tiny,%function\ntiny: ret\n.size tiny,4\n"
+        ".type brief,%function\nbrief: .rept 11\nnop\n.endr\nret\n.size brief,48");
+void spin(int turns), tiny(void), brief(void);
 __attribute__((noinline)) void handle(void) { spin(100); __asm__(""); }
 __attribute__((noinline)) void descend(int left) { left ? descend(left - 1) : spin(20000); __asm__(""); }
-int main(void) { for (int id = 0; id < 50; id++) handle(); descend(40); tiny(); }
+int main(void) { for (int id = 0; id < 50; id++) handle(); descend(40); tiny(); brief(); }
 "#;
 
 fn traced() -> Case {

@@ -42,7 +42,7 @@ fn labels_of_long_times_do_not_overlap() {
     let write = |step: u32| Tlp::write(0x100, 0x1000, 16).at(step * 1_234_567);
     Format::Dw8.capture(&case, &Vec::from_iter((0..1000).map(write)));
     let mut page = open(&case, "report");
-    assert_eq!(page.texts(".bars span").len(), 4);
+    assert_eq!(page.texts(".bars span"), ["0", "500M", "1B"]);
     assert_fits(&mut page);
 }
 

@@ -40,6 +40,19 @@ fn thirty_thousand_rows_sort_search_and_turn_pages() {
 }
 
 #[test]
+fn counts_that_overlap_are_not_summed() {
+    let case = Case::new();
+    let mut page = open(&case, "report --demo --children --sort symbol");
+    // `sort_round` calls both sorts.
+    page.fill("search input", "sort");
+    assert_eq!(
+        page.texts("th")[..4],
+        ["Share", "Function", "Instructions with callees", "Instructions"]
+    );
+    assert_eq!(page.texts("tfoot td")[..4], ["", "Sum of 4 matches", "", "39,763"]);
+}
+
+#[test]
 fn shares_that_look_alike_sort_by_their_exact_values() {
     let functions = [("hot", 60_000), ("two", 2), ("one", 1)];
     let case = sampled(functions.map(|(name, samples)| (name, vec![1; samples])).into_iter());

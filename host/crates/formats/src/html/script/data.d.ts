@@ -57,7 +57,9 @@ export interface Chart {
   yTitle: string;
   /** Whether values are sums, and so drawn as areas rather than heights. */
   sums: boolean;
-  bars: { value: number; width: number; range: string; label: string | number | null }[];
+  bars: { value: number; width: number; range: string }[];
+  /** The labels of the horizontal axis, each with its place from 0 to 1. */
+  ticks: [place: number, label: string | number][];
 }
 
 export interface Trace {

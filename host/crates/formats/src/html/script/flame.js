@@ -15,6 +15,8 @@ import { counted, explainNames } from "./text.js";
 const SHOWN_LEVELS = 22;
 const SHOWN_CALLERS = 3;
 const MIN_PERCENT = 0.1;
+/** A search also draws the thinner boxes that lead to its matches, unless there are more than this. */
+const MAX_THIN_BOXES = 3000;
 const MIN_LABEL_PIXELS = 26;
 
 export class FlameGraph {
@@ -22,6 +24,7 @@ export class FlameGraph {
   canvas = make("div", { className: "frames", tabIndex: 0, role: "application" });
   found = make("p", { className: "found", role: "status" });
   readout = make("p", { className: "readout", role: "status" });
+  footer = make("footer");
   standIns = make("div", { className: "hint" });
   zoomOut = make("button", { onclick: () => this.zoom(this.profile.root) }, "Zoom out");
   levels = make("button", { className: "levels", onclick: () => this.unfold(!this.isUnfolded) });
@@ -62,6 +65,7 @@ export class FlameGraph {
       ArrowRight: () => this.moveTo(this.beside(1)),
       Enter: () => this.zoom(this.cursor),
       c: showCallers,
+      C: showCallers,
     });
     addEventListener("keydown", ({ key, target }) => {
       // Escape first closes the dialog, or empties the search box.
@@ -85,8 +89,8 @@ export class FlameGraph {
     const colours = isDiff
       ? " It is red where the function's own code does more than before, and blue where less."
       : "";
-    const pointer = " Click or tap a box to zoom in, and press Escape to zoom out.";
-    const keys = ` The arrow keys move, Enter zooms${hasCalls ? ", and C shows callers and callees" : ""}.`;
+    const pointer = " Click or tap a box to zoom in.";
+    const keys = ` The arrow keys move, Enter zooms in and Escape zooms out.${hasCalls ? " C shows callers." : ""}`;
     this.canvas.ariaLabel = `${title}.${keys}`;
     const how = [make("span", { className: "screen" }, pointer), make("span", { className: "screen keys" }, keys)];
     const swap = make("button", { hidden: !isDiff, ariaPressed: "false" }, "Widths of the old run");
@@ -95,14 +99,14 @@ export class FlameGraph {
       swap.ariaPressed = String(this.run === 1);
       this.zoom(this.profile.root);
     };
+    this.footer.append(this.readout, this.zoomOut, this.levels, this.callers);
     return card(
       "flame",
       title,
-      [swap, this.zoomOut],
+      [swap],
       make("p", { className: "hint" }, shape, colours, ...how),
       this.found,
-      this.canvas,
-      make("footer", {}, this.readout, this.levels, this.callers),
+      make("div", {}, this.canvas, this.footer),
       this.standIns,
     );
   }
@@ -114,6 +118,7 @@ export class FlameGraph {
     for (let frame = this.zoomed.parent; frame; frame = frame.parent) rows.push([{ frame, left: 0, width: 100 }]);
     const callers = rows.reverse().length;
     const scale = 100 / this.zoomed.total[this.run];
+    const leading = this.matches && this.matches.below.size <= MAX_THIN_BOXES ? this.matches.below : null;
     let row = [{ frame: this.zoomed, left: 0, width: 100 }];
     while (row.length > 0) {
       rows.push(row);
@@ -124,7 +129,7 @@ export class FlameGraph {
           end += width;
           return { frame, left: end - width, width };
         });
-        return boxes.filter(({ width }) => width >= MIN_PERCENT);
+        return boxes.filter(({ frame, width }) => width >= MIN_PERCENT || (width > 0 && leading?.has(frame)));
       });
     }
     return { rows, callers };
@@ -171,6 +176,7 @@ export class FlameGraph {
   /** @param {Frame} frame */
   describe({ fn, total, children }) {
     const { profile } = this;
+    if (fn) this.footer.classList.add("in-use");
     const below = sumRuns(children.map((child) => child.total));
     const own = profile.amount(total.map((weight, run) => weight - (below[run] ?? 0)));
     const place = fn?.isThread ? " (a thread)" : fn?.dso && fn.label === fn.symbol ? ` in ${fn.dso}` : "";

@@ -48,8 +48,8 @@ export class Matches {
     const total = own.map((_, run) => bounds.reduce((most, runs) => Math.max(most, runs[run]), 0));
     const isExact = found.length === 1 || !profile.data.isFolded;
     text += " in their own code";
-    // The difference of two lower bounds would mean nothing.
-    if (isExact || !profile.data.isDiff)
+    // A lower bound must add something, and the difference of two would mean nothing.
+    if (isExact || (!profile.data.isDiff && total[0] > own[0]))
       text += `, and ${isExact ? "" : "at least "}${profile.amount(total)} with their callees`;
     const heaviest = found.sort((a, b) => Math.max(...b.total) - Math.max(...a.total)).slice(0, NAMED_MATCHES);
     return [

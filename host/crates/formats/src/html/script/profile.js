@@ -90,7 +90,8 @@ export class Profile {
    * @param {Runs} weight
    */
   amount([now, old]) {
-    const { unit, isDiff } = this.data;
+    const { isDiff } = this.data;
+    const unit = now === 1 ? this.data.unit.replace(/(?<=ch|ss)es$|s$/, "") : this.data.unit;
     if (!isDiff) return `${whole(now)} ${unit} (${share(now, this.root.total[0])})`;
     return `${whole(old)} → ${whole(now)} ${unit} (${now === old ? "no change" : (now > old ? "+" : "") + whole(now - old)})`;
   }

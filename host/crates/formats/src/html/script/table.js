@@ -6,7 +6,7 @@
 
 import { card, definition, folded, make, onKeys, onPrint, prose } from "./dom.js";
 import { compare, directions, rankedBy } from "./order.js";
-import { explainNames, real, share, whole } from "./text.js";
+import { counted, explainNames, real, share, whole } from "./text.js";
 
 /** @typedef {(cells: Cell[]) => (() => void) | undefined} Opener What a click on a row's function does. */
 
@@ -59,8 +59,9 @@ export class TableView {
     this.columns = table.columns.map((column, at) => ({ ...column, at }));
     const ranked = rankedBy(this.columns, table.rows);
     if (table.whole !== null) {
-      const help = `Of the table's total for “${table.columns[measure].title}”`;
-      this.columns.unshift({ name: "", title: "Share", help, unit: null, kind: "share", addsUp: true, at: measure });
+      const { title, addsUp } = table.columns[measure];
+      const help = `“${title}” as a part of all ${whole(table.whole)}`;
+      this.columns.unshift({ name: "", title: "Share", help, unit: null, kind: "share", addsUp, at: measure });
     }
     const keys = this.columns.filter((column) => column.isKey);
     /** The key that names a row. */
@@ -168,7 +169,8 @@ export class TableView {
     // A button that is truly disabled would drop the keyboard's focus.
     this.previous.ariaDisabled = String(first === 0);
     this.next.ariaDisabled = String(first + page.length >= found.length);
-    const range = `${whole(first + 1)}–${whole(first + page.length)} of ${whole(found.length)}`;
+    const part = `${whole(first + 1)}–${whole(first + page.length)} of ${whole(found.length)}`;
+    const range = page.length < found.length ? part : counted(found.length, "row");
     const rest = this.table.omitted > 0 ? ` (${whole(this.table.omitted)} lesser rows are not in this file)` : "";
     this.status.textContent = (page.length > 0 ? range : "Nothing matches") + rest;
   }

@@ -36,7 +36,7 @@ const STAND_INS = [
   [
     /^\[unknown]/,
     UNKNOWN,
-    "has no name in the capture or its binaries. For code, give the traced binaries with `--symfs`, and their debug files.",
+    "has no name in the capture or its binaries. For code, give the traced binaries and their debug files with `--symfs`, or the kernel with `-k`.",
   ],
   [
     /^\[ambiguous]/,
