@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hwtrace_api::{Outcome, Result, Value, measure_text};
+use hwtrace_api::{Outcome, Result};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::keys::{self, Action, Prompt, ROW_STEPS};
@@ -49,7 +49,7 @@ impl Browser {
         self.pending.is_some()
     }
 
-    pub fn is_in_listing(&self) -> bool {
+    fn is_in_listing(&self) -> bool {
         self.history.last().is_some_and(|view| matches!(view.pane(), Pane::Listing(_)))
     }
 
@@ -338,12 +338,10 @@ impl Browser {
 
 /// All that the view's answer says besides its tables, with the losses first.
 fn notes(view: &View) -> Popup {
-    let sentence = |text: &String| ("•".to_owned(), text.trim().to_owned());
-    let known = view.totals.iter().filter(|(_, value)| *value != Value::Absent);
-    let totals = known.map(|(name, value)| format!("{name}: {}", measure_text(value)));
+    let totals = view.known_totals().map(|(name, value)| format!("{name}: {value}"));
     let verdict = view.loss().is_none().then(|| "All of the trace decoded.".to_owned());
-    let all = Vec::from_iter(
-        verdict.into_iter().chain(view.warnings.clone()).chain(view.notes.clone()).chain(totals),
-    );
-    Popup::text("Losses, notes and totals", all.iter().map(sentence))
+    let is_new = |warning: &&String| !view.losses.iter().any(|loss| warning.contains(loss));
+    let said = view.losses.iter().chain(view.warnings.iter().filter(is_new)).chain(&view.notes);
+    let all = verdict.into_iter().chain(said.cloned()).chain(totals);
+    Popup::text("Losses, notes and totals", all.map(|text| ("•".to_owned(), text)))
 }

@@ -1,11 +1,11 @@
 //! Lays the browser out: a title, the view's totals and notes, its panes, and a line for hints.
 
-use hwtrace_api::{Value, measure_text};
 use ratatui::Frame;
 
 use super::browser::Browser;
 use super::canvas::{BOLD, Canvas, DIM, Line, PLAIN, SELECTED, width};
-use super::keys::{LISTING_HINT, Prompt, TABLE_HINT};
+use super::keys::Prompt;
+use super::navigate::{Origin, Step};
 use super::view::{Pane, View};
 
 /// A view gets a line for its notes for each so many lines of the screen. `l` shows them all.
@@ -48,9 +48,7 @@ fn draw_title(browser: &Browser, line: &mut Line<'_>) {
 }
 
 fn draw_view(view: &mut View, canvas: &mut Canvas<'_>) {
-    let known = view.totals.iter().filter(|(_, value)| *value != Value::Absent);
-    let totals =
-        Vec::from_iter(known.map(|(name, value)| format!("{name} {}", measure_text(value))));
+    let totals = Vec::from_iter(view.known_totals().map(|(name, value)| format!("{name} {value}")));
     if !totals.is_empty() {
         canvas.line(PLAIN).text(&totals.join("  "), PLAIN);
     }
@@ -121,6 +119,33 @@ fn draw_status(browser: &Browser, line: &mut Line<'_>, room: usize) {
     } else if let Some(message) = &browser.message {
         line.text(message, BOLD);
     } else {
-        line.text(if browser.is_in_listing() { LISTING_HINT } else { TABLE_HINT }, DIM);
+        line.text(&hint(&browser.history).unwrap_or_default(), DIM);
     }
+}
+
+/// The main keys that would do something in the current view.
+fn hint(history: &[View]) -> Option<String> {
+    let (view, origin) = (history.last()?, Origin::new(history)?);
+    let if_possible = |step, text| origin.take(step).is_ok().then_some(text);
+    let callers = if_possible(Step::Callers, "+ callers");
+    let own = match view.pane() {
+        Pane::Table(_) => vec![
+            Some("Enter menu"),
+            if_possible(Step::Annotate, "a annotate").or(if_possible(Step::Fields, "f fields")),
+            callers,
+            (view.panes.len() > 1).then_some("Tab next"),
+            Some("/ search"),
+            Some("v views"),
+        ],
+        // A narrow screen cuts the name of a branch's target off its line.
+        Pane::Listing(listing) => match listing.selected_target() {
+            Some(target) => return Some(format!("? keys  Enter follows to {target}")),
+            None => vec![Some("Tab next hottest"), Some("s source"), Some("/ search"), callers],
+        },
+    };
+    let leave = if history.len() > 1 { "Esc back" } else { "q quit" };
+    Some(
+        Vec::from_iter(["? keys"].into_iter().chain(own.into_iter().flatten()).chain([leave]))
+            .join("  "),
+    )
 }

@@ -38,10 +38,11 @@ pub enum Prompt {
 }
 
 /// The steps that the menu of a row offers, in its order.
-pub const ROW_STEPS: [(char, Step); 6] = [
+pub const ROW_STEPS: [(char, Step); 7] = [
     ('a', Step::Annotate),
     ('+', Step::Callers),
     ('c', Step::Calls),
+    ('f', Step::Fields),
     ('t', Step::ZoomThread),
     ('d', Step::ZoomBinary),
     ('z', Step::ZoomRow),
@@ -117,12 +118,6 @@ fn listing_action(key: KeyCode) -> Option<Action> {
     })
 }
 
-/// The last line of the screen, in a table and in a listing.
-pub const TABLE_HINT: &str =
-    "? keys  Enter menu  a annotate  + callers  / search  v views  Esc back  q quit";
-pub const LISTING_HINT: &str =
-    "? keys  Enter follow  Tab next hottest  s source  / search  + callers  q back";
-
 const TABLE_HELP: &[(&str, &str)] = &[
     ("Enter m", "Menu of what can be done with the row"),
     ("Tab Shift-Tab", "Next or previous table"),
@@ -141,7 +136,7 @@ const LISTING_HELP: &[(&str, &str)] = &[
 ];
 
 const COMMON_HELP: &[(&str, &str)] = &[
-    ("a", "Annotate the function, or draw the type"),
+    ("a f", "Annotate the function; draw the type's fields"),
     ("+ e E", "Its callers and callees"),
     ("c", "Its costliest calls"),
     ("t d k", "Zoom in or out: the thread, the binary, the kernel"),

@@ -149,7 +149,10 @@ impl Listing {
             .text(number, PLAIN)
             .text(&self.text.heading[0], PLAIN);
         for names in &self.text.column_names {
-            canvas.line(BOLD).text(&self.text.measures(names, &columns), PLAIN);
+            let names = self.text.measures(names, &columns);
+            if !names.trim().is_empty() {
+                canvas.line(BOLD).text(&names, PLAIN);
+            }
         }
         self.overflows = self.scrolled + columns.len() < all;
         for place in self.cursor.window(canvas.height()) {

@@ -13,6 +13,7 @@ const KERNEL: &str = "[kernel.kallsyms]";
 pub enum Step {
     Callers,
     Annotate,
+    Fields,
     Calls,
     ZoomRow,
     ZoomThread,
@@ -55,11 +56,8 @@ impl<'v> Origin<'v> {
             }
             Step::Callers => Ok(self.open(Subject::Callers(self.function()?))),
             Step::Calls => Ok(self.open(Subject::Calls(self.function()?))),
-            // Such names as `[stack]` stand for memory that has no type.
-            Step::Annotate => match self.name("data_type").filter(|it| !it.starts_with('[')) {
-                Some(name) => Ok(self.open(Subject::Type(name))),
-                None => Ok(self.open(Subject::Code(self.function()?))),
-            },
+            Step::Annotate => Ok(self.open(Subject::Code(self.function()?))),
+            Step::Fields => Ok(self.open(Subject::Type(self.data_type()?))),
             Step::ZoomRow => self.zoom_to_row(),
             Step::ZoomThread => {
                 let is_thread =
@@ -101,7 +99,7 @@ impl<'v> Origin<'v> {
         subjects.map(|subject| self.open(subject)).collect()
     }
 
-    pub fn open(&self, subject: Subject) -> Offer {
+    fn open(&self, subject: Subject) -> Offer {
         // A condition tests records or calls, and these subjects read the flow itself.
         let reads_flow = self.contents.has_flow
             && !matches!(
@@ -130,6 +128,13 @@ impl<'v> Origin<'v> {
             _ => None,
         };
         Ok(Function { dso: self.name("dso").or_else(of_calls), symbol })
+    }
+
+    fn data_type(&self) -> Result<String, &'static str> {
+        // Such names as `[stack]` stand for memory that has no type.
+        let name = self.name("data_type").filter(|name| !name.starts_with('['));
+        let has_fields = self.value("data_field") != Some(&Value::Absent);
+        name.filter(|_| has_fields).ok_or("This row has no data_type with fields.")
     }
 
     /// The zoom to the row's value of `key`, if a filter other than `--where` takes that.

@@ -9,9 +9,8 @@ use ratatui::style::Style;
 use super::canvas::{BOLD, Canvas, GAP, Line, PLAIN, SELECTED, heat, width};
 use super::cursor::Cursor;
 
-/// Measures are hidden to give each name this many columns. Names are never cut below the second.
+/// Columns are hidden to give each name this much room.
 const READABLE_WIDTH: usize = 12;
-const LEAST_WIDTH: usize = 6;
 /// A measure that is text, such as a list of functions, is cut here.
 const MAX_MEASURE_WIDTH: usize = 48;
 /// That of `100.00%`.
@@ -195,13 +194,15 @@ impl Table {
         2 + self.ordered.len()
     }
 
-    /// Chooses the columns for `room`. The keys say what a row is, so the later measures go first.
-    /// Then names are cut, except that the last key, which is usually the function, gets twice as much.
+    /// Chooses the columns for `room`. The keys say what a row is, so the later measures go first, and
+    /// then the later keys. The first column stays, and so does the key that names a row, which is
+    /// the function if there is one. That gets twice the room of any other name.
     fn fit(&mut self, room: usize) {
         let all = &self.columns;
+        let subject = all.iter().position(|it| it.name == "symbol").or(all.len().checked_sub(1));
         let cut = |index: usize, cap: usize| match &all[index] {
             it if it.is_key && it.is_text => {
-                it.width.min(if index + 1 == all.len() { 2 * cap } else { cap })
+                it.width.min(if Some(index) == subject { 2 * cap } else { cap })
             }
             it => it.width,
         };
@@ -209,16 +210,15 @@ impl Table {
             chosen.iter().map(|&index| cut(index, cap) + GAP).sum::<usize>() <= room + GAP
         };
         let mut chosen = Vec::from_iter(self.first_column..all.len());
+        let mut spare =
+            Vec::from_iter(chosen.iter().skip(1).copied().filter(|&it| Some(it) != subject));
+        spare.sort_by_key(|&index| !all[index].is_key);
         while !fits(&chosen, READABLE_WIDTH)
-            && let Some(last @ 1..) = chosen.iter().rposition(|&index| !all[index].is_key)
+            && let Some(hidden) = spare.pop()
         {
-            chosen.remove(last);
+            chosen.retain(|&index| index != hidden);
         }
-        let cap =
-            (LEAST_WIDTH..=room).rev().find(|&cap| fits(&chosen, cap)).unwrap_or(READABLE_WIDTH);
-        while chosen.len() > 1 && !fits(&chosen, cap) {
-            chosen.pop();
-        }
+        let cap = (1..=room).rev().find(|&cap| fits(&chosen, cap)).unwrap_or(READABLE_WIDTH);
         self.fitted = chosen.into_iter().map(|index| (index, cut(index, cap))).collect();
         let whole = self.fitted.iter().filter(|&&(index, width)| width == all[index].width);
         self.overflows = self.first_column + whole.count() < all.len();

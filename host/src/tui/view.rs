@@ -1,6 +1,6 @@
 //! One screen of the browser: the tables or listings that answer a request.
 
-use hwtrace_api::{Answer, Contents, Value};
+use hwtrace_api::{Answer, Contents, Value, measure_text};
 
 use super::cursor::Cursor;
 use super::listing::Listing;
@@ -19,6 +19,8 @@ pub struct View {
     pub notes: Vec<String>,
     /// What that would say on stderr, which includes the losses.
     pub warnings: Vec<String>,
+    /// For each trace that has losses, a headline and then every cause.
+    pub losses: Vec<String>,
     /// Whether the capture is cut short or damaged.
     pub is_incomplete: bool,
     /// `None` if the trace has gaps of unknown size.
@@ -38,6 +40,10 @@ impl View {
         panes: Vec<Pane>,
         answer: &Answer<T>,
     ) -> Self {
+        let lossy = answer.health.traces.iter().filter(|trace| !trace.losses.is_empty());
+        let losses = lossy.flat_map(|trace| {
+            [trace.headline()].into_iter().chain(trace.losses.iter().map(ToString::to_string))
+        });
         Self {
             request,
             contents,
@@ -46,6 +52,7 @@ impl View {
             totals: Vec::new(),
             notes: Vec::new(),
             warnings: answer.outcome.notes.clone(),
+            losses: losses.collect(),
             is_incomplete: answer.outcome.incomplete,
             decoded_percent: answer.health.decoded_percent(),
         }
@@ -68,6 +75,12 @@ impl View {
         self.panes
             .iter_mut()
             .filter_map(|it| if let Pane::Table(table) = it { Some(table) } else { None })
+    }
+
+    /// The name and the text of each total that has a value.
+    pub fn known_totals(&self) -> impl Iterator<Item = (&str, String)> {
+        let known = self.totals.iter().filter(|(_, value)| *value != Value::Absent);
+        known.map(|(name, value)| (name.as_str(), measure_text(value)))
     }
 
     /// What is missing from the answer, in a few words, if anything is.

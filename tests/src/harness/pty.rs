@@ -28,7 +28,7 @@ pub mod key {
 }
 
 /// Only a test that fails waits this long, so it can be long enough for the busiest machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(25);
 /// A program brackets each frame with these, and a terminal shows nothing between them.
 const FRAME_START: &[u8] = b"\x1b[?2026h";
 const FRAME_END: &[u8] = b"\x1b[?2026l";

@@ -51,23 +51,21 @@ pub fn rows(input: &Input, runs: usize) -> Result<Vec<Vec<String>>> {
         let mut pty = Pty::start(&command(LINE, input, None));
         pty.resize(200, 50).until("the report", |it| it.lines()[49].starts_with("? keys"));
         for ((_, bytes, what), best) in KEYS.iter().zip(&mut best) {
-            let (start, before) = (Instant::now(), (pty.lines(), pty.selected()));
+            let (start, before) = (Instant::now(), pty.frames);
             let milliseconds = || 1e3 * start.elapsed().as_secs_f64();
-            pty.press(bytes).until(what, |it| (it.lines(), it.selected()) != before);
+            pty.press(bytes).until(what, |it| it.frames > before);
             best[0] = best[0].min(milliseconds());
             pty.hides("Decoding");
             best[1] = best[1].min(milliseconds());
-            ensure!(
-                pty.has("Keys") || !pty.has("┌"),
-                "{what} failed:\n{}",
-                pty.screen().contents()
-            );
+            // The help is the only box that is not an error.
+            let has_failed = pty.has("┌") && !pty.has("┌─ Keys");
+            ensure!(!has_failed, "{what} failed:\n{}", pty.screen().contents());
         }
     }
     let row = |((key, _, what), [first, done]): ((&str, _, &str), [f64; 2])| {
         let missed = (first > MAX_MILLISECONDS).then(|| format!("{MAX_MILLISECONDS} ms"));
         let times = [first, done].map(|time| format!("{time:.0}"));
-        let names = [INPUT.to_owned(), format!("`{key}`"), what.to_owned()];
+        let names = [input.name.clone(), format!("`{key}`"), what.to_owned()];
         names.into_iter().chain(times).chain([missed.unwrap_or_default()]).collect()
     };
     Ok(KEYS.into_iter().zip(best).map(row).collect())

@@ -26,7 +26,8 @@ fn keys_find_hot_lines_and_follow_branches() {
     pty.press("s").hides("demo.c:").selects("4004b4: ret").press("H").selects("400488:");
     pty.press("/B.NE\r").selects("4004a0: b.ne").press("\r").selects("400488:");
     pty.press("/crc_byte\r").selects("400490: bl").press("n").selects("400498: bl");
-    pty.press("N").selects("400490: bl").press("\r").shows("crc_byte in /demo");
+    pty.press("N").selects("400490: bl").shows("Enter follows to crc_byte");
+    pty.press("\r").shows("crc_byte in /demo");
     pty.press("q").selects("400490: bl").press("/nothing\r").shows("No line holds");
     pty.press("+").selects("sort_round");
 }

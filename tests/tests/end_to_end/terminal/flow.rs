@@ -1,7 +1,7 @@
 //! Browsing an instruction trace. The demo's counts are checked against its truth elsewhere.
 
 use hwtrace_tests::key::*;
-use hwtrace_tests::{Case, Pty, Random, board};
+use hwtrace_tests::{Case, Pty, Random, board, workspace_root};
 
 use super::browse;
 
@@ -17,6 +17,21 @@ fn it_opens_on_the_rows_of_the_plain_report() {
     pty.press(DOWN).selects(&rows[1]).press(END).selects(rows.last().unwrap());
     assert!(pty.press("q").end().success());
     pty.is_restored();
+}
+
+#[test]
+fn the_manual_has_its_screens() {
+    let manual = std::fs::read_to_string(workspace_root().join("docs/tui.md")).unwrap();
+    let is_in_manual = |pty: &Pty| {
+        let screen: String =
+            pty.screen().rows(0, 80).map(|line| format!("{}\n", line.trim_end())).collect();
+        manual.contains(&format!("```text\n{screen}```"))
+    };
+    let case = Case::new();
+    let mut pty = browse(&case, "--demo");
+    pty.resize(80, 12).until("the manual's first screen", is_in_manual);
+    pty.press(DOWN).press("+").shows("Callers and callees of partition");
+    pty.until("the manual's second screen", is_in_manual);
 }
 
 #[test]
@@ -57,6 +72,7 @@ fn a_costly_call_can_be_zoomed_into() {
     let case = Case::new();
     let mut pty = browse(&case, "--demo");
     pty.press("/checksum\rc").shows("Costliest calls of checksum").selects("39,613");
+    pty.selects("checksum sort_round").resize(40, 24).selects("checksum").resize(80, 24);
     pty.press("z").shows("[call 4425] Report").shows("instructions 39,613");
     pty.selects("36,800").shows("2 rows");
 }
@@ -85,7 +101,7 @@ fn a_zoom_shows_what_the_same_filter_does() {
 
 #[test]
 fn any_keys_at_any_size_leave_it_working() {
-    let letters = "\r\t amvlie+czdtkTI/Lgw019<>RVHnNs?é";
+    let letters = "\r\t afmvlie+czdtkTI/Lgw019<>RVHnNs?é";
     let mut keys = Vec::from_iter(letters.chars().map(String::from));
     keys.extend([UP, DOWN, DOWN, LEFT, RIGHT, END, HOME, PAGE_DOWN, BACK_TAB].map(String::from));
     let (case, mut random) = (Case::new(), Random::new(23));

@@ -4,7 +4,11 @@ use std::fs;
 
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::key::*;
-use hwtrace_tests::{Case, Pty};
+use hwtrace_tests::model::Recorder;
+use hwtrace_tests::programs::cross_compile;
+use hwtrace_tests::ptt::{Format, Tlp};
+use hwtrace_tests::spe::Setup;
+use hwtrace_tests::{Case, Pty, board};
 
 use super::{browse, sampled};
 
@@ -17,8 +21,29 @@ fn eighty_columns_keep_the_names_and_scroll_the_measures() {
     pty.shows("more columns").hides("mispredict_rate");
     pty.press("V").shows("mispredict_rate").press("q").hides("mispredict_rate");
     pty.press("6").shows("▼mispredict_rate").selects("a_function_with_a_name");
-    pty.resize(240, 50).selects(long);
+    pty.resize(240, 50).selects(long).hides("+ callers");
     pty.press("+").shows("Only an instruction trace has calls");
+}
+
+#[test]
+fn a_contended_offset_shows_its_function_and_leads_to_its_code() {
+    let (case, boot) = (Case::new(), board().join("spe-vhe"));
+    let mut pty = browse(&case, &format!("-i {0}/spe-c2c.data --symfs {0}/symfs", boot.display()));
+    pty.press("v3").shows("Contended lines").press("\t/one_line\r").selects("share_falsely");
+    pty.press("f").shows("no data_type with fields");
+    pty.press("a").shows("Annotated code of share_falsely").selects("ldr");
+}
+
+#[test]
+fn a_row_with_a_type_leads_to_its_fields() {
+    let case = Case::new();
+    let source = "struct order { long id, price; } order;\n\
+                  void _start(void) { order.price = 1; __asm__(\"mov x0, 0; mov x8, 93; svc 0\"); }";
+    let program = cross_compile(&case, "prog.c", source, "-g -O0 -static -nostdlib");
+    Recorder::new(Setup { period: 1, ..Setup::default() }).capture(&case, &[&program]);
+    let mut pty = browse(&case, "--sort data_type,data_field");
+    pty.press("/price\r").shows("f fields").press("f").shows("Fields of struct order");
+    pty.selects("price");
 }
 
 #[test]
@@ -45,7 +70,12 @@ fn a_row_of_any_plugins_table_can_be_zoomed_into() {
     pty.shows("tlps 24").shows("Traffic by type").selects(kind);
     pty.press("\r").shows("z Zoom into this row").hides("Annotate").press("\r");
     pty.shows(&format!("[type == \"{kind}\"]")).shows(&format!("tlps {count} "));
-    pty.press(ESCAPE).shows("tlps 24").press("v").shows("3 Table of transactions");
+    pty.press(ESCAPE).shows("tlps 24");
+
+    let read = Tlp::read(0x100, 1, 0x1000, 1);
+    Format::Dw4.capture(&case, &[read, read.completion(0).at(5)]);
+    let mut pty = browse(&case, "");
+    pty.press("v").shows("3 Table of transactions");
     pty.press("3").shows("perf.data: Table of transactions");
 }
 
@@ -56,18 +86,9 @@ fn names_never_reach_the_terminal_as_control_codes() {
     let mut pty = browse(&case, "--sort symbol");
     pty.resize(200, 30).selects("漢字\\u{1b}[41m").shows("\\u{1b}]0;title\\u{7}");
     for _ in hostile {
-        pty.press("\r")
-            .shows("This row")
-            .press("a")
-            .shows("Annotated code")
-            .shows("? keys Enter follow");
-        pty.press("qV")
-            .shows("The row")
-            .press("qz")
-            .shows("[function")
-            .press(LEFT)
-            .hides("[function");
-        pty.press(DOWN);
+        pty.press("\r").shows("This row").press("a").shows("Tab next hottest");
+        pty.press("qV").shows("The row").press("qz").shows("[function");
+        pty.press(LEFT).hides("[function").press(DOWN);
     }
     assert!(pty.press("q").end().success());
     let output = String::from_utf8(pty.output.clone()).unwrap();
@@ -85,6 +106,9 @@ fn losses_are_in_the_title_and_explained() {
     let start = &said["hwtrace: ".len()..][..30];
     let mut pty = browse(&case, "");
     pty.shows("cut short or damaged (l)").hides("100% decoded").press("l").shows(start);
+    assert!(
+        pty.lines().iter().find(|line| line.contains('•')).unwrap().contains("of unknown size")
+    );
     pty.press("qi").shows("The recording and its losses");
     assert_eq!(pty.press(CTRL_C).end().code(), Some(3));
     pty.is_restored().shows(start);
