@@ -264,8 +264,9 @@ fn with_input<T>(case: &Case, tuning: Tuning, ask: impl for<'a> Fn(&'a Input<'a>
     let (aux, plugin) = (&capture.traces[0], registry.named("cs-etm").unwrap());
     let chunks = capture.chunks(aux);
     let trace = capture.trace(aux, &chunks, &[]);
-    let traces =
-        vec![OpenTrace::open(plugin, &trace, capture.periods(aux), &capture.path).unwrap()];
+    let traces = vec![
+        OpenTrace::open(plugin, &trace, capture.periods(aux), &capture.path, &Silent).unwrap(),
+    ];
     let code = CodePaths { symfs: Some(case.symfs()), ..CodePaths::default() };
     let machine = Machine::new(&capture.sideband, &code, Default::default());
     ask(&Input::new(&capture, traces, machine, tuning, &Silent))

@@ -9,7 +9,7 @@ use hwtrace_analysis::counts::{Counts, count, count_with_contexts};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;
-use hwtrace_engine::{Health, Input, OpenTrace, Query, fit};
+use hwtrace_engine::{Health, Input, Monitor, OpenTrace, Query, fit};
 use hwtrace_plugin_api::Trace;
 use hwtrace_program::code::CodePaths;
 use hwtrace_program::machine::Machine;
@@ -76,8 +76,9 @@ pub(crate) fn open_trace<'a>(
     trace: &'a Trace<'a>,
     periods: Vec<std::ops::RangeInclusive<u64>>,
     path: &Path,
+    monitor: &dyn Monitor,
 ) -> Result<OpenTrace<'a>> {
-    let trace = OpenTrace::open(plugin, trace, periods, path)?;
+    let trace = OpenTrace::open(plugin, trace, periods, path, monitor)?;
     for table in &trace.schema.tables {
         check_table(table).map_err(|it| plugin.error(format!("table `{}`: {it}", table.name)))?;
     }
@@ -162,7 +163,7 @@ impl Decode<'_> {
             .collect();
         let traces = (claimed.iter().zip(&lent))
             .map(|((trace, plugin), lent)| {
-                open_trace(plugin, lent, capture.periods(trace), &capture.path)
+                open_trace(plugin, lent, capture.periods(trace), &capture.path, &*host.monitor)
             })
             .collect::<Result<_>>()?;
         let mut machine = Machine::new(&capture.sideband, code, Arc::clone(&host.binaries));

@@ -4,6 +4,9 @@ use hwtrace_capture::Result;
 
 use crate::plugin::PluginTask;
 
+/// Why a plugin that has passed a limit on its output is taken to be stuck.
+pub(crate) const NO_PROGRESS: &str = "it keeps returning output and makes no progress";
+
 /// A piece of work, with its size.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {

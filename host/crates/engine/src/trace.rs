@@ -12,7 +12,8 @@ use hwtrace_plugin_api::{
 
 use crate::analysis::Stream;
 use crate::attribution::Attribution;
-use crate::plugin::{Plugin, PluginObject, PluginTask, Schema};
+use crate::monitor::{Monitor, NO_PROGRESS};
+use crate::plugin::{Plugin, PluginObject, PluginTask, Schema, SchemaBuilder};
 
 /// One PMU's trace, opened by its plugin.
 pub struct OpenTrace<'a> {
@@ -36,13 +37,17 @@ impl<'a> OpenTrace<'a> {
         trace: &'a Trace<'a>,
         periods: Vec<RangeInclusive<u64>>,
         path: &Path,
+        monitor: &dyn Monitor,
     ) -> Result<Self> {
         let blame = |reason| plugin.error(reason);
         let decoder = plugin.decoder.ok_or_else(|| plugin.error("it has no decoder"))?;
         let task = PluginTask::new(&plugin.name, path);
         let session = PluginObject::new(&task, || decoder.open(trace)).map_err(blame)?;
-        let mut schema = Schema::default();
-        session.call(|it| it.describe(&mut Description::new(&mut schema))).map_err(blame)?;
+        let give_up = || monitor.plugin_is_stuck(&task, NO_PROGRESS);
+        let queues = trace.chunks.chunk_by(|one, next| one.queue == next.queue).count();
+        let mut builder = SchemaBuilder::new(queues, &give_up);
+        session.call(|it| it.describe(&mut Description::new(&mut builder))).map_err(blame)?;
+        let mut schema = builder.finish().ok_or_else(|| plugin.error(NO_PROGRESS))?;
         for table in &mut schema.tables {
             table.glossary = plugin.glossary;
             table

@@ -188,13 +188,15 @@ fn a_bad_condition_is_named_with_its_line() {
     let report = "--config a.toml report";
     says("where = 'op = load'", report, "a.toml:3: in `op = load`: `=` is not an operator");
     says("where = 'opp == load'", report, "a.toml:3: in `opp == load`: unknown column `opp`");
-    says("where = 'op == load'\n[pmu.arm-spe]\nwhere = 'op'", report, "a.toml:5: in `op`: ");
-    says("where = 'op == load'", "--config a.toml report --where op", "in `op`: ");
+    says("where = 'op == load'\n[pmu.arm-spe]\nwhere = 'opp'", report, "a.toml:5: in `opp`: ");
+    says("where = 'op == load'", "--config a.toml report --where opp", "in `opp`: ");
     let jobs = "output = { command = 'export', path = 'a.csv' }\n[[job]]\nwhere = 'op =='";
-    run(jobs, "batch a.toml").exits(1).says("a.toml:5: in `op ==`");
+    run(jobs, "batch a.toml").exits(2).prints("a.toml:5: in `op ==`");
 
     let of_flow = |config, line| self::run(&case_with(config), line).exits(2);
-    of_flow("where = 'op == load'", "report").says("hwtrace.toml:3: --where filters records");
+    of_flow("where = 'op == load'", "report")
+        .says("hwtrace.toml:3: --where filters records")
+        .says("use a filter such as --symbols");
     of_flow("where = 'op'\n[[output]]\ncommand = 'calls'\nfunction = 'main'", "calls")
         .says("hwtrace: job/hwtrace.toml:3: in `op`");
 }

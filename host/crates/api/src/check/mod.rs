@@ -152,9 +152,10 @@ impl Trials<'_> {
             this.agrees(Trace { chunks: Slice::new(chunks), ..trace }).map(|_| String::new())
         };
         self.trial("schema", |this| {
-            let schema = open_trace(this.plugin, &trace, Vec::new(), &this.capture.path)
-                .map_err(|error| error.to_string())?
-                .schema;
+            let schema =
+                open_trace(this.plugin, &trace, Vec::new(), &this.capture.path, this.monitor)
+                    .map_err(|error| error.to_string())?
+                    .schema;
             Ok(format!("{} sources, {} tables", schema.sources.len(), schema.tables.len()))
         })?;
         self.trial("any threads, units and batches", |this| {
@@ -221,7 +222,7 @@ impl Trials<'_> {
             let machine = Machine::new(&self.capture.sideband, self.code, Default::default());
             digest_all(&Input::new(
                 self.capture,
-                vec![open_trace(self.plugin, trace, Vec::new(), &self.capture.path)?],
+                vec![open_trace(self.plugin, trace, Vec::new(), &self.capture.path, self.monitor)?],
                 machine,
                 tuning,
                 self.monitor,

@@ -9,6 +9,7 @@ use hwtrace_plugin_api::{
 use crate::analysis::{Needs, Order, Stream};
 use crate::input::Input;
 use crate::locator::Locator;
+use crate::monitor::NO_PROGRESS;
 use crate::plugin::Table;
 use crate::select::Condition;
 use crate::trace::OpenTrace;
@@ -78,7 +79,12 @@ impl<'a> Pass<'a> {
             }
             _ if selection.filters_rows() && !needs.makes_rows => {
                 let fault = "--where filters records, not instruction flow or packets";
-                return Err(selection.bad_condition(fault));
+                // If the trace has a table, the caller's advice is to choose that one.
+                let advice = match trace.schema.tables.is_empty() {
+                    true => "; use a filter such as --symbols, --dsos or --time, or --table calls",
+                    false => "",
+                };
+                return Err(selection.bad_condition(format_args!("{fault}{advice}")));
             }
             _ => {}
         }
@@ -193,8 +199,7 @@ impl<'a> Pass<'a> {
     /// Tells the monitor that the plugin is in an endless loop.
     #[cold]
     pub fn give_up_on_plugin(&self) {
-        let reason = "it keeps returning output and makes no progress";
-        self.input.monitor.plugin_is_stuck(&self.trace.session.task, reason);
+        self.input.monitor.plugin_is_stuck(&self.trace.session.task, NO_PROGRESS);
     }
 
     /// Whether a unit's source passes `--cpu`.

@@ -195,31 +195,54 @@ pub struct SampleSpec {
     pub filter: String,
 }
 
-impl DescriptionTarget<'_> for Schema {
+/// Collects a session's description, and stops a plugin that describes without end.
+pub(crate) struct SchemaBuilder<'a> {
+    /// `None` once the plugin has used up its calls.
+    schema: Option<Schema>,
+    calls_left: usize,
+    give_up: &'a dyn Fn(),
+}
+
+impl<'a> SchemaBuilder<'a> {
+    /// Each of the trace's `queues` may have a source for every CPU.
+    pub fn new(queues: usize, give_up: &'a dyn Fn()) -> Self {
+        Self { schema: Some(Schema::default()), calls_left: (64 + queues) << 10, give_up }
+    }
+
+    pub fn finish(self) -> Option<Schema> {
+        self.schema
+    }
+
+    fn edit(&mut self, edit: impl FnOnce(&mut Schema)) {
+        match self.calls_left.checked_sub(1) {
+            Some(left) => self.calls_left = left,
+            None => self.schema = None,
+        }
+        self.schema.as_mut().map_or_else(self.give_up, edit);
+    }
+}
+
+impl DescriptionTarget<'_> for SchemaBuilder<'_> {
     fn source(&mut self, source: &api::Source<'_>) {
         let known = |id| (id != NO_ID).then_some(id);
-        let name = source.name.to_string();
-        self.sources.push(Source {
-            name,
-            cpu: known(source.cpu),
-            trace_id: known(source.trace_id),
-        });
+        let (cpu, trace_id) = (known(source.cpu), known(source.trace_id));
+        self.edit(|it| it.sources.push(Source { name: source.name.to_string(), cpu, trace_id }));
     }
 
     fn offer(&mut self, offers: u32) {
-        self.offers |= offers;
+        self.edit(|it| it.offers |= offers);
     }
 
     fn table(&mut self, table: &api::Table<'_>) {
-        self.tables.push(table.into());
+        self.edit(|it| it.tables.push(table.into()));
     }
 
     fn fact(&mut self, name: Str<'_>, value: Str<'_>) {
-        self.facts.push((name.to_string(), value.to_string()));
+        self.edit(|it| it.facts.push((name.to_string(), value.to_string())));
     }
 
     fn note(&mut self, note: Str<'_>) {
-        self.notes.push(note.to_string());
+        self.edit(|it| it.notes.push(note.to_string()));
     }
 }
 
