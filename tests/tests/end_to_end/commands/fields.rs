@@ -176,6 +176,8 @@ fn classes_get_no_wrong_field() {
     check("fields.cpp", "aarch64-linux-gnu-g++ -O2 -static", 75);
     check("fields.cpp", &format!("{CLANG} --driver-mode=g++ -O2 -static"), 75);
     check("fields.cpp", "aarch64-linux-gnu-g++ -O1 -static -fdebug-types-section", 75);
+    let split_types = "-gdwarf-4 -gsplit-dwarf -fdebug-types-section";
+    check("fields.cpp", &format!("{CLANG} --driver-mode=g++ -O1 -static {split_types}"), 75);
 }
 
 #[test]

@@ -19,6 +19,8 @@ struct account { long opened, balance; };
 static inline __attribute__((always_inline)) void deposit(struct account *to, int sum) { to->balance += sum; }
 void pay(struct account *to, int sum) { if (sum & 1) deposit(to, sum); else to->opened++; }
 ";
+const WITH_TYPE_UNITS: [&str; 2] =
+    ["-gdwarf-4 -fdebug-types-section", "-gdwarf-5 -fdebug-types-section"];
 
 /// A program of two units, with its flow in `perf.data` and its accesses in `spe.data`.
 fn recorded(flags: &str) -> Case {
@@ -40,6 +42,15 @@ fn fields(case: &Case) -> Vec<String> {
 }
 
 #[test]
+fn types_in_units_of_their_own_give_the_same_fields() {
+    let usual = fields(&recorded("-g"));
+    assert!(usual.concat().contains("balance"), "{usual:?}");
+    for flags in WITH_TYPE_UNITS {
+        assert_eq!(fields(&recorded(flags)), usual, "{flags}");
+    }
+}
+
+#[test]
 fn dwo_files_and_packages_give_what_whole_dwarf_does() {
     let whole = recorded("-g");
     let (functions, accesses) = (inlined(&whole, ""), fields(&whole));
@@ -47,13 +58,13 @@ fn dwo_files_and_packages_give_what_whole_dwarf_does() {
         functions.len() == 4 && accesses.concat().contains("balance"),
         "{functions:?} {accesses:?}"
     );
-    for version in [4, 5] {
-        let case = recorded(&format!("-gdwarf-{version} -gsplit-dwarf"));
+    for flags in ["-gdwarf-4", "-gdwarf-5"].into_iter().chain(WITH_TYPE_UNITS) {
+        let case = recorded(&format!("{flags} -gsplit-dwarf"));
         let check = |place| {
             assert_eq!(
                 (inlined(&case, ""), fields(&case)),
                 (functions.clone(), accesses.clone()),
-                "{place}"
+                "{flags}, {place}"
             );
             case.run(format!("archive -o {place}.tar")).success();
         };

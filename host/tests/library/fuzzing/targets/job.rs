@@ -13,7 +13,7 @@ use hwtrace_tests::{Args, Case};
 /// How the host's words start when a plugin has a bug, rather than a bad input.
 const PLUGIN_FAULTS: [&str; 4] = ["panicked", "it returned", "it defined", "it planned"];
 
-static DEFINITION: LazyLock<Mutex<clap::Command>> = LazyLock::new(|| cli::definition().into());
+pub static DEFINITION: LazyLock<Mutex<clap::Command>> = LazyLock::new(|| cli::definition().into());
 
 /// Runs `line` on the case's `input`, and throws the result away. Returns whether there was one.
 pub fn run(case: &Case, input: &str, line: impl Args, tiny_units: bool) -> bool {

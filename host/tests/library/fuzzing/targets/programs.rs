@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use hwtrace_plugin_api::Mode;
 use hwtrace_program::machine::Machine;
+use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::{Case, tool};
 
 use super::machine::{PID, explore, explore_fields, machine, map, sideband};
@@ -54,9 +55,12 @@ pub fn compiled(name: &str, source: &str, flags: &str) -> Case {
     let case = Case::new();
     case.write(name, source);
     let flags = flags.replace("FOLDER", &case.path("").components().as_path().to_string_lossy());
-    let driver = if name.ends_with(".cpp") { "g++" } else { "gcc" };
-    case.run_tool(tool(&format!("aarch64-linux-gnu-{driver}")), format!("{name} {flags}"))
-        .success();
+    let compiler = match (flags.contains("--target"), name.ends_with(".cpp")) {
+        (true, _) => "clang-22",
+        (false, true) => "aarch64-linux-gnu-g++",
+        (false, false) => "aarch64-linux-gnu-gcc",
+    };
+    case.run_tool(tool(compiler), format!("{name} {flags}")).success();
     case
 }
 
@@ -84,6 +88,28 @@ pub const UNWIND: Target = Target {
     run: |case, _, library| explore(&machine_with(case, library), "lib"),
 };
 
+/// A library for 32-bit Arm or x86-64, or one whose debug information is packed or elsewhere.
+pub const OTHER_MACHINES: Target = Target {
+    name: "other_machines",
+    seeds: || {
+        let flags = [
+            "armv7a-linux-gnueabihf -mthumb -s",
+            "armv7a-linux-gnueabihf -marm -gline-tables-only -gz=zlib",
+            "x86_64-linux-gnu -s -fcf-protection",
+        ];
+        let build = |flags| library("a.cpp", SHAPES, &format!("-fuse-ld=lld --target={flags}"));
+        let (case, mut stripped) = (Case::new(), Specimen::program());
+        case.write("symbols", stripped.to_bytes());
+        stripped.symbols.clear();
+        stripped.unloaded = vec![
+            (".gnu_debugdata", case.run_tool(tool("xz"), "-c symbols").success().stdout_bytes),
+            (".gnu_debuglink", b"lib\0\x01\x02\x03\x04".into()),
+        ];
+        flags.into_iter().map(build).chain([stripped.to_bytes()]).collect()
+    },
+    ..UNWIND
+};
+
 /// A library whose types and instructions give the field of each access.
 pub const FIELDS: Target = Target {
     name: "fields",
@@ -92,6 +118,7 @@ pub const FIELDS: Target = Target {
             library("a.c", ORDERS, "-gdwarf-5"),
             library("a.c", ORDERS, "-gdwarf-3 -O0"),
             library("a.cpp", SHAPES, "-gdwarf-5 -fdebug-types-section"),
+            library("a.cpp", SHAPES, "-gdwarf-4 -fdebug-types-section"),
         ]
     },
     run: |case, _, library| explore_fields(&machine_with(case, library)),

@@ -57,6 +57,16 @@ pub const FIRMWARE: Target = Target {
     },
 };
 
+/// A file whose format has to be recognised, such as a bare buffer of SPE or PTT.
+pub const ANY_FILE: Target = Target {
+    name: "any_file",
+    seeds: || [Specimen::Spe, Specimen::Ptt].map(trace_of).into(),
+    run: |case, choice, file| {
+        case.write("trace.bin", file);
+        choice.run(case, "trace.bin", choice.pick(&["report", "script", "dump", "info", "mem"]))
+    },
+};
+
 fn decode(case: &Case, choice: Choice, trace: &[u8], option: &str) -> bool {
     run(case, choice, trace, &Specimen::program().to_bytes(), option)
 }

@@ -10,6 +10,7 @@ use hwtrace_tests::bytes::Fields;
 use hwtrace_tests::damage::Specimen;
 use hwtrace_tests::{Case, workspace_root};
 
+use super::job::DEFINITION;
 use super::traces::{install, trace_of};
 use super::{Choice, Target, read, texts};
 
@@ -95,6 +96,24 @@ pub const FILTERS: Target = Target {
         let flag = [Choice(flag).pick(&FILTER_FLAGS).as_bytes(), value].concat();
         let command = choice.pick(&["report", "timeline", "script", "export", "calls *"]);
         run_with(case, choice, choice.pick(&Specimen::ALL), command, &flag)
+    },
+};
+
+/// A value, which each flag of one command then parses. No command runs.
+pub const FLAGS: Target = Target {
+    name: "flags",
+    seeds: || {
+        ["1.5ms", "graph,0.5,caller", "a.elf@0x10", "1/4", "a.b=c", "5%"].map(Vec::from).into()
+    },
+    run: |_, choice, value| {
+        let mut program = DEFINITION.lock().expect("parsing does not panic");
+        let command = choice.pick(&Vec::from_iter(program.get_subcommands()));
+        let (name, value) = (command.get_name().to_owned(), String::from_utf8_lossy(value));
+        let flags = command.get_arguments().filter_map(|flag| flag.get_long());
+        let words = Vec::from_iter(flags.map(|flag| format!("--{flag}={value}")));
+        let parses =
+            |word: &&String| program.try_get_matches_from_mut(["hwtrace", &name, word]).is_ok();
+        words.iter().filter(parses).count() > 0
     },
 };
 
