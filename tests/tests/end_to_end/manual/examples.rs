@@ -57,9 +57,10 @@ fn follow(blocks: &[CodeBlock]) {
     }
 }
 
-/// The name in a first line such as `// table.c`.
+/// The name in a first line such as `// table.c` or `# job.toml`.
 fn file_name(source: &str) -> Option<&str> {
-    source.lines().next()?.strip_prefix("// ").filter(|name| !name.contains(' '))
+    let (comment, name) = source.lines().next()?.split_once(' ')?;
+    (["//", "#"].contains(&comment) && !name.contains(' ')).then_some(name)
 }
 
 /// What a terminal would show of `command`, which must succeed.
