@@ -250,10 +250,9 @@ fn pci_id(word: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use hwtrace_plugin_api::{self as api, Column, ColumnType, DescriptionTarget, Label, Slice};
+    use hwtrace_plugin_api::{self as api, Column, ColumnType, Label, Slice};
 
     use super::*;
-    use crate::plugin::Schema;
     use crate::{Cells, Rows};
 
     const OPS: &[Label] = &[Label::new(0, "load"), Label::new(1, "store")];
@@ -269,8 +268,7 @@ mod tests {
 
     /// The numbers of the sample rows that pass.
     fn passing(text: &str) -> Result<Vec<usize>, String> {
-        let mut schema = Schema::default();
-        schema.table(&api::Table { columns: Slice::new(COLUMNS), ..Default::default() });
+        let table = Table::from(&api::Table { columns: Slice::new(COLUMNS), ..Default::default() });
         let columns = [
             [Some(300), Some(0), None],
             [Some(0), Some(1), Some(0)],
@@ -283,9 +281,8 @@ mod tests {
             present: column.map(|cell| cell.is_some()).into(),
         };
         let rows = Rows { len: 3, columns: columns.map(cells).into(), ..Default::default() };
-        let passes = Filter::parse(text, &schema.tables[0])
-            .map_err(|error| error.to_string())?
-            .evaluate(&rows);
+        let passes =
+            Filter::parse(text, &table).map_err(|error| error.to_string())?.evaluate(&rows);
         Ok((0..3).filter(|&row| passes[row]).collect())
     }
 
