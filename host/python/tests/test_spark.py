@@ -53,6 +53,7 @@ def spark(debuginfod: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterato
         "spark.executorEnv.DEBUGINFOD_URLS": (debuginfod / "url").read_text(),
         "spark.executorEnv.DEBUGINFOD_CACHE_PATH": str(debuginfod / "cache"),
         "spark.scheduler.minRegisteredResourcesRatio": "1",
+        "spark.sql.python.filterPushdown.enabled": "true",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(home),
         "spark.ui.enabled": "false",
@@ -95,20 +96,19 @@ def test_a_table_has_the_rows_of_each_capture(spark: SparkSession) -> None:
     assert counts == {it: truth(it)["spe"]["records"] for it in ["spe", "spe2"]}
 
 
-def test_filters_are_pushed_down_only_on_request(spark: SparkSession) -> None:
-    query = "kind = 'call' and to_symbol = 'crc_byte' and capture like '%ete.data'"
-    options = {"table": "branches", "columns": "kind,to_symbol"}
-    pushed = load(spark, "et*.data", pushFilters=True, **options).where(query)
-    assert len(pushed.collect()) == 3 * 2400
-    scan = pushed._jdf.queryExecution().executedPlan().collectLeaves().head()
+def test_the_decoder_applies_the_filters_of_the_options(spark: SparkSession) -> None:
+    options = {"table": "branches", "columns": "to", "where": "kind == call && to_symbol == crc_byte"}
+    frame = load(spark, "ete.data", **options)
+    assert (frame.columns, len(frame.collect())) == (["capture", "to"], 3 * 2400)
+    scan = frame._jdf.queryExecution().executedPlan().collectLeaves().head()
     assert scan.metrics().apply("numOutputRows").value() == 3 * 2400
-    assert pushed.rdd.getNumPartitions() == 1
 
-    # With filters pushed, Spark would give both sides of this union the same ones.
+
+def test_one_use_of_a_frame_does_not_filter_another(spark: SparkSession) -> None:
     frame = load(spark, "spe2.data", columns="op")
-    both = frame.where("op = 'load'").union(frame.where("op = 'store'"))
     ops = Counter(pa.table(capture("spe2").table(columns="op"))["op"].to_pylist())
-    assert both.count() == ops["load"] + ops["store"]
+    uses = frame.where("op = 'load'").union(frame.where("op = 'store'")).union(frame)
+    assert uses.count() == ops["load"] + ops["store"] + ops.total()
 
 
 def test_a_schema_picks_the_columns(spark: SparkSession) -> None:

@@ -9,7 +9,6 @@ Options are the keywords of `hwtrace.open` and of the question, and these:
     section             one of that summary's other tables, such as Totals
     maxPartitionBytes   a larger capture's table is read in several partitions
     ignoreCorruptFiles  as for Spark's own formats, and so is ignoreMissingFiles
-    pushFilters         lets the decoder apply a query's filters; load anew for each query
 """
 
 from pyspark.sql import SparkSession
@@ -32,7 +31,5 @@ def register(spark: SparkSession) -> Problems:
     class SessionSource(Source):
         problems = accumulator_for(spark, found)
 
-    # This only permits it. A read asks for it with `pushFilters`.
-    spark.conf.set("spark.sql.python.filterPushdown.enabled", "true")
     spark.dataSource.register(SessionSource)
     return found

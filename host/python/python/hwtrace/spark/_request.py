@@ -32,7 +32,6 @@ class Request:
         if self.section and self.summary in (None, COUNTS):
             raise UsageError("`section` needs a `summary` that has tables, such as report")
         self.max_bytes = _bytes(rest.pop("maxpartitionbytes", "128m"))
-        self.pushes_filters = bool(_switch(rest, "pushFilters"))
         self._ignores = {
             it: _switch(rest, it) for it in ("ignoreCorruptFiles", "ignoreMissingFiles")
         }
@@ -54,19 +53,19 @@ class Request:
         task = TaskContext.get()
         return ({"jobs": max(1, int(task.cpus()))} if task else {}) | self.keywords
 
-    def open(self, path: str) -> tuple[Capture, dict[str, Any]]:
+    def _open(self, path: str) -> tuple[Capture, dict[str, Any]]:
         """The capture, and the keywords that are left for its question."""
         keywords = self.with_jobs()
         only_to_open = _native.keywords("open").keys() - _native.keywords("question").keys()
         opening = {name: keywords.pop(name) for name in only_to_open & keywords.keys()}
         return open(path, **opening), keywords
 
-    def table(self, capture: Capture, keywords: Mapping[str, Any]) -> Table:
-        own = dict(keywords)
-        return capture.table(own.pop("table", None), **own)
+    def table(self, path: str, **defaults: Any) -> Table:
+        capture, keywords = self._open(path)
+        return capture.table(keywords.pop("table", None), **defaults | keywords)
 
     def summarise(self, path: str) -> Section:
-        capture, keywords = self.open(path)
+        capture, keywords = self._open(path)
         summary: Summary = getattr(capture, str(self.summary))(**keywords)
         if self.section is None:
             return summary

@@ -29,7 +29,7 @@ def infer(request: Request, captures: list[str]) -> types.StructType:
     for tried, path in enumerate(captures[:_MOST_TRIED], 1):
         try:
             if request.summary is None:
-                found = pa.schema(request.table(*request.open(path)))
+                found = pa.schema(request.table(path))
             else:
                 section = request.summarise(path)
                 found = pa.schema(section)

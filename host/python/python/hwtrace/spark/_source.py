@@ -1,23 +1,20 @@
 """The data source: its plan on the driver, and the read of one partition on an executor."""
 
 import warnings
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
 from pyspark import Accumulator
-from pyspark.sql.datasource import DataSource, DataSourceReader, Filter, InputPartition
+from pyspark.sql.datasource import DataSource, DataSourceReader, InputPartition
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from .._capture import Capture
 from .._errors import EmptyError, Error, InputError, LossWarning, UsageError
 from .._health import Health
-from .._tables import Table
 from ._counts import count
 from ._files import Partition, find_captures, partitions_of
-from ._filters import admits_capture, condition
 from ._problems import Problem
 from ._request import COUNTS, Request
 from ._schema import CAPTURE, conform, infer
@@ -37,33 +34,31 @@ class Source(DataSource):
         return infer(request, find_captures(request.patterns))
 
     def reader(self, schema: StructType) -> DataSourceReader:
-        request = Request(self.options)
-        reader = PushingReader if request.pushes_filters else Reader
-        return reader(request, to_arrow_schema(schema), self.problems)
+        return Reader(Request(self.options), to_arrow_schema(schema), self.problems)
 
 
 class Reader(DataSourceReader):
+    """Filters come from the options, and it must not have `pushFilters`.
+
+    Spark 4.3 keeps one reader for a loaded DataFrame. The filters that were pushed last would apply
+    to every use of it, even within one query, and rows would go missing.
+    """
+
     def __init__(self, request: Request, schema: pa.Schema, problems: Accumulator[Any]) -> None:
         self._request, self._schema, self._problems = request, schema, problems
-        self._filters: list[Filter] = []
 
     def partitions(self) -> list[InputPartition]:
         """Only a table is cut. A summary's means and percentiles would not add up."""
         max_bytes = self._request.max_bytes if self._request.summary is None else None
-        return [
-            partition
-            for path in find_captures(self._request.patterns)
-            if all(admits_capture(test, path) for test in self._filters)
-            for partition in partitions_of(path, max_bytes)
-        ]
+        paths = find_captures(self._request.patterns)
+        return [partition for path in paths for partition in partitions_of(path, max_bytes)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        # Where there is no partition, Spark makes one up.
-        if isinstance(partition, Partition):
-            # Losses go to the driver instead.
-            with warnings.catch_warnings(action="ignore", category=LossWarning):
-                for batch in self._checked_batches(partition):
-                    yield conform(batch, partition.path, self._schema)
+        assert isinstance(partition, Partition)
+        # Losses go to the driver instead.
+        with warnings.catch_warnings(action="ignore", category=LossWarning):
+            for batch in self._checked_batches(partition):
+                yield conform(batch, partition.path, self._schema)
 
     def _checked_batches(self, partition: Partition) -> Iterator[pa.RecordBatch]:
         """The rows as far as they can be read. All that keeps them from the whole is reported."""
@@ -105,40 +100,18 @@ class Reader(DataSourceReader):
             yield _counts_row(counts)
             return health
         if self._request.summary is None:
-            table = self._table(*self._request.open(partition.path), partition.part)
+            columns = [name for name in self._schema.names if name != CAPTURE]
+            table = self._request.table(partition.path, columns=columns, part=partition.part)
         else:
             table = self._request.summarise(partition.path)
-        with pa.RecordBatchReader.from_stream(table) as batches:
-            yield from batches
-        return table.health
-
-    def _table(self, capture: Capture, keywords: dict[str, Any], part: tuple[int, int]) -> Table:
-        """Only the schema's columns are decoded."""
-        columns = [name for name in self._schema.names if name != CAPTURE]
-        keywords = {"columns": columns} | keywords | {"part": part}
-        table = self._request.table(capture, keywords)
-        conditions = [it for test in self._filters if (it := condition(test, pa.schema(table)))]
-        # A config may have a `where` of its own, which this one would replace.
-        if not conditions or "config" in self._request.keywords:
-            return table
-        conditions += [f"({keywords['where']})"] if keywords.get("where") else []
         try:
-            return self._request.table(capture, keywords | {"where": " && ".join(conditions)})
-        except UsageError:
-            # The query has a name that the column cannot hold, which in SQL is no mistake.
-            return table
-
-
-class PushingReader(Reader):
-    """A reader that applies the query's filters too.
-
-    It is not the default, because Spark keeps one reader for a loaded DataFrame. Whichever filters
-    were pushed last then apply to every use of it, and rows would go missing.
-    """
-
-    def pushFilters(self, filters: list[Filter]) -> Iterable[Filter]:
-        self._filters = filters
-        return filters
+            with pa.RecordBatchReader.from_stream(table) as batches:
+                yield from batches
+        except OSError:
+            # A stream's error has lost its class, which says whether the capture is at fault.
+            _ = table.health
+            raise
+        return table.health
 
 
 def _counts_row(counts: bytes | None) -> pa.RecordBatch:
