@@ -11,6 +11,9 @@ use hwtrace_api::{
 };
 use hwtrace_tests::Case;
 use hwtrace_tests::damage::Specimen;
+use hwtrace_tests::model::Recorder;
+use hwtrace_tests::programs::Walk;
+use hwtrace_tests::ptt::{Format, Traffic};
 
 fn options(case: &Case) -> Options {
     let mut options = Options::default();
@@ -234,10 +237,30 @@ fn parts_with_rows(case: &Case, options: &Options, table: &TableOptions, count: 
     parts.iter().filter(|rows| !rows.is_empty()).count()
 }
 
+/// As a specimen, but each source has many sync points to be cut at, and TLPs go both ways.
+fn case_to_cut(specimen: Specimen) -> Case {
+    let setup = match specimen {
+        Specimen::Ete => Specimen::ete(),
+        Specimen::Etm4 => Specimen::etm4(),
+        Specimen::Spe => return specimen.case(),
+        Specimen::Ptt => {
+            let case = Case::new();
+            Traffic::new(1).record(Format::Dw4, 500, &case.data()).unwrap();
+            return case;
+        }
+    };
+    let (case, recorder) = (Case::new(), Recorder::new(setup));
+    let (chunk_bytes, sync_bytes, timestamp_bytes, instruction_limit) = (500, 100, 30, 5000);
+    let walks = [1, 2].map(|seed| Walk::new("prog", Specimen::program(), seed));
+    Recorder { chunk_bytes, sync_bytes, timestamp_bytes, instruction_limit, ..recorder }
+        .capture(&case, &[&walks[0], &walks[1]]);
+    case
+}
+
 #[test]
 fn the_parts_of_a_table_are_the_whole() {
     for specimen in Specimen::ALL {
-        let case = specimen.case();
+        let case = case_to_cut(specimen);
         let tables: &[_] = match specimen {
             Specimen::Ete | Specimen::Etm4 => &["ranges", "branches", "transfers"],
             Specimen::Spe => &["records"],
@@ -254,7 +277,7 @@ fn the_parts_of_a_table_are_the_whole() {
 
 #[test]
 fn parts_are_the_whole_under_filters_and_where_they_cannot_be_cut() {
-    let case = Specimen::Etm4.case();
+    let case = case_to_cut(Specimen::Etm4);
     let transfers = table_options(Some("transfers"), &["+time"]);
     let mut filtered = options(&case);
     filtered.filters.cpu = vec![1..=1];
