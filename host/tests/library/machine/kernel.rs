@@ -86,6 +86,39 @@ fn kallsyms_of_another_boot_names_the_kernel_but_not_modules() {
 }
 
 #[test]
+fn each_kallsyms_beats_those_that_were_there_before_it() {
+    let (case, mut sideband) = (Case::new(), booted([]));
+    sideband.build_ids.push(("[kernel.kallsyms]".into(), BuildId::new(&[1; 20]).unwrap()));
+    let save = |folder: &str, name: &str| {
+        let list = format!("{TEXT:x} T _text\n{:x} T {name}\n", TEXT + 0x10);
+        case.write(format!("{folder}/kallsyms"), list)
+    };
+    let name = |sideband: &Sideband, paths: &CodePaths| {
+        let machine = machine(sideband, paths);
+        symbol(&machine, kernel(&machine, 1), TEXT + 0x10).unwrap_or("none").to_owned()
+    };
+    let mut paths = paths(&case);
+
+    save(&format!("cache/.build-id/01/{}", "01".repeat(19)), "cached");
+    assert_eq!(name(&sideband, &paths), "cached");
+    assert_eq!(name(&sideband, &with_vmlinux(&case)), "none");
+
+    sideband.kcore_dir = save("kcore_dir", "recorded").parent().map(Into::into);
+    save("symfs", "collected");
+    assert_eq!(name(&sideband, &paths), "recorded");
+
+    // This file is what makes a folder a `binary_cache`.
+    case.write("symfs/build_id_list", "");
+    assert_eq!(name(&sideband, &paths), "collected");
+
+    paths.bundle = save("archive", "archived").parent().map(Into::into);
+    assert_eq!(name(&sideband, &paths), "archived");
+
+    paths.kallsyms = Some(save("saved", "given"));
+    assert_eq!(name(&sideband, &paths), "given");
+}
+
+#[test]
 fn code_comes_from_kcore_while_vmlinux_gives_the_rest() {
     let (case, mut sideband) = (Case::new(), booted([]));
     case.write("kcore_dir/kcore", Elf::new(TEXT, vec![0x22; 0x3000]).to_bytes());

@@ -75,6 +75,19 @@ fn a_binary_cache_beside_the_capture_gives_code_and_symbols() {
     assert_eq!(report(&case, "symbol"), ["spin 30"]);
 }
 
+#[test]
+fn a_binary_cache_needs_its_list_and_its_capture_beside_it_and_gives_way_to_a_symfs() {
+    let case = ten_turns(START, |_, perf| _ = perf.mmap(&library().mapping("/libspin.so")));
+    case.write("binary_cache/libspin.so", library().to_bytes());
+    case.run("report").exits(1).says("not found");
+    case.write("binary_cache/build_id_list", "");
+    assert_eq!(report(&case, "symbol"), ["spin 30"]);
+
+    case.write("elsewhere/perf.data", std::fs::read(case.data()).unwrap());
+    case.run("report -i elsewhere/perf.data").exits(1).says("not found");
+    case.run("report --symfs elsewhere").exits(1).says("not found");
+}
+
 /// simpleperf records no PMU names, no `TIME_CONV` and no context switches.
 #[test]
 fn simpleperfs_spe_has_its_cpus_and_threads() {
