@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{ArgMatches, Command};
-use hwtrace_api::{Error, Outcome, Result};
+use hwtrace_api::{Outcome, Result};
 
 use crate::commands::{archive, batch, decode, manuals, plugins, record};
 use crate::flags::global;
@@ -48,7 +48,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Err(error) if error.is_closed_pipe() => 0,
         Err(error) => {
             tell(&error.to_string());
-            if matches!(error, Error::Usage(_)) { 2 } else { 1 }
+            if error.is_usage() { 2 } else { 1 }
         }
     }
 }

@@ -62,14 +62,14 @@ impl Job {
     }
 
     fn merge(&self, host: &Host, inputs: &[PathBuf]) -> Result<Outcome> {
-        let merges = |it: &NamedOutput| {
-            matches!(it.output.content, Content::Counts { .. } | Content::Diff(..))
-        };
-        if let Some(named) = self.outputs.iter().find(|named| !merges(named)) {
+        if let Some(named) = self.outputs.iter().find(|named| !named.output.content.merges()) {
             return Err(cannot_merge(named, inputs));
         }
         inputs.iter().try_for_each(|input| terminal::refuse_as_input(input))?;
-        let has_contexts = |it: &NamedOutput| matches!(it.output.content, Content::Counts { format, .. } if format.is_context_sensitive());
+        let has_contexts = |it: &NamedOutput| match it.output.content {
+            Content::Counts { format, .. } => format.is_context_sensitive(),
+            _ => false,
+        };
         let merge = if self.outputs.iter().any(has_contexts) {
             Host::merge_with_contexts
         } else {

@@ -7,6 +7,7 @@ pub mod cli;
 mod commands;
 pub mod config;
 pub mod demo;
+mod file_maps;
 pub mod flags;
 pub mod globals;
 pub mod job;

@@ -60,9 +60,10 @@ pub fn run(command: &OutputCommand, globals: &Globals, matches: &ArgMatches) -> 
     let input = if job.settings.inputs.len() > 1 { MERGED.into() } else { job.input() };
     job.outputs = outputs(command, globals, matches, &FoundCapture::at(input), host.registry())?;
     let work = || globals.watchdog(&host).only_job(&job.input(), || job.run(&host));
-    let is_read = |it: &NamedOutput| it.format == "text" && it.output.path.is_none();
-    let is_paged =
-        is_report(command) && !matches.get_flag("no-pager") && job.outputs.iter().any(is_read);
+    let is_text_on_stdout = |it: &NamedOutput| it.format == "text" && it.output.path.is_none();
+    let is_paged = is_report(command)
+        && !matches.get_flag("no-pager")
+        && job.outputs.iter().any(is_text_on_stdout);
     let mut outcome = if is_paged { paged(work) } else { work() }?;
     let config = &globals.config;
     let is_other = |output: &OutputConfig| output.command.name != command.name;

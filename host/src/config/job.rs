@@ -1,17 +1,17 @@
 //! The part of a config that describes a job: inputs, options and outputs.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use hwtrace_api::text::unknown_name;
-use hwtrace_api::{Error, Plugin, PluginValue, Registry, Result};
+use hwtrace_api::{Plugin, PluginValue, Registry, Result};
 
 use super::document::{ConfigEntry, ConfigLine};
-use super::paths::{FoundCapture, Inputs, Template};
+use super::output::OutputConfig;
+use super::paths::{FoundCapture, Inputs};
 use super::{itrace, values};
+use crate::flags::Layer;
 use crate::flags::job::{self, JobSettings};
-use crate::flags::{Flag, Layer};
-use crate::outputs::{NamedOutput, OUTPUT_COMMANDS, OutputCommand, OutputSettings};
+use crate::outputs::{OUTPUT_COMMANDS, OutputCommand};
 
 #[derive(Clone, Default)]
 pub struct JobConfig {
@@ -132,7 +132,7 @@ fn read_option(
             |command: &&OutputCommand| values::find(&command.flags(), entry.key).is_some();
         return Err(match OUTPUT_COMMANDS.iter().any(has_key) {
             true => entry.error(format_args!("`{}` belongs in an [[output]]", entry.key)),
-            false => unknown_key(entry, &flags, other_keys),
+            false => values::unknown_key(entry, &flags, other_keys),
         });
     };
     let mut edits = match entry.key == "itrace" && entry.value.is_table() {
@@ -146,83 +146,4 @@ fn read_option(
     }
     options.set(flag, edits);
     Ok(())
-}
-
-fn unknown_key<T: 'static>(
-    entry: &ConfigEntry<'_, '_>,
-    flags: &[Flag<T>],
-    other_keys: &[String],
-) -> Error {
-    let known: Vec<_> = values::keys(flags).chain(other_keys.iter().cloned()).collect();
-    entry.error(unknown_name("key", entry.key, known.iter().map(String::as_str)))
-}
-
-/// One `[[output]]`.
-#[derive(Clone)]
-pub struct OutputConfig {
-    pub command: &'static OutputCommand,
-    pub settings: Layer<OutputSettings>,
-    path: Option<Template>,
-    /// Its `format`, which may be a plugin's and so is checked once those are loaded.
-    format: Option<(String, ConfigLine)>,
-    pub location: ConfigLine,
-}
-
-impl OutputConfig {
-    fn new(table: &ConfigEntry<'_, '_>) -> Result<Self> {
-        let entries = table.table()?;
-        let names: Vec<_> = OUTPUT_COMMANDS.map(|command| command.name).into();
-        let Some(named) = entries.iter().find(|entry| entry.key == "command") else {
-            return Err(table
-                .error(format_args!("an output needs a `command`: one of {}", names.join(", "))));
-        };
-        let name = named.string()?;
-        let command = OutputCommand::named(name);
-        let command = command.ok_or_else(|| named.error(unknown_name("command", name, names)))?;
-        let mut output = Self {
-            command,
-            settings: Layer::default(),
-            path: None,
-            format: None,
-            location: table.location(),
-        };
-        let flags = command.flags();
-        for entry in entries.iter().filter(|entry| entry.key != "command") {
-            match (entry.key, values::find(&flags, entry.key)) {
-                ("path" | "output", _) => output.path = Some(Template::new(entry)?),
-                (_, Some(flag)) => output.settings.set(flag, values::edits(flag, entry)?),
-                (key, None) if values::find(&job::flags(), key).is_some() => {
-                    return Err(entry.error(format_args!(
-                        "`{key}` is the whole job's; put it before the first table"
-                    )));
-                }
-                (_, None) => return Err(unknown_key(entry, &flags, &["path".to_owned()])),
-            }
-        }
-        if let Some(entry) = entries.iter().find(|entry| entry.key == "format") {
-            output.format = Some((entry.string()?.to_owned(), entry.location()));
-        }
-        Ok(output)
-    }
-
-    pub fn path(&self, input: &FoundCapture) -> Option<PathBuf> {
-        self.path.as_ref().map(|path| path.fill(input))
-    }
-
-    /// The output for one capture, under the user's `flags`.
-    pub fn output(
-        &self,
-        flags: &Layer<OutputSettings>,
-        input: &FoundCapture,
-        registry: &Registry,
-    ) -> Result<NamedOutput> {
-        if let Some((name, line)) = &self.format {
-            self.command.choose_format(Some(name), None, registry).map_err(|it| line.error(it))?;
-        }
-        let named =
-            self.command.output(&flags.clone().over(&self.settings), self.path(input), registry);
-        let mut named = named.map_err(|error| self.location.error(error))?;
-        named.output.origin = flags.is_empty().then(|| self.location.0.clone());
-        Ok(named)
-    }
 }

@@ -4,6 +4,7 @@ mod document;
 mod glob;
 mod itrace;
 mod job;
+mod output;
 mod paths;
 mod plugins;
 mod values;
@@ -17,7 +18,8 @@ use crate::flags::global::{self, GlobalSettings};
 use document::{ConfigEntry, Document};
 use plugins::PluginSettings;
 
-pub use job::{JobConfig, OutputConfig};
+pub use job::JobConfig;
+pub use output::OutputConfig;
 pub use paths::FoundCapture;
 
 /// The keys that only the top level has, besides the global flags.

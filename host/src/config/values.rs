@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction};
-use hwtrace_api::Result;
+use hwtrace_api::text::unknown_name;
+use hwtrace_api::{Error, Result};
 
 use super::document::ConfigEntry;
 use crate::flags::{Edit, Flag};
@@ -75,4 +76,14 @@ fn text_of(arg: &Arg, entry: &ConfigEntry<'_, '_>) -> Result<OsString> {
         }
         _ => entry.word().map(Into::into),
     }
+}
+
+/// The error for a key that is none of `flags` and `other_keys`.
+pub(super) fn unknown_key<T: 'static>(
+    entry: &ConfigEntry<'_, '_>,
+    flags: &[Flag<T>],
+    other_keys: &[String],
+) -> Error {
+    let known: Vec<_> = keys(flags).chain(other_keys.iter().cloned()).collect();
+    entry.error(unknown_name("key", entry.key, known.iter().map(String::as_str)))
 }

@@ -150,11 +150,16 @@ pub(crate) fn placed_elf(path: PathBuf) -> PlacedElf {
 }
 
 pub(crate) fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
-    number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
+    growth(text).ok().filter(|&it| it <= 100.0).ok_or("expected a number from 0 to 100")
 }
 
-fn cpu_range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
+/// A percentage that may be above 100.
+pub(crate) fn growth(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
+    number.filter(|it: &f64| it.is_finite() && *it >= 0.0).ok_or("expected a percentage, 0 or more")
+}
+
+pub(crate) fn cpu_range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) if first <= last => Ok(first..=last),

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::{Arg, arg};
 use hwtrace_api::{
     AnnotateOptions, AutofdoBase, C2cOptions, CallsOptions, Content, DiffOptions, InfoOptions,
     MemOptions, ReportOptions, ScriptOptions, StackWeight, TableOptions,
@@ -79,4 +80,9 @@ pub struct OutputSettings {
     pub context_sensitive: bool,
     pub gcc_version: Option<u32>,
     pub weight: StackWeight,
+}
+
+/// perf's `--force`, which several commands accept and ignore.
+pub(super) fn force() -> Arg {
+    arg!(-f --force "Accepted as in perf; a capture may belong to anyone")
 }

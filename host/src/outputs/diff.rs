@@ -8,6 +8,7 @@ use super::command::{Format, OutputCommand, OutputSettings};
 use super::profile::weight_flag;
 use super::summaries::grouping_flags;
 use crate::flags::Flag;
+use crate::flags::job::growth;
 
 const TABLE_FLAGS: &[&str] = &["sort", "children", "table", "limit"];
 
@@ -76,9 +77,4 @@ fn flags() -> Vec<Flag<OutputSettings>> {
     ];
     flags.extend(grouping_flags());
     flags
-}
-
-fn growth(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
-    number.filter(|it: &f64| it.is_finite() && *it >= 0.0).ok_or("expected a percentage, 0 or more")
 }

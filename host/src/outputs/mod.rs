@@ -86,10 +86,7 @@ impl OutputCommand {
 
     /// Whether some of its formats can merge many inputs.
     pub fn merges(&self) -> bool {
-        let content = |format: &Format| (format.content)(OutputSettings::default());
-        self.formats
-            .iter()
-            .any(|format| matches!(content(format), Content::Counts { .. } | Content::Diff(..)))
+        self.formats.iter().any(|format| (format.content)(OutputSettings::default()).merges())
     }
 
     /// The flags that belong to one output, rather than to its job.

@@ -7,7 +7,7 @@ use clap::arg;
 use clap::builder::{PossibleValuesParser, StringValueParser as Text};
 use hwtrace_api::{Content, FieldList, TimeBase, TraceView};
 
-use super::command::{Format, OutputCommand, OutputSettings};
+use super::command::{Format, OutputCommand, OutputSettings, force};
 use crate::flags::{Flag, list, repeated};
 
 pub static SCRIPT: OutputCommand = OutputCommand {
@@ -110,6 +110,6 @@ fn flags() -> Vec<Flag<OutputSettings>> {
             Text::new(),
             |it, name| it.script.table = Some(name),
         ),
-        Flag::ignored(arg!(-f --force "Accepted as in perf; a capture may belong to anyone")),
+        Flag::ignored(force()),
     ]
 }

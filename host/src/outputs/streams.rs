@@ -5,7 +5,7 @@ use clap::builder::StringValueParser as Text;
 use hwtrace_api::text::duration;
 use hwtrace_api::{Content, TableFormat};
 
-use super::command::{Format, OutputCommand, OutputSettings};
+use super::command::{Format, OutputCommand, OutputSettings, force};
 use crate::flags::{Flag, list};
 
 pub static DUMP: OutputCommand = OutputCommand {
@@ -87,6 +87,6 @@ fn inject_flags() -> Vec<Flag<OutputSettings>> {
             arg!(--strip "Keep only the samples that --itrace makes or adds to, and the records that they need"),
             |it| it.strip = true,
         ),
-        Flag::ignored(arg!(-f --force "Accepted as in perf; a capture may belong to anyone")),
+        Flag::ignored(force()),
     ]
 }

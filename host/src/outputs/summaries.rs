@@ -8,7 +8,7 @@ use hwtrace_api::SummaryFormat::{self, Csv, Json};
 use hwtrace_api::text::duration;
 use hwtrace_api::{C2cOptions, CallGraphOptions, Content, Question};
 
-use super::command::{Format, OutputCommand, OutputSettings};
+use super::command::{Format, OutputCommand, OutputSettings, force};
 use crate::flags::{Flag, job::percent, list, repeated};
 
 const TEXT: &str = "Tables for a terminal";
@@ -87,9 +87,9 @@ fn report_flags() -> Vec<Flag<OutputSettings>> {
         // With this flag, `dump` runs instead.
         Flag::ignored(arg!(-D --"dump-raw-trace" "List the packets instead, as `dump` does")),
         Flag::ignored(stdio()),
-        Flag::ignored(arg!(-n - -"show-nr-samples").hide(true)),
+        Flag::ignored(arg!(-n --"show-nr-samples" "Accepted as in perf; counts are always shown").hide(true)),
         Flag::ignored(
-            arg!(-f --force "Accepted as in perf; a capture may belong to anyone").hide(true),
+            force().hide(true),
         ),
         Flag::ignored(arg!(--"no-children").hide(true).conflicts_with("children")),
     ]);

@@ -351,7 +351,7 @@ fn write_makes_all_of_its_files_or_leaves_the_old_ones() {
         capture.write(&[report, Output::new(csv(column), case.path("ranges.csv"))])
     };
     case.write("report.json", "old");
-    assert!(matches!(write("no_such_column"), Err(Error::Usage(_))));
+    assert!(write("no_such_column").is_err_and(|error| error.is_usage()));
     assert_eq!(case.read("report.json"), "old");
     assert!(!case.path("ranges.csv").exists());
 
@@ -407,7 +407,8 @@ fn an_error_says_by_its_type_whether_the_caller_or_the_input_is_at_fault() {
 
     let mut capture = open(&case);
     let unknown = ReportOptions { sort: vec!["colour".into()], ..ReportOptions::default() };
-    assert!(matches!(capture.report(&unknown), Err(Error::Usage(it)) if it.contains("colour")));
+    let colour = hwtrace_api::Lack::Column("colour".to_owned());
+    assert!(matches!(capture.report(&unknown), Err(Error::Lacking { lack, .. }) if lack == colour));
     assert!(matches!(capture.blocks(|_| Ok(())), Err(Error::Input(it)) if it.contains("flow")));
     capture.set_filters(Filters { condition: Some("op ==".into()), ..Filters::default() });
     assert!(matches!(capture.report(&ReportOptions::default()), Err(Error::Usage(_))));

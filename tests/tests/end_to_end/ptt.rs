@@ -635,6 +635,17 @@ fn a_column_and_a_measure_of_one_name_stay_apart() {
 }
 
 #[test]
+fn a_plus_adds_to_the_keys_of_the_main_table() {
+    let tlps =
+        [Tlp::write(DISK, 0x1000, 1), Tlp::write(NIC, 0x1000, 1), Tlp::write(NIC, 0x2000, 1)];
+    let case = capture(Format::Dw8, &tlps);
+    let report = |sort| case.run(format!("report --format csv --sort {sort}")).success().stdout;
+    assert!(report("+requester").starts_with("type,requester,tlps,"));
+    assert_eq!(report("+requester"), report("type,requester"));
+    assert_eq!(report("+type,page"), report("type,page"));
+}
+
+#[test]
 fn a_name_of_the_other_table_says_where_it_is() {
     let case = capture(Format::Dw4, &[Tlp::read(DISK, 1, 0x1000, 1)]);
     for line in ["report --sort latency_p99", "script --where latency>9"] {

@@ -47,6 +47,7 @@ mod function_finder;
 mod glossary;
 pub mod info;
 pub mod itrace;
+mod key_list;
 mod legend;
 pub mod mem;
 pub mod missing_symbols;

@@ -23,7 +23,7 @@ impl<'a> SelectedPackets<'a> {
         let column = trace.schema.tables.first().and_then(|table| table.role(Role::PACKET));
         let column = column.ok_or_else(|| {
             let (name, advice) = (trace.name(), "leave out --where, or use `script` or `export`");
-            Error::Usage(format!("a packet of the {name} trace is not a record; {advice}"))
+            Error::lacking(format!("a packet of the {name} trace is not a record; {advice}"))
         })?;
         let needs =
             Needs { columns: vec![column], ..Needs::new(index, Stream::Table(0), Order::Any) };

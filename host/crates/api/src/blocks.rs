@@ -21,7 +21,7 @@ pub struct Run<'a> {
     steps: &'a [Step],
     input: &'a Input<'a>,
     context_id: ContextId,
-    /// Gives [`Slides::of`].
+    /// How far a region was moved in a context; see [`Slides::of`].
     slide: &'a dyn Fn(ContextId, u32) -> u64,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// One thread's means to turn items into runs.
+/// Turns a batch's items into runs, on one thread.
 #[derive(Clone)]
 struct RunReader<'a> {
     input: &'a Input<'a>,

@@ -8,16 +8,15 @@ use hwtrace_analysis::c2c::C2cOptions;
 use hwtrace_analysis::calls::CallsOptions;
 use hwtrace_analysis::info::{InfoOptions, info_without_plugins};
 use hwtrace_analysis::mem::MemOptions;
-use hwtrace_analysis::needed_code::needed_code;
 use hwtrace_analysis::report::ReportOptions;
 use hwtrace_analysis::{Summary, with_units};
-use hwtrace_capture::{MapKind, Result};
+use hwtrace_capture::Result;
+use hwtrace_engine::Health;
 use hwtrace_engine::select::Filters;
-use hwtrace_engine::{Health, Query};
+use hwtrace_formats::Readers;
 use hwtrace_formats::listing::TextListing;
-use hwtrace_formats::{Destination, Readers, archive};
-use hwtrace_program::machine::Machine;
 
+use crate::annotate::AnnotateOptions;
 use crate::answer::{Answer, Outcome};
 use crate::blocks::{self, Run};
 use crate::contents::Contents;
@@ -26,15 +25,14 @@ use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
 use crate::opened::Opened;
 use crate::options::Options;
-use crate::output::{AnnotateOptions, Content, Output, Question};
-use crate::remarks::why_nothing_decoded;
+use crate::question::Question;
 
 /// A perf.data, or whatever else a plugin has imported. It can answer any number of questions.
 pub struct Capture {
-    host: Host,
-    opened: Opened,
+    pub(crate) host: Host,
+    pub(crate) opened: Opened,
     /// Who may read the capture, and so an output that holds its data.
-    readers: Readers,
+    pub(crate) readers: Readers,
 }
 
 impl Host {
@@ -97,7 +95,7 @@ impl Capture {
     }
 
     /// The answer to [`info`](Self::info), if the capture has traces and no plugin claims any.
-    fn unclaimed_info(&self) -> Option<Answer<Summary>> {
+    pub(crate) fn unclaimed_info(&self) -> Option<Answer<Summary>> {
         let (capture, registry) = (&self.opened.raw, self.host.registry());
         let is_unclaimed = capture.traces.iter().all(|trace| registry.claimants(trace).is_empty());
         (is_unclaimed && !capture.traces.is_empty()).then(|| {
@@ -155,7 +153,7 @@ impl Capture {
         self.comparison(options).rows()
     }
 
-    fn comparison<'c>(&'c self, own: &'c DiffOptions) -> Comparison<'c> {
+    pub(crate) fn comparison<'c>(&'c self, own: &'c DiffOptions) -> Comparison<'c> {
         let (host, opened) = (&self.host, &self.opened);
         Comparison { host, options: &opened.options, own, new: NewRun::Capture(opened) }
     }
@@ -186,104 +184,6 @@ impl Capture {
         self.decode().answer(Traits::default(), |attempt| {
             attempt.run(blocks::folded(attempt.input, &state, &fold)?)
         })
-    }
-
-    /// Writes all of `outputs`, in as few decodes as they allow. Each file appears whole or not at
-    /// all, and one that holds the capture's data is no more readable than the capture.
-    pub fn write(&self, outputs: &[Output]) -> Result<Answer<()>> {
-        let is_of_one = |output: &&Output| !matches!(output.content, Content::Diff(..));
-        let of_one = Vec::from_iter(outputs.iter().filter(is_of_one));
-        let mut answer =
-            if of_one.is_empty() { Answer::default() } else { self.write_together(&of_one)? };
-        for Output { content, path, .. } in outputs {
-            if let Content::Diff(own, format) = content {
-                let Answer { health, outcome, .. } =
-                    self.comparison(own).write(*format, path.as_deref())?;
-                answer.outcome.add(outcome, None);
-                if answer.health.traces.is_empty() {
-                    answer.health = health;
-                }
-            }
-        }
-        Ok(answer)
-    }
-
-    fn write_together(&self, outputs: &[&Output]) -> Result<Answer<()>> {
-        if let [Output { content: Content::Summary(Question::Info(_), format), path, .. }] = outputs
-            && let Some(Answer { value, health, outcome }) = self.unclaimed_info()
-        {
-            let inputs = [&self.opened.raw.path];
-            let mut out = Destination::open(path.as_deref(), &inputs, self.readers)?;
-            format.write(&value, &health, &self.host.tuning, &mut out)?;
-            return out.commit().map(|()| Answer { value: (), health, outcome });
-        }
-        let each = outputs.iter().map(|output| output.content.traits());
-        // The lines of `e` say why nothing decodes, so they are written before that error.
-        let lists_errors = self.opened.options.itrace.as_ref().is_some_and(|it| it.has('e'))
-            && outputs.iter().all(|output| matches!(output.content, Content::Script(_)));
-        let traits = Traits {
-            streams: each.clone().any(|it| it.streams),
-            accepts_nothing: lists_errors || each.clone().all(|it| it.accepts_nothing),
-            told: each.map(|it| it.told).max().unwrap_or_default(),
-        };
-        // `T` is for the decoder, and so for every output.
-        let asks_for_samples =
-            self.opened.options.itrace.as_ref().is_some_and(|it| it.letters != "T");
-        self.decode().answer(traits, |attempt| {
-            let input = attempt.input;
-            let start = |output: &&Output| output.query(input, &self.opened.options, self.readers);
-            let queries: Query<'_, _> = outputs.iter().map(start).collect::<Result<_>>()?;
-            if asks_for_samples && !outputs.iter().any(|output| output.content.takes_itrace()) {
-                input.remarks.note(
-                    "--itrace is ignored, because this output counts the whole trace; \
-                     to make samples, use report, script or inject",
-                );
-            }
-            if self.opened.options.inline && !outputs.iter().any(|it| it.content.shows_inlined()) {
-                input.remarks.note("here --inline only lets --symbols pick inlined functions");
-            }
-            match attempt.run(queries.map(drop))? {
-                Some((_, health)) if lists_errors && health.decoded_nothing() => {
-                    Err(why_nothing_decoded(input, &health))
-                }
-                tried => Ok(tried),
-            }
-        })
-    }
-
-    /// Writes a tar file of the capture and the code that decoding it needs, whatever the filters.
-    /// `path` is `NAME.tar`, or `-` for stdout.
-    pub fn archive(&self, path: &Path) -> Result<Outcome> {
-        let options =
-            Options { filters: Filters::default(), pmu: None, ..self.opened.options.clone() };
-        let traits = Traits { accepts_nothing: true, ..Traits::default() };
-        let answer = Decode { options: &options, ..self.decode() }.answer(traits, |attempt| {
-            let input = attempt.input;
-            let query = needed_code(input).then(|mappings, _| {
-                let has_pci_ids = input.traces.iter().any(|trace| trace.schema.has_pci_ids());
-                let lines = archive::write(&self.opened.raw, &mappings, has_pci_ids, path)?;
-                lines.into_iter().for_each(|line| input.remarks.note(line));
-                Ok(())
-            });
-            attempt.run(query)
-        })?;
-        Ok(answer.outcome)
-    }
-
-    /// As [`archive`](Self::archive), with every file that is mapped as code, and no decode.
-    pub fn archive_all_code(&self, path: &Path) -> Result<Outcome> {
-        let machine = Machine::new(
-            &self.opened.raw.sideband,
-            &self.opened.code,
-            Arc::clone(&self.host.binaries),
-        );
-        let mappings = Vec::from_iter(machine.mappings().filter(|it| it.kind == MapKind::Code));
-        let damage = self.opened.raw.damage.clone();
-        let (incomplete, has_pci_ids) =
-            (!damage.is_empty(), !self.opened.raw.pci_devices.is_empty());
-        let notes =
-            [damage, archive::write(&self.opened.raw, &mappings, has_pci_ids, path)?].concat();
-        Ok(Outcome { notes, incomplete, ..Outcome::default() })
     }
 
     pub(crate) fn decode(&self) -> Decode<'_> {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use hwtrace_analysis::aggregate::{Survey, check_table};
 use hwtrace_analysis::calls::spans_of_call;
-use hwtrace_analysis::counts::{Counts, count, count_with_contexts};
 use hwtrace_capture::{CaptureFile, Error, Result};
 use hwtrace_engine::plugin::Plugin;
 use hwtrace_engine::select::Selection;
@@ -15,6 +14,7 @@ use hwtrace_program::code::CodePaths;
 use hwtrace_program::machine::Machine;
 use rustc_hash::FxHashSet;
 
+use crate::advice;
 use crate::answer::{Answer, Outcome};
 use crate::host::Host;
 use crate::options::{Options, PluginValue};
@@ -55,10 +55,10 @@ impl<'a> Attempt<'a> {
         }
         max_loss.map_or(Ok(()), |limit| health.check_max_loss(limit))?;
         if health.decoded_nothing() && !traits.accepts_nothing {
-            return Err(remarks::why_nothing_decoded(input, &health));
+            return Err(advice::why_nothing_decoded(input, &health));
         }
         let value = query.finish(&health);
-        let value = value.map_err(|error| remarks::with_missing_code(error, input, &health))?;
+        let value = value.map_err(|error| advice::with_missing_code(error, input, &health))?;
         if input.machine.has_estimated_addresses() {
             input.remarks.note(
                 "some blocks run on into another function, and are split by estimate, since the \
@@ -94,7 +94,7 @@ pub(crate) struct Decode<'d> {
 }
 
 impl Decode<'_> {
-    /// Has `work` run a query with these `traits`. Unless that streams, it may be asked to twice.
+    /// Has `work` run a query with these `traits`. Unless the query streams, `work` may be called twice.
     pub fn answer<T>(
         &self,
         traits: Traits,
@@ -103,7 +103,7 @@ impl Decode<'_> {
         self.with_input(|input| self.with_fitting_code(input, traits, work))
     }
 
-    /// What `work` finds in the plugins' descriptions of the traces. It must not decode.
+    /// Gives what `work` finds in the plugins' descriptions of the traces. It must not decode.
     pub fn describe<T>(
         &self,
         work: impl for<'a> FnOnce(&'a Input<'a>) -> Result<T>,
@@ -114,6 +114,7 @@ impl Decode<'_> {
         })
     }
 
+    /// As [`with_plugins`](Self::with_plugins), and tells of any damage to the capture.
     fn with_input<T>(
         &self,
         work: impl FnOnce(&mut Input<'_>) -> Result<(T, Health)>,
@@ -130,15 +131,7 @@ impl Decode<'_> {
         Ok(answer)
     }
 
-    /// The ranges and branches that ran, by build.
-    pub fn counts(&self) -> Result<Answer<Counts>> {
-        self.answer(Traits::default(), |attempt| attempt.run(count(attempt.input)?))
-    }
-
-    pub fn counts_with_contexts(&self) -> Result<Answer<Counts>> {
-        self.answer(Traits::default(), |attempt| attempt.run(count_with_contexts(attempt.input)?))
-    }
-
+    /// Opens each trace with its plugin, and gives `work` the input that they make.
     fn with_plugins<T>(
         &self,
         work: impl FnOnce(&mut Input<'_>) -> Result<(T, Health)>,
@@ -177,9 +170,8 @@ impl Decode<'_> {
         notes.into_iter().for_each(|note| input.remarks.note(note));
         let paths = values.iter().filter(|value| value.is_path(&host.registry));
         input.remarks.consult(paths.map(|path| path.value.clone().into()));
-        let (value, health) = work(&mut input)
-            .map_err(|error| remarks::with_choice_of_table(error, &input))
-            .map_err(|error| remarks::with_choice_of_trace(error, &input))?;
+        let (value, health) =
+            work(&mut input).map_err(|error| advice::with_choices(error, &input))?;
         let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));
         let items = capture.sideband.changes.len() + input.blocks.count();
         host.tuning.discard((input.machine, input.blocks), items);

@@ -139,7 +139,7 @@ impl Comparison<'_> {
         (!stored::is_counts_file(&self.own.old)).then_some(new)
     }
 
-    /// Gives `ask` the decode of a capture, with the options that the gate implies.
+    /// Gives `ask` the decode of a capture, with its options [`gated`](Self::gated).
     fn decode<T>(&self, opened: &Opened, ask: impl Fn(Decode<'_>) -> Result<T>) -> Result<T> {
         let options = self.gated(&opened.options);
         ask(Decode { options: &options, ..opened.decode(self.host) })
@@ -170,7 +170,8 @@ impl Comparison<'_> {
             outcome.consulted.extend(counts.searched_places());
             Ok::<_, Error>((ranking, outcome))
         };
-        let (counts, outcome) = self.host.count(&self.own.old, &self.gated(&self.old_options()))?;
+        let (counts, outcome) =
+            self.host.count(&self.own.old, &self.gated(&self.old_options()), false)?;
         let (old, old_outcome) = report(&counts, outcome)?;
         let (new, new_outcome) = match self.new {
             NewRun::Counts(counts, _) if counts.has_gaps && self.own.fail_above.is_some() => {
@@ -182,8 +183,8 @@ impl Comparison<'_> {
             }
             NewRun::Counts(counts, _) => report(counts, Outcome::default())?,
             NewRun::Capture(opened) => {
-                let counted = self.decode(opened, |decode| decode.counts())?;
-                report(&counted.value, counted.outcome)?
+                let (counts, outcome) = self.decode(opened, |decode| decode.counts(false))?;
+                report(&counts, outcome)?
             }
         };
         let outcome = self.joined(old_outcome, new_outcome);
@@ -195,7 +196,8 @@ impl Comparison<'_> {
         self.options.edited(&|it| it.code.symfs = old.cloned().or(it.code.symfs.take()))
     }
 
-    /// What is lost is not counted, so a loss could hide growth or fake it.
+    /// `options`, with the limit on loss that `fail_above` implies. What is lost is not counted, so
+    /// a loss could hide growth or fake it.
     fn gated(&self, options: &Options) -> Options {
         let implied = self.own.fail_above.and(Some(GATE_MAX_LOSS));
         options.edited(&|it| it.max_loss = it.max_loss.or(implied))

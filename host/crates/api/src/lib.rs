@@ -88,12 +88,16 @@
 //! # Ok::<(), hwtrace_api::Error>(())
 //! ```
 
+mod advice;
+mod annotate;
 mod answer;
+mod archive;
 mod blocks;
 mod capture;
 mod check;
 mod claims;
 mod contents;
+mod counts;
 mod decode;
 mod diff;
 mod functions;
@@ -102,11 +106,14 @@ mod merge;
 mod opened;
 mod options;
 mod output;
+mod question;
 mod remarks;
 mod rows;
 mod spread;
 mod tables;
+mod write;
 
+pub use annotate::AnnotateOptions;
 pub use answer::{Answer, Outcome};
 pub use blocks::Run;
 pub use capture::Capture;
@@ -116,7 +123,8 @@ pub use diff::DiffOptions;
 pub use host::Host;
 pub use merge::Merged;
 pub use options::{Options, PluginValue};
-pub use output::{AnnotateOptions, Content, Output, Question};
+pub use output::{Content, Output};
+pub use question::Question;
 pub use rows::{TableColumn, TableRows};
 
 pub use hwtrace_analysis::annotate::BranchTarget;
@@ -128,9 +136,12 @@ pub use hwtrace_analysis::info::InfoOptions;
 pub use hwtrace_analysis::itrace::Itrace;
 pub use hwtrace_analysis::mem::MemOptions;
 pub use hwtrace_analysis::report::{CallGraphOptions, ReportDetail, ReportOptions};
+pub use hwtrace_analysis::stacks::StackWeight;
 pub use hwtrace_analysis::table::{Field, Part, RowBatch, RowSink, TableOptions};
 pub use hwtrace_analysis::{GraphFrame, Section, Summary};
-pub use hwtrace_capture::{DEFAULT_NAME, Error, PciDevices, PlacedElf, Result, file_of, text};
+pub use hwtrace_capture::{
+    DEFAULT_NAME, Error, Lack, PciDevices, PlacedElf, Result, file_of, text,
+};
 pub use hwtrace_engine::plugin::{
     Plugin, PluginCall, PluginFormat, PluginOrigin, PluginTask, Registry,
 };
@@ -141,11 +152,11 @@ pub use hwtrace_formats::backtrace::BacktraceFormat;
 pub use hwtrace_formats::diff::DiffFormat;
 pub use hwtrace_formats::inject::WrappedCapture;
 pub use hwtrace_formats::listing::{LineKind, TextLine, TextListing};
-pub use hwtrace_formats::profile::{AutofdoBase, CountsFormat, StackFormat, StackWeight};
+pub use hwtrace_formats::profile::{AutofdoBase, CountsFormat, StackFormat};
 pub use hwtrace_formats::script::{FieldList, ScriptOptions, TimeBase, TraceView};
 pub use hwtrace_formats::summary::{SummaryFormat, key_text, measure_text};
 pub use hwtrace_formats::table::TableFormat;
 pub use hwtrace_formats::{remove_own_partial_files, remove_stale_partial_files};
 pub use hwtrace_plugin_api as plugin_api;
-pub use hwtrace_program::code::{CodePaths, mount_point};
+pub use hwtrace_program::code::{CodePaths, procfs, sysfs};
 pub use hwtrace_program::machine::{Context, Mapping};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use hwtrace_analysis::counts::{Counts, stored};
+use hwtrace_analysis::counts::Counts;
 use hwtrace_capture::{Error, Result};
 use hwtrace_formats::diff::DiffFormat;
 use hwtrace_formats::profile::{CountsFormat, write_counts};
@@ -11,7 +11,6 @@ use hwtrace_formats::profile::{CountsFormat, write_counts};
 use crate::answer::Outcome;
 use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
-use crate::opened::Opened;
 use crate::options::Options;
 
 /// The ranges and branches of many inputs, added up by build.
@@ -74,35 +73,28 @@ impl Host {
     /// Adds up captures and counts files. One that cannot be used is left out, and makes the
     /// outcome incomplete.
     pub fn merge(&self, inputs: &[PathBuf], options: &Options) -> Result<Merged> {
-        self.merge_by(inputs, options, |host, path| host.count(path, options))
+        self.add_up(inputs, options, false)
     }
 
     /// As [`merge`](Self::merge), with the calling contexts that a context-sensitive format needs.
     pub fn merge_with_contexts(&self, inputs: &[PathBuf], options: &Options) -> Result<Merged> {
-        self.merge_by(inputs, options, |host, path| {
-            if stored::is_counts_file(path) {
-                return host.count(path, options);
-            }
-            let answer =
-                Opened::new(host, path, options.clone())?.decode(host).counts_with_contexts()?;
-            Ok((answer.value, answer.outcome))
-        })
+        self.add_up(inputs, options, true)
     }
 
-    fn merge_by(
+    fn add_up(
         &self,
         inputs: &[PathBuf],
         options: &Options,
-        count: impl Fn(&Self, &Path) -> Result<(Counts, Outcome)> + Sync,
+        wants_contexts: bool,
     ) -> Result<Merged> {
         options.code.check()?;
         for path in inputs.iter().filter(|path| *path != "-") {
-            path.metadata().map_err(Error::io(format_args!("cannot read {}", path.display())))?;
+            path.metadata().map_err(Error::reading(path))?;
         }
         let sum = Mutex::new(Counts::default());
         let paths: Vec<_> = inputs.iter().map(PathBuf::as_path).collect();
         let results = self.for_each_input(&paths, |place, host| {
-            let (counts, outcome) = count(host, paths[place])?;
+            let (counts, outcome) = host.count(paths[place], options, wants_contexts)?;
             sum.lock().unwrap_or_else(PoisonError::into_inner).add(counts);
             Ok(outcome)
         })?;
@@ -113,7 +105,9 @@ impl Host {
             let outcome = match result {
                 Ok(outcome) => outcome,
                 Err(error) if !any_worked => return Err(error),
-                Err(error @ (Error::Usage(_) | Error::Caller(_))) => return Err(error),
+                Err(error) if error.is_usage() || matches!(error, Error::Caller(_)) => {
+                    return Err(error);
+                }
                 // An input that is left out is a loss of unknown size.
                 Err(error) if options.max_loss.is_some() => return Err(error),
                 Err(error) => {

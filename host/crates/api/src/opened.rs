@@ -3,12 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hwtrace_analysis::counts::{Counts, stored};
-use hwtrace_capture::{CaptureFile, Error, Result};
+use hwtrace_capture::{CaptureFile, Result};
 use hwtrace_engine::Tuning;
 use hwtrace_program::code::CodePaths;
 
-use crate::answer::Outcome;
 use crate::claims::open_capture;
 use crate::decode::Decode;
 use crate::host::Host;
@@ -17,7 +15,7 @@ use crate::options::Options;
 pub(crate) struct Opened {
     pub raw: Arc<CaptureFile>,
     pub options: Options,
-    /// Those of the options, and the folder that the capture is in if that is an archive.
+    /// Where code is looked for: the options' places, and the capture's archive if it is in one.
     pub code: CodePaths,
     tuning: Tuning,
 }
@@ -56,29 +54,5 @@ impl Opened {
 
     pub fn decode<'d>(&'d self, host: &'d Host) -> Decode<'d> {
         Decode { host, capture: &self.raw, options: &self.options, code: &self.code }
-    }
-}
-
-impl Host {
-    /// The counts of a capture, or those that a file holds.
-    pub(crate) fn count(&self, path: &Path, options: &Options) -> Result<(Counts, Outcome)> {
-        if !stored::is_counts_file(path) {
-            let answer = Opened::new(self, path, options.clone())?.decode(self).counts()?;
-            return Ok((answer.value, answer.outcome));
-        }
-        let name = path.display();
-        if options.filters.are_set() {
-            return Err(Error::Usage(format!(
-                "filters apply to captures, and {name} holds counts; filter when you make it"
-            )));
-        }
-        let counts = stored::read(path, &options.code, &self.binaries)?;
-        if counts.has_gaps && options.max_loss.is_some() {
-            return Err(Error::Input(format!(
-                "{name} was counted from a trace with losses of unknown size, which --max-loss \
-                 refuses; give --max-loss when you make it instead"
-            )));
-        }
-        Ok((counts, Outcome::default()))
     }
 }

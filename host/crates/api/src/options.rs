@@ -108,7 +108,7 @@ impl std::str::FromStr for PluginValue {
 }
 
 impl PluginValue {
-    /// The last value of each option. A plugin gets no other, whichever match it would take.
+    /// The last value of each option. A plugin gets only these, so it cannot pick an earlier one.
     pub fn last_of_each(values: impl Iterator<Item = Self>) -> Vec<Self> {
         let mut kept: Vec<Self> = Vec::new();
         for value in values {
@@ -119,7 +119,7 @@ impl PluginValue {
     }
 
     /// Those of `values` that are for `plugin`, as it gets them.
-    pub(crate) fn settings_of<'v>(values: &'v [Self], plugin: &str) -> Vec<Setting<'v>> {
+    pub fn settings_of<'v>(values: &'v [Self], plugin: &str) -> Vec<Setting<'v>> {
         let own = values.iter().filter(|value| value.plugin == plugin);
         own.map(|own| Setting { name: Str::new(&own.name), value: Str::new(&own.value) }).collect()
     }

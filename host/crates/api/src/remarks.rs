@@ -3,9 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use hwtrace_analysis::missing_symbols::why_not_traced;
-use hwtrace_capture::Error;
-use hwtrace_engine::plugin::Table;
 use hwtrace_engine::{Health, Input};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
@@ -53,77 +50,16 @@ pub(crate) fn note_the_rest(input: &Input<'_>, health: &Health, told: Told) {
     }
 }
 
-pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
-    let path = input.capture.path.display();
-    let Some(loss) = health.losses().next() else { return input.nothing_selected() };
-    let notes =
-        input.capture.notes.iter().chain(&input.machine.notes).chain(plugin_notes(input, health));
-    let notes: String = notes.flat_map(|note| ["; ", note]).collect();
-    Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
-}
-
-/// Adds the likely cause to the error of a filter that wanted code which is missing or misspelt.
-pub(crate) fn with_missing_code(mut error: Error, input: &Input<'_>, health: &Health) -> Error {
-    let lost = health.losses().find(|loss| loss.file.is_some()).map(|loss| loss.reason.clone());
-    let (Error::Input(message) | Error::Empty(message), true) =
-        (&mut error, input.selection.filters_code())
-    else {
-        return error;
-    };
-    let missing = lost.or_else(|| binaries_without_symbols(input, health).pop_first());
-    let misspelt = input.selection.symbols.iter().find_map(|it| why_not_traced(&input.machine, it));
-    let causes = [missing.map(|cause| format!("note that {cause}")), misspelt];
-    message.extend(causes.into_iter().flatten().map(|cause| format!("; {cause}")));
-    error
-}
-
-/// Adds the fix to the error of a name that may suit only one of several traces.
-pub(crate) fn with_choice_of_trace(error: Error, input: &Input<'_>) -> Error {
-    match error {
-        Error::Usage(fault) if input.traces.len() > 1 && !fault.contains("--pmu") => {
-            let names: Vec<_> = input.traces.iter().map(|trace| trace.name()).collect();
-            Error::Usage(format!("{fault} (--pmu picks one of {})", names.join(", ")))
-        }
-        error => error,
-    }
-}
-
-/// Adds the fix to the error of a name that only a table other than the main one has.
-pub(crate) fn with_choice_of_table(error: Error, input: &Input<'_>) -> Error {
-    let Error::Usage(fault) = &error else { return error };
-    let needs_records = fault.contains("--where filters records");
-    let is_missed = |name: &String| {
-        ["column", "sort key"]
-            .iter()
-            .any(|kind| fault.contains(&format!("unknown {kind} `{name}`")))
-    };
-    let has_it = |table: &Table| {
-        let measures = table.measures.iter().map(|measure| &measure.name);
-        table.columns.iter().map(|column| &column.name).chain(measures).any(is_missed)
-    };
-    let holder = input.traces.iter().find_map(|trace| {
-        let (main, others) = trace.schema.tables.split_first()?;
-        if trace.has_flow() && (has_it(main) || needs_records) {
-            return Some(main);
-        }
-        others.iter().find(|other| has_it(other) && !has_it(main))
-    });
-    match holder {
-        Some(table) if needs_records => {
-            Error::Usage(format!("{fault}; add --table {}", table.name))
-        }
-        Some(table) => Error::Usage(format!("{fault} (it is in --table {})", table.name)),
-        None => error,
-    }
-}
-
-/// Those of the traces that were decoded.
-fn plugin_notes<'i>(input: &'i Input<'_>, health: &'i Health) -> impl Iterator<Item = &'i String> {
+/// The plugins' notes on the traces that were decoded.
+pub(crate) fn plugin_notes<'i>(
+    input: &'i Input<'_>,
+    health: &'i Health,
+) -> impl Iterator<Item = &'i String> {
     health.traces.iter().flat_map(|health| &input.traces[health.trace].schema.notes)
 }
 
 /// Records decode without their code, so no loss names the binaries that they lack.
-fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<String> {
+pub(crate) fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<String> {
     let lost: BTreeSet<_> = health.losses().filter_map(|loss| loss.file.as_deref()).collect();
     let lines = input.machine.mappings().filter_map(|mapping| {
         let (missing, path) = (mapping.missed_for_symbols()?, mapping.path.to_string_lossy());

@@ -3,10 +3,10 @@
 use hwtrace_analysis::table::{Field, Part, RowSink, TableOptions, fields, table};
 use hwtrace_capture::{Error, Result};
 
+use crate::advice::why_nothing_decoded;
 use crate::answer::Answer;
 use crate::capture::Capture;
 use crate::decode::Traits;
-use crate::remarks::why_nothing_decoded;
 use crate::rows::{Sink, TableRows};
 
 /// A part may hold only trace that is lost, or that the filters leave out.
@@ -57,7 +57,8 @@ impl Capture {
         Ok(answer)
     }
 
-    /// One part may be lost, but if the whole is, then its first part must fail as the whole would.
+    /// A part may be all lost, and that is no error. But if nothing at all decodes, the first part
+    /// must give the error that the whole table would.
     fn check_that_some_decodes(&self, options: TableOptions) -> Result<()> {
         let take = |_: &TableRows| Err(Error::Caller("there is a row".into()));
         let whole = TableOptions { part: Some(Part::ONLY), ..options };

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+use crate::text::unknown_name;
+
 /// The path that stands for standard input.
 pub(crate) const STDIN: &str = "-";
 
@@ -15,6 +17,9 @@ pub enum Error {
     /// The options or the config are wrong.
     #[error("{0}")]
     Usage(String),
+    /// The options name something that the chosen table or trace lacks, though another may have it.
+    #[error("{fault}")]
+    Lacking { fault: String, lack: Lack },
     /// The input cannot give what was asked.
     #[error("{0}")]
     Input(String),
@@ -30,7 +35,51 @@ pub enum Error {
     Caller(Box<dyn std::error::Error + Send + Sync>),
 }
 
+/// What an [`Error::Lacking`] is about.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lack {
+    /// The column or sort key of this name.
+    Column(String),
+    /// Records, for a condition to test.
+    Records,
+    /// Anything else that another trace may have, such as a table.
+    Other,
+}
+
 impl Error {
+    /// Whether the options or the config are at fault, and not the input or the machine.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::Usage(_) | Self::Lacking { .. })
+    }
+
+    /// Starts an error of usage with the place that gave the options, such as a line of a config.
+    #[must_use]
+    pub fn with_origin(mut self, origin: Option<&str>) -> Self {
+        if let (Self::Usage(fault) | Self::Lacking { fault, .. }, Some(origin)) =
+            (&mut self, origin)
+        {
+            *fault = format!("{origin}: {fault}");
+        }
+        self
+    }
+
+    /// The chosen trace lacks something other than a column or records.
+    pub fn lacking(fault: impl Into<String>) -> Self {
+        Self::Lacking { fault: fault.into(), lack: Lack::Other }
+    }
+
+    /// There is no column called `name` among the `known` ones. `noun` is what the user calls it.
+    pub fn unknown_column<'a>(
+        noun: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        Self::Lacking {
+            fault: unknown_name(noun, name, known),
+            lack: Lack::Column(name.to_owned()),
+        }
+    }
+
     /// For `map_err`: an I/O error met while doing `action`, such as "cannot start perf".
     pub fn io(action: impl Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.to_string(), cause }

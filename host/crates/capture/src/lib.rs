@@ -57,7 +57,7 @@ pub use build_id::BuildId;
 pub use capture::CaptureFile;
 pub use compression::decompressor;
 pub use elf_maps::PlacedElf;
-pub use error::{Error, Result};
+pub use error::{Error, Lack, Result};
 pub use importer::AnyImporter;
 pub use inode::Inode;
 pub use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of, is_perf_data};

@@ -115,7 +115,7 @@ impl<'a> OpenTrace<'a> {
     /// The error for a table that is not among `known`. The plugin's notes may say why.
     pub fn lacks_table<'n>(&self, name: &str, known: impl Iterator<Item = &'n str>) -> Error {
         let notes = self.schema.notes.iter().flat_map(|note| [". ", note.trim_end_matches('.')]);
-        Error::Usage(unknown_name("table", name, known) + &String::from_iter(notes))
+        Error::lacking(unknown_name("table", name, known) + &String::from_iter(notes))
     }
 
     /// The CPU that a source's part of `chunk` ran on, or `NO_ID`.

@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 
 use hwtrace_capture::text::printable;
 use hwtrace_capture::{CaptureFile, DATA, Error, PciDevices, Result};
-use hwtrace_program::code::{Bundle, MissingCause, mount_point};
+use hwtrace_program::code::{Bundle, MissingCause, procfs, sysfs};
 use hwtrace_program::machine::Mapping;
 
 use crate::destination::Destination;
@@ -71,17 +71,11 @@ pub fn names(input: &Path, output: Option<&Path>) -> Result<(PathBuf, PathBuf)> 
 
 /// Those that were saved with the capture, or else this machine's if it made the capture.
 fn pci_devices(capture: &CaptureFile) -> Option<PciDevices> {
-    let own = || {
-        let (sysfs, procfs) =
-            (mount_point("SYSFS_PATH", "/sys"), mount_point("PROCFS_PATH", "/proc"));
-        Some(PciDevices::of_machine(&sysfs, &procfs))
-            .filter(|it| it.host == capture.sideband.hostname)
-    };
-    Some(&capture.pci_devices)
-        .filter(|it| !it.is_empty())
-        .cloned()
-        .or_else(own)
-        .filter(|it| !it.is_empty())
+    if !capture.pci_devices.is_empty() {
+        return Some(capture.pci_devices.clone());
+    }
+    let own = PciDevices::of_machine(&sysfs(), &procfs());
+    (own.host == capture.sideband.hostname && !own.is_empty()).then_some(own)
 }
 
 /// A line for each binary whose code was found nowhere. Mappings that never had a file are left

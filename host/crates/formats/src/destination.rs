@@ -66,8 +66,7 @@ impl Destination {
         if is_program(path) {
             return Err(refuse("a program or library"));
         }
-        Self::create(path, readers)
-            .map_err(Error::io(format_args!("cannot write {}", path.display())))
+        Self::create(path, readers).map_err(Error::writing(path))
     }
 
     fn create(path: &Path, readers: Readers) -> io::Result<Self> {
@@ -126,7 +125,7 @@ impl Destination {
             return Ok(());
         };
         let renamed = partial.persist(&path).map_err(|failure| failure.error);
-        renamed.map_err(Error::io(format_args!("cannot write {}", path.display())))
+        renamed.map_err(Error::writing(&path))
     }
 }
 

@@ -26,8 +26,8 @@ impl PlannedJob {
     }
 }
 
-/// The tasks of the `config` that was read from `path`, under the user's job `flags`.
-pub fn tasks(
+/// The jobs of the `config` that was read from `path`, under the user's job `flags`.
+pub fn jobs(
     config: &Config,
     path: &Path,
     flags: &Layer<JobSettings>,
@@ -40,7 +40,7 @@ pub fn tasks(
         &identity(&path.with_file_name(".")).join(path.file_name().unwrap_or_default()),
     )?;
     let anchored_values = anchored.plugin_values(registry)?;
-    let mut tasks = Vec::new();
+    let mut jobs = Vec::new();
     for (configured, anchored) in config.batch_jobs().iter().zip(anchored.batch_jobs()) {
         let (inputs, settings) =
             (configured.find_inputs()?, configured.settings(flags, &plugin_values));
@@ -63,7 +63,7 @@ pub fn tasks(
             recipes.push(format!("{content:?} {options:?}"));
             outputs.push(named);
         }
-        tasks.extend(inputs.into_iter().map(|input| {
+        jobs.extend(inputs.into_iter().map(|input| {
             let settings = JobSettings { inputs: vec![input.path.clone()], ..settings.clone() };
             let mut job = Job { settings, outputs: outputs.clone() };
             for (named, output) in job.outputs.iter_mut().zip(&configured.outputs) {
@@ -74,23 +74,27 @@ pub fn tasks(
             PlannedJob { input, job, recipes }
         }));
     }
-    check_paths(&tasks)?;
-    Ok(tasks)
+    check_paths(&jobs)?;
+    Ok(jobs)
 }
 
 /// Refuses two outputs with one path, and an output that is an input.
-fn check_paths(tasks: &[PlannedJob]) -> Result<()> {
-    let inputs: FxHashSet<_> = (tasks.iter())
-        .flat_map(|task| [identity(&task.input.path), identity(&file_of(&task.input.path))])
+fn check_paths(jobs: &[PlannedJob]) -> Result<()> {
+    let inputs: FxHashSet<_> = (jobs.iter())
+        .flat_map(|planned| {
+            [identity(&planned.input.path), identity(&file_of(&planned.input.path))]
+        })
         .collect();
     let mut writers = FxHashMap::default();
-    for (task, path) in tasks.iter().flat_map(|task| task.paths().map(move |path| (task, path))) {
-        let (place, input, path) = (identity(path), task.input.path.display(), path.display());
+    for (planned, path) in
+        jobs.iter().flat_map(|planned| planned.paths().map(move |path| (planned, path)))
+    {
+        let (place, input, path) = (identity(path), planned.input.path.display(), path.display());
         if inputs.contains(&place) {
             return Err(Error::Usage(format!("{path} is both an input and an output")));
         }
-        if let Some(other) = writers.insert(place, task) {
-            return Err(Error::Usage(match std::ptr::eq(other, task) {
+        if let Some(other) = writers.insert(place, planned) {
+            return Err(Error::Usage(match std::ptr::eq(other, planned) {
                 true => format!("two outputs of {input} would both write {path}"),
                 false => format!(
                     "the jobs for {} and {input} would both write {path}; add {{stem}} or {{subdir}} to the path",
@@ -126,10 +130,10 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn takes(self, task: &PlannedJob) -> bool {
+    pub fn takes(self, planned: &PlannedJob) -> bool {
         // A CRC's low bits follow patterns in the names; the multiplication mixes them all in.
-        let hash =
-            crc32fast::hash(task.input.relative.as_os_str().as_bytes()).wrapping_mul(0x9e37_79b1);
+        let hash = crc32fast::hash(planned.input.relative.as_os_str().as_bytes())
+            .wrapping_mul(0x9e37_79b1);
         (u64::from(hash) * u64::from(self.parts)) >> 32 == u64::from(self.part - 1)
     }
 }

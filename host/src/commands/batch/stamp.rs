@@ -1,7 +1,6 @@
 //! The record of how an output was made, which tells a rerun whether to make it again.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,6 +8,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use hwtrace_api::{Error, PluginOrigin, Registry, Result};
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
+
+use crate::file_maps::file_maps;
 
 /// Beside the outputs. Deleting it only makes them stale.
 const FOLDER: &str = ".hwtrace";
@@ -41,7 +42,8 @@ impl FileState {
         Self(std::path::absolute(path).unwrap_or_else(|_| path.into()).into(), state)
     }
 
-    /// For a file that was read at some time after `start`, since jobs share what they load.
+    /// Marks a file that has changed since the batch's `start`. Jobs share the binaries that they
+    /// load, so any job may have seen it as it was before.
     pub fn if_settled_by(self, start: SystemTime) -> Self {
         match self {
             Self(path, Presence::Present { changed, .. }) if UNIX_EPOCH + changed > start => {
@@ -63,13 +65,8 @@ pub fn states(path: &Path) -> Vec<FileState> {
 
 /// The file that this code is in. Under Python that is a library, and not the executable.
 fn own_file() -> Option<PathBuf> {
-    let (own, maps) = (own_file as *const () as usize, std::fs::read("/proc/self/maps").ok()?);
-    maps.split(|&byte| byte == b'\n').find_map(|map| {
-        let (range, path) = map.split_at(map.iter().position(|&byte| byte == b'/')?);
-        let (start, end) = str::from_utf8(range).ok()?.split(' ').next()?.split_once('-')?;
-        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-        range.contains(&own).then(|| OsStr::from_bytes(path).into())
-    })
+    let (own, maps) = (own_file as *const () as u64, std::fs::read("/proc/self/maps").ok()?);
+    file_maps(&maps).find(|map| map.addresses.contains(&own)).map(|map| map.path.into())
 }
 
 /// What identifies this build of hwtrace, its plugins, the home of perf's build-ID cache, and the
@@ -134,6 +131,6 @@ impl Stamp {
             std::fs::create_dir_all(output.with_file_name(FOLDER))?;
             std::fs::write(&path, serde_json::to_vec(&stamp)?)
         };
-        write().map_err(Error::io(format_args!("cannot write {}", path.display())))
+        write().map_err(Error::writing(&path))
     }
 }

@@ -35,19 +35,18 @@ fn word(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 pub fn run(WrapFlags { buffers, pmu, info_type, info, map, output }: WrapFlags) -> Result<()> {
-    let unreadable = |path: &Path| Error::io(format!("cannot read {}", path.display()));
     let mapped = |text: PathBuf| {
         let file = placed_elf(text);
         let fault = || format!("--map {} needs an address, as in @0x10000", file.path.display());
         let address = file.address.ok_or_else(|| Error::Usage(fault()))?;
         let found = file.path.canonicalize().and_then(|path| Ok((path.metadata()?.len(), path)));
-        found.map(|(size, path)| (path, address, size)).map_err(unreadable(&file.path))
+        found.map(|(size, path)| (path, address, size)).map_err(Error::reading(&file.path))
     };
     if info.len() >= usize::from(u16::MAX) / 8 - 1 {
         return Err(Error::Usage("--info has more words than a record can hold".to_owned()));
     }
     let maps = map.into_iter().map(mapped).collect::<Result<_>>()?;
-    let buffers = buffers.iter().map(|path| std::fs::read(path).map_err(unreadable(path)));
+    let buffers = buffers.iter().map(|path| std::fs::read(path).map_err(Error::reading(path)));
     let capture =
         WrappedCapture { pmu, info_type, info, maps, buffers: buffers.collect::<Result<_>>()? };
     let write = || {
@@ -57,5 +56,5 @@ pub fn run(WrapFlags { buffers, pmu, info_type, info, map, output }: WrapFlags) 
         file.write_all(&capture.to_bytes())?;
         file.persist_noclobber(&output).map(drop).map_err(|failure| failure.error)
     };
-    write().map_err(Error::io(format_args!("cannot write {}", output.display())))
+    write().map_err(Error::writing(&output))
 }

@@ -10,7 +10,8 @@ use super::probe::perf_succeeds;
 use super::procfs::{self, CAP_PERFMON, CAP_SYS_ADMIN};
 
 pub fn check(settings: &RecordFlags, events: &Events) -> Result<()> {
-    // The highest `perf_event_paranoid` that allows it, and the least event that takes as much.
+    // `allowed` is the highest `perf_event_paranoid` that permits the recording. `probe` is a
+    // cheap event that needs the same permission.
     let (what, allowed, probe) = if settings.names_cpus() || events.needs_whole_cpus {
         ("tracing whole CPUs", 0, &["-a", "-e", "cpu-clock:k"][..])
     } else if settings.kernel || events.needs_kernel_access {

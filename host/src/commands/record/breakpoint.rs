@@ -4,7 +4,7 @@
 //! stops the process. No code is changed, and the breakpoints end with hwtrace, however that ends.
 #![allow(unsafe_code)]
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -57,7 +57,7 @@ pub struct Breakpoints {
 impl Breakpoints {
     pub fn set(pid: u32, addresses: &[u64]) -> io::Result<Self> {
         let (mut inherited, mut later) = (Vec::new(), BTreeMap::new());
-        for tid in threads(pid)? {
+        for tid in procfs::threads(pid)? {
             later.insert(tid, Vec::new());
             for &address in addresses {
                 match open(tid, address, INHERIT) {
@@ -73,7 +73,7 @@ impl Breakpoints {
     /// An inherited event signals the thread that it came from, and the one that hit it runs on until
     /// that has woken. So each new thread gets events of its own too, if the CPU has enough.
     pub fn follow_threads(&mut self) {
-        let threads = threads(self.pid).unwrap_or_default();
+        let threads = procfs::threads(self.pid).unwrap_or_default();
         self.later.retain(|tid, _| threads.contains(tid));
         for tid in threads {
             let events = self.addresses.iter().filter_map(|&address| open(tid, address, 0).ok());
@@ -87,11 +87,6 @@ impl Breakpoints {
             event.read_exact(&mut count).is_ok() && count != [0; 8]
         })
     }
-}
-
-fn threads(pid: u32) -> io::Result<BTreeSet<libc::pid_t>> {
-    let entries = procfs::path(&format!("{pid}/task")).read_dir()?.flatten();
-    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
 fn open(tid: libc::pid_t, address: u64, flags: u64) -> io::Result<File> {

@@ -5,13 +5,14 @@
 
 use std::fs;
 
-use hwtrace_api::mount_point;
+use hwtrace_api::sysfs;
 
 use super::arguments::Arguments;
 use super::flags::RecordFlags;
 use super::preset::Events;
 use super::probe::perf_succeeds;
 use super::procfs::{self, CAP_IPC_LOCK};
+use crate::flags::job::cpu_range;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -43,7 +44,7 @@ impl Buffers {
         if user_aux.or(plugin_aux).is_some() || takes_snapshots {
             return None;
         }
-        let online = mount_point("SYSFS_PATH", "/sys").join("devices/system/cpu/online");
+        let online = sysfs().join("devices/system/cpu/online");
         let cpus = count_cpus(&fs::read_to_string(online).ok()?)?;
         let layout = BufferCounts::new(settings, &user, cpus, page, user_data.or(plugin_data));
 
@@ -95,8 +96,7 @@ impl BufferCounts {
             // Newer versions of perf follow the processes of the other CPUs too.
             (cpus, count_cpus(list).unwrap_or(cpus))
         } else if user.has(&["--per-thread"]) && !settings.all_cpus {
-            let of_process =
-                |pid| procfs::path(&format!("{pid}/task")).read_dir().map_or(1, Iterator::count);
+            let of_process = |&pid| procfs::threads(pid).map_or(1, |threads| threads.len());
             let named = user.values(&["-t", "--tid"]).flat_map(|list| list.split(',')).count();
             let threads = (settings.pid.iter().map(of_process).sum::<usize>() + named).max(1);
             (threads as u64, threads as u64)
@@ -160,10 +160,7 @@ fn bytes(size: &str, page: u64) -> Option<u64> {
 
 /// The number of CPUs in a list such as `0,4-7`.
 fn count_cpus(list: &str) -> Option<u64> {
-    let count = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(u64::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
-    };
+    let count = |text| cpu_range(text).ok().map(|cpus| u64::from(cpus.end() - cpus.start()) + 1);
     list.trim().split(',').map(count).sum()
 }
 

@@ -2,7 +2,7 @@
 
 use hwtrace_api::plugin_api::{
     OPTION_SAVE_PCI_DEVICES, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording,
-    RecordingTarget, Setting, Str,
+    RecordingTarget, Str,
 };
 use hwtrace_api::text::{printable, unknown_name};
 use hwtrace_api::{Error, PluginValue, Result};
@@ -88,23 +88,20 @@ impl Events {
                 value,
             }),
         );
-        let mut options = Vec::new();
-        for value in &values {
-            value.check_among(recorder.options()).map_err(Error::Usage)?;
-            options.push(Setting { name: Str::new(&value.name), value: Str::new(&value.value) });
-        }
+        values
+            .iter()
+            .try_for_each(|it| it.check_among(recorder.options()))
+            .map_err(Error::Usage)?;
+        let options = PluginValue::settings_of(&values, &plugin.name);
         let pmus: Vec<_> = group.pmus().collect();
+        let follows_processes =
+            !settings.pid.is_empty() || (settings.trigger.is_some() && !settings.names_cpus());
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let request = RecordRequest {
             preset,
             pmus: pmus.as_slice().into(),
             options: options.as_slice().into(),
-            flags: flag(settings.kernel, RECORD_KERNEL)
-                | flag(
-                    !settings.pid.is_empty()
-                        || settings.trigger.is_some() && !settings.names_cpus(),
-                    RECORD_PROCESSES,
-                ),
+            flags: flag(settings.kernel, RECORD_KERNEL) | flag(follows_processes, RECORD_PROCESSES),
         };
         let saves_pci_devices =
             recorder.options().iter().any(|it| it.name == OPTION_SAVE_PCI_DEVICES)

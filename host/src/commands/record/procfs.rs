@@ -1,17 +1,18 @@
-//! What the kernel says of this process and of its own settings.
+//! What the kernel says of processes and of its own settings.
 
-use std::fs;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::{fs, io};
 
-use hwtrace_api::mount_point;
+use hwtrace_api::procfs;
 
 pub const CAP_IPC_LOCK: u64 = 1 << 14;
 pub const CAP_SYS_ADMIN: u64 = 1 << 21;
 pub const CAP_PERFMON: u64 = 1 << 38;
 
 pub fn path(name: &str) -> PathBuf {
-    mount_point("PROCFS_PATH", "/proc").join(name)
+    procfs().join(name)
 }
 
 /// The word after `label`, on the first line of the file that starts with it.
@@ -19,6 +20,11 @@ pub fn field<T: FromStr>(file: &str, label: &str) -> Option<T> {
     let text = fs::read_to_string(path(file)).ok()?;
     let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
     rest.split_whitespace().next()?.parse().ok()
+}
+
+pub fn threads(pid: u32) -> io::Result<BTreeSet<libc::pid_t>> {
+    let entries = path(&format!("{pid}/task")).read_dir()?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
 pub fn paranoid() -> Option<i32> {

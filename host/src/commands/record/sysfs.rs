@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hwtrace_api::plugin_api::{Pmu, RecorderTable};
-use hwtrace_api::{Error, PciDevices, Plugin, Registry, Result, mount_point};
+use hwtrace_api::{Error, PciDevices, Plugin, Registry, Result, procfs, sysfs};
 
 /// A plugin that can record, and its PMUs on this machine.
 pub struct PmuGroup<'r> {
@@ -28,7 +28,7 @@ impl PmuGroup<'_> {
 }
 
 fn devices() -> PathBuf {
-    mount_point("SYSFS_PATH", "/sys").join("bus/event_source/devices")
+    sysfs().join("bus/event_source/devices")
 }
 
 /// Every plugin that can record. A PMU goes to the best of those that claim it.
@@ -52,8 +52,7 @@ pub fn groups<'r>(registry: &'r Registry, wanted: Option<&glob::Pattern>) -> Vec
 
 /// Lists this machine's PCI devices beside `capture`, where a decode looks for them.
 pub fn save_pci_devices(capture: &Path) -> Result<()> {
-    let (sysfs, procfs) = (mount_point("SYSFS_PATH", "/sys"), mount_point("PROCFS_PATH", "/proc"));
-    PciDevices::of_machine(&sysfs, &procfs).save_beside(capture)
+    PciDevices::of_machine(&sysfs(), &procfs()).save_beside(capture)
 }
 
 /// Says that none of these groups has a PMU here.

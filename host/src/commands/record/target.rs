@@ -11,6 +11,7 @@ use std::{fs, io, thread};
 
 use super::breakpoint::Breakpoints;
 use super::procfs;
+use crate::file_maps::{FileMap, file_maps};
 
 /// A process stops at its breakpoint by itself, so the wait between looks costs no trace.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -64,19 +65,14 @@ impl Target {
 
     pub fn code_maps(&self) -> io::Result<Vec<CodeMap>> {
         let maps = fs::read(procfs::path(&format!("{}/maps", self.pid)))?;
-        let hex = |text: &str| u64::from_str_radix(text, 16).ok();
-        let parse = |line: &str| {
-            let (fields, path) = line.split_once(" /")?;
-            let [range, access, offset, ..] = Vec::from_iter(fields.split(' '))[..] else {
-                return None;
-            };
-            let (start, end) = range.split_once('-').filter(|_| access.contains('x'))?;
-            let (address, offset) = (hex(start)?, hex(offset)?);
-            // The process may be in a container, with a root of its own.
-            let file = procfs::path(&format!("{}/root/{path}", self.pid));
-            Some(CodeMap { file, offsets: offset..offset + (hex(end)? - address), address })
+        // The process may be in a container, with a root of its own.
+        let root = procfs::path(&format!("{}/root", self.pid));
+        let code_map = |FileMap { path, addresses, offset, .. }| CodeMap {
+            file: root.join(path.strip_prefix("/").unwrap_or(path)),
+            offsets: offset..offset + (addresses.end - addresses.start),
+            address: addresses.start,
         };
-        Ok(String::from_utf8_lossy(&maps).lines().filter_map(parse).collect())
+        Ok(file_maps(&maps).filter(|map| map.is_code).map(code_map).collect())
     }
 
     /// Lets it go on after a breakpoint.

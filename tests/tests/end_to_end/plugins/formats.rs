@@ -31,6 +31,7 @@ fn a_format_in_c_gets_the_tables_of_csv() {
         let numbered = csv.stdout.replace("true", "1").replace("false", "0");
         assert!(tsv.stdout.replace('\t', ",") == numbered, "{command}");
     }
+    case.run("--plugin-dir tsv report --demo --limit 1 --format tsv").says("tsv holds every row");
     case.run("--plugin-dir tsv plugins").success().prints("format      tsv: A header");
     case.run("plugins check tsv/plugin.so").success().prints("bytes for 6 rows");
     case.run("--plugin-dir tsv export --demo --format tvs").exits(2).says("parquet, tsv");

@@ -460,3 +460,11 @@ fn a_share_of_the_time_is_the_same_for_every_table_and_condition() {
     let case = capture(&encode(&[&ends[..], &loads].concat()));
     assert_eq!(export(&case, "--time 50%/2 --table ldst --where op==LD", "ts"), ["160", "170"]);
 }
+
+#[test]
+fn a_plus_adds_to_the_usual_keys_and_no_key_comes_twice() {
+    let case = capture(&encode(&loads_from(&[0, 8])));
+    let report = |sort| case.run(format!("report --format csv --sort {sort}")).success().stdout;
+    assert!(report("+op").starts_with("comm,dso,symbol,op,records,"));
+    assert_eq!(report("+sym,data_source"), report("comm,dso,symbol,data_source"));
+}

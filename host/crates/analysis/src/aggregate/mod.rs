@@ -19,7 +19,7 @@ pub(crate) use block_counts::{BlockCounts, BlockRuns};
 pub(crate) use code_sites::{CodeSites, SiteId, SiteSums};
 pub use grouping::Grouping;
 pub use over_time::{IntervalSum, OverTime, column_with_role};
-pub(crate) use sort::{Sort, with_usual_keys};
+pub(crate) use sort::Sort;
 pub(crate) use subset::Subset;
 pub(crate) use survey::SourceStats;
 pub use survey::Survey;

@@ -4,13 +4,6 @@ use hwtrace_engine::plugin::{Measure, Table};
 
 use crate::hidden_measure_name;
 
-/// The keys that `words` name, after the `usual` ones if there are none or the first has a `+`.
-pub fn with_usual_keys(words: &[String], usual: &[impl AsRef<str>]) -> Vec<String> {
-    let adds = words.first().is_none_or(|first| first.starts_with('+'));
-    let named = words.iter().map(|word| word.trim().trim_start_matches('+'));
-    usual.iter().map(AsRef::as_ref).filter(|_| adds).chain(named).map(String::from).collect()
-}
-
 pub struct Sort {
     pub keys: Vec<String>,
     pub ranks: Vec<String>,

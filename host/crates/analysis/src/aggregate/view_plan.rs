@@ -10,6 +10,7 @@ use hwtrace_plugin_api::Aggregate;
 use super::bin::BinLayout;
 use super::measure::MeasureSet;
 use super::tally::Tally;
+use crate::key_list::distinct;
 
 /// Says what is wrong with a table that a plugin declared, if anything is.
 pub fn check_table(table: &Table) -> Result<(), String> {
@@ -51,7 +52,7 @@ impl<'a> ViewPlan<'a> {
             false => view.measures.iter().map(named).collect::<Result<_>>()?,
         };
         let key = |name: &String| Key::parse(name, table, "sort key");
-        let keys: Vec<_> = view.sort.iter().map(key).collect::<Result<_>>()?;
+        let keys = distinct(view.sort.iter().map(key))?;
         let filter = Filter::parse(&view.filter, table)?;
         let measure_names = measures.iter().map(|measure| measure.name.clone()).collect();
         let first_adds_up = measures

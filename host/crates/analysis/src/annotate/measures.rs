@@ -24,8 +24,8 @@ impl<'a> InstructionAnalysis<'a> {
     pub fn new(input: &'a Input<'a>, trace: usize, rank: Option<&str>) -> Result<Option<Self>> {
         if input.traces[trace].has_flow() {
             if rank.is_some_and(|rank| rank != "executions") {
-                return Err(Error::Usage(
-                    "instruction flow is ranked by executions; leave out --sort".into(),
+                return Err(Error::lacking(
+                    "instruction flow is ranked by executions; leave out --sort",
                 ));
             }
             input.require_instruction_addresses("annotate");
@@ -86,7 +86,7 @@ fn ranked_measures(table: &Table, rank: Option<&str>) -> Result<Vec<String>> {
     let adds_up = |it: &&Measure| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate);
     let sums = table.measures.iter().filter(adds_up).map(|it| it.name.as_str());
     if let Some(rank) = rank.filter(|&rank| !sums.clone().any(|it| it == rank)) {
-        return Err(Error::Usage(unknown_name("count or total", rank, sums)));
+        return Err(Error::lacking(unknown_name("count or total", rank, sums)));
     }
     let others = table.measures.iter().map(|it| it.name.as_str()).filter(|&it| Some(it) != rank);
     Ok(rank.into_iter().chain(others).map(String::from).collect())

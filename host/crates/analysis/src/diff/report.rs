@@ -5,9 +5,9 @@ use hwtrace_engine::{DerivedColumn, Input, OpenTrace, Query, Value};
 use hwtrace_plugin_api::{NO_ID, Role};
 
 use crate::aggregate::Sort;
-use crate::aggregate::with_usual_keys;
 use crate::calls::{CALLS, calls_table};
 use crate::glossary::{Glossary, Term};
+use crate::key_list::with_usual_keys;
 use crate::report::{ReportDetail, ReportOptions, report};
 use crate::summary::{Section, Summary};
 

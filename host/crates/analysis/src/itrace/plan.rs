@@ -216,7 +216,7 @@ impl<'a> SamplePlan<'a> {
         let period = self.itrace.period.map_or(1, Period::count);
         if period > 1 && !matches!(self.itrace.period, Some(Period::Instructions(_))) {
             let name = self.input.traces[trace].name();
-            return Err(Error::Usage(format!(
+            return Err(Error::lacking(format!(
                 "a period of the {name} trace counts its records; write it as i{period}i"
             )));
         }

@@ -3,6 +3,8 @@
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::DerivedColumn;
 
+use crate::key_list::{adds_to_usual, distinct, name_in};
+
 #[derive(Clone, Debug, Default)]
 pub struct ReportOptions {
     /// The keys to group by. A measure among them ranks the rows, and a leading `+` adds to the usual keys.
@@ -42,8 +44,7 @@ impl CallerKey {
     }
 
     fn named(key: &str) -> Option<Self> {
-        let name = key.trim().trim_start_matches('+');
-        [Self::Symbol, Self::Dso].into_iter().find(|it| it.name() == name)
+        [Self::Symbol, Self::Dso].into_iter().find(|it| it.name() == name_in(key))
     }
 }
 
@@ -93,7 +94,7 @@ impl ReportOptions {
     /// These options, with what they imply spelled out.
     pub(super) fn resolved(&self) -> Self {
         let quantum = self.time_quantum.unwrap_or(DEFAULT_TIME_QUANTUM);
-        let with_quantum = |key: &String| match key.trim().trim_start_matches('+') {
+        let with_quantum = |key: &String| match name_in(key) {
             "time" => format!("{}:{quantum}", key.trim()),
             _ => key.clone(),
         };
@@ -138,16 +139,8 @@ impl ReportOptions {
 
     /// The keys that `names` stand for, after the usual ones if `sort` adds to those.
     fn keys_among(&self, names: &[String]) -> Result<Vec<DerivedColumn>> {
-        let mut keys = Vec::new();
-        if self.sort.first().is_none_or(|first| first.starts_with('+')) {
-            keys.extend([DerivedColumn::COMM, DerivedColumn::DSO, DerivedColumn::SYMBOL]);
-        }
-        for name in names {
-            let key = DerivedColumn::of_flow(name.trim().trim_start_matches('+'))?;
-            if !keys.contains(&key) {
-                keys.push(key);
-            }
-        }
-        Ok(keys)
+        let usual = [DerivedColumn::COMM, DerivedColumn::DSO, DerivedColumn::SYMBOL];
+        let usual = usual.into_iter().filter(|_| adds_to_usual(&self.sort)).map(Ok);
+        distinct(usual.chain(names.iter().map(|word| DerivedColumn::of_flow(name_in(word)))))
     }
 }

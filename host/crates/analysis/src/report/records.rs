@@ -7,8 +7,9 @@ use hwtrace_plugin_api::{ColumnType, Role};
 
 use super::findings::Findings;
 use super::options::{ReportDetail, ReportOptions};
-use crate::aggregate::{Grouping, Sort, with_usual_keys};
+use crate::aggregate::{Grouping, Sort};
 use crate::calls::{call_rows, calls_table};
+use crate::key_list::with_usual_keys;
 use crate::legend::{legend, units};
 use crate::summary::{Section, Summary};
 

@@ -12,6 +12,7 @@ use super::flow_tables::{BRANCHES, DEPTH, FlowRows, RANGES, TRANSFERS};
 use super::part::Part;
 use super::projection::Field;
 use crate::calls::calls_table;
+use crate::key_list::{adds_to_usual, distinct, name_in};
 
 #[derive(Clone, Debug, Default)]
 pub struct TableOptions {
@@ -133,16 +134,7 @@ fn find_table<'a>(
 }
 
 fn chosen_keys(table: &Table, names: &[String]) -> Result<Vec<Key>> {
-    let mut keys = Vec::new();
-    if names.first().is_none_or(|first| first.starts_with('+')) {
-        let usual = (0..table.columns.len()).filter(|&column| !table.columns[column].internal);
-        keys.extend(usual.map(Key::Stored));
-    }
-    for name in names {
-        let key = Key::parse(name.trim().trim_start_matches('+'), table, "column")?;
-        if !keys.contains(&key) {
-            keys.push(key);
-        }
-    }
-    Ok(keys)
+    let stored = (0..table.columns.len()).filter(|&column| !table.columns[column].internal);
+    let usual = stored.filter(|_| adds_to_usual(names)).map(|column| Ok(Key::Stored(column)));
+    distinct(usual.chain(names.iter().map(|word| Key::parse(name_in(word), table, "column"))))
 }

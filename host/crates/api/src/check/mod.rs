@@ -116,7 +116,7 @@ impl Trials<'_> {
         let Plugin { descriptor, decoder, formats, .. } = self.plugin;
         let interfaces: Vec<_> =
             descriptor.interfaces.iter().map(|interface| interface.id().to_string()).collect();
-        // Loading has checked these two.
+        // A library that fails either of these two does not load, so here they only show the facts.
         self.trial("API version", |_| {
             Ok(format!("needs {}, has {API_VERSION}", descriptor.api_requirement))
         })?;

@@ -1,7 +1,7 @@
 //! The columns that the host derives from a row's thread and from its columns' roles.
 
 pub use hwtrace_capture::text::UNKNOWN;
-use hwtrace_capture::text::{duration, unknown_name};
+use hwtrace_capture::text::duration;
 use hwtrace_capture::{CaptureFile, Error, PciDevices, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
 use hwtrace_program::code::{DataAccess, Symbol, source_name};
@@ -188,7 +188,7 @@ impl DerivedColumn {
                 "caller",
                 "caller_dso",
             ]);
-            Error::Usage(unknown_name("sort key", name, names))
+            Error::unknown_column("sort key", name, names)
         })
     }
 

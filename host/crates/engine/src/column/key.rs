@@ -1,6 +1,5 @@
 //! Resolves the name of a column against a table.
 
-use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{Error, Result};
 use hwtrace_plugin_api::{ColumnType, Role};
 
@@ -24,7 +23,7 @@ impl Key {
             let derived = Self::derived(table).flat_map(|column| column.names).copied();
             let stored = table.columns.iter().filter(|column| !column.internal);
             let known = stored.map(|column| column.name.as_str()).chain(derived);
-            Error::Usage(unknown_name(noun, name, known))
+            Error::unknown_column(noun, name, known)
         })
     }
 

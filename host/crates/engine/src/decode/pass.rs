@@ -1,6 +1,6 @@
 //! What one decode of one trace asks of its plugin: the stream, the columns and the units.
 
-use hwtrace_capture::{Error, Result};
+use hwtrace_capture::{Error, Lack, Result};
 use hwtrace_plugin_api::{
     NO_TIME, OFFERS_PACKETS, OFFERS_RELATIVE_FLOW, Plan, PlanTarget, Position, Product, Request,
     Role, Slice, Unit,
@@ -84,7 +84,8 @@ impl<'a> Pass<'a> {
                     true => "; use a filter such as --symbols, --dsos or --time, or --table calls",
                     false => "",
                 };
-                return Err(selection.bad_condition(format_args!("{fault}{advice}")));
+                let fault = format!("{fault}{advice}");
+                return Err(selection.bad_condition(Error::Lacking { fault, lack: Lack::Records }));
             }
             _ => {}
         }

@@ -1,6 +1,5 @@
 //! The user's filters.
 
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use hwtrace_capture::{CaptureFile, Error, Result};
@@ -161,12 +160,9 @@ impl Selection {
         self.filters.condition.as_deref().map(parse).transpose()
     }
 
-    /// The error for a `fault` of `--where`.
-    pub fn bad_condition(&self, fault: impl Display) -> Error {
-        Error::Usage(match &self.filters.condition_origin {
-            Some(origin) => format!("{origin}: {fault}"),
-            None => fault.to_string(),
-        })
+    /// Adds to an error of `--where` the line of the config that gave it, if one did.
+    pub fn bad_condition(&self, error: Error) -> Error {
+        error.with_origin(self.filters.condition_origin.as_deref())
     }
 
     /// Whether `table` has every column that `--where` names.

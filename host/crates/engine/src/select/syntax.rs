@@ -1,9 +1,10 @@
 //! Parses the language of `--where` against a table's columns.
 
+use std::cell::Cell;
 use std::iter::Peekable;
 
 use hwtrace_capture::text::unknown_name;
-use hwtrace_capture::{Error, Result};
+use hwtrace_capture::{Error, Lack, Result};
 use hwtrace_plugin_api::ColumnType;
 
 use super::condition::{Condition, DerivedTest};
@@ -45,17 +46,24 @@ fn parse(
     table: &Table,
     resolve: fn(&str, &Table) -> Result<Key>,
 ) -> Result<(Filter, Vec<(Key, DerivedTest)>)> {
+    let lack = &Cell::new(None);
     let parsed = tokens(text).and_then(|tokens| {
         let is_empty = tokens.is_empty();
         let tokens = tokens.into_iter().peekable();
-        let mut parser = Parser { tokens, table, resolve, derived: Vec::new() };
+        let mut parser = Parser { tokens, table, resolve, derived: Vec::new(), lack };
         let filter = if is_empty { Filter::All(Vec::new()) } else { parser.any(0)? };
         match parser.tokens.next() {
             Some(extra) => Err(format!("expected `&&` or `||` before `{extra}`")),
             None => Ok((filter, parser.derived)),
         }
     });
-    parsed.map_err(|fault| Error::Usage(format!("in `{text}`: {fault}")))
+    parsed.map_err(|fault| {
+        let fault = format!("in `{text}`: {fault}");
+        match lack.take() {
+            Some(lack) => Error::Lacking { fault, lack },
+            None => Error::Usage(fault),
+        }
+    })
 }
 
 fn tokens(mut text: &str) -> ParseResult<Vec<&str>> {
@@ -84,6 +92,8 @@ struct Parser<'p> {
     table: &'p Table,
     resolve: fn(&str, &Table) -> Result<Key>,
     derived: Vec<(Key, DerivedTest)>,
+    /// The unknown column, if that is what stopped the parse.
+    lack: &'p Cell<Option<Lack>>,
 }
 
 impl<'p> Parser<'p> {
@@ -148,7 +158,10 @@ impl<'p> Parser<'p> {
     }
 
     fn column(&self, name: &str) -> ParseResult<Key> {
-        (self.resolve)(name, self.table).map_err(|error| error.to_string())
+        (self.resolve)(name, self.table).map_err(|error| {
+            self.lack.set(Some(Lack::Column(name.to_owned())));
+            error.to_string()
+        })
     }
 
     fn leaf(&mut self, key: Key, test: Test) -> Filter {

@@ -78,12 +78,17 @@ fn start_file(out: &mut Vec<u8>, events: &[OutputEvent]) -> FileHeader {
     }
     let attrs = section(out.len(), table.len());
     out.extend(table);
+    file_header(attrs, section(out.len(), 0))
+}
+
+/// The header of a file that has these sections, and no features yet.
+pub(super) fn file_header(attrs: FileSection, data: FileSection) -> FileHeader {
     FileHeader {
         magic: *layout::MAGIC,
         size: (size_of::<FileHeader>() as u64).into(),
         attr_size: ((ATTR_SIZE + size_of::<FileSection>()) as u64).into(),
         attrs,
-        data: section(out.len(), 0),
+        data,
         ..FileHeader::new_zeroed()
     }
 }

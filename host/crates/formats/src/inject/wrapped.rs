@@ -4,9 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use hwtrace_capture::perf::layout::{self, FileHeader, FileSection, feature, record, sample};
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::IntoBytes;
 
-use super::container::{add_feature, section};
+use super::container::{add_feature, file_header, section};
 use super::events::ATTR_SIZE;
 use super::records::RecordEncoder;
 
@@ -47,14 +47,10 @@ impl WrappedCapture {
         // An attr is followed by the place of its ids, of which there are none.
         attr.resize(ATTR_SIZE + size_of::<FileSection>(), 0);
         let data_start = size_of::<FileHeader>() + attr.len();
-        let mut header = FileHeader {
-            magic: *layout::MAGIC,
-            size: (size_of::<FileHeader>() as u64).into(),
-            attr_size: (attr.len() as u64).into(),
-            attrs: section(size_of::<FileHeader>(), attr.len()),
-            data: section(data_start, data.len()),
-            ..FileHeader::new_zeroed()
-        };
+        let mut header = file_header(
+            section(size_of::<FileHeader>(), attr.len()),
+            section(data_start, data.len()),
+        );
         add_feature(&mut header, feature::PMU_MAPPINGS);
         let features = section(data_start + data.len() + size_of::<FileSection>(), mappings.len());
         [header.as_bytes(), &attr, &data, features.as_bytes(), &mappings].concat()

@@ -12,5 +12,4 @@ mod stacks;
 
 pub use compilers::AutofdoBase;
 pub use counted::{CountsFormat, write_counts};
-pub use hwtrace_analysis::stacks::StackWeight;
 pub use stacks::{StackFormat, write_stacks};

@@ -57,12 +57,13 @@ pub fn write_stacks<'a>(
     Ok(paths.then(move |paths, _| {
         let tree = paths.into_tree(detail)?;
         unless_empty(&tree)?;
-        write(noting_folds(&tree, input), &mut out)?;
+        note_folds(&tree, input);
+        write(&tree, &mut out)?;
         out.commit()
     }))
 }
 
-fn noting_folds<'t>(tree: &'t CallTree, input: &Input<'_>) -> &'t CallTree {
+fn note_folds(tree: &CallTree, input: &Input<'_>) {
     if tree.folded_below > 0 {
         input.remarks.note(format!(
             "stacks that weigh less than {} of the {} {} are counted in their callers, to keep \
@@ -72,5 +73,4 @@ fn noting_folds<'t>(tree: &'t CallTree, input: &Input<'_>) -> &'t CallTree {
             tree.weight.name()
         ));
     }
-    tree
 }

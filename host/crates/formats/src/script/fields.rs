@@ -45,10 +45,6 @@ impl ScriptFields {
         if condition { self } else { Self::NONE }
     }
 
-    fn names() -> impl Iterator<Item = &'static str> {
-        Self::NAMED.iter().map(|(name, _)| *name)
-    }
-
     fn named(name: &str) -> Option<Self> {
         Self::NAMED.iter().find(|(known, _)| *known == name).map(|(_, field)| *field)
     }
@@ -85,7 +81,7 @@ pub struct FieldList {
 impl FieldList {
     /// The names that a list can hold.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        ScriptFields::names()
+        ScriptFields::NAMED.iter().map(|(name, _)| *name)
     }
 
     pub(super) fn apply(&self, fields: ScriptFields) -> ScriptFields {

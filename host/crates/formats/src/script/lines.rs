@@ -21,7 +21,8 @@ use crate::encode::{Encode, hex_column};
 const CALL_TRACE_DSO_WIDTH: usize = 50;
 const ARROW: &str = " => ";
 
-/// What it takes to give the text of a branch the addresses of any process.
+/// Where the addresses are in a branch's cached text. Processes that load the code at different
+/// addresses share that text, and each overwrites those columns.
 #[derive(Clone, Copy)]
 struct BranchText {
     /// The source and the target in the shared blocks, which the text has, and their regions.
@@ -279,6 +280,7 @@ impl<'a> LineRenderer<'a> {
             });
         }
         let len = out.len() - start;
+        // As in perf, the column grows at once, and shrinks only for a much shorter name.
         if len > self.call_width || (len > 0 && len + 52 < self.call_width) {
             self.call_width = (len + 4).next_multiple_of(32);
         }

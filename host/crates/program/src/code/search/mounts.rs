@@ -4,10 +4,14 @@ use std::path::PathBuf;
 
 /// Where a kernel file system is mounted: at `usual`, unless the environment `variable` says
 /// otherwise. perf reads the same variables, `PROCFS_PATH` and `SYSFS_PATH`.
-pub fn mount_point(variable: &str, usual: &str) -> PathBuf {
+fn mount_point(variable: &str, usual: &str) -> PathBuf {
     std::env::var_os(variable).map_or_else(|| usual.into(), PathBuf::from)
 }
 
-pub(crate) fn procfs() -> PathBuf {
+pub fn procfs() -> PathBuf {
     mount_point("PROCFS_PATH", "/proc")
+}
+
+pub fn sysfs() -> PathBuf {
+    mount_point("SYSFS_PATH", "/sys")
 }

@@ -6,7 +6,7 @@ use hwtrace_capture::BuildId;
 use object::read::elf::NoteIterator;
 use object::{Endianness, elf};
 
-use super::mounts::{mount_point, procfs};
+use super::mounts::{procfs, sysfs};
 use crate::code::ObjectFile;
 use crate::code::elf::bytes::Bytes;
 
@@ -56,7 +56,7 @@ impl TracedKernel {
 }
 
 fn running_build_id() -> Option<BuildId> {
-    let notes = Bytes::read(&mount_point("SYSFS_PATH", "/sys").join("kernel/notes")).ok()?;
+    let notes = Bytes::read(&sysfs().join("kernel/notes")).ok()?;
     let endian = Endianness::default();
     let notes = NoteIterator::<elf::FileHeader64<Endianness>>::new(endian, 4, &notes).ok()?;
     let is_id = |note: &object::read::elf::Note<'_, _>| {
