@@ -3,12 +3,11 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
 use abi_stable::StableAbi;
 
-use crate::status::{attempt, guard};
+use crate::status::{attempt, free, guard};
 use crate::{
     Decoder, Description, Failure, Host, InterfaceTable, Plan, Plugin, Request, Session, Sink,
     Slice, Status, Str, Trace, Unit, host_panic,
@@ -118,8 +117,8 @@ impl DecoderTable {
             plan,
             new_decoder,
             decode,
-            free_decoder: free::<dyn Decoder>,
-            free_session: free::<dyn Session>,
+            free_decoder: free::<Box<dyn Decoder>>,
+            free_session: free::<Box<dyn Session>>,
         }
     }
 
@@ -275,11 +274,4 @@ unsafe extern "C" fn decode(
 ) -> Status {
     // SAFETY: the host passes a live decoder, from one thread.
     guard(failure, || unsafe { &mut *handle.cast::<Box<dyn Decoder>>() }.decode(unit, sink))
-}
-
-unsafe extern "C" fn free<T: ?Sized>(handle: *mut c_void) {
-    // SAFETY: the host passes each handle once, to the function for its type.
-    let object = unsafe { Box::from_raw(handle.cast::<Box<T>>()) };
-    // The work is done, so a panicking destructor has no job left to fail.
-    let _ = catch_unwind(AssertUnwindSafe(|| drop(object)));
 }

@@ -2,13 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
 use abi_stable::StableAbi;
 
 use crate::callbacks::State;
-use crate::status::{attempt, guard};
+use crate::status::{attempt, free, guard};
 use crate::{
     Column, Failure, InterfaceTable, OptionSpec, Result, Rows, Setting, Slice, Status, Str,
 };
@@ -194,11 +193,4 @@ unsafe extern "C" fn finish<F: Formatter>(
 ) -> Status {
     // SAFETY: the host passes a live formatter, from one thread.
     guard(failure, || unsafe { &mut *handle.cast::<F>() }.finish(out))
-}
-
-unsafe extern "C" fn free<F>(handle: *mut c_void) {
-    // SAFETY: the host passes each handle once.
-    let formatter = unsafe { Box::from_raw(handle.cast::<F>()) };
-    // The work is done, so a panicking destructor has no job left to fail.
-    let _ = catch_unwind(AssertUnwindSafe(|| drop(formatter)));
 }

@@ -56,6 +56,18 @@ pub(crate) fn guard(failure: &mut Failure<'_>, work: impl FnOnce() -> Result<()>
     Status::FAILED
 }
 
+/// The plugin's side of a call that frees a handle.
+///
+/// # Safety
+/// `handle` is from a `Box<T>`, and is not used again.
+#[allow(unsafe_code)]
+pub(crate) unsafe extern "C" fn free<T>(handle: *mut c_void) {
+    // SAFETY: the caller's promise.
+    let object = unsafe { Box::from_raw(handle.cast::<T>()) };
+    // The work is done, so a panicking destructor has no job left to fail.
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(object)));
+}
+
 /// The host's side of a fallible call. A panic in one of the host's callbacks resumes here.
 pub(crate) fn attempt(call: impl FnOnce(&mut Failure<'_>) -> Status) -> Result<(), String> {
     let mut reason = String::new();

@@ -33,8 +33,6 @@ use hwtrace_plugin_api::{
     Session, Str, Trace, register,
 };
 
-pub use raw::RawSpeImporter;
-
 /// `PERF_AUXTRACE_ARM_SPE`.
 const INFO_TYPE: u32 = 4;
 
@@ -55,7 +53,7 @@ impl Plugin for ArmSpe {
 register!(
     "arm-spe",
     ArmSpe,
-    ImporterTable::of::<RawSpeImporter>(),
+    ImporterTable::of::<raw::RawSpeImporter>(),
     RecorderTable::of::<ArmSpe>(),
     GlossaryTable::new(glossary::TERMS)
 );

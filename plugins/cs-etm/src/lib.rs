@@ -12,7 +12,7 @@
 //! | `decoders`, `flow_decoder`, `lister` | The products of instruction trace: flow and packets |
 //! | `software` | The products of an STM or an ITM: records and packets |
 //! | `raw` | The topology of a bare buffer, from trial parses of its bytes |
-//! | `describe`, `session`, `recorder` | The plugin API's entry points |
+//! | `describe`, `unit_decoder`, `session`, `recorder` | The plugin API's entry points |
 //!
 //! A *trace unit* is the hardware that traces a core. A *work unit* is the plugin API's `Unit`.
 
@@ -37,6 +37,7 @@ mod snapshot;
 mod software;
 mod stream;
 mod topology;
+mod unit_decoder;
 
 use hwtrace_plugin_api::{
     ElfImporterTable, ImporterTable, Matcher, OPTION_TRUST_TIMESTAMPS, OptionSpec, OptionType,

@@ -224,6 +224,7 @@ impl MatchedUnit {
     pub fn rows(&mut self) -> Vec<&Transaction> {
         let Self { matcher, inherited, .. } = self;
         let UnitMatcher { rules, slots, requesters, requester_indexes, ended, .. } = matcher;
+        // `join` has counted for the open slots. This stops once no inherited request is left.
         let mut finished = slots.iter_mut().filter(|slot| !slot.transaction.is_open);
         finished.all(inherited.counter(requester_indexes));
 

@@ -27,7 +27,7 @@ impl Plugin for HisiPtt {
 
     fn open<'a>(trace: &'a Trace<'a>) -> Result<Box<dyn Session + 'a>> {
         let settings = TraceSettings::new(trace)?;
-        let matched = settings.matching().ok().filter(|_| settings.unknown_pattern.is_none());
+        let matched = settings.matched();
         let clock = TimeUnwrapper::new(settings.time_encoding);
         let buses = &settings.root_buses;
         let none_open = |matched| {
@@ -65,7 +65,7 @@ impl Session for PttSession<'_> {
             None => records::describe(description),
             Some(_) => raw::describe(description),
         }
-        if let Some(matched) = self.settings.matching().ok().filter(|_| self.requests.is_some()) {
+        if let Some(matched) = self.settings.matched() {
             transactions::describe(description, matched);
         }
     }

@@ -139,8 +139,13 @@ impl TraceSettings {
         })
     }
 
-    /// Which requests can be matched with completions, or why none can.
-    pub fn matching(&self) -> Result<MatchedRequests, &'static str> {
+    /// The requests that the table of transactions has, if there can be one.
+    pub fn matched(&self) -> Option<MatchedRequests> {
+        self.matching().ok().filter(|_| self.unknown_pattern.is_none())
+    }
+
+    /// Which requests the recording's terms let be matched with completions, or why none.
+    fn matching(&self) -> Result<MatchedRequests, &'static str> {
         let types = self.terms.map_or(NON_POSTED_AND_COMPLETION, |terms| terms.types);
         match (self.format, self.direction) {
             (EntryFormat::EightDw, _) => {

@@ -44,8 +44,8 @@ impl Element {
             Self::Atom { .. }
             | Self::SourceAddress(_)
             | Self::Q { .. }
-            | Self::Exception { .. } => true,
-            Self::FunctionReturn => true,
+            | Self::Exception { .. }
+            | Self::FunctionReturn => true,
             Self::ExceptionReturn => config.m_profile,
             Self::TransactionStart => config.transaction_start_is_p0(),
             _ => false,

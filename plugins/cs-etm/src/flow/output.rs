@@ -10,7 +10,7 @@ use crate::stream::OffsetMap;
 
 pub const SLOTS: usize = 4096;
 /// The fast path checks for a full batch once per packet, so one packet's atoms must fit after it.
-const SLACK: usize = 32;
+pub const SLACK: usize = 32;
 pub const MAX_TARGETS: usize = SLOTS / 4;
 const MIN_READ_AHEAD: usize = 32;
 

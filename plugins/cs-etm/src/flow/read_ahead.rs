@@ -7,10 +7,10 @@ use hwtrace_plugin_api::{EventKind, Step};
 
 use super::atoms::Atoms;
 use super::fast_path::{FastPath, Timing};
-use super::output::{MAX_TARGETS, SLOTS};
+use super::output::{MAX_TARGETS, SLACK, SLOTS};
 use super::pc::Pc;
 
-/// Bit n of the index, as element n.
+/// The eight atoms of each byte, one to a slot: element n is bit n of the index.
 static SPREAD: [[Step; 8]; 256] = {
     let (mut table, mut index) = ([[Step(0); 8]; 256], 0);
     while index < 8 * table.len() {
@@ -35,11 +35,11 @@ pub struct ReadAhead<'r> {
 impl FastPath for ReadAhead<'_> {
     #[inline(always)]
     fn atoms(&mut self, atoms: Atoms) -> Atoms {
-        if self.len >= self.limit.min(SLOTS - 32) {
+        if self.len >= self.limit.min(SLOTS - SLACK) {
             return atoms;
         }
         // Slots past the last atom get rubbish, which the next packet overwrites.
-        let (room, bits) = (&mut self.slots[self.len..][..32], atoms.bits.to_le_bytes());
+        let (room, bits) = (&mut self.slots[self.len..][..SLACK], atoms.bits.to_le_bytes());
         room[..8].copy_from_slice(&SPREAD[usize::from(bits[0])]);
         if atoms.len() > 8 {
             for byte in 1..4 {

@@ -41,18 +41,21 @@ fn control(word: u32, address: u64) -> Instruction {
 
 fn register_branch(word: u32) -> Option<Branch> {
     let is = |mask, value| word & mask == value;
-    // BR, BLR; with a zero modifier for pointer authentication; with a register modifier
-    if is(0xffdf_fc1f, 0xd61f_0000) || is(0xffdf_f81f, 0xd61f_081f) || is(0xffdf_f800, 0xd71f_0800)
-    {
-        Some(call_if(bits(word, 21, 21) == 1))
-    // RET; RETAA, RETAB, RETAASPPCR, RETABSPPCR
-    } else if is(0xffff_fc1f, 0xd65f_0000) || is(0xffff_fbe0, 0xd65f_0be0) {
-        Some(Branch::RETURN)
-    // ERET; ERETAA, ERETAB; TEXIT
-    } else if word == 0xd69f_03e0 || is(0xffff_fbff, 0xd69f_0bff) || is(0xffff_fbff, 0xd6ff_03e0) {
-        Some(Branch::EXCEPTION_RETURN)
-    } else {
-        None
+    match word {
+        // BR, BLR; with a zero modifier for pointer authentication; with a register modifier
+        _ if is(0xffdf_fc1f, 0xd61f_0000)
+            || is(0xffdf_f81f, 0xd61f_081f)
+            || is(0xffdf_f800, 0xd71f_0800) =>
+        {
+            Some(call_if(bits(word, 21, 21) == 1))
+        }
+        // RET; RETAA, RETAB, RETAASPPCR, RETABSPPCR
+        _ if is(0xffff_fc1f, 0xd65f_0000) || is(0xffff_fbe0, 0xd65f_0be0) => Some(Branch::RETURN),
+        // ERET; ERETAA, ERETAB; TEXIT
+        0xd69f_03e0 | 0xd69f_0bff | 0xd69f_0fff | 0xd6ff_03e0 | 0xd6ff_07e0 => {
+            Some(Branch::EXCEPTION_RETURN)
+        }
+        _ => None,
     }
 }
 

@@ -9,7 +9,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use hwtrace_plugin_api::{Chunk, Clock, NO_ID};
+use hwtrace_plugin_api::{Chunk, Clock, NO_ID, Product};
 use rustc_hash::FxHashMap;
 
 use crate::config::UnitConfig;
@@ -187,6 +187,19 @@ impl Topology {
             self.sources.push(TraceSource { buffer: index, stream_id, unit, migrates });
             sources.end += 1;
         }
+    }
+
+    /// The sources of `buffer` that give `product`, each with whether it is software trace.
+    pub fn sources_for(
+        &self,
+        buffer: &TraceBuffer,
+        product: Product,
+    ) -> impl Iterator<Item = (u32, bool)> {
+        let with_kind =
+            |source| (source, self.units[self.sources[source as usize].unit].config.is_software());
+        buffer.sources.clone().map(with_kind).filter(move |&(_, is_software)| {
+            product == Product::PACKETS || is_software == (product == Product::RECORDS)
+        })
     }
 
     /// The unit that wrote a source's bytes in `chunk`.
