@@ -54,19 +54,17 @@ impl RecordBatch<'_, '_> {
         convert: impl Fn(u64) -> Option<u64>,
     ) {
         let data = self.data;
-        match self.scanner.shared_slot(field) {
-            Some(slot) if slot.mask == 0 => buffer.fill(self.rows, |_| None),
-            Some(slot)
-                if let Some(blocks) = self.blocks
-                    && let at @ 0..=LAST_WORD = slot.offset as usize =>
-            {
+        match (self.scanner.shared_slot(field), self.blocks) {
+            (Some(slot), _) if slot.mask == 0 => buffer.fill(self.rows, |_| None),
+            (Some(slot), Some(blocks)) if slot.offset as usize <= LAST_WORD => {
+                let at = slot.offset as usize;
                 let word = |block: &[u8; BLOCK]| {
                     u64::from_le_bytes(block[at..at + 8].try_into().expect("eight bytes"))
                 };
                 buffer.fill(blocks, |block| convert(word(block) & slot.mask));
             }
-            Some(slot) => buffer.fill(self.rows, |row| convert(slot.read(data, row.start))),
-            None => self.fill(buffer, |record| {
+            (Some(slot), _) => buffer.fill(self.rows, |row| convert(slot.read(data, row.start))),
+            (None, _) => self.fill(buffer, |record| {
                 select_unpredictable(record.has(field), convert(record.bits(field)), None)
             }),
         }

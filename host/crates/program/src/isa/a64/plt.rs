@@ -16,10 +16,11 @@ pub(crate) fn plt_entry(address: u64, words: &[u32]) -> (usize, Option<u64>) {
         // The table's header starts with this, and would look like an entry from the next word on.
         [PUSH_X16_X30, ..] => (lead + 2, None),
         [adrp, ldr, ..]
-            if ADRP.rd(IP0).matches(adrp)
-                && LDR_IMMEDIATE.rd(IP1).rn(IP0).matches(ldr)
-                && let Some(br) = words[lead..].iter().take(MAX_ENTRY_LEN).position(is_jump) =>
+            if ADRP.rd(IP0).matches(adrp) && LDR_IMMEDIATE.rd(IP1).rn(IP0).matches(ldr) =>
         {
+            let Some(br) = words[lead..].iter().take(MAX_ENTRY_LEN).position(is_jump) else {
+                return (1, None);
+            };
             let page = adrp_page(adrp, address.wrapping_add(INSTRUCTION_SIZE * lead as u64));
             let end = lead + br + 1;
             let padding = words[end..].iter().take_while(|&&word| word == NOP).count();
