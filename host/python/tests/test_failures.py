@@ -12,7 +12,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import capture, cut_short, truth
+from support import EXAMPLES, build_plugin, capture, cut_short, truth
 
 import hwtrace
 
@@ -30,6 +30,12 @@ def test_each_kind_of_error_has_its_class_and_its_cause() -> None:
         capture("spe").calls()
     with pytest.raises(hwtrace.EmptyError, match="passes the filters"):
         capture("ete").report(pid=1)
+
+
+def test_a_plugin_that_fails_is_named() -> None:
+    folder = build_plugin('return fail(failure, (Hwtrace_Str)HWTRACE_STR("out of order"));')
+    with pytest.raises(hwtrace.PluginError, match=r"acme.dma.*out of order"):
+        hwtrace.open(EXAMPLES / "dma.data", plugin_dir=folder).report()
 
 
 def test_a_table_is_checked_before_it_is_read() -> None:
@@ -148,7 +154,7 @@ def test_ctrl_c_stops_a_decode_and_leaves_no_file(here: Path) -> None:
 
 
 @pytest.mark.usefixtures("no_thread_left")
-@pytest.mark.parametrize("read", [pa.table, pl.DataFrame, hwtrace.Table.collect])
+@pytest.mark.parametrize("read", [pa.table, pl.DataFrame, in_duckdb, hwtrace.Table.collect])
 def test_ctrl_c_gets_through_a_reader(read: Callable[[object], object]) -> None:
     table = capture("long", jobs=2).table("calls")
 

@@ -3,6 +3,7 @@
 import functools
 import http.server
 import os
+import re
 import shutil
 import signal
 import sys
@@ -13,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pyspark
 import pytest
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from support import DEMO, capture, cut_short, truth
+from support import DEMO, EXAMPLES, MANUAL, build_plugin, capture, cut_short, move_to_kernel, truth
 
 import hwtrace
 from hwtrace.spark import Problems
@@ -56,6 +58,7 @@ def spark(debuginfod: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterato
         "spark.sql.python.filterPushdown.enabled": "true",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(home),
+        "spark.task.maxFailures": "2",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
@@ -97,7 +100,11 @@ def test_a_table_has_the_rows_of_each_capture(spark: SparkSession) -> None:
 
 
 def test_the_decoder_applies_the_filters_of_the_options(spark: SparkSession) -> None:
-    options = {"table": "branches", "columns": "to", "where": "kind == call && to_symbol == crc_byte"}
+    options = {
+        "table": "branches",
+        "columns": "to",
+        "where": "kind == call && to_symbol == crc_byte",
+    }
     frame = load(spark, "ete.data", **options)
     assert (frame.columns, len(frame.collect())) == (["capture", "to"], 3 * 2400)
     scan = frame._jdf.queryExecution().executedPlan().collectLeaves().head()
@@ -109,6 +116,21 @@ def test_one_use_of_a_frame_does_not_filter_another(spark: SparkSession) -> None
     ops = Counter(pa.table(capture("spe2").table(columns="op"))["op"].to_pylist())
     uses = frame.where("op = 'load'").union(frame.where("op = 'store'")).union(frame)
     assert uses.count() == ops["load"] + ops["store"] + ops.total()
+
+
+def test_a_kernel_address_keeps_its_bits(spark: SparkSession) -> None:
+    move_to_kernel("spe2")
+    found = [it for [it] in load(spark, "spe2.data", columns="pc").selectExpr("hex(pc)").collect()]
+    expected = pa.table(capture("spe2").table(columns="pc"))["pc"].to_pylist()
+    assert [int(it, 16) for it in found] == expected
+    assert max(expected) > 1 << 63
+
+
+def test_executors_load_plugins(spark: SparkSession) -> None:
+    path, folder = EXAMPLES / "dma.data", build_plugin()
+    expected = pa.table(hwtrace.open(path, plugin_dir=folder).table())
+    found = load(spark, str(path), plugin_dir=folder).drop("capture").toArrow()
+    assert found.to_pydict() == expected.to_pydict()
 
 
 def test_a_schema_picks_the_columns(spark: SparkSession) -> None:
@@ -165,6 +187,36 @@ def test_a_wrong_option_is_no_bad_capture(spark: SparkSession) -> None:
         load(spark, "spe.data", colums="pc")
     with pytest.raises(PySparkException, match="cannot read --symfs"):
         load(spark, "ete.data", summary="counts", symfs="/absent").count()
+    # Only the decode finds this one.
+    with pytest.raises(PySparkException, match=r"UsageError: .*call"):
+        load(spark, "ete.data", call=1 << 60).count()
+
+
+def test_a_capture_that_has_gone_is_missing(spark: SparkSession, problems: Problems) -> None:
+    Path("spe3.data").symlink_to("absent")
+    with pytest.raises(PySparkException, match=r"FileNotFoundError.*spe3\.data"):
+        load(spark, "spe[23].data", columns="pc", ignoreCorruptFiles=True).count()
+    frame = load(spark, "spe[23].data", columns="pc", ignoreMissingFiles=True)
+    assert frame.count() == truth("spe2")["spe"]["records"]
+    assert kinds(problems) == [("spe3", "skipped")]
+
+
+def test_the_recipe_in_the_manual_works(
+    spark: SparkSession, here: Path, capsys: pytest.CaptureFixture[str]
+) -> None:
+    machine = here / "2027-01-02/one"
+    machine.mkdir(parents=True)
+    shutil.copy("ete.data", machine)
+    (machine / "junk.data").write_text("not a capture")
+    Path("symfs").rename("binaries")
+    [recipe] = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    ours = {"/fleet": str(here), "server": "demo", "handle_request": "partition", "1000000": "0"}
+    exec(re.sub("|".join(ours), lambda it: ours[it[0]], recipe), {"spark": spark})  # noqa: S102
+    printed = capsys.readouterr().out
+    assert re.search(rf"crc_byte\| *{3 * 110400}\|", printed)
+    assert "junk.data skipped" in printed
+    assert "crc_byte:" in Path("demo.prof").read_text()
+    assert pq.read_table("slow-calls").num_rows == 3 * 246
 
 
 def test_counts_reduce_to_the_file_of_one_machine(spark: SparkSession) -> None:

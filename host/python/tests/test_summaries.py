@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import ROOT, capture, program, truth
+from support import MANUAL, capture, program, truth
 
 import hwtrace
 
@@ -111,8 +111,7 @@ def test_an_archive_opens_with_no_other_file() -> None:
 
 def test_the_examples_give_what_they_say() -> None:
     assert doctest.testmod(hwtrace) == (0, 3)
-    manual = (ROOT / "docs/python.md").read_text()
-    session = "\n".join(re.findall(r"```pycon\n(.*?)```", manual, re.DOTALL))
+    session = "\n".join(re.findall(r"```pycon\n(.*?)```", MANUAL, re.DOTALL))
     examples = doctest.DocTestParser().get_doctest(session, {}, "python.md", None, 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(examples)
     assert (failed, tried > 5) == (0, True)

@@ -1,6 +1,5 @@
 """Streamed tables, and the libraries that read them."""
 
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, capture, program, truth
+from support import EXAMPLES, build_plugin, capture, move_to_kernel, program, truth
 
 import hwtrace
 
@@ -61,12 +60,15 @@ def test_each_library_counts_what_ran() -> None:
 
 
 def test_an_address_stays_whole_beside_absent_ones() -> None:
-    table = capture("ptt").table(columns=["address"])
-    expected, in_pandas = pa.table(table)["address"].to_pylist(), table.to_pandas()["address"]
-    assert None in expected
-    assert in_pandas.dtype == "UInt64"
-    assert in_pandas.dropna().tolist() == [it for it in expected if it is not None]
-    assert pl.DataFrame(table)["address"].to_list() == expected
+    move_to_kernel("spe2")
+    rows = capture("spe2").table(columns="target")
+    expected, in_pandas = pa.table(rows)["target"].to_pylist(), rows.to_pandas()["target"]
+    present = [it for it in expected if it is not None]
+    assert len(present) < len(expected)
+    assert any(int(float(it)) != it for it in present)
+    assert (in_pandas.dtype, in_pandas.dropna().tolist()) == ("UInt64", present)
+    assert pl.DataFrame(rows)["target"].to_list() == expected
+    assert duckdb.sql("from rows").fetchall() == [(it,) for it in expected]
 
 
 def test_units_and_meanings_are_in_the_metadata() -> None:
@@ -114,12 +116,8 @@ def test_threads_can_share_a_capture() -> None:
 
 
 def test_a_loaded_plugin_gives_its_table() -> None:
-    examples, folder = ROOT / "plugins/examples", Path("plugins")
-    folder.mkdir()
-    build = ["cc", "-shared", "-fPIC", "-I", ROOT / "plugin-api/include", examples / "c/acme_dma.c"]
-    subprocess.run([*build, "-o", folder / "libacme_dma.so"], check=True)
     with pytest.raises(hwtrace.InputError, match="no plugin decodes"):
-        hwtrace.open(examples / "dma.data").table()
-    program(f"export -i {examples}/dma.data --plugin-dir plugins -o t.parquet")
-    table = hwtrace.open(examples / "dma.data", plugin_dir=folder).table()
+        hwtrace.open(EXAMPLES / "dma.data").table()
+    table = hwtrace.open(EXAMPLES / "dma.data", plugin_dir=build_plugin()).table()
+    program(f"export -i {EXAMPLES}/dma.data --plugin-dir plugins -o t.parquet")
     assert plain(table).equals(plain(pq.read_table("t.parquet")))
