@@ -4,6 +4,8 @@ use hwtrace_plugin_api::NO_TIME;
 
 /// With this many marks and still no timestamp, a thread's times should be extrapolated.
 const MAX_WAITING: usize = 1 << 16;
+/// Where no timestamp will come, waiting only takes memory, and it takes that for every thread.
+const MAX_WAITING_UNTIMED: usize = 1 << 7;
 
 /// One thread's marks since its last timestamp, each with the work done before it.
 ///
@@ -13,6 +15,7 @@ pub struct Clock<Mark> {
     /// The time at which the work was 0, or `NO_TIME`.
     since: u64,
     marks: Vec<PendingMark<Mark>>,
+    max_marks: usize,
     /// How often the thread stopped being traced, for an unknown time.
     pauses: u32,
     /// The work and the number of marks at the last cycle count.
@@ -36,6 +39,7 @@ impl<Mark> Default for Clock<Mark> {
             since: NO_TIME,
             instructions: 0,
             marks: Vec::new(),
+            max_marks: MAX_WAITING,
             pauses: 0,
             counted: (0.0, 0),
             cycles_per_instruction: 1.0,
@@ -45,13 +49,18 @@ impl<Mark> Default for Clock<Mark> {
 }
 
 impl<Mark> Clock<Mark> {
+    /// For a trace with no timestamps, where an instruction counts as a nanosecond.
+    pub fn untimed() -> Self {
+        Self { max_marks: MAX_WAITING_UNTIMED, ..Self::default() }
+    }
+
     pub fn since(&self) -> u64 {
         self.since
     }
 
     /// Whether so many marks have no time yet that it is time to [`extrapolate`](Self::extrapolate).
     pub fn is_full(&self) -> bool {
-        self.marks.len() >= MAX_WAITING
+        self.marks.len() >= self.max_marks
     }
 
     #[inline]

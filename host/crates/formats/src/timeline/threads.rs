@@ -6,7 +6,7 @@ use hwtrace_analysis::flow::TransferKind;
 use hwtrace_analysis::stacks::{
     Clock, FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor, TimedVisitor,
 };
-use hwtrace_engine::{Input, Place};
+use hwtrace_engine::{Input, Place, item_at};
 use hwtrace_plugin_api::{ContextId, NO_ID};
 use hwtrace_program::machine::{Context, is_guest};
 use rustc_hash::FxHashMap;
@@ -81,11 +81,7 @@ impl<'a> ThreadTimelines<'a> {
 
     #[inline]
     fn name(&mut self, function: FunctionId, all: &Functions<'_>) -> Option<InternedName> {
-        let index = function.0 as usize;
-        if index >= self.names.len() {
-            self.names.resize(index + 1, None);
-        }
-        *self.names[index].get_or_insert_with(|| {
+        *item_at(&mut self.names, function.0 as usize).get_or_insert_with(|| {
             let new = &all[function];
             new.passes(&self.input.selection).then(|| self.out.name(&new.name()))
         })
@@ -110,9 +106,8 @@ impl<'a> ThreadTimelines<'a> {
     #[cold]
     fn update(&mut self, stack: &Stack, all: &Functions<'_>, frames: &[StackFrame]) {
         let moment = stack.moment;
-        self.threads.resize_with(self.threads.len().max(stack.thread + 1), || None);
         let context = Place::new(&self.input.machine, moment.context, None).context;
-        let mut thread = match self.threads[stack.thread].take() {
+        let mut thread = match item_at(&mut self.threads, stack.thread).take() {
             Some(thread) => thread,
             None if moment.selected => self.add(moment.context, context),
             None => return,
@@ -141,7 +136,7 @@ impl<'a> ThreadTimelines<'a> {
         let track = self.out.new_track();
         self.describe(track, context);
         ThreadTimeline {
-            clock: Clock::default(),
+            clock: if self.timed { Clock::default() } else { Clock::untimed() },
             tracks: ThreadTracks::new(track, self.min_duration),
             context: id,
             comm: context.comm.clone(),
