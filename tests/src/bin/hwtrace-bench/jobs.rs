@@ -77,6 +77,7 @@ pub const JOBS: &[Job] = &[
     alone("report --format html", ALL),
     versus("report --children", FLOW, REPORT, STACKS),
     alone("report -g", FLOW),
+    alone("report --symbols *alloc*", &[Kind::Ete, Kind::Frames, Kind::Spe]),
     with_dwarf("report --sort srcline"),
     with_dwarf("report --children --inline"),
     alone("report --table calls", FLOW),

@@ -40,7 +40,10 @@ const LIKE_CLONES: &[Limit] = &[Times(1.5, "large/clones-2000"), Mib(150)];
 pub const JOBS: &[ScaleJob] = &[
     job("large/processes-2000", "report", LIKE_CLONES),
     job("large/processes-2000", "report --children", LIKE_CLONES),
+    job("large/processes-2000", "report --format html", LIKE_CLONES),
     job("large/processes-2000", "profile --format counts", LIKE_CLONES),
+    job("large/processes-2000", "info", LIKE_CLONES),
+    job("large/processes-2000", "timeline -o /dev/null", LIKE_CLONES),
     job(
         "large/data-maps-100000",
         "mem",

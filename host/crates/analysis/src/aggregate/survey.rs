@@ -101,6 +101,7 @@ impl<'a> Analysis<'a> for Survey<'a> {
     fn needs(&self) -> Needs {
         Needs {
             time: true,
+            shares_blocks: true,
             only: self.only.clone(),
             ..Needs::new(self.trace, self.stream, Order::Any)
         }

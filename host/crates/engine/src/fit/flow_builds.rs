@@ -56,7 +56,9 @@ pub fn reject_wrong_builds(input: &mut Input<'_>) -> Result<()> {
 fn wrong_builds(input: &Input<'_>, trace: usize) -> Result<Vec<u32>> {
     // Nearly always everything fits, and a decode that only counts problems shows that quickest.
     let needs = Needs::new(trace, Stream::Flow, Order::Any);
-    if !decode::visit(input, needs.clone(), |_| {})?.suspects_a_build() {
+    if !decode::visit(input, Needs { shares_blocks: true, ..needs.clone() }, |_| {})?
+        .suspects_a_build()
+    {
         return Ok(Vec::new());
     }
     let (machine, mut files) = (&input.machine, BTreeMap::new());
