@@ -182,9 +182,8 @@ impl Term {
     }
 
     fn of_measure(table: &Table, measure: &Measure) -> Self {
-        let adds_up = [Aggregate::COUNT, Aggregate::SUM].contains(&measure.aggregate);
         let term = Self::of_plugin(table, &measure.name, &definition(measure));
-        Self { adds_up, ..term.in_unit(table.unit(measure)) }
+        Self { adds_up: measure.adds_up(), ..term.in_unit(table.unit(measure)) }
     }
 
     /// The measure that counts all the rows of a plugin's table.

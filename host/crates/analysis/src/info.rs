@@ -107,25 +107,9 @@ fn item_name<'t>(trace: &'t OpenTrace<'_>, stream: Stream) -> &'t str {
     }
 }
 
-fn section(
-    title: &str,
-    keys: &[&str],
-    measures: &[&str],
-    rows: impl Iterator<Item = Vec<Value>>,
-) -> Section {
-    let names = |names: &[&str]| names.iter().copied().map(String::from).collect();
-    Section {
-        title: title.to_owned(),
-        keys: names(keys),
-        measures: names(measures),
-        rows: rows.collect(),
-        ..Section::default()
-    }
-}
-
 fn facts<'f>(title: &str, facts: impl IntoIterator<Item = (&'f str, String)>) -> Section {
     let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
-    section(
+    Section::new(
         title,
         &["fact", "value"],
         &[],
@@ -188,7 +172,7 @@ fn sources(trace: &OpenTrace<'_>, surveys: &[Survey<'_>]) -> Section {
     let items = Vec::from_iter(surveys.iter().map(|survey| item_name(trace, survey.stream)));
     Section {
         primary: true,
-        ..section(
+        ..Section::new(
             &format!("{} sources", trace.name()),
             &["cpu", "trace_id", "source"],
             &items,
@@ -211,7 +195,7 @@ fn losses(trace: &OpenTrace<'_>, health: &TraceHealth) -> Section {
         ]
     });
     let title = format!("{} trace that did not decode", trace.name());
-    section(&title, &["kind", "reason"], &["of_trace", "bytes", "times", "first_offset"], rows)
+    Section::new(&title, &["kind", "reason"], &["of_trace", "bytes", "times", "first_offset"], rows)
 }
 
 fn fields(table: &Table) -> Section {
@@ -226,5 +210,5 @@ fn fields(table: &Table) -> Section {
     };
     let derived = Key::derived(table).map(|column| vec![column.name().into(), column.help.into()]);
     let rows = table.columns.iter().filter(|column| !column.internal).map(row).chain(derived);
-    section(&format!("Columns of table {}", table.name), &["column", "meaning"], &[], rows)
+    Section::new(&format!("Columns of table {}", table.name), &["column", "meaning"], &[], rows)
 }

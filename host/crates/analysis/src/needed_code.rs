@@ -1,7 +1,7 @@
 //! Which mappings a capture's results can depend on, found by decoding it.
 
-use hwtrace_capture::MapKind;
 use hwtrace_capture::perf::layout::record;
+use hwtrace_capture::{MapKind, PAGE};
 use hwtrace_engine::{
     Analysis, Batch, Input, ItemKind, Needs, Order, Query, SharedCache, Stream, Worker,
 };
@@ -13,8 +13,6 @@ use crate::itrace::CaptureRecord;
 
 /// The roles of the columns that hold code addresses.
 const CODE_ROLES: [Role; 3] = [Role::CODE_ADDRESS, Role::BRANCH_TARGET, Role::PREVIOUS_TARGET];
-
-const PAGE: u64 = 4096;
 
 /// The mappings whose code the trace ran or went to, and those whose variables it touched. Of
 /// several that map the same code of one file, it may give only one.

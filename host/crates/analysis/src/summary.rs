@@ -76,6 +76,23 @@ fn name_beside(keys: &[String], measure: &str) -> String {
 }
 
 impl Section {
+    /// A table whose rows stay in the order given.
+    pub fn new(
+        title: &str,
+        keys: &[&str],
+        measures: &[&str],
+        rows: impl IntoIterator<Item = Vec<Value>>,
+    ) -> Self {
+        let [keys, measures] = [keys, measures].map(|it| it.iter().map(|&it| it.into()).collect());
+        Self {
+            title: title.to_owned(),
+            keys,
+            measures,
+            rows: Vec::from_iter(rows),
+            ..Self::default()
+        }
+    }
+
     /// Sorts the rows by their first measure, highest first, and then by their keys.
     pub fn ranked<'n>(
         title: &str,

@@ -62,5 +62,5 @@ pub use importer::AnyImporter;
 pub use inode::Inode;
 pub use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of, is_perf_data};
 pub use pci::{PciDevice, PciDevices};
-pub use sideband::{Change, Map, MapKind, Sideband, Task, TimedChange};
+pub use sideband::{Change, Map, MapKind, PAGE, Sideband, Task, TimedChange};
 pub use trace::AuxTrace;

@@ -8,6 +8,9 @@ use hwtrace_plugin_api::{Clock, Mode, NO_ID};
 
 use crate::{Archive, BuildId, Inode};
 
+/// The smallest page of any machine. A mapping starts and ends at a multiple of it.
+pub const PAGE: u64 = 4096;
+
 #[derive(Debug, Default)]
 pub struct Sideband {
     /// Sorted by time; changes with the same time keep their order in the file.

@@ -2,9 +2,11 @@
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxBuildHasher;
+
+use crate::tuning::lock;
 
 const FIRST_SLOTS: usize = 1 << 9;
 /// The cache starts afresh when it would need more slots than this, or its values hold more bytes.
@@ -144,7 +146,7 @@ impl<K: Hash + Eq + Clone, V: Clone> SharedCache<K, V> {
 
     #[cold]
     fn take_current(&mut self) {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&self.current);
         let table = current.get_or_insert_with(|| Arc::new(CacheTable::new(FIRST_SLOTS)));
         if table.is_full() {
             *table = Arc::new(table.successor());

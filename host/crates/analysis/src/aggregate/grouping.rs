@@ -86,6 +86,17 @@ impl<'a> Grouping<'a> {
         self.grouper.groups.plan.first_adds_up
     }
 
+    /// The keys and the measures of each group, in no particular order.
+    pub fn rows(&self) -> Vec<Vec<Value>> {
+        self.grouper.groups.read(self.tuning, |groups, tuning| {
+            map_groups(groups, tuning, |bins| self.row(bins)).collect()
+        })
+    }
+
+    pub fn measure_names(&self) -> &[String] {
+        &self.grouper.groups.plan.measure_names
+    }
+
     /// The groups, ranked by their first measure.
     pub fn into_section(self, title: &str) -> Section {
         self.into_leaders(title, usize::MAX)

@@ -5,7 +5,6 @@ use hwtrace_capture::{Error, Result};
 use hwtrace_engine::Key;
 use hwtrace_engine::plugin::{Measure, Table, View};
 use hwtrace_engine::select::Filter;
-use hwtrace_plugin_api::Aggregate;
 
 use super::bin::BinLayout;
 use super::measure::MeasureSet;
@@ -55,9 +54,7 @@ impl<'a> ViewPlan<'a> {
         let keys = distinct(view.sort.iter().map(key))?;
         let filter = Filter::parse(&view.filter, table)?;
         let measure_names = measures.iter().map(|measure| measure.name.clone()).collect();
-        let first_adds_up = measures
-            .first()
-            .is_some_and(|it| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate));
+        let first_adds_up = measures.first().is_some_and(|it| it.adds_up());
         let measures = MeasureSet::new(measures, table)?;
         let cells = keys.iter().filter(|key| key.of_place().is_none()).count();
         let layout = BinLayout::new(

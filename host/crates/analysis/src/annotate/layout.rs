@@ -242,9 +242,7 @@ pub fn layout_summary(layouts: &[TypeLayout]) -> Summary {
             }
         }
     }
-    let (keys, measures) = (KEYS.map(String::from).into(), FieldCounts::NAMES.map(String::from));
-    let totals = measures.clone().into_iter().zip(all.values()).collect();
-    let section =
-        Section { keys, measures: measures.into(), rows, primary: true, ..Section::default() };
+    let totals = FieldCounts::NAMES.map(String::from).into_iter().zip(all.values()).collect();
+    let section = Section { primary: true, ..Section::new("", &KEYS, &FieldCounts::NAMES, rows) };
     Summary { totals, sections: vec![section], ..Summary::default() }
 }

@@ -2,13 +2,12 @@
 
 use hwtrace_capture::text::unknown_name;
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::plugin::{Measure, Table, View};
+use hwtrace_engine::plugin::{Table, View};
 use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
-use hwtrace_plugin_api::{Aggregate, BLOCK_CONDITIONAL, Branch, Isa};
+use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa};
 use rustc_hash::FxHashMap;
 
 use super::functions::{BinaryIndex, BinaryOffset, FunctionProfile, InstructionCounts};
-use crate::Section;
 use crate::aggregate::{BlockCounts, BlockRuns, Grouping};
 use crate::function_finder::FunctionFinder;
 use crate::legend::{unit_legend, units};
@@ -54,9 +53,9 @@ impl<'a> InstructionAnalysis<'a> {
         match self {
             Self::Flow(counts) => of_flow(input, &binaries, &counts, name),
             Self::Records(grouping, shown, table) => {
-                let Section { keys, measures, rows, .. } = grouping.into_section("");
+                let (rows, measures) = (grouping.rows(), grouping.measure_names().to_vec());
                 let site = |mut row: Vec<Value>| {
-                    let values = row.split_off(keys.len());
+                    let values = row.split_off(row.len() - measures.len());
                     let place = match row.pop() {
                         Some(Value::Hex(offset)) => binaries.with_keys(&row).zip(Some(offset)),
                         _ => None,
@@ -83,8 +82,7 @@ impl<'a> InstructionAnalysis<'a> {
 
 /// The names of all the measures of `table`, with `rank` first. It must be one that adds up.
 fn ranked_measures(table: &Table, rank: Option<&str>) -> Result<Vec<String>> {
-    let adds_up = |it: &&Measure| [Aggregate::COUNT, Aggregate::SUM].contains(&it.aggregate);
-    let sums = table.measures.iter().filter(adds_up).map(|it| it.name.as_str());
+    let sums = table.measures.iter().filter(|it| it.adds_up()).map(|it| it.name.as_str());
     if let Some(rank) = rank.filter(|&rank| !sums.clone().any(|it| it == rank)) {
         return Err(Error::lacking(unknown_name("count or total", rank, sums)));
     }

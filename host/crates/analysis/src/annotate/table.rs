@@ -32,19 +32,12 @@ pub fn summary(listings: &[Listing<'_>]) -> Summary {
             _ => summary.totals.push((name.clone(), count.into())),
         }
         summary.notes.extend(listing.notes.iter().cloned());
-        summary.sections.push(Section {
-            keys: KEYS.map(String::from).into(),
-            measures: listing
-                .profile
-                .measures
-                .iter()
-                .cloned()
-                .chain(FIELD_COLUMNS.map(|it| it.name().into()))
-                .collect(),
-            rows: listing.lines.iter().map(|line| row(listing, line)).collect(),
-            primary: true,
-            ..Section::default()
-        });
+        let own = listing.profile.measures.iter().map(String::as_str);
+        let measures = Vec::from_iter(own.chain(FIELD_COLUMNS.map(|column| column.name())));
+        let rows = listing.lines.iter().map(|line| row(listing, line));
+        summary
+            .sections
+            .push(Section { primary: true, ..Section::new("", &KEYS, &measures, rows) });
     }
     summary
 }

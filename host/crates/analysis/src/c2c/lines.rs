@@ -1,12 +1,10 @@
 //! The first decode: which lines are contended.
 
+use hwtrace_capture::PAGE;
 use hwtrace_engine::{Analysis, Batch, Needs, Worker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::access::{AccessCounts, AccessReader, AccessTarget, CacheLine};
-
-/// Lines that are neighbours within this many bytes are neighbours in physical memory too.
-const MIN_PAGE: u64 = 4096;
 
 pub struct ContentionSearch<'a> {
     pub reader: AccessReader<'a>,
@@ -26,9 +24,10 @@ impl<'a> ContentionSearch<'a> {
         let size = self.reader.line_size();
         let mut lines = ContendedLines { size, ..ContendedLines::default() };
         // An access can run on from the line before, so that line's accesses are gathered too.
+        // Only within a page is that line its neighbour in physical memory too.
         let before = |&(line, physical_line): &(CacheLine, Option<u64>)| {
             let line = CacheLine { address: line.address.checked_sub(size)?, ..line };
-            Some((line, physical_line.filter(|at| at % MIN_PAGE >= size).map(|at| at - size)))
+            Some((line, physical_line.filter(|at| at % PAGE >= size).map(|at| at - size)))
         };
         for (line, physical_line) in found.iter().copied().chain(found.iter().filter_map(before)) {
             let known = lines.find(AccessTarget { line, physical_line, offset: 0 }).unwrap_or(line);

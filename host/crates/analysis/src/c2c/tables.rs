@@ -80,17 +80,9 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
 
         let whole = Some(lines.iter().map(|line| line.hits).sum());
         let section = |title: &str, keys: &[&str], own: &[&str], shown: &str| Section {
-            title: title.to_owned(),
-            keys: keys.iter().map(|&key| key.to_owned()).collect(),
-            measures: COUNTS
-                .iter()
-                .chain(&ACCESSOR_MEASURES)
-                .chain(own)
-                .map(|&name| name.to_owned())
-                .collect(),
             shown: shown.split(' ').map(String::from).collect(),
             whole,
-            ..Section::default()
+            ..Section::new(title, keys, &[&COUNTS[..], &ACCESSOR_MEASURES, own].concat(), [])
         };
         let line_table = Section {
             rows: line_rows,

@@ -209,18 +209,6 @@ fn number(value: Option<u64>) -> Value {
     value.map_or(Value::Absent, Value::from)
 }
 
-fn section(title: &str, keys: &[&str], measures: &[&str], rows: Vec<Vec<Value>>) -> Section {
-    let [keys, measures] = [keys, measures].map(|it| it.iter().map(|&it| it.into()).collect());
-    Section {
-        title: title.to_owned(),
-        keys,
-        measures,
-        rows,
-        lacks_shares: true,
-        ..Section::default()
-    }
-}
-
 impl Distribution<'_> {
     fn summarise(self, input: &Input<'_>, functions: &Functions<'_>, note: String) -> Summary {
         let mut totals = vec![
@@ -267,7 +255,8 @@ impl Distribution<'_> {
         let measures = ["total_instructions", "instructions", "duration"];
         Section {
             primary: true,
-            ..section("The costliest calls", &keys, &measures, rows.collect())
+            lacks_shares: true,
+            ..Section::new("The costliest calls", &keys, &measures, rows)
         }
     }
 
@@ -298,7 +287,8 @@ impl Distribution<'_> {
         let measures = ["extra", "instructions", "usual_instructions", "calls", "usual_calls"];
         Section {
             limit: Some(SHOWN_DIFFERENCES),
-            ..section(&title, &["symbol"], &measures, rows.collect())
+            lacks_shares: true,
+            ..Section::new(&title, &["symbol"], &measures, rows)
         }
     }
 }
@@ -318,5 +308,5 @@ fn histogram(title: &str, costs: &ValueCounts) -> Section {
         let bar = "#".repeat((bins[bits] * BAR_WIDTH).div_ceil(most) as usize);
         vec![last.div_ceil(2).into(), last.into(), bar.as_str().into(), bins[bits].into()]
     });
-    Section { lacks_shares: false, ..section(title, &HISTOGRAM_KEYS, &["calls"], rows.collect()) }
+    Section::new(title, &HISTOGRAM_KEYS, &["calls"], rows)
 }

@@ -3,7 +3,7 @@
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::Table;
 use hwtrace_engine::select::{Condition, SymbolPattern};
-use hwtrace_engine::{Batch, Input, Query, Rows, UNKNOWN, Value};
+use hwtrace_engine::{Batch, Input, Query, Rows, UNKNOWN, Value, item_at};
 use hwtrace_plugin_api::{
     self as api, Aggregate, Column, ColumnType, Measure, Role, Slice, Str, View,
 };
@@ -106,7 +106,7 @@ pub(super) struct CallPicker<'a> {
 impl<'a> CallPicker<'a> {
     pub fn new(input: &'a Input<'a>, pattern: Option<SymbolPattern>) -> Result<Self> {
         let table = calls_table(input);
-        let condition = input.selection.row_filter(table)?;
+        let condition = input.selection.condition(table)?;
         Ok(Self { input, table, source_names: false, pattern, condition, functions: Vec::new() })
     }
 
@@ -151,9 +151,8 @@ impl<'a> CallPicker<'a> {
         let is_picked = functions[id].passes(&self.input.selection)
             && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
         let name = if self.source_names { source_name(name) } else { name };
-        self.functions.resize(self.functions.len().max(id.0 as usize + 1), None);
         let cells = NAMES.map(|column| self.table.columns[column].texts.number(name));
-        *self.functions[id.0 as usize].insert((cells, is_picked))
+        *item_at(&mut self.functions, id.0 as usize).insert((cells, is_picked))
     }
 }
 

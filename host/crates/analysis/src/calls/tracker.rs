@@ -244,9 +244,8 @@ impl<S: CallSink> CallTracker<S> {
     }
 
     fn is_cold(&mut self, id: FunctionId, functions: &Functions<'_>) -> bool {
-        *item_at(&mut self.is_cold, id.0 as usize).get_or_insert_with(|| {
-            functions[id].symbol.is_some_and(|it| it.raw_name.contains(".cold"))
-        })
+        *item_at(&mut self.is_cold, id.0 as usize)
+            .get_or_insert_with(|| functions[id].symbol.is_some_and(|it| it.is_cold_part()))
     }
 }
 

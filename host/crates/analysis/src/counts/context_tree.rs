@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, item_at};
 use hwtrace_plugin_api::Step;
 use hwtrace_program::code::source_name;
 use hwtrace_program::machine::Mapping;
@@ -66,10 +66,7 @@ impl<'a> Analysis<'a> for ContextCounter<'a> {
         self.tree.sizes.grow(self.tree.input);
         for index in items {
             let item = &batch.flow.items[index];
-            let steps = match &item.kind {
-                ItemKind::Steps(range) => batch.flow.steps(range),
-                _ => &[],
-            };
+            let steps = batch.flow.steps_of(index);
             let tree = &mut self.tree;
             let mut counter = StepCounter { tree, steps, ran: 0, is_selected: item.selected };
             self.stacks.follow(batch, index..index + 1, &mut counter);
@@ -106,8 +103,7 @@ struct ContextTree<'a> {
 
 impl<'a> ContextTree<'a> {
     fn thread(&mut self, stack: &Stack) -> &mut ThreadContexts {
-        self.threads.resize_with(self.threads.len().max(stack.thread + 1), Default::default);
-        &mut self.threads[stack.thread]
+        item_at(&mut self.threads, stack.thread)
     }
 
     fn mapping(&self, step: Step) -> Option<&'a Mapping> {
@@ -165,7 +161,7 @@ impl<'a> ContextTree<'a> {
         // The part of a function that GCC moves away as cold has a symbol of its own.
         let caller = own.symbol(self.input.blocks[site].last_address());
         if caller.zip(callee.symbol).is_some_and(|(caller, callee)| {
-            [caller, callee].iter().any(|it| it.raw_name.contains(".cold"))
+            (caller.is_cold_part() || callee.is_cold_part())
                 && source_name(caller.raw_name) == source_name(callee.raw_name)
         }) {
             return from;

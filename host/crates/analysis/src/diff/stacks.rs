@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hwtrace_engine::item_at;
 use hwtrace_program::code::source_name;
 
 use crate::stacks::CallTree;
@@ -58,8 +59,7 @@ impl<'t> StackDiff<'t> {
                         (*frames[caller].callees.entry(name).or_insert(next), true)
                     }
                 };
-                frames.resize_with(frames.len().max(place + 1), JoinedFrame::default);
-                let JoinedFrame { dso, own, total, .. } = &mut frames[place];
+                let JoinedFrame { dso, own, total, .. } = item_at(&mut frames, place);
                 *dso = dso.or(node.dso.as_ref());
                 own[side] = own[side].saturating_add(node.own);
                 total[side] = total[side].saturating_add(if is_own_frame { node.total } else { 0 });

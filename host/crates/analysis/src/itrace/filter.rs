@@ -5,40 +5,12 @@ use std::sync::Arc;
 
 use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
-use hwtrace_engine::{Input, Problem, Rendered, SharedCache};
+use hwtrace_engine::select::CodeFilter;
+use hwtrace_engine::{Input, Problem, Rendered};
 use hwtrace_plugin_api::{ContextId, NO_TIME};
 
 use super::{BranchRecord, CaptureRecord, ContextAddress, SamplePlan, SampleSink, TraceSample};
 use crate::flow::Moment;
-
-/// `--dsos` and `--symbols`, with a cache that its clones share.
-#[derive(Clone)]
-pub(super) struct CodeFilter<'a> {
-    input: &'a Input<'a>,
-    /// It is `None` if neither flag is given.
-    answers: Option<SharedCache<ContextAddress, bool>>,
-}
-
-impl CodeFilter<'_> {
-    #[inline]
-    pub fn admits(&mut self, ip: ContextAddress) -> bool {
-        self.answers.is_none() || self.look_up(ip)
-    }
-
-    fn look_up(&mut self, ip: ContextAddress) -> bool {
-        let Some(answers) = &mut self.answers else { return true };
-        answers.get(&ip).copied().unwrap_or_else(|| {
-            let mapping = self.input.machine.mapping_at(ip.context, ip.address);
-            let answer = self.input.selection.admits_code(mapping, ip.address);
-            answers.insert(ip, answer, 0);
-            answer
-        })
-    }
-
-    pub fn pause(&mut self) {
-        self.answers.iter_mut().for_each(SharedCache::release);
-    }
-}
 
 /// Whether a time and a context pass the filters.
 pub(super) fn admits(input: &Input<'_>, time: u64, context: ContextId) -> bool {
@@ -67,11 +39,10 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         recorded.sort_by_key(follows_all_trace);
         let mut due_times = Vec::from_iter(recorded.iter().map(due_time));
         due_times.sort_unstable();
-        let answers = input.selection.filters_code().then(SharedCache::default);
         Self {
             input,
             to_skip: itrace.skip,
-            code: CodeFilter { input, answers },
+            code: CodeFilter::new(&input.selection, &input.machine),
             recorded: recorded.into(),
             due_times: due_times.into(),
             sink,
@@ -129,7 +100,8 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         callers: &[ContextAddress],
     ) {
         if record.is_sample() {
-            if !(admits(self.input, record.time, record.ip.context) && self.code.admits(record.ip))
+            if !(admits(self.input, record.time, record.ip.context)
+                && self.code.admits(record.ip.context, record.ip.address))
             {
                 return;
             }
@@ -141,7 +113,7 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
     /// Takes a sample whose time and context pass the filters.
     #[inline]
     pub fn sample(&mut self, sample: &TraceSample<'_>) {
-        if !self.code.admits(sample.ip) {
+        if !self.code.admits(sample.ip.context, sample.ip.address) {
             return;
         }
         if self.to_skip > 0 {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use hwtrace_engine::select::CodeFilter;
 use hwtrace_engine::{Problem, RenderBuffer};
 use hwtrace_plugin_api::{NO_TIME, Step};
 
-use super::filter::{CodeFilter, SampleFilter};
+use super::filter::SampleFilter;
 use super::item_sampler::SampleOutput;
 use super::{Render, SampleSink, TraceSample};
 use crate::flow::Moment;
@@ -73,7 +74,7 @@ impl<R: Render> PortionOutput<'_, '_, '_, R> {
 impl<R: Render> SampleOutput<'_> for PortionOutput<'_, '_, '_, R> {
     #[inline]
     fn sample(&mut self, sample: &TraceSample<'_>) {
-        if self.thread.code.admits(sample.ip) {
+        if self.thread.code.admits(sample.ip.context, sample.ip.address) {
             self.render(sample);
         }
     }

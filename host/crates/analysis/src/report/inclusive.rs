@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::Numbering;
+use hwtrace_engine::{Numbering, item_at};
 use rustc_hash::FxHashMap;
 
 use crate::stacks::NamedPaths;
@@ -85,8 +85,7 @@ impl InclusiveCounter {
     #[inline]
     pub fn add(&mut self, callers: usize, group: usize, own: u64, calls: u64) -> bool {
         self.leave_to(callers);
-        self.groups.resize(self.groups.len().max(group + 1), Default::default());
-        let (sums, frames) = &mut self.groups[group];
+        let (sums, frames) = item_at(&mut self.groups, group);
         *frames += 1;
         sums.add(GroupCounts { total: 0, own, calls });
         self.path.push((group, self.instructions));

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Query};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Query};
 use hwtrace_plugin_api::{Block, Step};
 
 use super::flow_tables::FlowRows;
@@ -71,8 +71,7 @@ impl<'a, C: RowConsumer> Analysis<'a> for Depths<'a, C> {
         let Self { trackers, placer, calls, rows, .. } = self;
         for index in items {
             let (item, source) = (&batch.flow.items[index], batch.source);
-            let steps =
-                if let ItemKind::Steps(it) = &item.kind { batch.flow.steps(it) } else { &[] };
+            let steps = batch.flow.steps_of(index);
             let mut finder =
                 DepthFinder { calls, rows, source, moment: item.into(), steps, done: 0 };
             trackers[source].follow(placer, &batch.flow, index..index + 1, &mut finder);

@@ -58,7 +58,7 @@ impl<'a> ExportPlan<'a> {
         let (trace, origin, table) = find_table(input, options.name.as_deref())?;
         let keys = chosen_keys(table, &options.columns)?;
         let is_of_flow = matches!(origin, RowSource::Ranges | RowSource::Transfers);
-        let condition = input.selection.row_filter(table)?.filter(|_| is_of_flow).map(Arc::new);
+        let condition = input.selection.condition(table)?.filter(|_| is_of_flow).map(Arc::new);
         let tested = condition.iter().flat_map(|condition| condition.keys());
         let read = Vec::from_iter(keys.iter().copied().chain(tested));
         let flow = FlowRows::new(input, trace, table, &read);

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use hwtrace_capture::PAGE;
 use hwtrace_plugin_api::ContextId;
 use hwtrace_program::code::Symbol;
 use hwtrace_program::machine::{Interner, Machine};
 
-use super::derived::{PAGE, UNKNOWN};
+use super::derived::UNKNOWN;
 use super::pairs::{Pair, PairCache};
 use super::variable_pages::VariablePages;
 use crate::value::Value;

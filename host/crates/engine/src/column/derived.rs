@@ -2,7 +2,7 @@
 
 pub use hwtrace_capture::text::UNKNOWN;
 use hwtrace_capture::text::duration;
-use hwtrace_capture::{CaptureFile, Error, PciDevices, Result};
+use hwtrace_capture::{CaptureFile, Error, PAGE, PciDevices, Result};
 use hwtrace_plugin_api::{ColumnType, ContextId, DataSource, Mode, NO_ID, Role};
 use hwtrace_program::code::{DataAccess, Symbol, source_name};
 use hwtrace_program::machine::Machine;
@@ -12,7 +12,6 @@ use super::place::Place;
 use crate::batch::Cells;
 use crate::value::Value;
 
-pub(super) const PAGE: u64 = 4096;
 pub const CACHE_LINE: u64 = 64;
 
 const TEXT: ColumnType = ColumnType::ENUM;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use hwtrace_capture::PAGE;
 use hwtrace_plugin_api::{ContextId, Role};
 use hwtrace_program::code::{DataAccess, DataOrigin, DebugInfo, Image};
 use hwtrace_program::isa::a64;
 use hwtrace_program::machine::{Interner, Machine, Mapping};
 
 use super::classes::ContextClasses;
-use super::derived::PAGE;
 use super::pairs::{Pair, PairCache};
 use super::variable_pages::VariablePages;
 use crate::batch::{Cells, Rows};

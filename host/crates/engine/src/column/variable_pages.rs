@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use hwtrace_capture::PAGE;
 use hwtrace_plugin_api::ContextId;
 use hwtrace_program::machine::{Machine, Mapping};
-
-use super::derived::PAGE;
 
 /// Remembers the last gap between binaries that it met. A heap is one such gap, however many pages
 /// and mappings it has.

@@ -12,7 +12,7 @@ use super::row_contexts::fill_times_and_contexts;
 use crate::analysis::{Needs, Order, Stream};
 use crate::batch::{Batch, Cells, Item, ItemKind, Problem};
 use crate::plugin::Column;
-use crate::select::SpanCursor;
+use crate::select::{RowFilter, SpanCursor};
 
 /// A flow batch closes at this many steps or items, so that it stays in the cache.
 const FLOW_STEPS: usize = 1 << 14;
@@ -35,6 +35,7 @@ pub(super) struct Collector<'c, 'a> {
     /// Receives each full batch. If it does not take the buffers, they are reused.
     deliver: &'c mut dyn FnMut(&mut Batch),
     unit: Unit,
+    filter: Option<RowFilter<'a>>,
     time: u64,
     context: Option<ContextId>,
     context_selected: bool,
@@ -70,6 +71,7 @@ impl<'c, 'a> Collector<'c, 'a> {
             batch,
             deliver,
             unit: *unit,
+            filter: pass.filter.clone(),
             open_stretch: None,
             time: NO_TIME,
             context: None,
@@ -254,14 +256,8 @@ impl<'c, 'a> Collector<'c, 'a> {
             rows,
             self.losses,
         );
-        if let Some(keep) = pass.input.selection.admitted_rows(
-            pass.input.capture,
-            &pass.input.machine,
-            table,
-            pass.filter.as_ref(),
-            rows,
-        ) {
-            *rows = rows.pick(&keep, &pass.needs.columns);
+        if let Some(filter) = &mut self.filter {
+            *rows = rows.pick(&filter.evaluate(rows), &pass.needs.columns);
         }
         self.flush();
         Ok(())

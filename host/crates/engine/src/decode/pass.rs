@@ -11,7 +11,7 @@ use crate::input::Input;
 use crate::locator::Locator;
 use crate::monitor::NO_PROGRESS;
 use crate::plugin::Table;
-use crate::select::Condition;
+use crate::select::RowFilter;
 use crate::trace::OpenTrace;
 
 const KIB: u64 = 1 << 10;
@@ -28,8 +28,8 @@ pub(super) struct Pass<'a> {
     pub needs: Needs,
     /// The columns to ask the plugin for.
     pub columns: Vec<u32>,
-    /// The user's `--where`.
-    pub filter: Option<Condition<'a>>,
+    /// The user's filters, if there are any and the pass is of a table.
+    pub filter: Option<RowFilter<'a>>,
 }
 
 impl<'a> Pass<'a> {
@@ -57,8 +57,9 @@ impl<'a> Pass<'a> {
         match needs.stream {
             Stream::Table(index) => {
                 let table = &trace.schema.tables[index];
-                filter = selection.row_filter(table)?;
-                needs.contexts |= filter.as_ref().is_some_and(Condition::reads_contexts);
+                filter = RowFilter::new(selection, input.capture, &input.machine, table)?;
+                let condition = filter.as_ref().and_then(|it| it.condition.as_deref());
+                needs.contexts |= condition.is_some_and(|it| it.reads_contexts());
                 needs.contexts |= selection.filters_context() || selection.filters_code();
                 // Rows of unknown origin are reported as losses, and that report must not depend
                 // on whether some analysis happens to read contexts.
@@ -72,7 +73,7 @@ impl<'a> Pass<'a> {
                 ];
                 let roles = roles.into_iter().filter(|(_, needed)| *needed);
                 needs.columns.extend(roles.filter_map(|(role, _)| table.role(role)));
-                needs.columns.extend(filter.iter().flat_map(Condition::columns));
+                needs.columns.extend(condition.iter().flat_map(|it| it.columns()));
             }
             Stream::Packets if !trace.schema.offers(OFFERS_PACKETS) => {
                 return Err(trace.plugin.error("it does not list packets"));

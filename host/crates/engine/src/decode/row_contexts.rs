@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use hwtrace_capture::PAGE;
 use hwtrace_plugin_api::{ContextId, Mode, NO_ID, NO_TIME, Position, Residence, Role, Whereabouts};
 use rustc_hash::FxHashMap;
 
@@ -10,9 +11,6 @@ use crate::analysis::Needs;
 use crate::batch::Rows;
 use crate::locator::Locator;
 use crate::plugin::Table;
-
-/// Mappings are aligned to at least this, so all the addresses in such a page get one answer.
-const PAGE: u64 = 4096;
 
 /// Fills in the times and the contexts, where those were asked for.
 pub(super) fn fill_times_and_contexts(

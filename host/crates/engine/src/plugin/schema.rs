@@ -178,6 +178,13 @@ pub struct Measure {
     pub filter: String,
 }
 
+impl Measure {
+    /// Whether its values for several groups have a meaningful sum.
+    pub fn adds_up(&self) -> bool {
+        [Aggregate::COUNT, Aggregate::SUM].contains(&self.aggregate)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct View {
     pub title: String,

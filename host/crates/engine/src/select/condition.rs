@@ -7,6 +7,7 @@ use hwtrace_program::machine::Machine;
 
 use super::filter::{Filter, Test};
 use crate::batch::Rows;
+use crate::collections::item_at;
 use crate::column::{ColumnReader, Key};
 use crate::plugin::Table;
 use crate::tuning::lock;
@@ -96,11 +97,8 @@ impl TestCache<'_> {
             DerivedTest::Name { names, negated } => (names, *negated),
         };
         let passes = |(&cell, &present): (&u64, &bool)| {
-            if cell as usize >= self.outcomes.len() {
-                self.outcomes.resize(cell as usize + 1, None);
-            }
             let test = || names.contains(&self.reader.value(cell)) != negated;
-            present & *self.outcomes[cell as usize].get_or_insert_with(test)
+            present & *item_at(&mut self.outcomes, cell as usize).get_or_insert_with(test)
         };
         cells.values.iter().zip(&cells.present).map(passes).collect()
     }

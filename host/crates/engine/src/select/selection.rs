@@ -2,15 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use hwtrace_capture::{CaptureFile, Error, Result};
-use hwtrace_plugin_api::Role;
-use hwtrace_program::machine::{Context, Machine, Mapping};
+use hwtrace_capture::{Error, Result};
+use hwtrace_program::machine::{Context, Mapping};
 
 use super::condition::Condition;
 use super::spans::FlowSpans;
 use super::symbol_pattern::SymbolPattern;
 use super::window::Windows;
-use crate::Rows;
 use crate::plugin::Table;
 
 /// Which part of a trace to look at. An empty list passes everything.
@@ -155,7 +153,7 @@ impl Selection {
     }
 
     /// Parses `--where` against the columns of `table`.
-    pub fn row_filter<'a>(&self, table: &'a Table) -> Result<Option<Condition<'a>>> {
+    pub fn condition<'a>(&self, table: &'a Table) -> Result<Option<Condition<'a>>> {
         let parse = |text| Condition::parse(text, table).map_err(|it| self.bad_condition(it));
         self.filters.condition.as_deref().map(parse).transpose()
     }
@@ -167,39 +165,6 @@ impl Selection {
 
     /// Whether `table` has every column that `--where` names.
     pub fn suits(&self, table: &Table) -> bool {
-        self.row_filter(table).is_ok()
-    }
-
-    /// Whether each row passes, or `None` if there is no filter.
-    pub(crate) fn admitted_rows<'a>(
-        &self,
-        capture: &'a CaptureFile,
-        machine: &'a Machine,
-        table: &Table,
-        filter: Option<&Condition<'a>>,
-        rows: &Rows,
-    ) -> Option<Vec<bool>> {
-        if !self.filters_anything() {
-            return None;
-        }
-        let passes = filter.map(|filter| filter.evaluate(rows, capture, machine));
-        let mut keep = passes.unwrap_or_else(|| vec![true; rows.len]);
-        keep.iter_mut().zip(&rows.times).for_each(|(keep, &time)| *keep &= self.admits_time(time));
-        if !self.filters_context() && !self.filters_code() {
-            return Some(keep);
-        }
-        let code = table.role(Role::CODE_ADDRESS);
-        let admits_code = |row, context| {
-            let address = rows.get(code, row);
-            address.is_some_and(|address| {
-                self.admits_code(machine.mapping_at(context, address), address)
-            })
-        };
-        for (row, (keep, &context)) in keep.iter_mut().zip(&rows.contexts).enumerate() {
-            *keep = *keep
-                && machine.context(context).is_some_and(|context| self.admits_context(context))
-                && (!self.filters_code() || admits_code(row, context));
-        }
-        Some(keep)
+        self.condition(table).is_ok()
     }
 }

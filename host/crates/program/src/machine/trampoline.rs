@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
+use hwtrace_capture::PAGE;
+
 use crate::isa::a64;
 
-const PAGE: u64 = 4096;
 /// How many bytes of `ret_to_user` are searched for the trampoline's address.
 const SEARCHED: usize = 1024;
 

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use hwtrace_capture::PAGE;
 use rustc_hash::FxHashMap;
 
 use super::bytes::Bytes;
 use super::demangle::demangle;
 
-const PAGE: u64 = 4096;
 /// How many earlier symbols are tried for an address that the nearest one does not cover.
 const MAX_NESTED: usize = 16;
 
@@ -31,6 +31,11 @@ pub struct Symbol<'a> {
 }
 
 impl Symbol<'_> {
+    /// Whether it is the part of a function that the compiler moved away, expecting it to run seldom.
+    pub fn is_cold_part(self) -> bool {
+        self.raw_name.contains(".cold")
+    }
+
     pub(crate) fn moved_by(self, bias: u64) -> Self {
         Self { start: self.start.wrapping_add(bias), end: self.end.wrapping_add(bias), ..self }
     }
