@@ -286,6 +286,17 @@ fn mem_has_a_table_by_field_and_says_why_the_rest_have_none() {
 }
 
 #[test]
+fn a_row_with_no_field_does_not_decide_a_condition_for_later_rows() {
+    let (case, boot) = (Case::new(), board().join("spe-vhe"));
+    let mem = format!("mem -i {0}/spe-c2c.data --symfs {0}/symfs --format json", boot.display());
+    let all = case.run(&*mem).success().json();
+    let unknown = &section(&all, "By field")[0];
+    assert_eq!(unknown["data_field"], "[unknown]");
+    let kept = case.every_path(format!("{mem} --where data_field=='[unknown]'")).success().json();
+    assert_eq!(kept["totals"]["records"], unknown["records"]);
+}
+
+#[test]
 fn annotate_shows_the_field_beside_each_access() {
     let case = queue_capture();
     let run = case.every_path("annotate moved").success();

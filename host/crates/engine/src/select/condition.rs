@@ -98,7 +98,8 @@ impl TestCache<'_> {
         };
         let passes = |(&cell, &present): (&u64, &bool)| {
             let test = || names.contains(&self.reader.value(cell)) != negated;
-            present & *item_at(&mut self.outcomes, cell as usize).get_or_insert_with(test)
+            // An absent cell is 0, and that code may get its name only in a later batch.
+            present && *item_at(&mut self.outcomes, cell as usize).get_or_insert_with(test)
         };
         cells.values.iter().zip(&cells.present).map(passes).collect()
     }
