@@ -48,6 +48,7 @@ impl Browser {
         for domain in ["Page", "Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
+        browser.call("Page.setLifecycleEventsEnabled", json!({ "enabled": true }));
         browser.resize(1280);
         browser.visit(case, file);
         browser
@@ -56,10 +57,13 @@ impl Browser {
     /// Loads another file.
     pub fn visit(&mut self, case: &Case, file: &str) {
         let url = format!("file://{}", case.path(file).display());
-        self.call("Page.navigate", json!({ "url": url }));
-        self.evaluate(
-            "new Promise(done => document.readyState == 'complete' ? done() : onload = () => done())",
-        );
+        let loader = self.call("Page.navigate", json!({ "url": url }))["loaderId"].take();
+        // The browser is asked, since the page may not be allowed to run a script.
+        let is_load =
+            |it: &Value| it["params"]["name"] == "load" && it["params"]["loaderId"] == loader;
+        while !self.events.iter().any(is_load) {
+            self.events.push(self.next_message());
+        }
     }
 
     /// The value of a JavaScript expression in the page.
@@ -182,13 +186,17 @@ impl Browser {
         let pipe = self.process.stdin.as_mut().expect("stdin is a pipe");
         pipe.write_all(format!("{request}\0").as_bytes()).expect("Chromium should be running");
         loop {
-            let mut message = self.messages.recv_timeout(PATIENCE).expect("Chromium should answer");
+            let mut message = self.next_message();
             if message["id"] == 1 {
                 assert!(message["error"].is_null(), "{method} failed: {message}");
                 return message["result"].take();
             }
             self.events.push(message);
         }
+    }
+
+    fn next_message(&self) -> Value {
+        self.messages.recv_timeout(PATIENCE).expect("Chromium should answer")
     }
 }
 

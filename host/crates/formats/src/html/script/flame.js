@@ -47,8 +47,9 @@ export class FlameGraph {
     this.profile = profile;
     this.isUnfolded = isUnfolded;
     this.zoomed = profile.root;
-    /** The frame that the readout is about, and that the keys move from. */
+    /** The frame that the keys move from. The readout is about it, unless the pointer is on another. */
     this.cursor = profile.root;
+    this.described = profile.root;
     const showCallers = () => this.cursor.fn && dialog?.open(this.cursor.fn);
     this.callers = make("button", { hidden: !dialog, onclick: showCallers }, "Callers and callees");
     this.element = this.layOut();
@@ -160,7 +161,8 @@ export class FlameGraph {
   box({ frame, left, width }, isCaller) {
     const hasRoom = (width / 100) * innerWidth >= MIN_LABEL_PIXELS;
     const element = make("div", { onclick: () => this.zoom(frame) }, hasRoom ? (frame.fn?.label ?? "all") : "");
-    element.onpointerenter = () => this.describe(frame);
+    // A box that a zoom puts under a still pointer must not take the readout from the chosen one.
+    element.onpointermove = () => frame !== this.described && this.describe(frame);
     const isMatch = this.matches?.functions.has(frame.fn) ?? false;
     element.classList.toggle("match", isMatch);
     element.classList.toggle(
@@ -174,8 +176,9 @@ export class FlameGraph {
   }
 
   /** @param {Frame} frame */
-  describe({ fn, total, children }) {
-    const { profile } = this;
+  describe(frame) {
+    const [{ profile }, { fn, total, children }] = [this, frame];
+    this.described = frame;
     if (fn) this.footer.classList.add("in-use");
     const below = sumRuns(children.map((child) => child.total));
     const own = profile.amount(total.map((weight, run) => weight - (below[run] ?? 0)));
