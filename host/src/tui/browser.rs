@@ -340,8 +340,7 @@ impl Browser {
 fn notes(view: &View) -> Popup {
     let totals = view.known_totals().map(|(name, value)| format!("{name}: {value}"));
     let verdict = view.loss().is_none().then(|| "All of the trace decoded.".to_owned());
-    let is_new = |warning: &&String| !view.losses.iter().any(|loss| warning.contains(loss));
-    let said = view.losses.iter().chain(view.warnings.iter().filter(is_new)).chain(&view.notes);
+    let said = view.losses.iter().chain(view.remarks());
     let all = verdict.into_iter().chain(said.cloned()).chain(totals);
     Popup::text("Losses, notes and totals", all.map(|text| ("•".to_owned(), text)))
 }

@@ -3,12 +3,12 @@
 use ratatui::Frame;
 
 use super::browser::Browser;
-use super::canvas::{BOLD, Canvas, DIM, Line, PLAIN, SELECTED, width};
+use super::canvas::{BOLD, Canvas, DIM, GAP, Line, PLAIN, SELECTED, width};
 use super::keys::Prompt;
 use super::navigate::{Origin, Step};
 use super::view::{Pane, View};
 
-/// A view gets a line for its notes for each so many lines of the screen. `l` shows them all.
+/// For each so many lines of the screen, a view gets one for totals and one for notes. `l` shows all.
 const LINES_PER_NOTE: usize = 10;
 /// A pane that gets fewer lines would show no row.
 const LEAST_PANE_HEIGHT: usize = 3;
@@ -48,15 +48,15 @@ fn draw_title(browser: &Browser, line: &mut Line<'_>) {
 }
 
 fn draw_view(view: &mut View, canvas: &mut Canvas<'_>) {
-    let totals = Vec::from_iter(view.known_totals().map(|(name, value)| format!("{name} {value}")));
-    if !totals.is_empty() {
-        canvas.line(PLAIN).text(&totals.join("  "), PLAIN);
+    let most = canvas.height() / LINES_PER_NOTE;
+    for line in lines_of_totals(view, canvas.width()).iter().take(most.max(1)) {
+        canvas.line(PLAIN).text(line, PLAIN);
     }
-    let shown = view.notes.len().min(canvas.height() / LINES_PER_NOTE);
-    for (place, note) in view.notes[..shown].iter().enumerate() {
+    let notes = Vec::from_iter(view.remarks());
+    for (number, note) in (1..=most).zip(&notes) {
         let mut line = canvas.line(DIM);
-        if place + 1 == shown && shown < view.notes.len() {
-            line.at_end(&format!("{} more (l)", view.notes.len() - shown), PLAIN);
+        if number == most && most < notes.len() {
+            line.at_end(&format!("{} more (l)", notes.len() - most), PLAIN);
         }
         line.text(note, PLAIN);
     }
@@ -76,6 +76,18 @@ fn draw_view(view: &mut View, canvas: &mut Canvas<'_>) {
             Pane::Listing(listing) => listing.draw(&mut canvas, title, has_focus),
         }
     }
+}
+
+/// Lines break between totals, since a number that is cut would read as another.
+fn lines_of_totals(view: &View, room: usize) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for total in view.known_totals().map(|(name, value)| format!("{name} {value}")) {
+        match lines.last_mut().filter(|line| width(line) + GAP + width(&total) <= room) {
+            Some(line) => *line += &format!("{:GAP$}{total}", ""),
+            None => lines.push(total),
+        }
+    }
+    lines
 }
 
 /// How many lines each pane gets. The one with the focus gets what it wants, up to two thirds if

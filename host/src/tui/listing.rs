@@ -142,12 +142,12 @@ impl Listing {
     ) {
         let (columns, all) = (self.fitting_columns(canvas.width()), self.text.widths.len());
         let skipped = CODE_STEP * (1 + self.scrolled).saturating_sub(all);
-        let marker = if columns.len() < all { "←→" } else { "" };
-        canvas
-            .line(style)
-            .at_end(marker, PLAIN)
-            .text(number, PLAIN)
-            .text(&self.text.heading[0], PLAIN);
+        let marker = if columns.len() < all { " ←→" } else { "" };
+        // The counts follow the last colon. Where the heading does not fit, the long path gives way.
+        let heading = &self.text.heading[0];
+        let (name, counts) = heading.split_at(heading.rfind(": ").map_or(0, |colon| colon + 1));
+        let counts = format!("{}{marker}", counts.trim_start());
+        canvas.line(style).at_end(&counts, PLAIN).text(number, PLAIN).text(name, PLAIN);
         for names in &self.text.column_names {
             let names = self.text.measures(names, &columns);
             if !names.trim().is_empty() {

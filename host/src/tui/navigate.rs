@@ -4,7 +4,7 @@ use hwtrace_api::text::UNKNOWN;
 use hwtrace_api::{Contents, Value};
 
 use super::request::{Function, Request, Subject, Zoom};
-use super::view::View;
+use super::view::{Pane, View};
 
 /// What perf and hwtrace call the kernel's own code.
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -40,13 +40,15 @@ pub struct Origin<'v> {
     history: &'v [View],
     request: &'v Request,
     contents: &'v Contents,
+    pane: &'v Pane,
     keys: Vec<(&'v str, Value)>,
 }
 
 impl<'v> Origin<'v> {
     pub fn new(history: &'v [View]) -> Option<Self> {
         let view @ View { request, contents, .. } = history.last()?;
-        Some(Self { history, request, contents, keys: view.pane().selected_keys() })
+        let pane = view.pane();
+        Some(Self { history, request, contents, pane, keys: pane.selected_keys() })
     }
 
     pub fn take(&self, step: Step) -> Destination {
@@ -122,7 +124,8 @@ impl<'v> Origin<'v> {
     }
 
     fn function(&self) -> Result<Function, &'static str> {
-        let symbol = self.name("symbol").ok_or("This row has no function with a name.")?;
+        self.value("symbol").ok_or("This row has no function.")?;
+        let symbol = self.name("symbol").ok_or("This code has no name. l lists missing files.")?;
         let of_calls = || match &self.request.subject {
             Subject::Calls(function) if function.symbol == symbol => function.dso.clone(),
             _ => None,
@@ -193,9 +196,20 @@ impl<'v> Origin<'v> {
             return Err("There is no row here to zoom into.");
         }
         let mut request = self.overview();
+        // Only the row's own table is sure to have its keys.
+        if let Pane::Table(table) = self.pane
+            && let Some(name) = &table.section.other_table
+        {
+            request = request.about(Subject::Table(name.clone()));
+        }
+        // Contention is among all the accesses to a line, and a line with no pid is of all processes.
+        let is_kept = |(key, value): &&(&str, Value)| {
+            *subject != Subject::C2c
+                || ["cacheline", "pid"].contains(key) && *value != Value::Absent
+        };
         let mut tests = Vec::from_iter(request.condition().map(|it| format!("({it})")));
         let known = tests.len();
-        for (key, value) in &self.keys {
+        for (key, value) in self.keys.iter().filter(is_kept) {
             match self.zoom_by(key) {
                 Some(zoom) => request = request.zoomed(zoom),
                 None if self.contents.tables.is_empty()

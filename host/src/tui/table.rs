@@ -22,6 +22,8 @@ struct Column {
     place: usize,
     is_key: bool,
     is_text: bool,
+    /// Whether it is a key that several rows all share, and so tells none of them apart.
+    is_common: bool,
     width: usize,
 }
 
@@ -32,8 +34,10 @@ struct Order {
 }
 
 pub struct Table {
-    section: Section,
+    pub section: Section,
     shares: Option<Vec<f64>>,
+    /// Each row's keys in lower case. They are made once, so that a search keeps up with typing.
+    searched_texts: Vec<String>,
     /// As in text: the measures, and then the keys.
     columns: Vec<Column>,
     /// `None` while the rows are as they came, in an order that is not that of their first column.
@@ -56,9 +60,12 @@ impl Column {
     fn new(section: &Section, place: usize, name: &str) -> Self {
         let is_key = place < section.keys.len();
         let is_text = section.rows.iter().any(|row| matches!(row[place], Value::Text(_)));
+        let is_common = is_key
+            && section.rows.len() > 1
+            && section.rows.iter().all(|row| row[place] == section.rows[0][place]);
         // The heading has room for the arrow that shows the order.
-        let mut column =
-            Self { name: name.to_owned(), place, is_key, is_text, width: width(name) + 1 };
+        let (name, least) = (name.to_owned(), width(name) + 1);
+        let mut column = Self { name, place, is_key, is_text, is_common, width: least };
         let widest = section.rows.iter().map(|row| width(&column.text(row))).max().unwrap_or(0);
         column.width =
             column.width.max(widest.min(if is_key { usize::MAX } else { MAX_MEASURE_WIDTH }));
@@ -86,7 +93,11 @@ impl Table {
         let is_ranked = |it: &Column| section.rows.is_sorted_by(|a, b| a[it.place] >= b[it.place]);
         let is_ranked = columns.first().is_some_and(|first| !first.is_key && is_ranked(first));
         let all = Vec::from_iter(0..section.rows.len());
+        let searched_text = |row: &Vec<Value>| {
+            Vec::from_iter(row[..keys.len()].iter().map(key_text)).join(" ").to_lowercase()
+        };
         Self {
+            searched_texts: section.rows.iter().map(searched_text).collect(),
             shares: section.exact_shares().filter(|it| !it.is_empty()),
             section,
             columns,
@@ -139,15 +150,11 @@ impl Table {
 
     fn filter(&mut self, selected: Option<usize>) {
         let search = self.search.to_lowercase();
-        let is_found = |&row: &usize| {
-            let keys = self.section.rows[row][..self.section.keys.len()].iter();
-            let keys = Vec::from_iter(keys.map(|key| key_text(key).to_lowercase()));
-            search.split_whitespace().all(|word| keys.iter().any(|key| key.contains(word)))
-        };
+        let words = Vec::from_iter(search.split_whitespace());
+        let is_found = |&row: &usize| words.iter().all(|it| self.searched_texts[row].contains(it));
         let is_heavy =
             |&row: &usize| self.share(row).is_none_or(|it| it >= self.percent_limit / 100.0);
-        let heavy = self.ordered.iter().copied().filter(is_heavy);
-        self.shown = heavy.filter(|row| search.is_empty() || is_found(row)).collect();
+        self.shown = self.ordered.iter().copied().filter(is_heavy).filter(is_found).collect();
         let line = self.shown.iter().position(|&row| Some(row) == selected);
         self.cursor.reset(self.shown.len(), line.unwrap_or(0));
     }
@@ -194,9 +201,9 @@ impl Table {
         2 + self.ordered.len()
     }
 
-    /// Chooses the columns for `room`. The keys say what a row is, so the later measures go first, and
-    /// then the later keys. The first column stays, and so does the key that names a row, which is
-    /// the function if there is one. That gets twice the room of any other name.
+    /// Chooses the columns for `room`. The keys that all rows share go first, then the later measures,
+    /// and then the later keys. The first column stays, and so does the key that names a row, which
+    /// is the function if there is one. That gets twice the room of any other name.
     fn fit(&mut self, room: usize) {
         let all = &self.columns;
         let subject = all.iter().position(|it| it.name == "symbol").or(all.len().checked_sub(1));
@@ -212,7 +219,7 @@ impl Table {
         let mut chosen = Vec::from_iter(self.first_column..all.len());
         let mut spare =
             Vec::from_iter(chosen.iter().skip(1).copied().filter(|&it| Some(it) != subject));
-        spare.sort_by_key(|&index| !all[index].is_key);
+        spare.sort_by_key(|&index| (all[index].is_common, !all[index].is_key));
         while !fits(&chosen, READABLE_WIDTH)
             && let Some(hidden) = spare.pop()
         {

@@ -83,6 +83,12 @@ impl View {
         known.map(|(name, value)| (name.as_str(), measure_text(value)))
     }
 
+    /// Its notes, and then the warnings that are not about its losses.
+    pub fn remarks(&self) -> impl Iterator<Item = &String> {
+        let is_of_loss = |line: &str| self.losses.iter().any(|loss| line.contains(loss));
+        self.notes.iter().chain(self.warnings.iter().filter(move |line| !is_of_loss(line)))
+    }
+
     /// What is missing from the answer, in a few words, if anything is.
     pub fn loss(&self) -> Option<String> {
         match self.decoded_percent {

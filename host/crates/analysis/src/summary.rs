@@ -39,6 +39,8 @@ pub struct Section {
     pub rows: Vec<Vec<Value>>,
     /// Whether these are the `rows` of JSON, and the table of CSV.
     pub primary: bool,
+    /// The plugin's table whose records it groups, if the report is of another.
+    pub other_table: Option<String>,
     /// The measures that text shows; empty for all.
     pub shown: Vec<String>,
     /// How many rows text shows.

@@ -8,7 +8,7 @@ use hwtrace_tests::model::Recorder;
 use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::ptt::{Format, Tlp};
 use hwtrace_tests::spe::Setup;
-use hwtrace_tests::{Case, Pty, board};
+use hwtrace_tests::{Case, Pty, args, board, tool, workspace_root};
 
 use super::{browse, sampled};
 
@@ -17,11 +17,12 @@ fn eighty_columns_keep_the_names_and_scroll_the_measures() {
     let long = "a_function_with_a_name_that_is_far_too_long_for_a_narrow_terminal";
     let case = sampled(&["short", long]);
     let mut pty = browse(&case, "");
-    pty.selects("66.67% 2 14").selects("prog prog a_function_with_a_name").hides(long);
-    pty.shows("more columns").hides("mispredict_rate");
+    pty.selects("66.67% 2 14 7.00").selects("a_function_with_a_name").hides(long);
+    // Both rows have the same thread and binary, so those give way to the measures.
+    pty.shows("more columns").hides("prog").hides("mispredict_rate");
     pty.press("V").shows("mispredict_rate").press("q").hides("mispredict_rate");
     pty.press("6").shows("▼mispredict_rate").selects("a_function_with_a_name");
-    pty.resize(240, 50).selects(long).hides("+ callers");
+    pty.resize(240, 50).selects(&format!("prog prog {long}")).hides("+ callers");
     pty.press("+").shows("Only an instruction trace has calls");
 }
 
@@ -31,7 +32,17 @@ fn a_contended_offset_shows_its_function_and_leads_to_its_code() {
     let mut pty = browse(&case, &format!("-i {0}/spe-c2c.data --symfs {0}/symfs", boot.display()));
     pty.press("v3").shows("Contended lines").press("\t/one_line\r").selects("share_falsely");
     pty.press("f").shows("no data_type with fields");
-    pty.press("a").shows("Annotated code of share_falsely").selects("ldr");
+    pty.press("a").shows("Annotated code of share_falsely").selects("ldr").shows("% of all");
+    pty.press("qz").shows("] [cacheline == 0x").shows("1 row").hides("[kernel");
+}
+
+#[test]
+fn code_with_no_name_leads_to_the_missing_file() {
+    let case = sampled(&["main"]);
+    fs::remove_file(case.symfs().join("prog")).unwrap();
+    let mut pty = browse(&case, "");
+    pty.selects("[unknown]").shows("1 more (l)").press("a").shows("This code has no name");
+    pty.press("l").shows("/prog has no symbols: not found");
 }
 
 #[test]
@@ -51,8 +62,8 @@ fn mem_c2c_and_threads_are_views_of_sampled_accesses() {
     let case = Specimen::Spe.case();
     let mut pty = browse(&case, "");
     pty.press("v").shows("2 Memory accesses").hides("with all that they call");
-    pty.press("2").shows("▶ 1/").shows("By level").shows("records 8");
-    pty.press("\t").shows("▶ 2/").selects("hit").press("z").shows("[tlb == \"hit\"]");
+    pty.press("2").shows("▶ 1/").shows("By level").shows("records 8").shows("p99 105 max 105");
+    pty.press("\t").shows("▶ 2/").selects("miss").press("z").shows("[tlb == \"miss\"]");
     pty.shows("records 4").press("w\x15\r").shows("records 8");
     pty.press("v3").shows("Contended lines").selects("0x1000");
     pty.press("T").shows("Threads").selects("1000 1000 prog");
@@ -73,10 +84,25 @@ fn a_row_of_any_plugins_table_can_be_zoomed_into() {
     pty.press(ESCAPE).shows("tlps 24");
 
     let read = Tlp::read(0x100, 1, 0x1000, 1);
-    Format::Dw4.capture(&case, &[read, read.completion(0).at(5)]);
+    Format::Dw4.capture(&case, &[read, read.refusal(0).at(5)]);
     let mut pty = browse(&case, "");
-    pty.press("v").shows("3 Table of transactions");
-    pty.press("3").shows("perf.data: Table of transactions");
+    pty.resize(200, 50).press("v").shows("3 Table of transactions");
+    pty.press("3").shows("perf.data: Table of transactions").press(ESCAPE).shows("data: Report");
+    // The report has this section from the table of transactions, and no packet has an `outcome`.
+    pty.press("\t").selects("failed").press("z").shows("[outcome == \"failed\"");
+    pty.shows("] Table of transactions").shows("transactions 1 failed 1");
+}
+
+#[test]
+fn a_loaded_plugins_table_is_browsed_too() {
+    let (case, examples) = (Case::new(), workspace_root().join("plugins/examples"));
+    let (source, include) =
+        (examples.join("c/acme_dma.c"), workspace_root().join("plugin-api/include"));
+    case.run_tool(tool("cc"), args!["-shared", "-fPIC", "-o", "dma.so", "-I", include, source])
+        .success();
+    let mut pty = browse(&case, &format!("--plugin-dir . -i {}/dma.data", examples.display()));
+    pty.shows("transfers 600").shows("Transfers by channel").selects("100 39,680 0 read");
+    pty.press("z").shows("transfers 100 moved 39,680");
 }
 
 #[test]

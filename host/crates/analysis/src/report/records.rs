@@ -55,7 +55,10 @@ pub fn report<'a>(
         let blames = |table| findings.iter().any(|(own, it)| *own == table && it.has_culprit);
         sections
             .sort_by_key(|&(table, _)| detail != ReportDetail::RowsWithinLimits || !blames(table));
-        let mut sections = Vec::from_iter(sections.into_iter().map(|(_, section)| section));
+        let mut sections = Vec::from_iter(sections.into_iter().map(|(table, section)| Section {
+            other_table: (table != main).then(|| tables[table].name.clone()),
+            ..section
+        }));
         for (_, found) in findings {
             let is_new = |(name, _): &(String, _)| totals.iter().all(|(known, _)| known != name);
             totals.extend(Vec::from_iter(found.totals.into_iter().filter(is_new)));
