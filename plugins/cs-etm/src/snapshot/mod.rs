@@ -118,7 +118,7 @@ impl Snapshot {
                     .filter(|_| cores.len() == 1 && self.devices[device].can_have_a_core()))
                 .map(|&(_, core)| core);
             if core.is_none() && needs_core {
-                let fix = "name it in [core_trace_sources]";
+                let fix = "in [core_trace_sources], pair it with a device that has class=core";
                 self.notes.push(format!("{name} has no core, and so no memory: {fix}"));
             }
             self.sources.push(SnapshotSource { buffer, device, core });
