@@ -12,7 +12,9 @@ import_exception!(hwtrace._errors, UsageError);
 pub fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
-        Error::Usage(_) | Error::Lacking { .. } => UsageError::new_err(message),
+        Error::Usage(_) | Error::Lacking { .. } | Error::Condition(_) => {
+            UsageError::new_err(message)
+        }
         Error::Empty(_) => EmptyError::new_err(message),
         Error::Plugin { .. } => PluginError::new_err(message),
         Error::Io { action, cause } => match cause.raw_os_error() {

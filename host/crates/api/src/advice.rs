@@ -33,6 +33,9 @@ pub(crate) fn with_missing_code(mut error: Error, input: &Input<'_>, health: &He
 
 /// Says which other table or trace to choose, if the chosen one lacks what the options name.
 pub(crate) fn with_choices(mut error: Error, input: &Input<'_>) -> Error {
+    if let Error::Condition(cause) = error {
+        return Error::Condition(Box::new(with_choices(*cause, input)));
+    }
     let Error::Lacking { fault, lack } = &mut error else { return error };
     match (table_that_has(lack, input), lack) {
         (Some(table), Lack::Records) => *fault += &format!("; add --table {}", table.name),

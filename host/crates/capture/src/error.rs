@@ -20,6 +20,9 @@ pub enum Error {
     /// The options name something that the chosen table or trace lacks, though another may have it.
     #[error("{fault}")]
     Lacking { fault: String, lack: Lack },
+    /// One of those two, in the condition of `--where`. It has its own origin, and takes no other.
+    #[error(transparent)]
+    Condition(Box<Self>),
     /// The input cannot give what was asked.
     #[error("{0}")]
     Input(String),
@@ -49,7 +52,7 @@ pub enum Lack {
 impl Error {
     /// Whether the options or the config are at fault, and not the input or the machine.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::Usage(_) | Self::Lacking { .. })
+        matches!(self, Self::Usage(_) | Self::Lacking { .. } | Self::Condition(_))
     }
 
     /// Starts an error of usage with the place that gave the options, such as a line of a config.

@@ -160,7 +160,7 @@ impl Selection {
 
     /// Adds to an error of `--where` the line of the config that gave it, if one did.
     pub fn bad_condition(&self, error: Error) -> Error {
-        error.with_origin(self.filters.condition_origin.as_deref())
+        Error::Condition(Box::new(error.with_origin(self.filters.condition_origin.as_deref())))
     }
 
     /// Whether `table` has every column that `--where` names.
