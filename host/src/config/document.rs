@@ -122,6 +122,9 @@ impl<'d, 't> ConfigEntry<'d, 't> {
     /// Where a path starts from, the config's folder or for `~/` the home, and the rest of it.
     pub fn anchored_path(&self) -> Result<(PathBuf, &'d str)> {
         let text = self.string()?;
+        if text.is_empty() {
+            return Err(self.error(format_args!("`{}` takes a path, and this is empty", self.key)));
+        }
         Ok(match text.strip_prefix("~/").zip(std::env::home_dir()) {
             Some((rest, home)) => (home, rest),
             None => (self.document.folder().to_owned(), text),

@@ -42,7 +42,7 @@ impl PluginSettings {
                     None if entry.value.is_integer() => {
                         (entry.word()?, (OptionType::INTEGER, None))
                     }
-                    None => (entry.string()?.to_owned(), (OptionType::TEXT, Some(entry.path()?))),
+                    None => (entry.string()?.to_owned(), (OptionType::TEXT, entry.path().ok())),
                 };
                 let value =
                     PluginValue { plugin: name.clone(), name: entry.key.to_owned(), value: text };
@@ -80,6 +80,7 @@ impl Setting {
             (declared, (written, _)) if declared == *written => return Ok(self.value.clone()),
             (OptionType::BOOL, _) => "true or false",
             (OptionType::INTEGER, _) => "an integer",
+            (OptionType::PATH, _) => "a path",
             _ => "a string",
         };
         Err(self.location.error(format_args!("`{}` takes {wanted}", self.value.name)))

@@ -116,6 +116,9 @@ fn each_fault_is_named_with_its_line() {
         ("jobs = 0", ":3: bad jobs `0`"),
         ("pid = [\n1,\ntrue]", ":5: `pid` takes an integer"),
         ("vmlinux = 3", ":3: `vmlinux` takes a string"),
+        ("vmlinux = ''", ":3: `vmlinux` takes a path, and this is empty"),
+        ("[[job]]\ninput = ''", ":4: `input` takes a path, and this is empty"),
+        ("[[output]]\ncommand = 'report'\npath = ''", ":5: `path` takes a path, and this is empty"),
         ("symfs = 'again'", ":3: duplicate key"),
         ("[[output]]\ncommand = 'reprot'", ":4: unknown command `reprot`; did you mean `report`?"),
         (
@@ -142,7 +145,8 @@ fn each_fault_is_named_with_its_line() {
             "[plugins.arm-spe]\nmodel = 'x'",
             ":4: unknown arm-spe option `model`; did you mean `models`?",
         ),
-        ("[plugins.arm-spe]\nmodels = 1", ":4: `models` takes a string"),
+        ("[plugins.arm-spe]\nmodels = 1", ":4: `models` takes a path"),
+        ("[plugins.arm-spe]\nmodels = ''", ":4: `models` takes a path"),
     ];
     for (config, fault) in faults {
         run(&case_with(config), "report").exits(2).says(&format!("job/hwtrace.toml{fault}"));
@@ -190,6 +194,10 @@ fn a_bad_condition_is_named_with_its_line() {
     says("where = 'opp == load'", report, "a.toml:3: in `opp == load`: unknown column `opp`");
     says("where = 'op == load'\n[pmu.arm-spe]\nwhere = 'opp'", report, "a.toml:5: in `opp`: ");
     says("where = 'op == load'", "--config a.toml report --where opp", "in `opp`: ");
+    // An output's own faults are given its line, but the condition is not one of those.
+    let exported = "where = 'opp'\n[[output]]\ncommand = 'export'";
+    says(exported, "--config a.toml export", "a.toml:3: in `opp`: ");
+    says(exported, "--config a.toml export --where oop", "in `oop`: ");
     let jobs = "output = { command = 'export', path = 'a.csv' }\n[[job]]\nwhere = 'op =='";
     run(jobs, "batch a.toml").exits(2).prints("a.toml:5: in `op ==`");
 
@@ -197,6 +205,6 @@ fn a_bad_condition_is_named_with_its_line() {
     of_flow("where = 'op == load'", "report")
         .says("hwtrace.toml:3: --where filters records")
         .says("use a filter such as --symbols");
-    of_flow("where = 'op'\n[[output]]\ncommand = 'calls'\nfunction = 'main'", "calls")
+    of_flow("where = 'op'\n[[output]]\ncommand = 'calls'\nsymbol = 'main'", "calls")
         .says("hwtrace: job/hwtrace.toml:3: in `op`");
 }
