@@ -263,11 +263,10 @@ impl Browser {
             (Action::Hottest, Pane::Listing(listing)) => listing.go_to_hottest(),
             (Action::NextHottest(by), Pane::Listing(listing)) => listing.go_to_next_hottest(by),
             (Action::ToggleSource, Pane::Listing(listing)) => listing.toggle_source(),
-            (Action::Find { forwards }, Pane::Listing(listing)) => {
-                if !listing.find(forwards) {
-                    self.say("No line holds that text. / starts a search.");
-                }
-            }
+            (Action::Find { forwards }, Pane::Listing(listing)) => match listing.find(forwards) {
+                true => {}
+                false => self.say("No line holds that text. / starts a search."),
+            },
             (Action::Follow, Pane::Listing(listing)) => {
                 match listing.selected_target().cloned().zip(listing.text.function.clone()) {
                     Some((target, (_, own))) if target.symbol == own => {

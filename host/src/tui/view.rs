@@ -27,6 +27,7 @@ pub struct View {
     pub decoded_percent: Option<f64>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a view has only a few panes")]
 pub enum Pane {
     Table(Table),
     Listing(Listing),
