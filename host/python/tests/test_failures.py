@@ -140,6 +140,8 @@ def interrupt_the_decode() -> None:
             time.sleep(0.001)
         signal.raise_signal(signal.SIGINT)
 
+    # Python starts without this handler when it is run in the background.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=wait_and_send, daemon=True).start()
 
 

@@ -211,7 +211,8 @@ def test_the_recipe_in_the_manual_works(
     Path("symfs").rename("binaries")
     [recipe] = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     ours = {"/fleet": str(here), "server": "demo", "handle_request": "partition", "1000000": "0"}
-    exec(re.sub("|".join(ours), lambda it: ours[it[0]], recipe), {"spark": spark})  # noqa: S102
+    with pytest.warns(hwtrace.LossWarning):
+        exec(re.sub("|".join(ours), lambda it: ours[it[0]], recipe), {"spark": spark})  # noqa: S102
     printed = capsys.readouterr().out
     assert re.search(rf"crc_byte\| *{3 * 110400}\|", printed)
     assert "junk.data skipped" in printed

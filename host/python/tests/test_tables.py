@@ -61,13 +61,13 @@ def test_each_library_counts_what_ran() -> None:
 
 def test_an_address_stays_whole_beside_absent_ones() -> None:
     move_to_kernel("spe2")
-    rows = capture("spe2").table(columns="target")
-    expected, in_pandas = pa.table(rows)["target"].to_pylist(), rows.to_pandas()["target"]
+    rows = capture("spe2").table(columns="br_tgt")
+    expected, in_pandas = pa.table(rows)["br_tgt"].to_pylist(), rows.to_pandas()["br_tgt"]
     present = [it for it in expected if it is not None]
     assert len(present) < len(expected)
     assert any(int(float(it)) != it for it in present)
     assert (in_pandas.dtype, in_pandas.dropna().tolist()) == ("UInt64", present)
-    assert pl.DataFrame(rows)["target"].to_list() == expected
+    assert pl.DataFrame(rows)["br_tgt"].to_list() == expected
     assert duckdb.sql("from rows").fetchall() == [(it,) for it in expected]
 
 

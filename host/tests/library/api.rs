@@ -411,7 +411,7 @@ fn an_error_says_by_its_type_whether_the_caller_or_the_input_is_at_fault() {
     assert!(matches!(capture.report(&unknown), Err(Error::Lacking { lack, .. }) if lack == colour));
     assert!(matches!(capture.blocks(|_| Ok(())), Err(Error::Input(it)) if it.contains("flow")));
     capture.set_filters(Filters { condition: Some("op ==".into()), ..Filters::default() });
-    assert!(matches!(capture.report(&ReportOptions::default()), Err(Error::Usage(_))));
+    assert!(matches!(capture.report(&ReportOptions::default()), Err(Error::Condition(_))));
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn losses_are_in_the_title_and_explained() {
     let said = case.run("report").exits(3).stderr;
     let start = &said["hwtrace: ".len()..][..30];
     let mut pty = browse(&case, "");
-    pty.shows("cut short or damaged (l)").hides("100% decoded").press("l").shows(start);
+    pty.shows("cut short or damaged (l)").hides("100% decoded").press("l").shows("•").shows(start);
     assert!(
         pty.lines().iter().find(|line| line.contains('•')).unwrap().contains("of unknown size")
     );

@@ -31,13 +31,13 @@ pub fn spans_of_call<'a>(input: &'a Input<'a>, id: u64) -> Result<FlowSpans> {
     match outcome {
         Ok(_) | Err(Error::Caller(_)) if has_ended => Ok(spans),
         Err(error) => Err(error),
-        Ok(_) => Err(Error::Input(match id > INLINED_IDS && last_id == 0 {
-            true => format!("call {id} is of an inlined function, so it needs --inline"),
-            false => format!(
-                "{} has no call {id}; the last is {last_id}, and `hwtrace calls SYMBOL` lists ids",
-                input.capture.path.display()
-            ),
-        })),
+        Ok(_) if id > INLINED_IDS && last_id == 0 => {
+            Err(Error::Usage(format!("call {id} is of an inlined function, so it needs --inline")))
+        }
+        Ok(_) => Err(Error::Input(format!(
+            "{} has no call {id}; the last is {last_id}, and `hwtrace calls SYMBOL` lists ids",
+            input.capture.path.display()
+        ))),
     }
 }
 

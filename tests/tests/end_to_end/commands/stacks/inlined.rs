@@ -73,5 +73,5 @@ fn inlined_functions_have_calls_whose_ids_leave_the_others_alone() {
     let narrowed = format!("report --format json --call {}", inner[50]["call"]);
     let report = rows(case.every_path(format!("{narrowed} --inline")));
     assert_eq!(by_symbol(&report, "instructions"), [("inner".into(), 3)].into());
-    case.run(narrowed).exits(1).says("needs --inline");
+    case.run(narrowed).exits(2).says("needs --inline");
 }
