@@ -32,9 +32,10 @@ pub fn release() {
     if IS_TAKEN.swap(false, Ordering::SeqCst)
         && let Some(mode) = ORIGINAL_MODE.get()
     {
+        // The mode comes first, so that whatever is typed at the old screen reaches the shell whole.
         // A terminal that has gone needs no restoring.
-        let _ = rustix::io::write(stdout(), LEAVE);
         let _ = tcsetattr(stdout(), OptionalActions::Now, mode);
+        let _ = rustix::io::write(stdout(), LEAVE);
     }
 }
 
