@@ -18,12 +18,18 @@ const BUFFER_WRAPPED: LossCause = LossCause::new(
     ProblemKind::OVERFLOW,
     "tracing paused where the AUX buffer wrapped; record with a larger one, as `hwtrace record` or perf's -m,128M does",
 );
+/// The host also gives this flag to a record whose end the file lacks.
+const PARTIAL: LossCause = LossCause::new(
+    ProblemKind::OVERFLOW,
+    "an AUX record has only part of its trace; unless the capture is damaged, record with a larger buffer, as `hwtrace record` or perf's -m,128M does",
+);
 
 /// The loss that the flags of a chunk's AUX record report at the end of that chunk.
 fn loss_after(chunk: &Chunk<'_>) -> Option<LossCause> {
     match chunk.flags {
         flags if flags & AUX_TRUNCATED != 0 => Some(BUFFER_FULL),
-        flags if flags & (AUX_COLLISION | AUX_PARTIAL) != 0 => Some(BUFFER_WRAPPED),
+        flags if flags & AUX_COLLISION != 0 => Some(BUFFER_WRAPPED),
+        flags if flags & AUX_PARTIAL != 0 => Some(PARTIAL),
         _ => None,
     }
 }

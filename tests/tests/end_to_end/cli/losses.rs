@@ -44,7 +44,11 @@ fn capture_with_flags(flags: u64) -> Case {
 
 #[test]
 fn each_flag_of_lost_trace_is_a_gap_that_no_output_hides() {
-    for flag in [aux_flag::TRUNCATED, aux_flag::COLLISION, aux_flag::PARTIAL] {
+    for (flag, cause) in [
+        (aux_flag::TRUNCATED, "the AUX buffer was full"),
+        (aux_flag::COLLISION, "the AUX buffer wrapped"),
+        (aux_flag::PARTIAL, "only part of its trace"),
+    ] {
         let case = capture_with_flags(flag);
         let info = case.run("info --format json").success().says("has a gap").json();
         assert_eq!(
@@ -52,7 +56,7 @@ fn each_flag_of_lost_trace_is_a_gap_that_no_output_hides() {
             (&json!(null), &json!(1))
         );
         assert_eq!(info["problems"][0]["percent"], json!(null));
-        case.every_path("report").success().says("record with a larger one");
+        case.every_path("report").success().says(cause).says("record with a larger");
         case.run("report --max-loss 100 -o out.json").exits(1).says("--max-loss 100 refuses");
         assert!(!case.path("out.json").exists());
     }
