@@ -127,7 +127,10 @@ impl Clock {
             0 => counter,
             mask => self.time_cycles.wrapping_add(counter.wrapping_sub(self.time_cycles) & mask),
         };
-        let scaled = (u128::from(cycles) * u128::from(self.time_mult)) >> (self.time_shift % 64);
-        (self.time_mult != 0).then_some(self.time_zero.wrapping_add(scaled as u64))
+        // The two halves are scaled apart, as `perf_event.h` prescribes, so that neither overflows.
+        let (mult, shift) = (u64::from(self.time_mult), self.time_shift % 64);
+        let (high, low) = (cycles >> shift, cycles & ((1 << shift) - 1));
+        let scaled = high.wrapping_mul(mult).wrapping_add(low.wrapping_mul(mult) >> shift);
+        (mult != 0).then_some(self.time_zero.wrapping_add(scaled))
     }
 }
