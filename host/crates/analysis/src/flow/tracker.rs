@@ -257,10 +257,8 @@ pub fn pairs_where(
                 if start == end {
                     return None;
                 }
-                for &step in &steps[start..end] {
-                    mask = mask >> 1 | u64::from(test(step)) << 63;
-                }
-                mask >>= 64 - (end - start);
+                let backwards = steps[start..end].iter().rev();
+                mask = backwards.fold(0, |mask, &step| 2 * mask + u64::from(test(step)));
             }
             let place = start + mask.trailing_zeros() as usize;
             mask &= mask - 1;
