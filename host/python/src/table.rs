@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_data::ArrayData;
 use hwtrace_api::{Capture, Host, Result, RowBatch, RowSink, TableOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::arrow::{Column, Encoder, Schema, schema_capsule, stream_capsule};
+use crate::arrow::{Column, Encoder, Schema, SharedBatch, schema_capsule, stream_capsule};
 use crate::health::Health;
 use crate::task::{Emit, Runner, Task};
 
@@ -22,19 +21,19 @@ pub struct Table {
 
 #[derive(Clone)]
 enum Source {
-    Memory(Arc<[ArrayData]>),
+    Memory(Arc<[SharedBatch]>),
     Decode { runner: Runner, reopen: Reopen, options: TableOptions },
 }
 
 /// What a read gives. The end of a decode says how it went.
 enum Piece {
-    Batch(ArrayData),
+    Batch(SharedBatch),
     End(Option<Health>),
 }
 
 /// One pass over a table.
 enum Reader {
-    Memory(std::vec::IntoIter<ArrayData>),
+    Memory(std::vec::IntoIter<SharedBatch>),
     Decode(Task<Piece>),
 }
 
@@ -62,7 +61,7 @@ impl Reader {
         }
     }
 
-    fn read_all(mut self, py: Python<'_>) -> PyResult<(Vec<ArrayData>, Option<Health>)> {
+    fn read_all(mut self, py: Python<'_>) -> PyResult<(Vec<SharedBatch>, Option<Health>)> {
         let mut batches = Vec::new();
         loop {
             match self.next(py)? {
@@ -86,7 +85,7 @@ impl Table {
         Ok(Self { schema, source: Source::Decode { runner, reopen, options } })
     }
 
-    pub fn in_memory(schema: Schema, batches: Vec<ArrayData>) -> Self {
+    pub fn in_memory(schema: Schema, batches: Vec<SharedBatch>) -> Self {
         Self { schema, source: Source::Memory(batches.into()) }
     }
 }
@@ -137,7 +136,7 @@ struct Sink<'e> {
 
 impl RowSink for Sink<'_> {
     type Encoder = Option<Encoder>;
-    type Encoded = Option<ArrayData>;
+    type Encoded = Option<SharedBatch>;
 
     fn encoder(&self) -> Self::Encoder {
         self.schema.clone().map(Encoder::new)
@@ -148,7 +147,7 @@ impl RowSink for Sink<'_> {
     }
 
     fn bytes_of(batch: &Self::Encoded) -> usize {
-        batch.as_ref().map_or(0, ArrayData::get_buffer_memory_size)
+        batch.as_ref().map_or(0, |batch| batch.get_buffer_memory_size())
     }
 
     fn write(&mut self, batch: &Self::Encoded) -> Result<()> {

@@ -1,5 +1,7 @@
 //! One column of some rows, as an Arrow array.
 
+use std::hint::select_unpredictable;
+
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
@@ -24,19 +26,27 @@ pub fn data_type(kind: Option<ColumnType>) -> DataType {
 pub fn array(data_type: &DataType, cells: &Cells, name: impl Fn(u64) -> String) -> ArrayData {
     let Cells { values, present } = cells;
     let array = ArrayData::builder(data_type.clone()).len(values.len());
-    let nulls = || Some(NullBuffer::new(bits(present, u8::from)));
     let array = match data_type {
         DataType::Null => array,
-        DataType::Boolean => {
-            array.nulls(nulls()).add_buffer(bits(values, |it| u8::from(it != 0)).into_inner())
-        }
+        DataType::Boolean => array
+            .nulls(nulls(present))
+            .add_buffer(bits(values, |it| u8::from(it != 0)).into_inner()),
         DataType::Dictionary(..) => {
             let (indices, names) = dictionary(cells, name);
-            array.nulls(nulls()).add_buffer(indices.into()).add_child_data(names)
+            array.nulls(nulls(present)).add_buffer(indices.into()).add_child_data(names)
         }
-        _ => array.nulls(nulls()).add_buffer(values.clone().into()),
+        _ => array.nulls(nulls(present)).add_buffer(values.clone().into()),
     };
     array.build().expect("the buffers fit the type")
+}
+
+/// The values of `array`, in only the rows that are `present`.
+pub fn with_nulls(array: ArrayData, present: &[bool]) -> ArrayData {
+    array.into_builder().nulls(nulls(present)).build().expect("there is a flag for each row")
+}
+
+fn nulls(present: &[bool]) -> Option<NullBuffer> {
+    Some(NullBuffer::new(bits(present, u8::from)))
 }
 
 /// A bit for each item, which `bit` makes 0 or 1.
@@ -61,11 +71,17 @@ fn dictionary(cells: &Cells, name: impl Fn(u64) -> String) -> (Vec<i32>, ArrayDa
             ends.len() as i32 - 2
         })
     };
-    let index = |(&cell, &is_present): (&u64, &bool)| match is_present {
-        true => *by_cell.entry(cell).or_insert_with(|| add(cell)),
-        false => 0,
-    };
-    let indices = cells.values.iter().zip(&cells.present).map(index).collect();
+    let mut indices = vec![0; cells.values.len()];
+    if let Some(first) = (0..indices.len()).find_map(|row| cells.get(row)) {
+        for ((index, &cell), &is_present) in
+            indices.iter_mut().zip(&cells.values).zip(&cells.present)
+        {
+            // An absent row is looked up as the first present one, which saves a branch on each row.
+            let cell = select_unpredictable(is_present, cell, first);
+            let known = by_cell.get(&cell).copied();
+            *index = known.unwrap_or_else(|| *by_cell.entry(cell).or_insert(add(cell)));
+        }
+    }
     let names = ArrayData::builder(DataType::Utf8).len(ends.len() - 1);
     let names = names.buffers(vec![Buffer::from_vec(ends), Buffer::from_vec(text)]).build();
     (indices, names.expect("the names are text"))

@@ -3,14 +3,13 @@
 
 use std::ffi::{CString, c_char, c_int};
 
-use arrow_data::ArrayData;
 use arrow_data::ffi::FFI_ArrowArray;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use super::schema::Schema;
+use super::schema::{Schema, SharedBatch};
 
 /// Linux's `EIO`. A stream's errors are numbers of that kind.
 const FAILED: c_int = 5;
@@ -23,7 +22,7 @@ pub fn schema_capsule<'py>(py: Python<'py>, schema: &Schema) -> PyResult<Bound<'
 pub fn stream_capsule<'py>(
     py: Python<'py>,
     schema: Schema,
-    next: impl FnMut(Python<'_>) -> PyResult<Option<ArrayData>> + Send + 'static,
+    next: impl FnMut(Python<'_>) -> PyResult<Option<SharedBatch>> + Send + 'static,
 ) -> PyResult<Bound<'py, PyCapsule>> {
     let state = State { schema, next: Some(Box::new(next)), error: None };
     let stream = ArrowArrayStream {
@@ -41,7 +40,7 @@ fn exported(schema: &Schema) -> PyResult<FFI_ArrowSchema> {
         .map_err(|it| PyValueError::new_err(it.to_string()))
 }
 
-type Next = Box<dyn FnMut(Python<'_>) -> PyResult<Option<ArrayData>> + Send>;
+type Next = Box<dyn FnMut(Python<'_>) -> PyResult<Option<SharedBatch>> + Send>;
 
 struct State {
     schema: Schema,
@@ -133,7 +132,7 @@ unsafe extern "C" fn get_next(stream: &mut ArrowArrayStream, out: *mut FFI_Arrow
         let batch = state.next.as_mut().map_or(Ok(None), |next| next(py))?;
         state.next.take_if(|_| batch.is_none());
         // A released array marks the end.
-        Ok(batch.as_ref().map_or_else(FFI_ArrowArray::empty, FFI_ArrowArray::new))
+        Ok(batch.as_deref().map_or_else(FFI_ArrowArray::empty, FFI_ArrowArray::new))
     });
     // SAFETY: the reader lends a place for the array.
     unsafe { give(array, out) }

@@ -8,4 +8,4 @@ mod capsules;
 mod schema;
 
 pub use capsules::{schema_capsule, stream_capsule};
-pub use schema::{Column, Encoder, Schema};
+pub use schema::{Column, Encoder, Schema, SharedBatch};

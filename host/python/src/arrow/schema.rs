@@ -9,7 +9,10 @@ use hwtrace_api::plugin_api::ColumnType;
 use hwtrace_api::{Cells, RowBatch, Value};
 use rustc_hash::FxHashMap;
 
-use super::arrays::{array, data_type};
+use super::arrays::{array, data_type, with_nulls};
+
+/// A clone of the array itself would allocate for each of its columns.
+pub type SharedBatch = Arc<ArrayData>;
 
 pub struct Column {
     pub name: String,
@@ -58,14 +61,18 @@ impl Schema {
         DataType::Struct(self.fields.clone())
     }
 
-    fn batch(&self, len: usize, column: impl FnMut((usize, &DataType)) -> ArrayData) -> ArrayData {
+    fn batch(
+        &self,
+        len: usize,
+        column: impl FnMut((usize, &DataType)) -> ArrayData,
+    ) -> SharedBatch {
         let columns = self.fields.iter().map(|it| it.data_type()).enumerate().map(column).collect();
         let batch = ArrayData::builder(self.data_type()).len(len).child_data(columns).build();
-        batch.expect("the columns fit the schema")
+        batch.expect("the columns fit the schema").into()
     }
 
     /// A batch of `len` rows, from the `values` of each column.
-    pub fn batch_of<'v, I>(&self, len: usize, values: impl Fn(usize) -> I) -> ArrayData
+    pub fn batch_of<'v, I>(&self, len: usize, values: impl Fn(usize) -> I) -> SharedBatch
     where
         I: Iterator<Item = &'v Value>,
     {
@@ -92,8 +99,9 @@ pub struct Encoder {
     schema: Schema,
     /// For each column, the last array whose rows all had one cell, and that cell.
     ///
-    /// Most of a wide table is such columns, above all absent ones. Later batches share the array,
-    /// since faulting in new memory for them would cost more than the decode.
+    /// Most of a wide table is columns that are absent, or that have one value wherever they are
+    /// present. Later batches share the array, since faulting in new memory for them would cost
+    /// more than the decode.
     uniform: Vec<Option<(Option<u64>, ArrayData)>>,
 }
 
@@ -103,17 +111,22 @@ impl Encoder {
     }
 
     /// `rows` must not be empty.
-    pub fn encode(&mut self, rows: &RowBatch<'_>) -> ArrayData {
+    pub fn encode(&mut self, rows: &RowBatch<'_>) -> SharedBatch {
         self.schema.batch(rows.len, |(column, data_type)| {
             let cells = &*rows.columns[column];
-            let make = || array(data_type, cells, |cell| rows.name(column, cell).to_string());
-            let cell = cells.get(0);
-            if !is_uniform(&cells.present) || cell.is_some() && !is_uniform(&cells.values) {
-                return make();
+            let name = |cell| rows.name(column, cell).to_string();
+            let cell = cells.present.contains(&true).then_some(cells.values[0]);
+            if cell.is_some() && !is_uniform(&cells.values) {
+                return array(data_type, cells, name);
             }
             let known = &mut self.uniform[column];
             known.take_if(|(known, array)| *known != cell || array.len() < rows.len);
-            known.get_or_insert_with(|| (cell, make())).1.slice(0, rows.len)
+            let (_, shared) = known.get_or_insert_with(|| {
+                let present = vec![cell.is_some(); rows.len];
+                (cell, array(data_type, &Cells { values: cells.values.clone(), present }, name))
+            });
+            let shared = shared.slice(0, rows.len);
+            if is_uniform(&cells.present) { shared } else { with_nulls(shared, &cells.present) }
         })
     }
 }
