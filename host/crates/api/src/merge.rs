@@ -12,6 +12,7 @@ use crate::answer::Outcome;
 use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
 use crate::options::Options;
+use hwtrace_program::lock;
 
 /// The ranges and branches of many inputs, added up by build.
 pub struct Merged {
@@ -95,7 +96,7 @@ impl Host {
         let paths: Vec<_> = inputs.iter().map(PathBuf::as_path).collect();
         let results = self.for_each_input(&paths, |place, host| {
             let (counts, outcome) = host.count(paths[place], options, wants_contexts)?;
-            sum.lock().unwrap_or_else(PoisonError::into_inner).add(counts);
+            lock(&sum).add(counts);
             Ok(outcome)
         })?;
         let mut counts = sum.into_inner().unwrap_or_else(PoisonError::into_inner);

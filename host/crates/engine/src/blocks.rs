@@ -6,10 +6,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use hwtrace_plugin_api::{Block, BlockMap, Step};
+use hwtrace_program::lock;
 use hwtrace_program::machine::IdIndex;
 use rustc_hash::FxBuildHasher;
-
-use crate::tuning::lock;
 
 /// Neighbouring blocks share a shard, so that shard stays cached while a thread walks a function.
 const SHARD_STRIDE: u64 = 4096;

@@ -90,5 +90,5 @@ pub use remarks::Remarks;
 pub use shared_cache::SharedCache;
 pub use slides::Slides;
 pub use trace::OpenTrace;
-pub use tuning::{Tuning, lock};
+pub use tuning::Tuning;
 pub use value::Value;

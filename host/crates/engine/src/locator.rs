@@ -7,11 +7,11 @@
 use hwtrace_plugin_api::{
     ContextId, Mode, NO_ID, NO_TIME, POSITION_AS_TIME, Position, Residence, Whereabouts,
 };
+use hwtrace_program::lock;
 use hwtrace_program::machine::{Epoch, EpochChoice, Machine, Stretch};
 
 use crate::attribution::ChunkPart;
 use crate::trace::OpenTrace;
-use crate::tuning::lock;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Locator<'a> {

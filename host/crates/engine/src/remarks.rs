@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use crate::tuning::lock;
+use hwtrace_program::lock;
 
 #[derive(Default)]
 pub struct Remarks {

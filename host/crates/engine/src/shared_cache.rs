@@ -4,9 +4,8 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use hwtrace_program::lock;
 use rustc_hash::FxBuildHasher;
-
-use crate::tuning::lock;
 
 const FIRST_SLOTS: usize = 1 << 9;
 /// The cache starts afresh when it would need more slots than this, or its values hold more bytes.

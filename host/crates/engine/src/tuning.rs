@@ -1,10 +1,11 @@
 //! The number of threads and the sizes of their pieces of work, and ways to spread work over them.
 
 use std::cmp::Ordering;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::{io, iter, panic, thread};
 
 use hwtrace_capture::{Error, Result};
+use hwtrace_program::lock;
 use rayon::slice::ParallelSliceMut;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -101,12 +102,6 @@ fn on_threads(threads: usize, run: &(dyn Fn() + Sync)) {
             other.join().unwrap_or_else(|it| panic::resume_unwind(it));
         }
     });
-}
-
-/// Locks `mutex` even if a thread panicked with it. That panic ends the decode when the thread is
-/// joined, and a second one here would only hide it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

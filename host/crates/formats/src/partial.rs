@@ -6,13 +6,14 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use hwtrace_capture::perf::open_regular;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::NamedTempFile;
 
 use crate::readers::{Readers, set_mode};
+use hwtrace_program::lock;
 
 const PARTIAL_SUFFIX: &str = ".partial";
 /// A signal handler gives up on the lock after this many tries. Other threads hold it only briefly,
@@ -88,14 +89,14 @@ pub struct CleanupEntry(CString);
 impl CleanupEntry {
     pub fn new(path: &Path) -> Self {
         let path = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
-        OWN_FILES.lock().unwrap_or_else(PoisonError::into_inner).push(path.clone());
+        lock(&OWN_FILES).push(path.clone());
         Self(path)
     }
 }
 
 impl Drop for CleanupEntry {
     fn drop(&mut self) {
-        OWN_FILES.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.0);
+        lock(&OWN_FILES).retain(|path| *path != self.0);
     }
 }
 

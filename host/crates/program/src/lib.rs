@@ -33,3 +33,6 @@ pub mod code;
 pub mod isa;
 pub mod machine;
 mod sorted;
+mod sync;
+
+pub use sync::lock;

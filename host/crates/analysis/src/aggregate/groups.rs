@@ -6,8 +6,9 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use hwtrace_engine::{Key, Tuning, lock};
+use hwtrace_engine::{Key, Tuning};
 use hwtrace_plugin_api::ColumnType;
+use hwtrace_program::lock;
 
 use super::packed::PackedTally;
 use super::tally::Tally;

@@ -4,9 +4,10 @@ use std::hash::BuildHasher;
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::{Analysis, Batch, Input, Needs, Tuning, Worker, lock};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Tuning, Worker};
 use hwtrace_plugin_api::{ContextId, NO_ADDRESS, Role};
 use hwtrace_program::isa::a64;
+use hwtrace_program::lock;
 use hwtrace_program::machine::Machine;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 

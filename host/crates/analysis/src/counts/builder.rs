@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use hwtrace_capture::{Error, MapKind, Result};
-use hwtrace_engine::{Input, item_at, lock};
+use hwtrace_engine::{Input, item_at};
 use hwtrace_program::code::BinaryRole;
+use hwtrace_program::lock;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 

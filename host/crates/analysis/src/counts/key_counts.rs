@@ -3,7 +3,8 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::{Tuning, lock};
+use hwtrace_engine::Tuning;
+use hwtrace_program::lock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 const SHARDS: usize = 64;

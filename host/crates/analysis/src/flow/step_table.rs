@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::{Input, lock};
+use hwtrace_engine::Input;
 use hwtrace_plugin_api::Step;
+use hwtrace_program::lock;
 
 /// One thread's handle to a flat array that all its clones share. A cell is 0 until a thread has
 /// worked out its number, and all threads would write the same one, so they need no lock.

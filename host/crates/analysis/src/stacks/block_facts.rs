@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use hwtrace_engine::{Input, lock};
+use hwtrace_engine::Input;
 use hwtrace_plugin_api::{Block, BlockMap, NO_ADDRESS, Step};
 use hwtrace_program::isa::a64::Idioms;
+use hwtrace_program::lock;
 use hwtrace_program::machine::Mapping;
 
 use super::functions::{FunctionId, FunctionKind, Functions, ResolvedAddress};

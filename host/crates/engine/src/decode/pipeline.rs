@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Thread};
 
 use hwtrace_capture::{Error, Result};
+use hwtrace_program::lock;
 
 use super::backlog::{Backlog, Due};
 use super::look_ahead::{LookAhead, Ticket};
@@ -14,7 +15,6 @@ use super::merge::{Fetched, Merge};
 use crate::analysis::AnyConsumer;
 use crate::monitor::Monitor;
 use crate::portion::{AnyPortion, Decoded, Rendered};
-use crate::tuning::lock;
 
 /// What a thread needs before it can go on.
 #[derive(Clone, Copy)]

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use hwtrace_capture::text::printable;
-
-use crate::tuning::lock;
+use hwtrace_program::lock;
 
 /// One plugin's work on one file. All calls into the plugin go through [`call`](Self::call).
 #[derive(Clone)]

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use hwtrace_program::lock;
+
 use crate::collections::Numbering;
-use crate::tuning::lock;
 
 /// Equal strings get the same number on every thread.
 #[derive(Debug, Default)]

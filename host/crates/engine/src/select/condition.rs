@@ -3,6 +3,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use hwtrace_capture::CaptureFile;
+use hwtrace_program::lock;
 use hwtrace_program::machine::Machine;
 
 use super::filter::{Filter, Test};
@@ -10,7 +11,6 @@ use crate::batch::Rows;
 use crate::collections::item_at;
 use crate::column::{ColumnReader, Key};
 use crate::plugin::Table;
-use crate::tuning::lock;
 use crate::value::Value;
 
 /// A test of a derived column.

@@ -1,7 +1,7 @@
 //! The cache of opened images.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
@@ -10,6 +10,7 @@ use super::{
     MissingCause, ObjectFile,
 };
 use crate::isa::a64;
+use crate::sync::lock;
 
 /// Opens each binary once, however many processes and captures map it.
 #[derive(Default)]
@@ -36,7 +37,7 @@ impl BinaryCache {
 
     /// The one `CodeFinder` for `paths`.
     pub fn finder(&self, paths: &CodePaths) -> Arc<CodeFinder> {
-        let mut finders = self.finders.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut finders = lock(&self.finders);
         let new = || CodeFinder::new(paths.clone(), self.debuginfod.clone()).into();
         finders.entry(paths.clone()).or_insert_with(new).clone()
     }
@@ -48,7 +49,7 @@ impl BinaryCache {
 
     /// The one `Binary` for `spec`. Its file is not searched for yet.
     pub fn binary(&self, spec: BinarySpec) -> Arc<Binary> {
-        let mut binaries = self.binaries.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut binaries = lock(&self.binaries);
         let new = |spec: &BinarySpec| Binary { spec: spec.clone(), found: OnceLock::new() }.into();
         binaries.entry(spec).or_insert_with_key(new).clone()
     }

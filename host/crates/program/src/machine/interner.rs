@@ -1,10 +1,12 @@
 //! A table that threads add to while others read it.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
+
+use crate::sync::lock;
 
 /// Enough that the threads of a large machine seldom want the same one.
 const SHARDS: usize = 256;
@@ -46,7 +48,7 @@ impl IdIndex {
 
     #[inline]
     fn lock(&self, shard: u64) -> MutexGuard<'_, HashTable<(u32, u32)>> {
-        self.0[shard as usize % SHARDS].0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0[shard as usize % SHARDS].0)
     }
 }
 

@@ -11,16 +11,16 @@ use std::sync::{Arc, Mutex};
 
 use hwtrace_engine::{
     Analysis, Batch, ContextClasses, DerivedColumn, Input, ItemKind, Needs, Order, Stream, Worker,
-    lock,
 };
 use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
 use rustc_hash::FxHashMap;
 
 use crate::flow::TransferKind;
+use hwtrace_program::lock;
 use step_counters::StepCounters;
 
 /// How many counters all the threads may have together.
-const MAX_COUNTERS: usize = 1 << 24;
+const MAX_COUNTERS: usize = 1 << 23;
 const BLOCKS_PER_PART: usize = 1 << 12;
 
 /// The runs of one block in one class of contexts.

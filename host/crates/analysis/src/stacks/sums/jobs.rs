@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::lock;
+use hwtrace_program::lock;
 
 use super::pieces::{StackPiece, trie_of};
 use crate::stacks::block_facts::CodeFacts;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::lock;
+use hwtrace_program::lock;
 use zerocopy::IntoBytes;
 
 use crate::stacks::trie::PathNode;

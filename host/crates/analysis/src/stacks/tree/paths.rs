@@ -3,8 +3,9 @@
 use std::sync::Mutex;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{DerivedColumn, Input, Numbering, Place, lock};
+use hwtrace_engine::{DerivedColumn, Input, Numbering, Place};
 use hwtrace_plugin_api::{BlockMap, ContextId};
+use hwtrace_program::lock;
 
 use super::call_tree::{CallTree, FrameKey, FrameName, Weight};
 use super::folding::Detail;

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::iter::repeat_with;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{AttributeValue, Operation};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::declarations::{Declarations, is_record};
 use super::type_names::{MAX_WRAPPERS, TypeSpeller, dimensions, is_alias};
 use super::units::{CompilationUnits, DebugEntry, EntryId, UnitsCell};
+use crate::sync::lock;
 
 const SHARDS: usize = 64;
 /// A larger type is taken for damage. This keeps sums of sizes and offsets far from overflow.
@@ -162,7 +163,7 @@ impl TypeTable {
         read: impl FnOnce() -> Option<TypeId>,
     ) -> Option<TypeId> {
         let shard = &self.known[FxBuildHasher.hash_one(id) as usize % SHARDS];
-        let known = || shard.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(shard);
         if let Some(&node) = known().get(&id) {
             return node;
         }
