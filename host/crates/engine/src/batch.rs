@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step, Unit};
 
+use crate::collections::indices_of;
+
 /// Consecutive items of one source. Only the field for the requested stream holds any.
 #[derive(Default)]
 pub struct Batch {
@@ -146,22 +148,16 @@ impl Rows {
             let rows = if items.is_empty() { &[] } else { rows };
             rows.iter().map(|&row| items[row as usize]).collect()
         }
-        // A branch on `keep` would often be mispredicted. So every index is written, and the length
-        // advances only past those that are kept.
-        let (mut rows, mut len) = (vec![0; keep.len()], 0);
-        for (row, &keep) in (0..).zip(keep) {
-            rows[len] = row;
-            len += usize::from(keep);
-        }
+        let rows = indices_of(keep.iter().copied());
         let cells = |(column, cells): (usize, &Cells)| {
-            let rows = if columns.contains(&column) { &rows[..len] } else { &[] };
+            let rows = if columns.contains(&column) { &rows[..] } else { &[] };
             Cells { values: pick(&cells.values, rows), present: pick(&cells.present, rows) }
         };
         Self {
-            len,
+            len: rows.len(),
             columns: self.columns.iter().enumerate().map(cells).collect(),
-            times: pick(&self.times, &rows[..len]),
-            contexts: pick(&self.contexts, &rows[..len]),
+            times: pick(&self.times, &rows),
+            contexts: pick(&self.contexts, &rows),
         }
     }
 }

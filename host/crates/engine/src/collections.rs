@@ -14,6 +14,20 @@ pub fn item_at<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
     &mut items[index]
 }
 
+/// The index of each flag that is set.
+#[inline]
+pub(crate) fn indices_of(flags: impl ExactSizeIterator<Item = bool>) -> Vec<u32> {
+    // A branch on a flag would often be mispredicted. So every index is written, and the length
+    // advances only past those that are set.
+    let (mut indices, mut len) = (vec![0; flags.len()], 0);
+    for (index, is_set) in (0..).zip(flags) {
+        indices[len] = index;
+        len += usize::from(is_set);
+    }
+    indices.truncate(len);
+    indices
+}
+
 /// Adds each value in `more` to the sum for its key.
 pub fn add_by_key<K: Eq + Hash, V: Default + AddAssign>(
     sums: &mut FxHashMap<K, V>,

@@ -3,6 +3,7 @@
 //! A [`Key`] names either kind, and a [`ColumnReader`] reads either kind from a batch. Sorting,
 //! filtering and exporting all go through these two, so a new entry in `derived.rs` works in all.
 
+mod address_cache;
 mod classes;
 mod data_names;
 mod derived;

@@ -1,5 +1,6 @@
 //! A cache for the lookups that are made for every row.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 /// A cell, which may be absent, and the outer number that scopes it, such as a context.
@@ -64,34 +65,34 @@ impl Clone for PairCache {
 impl PairCache {
     const MIN_SLOTS: usize = 1 << 8;
     const MAX_SLOTS: usize = 1 << 18;
-    const SLOTS_OF_ALL_CLONES: usize = 1 << 20;
+    const SLOTS_OF_ALL_CLONES: usize = 3 * Self::MAX_SLOTS;
 
     fn among(clones: Arc<()>) -> Self {
         Self { slots: vec![(Pair::NONE, 0); Self::MIN_SLOTS], misses: 0, clones }
     }
 
-    /// Appends the number of each of `values`, which are all present. It is faster than a call of
+    /// Appends the number of the `pair` for each of `values`. It is faster than a call of
     /// [`get_or`](Self::get_or) for each, since its first loop has no branch.
     #[inline]
     pub fn extend(
         &mut self,
         numbers: &mut Vec<u64>,
-        outer: u32,
         values: &[u64],
-        find: impl Fn(Pair) -> u32,
+        pair: impl Fn(u64) -> Pair + Copy,
+        mut find: impl FnMut(Pair) -> u32,
     ) {
         const MISSED: u64 = 1 << 32;
         let (start, slots) = (numbers.len(), &self.slots[..]);
         numbers.extend(values.iter().map(move |&value| {
-            let pair = Pair::new(outer, value, true);
+            let pair = pair(value);
             let (known, number) = slots[slot(pair, slots.len())];
-            u64::from(number) | (u64::from(!known.is(pair)) * MISSED)
+            select_unpredictable(known.is(pair), number.into(), MISSED)
         }));
         for (numbers, values) in numbers[start..].chunks_mut(16).zip(values.chunks(16)) {
             if numbers.iter().fold(0, |all, number| all | number) >= MISSED {
                 for (number, &value) in numbers.iter_mut().zip(values).filter(|it| *it.0 >= MISSED)
                 {
-                    let pair = Pair::new(outer, value, true);
+                    let pair = pair(value);
                     *number = self.get_or(pair, || find(pair)).into();
                 }
             }
@@ -170,7 +171,7 @@ mod tests {
                 prop_assert_eq!((pair.outer(), pair.cell()), (outer, cell));
                 prop_assert_eq!(cache.get_or(pair, || expected), expected);
                 let mut numbers = Vec::new();
-                other.extend(&mut numbers, outer, cell.as_slice(), |_| expected);
+                other.extend(&mut numbers, cell.as_slice(), |_| pair, |_| expected);
                 prop_assert_eq!(numbers, Vec::from_iter(cell.map(|_| u64::from(expected))));
             }
         }
@@ -178,7 +179,7 @@ mod tests {
 
     #[test]
     fn clones_share_one_allowance() {
-        let mut caches = vec![PairCache::default(); 192];
+        let mut caches = vec![PairCache::default(); 128];
         for address in 0..100_000 {
             caches[0].get_or(Pair::new(0, 4 * address, true), || 0);
         }

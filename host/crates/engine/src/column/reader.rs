@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use hwtrace_capture::{CaptureFile, PciDevices};
-use hwtrace_plugin_api::ColumnType;
+use hwtrace_plugin_api::{BlockMap, ColumnType};
 use hwtrace_program::code::DataAccess;
 use hwtrace_program::machine::{Interner, Machine};
 
@@ -15,7 +15,6 @@ use super::pairs::{Pair, PairCache};
 use super::row_accesses::RowAccesses;
 use super::row_places::RowPlaces;
 use crate::batch::{Cells, Rows};
-use crate::collections::item_at;
 use crate::plugin::{Column, Table};
 use crate::value::Value;
 
@@ -120,9 +119,7 @@ impl<'a> ColumnReader<'a> {
             }
             ReadMethod::Data(names) => {
                 let Cells { values, present } = input();
-                let code = |(&context, &address)| u64::from(names.number(context, address));
-                let values = rows.contexts.iter().zip(values).map(code).collect();
-                Cells { values, present: present.clone() }
+                Cells { values: names.numbers(&rows.contexts, values), present: present.clone() }
             }
         })
     }
@@ -180,7 +177,7 @@ impl ValueNames {
     fn numbers(&mut self, values: &[u64], name: impl Fn(u64) -> Value) -> Vec<u64> {
         let number = |pair: Pair| self.names.intern(name(pair.cell().unwrap_or(0)), |_| ()).0;
         let mut numbers = Vec::new();
-        self.by_value.extend(&mut numbers, 0, values, number);
+        self.by_value.extend(&mut numbers, values, |value| Pair::new(0, value, true), number);
         numbers
     }
 }
@@ -190,31 +187,22 @@ impl ValueNames {
 struct FieldValues {
     value: fn(&DataAccess<'_>) -> Value,
     names: Arc<Interner<Value>>,
-    /// The cell for each number of an access that this thread has met.
-    cells: Vec<Option<Option<u64>>>,
+    /// The cell for each number of an access.
+    cells: Arc<BlockMap<Option<u64>>>,
 }
 
 impl FieldValues {
     /// Replaces the numbers that `accesses` gave.
-    fn cells(&mut self, accesses: &RowAccesses<'_>, mut cells: Cells) -> Cells {
+    fn cells(&self, accesses: &RowAccesses<'_>, mut cells: Cells) -> Cells {
         for (cell, present) in cells.values.iter_mut().zip(&mut cells.present).filter(|it| *it.1) {
-            let found = self
-                .cells
-                .get(*cell as usize)
-                .copied()
-                .flatten()
-                .unwrap_or_else(|| self.add(accesses, *cell));
+            let found = *self.cells.get_or_init(*cell as u32, || {
+                match (self.value)(&accesses.access(*cell)) {
+                    name @ Value::Text(_) => Some(self.names.intern(name, |_| ()).0.into()),
+                    other => other.as_u64(),
+                }
+            });
             (*cell, *present) = (found.unwrap_or(0), found.is_some());
         }
         cells
-    }
-
-    #[cold]
-    fn add(&mut self, accesses: &RowAccesses<'_>, number: u64) -> Option<u64> {
-        let cell = match (self.value)(&accesses.access(number)) {
-            name @ Value::Text(_) => Some(self.names.intern(name, |_| ()).0.into()),
-            other => other.as_u64(),
-        };
-        *item_at(&mut self.cells, number as usize).insert(cell)
     }
 }

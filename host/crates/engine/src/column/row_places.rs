@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hwtrace_plugin_api::{ContextId, Mode, NO_TIME, Role, Whereabouts};
 use hwtrace_program::machine::{Context, Interner, Machine};
 
+use super::address_cache::{AddressCache, MIXED, Site};
 use super::classes::ContextClasses;
 use super::derived::{DerivedColumn, Granularity};
-use super::pairs::{Pair, PairCache};
 use super::place::Place;
 use crate::batch::Rows;
 use crate::plugin::Table;
@@ -18,13 +18,8 @@ use crate::value::Value;
 /// cache, so that memory stays bounded.
 const MAX_SITES: u32 = 1 << 21;
 
-/// Most aligned blocks of code of this size lie within one function. Looking those up in place of
-/// instructions takes far fewer lookups, and a far smaller cache.
+/// Most aligned blocks of code of this size lie within one function.
 const BLOCK_BYTES: u64 = 64;
-/// Fewer rows of one context than this are looked up one by one.
-const MIN_RUN: usize = 4;
-/// Stands for a block in which the columns' values may change.
-const MIXED: u32 = u32::MAX;
 
 /// Gives two rows the same number if they agree in some columns of their [`Place`].
 ///
@@ -36,7 +31,7 @@ pub struct RowPlaces<'a> {
     code: Option<usize>,
     /// A process has a context for each thread and CPU, and one symbol lookup can serve them all.
     classes: ContextClasses<'a>,
-    cache: PairCache,
+    cache: AddressCache<BLOCK_BYTES>,
 }
 
 struct KnownPlaces<'a> {
@@ -44,9 +39,8 @@ struct KnownPlaces<'a> {
     /// That of the addresses.
     role: Role,
     columns: Vec<DerivedColumn>,
-    /// The number for each site, which is a class of contexts and either a code address or a block.
-    /// The lowest bit of the outer number is set for a block.
-    sites: Interner<Pair, u32>,
+    /// The number for each site, whose context stands for a class.
+    sites: Interner<Site<BLOCK_BYTES>, u32>,
     is_full: AtomicBool,
     /// The values of `columns` that each number stands for.
     values: Interner<Vec<Value>>,
@@ -68,7 +62,7 @@ impl<'a> RowPlaces<'a> {
         let classes = ContextClasses::sharing_code(machine, &columns);
         let (sites, is_full, values) = Default::default();
         let known = Arc::new(KnownPlaces { machine, role, columns, sites, is_full, values });
-        Self { known, code, classes, cache: PairCache::default() }
+        Self { known, code, classes, cache: AddressCache::default() }
     }
 
     /// Returns each row's number.
@@ -77,30 +71,19 @@ impl<'a> RowPlaces<'a> {
         let code = self.code.map(|column| &rows.columns[column]);
         let mut numbers = Vec::with_capacity(rows.len);
         for run in runs(&rows.contexts) {
-            let (class, run) =
-                (self.classes.of(run[0]).0, numbers.len()..numbers.len() + run.len());
-            let site = |at, present| Pair::new(2 * class, at, present);
-            let number = |cache: &mut PairCache, site| {
-                u64::from(cache.get_or(site, move || known.number(site)))
-            };
+            let (class, run) = (self.classes.of(run[0]), numbers.len()..numbers.len() + run.len());
+            let find = |site| known.number(site);
             let Some(code) = code else {
-                numbers.resize(run.end, number(cache, site(0, false)));
+                numbers.resize(run.end, cache.get(class, None, find));
                 continue;
             };
             let (addresses, present) = (&code.values[run.clone()], &code.present[run.clone()]);
-            if run.len() < MIN_RUN || !present.iter().fold(true, |all, it| all & it) {
-                let cells = addresses.iter().zip(present);
-                numbers.extend(cells.map(|(&at, &present)| number(cache, site(at, present))));
+            if !present.iter().fold(true, |all, it| all & it) {
+                numbers.extend(run.map(|row| cache.get(class, code.get(row), find)));
             } else if known.has_blocks(class) {
-                // The cache keeps values that are four apart together, as instructions are.
-                let blocks = Vec::from_iter(addresses.iter().map(|at| at / BLOCK_BYTES * 4));
-                cache.extend(&mut numbers, 2 * class + 1, &blocks, |site| known.number(site));
-                let rows = numbers[run].iter_mut().zip(addresses);
-                for (mixed, &at) in rows.filter(|(number, _)| **number == MIXED.into()) {
-                    *mixed = number(cache, site(at, true));
-                }
+                cache.extend_by_block(&mut numbers, class, addresses, find);
             } else {
-                cache.extend(&mut numbers, 2 * class, addresses, |site| known.number(site));
+                cache.extend(&mut numbers, class, addresses, find);
             }
         }
         numbers
@@ -123,8 +106,8 @@ fn runs(contexts: &[ContextId]) -> impl Iterator<Item = &[ContextId]> {
 impl KnownPlaces<'_> {
     /// Whether a class's code is looked up by block. The kernel's is not, because asking where
     /// its next symbol starts would open files that its names do not need.
-    fn has_blocks(&self, class: u32) -> bool {
-        self.machine.context(ContextId(class)).is_some_and(|it| it.mode == Mode::USER)
+    fn has_blocks(&self, class: ContextId) -> bool {
+        self.machine.context(class).is_some_and(|it| it.mode == Mode::USER)
             && !self.columns.iter().any(|column| column.is_of(Granularity::Instruction))
     }
 
@@ -152,12 +135,11 @@ impl KnownPlaces<'_> {
             && (!self.columns.iter().any(|it| it.is_of(Granularity::Line)) || is_one_line())
     }
 
-    fn number(&self, site: Pair) -> u32 {
-        let look_up = |site: &Pair| {
-            let (context, is_block) = (ContextId(site.outer() / 2), site.outer() % 2 == 1);
-            let address = site.cell().map(|it| if is_block { it / 4 * BLOCK_BYTES } else { it });
+    fn number(&self, site: Site<BLOCK_BYTES>) -> u32 {
+        let look_up = |site: &Site<BLOCK_BYTES>| {
+            let (context, address) = (site.context(), site.address());
             let mut place = Place::new(self.machine, context, address);
-            if is_block && !self.is_uniform(place, context) {
+            if site.is_block() && !self.is_uniform(place, context) {
                 return MIXED;
             }
             // An exception goes from user code into the kernel, which a user's context cannot see.

@@ -91,13 +91,15 @@ pub(super) struct ContextKey {
 pub(super) struct Contexts {
     contexts: Interner<ContextKey, Context>,
     spaces: Interner<VisibleSpaces>,
+    /// One of the contexts that see each memory.
+    by_memory: Interner<VisibleSpaces, ContextId>,
     candidates: Interner<CandidateSpaces>,
 }
 
 impl Contexts {
     pub fn new() -> Self {
-        let (contexts, spaces, candidates) = Default::default();
-        let contexts = Self { contexts, spaces, candidates };
+        let (contexts, spaces, by_memory, candidates) = Default::default();
+        let contexts = Self { contexts, spaces, by_memory, candidates };
         let task = Task { pid: NO_ID, tid: NO_ID };
         let nobody = ContextKey {
             thread: ThreadVersion { task, process: None, comm: Comm::Unknown },
@@ -146,6 +148,10 @@ impl Contexts {
     /// What a context's data addresses can refer to.
     pub fn memory(&self, id: ContextId) -> VisibleSpaces {
         self.contexts.key(id.0).map(|key| key.memory).unwrap_or_default()
+    }
+
+    pub fn representative_of_memory(&self, id: ContextId) -> ContextId {
+        *self.by_memory.intern(self.memory(id), |_| id).1
     }
 
     /// What a context can run.

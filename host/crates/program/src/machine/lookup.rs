@@ -62,6 +62,12 @@ impl Machine {
         self.regions.last_of(region)
     }
 
+    /// One context for all those that have the same mapping and the same variable at every address,
+    /// such as the threads of a process. What is looked up for it holds for them all.
+    pub fn representative_of_memory(&self, context: ContextId) -> ContextId {
+        self.contexts.representative_of_memory(context)
+    }
+
     /// The mapping of a code or data address.
     pub fn mapping_at(&self, context: ContextId, address: u64) -> Option<&Mapping> {
         self.extent_at(context, address).0
