@@ -8,7 +8,7 @@ use super::groups::Groups;
 use super::packed::{BinColumn, PackedTally};
 
 /// The threads' tables have this many slots between them. A full one empties into the [`Groups`].
-const SLOTS_OF_ALL_THREADS: usize = 1 << 20;
+const SLOTS_OF_ALL_THREADS: usize = 1 << 19;
 const MAX_SLOTS: usize = 1 << 18;
 
 #[derive(Clone)]

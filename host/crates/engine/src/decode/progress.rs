@@ -10,7 +10,7 @@ use crate::monitor::{Advance, Monitor, Work};
 const RELEASE_BYTES: u64 = 32 << 20;
 /// A release interrupts every thread, which must then fault its pages in again. So with many
 /// threads, each decodes at least this much between two releases.
-const RELEASE_BYTES_PER_THREAD: u64 = 512 << 10;
+const RELEASE_BYTES_PER_THREAD: u64 = 256 << 10;
 
 pub(super) struct DecodeProgress<'a> {
     capture: &'a CaptureFile,

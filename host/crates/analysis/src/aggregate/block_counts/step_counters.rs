@@ -7,8 +7,8 @@
 use hwtrace_plugin_api::Step;
 
 const CREDIT: u64 = 1 << u16::BITS;
-/// With this many, the rest of a step's bits fit in a tag.
-const MIN_COUNTERS: usize = 1 << 16;
+/// With this many, the rest of a step's 31 bits fit in a tag.
+const MIN_COUNTERS: usize = 1 << 15;
 
 pub struct StepCounters {
     max_len: usize,
