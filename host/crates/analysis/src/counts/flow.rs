@@ -8,9 +8,8 @@ use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO
 use hwtrace_program::machine::Mapping;
 
 use super::builder::{CountRows, CountsBuilder};
-use super::key_counts::KeyCounts;
 use super::tables::{TableSelector, branch_table};
-use crate::aggregate::{BlockCounts, BlockRuns};
+use crate::aggregate::{BlockCounts, BlockRuns, KeyCounts};
 use crate::flow::{
     BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor, joined_items, pairs_where,
 };
@@ -49,10 +48,10 @@ impl<'a> FlowCounts<'a> {
         trackers.iter_mut().for_each(|tracker| tracker.finish(&mut own));
         all.push(own);
         let (mut entered, mut others) = (Vec::new(), Vec::new());
-        for counts in all {
+        for mut counts in all {
             builder.has_gaps |= counts.has_untraced;
-            entered.extend(counts.entered.into_parts());
-            others.extend(counts.others.into_parts());
+            entered.extend(counts.entered.take_parts());
+            others.extend(counts.others.take_parts());
         }
         builder.add(self.steps.parts(), |rows, runs| add_block(input, rows, &runs));
         builder.add(entered, |rows, (pair, count)| {
@@ -168,8 +167,8 @@ impl Visitor for TargetCounts<'_> {
         };
         let is_known = branch_table(kind).is_some() && to != NO_ADDRESS;
         match entered.filter(|_| is_known) {
-            Some(entered) => self.entered.count(pair(left, entered)),
-            None => self.others.count((left, is_known.then_some((before.context, to)))),
+            Some(entered) => self.entered.add(pair(left, entered), 1),
+            None => self.others.add((left, is_known.then_some((before.context, to))), 1),
         }
     }
 }
@@ -214,6 +213,6 @@ impl Worker for TargetCounter<'_> {
             }
         }
         // In a loop of their own, the cache misses of many lookups overlap.
-        pairs.into_iter().for_each(|pair| counts.entered.count(pair));
+        pairs.into_iter().for_each(|pair| counts.entered.add(pair, 1));
     }
 }

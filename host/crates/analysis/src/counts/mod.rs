@@ -10,7 +10,6 @@ mod contexts;
 mod counting;
 mod execution_counts;
 mod flow;
-mod key_counts;
 mod merged;
 mod records;
 pub mod stored;

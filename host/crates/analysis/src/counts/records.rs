@@ -9,8 +9,8 @@ use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
 use super::builder::{CountRows, CountsBuilder};
-use super::key_counts::KeyCounts;
 use super::tables::branch_table;
+use crate::aggregate::KeyCounts;
 use crate::flow::BranchFlags;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -120,8 +120,8 @@ impl<'a> Analysis<'a> for BranchRecords<'a> {
         self.clone()
     }
 
-    fn merge(&mut self, worker: Self) {
-        self.counts.extend(worker.tally.into_parts());
+    fn merge(&mut self, mut worker: Self) {
+        self.counts.extend(worker.tally.take_parts());
     }
 }
 
@@ -145,7 +145,7 @@ impl Worker for BranchRecords<'_> {
                 to,
                 previous: rows.get(previous, row).unwrap_or(0),
             };
-            self.tally.count(branch);
+            self.tally.add(branch, 1);
         }
     }
 }

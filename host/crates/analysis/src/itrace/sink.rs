@@ -7,7 +7,7 @@ use hwtrace_plugin_api::Step;
 use super::{BranchRecord, CaptureRecord, ContextAddress, TraceSample};
 use crate::flow::Moment;
 
-/// Turns samples into bytes.
+/// Turns samples into bytes, on any thread.
 pub trait Render: Send {
     /// Announces the `ip`s of the next samples. Sampled code is scattered, so looking up many at
     /// once lets their cache misses overlap.
@@ -33,11 +33,6 @@ pub trait Render: Send {
     fn pause(&mut self) {}
 }
 
-/// For a sink that has no renderer.
-impl Render for () {
-    fn render(&mut self, _: &mut Vec<u8>, _: &TraceSample<'_>) {}
-}
-
 /// Takes the samples of a [`Synthesis`](super::Synthesis), in order and on one thread.
 pub trait SampleSink {
     type Renderer: Render;
@@ -45,9 +40,7 @@ pub trait SampleSink {
     fn sample(&mut self, sample: &TraceSample<'_>);
 
     /// A renderer for one more thread, or `None` if a sample's bytes depend on earlier samples.
-    fn renderer(&self) -> Option<Self::Renderer> {
-        None
-    }
+    fn renderer(&self) -> Option<Self::Renderer>;
 
     /// Receives the bytes that a renderer made of the next samples.
     fn rendered(&mut self, _bytes: &[u8]) {}

@@ -1,27 +1,56 @@
 //! The report of perf's samples, which `--itrace` asks for.
 
+use std::ops::AddAssign;
+
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{DerivedColumn, Input, Query, Value};
-use rustc_hash::FxHashMap;
 
 use super::options::ReportOptions;
-use crate::aggregate::{CodeSites, SiteSums};
-use crate::itrace::{ContextAddress, Itrace, SamplePlan, SampleSink, Synthesis, TraceSample};
+use crate::aggregate::{CodeSites, KeyCounts, SiteSums};
+use crate::itrace::{
+    ContextAddress, Itrace, Render, SamplePlan, SampleSink, Synthesis, TraceSample,
+};
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 2] = ["period", "samples"];
-const PLACES_PER_PART: usize = 4096;
 
-/// For each event and each location, the sum of the periods and the number of samples.
-struct SampleCounts(Vec<FxHashMap<ContextAddress, [u64; 2]>>);
+#[derive(Clone, Copy, Default)]
+struct SampleSums {
+    period: u64,
+    samples: u64,
+}
+
+impl AddAssign for SampleSums {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.period += other.period;
+        self.samples += other.samples;
+    }
+}
+
+/// The sums for each event and location. Each thread counts the samples that it makes in a clone.
+#[derive(Clone)]
+struct SampleCounts(KeyCounts<(usize, ContextAddress), SampleSums>);
 
 impl SampleSink for SampleCounts {
-    type Renderer = ();
+    type Renderer = Self;
 
     #[inline]
     fn sample(&mut self, sample: &TraceSample<'_>) {
-        let [period, samples] = self.0[sample.event].entry(sample.ip).or_default();
-        (*period, *samples) = (*period + sample.period, *samples + 1);
+        self.0.add((sample.event, sample.ip), SampleSums { period: sample.period, samples: 1 });
+    }
+
+    fn renderer(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
+impl Render for SampleCounts {
+    #[inline]
+    fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>) {
+        self.sample(sample);
+        // A portion that renders to no bytes is taken to have had no samples.
+        out.resize(1, 0);
     }
 }
 
@@ -37,7 +66,7 @@ pub fn report<'a>(
     let mut plan = SamplePlan::new(input, Some(itrace), "ib", options.table.as_deref())?;
     plan.keep_events_with_code("report --itrace")?;
     let events: Vec<_> = plan.events.iter().map(|event| event.name.clone()).collect();
-    let counts = Synthesis::query(&plan, SampleCounts(vec![FxHashMap::default(); events.len()]))?;
+    let counts = Synthesis::query(&plan, SampleCounts(KeyCounts::new(input.tuning)))?;
     let (keys, options) = (options.place_keys()?, options.clone());
     Ok(counts.map(move |counts| summarise(input, &keys, &options, &events, counts)))
 }
@@ -47,17 +76,18 @@ fn summarise<'a>(
     keys: &[DerivedColumn],
     &ReportOptions { limit, percent_limit, .. }: &ReportOptions,
     events: &[String],
-    counts: SampleCounts,
+    mut counts: SampleCounts,
 ) -> Summary {
-    let (mut summary, mut samples) = (Summary::default(), 0);
+    let (mut summary, mut samples, parts) = (Summary::default(), 0, counts.0.take_parts());
     // `instructions` is a plan's last event, and should be the report's first section.
-    for (event, places) in events.iter().zip(counts.0).rev() {
-        let (sites, places) = (CodeSites::new(input, keys), Vec::from_iter(places));
-        let sums = input.tuning.map(places.chunks(PLACES_PER_PART), |places| {
+    for (index, event) in events.iter().enumerate().rev() {
+        let sites = CodeSites::new(input, keys);
+        let sums = input.tuning.map(&parts, |part| {
             let mut sums = SiteSums::default();
-            for &(ContextAddress { context, address }, counts) in places {
+            let of_event = part.iter().filter(|((event, _), _)| *event == index);
+            for (&(_, ContextAddress { context, address }), counts) in of_event {
                 let site = sites.add(input.machine.mapping_at(context, address), address);
-                sums.add(context, site, counts);
+                sums.add(context, site, [counts.period, counts.samples]);
             }
             sums
         });
