@@ -88,8 +88,12 @@ impl Table {
         let names = Vec::from_iter(section.names().enumerate());
         let (keys, measures) = names.split_at(section.keys.len());
         let shown = measures.iter().filter(|(_, name)| section.shows(name)).chain(keys);
-        let columns =
+        let mut columns =
             Vec::from_iter(shown.map(|&(place, name)| Column::new(&section, place, name)));
+        // A measure in words, such as a verdict, must not be what a narrow screen leaves out.
+        if let Some((_, others)) = columns.split_first_mut() {
+            others.sort_by_key(|column| column.is_key || !column.is_text);
+        }
         let is_ranked = |it: &Column| section.rows.is_sorted_by(|a, b| a[it.place] >= b[it.place]);
         let is_ranked = columns.first().is_some_and(|first| !first.is_key && is_ranked(first));
         let all = Vec::from_iter(0..section.rows.len());

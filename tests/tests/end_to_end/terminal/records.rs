@@ -30,7 +30,11 @@ fn eighty_columns_keep_the_names_and_scroll_the_measures() {
 fn a_contended_offset_shows_its_function_and_leads_to_its_code() {
     let (case, boot) = (Case::new(), board().join("spe-vhe"));
     let mut pty = browse(&case, &format!("-i {0}/spe-c2c.data --symfs {0}/symfs", boot.display()));
-    pty.press("v3").shows("Contended lines").press("\t/one_line\r").selects("share_falsely");
+    pty.press("v3")
+        .shows("Contended lines")
+        .shows("false sharing")
+        .press("\t/one_line\r")
+        .selects("share_falsely");
     pty.press("f").shows("no data_type with fields");
     pty.press("a").shows("Annotated code of share_falsely").selects("ldr").shows("% of all");
     pty.press("qz").shows("] [cacheline == 0x").shows("1 row").hides("[kernel");
