@@ -14,7 +14,7 @@ use hwtrace_api::{
 };
 use pyo3::prelude::*;
 
-use crate::errors::exception;
+use crate::errors::{RegressionError, exception};
 use crate::health::Health;
 use crate::keywords::{Keywords, anchored, command_named, question_flags};
 use crate::session::Session;
@@ -94,11 +94,10 @@ impl Capture {
     ) -> PyResult<(Summary, Health)> {
         let content = content(command, "json", &mut keywords).map_err(exception)?;
         let reopen = self.question(keywords)?;
-        self.session.runner.run(py, move |host| {
-            let Answer { value, health, mut outcome } = summary(&reopen(host)?, &content)?;
-            let regression = outcome.regression.take();
-            Ok((Summary::new(value, regression, host.tuning), Health::new(&health, outcome)))
-        })
+        let runner = &self.session.runner;
+        let answer = runner.run(py, move |host| summary(&reopen(host)?, &content))?;
+        let (value, health) = unless_regressed(answer)?;
+        Ok((Summary::new(value, runner.host.tuning), health))
     }
 
     fn table(&self, py: Python<'_>, part: (u32, u32), mut keywords: Keywords) -> PyResult<Table> {
@@ -116,13 +115,8 @@ impl Capture {
     fn write(&self, py: Python<'_>, command: &str, mut keywords: Keywords) -> PyResult<Health> {
         let output = output(&self.session, command, &mut keywords).map_err(exception)?;
         let reopen = self.question(keywords)?;
-        self.session.runner.run(py, move |host| {
-            let Answer { health, mut outcome, .. } = reopen(host)?.write(&[output])?;
-            match outcome.regression.take() {
-                Some(growth) => Err(Error::Input(growth)),
-                None => Ok(Health::new(&health, outcome)),
-            }
-        })
+        let answer = self.session.runner.run(py, move |host| reopen(host)?.write(&[output]))?;
+        Ok(unless_regressed(answer)?.1)
     }
 
     /// Returns what the user should be told.
@@ -160,6 +154,14 @@ fn output(session: &Session, command: &str, keywords: &mut Keywords) -> Result<O
     let command = command_named(command)?;
     let layer = keywords.take(&command.flags())?;
     Ok(command.output(&layer, None, session.runner.host.registry())?.output)
+}
+
+/// Fails if a diff's total grew by more than `fail_above` allows.
+fn unless_regressed<T>(Answer { value, health, mut outcome }: Answer<T>) -> PyResult<(T, Health)> {
+    match outcome.regression.take() {
+        Some(growth) => Err(RegressionError::new_err(growth)),
+        None => Ok((value, Health::new(&health, outcome))),
+    }
 }
 
 fn summary(

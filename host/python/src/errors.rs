@@ -7,6 +7,7 @@ use pyo3::{PyErr, import_exception};
 import_exception!(hwtrace._errors, EmptyError);
 import_exception!(hwtrace._errors, InputError);
 import_exception!(hwtrace._errors, PluginError);
+import_exception!(hwtrace._errors, RegressionError);
 import_exception!(hwtrace._errors, UsageError);
 
 pub fn exception(error: Error) -> PyErr {

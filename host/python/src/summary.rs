@@ -13,14 +13,12 @@ use crate::table::Table;
 #[pyclass(frozen, module = "hwtrace._native")]
 pub struct Summary {
     summary: Arc<hwtrace_api::Summary>,
-    #[pyo3(get)]
-    regression: Option<String>,
     tuning: Tuning,
 }
 
 impl Summary {
-    pub fn new(summary: hwtrace_api::Summary, regression: Option<String>, tuning: Tuning) -> Self {
-        Self { summary: summary.into(), regression, tuning }
+    pub fn new(summary: hwtrace_api::Summary, tuning: Tuning) -> Self {
+        Self { summary: summary.into(), tuning }
     }
 }
 

@@ -89,8 +89,11 @@ def test_call_graphs_are_a_section() -> None:
 
 def test_a_diff_says_when_the_total_grew_too_much() -> None:
     old, new = (truth(name)["instructions"] for name in ["etm4", "ete"])
-    assert f"from {old} to {new}" in capture("ete").diff("etm4.data", fail_above=10).regression
-    assert capture("etm4").diff("ete.data", fail_above=10).regression is None
+    with pytest.raises(hwtrace.RegressionError, match=f"from {old} to {new}"):
+        capture("ete").diff("etm4.data", fail_above=10)
+    with pytest.raises(hwtrace.RegressionError, match=f"from {old} to {new}"):
+        capture("ete").write("diff", "grew.json", old="etm4.data", fail_above=10)
+    assert capture("etm4").diff("ete.data", fail_above=10).totals["delta"] == old - new
 
 
 def test_write_and_merge_make_the_commands_files() -> None:

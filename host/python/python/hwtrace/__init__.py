@@ -14,7 +14,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._capture import Capture, merge, open
-from ._errors import EmptyError, Error, InputError, LossWarning, PluginError, UsageError
+from ._errors import (
+    EmptyError,
+    Error,
+    InputError,
+    LossWarning,
+    PluginError,
+    RegressionError,
+    UsageError,
+)
 from ._health import Health, Loss
 from ._native import VERSION as __version__
 from ._tables import Column, Section, Summary, Table
@@ -29,6 +37,7 @@ __all__ = [
     "Loss",
     "LossWarning",
     "PluginError",
+    "RegressionError",
     "Section",
     "Summary",
     "Table",

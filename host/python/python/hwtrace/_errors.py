@@ -21,5 +21,9 @@ class PluginError(Error):
     """A plugin failed."""
 
 
+class RegressionError(Error):
+    """The total of a diff grew by more than `fail_above` allows."""
+
+
 class LossWarning(UserWarning):
     """Some of the trace is missing or did not decode, so a result covers less than what ran."""

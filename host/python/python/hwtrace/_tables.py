@@ -137,11 +137,6 @@ class Summary(Section):
         """Findings, and what a reader of the tables should know."""
         return self._summary.notes
 
-    @property
-    def regression(self) -> str | None:
-        """For a diff, how much the total grew, if that is more than `fail_above` allows."""
-        return self._summary.regression
-
     def __str__(self) -> str:
         return self._summary.text()
 
