@@ -47,6 +47,9 @@ pub fn why_not_among<'i>(
     if names.is_empty() || names.iter().any(|name| function.matches(name)) {
         return copy_among(names.into_iter().filter(|name| !function.matches(name)), text);
     }
+    if names.iter().any(|name| name.strip_prefix(text).is_some_and(|rest| rest.starts_with(','))) {
+        return Some(format!("a comma ends the name `{text}` in a list; write `?` in its place."));
+    }
     let is_same = |name: &&str| source_name(name).rsplit("::").next() == Some(text);
     let mut near = Vec::from_iter(names.iter().copied().filter(is_same));
     if near.is_empty() {

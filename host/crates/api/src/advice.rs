@@ -3,7 +3,7 @@
 use hwtrace_analysis::missing_symbols::why_not_traced;
 use hwtrace_capture::{Error, Lack};
 use hwtrace_engine::plugin::Table;
-use hwtrace_engine::{Health, Input};
+use hwtrace_engine::{Health, Input, Needs, Stream};
 
 use crate::remarks::{binaries_without_symbols, plugin_notes};
 
@@ -14,6 +14,14 @@ pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
         input.capture.notes.iter().chain(&input.machine.notes).chain(plugin_notes(input, health));
     let notes: String = notes.flat_map(|note| ["; ", note]).collect();
     Error::Input(format!("nothing in {path} could be decoded: {}{notes}", loss.reason))
+}
+
+/// The error for a decode that gave nothing, if that may be only because of the table that it read.
+pub(crate) fn empty_table(input: &Input<'_>, needs: &Needs, health: &Health) -> Option<Error> {
+    let Stream::Table(table @ 1..) = needs.stream else { return None };
+    let (name, path) = (&input.traces[needs.trace].schema.tables[table].name, &input.capture.path);
+    (health.losses().next().is_none() && !input.selection.filters_anything())
+        .then(|| Error::Empty(format!("the table `{name}` of {} has no rows", path.display())))
 }
 
 /// Adds the likely cause to the error of a filter that wanted code which is missing or misspelt.

@@ -55,7 +55,9 @@ impl<'a> Attempt<'a> {
         }
         max_loss.map_or(Ok(()), |limit| health.check_max_loss(limit))?;
         if health.decoded_nothing() && !traits.accepts_nothing {
-            return Err(advice::why_nothing_decoded(input, &health));
+            let needs = query.analyses().first().map(|analysis| analysis.any_needs());
+            let empty_table = needs.and_then(|needs| advice::empty_table(input, &needs, &health));
+            return Err(empty_table.unwrap_or_else(|| advice::why_nothing_decoded(input, &health)));
         }
         let value = query.finish(&health);
         let value = value.map_err(|error| advice::with_missing_code(error, input, &health))?;

@@ -64,6 +64,12 @@ impl Selection {
         filters: &Filters,
         span: impl FnOnce() -> Result<RangeInclusive<u64>>,
     ) -> Result<Self> {
+        // A list such as `[1.5, 2.5]` is two windows, and its writer surely meant one.
+        if filters.time.iter().filter(|windows| windows.has_no_end()).count() > 1 {
+            let fault = "--time has several windows with no end; give a start and an end as one \
+                         value, such as \"12.5,12.75\"";
+            return Err(Error::Usage(fault.to_owned()));
+        }
         let span =
             if filters.time.iter().any(Windows::needs_span) { span()? } else { 0..=u64::MAX };
         let windows = filters.time.iter().flat_map(|windows| windows.within(&span)).collect();

@@ -35,6 +35,10 @@ impl Windows {
         matches!(self, Self::Shares(_))
     }
 
+    pub(super) fn has_no_end(&self) -> bool {
+        matches!(self, Self::Absolute(window) if *window.end() == u64::MAX)
+    }
+
     /// The windows in a trace that runs over `span`. Neighbouring shares have no time in common,
     /// and the outer ones are open, so that a stray time outside the span is in one of them.
     pub fn within(&self, span: &RangeInclusive<u64>) -> Vec<RangeInclusive<u64>> {

@@ -172,3 +172,29 @@ fn a_kernel_decodes_from_vmlinux_alone() {
         assert!(is_close && difference.misplaced == 0, "{boot}: {difference:?} of {all}");
     }
 }
+
+#[test]
+fn an_empty_table_is_not_called_an_empty_trace() {
+    let capture = Capture::new(&board(), "spe-vhe/spe-mem");
+    capture.report("ip", &args!["--table", "br"]).exits(1).says("the table `br` of");
+}
+
+#[test]
+fn a_name_that_a_comma_has_cut_short_is_explained() {
+    let capture = Capture::new(&board(), "ete-vhe/cxx");
+    let report = capture.report("symbol", &[]).success().json();
+    let mut names =
+        report["rows"].as_array().unwrap().iter().filter_map(|it| it["symbol"].as_str());
+    let name = names.find(|name| name.contains(',')).unwrap();
+    capture.report("symbol", &args!["--symbols", name]).exits(1).says("write `?` in its place");
+    let found = capture.report("symbol", &args!["--symbols", name.replace(',', "?")]);
+    assert_eq!(found.success().json()["rows"][0]["symbol"], name);
+}
+
+#[test]
+fn a_start_and_an_end_that_are_given_apart_are_refused() {
+    let capture = Capture::new(&board(), "ete-vhe/threads");
+    let apart = args!["--time", "14.405", "--time", "14.408"];
+    capture.report("dso", &apart).exits(2).says("a start and an end as one value");
+    capture.report("dso", &args!["--time", ",14.405 14.408,"]).success();
+}
