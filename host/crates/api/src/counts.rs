@@ -47,12 +47,7 @@ impl Host {
             )));
         }
         let counts = stored::read(path, &options.code, &self.binaries)?;
-        if counts.has_gaps && options.max_loss.is_some() {
-            return Err(Error::Input(format!(
-                "{name} was counted from a trace with losses of unknown size, which --max-loss \
-                 refuses; give --max-loss when you make it instead"
-            )));
-        }
+        options.max_loss.map_or(Ok(()), |limit| counts.check_max_loss(limit, &name))?;
         Ok((counts, Outcome::default()))
     }
 }

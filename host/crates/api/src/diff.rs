@@ -155,40 +155,51 @@ impl Comparison<'_> {
         let old = self.decode(&Opened::new(self.host, &self.own.old, self.old_options())?, &ask)?;
         let mut new = self.decode(new, &ask)?;
         new.health.traces.splice(..0, old.health.traces);
-        let outcome = self.joined(old.outcome, new.outcome);
+        let mut outcome = self.joined(old.outcome, new.outcome);
+        outcome.notes.extend(old.value.caveat(&new.value));
         Ok(Answer { value: old.value.with(new.value)?, health: new.health, outcome })
     }
 
     /// Counts leave out code that is in no file. So if either run is a counts file, both are counted
     /// in that way.
     fn of_counts(&self) -> Result<Answer<(Side, Side)>> {
-        let report = |counts: &Counts, mut outcome: Outcome| {
+        let report = |counts: &Counts, mut outcome: Outcome, run| {
+            self.check_judgeable(counts, run)?;
             let mut ranking =
                 report_of_counts(counts, &self.own.report, self.options.inline, &self.host.tuning)?;
             outcome.notes.append(&mut ranking.notes);
-            outcome.notes.extend(counts.has_gaps.then(|| "some of its trace was lost".to_owned()));
+            outcome
+                .notes
+                .extend(counts.has_gaps().then(|| "some of its trace was lost".to_owned()));
             outcome.consulted.extend(counts.searched_places());
             Ok::<_, Error>((ranking, outcome))
         };
         let (counts, outcome) =
             self.host.count(&self.own.old, &self.gated(&self.old_options()), false)?;
-        let (old, old_outcome) = report(&counts, outcome)?;
+        let (old, old_outcome) = report(&counts, outcome, "the old run")?;
         let (new, new_outcome) = match self.new {
-            NewRun::Counts(counts, _) if counts.has_gaps && self.own.fail_above.is_some() => {
-                return Err(Error::Input(
-                    "the new run was counted from a trace with losses, which --fail-above refuses \
-                     to judge"
-                        .to_owned(),
-                ));
-            }
-            NewRun::Counts(counts, _) => report(counts, Outcome::default())?,
+            NewRun::Counts(counts, _) => report(counts, Outcome::default(), "the new run")?,
             NewRun::Capture(opened) => {
                 let (counts, outcome) = self.decode(opened, |decode| decode.counts(false))?;
-                report(&counts, outcome)?
+                report(&counts, outcome, "the new run")?
             }
         };
         let outcome = self.joined(old_outcome, new_outcome);
         Ok(Answer { value: ((old, None), (new, None)), health: Health::default(), outcome })
+    }
+
+    /// Code that counts leave out could hide growth, just as lost trace could.
+    fn check_judgeable(&self, counts: &Counts, run: &str) -> Result<()> {
+        let Some(limit) = self.gated(self.options).max_loss else { return Ok(()) };
+        counts.check_max_loss(limit, run)?;
+        let percent = counts.left_out_percent();
+        if percent > limit {
+            return Err(Error::Input(format!(
+                "{percent:.2}% of {run} is in code that counts leave out, such as a JIT's, or a \
+                 kernel's with no vmlinux, which --max-loss {limit} refuses; compare two captures"
+            )));
+        }
+        Ok(())
     }
 
     fn old_options(&self) -> Options {
@@ -236,7 +247,7 @@ fn ranking_and_profile<'a>(
     });
     Ok(ranking.and(Query::from_iter(profile)).map(|(ranking, mut profile)| Comparable {
         value: (ranking.value, profile.pop()),
-        period: ranking.period,
+        sampling: ranking.sampling,
     }))
 }
 

@@ -60,7 +60,7 @@ impl Merged {
 
     /// Whether some of what ran is missing, because trace was lost or an input was left out.
     pub fn has_gaps(&self) -> bool {
-        self.counts.has_gaps
+        self.counts.has_gaps()
     }
 
     /// How the merge went, and each write since.
@@ -112,7 +112,7 @@ impl Host {
                 // An input that is left out is a loss of unknown size.
                 Err(error) if options.max_loss.is_some() => return Err(error),
                 Err(error) => {
-                    counts.has_gaps = true;
+                    counts.worst_loss = Some(f64::INFINITY);
                     let notes = vec![format!("left out: {error}")];
                     Outcome { notes, incomplete: true, ..Outcome::default() }
                 }

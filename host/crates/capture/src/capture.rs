@@ -7,10 +7,19 @@ use hwtrace_plugin_api::{Chunk, NO_ID, NO_TIME, Setting, Trace};
 
 use crate::Sideband;
 use crate::pci::PciDevices;
-use crate::perf::layout::ATTR_FREQ;
+use crate::perf::layout::{ATTR_EXCLUDED, ATTR_FREQ};
 use crate::perf::{MappedFile, PerfFile};
 use crate::periods::ChunkPeriods;
 use crate::trace::{AuxQueue, AuxTrace, BackingFile, BufferOwner};
+
+/// What decides which events a PMU samples.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    /// How many events each sample stands for, unless that varied.
+    pub period: Option<u64>,
+    /// The event's `config` words, which only its PMU can read, and the modes that it leaves out.
+    pub settings: [u64; 4],
+}
 
 /// A perf.data or an imported container. Open one with [`CaptureFile::open`] or [`CaptureFile::import`].
 #[derive(Debug, Default)]
@@ -90,13 +99,22 @@ impl CaptureFile {
         }
     }
 
-    /// How many events each of a PMU's samples on `cpu` stands for, unless that varied or is unknown.
-    pub fn sample_period(&self, pmu: &str, cpu: u32) -> Option<u64> {
+    /// How a PMU was set to sample on `cpu`, if the capture says.
+    pub fn sampling(&self, pmu: &str, cpu: u32) -> Option<Sampling> {
         let named = |name: &str| self.traces.iter().find(|trace| trace.pmu == name);
         let trace = named(pmu).or_else(|| named(""))?;
         let index = trace.attr_of_cpu.get(&cpu).copied().or(trace.attr_index)?;
         let attr = &self.perf()?.attrs().get(index)?.fields;
-        (attr.flags.get() & ATTR_FREQ == 0).then(|| attr.sample_period.get())
+        let flags = attr.flags.get();
+        Some(Sampling {
+            period: (flags & ATTR_FREQ == 0).then(|| attr.sample_period.get()),
+            settings: [
+                attr.config.get(),
+                attr.config1.get(),
+                attr.config2.get(),
+                flags & ATTR_EXCLUDED,
+            ],
+        })
     }
 
     /// Drops the mapped trace bytes from memory. They are read from disk again if they are needed.

@@ -54,7 +54,7 @@ mod trace;
 
 pub use archive::Archive;
 pub use build_id::BuildId;
-pub use capture::CaptureFile;
+pub use capture::{CaptureFile, Sampling};
 pub use compression::decompressor;
 pub use elf_maps::PlacedElf;
 pub use error::{Error, Lack, Result};

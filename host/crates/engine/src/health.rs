@@ -33,9 +33,15 @@ impl Health {
         decoded_percent(weighted.sum::<f64>() / bytes.max(1) as f64, self.losses())
     }
 
+    /// The largest percentage that a trace has lost, if any has a loss. A gap makes it infinite.
+    pub fn worst_loss(&self) -> Option<f64> {
+        let with_losses = self.traces.iter().filter(|trace| !trace.losses.is_empty());
+        with_losses.map(TraceHealth::loss_bound).reduce(f64::max)
+    }
+
     /// Fails if a trace has lost more than `limit` percent, or an unknown amount.
     pub fn check_max_loss(&self, limit: f64) -> Result<()> {
-        let is_over = |trace: &&TraceHealth| trace.gaps() > 0 || trace.lost_percent() > limit;
+        let is_over = |trace: &&TraceHealth| trace.loss_bound() > limit;
         let Some(trace) = self.traces.iter().find(is_over) else { return Ok(()) };
         let worst = trace.losses.iter().find(|loss| loss.is_gap).or(trace.losses.first());
         Err(Error::Input(format!(
@@ -79,6 +85,11 @@ impl TraceHealth {
             return 100.0;
         }
         self.losses.iter().filter_map(|loss| loss.percent).sum::<f64>().min(100.0)
+    }
+
+    /// The most that it may have lost, as a percentage of what was captured.
+    fn loss_bound(&self) -> f64 {
+        if self.gaps() > 0 { f64::INFINITY } else { self.lost_percent() }
     }
 
     /// The share of the trace that decoded. It is 100 only if nothing was lost, and `None` if the

@@ -94,7 +94,14 @@ fn max_loss_judges_every_command_that_decodes() {
     case.run("report --max-loss 101").exits(2);
 
     case.run("profile -o lossy.counts").success();
-    case.run("profile -i lossy.counts --format bolt --max-loss 99").exits(1).says("unknown size");
+    let convert =
+        |limit| case.run(format!("profile -i lossy.counts --format bolt --max-loss {limit}"));
+    convert(lost + 0.01).success();
+    convert(lost - 0.01).exits(1).says("a trace that lost 28.1");
+
+    let case = capture_with_flags(aux_flag::TRUNCATED);
+    case.run("profile -o gap.counts").success();
+    case.run("profile -i gap.counts --format bolt --max-loss 100").exits(1).says("unknown size");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use hwtrace_tests::model::{Pmu, Recorder, Truth};
 use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::ptt::{Format, Tlp};
-use hwtrace_tests::{Browser, Case, coresight, spe};
+use hwtrace_tests::{Browser, Case, Run, board, coresight, spe};
 use serde_json::{Value, json};
 
 /// `spin` runs two instructions for each turn, and one more to return.
@@ -114,6 +114,56 @@ fn the_gate_fails_on_growth_and_refuses_a_trace_with_losses() {
     let whole = std::fs::read(case.path("new.data")).unwrap();
     case.write("cut.data", &whole[..whole.len() / 2]);
     case.run("diff old.data cut.data --fail-above 50").exits(1).says("cut.data");
+}
+
+#[test]
+fn with_children_the_gate_judges_what_the_chosen_functions_called() {
+    let (case, _) = traced();
+    let gate = |options| case.every_path(format!("diff old.data new.data --children {options}"));
+    gate("--fail-above 0 --symbols steady").success();
+    gate("--fail-above 0 --symbols steady --sort caller").success();
+    gate("--fail-above 0 --symbols main").exits(4);
+    // `main` calls `steady`, whose instructions must not count twice.
+    let diff = gate("--symbols main,steady --format json").success().json();
+    assert_eq!(
+        [&diff["totals"]["old"], &diff["totals"]["new"]],
+        ["old", "new"].map(|it| &row(&diff, "main")[it])
+    );
+}
+
+/// Runs `line` with the files of one of the board's boots, for which `BOOT` stands.
+fn on_board(case: &Case, boot: &str, line: &str) -> Run {
+    let line = format!("{line} --symfs BOOT/symfs --buildid-dir BOOT/.debug");
+    case.run(line.replace("BOOT", &board().join(boot).to_string_lossy()))
+}
+
+#[test]
+fn the_gate_refuses_counts_that_leave_out_the_kernel() {
+    let case = Case::new();
+    let run = |line| on_board(&case, "ete-vhe", line);
+    run("profile BOOT/user-kernel.data -o old.counts").success();
+    run("diff old.counts BOOT/kernel-all.data --fail-above 1")
+        .exits(1)
+        .says("that counts leave out");
+    run("diff BOOT/user-kernel.data BOOT/kernel-all.data --fail-above 1").exits(4);
+    run("diff old.counts BOOT/kernel-all.data").success().says("is left out");
+}
+
+#[test]
+fn counts_with_a_small_loss_can_be_the_gates_baseline() {
+    let case = Case::new();
+    let run = |line| on_board(&case, "ete-vhe", line);
+    run("profile BOOT/jit.data -o old.counts").success();
+    run("diff old.counts BOOT/jit.data --fail-above 1 --max-loss 5").success();
+    run("diff old.counts BOOT/jit.data --fail-above 1").exits(1).says("a trace that lost");
+}
+
+#[test]
+fn samples_that_were_recorded_with_other_filters_get_a_note() {
+    let case = Case::new();
+    let run = |line| on_board(&case, "spe-vhe", line).success();
+    run("diff BOOT/spe.data BOOT/spe-branches.data").says("different settings");
+    assert!(!run("diff BOOT/spe.data BOOT/spe.data").stderr.contains("different settings"));
 }
 
 #[test]

@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use hwtrace_capture::{Error, MapKind, Result};
 use hwtrace_engine::{Input, item_at};
 use hwtrace_program::code::BinaryRole;
+use hwtrace_program::isa::a64::INSTRUCTION_SIZE;
 use hwtrace_program::lock;
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
+use super::merged::CodeBytes;
 use super::tables::{PairRow, TableSelector};
 use super::{BuildCounts, BuildKey, CountTables, Counts, OUTSIDE, PairCounts, SegmentLayout};
 
@@ -88,13 +90,15 @@ pub(super) struct CountsBuilder<'a> {
     mappings: Vec<OnceLock<LoadedBuild>>,
     /// What each thread has added, by build.
     rows: Vec<Vec<CountTables<Vec<PairRow>>>>,
-    pub has_gaps: bool,
+    bytes: CodeBytes,
+    pub worst_loss: Option<f64>,
 }
 
 impl<'a> CountsBuilder<'a> {
     pub fn new(input: &'a Input<'a>) -> Self {
         let mappings = vec![OnceLock::new(); input.machine.mappings().len()];
-        Self { input, known: Mutex::default(), mappings, rows: Vec::new(), has_gaps: false }
+        let (known, rows, bytes, worst_loss) = Default::default();
+        Self { input, known, mappings, rows, bytes, worst_loss }
     }
 
     /// Has all threads turn the items of `parts` into rows.
@@ -103,11 +107,13 @@ impl<'a> CountsBuilder<'a> {
         parts: impl IntoIterator<Item = P, IntoIter: ExactSizeIterator + Send>,
         add: impl Fn(&mut CountRows<'_, 'a>, P::Item) + Sync,
     ) {
-        let new = || CountRows { builder: self, by_build: Vec::new() };
+        let new = || CountRows { builder: self, by_build: Vec::new(), bytes: CodeBytes::default() };
         let rows = (self.input.tuning)
             .fold(parts, new, |rows, part| part.into_iter().for_each(|item| add(rows, item)));
-        let rows = Vec::from_iter(rows.into_iter().map(|rows| rows.by_build));
-        self.rows.extend(rows);
+        for (rows, bytes) in Vec::from_iter(rows.into_iter().map(|it| (it.by_build, it.bytes))) {
+            self.rows.push(rows);
+            self.bytes.add(bytes);
+        }
     }
 
     /// It is an error if nothing was counted.
@@ -121,7 +127,8 @@ impl<'a> CountsBuilder<'a> {
             *table = parts.flat_map(|tables| tables.all()[place]).copied().collect();
         };
         self.input.tuning.map(Vec::from_iter(tables), sum);
-        let mut counts = Counts { has_gaps: self.has_gaps, ..Counts::default() };
+        let mut counts =
+            Counts { worst_loss: self.worst_loss, bytes: self.bytes, ..Counts::default() };
         // Skip builds that are only branched to: an address filter may have kept them untraced.
         for build in builds.into_iter().filter(|it| it.tables.ranges.rows().len() > 0) {
             counts.add_build(BuildCounts { sampled, period, ..build });
@@ -150,6 +157,7 @@ impl<'a> CountsBuilder<'a> {
 pub(super) struct CountRows<'b, 'a> {
     builder: &'b CountsBuilder<'a>,
     by_build: Vec<CountTables<Vec<PairRow>>>,
+    bytes: CodeBytes,
 }
 
 impl CountRows<'_, '_> {
@@ -185,6 +193,13 @@ impl CountRows<'_, '_> {
             let pair = (address, address.saturating_add(distance));
             self.push(build, table, (pair, count));
         }
+    }
+
+    /// Counts the instructions from `first` to the one `distance` bytes after it.
+    pub fn range(&mut self, first: Option<LinkAddress>, distance: u64, count: u64) {
+        let all = distance.saturating_add(INSTRUCTION_SIZE).saturating_mul(count);
+        self.bytes.add(CodeBytes { all, left_out: if first.is_none() { all } else { 0 } });
+        self.span(|it| &mut it.ranges, first, distance, count);
     }
 
     /// Counts a taken branch for the build at each of its ends.

@@ -25,7 +25,8 @@ pub fn count<'a>(input: &'a Input<'a>) -> Result<Query<'a, Counts>> {
     }
     Ok(flows.and(Query::from_iter(records)).then(move |(flows, records), health| {
         let mut builder = CountsBuilder::new(input);
-        builder.has_gaps = health.losses().next().is_some() || !input.capture.damage.is_empty();
+        let is_damaged = !input.capture.damage.is_empty();
+        builder.worst_loss = if is_damaged { Some(f64::INFINITY) } else { health.worst_loss() };
         flows.into_iter().for_each(|flow| flow.add_to(&mut builder));
         let period = records.iter().flat_map(BranchRecords::periods).fold(0, common_period);
         records.into_iter().for_each(|records| records.add_to(period, &mut builder));

@@ -49,7 +49,8 @@ impl<'a> FlowCounts<'a> {
         all.push(own);
         let (mut entered, mut others) = (Vec::new(), Vec::new());
         for mut counts in all {
-            builder.has_gaps |= counts.has_untraced;
+            // What a filter kept out of the trace is missing from the counts, but was not lost.
+            builder.worst_loss = builder.worst_loss.or(counts.has_untraced.then_some(0.0));
             entered.extend(counts.entered.take_parts());
             others.extend(counts.others.take_parts());
         }
@@ -71,7 +72,7 @@ fn add_block(input: &Input<'_>, rows: &mut CountRows<'_, '_>, runs: &BlockRuns<'
     let &BlockRuns { step, block, runs, taken, .. } = runs;
     let (mapping, last) = (input.machine.mapping_of(block.region), block.last_address());
     let (first_site, from) = (rows.site(mapping, block.start), rows.site(mapping, last));
-    rows.span(|it| &mut it.ranges, first_site, last - block.start, runs);
+    rows.range(first_site, last - block.start, runs);
     if block.branch != Branch::NONE {
         rows.span(|it| &mut it.untaken, from, block.last_size.into(), runs - taken);
     }

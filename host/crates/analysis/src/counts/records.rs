@@ -67,13 +67,13 @@ impl<'a> BranchRecords<'a> {
             let SampledBranch { context, flags, from, to, previous, period } = branch;
             let count = count.saturating_mul(period.checked_div(common).unwrap_or(1).max(1));
             let mapping_at = |address| self.input.machine.mapping_at(context, address);
-            let Some(mapping) = mapping_at(from) else { return };
+            let Some(mapping) = mapping_at(from) else { return rows.range(None, 0, count) };
             let site = rows.site(Some(mapping), from);
             let first = Some(previous).filter(|&first| runs_straight(mapping, first, from));
             if flags.intersects(BranchFlags::NOT_TAKEN) {
                 let size = to.wrapping_sub(from);
                 if first.is_none() {
-                    rows.span(|it| &mut it.ranges, site, 0, count);
+                    rows.range(site, 0, count);
                     let site = site.filter(|_| (1..=MAX_INSTRUCTION_SIZE).contains(&size));
                     rows.span(|it| &mut it.untaken, site, size, count);
                 }
@@ -81,7 +81,7 @@ impl<'a> BranchRecords<'a> {
             }
             let first = first.unwrap_or(from);
             let first_site = rows.site(Some(mapping), first);
-            rows.span(|it| &mut it.ranges, first_site, from - first, count);
+            rows.range(first_site, from - first, count);
             let target = mapping_at(to);
             // Only an exception, or the return from one, changes the privilege.
             if target.is_some_and(|target| target.mode != mapping.mode) {
@@ -132,7 +132,7 @@ impl Worker for BranchRecords<'_> {
         let (rows, [from, to, previous, flags]) = (&batch.rows, self.columns);
         let (capture, trace) = (self.input.capture, &self.input.traces[self.trace]);
         let cpu = trace.schema.sources[batch.source].cpu.unwrap_or(NO_ID);
-        let period = capture.sample_period(trace.name(), cpu).unwrap_or(0);
+        let period = capture.sampling(trace.name(), cpu).and_then(|it| it.period).unwrap_or(0);
         for (row, &context) in rows.contexts.iter().enumerate() {
             let Some(to) = rows.get(to, row) else { continue };
             let Some(from) = rows.get(from, row) else { continue };

@@ -22,6 +22,9 @@ const ROLES: [BinaryRole; 4] =
 struct StoredHeader {
     #[prost(bool, tag = "1")]
     has_gaps: bool,
+    /// It is absent if the size of a loss is unknown, and in the files of the first release.
+    #[prost(double, optional, tag = "2")]
+    worst_loss: Option<f64>,
 }
 
 #[derive(Message)]
@@ -54,9 +57,14 @@ struct StoredTable {
     numbers: Vec<i64>,
 }
 
-pub fn write(builds: &[&BuildCounts], has_gaps: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    builds: &[&BuildCounts],
+    worst_loss: Option<f64>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-    bytes.extend(StoredHeader { has_gaps }.encode_length_delimited_to_vec());
+    let (has_gaps, worst_loss) = (worst_loss.is_some(), worst_loss.filter(|it| it.is_finite()));
+    bytes.extend(StoredHeader { has_gaps, worst_loss }.encode_length_delimited_to_vec());
     for build in builds {
         bytes.extend(StoredBuild::of(build).encode_length_delimited_to_vec());
         for table in build.tables.all() {
@@ -106,8 +114,10 @@ pub fn parse(bytes: &[u8]) -> Result<Counts, String> {
     if crc32fast::hash(&bytes[..bytes.len() - checksum.len()]) != u32::from_le_bytes(checksum) {
         return Err(DAMAGED.to_owned());
     }
-    let StoredHeader { has_gaps } = next(&mut body)?;
-    let mut counts = Counts { has_gaps, ..Counts::default() };
+    let StoredHeader { has_gaps, worst_loss } = next(&mut body)?;
+    let known = worst_loss.filter(|percent| (0.0..=100.0).contains(percent));
+    let worst_loss = has_gaps.then_some(known.unwrap_or(f64::INFINITY));
+    let mut counts = Counts { worst_loss, ..Counts::default() };
     while !body.is_empty() {
         let mut build = next::<StoredBuild>(&mut body)?.check()?;
         for table in build.tables.all_mut() {

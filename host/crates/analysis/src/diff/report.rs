@@ -1,6 +1,6 @@
 //! A run's report, grouped by keys that are the same in another build.
 
-use hwtrace_capture::{Error, Result};
+use hwtrace_capture::{Error, Result, Sampling};
 use hwtrace_engine::{DerivedColumn, Input, OpenTrace, Query, Value};
 use hwtrace_plugin_api::{NO_ID, Role};
 
@@ -8,27 +8,38 @@ use crate::aggregate::Sort;
 use crate::calls::{CALLS, calls_table};
 use crate::glossary::{Glossary, Term};
 use crate::key_list::with_usual_keys;
-use crate::report::{ReportDetail, ReportOptions, report};
+use crate::report::{ReportDetail, ReportOptions, report, under_selected};
 use crate::summary::{Section, Summary};
 
 /// One side of a comparison.
 pub struct Comparable<T> {
     pub value: T,
-    /// How many events one sample stands for, if the run was sampled and says so.
-    pub period: Option<u64>,
+    /// `None` unless the run was sampled and says how.
+    pub sampling: Option<Sampling>,
 }
 
 impl<T> Comparable<T> {
     pub fn of(input: &Input<'_>, value: T) -> Self {
         let trace = &input.traces[0];
         let cpu = trace.schema.sources.first().and_then(|source| source.cpu).unwrap_or(NO_ID);
-        let period = input.capture.sample_period(trace.name(), cpu).filter(|_| !trace.has_flow());
-        Self { value, period }
+        let sampling = input.capture.sampling(trace.name(), cpu).filter(|_| !trace.has_flow());
+        Self { value, sampling }
+    }
+
+    /// A warning, if the runs may have sampled different things.
+    pub fn caveat(&self, new: &Self) -> Option<String> {
+        let (old, new) = self.sampling.zip(new.sampling)?;
+        (old.settings != new.settings).then(|| {
+            "the runs were recorded with different settings, such as filters, which may be why \
+             their counts differ; `hwtrace info` shows the settings"
+                .to_owned()
+        })
     }
 
     /// The two values, unless their counts have different units.
     pub fn with(self, new: Self) -> Result<(T, T)> {
-        match self.period.zip(new.period).filter(|(old, new)| old != new) {
+        let period = |run: &Self| run.sampling?.period;
+        match period(&self).zip(period(&new)).filter(|(old, new)| old != new) {
             Some((old, new)) => Err(Error::Input(format!(
                 "the old run has a sample every {old} events and the new one every {new}, so their \
                  counts cannot be compared; record both with the same period"
@@ -77,8 +88,14 @@ pub fn comparable_report<'a>(
         source_names: true,
         ..options.clone()
     };
-    Ok(report(input, &options, None)?
-        .map(move |it| Comparable::of(input, ranking(it, &input.traces))))
+    // That report's total is of the whole run, but here the filters say what is to be compared.
+    let narrows_stacks = options.children && trace.has_flow() && input.selection.filters_code();
+    let selected = Query::from_iter(narrows_stacks.then(|| under_selected(input, 0)));
+    Ok(report(input, &options, None)?.and(selected).map(move |(summary, mut selected)| {
+        let ranking = ranking(summary, &input.traces);
+        let total = selected.pop().map_or(ranking.total, Value::from);
+        Comparable::of(input, Ranking { total, ..ranking })
+    }))
 }
 
 /// `sort`, with `function` in place of `symbol`, and as the key that a leading `+` adds to.

@@ -1,7 +1,7 @@
 //! `report --children`: the flow report, with what ran under each row and how often it was called.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Input, Query, Value};
+use hwtrace_engine::{DerivedColumn, Input, Query, Value};
 use hwtrace_plugin_api::{BlockMap, ContextId};
 use rustc_hash::FxHashMap;
 
@@ -18,10 +18,17 @@ pub fn report<'a>(
     options: &ReportOptions,
 ) -> Result<Query<'a, Summary>> {
     let (own, keys) = (flow::report(input, trace, options)?, options.stack_keys()?.0);
-    let totals =
-        InclusiveCounts { input, sites: CodeSites::new(input, &keys), groups: BlockMap::default() };
-    let totals = Query::of(StackSums::new(input, trace, &keys, totals));
+    let totals = InclusiveCounts::query(input, trace, &keys);
     Ok(own.and(totals).then(|(own, totals), _| with_totals(input, own, totals)))
+}
+
+/// The instructions that ran while any function that passes the code filters was on the stack.
+pub fn under_selected<'a>(input: &'a Input<'a>, trace: usize) -> Query<'a, u64> {
+    // With no keys, all those functions are one group.
+    InclusiveCounts::query(input, trace, &[]).then(|sums, _| {
+        let (sums, _) = sums.finish()?;
+        Ok(sums.iter().filter(|((_, group), _)| group.is_some()).map(|(_, sum)| sum.total).sum())
+    })
 }
 
 fn with_totals<'a>(
@@ -73,7 +80,17 @@ struct InclusiveCounts<'a> {
     groups: BlockMap<FunctionGroup>,
 }
 
-impl InclusiveCounts<'_> {
+impl<'a> InclusiveCounts<'a> {
+    fn query(
+        input: &'a Input<'a>,
+        trace: usize,
+        keys: &[DerivedColumn],
+    ) -> Query<'a, StackSums<'a, Self>> {
+        let counts =
+            Self { input, sites: CodeSites::new(input, keys), groups: BlockMap::default() };
+        Query::of(StackSums::new(input, trace, keys, counts))
+    }
+
     fn group(&self, id: FunctionId, functions: &Functions<'_>) -> FunctionGroup {
         *self.groups.get_or_init(id.0, || {
             let function @ Function { mapping, address, .. } = functions[id];

@@ -19,6 +19,7 @@ use crate::itrace::Itrace;
 use crate::summary::{Section, Summary};
 
 pub use call_profile::{CallProfile, FunctionGraph, FunctionName, Identity};
+pub(crate) use children::under_selected;
 pub use inclusive::GroupCounts;
 pub use options::{CallGraphOptions, ReportDetail, ReportOptions};
 

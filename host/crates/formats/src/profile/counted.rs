@@ -83,7 +83,7 @@ pub fn write_counts(
         CountsFormat::Lcov => {
             let make = |build: &BuildCounts| Coverage::of(build, tuning);
             coverages = keep_having("coverage", &mut builds, make, &mut notes)?;
-            notes.extend(counts.has_gaps.then(|| LOWER_BOUND.to_owned()));
+            notes.extend(counts.has_gaps().then(|| LOWER_BOUND.to_owned()));
         }
         CountsFormat::Clang { .. }
         | CountsFormat::Gcc { .. }
@@ -117,9 +117,9 @@ pub fn write_counts(
             CountsFormat::Llvm { context_sensitive: false } => compilers::llvm(builds[0], &mut out),
             CountsFormat::Llvm { .. } => compilers::llvm_contexts(builds[0], &profile(), &mut out),
             CountsFormat::Bolt => compilers::bolt(builds[0], &mut out),
-            CountsFormat::Stored => stored::write(&builds, counts.has_gaps, &mut out),
+            CountsFormat::Stored => stored::write(&builds, counts.worst_loss, &mut out),
             CountsFormat::Lcov => {
-                if counts.has_gaps {
+                if counts.has_gaps() {
                     writeln!(out, "# {LOWER_BOUND}")?;
                 }
                 coverages
