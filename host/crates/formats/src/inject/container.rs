@@ -106,10 +106,10 @@ fn start_pipe(out: &mut Vec<u8>, events: &[OutputEvent], features: &BTreeMap<u8,
         match number {
             feature::BUILD_ID => out.extend(content),
             feature::TRACING_DATA => {}
+            // It has no padding, since perf tells from a feature's size which parts it has.
             _ => drop(out.record(record::FEATURE, 0, |out| {
                 out.word(number.into());
                 out.extend(content);
-                out.resize(out.len().next_multiple_of(8), 0);
             })),
         }
     }
