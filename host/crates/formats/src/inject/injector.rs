@@ -14,6 +14,7 @@ use hwtrace_plugin_api::NO_TIME;
 use super::container::Container;
 use super::events::OutputEvent;
 use super::records::{History, write_kept, write_sideband, write_synthesised};
+use super::restater::Restater;
 use crate::destination::Destination;
 
 /// Writes the output file. With `strip`, it keeps only the samples that `itrace` makes or adds to,
@@ -40,12 +41,18 @@ struct SampleEncoder<'a> {
     latest: u64,
 }
 
+impl SampleEncoder<'_> {
+    /// perf sorts by time, and a sample with none would go before the maps that it needs.
+    #[inline]
+    fn time_of(&self, sample: &TraceSample<'_>) -> u64 {
+        if sample.time == NO_TIME { self.latest } else { sample.time }
+    }
+}
+
 impl Render for SampleEncoder<'_> {
     #[inline]
     fn render(&mut self, out: &mut Vec<u8>, sample: &TraceSample<'_>) {
-        // perf sorts by time, and a sample with none would go before the maps that it needs.
-        let time = if sample.time == NO_TIME { self.latest } else { sample.time };
-        let event = &self.events[sample.event];
+        let (time, event) = (self.time_of(sample), &self.events[sample.event]);
         write_synthesised(out, &self.input.machine, event, &TraceSample { time, ..*sample });
     }
 }
@@ -54,6 +61,7 @@ struct Injector<'a> {
     input: &'a Input<'a>,
     container: Container,
     encoder: SampleEncoder<'a>,
+    restater: Option<Restater<'a>>,
     strip: bool,
     /// How many records were too large for perf.data.
     too_large: u64,
@@ -64,7 +72,8 @@ impl<'a> Injector<'a> {
         let events = OutputEvent::all(plan, !strip || plan.history_trace().is_some());
         let container = Container::start(out, &events, plan.input.capture.perf());
         let encoder = SampleEncoder { input: plan.input, events: events.into(), latest: NO_TIME };
-        Self { input: plan.input, container, encoder, strip, too_large: 0 }
+        let restater = Restater::new(plan.input);
+        Self { input: plan.input, container, encoder, restater, strip, too_large: 0 }
     }
 
     fn finish(self) -> Result<()> {
@@ -83,12 +92,16 @@ impl<'a> SampleSink for Injector<'a> {
 
     #[inline]
     fn sample(&mut self, sample: &TraceSample<'_>) {
-        self.encoder.render(&mut self.container.output.bytes, sample);
+        let (out, encoder) = (&mut self.container.output.bytes, &mut self.encoder);
+        if let Some(restater) = &mut self.restater {
+            restater.write(out, &encoder.events[0], sample, encoder.time_of(sample));
+        }
+        encoder.render(out, sample);
         self.container.output.drain_if_full();
     }
 
     fn renderer(&self) -> Option<SampleEncoder<'a>> {
-        Some(self.encoder.clone())
+        self.restater.is_none().then(|| self.encoder.clone())
     }
 
     fn rendered(&mut self, bytes: &[u8]) {
@@ -130,6 +143,7 @@ impl<'a> SampleSink for Injector<'a> {
             else {
                 return;
             };
+            self.restater.iter_mut().for_each(Restater::forget);
             write_sideband(out, (old, new), &record, origin)
         };
         self.too_large += u64::from(!fitted);

@@ -5,6 +5,7 @@ mod container;
 mod events;
 mod injector;
 mod records;
+mod restater;
 mod wrapped;
 
 pub use injector::inject;

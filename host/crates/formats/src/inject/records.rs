@@ -143,22 +143,27 @@ pub fn write_sideband(
     let is_kernels = record.kind < record::USER_TYPE_START;
     let body =
         &record.bytes[HEADER_SIZE..record.bytes.len() - if is_kernels { old_id_size } else { 0 }];
+    out.record(record.kind, record.misc, |out| {
+        out.extend_from_slice(body);
+        if is_kernels {
+            write_sample_id(out, new, origin);
+        }
+    })
+}
+
+/// Appends the `sample_id` with which `event` ends a sideband record.
+pub fn write_sample_id(out: &mut Vec<u8>, event: &OutputEvent, origin: SampleId) {
     let thread =
         u64::from(origin.tid.unwrap_or(NO_ID)) << 32 | u64::from(origin.pid.unwrap_or(NO_ID));
     let id = [
         (sample::TID, thread),
         (sample::TIME, origin.time.unwrap_or(0)),
-        (sample::ID, new.ids[0]),
-        (sample::STREAM_ID, new.ids[0]),
+        (sample::ID, event.ids[0]),
+        (sample::STREAM_ID, event.ids[0]),
         (sample::CPU, origin.cpu.unwrap_or(NO_ID).into()),
-        (sample::IDENTIFIER, new.ids[0]),
+        (sample::IDENTIFIER, event.ids[0]),
     ];
-    out.record(record.kind, record.misc, |out| {
-        out.extend_from_slice(body);
-        id.into_iter()
-            .filter(|(field, _)| is_kernels && new.has(*field))
-            .for_each(|(_, word)| out.word(word));
-    })
+    id.into_iter().filter(|(field, _)| event.has(*field)).for_each(|(_, word)| out.word(word));
 }
 
 fn write_branch_stack(out: &mut Vec<u8>, stack: &[BranchRecord]) {

@@ -1,7 +1,7 @@
 //! The files that `inject` writes, as perf reads them.
 
 use hwtrace_tests::coresight::{Context, Packets, Setup};
-use hwtrace_tests::{Case, Elf, spe, tool};
+use hwtrace_tests::{Case, Elf, board, spe, tool};
 
 use super::{record, two_timed_cpus, words};
 
@@ -99,4 +99,12 @@ fn a_dlfilter_finds_the_flags_of_branches() {
     let counted = case.run_tool(tool("perf"), "script -i file.data --dlfilter ./count.so");
     assert!(calls > 10);
     assert_eq!(counted.success().stdout, format!("{calls} calls"));
+}
+
+#[test]
+fn without_timestamps_perf_still_tells_the_programs_of_one_thread_apart() {
+    let (case, boot) = (Case::new(), board().join("odd"));
+    std::fs::copy(boot.join("exec-chain.data"), case.data()).unwrap();
+    std::os::unix::fs::symlink(boot.join("symfs"), case.symfs()).unwrap();
+    assert_perf_reads(&case, "i1000i", "comm,ip,dso");
 }
