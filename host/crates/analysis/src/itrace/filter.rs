@@ -23,6 +23,8 @@ pub(super) struct SampleFilter<'a, S> {
     pub sink: S,
     input: &'a Input<'a>,
     to_skip: u64,
+    /// Whether some filter is one that only the trace can pass, and the capture's own samples cannot.
+    wants_only_trace: bool,
     pub code: CodeFilter<'a>,
     recorded: VecDeque<CaptureRecord<'a>>,
     /// For each of those records, the earliest time of trace that goes after it. They are sorted.
@@ -42,6 +44,9 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         Self {
             input,
             to_skip: itrace.skip,
+            wants_only_trace: input.selection.filters_rows()
+                || input.selection.spans.is_some()
+                || !plan.graph_functions.is_empty(),
             code: CodeFilter::new(&input.selection, &input.machine),
             recorded: recorded.into(),
             due_times: due_times.into(),
@@ -100,8 +105,9 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         callers: &[ContextAddress],
     ) {
         if record.is_sample() {
-            if !(admits(self.input, record.time, record.ip.context)
-                && self.code.admits(record.ip.context, record.ip.address))
+            if self.wants_only_trace
+                || !(admits(self.input, record.time, record.ip.context)
+                    && self.code.admits(record.ip.context, record.ip.address))
             {
                 return;
             }

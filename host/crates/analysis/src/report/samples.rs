@@ -63,7 +63,11 @@ pub fn report<'a>(
         let fault = "--children counts the whole trace; leave out --itrace";
         return Err(Error::Usage(fault.to_owned()));
     }
-    let mut plan = SamplePlan::new(input, Some(itrace), "ib", options.table.as_deref())?;
+    if itrace.has_any("LG") {
+        input.remarks.note("report ignores L and G, which add to samples that it does not count");
+    }
+    let itrace = Itrace { letters: itrace.letters.replace(['L', 'G'], ""), ..itrace.clone() };
+    let mut plan = SamplePlan::new(input, Some(&itrace), "ib", options.table.as_deref())?;
     plan.keep_events_with_code("report --itrace")?;
     let events: Vec<_> = plan.events.iter().map(|event| event.name.clone()).collect();
     let counts = Synthesis::query(&plan, SampleCounts(KeyCounts::new(input.tuning)))?;

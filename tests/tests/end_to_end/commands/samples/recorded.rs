@@ -63,3 +63,16 @@ fn inject_keeps_history_and_build_ids_and_strip_drops_the_plain_samples() {
     assert_eq!(through_perf("--itrace=b", "event").matches("cycles").count(), 3);
     assert_eq!(through_perf("--itrace=b --strip", "event").matches("cycles").count(), 0);
 }
+
+#[test]
+fn they_are_in_no_call_and_no_report() {
+    let case = capture();
+    let events = |options| case.run(format!("script --itrace=b -F event {options}"));
+    assert!(events("").success().stdout.contains("cycles"));
+    assert!(!events("--graph-function leaf").success().stdout.contains("cycles"));
+    events("--graph-function nosuch").exits(1).says("no call of `nosuch`");
+    let calls = case.run("export --table calls --symbols leaf --columns call").success().stdout;
+    let call = calls.lines().nth(1).unwrap();
+    assert!(!events(&format!("--call {call}")).success().stdout.contains("cycles"));
+    case.run("report --itrace=bG").success().says("report ignores L and G");
+}
