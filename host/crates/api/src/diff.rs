@@ -9,7 +9,7 @@ use hwtrace_analysis::diff::{
     report_of_counts,
 };
 use hwtrace_analysis::report::{CallProfile, Identity, ReportOptions};
-use hwtrace_analysis::stacks::{Detail, StackWeight, paths_of_capture, paths_of_trace};
+use hwtrace_analysis::stacks::{Detail, StackWeight, paths_of_capture, paths_of_report};
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{Health, Input, Query};
 use hwtrace_formats::diff::{DiffFormat, Differences};
@@ -242,7 +242,7 @@ fn ranking_and_profile<'a>(
     let ranking = comparable_report(input, options)?;
     // The stacks are not those of another table's rows.
     let profile = detail.filter(|_| options.table.is_none()).and_then(|detail| {
-        let paths = paths_of_trace(input, 0, StackWeight::Count)?;
+        let paths = paths_of_report(input, 0, options.children)?;
         Some(CallProfile::query(input, paths, detail, Identity::SourceName))
     });
     Ok(ranking.and(Query::from_iter(profile)).map(|(ranking, mut profile)| Comparable {

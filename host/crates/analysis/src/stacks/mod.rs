@@ -30,7 +30,7 @@ pub(crate) use sums::{Accumulator, StackSums};
 pub use tracker::Stacks;
 pub use tree::{
     CallNode, CallPaths, CallTree, Detail, HEAVY_PARTS, NamedPaths, StackWeight, Weight,
-    paths_of_capture, paths_of_trace,
+    paths_of_capture, paths_of_report,
 };
 pub(crate) use tree::{FrameKey, FrameName};
 pub(crate) use trie::Trie;

@@ -17,7 +17,7 @@ use hwtrace_analysis::diff::ChangedStack;
 use hwtrace_analysis::info::{InfoOptions, info};
 use hwtrace_analysis::itrace::Itrace;
 use hwtrace_analysis::report::{CallProfile, Identity, ReportOptions, calls, report};
-use hwtrace_analysis::stacks::{Detail, StackWeight, paths_of_trace};
+use hwtrace_analysis::stacks::{Detail, paths_of_report};
 use hwtrace_analysis::{Glossary, Summary, Term};
 use hwtrace_capture::Result;
 use hwtrace_engine::{Health, Input, OpenTrace, Query};
@@ -44,7 +44,7 @@ pub fn html<'a>(
     let named = |trace: &OpenTrace<'_>| table.and_then(|name| trace.table(Some(name)).ok());
     let tables = Vec::from_iter(input.traces.iter().map(|trace| named(trace).unwrap_or(0)));
     let pictures = tables.iter().enumerate().map(|(trace, &main)| {
-        let paths = paths_of_trace(input, trace, StackWeight::Count).filter(|_| main == 0);
+        let paths = paths_of_report(input, trace, options.children).filter(|_| main == 0);
         let profile = Query::from_iter(paths.map(|paths| {
             CallProfile::query(input, paths, Detail::HEAVY, Identity::SymbolAndBinary)
         }));

@@ -139,3 +139,20 @@ fn an_svg_is_a_picture_where_no_script_runs() {
         format!("document.querySelectorAll('g rect')[{}].width.baseVal.value", place.unwrap());
     assert_eq!(page.evaluate(&format!("Math.round(1000 * {width} / 1180)")), 319);
 }
+
+#[test]
+fn under_a_code_filter_a_page_says_what_its_stacks_count() {
+    let case = traced();
+    let found = |command| {
+        let mut page = open(&case, command);
+        page.fill("search input", "descend");
+        page.text(".found")
+    };
+    let report = case.run("report --children --symbols descend --format json").success().json();
+    let total = report["rows"][0]["total_instructions"].as_u64().unwrap();
+    let whole = found("report --children --symbols descend");
+    assert!(whole.replace(',', "").contains(&format!("and {total} instructions (")), "{whole}");
+    let narrowed = found("report --symbols descend");
+    assert!(narrowed.ends_with("with their callees. descend"), "{narrowed}");
+    assert_eq!(narrowed.matches("selected instructions (100.00%)").count(), 2, "{narrowed}");
+}

@@ -14,4 +14,4 @@ mod records;
 pub use call_tree::{CallNode, CallTree, FrameKey, FrameName, Weight};
 pub use folding::{Detail, HEAVY_PARTS};
 pub use paths::{CallPaths, NamedPaths};
-pub use query::{StackWeight, paths_of_capture, paths_of_trace};
+pub use query::{StackWeight, paths_of_capture, paths_of_report};

@@ -22,8 +22,13 @@ impl<'a> CallPaths<'a> {
     /// For a [`CallTree`]. It keeps the instructions that pass the code filters, each with all of its
     /// callers.
     pub fn of(input: &'a Input<'a>, trace: usize) -> Self {
+        Self::by_thread(input, trace, false)
+    }
+
+    /// As [`of`](Self::of), but if it `keeps_all`, the code filters leave out no instructions.
+    pub(super) fn by_thread(input: &'a Input<'a>, trace: usize, keeps_all: bool) -> Self {
         let (names, labels, store) = Default::default();
-        let sums = PathSums { input, sites: None, names, labels, store };
+        let sums = PathSums { input, sites: None, keeps_all, names, labels, store };
         Self::new(input, trace, &[DerivedColumn::COMM], sums)
     }
 
@@ -35,14 +40,17 @@ impl<'a> CallPaths<'a> {
         keys: &[DerivedColumn],
     ) -> Self {
         let (names, labels, store) = Default::default();
-        Self::new(input, trace, keys, PathSums { input, sites: Some(sites), names, labels, store })
+        let sums = PathSums { input, sites: Some(sites), keeps_all: true, names, labels, store };
+        Self::new(input, trace, keys, sums)
     }
 
     pub fn into_paths(self) -> Result<NamedPaths> {
-        let (list, PathSums { names, store, .. }) = self.finish()?;
+        let (list, PathSums { input, keeps_all, names, store, .. }) = self.finish()?;
         let names = std::mem::take(&mut lock(&names).items);
         let weight = Weight::Instructions;
-        Ok(NamedPaths { list, store, names, weight, unit: weight.name().to_owned() })
+        // A function's weight then lacks those of its callees that the filters leave out.
+        let which = if input.selection.filters_code() && !keeps_all { "selected " } else { "" };
+        Ok(NamedPaths { list, store, names, weight, unit: format!("{which}{}", weight.name()) })
     }
 }
 
@@ -72,6 +80,7 @@ pub struct PathSums<'a> {
     input: &'a Input<'a>,
     /// Those of the report, if the paths are for one.
     sites: Option<CodeSites<'a>>,
+    keeps_all: bool,
     names: Mutex<Numbering<FrameName>>,
     /// By function, its label and whether its instructions are kept.
     labels: BlockMap<(u32, bool)>,
@@ -89,7 +98,7 @@ impl PathSums<'_> {
             });
             let name =
                 FrameName::of_function(function, site.map_or(FrameKey::None, FrameKey::Site));
-            (lock(&self.names).number(name), passes || self.sites.is_some())
+            (lock(&self.names).number(name), passes || self.keeps_all)
         })
     }
 }

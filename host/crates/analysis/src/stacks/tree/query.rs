@@ -17,7 +17,7 @@ pub enum StackWeight {
 }
 
 /// The stacks of a trace's flow, or else the functions of its records. `None` if it has neither.
-pub fn paths_of_trace<'a>(
+fn paths_of_trace<'a>(
     input: &'a Input<'a>,
     trace: usize,
     weight: StackWeight,
@@ -27,6 +27,19 @@ pub fn paths_of_trace<'a>(
     }
     let weights = RecordWeights::new(input, trace, weight == StackWeight::Latency)?;
     Some(Query::of(weights).then(move |weights, _| weights.into_paths(input)))
+}
+
+/// The stacks that go with a report. With `children`, the code filters only choose its rows, so
+/// they leave the stacks whole.
+pub fn paths_of_report<'a>(
+    input: &'a Input<'a>,
+    trace: usize,
+    children: bool,
+) -> Option<Query<'a, NamedPaths>> {
+    if !(children && input.traces[trace].has_flow()) {
+        return paths_of_trace(input, trace, StackWeight::Count);
+    }
+    Some(Query::of(CallPaths::by_thread(input, trace, true)).then(|it, _| it.into_paths()))
 }
 
 /// Those of a capture's instruction trace, or else of its first trace that has any.

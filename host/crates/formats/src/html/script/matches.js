@@ -18,7 +18,7 @@ export class Matches {
     this.profile = profile;
     // Other profiles call a binary's nameless code by the binary's name in brackets, so that finds it too.
     const text = (/** @type {Fn} */ { symbol, dso }) =>
-      symbol === UNKNOWN ? `${symbol} [${dso ?? ""}]` : `${symbol} ${dso ?? ""}`;
+      symbol === UNKNOWN || symbol.startsWith("fn_0x") ? `${symbol} [${dso ?? ""}]` : `${symbol} ${dso ?? ""}`;
     /** @type {Set<Fn | null>} */
     this.functions = new Set(profile.functions.filter((fn) => matches(text(fn).toLowerCase())));
     /** For each frame that is a match or leads to one, the weight of the outermost matches in it. */
