@@ -305,10 +305,8 @@ impl Browser {
             (Action::Quit, _) => {
                 let subject = view.request.subject.clone();
                 match self.history.iter().rposition(|view| view.request.subject != subject) {
-                    Some(other) if self.history[0].request.subject != subject => {
-                        self.history.truncate(other + 1)
-                    }
-                    _ => self.is_done = true,
+                    Some(other) => self.history.truncate(other + 1),
+                    None => self.is_done = true,
                 }
             }
             // The keys of the other kind of pane.

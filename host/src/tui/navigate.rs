@@ -167,7 +167,8 @@ impl<'v> Origin<'v> {
         }
     }
 
-    /// Zooms in to the row's `own` zoom, or out again if that or none is offered and one is in force.
+    /// Zooms in to the row's `own` zoom, or out of all of its kind if that or none is offered and
+    /// one is in force.
     fn toggle(&self, is_of_kind: impl Fn(&Zoom) -> bool, own: Option<Zoom>) -> Option<Offer> {
         let zooms = &self.request.zooms;
         let in_force = zooms.iter().rfind(|it| is_of_kind(it));
@@ -175,7 +176,7 @@ impl<'v> Origin<'v> {
         if let Some(old) =
             in_force.filter(|_| is_overview || own.as_ref().is_none_or(|it| zooms.contains(it)))
         {
-            let request = self.request.clone().without(|it| it == old);
+            let request = self.request.clone().without(&is_of_kind);
             return Some(Offer { label: format!("Zoom out of {old}"), request });
         }
         own.map(|own| Offer {

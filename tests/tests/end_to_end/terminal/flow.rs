@@ -75,6 +75,7 @@ fn a_costly_call_can_be_zoomed_into() {
     pty.selects("4425 checksum").resize(40, 24).selects("checksum").resize(80, 24);
     pty.press("z").shows("[call 4425] Report").shows("instructions 39,613");
     pty.selects("36,800").shows("2 rows");
+    pty.press("q").shows("Costliest calls of checksum");
 }
 
 #[test]

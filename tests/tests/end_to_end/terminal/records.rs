@@ -32,7 +32,7 @@ fn a_contended_offset_shows_its_function_and_leads_to_its_code() {
     let mut pty = browse(&case, &format!("-i {0}/spe-c2c.data --symfs {0}/symfs", boot.display()));
     pty.press("v3")
         .shows("Contended lines")
-        .shows("false sharing")
+        .shows("verdict")
         .press("\t/one_line\r")
         .selects("share_falsely");
     pty.press("f").shows("no data_type with fields");
