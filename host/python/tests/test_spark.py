@@ -181,6 +181,21 @@ def test_a_bad_capture_fails_the_job_or_is_reported(
     assert "a-junk.data: skipped: " in caplog.text
 
 
+def test_folders_that_a_glob_matches_may_hold_several_pmus(
+    spark: SparkSession, problems: Problems
+) -> None:
+    for host, name in [("a", "ete"), ("b", "spe")]:
+        Path("hosts", host).mkdir(parents=True)
+        shutil.copy(f"{name}.data", Path("hosts", host))
+    spark.conf.set(CORRUPT, "true")
+    totals = load(spark, "hosts/*", summary="report").groupBy().sum("instructions").collect()
+    assert totals[0][0] == truth("ete")["instructions"]
+    assert kinds(problems) == [("spe", "skipped")]
+    with pytest.raises(PySparkException, match="choose one with the option `pmu`"):
+        load(spark, "hosts/*", table="calls").count()
+    assert load(spark, "hosts/*", table="calls", pmu="cs_etm").count() > 0
+
+
 def test_a_wrong_option_is_no_bad_capture(spark: SparkSession) -> None:
     spark.conf.set(CORRUPT, "true")
     with pytest.raises(PySparkException, match="did you mean `columns`"):

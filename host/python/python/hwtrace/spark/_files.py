@@ -30,17 +30,19 @@ def _expand(pattern: str) -> list[Path]:
     pattern = pattern.removeprefix("file://").removeprefix("file:")
     if "://" in pattern:
         raise UsageError(f"{pattern} is a URL; mount its store on the driver and each executor")
-    path = Path(pattern)
-    if path.is_dir() and not _trace_file(path).is_file():
-        # As in Spark's own formats, a name such as _SUCCESS is not an input.
-        found = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
-    elif path.exists():
-        found = [path]
-    else:
-        found = [Path(match) for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+    matches = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    found = [capture for match in matches for capture in _captures_at(Path(match))]
     if not found:
         raise FileNotFoundError(errno.ENOENT, f"no capture matches {pattern}")
     return found
+
+
+def _captures_at(path: Path) -> list[Path]:
+    """A capture itself, or those in a folder of them."""
+    if not path.is_dir() or _trace_file(path).is_file() or (path / "snapshot.ini").is_file():
+        return [path]
+    # As in Spark's own formats, a name such as _SUCCESS is not an input.
+    return [entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
 
 
 def _trace_file(capture: Path) -> Path:

@@ -44,6 +44,11 @@ def infer(request: Request, captures: list[str]) -> types.StructType:
         if not any(map(_is_unknown, fields.values())) or tried - len(errors) == _MOST_SUMMARISED:
             break
     if errors and not fields:
+        if len(captures) > _MOST_TRIED:
+            errors[0].add_note(
+                f"None of the first {_MOST_TRIED} captures gave the columns. To read the others, "
+                "name the columns with .schema(...)."
+            )
         raise errors[0]
     return types.StructType([named, *(_field(it, it.name in numeric) for it in fields.values())])
 

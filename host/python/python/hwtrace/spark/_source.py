@@ -19,6 +19,11 @@ from ._problems import Problem
 from ._request import COUNTS, Request
 from ._schema import CAPTURE, conform, infer
 
+_SEVERAL_PMUS = (
+    "If the captures are of several PMUs, choose one with the option `pmu`, and skip the others "
+    "with ignoreCorruptFiles."
+)
+
 
 class Source(DataSource):
     """Spark sends this and its reader with every task, so neither keeps the list of captures."""
@@ -57,8 +62,7 @@ class Reader(DataSourceReader):
         assert isinstance(partition, Partition)
         # Losses go to the driver instead.
         with warnings.catch_warnings(action="ignore", category=LossWarning):
-            for batch in self._checked_batches(partition):
-                yield conform(batch, partition.path, self._schema)
+            yield from self._checked_batches(partition)
 
     def _checked_batches(self, partition: Partition) -> Iterator[pa.RecordBatch]:
         """The rows as far as they can be read. All that keeps them from the whole is reported."""
@@ -72,14 +76,19 @@ class Reader(DataSourceReader):
                 self._report(Problem(path, "skipped", str(error)))
             else:
                 error.add_note(f"It was met in {path}.")
+                if isinstance(error, UsageError):
+                    error.add_note(_SEVERAL_PMUS)
                 raise
             if self._request.summary == COUNTS:
-                yield _counts_row(None)
+                yield self._counts_row(path, None)
             return
         notes = "\n".join(health.notes)
         if health.damaged and not self._request.ignores("ignoreCorruptFiles"):
             raise InputError(f"{path} is damaged; ignoreCorruptFiles reads what is left: {notes}")
         if health.decoded != 100:
+            if (parts := partition.part[1]) > 1:
+                part = partition.part[0] + 1
+                notes = f"in part {part} of {parts}, as a share of the whole capture: {notes}"
             self._report(Problem(path, "damaged" if health.damaged else "losses", notes))
         else:
             self._report(*(Problem("", "note", note) for note in health.notes))
@@ -97,7 +106,7 @@ class Reader(DataSourceReader):
     def _batches(self, partition: Partition) -> Generator[pa.RecordBatch, None, Health]:
         if self._request.summary == COUNTS:
             counts, health = count(partition.path, self._request.with_jobs())
-            yield _counts_row(counts)
+            yield self._counts_row(partition.path, counts)
             return health
         if self._request.summary is None:
             columns = [name for name in self._schema.names if name != CAPTURE]
@@ -106,13 +115,13 @@ class Reader(DataSourceReader):
             table = self._request.summarise(partition.path)
         try:
             with pa.RecordBatchReader.from_stream(table) as batches:
-                yield from batches
+                yield from (conform(it, partition.path, self._schema) for it in batches)
         except OSError:
             # A stream's error has lost its class, which says whether the capture is at fault.
             _ = table.health
             raise
         return table.health
 
-
-def _counts_row(counts: bytes | None) -> pa.RecordBatch:
-    return pa.record_batch({COUNTS: pa.array([counts], pa.binary())})
+    def _counts_row(self, path: str, counts: bytes | None) -> pa.RecordBatch:
+        row = pa.record_batch({COUNTS: pa.array([counts], pa.binary())})
+        return conform(row, path, self._schema)
