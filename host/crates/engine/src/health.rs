@@ -107,15 +107,15 @@ impl TraceHealth {
     /// bytes cannot include trace that was never captured.
     pub fn headline(&self) -> String {
         let name = &self.name;
-        let share = format!("{} of the {name} trace did not decode", Percent(self.lost_percent()));
+        let share = Percent(self.lost_percent());
         let gaps = match self.gaps() {
-            0 => return share,
+            0 => return format!("{share} of the {name} trace did not decode"),
             1 => "a gap of unknown size".to_owned(),
             count => format!("{count} gaps of unknown size"),
         };
         match self.losses.iter().all(|loss| loss.percent.is_none()) {
             true => format!("the {name} trace has {gaps}"),
-            false => format!("{share}, and it has {gaps}"),
+            false => format!("the {name} trace has {gaps}, and {share} of the rest did not decode"),
         }
     }
 }

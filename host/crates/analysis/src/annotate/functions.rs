@@ -214,6 +214,9 @@ fn why_none(input: &Input<'_>, profiles: &[FunctionProfile<'_>], name: Option<&s
             copy_among(ran, name)
                 .unwrap_or_else(|| "if it was inlined, annotate its caller".into())
         ),
+        None if input.machine.mappings().any(|it| it.shows_inlined) => format!(
+            "no binary in {path} has a symbol `{shown}`; if it was inlined, annotate its caller"
+        ),
         None => format!(
             "the trace in {path} has no function `{shown}`{passing}{}; {}",
             unnamed_share(profiles).unwrap_or_default(),

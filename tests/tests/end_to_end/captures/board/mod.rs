@@ -198,3 +198,26 @@ fn a_start_and_an_end_that_are_given_apart_are_refused() {
     capture.report("dso", &apart).exits(2).says("a start and an end as one value");
     capture.report("dso", &args!["--time", ",14.405 14.408,"]).success();
 }
+
+#[test]
+fn an_alias_leads_to_the_name_that_results_have() {
+    let capture = Capture::new(&board(), "ete-vhe/cxx");
+    capture.report("symbol", &args!["--symbols", "free"]).exits(1).says("did you mean `cfree`?");
+}
+
+#[test]
+fn a_limit_on_shares_is_refused_for_a_mean() {
+    let (capture, limit) = (Capture::new(&board(), "spe-vhe/spe"), args!["--percent-limit", "5"]);
+    capture.report("symbol,mean_latency", &limit).exits(2).says("`mean_latency` has none");
+    capture.report("symbol,latency", &limit).success();
+}
+
+#[test]
+fn a_condition_on_records_leaves_out_the_captures_own_samples() {
+    let path = board().join("spe-vhe/spe-with-cycles.data");
+    let script = |condition| {
+        Case::new().run(args!["script", "-F", "event", "--where", condition, "-i", path])
+    };
+    assert!(!script("total_lat > 0").success().stdout.contains("cycles"));
+    script("total_lat > 100000").exits(1).says("passes the filters");
+}
