@@ -122,9 +122,9 @@ pub fn output_folder() -> PathBuf {
     binary().with_file_name("bench-output")
 }
 
-/// What `CONFIG` stands for in a job's line.
-fn config_path() -> PathBuf {
-    output_folder().join("batch.toml")
+/// What `CONFIG` stands for in a job's line. It names the input, since no command line is timed twice.
+fn config_path(input: &Input) -> PathBuf {
+    output_folder().join(format!("{}.toml", input.name.replace('/', "-")))
 }
 
 /// Makes `CONFIG` ask for a page and a health check of `input`, as a nightly batch would.
@@ -134,7 +134,7 @@ pub fn write_config(input: &Input) -> Result<()> {
          {{ command = 'report', path = 'batch.html' }}, {{ command = 'info', path = 'batch.json' }}]",
         std::path::absolute(&input.path)?
     );
-    Ok(fs::write(config_path(), config)?)
+    Ok(fs::write(config_path(input), config)?)
 }
 
 /// The command that runs the job `line` on `input`.
@@ -147,7 +147,7 @@ pub fn command(line: &str, input: &Input, threads: Option<usize>) -> Command {
     }
     let mut command = Command::new(binary());
     command.args(line.split(' ').map(|word| match word {
-        "CONFIG" => config_path(),
+        "CONFIG" => config_path(input),
         "FOLDER" => output_folder(),
         "INPUT" => input.path.clone(),
         word => word.into(),
