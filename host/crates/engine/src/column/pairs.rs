@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn clones_share_one_allowance() {
-        let mut caches = vec![PairCache::default(); 128];
+        let mut caches = vec![PairCache::default(); 192];
         for address in 0..100_000 {
             caches[0].get_or(Pair::new(0, 4 * address, true), || 0);
         }
