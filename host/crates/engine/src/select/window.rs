@@ -35,8 +35,10 @@ impl Windows {
         matches!(self, Self::Shares(_))
     }
 
-    pub(super) fn has_no_end(&self) -> bool {
-        matches!(self, Self::Absolute(window) if *window.end() == u64::MAX)
+    /// Its start, if it is a window with no end.
+    pub(super) fn open_start(&self) -> Option<u64> {
+        let Self::Absolute(window) = self else { return None };
+        (*window.end() == u64::MAX).then_some(*window.start())
     }
 
     /// The windows in a trace that runs over `span`. Neighbouring shares have no time in common,
