@@ -273,7 +273,7 @@ fn with_input<T>(case: &Case, tuning: Tuning, ask: impl for<'a> Fn(&'a Input<'a>
 }
 
 fn parallel_paths<'a>(input: &'a Input<'a>) -> PathCounts {
-    let tree = answer(input, Query::of(CallPaths::of(input, 0)))
+    let tree = answer(input, Query::of(CallPaths::of(input, 0, false)))
         .into_paths()
         .unwrap()
         .into_tree(Detail::OnePartIn(u64::MAX));

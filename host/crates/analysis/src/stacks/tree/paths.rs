@@ -20,13 +20,8 @@ pub type CallPaths<'a> = StackSums<'a, PathSums<'a>>;
 
 impl<'a> CallPaths<'a> {
     /// For a [`CallTree`]. It keeps the instructions that pass the code filters, each with all of its
-    /// callers.
-    pub fn of(input: &'a Input<'a>, trace: usize) -> Self {
-        Self::by_thread(input, trace, false)
-    }
-
-    /// As [`of`](Self::of), but if it `keeps_all`, the code filters leave out no instructions.
-    pub(super) fn by_thread(input: &'a Input<'a>, trace: usize, keeps_all: bool) -> Self {
+    /// callers. If it `keeps_all`, those filters leave out none.
+    pub fn of(input: &'a Input<'a>, trace: usize, keeps_all: bool) -> Self {
         let (names, labels, store) = Default::default();
         let sums = PathSums { input, sites: None, keeps_all, names, labels, store };
         Self::new(input, trace, &[DerivedColumn::COMM], sums)

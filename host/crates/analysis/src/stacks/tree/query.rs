@@ -21,9 +21,12 @@ fn paths_of_trace<'a>(
     input: &'a Input<'a>,
     trace: usize,
     weight: StackWeight,
+    keeps_all: bool,
 ) -> Option<Query<'a, NamedPaths>> {
     if input.traces[trace].has_flow() && weight == StackWeight::Count {
-        return Some(Query::of(CallPaths::of(input, trace)).then(|it, _| it.into_paths()));
+        return Some(
+            Query::of(CallPaths::of(input, trace, keeps_all)).then(|it, _| it.into_paths()),
+        );
     }
     let weights = RecordWeights::new(input, trace, weight == StackWeight::Latency)?;
     Some(Query::of(weights).then(move |weights, _| weights.into_paths(input)))
@@ -36,10 +39,7 @@ pub fn paths_of_report<'a>(
     trace: usize,
     children: bool,
 ) -> Option<Query<'a, NamedPaths>> {
-    if !(children && input.traces[trace].has_flow()) {
-        return paths_of_trace(input, trace, StackWeight::Count);
-    }
-    Some(Query::of(CallPaths::by_thread(input, trace, true)).then(|it, _| it.into_paths()))
+    paths_of_trace(input, trace, StackWeight::Count, children)
 }
 
 /// Those of a capture's instruction trace, or else of its first trace that has any.
@@ -48,7 +48,7 @@ pub fn paths_of_capture<'a>(
     weight: StackWeight,
 ) -> Result<Query<'a, NamedPaths>> {
     let mut traces = input.flow_trace().into_iter().chain(0..input.traces.len());
-    traces.find_map(|trace| paths_of_trace(input, trace, weight)).ok_or_else(|| {
+    traces.find_map(|trace| paths_of_trace(input, trace, weight, false)).ok_or_else(|| {
         let lack = match weight {
             StackWeight::Count => "code addresses",
             StackWeight::Latency => "latencies of code addresses",
