@@ -7,12 +7,12 @@ use hwtrace_analysis::counts::Counts;
 use hwtrace_capture::{Error, Result};
 use hwtrace_formats::diff::DiffFormat;
 use hwtrace_formats::profile::{CountsFormat, write_counts};
+use hwtrace_program::lock;
 
 use crate::answer::Outcome;
 use crate::diff::{Comparison, DiffOptions, NewRun};
 use crate::host::Host;
 use crate::options::Options;
-use hwtrace_program::lock;
 
 /// The ranges and branches of many inputs, added up by build.
 pub struct Merged {

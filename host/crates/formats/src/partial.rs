@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use hwtrace_capture::perf::open_regular;
+use hwtrace_program::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::NamedTempFile;
 
 use crate::readers::{Readers, set_mode};
-use hwtrace_program::lock;
 
 const PARTIAL_SUFFIX: &str = ".partial";
 /// A signal handler gives up on the lock after this many tries. Other threads hold it only briefly,

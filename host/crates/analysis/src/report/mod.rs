@@ -103,8 +103,9 @@ fn join(input: &Input<'_>, parts: Vec<Summary>, options: &ReportOptions) -> Resu
             section.rows.sort_by(|one, other| one[0].cmp(&other[0]));
         }
         if let Some(percent) = options.percent_limit {
-            if let (true, Some(measure)) =
-                (section.primary && section.lacks_shares, section.measures.first())
+            if section.primary
+                && section.lacks_shares
+                && let Some(measure) = section.measures.first()
             {
                 return Err(Error::Usage(format!(
                     "--percent-limit needs rows with shares, and `{measure}` has none; rank them by \

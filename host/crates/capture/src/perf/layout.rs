@@ -182,9 +182,9 @@ pub mod feature {
 
 /// The `sample_id_all` bit of [`EventAttr::flags`].
 pub const ATTR_SAMPLE_ID_ALL: u64 = 1 << 18;
-/// The `freq` bit of [`EventAttr::flags`], which makes `sample_period` a frequency.
-/// `exclude_user` and `exclude_kernel`.
+/// The `exclude_user` and `exclude_kernel` bits of [`EventAttr::flags`].
 pub(crate) const ATTR_EXCLUDED: u64 = 3 << 4;
+/// The `freq` bit of [`EventAttr::flags`], which makes `sample_period` a frequency.
 pub(crate) const ATTR_FREQ: u64 = 1 << 10;
 pub(crate) const ATTR_USE_CLOCKID: u64 = 1 << 25;
 /// `PERF_ATTR_SIZE_VER0`.

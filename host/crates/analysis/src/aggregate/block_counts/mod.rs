@@ -13,10 +13,10 @@ use hwtrace_engine::{
     Analysis, Batch, ContextClasses, DerivedColumn, Input, ItemKind, Needs, Order, Stream, Worker,
 };
 use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
+use hwtrace_program::lock;
 use rustc_hash::FxHashMap;
 
 use crate::flow::TransferKind;
-use hwtrace_program::lock;
 use step_counters::StepCounters;
 
 /// How many counters all the threads may have together.
