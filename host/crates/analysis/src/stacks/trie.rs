@@ -2,7 +2,6 @@
 
 use std::hash::BuildHasher;
 
-use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -33,20 +32,31 @@ impl PathNode {
 /// The parent of a node that has none.
 pub(super) const ROOT: u32 = u32::MAX;
 
-#[derive(Default)]
+/// The index has at least this many slots for each node, so that few keys collide.
+const SLOTS_PER_NODE: usize = 4;
+const VACANT: u32 = u32::MAX;
+
 pub struct Trie {
     /// In the order that they were added, each with the index of its parent.
     pub nodes: Vec<(PathNode, u32)>,
-    /// Node indices by parent and label. The keys stay in the nodes, to keep the table small.
-    index: HashTable<u32>,
+    /// Node indices by parent and label, with linear probing. Each lookup waits for that of its
+    /// parent, and this has one load fewer to wait for than a `HashTable` has.
+    index: Vec<u32>,
+}
+
+impl Default for Trie {
+    fn default() -> Self {
+        Self::with_capacity(0)
+    }
 }
 
 impl Trie {
     pub fn with_capacity(nodes: usize) -> Self {
-        Self { nodes: Vec::with_capacity(nodes), index: HashTable::with_capacity(nodes) }
+        let slots = (SLOTS_PER_NODE * nodes.max(1)).next_power_of_two();
+        Self { nodes: Vec::with_capacity(nodes), index: vec![VACANT; slots] }
     }
 
-    /// Adds a node that [`add`](Self::add) will not find. Returns its index.
+    /// Adds a node to a trie that is never given to [`add`](Self::add). Returns its index.
     #[inline]
     pub fn push(&mut self, parent: u32, node: PathNode) -> u32 {
         self.nodes.push((node, parent));
@@ -56,19 +66,44 @@ impl Trie {
     /// Adds a node, or its counts to the one with the same parent and label. Returns its index.
     #[inline(always)]
     pub fn add(&mut self, parent: u32, node: PathNode) -> u32 {
-        let Self { nodes, index } = self;
-        let key =
-            |(node, parent): &(PathNode, u32)| u64::from(*parent) << 32 | u64::from(node.label);
-        let wanted = key(&(node, parent));
-        let hash = FxBuildHasher.hash_one(wanted);
-        if let Some(&same) = index.find(hash, |&it| key(&nodes[it as usize]) == wanted) {
-            nodes[same as usize].0.absorb(node);
-            return same;
+        let slot = self.slot_of(parent, node.label);
+        let same = self.index[slot];
+        match self.nodes.get_mut(same as usize) {
+            Some((known, _)) => known.absorb(node),
+            None => return self.insert(slot, parent, node),
         }
-        index.insert_unique(hash, nodes.len() as u32, |&it| {
-            FxBuildHasher.hash_one(key(&nodes[it as usize]))
-        });
-        self.push(parent, node)
+        same
+    }
+
+    /// The slot that has this node, or else the vacant one where it belongs.
+    #[inline(always)]
+    fn slot_of(&self, parent: u32, label: u32) -> usize {
+        let mut slot = FxBuildHasher.hash_one((label, parent)) as usize & (self.index.len() - 1);
+        while let Some((node, its_parent)) = self.nodes.get(self.index[slot] as usize)
+            && (*its_parent, node.label) != (parent, label)
+        {
+            slot = (slot + 1) & (self.index.len() - 1);
+        }
+        slot
+    }
+
+    #[inline]
+    fn insert(&mut self, slot: usize, parent: u32, node: PathNode) -> u32 {
+        let new = self.push(parent, node);
+        self.index[slot] = new;
+        if SLOTS_PER_NODE * self.nodes.len() > self.index.len() {
+            self.grow();
+        }
+        new
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.index = vec![VACANT; (SLOTS_PER_NODE * self.nodes.len()).next_power_of_two()];
+        for (index, &(node, parent)) in (0..).zip(&self.nodes) {
+            let slot = self.slot_of(parent, node.label);
+            self.index[slot] = index;
+        }
     }
 
     /// The nodes, each just before its descendants, with siblings in order of label.
