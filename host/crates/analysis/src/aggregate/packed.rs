@@ -64,11 +64,16 @@ struct PackedField {
 }
 
 impl PackedField {
-    fn pack<T: Copy + Into<u64>>(self, values: &[T], keys: &mut [u64]) {
-        let (low, shift) = (self.mask.trailing_zeros() % 64, self.shift % 64);
-        for (key, &value) in keys.iter_mut().zip(values) {
-            *key |= (value.into() & self.mask) >> low << shift;
-        }
+    /// Adds `values` to `keys`, and returns the bits in which any of them differs from `base`.
+    fn pack<T: Copy + Into<u64>>(self, values: &[T], keys: &mut [u64]) -> u64 {
+        // The compiler makes a loop for each direction, and one shift is far quicker than two.
+        let distance = self.shift.cast_signed() - self.mask.trailing_zeros().cast_signed();
+        let bits = distance.unsigned_abs() % 64;
+        keys.iter_mut().zip(values).fold(0, |changes, (key, &value)| {
+            let kept = value.into() & self.mask;
+            *key |= if distance < 0 { kept >> bits } else { kept << bits };
+            changes | value.into() ^ self.base
+        })
     }
 
     #[inline]
@@ -146,17 +151,7 @@ impl PackedTally {
         for (start, keep) in (0..).step_by(STRIP_LEN).zip(keep.chunks(STRIP_LEN)) {
             strip.clear();
             strip.extend(columns.iter().map(|column| column.rows(start..start + keep.len())));
-            self.make_fit(&strip, empty);
-
-            keys.clear();
-            keys.resize(self.width * keep.len(), 0);
-            for (field, column) in self.fields.iter().zip(&strip).filter(|(it, _)| it.mask != 0) {
-                let keys = &mut keys[field.word * keep.len()..];
-                match column {
-                    BinColumn::Bytes(bytes) => field.pack(bytes, keys),
-                    BinColumn::Words(words) => field.pack(words, keys),
-                }
-            }
+            while !self.pack(&strip, &mut keys, keep.len(), empty) {}
             amounts.clear();
             match self.summed.map(|column| strip[column]) {
                 Some(BinColumn::Words(words)) => {
@@ -182,19 +177,32 @@ impl PackedTally {
         }
     }
 
-    /// Empties the table if these rows could overflow a slot, or need keys to be packed anew.
-    fn make_fit(&mut self, strip: &[BinColumn<'_>], empty: &dyn Fn(&mut Self)) {
+    /// Packs the keys of so many `rows`. If they do not fit or could overflow a slot, it empties the
+    /// table and makes room for them, and returns false.
+    fn pack(
+        &mut self,
+        strip: &[BinColumn<'_>],
+        keys: &mut Vec<u64>,
+        rows: usize,
+        empty: &dyn Fn(&mut Self),
+    ) -> bool {
         if self.fields.is_empty() {
             let constant =
                 |column: &BinColumn| PackedField { base: column.first(), ..Default::default() };
             self.fields = strip.iter().map(constant).collect();
         }
+        keys.clear();
+        keys.resize(self.width * rows, 0);
         let highest = self.summed.map_or(0, |column| strip[column].changes(0));
         let summed = self.summed.filter(|_| highest <= MAX_SUMMED);
         let most = summed.map_or(0, |_| highest * STRIP_LEN as u64);
         let mask = |(column, field): (usize, &PackedField)| {
-            let changes =
-                if summed == Some(column) { 0 } else { strip[column].changes(field.base) };
+            let changes = match strip[column] {
+                _ if summed == Some(column) => 0,
+                values if field.mask == 0 => values.changes(field.base),
+                BinColumn::Bytes(bytes) => field.pack(bytes, &mut keys[field.word * rows..]),
+                BinColumn::Words(words) => field.pack(words, &mut keys[field.word * rows..]),
+            };
             if changes & !field.mask == 0 {
                 return field.mask;
             }
@@ -219,9 +227,11 @@ impl PackedTally {
             }
             (self.summed, self.width, self.count_bound, self.sum_bound) = (summed, word + 1, 0, 0);
             self.slots.resize(slots * (self.width + 1), 0);
+            return false;
         }
         self.count_bound += STRIP_LEN as u64;
         self.sum_bound += most;
+        true
     }
 
     /// `keys` has the first word of each row's key, then the second, and so on.
