@@ -10,9 +10,7 @@ use hwtrace_program::machine::Mapping;
 use super::builder::{CountRows, CountsBuilder};
 use super::tables::{TableSelector, branch_table};
 use crate::aggregate::{BlockCounts, BlockRuns, KeyCounts};
-use crate::flow::{
-    BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor, joined_items, pairs_where,
-};
+use crate::flow::{BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor, joined_items};
 
 /// The numbers in [`TargetCounter::kinds`].
 const NEEDS_NOTHING: u8 = 1;
@@ -187,9 +185,8 @@ impl Worker for TargetCounter<'_> {
 
     /// Does what [`Tracker::within`] would, without a visit to each step.
     fn process(&mut self, Batch { flow, .. }: &Batch) {
-        let (input, counts) = (self.placer.input, &mut self.counts);
-        self.kinds.grow(input);
-        let mut pairs = Vec::with_capacity(1 << 11);
+        self.kinds.grow(self.placer.input);
+        let counts = &mut self.counts;
         let (kinds, mut tracker, mut has_run) = (&self.kinds, Tracker::default(), false);
         for (_, item) in joined_items(flow) {
             match has_run {
@@ -205,15 +202,29 @@ impl Worker for TargetCounter<'_> {
                 ItemKind::Problem(_) => continue,
             };
             has_run = true;
-            let steps = if item.selected { steps } else { &[] };
-            for (left, entered) in pairs_where(steps, |step| kinds.get(step) != NEEDS_NOTHING) {
-                let kind = || if needs_target(input, left) { NEEDS_TARGET } else { NEEDS_NOTHING };
-                if kinds.get_or_init(left, || kind().into()) == NEEDS_TARGET.into() {
-                    pairs.push(pair(left, entered));
-                }
+            if item.selected {
+                count_pairs(steps, kinds, counts);
             }
         }
-        // In a loop of their own, the cache misses of many lookups overlap.
-        pairs.into_iter().for_each(|pair| counts.entered.add(pair, 1));
+    }
+}
+
+/// Counts each step that needs a target together with the one after it.
+#[inline(never)]
+fn count_pairs(steps: &[Step], kinds: &StepTable, counts: &mut TargetCounts<'_>) {
+    let (input, mut pairs) = (counts.input, [[Step(0); 2]; 1 << u8::BITS]);
+    for start in (0..steps.len()).step_by(u8::MAX.into()) {
+        // A branch on each step would often be mispredicted. So every pair is written, and the
+        // length advances only past those that may be wanted.
+        let (known, mut len) = (kinds.view(), 0_u8);
+        for &pair in steps[start..].array_windows().take(u8::MAX.into()) {
+            pairs[usize::from(len)] = pair;
+            len += u8::from(known(pair[0]) != NEEDS_NOTHING);
+        }
+        for &[left, entered] in &pairs[..len.into()] {
+            let kind = || if needs_target(input, left) { NEEDS_TARGET } else { NEEDS_NOTHING };
+            let is_wanted = || kinds.get_or_init(left, || kind().into()) == NEEDS_TARGET.into();
+            counts.entered.add_if(pair(left, entered), 1, is_wanted);
+        }
     }
 }

@@ -30,16 +30,18 @@ impl StepTable {
         }
     }
 
-    /// A step's number, or 0 if it is not yet known.
+    /// A function that gives a step's number, or 0 if it is not yet known. Unlike the table itself,
+    /// it can stay in registers.
     #[inline(always)]
-    pub fn get(&self, step: Step) -> u8 {
-        self.cells[step.0 as usize].load(Relaxed)
+    pub fn view(&self) -> impl Fn(Step) -> u8 {
+        let cells = &self.cells[..];
+        move |step| cells[step.0 as usize].load(Relaxed)
     }
 
     /// A step's number. One that is 0 or does not fit in a byte is worked out each time.
     #[inline(always)]
     pub fn get_or_init(&self, step: Step, make: impl FnOnce() -> u32) -> u32 {
-        match self.get(step) {
+        match self.view()(step) {
             0 => self.init(step, make),
             number => number.into(),
         }

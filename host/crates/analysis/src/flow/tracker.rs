@@ -244,10 +244,7 @@ impl Tracker {
 ///
 /// A branch on each step would often be mispredicted, so this tests 64 at a time into a mask.
 #[inline(always)]
-pub fn pairs_where(
-    steps: &[Step],
-    test: impl Fn(Step) -> bool,
-) -> impl Iterator<Item = (Step, Step)> {
+fn pairs_where(steps: &[Step], test: impl Fn(Step) -> bool) -> impl Iterator<Item = (Step, Step)> {
     let (mut start, mut end, mut mask) = (0, 0, 0u64);
     std::iter::from_fn(
         #[inline(always)]
