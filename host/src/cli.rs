@@ -13,13 +13,23 @@ use crate::signals::handle_signals;
 use crate::terminal::tell;
 
 pub fn definition() -> Command {
+    definition_with(|_| true)
+}
+
+/// Defining every flag takes a fifth of a small decode, so a command that decodes gets its flags
+/// only if it `is_named`.
+fn definition_with(is_named: impl Fn(&str) -> bool) -> Command {
+    let decoding = |own: &OutputCommand| match is_named(own.name) {
+        true => decode::definition(own),
+        false => Command::new(own.name).about(own.about),
+    };
     let root = Command::new("hwtrace")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .after_help("Try it:\n  hwtrace report --demo")
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands(OUTPUT_COMMANDS.map(decode::definition))
+        .subcommands(OUTPUT_COMMANDS.map(decoding))
         .subcommands([batch::definition(), record::definition(), archive::definition()])
         .subcommand(plugins::definition())
         .subcommands(manuals::definitions());
@@ -36,7 +46,8 @@ fn with_globals(command: Command) -> Command {
 pub fn main(arguments: Vec<OsString>) -> u8 {
     keep_freed_memory();
     handle_signals();
-    match run(&definition().get_matches_from(arguments)) {
+    let definition = definition_with(|name| arguments.iter().any(|argument| argument == name));
+    match run(&definition.get_matches_from(arguments)) {
         Ok(Outcome { notes, incomplete, regression, .. }) => {
             notes.iter().chain(&regression).for_each(|note| tell(note));
             match regression {
