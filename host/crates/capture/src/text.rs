@@ -12,7 +12,9 @@ pub fn is_control(c: char) -> bool {
 
 /// `text` with no character that a terminal would act on, or that would reorder or break a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_control) {
+    // The first test has no early exit, so that it vectorises.
+    let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(is_control) {
         return text.into();
     }
     let escape =

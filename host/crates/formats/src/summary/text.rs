@@ -11,7 +11,8 @@ use super::graph::write_graph;
 use super::rows::{ROWS_PER_PART, write_rows};
 
 /// A wider cell pushes its own row out of line, rather than every row.
-const MAX_WIDTH: usize = 48;
+const MAX_WIDTH: usize = SPACES.len();
+const SPACES: &str = "                                                ";
 
 pub fn write_text(summary: &Summary, tuning: &Tuning, out: &mut dyn Write) -> io::Result<()> {
     let known = summary.totals.iter().filter(|(_, value)| *value != Value::Absent);
@@ -139,9 +140,7 @@ fn write_line(
     for (TextColumn { width, to_the_right }, cell) in columns.iter().zip(cells) {
         let padding = width.saturating_sub(cell.as_ref().chars().count());
         let before = if *to_the_right { padding } else { 0 };
-        line.extend(std::iter::repeat_n(' ', before));
-        line.push_str(cell.as_ref());
-        line.extend(std::iter::repeat_n(' ', padding - before + 2));
+        line.extend([&SPACES[..before], cell.as_ref(), &SPACES[..padding - before], "  "]);
     }
     writeln!(out, "{}", line.trim_end())
 }

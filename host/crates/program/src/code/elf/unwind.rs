@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, Pointer, RunTimeEndian, UnwindSection};
+use gimli::{
+    BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, Pointer, RunTimeEndian, UnwindSection,
+};
 use object::{Object, ObjectSection};
 
 use crate::code::ObjectFile;
@@ -24,9 +26,15 @@ impl ObjectFile {
         frames.set_address_size(if file.is_64() { 8 } else { 4 });
         let bases = BaseAddresses::default().set_eh_frame(section.address());
         let (mut entries, mut found) = (frames.entries(&bases), Vec::new());
+        // Nearly all functions share a few common entries, so the last is kept.
+        let mut common: Option<CommonInformationEntry<_>> = None;
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(function) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(function) = partial.parse(|frames, bases, offset| {
+                    let last = common.take().filter(|last| last.offset() == offset.0);
+                    let own = last.map_or_else(|| frames.cie_from_offset(bases, offset), Ok)?;
+                    Ok(common.insert(own).clone())
+                })
             {
                 let handlers = match function.lsda() {
                     Some(Pointer::Direct(table)) => Some(table),
