@@ -130,6 +130,7 @@ fn atoms_and_targets<const AARCH64: bool>(
         let target = match header {
             0x95 => expand(0x95),
             0x9a => expand(0x9a),
+            0x9d => expand(0x9d),
             0x90..=0x9f => expand(header),
             _ => None,
         };
