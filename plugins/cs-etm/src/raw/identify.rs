@@ -15,6 +15,8 @@ use crate::stream::SyncFinder;
 const MIN_EXPLAINED: usize = 8;
 /// With no sync to go by, so can this many, in one of the many streams that wrong framings give.
 const MIN_UNSYNCED: usize = 128;
+/// A sample can end this many bytes into one of an ITM's usual packets.
+const MAX_CUT: usize = 4;
 /// The A-syncs of all the instruction protocols end in this.
 const SYNC_END: &[u8] = &[0, 0, 0, 0, 0, 0x80];
 const GIVE_REGISTERS: &str = "--plugin-option cs-etm.registers";
@@ -29,6 +31,8 @@ pub struct Identity {
     pub explained: usize,
     /// Whether that is too little to rule out chance, if most of the buffer is unexplained.
     pub is_doubtful: bool,
+    /// Whether it is instruction trace with an address in the program.
+    is_in_program: bool,
 }
 
 pub struct Identifier<'a> {
@@ -67,6 +71,7 @@ impl Identifier<'_> {
             cores: Vec::new(),
             explained: explained_bytes(protocol, sample),
             is_doubtful: false,
+            is_in_program: false,
         };
         let named = self.settings.protocol_of(trace_id);
         if let Some(NamedProtocol::Software(protocol)) = named {
@@ -81,6 +86,10 @@ impl Identifier<'_> {
         let itm = Some(software(SoftwareProtocol::Itm))
             .filter(|itm| 5 * itm.explained >= 4 * len)
             .map(|itm| Identity { is_doubtful: itm.explained < MIN_UNSYNCED, ..itm });
+        // An ITM's sync is an A-sync too, and its regular packets can pass for ETMv3's by chance.
+        let is_all_itm =
+            itm.as_ref().is_some_and(|itm| !itm.is_doubtful && itm.explained + MAX_CUT >= len);
+        let instructions = instructions.filter(|it| it.is_in_program || !is_all_itm);
         let all = [itm, Some(software(SoftwareProtocol::Stm)), instructions].into_iter().flatten();
         all.filter(|it| it.explained >= MIN_EXPLAINED).max_by_key(|it| it.explained)
     }
@@ -126,7 +135,13 @@ impl Identifier<'_> {
         };
         // Even if no known core reads the rest, the syncs are a sign that the framing is right.
         let explained = first.explained.max(first.evidence.starts * MIN_EXPLAINED);
-        Some(Identity { config, cores, explained, is_doubtful: false })
+        Some(Identity {
+            config,
+            cores,
+            explained,
+            is_doubtful: false,
+            is_in_program: first.hits > 0,
+        })
     }
 
     /// The source as the options describe it, for when its first sync lies beyond the sample.
@@ -135,7 +150,8 @@ impl Identifier<'_> {
         let mut configs =
             self.cores().filter_map(|core| self.settings.with_registers(core.config.clone()));
         let config = configs.find(|config| protocol.is_that_of(config))?;
-        Some(Identity { config, cores: Vec::new(), explained: 0, is_doubtful: false })
+        let (cores, explained, is_doubtful, is_in_program) = Default::default();
+        Some(Identity { config, cores, explained, is_doubtful, is_in_program })
     }
 
     /// The cores that the user has named, or else those that can run the program.

@@ -26,6 +26,8 @@ const UNRECOGNISED: &str = "the bytes show neither their framing nor their proto
     trace and STM need a sync packet, and ITM a run of sound packets. Check that the file is a trace \
     buffer, or say what it is with --plugin-option cs-etm.format=source_data|coresight, \
     cs-etm.protocol=etm3|ptm|etm4|ete|itm|stm and cs-etm.registers=NAME=VALUE,...";
+const TEXT: &str = "the file is text; convert a dump in hexadecimal or base64 to the bytes that it \
+    lists, as with `xxd -r`, `objcopy -I ihex -O binary` or `base64 -d`";
 const UNRECOGNISED_ID: &str = "trace IDs whose bytes do not show their protocol; instruction trace \
     needs a sync packet, and --plugin-option cs-etm.protocol=ID=itm names an ITM";
 
@@ -38,6 +40,10 @@ fn detect(trace: &Trace<'_>, firmware: &Firmware) -> Result<Topology> {
     let settings = RawSettings::read(trace)?;
     let identifier = Identifier { settings: &settings, firmware };
     let data = trace.chunks.first().map_or(&[][..], |chunk| chunk.data.as_slice());
+    if settings.protocol_of(OWN_STREAM).is_none() && is_text(&data[..data.len().min(SOURCE_SAMPLE)])
+    {
+        return Err(TEXT.into());
+    }
     // Much of a buffer may be memory that was never written. The last frame can end in zeros too.
     let data = &data[..data.len().min(without_padding(data).len() + 2 * FRAME_LEN)];
     let zeros = data.iter().take_while(|&&byte| byte == 0).count();
@@ -55,6 +61,26 @@ fn detect(trace: &Trace<'_>, firmware: &Firmware) -> Result<Topology> {
         topology.notes.push(format!("the {len} bytes before the first frame sync are not read"));
     }
     Ok(topology)
+}
+
+/// Whether `sample` is text, most of which would pass for an ITM's packets. On some ports, the headers
+/// of an ITM's writes are characters too, so a sample that is all writes to one port does not count.
+fn is_text(sample: &[u8]) -> bool {
+    let is_all_writes = |start: usize| {
+        let mut index = start;
+        while let Some(header) = sample.get(index) {
+            match (header >> 3, header & 7) {
+                (port, size @ 1..=3) if port == sample[start] >> 3 => {
+                    index += 1 + (1 << (size - 1))
+                }
+                _ => return false,
+            }
+        }
+        true
+    };
+    // A capture can start anywhere in a write, which has up to five bytes.
+    sample.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+        && !(0..5).any(is_all_writes)
 }
 
 /// The framing under which most of the bytes from `start` on are packets.

@@ -124,6 +124,30 @@ fn pc_samples_alone_make_a_profile() {
 }
 
 #[test]
+fn pc_samples_that_also_read_as_etm3_are_still_samples() {
+    let case = Case::new();
+    // ETMv3 with context IDs reads each two of these as one I-sync.
+    let start = Itm::default().sync().pc(0x800_0496);
+    let samples = (0..100).fold(start, |itm, _| itm.pc(0x800_0216)).0;
+    for (cut, count) in [(0, 101), (2, 100)] {
+        case.write("trace.bin", &samples[..samples.len() - cut]);
+        let run = case.run("script -i trace.bin --input-format coresight --table samples");
+        assert_eq!(run.success().stdout.matches("8000").count(), count);
+    }
+}
+
+#[test]
+fn a_dump_in_text_is_refused_but_not_an_itm_whose_packets_are_characters() {
+    let (case, script) = (Case::new(), "script -i trace.bin --input-format coresight");
+    for line in ["03 17 18 02 00 08 01 00\n", ":1000000003171802B3\r\n", "AxcYAgAIAQAAAAAA\n"] {
+        case.write("trace.bin", line.repeat(50));
+        case.run(script).exits(1).says("the file is text; convert");
+    }
+    case.write("trace.bin", Itm::default().print(1, &"ready\n".repeat(50)).0);
+    case.run(script).success().prints("text=ready");
+}
+
+#[test]
 fn the_real_capture_gives_opencsds_count_and_the_programs_text() {
     let (folder, case) = (corpus().join("firmware"), Case::new());
     fs::copy(folder.join("stm32f105.bin"), case.path("trace.bin")).unwrap();
