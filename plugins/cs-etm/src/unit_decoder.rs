@@ -141,7 +141,9 @@ fn report_unknown_ids(
     {
         reason
     } else {
-        topology.unknown_ids.unwrap_or("trace IDs of no known source")
+        topology.unknown_ids.unwrap_or(
+            "trace IDs of no known source; record while nothing else writes to the same sink",
+        )
     };
     let unknown_ids =
         TraceIdSet(first.windows.summary(&first.windowing, window).stream_ids & !known);

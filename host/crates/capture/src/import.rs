@@ -186,6 +186,10 @@ impl ImportTarget<'_> for ImportBuilder {
             return self.note(format!("the memory image {} is missing", path.display()));
         };
         let Range { start: offset, end } = clip(bytes, metadata.len());
+        if (end - offset + 1..u64::MAX).contains(&bytes.len) {
+            let (path, found, len) = (path.display(), end - offset, bytes.len);
+            self.note(format!("the memory image {path} has only {found} of its {len} bytes"));
+        }
         let is_program = ElfMaps::read(&PlacedElf { path: path.into(), address: None }).is_ok();
         let kind = if is_program { MapKind::Code } else { MapKind::Raw };
         self.map(tid, &local_map(path, address, end - offset, offset, kind));

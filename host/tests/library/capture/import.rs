@@ -51,7 +51,8 @@ fn ranges_are_clipped_to_their_files() {
             ..
         })
     ));
-    assert!(capture.damage.is_empty() && capture.notes.is_empty());
+    assert!(capture.damage.is_empty());
+    assert!(capture.notes[0].contains("image has only 6 of its "), "{:?}", capture.notes);
 }
 
 #[test]

@@ -1,14 +1,22 @@
 //! The topology of a snapshot folder.
 
 use hwtrace_plugin_api::{Chunk, NO_ID, Result};
+use rustc_hash::FxHashMap;
 
 use super::{ThreadIdSource, Timebase, Topology, TraceUnit};
 use crate::config::{Armv7Config, Etm4Config, SoftwareProtocol, UnitConfig};
 use crate::snapshot::{Device, Snapshot, SnapshotSource};
 
+const UNKNOWN_IDS: &str = "trace IDs of no known source; give each source of the buffer a device \
+    file, and check the register with its trace ID";
+
 impl Topology {
     pub fn of_snapshot(snapshot: &Snapshot, chunks: &[Chunk<'_>]) -> Result<Self> {
-        let mut topology = Self { notes: snapshot.notes.clone(), ..Self::default() };
+        let mut topology = Self {
+            notes: snapshot.notes.clone(),
+            unknown_ids: Some(UNKNOWN_IDS),
+            ..Self::default()
+        };
         for sources in snapshot.sources.chunk_by(|a, b| a.buffer == b.buffer) {
             let (queue, buffer) = (sources[0].buffer, &snapshot.buffers[sources[0].buffer]);
             let index = chunks.iter().position(|chunk| chunk.queue as usize == queue);
@@ -21,8 +29,17 @@ impl Topology {
                 );
             }
             topology.add_buffer(chunks, index, framing);
+            let mut owners = FxHashMap::default();
             for source in sources {
-                let unit = topology.add_unit(trace_unit(snapshot.device(source), source)?);
+                let device = snapshot.device(source);
+                let unit = topology.add_unit(trace_unit(device, source)?);
+                let (id, name) = (topology.units[unit].trace_id, &device.name);
+                let owner = *owners.entry(id).or_insert(name);
+                if id != 0 && owner != name {
+                    topology.notes.push(format!(
+                        "{owner} and {name} both have the trace ID {id:#x}, so all its trace counts as {owner}'s"
+                    ));
+                }
                 topology.add_source(unit);
             }
         }

@@ -1,6 +1,6 @@
 //! Snapshot folders as users have them.
 
-use hwtrace_tests::coresight::{Context, Packets, Setup};
+use hwtrace_tests::coresight::{Context, Packets, Setup, frames};
 use hwtrace_tests::{Case, Elf, Run};
 
 pub const RANGES: &str = "export --table ranges --format csv -i .";
@@ -122,6 +122,27 @@ fn a_missing_memory_file_is_named_and_leaves_the_packets() {
     edit(&case, "core.ini", "code.bin", "gone.bin");
     case.run(RANGES).exits(1).says("gone.bin is missing");
     case.run("dump -i .").success().prints("I-sync 0x00008000");
+}
+
+#[test]
+fn a_dump_that_is_shorter_than_its_length_is_named() {
+    let case = call();
+    case.write("core.ini", case.read("core.ini") + "length=25\n");
+    case.run(RANGES).success().says("code.bin has only 24 of its 25 bytes");
+}
+
+#[test]
+fn a_trace_id_that_two_sources_have_or_none_has_is_named() {
+    let case = call();
+    edit(&case, "trace.ini", "source_data", "coresight");
+    case.write("trace.bin", frames(&[(0x10, &[ASYNC, CALL].concat()), (0x11, &[0x84; 20])]));
+    case.write("twin.ini", case.read("source.ini").replace("name=source", "name=twin"));
+    edit(&case, "snapshot.ini", "device1", "device2=twin.ini\ndevice1");
+    edit(&case, "trace.ini", "source=ETB", "source=ETB\ntwin=ETB");
+    case.run(RANGES)
+        .success()
+        .says("twin and source both have the trace ID 0x10")
+        .says("no known source; give each source of the buffer a device file");
 }
 
 #[test]
