@@ -34,6 +34,9 @@ pub fn open_capture(path: &Path, options: &Options, registry: &Registry) -> Resu
     let mut importers = Vec::from_iter(
         plugins.flat_map(|plugin| plugin.importers.iter().map(move |&it| (plugin, it))),
     );
+    // An importer of raw bytes would take a compressed file for trace.
+    let is_packed = format.is_none() && hwtrace_capture::is_packed(path);
+    importers.retain(|(_, importer)| !(is_packed && importer.is_last_resort()));
     importers.sort_by_key(|(_, importer)| importer.is_last_resort());
     for &(plugin, importer) in &importers {
         let settings = PluginValue::settings_of(&values, &plugin.name);

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hash::{Hash, Hasher};
-use std::io::{self, Cursor};
+use std::io::{self, Cursor, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -36,15 +36,23 @@ impl Archive {
     /// `path` is what the user calls `file`. The error continues a sentence that starts with that.
     pub(crate) fn new(path: &Path, file: File, bytes: &[u8]) -> Result<Self, String> {
         let mut members = Vec::new();
-        let damage = list(bytes, &mut members).err().map(|cause| cause.to_string());
+        let damage = match list(bytes, &mut members) {
+            Err(cause) if cause.kind() == ErrorKind::Unsupported => {
+                return Err(format!("is a tar file in which {cause}; unpack it"));
+            }
+            listed => listed.err().map(|cause| cause.to_string()),
+        };
         let is_capture = |(_, place): &&(PathBuf, Range<u64>)| {
             PerfFile::has_magic(&bytes[place.start as usize..place.end as usize])
         };
         let (name, capture) = match Vec::from_iter(members.iter().filter(is_capture))[..] {
             [only] => only.clone(),
             [] => {
-                let damage = damage.map(|it| format!(", and is damaged: {it}")).unwrap_or_default();
-                return Err(format!("is a tar file with no perf.data in it{damage}"));
+                let advice = damage.map_or_else(
+                    || "; unpack it if it holds another kind of capture, such as a snapshot".into(),
+                    |damage| format!(", and is damaged: {damage}"),
+                );
+                return Err(format!("is a tar file with no perf.data in it{advice}"));
             }
             ref several => {
                 let count = several.len();
@@ -71,7 +79,13 @@ impl Archive {
 
     /// Whether it has a file or a folder at `path`.
     pub fn has(&self, path: &Path) -> bool {
-        self.members.range(path.to_owned()..).next().is_some_and(|(it, _)| it.starts_with(path))
+        self.files_at(path).next().is_some()
+    }
+
+    /// The file at `path`, or all those under it.
+    pub fn files_at(&self, path: &Path) -> impl Iterator<Item = &PathBuf> {
+        let from_there = self.members.range(path.to_owned()..).map(|(file, _)| file);
+        from_there.take_while(move |file| file.starts_with(path))
     }
 }
 
@@ -79,8 +93,14 @@ impl Archive {
 /// there is.
 fn list(bytes: &[u8], members: &mut Vec<(PathBuf, Range<u64>)>) -> io::Result<()> {
     for entry in tar::Archive::new(Cursor::new(bytes)).entries_with_seek()? {
-        let (entry, len) = (entry?, bytes.len() as u64);
+        let (mut entry, len) = (entry?, bytes.len() as u64);
         let (start, name) = (entry.raw_file_position().min(len), entry.path()?.into_owned());
+        // A sparse file is stored without its holes, so it cannot be mapped.
+        let mut keys = entry.pax_extensions()?.into_iter().flatten().flatten();
+        let has_sparse_keys = keys.any(|it| it.key_bytes().starts_with(b"GNU.sparse."));
+        if has_sparse_keys || entry.header().entry_type().is_gnu_sparse() {
+            return Err(io::Error::new(ErrorKind::Unsupported, "a file is sparse"));
+        }
         let end = start.saturating_add(entry.size());
         if entry.header().entry_type().is_file() {
             members.push((name.clone(), start..end.min(len)));

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use crate::archive::{self, Archive};
-use crate::compression::{decompressor, is_compressed};
+use crate::compression::{decompressor, is_compressed, unread_packing};
 use crate::error::{STDIN, input_name};
 use crate::perf::layout::MAGIC_BIG_ENDIAN;
 use crate::perf::{DecompressionBudget, MappedFile, PerfFile, big_endian, open_regular};
@@ -43,6 +43,12 @@ pub fn is_perf_data(path: &Path) -> bool {
         || has_magic(&path.join(DATA))
 }
 
+/// Whether the file at `path` is compressed, in any format that is known by sight.
+pub fn is_packed(path: &Path) -> bool {
+    let start = open_regular(path).and_then(read_start).unwrap_or_default();
+    is_compressed(&start) || unread_packing(&start).is_some()
+}
+
 /// Whether `start`, the first bytes of a file, are those of a perf.data or of a tar file.
 fn holds_capture(start: &[u8]) -> bool {
     PerfFile::has_magic(start) || Archive::has_magic(start)
@@ -74,9 +80,16 @@ fn unpack(path: &Path) -> Result<Unpacked> {
     let map = |file: &File| MappedFile::new(file).map_err(Error::reading(path));
     let (mut file, mut damage) = (open(path)?, None);
     let mut bytes = map(&file)?;
+    if let Some(format) = unread_packing(&bytes) {
+        return Err(Error::in_input(path, format_args!("is a {format} file; unpack it")));
+    }
     if is_compressed(&bytes) {
         (file, damage) = decompress(path, &bytes)?;
         bytes = map(&file)?;
+        if !holds_capture(&bytes) {
+            let fault = "is compressed, and is not a perf.data or a tar file; decompress it";
+            return Err(Error::in_input(path, fault));
+        }
     }
     if PerfFile::has_magic(&bytes) || !Archive::has_magic(&bytes) {
         return Ok(Unpacked { bytes, archive: None, damage });
@@ -139,10 +152,12 @@ pub(crate) fn map_file(path: &Path) -> Result<MappedFile> {
     MappedFile::open(path).map_err(Error::reading(path))
 }
 
-/// The folder of a capture, where `path` is that folder or the `data` file in it.
-pub fn folder_of(path: &Path) -> Option<&Path> {
-    let is_data = path.ends_with(DATA) && path.is_file();
-    if is_data { path.parent() } else { Some(path).filter(|path| *path != STDIN) }
+/// The folder of a capture, where `path` is that folder, the `data` file in it, or a link to either.
+pub fn folder_of(path: &Path) -> Option<PathBuf> {
+    let path = Some(path.to_owned()).filter(|path| path != STDIN)?;
+    let mut names = [Ok(path.clone()), path.canonicalize()].into_iter().flatten();
+    let data = names.find(|name| name.ends_with(DATA) && name.is_file());
+    data.map_or(Some(path), |data| data.parent().map(Path::to_owned))
 }
 
 /// The copy of the kernel in a `--kcore` folder, or in its `archive`.
@@ -163,10 +178,13 @@ fn read_start(input: impl Read) -> io::Result<Vec<u8>> {
 /// Copies a pipe to disk, because the maps that a trace needs can come after it.
 fn spool(mut pipe: impl Read, path: &Path) -> Result<File> {
     let start = read_start(&mut pipe).map_err(Error::reading(path))?;
-    // Any other input will be refused, so it is not copied: it might never end.
-    let limit = if holds_capture(&start) || is_compressed(&start) { u64::MAX } else { 0 };
+    // Any other input is refused before it is copied, since it might never end.
+    if !(start.is_empty() || holds_capture(&start) || is_compressed(&start)) {
+        let fault =
+            "is not a perf.data file; save any other input to a file, as it cannot be a pipe";
+        return Err(Error::in_input(path, fault));
+    }
     let mut spill = SpillFile::default();
-    spill.append(start.as_slice())?;
-    spill.append(pipe.take(limit))?;
+    spill.append(start.as_slice().chain(pipe))?;
     spill.into_file()
 }

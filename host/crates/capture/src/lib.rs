@@ -60,7 +60,7 @@ pub use elf_maps::PlacedElf;
 pub use error::{Error, Lack, Result};
 pub use importer::AnyImporter;
 pub use inode::Inode;
-pub use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of, is_perf_data};
+pub use input::{DATA, DEFAULT_NAME, KCORE_DIR, file_of, folder_of, is_packed, is_perf_data};
 pub use pci::{PciDevice, PciDevices};
 pub use sideband::{Change, Map, MapKind, PAGE, Sideband, Task, TimedChange};
 pub use trace::AuxTrace;

@@ -79,11 +79,12 @@ fn a_fifo_is_recognised_without_being_read() {
 }
 
 #[test]
-fn a_kcore_folder_opens_by_its_name_or_its_datas() {
+fn a_kcore_folder_opens_by_its_name_or_its_datas_or_a_link() {
     let case = Case::new();
     let data = case.write("recording/data", file(header(), usual_records));
     case.write("recording/kcore_dir/kallsyms", "");
-    for path in [case.path("recording"), data] {
+    std::os::unix::fs::symlink(&data, case.path("link")).unwrap();
+    for path in [case.path("recording"), data, case.path("link")] {
         assert!(is_perf_data(&path));
         let capture = CaptureFile::open(&path).unwrap();
         assert_usual(&capture);

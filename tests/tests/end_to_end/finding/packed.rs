@@ -30,7 +30,10 @@ fn a_capture_or_an_archive_is_read_however_it_is_compressed() {
         let (head, tail) = plain.split_at(100);
         let xz = case.run_tool(tool("xz"), ["-c", name]).success().stdout_bytes;
         let in_two_parts = [gzip(head, 6), gzip(tail, 6)].concat();
-        for packed in [zstd::encode_all(&*plain, 3).unwrap(), in_two_parts, xz, plain.clone()] {
+        let padded = [gzip(&plain, 6), vec![0; 512]].concat();
+        let mut long = zstd::Encoder::new(Vec::new(), 3).unwrap();
+        long.window_log(31).and_then(|()| long.write_all(&plain)).unwrap();
+        for packed in [long.finish().unwrap(), in_two_parts, padded, xz, plain.clone()] {
             let path = case.write("packed", packed);
             assert_eq!(report(&case, "symbol -i packed"), ["spin 30"]);
             let mut piped = case.hwtrace("report --format csv --sort symbol -i -");
@@ -48,6 +51,10 @@ fn a_file_that_is_cut_short_gives_what_is_whole_and_a_corrupt_one_nothing() {
     let case = spinning();
     let mut packed = gzip(&fs::read(case.data()).unwrap(), 0);
     case.write("cut", &packed[..packed.len() - 4]);
+    case.run("report -i cut").exits(3).says("the compressed file is cut short").prints("spin");
+    let xz = case.run_tool(tool("xz"), "-c perf.data").success().stdout_bytes;
+    // The last 32 bytes are the checksum and the index, so this cuts the compressed bytes.
+    case.write("cut", &xz[..xz.len() - 48]);
     case.run("report -i cut").exits(3).says("the compressed file is cut short").prints("spin");
     packed[1000] ^= 1;
     case.write("corrupt", packed);
@@ -79,5 +86,30 @@ fn any_tar_file_of_one_capture_is_read_and_nothing_is_unpacked() {
     let mut report = case.hwtrace("report -i one.tar --symfs symfs");
     Run::of(report.env("TMPDIR", case.path("absent"))).success().prints("spin");
     case.run("report -i two.tar").exits(1).says("a tar file of 2 captures");
-    case.run("report -i none.tar").exits(1).says("a tar file with no perf.data in it");
+    case.run("report -i none.tar").exits(1).says("a tar file with no perf.data in it; unpack it");
+}
+
+#[test]
+fn a_tar_file_with_a_sparse_file_has_to_be_unpacked() {
+    let case = spinning();
+    File::create(case.path("holes")).unwrap().set_len(1 << 20).unwrap();
+    for format in ["gnu", "pax"] {
+        case.run_tool(tool("tar"), format!("cSf run.tar -H {format} holes perf.data")).success();
+        case.run("report -i run.tar").exits(1).says("a file is sparse; unpack it");
+    }
+}
+
+#[test]
+fn a_raw_buffer_that_is_packed_or_piped_is_told_so() {
+    let (case, raw) = (spinning(), "report --elf symfs/prog -i");
+    for (bytes, advice) in [
+        (&gzip(b"trace", 6)[..], "is compressed, and is not a perf.data"),
+        (b"BZh91AY&SY", "is a bzip2 file; unpack it"),
+        (b"PK\x03\x04", "is a zip file; unpack it"),
+    ] {
+        case.write("packed", bytes);
+        case.run(format!("{raw} packed")).exits(1).says(advice);
+    }
+    let trace = File::open(case.write("trace.bin", [0x80; 16])).unwrap();
+    Run::of(case.hwtrace(format!("{raw} -")).stdin(trace)).exits(1).says("it cannot be a pipe");
 }

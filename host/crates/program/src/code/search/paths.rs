@@ -57,7 +57,7 @@ impl CodePaths {
     #[must_use]
     pub fn with_bundle_of(self, capture: &Path) -> Self {
         let bundle = folder_of(capture).filter(|folder| folder.join(MANIFEST).is_file());
-        Self { bundle: bundle.map(Path::to_owned), ..self }
+        Self { bundle, ..self }
     }
 
     /// Adds the tar file that a capture is in, and any `binary_cache` beside it.
