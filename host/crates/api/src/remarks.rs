@@ -61,7 +61,10 @@ pub(crate) fn plugin_notes<'i>(
 /// Records decode without their code, so no loss names the binaries that they lack.
 pub(crate) fn binaries_without_symbols(input: &Input<'_>, health: &Health) -> BTreeSet<String> {
     let lost: BTreeSet<_> = health.losses().filter_map(|loss| loss.file.as_deref()).collect();
-    let lines = input.machine.mappings().filter_map(|mapping| {
+    // A JIT that writes a jitdump file has no need of a perf map.
+    let has_jitdump = input.machine.mappings().any(Mapping::is_jitted);
+    let mappings = input.machine.mappings().filter(|it| !(has_jitdump && it.is_anonymous_code()));
+    let lines = mappings.filter_map(|mapping| {
         let (missing, path) = (mapping.missed_for_symbols()?, mapping.path.to_string_lossy());
         (!lost.contains(&*path)).then(|| format!("{path} has no symbols: {missing}"))
     });

@@ -1,6 +1,6 @@
 //! What a capture says about threads and their memory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -46,6 +46,12 @@ pub struct Sideband {
 }
 
 impl Sideband {
+    /// The paths of a file that lies beside the capture: inside its tar file, and outside.
+    pub fn beside(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
+        let archive = self.archive.iter().map(|archive| &archive.path);
+        archive.chain(&self.folder).map(move |folder| folder.join(name))
+    }
+
     /// Each map with its time, in order.
     pub fn maps(&self) -> impl Iterator<Item = (u64, &Map)> {
         self.changes.iter().filter_map(|timed| match &timed.change {

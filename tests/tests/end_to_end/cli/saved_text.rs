@@ -65,11 +65,11 @@ fn a_kallsyms_that_gives_nothing_is_named_with_the_cause() {
     let utf16 = Vec::from_iter(format!("{TEXT:x} T _text\n").bytes().flat_map(|byte| [byte, 0]));
     for text in [&b"0000000000000000 T _text\n"[..], b"", &utf16] {
         case.write("saved", text);
-        case.run(format!("{report} saved")).success().says("saved lists no symbol with an address");
+        case.run(format!("{report} saved")).success().says("saved is not used: it lists no symbol");
     }
-    case.run(format!("{report} .")).success().says("cannot read --kallsyms .: not a regular file");
+    case.run(format!("{report} .")).success().says("kallsyms . is not used: not a regular file");
     case.write("saved", format!("{TEXT:x} T _text\n"));
-    assert!(!case.run(format!("{report} saved")).success().stderr.contains("saved"));
+    case.run(format!("{report} saved")).success().says("may be cut short").prints("_text");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use hwtrace_tests::apk::package;
 use hwtrace_tests::perf::{Mapping, PMU_TYPE, feature};
 use hwtrace_tests::spe::{self, Record, encode};
+use hwtrace_tests::tool;
 
 use super::*;
 
@@ -71,6 +72,9 @@ fn a_binary_cache_beside_the_capture_gives_code_and_symbols() {
     case.write(format!("binary_cache/{id}/libspin.so"), library.to_bytes());
     case.write("binary_cache/build_id_list", format!("0x{id}={id}/libspin.so\n"));
     assert_eq!(report(&case, "symbol"), ["spin 30"]);
+    case.run_tool(tool("tar"), "cf run.tar perf.data binary_cache").success();
+    case.write("elsewhere/run.tar", std::fs::read(case.path("run.tar")).unwrap());
+    assert_eq!(report(&case, "symbol -i elsewhere/run.tar"), ["spin 30"]);
     case.write(format!("binary_cache{path}"), Elf { symbols: Vec::new(), ..library }.to_bytes());
     assert_eq!(report(&case, "symbol"), ["spin 30"]);
 }

@@ -4,6 +4,7 @@ use hwtrace_tests::coresight::exception;
 use hwtrace_tests::jitdump::JitDump;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::spe::{self, Record, encode};
+use hwtrace_tests::tool;
 
 use super::*;
 
@@ -159,4 +160,19 @@ fn with_only_a_perf_map_the_traced_addresses_have_names() {
     case.write("symfs/tmp/perf-1000.map", "400000 40 outer\n400040 40 inner\n");
     let named = ["inner 0x400040", "outer 0x400000", "outer 0x400008"];
     assert_eq!(arrivals(), named.map(|row| format!("3 [JIT] tid 1000 {row}")));
+}
+
+#[test]
+fn a_perf_map_is_asked_for_and_is_found_beside_the_capture_even_in_a_tar_file() {
+    let case = Case::new();
+    let mut perf = spe::Setup::default().create(case.data()).unwrap();
+    map_code(perf.time(1).exec("prog")).itrace_start().time(1000);
+    perf.trace(&encode(&[Record::load(START, 0x9000)]), 0);
+    perf.finish().unwrap();
+    case.run("report --symfs .").success().says("/tmp/perf-1000.map was not found");
+    let map = case.write("perf-1000.map", "400000 40 hot\n");
+    assert_eq!(report(&case, "symbol"), ["hot 1"]);
+    case.run_tool(tool("tar"), "cf run.tar perf.data perf-1000.map").success();
+    std::fs::remove_file(map).unwrap();
+    assert_eq!(report(&case, "symbol -i run.tar"), ["hot 1"]);
 }

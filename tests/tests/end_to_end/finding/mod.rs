@@ -5,6 +5,7 @@ mod by_build_id;
 mod debuginfod;
 mod huge_pages;
 mod jit;
+mod kernel;
 mod packed;
 mod split_dwarf;
 mod stripped;

@@ -85,6 +85,10 @@ pub(super) fn explain(
     let path = mapping.path.display();
     let reason = match (kind, mapping.image()) {
         (ProblemKind::NO_CODE, Err(missing)) => format!("{path}: {missing}"),
+        (ProblemKind::NO_CODE, Ok(kcore)) if mapping.is_from_kcore() => {
+            let kcore = kcore.path().display();
+            format!("{path} ran at an address that {kcore} lacks; check that the file is whole")
+        }
         (ProblemKind::NO_CODE, Ok(_)) if mapping.mode == Mode::KERNEL => {
             format!("{path} has no code at an address that ran; record with --kcore")
         }
@@ -104,6 +108,10 @@ fn misfit_advice(mapping: &Mapping) -> &'static str {
         Mode::KERNEL if mapping.is_from_kcore() => {
             "the kernel patched this code during the recording, so do not change probes, \
              tracepoints or modules while you record"
+        }
+        Mode::KERNEL if mapping.is_unlinked_module() => {
+            "its calls into the kernel are unknown, so give -k VMLINUX, or the traced boot's \
+             --kallsyms"
         }
         Mode::KERNEL => "the kernel patches its own code, so record with --kcore",
         _ if mapping.is_jitted() => {

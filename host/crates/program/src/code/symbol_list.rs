@@ -35,25 +35,19 @@ impl SymbolList {
         Self { read_line, ..Self::kallsyms(finder, paths) }
     }
 
-    /// Whether `kallsyms` has the kernel's first symbol, `name`, at `address`. A running kernel
-    /// takes long to list all its symbols, so this reads only as far as that one.
-    pub fn starts_with(paths: &CodePaths, kallsyms: &Path, name: &str, address: u64) -> bool {
-        let start = |start, found: &[u8]| (found == name.as_bytes()).then_some(start);
-        find_in_kallsyms(paths, kallsyms, start).is_ok_and(|start| start == Some(address))
-    }
-
-    /// Why the file of `--kallsyms` gives no names, if it gives none.
-    pub fn fault_of_given(paths: &CodePaths) -> Option<String> {
-        let path = paths.kallsyms.as_ref()?;
-        let (found, path) = (find_in_kallsyms(paths, path, |_, _| Some(())), path.display());
-        match found {
-            Ok(Some(())) => None,
-            Ok(None) => Some(format!(
-                "--kallsyms {path} lists no symbol with an address; copy /proc/kallsyms as root, \
-                 and keep it in ASCII or UTF-8"
-            )),
-            Err(cause) => Some(format!("cannot read --kallsyms {path}: {cause}")),
-        }
+    /// The address of the first symbol in `kallsyms` whose name `is_wanted`, of any type. A running
+    /// kernel takes long to list all its symbols, so this reads only as far as that one.
+    pub fn first_address(
+        paths: &CodePaths,
+        kallsyms: &Path,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> io::Result<Option<u64>> {
+        let in_part = |part: Vec<u8>| {
+            let mut symbols = text_lines(&part).filter_map(|line| kallsyms_fields(line.bytes));
+            symbols.find_map(|(address, _, name)| is_wanted(name).then_some(address))
+        };
+        let parts = BufReader::new(paths.open(kallsyms)?).split(b'\n');
+        Ok(parts.map_while(Result::ok).find_map(in_part))
     }
 
     pub fn jit(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {
@@ -63,6 +57,11 @@ impl SymbolList {
     /// Where it was looked for, if anything has needed it.
     pub fn searched_places(&self) -> &[PathBuf] {
         self.table.get().map_or(&[], |_| &self.paths)
+    }
+
+    /// Whether none of its paths can be read.
+    pub fn is_missing(&self) -> bool {
+        self.table().is_none()
     }
 
     pub fn at(&self, address: u64) -> Option<Symbol<'_>> {
@@ -111,27 +110,18 @@ impl SymbolList {
     }
 }
 
-/// The first answer that `pick` gives for a symbol's address and name. The rest is not read.
-fn find_in_kallsyms<T>(
-    paths: &CodePaths,
-    path: &Path,
-    pick: impl Fn(u64, &[u8]) -> Option<T>,
-) -> io::Result<Option<T>> {
-    let in_part = |part: Vec<u8>| {
-        let mut symbols = text_lines(&part).filter_map(|line| kallsyms_line(line.bytes));
-        symbols.find_map(|(symbol, name)| pick(symbol.start, name))
-    };
-    let parts = BufReader::new(paths.open(path)?).split(b'\n');
-    Ok(parts.map_while(Result::ok).find_map(in_part))
-}
-
 /// `ADDRESS TYPE NAME`, and then any module in brackets. Addresses that were hidden read as 0.
-fn kallsyms_line(line: &[u8]) -> Option<(RawSymbol, &[u8])> {
+fn kallsyms_fields(line: &[u8]) -> Option<(u64, u8, &[u8])> {
     let (start, rest) = hex_field(line).filter(|&(address, _)| address != 0)?;
     let (&[letter], mut name) = field(rest)? else { return None };
     if name.ends_with(b"]") {
         name = field(name)?.0;
     }
+    Some((start, letter, name))
+}
+
+fn kallsyms_line(line: &[u8]) -> Option<(RawSymbol, &[u8])> {
+    let (start, letter, name) = kallsyms_fields(line)?;
     let kind = match letter.to_ascii_uppercase() {
         _ if name.starts_with(b"$") => return None,
         b'T' | b'W' => SymbolKind::Function,

@@ -7,6 +7,11 @@ use hwtrace_capture::Sideband;
 
 use crate::code::{CodeFinder, CodePaths, ModuleList, SymbolList, TracedKernel, procfs};
 
+const NO_ADDRESSES: &str = "it lists no symbol with an address; copy /proc/kallsyms as root, and \
+    keep it in ASCII or UTF-8";
+const OTHER_KERNEL: &str =
+    "its kernel has another size than the traced one; copy /proc/kallsyms on the traced machine";
+
 /// The kernel's symbols and modules as they were in the traced boot.
 pub(super) struct BootSymbols {
     pub kallsyms: SymbolList,
@@ -15,27 +20,24 @@ pub(super) struct BootSymbols {
 }
 
 impl BootSymbols {
-    /// Chooses the kallsyms: the user's, the one in `kcore_dir`, the running kernel's, or the cached
-    /// one. `reference` is a symbol with its address in the capture, and `mapped` has the name and
-    /// the address of each module there.
+    /// Chooses the kallsyms: the `saved` one, the running kernel's, or the cached one. `reference` is
+    /// a symbol with its address in the capture, and `mapped` has the name and the address of each
+    /// module there.
     pub fn find(
-        sideband: &Sideband,
+        saved: Option<PathBuf>,
         paths: &Arc<CodeFinder>,
         kernel: &TracedKernel,
         reference: Option<&(String, u64)>,
         mapped: &[(&str, u64)],
     ) -> Self {
         let is_traced_boot = |kallsyms: &Path| {
-            reference.is_some_and(|(name, address)| {
-                SymbolList::starts_with(paths, kallsyms, name, *address)
-            })
+            reference.is_some_and(|(name, it)| address_in(paths, kallsyms, name) == Some(*it))
         };
-        let saved = || Some(sideband.kcore_dir.as_ref()?.join("kallsyms"));
         let running = || {
             let path = procfs().join("kallsyms");
             (reference.is_some() && kernel.is_running() && is_traced_boot(&path)).then_some(path)
         };
-        let Some(path) = paths.given_kallsyms().or_else(saved).or_else(running) else {
+        let Some(path) = saved.or_else(running) else {
             // perf never refreshes its cached copy, so even without KASLR the modules may have
             // moved.
             return Self::without_modules(paths, cached(paths, kernel));
@@ -56,6 +58,51 @@ impl BootSymbols {
         let kallsyms = SymbolList::kallsyms_without_modules(paths, Vec::from_iter(kallsyms));
         Self { kallsyms, modules: ModuleList::default() }
     }
+}
+
+/// The kernel's first symbol, and its distance from the end of the kernel's map.
+type KernelSize<'a> = (&'a str, u64);
+
+/// The first usable kallsyms of the user's or in `kcore_dir`, and a sentence for each that is in doubt.
+pub(super) fn saved_kallsyms(
+    sideband: &Sideband,
+    paths: &CodePaths,
+    size: Option<KernelSize<'_>>,
+) -> (Option<PathBuf>, Vec<String>) {
+    let recorded = sideband.kcore_dir.iter().map(|folder| folder.join("kallsyms"));
+    let mut notes = Vec::new();
+    for path in paths.given_kallsyms().chain(recorded) {
+        // Only the list of `--kallsyms` was not saved with the capture, and may be any kernel's.
+        let size = size.filter(|_| paths.kallsyms.as_ref() == Some(&path));
+        let name = format!("the kallsyms {}", path.display());
+        if let Some(fault) = fault_of(paths, &path, size) {
+            notes.push(format!("{name} is not used: {fault}"));
+            continue;
+        }
+        if size.is_some() && address_in(paths, &path, "_etext").is_none() {
+            notes.push(format!("{name} has no `_etext`, so it may be cut short"));
+        }
+        return (Some(path), notes);
+    }
+    (None, notes)
+}
+
+/// Why `kallsyms` cannot name a kernel of this `size`, if it cannot.
+fn fault_of(paths: &CodePaths, kallsyms: &Path, size: Option<KernelSize<'_>>) -> Option<String> {
+    match SymbolList::first_address(paths, kallsyms, |_| true) {
+        Err(cause) => return Some(cause.to_string()),
+        Ok(None) => return Some(NO_ADDRESSES.into()),
+        Ok(Some(_)) => {}
+    }
+    let (first, len) = size?;
+    let end = address_in(paths, kallsyms, first)?.wrapping_add(len);
+    let is_end = |name| Some(address_in(paths, kallsyms, name)? == end);
+    // perf ends the kernel's map at one of these. A list that lacks either may have been filtered.
+    (!is_end("_edata")? && !is_end("_etext")?).then(|| OTHER_KERNEL.into())
+}
+
+fn address_in(paths: &CodePaths, kallsyms: &Path, name: &str) -> Option<u64> {
+    SymbolList::first_address(paths, kallsyms, |found| found == name.as_bytes()).ok()?
 }
 
 fn cached(paths: &CodePaths, kernel: &TracedKernel) -> Option<PathBuf> {

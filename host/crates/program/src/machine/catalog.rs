@@ -52,7 +52,7 @@ pub(super) struct Catalog<'a> {
     jit_maps: FxHashMap<u32, Arc<SymbolList>>,
     /// Saves asking the `BinaryCache`, which is slower. Many processes map the same file.
     files: FxHashMap<(OsString, BinaryRole, Option<BuildId>, Option<Inode>), MappedBinary>,
-    kernel: Arc<Kernel>,
+    pub kernel: Arc<Kernel>,
     /// The libraries in each APK that is mapped as code.
     packages: FxHashMap<&'a Path, Vec<ApkEntry>>,
     ambiguous: Option<u32>,
@@ -235,9 +235,8 @@ impl<'a> Catalog<'a> {
     }
 
     fn jit_map(&mut self, pid: u32) -> Arc<SymbolList> {
-        let path = jit_map_path(pid);
-        let finder = &self.resolver.paths;
-        let list = || SymbolList::jit(finder, finder.places(&path, false)).into();
+        let (path, BinaryResolver { paths, sideband, .. }) = (jit_map_path(pid), &self.resolver);
+        let list = || SymbolList::jit(paths, paths.places_of_log(&path, sideband)).into();
         self.jit_maps.entry(pid).or_insert_with(list).clone()
     }
 }

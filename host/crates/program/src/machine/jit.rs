@@ -66,9 +66,7 @@ impl<'a> JitLoads<'a> {
     }
 
     fn open(&mut self, resolver: &BinaryResolver<'_>, marker: &Map) -> Option<Arc<JitDump>> {
-        let mut places = resolver.paths.places(&marker.path, false);
-        let beside_capture = resolver.sideband.folder.as_ref().zip(marker.path.file_name());
-        places.extend(beside_capture.map(|(folder, name)| folder.join(name)));
+        let mut places = resolver.paths.places_of_log(&marker.path, resolver.sideband);
         let mut opened = places.iter().map(|path| (path, JitDump::open(&resolver.paths, path)));
         let opened = opened.find(|(_, dump)| !dump.as_ref().is_err_and(is_absent));
         let recorded = marker.path.display();

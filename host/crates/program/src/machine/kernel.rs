@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::trampoline::Trampoline;
-use crate::code::{Binary, Image, Imports, ModuleList, Symbol, SymbolList};
+use crate::code::{Binary, CodePaths, Image, Imports, ModuleList, Symbol, SymbolList};
 
 pub(super) struct Kernel {
     pub vmlinux: Arc<Binary>,
     pub kcore: Option<Arc<Binary>>,
     pub kallsyms: SymbolList,
+    pub kallsyms_notes: Vec<String>,
     /// A symbol, and the address that it had while the capture was made.
     pub reference: Option<(String, u64)>,
     pub kallsyms_slide: OnceLock<u64>,
@@ -28,6 +29,22 @@ pub(super) struct LoadedModule {
 }
 
 impl Kernel {
+    /// A sentence for each of its files that is of no use, if no loss would say so. A loss names a
+    /// vmlinux, unless kcore stands in for it.
+    pub fn notes(&self, paths: &CodePaths) -> impl Iterator<Item = String> {
+        let unused = self.kcore.as_ref().and_then(|kcore| match kcore.image() {
+            Err(missing) => Some(("the recording's kcore", missing)),
+            Ok(_) => paths.vmlinux.as_ref().and_then(|_| Some(("-k", self.vmlinux.image().err()?))),
+        });
+        let unused = unused.map(|(name, missing)| format!("{name} is not used: {}", missing.cause));
+        self.kallsyms_notes.iter().cloned().chain(unused)
+    }
+
+    /// Whether the addresses of its symbols are known, without which a module cannot be linked.
+    pub fn can_link(&self) -> bool {
+        self.placed_vmlinux().is_some() || !self.kallsyms.is_missing() && self.kallsyms_slide() == 0
+    }
+
     /// The copy of the kernel's memory, if it has any of `addresses`.
     pub fn kcore_with(&self, addresses: Range<u64>) -> Option<&Image> {
         self.kcore.as_ref()?.image().ok().filter(|kcore| {

@@ -100,7 +100,9 @@ impl Machine {
     /// The variable at `address`. Captures seldom have data mappings, and a `.bss` mapping names no
     /// file, so this looks in the binaries whose code is nearest below and above.
     pub fn data_symbol(&self, context: ContextId, address: u64) -> Option<Symbol<'_>> {
+        // To ask a JIT's memory for a name would make its perf map seem needed.
         self.binaries_around(context, address)
+            .filter(|mapping| mapping.missing_perf_map().is_none())
             .filter_map(|mapping| mapping.symbol(address))
             .find(|symbol| !matches!(symbol.kind, SymbolKind::Label | SymbolKind::Unnamed))
     }

@@ -17,7 +17,7 @@ use super::patches::PatchedCode;
 use super::pokes::Pokes;
 use super::regions::Regions;
 use super::tasks::Tasks;
-use crate::code::{Binary, BinaryCache, CodeFinder, CodePaths, SymbolList};
+use crate::code::{Binary, BinaryCache, CodeFinder, CodePaths};
 use crate::isa::ForeignIsa;
 
 /// The threads and the address spaces of the traced machine, at every time in the recording.
@@ -39,9 +39,9 @@ pub struct Machine {
     pub(super) contexts: Contexts,
     pub(super) regions: Regions,
     finder: Arc<CodeFinder>,
-    /// Where jitdump files were looked for.
+    /// Where jitdump files and a kallsyms were looked for.
     searched: Vec<PathBuf>,
-    /// A sentence for each jitdump file that is missing or in doubt.
+    /// A sentence for each jitdump file, or file of the kernel's, that is missing or in doubt.
     pub notes: Vec<String>,
     /// The instruction sets of the traces' plugins.
     pub foreign_isas: Vec<Box<dyn ForeignIsa>>,
@@ -49,15 +49,16 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Replays the sideband. No binary is opened yet, but APKs and jitdump files are, since they
-    /// complete the maps.
+    /// Replays the sideband. No program is opened yet. APKs and jitdump files are, since they
+    /// complete the maps, and so is kcore.
     pub fn new(sideband: &Sideband, paths: &CodePaths, cache: Arc<BinaryCache>) -> Self {
         let paths = &paths.with_files_of(sideband);
         let cache = cache.for_paths(paths);
         let mut catalog = Catalog::new(sideband, paths, &cache);
         let JitLoads { loads, mut notes, mut searched } = JitLoads::find(&catalog.resolver);
-        notes.extend(SymbolList::fault_of_given(paths));
+        notes.extend(catalog.kernel.notes(paths));
         searched.extend(paths.binary_cache_places(sideband));
+        searched.extend(paths.kallsyms.clone());
         let (mut loads, moved) = (loads.into_iter().peekable(), moved_text(sideband));
         let mut load_before = |time, tasks: &mut Tasks, catalog: &mut Catalog<'_>| {
             while let Some(load) = loads.next_if(|load| load.time < time) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use hwtrace_capture::{BuildId, Map, Sideband};
 use hwtrace_plugin_api::Mode;
 
-use super::boot::BootSymbols;
+use super::boot::{BootSymbols, saved_kallsyms};
 use super::inodes::Inodes;
 use super::kernel::{Kernel, LoadedModule};
 use super::map_names::{KERNEL, file_name, module_name, role};
@@ -87,11 +87,18 @@ impl<'a> BinaryResolver<'a> {
         let modules = Vec::from_iter(self.module_maps().map(module));
         let mapped = Vec::from_iter(modules.iter().map(|module| (&*module.name, module.start)));
         let Self { sideband, paths, kernel, .. } = self;
-        let boot = BootSymbols::find(sideband, paths, kernel, reference.as_ref(), &mapped);
+        // A recorder that cannot find the kernel's end maps all up to the next module, or the top.
+        let end = map.map(Map::end).filter(|&end| end < u64::MAX);
+        let end = end.filter(|&end| modules.iter().all(|module| module.start != end));
+        let size =
+            reference.as_ref().zip(end).map(|((name, at), end)| (&**name, end.wrapping_sub(*at)));
+        let (saved, kallsyms_notes) = saved_kallsyms(sideband, paths, size);
+        let boot = BootSymbols::find(saved, paths, kernel, reference.as_ref(), &mapped);
         Kernel {
             vmlinux: self.binary(BinaryRole::Kernel, Path::new(KERNEL), build_id),
             kcore: kernel.kcore.as_ref().map(|path| self.binary(BinaryRole::LocalElf, path, None)),
             kallsyms: boot.kallsyms,
+            kallsyms_notes,
             reference,
             kallsyms_slide: OnceLock::new(),
             vmlinux_slide: OnceLock::new(),

@@ -48,7 +48,9 @@ impl Capture {
     fn report(&self, sort: &str, more: &[OsString]) -> Run {
         let (boot, path) = (self.path.with_file_name(""), &self.path);
         let mut line = args!["report", "--format", "json", "--sort", sort, "-i", path].to_vec();
-        line.extend(args!["--buildid-dir", boot.join(".debug")]);
+        if boot.join(".debug").exists() {
+            line.extend(args!["--buildid-dir", boot.join(".debug")]);
+        }
         if !more.iter().any(|option| option == "--symfs") {
             line.extend(args!["--symfs", boot.join("symfs")]);
         }
@@ -220,4 +222,22 @@ fn a_condition_on_records_leaves_out_the_captures_own_samples() {
     };
     assert!(!script("total_lat > 0").success().stdout.contains("cycles"));
     script("total_lat > 100000").exits(1).says("passes the filters");
+}
+
+#[test]
+fn a_module_is_not_blamed_when_the_kernels_symbols_are_missing() {
+    let capture = Capture::new(&board(), "ete-6.12-el1/kernel-no-kcore");
+    capture.report("dso", &[]).says("its calls into the kernel are unknown");
+}
+
+#[test]
+fn a_kcore_that_is_cut_short_is_named() {
+    let (mut capture, case) = (Capture::new(&board(), "ete-vhe/user-kernel"), Case::new());
+    for name in ["data", "kcore_dir/kcore"] {
+        let bytes = fs::read(capture.path.join(name)).unwrap();
+        case.write(format!("run/{name}"), &bytes[..bytes.len().min(5 << 20)]);
+    }
+    capture.path = case.path("run");
+    let symfs = args!["--symfs", board().join("ete-vhe/symfs")];
+    capture.report("dso", &symfs).says("kcore_dir/kcore lacks; check that the file is whole");
 }

@@ -29,7 +29,8 @@ impl CodeFinder {
     pub(crate) fn anywhere_in_symfs(&self, id: BuildId) -> impl Iterator<Item = PathBuf> {
         let is_root = |folder: &&Path| folder.canonicalize().is_ok_and(|it| it.parent().is_none());
         let symfs = self.symfs.as_deref().filter(|symfs| !is_root(symfs));
-        self.index.get_or_init(|| symfs.map(SymfsIndex::new).unwrap_or_default()).files(id)
+        let index = || symfs.map(|symfs| SymfsIndex::new(symfs, self)).unwrap_or_default();
+        self.index.get_or_init(index).files(id)
     }
 
     pub(crate) fn download(

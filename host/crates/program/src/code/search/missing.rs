@@ -46,23 +46,29 @@ impl MissingCause {
     }
 }
 
-impl fmt::Display for Missing {
+impl fmt::Display for MissingCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.cause {
-            MissingCause::NotFound => write!(f, "not found"),
-            MissingCause::NoFile => write!(f, "no file holds this code"),
-            MissingCause::OtherBuild { path, found: Some(found) } => {
+        match self {
+            Self::NotFound => write!(f, "not found"),
+            Self::NoFile => write!(f, "no file holds this code"),
+            Self::OtherBuild { path, found: Some(found) } => {
                 write!(f, "{path:?} has another build ID, {found}")
             }
-            MissingCause::OtherBuild { path, found: None } => write!(f, "{path:?} has no build ID"),
-            MissingCause::OtherRelease { path, found } => {
+            Self::OtherBuild { path, found: None } => write!(f, "{path:?} has no build ID"),
+            Self::OtherRelease { path, found } => {
                 write!(f, "{path:?} is another release, {found:?}")
             }
-            MissingCause::OtherArchitecture { path, found } => {
+            Self::OtherArchitecture { path, found } => {
                 write!(f, "{path:?} is for another architecture, {found:?}")
             }
-            MissingCause::Unusable { path, reason } => write!(f, "cannot use {path:?}: {reason}"),
-        }?;
+            Self::Unusable { path, reason } => write!(f, "cannot use {path:?}: {reason}"),
+        }
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.cause)?;
         if let Some(wanted) = self.wanted {
             write!(f, " (the capture has build ID {wanted})")?;
         }

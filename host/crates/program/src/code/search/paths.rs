@@ -42,8 +42,12 @@ pub struct CodePaths {
 impl CodePaths {
     /// Refuses a mistyped path, which would otherwise only show as missing code or symbols.
     pub fn check(&self) -> Result<()> {
-        let options =
-            [("--symfs", &self.symfs), ("-k", &self.vmlinux), ("--kallsyms", &self.kallsyms)];
+        let options = [
+            ("--symfs", &self.symfs),
+            ("--buildid-dir", &self.buildid_dir),
+            ("-k", &self.vmlinux),
+            ("--kallsyms", &self.kallsyms),
+        ];
         for (option, path) in options {
             if let Some(path) = path {
                 path.metadata()
@@ -62,11 +66,12 @@ impl CodePaths {
 
     /// Adds the tar file that a capture is in, and any `binary_cache` beside it.
     pub(crate) fn with_files_of(&self, capture: &Sideband) -> Self {
-        let cache = capture.folder.as_ref().map(|folder| folder.join(BINARY_CACHE));
-        let symfs = self.symfs.clone().or_else(|| cache.filter(|it| is_binary_cache(it)));
+        let paths = Self { archive: capture.archive.clone(), ..self.clone() };
+        let cache = || capture.beside(BINARY_CACHE.as_ref()).find(|it| paths.is_binary_cache(it));
+        let symfs = self.symfs.clone().or_else(cache);
         let ours = capture.archive.as_ref().filter(|it| it.has(&it.path.join(MANIFEST)));
         let bundle = ours.map(|archive| archive.path.clone()).or_else(|| self.bundle.clone());
-        Self { symfs, bundle, archive: capture.archive.clone(), ..self.clone() }
+        Self { symfs, bundle, ..paths }
     }
 
     /// Where a file that arrived would change what [`with_files_of`](Self::with_files_of) or
@@ -78,7 +83,11 @@ impl CodePaths {
     }
 
     pub(crate) fn has_binary_cache(&self) -> bool {
-        self.symfs.as_deref().is_some_and(is_binary_cache)
+        self.symfs.as_ref().is_some_and(|symfs| self.is_binary_cache(symfs))
+    }
+
+    fn is_binary_cache(&self, folder: &Path) -> bool {
+        self.has_file(&folder.join(BUILD_ID_LIST))
     }
 
     fn has_file(&self, path: &Path) -> bool {
@@ -123,11 +132,11 @@ impl CodePaths {
         Some(self.bundle.as_ref()?.join(name))
     }
 
-    /// The kallsyms from `--kallsyms`, or else from the archive or the `binary_cache`.
-    pub(crate) fn given_kallsyms(&self) -> Option<PathBuf> {
-        let cached = self.symfs.iter().filter(|it| is_binary_cache(it)).map(|it| it.join(KALLSYMS));
-        let mut saved = self.bundled(KALLSYMS).into_iter().chain(cached);
-        self.kallsyms.clone().or_else(|| saved.find(|path| self.has_file(path)))
+    /// The kallsyms from `--kallsyms`, and then those in the archive and the `binary_cache`.
+    pub(crate) fn given_kallsyms(&self) -> impl Iterator<Item = PathBuf> {
+        let cache = self.symfs.iter().filter(|_| self.has_binary_cache());
+        let saved = self.bundle.iter().chain(cache).map(|folder| folder.join(KALLSYMS));
+        self.kallsyms.clone().into_iter().chain(saved.filter(|path| self.has_file(path)))
     }
 
     /// The build-ID caches' entries for `id`: a folder, or in old caches the binary itself.
@@ -154,10 +163,12 @@ impl CodePaths {
         }
         places
     }
-}
 
-fn is_binary_cache(folder: &Path) -> bool {
-    folder.join(BUILD_ID_LIST).is_file()
+    /// Where to look for a file that a JIT wrote as `recorded`. Users also copy it with the capture.
+    pub(crate) fn places_of_log(&self, recorded: &Path, capture: &Sideband) -> Vec<PathBuf> {
+        let beside = recorded.file_name().into_iter().flat_map(|it| capture.beside(it.as_ref()));
+        self.places(recorded, false).into_iter().chain(beside).collect()
+    }
 }
 
 /// `path` with `root` as its root folder, which `..` cannot leave.

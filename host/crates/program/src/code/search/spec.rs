@@ -95,6 +95,7 @@ impl BinarySpec {
 
     /// What the user can do if the binary is not found.
     pub(crate) fn fix(&self) -> &'static str {
+        let has_kcore = self.kernel.as_ref().is_some_and(|kernel| kernel.kcore.is_some());
         match self.role {
             BinaryRole::Program if self.build_id.is_none() => "give the traced build with --symfs",
             BinaryRole::Program => "give the traced machine's copy with --symfs or --buildid-dir",
@@ -106,6 +107,7 @@ impl BinarySpec {
             BinaryRole::Vdso => {
                 "run `hwtrace archive` on the traced machine, or give its kernel with -k VMLINUX"
             }
+            BinaryRole::Kernel if has_kcore => "give the traced kernel with -k VMLINUX",
             BinaryRole::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
             BinaryRole::Module if self.bare_module_name().is_some() => {
                 "name the module's file NAME.ko and put it in the folder given to --symfs"

@@ -5,12 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use hwtrace_capture::BuildId;
-use hwtrace_capture::perf::open_regular;
 use rustc_hash::FxHashMap;
 use walkdir::WalkDir;
 
 use super::apk;
-use crate::code::elf::bytes::Bytes;
+use super::paths::CodePaths;
 use crate::code::elf::object_file::build_id_of;
 
 #[derive(Default)]
@@ -24,13 +23,16 @@ pub(crate) struct SymfsIndex {
 impl SymfsIndex {
     /// Reads the start of every file. In a copy of another machine's root, links to folders and
     /// mounts such as `/proc` lead out of the copy, so neither is entered.
-    pub fn new(symfs: &Path) -> Self {
+    pub fn new(symfs: &Path, paths: &CodePaths) -> Self {
         let mut index = Self::default();
         for entry in WalkDir::new(symfs).same_file_system(true).into_iter().flatten() {
             match entry.file_type().is_dir() {
                 true => index.folders.push(entry.into_path()),
-                false => _ = index.add_file(entry.path()),
+                false => _ = index.add_file(entry.path(), paths),
             }
+        }
+        for member in paths.archive.iter().flat_map(|archive| archive.files_at(symfs)) {
+            _ = index.add_file(member, paths);
         }
         index.files.values_mut().for_each(|files| files.sort());
         index
@@ -40,13 +42,13 @@ impl SymfsIndex {
         self.files.get(&id).into_iter().flatten().map(|(_, path)| path.clone())
     }
 
-    fn add_file(&mut self, path: &Path) -> std::io::Result<()> {
+    fn add_file(&mut self, path: &Path, paths: &CodePaths) -> std::io::Result<()> {
         let mut magic = [0; 4];
-        open_regular(path)?.read_exact(&mut magic)?;
+        paths.open(path)?.read_exact(&mut magic)?;
         if magic == object::elf::ELFMAG {
-            self.add(path.into(), &Bytes::map(path)?);
+            self.add(path.into(), &paths.map(path)?);
         } else if apk::is_apk(path) {
-            let apk = Bytes::map(path)?;
+            let apk = paths.map(path)?;
             for library in apk::libraries(&apk)? {
                 self.add(library.path_in(path), &library.read(&apk)?);
             }

@@ -163,6 +163,12 @@ impl Mapping {
         self.kcore().is_some()
     }
 
+    /// Whether it is a module whose calls into the kernel have no targets, for want of symbols.
+    pub fn is_unlinked_module(&self) -> bool {
+        matches!(&self.origin, MappingOrigin::Module(kernel, _) if !kernel.can_link())
+            && !self.is_from_kcore()
+    }
+
     /// Where its files were looked for, if anything has needed them.
     pub fn searched_places(&self) -> Vec<PathBuf> {
         let mut places = self.binary.searched_places();

@@ -1,13 +1,14 @@
 //! The symbols and source lines of a mapping.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use hwtrace_capture::MapKind;
 
-use super::{Mapping, MappingOrigin};
+use super::{Mapping, MappingOrigin, jit_map_path};
 use crate::code::{
-    BinaryRole, DebugInfo, Image, InlinedCall, Missing, MissingCause, SourceFrame, SourceRow,
-    Symbol, SymbolKind,
+    BinaryRole, DebugInfo, Image, InlinedCall, MissingCause, SourceFrame, SourceRow, Symbol,
+    SymbolKind,
 };
 use crate::machine::kernel::Kernel;
 use crate::machine::module::{ModuleCode, Veneers};
@@ -30,7 +31,7 @@ impl Mapping {
         };
         match &self.origin {
             MappingOrigin::File => in_image(),
-            MappingOrigin::Jit(map, _) => map.at(address),
+            MappingOrigin::Jit(map, _) => map.at(address).or_else(in_image),
             MappingOrigin::Jitted(dump, index) => {
                 (self.start..self.end).contains(&address).then(|| dump.symbol(*index))
             }
@@ -107,9 +108,20 @@ impl Mapping {
     }
 
     /// Why its file is missing, if that has left code without a name.
-    pub fn missed_for_symbols(&self) -> Option<&Missing> {
+    pub fn missed_for_symbols(&self) -> Option<String> {
         self.missed_file.get().filter(|()| self.kind == MapKind::Code)?;
-        self.image().err().filter(|missing| missing.cause != MissingCause::NoFile)
+        if let Some(path) = self.missing_perf_map() {
+            let fix = "if a JIT wrote it, put it beside the capture, or under --symfs";
+            return Some(format!("{} was not found; {fix}", path.display()));
+        }
+        let missing = self.image().err().filter(|missing| missing.cause != MissingCause::NoFile);
+        missing.map(ToString::to_string)
+    }
+
+    /// For anonymous code, the path at which a JIT would list its names, if no such file is found.
+    pub(in crate::machine) fn missing_perf_map(&self) -> Option<PathBuf> {
+        let MappingOrigin::Jit(map, pid) = &self.origin else { return None };
+        map.is_missing().then(|| jit_map_path(*pid))
     }
 
     /// Whether a debug file would have given names or lines that were asked for.
