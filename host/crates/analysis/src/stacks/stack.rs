@@ -167,7 +167,7 @@ pub trait StackVisitor {
     /// Flow has come back to the top frame, which was assumed until now.
     fn confirm(&mut self, _stack: &Stack, _functions: &Functions<'_>) {}
 
-    /// The thread has run for a time of which the trace was lost.
+    /// The thread runs for a time of which there is no decoded trace, other than in a handler.
     fn lose(&mut self, _stack: &Stack) {}
 
     /// The top frame takes an exception, and would go on at `address` after it.

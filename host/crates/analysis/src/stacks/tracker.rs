@@ -249,7 +249,11 @@ impl<'a> Stacks<'a> {
                 self.complete(active, NO_ADDRESS, visitor)
             }
             Cause::Transfer(ExceptionReturn) => self.complete(active, NO_ADDRESS, visitor),
-            _ => self.complete(active, destination, visitor),
+            _ => {
+                let next = self.complete(active, destination, visitor);
+                visitor.lose(&self.threads[active.thread].stack);
+                next
+            }
         };
         // Address filters and missing code start a gap between functions. A gap that starts within
         // a function means that trace was lost.
