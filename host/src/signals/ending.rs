@@ -26,13 +26,23 @@ pub(super) static LAST_WORDS: AtomicI32 = AtomicI32::new(libc::STDERR_FILENO);
 /// The process of [`in_child`](super::in_child), or 0.
 pub(super) static CHILD: AtomicI32 = AtomicI32::new(0);
 
-/// Handles Ctrl-C and its kin, crashes, and the `SIGBUS` of a mapped file that was cut short.
+/// Handles Ctrl-C and its kin, crashes, a plugin's `exit`, and the `SIGBUS` of a mapped file that was
+/// cut short.
 pub fn handle_signals() {
     handle(INTERRUPTS, on_signal);
     handle(&[libc::SIGBUS], on_signal);
     handle(&CRASHES.map(|(signal, _)| signal), on_signal);
     // A write past the size limit then fails as any other.
     handle(&[libc::SIGXFSZ], ignore);
+    // SAFETY: the function has the right type, and does not call `exit` itself.
+    unsafe { libc::atexit(on_exit) };
+}
+
+/// A plugin's `exit(0)` would otherwise pass for a job that succeeded.
+extern "C" fn on_exit() {
+    if PluginTask::is_on_this_thread() {
+        abort(&["a plugin ended the process by calling `exit`"]);
+    }
 }
 
 /// From now on, Ctrl-C and its kin only set the flag that this returns.

@@ -105,6 +105,25 @@ fn check_finds_a_result_that_depends_on_the_units() {
 }
 
 #[test]
+fn check_finds_a_plugin_that_ignores_the_columns_asked_for() {
+    edited_example(&[("reader->request.columns.items[i]", "i")])
+        .run("plugins check plugins/plugin.so -i perf.data")
+        .exits(1)
+        .prints("FAILED  table records changes when only some columns are asked for");
+}
+
+#[test]
+fn a_plugin_that_exits_is_no_success() {
+    let case = edited_example(&[(ROWS, "exit(0);")]);
+    for command in
+        ["--plugin-dir plugins report -o out", "plugins check plugins/plugin.so -i perf.data"]
+    {
+        case.run(command).exits(1).says("a plugin ended the process by calling `exit`");
+    }
+    assert_eq!(case.path("").read_dir().unwrap().count(), 2);
+}
+
+#[test]
 fn a_silent_plugin_is_named_while_it_hangs() {
     edited_example(&[(ROWS, "for (;;);")])
         .run("--plugin-dir plugins --patience 100ms report --time-limit 1")

@@ -18,8 +18,19 @@ pub struct Digested {
     hash: u64,
 }
 
+/// Which columns of each table to ask for, and which of those to hash.
+#[derive(Clone, Copy)]
+pub struct Columns {
+    pub asked: fn(&usize) -> bool,
+    pub hashed: fn(&usize) -> bool,
+}
+
+impl Columns {
+    pub const ALL: Self = Self { asked: |_| true, hashed: |_| true };
+}
+
 /// Decodes each stream that the input's one trace offers.
-pub fn digest_all(input: &Input<'_>) -> Result<Vec<Digested>> {
+pub fn digest_all(input: &Input<'_>, Columns { asked, hashed }: Columns) -> Result<Vec<Digested>> {
     let trace = &input.traces[0];
     let tables = trace.schema.tables.iter().enumerate();
     let mut streams =
@@ -32,13 +43,15 @@ pub fn digest_all(input: &Input<'_>) -> Result<Vec<Digested>> {
     );
     let digest = |(name, stream, columns)| {
         let needs = Needs {
-            columns: (0..columns).collect(),
+            columns: (0..columns).filter(asked).collect(),
             time: true,
             shares_blocks: true,
             ..Needs::new(0, stream, Order::BySource)
         };
         let slides = Slides::new(&input.machine);
-        let mut digest = Digest { input, slides, needs, items: 0, hasher: DefaultHasher::new() };
+        let columns = (0..columns).filter(hashed).collect();
+        let mut digest =
+            Digest { input, slides, needs, columns, items: 0, hasher: DefaultHasher::new() };
         let health = hwtrace_engine::run(input, vec![&mut digest])?;
         for loss in health.losses() {
             (loss.kind, &loss.reason, loss.count, loss.bytes).hash(&mut digest.hasher);
@@ -62,6 +75,7 @@ struct Digest<'a> {
     input: &'a Input<'a>,
     slides: Slides<'a>,
     needs: Needs,
+    columns: Vec<usize>,
     items: u64,
     hasher: DefaultHasher,
 }
@@ -106,10 +120,11 @@ impl<'a> Analysis<'a> for Digest<'a> {
         }
         if let Stream::Table(table) = self.needs.stream {
             // The numbers that stand for texts depend on that order too.
-            let columns =
-                input.traces[0].schema.tables[table].columns.iter().zip(&batch.rows.columns);
+            let all = &input.traces[0].schema.tables[table].columns;
+            let columns = self.columns.iter().map(|&it| (&all[it], &batch.rows.columns[it]));
+            let columns = Vec::from_iter(columns);
             for row in 0..batch.rows.len {
-                let cells = columns.clone().map(|(column, it)| Some(column.value(it.get(row)?)));
+                let cells = columns.iter().map(|(column, it)| Some(column.value(it.get(row)?)));
                 self.add(source, Vec::from_iter(cells));
             }
         }

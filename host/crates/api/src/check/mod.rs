@@ -15,7 +15,7 @@ use hwtrace_program::machine::Machine;
 use crate::claims::open_capture;
 use crate::decode::open_trace;
 use crate::options::Options;
-use digest::{Digested, digest_all};
+use digest::{Columns, Digested, digest_all};
 use format::try_format;
 
 /// Only this much of each queue is decoded, since each trial decodes it many times.
@@ -103,6 +103,11 @@ fn damaged(bytes: &[u8], period: u32) -> Vec<u8> {
     bytes.iter().enumerate().map(change).collect()
 }
 
+/// The first stream that two decodes disagree on.
+fn first_change(found: Vec<Digested>, expected: &[Digested]) -> Option<String> {
+    Some(found.into_iter().zip(expected).find(|(found, expected)| found != *expected)?.0.stream)
+}
+
 struct Trials<'t> {
     plugin: &'t Plugin,
     capture: &'t CaptureFile,
@@ -163,9 +168,18 @@ impl Trials<'_> {
             let counts = streams.iter().map(|it| format!("{}: {}", it.stream, it.items));
             Ok(Vec::from_iter(counts).join(", "))
         })?;
+        self.trial("any columns", |this| {
+            for half in [|it: &usize| it % 2 == 0, |it: &usize| it % 2 == 1] {
+                let with = |asked| this.decode(&trace, TUNINGS[0], Columns { asked, hashed: half });
+                if let Some(stream) = first_change(with(half)?, &with(|_| true)?) {
+                    return Err(format!("{stream} changes when only some columns are asked for"));
+                }
+            }
+            Ok(String::new())
+        })?;
         self.trial("decoded share", |this| {
             // Packets need no code, so they prove nothing of a plugin that offers more.
-            let streams = this.decode(&trace, TUNINGS[0])?;
+            let streams = this.decode(&trace, TUNINGS[0], Columns::ALL)?;
             let main = streams.first().ok_or("it offers no flow, table or packets")?;
             let cause = main.worst_loss.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
             match main.decoded_percent {
@@ -216,34 +230,30 @@ impl Trials<'_> {
         &self,
         trace: &Trace<'_>,
         (threads, unit_bytes, batch_len): (usize, u64, u64),
+        columns: Columns,
     ) -> Result<Vec<Digested>, String> {
         let decode = || {
             let tuning = Tuning { threads, unit_bytes: Some(unit_bytes), batch_len };
             let machine = Machine::new(&self.capture.sideband, self.code, Default::default());
-            digest_all(&Input::new(
-                self.capture,
-                vec![open_trace(self.plugin, trace, Vec::new(), &self.capture.path, self.monitor)?],
-                machine,
-                tuning,
-                self.monitor,
-            ))
+            let trace =
+                open_trace(self.plugin, trace, Vec::new(), &self.capture.path, self.monitor)?;
+            digest_all(
+                &Input::new(self.capture, vec![trace], machine, tuning, self.monitor),
+                columns,
+            )
         };
         decode().map_err(|error| error.to_string())
     }
 
     /// Decodes in each tuning, and gives the one result.
     fn agrees(&self, trace: Trace<'_>) -> Result<Vec<Digested>, String> {
-        let expected = self.decode(&trace, TUNINGS[0])?;
+        let expected = self.decode(&trace, TUNINGS[0], Columns::ALL)?;
         for tuning @ (threads, unit_bytes, batch_len) in TUNINGS[1..].iter().copied() {
-            if let Some((found, _)) = self
-                .decode(&trace, tuning)?
-                .iter()
-                .zip(&expected)
-                .find(|(found, expected)| found != expected)
+            if let Some(stream) =
+                first_change(self.decode(&trace, tuning, Columns::ALL)?, &expected)
             {
                 return Err(format!(
-                    "{} changes with -j {threads} --unit-bytes {unit_bytes} --batch-len {batch_len}",
-                    found.stream
+                    "{stream} changes with -j {threads} --unit-bytes {unit_bytes} --batch-len {batch_len}"
                 ));
             }
         }
@@ -256,7 +266,7 @@ impl Trials<'_> {
         match task.call(|| self.plugin.decoder.map_or(Ok(()), |it| it.open(&trace).map(drop))) {
             Err(reason) if reason.starts_with("panicked") => Err(reason),
             Err(_) => Ok(String::new()),
-            Ok(()) => self.decode(&trace, TUNINGS[0]).map(|_| String::new()),
+            Ok(()) => self.decode(&trace, TUNINGS[0], Columns::ALL).map(|_| String::new()),
         }
     }
 }

@@ -98,6 +98,11 @@ impl PluginTask {
         IS_IN_PLUGIN.get().then(|| SLOT.try_with(read).ok()?)?
     }
 
+    /// Whether this thread is in a plugin's code. Unlike its task, this is still known during `exit`.
+    pub fn is_on_this_thread() -> bool {
+        IS_IN_PLUGIN.get()
+    }
+
     /// Each thread's call that is in a plugin's code at this moment.
     pub fn running() -> Vec<PluginCall> {
         let call = |slot: Arc<CallSlot>| {
