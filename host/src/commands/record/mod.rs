@@ -31,7 +31,7 @@ pub fn definition() -> Command {
         "Record a hardware trace, through perf",
         "hwtrace record --list\n\
          hwtrace record -- ./prog input\n\
-         hwtrace record --trigger report_error -- ./server\n\
+         hwtrace record --preset etm --trigger report_error -- ./server\n\
          hwtrace record -a --kernel -o system.data --dry-run -- sleep 1",
     )
 }

@@ -50,8 +50,13 @@ pub fn groups<'r>(registry: &'r Registry, wanted: Option<&glob::Pattern>) -> Vec
     registry.plugins().iter().filter_map(group).collect()
 }
 
-/// Lists this machine's PCI devices beside `capture`, where a decode looks for them.
+/// Lists this machine's PCI devices beside `capture`, where a decode looks for them. perf keeps the
+/// last capture as `.old`, so its list is kept beside that.
 pub fn save_pci_devices(capture: &Path) -> Result<()> {
+    let [last, old] = [capture, &capture.with_added_extension("old")].map(PciDevices::path_beside);
+    if last.exists() {
+        std::fs::rename(last, &old).map_err(Error::writing(&old))?;
+    }
     PciDevices::of_machine(&sysfs(), &procfs()).save_beside(capture)
 }
 

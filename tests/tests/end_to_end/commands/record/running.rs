@@ -68,6 +68,9 @@ fn the_pci_devices_are_saved_for_a_pcie_trace_alone() {
     let saved =
         "host server7\n0000:01:00.0 144d:a808 driver=nvme name=nvme0 bar0=0x80000000-0x80003fff\n";
     assert_eq!(case.read("perf.data.pci"), saved);
+    case.write("perf.data.pci", "earlier");
+    machine.record("--perf ./perf --preset ptt").success();
+    assert_eq!(["perf.data.pci", "perf.data.old.pci"].map(|it| case.read(it)), [saved, "earlier"]);
 
     // An archive that is made on the traced machine takes them from it, and one from another has none.
     for (host, is_named) in [("emulated", true), ("laptop", false)] {
