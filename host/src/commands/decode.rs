@@ -67,7 +67,10 @@ pub fn run(command: &OutputCommand, globals: &Globals, matches: &ArgMatches) -> 
     let mut outcome = if is_paged { paged(work) } else { work() }?;
     let config = &globals.config;
     let is_other = |output: &OutputConfig| output.command.name != command.name;
-    if !config.jobs.is_empty() || config.main.outputs.iter().any(is_other) {
+    if !config.jobs.is_empty() {
+        let note = "the config's [[job]] tables are not used, since only `hwtrace batch` runs them";
+        outcome.notes.push(note.to_owned());
+    } else if config.main.outputs.iter().any(is_other) {
         outcome.notes.push("the config has other outputs, which `hwtrace batch` writes".to_owned());
     }
     Ok(outcome)

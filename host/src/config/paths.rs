@@ -74,12 +74,19 @@ impl Inputs {
 type Fill = fn(&FoundCapture) -> Option<&OsStr>;
 
 const PLACEHOLDERS: [(&str, Fill); 5] = [
-    ("name", |input| input.path.file_name()),
     ("stem", |input| input.path.file_stem()),
-    ("parent", |input| input.path.parent()?.file_name()),
+    ("name", |input| input.path.file_name()),
     ("subdir", |input| Some(input.relative.parent()?.as_os_str())),
+    ("parent", |input| input.path.parent()?.file_name()),
     ("dir", |input| Some(input.path.parent()?.as_os_str())),
 ];
+
+impl FoundCapture {
+    /// The first placeholder that tells it from `other`.
+    pub fn placeholder_against(&self, other: &Self) -> Option<&'static str> {
+        Some(PLACEHOLDERS.into_iter().find(|(_, fill)| fill(self) != fill(other))?.0)
+    }
+}
 
 /// An output's path, with placeholders for parts of the input's.
 #[derive(Clone, Debug)]

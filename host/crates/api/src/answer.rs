@@ -27,6 +27,8 @@ pub struct Outcome {
     pub incomplete: bool,
     /// The files besides the capture that the result depends on, whether or not they exist.
     pub consulted: Vec<PathBuf>,
+    /// The files of counts that were written. In a folder, they are named after their binaries.
+    pub profiles: Vec<PathBuf>,
     /// How much a total grew, if that is more than [`DiffOptions::fail_above`](crate::DiffOptions::fail_above) allows.
     pub regression: Option<String>,
 }
@@ -38,6 +40,7 @@ impl Outcome {
         self.notes.extend(part.notes.iter().map(|note| format!("{prefix}{note}")));
         self.incomplete |= part.incomplete;
         self.consulted.extend(part.consulted);
+        self.profiles.extend(part.profiles);
         self.regression = self.regression.take().or(part.regression);
     }
 }

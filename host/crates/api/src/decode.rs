@@ -177,7 +177,9 @@ impl Decode<'_> {
         let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));
         let items = capture.sideband.changes.len() + input.blocks.count();
         host.tuning.discard((input.machine, input.blocks), items);
-        Ok(Answer { value, health, outcome: Outcome { notes, consulted, ..Outcome::default() } })
+        let profiles = input.remarks.take_written();
+        let outcome = Outcome { notes, consulted, profiles, ..Outcome::default() };
+        Ok(Answer { value, health, outcome })
     }
 
     /// Runs `work` with no file that the trace shows to be another build. Such files are rare and

@@ -34,14 +34,10 @@ impl Merged {
         binary: Option<&str>,
         path: Option<&Path>,
     ) -> Result<()> {
-        self.outcome.notes.extend(write_counts(
-            &self.counts,
-            format,
-            binary,
-            path,
-            &self.inputs,
-            &self.host.tuning,
-        )?);
+        let (notes, written) =
+            write_counts(&self.counts, format, binary, path, &self.inputs, &self.host.tuning)?;
+        self.outcome.notes.extend(notes);
+        self.outcome.profiles.extend(written);
         Ok(())
     }
 

@@ -148,8 +148,10 @@ impl Capture {
                 let path = output.path.clone();
                 Ok(counts_query(input, format.is_context_sensitive())?.then(move |counts, _| {
                     let (binary, path) = (binary.as_deref(), path.as_deref());
-                    let notes = write_counts(&counts, format, binary, path, inputs, &input.tuning)?;
+                    let (notes, written) =
+                        write_counts(&counts, format, binary, path, inputs, &input.tuning)?;
                     notes.into_iter().for_each(|note| input.remarks.note(note));
+                    input.remarks.wrote(written);
                     Ok(())
                 }))
             }

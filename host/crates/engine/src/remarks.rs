@@ -1,4 +1,4 @@
-//! The notes for the user, and the files consulted, that a decode gathers from any thread.
+//! The notes for the user, and the files consulted and written, that a decode gathers from any thread.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -9,6 +9,7 @@ use hwtrace_program::lock;
 pub struct Remarks {
     notes: Mutex<Vec<String>>,
     consulted: Mutex<Vec<PathBuf>>,
+    written: Mutex<Vec<PathBuf>>,
 }
 
 impl Remarks {
@@ -24,6 +25,15 @@ impl Remarks {
     /// record of where it looked for binaries.
     pub fn consult(&self, paths: impl IntoIterator<Item = PathBuf>) {
         lock(&self.consulted).extend(paths);
+    }
+
+    /// Records files of an output that may have several.
+    pub fn wrote(&self, paths: Vec<PathBuf>) {
+        lock(&self.written).extend(paths);
+    }
+
+    pub fn take_written(&self) -> Vec<PathBuf> {
+        std::mem::take(&mut lock(&self.written))
     }
 
     pub fn take_notes(&self) -> Vec<String> {

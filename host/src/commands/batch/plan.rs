@@ -74,16 +74,17 @@ pub fn jobs(
             PlannedJob { input, job, recipes }
         }));
     }
-    check_paths(&jobs)?;
+    check_paths(&jobs, path)?;
     Ok(jobs)
 }
 
-/// Refuses two outputs with one path, and an output that is an input.
-fn check_paths(jobs: &[PlannedJob]) -> Result<()> {
+/// Refuses two outputs with one path, and an output that is an input or the `config`.
+fn check_paths(jobs: &[PlannedJob], config: &Path) -> Result<()> {
     let inputs: FxHashSet<_> = (jobs.iter())
         .flat_map(|planned| {
             [identity(&planned.input.path), identity(&file_of(&planned.input.path))]
         })
+        .chain([identity(config)])
         .collect();
     let mut writers = FxHashMap::default();
     for (planned, path) in
@@ -96,10 +97,12 @@ fn check_paths(jobs: &[PlannedJob]) -> Result<()> {
         if let Some(other) = writers.insert(place, planned) {
             return Err(Error::Usage(match std::ptr::eq(other, planned) {
                 true => format!("two outputs of {input} would both write {path}"),
-                false => format!(
-                    "the jobs for {} and {input} would both write {path}; add {{stem}} or {{subdir}} to the path",
-                    other.input.path.display()
-                ),
+                false => {
+                    let advice = planned.input.placeholder_against(&other.input);
+                    let advice = advice.map(|name| format!("; add {{{name}}} to the path"));
+                    let (other, advice) = (other.input.path.display(), advice.unwrap_or_default());
+                    format!("the jobs for {other} and {input} would both write {path}{advice}")
+                }
             }));
         }
     }

@@ -108,7 +108,7 @@ impl Runner {
         create_folders(&job.outputs)?;
         // Taken first, so that a capture which changes during the decode counts as changed.
         let input = stamp::states(&planned.input.path);
-        let Outcome { notes, incomplete, consulted, regression } = job.run(host)?;
+        let Outcome { notes, incomplete, consulted, profiles, regression } = job.run(host)?;
         // It gets no stamp, so that the next run fails too.
         if let Some(growth) = regression {
             return Err(Error::Input(growth));
@@ -119,7 +119,13 @@ impl Runner {
         for (place, path) in planned.paths().enumerate().filter(|(place, _)| stale.contains(place))
         {
             let damage = incomplete.then(|| notes.clone());
-            Stamp::write(path, &self.program, &planned.recipes[place], &sources, damage)?;
+            Stamp::write(
+                (path, &profiles),
+                &self.program,
+                &planned.recipes[place],
+                &sources,
+                damage,
+            )?;
         }
         Ok(if incomplete { JobResult::Damaged(notes) } else { JobResult::Written(notes) })
     }

@@ -42,6 +42,10 @@ impl FileState {
         Self(std::path::absolute(path).unwrap_or_else(|_| path.into()).into(), state)
     }
 
+    fn holds(&self) -> bool {
+        Self::now(Path::new(&self.0)) == *self
+    }
+
     /// Marks a file that has changed since the batch's `start`. Jobs share the binaries that they
     /// load, so any job may have seen it as it was before.
     pub fn if_settled_by(self, start: SystemTime) -> Self {
@@ -93,6 +97,9 @@ pub struct Stamp {
     recipe: String,
     /// The input, each place where any other file was looked for, and the output itself.
     files: Vec<FileState>,
+    /// The files that the job wrote into the output, if that is a folder.
+    #[serde(default)]
+    written: Vec<FileState>,
     /// What was said about an input that is cut short or damaged.
     pub damage: Option<Vec<String>>,
 }
@@ -111,20 +118,27 @@ impl Stamp {
     }
 
     pub fn holds(&self, program: &str, recipe: &str) -> bool {
-        let unchanged = |state: &FileState| FileState::now(Path::new(&state.0)) == *state;
-        self.program == program && self.recipe == recipe && self.files.iter().all(unchanged)
+        self.program == program && self.recipe == recipe && self.files.iter().all(FileState::holds)
     }
 
+    /// Stamps an output of a job that wrote these `profiles`. From a folder, it first removes the
+    /// files that the last run wrote and that nothing has touched since.
     pub fn write(
-        output: &Path,
+        (output, profiles): (&Path, &[PathBuf]),
         program: &str,
         recipe: &str,
         sources: &[FileState],
         damage: Option<Vec<String>>,
     ) -> Result<()> {
+        let earlier = Self::read(output).into_iter().flat_map(|stamp| stamp.written);
+        for FileState(stale, _) in earlier.filter(FileState::holds) {
+            std::fs::remove_file(&stale).map_err(Error::writing(Path::new(&stale)))?;
+        }
+        let own = profiles.iter().filter(|path| path.parent() == Some(output));
+        let written = own.map(|path| FileState::now(path)).collect();
         let files = [sources, &states(output)].concat();
         let (stamp, path) = (
-            Self { program: program.to_owned(), recipe: recipe.to_owned(), files, damage },
+            Self { program: program.to_owned(), recipe: recipe.to_owned(), files, written, damage },
             Self::path(output),
         );
         let write = || {

@@ -207,9 +207,27 @@ fn a_rerun_notices_source_files() {
 }
 
 #[test]
+fn a_rerun_removes_the_profiles_that_it_no_longer_writes() {
+    let output =
+        |format| format!("output = {{ command = 'profile', format = '{format}', path = 'p/' }}");
+    let case = case_with(&["a.data"], &output("bolt"));
+    let rerun = |format| {
+        configure(&case, &output(format));
+        batch(&case, "").success();
+        BTreeSet::from_iter(case.path("p").read_dir().unwrap().map(|it| it.unwrap().file_name()))
+    };
+    case.write("p/mine.bolt", "");
+    assert_eq!(rerun("bolt"), ["demo.bolt", "mine.bolt"].map(Into::into).into());
+    assert_eq!(rerun("counts"), ["demo.counts", "mine.bolt"].map(Into::into).into());
+    case.write("p/demo.counts", "edited");
+    assert_eq!(rerun("bolt"), ["demo.bolt", "demo.counts", "mine.bolt"].map(Into::into).into());
+}
+
+#[test]
 fn clashing_paths_are_refused_before_any_work() {
     let clashes = [
-        ("out/{stem}.json", "the jobs for in/a.data and in/x/a.data would both write out/a.json"),
+        ("out/{stem}.json", "in/a.data and in/x/a.data would both write out/a.json; add {subdir}"),
+        ("batch.toml", "batch.toml is both an input and an output"),
         ("out/../in/{subdir}/{name}", "is both an input and an output"),
     ];
     for (path, fault) in clashes {

@@ -65,7 +65,8 @@ impl CountsFormat {
     }
 }
 
-/// Writes the builds that `binary` picks, by name, path or build ID, and returns notes for the user.
+/// Writes the builds that `binary` picks, by name, path or build ID. Returns notes for the user, and
+/// the files that it wrote.
 ///
 /// `path` is a file, a folder for a file each, or `None` for stdout. It is never one of `inputs`.
 pub fn write_counts(
@@ -75,7 +76,7 @@ pub fn write_counts(
     path: Option<&Path>,
     inputs: &[PathBuf],
     tuning: &Tuning,
-) -> Result<Vec<String>> {
+) -> Result<(Vec<String>, Vec<PathBuf>)> {
     let mut builds = selection::builds(counts, binary)?;
     let mut notes = Vec::new();
     let (mut coverages, mut profiles) = (Vec::new(), Vec::new());
@@ -105,6 +106,7 @@ pub fn write_counts(
     notes.extend(builds.iter().filter_map(|build| guessed_period(build)));
     let (extension, capacity) = format.extension_and_capacity();
     let (mut coverages, mut profiles) = (coverages.iter(), profiles.into_iter());
+    let mut written = Vec::new();
     // The files have the builds in their original order, so what was made of them lines up.
     for (path, builds) in selection::files(path, extension, builds, capacity, binary.is_some())? {
         let mut out = Destination::open(path.as_deref(), inputs, Readers::Everyone)?;
@@ -129,8 +131,9 @@ pub fn write_counts(
             }
         }?;
         out.commit()?;
+        written.extend(path);
     }
-    Ok(notes)
+    Ok((notes, written))
 }
 
 fn guessed_period(build: &BuildCounts) -> Option<String> {
