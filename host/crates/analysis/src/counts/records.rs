@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Order, Stream, Worker};
 use hwtrace_plugin_api::{BlockMap, ContextId, NO_ID, Role};
-use hwtrace_program::isa::MAX_INSTRUCTION_SIZE;
+use hwtrace_program::isa::{MAX_INSTRUCTION_SIZE, a64};
 use hwtrace_program::machine::Mapping;
 use rustc_hash::FxHashMap;
 
 use super::builder::{CountRows, CountsBuilder};
 use super::tables::branch_table;
 use crate::aggregate::KeyCounts;
-use crate::flow::BranchFlags;
+use crate::flow::{BranchFlags, TransferKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct SampledBranch {
@@ -88,13 +88,23 @@ impl<'a> BranchRecords<'a> {
                 return;
             }
             let target = rows.target(target, to);
-            if let Some(table) = branch_table(flags.branch_kind()) {
+            if let Some(table) = branch_table(kind_of(mapping, from, flags)) {
                 rows.branch(table, site, target, count);
             }
             if flags.intersects(BranchFlags::MISPREDICTED) {
                 rows.branch(|it| &mut it.mispredicted, site, target, count);
             }
         });
+    }
+}
+
+/// Most CPUs do not say whether a branch links. Their flags then make a direct call a jump, and any
+/// indirect branch a return, so the instruction decides where it can.
+fn kind_of(mapping: &Mapping, from: u64, flags: BranchFlags) -> TransferKind {
+    match mapping.a64_word_at(from) {
+        Some(word) if a64::is_call(word) => TransferKind::Call,
+        Some(word) if a64::is_indirect_jump(word) => TransferKind::Jump,
+        _ => flags.branch_kind(),
     }
 }
 

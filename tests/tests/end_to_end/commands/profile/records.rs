@@ -1,7 +1,7 @@
 //! Profiles from sampled branches.
 
 use hwtrace_tests::spe::{Packets, Record, Setup, branch, encode, event};
-use hwtrace_tests::{Case, Elf};
+use hwtrace_tests::{Case, Elf, board};
 
 use super::record_walk;
 
@@ -100,4 +100,29 @@ fn samples_weigh_as_much_as_their_period() {
     for inputs in ["unknown.counts a b", "b unknown.counts a"] {
         counts(inputs, 1 + 4 + 1).says("taken to be 1024");
     }
+}
+
+#[test]
+fn a_cpu_that_does_not_mark_calls_gives_the_same_counts() {
+    let program = Elf::assemble(MAIN, "main: bl main; blr; br; ret");
+    let counts = |kinds: [u8; 4]| {
+        let case = Case::new();
+        let records = (MAIN..).step_by(4).zip(kinds).map(|(pc, it)| Record::branch(pc, MAIN, it));
+        Setup::default().capture(&case, &program, &encode(&Vec::from_iter(records)));
+        case.run("profile --format bolt").success().stdout
+    };
+    let (call, indirect) = (branch::CALL, branch::INDIRECT);
+    let unmarked = counts([0, indirect, indirect, indirect]);
+    assert_eq!(unmarked, counts([call, indirect | call, indirect, indirect | branch::RETURN]));
+    assert!(
+        unmarked.starts_with("B 400000 400000 1 0\nB 400004 400000 1 0\nB 400008 400000 1 0\n")
+    );
+}
+
+#[test]
+fn a_function_that_calls_itself_keeps_those_calls() {
+    let boot = board().join("spe-vhe");
+    let input = format!("-i {0}/spe-branches.data --symfs {0}/symfs", boot.display());
+    let run = Case::new().run(format!("profile {input} --binary work --format clang"));
+    run.success().prints("fib:840:69\n").prints(" 69 fib:69\n");
 }

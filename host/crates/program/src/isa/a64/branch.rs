@@ -1,8 +1,8 @@
 //! What an A64 instruction does to the PC.
 
 use super::encoding::{
-    B, B_COND, BL, BLR, BRANCH_TO_REGISTER, CB_CC, CBZ, INSTRUCTION_SIZE, ISB, SVC, SYSTEM, TBZ,
-    bits,
+    ANY_BR, B, B_COND, BL, BLR, BRANCH_TO_REGISTER, CB_CC, CBZ, INSTRUCTION_SIZE, ISB, SVC, SYSTEM,
+    TBZ, bits,
 };
 use crate::isa::aarch32::is_condition;
 
@@ -20,8 +20,12 @@ pub(super) fn is_unconditional_branch(word: u32) -> bool {
     B.matches(word) || BL.matches(word) || BRANCH_TO_REGISTER.matches(word)
 }
 
-pub(super) fn is_call(word: u32) -> bool {
+pub fn is_call(word: u32) -> bool {
     BL.matches(word) || BLR.matches(word)
+}
+
+pub fn is_indirect_jump(word: u32) -> bool {
+    ANY_BR.matches(word)
 }
 
 pub(crate) fn is_system_call(word: u32) -> bool {

@@ -32,6 +32,8 @@ pub(super) const CB_CC: Opcode = Opcode::new(0x7e00_0000, 0x7400_0000);
 /// Any jump, call or return through a register.
 pub(super) const BRANCH_TO_REGISTER: Opcode = Opcode::new(0xfe00_0000, 0xd600_0000);
 pub(super) const BR: Opcode = Opcode::new(0xffff_fc1f, 0xd61f_0000);
+/// `BR`, with or without pointer authentication.
+pub(super) const ANY_BR: Opcode = Opcode::new(0xfeff_0000, 0xd61f_0000);
 /// `BLR`, with or without pointer authentication.
 pub(super) const BLR: Opcode = Opcode::new(0xfeff_0000, 0xd63f_0000);
 

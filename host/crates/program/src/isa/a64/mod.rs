@@ -12,7 +12,7 @@ mod plt;
 pub(crate) mod veneer;
 
 pub use access::{access_size, can_load, can_store};
-pub use branch::can_branch;
+pub use branch::{can_branch, is_call, is_indirect_jump};
 pub use effect::element_size;
 pub use encoding::{INSTRUCTION_SIZE, NO_CODE};
 pub use idioms::Idioms;
