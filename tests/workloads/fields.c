@@ -28,6 +28,9 @@ struct object { long references; long tag; };
 struct number { struct object base; double real; long spare; };
 struct text { struct object base; char *bytes; long length; };
 
+/* Short arrays, in which the address of `later[i - 2]` starts. */
+struct route { long limits[2], costs[8]; struct leg ends[2], via[8]; };
+
 struct tree { struct tree *child[2]; int key; };
 struct totals { long orders; double money; struct order *last; };
 
@@ -51,6 +54,8 @@ WORK long work_neighbours(struct order *order, long count) {
     EACH(row, count - 1) EACH(column, count) order->grid[row][column] += row;
     return sum + order->after[count - 1];
 }
+
+WORK double work_back(struct route *route, long i) { return route->costs[i - 2] + route->via[i - 2].weight; }
 
 WORK long work_list(struct link *head) {
     long sum = 0;
@@ -204,6 +209,9 @@ int main(int count, char **arguments) {
         FIELD(tree, node, child[0]), FIELD(tree, node, child[1]), FIELD(tree, node, key);
         node->key = i * 7 % ORDERS, *work_tree(root, node->key) = node;
     }
+    struct route *route = calloc(1, sizeof *route);
+    EACH(i, 8) FIELD(route, route, costs[i]), FIELD(route, route, via[i].weight), note_leg(&route->via[i]);
+    sum += work_back(route, count + 3);
     EACH(i, ORDERS) work_switch(i, &orders[3], header, (struct text *)objects[0]);
     EACH(i, 4) work_globals(book, i);
     sum += work_array(orders, ORDERS + count - 2) + work_neighbours(orders, count + 2) + work_list(head);

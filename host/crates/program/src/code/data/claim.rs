@@ -7,6 +7,9 @@
 use super::field::{DataField, Part, field_of, is_open, visit_leaves};
 use crate::code::dwarf::DataType;
 
+/// The largest `k` for which `array[i - k]` is expected.
+const MAX_LOOK_BACK: u64 = 3;
+
 pub(super) fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
@@ -136,7 +139,28 @@ impl<'a> TypeClaim<'a> {
                 hit.is_mixed |= !hit.pointer.get_or_insert(leaf.data_type).is_like(leaf.data_type);
             }
         });
-        found
+        found.filter(|hit| !self.may_be_in_later_array(hit, size))
+    }
+
+    /// Compilers fold the `k` of `later[i - k]` into the offset, which then lies in an earlier field.
+    /// If that is an array too, the code for the two is the same.
+    fn may_be_in_later_array(self, hit: &ClaimHit<'a>, size: u64) -> bool {
+        // No array has elements of 4 GiB, and a smaller stride cannot overflow the sums below.
+        let Ok(stride @ 1..) = u32::try_from(self.stride) else { return false };
+        (1..=MAX_LOOK_BACK).map(|k| k * u64::from(stride)).any(|distance| {
+            let starts_later = |[array, element]: &[Part<'a>; 2]| {
+                element.index.is_some()
+                    && element.data_type.size() == self.stride
+                    && array.offset < distance
+            };
+            let mut found = false;
+            visit_leaves(self.object, hit.offset as u64 + distance, size, &mut |parts| {
+                found |= parts.array_windows().any(starts_later)
+                    && self.explains(parts, size)
+                    && field_of(parts, size) != hit.field;
+            });
+            found
+        })
     }
 
     /// Whether an access of `size` bytes is likely to mean the leaf that `parts` lead to.
