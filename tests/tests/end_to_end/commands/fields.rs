@@ -6,7 +6,7 @@ use std::fs;
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::programs::Emulated;
-use hwtrace_tests::spe::{Record, Setup, encode};
+use hwtrace_tests::spe::{Record, Setup, encode, event};
 use hwtrace_tests::{Case, args, board, board_kernels, missing, tool, workspace_root};
 use object::{Object, ObjectSymbol};
 use serde_json::{Value, json};
@@ -247,7 +247,9 @@ fn queue_capture() -> Case {
     let setup = Setup::cpus(2);
     let mut perf = setup.create(case.data()).unwrap();
     perf.time(1).exec("prog").mmap(&Mapping::code("/prog", 0x40_0000, 0x1000)).fork(1000, 1001);
-    for (cpu, records) in [(0, &reader[..]), (1, &[store(HEAP + 16), store(HEAP + 4104)])] {
+    for (cpu, records) in
+        [(0, &reader[..]), (1, &[store(HEAP + 16).with(event::L1D_REFILL), store(HEAP + 4104)])]
+    {
         let own = records.iter().map(|it| Record { context: Some(1000 + cpu), ..it.at(10) });
         perf.time(1_000_000)
             .cpu(cpu)
@@ -322,11 +324,11 @@ fn annotate_draws_a_type_with_its_holes_and_cache_lines() {
             "# struct queue: 88 bytes, 6 accesses, 10.35% of all latency",
             "# A share is of this type's latency, in cycles. Misses are of the first-level cache.",
             "share latency records loads stores misses mean_latency offset size",
-            "100.00% 112 6 4 2 1 18.67 0 88 struct queue {",
+            "100.00% 112 6 4 2 2 18.67 0 88 struct queue {",
             "83.93% 94 2 2 0 1 47.00 0 8 long int head;",
             "8 1 char full;",
             "9 7 /* hole */",
-            "8.93% 10 2 0 2 0 5.00 16 8 long int tail;",
+            "8.93% 10 2 0 2 1 5.00 16 8 long int tail;",
             "24 48 char pad[48];",
             "/* --- cache line 1 starts at 64 --- */",
             "7.14% 8 2 2 0 0 4.00 72 16 struct stats stats {",

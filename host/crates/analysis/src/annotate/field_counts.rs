@@ -1,7 +1,9 @@
 //! Counts the accesses to each field.
 
 use std::ops::AddAssign;
+use std::sync::Arc;
 
+use hwtrace_engine::select::Filter;
 use hwtrace_engine::{
     Analysis, Batch, Input, Needs, Order, RowAccesses, Stream, Value, Worker, add_by_key,
 };
@@ -24,9 +26,13 @@ impl FieldCounts {
     pub const NAMES: [&str; 6] =
         ["latency", "records", "loads", "stores", "misses", "mean_latency"];
 
-    fn of(source: DataSource, latency: u64) -> Self {
+    /// `has_miss_event` decides for an access whose source has no level, as most stores' have not.
+    fn of(source: DataSource, latency: u64, has_miss_event: bool) -> Self {
         let is_far_hit = source.has(DataSource::HIT) && !source.has(DataSource::L1);
-        let is_miss = is_far_hit || source.has(DataSource::MISS) || source.has(DataSource::PEER);
+        let is_miss = is_far_hit
+            || source.has(DataSource::MISS)
+            || source.has(DataSource::PEER)
+            || has_miss_event && source.has(DataSource::NO_LEVEL);
         let [loads, stores] = [DataSource::LOAD, DataSource::STORE].map(|it| source.has(it).into());
         Self { latency, records: 1, loads, stores, misses: is_miss.into() }
     }
@@ -54,6 +60,8 @@ impl AddAssign for FieldCounts {
 pub struct FieldCounter<'a> {
     accesses: Accesses<'a>,
     reader: RowAccesses<'a>,
+    /// The rows of which the plugin makes perf's `l1d-miss` samples.
+    miss_events: Option<Arc<Filter>>,
     /// By the reader's numbers. `None` is for the accesses that have no address.
     counts: FxHashMap<Option<u64>, FieldCounts>,
 }
@@ -61,7 +69,10 @@ pub struct FieldCounter<'a> {
 impl<'a> FieldCounter<'a> {
     pub fn new(input: &'a Input<'a>, accesses: Accesses<'a>) -> Self {
         let reader = RowAccesses::new(&input.machine, accesses.table);
-        Self { accesses, reader, counts: FxHashMap::default() }
+        let sample = accesses.table.samples.iter().find(|sample| sample.name == "l1d-miss");
+        let miss_events =
+            sample.and_then(|it| Filter::parse(&it.filter, accesses.table).ok()).map(Arc::new);
+        Self { accesses, reader, miss_events, counts: FxHashMap::default() }
     }
 
     /// Every access is in one of these, in no particular order.
@@ -77,7 +88,8 @@ impl<'a> Analysis<'a> for FieldCounter<'a> {
     fn needs(&self) -> Needs {
         let Accesses { trace, index, table, source } = self.accesses;
         let roles = RowAccesses::ROLES.into_iter().chain([Role::LATENCY]);
-        let columns = roles.filter_map(|role| table.role(role)).chain([source]).collect();
+        let columns = roles.filter_map(|role| table.role(role)).chain([source]);
+        let columns = columns.chain(self.miss_events.iter().flat_map(|it| it.columns())).collect();
         Needs { columns, contexts: true, ..Needs::new(trace, Stream::Table(index), Order::Any) }
     }
 
@@ -96,10 +108,15 @@ impl Worker for FieldCounter<'_> {
     fn process(&mut self, Batch { rows, .. }: &Batch) {
         let (numbers, latency) =
             (self.reader.number_rows(rows), self.accesses.table.role(Role::LATENCY));
+        let misses = self.miss_events.as_ref().map(|filter| filter.evaluate(rows));
         for row in 0..rows.len {
             if let Some(source) = rows.columns[self.accesses.source].get(row) {
-                let counts =
-                    FieldCounts::of(DataSource(source), rows.get(latency, row).unwrap_or(0));
+                let has_miss_event = misses.as_ref().is_some_and(|misses| misses[row]);
+                let counts = FieldCounts::of(
+                    DataSource(source),
+                    rows.get(latency, row).unwrap_or(0),
+                    has_miss_event,
+                );
                 *self.counts.entry(numbers.get(row)).or_default() += counts;
             }
         }
