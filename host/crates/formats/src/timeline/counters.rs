@@ -20,8 +20,9 @@ pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut PerfettoWriter) {
     for (index, source) in trace.schema.sources.iter().enumerate() {
         let own = counter.intervals().filter(|&(_, source, _)| source == index);
         let own: Vec<_> = own.map(|(interval, _, sum)| (interval, sum)).collect();
+        let cpu = source.cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
         let mut series = |what: &str, value: &dyn Fn(IntervalSum) -> f64| {
-            let name = format!("{} {}: {what}{axis}", trace.name(), source.name);
+            let name = format!("{} {}{cpu}: {what}{axis}", trace.name(), source.name);
             write_series(counter, &name, &own, value, out);
         };
         if counter.role == Role::BYTES {

@@ -188,7 +188,7 @@ fn latency_is_a_counter_over_time() {
     let all = Timeline::of(&case, "");
     let counter = |end| &all.counters.iter().find(|(name, _)| name.ends_with(end)).unwrap().1[..];
     assert_eq!(
-        counter("mean total_lat"),
+        counter("SPE on CPU 0: mean total_lat"),
         [(1024, 20.0), (1028, 0.0), (17_000, 7.0), (17_004, 0.0)]
     );
     assert_eq!(counter("highest total_lat")[0], (1024, 30.0));
