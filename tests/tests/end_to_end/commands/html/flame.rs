@@ -156,3 +156,15 @@ fn under_a_code_filter_a_page_says_what_its_stacks_count() {
     assert!(narrowed.ends_with("with their callees. descend"), "{narrowed}");
     assert_eq!(narrowed.matches("selected instructions (100.00%)").count(), 2, "{narrowed}");
 }
+
+#[test]
+fn the_caller_of_a_sampled_function_is_its_thread() {
+    let case = sampled([("one", vec![5]), ("two", vec![7, 9])].into_iter());
+    let page = data(&case.every_path("report --format html").success().stdout);
+    let profile = &page["profiles"][0];
+    let names = |edge: &Value| {
+        json!([0, 1].map(|end| &profile["functions"][edge[end].as_u64().unwrap() as usize][0]))
+    };
+    let edges = Vec::from_iter(profile["edges"].as_array().unwrap().iter().map(names));
+    assert_eq!(edges, [json!(["prog", "one"]), json!(["prog", "two"])]);
+}

@@ -43,7 +43,9 @@ impl RecordWeights {
             let path: &Vec<u32> = label_of.entry(id).or_insert_with(|| {
                 functions.outwards(id).map(|id| labels.number(name(id))).collect()
             });
-            let root = labels.number(FrameName::of_threads(&place.context.comm, FrameKey::None));
+            // Only its name tells one root from another, so they all have the same class.
+            let threads = FrameKey::Threads(ContextId::default());
+            let root = labels.number(FrameName::of_threads(&place.context.comm, threads));
             let path = (0..).zip([&root].into_iter().chain(path.iter().rev()));
             let leaf =
                 path.fold(ROOT, |parent, (depth, &it)| trie.add(parent, PathNode::new(it, depth)));
