@@ -100,7 +100,7 @@ impl BuildCounts {
     pub(crate) fn debug_image(&self) -> Result<(&Image, &DebugInfo), String> {
         let mut faults = Vec::new();
         for file in self.files.values() {
-            faults.push(match file.image() {
+            faults.push(match file.linked_image() {
                 Err(missing) => (2, missing.to_string()),
                 Ok(image) if BuildKey::of(image) != self.identity => (
                     1,

@@ -41,7 +41,7 @@ struct KnownBuilds {
 impl KnownBuilds {
     fn place(&mut self, input: &Input<'_>, mapping: &Mapping) -> LoadedBuild {
         let file = mapping.binary();
-        let (image, bias) = match (file.image(), mapping.bias()) {
+        let (image, bias) = match (file.linked_image(), mapping.bias()) {
             (Ok(image), Some(bias)) => (image, bias),
             (image, _) => {
                 let why = match image {

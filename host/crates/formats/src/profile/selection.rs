@@ -82,7 +82,7 @@ fn why_absent(counts: &Counts, binary: &str) -> String {
         id.is_some_and(|id| is_on_disk(id) || is_id(binary, &id.to_string()))
     };
     let mapped = counts.mapped.iter().find(|((path, id), _)| is_name(binary, path) || has_id(id));
-    match (mapped.map(|(_, file)| file.image()), &on_disk) {
+    match (mapped.map(|(_, file)| file.linked_image()), &on_disk) {
         (Some(Ok(_)), _) => {
             format!("{binary} was mapped, but none of its code is in the selected trace")
         }

@@ -66,6 +66,11 @@ impl Binary {
         self.found().as_deref()
     }
 
+    /// As [`image`](Self::image), for a use that needs link addresses, which kcore does not have.
+    pub fn linked_image(&self) -> Result<&Image, Missing> {
+        self.image().map_err(|missing| Missing { fix: self.spec.fix_for_file(), ..missing.clone() })
+    }
+
     pub fn role(&self) -> BinaryRole {
         self.spec.role
     }

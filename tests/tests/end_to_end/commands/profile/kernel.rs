@@ -2,7 +2,7 @@
 
 use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
 use hwtrace_tests::perf::Mapping;
-use hwtrace_tests::{Case, Elf, tool};
+use hwtrace_tests::{Case, Elf, board, tool};
 
 const LINKED: u64 = 0xffff_8000_8000_0000;
 
@@ -45,4 +45,15 @@ fn boots_with_different_addresses_merge_at_the_linked_ones() {
     // The module's code follows its ELF header. A branch to 0 would be a call of `work`.
     profile("autofdo", "[my_driver]").prints("2\n40-44:2\n48-48:2\n0\n0\n");
     profile("lcov", "my-driver.ko").prints("BRDA:4,0,0,-").prints("DA:3,2\nDA:4,0\n");
+}
+
+#[test]
+fn a_missing_kernel_is_not_blamed_on_kcore() {
+    for (boot, capture) in [("ete-vhe", "user-kernel"), ("spe-vhe", "spe")] {
+        let input =
+            format!("-i {0}/{capture}.data --symfs {0}/symfs", board().join(boot).display());
+        let run = Case::new().run(format!("profile {input} --format llvm --binary vmlinux"));
+        let stderr = run.exits(1).says("-k VMLINUX").stderr;
+        assert!(!stderr.contains("--kcore"), "{stderr}");
+    }
 }

@@ -97,6 +97,19 @@ impl BinarySpec {
     pub(crate) fn fix(&self) -> &'static str {
         let has_kcore = self.kernel.as_ref().is_some_and(|kernel| kernel.kcore.is_some());
         match self.role {
+            BinaryRole::Kernel if !has_kcore => {
+                "give the traced kernel with -k VMLINUX, or record with --kcore"
+            }
+            BinaryRole::Module if self.bare_module_name().is_none() => {
+                "give the module's file with --symfs, or record with --kcore"
+            }
+            _ => self.fix_for_file(),
+        }
+    }
+
+    /// As [`fix`](Self::fix), where a copy of the kernel's memory cannot stand in for the file.
+    pub(crate) fn fix_for_file(&self) -> &'static str {
+        match self.role {
             BinaryRole::Program if self.build_id.is_none() => "give the traced build with --symfs",
             BinaryRole::Program => "give the traced machine's copy with --symfs or --buildid-dir",
             BinaryRole::Vdso if self.is_compat_vdso() => "give the traced kernel with -k VMLINUX",
@@ -107,12 +120,11 @@ impl BinarySpec {
             BinaryRole::Vdso => {
                 "run `hwtrace archive` on the traced machine, or give its kernel with -k VMLINUX"
             }
-            BinaryRole::Kernel if has_kcore => "give the traced kernel with -k VMLINUX",
-            BinaryRole::Kernel => "give the traced kernel with -k VMLINUX, or record with --kcore",
+            BinaryRole::Kernel => "give the traced kernel with -k VMLINUX",
             BinaryRole::Module if self.bare_module_name().is_some() => {
                 "name the module's file NAME.ko and put it in the folder given to --symfs"
             }
-            BinaryRole::Module => "give the module's file with --symfs, or record with --kcore",
+            BinaryRole::Module => "give the module's file with --symfs",
             BinaryRole::Anonymous => {
                 "have a JIT write a jitdump file, as `node --perf-prof` does; for code that the \
                  kernel generates, record with --kcore"
