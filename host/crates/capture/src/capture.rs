@@ -52,6 +52,16 @@ impl CaptureFile {
         self.perf.as_ref()
     }
 
+    /// Whether the recording was told to trace only some of what ran, by an address filter or by
+    /// events that pause it. Only perf's command line shows a filter.
+    pub fn is_selective(&self) -> bool {
+        self.perf().is_some_and(|perf| {
+            let is_filter = |word: &String| word.split('=').next() == Some("--filter");
+            perf.attrs().iter().any(|attr| attr.fields.aux_action.get() != 0)
+                || perf.features().cmdline.iter().take_while(|word| *word != "--").any(is_filter)
+        })
+    }
+
     /// The bytes of `trace`, sorted by queue and then in the order they were written.
     pub fn chunks(&self, trace: &AuxTrace) -> Vec<Chunk<'_>> {
         let mut chunks = Vec::with_capacity(trace.chunks().count());

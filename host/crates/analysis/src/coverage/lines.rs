@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use hwtrace_engine::Tuning;
-use hwtrace_program::code::{FunctionScope, ScopeId, SourceMap, conditional_branches};
+use hwtrace_program::code::{FunctionScope, Image, ScopeId, SourceMap, conditional_branches};
 use rustc_hash::FxHashMap;
 
 use crate::counts::{BuildCounts, CountTables, ExecutionCounts};
@@ -34,7 +34,7 @@ impl Coverage {
         let mut conditionals = conditional_branches(image);
         conditionals.extend(tables.untaken.rows().map(|((branch, _), _)| branch));
         let (executed, jumps) = (ExecutionCounts::of(&tables.ranges), jumps_by_target(tables));
-        let code = CodeCounts { tables, executed, jumps, conditionals };
+        let code = CodeCounts { image, tables, executed, jumps, conditionals };
 
         let of_unit = |unit| code.by_file(SourceMap::read(image, info, unit));
         let mut parts = BTreeMap::<_, Vec<_>>::new();
@@ -92,6 +92,7 @@ impl FileCoverage {
 
 /// A build's counts, indexed by address.
 struct CodeCounts<'a> {
+    image: &'a Image,
     tables: &'a CountTables,
     executed: ExecutionCounts,
     jumps: JumpsByTarget,
@@ -100,11 +101,11 @@ struct CodeCounts<'a> {
 
 impl CodeCounts<'_> {
     fn by_file(&self, source: SourceMap) -> Vec<(OsString, FilePart)> {
-        let Self { tables, executed, jumps, conditionals } = self;
+        let Self { image, tables, executed, jumps, conditionals } = self;
         let mut files = Vec::from_iter(source.files.iter().map(|_| FilePart::default()));
-        for (addresses, line, scope) in source.rows {
+        for &(ref addresses, line, scope) in &source.rows {
             let file = &mut files[line.file];
-            file.lines.push((line.number, scope, executed.highest(&addresses)));
+            file.lines.push((line.number, scope, executed.highest(addresses)));
             for &branch in conditionals.range(addresses.clone()) {
                 let taken = [&tables.jumps, &tables.calls, &tables.returns];
                 let taken = taken.iter().fold(0, |sum, it| it.sum_from(branch).saturating_add(sum));
@@ -117,7 +118,13 @@ impl CodeCounts<'_> {
             if let Some(line) = scope.called_from {
                 files[line.file].lines.push((line.number, scope.parent, calls));
             }
-            if let Some((name, line)) = scope.name.zip(scope.declared) {
+            // GCC gives a lambda no line, and calls each one `operator()`.
+            let from_code = || {
+                let symbol = image.symbol(scope.entry).filter(|_| scope.parent.is_none())?;
+                let row = source.rows.binary_search_by_key(&scope.entry, |it| it.0.start).ok()?;
+                Some((symbol.raw_name.to_owned(), source.rows[row].1))
+            };
+            if let Some((name, line)) = scope.name.zip(scope.declared).or_else(from_code) {
                 files[line.file].functions.push((name, line.number, calls));
             }
         }

@@ -7,7 +7,7 @@ use hwtrace_tests::coresight::{Context, Packets, Setup};
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::programs::cross_compile;
-use hwtrace_tests::{Case, tool};
+use hwtrace_tests::{Case, board, tool};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 const PROGRAM: &str = "\
@@ -201,4 +201,27 @@ fn a_header_is_one_file_whichever_folder_includes_it() {
     let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
     assert_eq!(tracefile.matches("half.h").count(), 1, "{tracefile}");
     assert_has(&tracefile, "FNDA:2,half");
+}
+
+#[test]
+fn a_trace_that_was_paused_gives_a_lower_bound() {
+    let input =
+        format!("-i {0}/pause-resume.data --symfs {0}/symfs", board().join("odd").display());
+    let run = Case::new().run(format!("profile {input} --binary work --format lcov"));
+    run.success().says("lower bound").prints("# the trace has gaps");
+}
+
+#[test]
+fn each_lambda_is_a_function() {
+    const SOURCE: &str = "\
+        int main(int count, char **) {
+            auto twice = [&] { return count; };
+            auto never = [&] { return -count; };
+            return count > 7 ? never() : twice() - twice();
+        }
+        ";
+    let case = Case::new();
+    Recorder::new(Setup::ete()).capture(&case, &[&cross_compile(&case, "prog.cpp", SOURCE, "-g")]);
+    let run = case.run("profile --format lcov --binary prog").success();
+    assert_has(&run.stdout, "FN:2,_ZZ4mainENKUlvE_clEv FNDA:2,_ZZ4mainENKUlvE_clEv FNF:3 FNH:2");
 }
