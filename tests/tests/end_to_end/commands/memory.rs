@@ -412,3 +412,22 @@ fn the_same_address_in_another_process_is_another_line() {
     let records = [(0, load(HEAP, PEER, 90)), (3, store(HEAP))];
     assert_eq!(verdicts(&records), json!([[1, 0, 1, "unknown"]]));
 }
+
+#[test]
+fn filters_choose_the_hits_and_hide_no_writer() {
+    let add = Record { pc: WRITER, operation: Operation::Memory(0x06), ..load(COUNTERS, PEER, 9) };
+    let neighbour = Record { pc: READER, ..store(COUNTERS + 8) };
+    let case = capture(&[(0, load(COUNTERS, PEER, 90)), (1, add), (2, neighbour)]);
+    for filter in ["-S reader", "--tid 1000", "--cpu 0,2", "--where total_lat>50"] {
+        let report = case.every_path(format!("c2c --format json {filter}")).success().json();
+        let lines = pick(&report["rows"], "hits writers verdict");
+        assert_eq!(lines, json!([[1, "1001-1002", "true sharing"]]), "{filter}");
+    }
+}
+
+#[test]
+fn c2c_denies_contention_only_if_the_loads_would_show_it() {
+    capture(&[(0, load(LOCK, L1, 4))]).run("c2c").prints("No sampled load was served");
+    let unknown_cpu = "c2c --plugin-option arm-spe.midr=0x460f0030";
+    capture(&[(0, load(LOCK, PEER, 90))]).run(unknown_cpu).prints("contention cannot be seen");
+}

@@ -106,6 +106,11 @@ impl AccessKind {
         self.0 & 1 != 0
     }
 
+    /// The same access, but not counted as a hit.
+    pub fn without_hit(self) -> Self {
+        Self(self.0 & 0b111)
+    }
+
     /// The counts of so many `records` of this kind.
     pub fn counts(self, records: u64) -> AccessCounts {
         let [_, loads, stores, peer, modified, remote] =

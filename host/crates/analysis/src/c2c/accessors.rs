@@ -4,6 +4,8 @@ use std::hash::BuildHasher;
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 
+use hwtrace_capture::Result;
+use hwtrace_engine::select::RowFilter;
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Tuning, Worker};
 use hwtrace_plugin_api::{ContextId, NO_ADDRESS, Role};
 use hwtrace_program::isa::a64;
@@ -102,6 +104,7 @@ impl Accessors {
 #[derive(Clone)]
 pub struct AccessorSearch<'a> {
     reader: AccessReader<'a>,
+    filter: Option<RowFilter<'a>>,
     tuning: Tuning,
     lines: Arc<ContendedLines>,
     shards: Arc<[Mutex<Vec<Accessor>>; SHARDS]>,
@@ -110,15 +113,21 @@ pub struct AccessorSearch<'a> {
 }
 
 impl<'a> AccessorSearch<'a> {
-    pub fn new(input: &Input<'_>, reader: AccessReader<'a>, lines: ContendedLines) -> Self {
+    pub fn new(
+        input: &'a Input<'a>,
+        reader: AccessReader<'a>,
+        lines: ContendedLines,
+    ) -> Result<Self> {
+        let Input { selection, capture, machine, .. } = input;
         let shards = Arc::new([const { Mutex::new(Vec::new()) }; SHARDS]);
-        Self {
+        Ok(Self {
             reader,
+            filter: RowFilter::new(selection, capture, machine, reader.accesses.table)?,
             tuning: input.tuning,
             lines: lines.into(),
             shards,
             own: FxHashMap::default(),
-        }
+        })
     }
 
     pub fn finish(self, machine: &Machine) -> Accessors {
@@ -149,7 +158,7 @@ impl<'a> Analysis<'a> for AccessorSearch<'a> {
     type Worker = Self;
 
     fn needs(&self) -> Needs {
-        self.reader.needs(&ROLES)
+        Needs { history: true, ..self.reader.needs(&ROLES) }
     }
 
     fn worker(&self) -> Self {
@@ -168,10 +177,16 @@ impl Worker for AccessorSearch<'_> {
     fn process(&mut self, Batch { rows, .. }: &Batch) {
         let reader = self.reader;
         let [code, latency, atomic] = ROLES.map(|role| reader.accesses.table.role(role));
+        let passes = self.filter.as_mut().map(|filter| filter.evaluate(rows));
         for (row, source) in reader.sources(rows).enumerate().filter(|(_, source)| source.0 != 0) {
             let Some(target) = reader.target(rows, row) else { continue };
             let Some(line) = self.lines.find(target) else { continue };
             let kind = AccessKind::of(source, rows.get(atomic, row).is_some_and(|it| it != 0));
+            let kind = match passes.as_ref().is_none_or(|passes| passes[row]) {
+                true => kind,
+                false if kind.writes() => kind.without_hit(),
+                false => continue,
+            };
             let site = AccessSite {
                 line,
                 address: target.line.address + target.offset,

@@ -2,6 +2,7 @@
 
 use hwtrace_capture::PAGE;
 use hwtrace_engine::{Analysis, Batch, Needs, Worker};
+use hwtrace_plugin_api::DataSource;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::access::{AccessCounts, AccessReader, AccessTarget, CacheLine};
@@ -10,12 +11,19 @@ pub struct ContentionSearch<'a> {
     pub reader: AccessReader<'a>,
     /// The counts for the whole trace.
     pub counts: AccessCounts,
+    /// Whether any load says what other caches had of its line.
+    pub knows_snoops: bool,
     found: FxHashSet<(CacheLine, Option<u64>)>,
 }
 
 impl<'a> ContentionSearch<'a> {
     pub fn new(reader: AccessReader<'a>) -> Self {
-        Self { reader, counts: AccessCounts::default(), found: FxHashSet::default() }
+        Self {
+            reader,
+            counts: AccessCounts::default(),
+            knows_snoops: false,
+            found: FxHashSet::default(),
+        }
     }
 
     pub fn into_lines(self) -> ContendedLines {
@@ -53,6 +61,7 @@ impl<'a> Analysis<'a> for ContentionSearch<'a> {
 
     fn merge(&mut self, worker: Self) {
         self.counts += worker.counts;
+        self.knows_snoops |= worker.knows_snoops;
         self.found.extend(worker.found);
     }
 }
@@ -64,6 +73,9 @@ impl Worker for ContentionSearch<'_> {
         let counts = || self.reader.sources(&batch.rows).map(AccessCounts::of);
         let sum: AccessCounts = counts().sum();
         self.counts += sum;
+        let knows_snoop =
+            |it: DataSource| it.has(DataSource::LOAD) && !it.has(DataSource::SNOOP_UNKNOWN);
+        self.knows_snoops = self.knows_snoops || self.reader.sources(&batch.rows).any(knows_snoop);
         if sum.hits > 0 {
             let hits = counts().enumerate().filter(|(_, counts)| counts.hits > 0);
             let targets = hits.filter_map(|(row, _)| self.reader.target(&batch.rows, row));

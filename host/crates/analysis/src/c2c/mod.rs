@@ -3,6 +3,9 @@
 //! A first decode finds the lines that a load got from another CPU's cache. A second one, if there
 //! are any, gathers every access to them. So memory use depends on the number of contended lines,
 //! not on the trace's size.
+//!
+//! Filters choose the hits. A verdict needs the line's writers whatever their thread or code, so the
+//! second decode also keeps the writes that do not pass.
 
 mod access;
 mod accessors;
@@ -31,16 +34,16 @@ pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Su
     }
     let reader = AccessReader::new(input, Accesses::find(input, "c2c")?, line_size)?;
     Ok(Query::of(ContentionSearch::new(reader)).then(move |search, _| {
-        let counts = search.counts;
+        let (counts, knows_snoops) = (search.counts, search.knows_snoops);
         if counts.records == 0 {
             return Err(Accesses::none_found(input));
         }
-        let mut search = AccessorSearch::new(input, reader, search.into_lines());
+        let mut search = AccessorSearch::new(input, reader, search.into_lines())?;
         if counts.hits > 0 {
-            hwtrace_engine::run(input, vec![&mut search])?;
+            input.selection.keeping_rows(|| hwtrace_engine::run(input, vec![&mut search]))?;
         }
         let accessors = search.finish(&input.machine);
-        let tables = LineTables { input, reader, accessors: &accessors };
+        let tables = LineTables { input, reader, accessors: &accessors, knows_snoops };
         let mut summary = tables.summary(counts, options);
         summary.notes.extend_from_slice(&input.traces[reader.accesses.trace].schema.notes);
         Ok(summary)

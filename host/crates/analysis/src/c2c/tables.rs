@@ -46,6 +46,7 @@ pub struct LineTables<'t, 'a> {
     pub input: &'a Input<'a>,
     pub reader: AccessReader<'a>,
     pub accessors: &'t Accessors,
+    pub knows_snoops: bool,
 }
 
 impl<'t, 'a: 't> LineTables<'t, 'a> {
@@ -132,7 +133,12 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
         let mut totals: Vec<_> =
             COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
         totals.push(("lines".to_owned(), (lines.len() as u64).into()));
-        let no_hits = "No sampled load was served by another CPU's cache.";
+        let no_hits = match self.knows_snoops {
+            true => "No sampled load was served by another CPU's cache.",
+            false => {
+                "No sampled load says whether another CPU's cache served it, so contention cannot be seen."
+            }
+        };
         let no_sizes = "Some accesses have no known size, because their binary is missing or their \
                         instruction does not give one. Each of those counts as its first byte.";
         let notes =

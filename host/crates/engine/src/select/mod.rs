@@ -13,7 +13,7 @@ mod window;
 pub use code_filter::CodeFilter;
 pub use condition::Condition;
 pub use filter::{Filter, Test};
-pub(crate) use row_filter::RowFilter;
+pub use row_filter::RowFilter;
 pub use selection::{Filters, Selection};
 pub use spans::FlowSpans;
 pub(crate) use spans::SpanCursor;

@@ -14,14 +14,15 @@ use crate::plugin::Table;
 
 /// One thread's filter. Other threads take clones.
 #[derive(Clone)]
-pub(crate) struct RowFilter<'a> {
+pub struct RowFilter<'a> {
     selection: &'a Selection,
     capture: &'a CaptureFile,
     machine: &'a Machine,
     /// The user's `--where`.
-    pub condition: Option<Arc<Condition<'a>>>,
+    pub(crate) condition: Option<Arc<Condition<'a>>>,
     code: CodeFilter<'a>,
     code_column: Option<usize>,
+    is_only_of_time: bool,
 }
 
 impl<'a> RowFilter<'a> {
@@ -35,18 +36,24 @@ impl<'a> RowFilter<'a> {
         let condition = selection.condition(table)?.map(Arc::new);
         let (code, code_column) =
             (CodeFilter::new(selection, machine), table.role(Role::CODE_ADDRESS));
-        let filter = Self { selection, capture, machine, condition, code, code_column };
+        let is_only_of_time = selection.keeps_rows();
+        let filter =
+            Self { selection, capture, machine, condition, code, code_column, is_only_of_time };
         Ok(selection.filters_anything().then_some(filter))
     }
 
     /// Whether each row passes.
     pub fn evaluate(&mut self, rows: &Rows) -> Vec<bool> {
         let Self { selection, capture, machine, .. } = *self;
-        let passes = self.condition.as_ref().map(|it| it.evaluate(rows, capture, machine));
+        let condition = self.condition.as_ref().filter(|_| !self.is_only_of_time);
+        let passes = condition.map(|it| it.evaluate(rows, capture, machine));
         let mut keep = passes.unwrap_or_else(|| vec![true; rows.len]);
         if selection.filters_time() {
             let times = keep.iter_mut().zip(&rows.times);
             times.for_each(|(keep, &time)| *keep &= selection.admits_time(time));
+        }
+        if self.is_only_of_time {
+            return keep;
         }
         if selection.filters_context() {
             let mut rest = &mut keep[..];

@@ -1,6 +1,7 @@
 //! The user's filters.
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_program::machine::{Context, Mapping};
@@ -24,7 +25,7 @@ pub struct Filters {
     /// Functions, by name or by a glob. A name needs no symbol version.
     pub symbols: Vec<String>,
     pub time: Vec<Windows>,
-    /// What a record must pass, such as `latency > 200 && op == load`.
+    /// What a record must pass, such as `total_lat > 200 && op == load`.
     pub condition: Option<String>,
     /// Where `condition` was written, such as a config's file and line. Its errors start with this.
     pub condition_origin: Option<String>,
@@ -52,6 +53,8 @@ pub struct Selection {
     /// The instructions of [`Filters::call`], which take a decode to find.
     pub spans: Option<FlowSpans>,
     pub symbols: Vec<SymbolPattern>,
+    /// Set for the length of [`keeping_rows`](Self::keeping_rows).
+    keeps_rows: AtomicBool,
 }
 
 fn admits<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
@@ -74,7 +77,20 @@ impl Selection {
             if filters.time.iter().any(Windows::needs_span) { span()? } else { 0..=u64::MAX };
         let windows = filters.time.iter().flat_map(|windows| windows.within(&span)).collect();
         let symbols = filters.symbols.iter().map(|text| SymbolPattern::new(text)).collect();
-        Ok(Self { filters: filters.clone(), windows, spans: None, symbols })
+        Ok(Self { filters: filters.clone(), windows, symbols, ..Self::default() })
+    }
+
+    /// Runs a `decode` that drops only the rows outside `--time`. Its analysis can tell which rows
+    /// pass the other filters with a `RowFilter` that was made before.
+    pub fn keeping_rows<T>(&self, decode: impl FnOnce() -> T) -> T {
+        self.keeps_rows.store(true, Ordering::Relaxed);
+        let result = decode();
+        self.keeps_rows.store(false, Ordering::Relaxed);
+        result
+    }
+
+    pub(super) fn keeps_rows(&self) -> bool {
+        self.keeps_rows.load(Ordering::Relaxed)
     }
 
     pub fn filters_anything(&self) -> bool {
