@@ -2,7 +2,8 @@
 //!
 //! The list replaces the usual keys, unless it is empty or its first word starts with `+`.
 
-use hwtrace_capture::Result;
+use hwtrace_capture::{Error, Result};
+use hwtrace_engine::Key;
 
 /// Whether `words` come after the usual keys.
 pub fn adds_to_usual(words: &[String]) -> bool {
@@ -21,13 +22,19 @@ pub fn with_usual_keys(words: &[String], usual: &[impl AsRef<str>]) -> Vec<Strin
 }
 
 /// Each of `keys` once, where it first comes. Two names can stand for one key.
-pub fn distinct<K: PartialEq>(keys: impl IntoIterator<Item = Result<K>>) -> Result<Vec<K>> {
-    let mut kept = Vec::new();
+pub fn distinct<K: Copy + Into<Key>>(keys: impl IntoIterator<Item = Result<K>>) -> Result<Vec<K>> {
+    let mut kept = Vec::<K>::new();
     for key in keys {
         let key = key?;
-        if !kept.contains(&key) {
-            kept.push(key);
+        match kept.iter().map(|&it| it.into()).find(|&it| it == key.into()) {
+            None => kept.push(key),
+            Some(same) if same.interval() != key.into().interval() => return Err(two_times()),
+            Some(_) => {}
         }
     }
     Ok(kept)
+}
+
+pub fn two_times() -> Error {
+    Error::Usage("two columns would both be called `time`; keep one of them".to_owned())
 }

@@ -431,3 +431,18 @@ fn c2c_denies_contention_only_if_the_loads_would_show_it() {
     let unknown_cpu = "c2c --plugin-option arm-spe.midr=0x460f0030";
     capture(&[(0, load(LOCK, PEER, 90))]).run(unknown_cpu).prints("contention cannot be seen");
 }
+
+#[test]
+fn a_table_has_one_column_called_time() {
+    let case = varied_records();
+    let csv = case.run("export --columns +time:1ms --format csv").success().stdout;
+    assert_eq!(csv.split([',', '\n']).filter(|cell| *cell == "time").count(), 1);
+    assert_eq!(exported(&case, "+time:1ms", "total_lat")[0]["time"], 0);
+    for line in [
+        "export --columns time,time:1ms",
+        "report --sort time:1ms,time:1us",
+        "report --demo --sort time,time:1us",
+    ] {
+        case.run(line).exits(2).says("both be called `time`");
+    }
+}

@@ -12,7 +12,7 @@ use super::flow_tables::{BRANCHES, DEPTH, FlowRows, RANGES, TRANSFERS};
 use super::part::Part;
 use super::projection::Field;
 use crate::calls::calls_table;
-use crate::key_list::{adds_to_usual, distinct, name_in};
+use crate::key_list::{adds_to_usual, distinct, name_in, two_times};
 
 #[derive(Clone, Debug, Default)]
 pub struct TableOptions {
@@ -134,7 +134,14 @@ fn find_table<'a>(
 }
 
 fn chosen_keys(table: &Table, names: &[String]) -> Result<Vec<Key>> {
+    let named = distinct(names.iter().map(|word| Key::parse(name_in(word), table, "column")))?;
+    // Intervals of time take the name of the exact time, and so its place among the usual columns.
+    let interval = named.iter().copied().find(|key| key.interval().is_some());
+    let namesake = |key: Key| interval.filter(|it| *it != key && it.name(table) == key.name(table));
+    if named.iter().any(|&key| namesake(key).is_some()) {
+        return Err(two_times());
+    }
     let stored = (0..table.columns.len()).filter(|&column| !table.columns[column].internal);
-    let usual = stored.filter(|_| adds_to_usual(names)).map(|column| Ok(Key::Stored(column)));
-    distinct(usual.chain(names.iter().map(|word| Key::parse(name_in(word), table, "column"))))
+    let usual = stored.filter(|_| adds_to_usual(names)).map(Key::Stored);
+    distinct(usual.map(|key| namesake(key).unwrap_or(key)).chain(named).map(Ok))
 }

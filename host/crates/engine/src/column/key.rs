@@ -14,6 +14,12 @@ pub enum Key {
     Derived(DerivedColumn),
 }
 
+impl From<DerivedColumn> for Key {
+    fn from(column: DerivedColumn) -> Self {
+        Self::Derived(column)
+    }
+}
+
 impl Key {
     /// Finds the column called `name`. `noun` is what an error calls it, such as "sort key".
     pub fn parse(name: &str, table: &Table, noun: &str) -> Result<Self> {
@@ -99,6 +105,11 @@ impl Key {
             column.formula,
             Formula::Place(..) | Formula::Target(_) | Formula::Data(_) | Formula::Field(_)
         )
+    }
+
+    /// The length of the intervals that it divides time into, if it does.
+    pub fn interval(self) -> Option<u64> {
+        if let Self::Derived(column) = self { column.interval() } else { None }
     }
 
     /// The derived column, if it describes a row's thread or code.
