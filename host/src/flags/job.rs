@@ -132,7 +132,7 @@ fn filter_flags() -> Vec<Flag<JobSettings>> {
             |it, id| it.options.filters.call = Some(id),
         ),
         Flag::new(
-            arg!(--where <CONDITION> "Only records or calls that pass a condition, such as 'latency > 200 && op == load'"),
+            arg!(--where <CONDITION> "Only records or calls that pass a condition, such as SPE's 'total_lat > 200 && op == load'"),
             Text::new(),
             |it, condition| it.options.filters.condition = Some(condition),
         ),
