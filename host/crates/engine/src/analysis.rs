@@ -70,6 +70,7 @@ pub struct Needs {
     /// Whether it reads the contexts of rows. Flow always has them.
     pub contexts: bool,
     /// Whether it also reads the flow outside `--cpu` and before `--time`, as call stacks must.
+    /// Of rows, it gets all that are within `--time`, and applies the other filters itself.
     pub history: bool,
     /// Whether it makes rows of its own from the flow. It then applies `--where` itself, and also
     /// reads the flow after `--time`, in which a row may end.

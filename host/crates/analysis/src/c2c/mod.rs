@@ -40,7 +40,7 @@ pub fn c2c<'a>(input: &'a Input<'a>, options: C2cOptions) -> Result<Query<'a, Su
         }
         let mut search = AccessorSearch::new(input, reader, search.into_lines())?;
         if counts.hits > 0 {
-            input.selection.keeping_rows(|| hwtrace_engine::run(input, vec![&mut search]))?;
+            hwtrace_engine::run(input, vec![&mut search])?;
         }
         let accessors = search.finish(&input.machine);
         let tables = LineTables { input, reader, accessors: &accessors, knows_snoops };

@@ -36,10 +36,15 @@ impl<'a> RowFilter<'a> {
         let condition = selection.condition(table)?.map(Arc::new);
         let (code, code_column) =
             (CodeFilter::new(selection, machine), table.role(Role::CODE_ADDRESS));
-        let is_only_of_time = selection.keeps_rows();
+        let is_only_of_time = false;
         let filter =
             Self { selection, capture, machine, condition, code, code_column, is_only_of_time };
         Ok(selection.filters_anything().then_some(filter))
+    }
+
+    /// The filter for an analysis that needs [history](crate::Needs::history).
+    pub(crate) fn only_of_time(self) -> Self {
+        Self { is_only_of_time: true, ..self }
     }
 
     /// Whether each row passes.

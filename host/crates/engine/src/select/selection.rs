@@ -1,7 +1,6 @@
 //! The user's filters.
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_program::machine::{Context, Mapping};
@@ -53,8 +52,6 @@ pub struct Selection {
     /// The instructions of [`Filters::call`], which take a decode to find.
     pub spans: Option<FlowSpans>,
     pub symbols: Vec<SymbolPattern>,
-    /// Set for the length of [`keeping_rows`](Self::keeping_rows).
-    keeps_rows: AtomicBool,
 }
 
 fn admits<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
@@ -77,20 +74,7 @@ impl Selection {
             if filters.time.iter().any(Windows::needs_span) { span()? } else { 0..=u64::MAX };
         let windows = filters.time.iter().flat_map(|windows| windows.within(&span)).collect();
         let symbols = filters.symbols.iter().map(|text| SymbolPattern::new(text)).collect();
-        Ok(Self { filters: filters.clone(), windows, symbols, ..Self::default() })
-    }
-
-    /// Runs a `decode` that drops only the rows outside `--time`. Its analysis can tell which rows
-    /// pass the other filters with a `RowFilter` that was made before.
-    pub fn keeping_rows<T>(&self, decode: impl FnOnce() -> T) -> T {
-        self.keeps_rows.store(true, Ordering::Relaxed);
-        let result = decode();
-        self.keeps_rows.store(false, Ordering::Relaxed);
-        result
-    }
-
-    pub(super) fn keeps_rows(&self) -> bool {
-        self.keeps_rows.load(Ordering::Relaxed)
+        Ok(Self { filters: filters.clone(), windows, spans: None, symbols })
     }
 
     pub fn filters_anything(&self) -> bool {
