@@ -34,15 +34,8 @@ pub fn handle_signals() {
     handle(&CRASHES.map(|(signal, _)| signal), on_signal);
     // A write past the size limit then fails as any other.
     handle(&[libc::SIGXFSZ], ignore);
-    // SAFETY: the function has the right type, and does not call `exit` itself.
-    unsafe { libc::atexit(on_exit) };
-}
-
-/// A plugin's `exit(0)` would otherwise pass for a job that succeeded.
-extern "C" fn on_exit() {
-    if PluginTask::is_on_this_thread() {
-        abort(&["a plugin ended the process by calling `exit`"]);
-    }
+    // A plugin's `exit(0)` would otherwise pass for a job that succeeded.
+    PluginTask::on_exit(|task| abort(&[task.name(), ": it called `exit`"]));
 }
 
 /// From now on, Ctrl-C and its kin only set the flag that this returns.

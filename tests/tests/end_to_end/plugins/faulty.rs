@@ -31,6 +31,7 @@ fn each_broken_rule_fails_the_job_with_its_name() {
         ("report", "at += step)", "at += 0)", "makes no progress"),
         ("report", TABLE, &format!("for (;;) {TABLE}"), "makes no progress"),
         ("report", "    if (starts_queue(trace, chunk))", "for (;;)", "makes no progress"),
+        ("report", ROWS, "exit(0);", "it called `exit`"),
         ("report", ROWS, "*(volatile int *)8 = 1;", "crashed with a segmentation fault"),
         (
             "report",
@@ -110,17 +111,6 @@ fn check_finds_a_plugin_that_ignores_the_columns_asked_for() {
         .run("plugins check plugins/plugin.so -i perf.data")
         .exits(1)
         .prints("FAILED  table records changes when only some columns are asked for");
-}
-
-#[test]
-fn a_plugin_that_exits_is_no_success() {
-    let case = edited_example(&[(ROWS, "exit(0);")]);
-    for command in
-        ["--plugin-dir plugins report -o out", "plugins check plugins/plugin.so -i perf.data"]
-    {
-        case.run(command).exits(1).says("a plugin ended the process by calling `exit`");
-    }
-    assert_eq!(case.path("").read_dir().unwrap().count(), 2);
 }
 
 #[test]

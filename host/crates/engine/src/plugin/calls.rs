@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use hwtrace_capture::text::printable;
 use hwtrace_program::lock;
@@ -23,22 +23,34 @@ struct CallSlot {
 }
 
 static SLOTS: Mutex<Vec<Weak<CallSlot>>> = Mutex::new(Vec::new());
+static ON_EXIT: OnceLock<fn(&PluginTask)> = OnceLock::new();
+
+/// A thread's hold on its slot. `exit` drops it on each thread that calls that, whereas only the
+/// first of those would run a handler of `atexit`.
+struct OwnSlot(Arc<CallSlot>);
+
+impl Drop for OwnSlot {
+    fn drop(&mut self) {
+        let task = lock(&self.0.task).clone().filter(|_| IS_IN_PLUGIN.get());
+        ON_EXIT.get().zip(task).into_iter().for_each(|(handler, task)| handler(&task));
+    }
+}
 
 thread_local! {
     /// A signal handler reads this first, since making the slot would allocate.
     static IS_IN_PLUGIN: Cell<bool> = const { Cell::new(false) };
-    static SLOT: Arc<CallSlot> = {
+    static SLOT: OwnSlot = {
         let (slot, mut slots) = (Arc::default(), lock(&SLOTS));
         slots.retain(|slot| slot.strong_count() > 0);
         slots.push(Arc::downgrade(&slot));
-        slot
+        OwnSlot(slot)
     };
 }
 
 /// Notes whether the thread is in a plugin's code, and returns whether it was.
 fn cross(is_in_plugin: bool) -> bool {
     let was_in_plugin = IS_IN_PLUGIN.replace(is_in_plugin);
-    SLOT.with(|slot| {
+    SLOT.with(|OwnSlot(slot)| {
         // Only this thread writes the count, so it needs no atomic addition.
         let count = slot.crossings.load(Ordering::Relaxed);
         slot.crossings.store(count + u64::from(was_in_plugin != is_in_plugin), Ordering::Relaxed);
@@ -82,7 +94,8 @@ impl PluginTask {
     }
 
     pub fn call<T>(&self, work: impl FnOnce() -> T) -> T {
-        let swap = |task| SLOT.with(|slot| std::mem::replace(&mut *lock(&slot.task), task));
+        let swap =
+            |task| SLOT.with(|OwnSlot(slot)| std::mem::replace(&mut *lock(&slot.task), task));
         let mut outer = swap(Some(self.clone()));
         let _restore = Finally(|| _ = swap(outer.take()));
         on_side(true, work)
@@ -92,15 +105,15 @@ impl PluginTask {
     /// may call it.
     pub fn of_this_thread() -> Option<Self> {
         // A watcher holds the lock only for a moment.
-        let read = |slot: &Arc<CallSlot>| {
+        let read = |OwnSlot(slot): &OwnSlot| {
             (0..1 << 20).find_map(|_| slot.task.try_lock().ok()).and_then(|task| task.clone())
         };
         IS_IN_PLUGIN.get().then(|| SLOT.try_with(read).ok()?)?
     }
 
-    /// Whether this thread is in a plugin's code. Unlike its task, this is still known during `exit`.
-    pub fn is_on_this_thread() -> bool {
-        IS_IN_PLUGIN.get()
+    /// Sets what a thread does if a plugin calls `exit` on it, before the process ends.
+    pub fn on_exit(handler: fn(&Self)) {
+        _ = ON_EXIT.set(handler);
     }
 
     /// Each thread's call that is in a plugin's code at this moment.

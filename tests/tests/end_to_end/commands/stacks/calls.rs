@@ -117,7 +117,7 @@ fn a_call_that_the_trace_does_not_hold_whole_is_marked() {
 #[test]
 fn a_call_that_runs_missing_code_is_incomplete() {
     let (case, mut packets) = (Case::new(), Packets::new());
-    let program = Elf::assemble(0x40_0000, "main: bl work; b main\nwork: blr x1; ret\nleaf: ret");
+    let program = Elf::assemble(0x40_0000, "main: bl work; b main\nwork: blr; ret\nleaf: ret");
     packets.start(0x40_0000, Context::user(1000));
     for callee in [0x40_0010, 0x90_0000, 0x40_0010] {
         packets.atoms("EE").address(callee).atoms("E").address(0x40_000c);
