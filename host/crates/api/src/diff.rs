@@ -168,9 +168,9 @@ impl Comparison<'_> {
             let mut ranking =
                 report_of_counts(counts, &self.own.report, self.options.inline, &self.host.tuning)?;
             outcome.notes.append(&mut ranking.notes);
-            outcome
-                .notes
-                .extend(counts.has_gaps().then(|| "some of its trace was lost".to_owned()));
+            outcome.notes.extend(
+                counts.has_gaps().then(|| "some of what ran is not in its trace".to_owned()),
+            );
             outcome.consulted.extend(counts.searched_places());
             Ok::<_, Error>((ranking, outcome))
         };

@@ -52,14 +52,10 @@ impl CaptureFile {
         self.perf.as_ref()
     }
 
-    /// Whether the recording was told to trace only some of what ran, by an address filter or by
-    /// events that pause it. Only perf's command line shows a filter.
-    pub fn is_selective(&self) -> bool {
-        self.perf().is_some_and(|perf| {
-            let is_filter = |word: &String| word.split('=').next() == Some("--filter");
-            perf.attrs().iter().any(|attr| attr.fields.aux_action.get() != 0)
-                || perf.features().cmdline.iter().take_while(|word| *word != "--").any(is_filter)
-        })
+    /// Whether the recording has events that pause its trace.
+    pub fn is_paused(&self) -> bool {
+        self.perf()
+            .is_some_and(|perf| perf.attrs().iter().any(|it| it.fields.aux_action.get() != 0))
     }
 
     /// The bytes of `trace`, sorted by queue and then in the order they were written.

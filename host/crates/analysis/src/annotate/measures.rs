@@ -24,7 +24,7 @@ impl<'a> InstructionAnalysis<'a> {
         if input.traces[trace].has_flow() {
             if rank.is_some_and(|rank| rank != "executions") {
                 return Err(Error::lacking(
-                    "instruction flow is ranked by executions; leave out --sort",
+                    "instruction flow is ranked by executions; leave out --sort, and name a function as in `annotate NAME`",
                 ));
             }
             input.require_instruction_addresses("annotate");

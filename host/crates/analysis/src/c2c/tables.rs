@@ -133,7 +133,7 @@ impl<'t, 'a: 't> LineTables<'t, 'a> {
         let mut totals: Vec<_> =
             COUNTS.map(String::from).into_iter().zip(count_values(counts)).collect();
         totals.push(("lines".to_owned(), (lines.len() as u64).into()));
-        let no_hits = match self.knows_snoops {
+        let no_hits = match self.knows_snoops || counts.loads == 0 {
             true => "No sampled load was served by another CPU's cache.",
             false => {
                 "No sampled load says whether another CPU's cache served it, so contention cannot be seen."

@@ -4,7 +4,9 @@
 //! target. Only the other branches need to be paired with the step that follows them.
 
 use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Query, Stream, Worker};
-use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, Step};
+use hwtrace_plugin_api::{
+    BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, Mode, NO_ADDRESS, Step,
+};
 use hwtrace_program::machine::Mapping;
 
 use super::builder::{CountRows, CountsBuilder};
@@ -43,7 +45,10 @@ impl<'a> FlowCounts<'a> {
     pub fn add_to(self, builder: &mut CountsBuilder<'_>) {
         let BranchTargets { mut trackers, own, of_workers: mut all, .. } = self.targets;
         let (input, mut own) = (own.counts.input, own.counts);
+        // The end of a trace is no sign of a filter.
+        let has_untraced = own.has_untraced;
         trackers.iter_mut().for_each(|tracker| tracker.finish(&mut own));
+        own.has_untraced = has_untraced;
         all.push(own);
         let (mut entered, mut others) = (Vec::new(), Vec::new());
         for mut counts in all {
@@ -160,7 +165,12 @@ fn pair(left: Step, entered: Step) -> u64 {
 
 /// Counts the transfers between runs of steps.
 impl Visitor for TargetCounts<'_> {
-    fn transfer(&mut self, &Transfer { kind, left, entered, to, before, .. }: &Transfer) {
+    fn transfer(&mut self, transfer: &Transfer) {
+        let &Transfer { kind, left, entered, to, before, ends_trace, .. } = transfer;
+        // Unless a filter stops it, the trace of user code stops only at an exception.
+        let is_user =
+            || self.input.machine.context(before.context).is_some_and(|it| it.mode == Mode::USER);
+        self.has_untraced |= ends_trace && !kind.is_exception() && is_user();
         let Some(left) = left.filter(|&it| before.selected && needs_target(self.input, it)) else {
             return;
         };

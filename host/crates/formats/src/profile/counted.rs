@@ -15,7 +15,7 @@ use super::{clang, gcc, lcov};
 use crate::destination::Destination;
 use crate::readers::Readers;
 
-const LOWER_BOUND: &str = "the trace has gaps, so this coverage is a lower bound";
+const LOWER_BOUND: &str = "some of what ran is not in the trace, so this coverage is a lower bound";
 const NO_CONTEXTS: &str = "--context-sensitive needs a capture with an instruction trace; samples and counts files have no calling contexts";
 const FLOW_SENSITIVE: &str =
     "the code has flow-sensitive discriminators; give clang -mllvm -profile-isfs with this profile";

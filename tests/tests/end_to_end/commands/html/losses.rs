@@ -50,5 +50,8 @@ fn a_diff_of_counts_tells_of_their_losses() {
     case.run("profile cut.data -o cut.counts").exits(3);
     case.run("diff cut.counts perf.data -o page.html").success();
     let notes = Browser::open(&case, "page.html").texts(".notes li");
-    assert!(notes.iter().any(|note| note.ends_with("some of its trace was lost")), "{notes:?}");
+    assert!(
+        notes.iter().any(|note| note.ends_with("some of what ran is not in its trace")),
+        "{notes:?}"
+    );
 }

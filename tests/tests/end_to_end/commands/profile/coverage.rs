@@ -112,7 +112,7 @@ fn stored_counts_need_the_traced_build_and_remember_gaps() {
     case.run("profile -o all.counts").success();
     let stored =
         case.run("profile all.counts --format lcov --binary prog").success().says("lower bound");
-    assert_eq!(stored.prints("# the trace has gaps").stdout, direct.stdout);
+    assert_eq!(stored.prints("# some of what ran is not in the trace").stdout, direct.stdout);
 
     let other = cross_compile(&case, "prog.c", PROGRAM, "-g -O1");
     fs::copy(other.path, case.path("symfs/prog")).unwrap();
@@ -204,11 +204,19 @@ fn a_header_is_one_file_whichever_folder_includes_it() {
 }
 
 #[test]
-fn a_trace_that_was_paused_gives_a_lower_bound() {
-    let input =
-        format!("-i {0}/pause-resume.data --symfs {0}/symfs", board().join("odd").display());
-    let run = Case::new().run(format!("profile {input} --binary work --format lcov"));
-    run.success().says("lower bound").prints("# the trace has gaps");
+fn a_trace_that_was_paused_or_filtered_gives_a_lower_bound() {
+    let captures = [
+        ("odd", "pause-resume", true),
+        ("ete-vhe", "filter", true),
+        ("ete-vhe", "start-stop", true),
+        ("ete-vhe", "timestamp", false),
+    ];
+    for (machine, name, is_partial) in captures {
+        let input =
+            format!("-i {0}/{name}.data --symfs {0}/symfs", board().join(machine).display());
+        let run = Case::new().run(format!("profile {input} --binary work --format lcov")).success();
+        assert_eq!(run.stdout.contains("lower bound"), is_partial, "{name}");
+    }
 }
 
 #[test]
