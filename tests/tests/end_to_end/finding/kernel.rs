@@ -54,7 +54,7 @@ fn the_cached_kallsyms_stands_in_for_one_that_is_missing_or_has_no_addresses() {
     case.run(report).success().prints("cached").says("kcore_dir/kallsyms is not used");
     case.write("run/kcore_dir/kallsyms", "0000000000000000 T _text\n");
     case.run(report).success().prints("cached").says("lists no symbol with an address");
-    case.run("report --buildid-dir absent").exits(1).says("cannot read --buildid-dir absent");
+    case.run("report -i run --buildid-dir absent").says("--buildid-dir absent does not exist");
 }
 
 #[test]

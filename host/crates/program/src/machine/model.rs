@@ -57,6 +57,9 @@ impl Machine {
         let mut catalog = Catalog::new(sideband, paths, &cache);
         let JitLoads { loads, mut notes, mut searched } = JitLoads::find(&catalog.resolver);
         notes.extend(catalog.kernel.notes(paths));
+        // This is no error, since perf makes the folder only when it has something to keep there.
+        let absent = paths.buildid_dir.as_ref().filter(|folder| !folder.exists());
+        notes.extend(absent.map(|it| format!("--buildid-dir {} does not exist", it.display())));
         searched.extend(paths.binary_cache_places(sideband));
         searched.extend(paths.kallsyms.clone());
         let (mut loads, moved) = (loads.into_iter().peekable(), moved_text(sideband));

@@ -42,12 +42,8 @@ pub struct CodePaths {
 impl CodePaths {
     /// Refuses a mistyped path, which would otherwise only show as missing code or symbols.
     pub fn check(&self) -> Result<()> {
-        let options = [
-            ("--symfs", &self.symfs),
-            ("--buildid-dir", &self.buildid_dir),
-            ("-k", &self.vmlinux),
-            ("--kallsyms", &self.kallsyms),
-        ];
+        let options =
+            [("--symfs", &self.symfs), ("-k", &self.vmlinux), ("--kallsyms", &self.kallsyms)];
         for (option, path) in options {
             if let Some(path) = path {
                 path.metadata()
