@@ -169,7 +169,7 @@ impl Trials<'_> {
             Ok(Vec::from_iter(counts).join(", "))
         })?;
         self.trial("any columns", |this| {
-            for half in [|it: &usize| it % 2 == 0, |it: &usize| it % 2 == 1] {
+            for half in [|it: &usize| it % 2 != 1, |it: &usize| it % 2 == 1] {
                 let with = |asked| this.decode(&trace, TUNINGS[0], Columns { asked, hashed: half });
                 if let Some(stream) = first_change(with(half)?, &with(|_| true)?) {
                     return Err(format!("{stream} changes when only some columns are asked for"));
