@@ -4,10 +4,9 @@
 //! target. Only the other branches need to be paired with the step that follows them.
 
 use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Query, Stream, Worker};
-use hwtrace_plugin_api::{
-    BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, Mode, NO_ADDRESS, Step,
-};
+use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, Step};
 use hwtrace_program::machine::Mapping;
+use rustc_hash::FxHashSet;
 
 use super::builder::{CountRows, CountsBuilder};
 use super::tables::{TableSelector, branch_table};
@@ -27,7 +26,8 @@ pub(super) struct FlowCounts<'a> {
 impl<'a> FlowCounts<'a> {
     pub fn query(input: &'a Input<'a>, trace: usize) -> Query<'a, Self> {
         let (entered, others) = (KeyCounts::new(input.tuning), KeyCounts::new(input.tuning));
-        let counts = TargetCounts { input, entered, others, has_untraced: false };
+        let (has_untraced, stops) = Default::default();
+        let counts = TargetCounts { input, entered, others, has_untraced, stops };
         let targets = BranchTargets {
             trace,
             trackers: vec![Tracker::default(); input.traces[trace].schema.sources.len()],
@@ -45,15 +45,15 @@ impl<'a> FlowCounts<'a> {
     pub fn add_to(self, builder: &mut CountsBuilder<'_>) {
         let BranchTargets { mut trackers, own, of_workers: mut all, .. } = self.targets;
         let (input, mut own) = (own.counts.input, own.counts);
-        // The end of a trace is no sign of a filter.
-        let has_untraced = own.has_untraced;
         trackers.iter_mut().for_each(|tracker| tracker.finish(&mut own));
-        own.has_untraced = has_untraced;
         all.push(own);
+        let stops = all.iter_mut().flat_map(|counts| counts.stops.drain()).collect();
+        // What a filter kept out of the trace is missing from the counts, but was not lost.
+        if all.iter().any(|it| it.has_untraced) || any_never_ran(input, stops, &self.steps) {
+            builder.worst_loss.get_or_insert(0.0);
+        }
         let (mut entered, mut others) = (Vec::new(), Vec::new());
         for mut counts in all {
-            // What a filter kept out of the trace is missing from the counts, but was not lost.
-            builder.worst_loss = builder.worst_loss.or(counts.has_untraced.then_some(0.0));
             entered.extend(counts.entered.take_parts());
             others.extend(counts.others.take_parts());
         }
@@ -68,6 +68,31 @@ impl<'a> FlowCounts<'a> {
             add_branch(input, rows, left, target.map_or((None, NO_ADDRESS), find), count);
         });
     }
+}
+
+/// A file, and an offset in it.
+type CodePlace = (usize, u64);
+
+fn place_in(mapping: &Mapping, address: u64) -> CodePlace {
+    (mapping.file().0.addr(), mapping.file_offset(address))
+}
+
+/// A trace that only takes a break goes on from where it stopped. If the code at one of its `stops`
+/// never shows up, an address filter or the end of the recording has kept that out.
+fn any_never_ran(
+    input: &Input<'_>,
+    mut stops: FxHashSet<CodePlace>,
+    steps: &BlockCounts<'_>,
+) -> bool {
+    let mut blocks = steps.parts().flatten().map(|runs| runs.block);
+    while !stops.is_empty()
+        && let Some(block) = blocks.next()
+    {
+        if let Some(mapping) = input.machine.mapping_of(block.region) {
+            stops.remove(&place_in(mapping, block.start));
+        }
+    }
+    !stops.is_empty()
 }
 
 /// Adds a block's range, and its branch unless that needs a target.
@@ -156,6 +181,8 @@ struct TargetCounts<'a> {
     /// if the trace gives one.
     others: KeyCounts<(Step, Option<(ContextId, u64)>)>,
     has_untraced: bool,
+    /// Where user code was going when its trace stopped with no exception.
+    stops: FxHashSet<CodePlace>,
 }
 
 #[inline]
@@ -167,10 +194,10 @@ fn pair(left: Step, entered: Step) -> u64 {
 impl Visitor for TargetCounts<'_> {
     fn transfer(&mut self, transfer: &Transfer) {
         let &Transfer { kind, left, entered, to, before, ends_trace, .. } = transfer;
-        // Unless a filter stops it, the trace of user code stops only at an exception.
-        let is_user =
-            || self.input.machine.context(before.context).is_some_and(|it| it.mode == Mode::USER);
-        self.has_untraced |= ends_trace && !kind.is_exception() && is_user();
+        if ends_trace && before.selected && !kind.is_exception() && to != NO_ADDRESS {
+            let mapping = self.input.machine.mapping_at(before.context, to);
+            self.stops.extend(mapping.filter(|it| it.is_user_file()).map(|it| place_in(it, to)));
+        }
         let Some(left) = left.filter(|&it| before.selected && needs_target(self.input, it)) else {
             return;
         };

@@ -7,7 +7,7 @@ use hwtrace_tests::coresight::{Context, Packets, Setup};
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::programs::cross_compile;
-use hwtrace_tests::{Case, board, tool};
+use hwtrace_tests::{Case, Elf, board, tool};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 const PROGRAM: &str = "\
@@ -216,6 +216,21 @@ fn a_trace_that_was_paused_or_filtered_gives_a_lower_bound() {
             format!("-i {0}/{name}.data --symfs {0}/symfs", board().join(machine).display());
         let run = Case::new().run(format!("profile {input} --binary work --format lcov")).success();
         assert_eq!(run.stdout.contains("lower bound"), is_partial, "{name}");
+    }
+}
+
+#[test]
+fn a_trace_that_goes_on_from_where_it_stopped_is_whole() {
+    let program = Elf::assemble(0x40_0000, "main: bl work; b main\nwork: b main");
+    for (resumed, is_partial) in [(0x40_0008, false), (0x40_0004, true)] {
+        let (case, mut packets) = (Case::new(), Packets::new());
+        for address in [0x40_0000, resumed] {
+            packets.start(address, Context::user(1000)).atoms("E");
+        }
+        Setup::ete().capture(&case, &program, packets.bytes());
+        case.run("profile -o own.counts").success();
+        let run = case.run("diff own.counts own.counts").success();
+        assert_eq!(run.stderr.contains("is not in its trace"), is_partial, "{}", run.stderr);
     }
 }
 
