@@ -85,6 +85,23 @@ impl Descriptor {
             },
         )
     }
+
+    /// The name of a function that one of its tables of type `T` leaves null, as only C can. Such a
+    /// table must not be used.
+    pub fn null_function<T: InterfaceTable>(&self) -> Option<&'static str> {
+        let is_c = |it: &&Interface| it.id == T::ID && it.layout.is_null() && !it.table.is_null();
+        self.interfaces.iter().filter(is_c).find_map(|interface| {
+            let mut end = 0_usize;
+            let null = T::LAYOUT.get_fields()?.iter().find(|field| {
+                let offset = end.next_multiple_of(field.layout().alignment());
+                end = offset + field.layout().size();
+                // SAFETY: the id names the table's type, whose fields are laid out as in C.
+                field.is_function()
+                    && unsafe { *interface.table.byte_add(offset).cast::<usize>() } == 0
+            });
+            Some(null?.name())
+        })
+    }
 }
 
 /// A plugin was built with another definition of an interface than the host's.

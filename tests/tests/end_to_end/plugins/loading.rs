@@ -47,6 +47,18 @@ fn each_unusable_file_is_named_in_one_line_and_skipped() {
 }
 
 #[test]
+fn a_null_function_is_named_when_the_plugin_loads() {
+    for (entry, name) in
+        [(".open = open_session,", "open"), (", .free_session = free", "free_session")]
+    {
+        let case = edited_example(&[(entry, "")]);
+        let fault = format!("acme-dma leaves `{name}` null in its table of decoder/1");
+        case.run("--plugin-dir plugins report").exits(1).says(&fault);
+        case.run("plugins check plugins/plugin.so -i perf.data").exits(1).says(&fault);
+    }
+}
+
+#[test]
 fn only_named_folders_are_loaded() {
     let case = edited_example(&[]);
     case.run("report").exits(1).says("no plugin decodes the acme_dma0 trace");

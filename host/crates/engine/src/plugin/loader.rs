@@ -180,10 +180,13 @@ impl Plugin {
     }
 }
 
-/// A plugin's tables of type `T`; an error if their layout is not the host's.
+/// A plugin's tables of type `T`; an error if one lacks a function or has another layout.
 fn interfaces<T: InterfaceTable>(descriptor: &Descriptor) -> Result<Vec<&'static T>, String> {
-    descriptor.tables().collect::<Result<_, _>>().map_err(|mismatch| {
-        let (name, id) = (descriptor.name, mismatch.id);
+    let (name, id) = (descriptor.name, T::ID);
+    if let Some(function) = descriptor.null_function::<T>() {
+        return Err(format!("{name} leaves `{function}` null in its table of {id}"));
+    }
+    descriptor.tables().collect::<Result<_, _>>().map_err(|_| {
         format!("{name} has another layout of {id}; rebuild it against plugin API {API_VERSION}")
     })
 }
