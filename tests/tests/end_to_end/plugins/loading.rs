@@ -59,6 +59,16 @@ fn a_null_function_is_named_when_the_plugin_loads() {
 }
 
 #[test]
+fn a_library_with_a_version_in_its_name_loads_once() {
+    let case = edited_example(&[]);
+    std::fs::rename(case.path("plugins/plugin.so"), case.path("plugins/liba.so.1.2")).unwrap();
+    case.write("plugins/liba.so.debug", "");
+    case.run("--plugin-dir plugins plugins").success().prints("liba.so.1.2)");
+    std::os::unix::fs::symlink("liba.so.1.2", case.path("plugins/liba.so")).unwrap();
+    assert_eq!(case.run("--plugin-dir plugins plugins").success().prints("liba.so)").stderr, "");
+}
+
+#[test]
 fn only_named_folders_are_loaded() {
     let case = edited_example(&[]);
     case.run("report").exits(1).says("no plugin decodes the acme_dma0 trace");

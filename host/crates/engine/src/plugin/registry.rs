@@ -1,6 +1,7 @@
 //! The set of plugins in use, and the choice of one for a trace.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use hwtrace_capture::text::unknown_name;
@@ -17,7 +18,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Loads every `.so` in `folders`. Of two plugins with one name, the first found is kept, and
+    /// Loads every `.so` and `.so.VERSION` in `folders`. Of two plugins with one name, the first found is kept, and
     /// the built-in ones are found last.
     pub fn load(folders: &[PathBuf], built_in: bool) -> Result<Self> {
         let mut registry = Self::default();
@@ -111,9 +112,14 @@ fn libraries(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> = list().map_err(|cause| {
         Error::Usage(format!("cannot read the plugin folder {}: {cause}", folder.display()))
     })?;
-    paths.retain(|path| {
-        path.extension().is_some_and(|extension| extension == "so") && path.is_file()
-    });
     paths.sort();
+    // An installed library often has several names, such as `liba.so` and `liba.so.1`.
+    let mut files = BTreeSet::new();
+    paths.retain(|path| {
+        let name = path.to_string_lossy();
+        name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()).ends_with(".so")
+            && path.is_file()
+            && files.insert(path.canonicalize().ok())
+    });
     Ok(paths)
 }
