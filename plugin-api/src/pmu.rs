@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use abi_stable::StableAbi;
 
 use crate::importer::as_path;
-use crate::{Result, Slice, Str};
+use crate::{Result, Slice, Str, bad_option};
 
 /// A PMU of the running machine.
 #[repr(C)]
@@ -65,7 +65,10 @@ impl Pmu<'_> {
                 None if value == 0 => {}
                 None => return Err(format!("{} does not support {name}", self.name).into()),
                 Some(largest) if value > largest => {
-                    return Err(format!("{name} is at most {largest} on {}", self.name).into());
+                    return Err(bad_option(format!(
+                        "{name} is at most {largest} on {}",
+                        self.name
+                    )));
                 }
                 Some(_) => written.push(format!("{name}={value}")),
             }

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use abi_stable::StableAbi;
 
 use crate::callbacks::State;
-use crate::status::{attempt, guard};
+use crate::status::{attempt, bad_option, guard};
 use crate::{Failure, InterfaceTable, OptionSpec, Pmu, Result, Setting, Slice, Status, Str};
 
 /// Records the PMUs that the same plugin's [`Matcher`](crate::Matcher) claims.
@@ -71,7 +71,7 @@ impl<'a> RecordRequest<'a> {
         let parse = |value: Str<'_>| {
             let text = value.text();
             let number = text.parse::<bool>().map(u64::from).or_else(|_| text.parse());
-            number.map_err(|_| format!("{name}={text} is out of range").into())
+            number.map_err(|_| bad_option(format!("{name}={text} is out of range")))
         };
         self.option(name).map(parse).transpose()
     }

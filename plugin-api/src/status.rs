@@ -1,6 +1,7 @@
 //! How a failure, or a panic, crosses the ABI.
 
 use std::ffi::c_void;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use abi_stable::StableAbi;
@@ -11,6 +12,15 @@ use crate::{Str, host_panic};
 /// Why a plugin cannot go on. The user reads it, so it should name the cause and the fix.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A reason that starts with this blames the value of one of the user's options, and not the input
+/// or the plugin. Since API 1.1.
+pub const BAD_OPTION: &str = "bad option: ";
+
+/// The reason to give for refusing the value of an option. See [`BAD_OPTION`].
+pub fn bad_option(fault: impl Display) -> Error {
+    format!("{BAD_OPTION}{fault}").into()
+}
 
 /// Whether a call succeeded.
 #[repr(transparent)]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hwtrace_plugin_api::{Chunk, Label, NO_ID, Result, Trace};
+use hwtrace_plugin_api::{Chunk, Label, NO_ID, Result, Trace, bad_option};
 
 use crate::event;
 use crate::info::SpeInfo;
@@ -45,7 +45,8 @@ impl Cpus {
     pub fn new(trace: &Trace<'_>, info: &SpeInfo) -> Result<Self> {
         let models = Models::load(trace.option("models").map(|path| path.text()).as_deref())?;
         let chosen = trace.option("midr").map(|text| {
-            parse_midr(&text.text()).ok_or_else(|| format!("midr is `{text}`, not a hex number"))
+            parse_midr(&text.text())
+                .ok_or_else(|| bad_option(format!("midr is `{text}`, not a hex number")))
         });
         let chosen = chosen.transpose()?;
         let mut cpus = Self {

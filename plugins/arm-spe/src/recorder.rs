@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use hwtrace_plugin_api::{
     OptionSpec, OptionType, Pmu, PmuFacts, Preset, RecordRequest, Recorder, Recording, Result,
+    bad_option,
 };
 
 use crate::ArmSpe;
@@ -82,7 +83,7 @@ impl Recorder for ArmSpe {
 fn period(request: &RecordRequest<'_>) -> Result<Option<u64>> {
     match request.number("period")? {
         Some(period) if !PERIODS.contains(&period) => {
-            Err(format!("period must be from {} to {}", PERIODS.start(), PERIODS.end()).into())
+            Err(bad_option(format!("period must be from {} to {}", PERIODS.start(), PERIODS.end())))
         }
         period => Ok(period),
     }
@@ -94,7 +95,8 @@ fn event_filter(request: &RecordRequest<'_>) -> Result<Option<u64>> {
     };
     let mask =
         text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16));
-    Ok(Some(mask.map_err(|_| format!("event_filter takes a mask such as 0x8, not `{text}`"))?))
+    mask.map(Some)
+        .map_err(|_| bad_option(format!("event_filter takes a mask such as 0x8, not `{text}`")))
 }
 
 fn check_events(pmu: Pmu<'_>, events: u64) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hwtrace_plugin_api::{
     OPTION_SAVE_PCI_DEVICES, OptionSpec, OptionType, Pmu, PmuFacts, Preset, RECORD_KERNEL,
-    RECORD_PROCESSES, RecordRequest, Recorder, Recording, Result,
+    RECORD_PROCESSES, RecordRequest, Recorder, Recording, Result, bad_option,
 };
 
 use crate::entry::EntryFormat;
@@ -61,7 +61,7 @@ impl Recorder for HisiPtt {
         let types = types(request)?;
         if direction == OUTBOUND && !types.is_power_of_two() {
             let names = TYPES.join(", ");
-            return Err(format!("outbound trace takes a single type: one of {names}").into());
+            return Err(bad_option(format!("outbound trace takes a single type: one of {names}")));
         }
         if (format, direction) == (EntryFormat::EightDw, 2) {
             recording.note("8DW inbound trace leaves out class A completions".into());
@@ -93,18 +93,23 @@ fn direction(request: &RecordRequest<'_>, format: EntryFormat) -> Result<u64> {
         ("outbound" | "1", _) => Ok(OUTBOUND),
         ("both", EntryFormat::FourDw) | ("inbound", EntryFormat::EightDw) | ("2", _) => Ok(2),
         ("3", _) => Ok(3),
-        ("0", EntryFormat::EightDw) => Err("direction 0 is reserved in 8DW; use inbound".into()),
-        ("both", EntryFormat::EightDw) => Err("8DW traces one direction; use format=4dw".into()),
-        _ => {
-            Err(format!("unknown direction `{name}`; use inbound, outbound, both or 0 to 3").into())
+        ("0", EntryFormat::EightDw) => {
+            Err(bad_option("direction 0 is reserved in 8DW; use inbound"))
         }
+        ("both", EntryFormat::EightDw) => {
+            Err(bad_option("8DW traces one direction; use format=4dw"))
+        }
+        _ => Err(bad_option(format!(
+            "unknown direction `{name}`; use inbound, outbound, both or 0 to 3"
+        ))),
     }
 }
 
 fn types(request: &RecordRequest<'_>) -> Result<u64> {
     let Some(names) = request.option("type") else { return Ok((1 << TYPES.len()) - 1) };
     names.text().split(',').try_fold(0, |types, name| {
-        let unknown = || format!("unknown type `{name}`; choose from {}", TYPES.join(", "));
+        let unknown =
+            || bad_option(format!("unknown type `{name}`; choose from {}", TYPES.join(", ")));
         Ok(types | 1 << TYPES.iter().position(|known| *known == name).ok_or_else(unknown)?)
     })
 }
@@ -136,7 +141,9 @@ fn filter<'a>(request: &RecordRequest<'a>) -> Result<(Pmu<'a>, u64)> {
             return Err(format!("{both} are on different PTTs; record them one at a time").into());
         }
         if [first.group, other.group].contains(&REQUESTERS) {
-            return Err(format!("cannot trace {both}: a requester must be the only device").into());
+            return Err(bad_option(format!(
+                "cannot trace {both}: a requester must be the only device"
+            )));
         }
         // The root ports of one PTT share a bus.
         if bus(&first.address) != bus(&other.address) {

@@ -1,6 +1,8 @@
 //! What was traced: the event's terms, the user's options, and what follows from them.
 
-use hwtrace_plugin_api::{Description, OptionSpec, OptionType, Result, Str, Trace, queues};
+use hwtrace_plugin_api::{
+    Description, OptionSpec, OptionType, Result, Str, Trace, bad_option, queues,
+};
 
 use crate::entry::{EntryFormat, bits};
 use crate::first_entries::FirstEntries;
@@ -25,7 +27,7 @@ impl EntryFormat {
         match &*name.text().to_lowercase() {
             "4dw" => Ok(Self::FourDw),
             "8dw" => Ok(Self::EightDw),
-            name => Err(format!("option format is {name:?}; use 4dw or 8dw").into()),
+            name => Err(bad_option(format!("format is {name:?}; use 4dw or 8dw"))),
         }
     }
 }
@@ -262,5 +264,5 @@ fn option<T>(
 ) -> Result<Option<T>> {
     let Some(value) = trace.option(name) else { return Ok(None) };
     let parsed = parse(&value.text().to_lowercase());
-    parsed.map(Some).ok_or_else(|| format!("option {name} is {value}; use {choices}").into())
+    parsed.map(Some).ok_or_else(|| bad_option(format!("{name} is {value}; use {choices}")))
 }

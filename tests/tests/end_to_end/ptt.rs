@@ -466,7 +466,7 @@ fn a_raw_buffer_takes_its_direction_from_an_option() {
         ))
     };
     export("hisi-ptt.direction=2").success().prints(r#""latency":42"#);
-    export("hisi-ptt.direction=9").says("use 0 to 3");
+    export("hisi-ptt.direction=9").exits(2).says("use 0 to 3");
 }
 
 #[test]

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+use hwtrace_plugin_api::BAD_OPTION;
+
 use crate::text::unknown_name;
 
 /// The path that stands for standard input.
@@ -64,6 +66,14 @@ impl Error {
             *fault = format!("{origin}: {fault}");
         }
         self
+    }
+
+    /// The `reason` for which `plugin` failed. It may have refused one of the user's options.
+    pub fn plugin(plugin: &str, reason: String) -> Self {
+        match reason.strip_prefix(BAD_OPTION) {
+            Some(fault) => Self::Usage(format!("plugin {plugin}: {fault}")),
+            None => Self::Plugin { plugin: plugin.to_owned(), reason },
+        }
     }
 
     /// The chosen trace lacks something other than a column or records.

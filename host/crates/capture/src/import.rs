@@ -30,7 +30,7 @@ impl CaptureFile {
             (request.path(), ImportBuilder::default(), NamedElfFiles::default());
         importer
             .import(request, &mut Import::new(&mut found), &mut ElfLoader::new(&mut named))
-            .map_err(|reason| Error::Plugin { plugin: plugin_name.into(), reason })?;
+            .map_err(|reason| Error::plugin(plugin_name, reason))?;
         if found.trace.size() == 0 && !found.unreadable.is_empty() {
             return Err(found.unreadable.swap_remove(0));
         }

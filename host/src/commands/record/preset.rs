@@ -1,7 +1,7 @@
 //! The choice of a preset, and the events that its plugin makes of it.
 
 use hwtrace_api::plugin_api::{
-    OPTION_SAVE_PCI_DEVICES, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording,
+    BAD_OPTION, OPTION_SAVE_PCI_DEVICES, RECORD_KERNEL, RECORD_PROCESSES, RecordRequest, Recording,
     RecordingTarget, Str,
 };
 use hwtrace_api::text::{printable, unknown_name};
@@ -107,7 +107,10 @@ impl Events {
             recorder.options().iter().any(|it| it.name == OPTION_SAVE_PCI_DEVICES)
                 && request.option(OPTION_SAVE_PCI_DEVICES).is_none_or(|value| value != "false");
         let mut events = Self { saves_pci_devices, ..Self::default() };
-        let refusal = |reason| Error::Input(format!("cannot record {preset}: {reason}"));
+        let refusal = |reason: String| match reason.strip_prefix(BAD_OPTION) {
+            Some(fault) => Error::Usage(format!("cannot record {preset}: {fault}")),
+            None => Error::Input(format!("cannot record {preset}: {reason}")),
+        };
         recorder.build(&request, &mut Recording::new(&mut events)).map_err(refusal)?;
         if !events.has_event {
             // perf would quietly record its default event instead.

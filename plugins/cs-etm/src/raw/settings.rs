@@ -1,6 +1,6 @@
 //! The options with which the user says how a raw buffer was made.
 
-use hwtrace_plugin_api::{OptionSpec, OptionType, Result, Setting, Trace};
+use hwtrace_plugin_api::{OptionSpec, OptionType, Result, Setting, Trace, bad_option};
 
 use super::cores::{CORES, KnownCore};
 use crate::config::{SoftwareProtocol, UnitConfig};
@@ -139,9 +139,9 @@ impl RawSettings {
         }
         match cores.iter().any(|core| settings.with_registers(core.config.clone()).is_some()) {
             true => Ok(settings),
-            false => {
-                Err("cs-etm.registers has registers of another protocol than the core's".into())
-            }
+            false => Err(bad_option(
+                "cs-etm.registers has registers of another protocol than the core's",
+            )),
         }
     }
 
@@ -171,10 +171,12 @@ fn items<T>(
     trace: &Trace<'_>,
     option: OptionSpec<'_>,
     parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Vec<T>, String> {
+) -> Result<Vec<T>> {
     let value = trace.option(&option.name.text()).unwrap_or_default().text();
     let bad = |item, expected| format!("cs-etm.{} has `{item}`; expected {expected}", option.name);
-    list(&value).map(|item| parse(item).map_err(|expected| bad(item, expected))).collect()
+    list(&value)
+        .map(|item| parse(item).map_err(|expected| bad_option(bad(item, expected))))
+        .collect()
 }
 
 fn one_of<T>(name: &str, known: impl IntoIterator<Item = (&'static str, T)>) -> Result<T, String> {

@@ -253,7 +253,7 @@ fn a_wrong_option_or_file_is_named() {
         ("protocol=0x70=itm", "a trace ID from 1 to 0x6f"),
         ("format=zip", "expected one of source_data,"),
     ] {
-        case.run(format!("report {RAW} --plugin-option cs-etm.{option}")).exits(1).says(message);
+        case.run(format!("report {RAW} --plugin-option cs-etm.{option}")).exits(2).says(message);
     }
     case.run("report -i trace.bin").exits(1).says("--elf");
     case.run("report -i trace.bin --elf gone.elf").exits(1).says("cannot read --elf gone.elf");

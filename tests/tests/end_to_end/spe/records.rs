@@ -468,3 +468,9 @@ fn a_plus_adds_to_the_usual_keys_and_no_key_comes_twice() {
     assert!(report("+op").starts_with("comm,dso,symbol,op,records,"));
     assert_eq!(report("+sym,data_source"), report("comm,dso,symbol,data_source"));
 }
+
+#[test]
+fn a_midr_that_is_no_number_is_a_wrong_option() {
+    let case = hwtrace_tests::damage::Specimen::Spe.case();
+    case.run("report --plugin-option arm-spe.midr=n1").exits(2).says("arm-spe: midr is `n1`");
+}

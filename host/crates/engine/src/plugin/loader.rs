@@ -176,7 +176,7 @@ impl Plugin {
 
     /// An error that this plugin caused.
     pub fn error(&self, reason: impl Into<String>) -> Error {
-        Error::Plugin { plugin: self.name.clone(), reason: reason.into() }
+        Error::plugin(&self.name, reason.into())
     }
 }
 

@@ -86,7 +86,7 @@ impl<'a> PluginRows<'a> {
         let (plugin, monitor) = (format.plugin.clone(), input.monitor);
         let task = PluginTask::new(&plugin, &input.capture.path);
         let formatter = PluginObject::new(&task, || format.table.open(&request))
-            .map_err(|reason| Error::Plugin { plugin: plugin.clone(), reason })?;
+            .map_err(|reason| Error::plugin(&plugin, reason))?;
         let out =
             PluginOutput { destination, status: Ok(()), bytes_left: SPARE_BYTES, task, monitor };
         Ok(Self { plugin, kinds: fields.iter().map(kind).collect(), formatter, out })
@@ -98,7 +98,7 @@ impl<'a> PluginRows<'a> {
     ) -> Result<()> {
         let done = self.formatter.call_mut(|it| work(it, &mut OutputFile::new(&mut self.out)));
         std::mem::replace(&mut self.out.status, Ok(()))?;
-        done.map_err(|reason| Error::Plugin { plugin: self.plugin.clone(), reason })
+        done.map_err(|reason| Error::plugin(&self.plugin, reason))
     }
 
     pub fn finish(mut self) -> Result<()> {
