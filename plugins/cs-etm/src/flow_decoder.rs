@@ -1,6 +1,8 @@
 //! Decodes a segment of trace to instruction flow, and resynchronises after damage.
 
-use hwtrace_plugin_api::{AUX_COLLISION, AUX_PARTIAL, AUX_TRUNCATED, Chunk, ProblemKind};
+use hwtrace_plugin_api::{
+    AUX_COLLISION, AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED, Chunk, ProblemKind,
+};
 
 use crate::flow::{LossCause, Walker};
 use crate::protocol::{Protocol, SyncLoss};
@@ -23,12 +25,17 @@ const PARTIAL: LossCause = LossCause::new(
     ProblemKind::OVERFLOW,
     "an AUX record has only part of its trace; unless the capture is damaged, record with a larger buffer, as `hwtrace record` or perf's -m,128M does",
 );
+const SNAPSHOT_ENDS: LossCause = LossCause::new(
+    ProblemKind::OVERFLOW,
+    "a snapshot ends inside an AUX record; that is normal in snapshot mode",
+);
 
 /// The loss that the flags of a chunk's AUX record report at the end of that chunk.
 fn loss_after(chunk: &Chunk<'_>) -> Option<LossCause> {
     match chunk.flags {
         flags if flags & AUX_TRUNCATED != 0 => Some(BUFFER_FULL),
         flags if flags & AUX_COLLISION != 0 => Some(BUFFER_WRAPPED),
+        flags if flags & AUX_PARTIAL != 0 && flags & AUX_OVERWRITE != 0 => Some(SNAPSHOT_ENDS),
         flags if flags & AUX_PARTIAL != 0 => Some(PARTIAL),
         _ => None,
     }

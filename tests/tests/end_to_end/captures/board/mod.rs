@@ -208,6 +208,12 @@ fn an_alias_leads_to_the_name_that_results_have() {
 }
 
 #[test]
+fn a_snapshot_that_ends_inside_a_record_is_not_taken_for_damage() {
+    let run = Capture::new(&board(), "ete-vhe/snapshot").report("dso", &[]).success();
+    assert!(!run.says("a snapshot ends inside an AUX record").stderr.contains("damaged"));
+}
+
+#[test]
 fn a_limit_on_shares_is_refused_for_a_mean() {
     let (capture, limit) = (Capture::new(&board(), "spe-vhe/spe"), args!["--percent-limit", "5"]);
     capture.report("symbol,mean_latency", &limit).exits(2).says("`mean_latency` has none");
