@@ -15,15 +15,25 @@ pub fn decompressor<'a>(
 ) -> io::Result<Option<Box<dyn Read + 'a>>> {
     Ok(Some(match start {
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(Xz(XzStream::new(true), input)),
-        [0x1f, 0x8b, 8, ..] => Box::new(Gzip(Some(GzDecoder::new(input)))),
+        [0x1f, 0x8b, 8, ..] => Box::new(Members {
+            current: Some(GzDecoder::new(input)),
+            rest: |member| member.get_mut().fill_buf(),
+            next: |member| Ok(GzDecoder::new(member.into_inner())),
+        }),
         // pzstd starts with a frame that decoders skip.
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::with_buffer(input)?;
-            decoder.window_log_max(MAX_WINDOW_LOG)?;
-            Box::new(decoder)
-        }
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Box::new(Members {
+            current: Some(zstd_frame(input)?),
+            rest: |frame| frame.get_mut().fill_buf(),
+            next: |frame| zstd_frame(frame.finish()),
+        }),
         _ => return Ok(None),
     }))
+}
+
+fn zstd_frame<R: BufRead>(input: R) -> io::Result<zstd::Decoder<'static, R>> {
+    let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
+    decoder.window_log_max(MAX_WINDOW_LOG)?;
+    Ok(decoder)
 }
 
 pub(crate) fn is_compressed(start: &[u8]) -> bool {
@@ -59,18 +69,24 @@ impl<R: BufRead> Read for Xz<R> {
     }
 }
 
-/// Reads each member in turn. Like gzip, it ignores the zeros with which BSD's tar pads its output.
-struct Gzip<R>(Option<GzDecoder<R>>);
+/// Reads each member or frame in turn. Like gzip, it ignores the zeros with which BSD's tar pads its
+/// output.
+struct Members<D> {
+    current: Option<D>,
+    /// The start of what follows a member that has ended.
+    rest: fn(&mut D) -> io::Result<&[u8]>,
+    next: fn(D) -> io::Result<D>,
+}
 
-impl<R: BufRead> Read for Gzip<R> {
+impl<D: Read> Read for Members<D> {
     fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
-        while let Some(member) = &mut self.0 {
+        while let Some(member) = &mut self.current {
             let len = member.read(output)?;
             if len > 0 || output.is_empty() {
                 return Ok(len);
             }
-            let has_more = member.get_mut().fill_buf()?.first().is_some_and(|&byte| byte != 0);
-            self.0 = self.0.take().filter(|_| has_more).map(|it| GzDecoder::new(it.into_inner()));
+            let has_more = (self.rest)(member)?.first().is_some_and(|&byte| byte != 0);
+            self.current = self.current.take().filter(|_| has_more).map(self.next).transpose()?;
         }
         Ok(0)
     }

@@ -33,7 +33,10 @@ fn a_capture_or_an_archive_is_read_however_it_is_compressed() {
         let padded = [gzip(&plain, 6), vec![0; 512]].concat();
         let mut long = zstd::Encoder::new(Vec::new(), 3).unwrap();
         long.window_log(31).and_then(|()| long.write_all(&plain)).unwrap();
-        for packed in [long.finish().unwrap(), in_two_parts, padded, xz, plain.clone()] {
+        let [first, second] = [head, tail].map(|part| zstd::encode_all(part, 3).unwrap());
+        let skipped = b"\x50\x2a\x4d\x18\x01\0\0\0x".to_vec();
+        let frames = [skipped, first, second, vec![0; 512]].concat();
+        for packed in [long.finish().unwrap(), frames, in_two_parts, padded, xz, plain.clone()] {
             let path = case.write("packed", packed);
             assert_eq!(report(&case, "symbol -i packed"), ["spin 30"]);
             let mut piped = case.hwtrace("report --format csv --sort symbol -i -");
