@@ -25,11 +25,13 @@ pub struct FoundCapture {
     pub path: PathBuf,
     /// Its path from where the glob's wildcards begin, which is the same on any machine.
     pub relative: PathBuf,
+    /// Whether a wildcard found it, so that the user never named it.
+    pub is_matched: bool,
 }
 
 impl FoundCapture {
     pub fn at(path: PathBuf) -> Self {
-        Self { relative: path.file_name().unwrap_or_default().into(), path }
+        Self { relative: path.file_name().unwrap_or_default().into(), path, is_matched: false }
     }
 }
 
@@ -59,6 +61,7 @@ impl Inputs {
         let found = |path: PathBuf| FoundCapture {
             relative: path.strip_prefix(root).unwrap_or(&path).into(),
             path,
+            is_matched: true,
         };
         let paths = self.glob.expand(root).map_err(|error| self.location.error(error))?;
         let found: Vec<_> = paths.into_iter().map(found).collect();

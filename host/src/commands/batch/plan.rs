@@ -7,6 +7,7 @@ use std::str::FromStr;
 use hwtrace_api::{Error, Registry, Result, file_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::stamp::Stamp;
 use crate::config::{Config, FoundCapture};
 use crate::flags::Layer;
 use crate::flags::job::JobSettings;
@@ -74,8 +75,22 @@ pub fn jobs(
             PlannedJob { input, job, recipes }
         }));
     }
+    drop_own_outputs(&mut jobs);
     check_paths(&jobs, path)?;
     Ok(jobs)
+}
+
+/// Drops the jobs for what a glob found only because an earlier run wrote it. A file with no stamp
+/// may be the user's own capture, so it stays an input, and nothing is written over it.
+fn drop_own_outputs(jobs: &mut Vec<PlannedJob>) {
+    let mut outputs = FxHashSet::default();
+    for planned in &*jobs {
+        let input = identity(&planned.input.path);
+        outputs.extend(planned.paths().map(identity).filter(|output| *output != input));
+    }
+    jobs.retain(|PlannedJob { input: FoundCapture { path, is_matched, .. }, .. }| {
+        !(*is_matched && outputs.contains(&identity(path)) && Stamp::read(path).is_some())
+    });
 }
 
 /// Refuses two outputs with one path, and an output that is an input or the `config`.

@@ -224,6 +224,17 @@ fn a_rerun_removes_the_profiles_that_it_no_longer_writes() {
 }
 
 #[test]
+fn a_glob_skips_what_the_batch_wrote_but_not_a_capture_of_that_name() {
+    let output = "output = { command = 'inject', path = '{dir}/{stem}.samples.data' }";
+    let case = case_with(&["a.data"], output);
+    assert_eq!(verdicts(&batch(&case, "").success()), [1, 0, 0, 0]);
+    assert_eq!(verdicts(&batch(&case, "").success()), [0, 1, 0, 0]);
+    assert_eq!(verdicts(&batch(&case, "--force").success()), [1, 0, 0, 0]);
+    let case = case_with(&["a.data", "a.samples.data"], output);
+    batch(&case, "").exits(2).says("a.samples.data is both an input and an output");
+}
+
+#[test]
 fn clashing_paths_are_refused_before_any_work() {
     let clashes = [
         ("out/{stem}.json", "in/a.data and in/x/a.data would both write out/a.json; add {subdir}"),
