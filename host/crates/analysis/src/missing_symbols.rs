@@ -6,7 +6,7 @@ use hwtrace_capture::text::near_names;
 use hwtrace_capture::{Error, MapKind};
 use hwtrace_engine::Input;
 use hwtrace_engine::select::SymbolPattern;
-use hwtrace_program::code::{Image, SymbolKind, source_name, without_version};
+use hwtrace_program::code::{Image, SymbolKind, source_name};
 use hwtrace_program::machine::{Machine, Mapping};
 use rustc_hash::FxHashSet;
 
@@ -41,11 +41,7 @@ pub fn why_not_among<'i>(
     images: impl Iterator<Item = &'i Image>,
     function: &SymbolPattern,
 ) -> Option<String> {
-    let images = Vec::from_iter(images);
-    if let Some(shown) = images.iter().find_map(|image| shown_in_place_of(image, function)) {
-        return Some(format!("`{}` is an alias; did you mean `{shown}`?", function.text));
-    }
-    let symbols = images.into_iter().flat_map(Image::symbols);
+    let symbols = images.flat_map(Image::symbols);
     let symbols = symbols.filter(|it| it.kind != SymbolKind::Object);
     let names = BTreeSet::from_iter(symbols.map(|symbol| symbol.name));
     let text = function.text.as_str();
@@ -65,13 +61,6 @@ pub fn why_not_among<'i>(
         true => format!("no symbol is called `{text}`."),
         false => format!("no symbol is called `{text}`; did you mean {}?", near.join(" or ")),
     })
-}
-
-/// The name under which results show `function`, if that is another name for the same code.
-fn shown_in_place_of<'i>(image: &'i Image, function: &SymbolPattern) -> Option<&'i str> {
-    let mut aliases = image.symbols().filter(|it| it.kind == SymbolKind::Function);
-    let alias = aliases.find(|it| without_version(it.name) == function.text)?;
-    Some(image.symbol(alias.start)?.name).filter(|shown| !function.matches(shown))
 }
 
 /// Points to a clone such as `scan.part.0`, which may run in place of `function`.

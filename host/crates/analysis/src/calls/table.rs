@@ -149,7 +149,10 @@ impl<'a> CallPicker<'a> {
     fn learn(&mut self, id: FunctionId, functions: &Functions<'_>) -> ([u64; 2], bool) {
         let name = functions[id].symbol_name().unwrap_or(UNKNOWN);
         let is_picked = functions[id].passes(&self.input.selection)
-            && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.picks(functions[id].mapping, name));
         let name = if self.source_names { source_name(name) } else { name };
         let cells = NAMES.map(|column| self.table.columns[column].texts.number(name));
         *item_at(&mut self.functions, id.0 as usize).insert((cells, is_picked))

@@ -29,8 +29,10 @@ impl StackWatcher {
     /// Takes note that the frames from the depth `first` on are new.
     fn look_from(&mut self, stack: &Stack, functions: &Functions<'_>, first: usize) {
         let is_wanted = |&depth: &usize| {
-            let name = functions[stack.frames[depth].function].symbol_name();
-            name.is_some_and(|name| self.graph_functions.iter().any(|it| it.matches(name)))
+            let function = &functions[stack.frames[depth].function];
+            let is_picked =
+                |name| self.graph_functions.iter().any(|it| it.picks(function.mapping, name));
+            function.symbol_name().is_some_and(is_picked)
         };
         let known = item_at(&mut self.graph_depths, stack.thread);
         *known = known.or_else(|| (first..stack.frames.len()).find(is_wanted));

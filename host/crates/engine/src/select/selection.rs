@@ -21,7 +21,7 @@ pub struct Filters {
     pub comms: Vec<String>,
     /// Binaries, by base name or path.
     pub dsos: Vec<String>,
-    /// Functions, by name or by a glob. A name needs no symbol version.
+    /// Functions, by name or by a glob. A name needs no symbol version, and may be an alias.
     pub symbols: Vec<String>,
     pub time: Vec<Windows>,
     /// What a record must pass, such as `total_lat > 200 && op == load`.
@@ -153,7 +153,7 @@ impl Selection {
         let is_in = |dso: &String| {
             mapping.is_some_and(|mapping| *dso == *mapping.name || mapping.path == *dso)
         };
-        let is_named = |name| self.symbols.iter().any(|pattern| pattern.matches(name));
+        let is_named = |name| self.symbols.iter().any(|pattern| pattern.picks(mapping, name));
         admits(&self.filters.dsos, is_in)
             && (self.symbols.is_empty() || name().is_some_and(is_named))
     }

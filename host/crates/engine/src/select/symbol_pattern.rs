@@ -2,6 +2,7 @@
 
 use glob::Pattern;
 use hwtrace_program::code::without_version;
+use hwtrace_program::machine::Mapping;
 
 /// A function's name, with or without its symbol version, or a glob.
 #[derive(Clone, Debug)]
@@ -22,6 +23,13 @@ impl SymbolPattern {
             name == self.text || self.glob.as_ref().is_some_and(|glob| glob.matches(name))
         };
         is_match(name) || is_match(without_version(name))
+    }
+
+    /// Whether it picks the function of `mapping` that is shown as `name`. A plain name may be any of
+    /// its aliases. A glob may not, since it would pick functions that do not seem to match.
+    pub fn picks(&self, mapping: Option<&Mapping>, name: &str) -> bool {
+        let has_alias = |it: &Mapping| it.aliases(name).iter().any(|alias| self.matches(alias));
+        self.matches(name) || self.glob.is_none() && mapping.is_some_and(has_alias)
     }
 }
 

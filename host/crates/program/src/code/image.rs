@@ -80,6 +80,10 @@ impl Image {
         self.symbol_table().iter()
     }
 
+    pub(crate) fn aliases(&self, shown: &str) -> Vec<&str> {
+        self.symbol_table().aliases(shown)
+    }
+
     /// The address of the symbol with this raw name.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.symbol_table().address_of(name)

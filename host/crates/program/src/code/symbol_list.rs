@@ -72,6 +72,11 @@ impl SymbolList {
         self.table()?.around(address).1
     }
 
+    /// `None` if the list is missing.
+    pub fn aliases(&self, shown: &str) -> Option<Vec<&str>> {
+        Some(self.table()?.aliases(shown))
+    }
+
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.table()?.address_of(name)
     }

@@ -202,9 +202,12 @@ fn a_start_and_an_end_that_are_given_apart_are_refused() {
 }
 
 #[test]
-fn an_alias_leads_to_the_name_that_results_have() {
+fn an_alias_picks_its_function() {
     let capture = Capture::new(&board(), "ete-vhe/cxx");
-    capture.report("symbol", &args!["--symbols", "free"]).exits(1).says("did you mean `cfree`?");
+    let rows = |name| capture.report("symbol", &args!["-S", name]).success().json()["rows"].take();
+    assert_eq!(rows("free")[0]["symbol"], "cfree");
+    assert_eq!(rows("free"), rows("cfree"));
+    capture.report("symbol", &args!["-S", "fre?"]).exits(1);
 }
 
 #[test]

@@ -72,6 +72,17 @@ impl Mapping {
         inlined.or_else(|| Some(self.symbol(address)?.name))
     }
 
+    /// All the names of the function that is `shown` under one of them, if it has several.
+    pub fn aliases(&self, shown: &str) -> Vec<&str> {
+        let listed = match &self.origin {
+            MappingOrigin::Kernel(kernel)
+            | MappingOrigin::Trampoline(kernel)
+            | MappingOrigin::Module(kernel, _) => kernel.kallsyms.aliases(shown),
+            _ => None,
+        };
+        listed.or_else(|| Some(self.binary.image().ok()?.aliases(shown))).unwrap_or_default()
+    }
+
     /// The innermost inlined call at `address` if those are shown, and an address up to which that is
     /// sure to hold.
     pub fn inlined_at(&self, address: u64) -> (Option<InlinedCall<'_>>, u64) {
