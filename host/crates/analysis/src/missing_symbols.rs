@@ -6,7 +6,7 @@ use hwtrace_capture::text::near_names;
 use hwtrace_capture::{Error, MapKind};
 use hwtrace_engine::Input;
 use hwtrace_engine::select::SymbolPattern;
-use hwtrace_program::code::{Image, SymbolKind, source_name};
+use hwtrace_program::code::{DebugInfo, Image, SymbolKind, source_name};
 use hwtrace_program::machine::{Machine, Mapping};
 use rustc_hash::FxHashSet;
 
@@ -31,7 +31,16 @@ pub fn why_not_traced(machine: &Machine, function: &SymbolPattern) -> Option<Str
     let (mut files, mut is_inline) = (FxHashSet::default(), false);
     let opened = opened_code(machine).inspect(|it| is_inline |= it.shows_inlined);
     let images = opened.filter(|it| files.insert(it.file())).filter_map(|it| it.image().ok());
-    let why = why_not_among(images, function)?;
+    let images = Vec::from_iter(images);
+    let why = why_not_among(images.iter().copied(), function)?;
+    let infos = images.iter().filter(|_| is_inline).filter_map(|image| image.debug_info());
+    if infos.flat_map(DebugInfo::inlined_so_far).any(|call| function.matches(call.name())) {
+        return Some(format!(
+            "`{}` is inlined, and may have no instructions of its own; `report --children` counts \
+             those of the functions that it calls.",
+            function.text
+        ));
+    }
     Some(if is_inline { why } else { why + " If it was inlined, add --inline." })
 }
 

@@ -75,3 +75,13 @@ fn inlined_functions_have_calls_whose_ids_leave_the_others_alone() {
     assert_eq!(by_symbol(&report, "instructions"), [("inner".into(), 3)].into());
     case.run(narrowed).exits(2).says("needs --inline");
 }
+
+#[test]
+fn an_inlined_function_with_no_instructions_of_its_own_is_known() {
+    let shell = "INLINE void shell(void) { inner(); }\nINLINE void outer(void) { shell();";
+    let case = traced(&PROGRAM.replace("INLINE void outer(void) {", shell), "-O1");
+    case.run("report --inline -S shell").exits(1).says("`shell` is inlined").says("--children");
+    let inclusive = rows(case.run("report --inline -S shell --children --format json"));
+    assert_eq!(by_symbol(&inclusive, "total_instructions")["shell"], 300);
+    case.run("report --inline -S absent").exits(1).says("no symbol is called `absent`");
+}

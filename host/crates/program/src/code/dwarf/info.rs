@@ -247,6 +247,11 @@ impl DebugInfo {
         self.tables[unit].discriminated_lines.get_or_init(read)
     }
 
+    /// Each unit whose scopes something has needed, with those.
+    pub(super) fn scopes_so_far(&self) -> impl Iterator<Item = (usize, &ScopeTable)> {
+        self.tables.iter().enumerate().filter_map(|(unit, it)| Some((unit, it.scopes.get()?)))
+    }
+
     pub(super) fn scopes(&self, unit: usize) -> &ScopeTable {
         let read = || self.units.with(|it| ScopeTable::read(it.get(unit), self.lowest));
         self.tables[unit].scopes.get_or_init(read)

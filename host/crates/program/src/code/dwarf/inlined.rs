@@ -28,6 +28,13 @@ impl DebugInfo {
         };
         self.units_at(address).find_map(in_unit).unwrap_or((None, 0))
     }
+
+    /// The inlined calls in the units that have been asked about.
+    pub fn inlined_so_far(&self) -> impl Iterator<Item = InlinedCall<'_>> {
+        self.scopes_so_far().flat_map(move |(unit, table)| {
+            (0..table.scopes.len()).filter_map(move |scope| InlinedCall::new(self, unit, scope))
+        })
+    }
 }
 
 impl<'a> InlinedCall<'a> {
