@@ -34,6 +34,13 @@ pub fn board() -> PathBuf {
         .unwrap_or_else(|| missing("the board's captures in HWTRACE_BOARD"))
 }
 
+/// The flags that read the board's capture `BOOT/NAME` with that boot's files, and none of the user's.
+pub fn board_input(capture: &str) -> String {
+    let path = board().join(capture);
+    let (boot, path) = (path.parent().expect("a boot").display(), path.display());
+    format!("-i {path}.data --symfs {boot}/symfs --buildid-dir {boot}/.debug")
+}
+
 /// The board's kernels, as `VERSION/vmlinux`. They are a large download, so are never required.
 pub fn board_kernels() -> PathBuf {
     path_from_env("HWTRACE_BOARD_KERNELS")

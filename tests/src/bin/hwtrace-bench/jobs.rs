@@ -157,9 +157,7 @@ pub fn command(line: &str, input: &Input, threads: Option<usize>) -> Command {
         command.arg("-i").arg(&input.path);
     }
     command.arg("--symfs").arg(&input.symfs);
-    // Any folder will do for an input with no cache, so long as it is not the user's own.
-    let cache = Some(input.path.with_file_name(".debug")).filter(|cache| cache.exists());
-    command.arg("--buildid-dir").arg(cache.as_ref().unwrap_or(&input.symfs));
+    command.arg("--buildid-dir").arg(input.path.with_file_name(".debug"));
     command
 }
 

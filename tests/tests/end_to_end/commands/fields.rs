@@ -7,7 +7,7 @@ use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::programs::Emulated;
 use hwtrace_tests::spe::{Record, Setup, encode, event};
-use hwtrace_tests::{Case, args, board, board_kernels, missing, tool, workspace_root};
+use hwtrace_tests::{Case, args, board, board_input, board_kernels, missing, tool, workspace_root};
 use object::{Object, ObjectSymbol};
 use serde_json::{Value, json};
 
@@ -289,8 +289,8 @@ fn mem_has_a_table_by_field_and_says_why_the_rest_have_none() {
 
 #[test]
 fn a_row_with_no_field_does_not_decide_a_condition_for_later_rows() {
-    let (case, boot) = (Case::new(), board().join("spe-vhe"));
-    let mem = format!("mem -i {0}/spe-c2c.data --symfs {0}/symfs --format json", boot.display());
+    let case = Case::new();
+    let mem = format!("mem {} --format json", board_input("spe-vhe/spe-c2c"));
     let all = case.run(&*mem).success().json();
     let unknown = &section(&all, "By field")[0];
     assert_eq!(unknown["data_field"], "[unknown]");

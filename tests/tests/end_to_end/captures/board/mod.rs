@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use hwtrace_tests::{Case, Run, args, board, board_kernels};
+use hwtrace_tests::{Case, Run, args, board, board_input, board_kernels};
 use serde_json::Value;
 use truth::{Counts, Difference, Truth, with_threads_renumbered};
 
@@ -48,9 +48,7 @@ impl Capture {
     fn report(&self, sort: &str, more: &[OsString]) -> Run {
         let (boot, path) = (self.path.with_file_name(""), &self.path);
         let mut line = args!["report", "--format", "json", "--sort", sort, "-i", path].to_vec();
-        if boot.join(".debug").exists() {
-            line.extend(args!["--buildid-dir", boot.join(".debug")]);
-        }
+        line.extend(args!["--buildid-dir", boot.join(".debug")]);
         if !more.iter().any(|option| option == "--symfs") {
             line.extend(args!["--symfs", boot.join("symfs")]);
         }
@@ -208,6 +206,8 @@ fn an_alias_picks_its_function() {
     assert_eq!(rows("free")[0]["symbol"], "cfree");
     assert_eq!(rows("free"), rows("cfree"));
     capture.report("symbol", &args!["-S", "fre?"]).exits(1);
+    let calls = format!("calls free {}", board_input("ete-vhe/cxx"));
+    Case::new().run(calls).success().prints("cfree");
 }
 
 #[test]

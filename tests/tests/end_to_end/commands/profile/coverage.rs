@@ -7,7 +7,7 @@ use hwtrace_tests::coresight::{Context, Packets, Setup};
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::Mapping;
 use hwtrace_tests::programs::cross_compile;
-use hwtrace_tests::{Case, Elf, board, tool};
+use hwtrace_tests::{Case, Elf, board_input, tool};
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 const PROGRAM: &str = "\
@@ -206,14 +206,13 @@ fn a_header_is_one_file_whichever_folder_includes_it() {
 #[test]
 fn a_trace_that_was_paused_or_filtered_gives_a_lower_bound() {
     let captures = [
-        ("odd", "pause-resume", true),
-        ("ete-vhe", "filter", true),
-        ("ete-vhe", "start-stop", true),
-        ("ete-vhe", "timestamp", false),
+        ("odd/pause-resume", true),
+        ("ete-vhe/filter", true),
+        ("ete-vhe/start-stop", true),
+        ("ete-vhe/timestamp", false),
     ];
-    for (machine, name, is_partial) in captures {
-        let input =
-            format!("-i {0}/{name}.data --symfs {0}/symfs", board().join(machine).display());
+    for (name, is_partial) in captures {
+        let input = board_input(name);
         let run = Case::new().run(format!("profile {input} --binary work --format lcov")).success();
         assert_eq!(run.stdout.contains("lower bound"), is_partial, "{name}");
     }

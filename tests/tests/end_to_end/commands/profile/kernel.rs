@@ -2,7 +2,7 @@
 
 use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
 use hwtrace_tests::perf::Mapping;
-use hwtrace_tests::{Case, Elf, board, tool};
+use hwtrace_tests::{Case, Elf, board_input, tool};
 
 const LINKED: u64 = 0xffff_8000_8000_0000;
 
@@ -49,9 +49,7 @@ fn boots_with_different_addresses_merge_at_the_linked_ones() {
 
 #[test]
 fn a_missing_kernel_is_not_blamed_on_kcore() {
-    for (boot, capture) in [("ete-vhe", "user-kernel"), ("spe-vhe", "spe")] {
-        let input =
-            format!("-i {0}/{capture}.data --symfs {0}/symfs", board().join(boot).display());
+    for input in ["ete-vhe/user-kernel", "spe-vhe/spe"].map(board_input) {
         let run = Case::new().run(format!("profile {input} --format llvm --binary vmlinux"));
         let stderr = run.exits(1).says("-k VMLINUX").stderr;
         assert!(!stderr.contains("--kcore"), "{stderr}");

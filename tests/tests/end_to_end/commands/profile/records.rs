@@ -1,7 +1,7 @@
 //! Profiles from sampled branches.
 
 use hwtrace_tests::spe::{Packets, Record, Setup, branch, encode, event};
-use hwtrace_tests::{Case, Elf, board};
+use hwtrace_tests::{Case, Elf, board_input};
 
 use super::record_walk;
 
@@ -121,8 +121,7 @@ fn a_cpu_that_does_not_mark_calls_gives_the_same_counts() {
 
 #[test]
 fn a_function_that_calls_itself_keeps_those_calls() {
-    let boot = board().join("spe-vhe");
-    let input = format!("-i {0}/spe-branches.data --symfs {0}/symfs", boot.display());
+    let input = board_input("spe-vhe/spe-branches");
     let run = Case::new().run(format!("profile {input} --binary work --format clang"));
     run.success().prints("fib:840:69\n").prints(" 69 fib:69\n");
 }
