@@ -56,6 +56,13 @@ fn ranges_are_clipped_to_their_files() {
 }
 
 #[test]
+fn a_whole_memory_image_gets_no_note() {
+    let image = "x".repeat(104);
+    let capture = import(&[("first", "one"), ("second", "..two"), ("image", &image)]).unwrap();
+    assert!(capture.notes.is_empty(), "{:?}", capture.notes);
+}
+
+#[test]
 fn a_missing_queue_is_damage_and_keeps_its_number() {
     let capture = import(&[("second", "..two")]).unwrap();
     assert_eq!(Vec::from_iter(chunks(&capture).iter().map(|c| (c.queue, c.cpu))), [(1, 3)]);

@@ -32,6 +32,14 @@ fn a_config_gives_what_the_same_flags_give() {
 }
 
 #[test]
+fn a_command_says_what_it_leaves_to_a_batch() {
+    let notes = |config| run(&case_with(config), "report").success().stderr;
+    assert!(notes("[[job]]\nsymbols = 'main'").contains("[[job]] tables are not used"));
+    assert!(notes("[[output]]\ncommand = 'export'").contains("has other outputs"));
+    assert_eq!(notes("[[output]]\ncommand = 'report'"), "");
+}
+
+#[test]
 fn flags_beat_the_config_and_leave_the_rest() {
     let case = case_with(
         "symbols = 'main'\n[output]\ncommand = 'report'\nsort = ['symbol']\npath = 'out.csv'",

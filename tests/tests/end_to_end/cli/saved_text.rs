@@ -70,6 +70,9 @@ fn a_kallsyms_that_gives_nothing_is_named_with_the_cause() {
     case.run(format!("{report} .")).success().says("kallsyms . is not used: not a regular file");
     case.write("saved", format!("{TEXT:x} T _text\n"));
     case.run(format!("{report} saved")).success().says("may be cut short").prints("_text");
+    case.write("saved", format!("{TEXT:x} T _text\n{:x} T _etext\n", TEXT + 0x1000));
+    let stderr = case.run(format!("{report} saved")).success().prints("_text").stderr;
+    assert!(!stderr.contains("the kallsyms"), "{stderr}");
 }
 
 #[test]

@@ -428,6 +428,7 @@ fn filters_choose_the_hits_and_hide_no_writer() {
 #[test]
 fn c2c_denies_contention_only_if_the_loads_would_show_it() {
     capture(&[(0, load(LOCK, L1, 4))]).run("c2c").prints("No sampled load was served");
+    capture(&[(0, store(LOCK))]).run("c2c").success().prints("No sampled load was served");
     let unknown_cpu = "c2c --plugin-option arm-spe.midr=0x460f0030";
     capture(&[(0, load(LOCK, PEER, 90))]).run(unknown_cpu).prints("contention cannot be seen");
 }
