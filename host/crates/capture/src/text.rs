@@ -10,11 +10,16 @@ pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Whether all of `text` is printable ASCII.
+#[inline]
+pub fn is_plain(text: &[u8]) -> bool {
+    // No early exit, so that this vectorises.
+    text.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+}
+
 /// `text` with no character that a terminal would act on, or that would reorder or break a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    // The first test has no early exit, so that it vectorises.
-    let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
-    if is_plain || !text.contains(is_control) {
+    if is_plain(text.as_bytes()) || !text.contains(is_control) {
         return text.into();
     }
     let escape =

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use hwtrace_capture::text::is_plain;
 use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step, Unit};
 
 use crate::collections::indices_of;
@@ -204,8 +205,7 @@ pub struct PacketListing {
 impl PacketListing {
     /// Whether the plugin's text for every packet is printable ASCII.
     pub fn is_plain_text(&self) -> bool {
-        // No early exit, so that this vectorises.
-        self.text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+        is_plain(&self.text)
     }
 
     /// Each packet's offset in the chunk, its bytes, and its meaning as the plugin wrote it.

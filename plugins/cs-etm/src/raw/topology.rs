@@ -13,6 +13,7 @@ use crate::frames::{
     BoundaryIndex, DeformattedStream, FIRST_RESERVED_ID, FRAME_LEN, FSYNC, Frames, Framing, IDS,
 };
 use crate::snapshot::{BufferFormat, SpaceThreads};
+use crate::software::writes_to_one_port;
 use crate::topology::{OWN_STREAM, ThreadIdSource, Timebase, Topology, TraceUnit};
 
 /// Each framing is tried on the first of these many bytes, and on the second if none fits those.
@@ -66,21 +67,9 @@ fn detect(trace: &Trace<'_>, firmware: &Firmware) -> Result<Topology> {
 /// Whether `sample` is text, most of which would pass for an ITM's packets. On some ports, the headers
 /// of an ITM's writes are characters too, so a sample that is all writes to one port does not count.
 fn is_text(sample: &[u8]) -> bool {
-    let is_all_writes = |start: usize| {
-        let mut index = start;
-        while let Some(header) = sample.get(index) {
-            match (header >> 3, header & 7) {
-                (port, size @ 1..=3) if port == sample[start] >> 3 => {
-                    index += 1 + (1 << (size - 1))
-                }
-                _ => return false,
-            }
-        }
-        true
-    };
     // A capture can start anywhere in a write, which has up to five bytes.
     sample.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
-        && !(0..5).any(is_all_writes)
+        && !(0..5).any(|start| writes_to_one_port(sample.get(start..).unwrap_or_default()))
 }
 
 /// The framing under which most of the bytes from `start` on are packets.

@@ -123,6 +123,19 @@ impl ItmPacket {
     }
 }
 
+/// Whether `bytes` are all writes to one port, apart from a last packet that is cut short.
+pub fn writes_to_one_port(mut bytes: &[u8]) -> bool {
+    let mut first = None;
+    loop {
+        match ItmPacket::parse(bytes) {
+            Ok((ItmPacket::Stimulus { port, .. }, len)) if *first.get_or_insert(port) == port => {
+                bytes = &bytes[len..];
+            }
+            other => return other == Err(CUT_SHORT),
+        }
+    }
+}
+
 /// A number in at most `most` groups of 7 bits, and how many there were.
 fn continued(payload: &[u8], most: usize) -> Result<(u64, usize), LossCause> {
     let mut value = 0;

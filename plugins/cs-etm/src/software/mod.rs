@@ -13,6 +13,7 @@ mod rows;
 mod stm;
 mod tables;
 
+pub use itm::writes_to_one_port;
 pub use lister::SoftwareLister;
 pub use reader::{explained_bytes, read_source};
 pub use rows::RecordWriter;

@@ -140,7 +140,7 @@ impl Tracker {
         visitor: &mut impl Visitor,
     ) {
         if !visitor.sees_blocks() {
-            let mut pairs = pairs_where(steps, Step::taken);
+            let mut pairs = taken_pairs(steps);
             while let Some((step, next)) = visitor.take_pairs(&mut pairs) {
                 let block = placer.place(step, moment.context);
                 let Some(kind) = TransferKind::of(step, &block) else { continue };
@@ -240,11 +240,11 @@ impl Tracker {
     }
 }
 
-/// Each step that passes `test` and has another after it, with that one.
+/// Each step whose branch was taken and that has another after it, with that one.
 ///
 /// A branch on each step would often be mispredicted, so this tests 64 at a time into a mask.
 #[inline(always)]
-fn pairs_where(steps: &[Step], test: impl Fn(Step) -> bool) -> impl Iterator<Item = (Step, Step)> {
+fn taken_pairs(steps: &[Step]) -> impl Iterator<Item = (Step, Step)> {
     let (mut start, mut end, mut mask) = (0, 0, 0u64);
     std::iter::from_fn(
         #[inline(always)]
@@ -255,7 +255,7 @@ fn pairs_where(steps: &[Step], test: impl Fn(Step) -> bool) -> impl Iterator<Ite
                     return None;
                 }
                 let backwards = steps[start..end].iter().rev();
-                mask = backwards.fold(0, |mask, &step| 2 * mask + u64::from(test(step)));
+                mask = backwards.fold(0, |mask, &step| 2 * mask + u64::from(step.taken()));
             }
             let place = start + mask.trailing_zeros() as usize;
             mask &= mask - 1;

@@ -4,7 +4,7 @@
 
 import { make } from "./dom.js";
 import { sumRuns } from "./profile.js";
-import { counted, UNKNOWN } from "./text.js";
+import { counted, UNKNOWN, UNNAMED } from "./text.js";
 
 /** How many of the matching functions are named. */
 const NAMED_MATCHES = 5;
@@ -18,7 +18,7 @@ export class Matches {
     this.profile = profile;
     // Other profiles call a binary's nameless code by the binary's name in brackets, so that finds it too.
     const text = (/** @type {Fn} */ { symbol, dso }) =>
-      symbol === UNKNOWN || symbol.startsWith("fn_0x") ? `${symbol} [${dso ?? ""}]` : `${symbol} ${dso ?? ""}`;
+      symbol === UNKNOWN || UNNAMED.test(symbol) ? `${symbol} [${dso ?? ""}]` : `${symbol} ${dso ?? ""}`;
     /** @type {Set<Fn | null>} */
     this.functions = new Set(profile.functions.filter((fn) => matches(text(fn).toLowerCase())));
     /** For each frame that is a match or leads to one, the weight of the outermost matches in it. */

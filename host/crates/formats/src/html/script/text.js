@@ -30,6 +30,8 @@ export function capitalised(text) {
 }
 
 export const UNKNOWN = "[unknown]";
+/** The name that a function with no symbol gets. */
+export const UNNAMED = /^fn_0x/;
 
 /** @type {[pattern: RegExp, sample: string, meaning: string][]} */
 const STAND_INS = [
@@ -43,7 +45,7 @@ const STAND_INS = [
     "[ambiguous]",
     "could be one of several threads or binaries. Record with timestamps to tell which.",
   ],
-  [/^fn_0x/, "fn_0x…", "is a function of a stripped binary, named by its address. A debug file would give its name."],
+  [UNNAMED, "fn_0x…", "is a function of a stripped binary, named by its address. A debug file would give its name."],
   [/@plt$/, "…@plt", "is the stub through which a binary calls a function of another."],
 ];
 
