@@ -177,7 +177,7 @@ impl Decode<'_> {
         let (notes, consulted) = (input.remarks.take_notes(), consulted_files(&input));
         let items = capture.sideband.changes.len() + input.blocks.count();
         host.tuning.discard((input.machine, input.blocks), items);
-        let profiles = input.remarks.take_written();
+        let profiles = input.remarks.take_profiles();
         let outcome = Outcome { notes, consulted, profiles, ..Outcome::default() };
         Ok(Answer { value, health, outcome })
     }

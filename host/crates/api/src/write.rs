@@ -151,7 +151,7 @@ impl Capture {
                     let (notes, written) =
                         write_counts(&counts, format, binary, path, inputs, &input.tuning)?;
                     notes.into_iter().for_each(|note| input.remarks.note(note));
-                    input.remarks.wrote(written);
+                    input.remarks.add_profiles(written);
                     Ok(())
                 }))
             }

@@ -9,7 +9,7 @@ use hwtrace_program::lock;
 pub struct Remarks {
     notes: Mutex<Vec<String>>,
     consulted: Mutex<Vec<PathBuf>>,
-    written: Mutex<Vec<PathBuf>>,
+    profiles: Mutex<Vec<PathBuf>>,
 }
 
 impl Remarks {
@@ -27,13 +27,13 @@ impl Remarks {
         lock(&self.consulted).extend(paths);
     }
 
-    /// Records files of an output that may have several.
-    pub fn wrote(&self, paths: Vec<PathBuf>) {
-        lock(&self.written).extend(paths);
+    /// Records the files of counts that were written.
+    pub fn add_profiles(&self, paths: Vec<PathBuf>) {
+        lock(&self.profiles).extend(paths);
     }
 
-    pub fn take_written(&self) -> Vec<PathBuf> {
-        std::mem::take(&mut lock(&self.written))
+    pub fn take_profiles(&self) -> Vec<PathBuf> {
+        std::mem::take(&mut lock(&self.profiles))
     }
 
     pub fn take_notes(&self) -> Vec<String> {

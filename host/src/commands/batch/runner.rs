@@ -119,8 +119,10 @@ impl Runner {
         for (place, path) in planned.paths().enumerate().filter(|(place, _)| stale.contains(place))
         {
             let damage = incomplete.then(|| notes.clone());
+            Stamp::remove_stale_profiles(path)?;
             Stamp::write(
-                (path, &profiles),
+                path,
+                &profiles,
                 &self.program,
                 &planned.recipes[place],
                 &sources,

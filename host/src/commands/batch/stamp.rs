@@ -99,7 +99,7 @@ pub struct Stamp {
     files: Vec<FileState>,
     /// The files that the job wrote into the output, if that is a folder.
     #[serde(default)]
-    written: Vec<FileState>,
+    profiles: Vec<FileState>,
     /// What was said about an input that is cut short or damaged.
     pub damage: Option<Vec<String>>,
 }
@@ -121,24 +121,34 @@ impl Stamp {
         self.program == program && self.recipe == recipe && self.files.iter().all(FileState::holds)
     }
 
-    /// Stamps an output of a job that wrote these `profiles`. From a folder, it first removes the
-    /// files that the last run wrote and that nothing has touched since.
+    /// Removes the profiles that the last run wrote into `output`, and that nothing has touched since.
+    pub fn remove_stale_profiles(output: &Path) -> Result<()> {
+        let earlier = Self::read(output).into_iter().flat_map(|stamp| stamp.profiles);
+        earlier.filter(FileState::holds).try_for_each(|FileState(stale, _)| {
+            std::fs::remove_file(&stale).map_err(Error::writing(Path::new(&stale)))
+        })
+    }
+
+    /// Stamps an output of a job that wrote these `profiles`.
     pub fn write(
-        (output, profiles): (&Path, &[PathBuf]),
+        output: &Path,
+        profiles: &[PathBuf],
         program: &str,
         recipe: &str,
         sources: &[FileState],
         damage: Option<Vec<String>>,
     ) -> Result<()> {
-        let earlier = Self::read(output).into_iter().flat_map(|stamp| stamp.written);
-        for FileState(stale, _) in earlier.filter(FileState::holds) {
-            std::fs::remove_file(&stale).map_err(Error::writing(Path::new(&stale)))?;
-        }
         let own = profiles.iter().filter(|path| path.parent() == Some(output));
-        let written = own.map(|path| FileState::now(path)).collect();
+        let profiles = own.map(|path| FileState::now(path)).collect();
         let files = [sources, &states(output)].concat();
         let (stamp, path) = (
-            Self { program: program.to_owned(), recipe: recipe.to_owned(), files, written, damage },
+            Self {
+                program: program.to_owned(),
+                recipe: recipe.to_owned(),
+                files,
+                profiles,
+                damage,
+            },
             Self::path(output),
         );
         let write = || {
