@@ -27,9 +27,6 @@ pub fn count<'a>(input: &'a Input<'a>) -> Result<Query<'a, Counts>> {
         let mut builder = CountsBuilder::new(input);
         let is_damaged = !input.capture.damage.is_empty();
         builder.worst_loss = if is_damaged { Some(f64::INFINITY) } else { health.worst_loss() };
-        // What the recording chose not to trace is missing from the counts, but was not lost.
-        builder.worst_loss =
-            builder.worst_loss.or((!sampled && input.capture.is_paused()).then_some(0.0));
         flows.into_iter().for_each(|flow| flow.add_to(&mut builder));
         let period = records.iter().flat_map(BranchRecords::periods).fold(0, common_period);
         records.into_iter().for_each(|records| records.add_to(period, &mut builder));

@@ -3,10 +3,12 @@
 //! The count of a step is that of its range, and also that of its branch if the code gives the
 //! target. Only the other branches need to be paired with the step that follows them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Query, Stream, Worker};
 use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, Step};
 use hwtrace_program::machine::Mapping;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builder::{CountRows, CountsBuilder};
 use super::tables::{TableSelector, branch_table};
@@ -47,9 +49,20 @@ impl<'a> FlowCounts<'a> {
         let (input, mut own) = (own.counts.input, own.counts);
         trackers.iter_mut().for_each(|tracker| tracker.finish(&mut own));
         all.push(own);
-        let stops = all.iter_mut().flat_map(|counts| counts.stops.drain()).collect();
-        // What a filter kept out of the trace is missing from the counts, but was not lost.
-        if all.iter().any(|it| it.has_untraced) || any_never_ran(input, stops, &self.steps) {
+        let has_untraced = input.capture.is_paused() || all.iter().any(|it| it.has_untraced);
+        // A trace that only takes a break goes on from where it stopped. If the code there never shows
+        // up, an address filter or the end of the recording has kept that out.
+        let stops = all.iter_mut().flat_map(|counts| counts.stops.drain());
+        let has_run = FxHashMap::from_iter(stops.map(|stop| (stop, AtomicBool::new(false))));
+        builder.add(self.steps.parts(), |rows, runs| {
+            let stop = |mapping| has_run.get(&place_in(mapping, runs.block.start));
+            if let Some(has_run) = input.machine.mapping_of(runs.block.region).and_then(stop) {
+                has_run.store(true, Ordering::Relaxed);
+            }
+            add_block(input, rows, &runs);
+        });
+        // What the recording chose not to trace is missing from the counts, but was not lost.
+        if has_untraced || !has_run.into_values().all(AtomicBool::into_inner) {
             builder.worst_loss.get_or_insert(0.0);
         }
         let (mut entered, mut others) = (Vec::new(), Vec::new());
@@ -57,7 +70,6 @@ impl<'a> FlowCounts<'a> {
             entered.extend(counts.entered.take_parts());
             others.extend(counts.others.take_parts());
         }
-        builder.add(self.steps.parts(), |rows, runs| add_block(input, rows, &runs));
         builder.add(entered, |rows, (pair, count)| {
             let (left, entered) = (Step((pair >> 32) as u32), &input.blocks[Step(pair as u32)]);
             let mapping = input.machine.mapping_of(entered.region);
@@ -75,24 +87,6 @@ type CodePlace = (usize, u64);
 
 fn place_in(mapping: &Mapping, address: u64) -> CodePlace {
     (mapping.file().0.addr(), mapping.file_offset(address))
-}
-
-/// A trace that only takes a break goes on from where it stopped. If the code at one of its `stops`
-/// never shows up, an address filter or the end of the recording has kept that out.
-fn any_never_ran(
-    input: &Input<'_>,
-    mut stops: FxHashSet<CodePlace>,
-    steps: &BlockCounts<'_>,
-) -> bool {
-    let mut blocks = steps.parts().flatten().map(|runs| runs.block);
-    while !stops.is_empty()
-        && let Some(block) = blocks.next()
-    {
-        if let Some(mapping) = input.machine.mapping_of(block.region) {
-            stops.remove(&place_in(mapping, block.start));
-        }
-    }
-    !stops.is_empty()
 }
 
 /// Adds a block's range, and its branch unless that needs a target.
