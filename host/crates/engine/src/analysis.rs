@@ -69,8 +69,8 @@ pub struct Needs {
     pub time: bool,
     /// Whether it reads the contexts of rows. Flow always has them.
     pub contexts: bool,
-    /// Whether it also reads the flow outside `--cpu` and before `--time`, as call stacks must.
-    /// Of rows, it gets all that are within `--time`, and applies the other filters itself.
+    /// Whether it also reads the flow or the rows that the filters leave out, up to the end of `--time`,
+    /// as call stacks must. It finds the rows that pass with a [`RowFilter`](crate::select::RowFilter).
     pub history: bool,
     /// Whether it makes rows of its own from the flow. It then applies `--where` itself, and also
     /// reads the flow after `--time`, in which a row may end.

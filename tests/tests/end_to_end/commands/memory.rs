@@ -426,6 +426,15 @@ fn filters_choose_the_hits_and_hide_no_writer() {
 }
 
 #[test]
+fn a_write_outside_the_time_window_is_no_writer() {
+    let case =
+        capture(&[(1, store(LOCK)), (0, load(LOCK, PEER, 90)), (2, store(LOCK)), (1, store(LOCK))]);
+    let report =
+        case.every_path("c2c --format json --time 0.000000011,0.000000012").success().json();
+    assert_eq!(pick(&report["rows"], "hits writers"), json!([[1, "1002"]]));
+}
+
+#[test]
 fn c2c_denies_contention_only_if_the_loads_would_show_it() {
     capture(&[(0, load(LOCK, L1, 4))]).run("c2c").prints("No sampled load was served");
     capture(&[(0, store(LOCK))]).run("c2c").success().prints("No sampled load was served");

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 
 use hwtrace_capture::Result;
-use hwtrace_engine::select::RowFilter;
+use hwtrace_engine::select::{RowFilter, Selection};
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Tuning, Worker};
 use hwtrace_plugin_api::{ContextId, NO_ADDRESS, Role};
 use hwtrace_program::isa::a64;
@@ -104,6 +104,7 @@ impl Accessors {
 #[derive(Clone)]
 pub struct AccessorSearch<'a> {
     reader: AccessReader<'a>,
+    selection: &'a Selection,
     filter: Option<RowFilter<'a>>,
     tuning: Tuning,
     lines: Arc<ContendedLines>,
@@ -122,6 +123,7 @@ impl<'a> AccessorSearch<'a> {
         let shards = Arc::new([const { Mutex::new(Vec::new()) }; SHARDS]);
         Ok(Self {
             reader,
+            selection,
             filter: RowFilter::new(selection, capture, machine, reader.accesses.table)?,
             tuning: input.tuning,
             lines: lines.into(),
@@ -178,13 +180,15 @@ impl Worker for AccessorSearch<'_> {
         let reader = self.reader;
         let [code, latency, atomic] = ROLES.map(|role| reader.accesses.table.role(role));
         let passes = self.filter.as_mut().map(|filter| filter.evaluate(rows));
+        let selection = self.selection;
+        let is_in_time = |row| !selection.filters_time() || selection.admits_time(rows.times[row]);
         for (row, source) in reader.sources(rows).enumerate().filter(|(_, source)| source.0 != 0) {
             let Some(target) = reader.target(rows, row) else { continue };
             let Some(line) = self.lines.find(target) else { continue };
             let kind = AccessKind::of(source, rows.get(atomic, row).is_some_and(|it| it != 0));
             let kind = match passes.as_ref().is_none_or(|passes| passes[row]) {
                 true => kind,
-                false if kind.writes() => kind.without_hit(),
+                false if kind.writes() && is_in_time(row) => kind.without_hit(),
                 false => continue,
             };
             let site = AccessSite {

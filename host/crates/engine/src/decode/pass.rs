@@ -74,9 +74,7 @@ impl<'a> Pass<'a> {
                 let roles = roles.into_iter().filter(|(_, needed)| *needed);
                 needs.columns.extend(roles.filter_map(|(role, _)| table.role(role)));
                 needs.columns.extend(condition.iter().flat_map(|it| it.columns()));
-                if needs.history {
-                    filter = filter.map(RowFilter::only_of_time);
-                }
+                filter = filter.filter(|_| !needs.history);
             }
             Stream::Packets if !trace.schema.offers(OFFERS_PACKETS) => {
                 return Err(trace.plugin.error("it does not list packets"));

@@ -22,7 +22,6 @@ pub struct RowFilter<'a> {
     pub(crate) condition: Option<Arc<Condition<'a>>>,
     code: CodeFilter<'a>,
     code_column: Option<usize>,
-    is_only_of_time: bool,
 }
 
 impl<'a> RowFilter<'a> {
@@ -36,29 +35,18 @@ impl<'a> RowFilter<'a> {
         let condition = selection.condition(table)?.map(Arc::new);
         let (code, code_column) =
             (CodeFilter::new(selection, machine), table.role(Role::CODE_ADDRESS));
-        let is_only_of_time = false;
-        let filter =
-            Self { selection, capture, machine, condition, code, code_column, is_only_of_time };
+        let filter = Self { selection, capture, machine, condition, code, code_column };
         Ok(selection.filters_anything().then_some(filter))
-    }
-
-    /// The filter for an analysis that needs [history](crate::Needs::history).
-    pub(crate) fn only_of_time(self) -> Self {
-        Self { is_only_of_time: true, ..self }
     }
 
     /// Whether each row passes.
     pub fn evaluate(&mut self, rows: &Rows) -> Vec<bool> {
         let Self { selection, capture, machine, .. } = *self;
-        let condition = self.condition.as_ref().filter(|_| !self.is_only_of_time);
-        let passes = condition.map(|it| it.evaluate(rows, capture, machine));
+        let passes = self.condition.as_ref().map(|it| it.evaluate(rows, capture, machine));
         let mut keep = passes.unwrap_or_else(|| vec![true; rows.len]);
         if selection.filters_time() {
             let times = keep.iter_mut().zip(&rows.times);
             times.for_each(|(keep, &time)| *keep &= selection.admits_time(time));
-        }
-        if self.is_only_of_time {
-            return keep;
         }
         if selection.filters_context() {
             let mut rest = &mut keep[..];
