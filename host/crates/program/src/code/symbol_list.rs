@@ -35,19 +35,29 @@ impl SymbolList {
         Self { read_line, ..Self::kallsyms(finder, paths) }
     }
 
-    /// The address of the first symbol in `kallsyms` whose name `is_wanted`, of any type. A running
-    /// kernel takes long to list all its symbols, so this reads only as far as that one.
-    pub fn first_address(
+    /// The addresses of `names` in `kallsyms`, whatever their types, or `None` if it lists no address.
+    /// A running kernel takes long to list all its symbols, so this reads only as far as it must.
+    pub fn addresses_in<const N: usize>(
         paths: &CodePaths,
         kallsyms: &Path,
-        is_wanted: impl Fn(&[u8]) -> bool,
-    ) -> io::Result<Option<u64>> {
-        let in_part = |part: Vec<u8>| {
-            let mut symbols = text_lines(&part).filter_map(|line| kallsyms_fields(line.bytes));
-            symbols.find_map(|(address, _, name)| is_wanted(name).then_some(address))
-        };
-        let parts = BufReader::new(paths.open(kallsyms)?).split(b'\n');
-        Ok(parts.map_while(Result::ok).find_map(in_part))
+        names: [Option<&str>; N],
+    ) -> io::Result<Option<[Option<u64>; N]>> {
+        let mut found = None;
+        for part in BufReader::new(paths.open(kallsyms)?).split(b'\n').map_while(Result::ok) {
+            for (address, _, name) in text_lines(&part).filter_map(|it| kallsyms_fields(it.bytes)) {
+                let found = found.get_or_insert([None; N]);
+                let is_it = |it: &Option<&str>| it.is_some_and(|it| it.as_bytes() == name);
+                if let Some(place) = names.iter().position(is_it) {
+                    found[place].get_or_insert(address);
+                }
+            }
+            if found
+                .is_some_and(|found| found.map(|it| it.is_some()) == names.map(|it| it.is_some()))
+            {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     pub fn jit(finder: &Arc<CodeFinder>, paths: Vec<PathBuf>) -> Self {

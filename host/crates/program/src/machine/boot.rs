@@ -75,34 +75,36 @@ pub(super) fn saved_kallsyms(
         // Only the list of `--kallsyms` was not saved with the capture, and may be any kernel's.
         let size = size.filter(|_| paths.kallsyms.as_ref() == Some(&path));
         let name = format!("the kallsyms {}", path.display());
-        if let Some(fault) = fault_of(paths, &path, size) {
-            notes.push(format!("{name} is not used: {fault}"));
-            continue;
-        }
-        if size.is_some() && address_in(paths, &path, "_etext").is_none() {
-            notes.push(format!("{name} has no `_etext`, so it may be cut short"));
+        match check(paths, &path, size) {
+            Ok(true) => {}
+            Ok(false) => notes.push(format!("{name} has no `_etext`, so it may be cut short")),
+            Err(fault) => {
+                notes.push(format!("{name} is not used: {fault}"));
+                continue;
+            }
         }
         return (Some(path), notes);
     }
     (None, notes)
 }
 
-/// Why `kallsyms` cannot name a kernel of this `size`, if it cannot.
-fn fault_of(paths: &CodePaths, kallsyms: &Path, size: Option<KernelSize<'_>>) -> Option<String> {
-    match SymbolList::first_address(paths, kallsyms, |_| true) {
-        Err(cause) => return Some(cause.to_string()),
-        Ok(None) => return Some(NO_ADDRESSES.into()),
-        Ok(Some(_)) => {}
+/// Whether `kallsyms` seems whole, or why it cannot name a kernel of this `size`.
+fn check(paths: &CodePaths, kallsyms: &Path, size: Option<KernelSize<'_>>) -> Result<bool, String> {
+    let names = size.map_or([None; 3], |(first, _)| [first, "_etext", "_edata"].map(Some));
+    let found = SymbolList::addresses_in(paths, kallsyms, names).map_err(|it| it.to_string())?;
+    match (found.ok_or(NO_ADDRESSES)?, size) {
+        // perf ends the kernel's map at one of these. A list that lacks either may have been filtered.
+        ([Some(start), Some(text), Some(data)], Some((_, len)))
+            if ![text, data].contains(&start.wrapping_add(len)) =>
+        {
+            Err(OTHER_KERNEL.into())
+        }
+        ([_, text, _], _) => Ok(size.is_none() || text.is_some()),
     }
-    let (first, len) = size?;
-    let end = address_in(paths, kallsyms, first)?.wrapping_add(len);
-    let is_end = |name| Some(address_in(paths, kallsyms, name)? == end);
-    // perf ends the kernel's map at one of these. A list that lacks either may have been filtered.
-    (!is_end("_edata")? && !is_end("_etext")?).then(|| OTHER_KERNEL.into())
 }
 
 fn address_in(paths: &CodePaths, kallsyms: &Path, name: &str) -> Option<u64> {
-    SymbolList::first_address(paths, kallsyms, |found| found == name.as_bytes()).ok()?
+    SymbolList::addresses_in(paths, kallsyms, [Some(name)]).ok()??[0]
 }
 
 fn cached(paths: &CodePaths, kernel: &TracedKernel) -> Option<PathBuf> {
