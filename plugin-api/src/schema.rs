@@ -300,6 +300,10 @@ impl<'a> View<'a> {
     }
 }
 
+/// perf's name for the [`Sample`] of the accesses that missed the first-level data cache. It tells the
+/// host of the misses whose data source has no level. Since API 1.1.
+pub const SAMPLE_L1D_MISS: &str = "l1d-miss";
+
 /// A perf event that `--itrace` makes from each row that passes the filter.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, StableAbi)]

@@ -1,7 +1,8 @@
 //! The tables that a session offers, with their measures, report views and `--itrace` samples.
 
 use hwtrace_plugin_api::{
-    Aggregate, Column, ColumnType, Description, Label, Measure, Role, Sample, Slice, Table, View,
+    Aggregate, Column, ColumnType, Description, Label, Measure, Role, SAMPLE_L1D_MISS, Sample,
+    Slice, Table, View,
 };
 
 use crate::columns::{self, ColumnDefinition, RECORDS};
@@ -64,7 +65,7 @@ const VIEWS: &[View<'_>] = &[View::new("Sampled operations", "comm,dso,symbol").
 
 /// The samples are in the order in which perf synthesises them from one record.
 const SAMPLES: &[Sample<'_>] = &[
-    Sample::new(b'f', "l1d-miss", "event has L1D-REFILL"),
+    Sample::new(b'f', SAMPLE_L1D_MISS, "event has L1D-REFILL"),
     Sample::new(b'f', "l1d-access", "event has L1D-ACCESS"),
     Sample::new(b'm', "llc-miss", "event has LLC-REFILL"),
     Sample::new(b'm', "llc-access", "event has LLC-ACCESS"),

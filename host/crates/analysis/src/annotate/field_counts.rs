@@ -7,7 +7,7 @@ use hwtrace_engine::select::Filter;
 use hwtrace_engine::{
     Analysis, Batch, Input, Needs, Order, RowAccesses, Stream, Value, Worker, add_by_key,
 };
-use hwtrace_plugin_api::{DataSource, Role};
+use hwtrace_plugin_api::{DataSource, Role, SAMPLE_L1D_MISS};
 use hwtrace_program::code::DataField;
 use rustc_hash::FxHashMap;
 
@@ -60,7 +60,7 @@ impl AddAssign for FieldCounts {
 pub struct FieldCounter<'a> {
     accesses: Accesses<'a>,
     reader: RowAccesses<'a>,
-    /// The rows of which the plugin makes perf's `l1d-miss` samples.
+    /// The rows of which the plugin makes [`SAMPLE_L1D_MISS`].
     miss_events: Option<Arc<Filter>>,
     /// By the reader's numbers. `None` is for the accesses that have no address.
     counts: FxHashMap<Option<u64>, FieldCounts>,
@@ -69,7 +69,7 @@ pub struct FieldCounter<'a> {
 impl<'a> FieldCounter<'a> {
     pub fn new(input: &'a Input<'a>, accesses: Accesses<'a>) -> Self {
         let reader = RowAccesses::new(&input.machine, accesses.table);
-        let sample = accesses.table.samples.iter().find(|sample| sample.name == "l1d-miss");
+        let sample = accesses.table.samples.iter().find(|sample| sample.name == SAMPLE_L1D_MISS);
         let miss_events =
             sample.and_then(|it| Filter::parse(&it.filter, accesses.table).ok()).map(Arc::new);
         Self { accesses, reader, miss_events, counts: FxHashMap::default() }
