@@ -31,6 +31,9 @@ struct text { struct object base; char *bytes; long length; };
 /* Short arrays, in which the address of `later[i - 2]` starts. */
 struct route { long limits[2], costs[8]; struct leg ends[2], via[8]; };
 
+/* Longer ones, for an index that looks back further, or past other fields. */
+struct tally { long seen[64], total; long letters[26]; struct leg early[6], late[6]; };
+
 struct tree { struct tree *child[2]; int key; };
 struct totals { long orders; double money; struct order *last; };
 
@@ -38,6 +41,8 @@ struct totals { long orders; double money; struct order *last; };
 struct totals totals;
 static struct leg best[4];
 struct order *newest;
+struct header below[8] = {{1}};
+struct entry above[8] = {{1}};
 
 WORK double work_array(struct order *orders, int count) {
     double sum = 0;
@@ -56,6 +61,16 @@ WORK long work_neighbours(struct order *order, long count) {
 }
 
 WORK double work_back(struct route *route, long i) { return route->costs[i - 2] + route->via[i - 2].weight; }
+
+WORK long work_far_back(struct tally *tally, long letter) { return tally->letters[letter - 'A']; }
+WORK long work_twice_back(struct tally *tally, long i) { return tally->letters[2 * i - 61]; }
+WORK double work_legs_back(struct tally *tally, long i) { return tally->late[i - 6].weight; }
+
+WORK double work_global_back(long count) {
+    double sum = 0;
+    EACH(i, count) if (i >= 8) sum += above[i - 8].key;
+    return sum;
+}
 
 WORK long work_list(struct link *head) {
     long sum = 0;
@@ -212,6 +227,12 @@ int main(int count, char **arguments) {
     struct route *route = calloc(1, sizeof *route);
     EACH(i, 8) FIELD(route, route, costs[i]), FIELD(route, route, via[i].weight), note_leg(&route->via[i]);
     sum += work_back(route, count + 3);
+    struct tally *tally = calloc(1, sizeof *tally);
+    EACH(i, 26) FIELD(tally, tally, letters[i]);
+    EACH(i, 6) FIELD(tally, tally, late[i].weight), note_leg(&tally->late[i]);
+    sum += work_far_back(tally, 'A' + count) + work_twice_back(tally, 30 + count) + work_legs_back(tally, 6 + count);
+    EACH(i, 8) FIELD(entry, &above[i], key), FIELD(header, &below[i], length);
+    sum += work_global_back(9 + count);
     EACH(i, ORDERS) work_switch(i, &orders[3], header, (struct text *)objects[0]);
     EACH(i, 4) work_globals(book, i);
     sum += work_array(orders, ORDERS + count - 2) + work_neighbours(orders, count + 2) + work_list(head);

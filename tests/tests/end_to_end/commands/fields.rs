@@ -143,7 +143,8 @@ fn check(source: &str, compiler: &str, percent: usize) {
         if has_name && !is_right {
             wrong.insert(format!("{code} in {symbol}: {data_type} {}", row["data_field"]));
         }
-        if fields.is_some() {
+        // An index that looks back into an earlier array is ambiguous on purpose.
+        if fields.is_some() && !symbol.contains("_back") {
             named.insert(format!("{code} in {symbol}: {origin}"), has_name);
         }
     }

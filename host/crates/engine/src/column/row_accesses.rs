@@ -19,8 +19,9 @@ use crate::plugin::Table;
 const NO_ANSWER: u32 = u32::MAX;
 /// Data is first looked up in aligned regions of this size. Most hold no variable at all.
 const REGION: u64 = 1 << 21;
-/// Set in an instruction's number if it gives its access no type.
-const IS_UNTYPED: u32 = 1 << 30;
+/// Set in an instruction's number if the data address may know better. That is so if it gives no type,
+/// or that of a global: the code for `later[i - k]` can start from inside an earlier variable.
+const IS_IN_DOUBT: u32 = 1 << 30;
 
 /// The DWARF of a mapping's binary, that binary, and the address that it has for `address`.
 fn described(mapping: &Mapping, address: u64) -> Option<(&DebugInfo, &Image, u64)> {
@@ -118,9 +119,9 @@ impl<'a> RowAccesses<'a> {
             let (first, last) = (address & !(REGION - 1), address | (REGION - 1));
             (!self.variable_pages.has_none(self.machine, class, first, last)).into()
         });
-        let may_be_global = site & (is_near_variables * IS_UNTYPED) != 0;
+        let may_be_global = site & (is_near_variables * IS_IN_DOUBT) != 0;
         let global = if may_be_global { self.of_address(class, code, address) } else { NO_ANSWER };
-        if global == NO_ANSWER { site & !IS_UNTYPED } else { global }
+        (if global == NO_ANSWER { site } else { global }) & !IS_IN_DOUBT
     }
 
     #[inline(always)]
@@ -168,7 +169,8 @@ impl<'a> RowAccesses<'a> {
 }
 
 fn number_of<'a>(known: &Interner<DataAccess<'a>>, access: DataAccess<'a>) -> u32 {
-    known.intern(access, |_| ()).0 | (u32::from(access.type_name().is_none()) * IS_UNTYPED)
+    let is_in_doubt = access.type_name().is_none() || access.origin == DataOrigin::Global;
+    known.intern(access, |_| ()).0 | (u32::from(is_in_doubt) * IS_IN_DOUBT)
 }
 
 /// Whether a page of code is certain to have no DWARF.

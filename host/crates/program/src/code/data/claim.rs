@@ -4,11 +4,11 @@
 //! bytes outside its object. A pointer to a struct is taken for one into an array only if the code
 //! steps it by whole elements: what follows a header is seldom another header.
 
-use super::field::{DataField, Part, field_of, is_open, visit_leaves};
+use super::field::{DataField, Part, field_of, is_open, parts_from, visit_leaves};
 use crate::code::dwarf::DataType;
 
-/// The largest `k` for which `array[i - k]` is expected.
-const MAX_LOOK_BACK: u64 = 3;
+/// How many parts of an object are searched for arrays. Damaged DWARF can make a type hold itself.
+const MAX_SEARCHED: usize = 1 << 14;
 
 pub(super) fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
@@ -118,11 +118,12 @@ impl<'a> TypeClaim<'a> {
             true => self.offset,
             false => self.offset.checked_rem_euclid(whole as i64).filter(|_| is_beside)?,
         };
-        let mut found: Option<ClaimHit<'a>> = None;
+        let (mut found, mut element_size) = (None::<ClaimHit<'a>>, None);
         visit_leaves(object, offset as u64, size, &mut |parts| {
             if !self.explains(parts, size) {
                 return;
             }
+            element_size = element_size.max(self.indexed_size(parts));
             let leaf = parts[parts.len() - 1];
             let is_storage = leaf.index.is_some() && leaf.data_type.size() == 1;
             let (field, pointer, is_mixed) = (field_of(parts, size), None, false);
@@ -139,28 +140,29 @@ impl<'a> TypeClaim<'a> {
                 hit.is_mixed |= !hit.pointer.get_or_insert(leaf.data_type).is_like(leaf.data_type);
             }
         });
-        found.filter(|hit| !self.may_be_in_later_array(hit, size))
+        found.filter(|hit| !element_size.is_some_and(|it| self.may_be_in_later_array(hit, it)))
     }
 
     /// Compilers fold the `k` of `later[i - k]` into the offset, which then lies in an earlier field.
-    /// If that is an array too, the code for the two is the same.
-    fn may_be_in_later_array(self, hit: &ClaimHit<'a>, size: u64) -> bool {
-        // No array has elements of 4 GiB, and a smaller stride cannot overflow the sums below.
-        let Ok(stride @ 1..) = u32::try_from(self.stride) else { return false };
-        (1..=MAX_LOOK_BACK).map(|k| k * u64::from(stride)).any(|distance| {
-            let starts_later = |[array, element]: &[Part<'a>; 2]| {
-                element.index.is_some()
-                    && element.data_type.size() == self.stride
-                    && array.offset < distance
-            };
-            let mut found = false;
-            visit_leaves(self.object, hit.offset as u64 + distance, size, &mut |parts| {
-                found |= parts.array_windows().any(starts_later)
-                    && self.explains(parts, size)
-                    && field_of(parts, size) != hit.field;
-            });
+    /// If that is an array too, the code for the two is the same, whatever `k` is. A later array is
+    /// ruled out only if its elements fit the stride worse than the hit's, which have `element_size`.
+    fn may_be_in_later_array(self, hit: &ClaimHit<'a>, element_size: u64) -> bool {
+        // A negative offset can also come from an array that starts the object.
+        let (offset, size) = (self.offset.min(hit.offset), hit.field.size);
+        let is_rival = |start: u64, part: DataType<'a>| {
+            let Some((element, _)) = part.elements() else { return false };
+            let (mut found, step) = (false, element.size());
+            if start as i64 > offset && step >= element_size && self.stride.is_multiple_of(step) {
+                let inside = offset.wrapping_sub(start as i64).rem_euclid(step as i64) as u64;
+                visit_leaves(self.object, start + inside, size, &mut |parts| {
+                    found |= self.explains(parts, size) && field_of(parts, size) != hit.field;
+                });
+            }
             found
-        })
+        };
+        let mut parts = parts_from(self.object, offset.max(0) as u64);
+        parts.by_ref().take(MAX_SEARCHED).any(|(start, part)| is_rival(start, part))
+            || parts.next().is_some()
     }
 
     /// Whether an access of `size` bytes is likely to mean the leaf that `parts` lead to.
@@ -179,15 +181,19 @@ impl<'a> TypeClaim<'a> {
                     || leaf.offset == 0 && (size == leaf_size || is_vector)
             }
         };
-        let is_indexed = |[array, element]: &[Part<'a>; 2]| {
-            let Some(((_, count), index)) = array.data_type.elements().zip(element.index) else {
-                return false;
-            };
+        fits && (self.stride == 0 || self.indexed_size(parts).is_some())
+    }
+
+    /// The size of the largest element among `parts` that the stride can be an index of.
+    fn indexed_size(self, parts: &[Part<'a>]) -> Option<u64> {
+        let indexed = |[array, element]: &[Part<'a>; 2]| {
+            let ((_, count), index) = array.data_type.elements().zip(element.index)?;
             // The end of an array is also where `next[i - 1]` lands if another array follows it.
             let is_near_start = if count <= 1 { array.is_last } else { index * 2 < count };
-            is_near_start && self.stride.is_multiple_of(element.data_type.size())
+            let size = element.data_type.size();
+            (is_near_start && self.stride > 0 && self.stride.is_multiple_of(size)).then_some(size)
         };
-        fits && (self.stride == 0 || parts.array_windows().any(is_indexed))
+        parts.array_windows().find_map(indexed)
     }
 }
 

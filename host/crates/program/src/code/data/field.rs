@@ -110,6 +110,28 @@ pub(super) fn is_open(data_type: DataType<'_>) -> bool {
     innermost.elements().is_some_and(|(_, count)| count <= 1)
 }
 
+/// The object and all its members and elements that end after `offset`, each with its own offset. Of
+/// an array it gives at most two elements, since the others are like the second.
+pub(super) fn parts_from(
+    object: DataType<'_>,
+    offset: u64,
+) -> impl Iterator<Item = (u64, DataType<'_>)> {
+    let mut pending = vec![(0_u64, object)];
+    std::iter::from_fn(move || {
+        let (start, part) = pending.pop()?;
+        let elements = part.elements().into_iter().flat_map(|(element, count)| {
+            let first = offset.saturating_sub(start).checked_div(element.size()).unwrap_or(0);
+            (first..count.max(1))
+                .take(2)
+                .map(move |it| (it.saturating_mul(element.size()), element))
+        });
+        let inside = part.members().map(|it| (it.offset, it.data_type)).chain(elements);
+        let placed = inside.filter_map(|(at, inner)| Some((start.checked_add(at)?, inner)));
+        pending.extend(placed.filter(|(at, inner)| at.saturating_add(inner.size()) > offset));
+        Some((start, part))
+    })
+}
+
 /// Calls `visit` with the parts that lead to each scalar at `offset`, and to each bit field that
 /// is in the `size` bytes from there. Padding has none.
 pub(super) fn visit_leaves<'a>(
