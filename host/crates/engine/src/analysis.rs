@@ -7,6 +7,8 @@
 //! An analysis whose result is a stream of bytes can ask to [render](Needs::renders) instead. The
 //! workers then get the items a [`Portion`] at a time, already in order, and only
 //! [`Analysis::join`] and [`Analysis::write`] run on one thread.
+//!
+//! Work in order can also leave [jobs](Analysis::waiting_jobs), which the other threads then do.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -154,6 +156,12 @@ pub trait Analysis<'a> {
         Ok(())
     }
 
+    /// How many jobs its work in order has left for [`Worker::do_job`]. The other threads may never
+    /// get to them, so it must do them itself when they pile up, and after the decode.
+    fn waiting_jobs(&self) -> usize {
+        0
+    }
+
     /// Takes the next part of what the workers [rendered](Worker::render).
     fn write(&mut self, _part: &Rendered) -> Result<()> {
         Ok(())
@@ -183,6 +191,9 @@ pub trait Worker: Send {
 
     /// Turns items into bytes for [`Analysis::write`]. A worker gets only some of the portions.
     fn render(&mut self, _portion: &Portion<'_, Self::Prepared>, _out: &mut RenderBuffer<'_>) {}
+
+    /// Does one of the analysis's [waiting jobs](Analysis::waiting_jobs), if any is left.
+    fn do_job(&mut self) {}
 }
 
 /// For an analysis that does all of its work in order.
@@ -197,12 +208,14 @@ pub(crate) trait AnyWorker: Send {
     /// Also returns the memory that the result holds.
     fn process(&mut self, batch: &Batch) -> (AnyPrepared, usize);
     fn render(&mut self, portion: &AnyPortion, out: &mut RenderBuffer<'_>);
+    fn do_job(&mut self);
 }
 
 /// The object-safe form of an analysis's work in order.
 pub(crate) trait AnyConsumer {
     fn join(&mut self, decoded: &mut Decoded);
     fn in_order(&mut self, portion: &AnyPortion) -> Result<()>;
+    fn waiting_jobs(&self) -> usize;
     fn write(&mut self, part: &Rendered) -> Result<()>;
 }
 
@@ -227,6 +240,10 @@ impl<W: Worker> AnyWorker for Attached<'_, '_, W> {
             self.inner.render(&portion.of(self.index), out);
         }
     }
+
+    fn do_job(&mut self) {
+        self.inner.do_job();
+    }
 }
 
 impl<'a, A: Analysis<'a>> AnyConsumer for Attached<'_, 'a, A> {
@@ -244,6 +261,10 @@ impl<'a, A: Analysis<'a>> AnyConsumer for Attached<'_, 'a, A> {
             let (batch, _, prepared) = portion.pieces[piece];
             self.inner.in_order(batch, items, prepared)
         })
+    }
+
+    fn waiting_jobs(&self) -> usize {
+        self.inner.waiting_jobs()
     }
 
     fn write(&mut self, part: &Rendered) -> Result<()> {

@@ -20,9 +20,9 @@ use crate::portion::{AnyPortion, Decoded, Rendered};
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
     Nothing,
-    /// A portion or a unit to start.
+    /// A portion, a job or a unit to start.
     Work,
-    /// Room for more batches of its unit, or else a portion to start in the meantime.
+    /// Room for more batches of its unit, or else a portion or a job to start in the meantime.
     RoomForBatches(Ticket),
     /// Room for more text of the portion with this number.
     RoomForText(usize),
@@ -31,6 +31,8 @@ pub(super) enum Wait {
 pub(super) struct PipelineState<'u> {
     pub look_ahead: LookAhead<'u>,
     pub backlog: Backlog,
+    /// About how many jobs the analyses have waiting.
+    pub jobs: usize,
     /// The last to have stopped is woken first, because its cache is the warmest.
     sleeping_helpers: Vec<(Wait, Thread)>,
     sleeping_caller: Option<(Wait, Thread)>,
@@ -50,14 +52,17 @@ impl PipelineState<'_> {
     }
 
     fn allows(&self, wait: Wait, is_caller: bool) -> bool {
-        // The caller leaves units to idle helpers, since its work in order may be the bottleneck.
+        // The caller leaves units and jobs to idle helpers, since its work in order may be the bottleneck.
         let is_idle = |(wait, _): &(Wait, Thread)| matches!(wait, Wait::Work);
-        let decodes = || !(is_caller && self.sleeping_helpers.iter().any(is_idle));
+        let helps = || !(is_caller && self.sleeping_helpers.iter().any(is_idle));
         match wait {
             Wait::Nothing => true,
-            Wait::Work => self.backlog.can_start() || self.look_ahead.can_start() && decodes(),
+            Wait::Work => {
+                self.backlog.can_start()
+                    || (self.jobs > 0 || self.look_ahead.can_start()) && helps()
+            }
             Wait::RoomForBatches(ticket) => {
-                self.backlog.can_start() || self.has_room_for(ticket, is_caller)
+                self.backlog.can_start() || self.jobs > 0 || self.has_room_for(ticket, is_caller)
             }
             Wait::RoomForText(number) => self.backlog.has_room_for(number),
         }
@@ -94,6 +99,7 @@ impl<'u> Pipeline<'u> {
         let state = Mutex::new(PipelineState {
             look_ahead,
             backlog,
+            jobs: 0,
             sleeping_helpers: Vec::new(),
             sleeping_caller: None,
             is_all_cut: false,
@@ -272,7 +278,10 @@ impl<'w> Sequencer<'w> {
         let outcome = self.consumers.iter_mut().try_for_each(|it| it.in_order(&portion));
         let unused = portion.pieces.into_iter().filter_map(|piece| Arc::into_inner(piece.decoded));
         lock(&pipeline.spare_batches).extend(unused);
-        self.lock_after(pipeline, outcome)
+        let jobs = self.consumers.iter().map(|it| it.waiting_jobs()).max().unwrap_or(0);
+        let mut state = self.lock_after(pipeline, outcome);
+        state.jobs = jobs;
+        state
     }
 
     /// Locks the state, and ends the pass if an analysis has failed or the caller has cancelled. The

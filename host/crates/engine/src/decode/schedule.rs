@@ -93,17 +93,34 @@ fn in_any_order<'a>(
     outcome.inspect_err(|_| next.store(units.len(), Ordering::Relaxed))
 }
 
-enum OrderedJob<'u> {
+/// What a thread can do besides decoding, even in the middle of a unit.
+enum SideWork {
     /// A portion to put in order and to render, and its number.
     Portion(usize, AnyPortion),
+    /// A job of each analysis that has one waiting.
+    Jobs,
+}
+
+impl SideWork {
+    fn start(state: &mut PipelineState<'_>) -> Option<Self> {
+        if let Some((number, portion)) = state.backlog.start() {
+            return Some(Self::Portion(number, portion));
+        }
+        state.jobs = state.jobs.checked_sub(1)?;
+        Some(Self::Jobs)
+    }
+}
+
+enum Work<'u> {
+    Side(SideWork),
     Unit(Ticket, &'u Unit),
 }
 
-impl<'u> OrderedJob<'u> {
-    /// Portions go first, because they free memory and their batches are still in the cache.
+impl<'u> Work<'u> {
+    /// Side work goes first, because it frees memory and its input is still in the cache.
     fn start(state: &mut PipelineState<'u>) -> Option<Self> {
-        let portion = state.backlog.start().map(|(number, it)| Self::Portion(number, it));
-        portion.or_else(|| state.look_ahead.start().map(|(ticket, it)| Self::Unit(ticket, it)))
+        let side = SideWork::start(state).map(Self::Side);
+        side.or_else(|| state.look_ahead.start().map(|(ticket, it)| Self::Unit(ticket, it)))
     }
 }
 
@@ -142,12 +159,10 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
         let (decoded, bytes, has_ended) = Default::default();
         let mut this = Self { link, workers, abridge, merges, decoded, bytes, has_ended };
         DecoderThread::run(pass, progress, |decoder| {
-            while let Some(job) =
-                this.link.exchange(|_| {}, Wait::Work, OrderedJob::start).flatten()
-            {
-                match job {
-                    OrderedJob::Portion(number, portion) => this.work_on(number, portion),
-                    OrderedJob::Unit(ticket, unit) => {
+            while let Some(work) = this.link.exchange(|_| {}, Wait::Work, Work::start).flatten() {
+                match work {
+                    Work::Side(work) => this.work_on(work),
+                    Work::Unit(ticket, unit) => {
                         let outcome = decoder.decode(unit, &mut |batch| this.keep(ticket, batch));
                         this.hand_on(ticket, Some(outcome));
                     }
@@ -198,17 +213,24 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
             };
             let other_work = |state: &mut PipelineState<'u>| {
                 let goes_on = is_over || state.has_room_for(ticket, is_caller);
-                if goes_on { None } else { state.backlog.start() }
+                if goes_on { None } else { SideWork::start(state) }
             };
             match self.link.exchange(add, wait, other_work) {
-                Some(Some((number, portion))) => self.work_on(number, portion),
+                Some(Some(work)) => self.work_on(work),
                 Some(None) => return,
                 None => return self.has_ended = true,
             }
         }
     }
 
-    fn work_on(&mut self, number: usize, mut portion: AnyPortion) {
+    fn work_on(&mut self, work: SideWork) {
+        match work {
+            SideWork::Portion(number, portion) => self.prepare(number, portion),
+            SideWork::Jobs => self.workers.iter_mut().for_each(|worker| worker.do_job()),
+        }
+    }
+
+    fn prepare(&mut self, number: usize, mut portion: AnyPortion) {
         portion.put_in_order();
         let pipeline = self.link.pipeline;
         for (analysis, worker) in self.workers.iter_mut().enumerate() {

@@ -1,6 +1,5 @@
 //! The analysis that runs the stages of summing.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,8 +13,6 @@ use crate::stacks::seams::{FlowPreparer, PreparedFlow, Seams};
 
 /// Past this many waiting jobs, the thread that makes them does some itself. This bounds memory.
 const MAX_WAITING_JOBS: usize = 16;
-/// Jobs are a fifth of the work, but each thread that does them keeps some megabytes for it.
-const MAX_SUMMING_WORKERS: usize = 40;
 
 /// Sums instructions by call stack, in whatever form an [`Accumulator`] keeps them.
 pub struct StackSums<'a, A: Accumulator<'a>> {
@@ -23,7 +20,6 @@ pub struct StackSums<'a, A: Accumulator<'a>> {
     needs: Needs,
     seams: Seams<'a>,
     aggregator: StackAggregator<'a, A::Sums>,
-    workers: Cell<usize>,
     queue: Arc<SumQueue<'a, A>>,
 }
 
@@ -35,7 +31,7 @@ impl<'a, A: Accumulator<'a>> StackSums<'a, A> {
         let aggregator = StackAggregator::new(ContextClasses::new(&input.machine, keys));
         let interval = keys.iter().find_map(|key| key.interval());
         let needs = Needs { reads_only_prepared: true, interval, ..Stacks::needs(trace) };
-        Self { input, needs, seams: Seams::new(stacks), aggregator, workers: Cell::new(0), queue }
+        Self { input, needs, seams: Seams::new(stacks), aggregator, queue }
     }
 
     pub fn finish(mut self) -> Result<(A::Sums, A)> {
@@ -56,11 +52,7 @@ impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
     }
 
     fn worker(&self) -> StackWorker<'a, A> {
-        let sums = self.workers.replace(self.workers.get() + 1) < MAX_SUMMING_WORKERS;
-        StackWorker {
-            preparer: FlowPreparer::new(&self.seams.stacks),
-            queue: sums.then(|| self.queue.clone()),
-        }
+        StackWorker { preparer: FlowPreparer::new(&self.seams.stacks), queue: self.queue.clone() }
     }
 
     fn in_order(
@@ -78,21 +70,27 @@ impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
         }
         self.queue.check()
     }
+
+    fn waiting_jobs(&self) -> usize {
+        self.queue.submit([])
+    }
 }
 
-/// Prepares each batch, and then does a job if it is one of the workers that sum.
+/// Prepares batches, and sums pieces.
 pub struct StackWorker<'a, A: Accumulator<'a>> {
     preparer: FlowPreparer<'a>,
-    queue: Option<Arc<SumQueue<'a, A>>>,
+    queue: Arc<SumQueue<'a, A>>,
 }
 
 impl<'a, A: Accumulator<'a>> Worker for StackWorker<'a, A> {
     type Prepared = Arc<PreparedFlow>;
 
     fn process(&mut self, batch: &Batch) -> Arc<PreparedFlow> {
-        let flow = self.preparer.process(batch);
-        self.queue.iter().for_each(|queue| queue.work());
-        flow
+        self.preparer.process(batch)
+    }
+
+    fn do_job(&mut self) {
+        self.queue.work();
     }
 
     fn bytes_of(flow: &Arc<PreparedFlow>) -> usize {
