@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::{Measure, Table, View};
 use hwtrace_engine::{
-    Analysis, Batch, ColumnReader, Input, Needs, Order, RowPlaces, Stream, Tuning, Value, Worker,
+    Analysis, ColumnReader, Input, Needs, Order, RowPlaces, Stream, Tuning, Value,
 };
 
 use super::grouper::Grouper;
 use super::groups::{Group, Groups};
 use super::tally::Tally;
 use super::view_plan::ViewPlan;
-use crate::row_consumer::RowConsumer;
 use crate::summary::Section;
 
 /// A thread measures this many groups at a time.
@@ -49,16 +48,15 @@ impl<'a> Grouping<'a> {
         Ok(Self::of_plan(input, Needs::new(trace, Stream::Table(table), Order::Any), plan))
     }
 
-    /// For a table that the host makes from a trace's flow. The rows go to a [`GroupFeed`].
+    /// For a table that the host makes from a trace's flow. Its rows must be relayed to it.
     pub(crate) fn of_flow(
         input: &'a Input<'a>,
         trace: usize,
         table: &'a Table,
         view: &View,
-    ) -> Result<GroupFeed<'a>> {
+    ) -> Result<Self> {
         let plan = ViewPlan::new(table, view, &table.measures)?;
-        let grouping = Self::of_plan(input, Needs::new(trace, Stream::Flow, Order::Any), plan);
-        Ok(GroupFeed { grouper: grouping.worker(), grouping })
+        Ok(Self::of_plan(input, Needs::new(trace, Stream::Flow, Order::Any), plan))
     }
 
     fn of_plan(input: &'a Input<'a>, mut needs: Needs, plan: ViewPlan<'a>) -> Self {
@@ -192,26 +190,6 @@ impl<'a> Grouping<'a> {
         }));
         row.extend(measures.values(layout, bins));
         row
-    }
-}
-
-/// A grouping whose rows come from another analysis.
-pub(crate) struct GroupFeed<'a> {
-    grouping: Grouping<'a>,
-    grouper: Grouper<'a>,
-}
-
-impl<'a> GroupFeed<'a> {
-    pub fn finish(mut self) -> Grouping<'a> {
-        self.grouping.merge_all(vec![self.grouper]);
-        self.grouping
-    }
-}
-
-impl RowConsumer for GroupFeed<'_> {
-    fn take(&mut self, batch: &Batch) -> Result<()> {
-        self.grouper.process(batch);
-        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use hwtrace_plugin_api::OFFERS_TIME;
 use rustc_hash::FxHashMap;
 
 use super::call::{Call, CallSink, CallTime};
-use super::table::{CallNames, CallPicker};
+use super::table::{CallNames, CallPicker, EndedCall};
 use super::tracker::Calls;
 use crate::missing_symbols::never_called;
 use crate::stacks::{FunctionId, Functions};
@@ -139,7 +139,7 @@ struct Distribution<'a> {
     /// The number of calls in each class of costs, and what they did together. The median is not
     /// known until the end, and its class then gives the usual call.
     classes: FxHashMap<u64, (u64, Breakdown)>,
-    costliest: BTreeMap<Rank, (Call, Option<CallTime>, CallNames)>,
+    costliest: BTreeMap<Rank, EndedCall>,
     /// The first of those, with what it did.
     worst: Option<(Rank, Breakdown)>,
 }

@@ -1,9 +1,11 @@
 //! The table that has a row for each call.
 
+use std::slice::IterMut;
+
 use hwtrace_capture::Result;
 use hwtrace_engine::plugin::Table;
 use hwtrace_engine::select::{Condition, SymbolPattern};
-use hwtrace_engine::{Batch, Input, Query, Rows, UNKNOWN, Value, item_at};
+use hwtrace_engine::{Analysis, Cells, Input, Query, Rows, UNKNOWN, Value, item_at};
 use hwtrace_plugin_api::{
     self as api, Aggregate, Column, ColumnType, Measure, Role, Slice, Str, View,
 };
@@ -11,7 +13,7 @@ use hwtrace_program::code::source_name;
 
 use super::call::{Call, CallSink, CallTime};
 use super::tracker::Calls;
-use crate::row_consumer::RowConsumer;
+use crate::relay::{RowMaker, relay};
 use crate::stacks::{FunctionId, Functions};
 
 pub const CALLS: &str = "calls";
@@ -55,9 +57,6 @@ const MEASURES: &[Measure] = &[
 
 const VIEWS: &[View] = &[View::new("", "dso,symbol")];
 
-/// Rows go on in batches of this many.
-const BATCH_LEN: usize = 2048;
-
 pub fn calls_table<'a>(input: &'a Input<'a>) -> &'a Table {
     input.calls_table.get_or_init(|| {
         Table::from(&api::Table {
@@ -70,22 +69,17 @@ pub fn calls_table<'a>(input: &'a Input<'a>) -> &'a Table {
     })
 }
 
-/// A query that gives `consumer` a row for each call that passes the filters, and then returns it
-/// with a sentence on how coarse the durations are. `source_names` takes compilers' suffixes off.
-pub fn call_rows<'a, C: RowConsumer + 'a>(
+/// A query that gives `taker` a row for each call that passes the filters, and then returns it with
+/// a sentence on how coarse the durations are. `source_names` takes compilers' suffixes off.
+pub fn call_rows<'a, A: Analysis<'a> + 'a>(
     input: &'a Input<'a>,
     trace: usize,
     source_names: bool,
-    consumer: C,
-) -> Result<Query<'a, (C, String)>> {
+    taker: A,
+) -> Result<Query<'a, (A, String)>> {
     let picker = CallPicker { source_names, ..CallPicker::new(input, None)? };
-    let mut sink = CallRows { picker, batch: Batch::default(), consumer, outcome: Ok(()) };
-    sink.batch.rows.reset(COLUMNS.len());
-    Ok(Query::of(Calls::new(input, trace, sink)).then(|calls, _| {
-        let (mut sink, note, _) = calls.finish();
-        sink.pass_on();
-        sink.outcome.map(|()| (sink.consumer, note))
-    }))
+    let calls = Calls::new(input, trace, CallRows { picker, ended: Vec::new() });
+    Ok(relay(input, calls, taker).map(|(calls, taker)| (taker, calls.finish().1)))
 }
 
 /// The cells of `symbol` and `caller`.
@@ -122,8 +116,7 @@ impl<'a> CallPicker<'a> {
     pub fn passes(&self, call: &Call, time: Option<CallTime>, names: CallNames) -> bool {
         self.condition.is_none() || {
             let mut rows = Rows::default();
-            rows.reset(COLUMNS.len());
-            push_row(&mut rows, call, time, names);
+            fill_rows(&mut rows, &[(*call, time, names)]);
             self.passing(&rows).is_some_and(|passes| passes[0])
         }
     }
@@ -159,45 +152,62 @@ impl<'a> CallPicker<'a> {
     }
 }
 
-#[inline]
-fn push_row(rows: &mut Rows, call: &Call, time: Option<CallTime>, (symbol, caller): CallNames) {
-    let row = [
-        Some(call.id),
-        Some(symbol),
-        caller,
-        Some(call.depth.into()),
-        Some(call.instructions),
-        Some(call.total_instructions),
-        time.map(|time| time.start),
-        time.map(|time| time.duration),
-        Some(call.is_complete.into()),
-        Some(call.address),
-    ];
-    rows.push(call.moment.context, row);
+pub(super) type EndedCall = (Call, Option<CallTime>, CallNames);
+
+/// Makes `rows` those of `calls`. It goes a column at a time, which is the quicker way.
+fn fill_rows(rows: &mut Rows, calls: &[EndedCall]) {
+    rows.reset(COLUMNS.len());
+    rows.len = calls.len();
+    rows.contexts.extend(calls.iter().map(|(call, ..)| call.moment.context));
+    let columns = &mut rows.columns.iter_mut();
+    fill(columns, calls, |(call, ..)| Some(call.id));
+    fill(columns, calls, |&(.., (symbol, _))| Some(symbol));
+    fill(columns, calls, |&(.., (_, caller))| caller);
+    fill(columns, calls, |(call, ..)| Some(call.depth.into()));
+    fill(columns, calls, |(call, ..)| Some(call.instructions));
+    fill(columns, calls, |(call, ..)| Some(call.total_instructions));
+    fill(columns, calls, |(_, time, _)| time.map(|time| time.start));
+    fill(columns, calls, |(_, time, _)| time.map(|time| time.duration));
+    fill(columns, calls, |(call, ..)| Some(call.is_complete.into()));
+    fill(columns, calls, |(call, ..)| Some(call.address));
 }
 
-struct CallRows<'a, C> {
+/// Fills the next of the `columns`.
+fn fill(
+    columns: &mut IterMut<'_, Cells>,
+    calls: &[EndedCall],
+    cell: impl Fn(&EndedCall) -> Option<u64>,
+) {
+    let Cells { values, present } = columns.next().expect("the table has that many columns");
+    values.extend(calls.iter().map(|call| cell(call).unwrap_or(0)));
+    present.extend(calls.iter().map(|call| cell(call).is_some()));
+}
+
+struct CallRows<'a> {
     picker: CallPicker<'a>,
-    batch: Batch,
-    consumer: C,
-    /// The consumer's first error.
-    outcome: Result<()>,
+    ended: Vec<EndedCall>,
 }
 
-impl<C: RowConsumer> CallRows<'_, C> {
-    fn pass_on(&mut self) {
-        let rows = &mut self.batch.rows;
-        if let Some(passes) = self.picker.passing(rows) {
+impl<'a> RowMaker<'a> for Calls<'a, CallRows<'a>> {
+    fn len(&self) -> usize {
+        self.sink().ended.len()
+    }
+
+    fn move_rows(&mut self, rows: &mut Rows) {
+        let CallRows { picker, ended } = self.sink_mut();
+        fill_rows(rows, ended);
+        ended.clear();
+        if let Some(passes) = picker.passing(rows) {
             *rows = rows.pick(&passes, &Vec::from_iter(0..COLUMNS.len()));
         }
-        if self.outcome.is_ok() {
-            self.outcome = self.consumer.take(&self.batch);
-        }
-        self.batch.rows.reset(COLUMNS.len());
+    }
+
+    fn end(&mut self) {
+        self.end_calls();
     }
 }
 
-impl<C: RowConsumer> CallSink for CallRows<'_, C> {
+impl CallSink for CallRows<'_> {
     type State = CallNames;
 
     #[inline]
@@ -212,13 +222,6 @@ impl<C: RowConsumer> CallSink for CallRows<'_, C> {
 
     #[inline]
     fn take(&mut self, call: &Call, time: Option<CallTime>, names: CallNames) {
-        push_row(&mut self.batch.rows, call, time, names);
-        if self.batch.rows.len == BATCH_LEN {
-            self.pass_on();
-        }
-    }
-
-    fn before(&mut self, _: &Batch) -> Result<()> {
-        std::mem::replace(&mut self.outcome, Ok(()))
+        self.ended.push((*call, time, names));
     }
 }

@@ -1,4 +1,4 @@
-//! Holds the calls that a sink has picked, until they have ended and a timestamp has followed.
+//! Measures the calls that a sink has picked, and holds them until they have ended and a timestamp has followed.
 
 use hwtrace_capture::text::grouped;
 use hwtrace_engine::item_at;
@@ -22,30 +22,37 @@ struct PickedCall<T> {
     call: Call,
     /// `None` while the ticket is free.
     state: Option<T>,
-    time: Option<CallTime>,
-    /// When it last began to run.
+    /// When it first began to run, if that is known yet, and for how long it has run.
+    start: Option<u64>,
+    duration: u64,
+    /// When it last began to run, and how many instructions its thread had run by then.
     entered: u64,
+    instructions_before: u64,
+    /// How often its thread's trace had been lost when it started.
+    losses_before: u32,
 }
 
-struct CallStore<S: CallSink> {
-    sink: S,
+pub(super) struct CallStore<S: CallSink> {
+    pub sink: S,
     calls: Vec<PickedCall<S::State>>,
     free: Vec<Ticket>,
 }
 
 impl<S: CallSink> CallStore<S> {
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, now: u64, mark: CallMark) {
         let (CallMark::Enter(ticket) | CallMark::Leave(ticket) | CallMark::End(ticket)) = mark;
-        let PickedCall { call, state, time, entered } = &mut self.calls[ticket as usize];
+        let PickedCall { call, state, start, duration, entered, .. } =
+            &mut self.calls[ticket as usize];
         match mark {
             CallMark::Enter(_) => *entered = now,
             CallMark::Leave(_) => {
-                time.get_or_insert(CallTime { start: *entered, duration: 0 }).duration +=
-                    now - *entered;
+                start.get_or_insert(*entered);
+                *duration += now - *entered;
             }
             CallMark::End(_) => {
-                self.sink.take(call, *time, state.take().expect("a call ends once"));
+                let time = start.map(|start| CallTime { start, duration: *duration });
+                self.sink.take(call, time, state.take().expect("a call ends once"));
                 self.free.push(ticket);
             }
         }
@@ -58,10 +65,13 @@ struct ThreadClock {
     is_paused: bool,
     /// The picked calls that it is running, the innermost last.
     running: Vec<Ticket>,
+    instructions: u64,
+    /// How often its trace was lost.
+    losses: u32,
 }
 
 pub(super) struct CallTimer<S: CallSink> {
-    store: CallStore<S>,
+    pub store: CallStore<S>,
     threads: Vec<ThreadClock>,
     is_timed: bool,
     /// The latest timestamp so far.
@@ -78,8 +88,8 @@ impl<S: CallSink> CallTimer<S> {
         Self { store, threads, is_timed, now: NO_TIME, intervals, has_cycles: false }
     }
 
-    pub fn sink(&mut self) -> &mut S {
-        &mut self.store.sink
+    pub fn id_of(&self, ticket: Ticket) -> u64 {
+        self.store.calls[ticket as usize].call.id
     }
 
     /// A thread is about to run. This must come before all else that is said of it.
@@ -109,6 +119,10 @@ impl<S: CallSink> CallTimer<S> {
         }
     }
 
+    pub fn lose(&mut self, thread: usize) {
+        self.threads[thread].losses += 1;
+    }
+
     #[inline]
     fn stamp(&mut self, thread: usize, time: u64) {
         let clock = &mut self.threads[thread].clock;
@@ -118,17 +132,22 @@ impl<S: CallSink> CallTimer<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark(&mut self, thread: usize, mark: CallMark) {
         let clock = &mut self.threads[thread].clock;
         if self.is_timed {
             clock.mark(mark);
             if clock.is_full() {
-                clock.extrapolate(self.now, |time, mark| self.store.apply(time, mark));
+                self.extrapolate_on(thread);
             }
         } else if let CallMark::End(_) = mark {
             self.store.apply(NO_TIME, mark);
         }
+    }
+
+    #[cold]
+    fn extrapolate_on(&mut self, thread: usize) {
+        self.threads[thread].clock.extrapolate(self.now, |time, mark| self.store.apply(time, mark));
     }
 
     /// The sink, and the state of the innermost picked call that `thread` is running.
@@ -140,7 +159,7 @@ impl<S: CallSink> CallTimer<S> {
     }
 
     /// Offers a call to the sink. Returns its ticket if the sink picks it.
-    #[inline]
+    #[inline(always)]
     pub fn begin(
         &mut self,
         thread: usize,
@@ -149,7 +168,15 @@ impl<S: CallSink> CallTimer<S> {
     ) -> Option<Ticket> {
         let (sink, within) = self.sink_within(thread);
         let state = Some(sink.begin(call, functions, within)?);
-        let picked = PickedCall { call: *call, state, time: None, entered: NO_TIME };
+        let picked = PickedCall {
+            call: *call,
+            state,
+            start: None,
+            duration: 0,
+            entered: NO_TIME,
+            instructions_before: 0,
+            losses_before: self.threads[thread].losses,
+        };
         let CallStore { calls, free, .. } = &mut self.store;
         let ticket = free.pop().unwrap_or(calls.len() as Ticket);
         match calls.get_mut(ticket as usize) {
@@ -159,44 +186,63 @@ impl<S: CallSink> CallTimer<S> {
         Some(ticket)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, thread: usize, ticket: Ticket) {
-        self.threads[thread].running.push(ticket);
+        let ThreadClock { running, instructions, .. } = &mut self.threads[thread];
+        running.push(ticket);
+        self.store.calls[ticket as usize].instructions_before = *instructions;
         self.mark(thread, CallMark::Enter(ticket));
     }
 
-    #[inline]
-    pub fn ran(&mut self, thread: usize, function: FunctionId, instructions: u64) {
-        self.threads[thread].clock.run(instructions);
+    /// The innermost call, which has a ticket if it was picked, ran `count` instructions.
+    #[inline(always)]
+    pub fn ran(
+        &mut self,
+        thread: usize,
+        (function, ticket): (FunctionId, Option<Ticket>),
+        count: u64,
+    ) {
+        let ThreadClock { clock, instructions, .. } = &mut self.threads[thread];
+        clock.run(count);
+        *instructions += count;
+        if let Some(ticket) = ticket {
+            self.store.calls[ticket as usize].call.instructions += count;
+        }
         let (sink, within) = self.sink_within(thread);
-        sink.ran(function, instructions, within);
+        sink.ran(function, count, within);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leave(&mut self, thread: usize, ticket: Ticket) {
-        self.threads[thread].running.pop();
-        let mut state = self.store.calls[ticket as usize].state.take();
+        let ThreadClock { running, instructions, .. } = &mut self.threads[thread];
+        running.pop();
+        let picked = &mut self.store.calls[ticket as usize];
+        picked.call.total_instructions += *instructions - picked.instructions_before;
+        let mut state = picked.state.take();
         let (sink, within) = self.sink_within(thread);
         sink.leave(state.as_mut().expect("the call is running"), within);
         self.store.calls[ticket as usize].state = state;
         self.mark(thread, CallMark::Leave(ticket));
     }
 
-    #[inline]
-    pub fn end(&mut self, thread: usize, ticket: Ticket, call: &Call) {
-        self.store.calls[ticket as usize].call = *call;
+    /// A call that `is_complete` so far stays so only if no trace was lost since it started.
+    #[inline(always)]
+    pub fn end(&mut self, thread: usize, ticket: Ticket, is_complete: bool) {
+        let PickedCall { call, losses_before, .. } = &mut self.store.calls[ticket as usize];
+        call.is_complete = is_complete && *losses_before == self.threads[thread].losses;
         self.mark(thread, CallMark::End(ticket));
     }
 
-    /// Gives the sink the calls that no timestamp follows. Also returns a sentence on how coarse the
-    /// durations are.
-    pub fn finish(mut self) -> (S, String) {
-        for ThreadClock { clock, .. } in &mut self.threads {
-            clock.extrapolate(self.now, |time, mark| self.store.apply(time, mark));
-        }
-        let ((count, length), sink) = (self.intervals, self.store.sink);
+    /// Gives the sink the calls that no timestamp follows.
+    pub fn extrapolate(&mut self) {
+        (0..self.threads.len()).for_each(|thread| self.extrapolate_on(thread));
+    }
+
+    /// A sentence on how coarse the durations are.
+    pub fn note(&self) -> String {
+        let (count, length) = self.intervals;
         let guide = if self.has_cycles { "cycle counts" } else { "counts of instructions" };
-        let note = match length.checked_div(count) {
+        match length.checked_div(count) {
             _ if !self.is_timed => "the trace has no timestamps, so calls have no durations".into(),
             Some(mean) => format!(
                 "durations are in nanoseconds; timestamps come every {} ns on average, and times \
@@ -206,7 +252,6 @@ impl<S: CallSink> CallTimer<S> {
             None => {
                 format!("the trace has too few timestamps, so durations are estimated from {guide}")
             }
-        };
-        (sink, note)
+        }
     }
 }

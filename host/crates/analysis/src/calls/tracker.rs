@@ -37,12 +37,26 @@ impl<'a, S: CallSink> Calls<'a, S> {
         Self { trace, units: None, stacks: Stacks::new(input, trace), tracker }
     }
 
-    /// Ends the calls that the trace did not. Returns the sink, a sentence on how coarse the
-    /// durations are, and the stacks, which have the functions.
-    pub fn finish(mut self) -> (S, String, Stacks<'a>) {
+    pub fn sink(&self) -> &S {
+        &self.tracker.timer.store.sink
+    }
+
+    pub fn sink_mut(&mut self) -> &mut S {
+        &mut self.tracker.timer.store.sink
+    }
+
+    /// Gives the sink the calls that the trace did not end, or that no timestamp follows.
+    pub fn end_calls(&mut self) {
         (0..self.tracker.threads.len()).for_each(|thread| self.tracker.abandon(thread, 0));
-        let (sink, note) = self.tracker.timer.finish();
-        (sink, note, self.stacks)
+        self.tracker.timer.extrapolate();
+    }
+
+    /// Returns the sink, a sentence on how coarse the durations are, and the stacks, which have the
+    /// functions.
+    pub fn finish(mut self) -> (S, String, Stacks<'a>) {
+        self.end_calls();
+        let note = self.tracker.timer.note();
+        (self.tracker.timer.store.sink, note, self.stacks)
     }
 }
 
@@ -56,7 +70,7 @@ impl<'a, S: CallSink> Analysis<'a> for Calls<'a, S> {
     fn worker(&self) {}
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
-        self.tracker.timer.sink().before(batch)?;
+        self.sink_mut().before(batch)?;
         items.for_each(|index| _ = self.stacks.follow_in_time(batch, index, &mut self.tracker));
         Ok(())
     }
@@ -64,12 +78,12 @@ impl<'a, S: CallSink> Analysis<'a> for Calls<'a, S> {
 
 #[derive(Clone, Copy)]
 struct OpenCall {
-    call: Call,
+    function: FunctionId,
     /// `None` if the sink did not pick it.
     ticket: Option<Ticket>,
-    /// The thread's instructions when it last began to run, and its losses when it started.
-    entered: u64,
-    losses: u32,
+    is_inlined: bool,
+    /// Whether the trace has its start, and has not cut it short.
+    is_complete: bool,
     /// Whether an inlined call has run its first instruction. Others may have been moved before it.
     has_started: bool,
 }
@@ -82,9 +96,6 @@ struct ThreadCalls {
     depth: usize,
     /// For each depth, the inlined calls that are set aside.
     set_aside: Vec<FxHashMap<FunctionId, OpenCall>>,
-    instructions: u64,
-    /// How often its trace was lost.
-    losses: u32,
 }
 
 struct CallTracker<S: CallSink> {
@@ -101,7 +112,7 @@ struct CallTracker<S: CallSink> {
 }
 
 impl<S: CallSink> CallTracker<S> {
-    #[inline]
+    #[inline(always)]
     fn begin(
         &mut self,
         stack: &Stack,
@@ -110,13 +121,13 @@ impl<S: CallSink> CallTracker<S> {
         is_inlined: bool,
         is_complete: bool,
     ) -> OpenCall {
-        let ThreadCalls { running, losses, .. } = &self.threads[stack.thread];
+        let running = &self.threads[stack.thread].running;
         let id = &mut self.last_ids[usize::from(is_inlined)];
         *id += 1;
         let call = Call {
             id: *id,
             function,
-            caller: running.last().map(|caller| caller.call.function),
+            caller: running.last().map(|caller| caller.function),
             depth: running.len() as u32,
             moment: stack.moment,
             address,
@@ -125,29 +136,25 @@ impl<S: CallSink> CallTracker<S> {
             is_complete,
         };
         let ticket = self.timer.begin(stack.thread, &call, functions);
-        OpenCall { call, ticket, entered: 0, losses: *losses, has_started: false }
+        OpenCall { function, ticket, is_inlined, is_complete, has_started: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter_call(&mut self, thread: usize, open: OpenCall) {
-        let ThreadCalls { running, instructions, .. } = &mut self.threads[thread];
-        running.push(OpenCall { entered: *instructions, ..open });
+        self.threads[thread].running.push(open);
         open.ticket.into_iter().for_each(|ticket| self.timer.enter(thread, ticket));
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave_call(&mut self, thread: usize) -> OpenCall {
-        let ThreadCalls { running, instructions, .. } = &mut self.threads[thread];
-        let mut open = running.pop().expect("each frame has a call");
-        open.call.total_instructions += *instructions - open.entered;
+        let open = self.threads[thread].running.pop().expect("each frame has a call");
         open.ticket.into_iter().for_each(|ticket| self.timer.leave(thread, ticket));
         open
     }
 
-    #[inline]
-    fn end(&mut self, thread: usize, OpenCall { mut call, ticket, losses, .. }: OpenCall) {
-        call.is_complete &= losses == self.threads[thread].losses;
-        ticket.into_iter().for_each(|ticket| self.timer.end(thread, ticket, &call));
+    #[inline(always)]
+    fn end(&mut self, thread: usize, OpenCall { ticket, is_complete, .. }: OpenCall) {
+        ticket.into_iter().for_each(|ticket| self.timer.end(thread, ticket, is_complete));
     }
 
     #[inline]
@@ -182,7 +189,7 @@ impl<S: CallSink> CallTracker<S> {
         while self.threads[thread].depth > kept {
             let running = &mut self.threads[thread].running;
             let first = running.len() - 1 - inlined_on_top(running);
-            running[first..].iter_mut().for_each(|open| open.call.is_complete = false);
+            running[first..].iter_mut().for_each(|open| open.is_complete = false);
             self.pop_frame(thread);
         }
     }
@@ -192,7 +199,7 @@ impl<S: CallSink> CallTracker<S> {
         while self.threads[thread].running.len() > kept {
             let open = self.leave_call(thread);
             let ThreadCalls { depth, set_aside, .. } = &mut self.threads[thread];
-            set_aside[*depth - 1].insert(open.call.function, open);
+            set_aside[*depth - 1].insert(open.function, open);
         }
     }
 
@@ -204,7 +211,7 @@ impl<S: CallSink> CallTracker<S> {
         if !set_aside[*depth - 1].is_empty() {
             // The order of a map depends on the ids of functions, which depend on thread timing.
             let mut calls = Vec::from_iter(set_aside[*depth - 1].drain().map(|(_, open)| open));
-            calls.sort_unstable_by_key(|open| open.call.id);
+            calls.sort_unstable_by_key(|open| open.ticket.map(|it| self.timer.id_of(it)));
             calls.into_iter().for_each(|open| self.end(thread, open));
         }
     }
@@ -224,9 +231,9 @@ impl<S: CallSink> CallTracker<S> {
         let ThreadCalls { running, depth, set_aside, .. } = &mut self.threads[thread];
         item_at(set_aside, *depth - 1);
         let (frame, first) = (*depth - 1, running.len() - inlined_on_top(running));
-        let frame_is_complete = running[first - 1].call.is_complete;
+        let frame_is_complete = running[first - 1].is_complete;
         let same = running[first..].iter().zip(&path[..path.len() - usize::from(is_call)]);
-        let kept = same.take_while(|(open, function)| open.call.function == **function).count();
+        let kept = same.take_while(|(open, function)| open.function == **function).count();
         self.set_aside(thread, first + kept);
         for function in path.drain(..).skip(kept) {
             let starts = is_call && function == innermost;
@@ -251,7 +258,7 @@ impl<S: CallSink> CallTracker<S> {
 
 /// How many of the `running` calls are inlined in the top frame.
 fn inlined_on_top(running: &[OpenCall]) -> usize {
-    running.iter().rev().take_while(|open| open.call.id > INLINED_IDS).count()
+    running.iter().rev().take_while(|open| open.is_inlined).count()
 }
 
 impl<S: CallSink> StackVisitor for CallTracker<S> {
@@ -293,10 +300,8 @@ impl<S: CallSink> StackVisitor for CallTracker<S> {
 
     #[inline]
     fn ran(&mut self, stack: &Stack, _: &Functions<'_>, count: u64) {
-        let ThreadCalls { running, instructions, .. } = &mut self.threads[stack.thread];
-        let top = &mut running.last_mut().expect("each frame has a call").call;
-        (*instructions, top.instructions) = (*instructions + count, top.instructions + count);
-        self.timer.ran(stack.thread, top.function, count);
+        let top = self.threads[stack.thread].running.last().expect("each frame has a call");
+        self.timer.ran(stack.thread, (top.function, top.ticket), count);
     }
 
     fn replace(&mut self, stack: &Stack, functions: &Functions<'_>, _: &[StackFrame], kept: usize) {
@@ -307,7 +312,7 @@ impl<S: CallSink> StackVisitor for CallTracker<S> {
     }
 
     fn lose(&mut self, stack: &Stack) {
-        self.threads[stack.thread].losses += 1;
+        self.timer.lose(stack.thread);
     }
 }
 

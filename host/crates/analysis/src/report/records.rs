@@ -94,10 +94,9 @@ pub fn report_calls<'a>(
     let (table, detail) = (calls_table(input), options.detail);
     let (view, with_all_measures, _) = sorted_view(table, options);
     let view = View { limit: options.limit, ..view };
-    let feed = Grouping::of_flow(input, trace, table, &with_all_measures)?;
-    Ok(call_rows(input, trace, options.source_names, feed)?.map(move |(feed, note)| Summary {
-        notes: vec![note],
-        ..summarise(vec![(view, feed.finish())], detail)
+    let grouping = Grouping::of_flow(input, trace, table, &with_all_measures)?;
+    Ok(call_rows(input, trace, options.source_names, grouping)?.map(move |(grouping, note)| {
+        Summary { notes: vec![note], ..summarise(vec![(view, grouping)], detail) }
     }))
 }
 

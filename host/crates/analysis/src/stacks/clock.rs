@@ -116,13 +116,14 @@ impl<Mark> Clock<Mark> {
 
     #[inline]
     fn work(&self) -> f64 {
-        self.counted.0 + self.instructions as f64 * self.cycles_per_instruction
+        // A signed number converts in one instruction on any CPU, here and in `release`.
+        self.counted.0 + self.instructions.cast_signed() as f64 * self.cycles_per_instruction
     }
 
     fn release(&mut self, now: u64, rate: f64, pause: f64, mut place: impl FnMut(u64, Mark)) {
         let mut time = self.since;
         for PendingMark { work, pauses, mark } in self.marks.drain(..) {
-            let elapsed = (work * rate + f64::from(pauses) * pause + 0.5) as u64;
+            let elapsed = ((work * rate + f64::from(pauses) * pause + 0.5) as i64).cast_unsigned();
             time = self.since.saturating_add(elapsed).clamp(time, now);
             place(time, mark);
         }

@@ -4,60 +4,56 @@
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, Query};
-use hwtrace_plugin_api::{Block, Step};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Query, Rows};
+use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Step};
 
 use super::flow_tables::FlowRows;
-use crate::flow::{BlockPlacer, Moment, Tracker, Transfer, Visitor};
+use crate::flow::{BlockPlacer, Moment, Tracker, Transfer, TransferKind, Visitor};
 use crate::itrace::CallChains;
-use crate::row_consumer::RowConsumer;
+use crate::relay::{RowMaker, relay};
 use crate::stacks::Stacks;
 
-/// Rows go on once there are this many.
-const BATCH_LEN: usize = 4096;
-
-/// A query that gives `consumer` the transfers that `rows` picks, and then returns it.
-pub(super) fn rows_with_depth<'a, C: RowConsumer + 'a>(
+/// A query that gives `taker` the transfers that `rows` picks, and then returns it.
+pub(super) fn rows_with_depth<'a, A: Analysis<'a> + 'a>(
     input: &'a Input<'a>,
     trace: usize,
     mut rows: FlowRows<'a>,
-    consumer: C,
-) -> Query<'a, C> {
+    taker: A,
+) -> Query<'a, A> {
     rows.depth = Some(0);
     rows.reset(0);
     let trackers = vec![Tracker::default(); input.traces[trace].schema.sources.len()];
     let (placer, calls) = (BlockPlacer::new(input), CallChains::new(input, trace, 1, &[]));
-    let depths = Depths { trace, trackers, placer, calls, rows, consumer };
-    Query::of(depths).then(|mut depths, _| {
-        for (source, tracker) in depths.trackers.iter_mut().enumerate() {
-            let (calls, rows, moment) = (&mut depths.calls, &mut depths.rows, Moment::default());
-            tracker.finish(&mut DepthFinder { calls, rows, source, moment, steps: &[], done: 0 });
-        }
-        depths.pass_on().map(|()| depths.consumer)
-    })
+    relay(input, Depths { trace, trackers, placer, calls, rows }, taker).map(|(_, taker)| taker)
 }
 
-struct Depths<'a, C> {
+struct Depths<'a> {
     trace: usize,
     /// By source.
     trackers: Vec<Tracker>,
     placer: BlockPlacer<'a>,
     calls: CallChains<'a>,
     rows: FlowRows<'a>,
-    consumer: C,
 }
 
-impl<C: RowConsumer> Depths<'_, C> {
-    fn pass_on(&mut self) -> Result<()> {
-        let batch = Batch { rows: std::mem::take(&mut self.rows.rows), ..Batch::default() };
-        let outcome = self.consumer.take(&batch);
-        self.rows.rows = batch.rows;
+impl<'a> RowMaker<'a> for Depths<'a> {
+    fn len(&self) -> usize {
+        self.rows.rows.len
+    }
+
+    fn move_rows(&mut self, rows: &mut Rows) {
+        std::mem::swap(&mut self.rows.rows, rows);
         self.rows.reset(0);
-        outcome
+    }
+
+    fn end(&mut self) {
+        for (source, tracker) in self.trackers.iter_mut().enumerate() {
+            tracker.finish(&mut DepthFinder::new(&mut self.calls, &mut self.rows, source));
+        }
     }
 }
 
-impl<'a, C: RowConsumer> Analysis<'a> for Depths<'a, C> {
+impl<'a> Analysis<'a> for Depths<'a> {
     type Worker = ();
 
     fn needs(&self) -> Needs {
@@ -73,11 +69,11 @@ impl<'a, C: RowConsumer> Analysis<'a> for Depths<'a, C> {
             let (item, source) = (&batch.flow.items[index], batch.source);
             let steps = batch.flow.steps_of(index);
             let mut finder =
-                DepthFinder { calls, rows, source, moment: item.into(), steps, done: 0 };
+                DepthFinder { moment: item.into(), steps, ..DepthFinder::new(calls, rows, source) };
             trackers[source].follow(placer, &batch.flow, index..index + 1, &mut finder);
             calls.finish_item(batch, index);
         }
-        if self.rows.rows.len < BATCH_LEN { Ok(()) } else { self.pass_on() }
+        Ok(())
     }
 }
 
@@ -90,6 +86,17 @@ struct DepthFinder<'w, 'a> {
     /// The item's steps, and how many of them have run.
     steps: &'w [Step],
     done: usize,
+    /// Whether the code gives the target of the last of those.
+    is_direct: bool,
+    /// Whether the next transfer has the depth of the last.
+    is_depth_known: bool,
+}
+
+impl<'w, 'a> DepthFinder<'w, 'a> {
+    fn new(calls: &'w mut CallChains<'a>, rows: &'w mut FlowRows<'a>, source: usize) -> Self {
+        let (moment, steps, done, is_direct, is_depth_known) = Default::default();
+        Self { calls, rows, source, moment, steps, done, is_direct, is_depth_known }
+    }
 }
 
 impl Visitor for DepthFinder<'_, '_> {
@@ -98,15 +105,21 @@ impl Visitor for DepthFinder<'_, '_> {
     }
 
     #[inline]
-    fn ran(&mut self, _: Step, _: &Block, _: Moment) {
+    fn ran(&mut self, _: Step, block: &Block, _: Moment) {
         self.done += 1;
+        self.is_direct = block.flags & BLOCK_INDIRECT == 0;
     }
 
     #[inline]
     fn transfer(&mut self, transfer: &Transfer) {
-        self.calls.catch_up(self.source, &self.steps[..self.done], self.moment);
-        self.rows.depth = Some(self.calls.depth(self.source) as u64);
-        self.rows.set_source(self.source);
+        if !self.is_depth_known {
+            self.calls.catch_up(self.source, &self.steps[..self.done], self.moment);
+            self.rows.depth = Some(self.calls.depth(self.source) as u64);
+            self.rows.set_source(self.source);
+        }
+        // Most transfers are direct jumps within an item, and those never change the depth.
+        self.is_depth_known =
+            self.done > 0 && transfer.kind == TransferKind::Jump && self.is_direct;
         self.rows.transfer(transfer);
     }
 }

@@ -14,7 +14,6 @@ use super::plan::{ExportPlan, RowSource, TableOptions};
 use super::projection::{Field, Projection, RowBatch};
 use crate::calls::call_rows;
 use crate::flow::{BlockPlacer, Tracker};
-use crate::row_consumer::RowConsumer;
 
 /// Takes a table's rows. It encodes them on the decoding threads, and writes them in order on one.
 pub trait RowSink {
@@ -117,18 +116,11 @@ impl<'a, S: RowSink> Export<'a, S> {
         &mut self,
         find: impl FnOnce(&mut Tracker, &mut BlockPlacer<'a>, &mut FlowRows<'a>),
     ) -> Result<()> {
-        if self.own.origin != RowSource::Transfers {
+        if self.own.origin != RowSource::Transfers || self.plan.has_depths() {
             return Ok(());
         }
         find(&mut self.tracker, &mut self.own.placer, self.own.flow.reset(self.source));
         let encoded = self.own.encode(None);
-        self.write(&encoded)
-    }
-}
-
-impl<S: RowSink> RowConsumer for Export<'_, S> {
-    fn take(&mut self, batch: &Batch) -> Result<()> {
-        let encoded = self.own.encode(Some(&batch.rows));
         self.write(&encoded)
     }
 }
@@ -176,9 +168,9 @@ impl<'a, S: RowSink> ExportWorker<'a, S> {
         Self { placer, origin, flow, condition, projection, encoder: sink.encoder() }
     }
 
-    /// Encodes a plugin's `records`, or else the rows made from flow.
-    fn encode(&mut self, records: Option<&Rows>) -> Encoded<S> {
-        let (rows, input) = (records.unwrap_or(&self.flow.rows), self.placer.input);
+    /// Encodes the `given` rows, or else those that it has made from flow.
+    fn encode(&mut self, given: Option<&Rows>) -> Encoded<S> {
+        let (rows, input) = (given.unwrap_or(&self.flow.rows), self.placer.input);
         let passing = self.condition.as_ref().map(|condition| {
             let keep = condition.evaluate(rows, input.capture, &input.machine);
             rows.pick(&keep, &Vec::from_iter(0..rows.columns.len()))
@@ -197,11 +189,10 @@ impl<S: RowSink> Worker for ExportWorker<'_, S> {
 
     fn process(&mut self, batch: &Batch) -> Encoded<S> {
         match self.origin {
-            RowSource::Records(_) | RowSource::Calls => return self.encode(Some(&batch.rows)),
+            // Records come as rows, and so do calls and transfers with depths.
+            _ if batch.flow.items.is_empty() => return self.encode(Some(&batch.rows)),
             RowSource::Ranges => self.flow.reset(batch.source).add_ranges(&mut self.placer, batch),
-            RowSource::Transfers => {
-                Tracker::within(&mut self.placer, &batch.flow, self.flow.reset(batch.source))
-            }
+            _ => Tracker::within(&mut self.placer, &batch.flow, self.flow.reset(batch.source)),
         }
         self.encode(None)
     }

@@ -1,11 +1,13 @@
 //! `--sort caller`, `report -g`, `--sort time`, and the options of `script` and `export` that need stacks.
 
+use std::collections::BTreeMap;
+
 use hwtrace_tests::model::Recorder;
 use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::{Case, coresight};
 use serde_json::{Value, json};
 
-use super::{SERVER, exported, rows, traced};
+use super::{SERVER, by_symbol, exported, rows, traced};
 
 #[test]
 fn a_function_has_a_row_for_each_caller() {
@@ -120,6 +122,25 @@ fn branches_have_their_targets_and_depths() {
     assert_eq!(depth_of("return", "handle", "main"), handle);
     assert_eq!(depth_of("call", "rehash", "spin"), handle + 1);
     assert_eq!(exported(&case, "--table branches -S rehash,handle").len(), branches.len());
+}
+
+/// One thread makes these rows, and others take them in batches of a few thousand.
+#[test]
+fn many_calls_and_depths_come_whole_and_in_order() {
+    const CALLS: u64 = 10_000;
+    let case = traced(&SERVER.replace("200", &CALLS.to_string()).replace("(10)", "(2)"), "-O1");
+    let calls = exported(&case, "--table calls --columns call,depth -S handle");
+    let ids = Vec::from_iter(calls.iter().map(|call| call["call"].as_u64().unwrap()));
+    assert!(ids.len() as u64 == CALLS && ids.is_sorted_by(|one, next| one < next));
+    let report = rows(case.every_path("report --table calls --format json"));
+    assert_eq!(by_symbol(&report, "calls")["spin"], CALLS + 1);
+
+    let mut depths = BTreeMap::<_, u64>::new();
+    let handle = calls[0]["depth"].as_u64().unwrap();
+    for branch in exported(&case, "--table branches --columns depth -S spin") {
+        *depths.entry(branch["depth"].as_u64().unwrap() - handle).or_default() += 1;
+    }
+    assert_eq!(depths, [(1, 2 * CALLS), (2, 5000)].into());
 }
 
 #[test]
