@@ -17,9 +17,9 @@ pub fn write(counter: &OverTime, input: &Input<'_>, out: &mut PerfettoWriter) {
     }
     let (axis, per) = if counter.is_by_ticks() { (", by ticks", "tick") } else { ("", "ns") };
     let width = counter.interval_len() as f64;
-    for (index, source) in trace.schema.sources.iter().enumerate() {
-        let own = counter.intervals().filter(|&(_, source, _)| source == index);
-        let own: Vec<_> = own.map(|(interval, _, sum)| (interval, sum)).collect();
+    let mut by_source = vec![Vec::new(); trace.schema.sources.len()];
+    counter.intervals().for_each(|(interval, source, sum)| by_source[source].push((interval, sum)));
+    for (source, own) in trace.schema.sources.iter().zip(by_source) {
         let cpu = source.cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
         let mut series = |what: &str, value: &dyn Fn(IntervalSum) -> f64| {
             let name = format!("{} {}{cpu}: {what}{axis}", trace.name(), source.name);

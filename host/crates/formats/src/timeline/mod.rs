@@ -4,6 +4,7 @@ mod calls;
 mod counters;
 mod perfetto;
 mod query;
+mod short_message;
 mod threads;
 mod tracks;
 

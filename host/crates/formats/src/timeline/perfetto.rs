@@ -5,40 +5,37 @@ use hwtrace_capture::text::printable;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::short_message::ShortMessage;
 use crate::destination::Destination;
 use crate::output_buffer::OutputBuffer;
 
 const TRACE_PACKET_TAG: u32 = 1;
+// Fields of a `TracePacket`.
+const TIMESTAMP_TAG: u32 = 8;
+const SEQUENCE_TAG: u32 = 10;
+const TRACK_EVENT_TAG: u32 = 11;
+const SEQUENCE_FLAGS_TAG: u32 = 13;
+// Fields of a `TrackEvent`.
+const TYPE_TAG: u32 = 9;
+const NAME_TAG: u32 = 10;
+const TRACK_TAG: u32 = 11;
+const COUNTER_VALUE_TAG: u32 = 44;
+
 const SEQUENCE: u32 = 1;
 const INCREMENTAL_STATE_CLEARED: u32 = 1;
 const NEEDS_INCREMENTAL_STATE: u32 = 2;
 
+/// Any packet but an event, which [`PerfettoWriter::event`] writes.
 #[derive(Message)]
 struct TracePacket {
-    #[prost(uint64, optional, tag = "8")]
-    timestamp: Option<u64>,
     #[prost(uint32, tag = "10")]
     trusted_packet_sequence_id: u32,
-    #[prost(message, optional, tag = "11")]
-    track_event: Option<TrackEvent>,
-    #[prost(message, optional, boxed, tag = "12")]
-    interned_data: Option<Box<InternedData>>,
+    #[prost(message, optional, tag = "12")]
+    interned_data: Option<InternedData>,
     #[prost(uint32, tag = "13")]
     sequence_flags: u32,
-    #[prost(message, optional, boxed, tag = "60")]
-    track_descriptor: Option<Box<TrackDescriptor>>,
-}
-
-#[derive(Message)]
-struct TrackEvent {
-    #[prost(int32, tag = "9")]
-    r#type: i32,
-    #[prost(uint64, tag = "10")]
-    name_iid: u64,
-    #[prost(uint64, tag = "11")]
-    track_uuid: u64,
-    #[prost(double, optional, tag = "44")]
-    double_counter_value: Option<f64>,
+    #[prost(message, optional, tag = "60")]
+    track_descriptor: Option<TrackDescriptor>,
 }
 
 #[derive(Message)]
@@ -136,7 +133,6 @@ impl PerfettoWriter {
         writer
     }
 
-    #[inline]
     fn packet(&mut self, packet: TracePacket) {
         let packet = TracePacket { trusted_packet_sequence_id: SEQUENCE, ..packet };
         prost::encoding::message::encode(TRACE_PACKET_TAG, &packet, &mut self.output.bytes);
@@ -149,7 +145,7 @@ impl PerfettoWriter {
         let name = InternedName(self.names.len() as u32 + 1);
         self.names.insert(text.to_owned(), name);
         let event_names = vec![EventName { iid: name.0.into(), name: printable(text).into() }];
-        let interned_data = Some(Box::new(InternedData { event_names }));
+        let interned_data = Some(InternedData { event_names });
         self.packet(TracePacket { interned_data, ..TracePacket::default() });
         name
     }
@@ -169,7 +165,7 @@ impl PerfettoWriter {
     /// Gives a track its name, or a new one.
     pub fn describe(&mut self, Track(uuid): Track, name: &str, kind: TrackKind) {
         let name = printable(name).into_owned();
-        let mut track = Box::new(TrackDescriptor { uuid, ..TrackDescriptor::default() });
+        let mut track = TrackDescriptor { uuid, ..TrackDescriptor::default() };
         match kind {
             TrackKind::Plain => track.name = name,
             TrackKind::Child(Track(parent)) => (track.name, track.parent_uuid) = (name, parent),
@@ -186,20 +182,30 @@ impl PerfettoWriter {
         self.packet(TracePacket { track_descriptor: Some(track), ..TracePacket::default() });
     }
 
-    pub fn event(&mut self, Track(track_uuid): Track, time: u64, event: TimelineEvent) {
-        let (r#type, InternedName(name), double_counter_value) = match event {
-            TimelineEvent::Begin(name) => (1, name, None),
-            TimelineEvent::End => (2, InternedName(0), None),
-            TimelineEvent::Instant(name) => (3, name, None),
-            TimelineEvent::Count(value) => (4, InternedName(0), Some(value)),
+    /// Writes a `TracePacket` that has a `TrackEvent`.
+    #[inline]
+    pub fn event(&mut self, Track(track): Track, time: u64, event: TimelineEvent) {
+        let (kind, name) = match event {
+            TimelineEvent::Begin(name) => (1, Some(name)),
+            TimelineEvent::End => (2, None),
+            TimelineEvent::Instant(name) => (3, Some(name)),
+            TimelineEvent::Count(_) => (4, None),
         };
         self.drawn += u64::from(!matches!(event, TimelineEvent::End));
-        let name_iid = name.into();
-        self.packet(TracePacket {
-            timestamp: Some(time),
-            track_event: Some(TrackEvent { r#type, name_iid, track_uuid, double_counter_value }),
-            sequence_flags: if name == 0 { 0 } else { NEEDS_INCREMENTAL_STATE },
-            ..TracePacket::default()
+        ShortMessage::append(&mut self.output.bytes, TRACE_PACKET_TAG, |packet| {
+            packet.number(TIMESTAMP_TAG, time);
+            packet.number(SEQUENCE_TAG, SEQUENCE.into());
+            packet.message(TRACK_EVENT_TAG, |fields| {
+                fields.number(TYPE_TAG, kind);
+                name.inspect(|name| fields.number(NAME_TAG, name.0.into()));
+                fields.number(TRACK_TAG, track);
+                if let TimelineEvent::Count(value) = event {
+                    fields.double(COUNTER_VALUE_TAG, value);
+                }
+            });
+            if name.is_some() {
+                packet.number(SEQUENCE_FLAGS_TAG, NEEDS_INCREMENTAL_STATE.into());
+            }
         });
     }
 
