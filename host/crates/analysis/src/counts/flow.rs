@@ -13,7 +13,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::builder::{CountRows, CountsBuilder};
 use super::tables::{TableSelector, branch_table};
 use crate::aggregate::{BlockCounts, BlockRuns, KeyCounts};
-use crate::flow::{BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor, joined_items};
+use crate::flow::{
+    BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor, joined_items, places_where,
+};
 
 /// The numbers in [`TargetCounter::kinds`].
 const NEEDS_NOTHING: u8 = 1;
@@ -243,19 +245,11 @@ impl Worker for TargetCounter<'_> {
 /// Counts each step that needs a target together with the one after it.
 #[inline(never)]
 fn count_pairs(steps: &[Step], kinds: &StepTable, counts: &mut TargetCounts<'_>) {
-    let (input, mut pairs) = (counts.input, [[Step(0); 2]; 1 << u8::BITS]);
-    for start in (0..steps.len()).step_by(u8::MAX.into()) {
-        // A branch on each step would often be mispredicted. So every pair is written, and the
-        // length advances only past those that may be wanted.
-        let (known, mut len) = (kinds.view(), 0_u8);
-        for &pair in steps[start..].array_windows().take(u8::MAX.into()) {
-            pairs[usize::from(len)] = pair;
-            len += u8::from(known(pair[0]) != NEEDS_NOTHING);
-        }
-        for &[left, entered] in &pairs[..len.into()] {
-            let kind = || if needs_target(input, left) { NEEDS_TARGET } else { NEEDS_NOTHING };
-            let is_wanted = || kinds.get_or_init(left, || kind().into()) == NEEDS_TARGET.into();
-            counts.entered.add_if(pair(left, entered), 1, is_wanted);
-        }
+    let (input, known) = (counts.input, kinds.view());
+    for place in places_where(&steps[..steps.len() - 1], |step| known(step) != NEEDS_NOTHING) {
+        let (left, entered) = (steps[place], steps[place + 1]);
+        let kind = || if needs_target(input, left) { NEEDS_TARGET } else { NEEDS_NOTHING };
+        let is_wanted = || kinds.get_or_init(left, || kind().into()) == NEEDS_TARGET.into();
+        counts.entered.add_if(pair(left, entered), 1, is_wanted);
     }
 }

@@ -13,6 +13,6 @@ mod transfer;
 pub use branch_flags::BranchFlags;
 pub(crate) use placer::BlockPlacer;
 pub(crate) use step_table::StepTable;
-pub(crate) use tracker::{Tracker, Visitor, joined_items};
+pub(crate) use tracker::{Tracker, Visitor, joined_items, places_where};
 pub(crate) use transfer::Transfer;
 pub use transfer::{Moment, TransferKind};

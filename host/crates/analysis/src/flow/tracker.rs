@@ -140,13 +140,13 @@ impl Tracker {
         visitor: &mut impl Visitor,
     ) {
         if !visitor.sees_blocks() {
-            let mut pairs = taken_pairs(steps);
-            while let Some((step, next)) = visitor.take_pairs(&mut pairs) {
-                let block = placer.place(step, moment.context);
-                let Some(kind) = TransferKind::of(step, &block) else { continue };
-                let (to, entered) = (placer.place(next, moment.context).start, Some(next));
-                let pending = Transfer::out_of(kind, step, &block, moment);
-                visitor.transfer(&Transfer { to, entered, ..pending });
+            let places = places_where(&steps[..steps.len().saturating_sub(1)], Step::taken);
+            let mut pairs = places.map(
+                #[inline(always)]
+                |place| (steps[place], steps[place + 1]),
+            );
+            while let Some(pair) = visitor.take_pairs(&mut pairs) {
+                Self::between(placer, pair, moment, visitor);
             }
             return self.skip(placer, steps, moment);
         }
@@ -163,6 +163,20 @@ impl Tracker {
             visitor.ran(step, &block, moment);
         }
         self.leave(step, &block, moment);
+    }
+
+    /// Visits the transfer from one step of a run to the next, if there is one.
+    #[inline(always)]
+    pub fn between(
+        placer: &mut BlockPlacer<'_>,
+        (step, next): (Step, Step),
+        moment: Moment,
+        visitor: &mut impl Visitor,
+    ) {
+        let block = placer.place(step, moment.context);
+        let Some(kind) = TransferKind::of(step, &block) else { return };
+        let (to, entered) = (placer.place(next, moment.context).start, Some(next));
+        visitor.transfer(&Transfer { to, entered, ..Transfer::out_of(kind, step, &block, moment) });
     }
 
     /// Visits the transfers that an item has besides those between its steps.
@@ -186,7 +200,7 @@ impl Tracker {
 
     /// Moves to the end of a run of steps without visiting them.
     #[inline]
-    fn skip(&mut self, placer: &mut BlockPlacer<'_>, steps: &[Step], moment: Moment) {
+    pub fn skip(&mut self, placer: &mut BlockPlacer<'_>, steps: &[Step], moment: Moment) {
         let Some(&step) = steps.last() else { return };
         self.leave(step, &placer.place(step, moment.context), moment);
     }
@@ -240,26 +254,26 @@ impl Tracker {
     }
 }
 
-/// Each step whose branch was taken and that has another after it, with that one.
+/// The index of each step that passes `test`.
 ///
 /// A branch on each step would often be mispredicted, so this tests 64 at a time into a mask.
 #[inline(always)]
-fn taken_pairs(steps: &[Step]) -> impl Iterator<Item = (Step, Step)> {
+pub fn places_where(steps: &[Step], test: impl Fn(Step) -> bool) -> impl Iterator<Item = usize> {
     let (mut start, mut end, mut mask) = (0, 0, 0u64);
     std::iter::from_fn(
         #[inline(always)]
         move || {
             while mask == 0 {
-                (start, end) = (end, (end + 64).min(steps.len().saturating_sub(1)));
+                (start, end) = (end, (end + 64).min(steps.len()));
                 if start == end {
                     return None;
                 }
                 let backwards = steps[start..end].iter().rev();
-                mask = backwards.fold(0, |mask, &step| 2 * mask + u64::from(step.taken()));
+                mask = backwards.fold(0, |mask, &step| 2 * mask + u64::from(test(step)));
             }
             let place = start + mask.trailing_zeros() as usize;
             mask &= mask - 1;
-            Some((steps[place], steps[place + 1]))
+            Some(place)
         },
     )
 }

@@ -9,6 +9,7 @@ use hwtrace_engine::select::CodeFilter;
 use hwtrace_engine::{Input, Problem, Rendered};
 use hwtrace_plugin_api::{ContextId, NO_TIME};
 
+use super::tails::TailFinder;
 use super::{BranchRecord, CaptureRecord, ContextAddress, SamplePlan, SampleSink, TraceSample};
 use crate::flow::Moment;
 
@@ -58,6 +59,12 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
     /// Whether samples can be rendered without knowing those before them.
     pub fn can_render(&self) -> bool {
         self.to_skip == 0 && self.sink.renderer().is_some()
+    }
+
+    /// One for another thread, if the sink keeps only each thread's last samples.
+    pub fn tail_finder(&self) -> Option<TailFinder<'a>> {
+        let kept = self.sink.keeps_last().filter(|_| self.to_skip == 0)?;
+        Some(TailFinder::new(kept, self.code.clone()))
     }
 
     /// Takes rendered samples that pass all the filters. Each mark has the time of those after it.

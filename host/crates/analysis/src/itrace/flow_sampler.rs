@@ -20,10 +20,11 @@ use super::item_sampler::SampleOptions;
 use super::period_index::PeriodIndex;
 use super::rendering::SampleRenderer;
 use super::source_reader::{SourceReader, SourceState};
+use super::tails::TailFinder;
 use super::{
     BranchRecord, CaptureRecord, ContextAddress, Render, SampleKind, SamplePlan, SampleSink,
 };
-use crate::flow::{BlockPlacer, StepTable, Transfer};
+use crate::flow::Transfer;
 use crate::stacks::Stacks;
 
 /// Below this period it is quicker to read every step than to look for the sampled ones.
@@ -110,8 +111,6 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
         } else {
             Order::BySource
         };
-        let reader =
-            SourceReader { options, placer: BlockPlacer::new(input), sizes: StepTable::default() };
         Some(Self {
             input,
             filter: Rc::clone(filter),
@@ -127,7 +126,7 @@ impl<'a, S: SampleSink> FlowSampler<'a, S> {
             adds_callers,
             calls: follows_calls
                 .then(|| CallChains::new(input, trace, itrace.call_chain, &plan.graph_functions)),
-            reader,
+            reader: SourceReader::new(input, options),
             sources: open.schema.sources.iter().map(|_| SourceState::default()).collect(),
         })
     }
@@ -187,7 +186,13 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
     fn worker(&self) -> Self::Worker {
         let renderer = || SampleRenderer::new(&self.filter.borrow(), self.merges_records);
         let renderer = self.needs.renders.then(renderer).flatten();
-        FlowRenderer { reader: self.reader.clone(), renderer }
+        let options = &self.reader.options;
+        // These depend on more than a step and the one before it.
+        let needs_all = options.counts_instructions() || options.only_graph;
+        let adds_history = self.adds_branches || self.adds_callers;
+        let tails = self.filter.borrow().tail_finder();
+        let tails = tails.filter(|_| !(options.skips || needs_all || adds_history));
+        FlowRenderer { reader: self.reader.clone(), renderer, tails }
     }
 
     fn join(&mut self, batch: &Batch, seams: &mut FlowSeams) {
@@ -216,7 +221,11 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
         for item in items.clone() {
             self.pass_recorded(filter, batch.flow.items[item].time);
             let output = &mut (&mut *filter, self.calls.as_mut());
-            self.reader.take(&mut self.sources[batch.source], (batch, &seams.index), item, output);
+            let state = &mut self.sources[batch.source];
+            match seams.needless.get(item) {
+                Some(steps) => self.reader.take_but(state, batch, (item, steps.clone()), output),
+                None => self.reader.take(state, (batch, &seams.index), item, output),
+            }
             self.calls.iter_mut().for_each(|calls| calls.finish_item(batch, item));
         }
         if items.end == batch.flow.items.len() {
@@ -240,6 +249,8 @@ pub(super) struct FlowSeams {
     /// are known once it is joined.
     start: SourceState,
     at_first_run: u64,
+    /// For each item, the steps whose samples the sink would drop again. It may be empty.
+    needless: Vec<Range<usize>>,
 }
 
 impl FlowSeams {
@@ -255,28 +266,35 @@ pub(super) struct FlowRenderer<'a, R> {
     reader: SourceReader<'a>,
     /// It is `None` if one thread makes all the samples.
     renderer: Option<SampleRenderer<'a, R>>,
+    tails: Option<TailFinder<'a>>,
 }
 
 impl<R: Render> Worker for FlowRenderer<'_, R> {
     type Prepared = FlowSeams;
 
     fn process(&mut self, batch: &Batch) -> FlowSeams {
-        let (SourceReader { placer, options, sizes }, mut seams) =
+        let (SourceReader { placer, options, sizes, .. }, mut seams) =
             (&mut self.reader, FlowSeams::default());
         if options.skips || self.renderer.is_some() {
-            let sizes = (options.instructions.is_some() && options.period > 1).then_some(sizes);
+            let sizes = options.counts_instructions().then_some(sizes);
             seams.index = PeriodIndex::new(placer, &batch.flow, sizes, options.has_branch_stack);
         }
         if self.renderer.is_some() {
             let mut end = SourceState::default();
             seams.end = self.reader.leave(&mut end, batch).then_some(end);
         }
+        if let Some(tails) = &mut self.tails {
+            seams.needless = tails.needless_steps(&mut self.reader, batch);
+        }
         seams
     }
 
     fn bytes_of(seams: &FlowSeams) -> usize {
         let history = seams.end.as_ref().map_or(0, |end| end.samples.history.capacity());
-        size_of::<FlowSeams>() + seams.index.bytes() + history * size_of::<BranchRecord>()
+        size_of::<FlowSeams>()
+            + seams.index.bytes()
+            + size_of_val(&*seams.needless)
+            + history * size_of::<BranchRecord>()
     }
 
     fn render(&mut self, portion: &Portion<'_, FlowSeams>, out: &mut RenderBuffer<'_>) {

@@ -8,7 +8,7 @@ use hwtrace_plugin_api::{Block, ContextId, Isa, NO_ADDRESS, ProblemKind, Step};
 use super::call_chains::CallChains;
 use super::filter::{self, SampleFilter};
 use super::{BranchRecord, ContextAddress, SampleSink, TraceSample};
-use crate::flow::{BranchFlags, Moment, Transfer, TransferKind, Visitor};
+use crate::flow::{BlockPlacer, BranchFlags, Moment, Tracker, Transfer, TransferKind, Visitor};
 
 /// Which samples to make from a trace's flow, and what they carry.
 #[derive(Clone)]
@@ -40,6 +40,17 @@ pub(super) struct SampleOptions {
 }
 
 impl SampleOptions {
+    /// Whether it matters how many instructions ran before a step.
+    pub fn counts_instructions(&self) -> bool {
+        self.instructions.is_some() && self.period > 1
+    }
+
+    /// Whether a sampler must hear of each block, and not only of the branches.
+    #[inline]
+    pub fn sees_blocks(&self) -> bool {
+        self.instructions.is_some() || self.depth || self.only_calls
+    }
+
     pub fn shows(&self, problem: ProblemKind) -> bool {
         self.hidden_problems.as_ref().is_some_and(|hidden| !hidden.contains(&problem))
     }
@@ -139,6 +150,29 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
         let thread = |context| self.input.machine.context(context).map(|context| context.tid);
         if old != self.now.context && thread(old) != thread(self.now.context) {
             self.state.history.clear();
+        }
+    }
+
+    /// Visits the steps of a run at some `places`, which must include all that can give a sample.
+    #[inline(always)]
+    pub fn visit(
+        &mut self,
+        placer: &mut BlockPlacer<'_>,
+        steps: &[Step],
+        places: impl Iterator<Item = usize>,
+    ) {
+        let (first, now, mut next) = (self.done, self.now, 0);
+        // An instruction's sample has the flags of the step before, even if that is in another run.
+        let (lead, last) = (usize::from(self.options.instructions.is_some()), steps.len() - 1);
+        for picked in places.chain([last]) {
+            for place in picked.saturating_sub(lead).max(next)..picked + 1 {
+                self.done = first + place;
+                self.ran(steps[place], &placer.place(steps[place], now.context), now);
+                if place < last {
+                    Tracker::between(placer, (steps[place], steps[place + 1]), now, self);
+                }
+            }
+            next = picked + 1;
         }
     }
 
@@ -275,7 +309,7 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
 impl<'a, O: SampleOutput<'a>> Visitor for ItemSampler<'_, 'a, O> {
     #[inline]
     fn sees_blocks(&self) -> bool {
-        self.options.instructions.is_some() || self.options.depth || self.options.only_calls
+        self.options.sees_blocks()
     }
 
     #[inline(always)]

@@ -19,7 +19,9 @@ mod sample;
 mod sink;
 mod source_reader;
 mod stack_watcher;
+mod step_picker;
 mod synthesis;
+mod tails;
 
 pub(crate) use call_chains::CallChains;
 pub use capture_record::CaptureRecord;

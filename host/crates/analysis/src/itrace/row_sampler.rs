@@ -12,6 +12,7 @@ use hwtrace_engine::{
 use super::filter::SampleFilter;
 use super::rendering::SampleRenderer;
 use super::row_converter::{Matches, RowConverter};
+use super::tails::TailFinder;
 use super::{Render, SampleKind, SamplePlan, SampleSink};
 
 /// How many rows are passed to [`Render::prefetch`] at a time.
@@ -69,7 +70,8 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for RowSampler<'a, S> {
     fn worker(&self) -> Self::Worker {
         let renderer = || SampleRenderer::new(&self.filter.borrow(), self.merges_records);
         let renderer = self.needs.renders.then(renderer).flatten();
-        RowPreparer { converter: self.converter.clone(), renderer }
+        let tails = self.filter.borrow().tail_finder().filter(|_| self.converter.period == 1);
+        RowPreparer { converter: self.converter.clone(), renderer, tails }
     }
 
     #[inline]
@@ -98,13 +100,18 @@ pub(super) struct RowPreparer<'a, R> {
     converter: RowConverter,
     /// It is `None` if one thread makes all the samples.
     renderer: Option<SampleRenderer<'a, R>>,
+    tails: Option<TailFinder<'a>>,
 }
 
 impl<R: Render> Worker for RowPreparer<'_, R> {
     type Prepared = Matches;
 
     fn process(&mut self, batch: &Batch) -> Matches {
-        self.converter.matches(&batch.rows)
+        let mut matches = self.converter.matches(&batch.rows);
+        if let Some(tails) = &mut self.tails {
+            tails.drop_needless_rows(&self.converter, batch, &mut matches);
+        }
+        matches
     }
 
     fn bytes_of(matches: &Matches) -> usize {

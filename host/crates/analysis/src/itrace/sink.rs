@@ -42,6 +42,12 @@ pub trait SampleSink {
     /// A renderer for one more thread, or `None` if a sample's bytes depend on earlier samples.
     fn renderer(&self) -> Option<Self::Renderer>;
 
+    /// How many samples it keeps of each thread, if only the last ones have any effect on it. It
+    /// then need not get the others.
+    fn keeps_last(&self) -> Option<usize> {
+        None
+    }
+
     /// Receives the bytes that a renderer made of the next samples.
     fn rendered(&mut self, _bytes: &[u8]) {}
 

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use hwtrace_engine::{Batch, ItemKind};
+use hwtrace_engine::{Batch, Input, ItemKind};
 use hwtrace_plugin_api::{EventKind, Step};
 
 use super::item_sampler::{ItemSampler, SampleOptions, SampleOutput, SampleState};
 use super::period_index::PeriodIndex;
+use super::step_picker::StepPicker;
 use crate::flow::{BlockPlacer, Moment, StepTable, Tracker, TransferKind};
 
 /// The place before a step of a batch: the index of an item, and that of the step in the item.
@@ -31,9 +32,15 @@ pub(super) struct SourceReader<'a> {
     pub options: SampleOptions,
     /// The instructions of each step.
     pub sizes: StepTable,
+    picker: Option<StepPicker<'a>>,
 }
 
 impl<'a> SourceReader<'a> {
+    pub fn new(input: &'a Input<'a>, options: SampleOptions) -> Self {
+        let picker = StepPicker::new(input, &options);
+        Self { placer: BlockPlacer::new(input), options, sizes: StepTable::default(), picker }
+    }
+
     /// Makes the samples of a source's next item.
     #[inline]
     pub fn take(
@@ -57,6 +64,26 @@ impl<'a> SourceReader<'a> {
             state.samples.since_sample += index.instructions(item);
         } else {
             self.read_around_samples(state, (batch, index), item, output);
+        }
+    }
+
+    /// As [`take`](Self::take), but passes over the `needless` steps of the item.
+    pub fn take_but(
+        &mut self,
+        state: &mut SourceState,
+        batch: &Batch,
+        (item, needless): (usize, Range<usize>),
+        output: &mut impl SampleOutput<'a>,
+    ) {
+        let len = batch.flow.steps_of(item).len();
+        if needless.is_empty() {
+            self.seek(state, batch, (item, 0));
+            return self.take(state, (batch, &PeriodIndex::default()), item, output);
+        }
+        for steps in [0..needless.start, needless.end..len].into_iter().filter(|it| !it.is_empty())
+        {
+            self.seek(state, batch, (item, steps.start));
+            self.read::<true>(state, batch, item, steps, output);
         }
     }
 
@@ -126,7 +153,7 @@ impl<'a> SourceReader<'a> {
 
     /// Reads an event, or some of an item's steps.
     #[inline]
-    fn read<const SAMPLES: bool>(
+    pub fn read<const SAMPLES: bool>(
         &mut self,
         state: &mut SourceState,
         batch: &Batch,
@@ -158,7 +185,13 @@ impl<'a> SourceReader<'a> {
             (_, steps @ (&[first, .., last] | &[first @ last])) => {
                 state.tracker.enter(placer, first, now, &mut sampler);
                 sampler.note_thread();
-                state.tracker.run(placer, steps, now, &mut sampler);
+                if let Some(picker) = self.picker.as_mut().filter(|_| SAMPLES) {
+                    let places = picker.places(if now.selected { steps } else { &[] });
+                    sampler.visit(placer, steps, places);
+                    state.tracker.skip(placer, steps, now);
+                } else {
+                    state.tracker.run(placer, steps, now, &mut sampler);
+                }
                 state.samples.last = Some((last, now));
             }
             _ => {}

@@ -10,6 +10,8 @@ pub(super) struct StackWatcher {
     pub has_opened: bool,
     /// Those of `--graph-function`.
     graph_functions: Vec<SymbolPattern>,
+    /// By function, whether it is one of those.
+    is_graph_function: Vec<Option<bool>>,
     /// By thread, the depth of the outermost frame that one of those has, or had before a tail call.
     graph_depths: Vec<Option<usize>>,
     /// Whether the top frame is being replaced by a tail call.
@@ -19,7 +21,8 @@ pub(super) struct StackWatcher {
 impl StackWatcher {
     pub fn new(graph_functions: &[SymbolPattern]) -> Self {
         let graph_functions = graph_functions.to_vec();
-        Self { has_opened: false, graph_functions, graph_depths: Vec::new(), is_jumping: false }
+        let (has_opened, is_graph_function, graph_depths, is_jumping) = Default::default();
+        Self { has_opened, graph_functions, is_graph_function, graph_depths, is_jumping }
     }
 
     pub fn is_in_graph(&self, stack: &Stack) -> bool {
@@ -29,10 +32,13 @@ impl StackWatcher {
     /// Takes note that the frames from the depth `first` on are new.
     fn look_from(&mut self, stack: &Stack, functions: &Functions<'_>, first: usize) {
         let is_wanted = |&depth: &usize| {
-            let function = &functions[stack.frames[depth].function];
-            let is_picked =
-                |name| self.graph_functions.iter().any(|it| it.picks(function.mapping, name));
-            function.symbol_name().is_some_and(is_picked)
+            let id = stack.frames[depth].function;
+            *item_at(&mut self.is_graph_function, id.0 as usize).get_or_insert_with(|| {
+                let is_picked = |name| {
+                    self.graph_functions.iter().any(|it| it.picks(functions[id].mapping, name))
+                };
+                functions[id].symbol_name().is_some_and(is_picked)
+            })
         };
         let known = item_at(&mut self.graph_depths, stack.thread);
         *known = known.or_else(|| (first..stack.frames.len()).find(is_wanted));

@@ -17,7 +17,7 @@ pub(super) enum KeptLine {
 }
 
 pub(super) struct LastLines<'a> {
-    limit: usize,
+    pub limit: usize,
     threads: ContextClasses<'a>,
     /// Indices into `lines`, by thread, and for the latest context.
     indices: FxHashMap<ContextId, usize>,

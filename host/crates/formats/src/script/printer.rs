@@ -174,6 +174,13 @@ impl<'a> SampleSink for ScriptPrinter<'a> {
         (!depends_on_earlier_lines).then(|| self.lines.clone())
     }
 
+    fn keeps_last(&self) -> Option<usize> {
+        // These columns grow with each line that is rendered, even one that is then dropped.
+        let has_growing_column = self.prints(ScriptFields::DATA_SRC)
+            || self.merger.is_some() && self.prints(ScriptFields::CALLINDENT);
+        self.last.as_ref().filter(|_| !has_growing_column).map(|last| last.limit)
+    }
+
     fn rendered(&mut self, bytes: &[u8]) {
         self.output.write(bytes);
     }

@@ -80,6 +80,26 @@ fn filters_keep_exactly_their_lines() {
     });
 }
 
+/// Where few steps can give a sample, the sampler reads only those.
+#[test]
+fn picking_steps_changes_no_sample() {
+    let (case, _) = record(two_timed_cpus(), 3, 200, 6);
+    let script = |options: &str| {
+        case.every_path(format!("script -F sym,ip,flags,addr --itrace={options}")).success().stdout
+    };
+    let check = |all: &str, options: &str, keeps: &dyn Fn(&str) -> bool| {
+        let expected = Vec::from_iter(all.lines().filter(|line| keeps(line)));
+        assert!((10..all.lines().count()).contains(&expected.len()), "{options}");
+        assert_eq!(Vec::from_iter(script(options).lines()), expected, "{options}");
+    };
+    for letters in ["i1i", "i1ib", "c"] {
+        let is_in_f1 = |line: &str| line.split("=>").next().unwrap().trim_end().ends_with(" f1");
+        check(&script(letters), &format!("{letters} --symbols f1"), &is_in_f1);
+    }
+    let is_jump = |line: &str| ["jmp", "jcc"].iter().any(|it| line.trim_start().starts_with(it));
+    check(&script("b"), "cr", &|line| !is_jump(line));
+}
+
 #[test]
 fn report_counts_the_samples_that_script_prints() {
     let (case, truth) = record(two_timed_cpus(), 2, 200, 6);

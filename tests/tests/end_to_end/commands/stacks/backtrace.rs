@@ -1,7 +1,9 @@
 //! `backtrace` and `script --last`.
 
 use hwtrace_tests::coresight::{Context, Packets, Setup, exception};
-use hwtrace_tests::{Case, Elf, hwtrace};
+use hwtrace_tests::model::Recorder;
+use hwtrace_tests::programs::{Program, Walk, random_program};
+use hwtrace_tests::{Case, Elf, hwtrace, spe};
 use serde_json::{Value, json};
 
 use super::profiles::random_capture;
@@ -102,8 +104,21 @@ fn inlined_functions_are_frames_with_the_lines_of_their_calls() {
 
 #[test]
 fn the_last_lines_are_those_of_the_whole_script() {
-    let case = random_capture(1);
-    for samples in ["b -F tid,time,ip,sym,addr,flags", "i50il -F tid,ip,brstack"] {
+    let (flow, records) = (random_capture(1), Case::new());
+    let walks = ["one", "two"].map(|name| Walk::new(name, random_program(0x40_0000, 1), 1));
+    Recorder { instruction_limit: 50_000, ..Recorder::new(spe::Setup::default()) }
+        .capture(&records, &walks.each_ref().map(|walk| walk as &dyn Program));
+    for (case, samples) in [
+        (&flow, "b -F tid,time,ip,sym,addr,flags"),
+        (&flow, "c -F tid,time,ip,addr"),
+        (&flow, "cr --time 0%-60% -F tid,ip,addr"),
+        (&flow, "i1i --symbols f1 -F tid,ip,flags"),
+        (&flow, "i1il4 -F tid,ip,flags,brstack"),
+        (&flow, "i50il -F tid,ip,brstack"),
+        (&flow, "bs100 -F tid,ip"),
+        (&records, "i1ib -F tid,time,event,ip"),
+        (&records, "i3i -F tid,time,ip"),
+    ] {
         let script = |flags: &str| {
             case.every_path(format!("script --itrace={samples} {flags}")).success().stdout
         };
@@ -115,7 +130,7 @@ fn the_last_lines_are_those_of_the_whole_script() {
             *count <= 7
         }));
         last.reverse();
-        assert!(later.len() > 1);
+        assert!(later.len() > 1 && later.values().any(|&count| count > 7), "{samples}");
         assert_eq!(Vec::from_iter(script("--last 7").lines()), last);
     }
 }

@@ -1,0 +1,107 @@
+//! Spares a sink that keeps only each thread's last samples most of the others.
+//!
+//! The thread that decodes a batch counts samples backwards from its end. Once a context has enough
+//! of those, none before them can be kept, so the sampler may pass over that part of the trace.
+
+use std::ops::Range;
+
+use hwtrace_engine::select::CodeFilter;
+use hwtrace_engine::{Batch, ItemKind, Problem};
+use hwtrace_plugin_api::ContextId;
+use rustc_hash::FxHashMap;
+
+use super::TraceSample;
+use super::item_sampler::SampleOutput;
+use super::row_converter::{Matches, RowConverter};
+use super::source_reader::{SourceReader, SourceState};
+use crate::flow::Moment;
+
+/// How many steps are counted at a time.
+const STRIDE: usize = 64;
+
+pub(super) struct TailFinder<'a> {
+    kept: usize,
+    code: CodeFilter<'a>,
+    /// How many samples each context has had so far, from the end of the batch.
+    counts: FxHashMap<ContextId, usize>,
+}
+
+impl<'a> TailFinder<'a> {
+    pub fn new(kept: usize, code: CodeFilter<'a>) -> Self {
+        Self { kept, code, counts: FxHashMap::default() }
+    }
+
+    /// For each item, some steps that give no sample that will be kept. Whether a step gives one must
+    /// depend on no more than the step before.
+    pub fn needless_steps(
+        &mut self,
+        reader: &mut SourceReader<'a>,
+        batch: &Batch,
+    ) -> Vec<Range<usize>> {
+        let items = &batch.flow.items;
+        let mut needless = vec![0..0; items.len()];
+        for (index, item) in items.iter().enumerate().rev() {
+            let ItemKind::Steps(steps) = &item.kind else { continue };
+            let (mut end, mut first_needed) = (steps.len(), steps.len());
+            while end > 1 && !self.has_enough(item.context) {
+                let (start, before) = (end.saturating_sub(STRIDE).max(1), self.count(item.context));
+                // The step before these gives the branch into them.
+                let mut state = SourceState::default();
+                reader.read::<false>(&mut state, batch, index, start - 1..start, &mut ());
+                reader.read::<true>(&mut state, batch, index, start..end, self);
+                if self.count(item.context) > before {
+                    first_needed = start;
+                }
+                end = start;
+            }
+            // The branch into the first step may be the last of another context.
+            let goes_on = items[..index].last().is_some_and(|before| {
+                matches!(before.kind, ItemKind::Steps(_)) && before.context == item.context
+            });
+            let needs_first = !(goes_on && self.has_enough(item.context));
+            needless[index] = usize::from(needs_first)..first_needed;
+        }
+        self.finish();
+        needless
+    }
+
+    /// Takes the rows that need not be sampled out of `matches`. The period must be 1.
+    pub fn drop_needless_rows(
+        &mut self,
+        converter: &RowConverter,
+        batch: &Batch,
+        matches: &mut Matches,
+    ) {
+        for (row, &context) in batch.rows.contexts.iter().enumerate().rev() {
+            match self.has_enough(context) {
+                true => matches.iter_mut().for_each(|of_event| of_event[row] = false),
+                false => converter.samples(batch, row, matches, |sample| self.sample(sample)),
+            }
+        }
+        self.finish();
+    }
+
+    fn count(&self, context: ContextId) -> usize {
+        self.counts.get(&context).copied().unwrap_or(0)
+    }
+
+    fn has_enough(&self, context: ContextId) -> bool {
+        self.count(context) >= self.kept
+    }
+
+    fn finish(&mut self) {
+        self.counts.clear();
+        self.code.pause();
+    }
+}
+
+impl SampleOutput<'_> for TailFinder<'_> {
+    #[inline]
+    fn sample(&mut self, &TraceSample { ip, .. }: &TraceSample<'_>) {
+        if self.code.admits(ip.context, ip.address) {
+            *self.counts.entry(ip.context).or_default() += 1;
+        }
+    }
+
+    fn error(&mut self, _: &Problem, _: Moment) {}
+}
