@@ -1,5 +1,7 @@
 //! The paths of a plugin's records. They have no stacks, so each path is a thread and a function.
 
+use std::num::Saturating;
+
 use hwtrace_capture::Result;
 use hwtrace_engine::{Analysis, Batch, Input, Needs, Numbering, Order, Place, Stream, Worker};
 use hwtrace_plugin_api::{ContextId, Role};
@@ -9,6 +11,7 @@ use super::call_tree::{FrameKey, FrameName, Weight};
 use super::list::PathList;
 use super::pages::PageStore;
 use super::paths::NamedPaths;
+use crate::aggregate::KeyCounts;
 use crate::glossary::Term;
 use crate::stacks::Functions;
 use crate::stacks::trie::{PathNode, ROOT, Trie};
@@ -21,7 +24,7 @@ pub struct RecordWeights {
     table: usize,
     code: usize,
     latency: Option<usize>,
-    weights: FxHashMap<(ContextId, Option<u64>), u64>,
+    weights: KeyCounts<(ContextId, Option<u64>), Saturating<u64>>,
 }
 
 impl RecordWeights {
@@ -30,22 +33,30 @@ impl RecordWeights {
         let (index, table) = input.traces[trace].schema.code_table()?;
         let latency = if by_latency { Some(table.role(Role::LATENCY)?) } else { None };
         let code = table.role(Role::CODE_ADDRESS)?;
-        Some(Self { trace, table: index, code, latency, weights: FxHashMap::default() })
+        Some(Self { trace, table: index, code, latency, weights: KeyCounts::new(input.tuning) })
     }
 
-    pub fn into_paths(self, input: &Input<'_>) -> Result<NamedPaths> {
+    pub fn into_paths(mut self, input: &Input<'_>) -> Result<NamedPaths> {
+        let functions = Functions::default();
+        let by_function = input.tuning.map(self.weights.take_parts(), |weights| {
+            let mut sums = FxHashMap::<_, Saturating<u64>>::default();
+            for ((context, address), weight) in weights {
+                let place = Place::new(&input.machine, context, address);
+                let id = functions.at(place.mapping, address.unwrap_or_default());
+                *sums.entry((&place.context.comm, id)).or_default() += weight;
+            }
+            sums
+        });
         let (mut trie, mut labels) = (Trie::default(), Numbering::default());
-        let (functions, mut label_of) = (Functions::default(), FxHashMap::default());
-        for ((context, address), own) in self.weights {
-            let place = Place::new(&input.machine, context, address);
-            let id = functions.at(place.mapping, address.unwrap_or_default());
+        let mut label_of = FxHashMap::default();
+        for ((comm, id), Saturating(own)) in by_function.into_iter().flatten() {
             let name = |id| FrameName::of_function(&functions[id], FrameKey::None);
             let path: &Vec<u32> = label_of.entry(id).or_insert_with(|| {
                 functions.outwards(id).map(|id| labels.number(name(id))).collect()
             });
             // Only its name tells one root from another, so they all have the same class.
             let threads = FrameKey::Threads(ContextId::default());
-            let root = labels.number(FrameName::of_threads(&place.context.comm, threads));
+            let root = labels.number(FrameName::of_threads(comm, threads));
             let path = (0..).zip([&root].into_iter().chain(path.iter().rev()));
             let leaf =
                 path.fold(ROOT, |parent, (depth, &it)| trie.add(parent, PathNode::new(it, depth)));
@@ -60,12 +71,6 @@ impl RecordWeights {
         let store = PageStore::new(usize::MAX);
         let list = PathList::new(&trie.sorted(), &store)?;
         Ok(NamedPaths { list, store, names: labels.items, weight, unit })
-    }
-
-    #[inline]
-    fn add(&mut self, site: (ContextId, Option<u64>), weight: u64) {
-        let sum = self.weights.entry(site).or_default();
-        *sum = sum.saturating_add(weight);
     }
 }
 
@@ -84,10 +89,6 @@ impl Analysis<'_> for RecordWeights {
     fn worker(&self) -> Self {
         self.clone()
     }
-
-    fn merge(&mut self, worker: Self) {
-        worker.weights.into_iter().for_each(|(site, weight)| self.add(site, weight));
-    }
 }
 
 impl Worker for RecordWeights {
@@ -96,7 +97,7 @@ impl Worker for RecordWeights {
     fn process(&mut self, Batch { rows, .. }: &Batch) {
         for (row, &context) in rows.contexts.iter().enumerate() {
             let weight = self.latency.map_or(1, |it| rows.columns[it].get(row).unwrap_or(0));
-            self.add((context, rows.columns[self.code].get(row)), weight);
+            self.weights.add((context, rows.columns[self.code].get(row)), Saturating(weight));
         }
     }
 }
