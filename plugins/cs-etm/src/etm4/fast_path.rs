@@ -24,7 +24,7 @@ pub fn follow_fast<const AARCH64: bool>(
     };
     let index = bytes.len() - rest.len();
     ticks.inspect(|&ticks| walker.passed_timestamp(ticks));
-    if !left_over.is_empty() {
+    if let Some(left_over) = left_over {
         walker.seek(index - 1);
         walker.atoms(left_over);
     }
@@ -40,7 +40,7 @@ fn skip<'b, const AARCH64: bool>(
     walker: &mut Walker,
 ) -> Stop<'b> {
     let stop = walker.with_skip_state(|skip| common_packets::<AARCH64>(rest, parser, skip));
-    stop.unwrap_or(Stop { rest, left_over: Atoms::NONE, ticks: None })
+    stop.unwrap_or(Stop { rest, left_over: None, ticks: None })
 }
 
 #[inline(never)]
@@ -70,7 +70,7 @@ fn follow_in_lanes<'b, const AARCH64: bool>(
 struct Stop<'b> {
     rest: &'b [u8],
     /// Any atoms of the last packet that were not taken.
-    left_over: Atoms,
+    left_over: Option<Atoms>,
     /// The last timestamp that was taken.
     ticks: Option<u64>,
 }
@@ -79,46 +79,48 @@ struct Stop<'b> {
 /// them.
 #[inline(always)]
 fn common_packets<'b, const AARCH64: bool>(
-    mut rest: &'b [u8],
+    bytes: &'b [u8],
     parser: &mut Etm4Parser,
     fast_path: &mut impl FastPath,
 ) -> Stop<'b> {
-    let (mut history, mut ticks) = (parser.history, None);
+    // An index takes one register, where a slice that shrinks would take two.
+    let (mut history, mut ticks, mut at) = (parser.history, None, 0);
     let left_over = loop {
-        let left_over = atoms_and_targets::<AARCH64>(&mut rest, &mut history, fast_path);
+        let left_over = atoms_and_targets::<AARCH64>(bytes, &mut at, &mut history, fast_path);
         // A timestamp that is refused is parsed again, which gives the same value.
-        match left_over.is_empty().then(|| parser.parse_timing(rest)).flatten() {
+        match left_over.is_none().then(|| parser.parse_timing(&bytes[at..])).flatten() {
             Some((Etm4Packet::Timestamp { ticks: now, .. }, len)) if fast_path.timestamp(now) => {
-                (ticks, rest) = (Some(now), &rest[len..]);
+                (ticks, at) = (Some(now), at + len);
             }
             Some((Etm4Packet::CycleCount { cycles: Some(cycles), .. }, len))
                 if fast_path.cycles(cycles.into()) =>
             {
-                rest = &rest[len..];
+                at += len;
             }
             _ => break left_over,
         }
     };
     parser.history = history;
-    Stop { rest, left_over, ticks }
+    Stop { rest: &bytes[at..], left_over, ticks }
 }
 
-/// Returns any atoms of the last packet that were not taken.
+/// Moves `at` past the packets that are taken. Returns any atoms of the last that were not.
 #[inline(always)]
 fn atoms_and_targets<const AARCH64: bool>(
-    bytes: &mut &[u8],
+    bytes: &[u8],
+    at: &mut usize,
     history: &mut AddressHistory,
     fast_path: &mut impl FastPath,
-) -> Atoms {
-    while let Some(&[header, ref payload @ ..]) = bytes.first_chunk::<9>() {
+) -> Option<Atoms> {
+    while let Some(&header) = bytes.get(*at) {
         if header >= atoms::FIRST_HEADER {
-            *bytes = &bytes[1..];
-            let left_over = fast_path.atoms(atoms::BY_HEADER[usize::from(header)]);
-            if !left_over.is_empty() {
-                return left_over;
+            *at += 1;
+            if let Some(left_over) = fast_path.atoms(atoms::BY_HEADER[usize::from(header)]) {
+                return Some(left_over);
             }
             continue;
         }
+        let Some(payload) = bytes[*at + 1..].first_chunk() else { break };
         let expand = |header: u8| {
             Some(history.expand(
                 AddressForm::of_target(header & 0xf)?,
@@ -137,10 +139,10 @@ fn atoms_and_targets<const AARCH64: bool>(
         match target {
             Some((address, len)) if fast_path.jump(Pc::interworking(address, AARCH64)) => {
                 history.push(address);
-                *bytes = &bytes[1 + len..];
+                *at += 1 + len;
             }
             _ => break,
         }
     }
-    Atoms::NONE
+    None
 }

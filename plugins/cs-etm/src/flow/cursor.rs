@@ -34,9 +34,9 @@ pub struct Cursor<'c> {
 
 impl FastPath for Cursor<'_> {
     #[inline(always)]
-    fn atoms(&mut self, mut atoms: Atoms) -> Atoms {
+    fn atoms(&mut self, mut atoms: Atoms) -> Option<Atoms> {
         if self.len >= self.limit {
-            return atoms;
+            return Some(atoms);
         }
         while !atoms.is_empty() {
             let step = self.at.step(atoms.first());
@@ -45,7 +45,7 @@ impl FastPath for Cursor<'_> {
                 if self.at.awaits_target() && self.take_return() {
                     continue;
                 }
-                break;
+                return Some(atoms);
             }
             self.slots[self.len % SLOTS] = step;
             (self.len, atoms) = (self.len + 1, atoms.skip(1));
@@ -54,7 +54,7 @@ impl FastPath for Cursor<'_> {
             }
             self.at = edge.next();
         }
-        atoms
+        None
     }
 
     #[inline(always)]

@@ -14,8 +14,8 @@ use crate::topology::Timebase;
 
 /// Takes the packets that make up nearly all of a trace. The walker gets whatever it refuses.
 pub trait FastPath {
-    /// Takes as many of `atoms` as it can, and returns the rest.
-    fn atoms(&mut self, atoms: Atoms) -> Atoms;
+    /// Takes as many of `atoms` as it can, and returns the rest if there are any.
+    fn atoms(&mut self, atoms: Atoms) -> Option<Atoms>;
 
     /// Takes a target address if it can, and returns whether it did. So do the next two.
     fn jump(&mut self, pc: Pc) -> bool;
@@ -39,8 +39,8 @@ pub struct SkipState {
 
 impl FastPath for SkipState {
     #[inline(always)]
-    fn atoms(&mut self, _: Atoms) -> Atoms {
-        Atoms::NONE
+    fn atoms(&mut self, _: Atoms) -> Option<Atoms> {
+        None
     }
 
     #[inline(always)]
@@ -58,10 +58,10 @@ impl FastPath for SkipState {
 pub struct AtomCount(pub usize);
 
 impl FastPath for AtomCount {
-    fn atoms(&mut self, atoms: Atoms) -> Atoms {
+    fn atoms(&mut self, atoms: Atoms) -> Option<Atoms> {
         let count = self.0.min(atoms.len());
         self.0 -= count;
-        atoms.skip(count)
+        (count < atoms.len()).then(|| atoms.skip(count))
     }
 
     fn jump(&mut self, _: Pc) -> bool {

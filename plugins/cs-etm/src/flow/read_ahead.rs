@@ -34,9 +34,9 @@ pub struct ReadAhead<'r> {
 
 impl FastPath for ReadAhead<'_> {
     #[inline(always)]
-    fn atoms(&mut self, atoms: Atoms) -> Atoms {
+    fn atoms(&mut self, atoms: Atoms) -> Option<Atoms> {
         if self.len >= self.limit.min(SLOTS - SLACK) {
-            return atoms;
+            return Some(atoms);
         }
         // Slots past the last atom get rubbish, which the next packet overwrites.
         let (room, bits) = (&mut self.slots[self.len..][..SLACK], atoms.bits.to_le_bytes());
@@ -47,7 +47,7 @@ impl FastPath for ReadAhead<'_> {
             }
         }
         self.len += atoms.len();
-        Atoms::NONE
+        None
     }
 
     #[inline(always)]
