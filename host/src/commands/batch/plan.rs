@@ -80,8 +80,8 @@ pub fn jobs(
     Ok(jobs)
 }
 
-/// Drops the jobs for what a glob found only because an earlier run wrote it. A file with no stamp
-/// may be the user's own capture, so it stays an input, and nothing is written over it.
+/// Drops the jobs for what a glob found only because an earlier run wrote it. Any other file may
+/// be the user's own capture, so it stays an input, and nothing is written over it.
 fn drop_own_outputs(jobs: &mut Vec<PlannedJob>) {
     let mut outputs = FxHashSet::default();
     for planned in &*jobs {
@@ -89,7 +89,7 @@ fn drop_own_outputs(jobs: &mut Vec<PlannedJob>) {
         outputs.extend(planned.paths().map(identity).filter(|output| *output != input));
     }
     jobs.retain(|PlannedJob { input: FoundCapture { path, is_matched, .. }, .. }| {
-        !(*is_matched && outputs.contains(&identity(path)) && Stamp::read(path).is_some())
+        !(*is_matched && outputs.contains(&identity(path)) && Stamp::vouches_for(path))
     });
 }
 

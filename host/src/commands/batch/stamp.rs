@@ -117,6 +117,12 @@ impl Stamp {
         serde_json::from_slice(&std::fs::read(Self::path(output)).ok()?).ok()
     }
 
+    /// Whether `output` is still the very file that a batch wrote.
+    pub fn vouches_for(output: &Path) -> bool {
+        let FileState(_, now) = FileState::now(output);
+        Self::read(output).is_some_and(|stamp| stamp.files.last().is_some_and(|it| it.1 == now))
+    }
+
     pub fn holds(&self, program: &str, recipe: &str) -> bool {
         self.program == program && self.recipe == recipe && self.files.iter().all(FileState::holds)
     }

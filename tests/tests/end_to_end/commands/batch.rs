@@ -230,8 +230,10 @@ fn a_glob_skips_what_the_batch_wrote_but_not_a_capture_of_that_name() {
     assert_eq!(verdicts(&batch(&case, "").success()), [1, 0, 0, 0]);
     assert_eq!(verdicts(&batch(&case, "").success()), [0, 1, 0, 0]);
     assert_eq!(verdicts(&batch(&case, "--force").success()), [1, 0, 0, 0]);
-    let case = case_with(&["a.data", "a.samples.data"], output);
-    batch(&case, "").exits(2).says("a.samples.data is both an input and an output");
+    std::fs::copy(case.path("in/a.data"), case.path("in/a.samples.data")).unwrap();
+    for case in [case, case_with(&["a.data", "a.samples.data"], output)] {
+        batch(&case, "").exits(2).says("a.samples.data is both an input and an output");
+    }
 }
 
 #[test]
