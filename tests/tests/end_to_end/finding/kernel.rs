@@ -46,6 +46,15 @@ fn a_kallsyms_is_not_used_if_its_kernel_has_another_size() {
 }
 
 #[test]
+fn an_alias_picks_no_other_function_with_the_same_shown_name() {
+    let case = sampled(0x2000, false);
+    case.write("saved", kallsyms("here") + "10010 T twin\n10800 T there\n10800 T twin\n");
+    let report = |name| case.run(format!("report --sort symbol --kallsyms saved -S {name}"));
+    report("here").success().prints("twin");
+    report("there").exits(1);
+}
+
+#[test]
 fn the_cached_kallsyms_stands_in_for_one_that_is_missing_or_has_no_addresses() {
     let (case, report) = (sampled(0x2000, false), "report --sort symbol -i run");
     case.write("run/data", std::fs::read(case.data()).unwrap());

@@ -14,7 +14,7 @@ use hwtrace_program::code::source_name;
 use super::call::{Call, CallSink, CallTime};
 use super::tracker::Calls;
 use crate::relay::{RowMaker, relay};
-use crate::stacks::{FunctionId, Functions};
+use crate::stacks::{Function, FunctionId, Functions};
 
 pub const CALLS: &str = "calls";
 
@@ -140,12 +140,10 @@ impl<'a> CallPicker<'a> {
 
     #[cold]
     fn learn(&mut self, id: FunctionId, functions: &Functions<'_>) -> ([u64; 2], bool) {
-        let name = functions[id].symbol_name().unwrap_or(UNKNOWN);
-        let is_picked = functions[id].passes(&self.input.selection)
-            && self
-                .pattern
-                .as_ref()
-                .is_none_or(|pattern| pattern.picks(functions[id].mapping, name));
+        let function @ Function { mapping, address, .. } = functions[id];
+        let name = function.symbol_name().unwrap_or(UNKNOWN);
+        let is_picked = function.passes(&self.input.selection)
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.picks(mapping, address, name));
         let name = if self.source_names { source_name(name) } else { name };
         let cells = NAMES.map(|column| self.table.columns[column].texts.number(name));
         *item_at(&mut self.functions, id.0 as usize).insert((cells, is_picked))

@@ -3,7 +3,7 @@
 use hwtrace_engine::item_at;
 use hwtrace_engine::select::SymbolPattern;
 
-use crate::stacks::{FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor};
+use crate::stacks::{FrameEntry, Function, FunctionId, Functions, Stack, StackFrame, StackVisitor};
 
 pub(super) struct StackWatcher {
     /// Whether a stack or a handler has started since this was last cleared.
@@ -34,10 +34,10 @@ impl StackWatcher {
         let is_wanted = |&depth: &usize| {
             let id = stack.frames[depth].function;
             *item_at(&mut self.is_graph_function, id.0 as usize).get_or_insert_with(|| {
-                let is_picked = |name| {
-                    self.graph_functions.iter().any(|it| it.picks(functions[id].mapping, name))
-                };
-                functions[id].symbol_name().is_some_and(is_picked)
+                let function @ Function { mapping, address, .. } = functions[id];
+                let is_picked =
+                    |name| self.graph_functions.iter().any(|it| it.picks(mapping, address, name));
+                function.symbol_name().is_some_and(is_picked)
             })
         };
         let known = item_at(&mut self.graph_depths, stack.thread);

@@ -39,7 +39,7 @@ impl<'a> Function<'a> {
 
     /// Whether it passes `--dsos` and `--symbols`.
     pub fn passes(&self, selection: &Selection) -> bool {
-        selection.admits_function(self.mapping, || self.symbol_name())
+        selection.admits_function(self.mapping, self.address, || self.symbol_name())
     }
 
     /// Its symbol, or else its binary in brackets.

@@ -141,19 +141,21 @@ impl Selection {
     }
 
     pub fn admits_code(&self, mapping: Option<&Mapping>, address: u64) -> bool {
-        self.admits_function(mapping, || mapping?.function_name(address))
+        self.admits_function(mapping, address, || mapping?.function_name(address))
     }
 
     /// Finding a `name` can open a file, so it is asked for only if the filters need it.
     pub fn admits_function<'n>(
         &self,
         mapping: Option<&Mapping>,
+        address: u64,
         name: impl FnOnce() -> Option<&'n str>,
     ) -> bool {
         let is_in = |dso: &String| {
             mapping.is_some_and(|mapping| *dso == *mapping.name || mapping.path == *dso)
         };
-        let is_named = |name| self.symbols.iter().any(|pattern| pattern.picks(mapping, name));
+        let is_named =
+            |name| self.symbols.iter().any(|pattern| pattern.picks(mapping, address, name));
         admits(&self.filters.dsos, is_in)
             && (self.symbols.is_empty() || name().is_some_and(is_named))
     }

@@ -80,8 +80,8 @@ impl Image {
         self.symbol_table().iter()
     }
 
-    pub(crate) fn aliases(&self, shown: &str) -> Vec<&str> {
-        self.symbol_table().aliases(shown)
+    pub(crate) fn aliases(&self, address: u64, shown: &str) -> Option<Vec<&str>> {
+        Some(self.symbol_table().aliases(address, shown)?.collect())
     }
 
     /// The address of the symbol with this raw name.

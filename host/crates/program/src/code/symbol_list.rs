@@ -82,9 +82,8 @@ impl SymbolList {
         self.table()?.around(address).1
     }
 
-    /// `None` if the list is missing.
-    pub fn aliases(&self, shown: &str) -> Option<Vec<&str>> {
-        Some(self.table()?.aliases(shown))
+    pub fn aliases(&self, address: u64, shown: &str) -> Option<Vec<&str>> {
+        Some(self.table()?.aliases(address, shown)?.collect())
     }
 
     pub fn address_of(&self, name: &str) -> Option<u64> {

@@ -96,8 +96,6 @@ pub(crate) struct SymbolTable {
     max_end: Vec<u64>,
     /// For each entry, its demangled name if that differs from the raw one.
     shown: Vec<OnceLock<Option<Box<str>>>>,
-    /// The entries of the functions that have several names, by the name that is shown.
-    aliases: OnceLock<FxHashMap<Box<str>, Vec<usize>>>,
     names: Bytes,
     further_names: Bytes,
 }
@@ -121,7 +119,7 @@ impl SymbolTable {
             Some(*max_end)
         };
         let max_end = entries.iter().scan(0, furthest).collect();
-        Self { entries, max_end, shown, aliases: OnceLock::new(), names, further_names }
+        Self { entries, max_end, shown, names, further_names }
     }
 
     /// The innermost symbol that covers `address`.
@@ -156,23 +154,14 @@ impl SymbolTable {
         (0..self.entries.len()).map(|index| self.symbol(index))
     }
 
-    /// All the names of the function that is `shown` under one of them, if it has several.
-    pub fn aliases(&self, shown: &str) -> Vec<&str> {
-        let index = || {
-            let mut aliases = FxHashMap::<_, Vec<_>>::default();
-            let functions =
-                (0..self.entries.len()).filter(|&it| self.entries[it].kind == SymbolKind::Function);
-            let functions = Vec::from_iter(functions);
-            let same = functions.chunk_by(|&a, &b| self.entries[a].start == self.entries[b].start);
-            for same in same.filter(|same| same.len() > 1) {
-                if let Some(symbol) = self.at(self.entries[same[0]].start) {
-                    aliases.entry(symbol.name.into()).or_default().extend(same);
-                }
-            }
-            aliases
-        };
-        let entries = self.aliases.get_or_init(index).get(shown).into_iter().flatten();
-        entries.map(|&index| self.symbol(index).name).collect()
+    /// All the names of the function at `address`, if it is `shown` under one of them.
+    pub fn aliases(&self, address: u64, shown: &str) -> Option<impl Iterator<Item = &str>> {
+        let start = self.at(address).filter(|symbol| symbol.name == shown)?.start;
+        let first = self.entries.partition_point(|entry| entry.start < start);
+        let same =
+            (first..self.entries.len()).take_while(move |&it| self.entries[it].start == start);
+        let functions = same.filter(|&it| self.entries[it].kind == SymbolKind::Function);
+        Some(functions.map(|index| self.symbol(index).name))
     }
 
     /// The addresses of every symbol, in order of start.

@@ -72,15 +72,16 @@ impl Mapping {
         inlined.or_else(|| Some(self.symbol(address)?.name))
     }
 
-    /// All the names of the function that is `shown` under one of them, if it has several.
-    pub fn aliases(&self, shown: &str) -> Vec<&str> {
+    /// All the names of the function at `address`, if it is `shown` under one of them.
+    pub fn aliases(&self, address: u64, shown: &str) -> Vec<&str> {
         let listed = match &self.origin {
-            MappingOrigin::Kernel(kernel)
-            | MappingOrigin::Trampoline(kernel)
-            | MappingOrigin::Module(kernel, _) => kernel.kallsyms.aliases(shown),
+            MappingOrigin::Kernel(kernel) | MappingOrigin::Module(kernel, _) => {
+                kernel.kallsyms.aliases(address.wrapping_sub(kernel.kallsyms_slide()), shown)
+            }
             _ => None,
         };
-        listed.or_else(|| Some(self.binary.image().ok()?.aliases(shown))).unwrap_or_default()
+        let in_image = || self.binary.image().ok()?.aliases(self.link_address(address)?, shown);
+        listed.or_else(in_image).unwrap_or_default()
     }
 
     /// The innermost inlined call at `address` if those are shown, and an address up to which that is
