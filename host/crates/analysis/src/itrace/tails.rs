@@ -18,48 +18,53 @@ use crate::flow::Moment;
 
 /// How many steps are counted at a time.
 const STRIDE: usize = 64;
+/// After a batch that has too few samples, counting would likely be in vain for this many more.
+const REST_BATCHES: usize = 15;
 
 pub(super) struct TailFinder<'a> {
     kept: usize,
     code: CodeFilter<'a>,
     /// How many samples each context has had so far, from the end of the batch.
     counts: FxHashMap<ContextId, usize>,
+    /// How many batches it will leave uncounted.
+    rest: usize,
 }
 
 impl<'a> TailFinder<'a> {
     pub fn new(kept: usize, code: CodeFilter<'a>) -> Self {
-        Self { kept, code, counts: FxHashMap::default() }
+        Self { kept, code, counts: FxHashMap::default(), rest: 0 }
     }
 
-    /// For each item, some steps that give no sample that will be kept. Whether a step gives one must
-    /// depend on no more than the step before.
+    /// For each item, some steps that give no sample that will be kept; or else nothing. Whether a
+    /// step gives a sample must depend on no more than the step before.
     pub fn needless_steps(
         &mut self,
         reader: &mut SourceReader<'a>,
         batch: &Batch,
     ) -> Vec<Range<usize>> {
+        if self.rests() {
+            return Vec::new();
+        }
         let items = &batch.flow.items;
         let mut needless = vec![0..0; items.len()];
         for (index, item) in items.iter().enumerate().rev() {
             let ItemKind::Steps(steps) = &item.kind else { continue };
-            let (mut end, mut first_needed) = (steps.len(), steps.len());
+            let mut end = steps.len();
             while end > 1 && !self.has_enough(item.context) {
-                let (start, before) = (end.saturating_sub(STRIDE).max(1), self.count(item.context));
+                let start = end.saturating_sub(STRIDE).max(1);
                 // The step before these gives the branch into them.
                 let mut state = SourceState::default();
                 reader.read::<false>(&mut state, batch, index, start - 1..start, &mut ());
                 reader.read::<true>(&mut state, batch, index, start..end, self);
-                if self.count(item.context) > before {
-                    first_needed = start;
-                }
                 end = start;
             }
-            // The branch into the first step may be the last of another context.
+            // The branch into the first step is a sample of the item before, which may be of another
+            // context.
             let goes_on = items[..index].last().is_some_and(|before| {
                 matches!(before.kind, ItemKind::Steps(_)) && before.context == item.context
             });
             let needs_first = !(goes_on && self.has_enough(item.context));
-            needless[index] = usize::from(needs_first)..first_needed;
+            needless[index] = usize::from(needs_first)..end;
         }
         self.finish();
         needless
@@ -72,6 +77,9 @@ impl<'a> TailFinder<'a> {
         batch: &Batch,
         matches: &mut Matches,
     ) {
+        if self.rests() {
+            return;
+        }
         for (row, &context) in batch.rows.contexts.iter().enumerate().rev() {
             match self.has_enough(context) {
                 true => matches.iter_mut().for_each(|of_event| of_event[row] = false),
@@ -81,15 +89,18 @@ impl<'a> TailFinder<'a> {
         self.finish();
     }
 
-    fn count(&self, context: ContextId) -> usize {
-        self.counts.get(&context).copied().unwrap_or(0)
+    fn rests(&mut self) -> bool {
+        self.rest.checked_sub(1).inspect(|&rest| self.rest = rest).is_some()
     }
 
     fn has_enough(&self, context: ContextId) -> bool {
-        self.count(context) >= self.kept
+        self.counts.get(&context).is_some_and(|&count| count >= self.kept)
     }
 
     fn finish(&mut self) {
+        if self.counts.values().all(|&count| count < self.kept) {
+            self.rest = REST_BATCHES;
+        }
         self.counts.clear();
         self.code.pause();
     }
