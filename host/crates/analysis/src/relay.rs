@@ -14,7 +14,8 @@ use hwtrace_program::lock;
 
 /// Rows go on once there are this many.
 const BATCH_LEN: usize = 4096;
-/// One thread cannot make rows for more threads than this many batches keep busy.
+/// One thread makes all the rows, so it can keep only a few others busy, and more batches would
+/// just take memory.
 const MAX_UNFINISHED: usize = 32;
 
 /// An analysis that makes rows in order.

@@ -86,16 +86,16 @@ struct DepthFinder<'w, 'a> {
     /// The item's steps, and how many of them have run.
     steps: &'w [Step],
     done: usize,
-    /// Whether the code gives the target of the last of those.
-    is_direct: bool,
+    /// Where the last of those branches to, if the code says.
+    target: Option<u64>,
     /// Whether the next transfer has the depth of the last.
     is_depth_known: bool,
 }
 
 impl<'w, 'a> DepthFinder<'w, 'a> {
     fn new(calls: &'w mut CallChains<'a>, rows: &'w mut FlowRows<'a>, source: usize) -> Self {
-        let (moment, steps, done, is_direct, is_depth_known) = Default::default();
-        Self { calls, rows, source, moment, steps, done, is_direct, is_depth_known }
+        let (moment, steps, done, target, is_depth_known) = Default::default();
+        Self { calls, rows, source, moment, steps, done, target, is_depth_known }
     }
 }
 
@@ -107,7 +107,7 @@ impl Visitor for DepthFinder<'_, '_> {
     #[inline]
     fn ran(&mut self, _: Step, block: &Block, _: Moment) {
         self.done += 1;
-        self.is_direct = block.flags & BLOCK_INDIRECT == 0;
+        self.target = (block.flags & BLOCK_INDIRECT == 0).then_some(block.target);
     }
 
     #[inline]
@@ -119,7 +119,7 @@ impl Visitor for DepthFinder<'_, '_> {
         }
         // Most transfers are direct jumps within an item, and those never change the depth.
         self.is_depth_known =
-            self.done > 0 && transfer.kind == TransferKind::Jump && self.is_direct;
+            transfer.kind == TransferKind::Jump && self.target == Some(transfer.to);
         self.rows.transfer(transfer);
     }
 }

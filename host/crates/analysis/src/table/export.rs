@@ -116,7 +116,7 @@ impl<'a, S: RowSink> Export<'a, S> {
         &mut self,
         find: impl FnOnce(&mut Tracker, &mut BlockPlacer<'a>, &mut FlowRows<'a>),
     ) -> Result<()> {
-        if self.own.origin != RowSource::Transfers || self.plan.has_depths() {
+        if self.own.makes != Some(RowSource::Transfers) {
             return Ok(());
         }
         find(&mut self.tracker, &mut self.own.placer, self.own.flow.reset(self.source));
@@ -153,7 +153,8 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
 /// What one thread needs to encode batches.
 struct ExportWorker<'a, S: RowSink> {
     placer: BlockPlacer<'a>,
-    origin: RowSource,
+    /// The table that it makes of flow; `None` if its batches have the rows already.
+    makes: Option<RowSource>,
     flow: FlowRows<'a>,
     condition: Option<Arc<Condition<'a>>>,
     projection: Projection<'a>,
@@ -165,7 +166,9 @@ impl<'a, S: RowSink> ExportWorker<'a, S> {
         let ExportPlan { input, origin, table, ref keys, .. } = *plan;
         let (flow, projection) = (plan.flow.for_thread(), Projection::new(input, table, keys));
         let (placer, condition) = (BlockPlacer::new(input), plan.condition.clone());
-        Self { placer, origin, flow, condition, projection, encoder: sink.encoder() }
+        let is_of_flow = matches!(origin, RowSource::Ranges | RowSource::Transfers);
+        let makes = (is_of_flow && !plan.has_depths()).then_some(origin);
+        Self { placer, makes, flow, condition, projection, encoder: sink.encoder() }
     }
 
     /// Encodes the `given` rows, or else those that it has made from flow.
@@ -188,11 +191,11 @@ impl<S: RowSink> Worker for ExportWorker<'_, S> {
     }
 
     fn process(&mut self, batch: &Batch) -> Encoded<S> {
-        match self.origin {
-            // Records come as rows, and so do calls and transfers with depths.
-            _ if batch.flow.items.is_empty() => return self.encode(Some(&batch.rows)),
-            RowSource::Ranges => self.flow.reset(batch.source).add_ranges(&mut self.placer, batch),
-            _ => Tracker::within(&mut self.placer, &batch.flow, self.flow.reset(batch.source)),
+        let Some(table) = self.makes else { return self.encode(Some(&batch.rows)) };
+        let rows = self.flow.reset(batch.source);
+        match table {
+            RowSource::Ranges => rows.add_ranges(&mut self.placer, batch),
+            _ => Tracker::within(&mut self.placer, &batch.flow, rows),
         }
         self.encode(None)
     }

@@ -18,8 +18,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Loads every `.so` and `.so.VERSION` in `folders`. Of two plugins with one name, the first found is kept, and
-    /// the built-in ones are found last.
+    /// Loads every `.so` and `.so.VERSION` in `folders`. Of two plugins with one name, the first
+    /// found is kept, and the built-in ones are found last.
     pub fn load(folders: &[PathBuf], built_in: bool) -> Result<Self> {
         let mut registry = Self::default();
         for folder in folders {
@@ -117,7 +117,7 @@ fn libraries(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = BTreeSet::new();
     paths.retain(|path| {
         let name = path.to_string_lossy();
-        name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()).ends_with(".so")
+        name.rsplit('.').find(|part| part.parse::<u32>().is_err()) == Some("so")
             && path.is_file()
             && files.insert(path.canonicalize().ok())
     });

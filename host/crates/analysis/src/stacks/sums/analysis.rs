@@ -37,9 +37,9 @@ impl<'a, A: Accumulator<'a>> StackSums<'a, A> {
     pub fn finish(mut self) -> Result<(A::Sums, A)> {
         self.seams.finish(&mut self.aggregator);
         self.aggregator.finish();
-        let jobs = self.queue.submit(self.aggregator.jobs);
+        self.queue.submit(self.aggregator.jobs);
         let queue = Arc::into_inner(self.queue).expect("the workers have been merged");
-        self.input.tuning.map(0..jobs, |_| queue.work());
+        self.input.tuning.map(0..queue.waiting(), |_| queue.work());
         Ok((queue.total()?, queue.accumulator))
     }
 }
@@ -65,14 +65,15 @@ impl<'a, A: Accumulator<'a> + 'a> Analysis<'a> for StackSums<'a, A> {
         if self.aggregator.jobs.is_empty() {
             return Ok(());
         }
-        for _ in MAX_WAITING_JOBS..self.queue.submit(self.aggregator.jobs.drain(..)) {
+        self.queue.submit(self.aggregator.jobs.drain(..));
+        for _ in MAX_WAITING_JOBS..self.queue.waiting() {
             self.queue.work();
         }
         self.queue.check()
     }
 
     fn waiting_jobs(&self) -> usize {
-        self.queue.submit([])
+        self.queue.waiting()
     }
 }
 

@@ -87,11 +87,12 @@ impl<'a, A: Accumulator<'a>> SumQueue<'a, A> {
         Self { accumulator, code, waiting, total, error }
     }
 
-    /// Queues some jobs, and returns how many are waiting.
-    pub fn submit(&self, jobs: impl IntoIterator<Item = SumJob<A::Sums>>) -> usize {
-        let mut waiting = lock(&self.waiting);
-        waiting.extend(jobs);
-        waiting.len()
+    pub fn submit(&self, jobs: impl IntoIterator<Item = SumJob<A::Sums>>) {
+        lock(&self.waiting).extend(jobs);
+    }
+
+    pub fn waiting(&self) -> usize {
+        lock(&self.waiting).len()
     }
 
     /// Does the oldest job, if there is one.
