@@ -1,4 +1,5 @@
-//! Measures the calls that a sink has picked, and holds them until they have ended and a timestamp has followed.
+//! Measures the calls that a sink has picked, and holds them until they have ended and a timestamp
+//! has followed.
 
 use hwtrace_capture::text::grouped;
 use hwtrace_engine::item_at;

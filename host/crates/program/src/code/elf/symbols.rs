@@ -124,6 +124,11 @@ impl SymbolTable {
 
     /// The innermost symbol that covers `address`.
     pub fn at(&self, address: u64) -> Option<Symbol<'_>> {
+        Some(self.symbol(self.find(address)?.0))
+    }
+
+    /// The entry of that symbol, and all those that start where it does.
+    fn find(&self, address: u64) -> Option<(usize, Range<usize>)> {
         let mut end = self.entries.partition_point(|entry| entry.start <= address);
         for _ in 0..MAX_NESTED {
             self.max_end[..end].last().filter(|&&max_end| address < max_end)?;
@@ -135,7 +140,7 @@ impl SymbolTable {
             };
             let best = (first..end).reduce(better)?;
             if address < self.entries[best].end {
-                return Some(self.symbol(best));
+                return Some((best, first..end));
             }
             end = first;
         }
@@ -156,10 +161,7 @@ impl SymbolTable {
 
     /// All the names of the function at `address`, if it is `shown` under one of them.
     pub fn aliases(&self, address: u64, shown: &str) -> Option<impl Iterator<Item = &str>> {
-        let start = self.at(address).filter(|symbol| symbol.name == shown)?.start;
-        let first = self.entries.partition_point(|entry| entry.start < start);
-        let same =
-            (first..self.entries.len()).take_while(move |&it| self.entries[it].start == start);
+        let (_, same) = self.find(address).filter(|&(best, _)| self.symbol(best).name == shown)?;
         let functions = same.filter(|&it| self.entries[it].kind == SymbolKind::Function);
         Some(functions.map(|index| self.symbol(index).name))
     }
