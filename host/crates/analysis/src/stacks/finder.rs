@@ -40,6 +40,8 @@ pub(super) struct ShortcutFinder {
     found: Vec<Shortcut>,
     /// Those of the whole batch.
     activations: Vec<Activation>,
+    /// How many to make room for. That waits for the next batch, so that an idle thread holds none.
+    expected: usize,
     /// The index in the batch of the run's first step.
     offset: usize,
     is_selected: bool,
@@ -67,6 +69,7 @@ impl ShortcutFinder {
         moment: Moment,
     ) -> impl Iterator<Item = Shortcut> {
         if steps.len() >= MIN_STEPS {
+            self.activations.reserve(std::mem::take(&mut self.expected));
             (self.offset, self.first_step, self.is_selected) = (offset, offset, moment.selected);
             self.pending = reader.read(moment.context, steps, PendingTransfer::default(), self);
             self.finish(offset + steps.len());
@@ -76,8 +79,8 @@ impl ShortcutFinder {
 
     /// Ends a batch, and returns the activations of its shortcuts.
     pub fn take_activations(&mut self) -> Activations {
-        let next = Vec::with_capacity(std::mem::take(&mut self.first_activation) * 3 / 2);
-        let mut activations = std::mem::replace(&mut self.activations, next);
+        self.expected = std::mem::take(&mut self.first_activation) * 3 / 2;
+        let mut activations = std::mem::take(&mut self.activations);
         activations.shrink_to_fit();
         activations.into()
     }
