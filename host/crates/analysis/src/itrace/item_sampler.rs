@@ -159,12 +159,13 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
         &mut self,
         placer: &mut BlockPlacer<'_>,
         steps: &[Step],
-        places: impl Iterator<Item = usize>,
+        mut places: impl Iterator<Item = usize>,
     ) {
         let (first, now, mut next) = (self.done, self.now, 0);
         // An instruction's sample has the flags of the step before, even if that is in another run.
         let (lead, last) = (usize::from(self.options.instructions.is_some()), steps.len() - 1);
-        for picked in places.chain([last]) {
+        while next <= last {
+            let picked = places.next().unwrap_or(last);
             for place in picked.saturating_sub(lead).max(next)..picked + 1 {
                 self.done = first + place;
                 self.ran(steps[place], &placer.place(steps[place], now.context), now);
