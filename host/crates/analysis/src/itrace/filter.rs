@@ -61,7 +61,7 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         self.to_skip == 0 && self.sink.renderer().is_some()
     }
 
-    /// One for another thread, if the sink keeps only each thread's last samples.
+    /// A finder for one decoding thread, if the sink keeps only each thread's last samples.
     pub fn tail_finder(&self) -> Option<TailFinder<'a>> {
         let kept = self.sink.keeps_last().filter(|_| self.to_skip == 0)?;
         Some(TailFinder::new(kept, self.code.clone()))

@@ -187,11 +187,10 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
         let renderer = || SampleRenderer::new(&self.filter.borrow(), self.merges_records);
         let renderer = self.needs.renders.then(renderer).flatten();
         let options = &self.reader.options;
-        // These depend on more than a step and the one before it.
-        let needs_all = options.counts_instructions() || options.only_graph;
-        let adds_history = self.adds_branches || self.adds_callers;
-        let tails = self.filter.borrow().tail_finder();
-        let tails = tails.filter(|_| !(options.skips || needs_all || adds_history));
+        // A period, a graph function and added history each depend on flow that gives no kept sample.
+        let needs_all = options.skips || options.counts_instructions() || options.only_graph;
+        let needs_all = needs_all || self.adds_branches || self.adds_callers;
+        let tails = self.filter.borrow().tail_finder().filter(|_| !needs_all);
         FlowRenderer { reader: self.reader.clone(), renderer, tails }
     }
 

@@ -162,7 +162,8 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
         mut places: impl Iterator<Item = usize>,
     ) {
         let (first, now, mut next) = (self.done, self.now, 0);
-        // An instruction's sample has the flags of the step before, even if that is in another run.
+        // An instruction's sample has the flags of the step before it. So that step is visited too, and
+        // so is the last, for the sake of the next run.
         let (lead, last) = (usize::from(self.options.instructions.is_some()), steps.len() - 1);
         while next <= last {
             let picked = places.next().unwrap_or(last);

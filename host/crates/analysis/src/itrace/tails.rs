@@ -1,4 +1,4 @@
-//! Spares a sink that keeps only each thread's last samples most of the others.
+//! Finds the trace that need not be sampled, when the sink keeps only each thread's last samples.
 //!
 //! The thread that decodes a batch counts samples backwards from its end. Once a context has enough
 //! of those, none before them can be kept, so the sampler may pass over that part of the trace.

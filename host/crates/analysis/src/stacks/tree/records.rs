@@ -24,6 +24,7 @@ pub struct RecordWeights {
     table: usize,
     code: usize,
     latency: Option<usize>,
+    /// Those of a worker move to the shared maps when it is dropped, so there is nothing to merge.
     weights: KeyCounts<(ContextId, Option<u64>), Saturating<u64>>,
 }
 
