@@ -9,7 +9,6 @@ use hwtrace_engine::select::CodeFilter;
 use hwtrace_engine::{Input, Problem, Rendered};
 use hwtrace_plugin_api::{ContextId, NO_TIME};
 
-use super::tails::TailFinder;
 use super::{BranchRecord, CaptureRecord, ContextAddress, SamplePlan, SampleSink, TraceSample};
 use crate::flow::Moment;
 
@@ -61,10 +60,9 @@ impl<'a, S: SampleSink> SampleFilter<'a, S> {
         self.to_skip == 0 && self.sink.renderer().is_some()
     }
 
-    /// A finder for one decoding thread, if the sink keeps only each thread's last samples.
-    pub fn tail_finder(&self) -> Option<TailFinder<'a>> {
-        let kept = self.sink.keeps_last().filter(|_| self.to_skip == 0)?;
-        Some(TailFinder::new(kept, self.code.clone()))
+    /// As [`SampleSink::keeps_last`], unless the first samples must be counted.
+    pub fn keeps_last(&self) -> Option<usize> {
+        self.sink.keeps_last().filter(|_| self.to_skip == 0)
     }
 
     /// Takes rendered samples that pass all the filters. Each mark has the time of those after it.

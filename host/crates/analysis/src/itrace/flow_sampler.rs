@@ -190,7 +190,7 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
         // A period, a graph function and added history each depend on flow that gives no kept sample.
         let needs_all = options.skips || options.counts_instructions() || options.only_graph;
         let needs_all = needs_all || self.adds_branches || self.adds_callers;
-        let tails = self.filter.borrow().tail_finder().filter(|_| !needs_all);
+        let tails = TailFinder::new(&self.filter.borrow()).filter(|_| !needs_all);
         FlowRenderer { reader: self.reader.clone(), renderer, tails }
     }
 

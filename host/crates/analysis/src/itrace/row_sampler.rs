@@ -70,7 +70,7 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for RowSampler<'a, S> {
     fn worker(&self) -> Self::Worker {
         let renderer = || SampleRenderer::new(&self.filter.borrow(), self.merges_records);
         let renderer = self.needs.renders.then(renderer).flatten();
-        let tails = self.filter.borrow().tail_finder().filter(|_| self.converter.period == 1);
+        let tails = TailFinder::new(&self.filter.borrow()).filter(|_| self.converter.period == 1);
         RowPreparer { converter: self.converter.clone(), renderer, tails }
     }
 

@@ -10,10 +10,11 @@ use hwtrace_engine::{Batch, ItemKind, Problem};
 use hwtrace_plugin_api::ContextId;
 use rustc_hash::FxHashMap;
 
-use super::TraceSample;
+use super::filter::SampleFilter;
 use super::item_sampler::SampleOutput;
 use super::row_converter::{Matches, RowConverter};
 use super::source_reader::{SourceReader, SourceState};
+use super::{SampleSink, TraceSample};
 use crate::flow::Moment;
 
 /// How many steps are counted at a time.
@@ -31,8 +32,10 @@ pub(super) struct TailFinder<'a> {
 }
 
 impl<'a> TailFinder<'a> {
-    pub fn new(kept: usize, code: CodeFilter<'a>) -> Self {
-        Self { kept, code, counts: FxHashMap::default(), rest: 0 }
+    /// `None` if the sink needs all the samples.
+    pub fn new(filter: &SampleFilter<'a, impl SampleSink>) -> Option<Self> {
+        let (kept, code) = (filter.keeps_last()?, filter.code.clone());
+        Some(Self { kept, code, counts: FxHashMap::default(), rest: 0 })
     }
 
     /// For each item, some steps that give no sample that will be kept; or else nothing. Whether a
