@@ -1,7 +1,7 @@
 //! Writes a short protobuf message in one pass.
 //!
 //! A timeline has tens of millions of events. `prost` measures each before it writes it, and then
-//! appends a byte at a time, which takes longer than all the rest of the command.
+//! appends a byte at a time, which would be over a third of the command's CPU time.
 
 use prost::encoding::WireType;
 
