@@ -285,9 +285,11 @@ impl PackedTally {
         if self.len > room && !can_grow {
             empty(self);
         } else if self.len > room {
-            let (width, grown) =
-                (self.width, vec![0; (self.max_slots / slots).min(4) * self.slots.len()]);
-            let old = std::mem::replace(&mut self.slots, grown);
+            let (width, old) = (self.width, self.slots.clone());
+            // Fresh zeroed pages would be read before they are written, and then each write would
+            // have the kernel interrupt all the other cores. So the zeros are written here.
+            self.slots.clear();
+            self.slots.resize((self.max_slots / slots).min(4) * old.len(), 0);
             let mut bins = Vec::from_iter(old.chunks_exact(width + 1).filter(|it| it[width] != 0));
             // The commonest keys go first, so that they get the first slots that they try.
             bins.sort_unstable_by_key(|bin| Reverse((bin[width] % (1 << COUNT_BITS)).ilog2() / 2));
