@@ -43,9 +43,8 @@ impl Blocks {
     /// The id of `block`. Only a plugin that `allows_gaps` gets its ids in runs.
     pub(crate) fn define(&self, block: &Block, allows_gaps: bool) -> u32 {
         let shard = block.start / SHARD_STRIDE + u64::from(block.region);
-        let (hash, has_key) =
-            (FxBuildHasher.hash_one(block), |id, &key: &_| self.blocks.get(id) == Some(key));
-        self.ids.find_or_add((shard, hash as u32), block, has_key, |block| {
+        let has_key = |id, &key: &_| self.blocks.get(id) == Some(key);
+        self.ids.find_or_add((shard, local_hash(block)), block, has_key, |block| {
             let id = self.new_id(shard, if allows_gaps { IDS_PER_RUN } else { 1 });
             self.blocks.get_or_init(id, || *block);
             id
@@ -88,6 +87,15 @@ impl Blocks {
     pub fn iter(&self) -> impl Iterator<Item = &Block> {
         (0..self.count() as u32).filter_map(|id| self.blocks.get(id))
     }
+}
+
+/// A hash that puts neighbouring blocks side by side in the index. Other cores write to the index
+/// too, so each cache line of it costs as much to fetch as a block does to decode.
+fn local_hash(block: &Block) -> u32 {
+    const PLACE: u32 = u32::MAX >> 8;
+    let middle = block.start.midpoint(block.end);
+    let place = FxBuildHasher.hash_one((block.region, middle / 256)).wrapping_add(middle % 256 / 16);
+    place as u32 & PLACE | FxBuildHasher.hash_one(block) as u32 & !PLACE
 }
 
 impl Index<Step> for Blocks {

@@ -27,7 +27,7 @@ impl Default for IdIndex {
 
 impl IdIndex {
     /// The id that has `key`, or else the one that `add` gives it. A key must always come with the
-    /// same `shard`, which may be any number.
+    /// same `shard`, which may be any number. The low bits of its hash give its place in the shard.
     #[inline]
     pub fn find_or_add<K>(
         &self,
@@ -36,20 +36,26 @@ impl IdIndex {
         has_key: impl Fn(u32, &K) -> bool,
         add: impl FnOnce(K) -> u32,
     ) -> u32 {
-        let (mut ids, spread) = (self.lock(shard), |hash: u32| FxBuildHasher.hash_one(hash));
-        let entry =
-            ids.entry(spread(hash), |&(_, id)| has_key(id, &key), |&(hash, _)| spread(hash));
+        let mut ids = self.lock(shard);
+        let is_same = |&(its_hash, id): &_| its_hash == hash && has_key(id, &key);
+        let entry = ids.entry(widened(hash), is_same, |&(hash, _)| widened(hash));
         entry.or_insert_with(|| (hash, add(key))).get().1
     }
 
     fn find(&self, shard: u64, hash: u32, is_key: impl Fn(u32) -> bool) -> Option<u32> {
-        Some(self.lock(shard).find(FxBuildHasher.hash_one(hash), |&(_, id)| is_key(id))?.1)
+        Some(self.lock(shard).find(widened(hash), |&(_, id)| is_key(id))?.1)
     }
 
     #[inline]
     fn lock(&self, shard: u64) -> MutexGuard<'_, HashTable<(u32, u32)>> {
         lock(&self.0[shard as usize % SHARDS].0)
     }
+}
+
+/// A `HashTable` reads both ends of a 64-bit hash.
+#[inline]
+fn widened(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 /// Gives each distinct key a small id, from 0, and a value that never moves.
