@@ -3,7 +3,7 @@
 use hwtrace_capture::perf::layout::record;
 use hwtrace_capture::{MapKind, PAGE};
 use hwtrace_engine::{
-    Analysis, Batch, Input, ItemKind, Needs, Order, Query, SharedCache, Stream, Worker,
+    Analysis, Batch, Input, Item, ItemKind, Needs, Order, Query, SharedCache, Stream, Worker,
 };
 use hwtrace_plugin_api::{ContextId, Mode, Role};
 use hwtrace_program::code::BinaryRole;
@@ -176,10 +176,10 @@ impl Worker for Addresses<'_> {
 
     fn process(&mut self, Batch { flow, rows, .. }: &Batch) {
         // Flow can go where it has no block: into a JIT's code, or out of an address filter.
-        for item in &flow.items {
-            match &item.kind {
-                ItemKind::Event(event) => self.marks.add_code(item.context, event.address),
-                ItemKind::Problem(problem) => self.marks.add_code(item.context, problem.address),
+        for (_, Item { moment, kind }) in flow.runs() {
+            match kind {
+                ItemKind::Event(event) => self.marks.add_code(moment.context, event.address),
+                ItemKind::Problem(problem) => self.marks.add_code(moment.context, problem.address),
                 ItemKind::Steps(_) => {}
             }
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::{
-    Analysis, Batch, Input, Item, ItemKind, Needs, Order, Query, Slides, Stream, Worker,
+    Analysis, Batch, Input, Item, ItemKind, Moment, Needs, Order, Query, Slides, Stream, Worker,
 };
 use hwtrace_plugin_api::{Block, ContextId, NO_TIME, Step};
 use hwtrace_program::machine::{Context, Mapping};
@@ -73,11 +73,12 @@ impl<'a> RunReader<'a> {
     ) -> Result<(), E> {
         let input = self.input;
         let slide = &|context, region| self.slides.borrow_mut().of(context, region);
-        for &Item { ref kind, selected, time, context: context_id } in &batch.flow.items[items] {
-            if let (ItemKind::Steps(range), true) = (kind, selected)
+        for Item { moment, kind } in batch.flow.items(items) {
+            let Moment { time, context: context_id, selected } = moment;
+            if let (ItemKind::Steps(steps), true) = (kind, selected)
                 && let Some(context) = input.machine.context(context_id)
             {
-                let (time, steps) = ((time != NO_TIME).then_some(time), batch.flow.steps(range));
+                let time = (time != NO_TIME).then_some(time);
                 take(&Run { context, time, steps, input, context_id, slide })?;
             }
         }
@@ -163,7 +164,7 @@ impl<S: Send> Worker for ThreadFold<'_, S> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        let Ok(()) = self.reader.read(batch, 0..batch.flow.items.len(), |run| {
+        let Ok(()) = self.reader.read(batch, 0..batch.flow.len(), |run| {
             (self.fold)(&mut self.state, run);
             Ok::<_, Infallible>(())
         });

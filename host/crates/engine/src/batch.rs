@@ -1,13 +1,12 @@
 //! Decoded trace, checked and owned by the host.
 
 use std::borrow::Cow;
-use std::ops::Range;
-use std::sync::Arc;
 
 use hwtrace_capture::text::is_plain;
-use hwtrace_plugin_api::{ContextId, Event, NO_TIME, Packet, ProblemKind, Step, Unit};
+use hwtrace_plugin_api::{ContextId, NO_TIME, Packet, Unit};
 
 use crate::collections::indices_of;
+use crate::flow::Flow;
 
 /// Consecutive items of one source. Only the field for the requested stream holds any.
 #[derive(Default)]
@@ -24,7 +23,7 @@ pub struct Batch {
 impl Batch {
     /// How many flow items, rows or packets it holds.
     pub fn len(&self) -> usize {
-        self.flow.items.len() + self.rows.len + self.listing.packets.len()
+        self.flow.len() + self.rows.len + self.listing.packets.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -34,75 +33,11 @@ impl Batch {
     /// The time of an item, if times were asked for.
     #[inline]
     pub fn time(&self, item: usize) -> u64 {
-        match self.flow.items.get(item) {
-            Some(item) => item.time,
-            None => self.rows.times.get(item).copied().unwrap_or(NO_TIME),
+        match item < self.flow.len() {
+            true => self.flow.time(item),
+            false => self.rows.times.get(item).copied().unwrap_or(NO_TIME),
         }
     }
-}
-
-/// Instruction flow. Filters mark items rather than drop them, since stacks and branches need them
-/// all.
-#[derive(Default)]
-pub struct Flow {
-    pub items: Vec<Item>,
-    pub(crate) steps: Vec<Step>,
-}
-
-impl Flow {
-    /// The steps of an [`ItemKind::Steps`]. Their ids are all in [`Blocks`](crate::Blocks).
-    #[inline]
-    pub fn steps(&self, range: &Range<usize>) -> &[Step] {
-        &self.steps[range.clone()]
-    }
-
-    /// The steps of an item. An event or a problem has none.
-    #[inline]
-    pub fn steps_of(&self, item: usize) -> &[Step] {
-        if let ItemKind::Steps(range) = &self.items[item].kind { self.steps(range) } else { &[] }
-    }
-
-    /// A copy for [`Order::Seams`](crate::Order::Seams), without all that lies between the first
-    /// step and the last.
-    pub(crate) fn seams(&self) -> Self {
-        let is_run = |item: &Item| matches!(item.kind, ItemKind::Steps(_));
-        let (first, last) =
-            (self.items.iter().position(is_run), self.items.iter().rposition(is_run));
-        let Some((first, last)) = first.zip(last) else {
-            return Self { items: self.items.clone(), steps: Vec::new() };
-        };
-        let mut items = [&self.items[..=first], &self.items[last..]].concat();
-        (items[first].kind, items[first + 1].kind) = (ItemKind::Steps(0..1), ItemKind::Steps(1..2));
-        Self { items, steps: vec![self.steps[0], self.steps[self.steps.len() - 1]] }
-    }
-}
-
-#[derive(Clone)]
-pub struct Item {
-    /// The last time that the trace gave, or `NO_TIME`.
-    pub time: u64,
-    pub context: ContextId,
-    /// Whether the time and context pass the user's filters. Code filters are up to the analysis.
-    pub selected: bool,
-    pub kind: ItemKind,
-}
-
-#[derive(Clone)]
-pub enum ItemKind {
-    /// A run of steps, for [`Flow::steps`]. It is never empty, and may be split anywhere.
-    Steps(Range<usize>),
-    /// Any event but a context or a time, which every item carries.
-    Event(Event),
-    Problem(Problem),
-}
-
-/// The start of a stretch that did not decode.
-#[derive(Clone)]
-pub struct Problem {
-    pub kind: ProblemKind,
-    pub detail: Arc<str>,
-    pub file_offset: u64,
-    pub address: u64,
 }
 
 /// The rows that pass the user's filters.

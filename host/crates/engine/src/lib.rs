@@ -28,9 +28,9 @@
 //!     fn worker(&self) {}
 //!
 //!     fn in_order(&mut self, batch: &Batch, items: Range<usize>, _: &()) -> Result<()> {
-//!         for item in &batch.flow.items[items] {
-//!             if let ItemKind::Steps(steps) = &item.kind {
-//!                 self.0 += batch.flow.steps(steps).iter().filter(|step| step.taken()).count();
+//!         for item in batch.flow.items(items) {
+//!             if let ItemKind::Steps(steps) = item.kind {
+//!                 self.0 += steps.iter().filter(|step| step.taken()).count();
 //!             }
 //!         }
 //!         Ok(())
@@ -57,6 +57,7 @@ mod collections;
 mod column;
 mod decode;
 pub mod fit;
+mod flow;
 mod health;
 mod input;
 mod locator;
@@ -73,7 +74,7 @@ mod tuning;
 mod value;
 
 pub use analysis::{Analysis, AnyAnalysis, Needs, Order, Stream, UnitList, Worker};
-pub use batch::{Batch, Cells, Flow, Item, ItemKind, PacketListing, Problem, Rows};
+pub use batch::{Batch, Cells, PacketListing, Rows};
 pub use blocks::Blocks;
 pub use collections::{Numbering, add_by_key, item_at};
 pub use column::{
@@ -81,6 +82,7 @@ pub use column::{
     UNKNOWN, access_by, mapping_name,
 };
 pub use decode::{plan, run};
+pub use flow::{Flow, Item, ItemKind, Moment, Problem};
 pub use health::{Health, Loss, TraceHealth, kind_name};
 pub use input::Input;
 pub use monitor::{Advance, Monitor, Silent, Work};

@@ -33,7 +33,7 @@ impl Decoded {
         }
         let Batch { flow, rows, listing, .. } = &self.batch;
         let cells = |it: &Cells| size_of::<Cells>() + bytes(&it.values) + bytes(&it.present);
-        (bytes(&flow.items) + bytes(&flow.steps) + bytes(&self.merge_times))
+        (flow.bytes() + bytes(&self.merge_times))
             + (bytes(&rows.times) + bytes(&rows.contexts))
             + rows.columns.iter().map(cells).sum::<usize>()
             + (bytes(&listing.packets) + bytes(&listing.bytes) + bytes(&listing.text))
@@ -42,7 +42,7 @@ impl Decoded {
     /// A measure of the work in it. Each step, item, row or packet counts as one, and so does each
     /// cache line, so that a limit on weight is also one on memory.
     pub fn weight(&self) -> usize {
-        self.batch.len() + self.batch.flow.steps.len() + self.bytes / 64
+        self.batch.len() + self.batch.flow.steps().len() + self.bytes / 64
     }
 }
 

@@ -30,17 +30,10 @@ impl<K: Hash + Eq, V: Default + AddAssign> KeyCounts<K, V> {
 
     #[inline]
     pub fn add(&mut self, key: K, amount: V) {
-        self.add_if(key, amount, || true);
-    }
-
-    /// Adds to a key if it `is_wanted`, which is asked only of a key that has no count yet.
-    #[inline]
-    pub fn add_if(&mut self, key: K, amount: V, is_wanted: impl FnOnce() -> bool) {
         // `entry` is not inlined, and takes twice as long.
         match self.own.get_mut(&key) {
             Some(count) => *count += amount,
-            None if is_wanted() => self.add_new(key, amount),
-            None => {}
+            None => self.add_new(key, amount),
         }
     }
 

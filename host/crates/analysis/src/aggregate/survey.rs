@@ -132,13 +132,13 @@ impl Worker for Survey<'_> {
                 self.instructions.get_or_init(step, || admitted().wrapping_add(1)).wrapping_sub(1),
             )
         };
-        found.items += (batch.len() - batch.flow.items.len()) as u64;
+        found.items += (batch.len() - batch.flow.len()) as u64;
         batch.rows.times.iter().for_each(|&time| found.cover(time));
-        for item in batch.flow.items.iter().filter(|item| item.selected) {
-            found.cover(item.time);
-            match &item.kind {
-                ItemKind::Steps(range) => {
-                    found.items += batch.flow.steps(range).iter().map(instructions).sum::<u64>();
+        for (items, run) in batch.flow.runs().filter(|(_, run)| run.moment.selected) {
+            items.for_each(|item| found.cover(batch.flow.time(item)));
+            match run.kind {
+                ItemKind::Steps(steps) => {
+                    found.items += steps.iter().map(instructions).sum::<u64>()
                 }
                 ItemKind::Event(event) => match event.kind {
                     EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {

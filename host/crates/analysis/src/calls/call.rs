@@ -1,9 +1,8 @@
 //! One call, and what receives calls.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::Batch;
+use hwtrace_engine::{Batch, Moment};
 
-use crate::flow::Moment;
 use crate::stacks::{FunctionId, Functions};
 
 /// Inlined calls are numbered from here, so that `--inline` does not change the ids of the others.

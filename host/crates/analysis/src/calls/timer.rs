@@ -2,11 +2,10 @@
 //! has followed.
 
 use hwtrace_capture::text::grouped;
-use hwtrace_engine::item_at;
+use hwtrace_engine::{Moment, item_at};
 use hwtrace_plugin_api::NO_TIME;
 
 use super::call::{Call, CallSink, CallTime};
-use crate::flow::Moment;
 use crate::stacks::{Clock, FunctionId, Functions};
 
 /// An index into [`CallStore::calls`].

@@ -7,14 +7,13 @@
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, UnitList, item_at};
+use hwtrace_engine::{Analysis, Batch, Input, Moment, Needs, UnitList, item_at};
 use hwtrace_plugin_api::OFFERS_TIME;
 use hwtrace_program::code::source_name;
 use rustc_hash::FxHashMap;
 
 use super::call::{Call, CallSink, INLINED_IDS};
 use super::timer::{CallTimer, Ticket};
-use crate::flow::Moment;
 use crate::stacks::{
     FrameEntry, FunctionId, Functions, Stack, StackFrame, StackVisitor, Stacks, TimedVisitor,
 };

@@ -65,10 +65,10 @@ impl<'a> Analysis<'a> for ContextCounter<'a> {
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
         self.tree.sizes.grow(self.tree.input);
         for index in items {
-            let item = &batch.flow.items[index];
             let steps = batch.flow.steps_of(index);
+            let is_selected = batch.flow.item(index).moment.selected;
             let tree = &mut self.tree;
-            let mut counter = StepCounter { tree, steps, ran: 0, is_selected: item.selected };
+            let mut counter = StepCounter { tree, steps, ran: 0, is_selected };
             self.stacks.follow(batch, index..index + 1, &mut counter);
         }
         Ok(())

@@ -13,13 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::builder::{CountRows, CountsBuilder};
 use super::tables::{TableSelector, branch_table};
 use crate::aggregate::{BlockCounts, BlockRuns, KeyCounts};
-use crate::flow::{
-    BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor, joined_items, places_where,
-};
-
-/// The numbers in [`TargetCounter::kinds`].
-const NEEDS_NOTHING: u8 = 1;
-const NEEDS_TARGET: u8 = 2;
+use crate::flow::{BlockPlacer, StepTable, Tracker, Transfer, TransferKind, Visitor};
 
 /// All that is counted of one trace.
 pub(super) struct FlowCounts<'a> {
@@ -47,10 +41,10 @@ impl<'a> FlowCounts<'a> {
     }
 
     pub fn add_to(self, builder: &mut CountsBuilder<'_>) {
-        let BranchTargets { mut trackers, own, of_workers: mut all, .. } = self.targets;
-        let (input, mut own) = (own.counts.input, own.counts);
-        trackers.iter_mut().for_each(|tracker| tracker.finish(&mut own));
-        all.push(own);
+        let BranchTargets { mut trackers, mut own, of_workers: mut all, .. } = self.targets;
+        trackers.iter_mut().for_each(|tracker| tracker.finish(&mut own.placer, &mut own.counts));
+        let input = own.counts.input;
+        all.push(own.counts);
         let has_untraced = input.capture.is_paused() || all.iter().any(|it| it.has_untraced);
         // A trace that only takes a break goes on from where it stopped. If the code there never shows
         // up, an address filter or the end of the recording has kept that out.
@@ -221,13 +215,13 @@ impl Worker for TargetCounter<'_> {
         self.kinds.grow(self.placer.input);
         let counts = &mut self.counts;
         let (kinds, mut tracker, mut has_run) = (&self.kinds, Tracker::default(), false);
-        for (_, item) in joined_items(flow) {
+        for (_, run) in flow.runs() {
             match has_run {
-                true => tracker.pass(&mut self.placer, flow, &item, counts),
-                false => tracker.pass(&mut self.placer, flow, &item, &mut |_: &Transfer| {}),
+                true => tracker.pass(&mut self.placer, run, counts),
+                false => tracker.pass(&mut self.placer, run, &mut |_: &Transfer| {}),
             }
-            let steps = match &item.kind {
-                ItemKind::Steps(range) => flow.steps(range),
+            let steps = match run.kind {
+                ItemKind::Steps(steps) => steps,
                 ItemKind::Event(event) => {
                     counts.has_untraced |= event.kind == EventKind::UNTRACED;
                     continue;
@@ -235,7 +229,7 @@ impl Worker for TargetCounter<'_> {
                 ItemKind::Problem(_) => continue,
             };
             has_run = true;
-            if item.selected {
+            if run.moment.selected {
                 count_pairs(steps, kinds, counts);
             }
         }
@@ -245,11 +239,8 @@ impl Worker for TargetCounter<'_> {
 /// Counts each step that needs a target together with the one after it.
 #[inline(never)]
 fn count_pairs(steps: &[Step], kinds: &StepTable, counts: &mut TargetCounts<'_>) {
-    let (input, known) = (counts.input, kinds.view());
-    for place in places_where(&steps[..steps.len() - 1], |step| known(step) != NEEDS_NOTHING) {
-        let (left, entered) = (steps[place], steps[place + 1]);
-        let kind = || if needs_target(input, left) { NEEDS_TARGET } else { NEEDS_NOTHING };
-        let is_wanted = || kinds.get_or_init(left, || kind().into()) == NEEDS_TARGET.into();
-        counts.entered.add_if(pair(left, entered), 1, is_wanted);
+    let input = counts.input;
+    for place in kinds.places(&steps[..steps.len() - 1], |step| needs_target(input, step)) {
+        counts.entered.add(pair(steps[place], steps[place + 1]), 1);
     }
 }

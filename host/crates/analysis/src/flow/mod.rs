@@ -6,6 +6,7 @@
 
 mod branch_flags;
 mod placer;
+mod places;
 mod step_table;
 mod tracker;
 mod transfer;
@@ -13,6 +14,6 @@ mod transfer;
 pub use branch_flags::BranchFlags;
 pub(crate) use placer::BlockPlacer;
 pub(crate) use step_table::StepTable;
-pub(crate) use tracker::{Tracker, Visitor, joined_items, places_where};
+pub(crate) use tracker::{Tracker, Visitor};
 pub(crate) use transfer::Transfer;
-pub use transfer::{Moment, TransferKind};
+pub use transfer::TransferKind;

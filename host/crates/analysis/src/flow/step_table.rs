@@ -7,6 +7,12 @@ use hwtrace_engine::Input;
 use hwtrace_plugin_api::Step;
 use hwtrace_program::lock;
 
+use super::places::places_where;
+
+/// The numbers in a table that [picks](StepTable::places) steps.
+const UNWANTED: u8 = 1;
+const WANTED: u8 = 2;
+
 /// One thread's handle to a flat array that all its clones share. A cell is 0 until a thread has
 /// worked out its number, and all threads would write the same one, so they need no lock.
 #[derive(Clone, Default)]
@@ -30,21 +36,38 @@ impl StepTable {
         }
     }
 
-    /// A function that gives a step's number, or 0 if it is not yet known. Unlike the table itself,
-    /// it can stay in registers.
-    #[inline(always)]
-    pub fn view(&self) -> impl Fn(Step) -> u8 {
-        let cells = &self.cells[..];
-        move |step| cells[step.0 as usize].load(Relaxed)
-    }
-
     /// A step's number. One that is 0 or does not fit in a byte is worked out each time.
     #[inline(always)]
     pub fn get_or_init(&self, step: Step, make: impl FnOnce() -> u32) -> u32 {
-        match self.view()(step) {
+        match self.cells[step.0 as usize].load(Relaxed) {
             0 => self.init(step, make),
             number => number.into(),
         }
+    }
+
+    /// The index of each of `steps` that `is_wanted`. The table keeps those answers, so it can hold
+    /// nothing else.
+    #[inline(always)]
+    pub fn places(
+        &self,
+        steps: &[Step],
+        mut is_wanted: impl FnMut(Step) -> bool,
+    ) -> impl Iterator<Item = usize> {
+        let cells = &self.cells[..];
+        let mut places =
+            places_where(steps, move |step| cells[step.0 as usize].load(Relaxed) != UNWANTED);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                loop {
+                    let place = places.next()?;
+                    let answer = || if is_wanted(steps[place]) { WANTED } else { UNWANTED }.into();
+                    if self.get_or_init(steps[place], answer) == WANTED.into() {
+                        return Some(place);
+                    }
+                }
+            },
+        )
     }
 
     #[cold]

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use hwtrace_engine::{Flow, Input, Item, ItemKind};
+use hwtrace_engine::{Flow, Input, Item, ItemKind, Moment};
 use hwtrace_plugin_api::{Block, Event, EventKind, Mode, NO_ADDRESS, Step};
 
 use super::placer::BlockPlacer;
-use super::transfer::{Moment, Transfer, TransferKind};
+use super::places::places_where;
+use super::transfer::{Transfer, TransferKind};
 
 /// Receives what a [`Tracker`] finds, in execution order. A closure receives only the transfers.
 pub trait Visitor {
@@ -47,10 +48,18 @@ impl<F: FnMut(&Transfer)> Visitor for F {
 /// [`across`](Self::across) for each batch in order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tracker {
-    /// The transfer out of the last step, which waits for its destination. It is `None` in a gap. A
-    /// step that falls through gets a [`TransferKind::TraceEnd`], which is reported only if a gap
-    /// follows.
-    pending: Option<Transfer>,
+    last: Last,
+}
+
+/// What a source did last.
+#[derive(Clone, Copy, Debug, Default)]
+enum Last {
+    #[default]
+    Gap,
+    /// The transfer out of it is not worked out yet, since the next item mostly just goes on.
+    Step(Step, Moment),
+    /// It waits for its destination.
+    Transfer(Transfer),
 }
 
 impl Tracker {
@@ -62,14 +71,13 @@ impl Tracker {
         items: Range<usize>,
         visitor: &mut impl Visitor,
     ) {
-        for item in &flow.items[items] {
-            match &item.kind {
-                ItemKind::Steps(range) => {
-                    let steps = flow.steps(range);
-                    self.enter(placer, steps[0], item.into(), visitor);
-                    self.run(placer, steps, item.into(), visitor);
+        for Item { moment, kind } in flow.items(items) {
+            match kind {
+                ItemKind::Steps(steps) => {
+                    self.enter(placer, steps[0], moment, visitor);
+                    self.run(placer, steps, moment, visitor);
                 }
-                ItemKind::Event(event) => self.event(placer, event, item.into(), visitor),
+                ItemKind::Event(event) => self.event(placer, event, moment, visitor),
                 ItemKind::Problem(_) => {}
             }
         }
@@ -78,10 +86,10 @@ impl Tracker {
     /// Visits a batch from its first step on, which needs nothing from earlier batches.
     #[inline]
     pub fn within(placer: &mut BlockPlacer<'_>, flow: &Flow, visitor: &mut impl Visitor) {
-        let Some((first, steps, moment)) = runs(flow).next() else { return };
+        let Some((Range { start: first, .. }, _, moment)) = flow.step_runs().next() else { return };
         let mut tracker = Self::default();
-        tracker.run(placer, steps, moment, visitor);
-        tracker.follow(placer, flow, first + 1..flow.items.len(), visitor);
+        tracker.run(placer, flow.steps_of(first), moment, visitor);
+        tracker.follow(placer, flow, first + 1..flow.len(), visitor);
     }
 
     /// Visits what [`within`](Self::within) leaves out: the transfers before a batch's first step.
@@ -91,26 +99,25 @@ impl Tracker {
         flow: &Flow,
         visitor: &mut impl Visitor,
     ) {
-        let (Some((first, steps, moment)), Some((last, last_steps, last_moment))) =
-            (runs(flow).next(), runs(flow).next_back())
+        let (Some((first, steps, moment)), Some((last, last_steps, _))) =
+            (flow.step_runs().next(), flow.step_runs().next_back())
         else {
-            return self.follow(placer, flow, 0..flow.items.len(), visitor);
+            return self.follow(placer, flow, 0..flow.len(), visitor);
         };
-        self.follow(placer, flow, 0..first, visitor);
+        self.follow(placer, flow, 0..first.start, visitor);
         self.enter(placer, steps[0], moment, visitor);
-        self.skip(placer, last_steps, last_moment);
-        self.follow(placer, flow, last + 1..flow.items.len(), &mut |_: &Transfer| {});
+        self.skip(last_steps, flow.item(last.end - 1).moment);
+        self.follow(placer, flow, last.end..flow.len(), &mut |_: &Transfer| {});
     }
 
     /// Ends the flow, as a gap does. Call it after a source's last item.
-    pub fn finish(&mut self, visitor: &mut impl Visitor) {
-        if let Some(pending) = self.pending.take() {
-            visitor.transfer(&Transfer { ends_trace: true, ..pending });
-        }
+    pub fn finish(&mut self, placer: &mut BlockPlacer<'_>, visitor: &mut impl Visitor) {
+        end_trace(self.take_pending(placer), visitor);
     }
 
     /// Visits the transfer into the first step of a run, which is all that depends on earlier
     /// items.
+    #[inline(always)]
     pub fn enter(
         &mut self,
         placer: &mut BlockPlacer<'_>,
@@ -118,12 +125,29 @@ impl Tracker {
         moment: Moment,
         visitor: &mut impl Visitor,
     ) {
-        if self.pending.is_some_and(|pending| hides_context_switch(placer.input, &pending, moment))
-        {
-            self.finish(visitor);
+        match self.last {
+            Last::Step(last, before) if moment.is_like(before) => {
+                let pair = &mut last.taken().then_some((last, step)).into_iter();
+                let left =
+                    if visitor.sees_blocks() { pair.next() } else { visitor.take_pairs(pair) };
+                if let Some(pair) = left {
+                    Self::between(placer, pair, (before, moment), visitor);
+                }
+            }
+            _ => self.enter_anew(placer, step, moment, visitor),
         }
-        let pending =
-            self.pending.take().unwrap_or(Transfer::new(TransferKind::TraceStart, moment));
+    }
+
+    /// As [`enter`](Self::enter), where more than the time has changed since the last step.
+    #[inline(never)]
+    fn enter_anew(
+        &mut self,
+        placer: &mut BlockPlacer<'_>,
+        step: Step,
+        moment: Moment,
+        visitor: &mut impl Visitor,
+    ) {
+        let pending = self.take_pending_for(placer, moment, visitor);
         if pending.kind != TransferKind::TraceEnd {
             let to = placer.place(step, moment.context).start;
             visitor.transfer(&Transfer { to, entered: Some(step), after: moment, ..pending });
@@ -139,44 +163,43 @@ impl Tracker {
         moment: Moment,
         visitor: &mut impl Visitor,
     ) {
-        if !visitor.sees_blocks() {
-            let places = places_where(&steps[..steps.len().saturating_sub(1)], Step::taken);
-            let mut pairs = places.map(
+        let Some((&first, rest)) = steps.split_first() else { return };
+        if visitor.sees_blocks() {
+            let mut last = (first, placer.place(first, moment.context));
+            visitor.ran(first, &last.1, moment);
+            for &step in rest {
+                let block = placer.place(step, moment.context);
+                visit_branch((last.0, &last.1), (step, || block.start), (moment, moment), visitor);
+                visitor.ran(step, &block, moment);
+                last = (step, block);
+            }
+        } else {
+            let mut pairs = places_where(&steps[..rest.len()], Step::taken).map(
                 #[inline(always)]
-                |place| (steps[place], steps[place + 1]),
+                |place| (steps[place], rest[place]),
             );
             while let Some(pair) = visitor.take_pairs(&mut pairs) {
-                Self::between(placer, pair, moment, visitor);
+                Self::between(placer, pair, (moment, moment), visitor);
             }
-            return self.skip(placer, steps, moment);
         }
-        let Some((&first, rest)) = steps.split_first() else { return };
-        let (mut step, mut block) = (first, placer.place(first, moment.context));
-        visitor.ran(step, &block, moment);
-        for &next in rest {
-            let entered = placer.place(next, moment.context);
-            if let Some(kind) = TransferKind::of(step, &block) {
-                let pending = Transfer::out_of(kind, step, &block, moment);
-                visitor.transfer(&Transfer { to: entered.start, entered: Some(next), ..pending });
-            }
-            (step, block) = (next, entered);
-            visitor.ran(step, &block, moment);
-        }
-        self.leave(step, &block, moment);
+        self.skip(steps, moment);
     }
 
-    /// Visits the transfer from one step of a run to the next, if there is one.
+    /// Visits the transfer from one step to the next in the same context, if there is one.
     #[inline(always)]
     pub fn between(
         placer: &mut BlockPlacer<'_>,
         (step, next): (Step, Step),
-        moment: Moment,
+        moments @ (Moment { context, .. }, _): (Moment, Moment),
         visitor: &mut impl Visitor,
     ) {
-        let block = placer.place(step, moment.context);
-        let Some(kind) = TransferKind::of(step, &block) else { return };
-        let (to, entered) = (placer.place(next, moment.context).start, Some(next));
-        visitor.transfer(&Transfer { to, entered, ..Transfer::out_of(kind, step, &block, moment) });
+        let block = placer.place(step, context);
+        visit_branch(
+            (step, &block),
+            (next, || placer.place(next, context).start),
+            moments,
+            visitor,
+        );
     }
 
     /// Visits the transfers that an item has besides those between its steps.
@@ -184,31 +207,51 @@ impl Tracker {
     pub fn pass(
         &mut self,
         placer: &mut BlockPlacer<'_>,
-        flow: &Flow,
-        item: &Item,
+        Item { moment, kind }: Item<'_>,
         visitor: &mut impl Visitor,
     ) {
-        match &item.kind {
-            ItemKind::Steps(range) => {
-                self.enter(placer, flow.steps(range)[0], item.into(), visitor);
-                self.skip(placer, flow.steps(range), item.into());
+        match kind {
+            ItemKind::Steps(steps) => {
+                self.enter(placer, steps[0], moment, visitor);
+                self.skip(steps, moment);
             }
-            ItemKind::Event(event) => self.event(placer, event, item.into(), visitor),
+            ItemKind::Event(event) => self.event(placer, event, moment, visitor),
             ItemKind::Problem(_) => {}
         }
     }
 
     /// Moves to the end of a run of steps without visiting them.
     #[inline]
-    pub fn skip(&mut self, placer: &mut BlockPlacer<'_>, steps: &[Step], moment: Moment) {
-        let Some(&step) = steps.last() else { return };
-        self.leave(step, &placer.place(step, moment.context), moment);
+    pub fn skip(&mut self, steps: &[Step], moment: Moment) {
+        if let Some(&step) = steps.last() {
+            self.last = Last::Step(step, moment);
+        }
     }
 
-    #[inline]
-    fn leave(&mut self, step: Step, block: &Block, moment: Moment) {
-        let kind = TransferKind::of(step, block).unwrap_or(TransferKind::TraceEnd);
-        self.pending = Some(Transfer::out_of(kind, step, block, moment));
+    /// The transfer that waits for its destination; `None` in a gap. A step that falls through gets
+    /// a [`TransferKind::TraceEnd`], which is reported only if a gap follows.
+    fn take_pending(&mut self, placer: &mut BlockPlacer<'_>) -> Option<Transfer> {
+        match std::mem::take(&mut self.last) {
+            Last::Gap => None,
+            Last::Step(step, moment) => {
+                let block = placer.place(step, moment.context);
+                let kind = TransferKind::of(step, &block).unwrap_or(TransferKind::TraceEnd);
+                Some(Transfer::out_of(kind, step, &block, moment))
+            }
+            Last::Transfer(transfer) => Some(transfer),
+        }
+    }
+
+    /// The transfer that leads to whatever happens at `next`.
+    fn take_pending_for(
+        &mut self,
+        placer: &mut BlockPlacer<'_>,
+        next: Moment,
+        visitor: &mut impl Visitor,
+    ) -> Transfer {
+        let mut pending = self.take_pending(placer);
+        end_trace(pending.take_if(|it| hides_context_switch(placer.input, it, next)), visitor);
+        pending.unwrap_or(Transfer::new(TransferKind::TraceStart, next))
     }
 
     pub fn event(
@@ -218,91 +261,56 @@ impl Tracker {
         moment: Moment,
         visitor: &mut impl Visitor,
     ) {
-        let exception = match event.kind {
+        match event.kind {
             EventKind::EXCEPTION_RETURN => {
-                if let Some(pending) = self.pending.as_mut().filter(|it| !it.kind.is_exception()) {
+                let Some(mut pending) = self.take_pending(placer) else { return };
+                if !pending.kind.is_exception() {
                     pending.kind = TransferKind::ExceptionReturn;
                 }
-                return;
+                self.last = Last::Transfer(pending);
             }
             EventKind::GAP | EventKind::UNTRACED | EventKind::TRANSACTION_ABORT => {
-                if let Some(pending) = self.pending.as_mut().filter(|it| it.to == NO_ADDRESS) {
+                let mut pending = self.take_pending(placer);
+                if let Some(pending) = pending.as_mut().filter(|it| it.to == NO_ADDRESS) {
                     pending.to = event.address;
                 }
-                return self.finish(visitor);
+                end_trace(pending, visitor);
             }
-            kind => TransferKind::of_exception(kind),
-        };
-        let Some(exception) = exception else { return };
-        if self.pending.is_some_and(|pending| hides_context_switch(placer.input, &pending, moment))
-        {
-            self.finish(visitor);
+            kind => {
+                let Some(kind) = TransferKind::of_exception(kind) else { return };
+                let (last, returns_to) =
+                    (self.take_pending_for(placer, moment, visitor), event.address);
+                self.last = Last::Transfer(if last.kind == TransferKind::TraceEnd {
+                    Transfer { kind, to: NO_ADDRESS, returns_to, ..last }
+                } else {
+                    // The exception came at the destination, before anything there had run.
+                    let to = if event.address == NO_ADDRESS { last.to } else { event.address };
+                    visitor.transfer(&Transfer { to, after: moment, ..last });
+                    Transfer { from: to, returns_to, ..Transfer::new(kind, moment) }
+                });
+            }
         }
-        let (to, returns_to) = (NO_ADDRESS, event.address);
-        self.pending = match self.pending {
-            Some(last) if last.kind == TransferKind::TraceEnd => {
-                Some(Transfer { kind: exception, to, returns_to, ..last })
-            }
-            // The exception came at the destination, before anything there had run.
-            last => {
-                let last = last.unwrap_or(Transfer::new(TransferKind::TraceStart, moment));
-                let to = if event.address == NO_ADDRESS { last.to } else { event.address };
-                visitor.transfer(&Transfer { to, after: moment, ..last });
-                Some(Transfer { from: to, returns_to, ..Transfer::new(exception, moment) })
-            }
-        };
     }
 }
 
-/// The index of each step that passes `test`.
-///
-/// A branch on each step would often be mispredicted, so this tests 64 at a time into a mask.
+/// Visits the branch from a step to the next, if it takes one. `start` gives the next one's address.
 #[inline(always)]
-pub fn places_where(steps: &[Step], test: impl Fn(Step) -> bool) -> impl Iterator<Item = usize> {
-    let (mut start, mut end, mut mask) = (0, 0, 0u64);
-    std::iter::from_fn(
-        #[inline(always)]
-        move || {
-            while mask == 0 {
-                (start, end) = (end, (end + 64).min(steps.len()));
-                if start == end {
-                    return None;
-                }
-                let backwards = steps[start..end].iter().rev();
-                mask = backwards.fold(0, |mask, &step| 2 * mask + u64::from(test(step)));
-            }
-            let place = start + mask.trailing_zeros() as usize;
-            mask &= mask - 1;
-            Some(place)
-        },
-    )
+fn visit_branch(
+    (step, block): (Step, &Block),
+    (next, start): (Step, impl FnOnce() -> u64),
+    (before, after): (Moment, Moment),
+    visitor: &mut impl Visitor,
+) {
+    if let Some(kind) = TransferKind::of(step, block) {
+        let pending = Transfer::out_of(kind, step, block, before);
+        visitor.transfer(&Transfer { to: start(), entered: Some(next), after, ..pending });
+    }
 }
 
-/// Each item with its index, but with neighbouring runs of steps joined if they differ only in time.
-/// A trace may have a timestamp every few steps, and most analyses need not stop at those.
-pub fn joined_items(flow: &Flow) -> impl Iterator<Item = (usize, Item)> {
-    let mut items = flow.items.iter().enumerate().peekable();
-    std::iter::from_fn(move || {
-        let (index, first) = items.next()?;
-        let mut joined = first.clone();
-        while let ItemKind::Steps(steps) = &mut joined.kind
-            && let Some((_, next)) = items.peek()
-            && let ItemKind::Steps(more) = &next.kind
-            && (next.context, next.selected) == (first.context, first.selected)
-        {
-            steps.end = more.end;
-            items.next();
-        }
-        Some((index, joined))
-    })
-}
-
-/// Each run of steps, with the index of its item.
-fn runs(flow: &Flow) -> impl DoubleEndedIterator<Item = (usize, &[Step], Moment)> {
-    flow.items.iter().enumerate().filter_map(|(index, item): (_, &Item)| match &item.kind {
-        ItemKind::Steps(range) => Some((index, flow.steps(range), item.into())),
-        _ => None,
-    })
+fn end_trace(pending: Option<Transfer>, visitor: &mut impl Visitor) {
+    if let Some(pending) = pending {
+        visitor.transfer(&Transfer { ends_trace: true, ..pending });
+    }
 }
 
 /// Whether flow goes straight from one thread's user code to another's. The kernel must have run

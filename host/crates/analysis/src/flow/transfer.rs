@@ -1,23 +1,7 @@
 //! One transfer of control.
 
-use hwtrace_engine::Item;
-use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, ContextId, EventKind, NO_ADDRESS, Step};
-
-/// When, and in which context, something ran.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Moment {
-    pub time: u64,
-    pub context: ContextId,
-    /// Whether the time and context pass the user's filters.
-    pub selected: bool,
-}
-
-impl From<&Item> for Moment {
-    #[inline]
-    fn from(&Item { time, context, selected, .. }: &Item) -> Self {
-        Self { time, context, selected }
-    }
-}
+use hwtrace_engine::Moment;
+use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Branch, EventKind, NO_ADDRESS, Step};
 
 /// What moved control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,12 +1,11 @@
 //! Call chains for samples. The stacks advance lazily, up to the step that is being sampled.
 
 use hwtrace_engine::select::SymbolPattern;
-use hwtrace_engine::{Batch, Input, ItemKind};
+use hwtrace_engine::{Batch, Input, Item, ItemKind, Moment};
 use hwtrace_plugin_api::{Mode, NO_ADDRESS, Step, Whereabouts};
 
 use super::ContextAddress;
 use super::stack_watcher::StackWatcher;
-use crate::flow::Moment;
 use crate::stacks::Stacks;
 
 pub struct CallChains<'a> {
@@ -55,11 +54,9 @@ impl<'a> CallChains<'a> {
 
     /// Follows the rest of an item, once its samples are made.
     pub fn finish_item(&mut self, batch: &Batch, index: usize) {
-        let item = &batch.flow.items[index];
-        match &item.kind {
-            ItemKind::Steps(range) => {
-                self.catch_up(batch.source, batch.flow.steps(range), item.into())
-            }
+        let Item { moment, kind } = batch.flow.item(index);
+        match kind {
+            ItemKind::Steps(steps) => self.catch_up(batch.source, steps, moment),
             _ => self.stacks.follow(batch, index..index + 1, &mut self.watcher),
         }
         self.followed = 0;

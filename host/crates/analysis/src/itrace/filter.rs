@@ -6,11 +6,10 @@ use std::sync::Arc;
 use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
 use hwtrace_engine::select::CodeFilter;
-use hwtrace_engine::{Input, Problem, Rendered};
+use hwtrace_engine::{Input, Moment, Problem, Rendered};
 use hwtrace_plugin_api::{ContextId, NO_TIME};
 
 use super::{BranchRecord, CaptureRecord, ContextAddress, SamplePlan, SampleSink, TraceSample};
-use crate::flow::Moment;
 
 /// Whether a time and a context pass the filters.
 pub(super) fn admits(input: &Input<'_>, time: u64, context: ContextId) -> bool {

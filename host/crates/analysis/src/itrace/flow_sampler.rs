@@ -211,14 +211,14 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
             end
         });
         seams.start = replace(state, end);
-        seams.set_phase(state, batch.flow.items.len(), reader.options.period);
+        seams.set_phase(state, batch.flow.len(), reader.options.period);
     }
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, seams: &FlowSeams) -> Result<()> {
         let shared = Rc::clone(&self.filter);
         let filter = &mut *shared.borrow_mut();
         for item in items.clone() {
-            self.pass_recorded(filter, batch.flow.items[item].time);
+            self.pass_recorded(filter, batch.flow.time(item));
             let output = &mut (&mut *filter, self.calls.as_mut());
             let state = &mut self.sources[batch.source];
             match seams.needless.get(item) {
@@ -227,7 +227,7 @@ impl<'a, S: SampleSink + 'a> Analysis<'a> for FlowSampler<'a, S> {
             }
             self.calls.iter_mut().for_each(|calls| calls.finish_item(batch, item));
         }
-        if items.end == batch.flow.items.len() {
+        if items.end == batch.flow.len() {
             self.reader.leave(&mut self.sources[batch.source], batch);
         }
         filter.sink.status()
@@ -308,7 +308,7 @@ impl<R: Render> Worker for FlowRenderer<'_, R> {
         for (piece, items) in portion.in_order() {
             let (batch, _, seams) = portion.pieces[piece];
             for item in items {
-                output.reach(batch.flow.items[item].time);
+                output.reach(batch.flow.time(item));
                 reader.take(&mut states[piece], (batch, &seams.index), item, &mut output);
             }
         }

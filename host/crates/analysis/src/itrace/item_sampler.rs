@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use hwtrace_engine::{Input, Problem};
+use hwtrace_engine::{Input, Moment, Problem};
 use hwtrace_plugin_api::{Block, ContextId, Isa, NO_ADDRESS, ProblemKind, Step};
 
 use super::call_chains::CallChains;
 use super::filter::{self, SampleFilter};
 use super::{BranchRecord, ContextAddress, SampleSink, TraceSample};
-use crate::flow::{BlockPlacer, BranchFlags, Moment, Tracker, Transfer, TransferKind, Visitor};
+use crate::flow::{BlockPlacer, BranchFlags, Tracker, Transfer, TransferKind, Visitor};
 
 /// Which samples to make from a trace's flow, and what they carry.
 #[derive(Clone)]
@@ -171,7 +171,7 @@ impl<'a, O: SampleOutput<'a>> ItemSampler<'_, 'a, O> {
                 self.done = first + place;
                 self.ran(steps[place], &placer.place(steps[place], now.context), now);
                 if place < last {
-                    Tracker::between(placer, (steps[place], steps[place + 1]), now, self);
+                    Tracker::between(placer, (steps[place], steps[place + 1]), (now, now), self);
                 }
             }
             next = picked + 1;

@@ -1,9 +1,11 @@
 //! Instruction counts by item, which tell how far into a sample's period any item starts.
 
-use hwtrace_engine::{Flow, ItemKind};
+use std::ops::Range;
+
+use hwtrace_engine::Flow;
 use hwtrace_plugin_api::Step;
 
-use crate::flow::{BlockPlacer, StepTable, Tracker, Transfer, joined_items};
+use crate::flow::{BlockPlacer, StepTable, Tracker, Transfer};
 
 #[derive(Default)]
 pub(super) struct PeriodIndex {
@@ -25,31 +27,28 @@ impl PeriodIndex {
         ends_at_gaps: bool,
     ) -> Self {
         let input = placer.input;
-        let first_run = flow.items.iter().position(|it| matches!(it.kind, ItemKind::Steps(_)));
-        let mut index =
-            Self { first_run: first_run.unwrap_or(flow.items.len()), ..Self::default() };
+        let first_run = flow.step_runs().next().map_or(flow.len(), |(items, ..)| items.start);
+        let mut index = Self { first_run, ..Self::default() };
         if let Some(sizes) = sizes {
             sizes.grow(input);
             let size = |&step: &Step| sizes.get_or_init(step, || input.blocks[step].instructions);
             let mut count = 0;
-            index.before.reserve_exact(flow.items.len() + 1);
+            index.before.reserve_exact(flow.len() + 1);
             index.before.push(0);
-            index.before.extend(flow.items.iter().map(|item| {
+            index.before.extend((0..flow.len()).map(|item| {
                 // Only instructions inside `--time` count, since a decoder may leave out the others.
-                if let ItemKind::Steps(range) = &item.kind
-                    && input.selection.admits_time(item.time)
-                {
-                    count += flow.steps(range).iter().map(size).map(u64::from).sum::<u64>();
+                if input.selection.admits_time(flow.time(item)) {
+                    count += flow.steps_of(item).iter().map(size).map(u64::from).sum::<u64>();
                 }
                 count
             }));
         }
         let mut tracker = Tracker::default();
-        for (place, item) in joined_items(flow).take_while(|_| ends_at_gaps) {
-            tracker.pass(placer, flow, &item, &mut |transfer: &Transfer| {
+        for (Range { start, .. }, run) in flow.runs().take_while(|_| ends_at_gaps) {
+            tracker.pass(placer, run, &mut |transfer: &Transfer| {
                 index
                     .early_ends
-                    .extend((transfer.ends_trace && place > index.first_run).then_some(place));
+                    .extend((transfer.ends_trace && start > first_run).then_some(start));
             });
         }
         index

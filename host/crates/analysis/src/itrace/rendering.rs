@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use hwtrace_engine::select::CodeFilter;
-use hwtrace_engine::{Problem, RenderBuffer};
+use hwtrace_engine::{Moment, Problem, RenderBuffer};
 use hwtrace_plugin_api::{NO_TIME, Step};
 
 use super::filter::SampleFilter;
 use super::item_sampler::SampleOutput;
 use super::{Render, SampleSink, TraceSample};
-use crate::flow::Moment;
 
 /// How many branches are repeated between two looks at the size of the buffer.
 const REPEATED: usize = 128;

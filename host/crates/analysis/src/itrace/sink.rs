@@ -1,11 +1,10 @@
 //! What receives synthesised samples.
 
 use hwtrace_capture::Result;
-use hwtrace_engine::Problem;
+use hwtrace_engine::{Moment, Problem};
 use hwtrace_plugin_api::Step;
 
 use super::{BranchRecord, CaptureRecord, ContextAddress, TraceSample};
-use crate::flow::Moment;
 
 /// Turns samples into bytes, on any thread.
 pub trait Render: Send {

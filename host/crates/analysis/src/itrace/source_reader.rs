@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use hwtrace_engine::{Batch, Input, ItemKind};
+use hwtrace_engine::{Batch, Input, Item, ItemKind, Moment};
 use hwtrace_plugin_api::{EventKind, Step};
 
 use super::item_sampler::{ItemSampler, SampleOptions, SampleOutput, SampleState};
 use super::period_index::PeriodIndex;
 use super::step_picker::StepPicker;
-use crate::flow::{BlockPlacer, Moment, StepTable, Tracker, TransferKind};
+use crate::flow::{BlockPlacer, StepTable, Tracker, TransferKind};
 
 /// The place before a step of a batch: the index of an item, and that of the step in the item.
 type FlowPlace = (usize, usize);
@@ -50,14 +50,13 @@ impl<'a> SourceReader<'a> {
         item: usize,
         output: &mut impl SampleOutput<'a>,
     ) {
-        let own = &batch.flow.items[item];
-        let steps = batch.flow.steps_of(item);
-        if let ItemKind::Problem(problem) = &own.kind {
-            if own.selected && self.options.shows(problem.kind) {
-                output.error(problem, own.into());
+        let Item { moment, kind } = batch.flow.item(item);
+        if let ItemKind::Problem(problem) = kind {
+            if moment.selected && self.options.shows(problem.kind) {
+                output.error(problem, moment);
             }
         } else if !self.options.skips {
-            self.read::<true>(state, batch, item, 0..steps.len(), output);
+            self.read::<true>(state, batch, item, 0..batch.flow.steps_of(item).len(), output);
         } else if index.instructions(item) < self.options.period - state.samples.since_sample
             && !index.may_end_early(item)
         {
@@ -146,7 +145,7 @@ impl<'a> SourceReader<'a> {
 
     /// Moves to the end of a batch, which is the start of the next. See [`seek`](Self::seek).
     pub fn leave(&mut self, state: &mut SourceState, batch: &Batch) -> bool {
-        let has_restarted = self.seek(state, batch, (batch.flow.items.len(), 0));
+        let has_restarted = self.seek(state, batch, (batch.flow.len(), 0));
         state.place = (0, 0);
         has_restarted
     }
@@ -161,8 +160,9 @@ impl<'a> SourceReader<'a> {
         range: Range<usize>,
         output: &mut impl SampleOutput<'a>,
     ) {
-        let (own, steps) = (&batch.flow.items[item], batch.flow.steps_of(item));
-        let (input, now, placer) = (self.placer.input, Moment::from(own), &mut self.placer);
+        let (Item { moment: now, kind }, steps) =
+            (batch.flow.item(item), batch.flow.steps_of(item));
+        let (input, placer) = (self.placer.input, &mut self.placer);
         state.place = if range.end == steps.len() { (item + 1, 0) } else { (item, range.end) };
         let mut sampler = ItemSampler {
             input,
@@ -177,7 +177,7 @@ impl<'a> SourceReader<'a> {
                 && self.options.instructions.is_some()
                 && input.selection.admits_time(now.time),
         };
-        match (&own.kind, &steps[range]) {
+        match (kind, &steps[range]) {
             (ItemKind::Event(event), _) if event.kind == EventKind::INSTRUMENTATION => {
                 sampler.sample_instrumentation(event.value);
             }
@@ -188,7 +188,7 @@ impl<'a> SourceReader<'a> {
                 if let Some(picker) = self.picker.as_mut().filter(|_| SAMPLES) {
                     let places = picker.places(if now.selected { steps } else { &[] });
                     sampler.visit(placer, steps, places);
-                    state.tracker.skip(placer, steps, now);
+                    state.tracker.skip(steps, now);
                 } else {
                     state.tracker.run(placer, steps, now, &mut sampler);
                 }
@@ -206,7 +206,7 @@ impl<'a> SourceReader<'a> {
         output: &mut impl SampleOutput<'a>,
     ) {
         let now = state.samples.last.map_or_else(Moment::default, |(_, moment)| moment);
-        state.tracker.finish(&mut ItemSampler {
+        let mut sampler = ItemSampler {
             input: self.placer.input,
             options: &self.options,
             state: &mut state.samples,
@@ -216,6 +216,7 @@ impl<'a> SourceReader<'a> {
             steps: &[],
             done: 0,
             counts: false,
-        });
+        };
+        state.tracker.finish(&mut self.placer, &mut sampler);
     }
 }

@@ -1,15 +1,11 @@
 //! Finds the steps that can give a sample, where filters or `--itrace` leave only a few.
 
-use hwtrace_engine::{Blocks, Input};
+use hwtrace_engine::{Blocks, Input, Moment};
 use hwtrace_plugin_api::Step;
 
 use super::item_sampler::SampleOptions;
 use crate::aggregate::CodeSites;
-use crate::flow::{BranchFlags, Moment, StepTable, Transfer, TransferKind, places_where};
-
-/// The numbers in [`StepPicker::kinds`].
-const GIVES_NONE: u8 = 1;
-const MAY_GIVE: u8 = 2;
+use crate::flow::{BranchFlags, StepTable, Transfer, TransferKind};
 
 /// One thread's picker. Its clones share what they learn.
 #[derive(Clone)]
@@ -42,14 +38,9 @@ impl<'a> StepPicker<'a> {
     pub fn places(&mut self, steps: &[Step]) -> impl Iterator<Item = usize> {
         self.kinds.grow(self.input);
         let Self { input, ref mut sites, ref kinds, flags } = *self;
-        let mut may_give = move |step| {
+        kinds.places(steps, move |step| {
             flags.is_none_or(|flags| may_have(step, flags, &input.blocks))
                 && !(input.selection.filters_code() && sites.parts(step).is_empty())
-        };
-        let known = kinds.view();
-        places_where(steps, move |step| known(step) != GIVES_NONE).filter(move |&place| {
-            let mut kind = || if may_give(steps[place]) { MAY_GIVE } else { GIVES_NONE };
-            kinds.get_or_init(steps[place], || kind().into()) == MAY_GIVE.into()
         })
     }
 }

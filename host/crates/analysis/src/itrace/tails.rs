@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use hwtrace_engine::select::CodeFilter;
-use hwtrace_engine::{Batch, ItemKind, Problem};
+use hwtrace_engine::{Batch, Moment, Problem};
 use hwtrace_plugin_api::ContextId;
 use rustc_hash::FxHashMap;
 
@@ -15,7 +15,6 @@ use super::item_sampler::SampleOutput;
 use super::row_converter::{Matches, RowConverter};
 use super::source_reader::{SourceReader, SourceState};
 use super::{SampleSink, TraceSample};
-use crate::flow::Moment;
 
 /// How many steps are counted at a time.
 const STRIDE: usize = 64;
@@ -48,12 +47,13 @@ impl<'a> TailFinder<'a> {
         if self.rests() {
             return Vec::new();
         }
-        let items = &batch.flow.items;
-        let mut needless = vec![0..0; items.len()];
-        for (index, item) in items.iter().enumerate().rev() {
-            let ItemKind::Steps(steps) = &item.kind else { continue };
-            let mut end = steps.len();
-            while end > 1 && !self.has_enough(item.context) {
+        let mut needless = vec![0..0; batch.flow.len()];
+        let runs = batch.flow.step_runs();
+        let items =
+            runs.flat_map(|(run, _, moment)| run.clone().map(move |it| (run.start, it, moment)));
+        for (first, index, Moment { context, .. }) in items.rev() {
+            let mut end = batch.flow.steps_of(index).len();
+            while end > 1 && !self.has_enough(context) {
                 let start = end.saturating_sub(STRIDE).max(1);
                 // The step before these gives the branch into them.
                 let mut state = SourceState::default();
@@ -61,12 +61,9 @@ impl<'a> TailFinder<'a> {
                 reader.read::<true>(&mut state, batch, index, start..end, self);
                 end = start;
             }
-            // The branch into the first step is a sample of the item before, which may be of another
+            // The branch into a run's first step is a sample of the run before, which may be of another
             // context.
-            let goes_on = items[..index].last().is_some_and(|before| {
-                matches!(before.kind, ItemKind::Steps(_)) && before.context == item.context
-            });
-            let needs_first = !(goes_on && self.has_enough(item.context));
+            let needs_first = index == first || !self.has_enough(context);
             needless[index] = usize::from(needs_first)..end;
         }
         self.finish();

@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, item_at};
+use hwtrace_engine::{Analysis, Batch, Input, Moment, Needs, item_at};
 use hwtrace_plugin_api::NO_ADDRESS;
 
 use super::seams::{FlowPreparer, PreparedFlow, Seams};
 use super::shortcut::ShortcutVisitor;
 use super::stack::TopPosition;
 use super::{Stack, StackFrame, StackVisitor, Stacks};
-use crate::flow::{BlockPlacer, Moment, TransferKind};
+use crate::flow::{BlockPlacer, TransferKind};
 
 /// Where a thread was.
 pub struct StackEnd {

@@ -1,5 +1,6 @@
 //! Cuts runs of steps into shortcuts. This is the loop in which summing spends most of its time.
 
+use hwtrace_engine::Moment;
 use hwtrace_plugin_api::{NO_ADDRESS, Step};
 use rustc_hash::FxHashSet;
 
@@ -8,7 +9,6 @@ use super::pending::{Cause, PendingTransfer};
 use super::shortcut::{Activation, Activations, Shortcut};
 use super::stack::StackFrame;
 use super::steps::{StepReader, StepVisitor};
-use crate::flow::Moment;
 use crate::flow::TransferKind::{Call, Jump, Return};
 
 /// The rules follow fewer steps than this as quickly as they take a shortcut.

@@ -41,7 +41,7 @@ pub(super) enum Interruption {
 
 impl Interruption {
     #[inline]
-    pub fn of(item: &ItemKind) -> Option<Self> {
+    pub fn of(item: ItemKind<'_>) -> Option<Self> {
         match item {
             ItemKind::Steps(_) => None,
             ItemKind::Problem(it) => (it.kind != ProblemKind::NO_CODE).then_some(Self::Loss),

@@ -9,34 +9,22 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_engine::{Batch, ItemKind, Worker, item_at};
-use hwtrace_plugin_api::Step;
+use hwtrace_engine::{Batch, Flow, Item, ItemKind, Worker, item_at};
 
 use super::Stacks;
 use super::finder::ShortcutFinder;
 use super::pending::Interruption;
 use super::shortcut::{Activations, Shortcut, ShortcutVisitor};
 use super::steps::StepReader;
-use crate::flow::Moment;
 
 /// What the stacks need of one batch.
 #[derive(Default)]
 pub struct PreparedFlow {
-    /// Each one's time is the latest in the batch so far.
-    items: Vec<(Moment, FlowItem)>,
-    steps: Vec<Step>,
+    /// Each item's time is the latest in the batch so far.
+    flow: Flow,
     /// Each with the index of the item that holds its last step.
     shortcuts: Vec<(Shortcut, usize)>,
     activations: Activations,
-    /// The latest time of any item, even of one that does not bear on the stacks.
-    latest: u64,
-}
-
-#[derive(Clone, Copy)]
-enum FlowItem {
-    /// The steps up to this index.
-    Steps(usize),
-    Interruption(Interruption),
 }
 
 /// Finds the shortcuts of each batch, on the thread that decoded it.
@@ -54,46 +42,38 @@ impl<'a> FlowPreparer<'a> {
 impl Worker for FlowPreparer<'_> {
     type Prepared = Arc<PreparedFlow>;
 
-    fn bytes_of(flow: &Arc<PreparedFlow>) -> usize {
-        size_of_val(&*flow.items)
-            + size_of_val(&*flow.steps)
-            + size_of_val(&*flow.shortcuts)
-            + size_of_val(&**flow.activations)
+    fn bytes_of(prepared: &Arc<PreparedFlow>) -> usize {
+        let PreparedFlow { flow, shortcuts, activations } = &**prepared;
+        flow.bytes() + size_of_val(&**shortcuts) + size_of_val(&***activations)
     }
 
-    fn process(&mut self, batch: &Batch) -> Arc<PreparedFlow> {
-        let (mut items, mut shortcuts) = (Vec::with_capacity(batch.len()), Vec::new());
-        let (mut time, mut end) = (0, 0);
-        for item in &batch.flow.items {
-            time = item.time.max(time);
-            let kind = match &item.kind {
-                ItemKind::Steps(range) => {
-                    end = range.end;
-                    Some(FlowItem::Steps(end))
-                }
-                kind => Interruption::of(kind).map(FlowItem::Interruption),
+    fn process(&mut self, Batch { flow, .. }: &Batch) -> Arc<PreparedFlow> {
+        // A shortcut goes on across the events that do not bear on stacks, such as cycle counts.
+        let bears = |kind| matches!(kind, ItemKind::Steps(_)) || Interruption::of(kind).is_some();
+        let mut runs = flow.runs().filter(|(_, run)| bears(run.kind)).peekable();
+        let mut shortcuts = Vec::new();
+        while let Some((mut items, Item { moment, kind })) = runs.next() {
+            let ItemKind::Steps(_) = kind else { continue };
+            let goes_on = |next: &Item<'_>| {
+                matches!(next.kind, ItemKind::Steps(_)) && next.moment.is_like(moment)
             };
-            items.extend(kind.map(|kind| (Moment { time, ..item.into() }, kind)));
-        }
-        let steps = batch.flow.steps(&(0..end)).to_vec();
-        let continues = |(one, a): &(Moment, _), (next, b): &(Moment, _)| {
-            matches!((a, b), (FlowItem::Steps(_), FlowItem::Steps(_)))
-                && (one.context, one.selected) == (next.context, next.selected)
-        };
-        let (mut start, mut last_item) = (0, 0);
-        for run in items.chunk_by(continues) {
-            let (moment, FlowItem::Steps(end)) = run[run.len() - 1] else { continue };
-            for shortcut in self.finder.find(&mut self.reader, &steps[start..end], start, moment) {
-                while !matches!(items[last_item].1, FlowItem::Steps(end) if end >= shortcut.steps.end)
-                {
-                    last_item += 1;
-                }
-                shortcuts.push((shortcut, last_item));
+            while let Some((more, _)) = runs.next_if(|(_, next)| goes_on(next)) {
+                items.end = more.end;
             }
-            start = end;
+            let steps = flow.step_range(items);
+            let found = self.finder.find(
+                &mut self.reader,
+                &flow.steps()[steps.clone()],
+                steps.start,
+                moment,
+            );
+            shortcuts.extend(found.map(|shortcut| {
+                let last_item = flow.item_of(shortcut.steps.end - 1);
+                (shortcut, last_item)
+            }));
         }
         let activations = self.finder.take_activations();
-        Arc::new(PreparedFlow { items, steps, shortcuts, activations, latest: time })
+        Arc::new(PreparedFlow { flow: flow.with_rising_times(), shortcuts, activations })
     }
 }
 
@@ -103,7 +83,7 @@ type Turn = (u64, usize);
 /// The reading position in a source's latest batch.
 #[derive(Default)]
 struct FlowCursor {
-    flow: Arc<PreparedFlow>,
+    prepared: Arc<PreparedFlow>,
     /// The latest time in the source's earlier batches. A clock that goes back does not move its
     /// items ahead of those.
     earlier: u64,
@@ -118,8 +98,15 @@ struct FlowCursor {
 impl FlowCursor {
     /// The time of its next move; `None` at the end of the batch.
     fn time(&self) -> Option<u64> {
-        let item = if self.is_inside { self.flow.shortcuts[self.shortcut].1 } else { self.item };
-        Some(self.flow.items.get(item)?.0.time.max(self.earlier))
+        let PreparedFlow { flow, shortcuts, .. } = &*self.prepared;
+        let item = if self.is_inside { shortcuts[self.shortcut].1 } else { self.item };
+        (item < flow.len()).then(|| flow.time(item).max(self.earlier))
+    }
+
+    /// The latest time in this batch and the earlier ones.
+    fn latest(&self) -> u64 {
+        let flow = &self.prepared.flow;
+        flow.len().checked_sub(1).map_or(0, |last| flow.time(last)).max(self.earlier)
     }
 }
 
@@ -142,16 +129,15 @@ impl<'a> Seams<'a> {
         &mut self,
         batch: &Batch,
         items: Range<usize>,
-        flow: &Arc<PreparedFlow>,
+        prepared: &Arc<PreparedFlow>,
         visitor: &mut impl ShortcutVisitor,
     ) {
         let source = batch.source;
         if items.start == 0 {
-            let cursor = item_at(&mut self.cursors, source);
-            let earlier = cursor.earlier.max(cursor.flow.latest);
+            let earlier = item_at(&mut self.cursors, source).latest();
             self.follow_until((batch.time(0).max(earlier), source), visitor);
             self.cursors[source] =
-                FlowCursor { flow: flow.clone(), earlier, ..FlowCursor::default() };
+                FlowCursor { prepared: prepared.clone(), earlier, ..FlowCursor::default() };
             self.wait(source);
         }
     }
@@ -179,11 +165,10 @@ impl<'a> Seams<'a> {
     /// Makes one move on a source, or gives up a shortcut that stands in its way.
     fn advance(&mut self, source: usize, visitor: &mut impl ShortcutVisitor) {
         let cursor = &self.cursors[source];
-        let (moment, item) = cursor.flow.items[cursor.item];
-        let runs_thread = matches!(
-            item,
-            FlowItem::Steps(_) | FlowItem::Interruption(Interruption::Exception(..))
-        );
+        let Item { moment, kind } = cursor.prepared.flow.item(cursor.item);
+        let (has_steps, interruption) =
+            (matches!(kind, ItemKind::Steps(_)), Interruption::of(kind));
+        let runs_thread = has_steps || matches!(interruption, Some(Interruption::Exception(..)));
         if runs_thread
             && let Some(other) = self.stacks.moves_from(source, moment.context)
             && std::mem::take(&mut self.cursors[other].is_inside)
@@ -193,29 +178,31 @@ impl<'a> Seams<'a> {
             return self.wait(other);
         }
         let (cursor, stacks) = (&mut self.cursors[source], &mut self.stacks);
-        match (item, cursor.flow.shortcuts.get(cursor.shortcut)) {
-            (FlowItem::Interruption(interruption), _) => {
-                stacks.interrupt(source, interruption, moment, visitor);
+        let PreparedFlow { flow, shortcuts, activations } = &*cursor.prepared;
+        let end_of = |item: usize| flow.step_range(item..item + 1).end;
+        match shortcuts.get(cursor.shortcut) {
+            _ if !has_steps => {
+                interruption
+                    .into_iter()
+                    .for_each(|it| stacks.interrupt(source, it, moment, visitor));
             }
-            (_, Some((shortcut, last_item))) if std::mem::take(&mut cursor.is_inside) => {
-                let last = cursor.flow.steps[shortcut.steps.end - 1];
-                let end = (last, cursor.flow.items[*last_item].0.time);
-                stacks.leave_shortcut(source, shortcut, end, &cursor.flow.activations, visitor);
-                (cursor.item, cursor.step) = (*last_item, shortcut.steps.end);
+            Some(&(ref shortcut, last_item)) if std::mem::take(&mut cursor.is_inside) => {
+                let end = (flow.steps()[shortcut.steps.end - 1], flow.time(last_item));
+                stacks.leave_shortcut(source, shortcut, end, activations, visitor);
+                (cursor.item, cursor.step) = (last_item, shortcut.steps.end);
                 cursor.shortcut += 1;
             }
-            (_, Some((shortcut, _))) if shortcut.steps.start == cursor.step => {
+            Some((shortcut, _)) if shortcut.steps.start == cursor.step => {
                 cursor.is_inside = stacks.enter_shortcut(source, shortcut, moment, visitor);
                 cursor.shortcut += usize::from(!cursor.is_inside);
             }
-            (FlowItem::Steps(end), next) => {
-                let end = next.map_or(end, |(shortcut, _)| end.min(shortcut.steps.start));
-                stacks.run(source, &cursor.flow.steps[cursor.step..end], moment, visitor);
+            next => {
+                let next = next.map_or(usize::MAX, |(shortcut, _)| shortcut.steps.start);
+                let end = end_of(cursor.item).min(next);
+                stacks.run(source, &flow.steps()[cursor.step..end], moment, visitor);
                 cursor.step = end;
             }
         }
-        let has_more =
-            matches!(cursor.flow.items[cursor.item].1, FlowItem::Steps(end) if cursor.step < end);
-        cursor.item += usize::from(!has_more);
+        cursor.item += usize::from(cursor.step == end_of(cursor.item));
     }
 }

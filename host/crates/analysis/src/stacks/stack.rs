@@ -1,10 +1,11 @@
 //! One thread's frames, and how to watch them change.
 
+use hwtrace_engine::Moment;
 use hwtrace_plugin_api::{NO_ADDRESS, Step};
 
 use super::functions::{FunctionKind, ResolvedAddress};
 use super::{FunctionId, Functions};
-use crate::flow::{Moment, TransferKind};
+use crate::flow::TransferKind;
 
 /// Twice the number of frames that fit in a stack of 8 MiB. Only calls that never return reach this
 /// depth, and then the inner half of the frames is dropped.

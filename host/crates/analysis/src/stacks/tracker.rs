@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_engine::{Batch, Input, ItemKind, Needs, Order, Stream};
+use hwtrace_engine::{Batch, Input, Item, ItemKind, Moment, Needs, Order, Stream};
 use hwtrace_plugin_api::{ContextId, EventKind, Mode, NO_ADDRESS, NO_ID, Step};
 use hwtrace_program::machine::{Context, is_guest};
 use rustc_hash::FxHashMap;
@@ -18,7 +18,6 @@ use super::shortcut::{Activations, Shortcut, ShortcutVisitor};
 use super::stack::TopPosition;
 use super::steps::StepReader;
 use super::{Functions, Stack, StackVisitor, TimedVisitor};
-use crate::flow::Moment;
 use crate::flow::TransferKind::{ExceptionReturn, Return};
 
 struct ThreadState {
@@ -103,17 +102,15 @@ impl<'a> Stacks<'a> {
 
     /// Follows the next items of any kind.
     pub fn follow(&mut self, batch: &Batch, items: Range<usize>, visitor: &mut impl StackVisitor) {
-        for item in &batch.flow.items[items] {
-            match &item.kind {
-                ItemKind::Steps(range) => {
-                    self.run(batch.source, batch.flow.steps(range), item.into(), visitor);
-                }
-                kind => {
-                    if let Some(interruption) = Interruption::of(kind) {
-                        self.interrupt(batch.source, interruption, item.into(), visitor);
-                    }
-                }
-            }
+        batch.flow.items(items).for_each(|item| self.follow_item(batch.source, item, visitor));
+    }
+
+    #[inline]
+    fn follow_item(&mut self, source: usize, item: Item<'_>, visitor: &mut impl StackVisitor) {
+        if let ItemKind::Steps(steps) = item.kind {
+            self.run(source, steps, item.moment, visitor);
+        } else if let Some(interruption) = Interruption::of(item.kind) {
+            self.interrupt(source, interruption, item.moment, visitor);
         }
     }
 
@@ -126,14 +123,14 @@ impl<'a> Stacks<'a> {
         index: usize,
         visitor: &mut impl TimedVisitor,
     ) -> Option<usize> {
-        let item = &batch.flow.items[index];
-        let event = if let ItemKind::Event(event) = &item.kind { Some(event) } else { None };
+        let item = batch.flow.item(index);
+        let event = if let ItemKind::Event(event) = item.kind { Some(event) } else { None };
         let before = self.active[batch.source].map(|active| active.thread);
         if let Some(thread) = before {
             let cycles = event.filter(|it| it.kind == EventKind::CYCLES).map(|it| it.value);
-            visitor.reach(thread, item.time, cycles);
+            visitor.reach(thread, item.moment.time, cycles);
         }
-        self.follow(batch, index..index + 1, visitor);
+        self.follow_item(batch.source, item, visitor);
         let after = self.active[batch.source].map(|active| active.thread);
         let is_gap =
             event.is_some_and(|it| matches!(it.kind, EventKind::GAP | EventKind::UNTRACED));

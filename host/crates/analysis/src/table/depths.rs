@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Needs, Query, Rows};
+use hwtrace_engine::{Analysis, Batch, Input, Moment, Needs, Query, Rows};
 use hwtrace_plugin_api::{BLOCK_INDIRECT, Block, Step};
 
 use super::flow_tables::FlowRows;
-use crate::flow::{BlockPlacer, Moment, Tracker, Transfer, TransferKind, Visitor};
+use crate::flow::{BlockPlacer, Tracker, Transfer, TransferKind, Visitor};
 use crate::itrace::CallChains;
 use crate::relay::{RowMaker, relay};
 use crate::stacks::Stacks;
@@ -48,7 +48,8 @@ impl<'a> RowMaker<'a> for Depths<'a> {
 
     fn end(&mut self) {
         for (source, tracker) in self.trackers.iter_mut().enumerate() {
-            tracker.finish(&mut DepthFinder::new(&mut self.calls, &mut self.rows, source));
+            let mut finder = DepthFinder::new(&mut self.calls, &mut self.rows, source);
+            tracker.finish(&mut self.placer, &mut finder);
         }
     }
 }
@@ -66,10 +67,9 @@ impl<'a> Analysis<'a> for Depths<'a> {
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
         let Self { trackers, placer, calls, rows, .. } = self;
         for index in items {
-            let (item, source) = (&batch.flow.items[index], batch.source);
+            let (moment, source) = (batch.flow.item(index).moment, batch.source);
             let steps = batch.flow.steps_of(index);
-            let mut finder =
-                DepthFinder { moment: item.into(), steps, ..DepthFinder::new(calls, rows, source) };
+            let mut finder = DepthFinder { moment, steps, ..DepthFinder::new(calls, rows, source) };
             trackers[source].follow(placer, &batch.flow, index..index + 1, &mut finder);
             calls.finish_item(batch, index);
         }

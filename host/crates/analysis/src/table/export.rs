@@ -102,7 +102,7 @@ impl<'a, S: RowSink> Export<'a, S> {
 
     fn finish(mut self) -> Result<Self> {
         if self.unfinished != Some(self.source) {
-            self.write_seam(|tracker, _, rows| tracker.finish(rows))?;
+            self.write_seam(|tracker, placer, rows| tracker.finish(placer, rows))?;
         }
         Ok(self)
     }
@@ -142,7 +142,7 @@ impl<'a, S: RowSink + 'a> Analysis<'a> for Export<'a, S> {
             return Ok(());
         }
         if batch.source != self.source {
-            self.write_seam(|tracker, _, rows| tracker.finish(rows))?;
+            self.write_seam(|tracker, placer, rows| tracker.finish(placer, rows))?;
             self.source = batch.source;
         }
         self.write_seam(|tracker, placer, rows| tracker.across(placer, &batch.flow, rows))?;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use hwtrace_engine::plugin::Table;
-use hwtrace_engine::{Batch, Input, ItemKind, Key, Rows};
+use hwtrace_engine::{Batch, Input, Item, ItemKind, Key, Rows};
 use hwtrace_plugin_api::{
     self as api, Column, ColumnType, Label, NO_ADDRESS, NO_TIME, Role, Slice, Str,
 };
@@ -138,10 +138,10 @@ impl<'a> FlowRows<'a> {
             counts.values.push(instructions.into());
             counts.values.len()
         };
-        for item in &batch.flow.items {
-            let (ItemKind::Steps(range), true) = (&item.kind, item.selected) else { continue };
-            for &step in batch.flow.steps(range) {
-                let block = placer.place(step, item.context);
+        for Item { moment, kind } in batch.flow.items(0..batch.flow.len()) {
+            let (ItemKind::Steps(steps), true) = (kind, moment.selected) else { continue };
+            for &step in steps {
+                let block = placer.place(step, moment.context);
                 if !self.splits_blocks {
                     *len = add(block.start, block.end, block.instructions);
                     continue;
@@ -152,9 +152,9 @@ impl<'a> FlowRows<'a> {
                     *len = add(start, end, part.instructions);
                 }
             }
-            contexts.resize(*len, item.context);
-            times.values.resize(*len, item.time);
-            times.present.resize(*len, item.time != NO_TIME);
+            contexts.resize(*len, moment.context);
+            times.values.resize(*len, moment.time);
+            times.present.resize(*len, moment.time != NO_TIME);
         }
         trace_ids.values.resize(*len, self.trace_id.unwrap_or(0));
         trace_ids.present.resize(*len, self.trace_id.is_some());

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Stream, UnitList};
+use hwtrace_engine::{Analysis, Batch, Input, Needs, Stream, UnitList};
 use hwtrace_plugin_api::Unit;
 
 use crate::flow::{BlockPlacer, Tracker, Transfer};
@@ -125,7 +125,7 @@ impl Analysis<'_> for LeadIn<'_> {
 
     fn in_order(&mut self, Batch { flow, .. }: &Batch, items: Range<usize>, (): &()) -> Result<()> {
         if items.start == 0 {
-            self.has_steps |= flow.items.iter().any(|it| matches!(it.kind, ItemKind::Steps(_)));
+            self.has_steps |= !flow.steps().is_empty();
             self.tracker.across(&mut self.placer, flow, &mut |_: &Transfer| {});
         }
         Ok(())

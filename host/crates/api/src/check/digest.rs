@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Needs, Order, Slides, Stream};
+use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Needs, Order, Slides, Stream};
 use hwtrace_plugin_api::{Block, OFFERS_PACKETS};
 
 /// What one stream of a trace decoded to.
@@ -101,19 +101,22 @@ impl<'a> Analysis<'a> for Digest<'a> {
             return Ok(());
         }
         let (input, source) = (self.input, batch.source);
-        for item in &batch.flow.items {
+        for Item { moment, kind } in batch.flow.items(0..batch.flow.len()) {
             // Ids depend on the order of decoding, so they are left out.
             let who = input
                 .machine
-                .context(item.context)
+                .context(moment.context)
                 .map(|context| (context.tid, context.cpu, context.mode));
-            match &item.kind {
-                ItemKind::Steps(range) => batch.flow.steps(range).iter().for_each(|&step| {
-                    let block = self.slides.place(item.context, &input.blocks[step]);
-                    self.add(source, (item.time, who, Block { region: 0, ..block }, step.taken()));
+            match kind {
+                ItemKind::Steps(steps) => steps.iter().for_each(|&step| {
+                    let block = self.slides.place(moment.context, &input.blocks[step]);
+                    self.add(
+                        source,
+                        (moment.time, who, Block { region: 0, ..block }, step.taken()),
+                    );
                 }),
                 ItemKind::Event(event) => {
-                    self.add(source, (item.time, event.kind.0, event.value, event.address))
+                    self.add(source, (moment.time, event.kind.0, event.value, event.address))
                 }
                 ItemKind::Problem(problem) => self.add(source, (problem.kind, problem.file_offset)),
             }

@@ -10,7 +10,8 @@ use super::losses::LossCounter;
 use super::pass::Pass;
 use super::row_contexts::fill_times_and_contexts;
 use crate::analysis::{Needs, Order, Stream};
-use crate::batch::{Batch, Cells, Item, ItemKind, Problem};
+use crate::batch::{Batch, Cells};
+use crate::flow::{Item, ItemKind, Moment, Problem};
 use crate::plugin::Column;
 use crate::select::{RowFilter, SpanCursor};
 
@@ -94,8 +95,7 @@ impl<'c, 'a> Collector<'c, 'a> {
             (self.batch.source, self.batch.unit) = (self.unit.source as usize, self.unit);
             (self.deliver)(self.batch);
         }
-        self.batch.flow.items.clear();
-        self.batch.flow.steps.clear();
+        self.batch.flow.clear();
         self.batch.rows.len = 0;
         self.batch.listing.packets.clear();
     }
@@ -117,18 +117,19 @@ impl<'c, 'a> Collector<'c, 'a> {
         (self.pass.needs.stream == Stream::Flow).then_some(()).ok_or("flow that was not asked for")
     }
 
-    fn push(&mut self, kind: ItemKind) {
+    #[inline(always)]
+    fn push(&mut self, kind: ItemKind<'_>) {
         let is_in_time = self.pass.input.selection.admits_time(self.time);
         let selected = self.context_selected && is_in_time && self.is_in_call;
         let mut context = self.context.unwrap_or_default();
         if let Some(length) = self.pass.needs.interval.filter(|_| self.time != NO_TIME) {
             context = self.narrowed(context, self.time - self.time % length);
         }
-        self.batch.flow.items.push(Item { time: self.time, context, selected, kind });
+        self.batch.flow.push(Item { moment: Moment { time: self.time, context, selected }, kind });
         let Needs { order, renders, .. } = self.pass.needs;
         let is_small = matches!(order, Order::Any | Order::BySource) && !renders;
         let max_steps = if is_small { SMALL_FLOW_STEPS } else { FLOW_STEPS };
-        if self.batch.flow.steps.len() >= max_steps || self.batch.flow.items.len() >= FLOW_ITEMS {
+        if self.batch.flow.steps().len() >= max_steps || self.batch.flow.len() >= FLOW_ITEMS {
             self.flush();
         }
     }
@@ -138,12 +139,6 @@ impl<'c, 'a> Collector<'c, 'a> {
         let (key, machine) = ((context, start), &self.pass.input.machine);
         self.in_interval.take_if(|(known, _)| *known != key);
         self.in_interval.get_or_insert_with(|| (key, machine.in_interval(context, start))).1
-    }
-
-    fn push_steps(&mut self, steps: &[Step]) {
-        let start = self.batch.flow.steps.len();
-        self.batch.flow.steps.extend_from_slice(steps);
-        self.push(ItemKind::Steps(start..start + steps.len()));
     }
 
     fn take_steps(&mut self, steps: &[Step]) -> Result<(), &'static str> {
@@ -161,17 +156,21 @@ impl<'c, 'a> Collector<'c, 'a> {
             self.losses.add_ambiguous(stretch, self.context_lacks_thread());
             self.open_stretch = None;
         }
-        let Some(mut spans) = self.spans.take() else {
-            self.push_steps(steps);
-            return Ok(());
-        };
+        match self.spans {
+            None => self.push(ItemKind::Steps(steps)),
+            Some(spans) => self.push_by_span(spans, steps),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_by_span(&mut self, mut spans: SpanCursor<'a>, steps: &[Step]) {
         let input = self.pass.input;
         spans.split((&input.machine, &input.blocks), steps, &mut |steps, is_inside| {
             self.is_in_call = is_inside;
-            self.push_steps(steps);
+            self.push(ItemKind::Steps(steps));
         });
         self.spans = Some(spans);
-        Ok(())
     }
 
     fn context_lacks_thread(&self) -> bool {
@@ -208,7 +207,7 @@ impl<'c, 'a> Collector<'c, 'a> {
                 (self.context, self.open_stretch) = (Some(id), context.open_stretch);
                 self.context_selected = self.pass.input.selection.admits_context(context);
             }
-            _ => self.push(ItemKind::Event(*event)),
+            _ => self.push(ItemKind::Event(event)),
         }
         Ok(())
     }
@@ -291,7 +290,7 @@ impl<'c, 'a> Collector<'c, 'a> {
         }
         if problem.count > 0 && self.pass.needs.stream == Stream::Flow {
             let api::Problem { kind, file_offset, address, .. } = *problem;
-            self.push(ItemKind::Problem(Problem { kind, detail, file_offset, address }));
+            self.push(ItemKind::Problem(&Problem { kind, detail, file_offset, address }));
         }
     }
 }

@@ -16,7 +16,8 @@ use super::pass::Pass;
 use super::pipeline::{Pipeline, PipelineLink, PipelineState, Sequencer, Wait};
 use super::progress::DecodeProgress;
 use crate::analysis::{AnyWorker, Callbacks, Order, Stream};
-use crate::batch::{Batch, Flow};
+use crate::batch::Batch;
+use crate::flow::Flow;
 use crate::portion::{AnyPortion, Decoded, RenderBuffer, Rendered};
 
 /// A thread hands on its batches whenever they take this much memory, and when its unit ends.
@@ -124,12 +125,6 @@ impl<'u> Work<'u> {
     }
 }
 
-/// Only the first item and the latest, which are all that decide where a merge puts the batch.
-fn time_span(flow: &Flow) -> Flow {
-    let ends = [flow.items.first(), flow.items.iter().max_by_key(|item| item.time)];
-    Flow { items: ends.into_iter().flatten().cloned().collect(), ..Flow::default() }
-}
-
 /// One thread's share of a pass that has an order.
 struct OrderedThread<'p, 'u, 'c, 'w> {
     link: PipelineLink<'p, 'u, 'c>,
@@ -153,7 +148,7 @@ impl<'p, 'u, 'c, 'w> OrderedThread<'p, 'u, 'c, 'w> {
     ) -> Result<LossCounter<'a>> {
         let abridge: Option<fn(&Flow) -> Flow> = match (pass.needs.order, pass.needs.stream) {
             (Order::Seams, Stream::Flow) => Some(Flow::seams),
-            (_, Stream::Flow) if pass.needs.reads_only_prepared => Some(time_span),
+            (_, Stream::Flow) if pass.needs.reads_only_prepared => Some(Flow::time_span),
             _ => None,
         };
         let (decoded, bytes, has_ended) = Default::default();

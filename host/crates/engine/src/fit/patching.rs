@@ -17,8 +17,9 @@ use hwtrace_program::machine::Mapping;
 use super::patch_sites::PatchSites;
 use super::segments::{self, SegmentVerdict};
 use crate::analysis::{Analysis, Needs, Order, Stream, UnitList, Worker};
-use crate::batch::{Batch, Item, ItemKind};
+use crate::batch::Batch;
 use crate::decode;
+use crate::flow::{Item, ItemKind};
 use crate::input::Input;
 
 const UNIT_BYTES: u64 = 4 << 10;
@@ -141,11 +142,11 @@ impl Worker for WrongCodeUnits {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        let is_wrong_code = |item: &Item| match &item.kind {
+        let is_wrong_code = |(_, run): (_, Item<'_>)| match run.kind {
             ItemKind::Problem(problem) => problem.kind == ProblemKind::WRONG_CODE,
             _ => false,
         };
-        self.0.extend(batch.flow.items.iter().any(is_wrong_code).then(|| order_of(&batch.unit)));
+        self.0.extend(batch.flow.runs().any(is_wrong_code).then(|| order_of(&batch.unit)));
     }
 }
 

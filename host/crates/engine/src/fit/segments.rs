@@ -13,9 +13,10 @@ use hwtrace_plugin_api::{
 use hwtrace_program::machine::Machine;
 
 use crate::analysis::{Needs, Order, Stream, UnitList};
-use crate::batch::{Batch, ItemKind};
+use crate::batch::Batch;
 use crate::blocks::Blocks;
 use crate::decode;
+use crate::flow::{Item, ItemKind};
 use crate::input::Input;
 
 /// At this depth the open calls are forgotten, and their returns go unchecked.
@@ -115,21 +116,21 @@ impl<F: FnMut(FlowSegment<'_>)> Segmenter<'_, F> {
             self.end(SegmentVerdict::Inconclusive);
         }
         self.unit = next;
-        for item in &batch.flow.items {
-            match &item.kind {
-                ItemKind::Steps(range) => {
+        for (_, Item { moment, kind }) in batch.flow.runs() {
+            match kind {
+                ItemKind::Steps(steps) => {
                     if self.broke_off_at.is_some() {
                         self.end(SegmentVerdict::Inconclusive);
                     }
-                    self.enter(item.context);
-                    batch.flow.steps(range).iter().for_each(|&step| self.step(step));
+                    self.enter(moment.context);
+                    steps.iter().for_each(|&step| self.step(step));
                 }
                 ItemKind::Event(event) => match event.kind {
                     EventKind::GAP | EventKind::UNTRACED => {
                         self.broke_off_at.get_or_insert(event.address);
                     }
                     EventKind::SYSTEM_CALL | EventKind::INTERRUPT | EventKind::FAULT => {
-                        self.enter(item.context);
+                        self.enter(moment.context);
                         self.broke_off_at.get_or_insert(NO_ADDRESS);
                         if self.exception != Some(EventKind::SYSTEM_CALL) {
                             self.exception = Some(event.kind);
@@ -138,7 +139,7 @@ impl<F: FnMut(FlowSegment<'_>)> Segmenter<'_, F> {
                     _ => {}
                 },
                 ItemKind::Problem(problem) => {
-                    self.enter(item.context);
+                    self.enter(moment.context);
                     self.end(match problem.kind {
                         ProblemKind::WRONG_CODE => SegmentVerdict::Contradicted(problem.address),
                         ProblemKind::NO_CODE => SegmentVerdict::NoCode(problem.address),

@@ -55,6 +55,7 @@ impl FlowSpans {
 }
 
 /// A place in the flow of one unit.
+#[derive(Clone, Copy)]
 pub(crate) struct SpanCursor<'s> {
     /// Those that have not ended.
     spans: &'s [Range<u64>],

@@ -1,9 +1,9 @@
 //! Puts a sample's fields together into a line, from cached pieces.
 
-use hwtrace_analysis::flow::{BranchFlags, Moment};
+use hwtrace_analysis::flow::BranchFlags;
 use hwtrace_analysis::itrace::{BranchRecord, ContextAddress, Render, TraceSample};
 use hwtrace_capture::text::{printable, seconds};
-use hwtrace_engine::{Input, Problem, Slides, kind_name};
+use hwtrace_engine::{Input, Moment, Problem, Slides, kind_name};
 use hwtrace_plugin_api::{Block, DataSource, Isa, NO_ADDRESS, NO_TIME, Step};
 
 use super::addresses::{AddressKey, AddressWriter};

@@ -1,6 +1,5 @@
 //! Writes the lines of samples, errors and the capture's own records, as they come.
 
-use hwtrace_analysis::flow::Moment;
 use hwtrace_analysis::itrace::{
     BranchRecord, CaptureRecord, ContextAddress, Itrace, Render, SamplePlan, SampleSink, Synthesis,
     TraceSample,
@@ -9,7 +8,7 @@ use hwtrace_capture::Result;
 use hwtrace_capture::perf::layout::record;
 use hwtrace_capture::text::printable;
 use hwtrace_engine::select::SymbolPattern;
-use hwtrace_engine::{Input, Problem, Query};
+use hwtrace_engine::{Input, Moment, Problem, Query};
 use hwtrace_plugin_api::ContextId;
 
 use super::fields::ScriptFields;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hwtrace_analysis::stacks::Stacks;
 use hwtrace_capture::Result;
 use hwtrace_capture::text::grouped;
-use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Needs, Problem, kind_name};
+use hwtrace_engine::{Analysis, Batch, Input, Item, ItemKind, Moment, Needs, Problem, kind_name};
 use hwtrace_plugin_api::{NO_TIME, OFFERS_TIME};
 
 use super::perfetto::{InternedName, PerfettoWriter, TimelineEvent, Track, TrackKind};
@@ -73,21 +73,23 @@ impl<'a> CallTimeline<'a> {
     }
 
     fn take(&mut self, batch: &Batch, index: usize) {
-        let (item, timed) = (&batch.flow.items[index], self.threads.timed);
+        let (Item { moment, kind }, timed) = (batch.flow.item(index), self.threads.timed);
         if timed {
-            self.threads.now = self.threads.now.max(item.time);
+            self.threads.now = self.threads.now.max(moment.time);
         }
-        if !self.early_notes.is_empty() && item.selected && (self.threads.now != NO_TIME || !timed)
+        if !self.early_notes.is_empty()
+            && moment.selected
+            && (self.threads.now != NO_TIME || !timed)
         {
             self.write_notes();
         }
         let thread = self.stacks.follow_in_time(batch, index, &mut self.threads);
-        if let ItemKind::Problem(problem) = &item.kind {
-            self.problem(problem, item, thread);
+        if let ItemKind::Problem(problem) = kind {
+            self.problem(problem, moment, thread);
         }
     }
 
-    fn problem(&mut self, problem: &Problem, item: &Item, thread: Option<usize>) {
+    fn problem(&mut self, problem: &Problem, moment: Moment, thread: Option<usize>) {
         let text = format!("{}: {}", kind_name(problem.kind), problem.detail);
         let (name, now) =
             (self.threads.out.name(text.trim_end_matches([':', ' '])), self.threads.now);
@@ -96,7 +98,7 @@ impl<'a> CallTimeline<'a> {
                 thread.clock.mark(Mark::Error(name));
                 thread.make_room(now, out);
             }
-            None if item.selected && !self.early_notes.contains(&name) => {
+            None if moment.selected && !self.early_notes.contains(&name) => {
                 self.early_notes.push(name)
             }
             _ => {}

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hwtrace_engine::{
-    Analysis, Batch, ContextClasses, DerivedColumn, Input, ItemKind, Needs, Order, Stream, Worker,
+    Analysis, Batch, ContextClasses, DerivedColumn, Input, Needs, Order, Stream, Worker,
 };
 use hwtrace_plugin_api::{Block, BlockMap, ContextId, Step};
 use hwtrace_program::lock;
@@ -164,13 +164,11 @@ impl Worker for BlockCounter<'_> {
             self.flush();
         }
         let mut context = None;
-        for item in &batch.flow.items {
-            if let (ItemKind::Steps(range), true) = (&item.kind, item.selected) {
-                if context.replace(item.context) != Some(item.context) {
-                    self.switch_to(item.context);
-                }
-                self.counters.count(batch.flow.steps(range));
+        for (_, steps, moment) in batch.flow.step_runs().filter(|(.., moment)| moment.selected) {
+            if context.replace(moment.context) != Some(moment.context) {
+                self.switch_to(moment.context);
             }
+            self.counters.count(steps);
         }
     }
 }

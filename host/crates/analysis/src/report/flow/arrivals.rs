@@ -73,11 +73,11 @@ impl Worker for Arrivals<'_> {
     type Prepared = ();
 
     fn process(&mut self, batch: &Batch) {
-        for item in batch.flow.items.iter().filter(|item| item.selected) {
-            if let ItemKind::Problem(problem) = &item.kind
+        for (_, run) in batch.flow.runs().filter(|(_, run)| run.moment.selected) {
+            if let ItemKind::Problem(problem) = run.kind
                 && problem.kind == ProblemKind::NO_CODE
             {
-                *self.counts.entry((item.context, problem.address)).or_default() += 1;
+                *self.counts.entry((run.moment.context, problem.address)).or_default() += 1;
             }
         }
     }
