@@ -82,7 +82,7 @@ impl Section {
 
     fn column(&self, name: &str) -> Column {
         let declared = self.parts().flat_map(|it| &it.units).find(|(of, _)| of == name);
-        let is_share = self.values(name).any(|it| matches!(it, Value::PercentHundredths(_)));
+        let is_share = self.values(name).any(|it| matches!(it, Value::Percent(_)));
         Column {
             name: name.to_owned(),
             kind: Value::common_type(self.values(name)),
@@ -130,7 +130,7 @@ fn object<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         Value::Signed(number) | Value::Delta(number) => number.into_bound_py_any(py),
         Value::Unsigned(number) | Value::Hex(number) => number.into_bound_py_any(py),
         Value::Text(text) => (**text).into_bound_py_any(py),
-        Value::Absent | Value::Hundredths(_) | Value::PercentHundredths(_) => {
+        Value::Absent | Value::Real(_) | Value::Percent(_) => {
             value.quantity().into_bound_py_any(py)
         }
     }

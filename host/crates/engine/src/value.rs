@@ -6,7 +6,6 @@ use std::sync::Arc;
 use hwtrace_plugin_api::ColumnType;
 use serde::{Serialize, Serializer};
 
-/// Fractions are kept in hundredths, so that values compare and hash exactly.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Value {
     Absent,
@@ -16,19 +15,42 @@ pub enum Value {
     Delta(i64),
     Unsigned(u64),
     Hex(u64),
-    Hundredths(i128),
-    PercentHundredths(i64),
+    /// These two are shown to two decimal places, but compare and subtract with all their digits.
+    Real(Real),
+    /// A share between 0 and 1, which is shown as a percentage.
+    Percent(Real),
     Text(Arc<str>),
+}
+
+/// A floating-point number, in a form that has an order and a hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Real(i64);
+
+impl Real {
+    /// NaN, which is the share of nothing, becomes 0. So does -0.
+    fn new(number: f64) -> Self {
+        let number = if number.is_nan() { 0.0 } else { number + 0.0 };
+        Self(Self::flipped(number.to_bits().cast_signed()))
+    }
+
+    fn get(self) -> f64 {
+        f64::from_bits(Self::flipped(self.0).cast_unsigned())
+    }
+
+    /// The bits of negative numbers sort in reverse, so this flips all but their sign.
+    fn flipped(bits: i64) -> i64 {
+        if bits < 0 { bits ^ i64::MAX } else { bits }
+    }
 }
 
 impl Value {
     pub fn real(number: f64) -> Self {
-        Self::Hundredths((number * 100.0).round() as i128)
+        Self::Real(Real::new(number))
     }
 
     /// From a share between 0 and 1.
     pub fn percent(share: f64) -> Self {
-        Self::PercentHundredths((share * 10_000.0).round() as i64)
+        Self::Percent(Real::new(share))
     }
 
     /// The number, if it is a count or an address.
@@ -39,14 +61,25 @@ impl Value {
         }
     }
 
-    /// The number, if it is a quantity. A percentage is between 0 and 100.
+    /// The number as it is shown, if it is a quantity. A percentage is between 0 and 100.
     pub fn quantity(&self) -> Option<f64> {
+        // Adding 0 takes the sign off a number that rounds to -0.
+        let shown = |hundredths: f64| hundredths.round() / 100.0 + 0.0;
         match *self {
             Self::Signed(number) | Self::Delta(number) => Some(number as f64),
             Self::Unsigned(number) => Some(number as f64),
-            Self::Hundredths(hundredths) => Some(hundredths as f64 / 100.0),
-            Self::PercentHundredths(hundredths) => Some(hundredths as f64 / 100.0),
+            Self::Real(number) => Some(shown(number.get() * 100.0)),
+            Self::Percent(share) => Some(shown(share.get() * 10_000.0)),
             _ => None,
+        }
+    }
+
+    /// As [`quantity`](Self::quantity), with all its digits.
+    pub fn unrounded(&self) -> Option<f64> {
+        match *self {
+            Self::Real(number) => Some(number.get()),
+            Self::Percent(share) => Some(share.get() * 100.0),
+            _ => self.quantity(),
         }
     }
 
@@ -67,7 +100,7 @@ impl Value {
             Self::Signed(_) | Self::Delta(_) => ColumnType::SIGNED,
             Self::Unsigned(_) => ColumnType::UNSIGNED,
             Self::Hex(_) => ColumnType::HEX,
-            Self::Hundredths(_) | Self::PercentHundredths(_) => ColumnType::REAL,
+            Self::Real(_) | Self::Percent(_) => ColumnType::REAL,
             Self::Text(_) => ColumnType::TEXT,
         })
     }
@@ -99,7 +132,7 @@ impl From<i128> for Value {
     fn from(number: i128) -> Self {
         let exact =
             u64::try_from(number).map(Self::Unsigned).or(i64::try_from(number).map(Self::Signed));
-        exact.unwrap_or(Self::Hundredths(number.saturating_mul(100)))
+        exact.unwrap_or(Self::real(number as f64))
     }
 }
 
@@ -112,7 +145,7 @@ impl fmt::Display for Value {
             Self::Signed(number) | Self::Delta(number) => number.fmt(f),
             Self::Unsigned(number) => number.fmt(f),
             Self::Hex(number) => write!(f, "{number:#x}"),
-            Self::Hundredths(_) | Self::PercentHundredths(_) => {
+            Self::Real(_) | Self::Percent(_) => {
                 write!(f, "{:.2}", self.quantity().unwrap_or_default())
             }
             Self::Text(text) => text.fmt(f),
@@ -127,9 +160,25 @@ impl Serialize for Value {
             Self::Signed(number) | Self::Delta(number) => number.serialize(serializer),
             Self::Unsigned(number) => number.serialize(serializer),
             Self::Hex(_) | Self::Text(_) => serializer.collect_str(self),
-            Self::Absent | Self::Hundredths(_) | Self::PercentHundredths(_) => {
+            Self::Absent | Self::Real(_) | Self::Percent(_) => {
                 self.quantity().serialize(serializer)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fractions_are_ordered_by_all_their_digits_and_shown_with_two() {
+        let rising = [-2.5, -0.004, 0.0, 0.1077, 0.1093, 7.0].map(Value::real);
+        assert!(rising.is_sorted_by(|low, high| low < high));
+        assert_eq!(
+            rising.map(|it| it.to_string()),
+            ["-2.50", "0.00", "0.00", "0.11", "0.11", "7.00"]
+        );
+        assert_eq!([-0.0, f64::NAN].map(Value::percent), [0.0; 2].map(Value::percent));
     }
 }

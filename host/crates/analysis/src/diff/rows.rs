@@ -11,6 +11,7 @@ use crate::glossary::{Glossary, Term};
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 4] = ["old", "new", "delta", "change"];
+const BILLION: i128 = 1_000_000_000;
 
 /// A measure of the whole of both runs.
 #[derive(Clone, Debug)]
@@ -24,13 +25,19 @@ impl Totals {
     /// Says how much the measure grew, if that is by more than `percent`.
     pub fn growth_above(&self, percent: f64) -> Result<Option<String>> {
         let Self { measure, old, new } = self;
-        let (old, new) = hundredths(old).zip(hundredths(new)).ok_or_else(|| {
+        let (old, new) = billionths(old).zip(billionths(new)).ok_or_else(|| {
             Error::Input(format!("one of the runs has no {measure} for --fail-above to judge"))
         })?;
         // In integers, so that growth of exactly the limit passes.
         let allowed = old.abs().saturating_mul((percent * 1e6).round() as i128);
         Ok(((new - old).saturating_mul(100_000_000) > allowed).then(|| {
-            let (old, new) = (&self.old, &self.new);
+            // Two rates that are shown alike can differ by more than the limit.
+            let [old, new] = [&self.old, &self.new].map(|value| match value {
+                Value::Real(_) | Value::Percent(_) => {
+                    format!("{:.6}", value.unrounded().unwrap_or(0.0))
+                }
+                _ => value.to_string(),
+            });
             format!("{measure} grew from {old} to {new}, which is more than {percent}%")
         }))
     }
@@ -54,7 +61,7 @@ pub fn compare(old: Ranking, new: Ranking) -> Result<(Summary, Totals)> {
             pairs.entry(row).or_insert_with(|| [missing.clone(), missing.clone()])[side] = value;
         }
     }
-    let size = |[old, new]: &[Value; 2]| Some(hundredths(new)?.abs_diff(hundredths(old)?));
+    let size = |[old, new]: &[Value; 2]| Some(billionths(new)?.abs_diff(billionths(old)?));
     let mut pairs =
         Vec::from_iter(pairs.into_iter().map(|(key, it)| (Reverse(size(&it)), key, it)));
     pairs.sort_unstable();
@@ -107,27 +114,26 @@ pub fn glossary(new: &Ranking) -> Glossary {
 
 /// The values of [`MEASURES`].
 fn difference(old: Value, new: Value) -> [Value; 4] {
-    let Some((before, after)) = hundredths(&old).zip(hundredths(&new)) else {
+    let Some((before, after)) = billionths(&old).zip(billionths(&new)) else {
         return [old, new, Value::Absent, Value::Absent];
     };
-    let delta = match (&new, i64::try_from((after - before) / 100)) {
+    let (growth, whole) = ((after - before) as f64 / BILLION as f64, (after - before) / BILLION);
+    let delta = match (&new, i64::try_from(whole)) {
         (Value::Unsigned(_) | Value::Signed(_), Ok(delta)) => Value::Delta(delta),
-        (Value::PercentHundredths(_), _) => Value::PercentHundredths((after - before) as i64),
-        _ => Value::Hundredths(after - before),
+        (Value::Percent(_), _) => Value::percent(growth / 100.0),
+        _ => Value::real(growth),
     };
     let change =
         (before != 0).then(|| Value::percent((after - before) as f64 / before.abs() as f64));
     [old, new, delta, change.unwrap_or(Value::Absent)]
 }
 
-/// A quantity, exactly.
-fn hundredths(value: &Value) -> Option<i128> {
+/// A quantity as an integer, so that the difference of two large counts is exact.
+fn billionths(value: &Value) -> Option<i128> {
     match *value {
-        Value::Unsigned(number) => Some(100 * i128::from(number)),
-        Value::Signed(number) => Some(100 * i128::from(number)),
-        Value::Hundredths(hundredths) => Some(hundredths),
-        Value::PercentHundredths(hundredths) => Some(hundredths.into()),
-        _ => None,
+        Value::Unsigned(number) => Some(BILLION * i128::from(number)),
+        Value::Signed(number) => Some(BILLION * i128::from(number)),
+        _ => value.unrounded().map(|number| (number * BILLION as f64).round() as i128),
     }
 }
 
@@ -162,6 +168,20 @@ mod tests {
         ];
         assert_eq!(summary.sections[0].rows, expected);
         assert!(totals.growth_above(0.0).is_err());
+    }
+
+    #[test]
+    fn rates_are_compared_before_they_are_rounded() {
+        let rates = |[old, new]: [f64; 2]| (Value::percent(old), Value::percent(new));
+        let growth = |shares| {
+            let (old, new) = rates(shares);
+            Totals { measure: "misses".into(), old, new }.growth_above(1.0).unwrap()
+        };
+        let (shown_alike, shown_apart) = ([2.0 / 1857.0, 2.0 / 1830.0], [0.001149, 0.001151]);
+        let message = "misses grew from 0.107701 to 0.109290, which is more than 1%";
+        assert_eq!((growth(shown_alike).as_deref(), growth(shown_apart)), (Some(message), None));
+        let (old, new) = rates(shown_alike);
+        assert_eq!(difference(old, new).map(|it| it.to_string()), ["0.11", "0.11", "0.00", "1.48"]);
     }
 
     #[test]

@@ -75,8 +75,8 @@ fn kind(value: &Value, is_key: bool) -> Option<&'static str> {
     Some(match value {
         Value::Absent => return None,
         Value::Text(_) | Value::Bool(_) => "text",
-        Value::Hundredths(_) => "real",
-        Value::PercentHundredths(_) => "percent",
+        Value::Real(_) => "real",
+        Value::Percent(_) => "percent",
         Value::Unsigned(_) | Value::Signed(_) | Value::Delta(_) if !is_key => "count",
         _ => "id",
     })

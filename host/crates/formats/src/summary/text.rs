@@ -89,7 +89,7 @@ pub fn key_text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Absent => "-".into(),
         Value::Text(text) => printable(text),
-        Value::PercentHundredths(_) => format!("{value}%").into(),
+        Value::Percent(_) => format!("{value}%").into(),
         _ => value.to_string().into(),
     }
 }
@@ -99,18 +99,14 @@ fn measure_cell(value: &Value) -> Cow<'_, str> {
         Value::Unsigned(count) => grouped(count).into(),
         Value::Delta(delta @ 1..) => format!("+{}", grouped(delta.unsigned_abs())).into(),
         Value::Delta(delta @ ..=-1) => format!("-{}", grouped(delta.unsigned_abs())).into(),
-        Value::Hundredths(large @ 100_000..) => grouped_hundredths(large).into(),
-        Value::PercentHundredths(large @ 100_000..) => {
-            (grouped_hundredths(large.into()) + "%").into()
+        Value::Real(_) | Value::Percent(_) if value.quantity() >= Some(1000.0) => {
+            let text = key_text(value);
+            let with_groups = |(whole, fraction): (&str, &str)| {
+                Some(format!("{}.{fraction}", grouped(whole.parse().ok()?)))
+            };
+            text.split_once('.').and_then(with_groups).map_or(text.clone(), Cow::from)
         }
         _ => key_text(value),
-    }
-}
-
-fn grouped_hundredths(hundredths: i128) -> String {
-    match u64::try_from(hundredths / 100) {
-        Ok(whole) => format!("{}.{:02}", grouped(whole), hundredths % 100),
-        Err(_) => Value::Hundredths(hundredths).to_string(),
     }
 }
 
