@@ -19,6 +19,7 @@ pub struct PlannedJob {
     pub job: Job,
     /// For each output, all the settings that decide what it holds.
     pub recipes: Vec<String>,
+    pub config: PathBuf,
 }
 
 impl PlannedJob {
@@ -72,7 +73,7 @@ pub fn jobs(
             }
             let capture = identity(&input.path);
             let recipes = recipes.iter().map(|recipe| format!("{capture:?} {recipe}")).collect();
-            PlannedJob { input, job, recipes }
+            PlannedJob { input, job, recipes, config: identity(path) }
         }));
     }
     drop_own_outputs(&mut jobs);
@@ -81,15 +82,18 @@ pub fn jobs(
 }
 
 /// Drops the jobs for what a glob found only because an earlier run wrote it. Any other file may
-/// be the user's own capture, so it stays an input, and nothing is written over it.
+/// be the user's own capture or another batch's result, so it stays an input, and nothing is written
+/// over it.
 fn drop_own_outputs(jobs: &mut Vec<PlannedJob>) {
     let mut outputs = FxHashSet::default();
     for planned in &*jobs {
         let input = identity(&planned.input.path);
         outputs.extend(planned.paths().map(identity).filter(|output| *output != input));
     }
-    jobs.retain(|PlannedJob { input: FoundCapture { path, is_matched, .. }, .. }| {
-        !(*is_matched && outputs.contains(&identity(path)) && Stamp::vouches_for(path))
+    jobs.retain(|PlannedJob { input: FoundCapture { path, is_matched, .. }, config, .. }| {
+        // The config may have been renamed, or else the output's capture deleted.
+        let is_own = |writer| writer == *config || outputs.contains(&identity(path));
+        !(*is_matched && Stamp::writer_of(path).is_some_and(is_own))
     });
 }
 

@@ -123,7 +123,7 @@ impl Runner {
             Stamp::write(
                 path,
                 &profiles,
-                &self.program,
+                (&self.program, &planned.config),
                 &planned.recipes[place],
                 &sources,
                 damage,

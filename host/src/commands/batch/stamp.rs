@@ -94,6 +94,9 @@ pub fn program(registry: &Registry) -> String {
 #[derive(Serialize, Deserialize)]
 pub struct Stamp {
     program: String,
+    /// The config of the batch that wrote the output.
+    #[serde(default)]
+    config: OsString,
     recipe: String,
     /// The input, each place where any other file was looked for, and the output itself.
     files: Vec<FileState>,
@@ -117,10 +120,10 @@ impl Stamp {
         serde_json::from_slice(&std::fs::read(Self::path(output)).ok()?).ok()
     }
 
-    /// Whether `output` is still the very file that a batch wrote.
-    pub fn vouches_for(output: &Path) -> bool {
-        let FileState(_, now) = FileState::now(output);
-        Self::read(output).is_some_and(|stamp| stamp.files.last().is_some_and(|it| it.1 == now))
+    /// The config of the batch that wrote `output`, if that is still the very same file.
+    pub fn writer_of(output: &Path) -> Option<PathBuf> {
+        let (FileState(_, now), stamp) = (FileState::now(output), Self::read(output)?);
+        (stamp.files.last()?.1 == now).then(|| stamp.config.into())
     }
 
     pub fn holds(&self, program: &str, recipe: &str) -> bool {
@@ -139,7 +142,7 @@ impl Stamp {
     pub fn write(
         output: &Path,
         profiles: &[PathBuf],
-        program: &str,
+        (program, config): (&str, &Path),
         recipe: &str,
         sources: &[FileState],
         damage: Option<Vec<String>>,
@@ -150,6 +153,7 @@ impl Stamp {
         let (stamp, path) = (
             Self {
                 program: program.to_owned(),
+                config: config.into(),
                 recipe: recipe.to_owned(),
                 files,
                 profiles,

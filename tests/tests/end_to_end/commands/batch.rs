@@ -237,6 +237,21 @@ fn a_glob_skips_what_the_batch_wrote_but_not_a_capture_of_that_name() {
 }
 
 #[test]
+fn a_glob_skips_an_output_whose_capture_is_gone() {
+    let output = "output = { command = 'inject', path = '{dir}/{stem}.samples.data' }";
+    let case = case_with(&["a.data", "b.data"], output);
+    assert_eq!(verdicts(&batch(&case, "").success()), [2, 0, 0, 0]);
+    std::fs::remove_file(case.path("in/a.data")).unwrap();
+    assert_eq!(verdicts(&batch(&case, "").success()), [0, 1, 0, 0]);
+    std::fs::rename(case.path("batch.toml"), case.path("other.toml")).unwrap();
+    let plan = case.run("batch other.toml --dry-run").success().stdout;
+    assert!(
+        plan.contains("a.samples.samples.data") && !plan.contains("b.samples.samples"),
+        "{plan}"
+    );
+}
+
+#[test]
 fn clashing_paths_are_refused_before_any_work() {
     let clashes = [
         ("out/{stem}.json", "in/a.data and in/x/a.data would both write out/a.json; add {subdir}"),
