@@ -59,10 +59,15 @@ fn mappings<'a>(input: &'a Input<'a>, analyses: &[Addresses<'a>]) -> Vec<&'a Map
     analyses.iter().for_each(|analysis| marks.merge(&analysis.marks));
     input.blocks.iter().for_each(|block| marks.add(machine.mapping_of(block.region)));
     mark_samples(input, &mut marks);
-    // A module is linked against the kernel, whose symbols also name the module's.
-    let is_kernel = |mapping: &Mapping| mapping.binary().role() == BinaryRole::Kernel;
-    let in_kernel = machine.mappings().any(|it| it.mode == Mode::KERNEL && marks.has(it));
-    machine.mappings().filter(|it| marks.has(it) || in_kernel && is_kernel(it)).collect()
+    // A module is linked against the kernel and the modules that it depends on, which also name its
+    // veneers. Looking up a symbol opens those that it needs.
+    let in_kernel = || machine.mappings().filter(|it| it.mode == Mode::KERNEL);
+    let ran = Vec::from_iter(in_kernel().filter(|it| marks.has(it)));
+    ran.iter().for_each(|it| _ = it.symbol(it.start));
+    let is_linked =
+        |it: &&Mapping| it.binary().role() == BinaryRole::Kernel || it.binary().was_searched();
+    in_kernel().filter(|it| !ran.is_empty() && is_linked(it)).for_each(|it| marks.add(Some(it)));
+    machine.mappings().filter(|it| marks.has(it)).collect()
 }
 
 /// The samples of the capture's other events, which `script` shows with their callers and branches.

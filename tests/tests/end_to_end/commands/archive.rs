@@ -8,7 +8,7 @@ use hwtrace_tests::model::Recorder;
 use hwtrace_tests::perf::{Attr, Mapping, PerfData, Sample, sample_type};
 use hwtrace_tests::programs::cross_compile;
 use hwtrace_tests::spe::{Record, Setup, encode};
-use hwtrace_tests::{Case, Elf, Run, args, coresight, tool};
+use hwtrace_tests::{Case, Elf, Run, args, board_input, coresight, tool};
 
 const KERNEL: u64 = 0xffff_8000_8000_0000;
 const REPORT: &str = "report --sort dso,symbol,srcline --format csv";
@@ -230,6 +230,14 @@ fn flow_brings_the_code_that_ran_and_the_names_of_where_it_went() {
     perf.finish().unwrap();
     case.write("part.toml", "pid = 7");
     assert_eq!(archived(&case, "--config part.toml"), ["/prog", "/tmp/perf-1000.map"]);
+}
+
+#[test]
+fn a_module_brings_the_modules_that_it_is_linked_against() {
+    let (case, input) = (Case::new(), board_input("spe-vhe/spe"));
+    case.run(format!("archive -o run.tar {input}")).success();
+    let report = |input| case.run(format!("report --dsos [9p] --format csv {input}")).success();
+    assert_eq!(report("-i run.tar").stdout, report(&input).prints("_raw_spin_lock@plt").stdout);
 }
 
 #[test]
