@@ -19,7 +19,7 @@ use crate::answer::{Answer, Outcome};
 use crate::decode::{Decode, Traits};
 use crate::host::Host;
 use crate::opened::Opened;
-use crate::options::Options;
+use crate::options::{IGNORES_ITRACE, Options};
 
 /// The share of a trace that may be lost when `fail_above` judges it, unless the options set one.
 const GATE_MAX_LOSS: f64 = 1.0;
@@ -121,7 +121,8 @@ impl Comparison<'_> {
     }
 
     fn profiles(&self, detail: Detail) -> Result<Answer<(CallProfile, CallProfile)>> {
-        let fault = "stacks need two captures; a counts file has no calls in it";
+        let fault =
+            "stacks need two captures; a counts file, or a sum of several runs, has no calls";
         let new = self.new_of_two_captures().ok_or_else(|| Error::Usage(fault.to_owned()))?;
         self.of_captures(new, |decode| {
             decode.answer(Traits::default(), |attempt| {
@@ -223,6 +224,7 @@ impl Comparison<'_> {
         let mut whole = Outcome { consulted: vec![self.own.old.clone()], ..Outcome::default() };
         whole.add(old, Some(&self.own.old));
         whole.add(new, self.new_paths().first().map(PathBuf::as_path));
+        whole.notes.extend(self.options.asks_for_samples().then(|| IGNORES_ITRACE.to_owned()));
         whole
     }
 
@@ -245,10 +247,8 @@ fn ranking_and_profile<'a>(
         let paths = paths_of_report(input, 0, options.children)?;
         Some(CallProfile::query(input, paths, detail, Identity::SourceName))
     });
-    Ok(ranking.and(Query::from_iter(profile)).map(|(ranking, mut profile)| Comparable {
-        value: (ranking.value, profile.pop()),
-        sampling: ranking.sampling,
-    }))
+    let both = ranking.and(Query::from_iter(profile));
+    Ok(both.map(|(ranking, mut profile)| ranking.map(|ranking| (ranking, profile.pop()))))
 }
 
 /// With two inputs, an error must say which one it is about.

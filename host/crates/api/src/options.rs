@@ -69,6 +69,11 @@ impl Options {
         })
     }
 
+    /// `--itrace=T` alone asks for no samples: it tells the decoder to trust the timestamps.
+    pub(crate) fn asks_for_samples(&self) -> bool {
+        self.itrace.as_ref().is_some_and(|it| it.letters != "T")
+    }
+
     /// The plugins' options, checked against what the plugins declare.
     pub(crate) fn plugin_values(&self, registry: &Registry) -> Result<Vec<PluginValue>> {
         self.plugin_options
@@ -86,6 +91,9 @@ impl Options {
         Ok(PluginValue::last_of_each(implied.chain(self.plugin_options.iter().cloned())))
     }
 }
+
+pub(crate) const IGNORES_ITRACE: &str = "--itrace is ignored, because this output counts the whole \
+                                         trace; to make samples, use report, script or inject";
 
 /// The user's value for one of a plugin's options.
 #[derive(Clone, Debug)]

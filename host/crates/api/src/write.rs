@@ -17,7 +17,7 @@ use crate::answer::Answer;
 use crate::capture::Capture;
 use crate::counts::counts_query;
 use crate::decode::Traits;
-use crate::options::PluginValue;
+use crate::options::{IGNORES_ITRACE, PluginValue};
 use crate::output::{Content, Output};
 use crate::question::Question;
 
@@ -58,9 +58,7 @@ impl Capture {
             accepts_nothing: lists_errors || each.clone().all(|it| it.accepts_nothing),
             told: each.map(|it| it.told).max().unwrap_or_default(),
         };
-        // `--itrace=T` alone asks for no samples: it tells the decoder to trust the timestamps.
-        let asks_for_samples =
-            self.opened.options.itrace.as_ref().is_some_and(|it| it.letters != "T");
+        let asks_for_samples = self.opened.options.asks_for_samples();
         self.decode().answer(traits, |attempt| {
             let input = attempt.input;
             // Names of columns and tables can be checked only now that there is a trace.
@@ -70,13 +68,14 @@ impl Capture {
             };
             let queries: Query<'_, _> = outputs.iter().map(start).collect::<Result<_>>()?;
             if asks_for_samples && !outputs.iter().any(|output| output.content.takes_itrace()) {
-                input.remarks.note(
-                    "--itrace is ignored, because this output counts the whole trace; \
-                     to make samples, use report, script or inject",
-                );
+                input.remarks.note(IGNORES_ITRACE);
             }
             if self.opened.options.inline && !outputs.iter().any(|it| it.content.shows_inlined()) {
-                input.remarks.note("here --inline only lets --symbols pick inlined functions");
+                let is_timeline = |it: &Output| matches!(it.content, Content::Timeline { .. });
+                input.remarks.note(match outputs.iter().all(is_timeline) {
+                    true => "--inline is ignored, because a timeline has only the calls that were compiled",
+                    false => "here --inline only lets --symbols pick inlined functions",
+                });
             }
             match attempt.run(queries.map(drop))? {
                 Some((_, health)) if lists_errors && health.decoded_nothing() => {

@@ -82,6 +82,9 @@ fn counts_files_give_what_their_captures_do() {
         }
     }
     case.run("diff old.counts new.data --sort tid").exits(2).says("--sort tid needs two captures");
+    case.run("diff old.counts new.data --sort time").exits(2).says("--sort time needs two");
+    case.run("diff old.data new.data new.data -o d.svg").exits(2).says("a sum of several runs");
+    case.run("diff old.data new.data --itrace=b").success().says("--itrace is ignored");
     case.run("diff old.counts new.data -o d.svg").exits(2).says("stacks need two captures");
     case.run("diff old.counts new.data -o old.counts --format csv").exits(2).says("is the input");
     case.write("empty/file", "");
@@ -164,6 +167,9 @@ fn samples_that_were_recorded_with_other_filters_get_a_note() {
     let run = |line| on_board(&case, "spe-vhe", line).success();
     run("diff BOOT/spe.data BOOT/spe-branches.data").says("different settings");
     assert!(!run("diff BOOT/spe.data BOOT/spe.data").stderr.contains("different settings"));
+    on_board(&case, "spe-vhe", "diff BOOT/../ptt/ptt-4dw.data BOOT/spe.data")
+        .exits(1)
+        .says("compare two traces of one kind");
 }
 
 #[test]

@@ -80,13 +80,15 @@ pub fn report_of_counts(
 fn keys(options: &ReportOptions) -> Result<Vec<DerivedColumn>> {
     let needs_captures = |what: &str| {
         Error::Usage(format!(
-            "{what} needs two captures; a counts file has only code and how often it ran"
+            "{what} needs two captures; a counts file, or a sum of several runs, has only code and how \
+             often it ran"
         ))
     };
     if options.children || options.table.is_some() {
         return Err(needs_captures(if options.children { "--children" } else { "--table" }));
     }
-    let keys = ReportOptions { sort: code_keys(&options.sort), ..options.clone() }.place_keys()?;
+    let options = ReportOptions { sort: code_keys(&options.sort), ..options.clone() };
+    let keys = options.resolved().place_keys()?;
     match keys.iter().find(|key| !KEYS.contains(key)) {
         Some(key) => Err(needs_captures(&format!("--sort {}", key.name()))),
         None => Ok(keys),

@@ -14,8 +14,9 @@ use crate::summary::{Section, Summary};
 /// One side of a comparison.
 pub struct Comparable<T> {
     pub value: T,
+    plugin: String,
     /// `None` unless the run was sampled and says how.
-    pub sampling: Option<Sampling>,
+    sampling: Option<Sampling>,
 }
 
 impl<T> Comparable<T> {
@@ -23,7 +24,11 @@ impl<T> Comparable<T> {
         let trace = &input.traces[0];
         let cpu = trace.schema.sources.first().and_then(|source| source.cpu).unwrap_or(NO_ID);
         let sampling = input.capture.sampling(trace.name(), cpu).filter(|_| !trace.has_flow());
-        Self { value, sampling }
+        Self { value, plugin: trace.plugin.name.clone(), sampling }
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Comparable<U> {
+        Comparable { value: change(self.value), plugin: self.plugin, sampling: self.sampling }
     }
 
     /// A warning, if the runs may have sampled different things.
@@ -38,7 +43,8 @@ impl<T> Comparable<T> {
 
     /// The two values, unless their counts have different units.
     pub fn with(self, new: Self) -> Result<(T, T)> {
-        let period = |run: &Self| run.sampling?.period;
+        // Traces of two kinds differ in more than their periods, as their measures will show.
+        let period = |run: &Self| run.sampling.filter(|_| self.plugin == new.plugin)?.period;
         match period(&self).zip(period(&new)).filter(|(old, new)| old != new) {
             Some((old, new)) => Err(Error::Input(format!(
                 "the old run has a sample every {old} events and the new one every {new}, so their \

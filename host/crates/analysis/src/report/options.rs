@@ -92,7 +92,7 @@ pub enum ReportDetail {
 
 impl ReportOptions {
     /// These options, with what they imply spelled out.
-    pub(super) fn resolved(&self) -> Self {
+    pub(crate) fn resolved(&self) -> Self {
         let quantum = self.time_quantum.unwrap_or(DEFAULT_TIME_QUANTUM);
         let with_quantum = |key: &String| match name_in(key) {
             "time" => format!("{}:{quantum}", key.trim()),

@@ -23,14 +23,18 @@ impl From<DerivedColumn> for Key {
 impl Key {
     /// Finds the column called `name`. `noun` is what an error calls it, such as "sort key".
     pub fn parse(name: &str, table: &Table, noun: &str) -> Result<Self> {
-        let interval =
-            DerivedColumn::of_interval(name)?.filter(|_| table.role(Role::TIME).is_some());
-        interval.map(Self::Derived).or_else(|| Self::find(name, table)).ok_or_else(|| {
-            let derived = Self::derived(table).flat_map(|column| column.names).copied();
-            let stored = table.columns.iter().filter(|column| !column.internal);
-            let known = stored.map(|column| column.name.as_str()).chain(derived);
-            Error::unknown_column(noun, name, known)
-        })
+        let interval = DerivedColumn::of_interval(name)?;
+        interval
+            .filter(|_| table.role(Role::TIME).is_some())
+            .map(Self::Derived)
+            .or_else(|| Self::find(name, table))
+            .ok_or_else(|| {
+                let derived = Self::derived(table).flat_map(|column| column.names).copied();
+                let stored = table.columns.iter().filter(|column| !column.internal);
+                let known = stored.map(|column| column.name.as_str()).chain(derived);
+                // What a table without times lacks is the column, whatever the length of the interval.
+                Error::unknown_column(noun, interval.map_or(name, |it| it.name()), known)
+            })
     }
 
     /// A stored column hides a derived one of the same name. The exception is an internal column,
