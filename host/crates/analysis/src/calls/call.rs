@@ -2,6 +2,7 @@
 
 use hwtrace_capture::Result;
 use hwtrace_engine::{Batch, Moment};
+use hwtrace_plugin_api::Event;
 
 use crate::stacks::{FunctionId, Functions};
 
@@ -58,6 +59,10 @@ pub(super) trait CallSink {
         _within: Option<&mut Self::State>,
     ) {
     }
+
+    /// An event has been followed, and `within` is of the thread that its source has run last.
+    #[inline]
+    fn event(&mut self, _event: &Event, _within: Option<&mut Self::State>) {}
 
     /// A picked call stops running. One that is inlined may go on later.
     #[inline]

@@ -71,7 +71,7 @@ pub fn distribution<'a>(
         worst,
     };
     Ok(Query::of(Calls::new(input, trace, sink)).then(move |calls, _| {
-        let (sink, note, stacks) = calls.finish();
+        let (note, (sink, stacks)) = (calls.note(), calls.finish());
         if sink.worst.is_none() {
             return Err(never_called(input, &pattern));
         }

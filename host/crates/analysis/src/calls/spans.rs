@@ -3,7 +3,7 @@
 use hwtrace_capture::{Error, Result};
 use hwtrace_engine::select::FlowSpans;
 use hwtrace_engine::{Batch, Input};
-use hwtrace_plugin_api::Unit;
+use hwtrace_plugin_api::{Event, Unit};
 
 use super::call::{Call, CallSink, CallTime, INLINED_IDS};
 use super::tracker::Calls;
@@ -27,7 +27,7 @@ pub fn spans_of_call<'a>(input: &'a Input<'a>, id: u64) -> Result<FlowSpans> {
     let mut calls = Calls::new(input, trace, finder);
     calls.units = Some(units);
     let outcome = hwtrace_engine::run(input, vec![&mut calls]);
-    let (SpanFinder { spans, last_id, has_ended, .. }, ..) = calls.finish();
+    let (SpanFinder { spans, last_id, has_ended, .. }, _) = calls.finish();
     match outcome {
         Ok(_) | Err(Error::Caller(_)) if has_ended => Ok(spans),
         Err(error) => Err(error),
@@ -44,12 +44,23 @@ pub fn spans_of_call<'a>(input: &'a Input<'a>, id: u64) -> Result<FlowSpans> {
 struct SpanFinder {
     id: u64,
     spans: FlowSpans,
-    /// For each source, the unit that it is in, and how many instructions have run there.
+    /// For each source, the unit that it is in, and its position there.
     positions: Vec<(Unit, u64)>,
     source: usize,
     /// Of the calls that are numbered as the wanted one is.
     last_id: u64,
     has_ended: bool,
+}
+
+impl SpanFinder {
+    #[inline]
+    fn advance(&mut self, count: u64, is_in_call: bool) {
+        let (unit, position) = &mut self.positions[self.source];
+        if is_in_call && count > 0 {
+            self.spans.add(unit, *position..*position + count);
+        }
+        *position += count;
+    }
 }
 
 impl CallSink for SpanFinder {
@@ -67,11 +78,11 @@ impl CallSink for SpanFinder {
 
     #[inline]
     fn ran(&mut self, _: FunctionId, instructions: u64, within: Option<&mut ()>) {
-        let (unit, position) = &mut self.positions[self.source];
-        if within.is_some() && instructions > 0 {
-            self.spans.add(unit, *position..*position + instructions);
-        }
-        *position += instructions;
+        self.advance(instructions, within.is_some());
+    }
+
+    fn event(&mut self, event: &Event, within: Option<&mut ()>) {
+        self.advance(FlowSpans::counts(event).into(), within.is_some());
     }
 
     fn take(&mut self, _: &Call, _: Option<CallTime>, (): ()) {

@@ -79,7 +79,7 @@ pub fn call_rows<'a, A: Analysis<'a> + 'a>(
 ) -> Result<Query<'a, (A, String)>> {
     let picker = CallPicker { source_names, ..CallPicker::new(input, None)? };
     let calls = Calls::new(input, trace, CallRows { picker, ended: Vec::new() });
-    Ok(relay(input, calls, taker).map(|(calls, taker)| (taker, calls.finish().1)))
+    Ok(relay(input, calls, taker).map(|(calls, taker)| (taker, calls.note())))
 }
 
 /// The cells of `symbol` and `caller`.

@@ -3,7 +3,7 @@
 
 use hwtrace_capture::text::grouped;
 use hwtrace_engine::{Moment, item_at};
-use hwtrace_plugin_api::NO_TIME;
+use hwtrace_plugin_api::{Event, NO_TIME};
 
 use super::call::{Call, CallSink, CallTime};
 use crate::stacks::{Clock, FunctionId, Functions};
@@ -156,6 +156,15 @@ impl<S: CallSink> CallTimer<S> {
         let (CallStore { sink, calls, .. }, running) =
             (&mut self.store, &self.threads[thread].running);
         (sink, running.last().and_then(|&ticket| calls[ticket as usize].state.as_mut()))
+    }
+
+    #[inline]
+    pub fn event(&mut self, thread: Option<usize>, event: &Event) {
+        let (sink, within) = match thread {
+            Some(thread) => self.sink_within(thread),
+            None => (&mut self.store.sink, None),
+        };
+        sink.event(event, within);
     }
 
     /// Offers a call to the sink. Returns its ticket if the sink picks it.

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use hwtrace_capture::Result;
-use hwtrace_engine::{Analysis, Batch, Input, Moment, Needs, UnitList, item_at};
+use hwtrace_engine::{Analysis, Batch, Input, ItemKind, Moment, Needs, UnitList, item_at};
 use hwtrace_plugin_api::OFFERS_TIME;
 use hwtrace_program::code::source_name;
 use rustc_hash::FxHashMap;
@@ -50,12 +50,15 @@ impl<'a, S: CallSink> Calls<'a, S> {
         self.tracker.timer.extrapolate();
     }
 
-    /// Returns the sink, a sentence on how coarse the durations are, and the stacks, which have the
-    /// functions.
-    pub fn finish(mut self) -> (S, String, Stacks<'a>) {
+    /// A sentence on how coarse the durations are.
+    pub fn note(&self) -> String {
+        self.tracker.timer.note()
+    }
+
+    /// Returns the sink, and the stacks, which have the functions.
+    pub fn finish(mut self) -> (S, Stacks<'a>) {
         self.end_calls();
-        let note = self.tracker.timer.note();
-        (self.tracker.timer.store.sink, note, self.stacks)
+        (self.tracker.timer.store.sink, self.stacks)
     }
 }
 
@@ -70,7 +73,12 @@ impl<'a, S: CallSink> Analysis<'a> for Calls<'a, S> {
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
         self.sink_mut().before(batch)?;
-        items.for_each(|index| _ = self.stacks.follow_in_time(batch, index, &mut self.tracker));
+        for item in batch.flow.items(items) {
+            let thread = self.stacks.follow_in_time(batch.source, item, &mut self.tracker);
+            if let ItemKind::Event(event) = item.kind {
+                self.tracker.timer.event(thread, event);
+            }
+        }
         Ok(())
     }
 }

@@ -119,19 +119,18 @@ impl<'a> Stacks<'a> {
     #[inline]
     pub fn follow_in_time(
         &mut self,
-        batch: &Batch,
-        index: usize,
+        source: usize,
+        item: Item<'_>,
         visitor: &mut impl TimedVisitor,
     ) -> Option<usize> {
-        let item = batch.flow.item(index);
         let event = if let ItemKind::Event(event) = item.kind { Some(event) } else { None };
-        let before = self.active[batch.source].map(|active| active.thread);
+        let before = self.active[source].map(|active| active.thread);
         if let Some(thread) = before {
             let cycles = event.filter(|it| it.kind == EventKind::CYCLES).map(|it| it.value);
             visitor.reach(thread, item.moment.time, cycles);
         }
-        self.follow_item(batch.source, item, visitor);
-        let after = self.active[batch.source].map(|active| active.thread);
+        self.follow_item(source, item, visitor);
+        let after = self.active[source].map(|active| active.thread);
         let is_gap =
             event.is_some_and(|it| matches!(it.kind, EventKind::GAP | EventKind::UNTRACED));
         if let Some(thread) = before.filter(|_| is_gap || before != after) {
@@ -223,9 +222,9 @@ impl<'a> Stacks<'a> {
                     self.threads[active.thread].pending = pending;
                 }
             }
-            Interruption::Gap(address) => self.enter_gap(source, address, visitor),
+            Interruption::Gap(address) => self.enter_gap(source, address, moment, visitor),
             Interruption::UnknownPath(address) => {
-                self.enter_gap(source, address, visitor);
+                self.enter_gap(source, address, moment, visitor);
                 self.mark_lost(source);
             }
             Interruption::Loss => self.mark_lost(source),
@@ -233,8 +232,19 @@ impl<'a> Stacks<'a> {
     }
 
     /// A gap begins while flow is on its way to `destination`.
-    fn enter_gap(&mut self, source: usize, destination: u64, visitor: &mut impl StackVisitor) {
+    fn enter_gap(
+        &mut self,
+        source: usize,
+        destination: u64,
+        Moment { selected, .. }: Moment,
+        visitor: &mut impl StackVisitor,
+    ) {
         let Some(active) = self.active_on(source) else { return };
+        // The call that `--call` names may begin or end on the way.
+        let last = self.threads[active.thread].stack.moment;
+        if self.input.selection.spans.is_some() && selected != last.selected {
+            self.switch_to(source, Moment { selected, ..last }, visitor);
+        }
         let ThreadState { stack, pending, .. } = &self.threads[active.thread];
         let function = |stack: &Stack| stack.frames.last().map(|top| top.function);
         let (before, last) = (function(stack), *pending);

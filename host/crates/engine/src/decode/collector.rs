@@ -207,7 +207,13 @@ impl<'c, 'a> Collector<'c, 'a> {
                 (self.context, self.open_stretch) = (Some(id), context.open_stretch);
                 self.context_selected = self.pass.input.selection.admits_context(context);
             }
-            _ => self.push(ItemKind::Event(event)),
+            _ => {
+                if let Some(spans) = &mut self.spans {
+                    spans.pass(event);
+                    self.is_in_call = spans.is_inside;
+                }
+                self.push(ItemKind::Event(event));
+            }
         }
         Ok(())
     }

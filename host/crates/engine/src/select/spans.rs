@@ -1,12 +1,13 @@
 //! Picks single instructions out of a trace, which is how `--call` narrows it.
 //!
 //! An instruction is known by its unit, and by how many ran before it there. That holds on any
-//! thread and in any order, as long as every decode uses the same units.
+//! thread and in any order, as long as every decode uses the same units. Events are counted with the
+//! instructions, since a call may begin or end at one, as when its first instruction takes a fault.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hwtrace_plugin_api::{Block, Branch, Position, Step, Unit};
+use hwtrace_plugin_api::{Block, Branch, Event, EventKind, Position, Step, Unit};
 use hwtrace_program::machine::Machine;
 
 use crate::analysis::UnitList;
@@ -27,12 +28,17 @@ impl FlowSpans {
         Self { trace, units, spans: BTreeMap::new() }
     }
 
-    /// Adds instructions of `unit` that come after all those added for it so far.
-    pub fn add(&mut self, unit: &Unit, instructions: Range<u64>) {
+    /// Whether an event takes up a position. A decoder may leave out those that only tell the time.
+    pub fn counts(event: &Event) -> bool {
+        event.kind != EventKind::CYCLES
+    }
+
+    /// Adds positions of `unit` that come after all those added for it so far.
+    pub fn add(&mut self, unit: &Unit, positions: Range<u64>) {
         let spans = self.spans.entry((unit.source, unit.start)).or_default();
-        match spans.last_mut().filter(|last| last.end == instructions.start) {
-            Some(last) => last.end = instructions.end,
-            None => spans.push(instructions),
+        match spans.last_mut().filter(|last| last.end == positions.start) {
+            Some(last) => last.end = positions.end,
+            None => spans.push(positions),
         }
     }
 
@@ -60,11 +66,20 @@ pub(crate) struct SpanCursor<'s> {
     /// Those that have not ended.
     spans: &'s [Range<u64>],
     position: u64,
-    /// Whether the last instruction was in a span. The events that follow it then are too.
+    /// Whether the last position was in a span. What follows it and has no position then is too.
     pub is_inside: bool,
 }
 
 impl SpanCursor<'_> {
+    pub fn pass(&mut self, event: &Event) {
+        if FlowSpans::counts(event) {
+            self.is_inside = self.spans.first().is_some_and(|span| span.start <= self.position);
+            self.position += 1;
+            let has_ended = self.spans.first().is_some_and(|span| span.end == self.position);
+            self.spans = &self.spans[usize::from(has_ended)..];
+        }
+    }
+
     /// Gives `take` the next steps in parts, each with whether it is inside the spans. Where a span
     /// ends within a block, the block is replaced by two.
     pub fn split(

@@ -57,7 +57,6 @@ impl<'a> CallTimeline<'a> {
         }
     }
 
-    /// Returns the writer. Notes are not counted in its [`drawn`](PerfettoWriter::drawn).
     pub fn finish(mut self) -> PerfettoWriter {
         self.write_notes();
         self.threads.finish()
@@ -65,15 +64,13 @@ impl<'a> CallTimeline<'a> {
 
     fn write_notes(&mut self) {
         let ThreadTimelines { out, now, .. } = &mut self.threads;
-        let drawn = out.drawn;
         self.early_notes
             .drain(..)
             .for_each(|name| out.event(self.notes_track, *now, TimelineEvent::Instant(name)));
-        out.drawn = drawn;
     }
 
-    fn take(&mut self, batch: &Batch, index: usize) {
-        let (Item { moment, kind }, timed) = (batch.flow.item(index), self.threads.timed);
+    fn take(&mut self, source: usize, item @ Item { moment, kind }: Item<'_>) {
+        let timed = self.threads.timed;
         if timed {
             self.threads.now = self.threads.now.max(moment.time);
         }
@@ -83,7 +80,7 @@ impl<'a> CallTimeline<'a> {
         {
             self.write_notes();
         }
-        let thread = self.stacks.follow_in_time(batch, index, &mut self.threads);
+        let thread = self.stacks.follow_in_time(source, item, &mut self.threads);
         if let ItemKind::Problem(problem) = kind {
             self.problem(problem, moment, thread);
         }
@@ -116,7 +113,7 @@ impl<'a> Analysis<'a> for CallTimeline<'a> {
     fn worker(&self) {}
 
     fn in_order(&mut self, batch: &Batch, items: Range<usize>, (): &()) -> Result<()> {
-        items.for_each(|place| self.take(batch, place));
+        batch.flow.items(items).for_each(|item| self.take(batch.source, item));
         if !self.warned && self.threads.out.drawn > WARNING_SLICES {
             self.warned = true;
             // Warn now rather than in a final note, so that the user can stop before the file is
