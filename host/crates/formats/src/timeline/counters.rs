@@ -46,6 +46,7 @@ fn write_series(
         return;
     }
     let track = out.track(name, TrackKind::Counter);
+    out.drawn += sums.len() as u64;
     let start = |interval: u64| interval.saturating_mul(counter.interval_len());
     for (place, &(interval, sum)) in sums.iter().enumerate() {
         out.event(track, start(interval), TimelineEvent::Count(value(sum)));

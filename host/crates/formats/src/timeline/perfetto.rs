@@ -116,7 +116,7 @@ pub struct PerfettoWriter {
     output: OutputBuffer,
     names: FxHashMap<String, InternedName>,
     tracks: u64,
-    /// How many slices, instants and counter values there are.
+    /// How many calls and intervals of counters its users have drawn.
     pub drawn: u64,
 }
 
@@ -191,7 +191,6 @@ impl PerfettoWriter {
             TimelineEvent::Instant(name) => (3, Some(name)),
             TimelineEvent::Count(_) => (4, None),
         };
-        self.drawn += u64::from(!matches!(event, TimelineEvent::End));
         ShortMessage::append(&mut self.output.bytes, TRACE_PACKET_TAG, |packet| {
             packet.number(TIMESTAMP_TAG, time);
             packet.number(SEQUENCE_TAG, SEQUENCE.into());

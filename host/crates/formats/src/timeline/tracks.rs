@@ -67,6 +67,7 @@ impl ThreadTracks {
             }
             out.event(self.calls, time, TimelineEvent::End);
             self.written = self.open.len() - 1;
+            out.drawn += 1;
         }
         self.open.pop();
     }

@@ -164,6 +164,9 @@ fn gaps_and_errors_are_drawn_and_take_the_unexplained_time() {
     assert!(drawn.contains(&("exception, not traced", 2200, 5000)), "{drawn:?}");
     assert!(drawn.contains(&("gap", 5010, 9000)), "{drawn:?}");
     assert!(drawn.iter().any(|(name, ..)| name.starts_with("overflow")), "{drawn:?}");
+    for flags in ["--symbols nosuch", "--dsos nosuch", "--min-duration 1s"] {
+        case.run(format!("timeline -o none.pftrace {flags}")).exits(1).says("has no call");
+    }
 }
 
 #[test]
