@@ -92,8 +92,12 @@ fn describe(input: &Input<'_>, end: &StackEnd) -> (Backtrace, bool) {
         let places =
             views.map(|view| Place::new(machine, view, Some(ip.saturating_sub(is_after.into()))));
         let place = places[usize::from(places[0].mapping.is_none())];
-        has_chosen_code |= input.selection.admits_code(place.mapping, place.address.unwrap_or(ip));
+        let (first, address) = (frames.len(), place.address.unwrap_or(ip));
         add_frames(place, ip, depth < end.assumed, &mut frames);
+        has_chosen_code |= frames[first..].iter().any(|frame| {
+            let name = || Some(frame.symbol.as_str()).filter(|&name| name != UNKNOWN);
+            input.selection.admits_function(place.mapping, address, name)
+        });
     }
     let [pid, tid, cpu] =
         [context.pid, context.tid, context.cpu].map(|it| (it != NO_ID).then_some(it));

@@ -109,10 +109,10 @@ struct EndFinder<'a> {
 }
 
 impl EndFinder<'_> {
-    /// `--time` with no end names a moment, so then it is the flow before it that counts.
+    /// A single `--time` names a moment, so then it is the flow before it that counts.
     fn wants(&self, moment: Moment) -> bool {
         let Input { selection, machine, .. } = self.placer.input;
-        let Some(start) = selection.open_window_start() else { return moment.selected };
+        let Some(start) = selection.single_time() else { return moment.selected };
         let context = machine.context(moment.context);
         moment.time < start && context.is_some_and(|context| selection.admits_context(context))
     }

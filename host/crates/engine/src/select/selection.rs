@@ -65,7 +65,7 @@ impl Selection {
         span: impl FnOnce() -> Result<RangeInclusive<u64>>,
     ) -> Result<Self> {
         // A list such as `[1.5, 2.5]` is two windows, and its writer surely meant one.
-        if filters.time.iter().filter_map(Windows::open_start).count() > 1 {
+        if filters.time.iter().filter_map(Windows::single).count() > 1 {
             let fault = "--time has several windows with no end; give a start and an end as one \
                          value, such as \"12.5,12.75\"";
             return Err(Error::Usage(fault.to_owned()));
@@ -109,10 +109,10 @@ impl Selection {
             .zip(windows.map(|window| *window.end()).max())
     }
 
-    /// The start of `--time`, if that is one window with no end.
-    pub fn open_window_start(&self) -> Option<u64> {
+    /// `--time`, if that is a single time.
+    pub fn single_time(&self) -> Option<u64> {
         let [only] = &self.filters.time[..] else { return None };
-        only.open_start()
+        only.single()
     }
 
     #[inline]

@@ -7,6 +7,8 @@ use std::ops::RangeInclusive;
 pub enum Windows {
     /// Nanoseconds on perf's clock.
     Absolute(RangeInclusive<u64>),
+    /// One time with no comma. It starts a window with no end, but a backtrace is of that moment.
+    Single(u64),
     /// Parts of the trace's span, each given by the percentages at which it starts and ends.
     Shares(Vec<(f64, f64)>),
 }
@@ -26,7 +28,11 @@ impl std::str::FromStr for Windows {
         let window = bound(start, 0).zip(bound(end, u64::MAX)).map(|(start, end)| start..=end);
         let window =
             window.ok_or("expected seconds with at most nine decimals, such as 12.5,12.75")?;
-        if window.is_empty() { Err("it ends before it starts") } else { Ok(Self::Absolute(window)) }
+        match text.contains(',') {
+            _ if window.is_empty() => Err("it ends before it starts"),
+            true => Ok(Self::Absolute(window)),
+            false => Ok(Self::Single(*window.start())),
+        }
     }
 }
 
@@ -35,10 +41,8 @@ impl Windows {
         matches!(self, Self::Shares(_))
     }
 
-    /// Its start, if it is a window with no end.
-    pub(super) fn open_start(&self) -> Option<u64> {
-        let Self::Absolute(window) = self else { return None };
-        (*window.end() == u64::MAX).then_some(*window.start())
+    pub(super) fn single(&self) -> Option<u64> {
+        if let Self::Single(time) = *self { Some(time) } else { None }
     }
 
     /// The windows in a trace that runs over `span`. Neighbouring shares have no time in common,
@@ -52,6 +56,7 @@ impl Windows {
         };
         match self {
             Self::Absolute(window) => vec![window.clone()],
+            Self::Single(start) => vec![*start..=u64::MAX],
             Self::Shares(shares) => shares.iter().map(window).collect(),
         }
     }

@@ -72,6 +72,7 @@ fn a_time_picks_the_stack_of_that_moment() {
     }
     let end = &threads(&case, "")[0];
     assert_eq!((symbols(end)[0], &end["exception"]["kind"]), ("_exit", &json!("syscall")));
+    assert_eq!(&threads(&case, &format!("--time {seconds},"))[0], end);
     case.run("backtrace --tid 5").exits(1).says("passes the filters");
 }
 
@@ -91,7 +92,11 @@ fn inlined_functions_are_frames_with_the_lines_of_their_calls() {
     let source = "#include <stdlib.h>
         static inline __attribute__((always_inline)) void quit(void) { abort(); }
         int main(void) { quit(); }";
-    let thread = &threads(&traced(source, "-O1"), "--inline")[0];
+    let case = traced(source, "-O1");
+    let thread = &threads(&case, "--inline")[0];
+    for name in ["quit", "main"] {
+        assert_eq!(&threads(&case, &format!("--inline --symbols {name}"))[0], thread);
+    }
     let abort = symbols(thread).iter().position(|name| *name == "abort").unwrap();
     assert_eq!(symbols(thread)[abort..][..3], ["abort", "quit", "main"]);
     let [quit, main] = [abort + 1, abort + 2].map(|frame| &thread["frames"][frame]);
