@@ -5,6 +5,7 @@ use hwtrace_capture::{Error, Result};
 use hwtrace_engine::plugin::{Table, View};
 use hwtrace_engine::{Analyses, DerivedColumn, Input, Value};
 use hwtrace_plugin_api::{BLOCK_CONDITIONAL, Branch, Isa};
+use hwtrace_program::code::InlinedCall;
 use rustc_hash::FxHashMap;
 
 use super::functions::{BinaryIndex, BinaryOffset, FunctionProfile, InstructionCounts};
@@ -150,9 +151,12 @@ fn by_function<'a>(
     let (mut functions, mut totals) = (FunctionFinder::default(), FxHashMap::default());
     for BlockRuns { block, runs, .. } in runs {
         let Some(mapping) = input.machine.mapping_of(block.region) else { continue };
-        let is_whole = block.end <= functions.at(mapping, block.start).1.end;
+        // With `--inline`, the filters tell a function from those that were inlined into it.
+        let inlined_until = mapping.inlined_at(block.start).1;
+        let is_whole = block.end <= functions.at(mapping, block.start).1.end.min(inlined_until);
         let mut add = |address, count| {
-            let key = (mapping.id, functions.at(mapping, address).0);
+            let inlined = mapping.inlined_at(address).0.map(InlinedCall::id);
+            let key = (mapping.id, functions.at(mapping, address).0, inlined);
             totals.entry(key).or_insert((mapping, address, 0)).2 += count;
         };
         match is_whole {
