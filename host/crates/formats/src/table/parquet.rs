@@ -1,84 +1,105 @@
 //! Parquet: addresses and counts as unsigned integers, names as strings, absent values as nulls.
 
+use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
 
 use hwtrace_analysis::table::{Field, RowBatch, RowSink};
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::Tuning;
+use hwtrace_engine::{Cells, Tuning};
 use hwtrace_plugin_api::ColumnType;
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical, ZstdLevel};
-use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
-use parquet::data_type::ByteArray;
+use parquet::column::writer::{
+    ColumnCloseResult, ColumnWriter, ColumnWriterImpl, get_column_writer,
+};
+use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, Type};
 use rayon::ThreadPool;
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::destination::Destination;
 
 /// A row group waits in memory until it has this many cells.
 const GROUP_CELLS: usize = 1 << 21;
+/// The most groups that are compressed while the next is gathered. Each takes about 20 MiB.
+const MAX_COMPRESSING: usize = 4;
+/// The most threads that compress, each of which keeps some megabytes.
+const MAX_THREADS: usize = 32;
+/// A column's writer gets this many rows at a time, so that its pages do not depend on the batches.
+const SLICE_ROWS: usize = 1 << 12;
 
 pub struct Parquet {
     writer: SerializedFileWriter<Destination>,
     kinds: Vec<ColumnType>,
-    group: Vec<ColumnChunk>,
+    /// The group that is being gathered, and how many rows it has.
+    group: Vec<GroupPart>,
+    rows: usize,
+    /// The columns of each group that is not yet written, the oldest first.
+    compressing: VecDeque<Vec<Receiver<Result<Compressed, ParquetError>>>>,
     /// `None` for one thread.
     pool: Option<ThreadPool>,
 }
 
-/// Some of a column's cells.
-#[derive(Default)]
-pub struct ColumnChunk {
-    /// Parquet's definition levels: for each row, 1 if it has a value.
-    levels: Vec<i16>,
-    /// The values that are present: raw, or for a named type an index into `names`.
-    values: Vec<i64>,
+/// A batch's columns, and some of its rows.
+type GroupPart = (Arc<[BatchColumn]>, Range<usize>);
+type Compressed = (Vec<u8>, ColumnCloseResult);
+
+pub struct BatchColumn {
+    /// Each value is raw, or for a named type an index into `names`.
+    cells: Cells,
     names: Vec<ByteArray>,
 }
 
-impl ColumnChunk {
-    fn append(&mut self, other: &Self, rows: std::ops::Range<usize>) {
-        let present = |levels: &[i16]| levels.iter().filter(|&&level| level == 1).count();
-        let first = present(&other.levels[..rows.start]);
-        let values = &other.values[first..first + present(&other.levels[rows.clone()])];
-        let shift = if other.names.is_empty() { 0 } else { self.names.len() as i64 };
-        self.levels.extend_from_slice(&other.levels[rows]);
-        self.values.extend(values.iter().map(|value| value + shift));
-        self.names.extend_from_slice(&other.names);
-    }
+/// Encodes one column of a group.
+fn compress<'p>(
+    parts: impl Iterator<Item = (&'p BatchColumn, Range<usize>)>,
+    column: ColumnDescPtr,
+    properties: WriterPropertiesPtr,
+) -> Result<Compressed, ParquetError> {
+    let mut bytes = TrackedWrite::new(Vec::new());
+    let mut writer =
+        get_column_writer(column, properties, Box::new(SerializedPageWriter::new(&mut bytes)));
+    match &mut writer {
+        ColumnWriter::Int64ColumnWriter(it) => write_cells(it, parts, |_, raw| raw.cast_signed()),
+        ColumnWriter::BoolColumnWriter(it) => write_cells(it, parts, |_, raw| raw != 0),
+        ColumnWriter::ByteArrayColumnWriter(it) => {
+            write_cells(it, parts, |column, name| column.names[name as usize].clone())
+        }
+        _ => unreachable!("`stored_as` gives no other type"),
+    }?;
+    let closed = writer.close()?;
+    Ok((bytes.into_inner()?, closed))
+}
 
-    fn compress(
-        &self,
-        column: ColumnDescPtr,
-        properties: WriterPropertiesPtr,
-    ) -> Result<(Vec<u8>, ColumnCloseResult), ParquetError> {
-        let mut bytes = TrackedWrite::new(Vec::new());
-        let mut writer =
-            get_column_writer(column, properties, Box::new(SerializedPageWriter::new(&mut bytes)));
-        let (levels, values) = (Some(self.levels.as_slice()), self.values.iter());
-        match &mut writer {
-            ColumnWriter::Int64ColumnWriter(writer) => {
-                writer.write_batch(&self.values, levels, None)
+fn write_cells<'p, T: DataType>(
+    writer: &mut ColumnWriterImpl<'_, T>,
+    parts: impl Iterator<Item = (&'p BatchColumn, Range<usize>)>,
+    value: impl Fn(&BatchColumn, u64) -> T::T,
+) -> Result<(), ParquetError> {
+    // Parquet's definition levels have a 1 for each row that has a value.
+    let (mut levels, mut values) = (Vec::<i16>::new(), Vec::new());
+    for (column, mut rows) in parts {
+        while !rows.is_empty() {
+            let slice = rows.start..rows.end.min(rows.start + SLICE_ROWS - levels.len());
+            rows.start = slice.end;
+            let (raw, present) =
+                (&column.cells.values[slice.clone()], &column.cells.present[slice]);
+            levels.extend(present.iter().map(|&present| i16::from(present)));
+            let cells = raw.iter().zip(present).filter(|(_, present)| **present);
+            values.extend(cells.map(|(&raw, _)| value(column, raw)));
+            if levels.len() == SLICE_ROWS {
+                writer.write_batch(&values, Some(&levels), None)?;
+                levels.clear();
+                values.clear();
             }
-            ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(
-                &values.map(|&value| value != 0).collect::<Vec<_>>(),
-                levels,
-                None,
-            ),
-            ColumnWriter::ByteArrayColumnWriter(writer) => {
-                let names: Vec<_> = values.map(|&name| self.names[name as usize].clone()).collect();
-                writer.write_batch(&names, levels, None)
-            }
-            _ => unreachable!("`stored_as` gives no other type"),
-        }?;
-        let closed = writer.close()?;
-        Ok((bytes.into_inner()?, closed))
+        }
     }
+    writer.write_batch(&values, Some(&levels), None).map(drop)
 }
 
 fn stored_as(kind: ColumnType) -> (Physical, ConvertedType) {
@@ -118,94 +139,106 @@ impl Parquet {
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .build();
+        let tuning = Tuning { threads: tuning.threads.min(MAX_THREADS), ..tuning };
         Ok(Self {
             writer: SerializedFileWriter::new(out, schema.into(), properties.into())
                 .map_err(write_error)?,
             kinds: fields.iter().map(|field| field.kind).collect(),
-            group: fields.iter().map(|_| ColumnChunk::default()).collect(),
+            group: Vec::new(),
+            rows: 0,
+            compressing: VecDeque::new(),
             pool: (tuning.threads > 1).then(|| tuning.pool()).transpose()?,
         })
     }
 
     pub fn finish(mut self) -> Result<()> {
-        if self.rows_waiting() > 0 {
-            self.write_group().map_err(write_error)?;
+        if self.rows > 0 {
+            self.start_group();
         }
+        self.write_groups(0).map_err(write_error)?;
         self.writer.into_inner().map_err(write_error)?.commit()
     }
 
-    fn rows_waiting(&self) -> usize {
-        self.group.first().map_or(0, |column| column.levels.len())
+    /// Has the pool compress the group that was gathered, while the decode goes on.
+    fn start_group(&mut self) {
+        let parts = Arc::new(std::mem::take(&mut self.group));
+        let start = |(index, column): (usize, &ColumnDescPtr)| {
+            let (parts, column) = (Arc::clone(&parts), Arc::clone(column));
+            let (properties, (sender, receiver)) =
+                (Arc::clone(self.writer.properties()), channel());
+            let job = move || {
+                let parts = parts.iter().map(|(columns, rows)| (&columns[index], rows.clone()));
+                // Nobody receives it if the decode has failed meanwhile.
+                _ = sender.send(compress(parts, column, properties));
+            };
+            match &self.pool {
+                Some(pool) => pool.spawn_fifo(job),
+                None => job(),
+            }
+            receiver
+        };
+        let columns = self.writer.schema_descr().columns().iter().enumerate().map(start).collect();
+        self.compressing.push_back(columns);
+        self.rows = 0;
     }
 
-    fn write_group(&mut self) -> Result<(), ParquetError> {
-        let (schema, properties) = (self.writer.schema_descr(), self.writer.properties());
-        let compress = |(index, column): (usize, &mut ColumnChunk)| {
-            std::mem::take(column).compress(schema.column(index), Arc::clone(properties))
-        };
-        let columns: Result<Vec<_>, _> = match &self.pool {
-            Some(pool) => {
-                pool.install(|| self.group.par_iter_mut().enumerate().map(compress).collect())
+    /// Waits for the oldest groups and writes them, until only `kept` are left.
+    fn write_groups(&mut self, kept: usize) -> Result<(), ParquetError> {
+        for columns in self.compressing.drain(..self.compressing.len().saturating_sub(kept)) {
+            let mut group = self.writer.next_row_group()?;
+            for column in columns {
+                let (bytes, closed) = column.recv().expect("each job sends its column")?;
+                group.append_column(&bytes::Bytes::from(bytes), closed)?;
             }
-            None => self.group.iter_mut().enumerate().map(compress).collect(),
-        };
-        let mut group = self.writer.next_row_group()?;
-        for (bytes, closed) in columns? {
-            group.append_column(&bytes::Bytes::from(bytes), closed)?;
+            group.close()?;
         }
-        group.close().map(drop)
+        Ok(())
     }
 }
 
 impl RowSink for Parquet {
     type Encoder = Vec<ColumnType>;
-    type Encoded = Vec<ColumnChunk>;
+    type Encoded = Arc<[BatchColumn]>;
 
     fn encoder(&self) -> Vec<ColumnType> {
         self.kinds.clone()
     }
 
-    fn encode(kinds: &mut Vec<ColumnType>, batch: &RowBatch<'_>) -> Vec<ColumnChunk> {
+    fn encode(kinds: &mut Vec<ColumnType>, batch: &RowBatch<'_>) -> Arc<[BatchColumn]> {
         let encode = |(field, &kind): (usize, &ColumnType)| {
-            let cells = &batch.columns[field];
-            let present = cells.values.iter().zip(&cells.present).filter(|(_, present)| **present);
-            let (mut names, mut indexes) = (Vec::new(), FxHashMap::default());
-            let index = |(&raw, _)| {
-                *indexes.entry(raw).or_insert_with(|| {
-                    names.push(batch.name(field, raw).to_string().into_bytes().into());
-                    names.len() as i64 - 1
-                })
-            };
-            let values = match stored_as(kind).0 {
-                Physical::BYTE_ARRAY => present.map(index).collect(),
-                _ => present.map(|(raw, _)| raw.cast_signed()).collect(),
-            };
-            ColumnChunk {
-                levels: cells.present.iter().map(|&present| present.into()).collect(),
-                values,
-                names,
+            let (mut cells, mut names) = (Cells::clone(&batch.columns[field]), Vec::new());
+            if stored_as(kind).0 == Physical::BYTE_ARRAY {
+                let mut indexes = FxHashMap::default();
+                for (raw, _) in cells.values.iter_mut().zip(&cells.present).filter(|it| *it.1) {
+                    *raw = *indexes.entry(*raw).or_insert_with(|| {
+                        names.push(batch.name(field, *raw).to_string().into_bytes().into());
+                        names.len() as u64 - 1
+                    });
+                }
             }
+            BatchColumn { cells, names }
         };
         kinds.iter().enumerate().map(encode).collect()
     }
 
-    fn bytes_of(columns: &Vec<ColumnChunk>) -> usize {
-        columns.iter().map(|it| size_of_val(&it.levels[..]) + size_of_val(&it.values[..])).sum()
+    fn bytes_of(columns: &Arc<[BatchColumn]>) -> usize {
+        let bytes = |it: &Cells| size_of_val(&it.values[..]) + size_of_val(&it.present[..]);
+        columns.iter().map(|column| bytes(&column.cells)).sum()
     }
 
     /// Groups have a fixed number of rows, so that the file does not depend on the batches.
-    fn write(&mut self, columns: &Vec<ColumnChunk>) -> Result<()> {
+    fn write(&mut self, columns: &Arc<[BatchColumn]>) -> Result<()> {
         let group_rows = GROUP_CELLS.div_ceil(columns.len().max(1));
-        let (mut next, len) = (0, columns.first().map_or(0, |column| column.levels.len()));
-        while next < len {
-            let rows = next..len.min(next + group_rows - self.rows_waiting());
-            next = rows.end;
-            self.group
-                .iter_mut()
-                .zip(columns)
-                .for_each(|(group, column)| group.append(column, rows.clone()));
-            if self.rows_waiting() == group_rows {
-                self.write_group().map_err(write_error)?;
+        let mut left = 0..columns.first().map_or(0, |column| column.cells.values.len());
+        while !left.is_empty() {
+            let rows = left.start..left.end.min(left.start + group_rows - self.rows);
+            (left.start, self.rows) = (rows.end, self.rows + rows.len());
+            self.group.push((Arc::clone(columns), rows));
+            if self.rows == group_rows {
+                self.start_group();
+                let threads = self.pool.as_ref().map_or(0, ThreadPool::current_num_threads);
+                let kept = threads.div_ceil(columns.len()).min(MAX_COMPRESSING);
+                self.write_groups(kept).map_err(write_error)?;
             }
         }
         Ok(())
