@@ -1,6 +1,6 @@
 //! A [`CallTree`] as pprof's `profile.proto`.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, IntoInnerError, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -143,7 +143,7 @@ pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
         builder.mapping(dso);
     }
     // Protobuf merges concatenated messages, so each sample is written at once as a message.
-    let mut out = GzEncoder::new(out, Compression::fast());
+    let mut out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
     let (mut comm, mut path) = (0, Vec::new());
     for node in &tree.nodes {
         if node.depth == 0 {
@@ -163,5 +163,5 @@ pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     out.write_all(&builder.profile.encode_to_vec())?;
-    out.try_finish()
+    out.into_inner().map_err(IntoInnerError::into_error)?.try_finish()
 }
