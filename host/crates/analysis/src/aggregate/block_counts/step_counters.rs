@@ -74,6 +74,8 @@ impl StepCounters {
 
     /// Empties the counters. A step's count is the wrapping sum of what `add` gets for it.
     pub fn drain(&mut self, mut add: impl FnMut(Step, u64)) {
+        // The totals are shared with other cores, so they are much quicker to visit in order.
+        self.credited.sort_unstable_by_key(|step| step.0);
         for step in self.credited.drain(..) {
             let (index, tag) = (step.0 as usize % self.max_len, step.0 >> self.max_len.ilog2());
             let is_its_own = self.tags.get(index).is_none_or(|&own| u32::from(own) == tag);
