@@ -14,10 +14,21 @@ const SUGGESTIONS: usize = 3;
 
 /// The error for a function of which the trace has no call.
 pub(crate) fn never_called(input: &Input<'_>, function: &SymbolPattern) -> Error {
+    lacks_call(input, function, why_not_traced(&input.machine, function))
+}
+
+/// As [`never_called`], for `--graph-function`, which does not see inlined calls.
+pub(crate) fn never_a_frame(input: &Input<'_>, function: &SymbolPattern) -> Error {
+    let why = why_not_among(opened_images(&input.machine).into_iter(), function);
+    let advice = " If it was inlined, find a call of it with `calls --inline`, and use --call.";
+    lacks_call(input, function, why.map(|why| why + advice))
+}
+
+fn lacks_call(input: &Input<'_>, function: &SymbolPattern, why: Option<String>) -> Error {
     let (path, name) = (input.capture.path.display(), &function.text);
     let filters = if input.selection.filters_anything() { " that passes the filters" } else { "" };
-    let why = why_not_traced(&input.machine, function).map(|why| format!("; {why}"));
-    Error::Empty(format!("{path} has no call of `{name}`{filters}{}", why.unwrap_or_default()))
+    let why = why.map(|why| format!("; {why}")).unwrap_or_default();
+    Error::Empty(format!("{path} has no call of `{name}`{filters}{why}"))
 }
 
 /// The code whose binaries the decode has looked for. A mistyped name is no reason to search for
@@ -26,12 +37,16 @@ pub(crate) fn opened_code(machine: &Machine) -> impl Iterator<Item = &Mapping> {
     machine.mappings().filter(|it| it.kind == MapKind::Code && it.binary().was_searched())
 }
 
+fn opened_images(machine: &Machine) -> Vec<&Image> {
+    let mut files = FxHashSet::default();
+    let distinct = opened_code(machine).filter(|it| files.insert(it.file()));
+    distinct.filter_map(|it| it.image().ok()).collect()
+}
+
 /// As [`why_not_among`], for the binaries that the decode has opened.
 pub fn why_not_traced(machine: &Machine, function: &SymbolPattern) -> Option<String> {
-    let (mut files, mut is_inline) = (FxHashSet::default(), false);
-    let opened = opened_code(machine).inspect(|it| is_inline |= it.shows_inlined);
-    let images = opened.filter(|it| files.insert(it.file())).filter_map(|it| it.image().ok());
-    let images = Vec::from_iter(images);
+    let (images, is_inline) =
+        (opened_images(machine), opened_code(machine).any(|it| it.shows_inlined));
     let why = why_not_among(images.iter().copied(), function)?;
     let infos = images.iter().filter(|_| is_inline).filter_map(|image| image.debug_info());
     if infos.flat_map(DebugInfo::inlined_so_far).any(|call| function.matches(call.name())) {
@@ -50,7 +65,7 @@ pub fn why_not_among<'i>(
     images: impl Iterator<Item = &'i Image>,
     function: &SymbolPattern,
 ) -> Option<String> {
-    let symbols = images.flat_map(Image::symbols);
+    let symbols = images.flat_map(|it| it.symbols().chain(it.unnamed_function(&function.text)));
     let symbols = symbols.filter(|it| it.kind != SymbolKind::Object);
     let names = BTreeSet::from_iter(symbols.map(|symbol| symbol.name));
     let text = function.text.as_str();

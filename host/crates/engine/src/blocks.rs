@@ -94,7 +94,8 @@ impl Blocks {
 fn local_hash(block: &Block) -> u32 {
     const PLACE: u32 = u32::MAX >> 8;
     let middle = block.start.midpoint(block.end);
-    let place = FxBuildHasher.hash_one((block.region, middle / 256)).wrapping_add(middle % 256 / 16);
+    let place =
+        FxBuildHasher.hash_one((block.region, middle / 256)).wrapping_add(middle % 256 / 16);
     place as u32 & PLACE | FxBuildHasher.hash_one(block) as u32 & !PLACE
 }
 

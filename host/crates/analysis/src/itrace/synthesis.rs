@@ -11,7 +11,7 @@ use super::filter::SampleFilter;
 use super::flow_sampler::FlowSampler;
 use super::row_sampler::RowSampler;
 use super::{SamplePlan, SampleSink};
-use crate::missing_symbols::never_called;
+use crate::missing_symbols::never_a_frame;
 
 /// Each trace's samples come in order of time if they have times, and else source by source.
 pub struct Synthesis<'a, S> {
@@ -69,7 +69,7 @@ impl<'a, S: SampleSink + 'a> Synthesis<'a, S> {
         }
         filter.sink.status()?;
         if let Some(function) = graph_function.filter(|_| !filter.passed_any) {
-            return Err(never_called(input, &function));
+            return Err(never_a_frame(input, &function));
         }
         match (filter.passed_any || may_be_empty, input.selection.filters_anything()) {
             (true, _) => Ok(filter.sink),

@@ -28,8 +28,7 @@ impl SymbolPattern {
     /// Whether it picks the function at `address` that is shown as `name`. A plain name may be any of
     /// its aliases. A glob may not, since it would pick functions that do not seem to match.
     pub fn picks(&self, mapping: Option<&Mapping>, address: u64, name: &str) -> bool {
-        let has_alias =
-            |it: &Mapping| it.aliases(address, name).iter().any(|alias| self.matches(alias));
+        let has_alias = |it: &Mapping| it.aliases(address, name).any(|alias| self.matches(alias));
         self.matches(name) || self.glob.is_none() && mapping.is_some_and(has_alias)
     }
 }

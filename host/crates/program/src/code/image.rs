@@ -9,6 +9,7 @@ use object::Object;
 
 use super::dwarf::{DebugInfo, SplitFiles};
 use super::elf::elf_symbols;
+use super::elf::source_name::unnamed_address;
 use super::elf::symbols::SymbolTable;
 use super::elf::unnamed::UnnamedFunctions;
 use super::{BinaryRole, BinarySpec, Imports, ObjectFile, SourceFrame, Symbol};
@@ -59,6 +60,11 @@ impl Image {
         )
     }
 
+    /// The function with no symbol that has this made-up name.
+    pub fn unnamed_function(&self, name: &str) -> Option<Symbol<'_>> {
+        self.symbol(unnamed_address(name)?).filter(|symbol| symbol.name == name)
+    }
+
     /// How many stretches of code with no symbol have been asked about.
     pub fn unnamed_in_use(&self) -> usize {
         self.unnamed.get().map_or(0, UnnamedFunctions::in_use)
@@ -78,10 +84,6 @@ impl Image {
     /// Every symbol, aliases included, in order of address.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.symbol_table().iter()
-    }
-
-    pub(crate) fn aliases(&self, address: u64, shown: &str) -> Option<Vec<&str>> {
-        Some(self.symbol_table().aliases(address, shown)?.collect())
     }
 
     /// The address of the symbol with this raw name.
@@ -139,7 +141,7 @@ impl Image {
         self.debug_info.get_or_init(read).as_ref()
     }
 
-    fn symbol_table(&self) -> &SymbolTable {
+    pub(crate) fn symbol_table(&self) -> &SymbolTable {
         self.symbols.get_or_init(|| elf_symbols::read(self, || self.debug_file()))
     }
 }

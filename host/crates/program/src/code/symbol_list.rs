@@ -82,10 +82,6 @@ impl SymbolList {
         self.table()?.around(address).1
     }
 
-    pub fn aliases(&self, address: u64, shown: &str) -> Option<Vec<&str>> {
-        Some(self.table()?.aliases(address, shown)?.collect())
-    }
-
     pub fn address_of(&self, name: &str) -> Option<u64> {
         self.table()?.address_of(name)
     }
@@ -109,7 +105,7 @@ impl SymbolList {
         self.paths.iter().find_map(|path| self.finder.read(path).ok())
     }
 
-    fn table(&self) -> Option<&SymbolTable> {
+    pub(crate) fn table(&self) -> Option<&SymbolTable> {
         let read = || {
             let (text, mut entries, mut names) = (self.text()?, Vec::new(), Vec::new());
             for (entry, name) in text_lines(&text).filter_map(|line| (self.read_line)(line.bytes)) {

@@ -1,7 +1,7 @@
 //! The table of calls, `calls SYMBOL` and `--call`.
 
 use hwtrace_tests::coresight::{Context, Packets, Setup};
-use hwtrace_tests::{Case, Elf};
+use hwtrace_tests::{Case, Elf, board_input, hwtrace};
 use serde_json::{Value, json};
 
 use super::profiles::random_capture;
@@ -68,6 +68,46 @@ fn an_id_narrows_any_command_to_its_call() {
 
     case.run("report --call 99999999").exits(1).says("has no call 99999999");
     case.run("dump --call 1").exits(2).says("--call narrows instruction flow");
+}
+
+#[test]
+fn a_call_that_begins_or_ends_at_an_exception_keeps_its_bounds() {
+    // In turn: the call's first instruction takes a fault, its return does, and it ends in an exec.
+    for (capture, id) in [("ete-vhe/ls", 7), ("ete-vhe/fork", 922), ("odd/exec-chain", 3193)] {
+        let run =
+            |command: &str| hwtrace(format!("{command} --format json {}", board_input(capture)));
+        let narrowed = |command: &str| run(&format!("{command} --call {id}"));
+        let call = &rows(run(&format!("calls * --where call=={id}")))[0];
+        let table = narrowed("report --table calls").success().json();
+        assert_eq!(table["totals"]["own_instructions"], call["total_instructions"], "{capture}");
+        let calls = by_symbol(&rows(narrowed("report --children")), "calls");
+        assert!(calls[call["symbol"].as_str().unwrap()] > 0, "{capture}");
+        let thread = &narrowed("backtrace").success().json()["threads"][0];
+        let frames = thread["frames"].as_array().unwrap();
+        assert!(frames.iter().any(|frame| frame["symbol"] == call["symbol"]), "{thread}");
+    }
+}
+
+#[test]
+fn a_call_that_begins_at_a_gap_is_in_its_own_table() {
+    let (case, setup, mut trace) = (Case::new(), Setup::ete(), Packets::new());
+    let mut perf = setup.create(case.data()).unwrap();
+    let program = Elf::assemble(0x40_0000, "main: bl leaf; b main; leaf: nop; ret");
+    perf.time(1).exec("prog").mmap(&case.install("/prog", &program)).itrace_start().time(1000);
+    trace.start(0x40_0000, Context::user(1000)).atoms("E");
+    trace.trace_on().address_and_context(0x40_0008, Context::user(1000)).atoms("E");
+    trace.address(0x40_0004).atoms("E");
+    setup.write(&mut perf, trace.bytes(), 0);
+    perf.finish().unwrap();
+    let table = case.run("export --table calls --call 2 --columns symbol,instructions").success();
+    assert_eq!(table.stdout, "symbol,instructions\nleaf,2\n");
+}
+
+#[test]
+fn a_hint_about_a_missing_function_leads_somewhere() {
+    hwtrace("script --demo --inline --graph-function swap").exits(1).says("and use --call");
+    let stripped = hwtrace(format!("calls fn_0x1d3c0 --tid 1 {}", board_input("ete-vhe/ls")));
+    assert!(!stripped.exits(1).stderr.contains("no symbol is called"));
 }
 
 #[test]

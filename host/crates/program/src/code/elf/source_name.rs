@@ -5,6 +5,11 @@ use hwtrace_capture::text::UNKNOWN;
 /// What the name of a function with no symbol has before its link address.
 pub(crate) const UNNAMED: &str = "fn_0x";
 
+/// The address in such a name.
+pub(crate) fn unnamed_address(name: &str) -> Option<u64> {
+    u64::from_str_radix(name.strip_prefix(UNNAMED)?, 16).ok()
+}
+
 /// The words that GCC and LLVM add to the name of a copy or a part of a function, each after a dot
 /// and most before another dot and a number.
 const CLONE_WORDS: [&str; 11] = [
@@ -32,7 +37,7 @@ pub fn without_version(name: &str) -> &str {
 /// `name` without a symbol version or a compiler's suffixes, which differ from build to build. So
 /// does the address that names a function with no symbol, and all of those are `[unknown]`.
 pub fn source_name(name: &str) -> &str {
-    if name.strip_prefix(UNNAMED).is_some_and(|hex| u64::from_str_radix(hex, 16).is_ok()) {
+    if unnamed_address(name).is_some() {
         return UNKNOWN;
     }
     let mut name = without_version(name);

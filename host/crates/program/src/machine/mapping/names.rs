@@ -73,15 +73,17 @@ impl Mapping {
     }
 
     /// All the names of the function at `address`, if it is `shown` under one of them.
-    pub fn aliases(&self, address: u64, shown: &str) -> Vec<&str> {
-        let listed = match &self.origin {
-            MappingOrigin::Kernel(kernel) | MappingOrigin::Module(kernel, _) => {
-                kernel.kallsyms.aliases(address.wrapping_sub(kernel.kallsyms_slide()), shown)
-            }
+    pub fn aliases(&self, address: u64, shown: &str) -> impl Iterator<Item = &str> {
+        let listed = || match &self.origin {
+            MappingOrigin::Kernel(kernel) | MappingOrigin::Module(kernel, _) => kernel
+                .kallsyms
+                .table()?
+                .aliases(address.wrapping_sub(kernel.kallsyms_slide()), shown),
             _ => None,
         };
-        let in_image = || self.binary.image().ok()?.aliases(self.link_address(address)?, shown);
-        listed.or_else(in_image).unwrap_or_default()
+        let in_image =
+            || self.binary.image().ok()?.symbol_table().aliases(self.link_address(address)?, shown);
+        listed().or_else(in_image).into_iter().flatten()
     }
 
     /// The innermost inlined call at `address` if those are shown, and an address up to which that is
