@@ -62,6 +62,10 @@ impl OutputConfig {
         self.path.as_ref().map(|path| path.fill(input))
     }
 
+    pub fn pattern(&self) -> Option<PathBuf> {
+        self.path.as_ref().map(|path| path.pattern.clone())
+    }
+
     /// The output for one capture, under the user's `flags`.
     pub fn output(
         &self,

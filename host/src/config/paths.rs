@@ -94,6 +94,8 @@ impl FoundCapture {
 /// An output's path, with placeholders for parts of the input's.
 #[derive(Clone, Debug)]
 pub struct Template {
+    /// The whole path, with its placeholders.
+    pub pattern: PathBuf,
     base: PathBuf,
     /// Each stretch of text, and the placeholder after it.
     parts: Vec<(String, Option<Fill>)>,
@@ -104,7 +106,7 @@ impl Template {
         let (base, mut rest) = entry.anchored_path()?;
         // The input's folder already starts from the config's.
         let base = if rest.starts_with("{dir}") { PathBuf::new() } else { base };
-        let mut parts = Vec::new();
+        let (pattern, mut parts) = (base.join(rest), Vec::new());
         while let Some((text, after)) = rest.split_once('{') {
             let (name, after) =
                 after.split_once('}').ok_or_else(|| entry.error("a `{` is not closed"))?;
@@ -119,7 +121,7 @@ impl Template {
             rest = after;
         }
         parts.push((rest.to_owned(), None));
-        Ok(Self { base, parts })
+        Ok(Self { pattern, base, parts })
     }
 
     pub fn fill(&self, input: &FoundCapture) -> PathBuf {

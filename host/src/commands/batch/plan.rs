@@ -19,7 +19,8 @@ pub struct PlannedJob {
     pub job: Job,
     /// For each output, all the settings that decide what it holds.
     pub recipes: Vec<String>,
-    pub config: PathBuf,
+    /// For each output, its path with the placeholders.
+    pub patterns: Vec<PathBuf>,
 }
 
 impl PlannedJob {
@@ -55,13 +56,14 @@ pub fn jobs(
         // A line that only moves in the config changes no output.
         options.filters.condition_origin = None;
         options.per_pmu.iter_mut().for_each(|(_, own)| own.filters.condition_origin = None);
-        let (mut outputs, mut recipes) = (Vec::new(), Vec::new());
+        let (mut outputs, mut recipes, mut patterns) = (Vec::new(), Vec::new(), Vec::new());
         for (output, anchored) in configured.outputs.iter().zip(&anchored.outputs) {
             let named = output.output(&no_flags, &inputs[0], registry)?;
             if named.output.path.is_none() {
                 return Err(output.location.error("an output of a batch needs a `path`"));
             }
             let content = anchored.output(&no_flags, &inputs[0], registry)?.output.content;
+            patterns.extend(anchored.pattern());
             recipes.push(format!("{content:?} {options:?}"));
             outputs.push(named);
         }
@@ -73,7 +75,7 @@ pub fn jobs(
             }
             let capture = identity(&input.path);
             let recipes = recipes.iter().map(|recipe| format!("{capture:?} {recipe}")).collect();
-            PlannedJob { input, job, recipes, config: identity(path) }
+            PlannedJob { input, job, recipes, patterns: patterns.clone() }
         }));
     }
     drop_own_outputs(&mut jobs);
@@ -85,15 +87,9 @@ pub fn jobs(
 /// be the user's own capture or another batch's result, so it stays an input, and nothing is written
 /// over it.
 fn drop_own_outputs(jobs: &mut Vec<PlannedJob>) {
-    let mut outputs = FxHashSet::default();
-    for planned in &*jobs {
-        let input = identity(&planned.input.path);
-        outputs.extend(planned.paths().map(identity).filter(|output| *output != input));
-    }
-    jobs.retain(|PlannedJob { input: FoundCapture { path, is_matched, .. }, config, .. }| {
-        // The config may have been renamed, or else the output's capture deleted.
-        let is_own = |writer| writer == *config || outputs.contains(&identity(path));
-        !(*is_matched && Stamp::writer_of(path).is_some_and(is_own))
+    let patterns = FxHashSet::from_iter(jobs.iter().flat_map(|planned| planned.patterns.clone()));
+    jobs.retain(|PlannedJob { input: FoundCapture { path, is_matched, .. }, .. }| {
+        !(*is_matched && Stamp::pattern_of(path).is_some_and(|it| patterns.contains(&it)))
     });
 }
 

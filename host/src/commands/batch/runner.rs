@@ -123,8 +123,8 @@ impl Runner {
             Stamp::write(
                 path,
                 &profiles,
-                (&self.program, &planned.config),
-                &planned.recipes[place],
+                &self.program,
+                (&planned.recipes[place], &planned.patterns[place]),
                 &sources,
                 damage,
             )?;

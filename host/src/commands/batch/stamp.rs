@@ -94,9 +94,9 @@ pub fn program(registry: &Registry) -> String {
 #[derive(Serialize, Deserialize)]
 pub struct Stamp {
     program: String,
-    /// The config of the batch that wrote the output.
+    /// The output's path as the config has it, with its placeholders.
     #[serde(default)]
-    config: OsString,
+    pattern: OsString,
     recipe: String,
     /// The input, each place where any other file was looked for, and the output itself.
     files: Vec<FileState>,
@@ -120,10 +120,10 @@ impl Stamp {
         serde_json::from_slice(&std::fs::read(Self::path(output)).ok()?).ok()
     }
 
-    /// The config of the batch that wrote `output`, if that is still the very same file.
-    pub fn writer_of(output: &Path) -> Option<PathBuf> {
+    /// The pattern that a batch wrote `output` for, if that is still the very same file.
+    pub fn pattern_of(output: &Path) -> Option<PathBuf> {
         let (FileState(_, now), stamp) = (FileState::now(output), Self::read(output)?);
-        (stamp.files.last()?.1 == now).then(|| stamp.config.into())
+        (stamp.files.last()?.1 == now).then(|| stamp.pattern.into())
     }
 
     pub fn holds(&self, program: &str, recipe: &str) -> bool {
@@ -142,8 +142,8 @@ impl Stamp {
     pub fn write(
         output: &Path,
         profiles: &[PathBuf],
-        (program, config): (&str, &Path),
-        recipe: &str,
+        program: &str,
+        (recipe, pattern): (&str, &Path),
         sources: &[FileState],
         damage: Option<Vec<String>>,
     ) -> Result<()> {
@@ -153,7 +153,7 @@ impl Stamp {
         let (stamp, path) = (
             Self {
                 program: program.to_owned(),
-                config: config.into(),
+                pattern: pattern.into(),
                 recipe: recipe.to_owned(),
                 files,
                 profiles,

@@ -243,12 +243,9 @@ fn a_glob_skips_an_output_whose_capture_is_gone() {
     assert_eq!(verdicts(&batch(&case, "").success()), [2, 0, 0, 0]);
     std::fs::remove_file(case.path("in/a.data")).unwrap();
     assert_eq!(verdicts(&batch(&case, "").success()), [0, 1, 0, 0]);
-    std::fs::rename(case.path("batch.toml"), case.path("other.toml")).unwrap();
-    let plan = case.run("batch other.toml --dry-run").success().stdout;
-    assert!(
-        plan.contains("a.samples.samples.data") && !plan.contains("b.samples.samples"),
-        "{plan}"
-    );
+    // The same files are inputs for a batch that writes others.
+    case.write("batch.toml", case.read("batch.toml").replace("samples.data", "out"));
+    batch(&case, "--dry-run").success().prints("a.samples.out");
 }
 
 #[test]
