@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use hwtrace_engine::Tuning;
-use hwtrace_program::code::{FunctionScope, Image, ScopeId, SourceMap, conditional_branches};
-use rustc_hash::FxHashMap;
+use hwtrace_program::code::{CopyId, FunctionScope, Image, SourceMap, conditional_branches};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::counts::{BuildCounts, CountTables, ExecutionCounts};
 
@@ -18,8 +18,9 @@ pub struct Coverage(pub BTreeMap<OsString, FileCoverage>);
 #[derive(Default)]
 pub struct FileCoverage {
     pub lines: BTreeMap<u32, u64>,
-    /// Each function's line and number of calls, by linkage name.
-    pub functions: BTreeMap<String, (u32, u64)>,
+    /// Each function's number of calls, by its linkage name and its line. Overloads that have no
+    /// linkage name differ only in the line.
+    pub functions: BTreeMap<(String, u32), u64>,
     /// How often each conditional branch of a line was taken and was not, in order of address.
     pub branches: BTreeMap<u32, Vec<[u64; 2]>>,
 }
@@ -55,26 +56,29 @@ impl Coverage {
 #[derive(Default)]
 struct FilePart {
     /// Some of a line's code: the line, the copy of a function that the code is in, and its count.
-    lines: Vec<(u32, Option<ScopeId>, u64)>,
-    /// The name, the line and the calls of each copy of a function.
-    functions: Vec<(String, u32, u64)>,
-    /// For each conditional branch: the address of its row of the line table, its line and its
-    /// outcomes.
-    branches: Vec<(u64, u32, [u64; 2])>,
+    lines: Vec<(u32, Option<CopyId>, u64)>,
+    /// Each copy of a function, with its name and line, and its calls.
+    functions: Vec<(CopyId, (String, u32), u64)>,
+    /// Each conditional branch's address and line, and its outcomes.
+    branches: Vec<((u64, u32), [u64; 2])>,
 }
 
 impl FileCoverage {
+    /// Several parts may describe the same code, which counts once.
     fn sum(parts: Vec<FilePart>) -> Self {
         let (mut file, mut copies, mut branches) =
-            (Self::default(), FxHashMap::default(), Vec::new());
+            (Self::default(), FxHashMap::default(), BTreeMap::new());
+        let mut counted = FxHashSet::default();
         for part in parts {
             for (line, scope, count) in part.lines {
                 let highest = copies.entry((line, scope)).or_insert(0);
                 *highest = count.max(*highest);
             }
-            for (name, line, calls) in part.functions {
-                let (_, sum) = file.functions.entry(name).or_insert((line, 0));
-                *sum = sum.saturating_add(calls);
+            for (copy, function, calls) in part.functions {
+                if counted.insert((copy, function.clone())) {
+                    let sum = file.functions.entry(function).or_default();
+                    *sum = sum.saturating_add(calls);
+                }
             }
             branches.extend(part.branches);
         }
@@ -82,8 +86,7 @@ impl FileCoverage {
             let sum = file.lines.entry(line).or_default();
             *sum = sum.saturating_add(count);
         }
-        branches.sort_by_key(|&(address, ..)| address);
-        for (_, line, outcomes) in branches {
+        for ((_, line), outcomes) in branches {
             file.branches.entry(line).or_default().push(outcomes);
         }
         file
@@ -110,7 +113,7 @@ impl CodeCounts<'_> {
                 let taken = [&tables.jumps, &tables.calls, &tables.returns];
                 let taken = taken.iter().fold(0, |sum, it| it.sum_from(branch).saturating_add(sum));
                 let outcomes = [taken, tables.untaken.sum_from(branch)];
-                file.branches.push((addresses.start, line.number, outcomes));
+                file.branches.push(((branch, line.number), outcomes));
             }
         }
         for scope in source.scopes {
@@ -118,14 +121,14 @@ impl CodeCounts<'_> {
             if let Some(line) = scope.called_from {
                 files[line.file].lines.push((line.number, scope.parent, calls));
             }
-            // GCC gives a lambda no line, and calls each one `operator()`.
+            // GCC gives a lambda no line.
             let from_code = || {
                 let symbol = image.symbol(scope.entry).filter(|_| scope.parent.is_none())?;
                 let row = source.rows.binary_search_by_key(&scope.entry, |it| it.0.start).ok()?;
                 Some((symbol.raw_name.to_owned(), source.rows[row].1))
             };
             if let Some((name, line)) = scope.name.zip(scope.declared).or_else(from_code) {
-                files[line.file].functions.push((name, line.number, calls));
+                files[line.file].functions.push((scope.id, (name, line.number), calls));
             }
         }
         source.files.into_iter().map(OsString::from).zip(files).collect()

@@ -22,17 +22,23 @@ fn write_file(path: &OsStr, file: &FileCoverage, out: &mut dyn Write) -> io::Res
         out.write_all(&[printable(chunk.valid()).as_bytes(), chunk.invalid()].concat())?;
     }
     writeln!(out)?;
-    // A comma would end the name, and a function without a linkage name may have one.
-    let functions = file.functions.iter();
-    let functions: Vec<_> =
-        functions.map(|(name, place)| (printable(name).replace(',', ";"), place)).collect();
-    for (name, (line, _)) in &functions {
+    let mut functions = Vec::new();
+    for alike in Vec::from_iter(&file.functions).chunk_by(|one, other| one.0.0 == other.0.0) {
+        for &((name, line), calls) in alike {
+            // A comma would end the name, and a function without a linkage name may have one.
+            let name = printable(name).replace(',', ";");
+            // lcov knows a function by its name alone.
+            let name = if alike.len() > 1 { format!("{name}:{line}") } else { name };
+            functions.push((name, line, calls));
+        }
+    }
+    for (name, line, _) in &functions {
         writeln!(out, "FN:{line},{name}")?;
     }
-    for (name, (_, calls)) in &functions {
+    for (name, _, calls) in &functions {
         writeln!(out, "FNDA:{calls},{name}")?;
     }
-    totals("FN", file.functions.values().map(|(_, calls)| calls), out)?;
+    totals("FN", file.functions.values(), out)?;
 
     for (line, branches) in &file.branches {
         for (block, outcomes) in branches.iter().enumerate() {

@@ -24,8 +24,8 @@ pub use cache::{Binary, BinaryCache};
 pub use conditionals::conditional_branches;
 pub use data::{DataAccess, DataField, DataOrigin};
 pub use dwarf::{
-    DataMember, DataType, DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame, SourceLine,
-    SourceMap, SourceRow,
+    CopyId, DataMember, DataType, DebugInfo, FunctionScope, InlinedCall, ScopeId, SourceFrame,
+    SourceLine, SourceMap, SourceRow,
 };
 pub use elf::object_file::ObjectFile;
 pub use elf::segment::LoadSegment;

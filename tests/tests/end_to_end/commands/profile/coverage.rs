@@ -201,6 +201,52 @@ fn a_header_is_one_file_whichever_folder_includes_it() {
     let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
     assert_eq!(tracefile.matches("half.h").count(), 1, "{tracefile}");
     assert_has(&tracefile, "FNDA:2,half");
+    let files = case.run("report --sort srcfile --format csv").success().stdout;
+    assert_eq!(files.matches("half.h").count(), 1, "{files}");
+}
+
+#[test]
+fn a_function_of_which_the_linker_kept_one_copy_counts_once() {
+    const HEADER: &str = "\
+        __attribute__((always_inline)) inline int leaf(int x) { return x + 1; }
+        inline int shared(int x) {
+            if (x & 1) x++;
+            return leaf(x);
+        }
+        ";
+    let case = Case::new();
+    case.write("shared.h", HEADER);
+    case.write("lib.cpp", "#include \"shared.h\"\nint lib() { return shared(1); }");
+    let main = "#include \"shared.h\"\nint lib(); int main() { return shared(lib()) - 5; }";
+    let program = cross_compile(&case, "prog.cpp", main, "-g lib.cpp");
+    Recorder::new(Setup::ete()).capture(&case, &[&program]);
+    let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
+    assert_has(&tracefile, "FNDA:2,_Z6sharedi FNDA:2,_Z4leafi DA:4,2 BRF:2");
+}
+
+#[test]
+fn functions_that_gcc_gives_no_linkage_name_stay_apart() {
+    const SOURCE: &str = "\
+        #define INLINE __attribute__((always_inline))
+        volatile int sink;
+        namespace { struct A { INLINE void run() { sink = 1; } }; }
+        namespace b { INLINE inline static void run() { sink = 2; } }
+        static void put(int) { sink = 3; }
+        static void put(double) { sink = 4; }
+        int main(int count, char **) {
+            auto once = []() INLINE { sink = 5; };
+            auto never = []() INLINE { sink = 6; };
+            A().run(), b::run(), b::run(), put(1.0), once();
+            if (count > 7) put(1), never();
+        }
+        ";
+    let case = Case::new();
+    Recorder::new(Setup::ete()).capture(&case, &[&cross_compile(&case, "prog.cpp", SOURCE, "-g")]);
+    let tracefile = case.run("profile --format lcov --binary prog").success();
+    assert_has(&tracefile.stdout, "FNDA:2,b::run FNDA:0,put:5 FNDA:1,put:6 FNF:7 FNH:5");
+    tracefile.prints("FN:9,main::{line 9}::operator()\n");
+    let report = case.run("report --inline --sort symbol --dsos prog --format csv").success();
+    report.prints("\n(anonymous namespace)::A::run,").prints("\nb::run,").prints("{line 8}");
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Finds global variables by address, and types by name, in all the units of a binary.
+//! Finds global variables by address and types by name in all the units of a binary, and gives the
+//! full names of types and functions.
 
 use std::hash::BuildHasher;
 use std::iter::{from_fn, repeat_with, successors};
@@ -9,10 +10,20 @@ use gimli::{AttributeValue, DwTag, UnitOffset};
 use rustc_hash::FxBuildHasher;
 
 use super::location::{LocationBase, VariableLocation, locations};
-use super::units::{CompilationUnits, DebugEntry, DwarfUnit, EntryId, UnitsCell};
+use super::units::{
+    CompilationUnits, DebugEntry, DwarfUnit, EntryId, UnitsCell, function_name, linkage_name,
+};
+use crate::code::elf::demangle::demangle;
 
 /// How many namespaces and types a name can be nested in.
 const MAX_NESTING: usize = 32;
+/// What can be inside those, besides a record.
+const NESTED_TAGS: [DwTag; 4] = [
+    gimli::DW_TAG_namespace,
+    gimli::DW_TAG_enumeration_type,
+    gimli::DW_TAG_typedef,
+    gimli::DW_TAG_subprogram,
+];
 
 pub(super) fn is_record(tag: DwTag) -> bool {
     matches!(
@@ -37,7 +48,7 @@ pub(super) fn is_in_c(unit: DwarfUnit<'_, '_>) -> bool {
 #[derive(Default)]
 struct UnitDeclarations {
     variables: Vec<(u64, UnitOffset)>,
-    /// Each namespace or type that is inside another, with that other, in order of offset.
+    /// Each namespace, type or function that is inside another, with that other, in order of offset.
     nesting: Vec<(UnitOffset, UnitOffset)>,
     /// The records that other units may only declare, by a hash of their unqualified names.
     definitions: Vec<(u64, UnitOffset)>,
@@ -62,10 +73,7 @@ impl UnitDeclarations {
                 }
             } else if has_namespaces {
                 while enclosing.pop_if(|(outer, _)| *outer >= depth).is_some() {}
-                let is_scope = is_record(tag) || tag == gimli::DW_TAG_namespace;
-                if is_scope
-                    || [gimli::DW_TAG_enumeration_type, gimli::DW_TAG_typedef].contains(&tag)
-                {
+                if is_record(tag) || NESTED_TAGS.contains(&tag) {
                     self.nesting.extend(enclosing.last().map(|&(_, outer)| (offset, outer)));
                     enclosing.push((depth, offset));
                 }
@@ -151,19 +159,56 @@ impl Declarations {
         entry: &DebugEntry<'_, 'd>,
     ) -> Option<String> {
         let mut name = entry.text(gimli::DW_AT_name)?;
-        let id = units.id_of(entry);
-        let declared = units.entry(id).and_then(|it| units.follow(&it, gimli::DW_AT_specification));
-        let id = declared.map_or(id, |it| units.id_of(&it));
-        let nesting = if is_in_c(entry.unit) { &[] } else { &self.of_unit(id.unit).nesting[..] };
-        let outer = |inner: &UnitOffset| {
-            Some(nesting[nesting.binary_search_by_key(inner, |pair| pair.0).ok()?].1)
-        };
-        for offset in successors(outer(&id.offset), outer).take(MAX_NESTING) {
-            if let Some(outer) = units.entry(EntryId { offset, ..id })?.text(gimli::DW_AT_name) {
-                name = format!("{outer}::{name}");
-            }
+        let is_named_scope = |outer: &DebugEntry<'_, 'd>| outer.tag() != gimli::DW_TAG_subprogram;
+        let outers = self.outers(units, entry).filter(is_named_scope);
+        for outer in outers.filter_map(|outer| outer.text(gimli::DW_AT_name)) {
+            name = format!("{outer}::{name}");
         }
         Some(name)
+    }
+
+    /// The name of a function with these `origins`, which is its linkage name if it has one. GCC gives
+    /// none to a C++ function that only its own unit can call. Their bare names are often alike, so
+    /// these are spelled as a demangled symbol is, except that a lambda is known by its line.
+    pub fn function_name<'d>(
+        &self,
+        units: &CompilationUnits<'d>,
+        origins: &[DebugEntry<'_, 'd>],
+    ) -> Option<String> {
+        let (mut name, declaration) = (function_name(origins)?, origins.last()?);
+        if linkage_name(origins).is_some() || declaration.value(gimli::DW_AT_external).is_some() {
+            return Some(name);
+        }
+        for outer in self.outers(units, declaration) {
+            let origins = Vec::from_iter(units.origins_of(outer.clone()));
+            if let Some(function) = linkage_name(&origins).filter(|_| !is_record(outer.tag())) {
+                return Some(format!("{}::{name}", demangle(&function)));
+            }
+            let own = origins.iter().find_map(|it| it.text(gimli::DW_AT_name));
+            let own = own.unwrap_or_else(|| match outer.tag() {
+                gimli::DW_TAG_namespace => "(anonymous namespace)".to_owned(),
+                _ => format!("{{line {}}}", outer.line(gimli::DW_AT_decl_line).unwrap_or(0)),
+            });
+            name = format!("{own}::{name}");
+        }
+        Some(name)
+    }
+
+    /// The namespaces, types and functions that `entry` is declared in, the innermost first.
+    pub fn outers<'u, 'd>(
+        &self,
+        units: &'u CompilationUnits<'d>,
+        entry: &DebugEntry<'_, 'd>,
+    ) -> impl Iterator<Item = DebugEntry<'u, 'd>> {
+        let outer = move |&id: &EntryId| {
+            let own = units.entry(id).filter(|own| !is_in_c(own.unit))?;
+            let id = units.origins_of(own).last().map_or(id, |it| units.id_of(&it));
+            let nesting = &self.of_unit(id.unit).nesting;
+            let place = nesting.binary_search_by_key(&id.offset, |pair| pair.0).ok()?;
+            Some(EntryId { offset: nesting[place].1, ..id })
+        };
+        let ids = successors(Some(units.id_of(entry)), outer).skip(1).take(MAX_NESTING);
+        ids.filter_map(|id| units.entry(id))
     }
 
     /// The first definition with this tag and name that is at the top level of a unit.

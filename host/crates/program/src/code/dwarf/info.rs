@@ -7,13 +7,14 @@ use std::sync::{Arc, OnceLock};
 
 use object::{Architecture, Object, ObjectSection, SectionKind};
 
+use super::declarations::Declarations;
 use super::lines::{CompiledFile, LineTable};
 use super::range_index::RangeIndex;
 use super::scopes::{ScopeEntry, ScopeId, ScopeTable};
 use super::sections::DebugSections;
 use super::split::SplitFiles;
 use super::types::TypeTable;
-use super::units::{CompilationUnits, DebugEntry, UnitsCell, function_name};
+use super::units::{CompilationUnits, DebugEntry, UnitsCell};
 use super::variables::FunctionReader;
 use crate::code::ObjectFile;
 use crate::code::data::{DataAccess, DataAnalyser, DataOrigin, FunctionAccesses};
@@ -167,6 +168,10 @@ impl DebugInfo {
         self.data.get_or_init(|| (TypeTable::new(Arc::clone(&self.units)), DataAnalyser::default()))
     }
 
+    pub(super) fn declarations(&self) -> &Declarations {
+        &self.data().0.declarations
+    }
+
     /// The file called `name` in the unit that holds `address`.
     pub(crate) fn compiled_file(&self, address: u64, name: &str) -> Option<CompiledFile> {
         let unit = self.unit_at(address)?;
@@ -181,7 +186,8 @@ impl DebugInfo {
             let file = entry.file(gimli::DW_AT_call_file).and_then(|it| self.lines(unit).file(it));
             let line = entry.line(gimli::DW_AT_call_line).unwrap_or(0);
             let caller = SourceFrame { function: None, file: file.map(String::from), line };
-            Some((function_name(&origins).map(|name| demangle(&name).into()), caller))
+            let name = self.declarations().function_name(units, &origins);
+            Some((name.map(|name| demangle(&name).into()), caller))
         })
     }
 

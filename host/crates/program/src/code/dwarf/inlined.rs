@@ -7,7 +7,7 @@ use hwtrace_capture::text::UNKNOWN;
 
 use super::info::DebugInfo;
 use super::scopes::ScopeEntry;
-use super::units::{DebugEntry, function_name};
+use super::units::DebugEntry;
 use crate::code::elf::demangle::demangle;
 
 /// One place at which a function was inlined.
@@ -73,7 +73,8 @@ impl<'a> InlinedCall<'a> {
             self.info.units.with(|units| {
                 let origins = Vec::from_iter(units.origins(units.get(self.unit)?, scope.offset));
                 let entry = entry_address(origins.first()?, &scope.ranges)?;
-                Some((demangle(&function_name(&origins)?).into(), entry))
+                let name = self.info.declarations().function_name(units, &origins)?;
+                Some((demangle(&name).into(), entry))
             })
         };
         scope

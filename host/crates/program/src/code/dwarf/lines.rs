@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::range_index::RangeIndex;
 use super::units::DwarfUnit;
@@ -18,7 +19,8 @@ pub(super) struct LineRow<D = ()> {
 
 /// Only compilers' profiles need discriminators, so other tables save their space.
 pub(super) struct LineTable<D = ()> {
-    files: Vec<Option<String>>,
+    /// A name can take system calls to find, and most files have no code that ran.
+    files: Vec<Option<(PathBuf, OnceLock<String>)>>,
     pub rows: RangeIndex<LineRow<D>>,
 }
 
@@ -28,7 +30,7 @@ impl<D: Copy> LineTable<D> {
     pub fn read(unit: Option<DwarfUnit<'_, '_>>, lowest: u64, keep: impl Fn(u64) -> D) -> Self {
         let (mut files, mut rows) = (Vec::new(), Vec::new());
         if let Some((unit, program)) = unit.and_then(|it| Some((it, it.line_program.clone()?))) {
-            let name = |index| Some(file_path(unit, index)?.to_string_lossy().into_owned());
+            let name = |index| Some((file_path(unit, index)?, OnceLock::new()));
             files.extend((0..=program.header().file_names().len() as u64).map(name));
             // The last row of the sequence with its address, and whether the sequence is kept.
             let mut open: Option<(u64, LineRow<D>, bool)> = None;
@@ -51,7 +53,8 @@ impl<D: Copy> LineTable<D> {
     }
 
     pub fn file(&self, index: u64) -> Option<&str> {
-        self.files.get(index as usize)?.as_deref()
+        let (path, name) = self.files.get(index as usize)?.as_ref()?;
+        Some(name.get_or_init(|| shown(path)))
     }
 }
 
@@ -65,6 +68,29 @@ pub(super) fn file_path(unit: DwarfUnit<'_, '_>, index: u64) -> Option<PathBuf> 
     let parts = [unit.comp_dir, folder, Some(unit.attr_string(file.path_name()).ok()?)];
     let path = parts.iter().flatten().fold(Vec::new(), |path, part| joined(path, part.slice()));
     Some(OsString::from_vec(path).into())
+}
+
+/// Without `.` and `..`, so that a header has one name whichever folder includes it.
+pub(super) fn shortened(path: &Path) -> PathBuf {
+    let mut short = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir && short.file_name().is_some() {
+            short.pop();
+        } else {
+            short.push(component);
+        }
+    }
+    // Through a symbolic link, `..` leads elsewhere.
+    match path.canonicalize() {
+        Ok(real) if short.canonicalize().ok().as_ref() != Some(&real) => real,
+        _ => short,
+    }
+}
+
+/// What a file is called in results. A path with no `..` stays as the compiler wrote it.
+fn shown(path: &Path) -> String {
+    let goes_up = path.components().any(|it| it == Component::ParentDir);
+    if goes_up { shortened(path) } else { path.to_owned() }.to_string_lossy().into_owned()
 }
 
 /// As [`Path::join`], but also for the paths of a build on Windows.
@@ -97,7 +123,10 @@ impl CompiledFile {
         let (header, mut file, mut indexes) = (program.header(), Self::default(), Vec::new());
         // Files count from 0 in DWARF 5, which can list one twice, and from 1 before it.
         for index in 0..=header.file_names().len() as u64 {
-            let is_named = |path: &PathBuf| Path::new(&*path.to_string_lossy()) == name;
+            let is_named = |path: &PathBuf| {
+                let own = path.file_name().unwrap_or_default().to_string_lossy();
+                name.ends_with(&*own) && Path::new(&shown(path)) == name
+            };
             if let Some(path) = file_path(unit, index).filter(is_named) {
                 // An assembler writes zeros for a file whose sum it was not given.
                 let md5 = Some(*header.file(index)?.md5()).filter(|md5| *md5 != [0; 16]);

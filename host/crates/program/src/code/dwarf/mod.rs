@@ -24,7 +24,7 @@ mod variables;
 pub use info::{DebugInfo, SourceFrame, SourceRow};
 pub use inlined::InlinedCall;
 pub use scopes::ScopeId;
-pub use source_map::{FunctionScope, SourceLine, SourceMap};
+pub use source_map::{CopyId, FunctionScope, SourceLine, SourceMap};
 pub use types::{DataMember, DataType};
 
 pub(crate) use lines::CompiledFile;

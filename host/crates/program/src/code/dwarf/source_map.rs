@@ -1,16 +1,17 @@
 //! Every line and every copy of a function that one compilation unit has code for.
 
+use std::iter::successors;
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
 use super::info::DebugInfo;
 use super::inlined::entry_address;
-use super::lines::file_path;
-use super::scopes::{ScopeEntry, ScopeId};
+use super::lines::{file_path, shortened};
+use super::scopes::ScopeTable;
 use super::sections::DwarfReader;
-use super::units::{CompilationUnits, DwarfUnit, function_name};
+use super::units::{CompilationUnits, DwarfUnit};
 use crate::code::ObjectFile;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,15 +21,24 @@ pub struct SourceLine {
     pub number: u32,
 }
 
+/// Tells a copy of a function from the others by its code alone. Several units describe a function
+/// of which the linker kept one copy, and they all give it the same id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CopyId {
+    start: u64,
+    depth: usize,
+}
+
 /// One copy of a function, on its own or inlined.
 pub struct FunctionScope {
+    pub id: CopyId,
     /// The linkage name, if it has one.
     pub name: Option<String>,
     pub declared: Option<SourceLine>,
     pub entry: u64,
     pub ranges: Vec<Range<u64>>,
     /// The scope that it is inlined into, and the line there that calls it.
-    pub parent: Option<ScopeId>,
+    pub parent: Option<CopyId>,
     pub called_from: Option<SourceLine>,
 }
 
@@ -38,7 +48,7 @@ pub struct SourceMap {
     /// A path may come more than once.
     pub files: Vec<PathBuf>,
     /// In order of address, each with the innermost function at its start.
-    pub rows: Vec<(Range<u64>, SourceLine, Option<ScopeId>)>,
+    pub rows: Vec<(Range<u64>, SourceLine, Option<CopyId>)>,
     pub scopes: Vec<FunctionScope>,
 }
 
@@ -47,34 +57,38 @@ impl SourceMap {
     pub fn read(image: &ObjectFile, info: &DebugInfo, unit: usize) -> Self {
         info.units.with(|units| {
             let Some(own) = units.get(unit) else { return Self::default() };
-            let mut reader =
-                SourceMapReader { image, units, files: Vec::new(), indexes: FxHashMap::default() };
-            let mut rows = Vec::new();
+            let mut reader = SourceMapReader {
+                image,
+                info,
+                units,
+                files: Vec::new(),
+                indexes: FxHashMap::default(),
+            };
+            let (table, mut rows) = (info.scopes(unit), Vec::new());
             for (addresses, row) in &info.lines(unit).rows.items {
                 let is_code = reader.is_code(addresses.start);
                 if let Some(line) =
                     is_code.then(|| reader.line(own, row.file.into(), row.line)).flatten()
                 {
-                    rows.push((addresses.clone(), line, scope_at(info, unit, addresses.start)));
+                    let copy = table.at(addresses.start).map(|scope| copy_id(table, scope));
+                    rows.push((addresses.clone(), line, copy));
                 }
             }
-            let scopes = info.scopes(unit).scopes.iter();
-            let scopes = scopes.filter_map(|scope| reader.scope(unit, scope)).collect();
+            let scopes =
+                (0..table.scopes.len()).filter_map(|scope| reader.scope(unit, scope)).collect();
             Self { files: reader.files, rows, scopes }
         })
     }
 }
 
-/// Several units describe a function of which the linker kept one copy. All use the last one's
-/// scopes, so that the copy counts once.
-fn scope_at(info: &DebugInfo, own: usize, address: u64) -> Option<ScopeId> {
-    let scope = |unit| Some(ScopeId { unit, index: info.scopes(unit).at(address)? });
-    let last = info.units_at(address).filter(|&unit| unit > own).max();
-    last.and_then(scope).or_else(|| scope(own))
+fn copy_id(table: &ScopeTable, scope: usize) -> CopyId {
+    let depth = successors(Some(scope), |&index| table.scopes[index].parent).count();
+    CopyId { start: table.scopes[scope].ranges[0].start, depth }
 }
 
 struct SourceMapReader<'u, 'd> {
     image: &'u ObjectFile,
+    info: &'u DebugInfo,
     units: &'u CompilationUnits<'d>,
     files: Vec<PathBuf>,
     /// The index in `files` of each file, by its unit and its number there.
@@ -87,22 +101,30 @@ impl<'u, 'd> SourceMapReader<'u, 'd> {
         self.image.segment_at(address).is_some_and(|segment| segment.executable)
     }
 
-    fn scope(&mut self, unit: usize, scope: &ScopeEntry) -> Option<FunctionScope> {
+    fn scope(&mut self, unit: usize, index: usize) -> Option<FunctionScope> {
+        let (table, declarations) = (self.info.scopes(unit), self.info.declarations());
+        let scope = &table.scopes[index];
         let ranges =
             Vec::from_iter(scope.ranges.iter().filter(|it| self.is_code(it.start)).cloned());
-        let origins = Vec::from_iter(self.units.origins(self.units.get(unit)?, scope.offset));
+        let mut origins = Vec::from_iter(self.units.origins(self.units.get(unit)?, scope.offset));
         let entry = entry_address(origins.first()?, &ranges)?;
 
+        let name = declarations.function_name(self.units, &origins);
+        // GCC gives a lambda no line, but its type has one.
+        let is_declared = origins.iter().any(|it| it.value(gimli::DW_AT_decl_line).is_some());
+        if let Some(lambda) = origins.last().filter(|_| !is_declared && scope.parent.is_some()) {
+            let closure = declarations.outers(self.units, lambda).next();
+            origins.extend(closure.filter(|it| it.value(gimli::DW_AT_name).is_none()));
+        }
         let having = |name| origins.iter().find(|origin| origin.value(name).is_some());
-        let name = function_name(&origins);
         let mut line = |file, line| {
             let origin = having(file)?;
             self.line(origin.unit, origin.file(file)?, having(line)?.line(line)?)
         };
         let declared = line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line);
         let called_from = line(gimli::DW_AT_call_file, gimli::DW_AT_call_line);
-        let parent = scope.parent.map(|index| ScopeId { unit, index });
-        Some(FunctionScope { name, declared, entry, ranges, parent, called_from })
+        let (id, parent) = (copy_id(table, index), scope.parent.map(|it| copy_id(table, it)));
+        Some(FunctionScope { id, name, declared, entry, ranges, parent, called_from })
     }
 
     /// `None` for line 0, which marks code that has no line of its own.
@@ -113,22 +135,5 @@ impl<'u, 'd> SourceMapReader<'u, 'd> {
         };
         let file = (*self.indexes.entry((unit.unit, file)).or_insert_with(add))?;
         (number != 0).then_some(SourceLine { file, number })
-    }
-}
-
-/// Without `.` and `..`, so that a header has one name whichever folder includes it.
-fn shortened(path: &Path) -> PathBuf {
-    let mut short = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir && short.file_name().is_some() {
-            short.pop();
-        } else {
-            short.push(component);
-        }
-    }
-    // Through a symbolic link, `..` leads elsewhere.
-    match path.canonicalize() {
-        Ok(real) if short.canonicalize().ok().as_ref() != Some(&real) => real,
-        _ => short,
     }
 }

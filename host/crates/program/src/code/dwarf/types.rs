@@ -69,7 +69,7 @@ struct MemberNode {
 }
 
 pub(crate) struct TypeTable {
-    declarations: Declarations,
+    pub(super) declarations: Declarations,
     nodes: boxcar::Vec<TypeNode>,
     /// The node for each entry that has been asked about.
     known: Vec<Mutex<FxHashMap<EntryId, Option<TypeId>>>>,

@@ -321,6 +321,10 @@ impl<'u, 'd> DebugEntry<'u, 'd> {
 
 /// The name of a function with these `origins`: its linkage name, if any of them has one.
 pub(super) fn function_name(origins: &[DebugEntry<'_, '_>]) -> Option<String> {
-    let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_name];
+    linkage_name(origins).or_else(|| origins.iter().find_map(|it| it.text(gimli::DW_AT_name)))
+}
+
+pub(super) fn linkage_name(origins: &[DebugEntry<'_, '_>]) -> Option<String> {
+    let names = [gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name];
     names.into_iter().find_map(|name| origins.iter().find_map(|origin| origin.text(name)))
 }
