@@ -10,6 +10,8 @@ use crate::tlp::Tlp;
 const ENTRIES: usize = 1 << 14;
 /// With fewer changes of the time field than this, any pattern in them could be chance.
 const MIN_CHANGES: usize = 5;
+/// Root ports on any bus may complete as 00:00.0. Such a bus is taken to be at least this high.
+const ROOT_BUS_DISTANCE: u32 = 0x10;
 
 pub struct FirstEntries(Vec<Tlp>);
 
@@ -30,7 +32,8 @@ impl FirstEntries {
     ///
     /// Root ports have a lower bus number than their devices. The lowest requester is therefore a
     /// root port if it makes configuration requests, or if it is below every requester that gets
-    /// completions, since such a trace has completions only for devices.
+    /// completions, since such a trace has completions only for devices. But a device that is never
+    /// answered looks like that too, so a completer just below it takes its place.
     pub fn root_bus(&self) -> Option<u8> {
         let lowest_bus = |is_wanted: fn(&&Tlp) -> bool| {
             self.0.iter().filter(is_wanted).filter_map(Tlp::requester).min().map(|id| id >> 8)
@@ -39,7 +42,11 @@ impl FirstEntries {
         let is_below_devices =
             lowest_bus(|tlp| tlp.kind.is_completion()).is_some_and(|device| lowest < device);
         let configures = lowest_bus(|tlp| tlp.kind.is_configuration()) == Some(lowest);
-        (is_below_devices || configures).then_some(lowest as u8)
+        let completers =
+            self.0.iter().filter(|it| it.kind.is_completion()).filter_map(Tlp::completer);
+        let just_below = |bus: &u32| (1..ROOT_BUS_DISTANCE).contains(&lowest.wrapping_sub(*bus));
+        let completer = completers.map(|id| id >> 8).find(just_below).filter(|_| !configures);
+        completer.or((is_below_devices || configures).then_some(lowest)).map(|bus| bus as u8)
     }
 
     /// What the time field holds, if the entries show it.

@@ -515,6 +515,17 @@ fn the_lowest_device_is_not_taken_for_the_host() {
 }
 
 #[test]
+fn a_device_that_is_never_answered_is_not_taken_for_the_host() {
+    for root in [0, 0x8000] {
+        let [dead, healthy] = [0x100, 0x200].map(|bus| Tlp::read(root + bus, 1, 0x1000, 1));
+        let case = capture(Format::Dw4, &[dead, healthy, healthy.completion(root), dead]);
+        assert!(!rows(&case, "transactions", "outcome").contains(&"not_traced".to_owned()));
+        let filtered = case.run("report --table transactions --where unanswered").success();
+        filtered.prints("got no answer to 2 of its 2").prints("only of the rows that pass --where");
+    }
+}
+
+#[test]
 fn a_trace_of_the_hosts_requests_leaves_devices_completions_out() {
     let (poll, fetch) = (Tlp::read(HOST, 1, 0x1000, 1), Tlp::read(DISK, 1, 0x2000, 1));
     let answer = poll.completion(NIC).at(30);

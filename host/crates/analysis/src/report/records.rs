@@ -59,11 +59,16 @@ pub fn report<'a>(
             other_table: (table != main).then(|| tables[table].name.clone()),
             ..section
         }));
+        let is_partial =
+            input.selection.filters_rows() && findings.iter().any(|it| it.1.has_culprit);
         for (_, found) in findings {
             let is_new = |(name, _): &(String, _)| totals.iter().all(|(known, _)| known != name);
             totals.extend(Vec::from_iter(found.totals.into_iter().filter(is_new)));
             notes.extend(found.sentences);
         }
+        notes.extend(
+            is_partial.then(|| "Those counts are only of the rows that pass --where.".to_owned()),
+        );
         if !omits_legend {
             let units = tables.iter().flat_map(|table| units(table, &table.measures));
             notes.extend(legend(&mut sections, units));
