@@ -18,9 +18,14 @@ pub(crate) fn why_nothing_decoded(input: &Input<'_>, health: &Health) -> Error {
 
 /// The error for a decode that gave nothing, if that may be only because of the table that it read.
 pub(crate) fn empty_table(input: &Input<'_>, needs: &Needs, health: &Health) -> Option<Error> {
-    let Stream::Table(table @ 1..) = needs.stream else { return None };
-    let (name, path) = (&input.traces[needs.trace].schema.tables[table].name, &input.capture.path);
-    (health.losses().next().is_none() && !input.selection.filters_anything())
+    let (Stream::Table(table), trace) = (needs.stream, &input.traces[needs.trace]) else {
+        return None;
+    };
+    let (name, path) = (&trace.schema.tables[table].name, &input.capture.path);
+    let has_other_content = table > 0 || trace.has_flow();
+    // Losses are the likelier cause only if they take most of the trace.
+    let has_decoded = health.losses().filter_map(|loss| loss.percent).sum::<f64>() < 50.0;
+    (has_other_content && has_decoded && !input.selection.filters_anything())
         .then(|| Error::Empty(format!("the table `{name}` of {} has no rows", path.display())))
 }
 

@@ -118,6 +118,16 @@ impl<'a> Input<'a> {
         })
     }
 
+    /// The indices of the traces that `--table` is about: those that have its table, or else all.
+    pub fn traces_with(&self, table: Option<&str>) -> Vec<usize> {
+        let has_table = |&index: &usize| table.is_some() && self.traces[index].table(table).is_ok();
+        let all = 0..self.traces.len();
+        match all.clone().any(|index| has_table(&index)) {
+            true => all.filter(has_table).collect(),
+            false => all.collect(),
+        }
+    }
+
     /// What a message calls the traces when they lack something: "the PMU trace in PATH".
     pub fn trace_name(&self) -> String {
         format!("the {} trace in {}", self.traces[0].name(), self.capture.path.display())
@@ -127,9 +137,13 @@ impl<'a> Input<'a> {
     pub fn nothing_selected(&self) -> Error {
         let path = self.capture.path.display();
         let is_untimed = !self.traces.iter().any(OpenTrace::has_own_times);
+        let has_records = self.traces.iter().any(|trace| !trace.schema.tables.is_empty());
         Error::Empty(match self.selection.filters_anything() {
             true if is_untimed && self.selection.filters_time() => format!(
                 "nothing in {path} passes the filters; its trace has no timestamps, so --time picks whole AUX records"
+            ),
+            true if has_records && self.selection.spans.is_some() => format!(
+                "nothing in {path} passes the filters; --call keeps instruction flow, and no records"
             ),
             true => format!("nothing in {path} passes the filters"),
             false => format!("the trace in {path} holds no instructions or records"),

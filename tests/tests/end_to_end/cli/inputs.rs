@@ -62,6 +62,10 @@ fn a_capture_of_two_pmus_gives_both_or_the_one_that_is_named() {
     case.run("report --sort requester").exits(2).says("--pmu picks one of arm_spe_0, hisi_ptt0_2");
     assert_eq!(case.run("export --table ldst").success().stderr, "");
     case.run("export").exits(2).says("choose with --pmu");
+    for command in ["report", "script"] {
+        let chosen = |flags| case.run(format!("{command} --table ldst {flags}")).success().stdout;
+        assert_eq!(chosen(""), chosen("--pmu arm_spe_0"));
+    }
     let run = case.run("report --format text -o perf.data").exits(2);
     assert!(run.stderr.ends_with("is the input; choose another output\n"), "{}", run.stderr);
 }

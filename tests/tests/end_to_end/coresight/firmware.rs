@@ -109,8 +109,25 @@ fn script_shows_flow_and_then_text() {
     case.every_path(format!("script {RAW}")).success().prints("leaf+0x0").prints("text=ready");
     let flow = case.run(format!("script --itrace=b {RAW}")).success();
     assert!(!flow.stdout.contains("text="));
+    for command in ["report", "report --format html", "script", "info", "timeline -o calls.pftrace"]
+    {
+        let narrowed = case.run(format!("{command} --call 1 {RAW}")).success();
+        assert!(!narrowed.stdout.contains("text=ready"));
+    }
+    case.run(format!("export --table text --call 2 {RAW}")).exits(1).says("and no records");
     for columns in ["--sort kind", "--where kind==pc"] {
         case.run(format!("report {columns} {RAW}")).exits(2).says("--table records");
+    }
+}
+
+#[test]
+fn an_empty_table_is_not_blamed_on_a_small_loss() {
+    for (snapshot, table) in
+        [("itm_only_raw", "text"), ("stm_only-juno", "text"), ("TC2", "records")]
+    {
+        let input = corpus().join("snapshots").join(snapshot);
+        let run = Case::new().run(format!("report --table {table} -i {}", input.display()));
+        run.exits(1).says("has no rows");
     }
 }
 

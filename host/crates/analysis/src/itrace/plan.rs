@@ -97,7 +97,8 @@ impl<'a> SamplePlan<'a> {
         if by_default && table.is_none() && input.flow_trace().is_some() {
             plan.itrace.letters += flow_default;
         }
-        for (index, trace) in input.traces.iter().enumerate() {
+        for index in input.traces_with(table) {
+            let trace = &input.traces[index];
             let of_flow = trace.has_flow() && table.is_none();
             if of_flow {
                 served += &plan.add_flow(index);

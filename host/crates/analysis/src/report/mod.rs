@@ -48,9 +48,13 @@ pub fn report<'a>(
         (true, Some(CALLS)) => records::report_calls(input, trace, options),
         _ => records::report(input, trace, options),
     };
-    let parts: Query<'_, _> = (0..input.traces.len()).map(part).collect::<Result<_>>()?;
+    let traces = match (options.table.as_deref(), input.flow_trace()) {
+        (Some(CALLS), Some(trace)) => vec![trace],
+        (table, _) => input.traces_with(table),
+    };
+    let parts: Query<'_, _> = traces.iter().copied().map(part).collect::<Result<_>>()?;
     let options = options.clone();
-    Ok(parts.then(move |parts, _| join(input, parts, &options)))
+    Ok(parts.then(move |parts, _| join(input, traces.into_iter().zip(parts), &options)))
 }
 
 /// What the calls of one function cost, or else how often each function was called.
@@ -82,9 +86,14 @@ fn flow_and_records<'a>(
 }
 
 /// Joins the traces' summaries into one.
-fn join(input: &Input<'_>, parts: Vec<Summary>, options: &ReportOptions) -> Result<Summary> {
+fn join(
+    input: &Input<'_>,
+    parts: impl Iterator<Item = (usize, Summary)>,
+    options: &ReportOptions,
+) -> Result<Summary> {
     let mut whole = Summary::default();
-    for (Summary { totals, sections, notes }, trace) in parts.into_iter().zip(&input.traces) {
+    for (trace, Summary { totals, sections, notes }) in parts {
+        let trace = &input.traces[trace];
         for (name, value) in totals {
             let is_taken = whole.totals.iter().any(|(taken, _)| *taken == name);
             let name = if is_taken { format!("{}.{name}", trace.name()) } else { name };

@@ -6,7 +6,7 @@ use hwtrace_plugin_api::{
     Role, Slice, Unit,
 };
 
-use crate::analysis::{Needs, Order, Stream};
+use crate::analysis::{Needs, Order, Stream, UnitList};
 use crate::input::Input;
 use crate::locator::Locator;
 use crate::monitor::NO_PROGRESS;
@@ -38,12 +38,17 @@ impl<'a> Pass<'a> {
         let mut filter = None;
         needs.time |= selection.filters_time() || needs.interval.is_some();
         if let Some(spans) = &selection.spans {
-            if (needs.trace, needs.stream) != (spans.trace, Stream::Flow) {
-                let fault = "--call narrows instruction flow, not records or packets";
-                return Err(Error::Usage(fault.to_owned()));
+            if needs.stream == Stream::Packets {
+                return Err(Error::Usage(
+                    "--call narrows instruction flow, not packets".to_owned(),
+                ));
             }
-            needs.only =
-                Some(if needs.history { spans.units.clone() } else { spans.needed_units() });
+            needs.only = Some(match (needs.trace, needs.stream) == (spans.trace, Stream::Flow) {
+                true if needs.history => spans.units.clone(),
+                true => spans.needed_units(),
+                // No record is part of a call.
+                false => UnitList { units: Vec::new(), ..spans.units },
+            });
         }
         if selection.filters_time() && !trace.has_own_times() {
             if trace.chunks.iter().all(|chunk| chunk.time == NO_TIME) {
