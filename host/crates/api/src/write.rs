@@ -71,9 +71,10 @@ impl Capture {
                 input.remarks.note(IGNORES_ITRACE);
             }
             if self.opened.options.inline && !outputs.iter().any(|it| it.content.shows_inlined()) {
-                let is_timeline = |it: &Output| matches!(it.content, Content::Timeline { .. });
-                input.remarks.note(match outputs.iter().all(is_timeline) {
-                    true => "--inline is ignored, because a timeline has only the calls that were compiled",
+                let is_ignored =
+                    |it: &Output| matches!(it.content, Content::Timeline { .. } | Content::Counts { .. });
+                input.remarks.note(match outputs.iter().all(is_ignored) {
+                    true => "--inline is ignored, because this output has functions as they were compiled",
                     false => "here --inline only lets --symbols pick inlined functions",
                 });
             }

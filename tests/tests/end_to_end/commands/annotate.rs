@@ -112,16 +112,6 @@ fn the_demo_adds_up_to_its_report_and_has_its_source() {
     assert!(annotation["rows"][0]["source"].as_str().unwrap().contains("crc"), "{annotation}");
 }
 
-#[test]
-fn with_inline_the_filters_count_what_they_do_in_a_report() {
-    for name in ["swap", "partition"] {
-        let flags = format!("--demo --inline --symbols {name} --format json");
-        let report = hwtrace(format!("report {flags}")).success().json();
-        let annotation = every_path(format!("annotate partition {flags}")).success().json();
-        assert_eq!(annotation["totals"]["executions"], report["totals"]["instructions"], "{name}");
-    }
-}
-
 const INLINING: &str = "volatile int sink;
 static inline __attribute__((always_inline)) void put(int n) {
     sink = n; /* \x1b[2J */

@@ -53,7 +53,7 @@ impl KnownBuilds {
                     Err(missing) => missing.to_string(),
                     Ok(_) => "no ELF segment holds its code".to_owned(),
                 };
-                if input.selection.admits_code(Some(mapping), mapping.start) {
+                if input.selection.admits_compiled(Some(mapping), mapping.start) {
                     self.left_out.insert(Arc::clone(&mapping.name), why);
                 }
                 return None;
@@ -165,7 +165,7 @@ impl CountRows<'_, '_> {
         let (CountsBuilder { input, known, mappings, .. }, own) = (self.builder, mapping?);
         let place = || lock(known).place(input, own);
         let (build, bias) = (*mappings[own.id as usize].get_or_init(place))?;
-        let admitted = input.selection.admits_code(mapping, address);
+        let admitted = input.selection.admits_compiled(mapping, address);
         Some(LinkAddress { build, address: address.wrapping_sub(bias), admitted })
     }
 

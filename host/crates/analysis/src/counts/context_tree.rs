@@ -185,7 +185,7 @@ impl<'a> ContextTree<'a> {
         let (block, mapping) = (&self.input.blocks[step], self.mapping(step)?);
         let range =
             mapping.link_address(block.start).zip(mapping.link_address(block.last_address()));
-        range.filter(|_| self.input.selection.admits_code(Some(mapping), block.start))
+        range.filter(|_| self.input.selection.admits_compiled(Some(mapping), block.start))
     }
 
     fn into_hot(self, functions: &Functions<'_>) -> BTreeMap<BuildKey, HotContexts> {

@@ -66,7 +66,7 @@ impl Selection {
     ) -> Result<Self> {
         // A list such as `[1.5, 2.5]` is two windows, and its writer surely meant one.
         if filters.time.iter().filter_map(Windows::single).count() > 1 {
-            let fault = "--time has several windows with no end; give a start and an end as one \
+            let fault = "--time has several times with no end; give a start and an end as one \
                          value, such as \"12.5,12.75\"";
             return Err(Error::Usage(fault.to_owned()));
         }
@@ -109,6 +109,11 @@ impl Selection {
             .zip(windows.map(|window| *window.end()).max())
     }
 
+    /// The id that `--call` gives.
+    pub fn call(&self) -> Option<u64> {
+        self.filters.call
+    }
+
     /// `--time`, if that is a single time.
     pub fn single_time(&self) -> Option<u64> {
         let [only] = &self.filters.time[..] else { return None };
@@ -142,6 +147,11 @@ impl Selection {
 
     pub fn admits_code(&self, mapping: Option<&Mapping>, address: u64) -> bool {
         self.admits_function(mapping, address, || mapping?.function_name(address))
+    }
+
+    /// As [`admits_code`](Self::admits_code), by the function as it was compiled, even with `--inline`.
+    pub fn admits_compiled(&self, mapping: Option<&Mapping>, address: u64) -> bool {
+        self.admits_function(mapping, address, || Some(mapping?.symbol(address)?.name))
     }
 
     /// Finding a `name` can open a file, so it is asked for only if the filters need it.

@@ -15,6 +15,18 @@ int main(void) { for (volatile int turn = 0; turn < 100; turn++) work(); }
 "#;
 
 #[test]
+fn filters_pick_inlined_functions_or_say_that_they_do_not() {
+    let case = traced(PROGRAM, "-O1");
+    let own = by_symbol(&rows(case.run("report --inline --format json")), "instructions");
+    for name in ["inner", "outer", "work"] {
+        let listing = case.every_path(format!("annotate work --inline -S {name} --format json"));
+        assert_eq!(listing.success().json()["totals"]["executions"], own[name], "{name}");
+    }
+    let profile = |flags| case.run(format!("profile --format llvm -S work {flags}")).success();
+    assert_eq!(profile("--inline").says("--inline is ignored").stdout, profile("").stdout);
+}
+
+#[test]
 fn inlined_functions_are_rows_and_frames() {
     let case = traced(PROGRAM, "-O1");
     let report = |flags: &str| rows(case.every_path(format!("report --format json {flags}")));
