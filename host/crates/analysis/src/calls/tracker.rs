@@ -31,8 +31,9 @@ impl<'a, S: CallSink> Calls<'a, S> {
     pub fn new(input: &'a Input<'a>, trace: usize, sink: S) -> Self {
         let timer = CallTimer::new(sink, input.traces[trace].schema.offers(OFFERS_TIME));
         let (threads, is_cold, path) = Default::default();
-        let last_ids = [0, INLINED_IDS];
-        let tracker = CallTracker { timer, threads, last_ids, goes_on: false, is_cold, path };
+        let (chosen, last_ids) = (input.selection.call(), [0, INLINED_IDS]);
+        let tracker =
+            CallTracker { timer, threads, chosen, last_ids, goes_on: false, is_cold, path };
         Self { trace, units: None, stacks: Stacks::new(input, trace), tracker }
     }
 
@@ -93,6 +94,8 @@ struct OpenCall {
     is_complete: bool,
     /// Whether an inlined call has run its first instruction. Others may have been moved before it.
     has_started: bool,
+    /// Whether it is the call that `--call` names, or inside that, or there is no such option.
+    is_chosen: bool,
 }
 
 #[derive(Default)]
@@ -108,6 +111,8 @@ struct ThreadCalls {
 struct CallTracker<S: CallSink> {
     timer: CallTimer<S>,
     threads: Vec<ThreadCalls>,
+    /// The id of `--call`.
+    chosen: Option<u64>,
     /// Of other calls, and of inlined ones.
     last_ids: [u64; 2],
     /// Whether the frame that is being replaced goes on in the new one.
@@ -131,19 +136,23 @@ impl<S: CallSink> CallTracker<S> {
         let running = &self.threads[stack.thread].running;
         let id = &mut self.last_ids[usize::from(is_inlined)];
         *id += 1;
+        // Its callers may begin at the same moment, so the moment alone does not tell.
+        let is_chosen = self.chosen.is_none_or(|chosen| {
+            chosen == *id || running.last().is_some_and(|caller| caller.is_chosen)
+        });
         let call = Call {
             id: *id,
             function,
             caller: running.last().map(|caller| caller.function),
             depth: running.len() as u32,
-            moment: stack.moment,
+            moment: Moment { selected: stack.moment.selected && is_chosen, ..stack.moment },
             address,
             instructions: 0,
             total_instructions: 0,
             is_complete,
         };
         let ticket = self.timer.begin(stack.thread, &call, functions);
-        OpenCall { function, ticket, is_inlined, is_complete, has_started: false }
+        OpenCall { function, ticket, is_inlined, is_complete, has_started: false, is_chosen }
     }
 
     #[inline(always)]

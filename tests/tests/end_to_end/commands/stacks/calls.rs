@@ -81,11 +81,20 @@ fn a_call_that_begins_or_ends_at_an_exception_keeps_its_bounds() {
         let table = narrowed("report --table calls").success().json();
         assert_eq!(table["totals"]["own_instructions"], call["total_instructions"], "{capture}");
         let calls = by_symbol(&rows(narrowed("report --children")), "calls");
-        assert!(calls[call["symbol"].as_str().unwrap()] > 0, "{capture}");
+        let is_counted = calls.contains_key(call["symbol"].as_str().unwrap());
+        assert_eq!(is_counted, call["complete"] == true, "{capture}");
         let thread = &narrowed("backtrace").success().json()["threads"][0];
         let frames = thread["frames"].as_array().unwrap();
         assert!(frames.iter().any(|frame| frame["symbol"] == call["symbol"]), "{thread}");
     }
+}
+
+#[test]
+fn the_callers_that_begin_with_an_assumed_call_are_not_in_its_table() {
+    let input = board_input("ete-vhe/snapshot");
+    let table =
+        hwtrace(format!("export --table calls --call 33291 --columns call {input}")).success();
+    assert_eq!(table.stdout.lines().filter_map(|id| id.parse().ok()).min(), Some(33291));
 }
 
 #[test]
