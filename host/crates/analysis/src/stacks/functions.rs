@@ -53,7 +53,7 @@ impl<'a> Function<'a> {
 }
 
 fn name_for_binary(dso: &str) -> String {
-    format!("[{}]", dso.trim_matches(['[', ']']))
+    if dso.starts_with('[') { dso.to_owned() } else { format!("[{dso}]") }
 }
 
 /// Whether `name` is what [`Function::name`] gives for the code of `dso` that has no symbol.

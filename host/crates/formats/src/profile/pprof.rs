@@ -138,8 +138,7 @@ pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
         builder.profile.sample_type.push(ValueType { r#type, unit });
     }
     // pprof names the profile after the first mapping.
-    if let Some(dso) = tree.nodes.iter().max_by_key(|node| node.own).and_then(|it| it.dso.as_ref())
-    {
+    if let Some(dso) = main_binary(tree) {
         builder.mapping(dso);
     }
     // Protobuf merges concatenated messages, so each sample is written at once as a message.
@@ -164,4 +163,15 @@ pub(super) fn write(tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
     }
     out.write_all(&builder.profile.encode_to_vec())?;
     out.into_inner().map_err(IntoInnerError::into_error)?.try_finish()
+}
+
+/// The program that a thread is named after, or else the binary of the heaviest stack.
+fn main_binary(tree: &CallTree) -> Option<&str> {
+    let mut comm = "";
+    let ranked = tree.nodes.iter().filter_map(|node| {
+        comm = if node.depth == 0 { &node.name } else { comm };
+        let dso = node.dso.as_deref()?;
+        Some(((dso.starts_with(comm), node.own), dso))
+    });
+    ranked.max().map(|(_, dso)| dso)
 }
