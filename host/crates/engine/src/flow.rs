@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hwtrace_plugin_api::{ContextId, Event, ProblemKind, Step};
+use hwtrace_plugin_api::{ContextId, Event, EventKind, ProblemKind, Step};
 
 /// When, and in which context, something ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -229,22 +229,17 @@ impl Flow {
         Self::of(self.items(0..first).chain(ends).chain(self.items(last + 1..self.len())))
     }
 
-    /// A copy with no steps, and with only the times that decide where a merge puts the batch: its
-    /// first and its latest.
+    /// A flow of only the times that decide where a merge puts the batch: its first and its latest.
     pub(crate) fn time_span(&self) -> Self {
         let times = || self.items.iter().map(|item| item.time);
-        let at = |time| Item {
-            moment: Moment { time, ..Moment::default() },
-            kind: ItemKind::Steps(&[]),
-        };
+        let kind = ItemKind::Event(const { &Event::new(EventKind::CYCLES, 0) });
+        let at = |time| Item { moment: Moment { time, ..Moment::default() }, kind };
         Self::of(times().take(1).chain(times().max()).map(at))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use hwtrace_plugin_api::EventKind;
-
     use super::*;
 
     /// Each item's time, with its steps or `None`.

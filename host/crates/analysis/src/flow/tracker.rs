@@ -19,8 +19,9 @@ pub trait Visitor {
         false
     }
 
-    /// Takes the steps with a taken bit in a run, each with the next step, for as long as it can do
-    /// without their transfers. It returns the first for which it cannot.
+    /// Takes the steps with a taken bit, each with the next step, for as long as it can do without
+    /// their transfers. It returns the first for which it cannot. The first step of a pair may have
+    /// an earlier time than the second, but is otherwise of the same moment.
     #[inline(always)]
     fn take_pairs(
         &mut self,
@@ -115,7 +116,7 @@ impl Tracker {
         end_trace(self.take_pending(placer), visitor);
     }
 
-    /// Visits the transfer into the first step of a run, which is all that depends on earlier
+    /// Visits the transfer into the first step of an item, which is all that depends on earlier
     /// items.
     #[inline(always)]
     pub fn enter(
@@ -154,7 +155,7 @@ impl Tracker {
         }
     }
 
-    /// Visits a run of steps, once its first step has been [entered](Self::enter).
+    /// Visits an item's steps, once the first step has been [entered](Self::enter).
     #[inline]
     pub fn run(
         &mut self,
@@ -220,7 +221,7 @@ impl Tracker {
         }
     }
 
-    /// Moves to the end of a run of steps without visiting them.
+    /// Moves to the end of some steps without visiting them.
     #[inline]
     pub fn skip(&mut self, steps: &[Step], moment: Moment) {
         if let Some(&step) = steps.last() {

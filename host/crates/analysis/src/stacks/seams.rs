@@ -180,12 +180,11 @@ impl<'a> Seams<'a> {
         let (cursor, stacks) = (&mut self.cursors[source], &mut self.stacks);
         let PreparedFlow { flow, shortcuts, activations } = &*cursor.prepared;
         let end_of = |item: usize| flow.step_range(item..item + 1).end;
+        if let Some(interruption) = interruption {
+            stacks.interrupt(source, interruption, moment, visitor);
+        }
         match shortcuts.get(cursor.shortcut) {
-            _ if !has_steps => {
-                interruption
-                    .into_iter()
-                    .for_each(|it| stacks.interrupt(source, it, moment, visitor));
-            }
+            _ if !has_steps => {}
             Some(&(ref shortcut, last_item)) if std::mem::take(&mut cursor.is_inside) => {
                 let end = (flow.steps()[shortcut.steps.end - 1], flow.time(last_item));
                 stacks.leave_shortcut(source, shortcut, end, activations, visitor);

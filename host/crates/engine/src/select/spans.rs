@@ -1,8 +1,8 @@
 //! Picks single instructions out of a trace, which is how `--call` narrows it.
 //!
-//! An instruction is known by its unit, and by how many ran before it there. That holds on any
-//! thread and in any order, as long as every decode uses the same units. Events are counted with the
-//! instructions, since a call may begin or end at one, as when its first instruction takes a fault.
+//! An instruction is known by its unit, and by its position there. That holds on any thread and in any
+//! order, as long as every decode uses the same units. An event has a position too, since a call may
+//! begin or end at one, as when its first instruction takes a fault.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use hwtrace_program::machine::Machine;
 use crate::analysis::UnitList;
 use crate::blocks::Blocks;
 
-/// Some of the instructions of one trace.
+/// Some of the instructions and events of one trace.
 #[derive(Debug)]
 pub struct FlowSpans {
     pub(crate) trace: usize,

@@ -99,13 +99,14 @@ fn measure_cell(value: &Value) -> Cow<'_, str> {
         Value::Unsigned(count) => grouped(count).into(),
         Value::Delta(delta @ 1..) => format!("+{}", grouped(delta.unsigned_abs())).into(),
         Value::Delta(delta @ ..=-1) => format!("-{}", grouped(delta.unsigned_abs())).into(),
-        Value::Real(_) | Value::Percent(_) if value.quantity() >= Some(1000.0) => {
-            let text = key_text(value);
-            let with_groups = |(whole, fraction): (&str, &str)| {
-                Some(format!("{}.{fraction}", grouped(whole.parse().ok()?)))
-            };
-            text.split_once('.').and_then(with_groups).map_or(text.clone(), Cow::from)
-        }
+        Value::Real(_) | Value::Percent(_) => match value.quantity() {
+            Some(large @ 1e3..1e15) => {
+                let hundredths = (large * 100.0).round() as u64;
+                let sign = if matches!(value, Value::Percent(_)) { "%" } else { "" };
+                format!("{}.{:02}{sign}", grouped(hundredths / 100), hundredths % 100).into()
+            }
+            _ => key_text(value),
+        },
         _ => key_text(value),
     }
 }
