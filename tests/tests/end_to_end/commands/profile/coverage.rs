@@ -213,15 +213,24 @@ fn a_function_of_which_the_linker_kept_one_copy_counts_once() {
             if (x & 1) x++;
             return leaf(x);
         }
+        struct Common { int a, b, c, d, e, f, g, h; };
+        inline Common common;
+        __attribute__((used)) inline int first() { return common.a; }
         ";
-    let case = Case::new();
-    case.write("shared.h", HEADER);
-    case.write("lib.cpp", "#include \"shared.h\"\nint lib() { return shared(1); }");
-    let main = "#include \"shared.h\"\nint lib(); int main() { return shared(lib()) - 5; }";
-    let program = cross_compile(&case, "prog.cpp", main, "-g lib.cpp");
-    Recorder::new(Setup::ete()).capture(&case, &[&program]);
-    let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
-    assert_has(&tracefile, "FNDA:2,_Z6sharedi FNDA:2,_Z4leafi DA:4,2 BRF:2");
+    for (flags, runs_dwz) in [("", false), ("-fdebug-types-section", false), ("", true)] {
+        let case = Case::new();
+        case.write("shared.h", HEADER);
+        case.write("lib.cpp", "#include \"shared.h\"\nint lib() { return shared(1); }");
+        let main = "#include \"shared.h\"\nint lib(); int main() { return shared(lib()) - 5; }";
+        let program = cross_compile(&case, "prog.cpp", main, &format!("-g lib.cpp {flags}"));
+        if runs_dwz {
+            case.run_tool(tool("dwz"), "prog").success();
+        }
+        Recorder::new(Setup::ete()).capture(&case, &[&program]);
+        let tracefile = case.run("profile --format lcov --binary prog").success().stdout;
+        assert_has(&tracefile, "FNDA:2,_Z6sharedi FNDA:2,_Z4leafi DA:3,2 DA:4,2 BRF:2");
+        assert_eq!(tracefile.matches("SF:").count(), 3, "{tracefile}");
+    }
 }
 
 #[test]
@@ -244,9 +253,12 @@ fn functions_that_gcc_gives_no_linkage_name_stay_apart() {
     Recorder::new(Setup::ete()).capture(&case, &[&cross_compile(&case, "prog.cpp", SOURCE, "-g")]);
     let tracefile = case.run("profile --format lcov --binary prog").success();
     assert_has(&tracefile.stdout, "FNDA:2,b::run FNDA:0,put:5 FNDA:1,put:6 FNF:7 FNH:5");
-    tracefile.prints("FN:9,main::{line 9}::operator()\n");
+    tracefile.prints("FN:9,main::{lambda#2}::operator()\n");
     let report = case.run("report --inline --sort symbol --dsos prog --format csv").success();
-    report.prints("\n(anonymous namespace)::A::run,").prints("\nb::run,").prints("{line 8}");
+    report
+        .prints("\n(anonymous namespace)::A::run,")
+        .prints("\nb::run,")
+        .prints("main::{lambda#1}");
 }
 
 #[test]

@@ -159,8 +159,10 @@ impl Declarations {
         entry: &DebugEntry<'_, 'd>,
     ) -> Option<String> {
         let mut name = entry.text(gimli::DW_AT_name)?;
-        let is_named_scope = |outer: &DebugEntry<'_, 'd>| outer.tag() != gimli::DW_TAG_subprogram;
-        let outers = self.outers(units, entry).filter(is_named_scope);
+        let outers =
+            self.outers(units, entry).take_while(|it| it.tag() != gimli::DW_TAG_subprogram);
+        // In a type unit, clang gives an outer type only its signature.
+        let outers = outers.map(|it| units.follow(&it, gimli::DW_AT_signature).unwrap_or(it));
         for outer in outers.filter_map(|outer| outer.text(gimli::DW_AT_name)) {
             name = format!("{outer}::{name}");
         }
@@ -169,7 +171,7 @@ impl Declarations {
 
     /// The name of a function with these `origins`, which is its linkage name if it has one. GCC gives
     /// none to a C++ function that only its own unit can call. Their bare names are often alike, so
-    /// these are spelled as a demangled symbol is, except that a lambda is known by its line.
+    /// these are spelled as a demangled symbol is, except that a lambda has no parameters.
     pub fn function_name<'d>(
         &self,
         units: &CompilationUnits<'d>,
@@ -187,11 +189,31 @@ impl Declarations {
             let own = origins.iter().find_map(|it| it.text(gimli::DW_AT_name));
             let own = own.unwrap_or_else(|| match outer.tag() {
                 gimli::DW_TAG_namespace => "(anonymous namespace)".to_owned(),
-                _ => format!("{{line {}}}", outer.line(gimli::DW_AT_decl_line).unwrap_or(0)),
+                _ => format!("{{lambda#{}}}", self.lambda_number(units, &outer).unwrap_or(1)),
             });
             name = format!("{own}::{name}");
         }
         Some(name)
+    }
+
+    /// Counts from 1 in the order of the source, among the unnamed types of the same scope. Unlike a
+    /// line, that stays the same when code elsewhere is edited.
+    fn lambda_number<'d>(
+        &self,
+        units: &CompilationUnits<'d>,
+        closure: &DebugEntry<'_, 'd>,
+    ) -> Option<usize> {
+        let (id, outer) = (units.id_of(closure), self.outers(units, closure).next()?);
+        let (nesting, outer) = (&self.of_unit(id.unit).nesting, units.id_of(&outer).offset);
+        let place = |it: &DebugEntry<'_, 'd>| {
+            [gimli::DW_AT_decl_line, gimli::DW_AT_decl_column].map(|name| it.number(name))
+        };
+        let inside = nesting[nesting.partition_point(|pair| pair.0 <= outer)..].iter();
+        let siblings = inside.take_while(|pair| pair.1 >= outer).filter(|pair| pair.1 == outer);
+        let siblings = siblings.filter_map(|&(offset, _)| units.entry(EntryId { offset, ..id }));
+        let unnamed =
+            siblings.filter(|it| is_record(it.tag()) && it.value(gimli::DW_AT_name).is_none());
+        Some(1 + unnamed.filter(|it| place(it) < place(closure)).count())
     }
 
     /// The namespaces, types and functions that `entry` is declared in, the innermost first.

@@ -80,9 +80,9 @@ pub(super) fn shortened(path: &Path) -> PathBuf {
             short.push(component);
         }
     }
-    // Through a symbolic link, `..` leads elsewhere.
-    match path.canonicalize() {
-        Ok(real) if short.canonicalize().ok().as_ref() != Some(&real) => real,
+    // Through a symbolic link, `..` leads elsewhere. A relative path is not relative to our folder.
+    match path.is_absolute().then(|| path.canonicalize()) {
+        Some(Ok(real)) if short.canonicalize().ok().as_ref() != Some(&real) => real,
         _ => short,
     }
 }

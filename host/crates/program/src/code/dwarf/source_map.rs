@@ -11,7 +11,7 @@ use super::inlined::entry_address;
 use super::lines::{file_path, shortened};
 use super::scopes::ScopeTable;
 use super::sections::DwarfReader;
-use super::units::{CompilationUnits, DwarfUnit};
+use super::units::{CompilationUnits, DebugEntry, DwarfUnit};
 use crate::code::ObjectFile;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,7 +56,12 @@ impl SourceMap {
     /// Reads a unit of `info`, which is the DWARF of `image`.
     pub fn read(image: &ObjectFile, info: &DebugInfo, unit: usize) -> Self {
         info.units.with(|units| {
-            let Some(own) = units.get(unit) else { return Self::default() };
+            // A unit of types, or one that dwz has split off, only borrows another's line table.
+            let has_code = |own: &DwarfUnit<'_, '_>| {
+                let tag = DebugEntry::root(*own).map(|root| root.tag());
+                !matches!(tag, Some(gimli::DW_TAG_type_unit | gimli::DW_TAG_partial_unit))
+            };
+            let Some(own) = units.get(unit).filter(has_code) else { return Self::default() };
             let mut reader = SourceMapReader {
                 image,
                 info,
