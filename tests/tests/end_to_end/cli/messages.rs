@@ -100,3 +100,10 @@ fn a_file_without_a_build_id_gives_no_names_if_the_records_contradict_it() {
         assert_eq!(run.stderr.contains(why), !fits, "{}", run.stderr);
     }
 }
+
+#[test]
+fn a_key_of_records_is_not_called_unknown_under_itrace() {
+    let case = samples_without_their_program();
+    case.run("report --itrace=M --sort level").exits(2).says("--sort level, leave out --itrace");
+    case.run("report --itrace=M --sort nosuch").exits(2).says("unknown sort key");
+}

@@ -249,3 +249,10 @@ fn a_vendors_records_get_a_web_page() {
     assert!(page.texts(".table td").iter().any(|cell| cell == "write"));
     page.assert_faultless();
 }
+
+#[test]
+fn a_finding_that_lists_no_measures_has_them_all() {
+    let case = super::edited_example(&[("Transfers by channel", "{moved} bytes were moved.")]);
+    let report = case.run("--plugin-dir plugins report").success().prints(" bytes were moved.");
+    assert!(!report.stdout.contains("{moved}"), "{}", report.stdout);
+}

@@ -3,13 +3,14 @@
 use std::ops::AddAssign;
 
 use hwtrace_capture::{Error, Result};
-use hwtrace_engine::{DerivedColumn, Input, Query, Value};
+use hwtrace_engine::{DerivedColumn, Input, Key, Query, Value};
 
 use super::options::ReportOptions;
 use crate::aggregate::{CodeSites, KeyCounts, SiteSums};
 use crate::itrace::{
     ContextAddress, Itrace, Render, SamplePlan, SampleSink, Synthesis, TraceSample,
 };
+use crate::key_list::name_in;
 use crate::summary::{Section, Summary};
 
 const MEASURES: [&str; 2] = ["period", "samples"];
@@ -62,6 +63,14 @@ pub fn report<'a>(
     if options.children {
         let fault = "--children counts the whole trace; leave out --itrace";
         return Err(Error::Usage(fault.to_owned()));
+    }
+    let is_of_records = |name: &&str| {
+        let mut tables = input.traces.iter().flat_map(|trace| &trace.schema.tables);
+        DerivedColumn::of_flow(name).is_err() && tables.any(|it| Key::parse(name, it, "").is_ok())
+    };
+    if let Some(name) = options.sort.iter().map(|word| name_in(word)).find(is_of_records) {
+        let fault = format!("samples sort only by code; for --sort {name}, leave out --itrace");
+        return Err(Error::Usage(fault));
     }
     if itrace.has_any("LG") {
         input.remarks.note("report ignores L and G, which add to samples that it does not count");

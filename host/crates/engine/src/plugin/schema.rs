@@ -257,8 +257,12 @@ impl From<&api::Table<'_>> for Table {
     fn from(table: &api::Table<'_>) -> Self {
         let count = [api::Measure::count("records")];
         let measures = if table.measures.is_empty() { &count[..] } else { &table.measures };
-        let is_finding =
-            |view: &View| view.measures.iter().any(|it| view.title.contains(&format!("{{{it}}}")));
+        let is_finding = |view: &View| {
+            let is_in_title = |name: &str| view.title.contains(&format!("{{{name}}}"));
+            view.measures.iter().any(|name| is_in_title(name))
+                || view.measures.is_empty()
+                    && measures.iter().any(|it| is_in_title(&it.name.text()))
+        };
         let (findings, views) = table.views.iter().map(View::from).partition(is_finding);
         Self {
             name: table.name.to_string(),

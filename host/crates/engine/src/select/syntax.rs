@@ -212,12 +212,41 @@ impl<'p> Parser<'p> {
         if kind == ColumnType::TEXT && !is_equality {
             return Err(format!("`{}` holds text; test it with ==, != or in", key.name(table)));
         }
-        let leaf = |word| {
-            let (value, signed) = (literal(key, table, word)?, kind == ColumnType::SIGNED);
-            let compare = |comparison| Test::Compare { comparison, value, signed };
-            Ok(self.leaf(key, comparison.map_or(Test::Has(value), compare)))
-        };
+        let leaf = |word| self.comparison(key, comparison, word);
         words.into_iter().map(leaf).collect::<ParseResult<_>>().map(Filter::Any)
+    }
+
+    /// Tests a column against `word` as the column is displayed, where raw values can look alike.
+    fn comparison(
+        &mut self,
+        key: Key,
+        comparison: Option<Comparison>,
+        word: &str,
+    ) -> ParseResult<Filter> {
+        use Comparison::{Equal, NotEqual};
+        let (table, kind) = (self.table, key.kind(self.table));
+        let (value, signed) = (literal(key, table, word)?, kind == ColumnType::SIGNED);
+        let mut test =
+            |comparison, value| self.leaf(key, Test::Compare { comparison, value, signed });
+        Ok(match (comparison, kind, key) {
+            // A flag with no label is displayed as the number of its bit.
+            (None, ColumnType::FLAGS, _) if word.parse::<u64>().is_ok() => {
+                let bit = (value < 64).then(|| 1 << value).ok_or("flags go from 0 to 63")?;
+                self.leaf(key, Test::Has(bit))
+            }
+            (None, ..) => self.leaf(key, Test::Has(value)),
+            (Some(Equal), ColumnType::BOOL, _) if value == 1 => test(NotEqual, 0),
+            (Some(NotEqual), ColumnType::BOOL, _) if value == 1 => test(Equal, 0),
+            (Some(it @ (Equal | NotEqual)), ColumnType::ENUM, Key::Stored(column)) => {
+                let column = &table.columns[column];
+                let is_alike =
+                    |&raw: &u64| raw != value && column.label(raw) == column.label(value);
+                let alike = column.labels.iter().map(|label| label.0).filter(is_alike);
+                let tests = alike.chain([value]).map(|raw| test(it, raw)).collect();
+                if it == Equal { Filter::Any(tests) } else { Filter::All(tests) }
+            }
+            (Some(it), ..) => test(it, value),
+        })
     }
 }
 
@@ -268,7 +297,7 @@ mod tests {
     use super::*;
     use crate::{Cells, Rows};
 
-    const OPS: &[Label] = &[Label::new(0, "load"), Label::new(1, "store")];
+    const OPS: &[Label] = &[Label::new(0, "load"), Label::new(1, "store"), Label::new(2, "load")];
     const EVENTS: &[Label] =
         &[Label::new(1, "retired"), Label::new(3, "l1-miss"), Label::new(4, "'hot'")];
     const COLUMNS: &[Column] = &[
@@ -277,6 +306,7 @@ mod tests {
         Column::new("event", ColumnType::FLAGS, "").labels(EVENTS),
         Column::new("delta", ColumnType::SIGNED, ""),
         Column::new("device", ColumnType::PCI_ID, ""),
+        Column::new("secure", ColumnType::BOOL, ""),
     ];
 
     /// The numbers of the sample rows that pass.
@@ -284,10 +314,11 @@ mod tests {
         let table = Table::from(&api::Table { columns: Slice::new(COLUMNS), ..Default::default() });
         let columns = [
             [Some(300), Some(0), None],
-            [Some(0), Some(1), Some(0)],
-            [Some(0b1010), Some(0b1_0010), Some(0)],
+            [Some(0), Some(1), Some(2)],
+            [Some(0b1010), Some(0b1_0010), Some(0b100)],
             [Some(u64::MAX), Some(5), Some(0)],
             [Some(0x0100), Some(0x8209), None],
+            [Some(0), Some(1), Some(2)],
         ];
         let cells = |column: [Option<u64>; 3]| Cells {
             values: column.map(Option::unwrap_or_default).into(),
@@ -311,7 +342,13 @@ mod tests {
             ("present(lat)", &[0, 1]),
             ("op == store || op == LOAD && lat", &[0, 1]),
             ("op in (store, '7')", &[1]),
+            ("op == load", &[0, 2]),
+            ("op != load", &[1]),
+            ("secure == true", &[1, 2]),
+            ("secure != true", &[0]),
             ("event has l1-miss", &[0]),
+            ("event has 2", &[2]),
+            ("event has 0x2", &[0, 1]),
             (r#"event has "'hot'""#, &[1]),
             ("delta < 0", &[0]),
             ("delta >= -1", &[0, 1, 2]),
@@ -330,6 +367,7 @@ mod tests {
             ("latt > 1", "did you mean `lat`?"),
             ("op == lod", "did you mean `load`?"),
             ("lat > fast", "`lat` takes a number"),
+            ("event has 64", "flags go from 0 to 63"),
             ("lat = 1", "write `==`"),
             ("(lat", "expected `)` at the end"),
             ("lat > 1 op", "expected `&&` or `||` before `op`"),
