@@ -8,10 +8,11 @@ mod scale;
 mod timing;
 
 use std::fs::File;
-use std::io;
 use std::path::PathBuf;
+use std::process::Command;
+use std::{env, io};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use hwtrace_tests::plugin_dir;
 
@@ -83,19 +84,25 @@ impl Cli {
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
+    if !cli.prepare {
+        // A job's peak memory would include ours, so another process makes the captures.
+        let mut maker = Command::new(env::current_exe()?);
+        let status = maker.args(env::args_os().skip(1)).arg("--prepare").status()?;
+        ensure!(status.success(), "cannot make the captures: {status}");
+    }
     let inputs = inputs::prepare(&cli.folder, |name| cli.wants_input(name))?;
     if cli.prepare {
         return Ok(());
     }
     std::fs::create_dir_all(jobs::output_folder())?;
-    // Into the page cache, or the first command would time the disk.
-    for input in inputs.iter().filter(|input| input.path.is_file()) {
-        io::copy(&mut File::open(&input.path)?, &mut io::sink())?;
-    }
     let print = |cells: Vec<String>| println!("| {} |", cells.join(" | "));
     let mut stopwatch = Stopwatch::new(cli.runs);
     println!("{HEADING}");
     for input in &inputs {
+        // The page cache may not hold all the inputs at once, and a job must not time the disk.
+        if input.path.is_file() {
+            io::copy(&mut File::open(&input.path)?, &mut io::sink())?;
+        }
         jobs::write_config(input)?;
         let wanted = |job: &&Job| cli.names_job(job.line) && (job.has_goal() || !cli.goals);
         for job in JOBS.iter().filter(wanted).filter(|job| job.suits(input)) {
