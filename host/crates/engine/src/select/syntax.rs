@@ -230,7 +230,10 @@ impl<'p> Parser<'p> {
             |comparison, value| self.leaf(key, Test::Compare { comparison, value, signed });
         Ok(match (comparison, kind, key) {
             // A flag with no label is displayed as the number of its bit.
-            (None, ColumnType::FLAGS, _) if word.parse::<u64>().is_ok() => {
+            (None, ColumnType::FLAGS, Key::Stored(column))
+                if word.parse::<u64>().is_ok()
+                    && table.columns[column].labels.iter().all(|it| *it.1 != *word) =>
+            {
                 let bit = (value < 64).then(|| 1 << value).ok_or("flags go from 0 to 63")?;
                 self.leaf(key, Test::Has(bit))
             }
@@ -298,8 +301,12 @@ mod tests {
     use crate::{Cells, Rows};
 
     const OPS: &[Label] = &[Label::new(0, "load"), Label::new(1, "store"), Label::new(2, "load")];
-    const EVENTS: &[Label] =
-        &[Label::new(1, "retired"), Label::new(3, "l1-miss"), Label::new(4, "'hot'")];
+    const EVENTS: &[Label] = &[
+        Label::new(1, "retired"),
+        Label::new(3, "l1-miss"),
+        Label::new(4, "'hot'"),
+        Label::new(2, "4"),
+    ];
     const COLUMNS: &[Column] = &[
         Column::new("lat", ColumnType::UNSIGNED, ""),
         Column::new("op", ColumnType::ENUM, "").labels(OPS),
@@ -348,6 +355,7 @@ mod tests {
             ("secure != true", &[0]),
             ("event has l1-miss", &[0]),
             ("event has 2", &[2]),
+            ("event has 4", &[2]),
             ("event has 0x2", &[0, 1]),
             (r#"event has "'hot'""#, &[1]),
             ("delta < 0", &[0]),
