@@ -52,7 +52,8 @@ fn less_is_the_default_and_keeps_the_terminal_after_ctrl_c() {
     pty.resize(200, 24).shows("f99").until("a prompt", |it| it.lines()[23] == ":");
     assert!(!pty.has("f42"));
     // `less` drops a key that comes while it handles the signal, and redraws its prompt when it has.
+    // It notices a signal that comes just after its prompt only at the next key, so a harmless one follows.
     let before = pty.output.len();
-    pty.press(CTRL_C).until("a new prompt", |it| it.output[before..].contains(&b':'));
+    pty.press(CTRL_C).press("g").until("a new prompt", |it| it.output[before..].contains(&b':'));
     assert!(pty.press("G").shows("(END)").press("q").end().success());
 }
