@@ -122,10 +122,8 @@ impl<'a> Input<'a> {
     pub fn traces_with(&self, table: Option<&str>) -> Vec<usize> {
         let has_table = |&index: &usize| table.is_some() && self.traces[index].table(table).is_ok();
         let all = 0..self.traces.len();
-        match all.clone().any(|index| has_table(&index)) {
-            true => all.filter(has_table).collect(),
-            false => all.collect(),
-        }
+        let having = Vec::from_iter(all.clone().filter(has_table));
+        if having.is_empty() { all.collect() } else { having }
     }
 
     /// What a message calls the traces when they lack something: "the PMU trace in PATH".

@@ -160,13 +160,17 @@ impl Column {
     /// Maps all the raw values that are displayed alike to one of them, so that they group
     /// together.
     pub fn canonical(&self, raw: u64) -> u64 {
-        match (self.kind, self.label(raw)) {
-            (ColumnType::BOOL, _) => raw.min(1),
-            (ColumnType::ENUM, Some(name)) => {
-                self.labels.iter().find(|(_, other)| other == name).map_or(raw, |label| label.0)
-            }
+        match self.kind {
+            ColumnType::BOOL => raw.min(1),
+            ColumnType::ENUM => self.namesakes(raw).next().unwrap_or(raw),
             _ => raw,
         }
+    }
+
+    /// All the values that have the label of `raw`, if it has one, in rising order.
+    pub(crate) fn namesakes(&self, raw: u64) -> impl Iterator<Item = u64> {
+        let named = |name| self.labels.iter().filter(move |(_, other)| other == name);
+        self.label(raw).into_iter().flat_map(named).map(|label| label.0)
     }
 }
 

@@ -241,11 +241,8 @@ impl<'p> Parser<'p> {
             (Some(Equal), ColumnType::BOOL, _) if value == 1 => test(NotEqual, 0),
             (Some(NotEqual), ColumnType::BOOL, _) if value == 1 => test(Equal, 0),
             (Some(it @ (Equal | NotEqual)), ColumnType::ENUM, Key::Stored(column)) => {
-                let column = &table.columns[column];
-                let is_alike =
-                    |&raw: &u64| raw != value && column.label(raw) == column.label(value);
-                let alike = column.labels.iter().map(|label| label.0).filter(is_alike);
-                let tests = alike.chain([value]).map(|raw| test(it, raw)).collect();
+                let others = table.columns[column].namesakes(value).filter(|&raw| raw != value);
+                let tests = others.chain([value]).map(|raw| test(it, raw)).collect();
                 if it == Equal { Filter::Any(tests) } else { Filter::All(tests) }
             }
             (Some(it), ..) => test(it, value),
